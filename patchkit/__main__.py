@@ -1,0 +1,3 @@
+from patchkit.cli.entry import main
+
+main()

@@ -1,0 +1,1 @@
+"""One git branch for each patch."""

@@ -1,0 +1,76 @@
+"""The `patchkit` group. Each command is the `command` of a module, imported when it is used."""
+
+from __future__ import annotations
+
+import io
+import sys
+from importlib import import_module
+from importlib.util import find_spec
+
+import click
+
+from patchkit import __version__
+from patchkit.cli import output
+from patchkit.core.errors import CannotRun, PatchkitError, Place
+from patchkit.core.wording import did_you_mean
+
+COMMANDS = (
+    *("init", "vendor", "apply", "revert", "status", "diff", "check", "split"),
+    *("capture", "assign", "import", "export", "bump", "resolve", "verify", "report", "cmake"),
+)
+
+
+def _module(command: str) -> str:
+    return "patchkit.cli.import_" if command == "import" else f"patchkit.cli.{command}"
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return [name for name in COMMANDS if find_spec(_module(name))]  # the pyz leaves most out
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name in COMMANDS and find_spec(_module(cmd_name)):
+            command: click.Command = import_module(_module(cmd_name)).command
+            return command
+        if ctx.resilient_parsing:
+            return None
+        if cmd_name in COMMANDS:
+            ctx.fail(f"patchkit.pyz has no {cmd_name!r}; install the ggml-patchkit package for it.")
+        ctx.fail(f"No such command {cmd_name!r}. {did_you_mean(cmd_name, COMMANDS).capitalize()}")
+
+    def invoke(self, ctx: click.Context) -> None:
+        try:
+            super().invoke(ctx)
+        except PatchkitError as error:
+            output.fail(error)
+        except BrokenPipeError:
+            raise  # click ends quietly on this one
+        except OSError as error:
+            place = Place(str(error.filename)) if error.filename else None
+            output.fail(CannotRun(error.strerror or str(error), place))
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.option(
+    "-r",
+    "--registry",
+    metavar="DIR",
+    type=click.Path(),
+    envvar="PATCHKIT_REGISTRY",
+    help="The folder of patches. Default: $PATCHKIT_REGISTRY, else the one registry under patches/.",
+)
+@click.version_option(__version__, message="patchkit %(version)s")
+@click.pass_context
+def patchkit(ctx: click.Context, registry: str | None) -> None:
+    """Carry patches on a vendored source tree.
+
+    Exit status: 0 fine, 1 a finding, 2 wrong usage or unreadable input, 3 could not run.
+
+    \b
+    Example:
+      patchkit -r patches/whisper.cpp apply
+    """
+    ctx.obj = registry
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")

@@ -1,0 +1,121 @@
+"""Results go to stdout; progress, notes and errors to stderr."""
+
+from __future__ import annotations
+
+import json
+import os
+import sys
+import textwrap
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, NoReturn
+
+import click
+
+from patchkit.core.errors import PatchkitError, Problem
+
+_JSON = "patchkit.json"
+
+
+def _remember_json(ctx: click.Context, _: click.Parameter, wanted: bool) -> None:
+    ctx.meta[_JSON] = wanted
+
+
+json_option = click.option(
+    "--json", is_flag=True, expose_value=False, callback=_remember_json, help="Print the result as JSON."
+)
+
+
+def wants_json() -> bool:
+    return bool(click.get_current_context().meta.get(_JSON))
+
+
+def result(data: dict[str, Any], text: str | Callable[[], str]) -> None:
+    """Print a command's result once: `data` under --json, else `text`."""
+    if wants_json():
+        click.echo(json.dumps(data, indent=2))
+    elif printed := (text if isinstance(text, str) else text()):
+        click.echo(_inert(printed))
+
+
+def note(message: str) -> None:
+    click.echo(_inert(message), err=True)
+
+
+def table(rows: Iterable[Sequence[object]], headers: Sequence[str] = ()) -> str:
+    from tabulate import tabulate
+
+    return tabulate(list(rows), headers, tablefmt="plain", disable_numparse=True)
+
+
+@contextmanager
+def progress(label: str, total: int) -> Iterator[Callable[[int], None]]:
+    """A bar on a terminal, one line elsewhere. Call what it yields with each step's size."""
+    with click.progressbar(length=total, label=label, file=sys.stderr) as bar:
+        yield bar.update
+
+
+def problem_json(problem: Problem) -> dict[str, Any]:
+    return {
+        "kind": problem.kind,
+        "message": problem.message,
+        "file": problem.place and _near(problem.place.file),
+        "line": problem.place and (problem.place.line or None),
+        "patches": list(problem.patches),
+        "detail": problem.detail,
+        "hint": problem.hint,
+    }
+
+
+def report(problems: Iterable[Problem], level: str = "error") -> None:
+    """Show problems to a person and, under GitHub Actions, as annotations."""
+    for problem in problems:
+        place = problem.place
+        where = f"{_near(place.file)}{f':{place.line}' if place.line else ''}: " if place else ""
+        label = click.style(f"{level}:", fg="red" if level == "error" else "yellow", bold=True)
+        note(f"{where}{label} {problem.message}")
+        if problem.detail:
+            note(textwrap.indent(problem.detail.rstrip("\n"), "    "))
+        if problem.hint:
+            note(f"  hint: {problem.hint}")
+        if _on_github():
+            # The runner reads both streams, and stdout must stay valid JSON.
+            click.echo(_annotation(problem, level), err=wants_json())
+
+
+def fail(error: PatchkitError, data: dict[str, Any] | None = None, text: str = "") -> NoReturn:
+    """End the command with the error's problems, beside whatever result it has."""
+    report(error.problems)
+    result({**(data or {}), "ok": False, "problems": [*map(problem_json, error.problems)]}, text)
+    sys.exit(error.exit_status)
+
+
+def _near(path: str) -> str:
+    """A path under the working folder is shown relative to it."""
+    return path.removeprefix(os.getcwd() + os.sep)
+
+
+def _on_github() -> bool:
+    return os.environ.get("GITHUB_ACTIONS", "false") not in ("", "false")
+
+
+def _inert(text: str) -> str:
+    """Keep users' text from being read as a workflow command: a line that starts with ::, or ##[ anywhere."""
+    if not _on_github():
+        return text
+    lines = text.replace("##[", "## [").splitlines()
+    return "\n".join(f"| {line}" if line.lstrip().startswith("::") else line for line in lines)
+
+
+def _annotation(problem: Problem, level: str) -> str:
+    def escape(text: str, special: str) -> str:
+        return "".join(f"%{ord(char):02X}" if char in special else char for char in text)
+
+    where = ""
+    if problem.place:
+        file = os.path.abspath(problem.place.file)
+        file = file.removeprefix((os.environ.get("GITHUB_WORKSPACE") or os.getcwd()) + os.sep)
+        file = escape(file.replace(os.sep, "/"), "%\r\n:,")
+        where = f" file={file},line={problem.place.line or 1}"
+    text = "\n".join(filter(None, (problem.message, problem.detail.rstrip("\n"), problem.hint)))
+    return f"::{level}{where}::" + escape(text, "%\r\n")

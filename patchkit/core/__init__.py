@@ -1,0 +1,1 @@
+"""Patches, anchors, planning and relocation: bytes in, values out, no I/O."""

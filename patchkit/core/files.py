@@ -1,0 +1,98 @@
+"""A source tree as a value."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from enum import Enum
+
+STATE_FOLDER = ".patchkit"
+
+
+class Mode(str, Enum):
+    """The three kinds of file that git knows, by git's numbers."""
+
+    REGULAR = "100644"
+    EXECUTABLE = "100755"
+    SYMLINK = "120000"
+
+
+@dataclass(frozen=True)
+class File:
+    data: bytes  # for a symlink, its target
+    mode: Mode = Mode.REGULAR
+
+    @property
+    def sha256(self) -> str:
+        return hashlib.sha256(self.data).hexdigest()
+
+    @property
+    def is_binary(self) -> bool:
+        return b"\0" in self.data
+
+
+# Paths are relative and use "/". A plain dict will do; folders and git commits read lazily.
+Snapshot = Mapping[str, File]
+
+# What differs from some snapshot. None is a deleted file.
+Changes = Mapping[str, File | None]
+
+
+class Overlay(Snapshot):
+    """A snapshot with changes on top."""
+
+    def __init__(self, base: Snapshot, changes: Changes) -> None:
+        self.base = base
+        self.changes = changes
+
+    def __getitem__(self, path: str) -> File:
+        file = self.changes[path] if path in self.changes else self.base[path]
+        if file is None:
+            raise KeyError(path)
+        return file
+
+    def __contains__(self, path: object) -> bool:
+        if isinstance(path, str) and path in self.changes:
+            return self.changes[path] is not None
+        return path in self.base
+
+    def __iter__(self) -> Iterator[str]:
+        yield from (path for path in self.base if path not in self.changes)
+        yield from (path for path, file in self.changes.items() if file is not None)
+
+    def __len__(self) -> int:
+        return sum(1 for _ in self)
+
+
+def split_lines(data: bytes) -> list[bytes]:
+    """Lines with their endings. Only LF ends a line, as in git: bytes.splitlines also splits at a lone CR."""
+    if b"\r" not in data:
+        return data.splitlines(keepends=True)
+    *whole, rest = data.split(b"\n")
+    return [line + b"\n" for line in whole] + ([rest] if rest else [])
+
+
+def parent_folders(path: str) -> Iterator[str]:
+    """For a/b/c: a/b, then a."""
+    while path := path.rpartition("/")[0]:
+        yield path
+
+
+def path_fault(path: str) -> str:
+    """Why patchkit may not write to this path of a tree, or "" if it may."""
+    parts = path.split("/")
+    if "\\" in path:
+        return "has a backslash; separate folders with /"
+    if path.startswith("/") or path[1:2] == ":":
+        return "is absolute; it must start at the top of the tree"
+    if ".." in parts:
+        return "has '..' in it, which could lead outside the tree"
+    if "" in parts or "." in parts:
+        return "is not a plain path to a file, such as src/main.c"
+    if any(char < " " and char != "\t" for char in path):
+        return "has a control character in it"
+    # Windows and macOS open .git under these spellings too.
+    if any(part.lower().split(":")[0].rstrip(". ") in (".git", "git~1", STATE_FOLDER) for part in parts):
+        return f"leads into .git or {STATE_FOLDER}"
+    return ""

@@ -1,0 +1,114 @@
+"""Hunks and patches."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass, field
+from enum import Enum
+
+from patchkit.core.errors import Place
+
+UNASSIGNED = "unassigned"
+
+
+@dataclass(frozen=True)
+class _Hunk:
+    file: str  # the path as the hunk's patch sees it
+    # Where the hunk was read. The registry writer finds a hunk's comments by it, so keep it
+    # (dataclasses.replace does) when a hunk is amended or moved.
+    place: Place | None = field(default=None, compare=False, kw_only=True)
+
+
+@dataclass(frozen=True)
+class Edit(_Hunk):
+    anchor: bytes
+    replace: bytes
+    encoding: str = field(default="utf-8", compare=False)  # how the registry spells these bytes
+
+
+@dataclass(frozen=True)
+class Content(_Hunk):
+    """A whole file, new or in place of the one whose sha256 is `was`."""
+
+    data: bytes
+    was: str = ""
+    executable: bool | None = None  # None keeps the mode of the file that it replaces
+    stored_at: str = field(default="", compare=False)  # in the registry; "" until it is saved
+
+
+@dataclass(frozen=True)
+class Delete(_Hunk):
+    was: str = ""
+
+
+@dataclass(frozen=True)
+class Rename(_Hunk):
+    to: str
+
+
+@dataclass(frozen=True)
+class Chmod(_Hunk):
+    executable: bool
+
+
+Hunk = Edit | Content | Delete | Rename | Chmod
+
+
+class Status(str, Enum):
+    PENDING = "pending"
+    SUBMITTED = "submitted"
+    LOCAL = "local"
+    BACKPORT = "backport"
+    MERGED = "merged"
+
+
+@dataclass(frozen=True)
+class Parked:
+    reason: str
+    base: str  # the source SPEC that the patch's anchors refer to
+
+
+@dataclass(frozen=True)
+class Patch:
+    name: str
+    subject: str = ""
+    hunks: tuple[Hunk, ...] = ()
+    body: str = ""
+    status: Status = Status.PENDING
+    reason: str = ""
+    pr: str = ""
+    author: str = ""
+    requires: tuple[str, ...] = ()
+    parked: Parked | None = None
+    cases: tuple[str, ...] = ()
+    place: Place | None = field(default=None, compare=False)
+
+    @property
+    def is_applied(self) -> bool:
+        return self.status is not Status.MERGED and self.parked is None
+
+    @property
+    def gets_branch(self) -> bool:
+        on_its_way = self.status in (Status.PENDING, Status.SUBMITTED)
+        return on_its_way and self.parked is None and self.name != UNASSIGNED
+
+
+# The rules of git-check-ref-format(1), and no leading dash, which would read as an option.
+_REFUSED_IN_BRANCH = re.compile(
+    r"[\x00-\x20\x7f~^:?*\[\\]|\.\.|@\{|//|(?:^|/)\.|\.lock(?:/|$)|^[-/]|[./]$|^(?:@|HEAD|)$"
+)
+
+
+def branch_fault(name: str) -> str:
+    """Why git would refuse this branch name, or "" if it would not."""
+    found = _REFUSED_IN_BRANCH.search(name)
+    return f"git refuses it as a branch name, because of {found[0]!r}" if found else ""
+
+
+def name_fault(name: str) -> str:
+    """Why no patch can have this name, or "" if one can."""
+    if name.lower() in ("upstream", UNASSIGNED):
+        return "that name is reserved"
+    if "/" in name:
+        return "it names a file, so it has no '/' (see `prefix` under [split])"
+    return branch_fault(name)

@@ -1,0 +1,23 @@
+"""Small helpers for messages."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+
+def count(number: int, noun: str) -> str:
+    ending = "es" if noun.endswith(("ch", "s", "x")) else "s"
+    return f"{number} {noun}{'' if number == 1 else ending}"
+
+
+def did_you_mean(word: str, known: Iterable[str]) -> str:
+    """A hint that names the nearest known word, or "" if none is near."""
+    from difflib import get_close_matches
+
+    near = get_close_matches(word.lower(), list(known), n=1)
+    return f"did you mean {near[0]!r}?" if near else ""
+
+
+def shown(data: bytes) -> str:
+    """Source bytes as text for a message."""
+    return data.decode("utf-8", "backslashreplace")

@@ -1,0 +1,1 @@
+"""Diffs, mail, quilt series and edit scripts, in and out."""

@@ -1,0 +1,1 @@
+"""The registry on disk: reading and rewriting its TOML files."""

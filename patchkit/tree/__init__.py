@@ -1,0 +1,1 @@
+"""Upstream sources, the cache, and safe writing of trees."""

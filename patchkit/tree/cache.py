@@ -1,0 +1,9 @@
+"""Where patchkit keeps what it can make again."""
+
+import os
+
+
+def cache_folder(*parts: str) -> str:
+    # No library here: importing one would double the time of an `apply` that has nothing to do.
+    base = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser(os.path.join("~", ".cache"))
+    return os.path.abspath(os.path.join(os.environ.get("PATCHKIT_CACHE") or f"{base}/patchkit", *parts))
