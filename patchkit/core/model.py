@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import Enum
 
@@ -82,6 +83,11 @@ class Patch:
     parked: Parked | None = None
     cases: tuple[str, ...] = ()
     place: Place | None = field(default=None, compare=False)
+    key_lines: Mapping[str, int] = field(default_factory=dict, compare=False, repr=False)
+
+    def place_of(self, key: str) -> Place | None:
+        """Where the patch's file sets this key."""
+        return self.place and Place(self.place.file, self.key_lines.get(key, self.place.line))
 
     @property
     def is_applied(self) -> bool:

@@ -1,0 +1,98 @@
+"""The difference between two lists of lines."""
+
+from __future__ import annotations
+
+from bisect import bisect_left
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+
+# Above this many pairs of lines, difflib may ignore very common lines to stay fast.
+_EXHAUSTIVE = 250_000
+
+
+@dataclass(frozen=True, order=True)
+class Splice:
+    """Lines [start, end) of some text become `lines`."""
+
+    start: int
+    end: int
+    lines: tuple[bytes, ...]
+
+
+def apply_splices(lines: Sequence[bytes], splices: Iterable[Splice]) -> list[bytes]:
+    """The splices are in order and do not overlap."""
+    result: list[bytes] = []
+    done = 0
+    for splice in splices:
+        result += [*lines[done : splice.start], *splice.lines]
+        done = splice.end
+    return [*result, *lines[done:]]
+
+
+def trimmed(old: Sequence[bytes], new: Sequence[bytes], at: int = 0) -> Splice:
+    """Leave out what both sides share at the start, then at the end. `old` begins at line `at`."""
+    shortest = min(len(old), len(new))
+    head = next((n for n in range(shortest) if old[n] != new[n]), shortest)
+    tail = next((n for n in range(shortest - head) if old[-1 - n] != new[-1 - n]), shortest - head)
+    return Splice(at + head, at + len(old) - tail, tuple(new[head : len(new) - tail]))
+
+
+def diff_lines(old: Sequence[bytes], new: Sequence[bytes]) -> list[Splice]:
+    """A patience diff: match the lines that are unique on both sides, then look between them."""
+    found = []
+    todo = [Splice(0, len(old), tuple(new))]
+    while todo:
+        span = todo.pop()
+        span = trimmed(old[span.start : span.end], span.lines, span.start)
+        before, after = old[span.start : span.end], span.lines
+        if matches := _unique_matches(before, after) or _common_matches(before, after):
+            for (i, j), (next_i, next_j) in pairwise([(-1, -1), *matches, (len(before), len(after))]):
+                if next_i > i + 1 or next_j > j + 1:
+                    todo.append(Splice(span.start + i + 1, span.start + next_i, after[j + 1 : next_j]))
+        elif before or after:
+            found.append(span)
+    return sorted(found)
+
+
+def slides(lines: Sequence[bytes], splice: Splice, low: int, high: int) -> Iterator[Splice]:
+    """Each way to write the same insertion or deletion within lines [low, high), from the top down."""
+    if splice.lines and splice.end > splice.start:
+        yield splice
+        return
+    start, end, added = splice.start, splice.end, splice.lines
+    while start > low and lines[start - 1] == (added[-1] if added else lines[end - 1]):
+        start, end, added = start - 1, end - 1, added[-1:] + added[:-1]
+    yield Splice(start, end, added)
+    while end < high and lines[end] == (added[0] if added else lines[start]):
+        start, end, added = start + 1, end + 1, added[1:] + added[:1]
+        yield Splice(start, end, added)
+
+
+def _unique_matches(old: Sequence[bytes], new: Sequence[bytes]) -> list[tuple[int, int]]:
+    """The longest run, in order on both sides, of lines that each side has once."""
+    in_old, in_new = Counter(old), Counter(new)
+    position = {line: j for j, line in enumerate(new) if in_new[line] == 1 == in_old[line]}
+    pile_tops: list[int] = []
+    below: dict[int, int] = {}
+    old_index = {position[line]: i for i, line in enumerate(old) if line in position}
+    for j in old_index:
+        pile = bisect_left(pile_tops, j)
+        below[j] = pile_tops[pile - 1] if pile else -1
+        pile_tops[pile : pile + 1] = [j]
+    run = []
+    j = pile_tops[-1] if pile_tops else -1
+    while j >= 0:
+        run.append((old_index[j], j))
+        j = below[j]
+    return run[::-1]
+
+
+def _common_matches(old: Sequence[bytes], new: Sequence[bytes]) -> list[tuple[int, int]]:
+    if set(old).isdisjoint(new):
+        return []
+    from difflib import SequenceMatcher
+
+    matcher = SequenceMatcher(None, old, new, autojunk=len(old) * len(new) > _EXHAUSTIVE)
+    return [(i + n, j + n) for i, j, size in matcher.get_matching_blocks() for n in range(size)]

@@ -1,0 +1,140 @@
+"""Finding each hunk of one patch in the view that the patch sees."""
+
+from __future__ import annotations
+
+from itertools import islice
+from zlib import crc32
+
+from patchkit.core.anchors import CRLF, LF, occurrences, splice_of
+from patchkit.core.errors import Problem
+from patchkit.core.files import File, Mode, parent_folders, path_fault
+from patchkit.core.linediff import slides
+from patchkit.core.model import Chmod, Content, Delete, Edit, Hunk, Patch, Rename
+from patchkit.core.view import Origin, Placed, View
+from patchkit.core.weave import Turn
+from patchkit.core.wording import did_you_mean
+
+_COUNTED = 100
+
+
+class _Misfit(Exception):
+    def __init__(self, kind: str, message: str, hint: str = "", detail: str = "") -> None:
+        self.kind, self.message, self.hint, self.detail = kind, message, hint, detail
+
+
+def place(patch: Patch, chain_length: int, view: View) -> tuple[list[Placed], list[tuple[Hunk, Problem]]]:
+    placer = _Placer(patch, chain_length, view)
+    placed, failed = [], []
+    # Whole files first, so that a mode given in the same patch falls on the new file.
+    for hunk in sorted(patch.hunks, key=lambda hunk: not isinstance(hunk, Content)):
+        try:
+            placed.append(placer.place(hunk))
+        except _Misfit as misfit:
+            where = hunk.place or patch.place
+            problem = Problem(misfit.message, where, misfit.hint, misfit.detail, misfit.kind, (patch.name,))
+            failed.append((hunk, problem))
+    return placed, failed
+
+
+class _Placer:
+    def __init__(self, patch: Patch, chain_length: int, view: View) -> None:
+        self.name, self.rank, self.view = patch.name, -chain_length, view
+        self.vacated = {hunk.file for hunk in patch.hunks if isinstance(hunk, Delete | Rename)}
+        self.written = {hunk.file for hunk in patch.hunks if isinstance(hunk, Content)}
+        self.renamed_from = {hunk.to: hunk.file for hunk in patch.hunks if isinstance(hunk, Rename)}
+
+    def place(self, hunk: Hunk) -> Placed:
+        for path in (hunk.file, hunk.to) if isinstance(hunk, Rename) else (hunk.file,):
+            if fault := path_fault(path):
+                raise _Misfit("path", f"the path {path!r} {fault}")
+        origin = self.view.origin_at(hunk.file)
+        if isinstance(hunk, Content) and not hunk.was and (origin is None or hunk.file in self.vacated):
+            self._require_free(hunk.file)
+            return Placed(self.name, hunk, Origin(hunk.file, self.name))
+        if isinstance(hunk, Chmod) and origin is None and hunk.file in self.written:
+            return Placed(self.name, hunk, Origin(hunk.file, self.name))
+        if origin is None:
+            raise self._missing(hunk.file)
+        if self.view.mode_of(origin) is Mode.SYMLINK and not isinstance(hunk, Delete):
+            raise _Misfit("path", f"{hunk.file} is a symlink", "patch the file that it points to")
+        if isinstance(hunk, Edit):
+            return self._edit(hunk, origin)
+        if isinstance(hunk, Rename):
+            self._require_free(hunk.to)
+        elif isinstance(hunk, Content | Delete):
+            self._require_known(hunk, origin)
+        return Placed(self.name, hunk, origin)
+
+    def _edit(self, edit: Edit, origin: Origin) -> Placed:
+        woven = self.view.woven(origin)
+        searched = woven.text.searched_by(edit)
+        splice = splice_of(edit, woven.text)
+        if splice is None:
+            raise _unanchored(edit, searched)
+        repeat = None
+        if splice.lines and splice.start == splice.end:
+            topmost = next(slides(woven.lines, splice, 0, 0))
+            repeat = woven.key(topmost.start - 1), topmost.lines
+        turn = Turn(self.rank, self.name, searched.find(edit.anchor), crc32(b"".join(splice.lines)))
+        content = self.view.last_content(origin)
+        text_of = content.patch if content else ""
+        return Placed(self.name, edit, origin, splice, woven.change(splice, turn), repeat, text_of)
+
+    def _require_known(self, hunk: Content | Delete, origin: Origin) -> None:
+        """Replacing or deleting a file must not throw away something that the author never saw."""
+        if origin.patch and not hunk.was:
+            return
+        seen = self.view.file(origin)
+        upstream = seen if origin.patch else self.view.base.file(origin.path)
+        as_checked_out = File(upstream.data.replace(CRLF, LF))
+        if hunk.was in (file.sha256 for file in (upstream, seen, as_checked_out)):
+            return
+        verb = "deletes" if isinstance(hunk, Delete) else "replaces"
+        cause = "is not the file that `was` names" if hunk.was else "exists, and the hunk has no `was`"
+        hint = f'if the hunk rightly {verb} the file as it is now, set was = "{upstream.sha256}"'
+        raise _Misfit("was", f"{hunk.file} {cause}", hint)
+
+    def _require_free(self, path: str) -> None:
+        view = self.view
+        rivals = [path, *parent_folders(path)]
+        if path in view.base.folders:
+            rivals += [other for other in view.base.files if other.startswith(f"{path}/")]
+        rivals += [other for other in view.touched if other.startswith(f"{path}/")]
+        for rival in rivals:
+            if rival not in self.vacated and (origin := view.origin_at(rival)):
+                kind = "symlink" if view.mode_of(origin) is Mode.SYMLINK else "file"
+                raise _Misfit("path", f"cannot make {path}: the {kind} {rival} is in the way")
+
+    def _missing(self, path: str) -> _Misfit:
+        hint = "a patch's own hunks do not see each other: "
+        if path in self.renamed_from:
+            hint += f"name the file {self.renamed_from[path]}"
+        elif path in self.written:
+            hint += "put the change into the new file itself, and give a new file no `was`"
+        else:
+            name = path.rpartition("/")[2].lower()
+            files = self.view.base.files
+            namesakes = [other for other in files if other.lower().endswith(name)]
+            neighbours = (other for other in files if other.startswith(path.rpartition("/")[0]))
+            hint = did_you_mean(path, namesakes or islice(neighbours, 2000))
+        hint = hint or "if another patch adds it, put that patch in `requires`"
+        return _Misfit("missing-file", f"there is no file {path}", hint)
+
+
+def _unanchored(edit: Edit, text: bytes) -> _Misfit:
+    from patchkit.core.nearest import show_matches, show_nearest
+
+    times = sum(1 for _ in islice(occurrences(text, edit.anchor), _COUNTED))
+    if times:
+        return _Misfit(
+            "anchor",
+            f"anchor occurs {times}{' or more' * (times == _COUNTED)} times in {edit.file}; it must occur once",
+            "add a neighbouring line to both `anchor` and `replace`",
+            show_matches(edit.file, text, edit.anchor),
+        )
+    return _Misfit(
+        "anchor",
+        f"anchor not found in {edit.file}",
+        "correct the anchor; to follow a new upstream, run `patchkit bump --to SPEC` from the old pin",
+        show_nearest(edit.file, text, edit.anchor),
+    )

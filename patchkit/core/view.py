@@ -1,0 +1,140 @@
+"""The tree as a set of placed hunks leaves it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
+from typing import NamedTuple
+
+from patchkit.core.anchors import Text
+from patchkit.core.files import File, Mode, Snapshot, parent_folders
+from patchkit.core.linediff import Splice
+from patchkit.core.model import Chmod, Content, Delete, Hunk, Rename
+from patchkit.core.weave import Change, Woven
+
+
+class Origin(NamedTuple):
+    """Which file, whatever it is renamed to: its first path, and the patch that made it ("" for upstream)."""
+
+    path: str
+    patch: str = ""
+
+
+@dataclass(frozen=True, eq=False)
+class Placed:
+    """A hunk that has found its file and, if it is an edit, its lines."""
+
+    patch: str
+    hunk: Hunk
+    origin: Origin
+    splice: Splice | None = None  # by line number, in the patch's own view
+    change: Change | None = None
+    repeat: object = None  # equal for two insertions of the same lines at the same place
+    text_of: str = ""  # the patch whose `content` the edit is in, if it is not in upstream's text
+
+    @property
+    def creates(self) -> bool:
+        return isinstance(self.hunk, Content) and self.origin.patch == self.patch
+
+
+class Base:
+    """Upstream, with each file read and split at most once."""
+
+    def __init__(self, files: Snapshot) -> None:
+        self.files = files
+        self.file = cache(files.__getitem__)
+        self.text = cache(lambda path: Text(self.file(path).data))
+
+    @cached_property
+    def folders(self) -> set[str]:
+        innermost = {path.rpartition("/")[0] for path in self.files}
+        return {folder for path in innermost for folder in parent_folders(f"{path}/")}
+
+
+def by_origin(placed: Iterable[Placed]) -> dict[Origin, list[Placed]]:
+    history: dict[Origin, list[Placed]] = {}
+    for item in placed:
+        history.setdefault(item.origin, []).append(item)
+    return history
+
+
+class View:
+    def __init__(self, base: Base, placed: Iterable[Placed]) -> None:
+        """Each hunk comes after those that it builds on."""
+        self.base = base
+        self.history = by_origin(placed)
+        self._woven: dict[Origin, Woven] = {}
+
+    @cached_property
+    def touched(self) -> dict[str, Origin | None]:
+        """The paths that may differ from upstream, with the file that is there now."""
+        left: dict[str, Origin | None] = {origin.path: None for origin in self.history if not origin.patch}
+        return left | {path: origin for origin in self.history if (path := self.path_of(origin))}
+
+    def origin_at(self, path: str) -> Origin | None:
+        if path in self.touched:
+            return self.touched[path]
+        return Origin(path) if path in self.base.files else None
+
+    def path_of(self, origin: Origin) -> str | None:
+        if origin.patch and origin not in self.history:
+            return None
+        path = origin.path
+        for item in self.history.get(origin, ()):
+            if isinstance(item.hunk, Delete):
+                return None
+            if isinstance(item.hunk, Rename):
+                path = item.hunk.to
+        return path
+
+    def mode_of(self, origin: Origin) -> Mode:
+        for item in reversed(self.history.get(origin, ())):
+            if isinstance(item.hunk, Chmod | Content) and item.hunk.executable is not None:
+                return Mode.EXECUTABLE if item.hunk.executable else Mode.REGULAR
+        return Mode.REGULAR if origin.patch else self.base.file(origin.path).mode
+
+    def last_content(self, origin: Origin) -> Placed | None:
+        """The hunk that last gave this file a whole new text."""
+        history = reversed(self.history.get(origin, ()))
+        return next((item for item in history if isinstance(item.hunk, Content)), None)
+
+    def edits(self, origin: Origin) -> Sequence[Placed]:
+        """The edits made to the file's present text."""
+        history, content = self.history.get(origin, []), self.last_content(origin)
+        return [item for item in history[history.index(content) if content else 0 :] if item.change]
+
+    def woven(self, origin: Origin) -> Woven:
+        if origin not in self._woven:
+            self._woven[origin] = self._weave(origin, b"")
+        return self._woven[origin]
+
+    def file(self, origin: Origin, drop_marker: bytes = b"") -> File:
+        woven = self._weave(origin, drop_marker) if drop_marker else self.woven(origin)
+        return File(woven.text.data, self.mode_of(origin))
+
+    def changes(self, drop_marker: bytes = b"") -> dict[str, File | None]:
+        changes = {}
+        for path, origin in sorted(self.touched.items()):
+            file = self.file(origin, drop_marker) if origin else None
+            if file != (self.base.file(path) if path in self.base.files else None):
+                changes[path] = file
+        return changes
+
+    def _weave(self, origin: Origin, marker: bytes) -> Woven:
+        upstream = Text(b"") if origin.patch else self.base.text(origin.path)
+
+        def unmarked(lines: Iterable[bytes]) -> tuple[bytes, ...]:
+            return tuple(
+                line.replace(marker, b"") if marker in line and line not in upstream.lines else line
+                for line in lines
+            )
+
+        content = self.last_content(origin)
+        text = Text(content.hunk.data) if content and isinstance(content.hunk, Content) else upstream
+        changes = [item.change for item in self.edits(origin) if item.change]
+        if marker:
+            changes = [replace(change, added_lines=unmarked(change.added_lines)) for change in changes]
+            if content and not File(text.data).is_binary:
+                text = Text(b"".join(unmarked(text.lines)))
+        return Woven(text, changes)

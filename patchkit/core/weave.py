@@ -1,0 +1,90 @@
+"""One order for every line that any patch writes into a file.
+
+A line's key is the key of the line that it replaces or follows, and one more step. Sorted keys are the
+file, for any set of patches, so a change found in its own patch's view has one place in every larger view.
+"""
+
+from __future__ import annotations
+
+import sys
+from bisect import bisect_left, bisect_right
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+from patchkit.core.anchors import Text
+from patchkit.core.linediff import Splice
+
+# (line of the original text, step, step, ...), where a step is (follows, *Turn, line of the change).
+Key = tuple[object, ...]
+
+TOP: Key = (-1,)
+BOTTOM: Key = (sys.maxsize,)
+
+
+class Turn(NamedTuple):
+    """Of the insertions at one point, the lowest turn goes first."""
+
+    rank: int  # minus the length of the longest `requires` chain
+    patch: str
+    anchor_at: int = 0  # these two decide between a patch's own hunks
+    checksum: int = 0
+
+
+@dataclass(frozen=True)
+class Change:
+    removed: tuple[Key, ...]
+    removed_lines: tuple[bytes, ...]
+    added: tuple[Key, ...]
+    added_lines: tuple[bytes, ...]
+
+
+class Woven:
+    """A text with changes woven in. Each change comes after those that it builds on."""
+
+    def __init__(self, original: Text, changes: Sequence[Change] = ()) -> None:
+        self._original = original
+        self._changes = changes
+
+    @cached_property
+    def _keyed(self) -> tuple[list[Key], list[bytes]]:
+        lines = list(self._original.lines)
+        keys: list[Key] = list(zip(range(len(lines))))
+        for change in self._changes:
+            if change.removed:
+                first, last = bisect_left(keys, change.removed[0]), bisect_right(keys, change.removed[-1])
+                removed = set(change.removed)
+                staying = [n for n in range(first, last) if keys[n] not in removed]
+                keys[first:last], lines[first:last] = [keys[n] for n in staying], [lines[n] for n in staying]
+            if change.added:
+                at = bisect_left(keys, change.added[0])
+                keys[at:at], lines[at:at] = change.added, change.added_lines
+        return keys, lines
+
+    @property
+    def keys(self) -> list[Key]:
+        return self._keyed[0]
+
+    @property
+    def lines(self) -> list[bytes]:
+        return self._keyed[1] if self._changes else self._original.lines
+
+    @cached_property
+    def text(self) -> Text:
+        return Text(b"".join(self.lines)) if self._changes else self._original
+
+    def key(self, line: int) -> Key:
+        """The key of a line, or TOP and BOTTOM just outside the text."""
+        if line < 0:
+            return TOP
+        if line >= len(self.lines):
+            return BOTTOM
+        return self.keys[line] if self._changes else (line,)
+
+    def change(self, splice: Splice, turn: Turn) -> Change:
+        """A splice of this text, in terms that hold in every view."""
+        removed = tuple(map(self.key, range(splice.start, splice.end)))
+        parent = removed[0] if removed else self.key(splice.start - 1)
+        added = tuple((*parent, (not removed, *turn, n)) for n in range(len(splice.lines)))
+        return Change(removed, tuple(self.lines[splice.start : splice.end]), added, splice.lines)
