@@ -8,9 +8,8 @@ import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from types import MappingProxyType
 
-from patchkit.core.anchors import Splice
 from patchkit.core.files import Changes, File, Mode, Snapshot, split_lines
-from patchkit.core.linediff import diff_lines
+from patchkit.core.linediff import Splice, diff_lines
 from patchkit.formats.git_spelling import BASE85_LENGTHS, blob_id, quote_path
 
 CONTEXT = 3
@@ -20,9 +19,15 @@ _HEADING = re.compile(rb"[A-Za-z_$][ -~]{0,79}")
 
 
 def write_diff(
-    before: Snapshot, changes: Changes, renames: Mapping[str, str] = MappingProxyType({})
+    before: Snapshot,
+    changes: Changes,
+    renames: Mapping[str, str] = MappingProxyType({}),
+    as_text: bool = False,
 ) -> bytes:
-    """`renames` maps a new path to its old one. A pair that is no plain move is written without it."""
+    """`renames` maps a new path to its old one; a pair that is no plain move is written without it.
+
+    `as_text` writes binary files as lines, like `diff -a`.
+    """
     moves = {old: new for new, old in renames.items() if _is_move(before, changes, old, new)}
     sources = {new: old for old, new in moves.items()}
     out: list[bytes] = []
@@ -30,10 +35,10 @@ def write_diff(
         source = sources.get(path, path)
         old, new = before.get(source), changes[path]
         if old and new and _is_link(old) != _is_link(new):  # no header turns a file into a link
-            out += _file_diff(path, path, old, None)
-            out += _file_diff(path, path, None, new)
+            out += _file_diff(path, path, old, None, as_text)
+            out += _file_diff(path, path, None, new, as_text)
         elif old != new or source != path:
-            out += _file_diff(source, path, old, new)
+            out += _file_diff(source, path, old, new, as_text)
     return b"".join(out)
 
 
@@ -48,10 +53,10 @@ def _is_move(before: Snapshot, changes: Changes, old: str, new: str) -> bool:
     return new not in before and old in changes and changes[old] is None
 
 
-def _file_diff(source: str, path: str, old: File | None, new: File | None) -> Iterator[bytes]:
+def _file_diff(source: str, path: str, old: File | None, new: File | None, as_text: bool) -> Iterator[bytes]:
     a, b = quote_path(f"a/{source}"), quote_path(f"b/{path}")
     old_data, new_data = old.data if old else b"", new.data if new else b""
-    binary = any(file.is_binary for file in (old, new) if file)
+    binary = not as_text and any(file.is_binary for file in (old, new) if file)
     header = [f"diff --git {a} {b}", *_mode_lines(old, new)]
     if source != path:
         header += [f"rename from {quote_path(source)}", f"rename to {quote_path(path)}"]

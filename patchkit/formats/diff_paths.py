@@ -1,0 +1,68 @@
+"""From the paths written in a diff to paths in the tree."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from patchkit.core.errors import BadInput
+from patchkit.core.files import Snapshot, path_fault
+from patchkit.formats.diff_model import FileDiff
+
+
+def stripped(path: str, level: int) -> str:
+    """Without its first `level` parts, as `patch -p` does."""
+    root = [""] if path.startswith("/") else []
+    parts = [*root, *filter(None, path.split("/"))][level:]
+    return "/".join(part for part in parts if part != ".")
+
+
+def has_file(tree: Snapshot, path: str) -> bool:
+    return not path_fault(path) and path in tree
+
+
+def fitting_level(path: str, tree: Snapshot) -> int | None:
+    return next((n for n in range(path.count("/") + 1) if has_file(tree, stripped(path, n))), None)
+
+
+def guess_level(files: Sequence[FileDiff], tree: Snapshot) -> int:
+    """1, unless the paths are plainly the tree's own."""
+    if all(file.is_git and not file.renames and not file.copies for file in files):
+        return int(any(file.old != file.new for file in files) or all(map(_has_prefix, files)))
+    if all(map(_has_prefix, files)):
+        return 1
+    fits = [
+        sum(any(has_file(tree, stripped(path, level)) for path in (file.old, file.new)) for file in files)
+        for level in (0, 1)
+    ]
+    if any(fits):
+        return int(fits[1] > fits[0])
+    top, slash, _ = files[0].new.partition("/")
+    is_prefix = slash and (top == "." or not path_fault(top))  # never make /x or ../x harmless by accident
+    is_bare = files[0].is_pasted and not files[0].is_git
+    return int(bool(is_prefix) and not is_bare and not any(path.startswith(f"{top}/") for path in tree))
+
+
+def _has_prefix(file: FileDiff) -> bool:
+    if file.is_git and file.old == file.new and not (file.creates or file.deletes):
+        return False  # git diff --no-prefix
+    return file.old.startswith(("a/", "b/")) and file.new.startswith(("a/", "b/"))
+
+
+def in_tree(file: FileDiff, level: int, tree: Snapshot) -> FileDiff:
+    """The diff with the tree's paths. They differ only for a rename or a copy."""
+    old, new = stripped(file.old, level), stripped(file.new, level)
+    if not file.renames and not file.copies:
+        # Such as x.c.orig and x.c. Of two that exist, GNU patch takes the shorter.
+        present = [path for path in (old, new) if has_file(tree, path) and not file.creates]
+        old = new = min(present, key=lambda path: (path.count("/"), len(path)), default=new or old)
+    for path in (old, new):
+        if not path:
+            raise BadInput(f"nothing is left of {file.new} with -p {level}", file.place, "give a smaller -p")
+        if fault := path_fault(path) or _encoding_fault(path):
+            raise BadInput(f"the path {path!r} {fault}", file.place, "correct it, or strip more with -p")
+    return replace(file, old=old, new=new)
+
+
+def _encoding_fault(path: str) -> str:
+    return "is not UTF-8" if any("\ud800" <= char <= "\udfff" for char in path) else ""

@@ -1,0 +1,206 @@
+"""Unified diffs, git diffs, and what is left of them when they are copied from a web page."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass, field
+from datetime import datetime
+
+from patchkit.core.errors import BadInput, Place, Problem
+from patchkit.core.files import Mode
+from patchkit.core.wording import count, shown
+from patchkit.formats.binary_patch import read_binary
+from patchkit.formats.diff_model import FileDiff
+from patchkit.formats.git_spelling import QUOTED, blob_id, unquote_path
+from patchkit.formats.hunk_reader import HUNK_HEADER, SAVE_AGAIN, Cursor, read_hunk
+
+_GIT_FIELD = re.compile(
+    rb"(old mode|new mode|deleted file mode|new file mode|index|(?:dis)?similarity index"
+    rb"|(?:rename|copy) (?:from|to)) (.+)"
+)
+# What diff, quilt, svn, CVS and Markdown put around each file. It says nothing that the headers do not.
+_FRAME = re.compile(rb"diff -|Index: |={20}|RCS file: |retrieving revision |index \w+\.\.|```|\s*$")
+_TIME = rb"\d{4}-\d\d-\d\d \d\d:\d\d:\d\d|[A-Z][a-z]{2} [A-Z][a-z]{2} +\d+ \d\d:\d\d:\d\d"
+_UNREADABLE = (
+    (rb"(?:Binary files|Files) .* differ\s*$", "a binary file's content is left out", "git diff --binary"),
+    (rb"\*{15}.*\n\*\*\* \d+(?:,\d+)? \*{4}", "this is a context diff", "diff -u"),
+    (rb"\d+(?:,\d+)?[acd]\d+(?:,\d+)?\s*\n[<>] ", "this diff has no context", "diff -u"),
+    (rb"diff --(?:cc|combined) ", "this is the combined diff of a merge", "git diff PARENT MERGE"),
+    (rb"Submodule \S+ [0-9a-f]+\.\.", "a patch cannot move a submodule", "git diff --ignore-submodules"),
+)
+
+
+@dataclass
+class Diff:
+    preamble: bytes = b""  # the text above the first file
+    files: list[FileDiff] = field(default_factory=list)
+    notes: list[Problem] = field(default_factory=list)
+    hollow: list[Problem] = field(default_factory=list)  # about git headers with nothing under them
+
+
+def read_diff(data: bytes, start: Place) -> Diff:
+    """`start` is where the first line of `data` is. Text with no diff in it gives no files."""
+    cursor, diff = Cursor(data, start), Diff()
+    while cursor:
+        place, text = cursor.place, _read_text(cursor, in_preamble=not diff.files)
+        file = _read_header(cursor, text, diff.files[-1] if diff.files else None) if cursor else None
+        if diff.files:
+            diff.notes += _left_out(text, place)
+        else:
+            while text and _FRAME.match(text[-1]):
+                text.pop()
+            diff.preamble = b"".join(text)
+        if file:
+            diff.files.append(file)
+        while cursor.peek().startswith(b"@@"):
+            diff.files[-1].hunks.append(read_hunk(cursor))
+    diff.hollow = [_hollow(file) for file in diff.files if _lacks_content(file)]
+    return diff
+
+
+def _read_text(cursor: Cursor, in_preamble: bool) -> list[bytes]:
+    """The lines up to the next file or hunk."""
+    text: list[bytes] = []
+    while (line := cursor.peek()) and not (line.startswith(b"diff --git ") or cursor.at_names()):
+        if HUNK_HEADER.match(line) or (line.startswith(b"@@") and not in_preamble):
+            break
+        _refuse_unreadable(cursor)
+        text.append(cursor.take())
+    return text
+
+
+def _refuse_unreadable(cursor: Cursor) -> None:
+    for pattern, cause, command in _UNREADABLE:
+        if re.match(pattern, cursor.peek() + cursor.peek(1)[:80] * (rb"\n" in pattern)):
+            raise BadInput(cause, cursor.place, f"make it again with `{command}`", shown(cursor.peek()))
+
+
+def _left_out(text: list[bytes], place: Place) -> list[Problem]:
+    """A warning for text between or after the files, less a mail's signature."""
+    stray = [(at, line) for at, line in enumerate(text) if not _FRAME.match(line)]
+    if not stray or (stray[0][1].rstrip() == b"--" and len(stray) <= 2):
+        return []
+    if changes := [(at, line) for at, line in stray if re.match(rb"\+(?!\d+\s)", line)]:
+        at, line = changes[0]
+        hint = "correct the counts of the hunk above it, or delete the line"
+        raise BadInput("this added line is in no hunk", Place(place.file, place.line + at), hint, shown(line))
+    message = f"left out {count(len(stray), 'line')} of text outside the diff"
+    detail = shown(b"".join(line for _, line in stray[:3]))
+    return [Problem(message, Place(place.file, place.line + stray[0][0]), detail=detail, kind="left-out")]
+
+
+def _read_header(cursor: Cursor, text: list[bytes], previous: FileDiff | None) -> FileDiff | None:
+    """The next file, or None for more hunks of the previous one. A bare path is taken out of `text`."""
+    if cursor.peek().startswith(b"diff --git "):
+        return _read_git_header(cursor)
+    if cursor.at_names():
+        return _read_names(cursor, FileDiff(cursor.place))
+    while text and not text[-1].strip():
+        text.pop()
+    has_header = previous and (previous.is_git or not previous.is_pasted)
+    if previous and (not text or (has_header and len(text[-1].split()) > 1)):
+        return None
+    if not text or text[-1].startswith((b"--- ", b"+++ ")):
+        hint = "put `--- a/PATH` and `+++ b/PATH` above it"
+        raise BadInput("nothing says which file this hunk is for", cursor.place, hint)
+    path = unquote_path(text.pop().strip())
+    return FileDiff(cursor.place, path, path, is_pasted=True)
+
+
+def _read_names(cursor: Cursor, file: FileDiff) -> FileDiff:
+    (old, creates), (new, deletes) = _name(cursor.take()), _name(cursor.take())
+    if not (file.renames or file.copies):
+        file.old, file.new = old or new, new or old
+    file.creates, file.deletes, file.is_pasted = file.creates or creates, file.deletes or deletes, False
+    while cursor and not cursor.peek().strip():
+        cursor.take()
+    if not cursor.peek().startswith(b"@@"):
+        raise BadInput("no hunk follows this file's names", file.place, SAVE_AGAIN, shown(cursor.peek()))
+    return file
+
+
+def _name(line: bytes) -> tuple[str, bool]:
+    """The path on a --- or +++ line, and whether the line says that there is no such file."""
+    text = line[4:].strip()
+    parts = re.fullmatch(rb"(%s|[^\t]*?)(?:(?:\t| (?=%s))(.*))?" % (QUOTED, _TIME), text, re.DOTALL)
+    assert parts  # the pattern takes any text
+    name, stamp = unquote_path(parts[1].rstrip()), parts[2] or b""
+    return ("", True) if name == "/dev/null" else (name, _is_epoch(stamp) or stamp == b"(nonexistent)")
+
+
+def _is_epoch(stamp: bytes) -> bool:
+    """`diff -N` dates a missing file 1970."""
+    try:
+        time = datetime.strptime(re.sub(r"\.0+ ", " ", shown(stamp)), "%Y-%m-%d %H:%M:%S %z")
+    except ValueError:
+        return False
+    return time.timestamp() == 0
+
+
+def _read_git_header(cursor: Cursor) -> FileDiff:
+    file = FileDiff(cursor.place, is_git=True, is_pasted=True)
+    names = cursor.take().removeprefix(b"diff --git ").strip()
+    fields: dict[bytes, bytes] = {}
+    while found := _GIT_FIELD.match(cursor.peek().rstrip()):
+        fields[found[1]] = found[2]
+        cursor.take()
+    file.creates, file.deletes = b"new file mode" in fields, b"deleted file mode" in fields
+    file.renames, file.copies = b"rename from" in fields, b"copy from" in fields
+    ids, _, index_mode = shown(fields.get(b"index", b"")).partition(" ")
+    file.old_id, _, file.new_id = ids.partition("..")
+    _mode(index_mode.encode() or fields.get(b"deleted file mode"), file.place)
+    file.mode = _mode(fields.get(b"new mode") or fields.get(b"new file mode"), file.place)
+    verb = b"rename" if file.renames else b"copy"
+    file.old, file.new = _git_names(names, fields.get(verb + b" from", b""), fields.get(verb + b" to", b""))
+    if cursor.at_names():
+        _read_names(cursor, file)
+    elif cursor.peek().rstrip() == b"GIT binary patch":
+        cursor.take()
+        file.binary = read_binary(cursor)
+    elif cursor.peek().startswith(b"Binary files "):
+        cursor.take()
+    if not file.old or not file.new:
+        raise BadInput("cannot tell the two paths on this line apart", file.place, SAVE_AGAIN, shown(names))
+    return file
+
+
+def _git_names(names: bytes, source: bytes, target: bytes) -> tuple[str, str]:
+    """Split `a/x y b/x y` at the blank where the halves agree, with each other or with a rename's lines."""
+    for blank in re.finditer(b" ", names[:8192]):
+        old, new = unquote_path(names[: blank.start()]), unquote_path(names[blank.end() :])
+        if source or target:
+            ends = (f"/{old}", f"/{unquote_path(source)}"), (f"/{new}", f"/{unquote_path(target)}")
+            if all(path.endswith(end) for path, end in ends):
+                return old, new
+        elif old.split("/", 1)[-1] == new.split("/", 1)[-1]:
+            return old, new
+    return "", ""
+
+
+def _mode(number: bytes | None, place: Place) -> Mode | None:
+    if not number:
+        return None
+    if re.fullmatch(rb"100[0-7]{3}", number):
+        return Mode.EXECUTABLE if int(number, 8) & 0o100 else Mode.REGULAR
+    if number == b"120000":
+        return Mode.SYMLINK
+    cause = "a patch cannot move a submodule" if number == b"160000" else f"{shown(number)} is no file mode"
+    raise BadInput(cause, place, "take this file out of the diff")
+
+
+def _lacks_content(file: FileDiff) -> bool:
+    """A header alone may move a file, change its mode, delete one, or make an empty one."""
+    if file.hunks or file.binary or file.deletes:
+        return False
+    if file.creates:
+        return not any(blob_id(b"", name).startswith(file.new_id) for name in ("sha1", "sha256"))
+    return file.old_id != file.new_id or not (file.renames or file.copies or file.mode)
+
+
+def _hollow(file: FileDiff) -> Problem:
+    hint = (
+        "git leaves out a binary file without --binary, and a web page hides a long diff until it is opened"
+    )
+    return Problem(
+        f"the diff names {file.new} but does not hold its changes", file.place, hint, kind="left-out"
+    )

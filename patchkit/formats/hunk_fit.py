@@ -1,0 +1,189 @@
+"""Where a diff's hunks go in a file. Every line must match; only the line numbers may be off."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from enum import Enum, auto
+from functools import cached_property
+from itertools import groupby, takewhile
+
+from patchkit.core.errors import Finding, Place, Problem
+from patchkit.core.files import split_lines
+from patchkit.core.linediff import Splice
+from patchkit.core.wording import count, shown
+from patchkit.formats.diff_model import ADDED, CONTEXT, REMOVED, DiffHunk, Line
+from patchkit.formats.hunk_reader import SAVE_AGAIN
+
+
+class Reach(Enum):
+    """How far from its stated line a hunk may land."""
+
+    EXACT = auto()
+    UNIQUE = auto()  # anywhere, if its lines occur once
+    NEAREST = auto()  # at the nearest of several places, as with GNU patch
+
+
+class Ambiguous(Finding):
+    """A hunk fits in several places, so trying it on another tree would be a guess too."""
+
+
+def _with_lf(lines: Sequence[bytes]) -> list[bytes]:
+    return [line[:-2] + b"\n" if line.endswith(b"\r\n") else line for line in lines]
+
+
+def _margins(hunk: DiffHunk) -> tuple[int, int]:
+    """The lines of context before and after the changes."""
+    before, after = (
+        len([*takewhile(lambda line: line.sign == CONTEXT, lines)])
+        for lines in (hunk.lines, hunk.lines[::-1])
+    )
+    return before, after
+
+
+class Target:
+    """A file that hunks are fitted to."""
+
+    def __init__(self, path: str, data: bytes) -> None:
+        self.path, self.data = path, data
+        self.lines = split_lines(data)
+        self.notes: list[Problem] = []
+
+    def patched(self, hunks: Sequence[DiffHunk], reach: Reach) -> bytes:
+        # Pages and difflib leave out "\ No newline at end of file".
+        is_marked = any(not line.text.endswith(b"\n") for hunk in hunks for line in hunk.lines)
+        lent = b""
+        if self.data and not self.data.endswith(b"\n") and not is_marked:
+            lent = b"\r\n" if b"".join(self.lines[-2:-1]).endswith(b"\r\n") else b"\n"
+            self.lines[-1] += lent
+        offset, splices = 0, []
+        for hunk in hunks:
+            at = self._locate(hunk, offset, reach)
+            offset = at - hunk.start
+            splices += [(splice, hunk) for splice in self._splices(hunk, at)]
+        return self._joined(splices).removesuffix(lent)
+
+    @cached_property
+    def _keys(self) -> list[bytes]:
+        """Lines as they are compared. difflib sees one more, empty, after the last newline."""
+        return [*(_with_lf(self.lines) if b"\r" in self.data else self.lines), b"\n"]
+
+    def places(self, lines: Sequence[bytes]) -> list[int]:
+        keys, wanted = self._keys, _with_lf(lines)
+        starts = (at for at, key in enumerate(keys) if key == wanted[0])
+        return [at for at in starts if keys[at : at + len(wanted)] == wanted]
+
+    def _holds(self, lines: Sequence[bytes], at: int) -> bool:
+        return 0 <= at <= len(self.lines) and self._keys[at : at + len(lines)] == _with_lf(lines)
+
+    def _locate(self, hunk: DiffHunk, offset: int, reach: Reach) -> int:
+        old, expected = hunk.old, hunk.start + offset
+        if self._holds(old, expected) and self._at_its_edge(hunk, expected):
+            return expected
+        found = self.places(old) if old and reach is not Reach.EXACT else []
+        found = [at for at in found if self._at_its_edge(hunk, at)] or found
+        found = [at for at in found if not self._is_applied_at(hunk, at)]
+        if not found:
+            raise Finding([self._misfit(hunk, expected, reach)])
+        nearest = min(found, key=lambda at: (abs(at - expected), -at))
+        if len(found) > 1 and nearest != expected:
+            lines = ", ".join(str(at + 1) for at in found[:8]) + ", ..." * (len(found) > 8)
+            message = f"this hunk is not at line {expected + 1} of {self.path}, and fits at lines {lines}"
+            if reach is Reach.UNIQUE:
+                hint = "correct the line number after @@, or make the diff again with more context"
+                raise Ambiguous([Problem(message, hunk.place, hint, kind="ambiguous")])
+            self.notes.append(
+                Problem(f"{message}; took {nearest + 1}, as quilt does", hunk.place, kind="offset")
+            )
+        return nearest
+
+    def _at_its_edge(self, hunk: DiffHunk, at: int) -> bool:
+        """Less context on one side means that the file ended there."""
+        before, after = _margins(hunk)
+        if after < before:
+            return at + len(hunk.old) >= len(self.lines)
+        return at == 0 or before == after or hunk.start > 0
+
+    def _is_applied_at(self, hunk: DiffHunk, at: int) -> bool:
+        """A hunk that adds lines beside its only context still fits after it has been applied."""
+        growth = len(hunk.new) - len(hunk.old)
+        before, after = _margins(hunk)
+        starts = [at] * (not after) + [at - growth] * (not before)
+        return growth > 0 and any(self._holds(hunk.new, start) for start in starts)
+
+    def _splices(self, hunk: DiffHunk, at: int) -> list[Splice]:
+        old = hunk.old
+        here = self.lines[at : at + len(old)]
+        keeps_endings = not hunk.resaved and here == old[: len(here)]
+        splices = []
+        for is_context, group in groupby(hunk.lines, lambda line: line.sign == CONTEXT):
+            lines = list(group)
+            end = at + sum(line.sign != ADDED for line in lines)
+            if not is_context:
+                added = [line.text for line in lines if line.sign == ADDED]
+                splices.append(Splice(at, end, tuple(added if keeps_endings else self._local(added, at))))
+            at = end
+        if not keeps_endings and _with_lf(old) == _with_lf(hunk.new):
+            message = f"this hunk changes only line endings, and those of {self.path} are not the diff's"
+            raise Finding([Problem(message, hunk.place, SAVE_AGAIN, kind="misfit")])
+        return splices
+
+    def _local(self, lines: list[bytes], at: int) -> list[bytes]:
+        """With the line ending that the file has there."""
+        near = [line for line in self.lines[max(at - 2, 0) : at + 1] if line.endswith(b"\n")]
+        ending = b"\r\n" if near and near[-1].endswith(b"\r\n") else b"\n"
+        return [line.replace(b"\n", ending) for line in _with_lf(lines)]
+
+    def _joined(self, splices: list[tuple[Splice, DiffHunk]]) -> bytes:
+        out: list[bytes] = []
+        done, last = 0, None
+        for splice, hunk in sorted(splices, key=lambda pair: (pair[0].start, pair[0].end)):
+            if splice.start < done or (splice.start, splice.end) == last:
+                message = f"this hunk changes the same lines of {self.path} as another hunk of the diff"
+                raise Finding([Problem(message, hunk.place, "delete one of them", kind="misfit")])
+            out += self.lines[done : splice.start]
+            seam = [*out[-1:], *splice.lines, *self.lines[splice.end : splice.end + 1]]
+            if splice.end > len(self.lines) or not all(line.endswith(b"\n") for line in seam[:-1]):
+                message = f"this hunk and {self.path} disagree on where the file ends"
+                raise Finding([Problem(message, hunk.place, "make the diff again", kind="misfit")])
+            out += splice.lines
+            done, last = splice.end, (splice.start, splice.end)
+        return b"".join(out + self.lines[done:])
+
+    def _misfit(self, hunk: DiffHunk, expected: int, reach: Reach) -> Problem:
+        message, place = f"this hunk does not fit {self.path}", hunk.place
+        hint = "import the patches that it builds on first, or make it again against this upstream"
+        old = [line for line in hunk.lines if line.sign in (CONTEXT, REMOVED)]
+        if reach is Reach.EXACT or not old:
+            return Problem(f"{message} at line {expected + 1}", place, hint, kind="misfit")
+        if hunk.new and self.places(hunk.new) and any(line.sign == ADDED for line in hunk.lines):
+            hint = "upstream or another patch has it; leave it out"
+            return Problem(f"{self.path} already has this hunk's change", place, hint, kind="applied")
+        at = self._likeliest(old, expected)
+        theirs = [*self._keys[: len(self.lines)][at : at + len(old)], *[b""] * len(old)]
+        pairs = enumerate(zip(old, _with_lf(hunk.old), theirs, strict=False))
+        unequal = [(step, line, ours, other) for step, (line, ours, other) in pairs if ours != other]
+        if not unequal:
+            return Problem(message, place, hint, kind="misfit")
+        step, line, ours, other = unequal[0]
+        detail = f"the diff has: {shown(ours)!r}\nline {at + step + 1} is: {shown(other)!r}"
+        if step >= len(old) - hunk.padding:
+            message += f": it is {count(hunk.padding, 'line')} short of the counts after @@"
+            hint, detail = "correct the counts; if the diff was cut short, save it again", ""
+        elif all(shown(ours).split() == shown(other).split() for _, _, ours, other in unequal) and other:
+            message, hint = f"{message}: only blanks differ", SAVE_AGAIN
+        elif all(_ascii(ours) == _ascii(other) for _, _, ours, other in unequal) and other:
+            message, hint = f"{message}: its accents are in another encoding", SAVE_AGAIN
+        return Problem(message, Place(place.file, line.number), hint, detail, kind="misfit")
+
+    def _likeliest(self, old: list[Line], expected: int) -> int:
+        """Where most of the hunk's lines are, for a message."""
+        steps = {b"".join(line.text.split()): step for step, line in enumerate(old)}
+        votes = {min(expected, len(self.lines)): 0}
+        for at, line in enumerate(self.lines):
+            if (step := steps.get(b"".join(line.split()), at + 1)) <= at:
+                votes[at - step] = votes.get(at - step, 0) + 1
+        return min(votes, key=lambda at: (-votes[at], abs(at - expected)))
+
+
+def _ascii(line: bytes) -> bytes:
+    return line.translate(None, b"?" + bytes(range(128, 256)))

@@ -1,0 +1,94 @@
+"""Mail as `git format-patch` and mail programs write it."""
+
+from __future__ import annotations
+
+import email
+import email.policy
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from email.errors import MessageError
+from email.message import Message
+from email.utils import unquote
+
+from patchkit.core.errors import BadInput, Place
+from patchkit.core.wording import shown
+
+# The mailbox module would also split at a body's "From here on", which git does not escape.
+_SEPARATOR = re.compile(rb"^From \S+ .*\d\d:\d\d.*\n(?=[\w-]+:)", re.MULTILINE)
+_HEADERS = re.compile(rb"(?:[\w-]+:.*\n(?:[ \t].*\n)*)+")
+_TRANSPORT = re.compile(
+    r"(?:from|subject|date|to|b?cc|sender|reply-to|in-reply-to|references|message-id|user-agent|status"
+    r"|precedence|errors-to|return-path|delivered-to|organization|importance|autocrypt|accept-language)$"
+    r"|(?:mime|content|received|x|list|dkim|arc|authentication|thread|mail|resent)\b"
+)
+
+
+@dataclass(frozen=True)
+class Mail:
+    headers: dict[str, str]  # decoded, by their names in lower case
+    fields: str  # the headers that are about the patch and not about the mail, as they were written
+    body: bytes
+    body_at: Place
+    charset: str = "utf-8"
+
+    @property
+    def author(self) -> str:
+        name, bracket, address = self.headers["from"].rpartition(" <")
+        return unquote(name) + bracket + address
+
+
+def split_mailbox(data: bytes) -> Iterator[tuple[int, bytes]]:
+    """Each mail with the number of its first line. Any other text is one piece."""
+    line = 1
+    for piece in _SEPARATOR.split(data):
+        if piece.strip():
+            yield line, piece
+        line += piece.count(b"\n") + 1
+
+
+def read_mail(data: bytes, start: Place) -> Mail | None:
+    """None unless the text starts with headers that include From and Subject."""
+    text = data.lstrip()
+    found = _HEADERS.match(text)
+    if not found:
+        return None
+    head = found[0].replace(b"\r\n", b"\n")
+    raw = email.message_from_string(shown(head))
+    if "from" not in raw or "subject" not in raw:
+        return None
+    headers = {name.lower(): _decoded(value) for name, value in raw.items()}
+    fields = "".join(
+        f"{name}: {value}\n" for name, value in raw.items() if not _TRANSPORT.match(name.lower())
+    )
+    body = text[found.end() :]
+    body_at = Place(start.file, start.line + data[: len(data) - len(body)].count(b"\n"))
+    if boundary := raw.get_boundary():
+        plain, _, parts = body.partition(b"\n--" + boundary.encode())
+        if not parts or "x-patchkit-name" in headers:  # see mail_writer: the part is a copy for git
+            return Mail(headers, fields, plain, body_at)
+    try:
+        # The parser is handed only what it must decode, as the diff's bytes have to stay as they are.
+        texts = list(_text_parts(email.message_from_bytes(head + b"\n" + body.lstrip(b"\r\n"))))
+    except (MessageError, RecursionError, ValueError) as error:
+        raise BadInput(f"cannot decode this mail: {error}", start, "save the patch out of it") from None
+    blank_lines = body[: len(body) - len(body.lstrip(b"\r\n"))]
+    content = blank_lines + b"\n".join(data for data, _ in texts)
+    return Mail(headers, fields, content, body_at, texts[0][1] if texts else "utf-8")
+
+
+def _decoded(value: str) -> str:
+    """A header on one line, its encoded words decoded. As plain text: an address parser drops comments."""
+    return str(email.policy.default.header_factory("subject", re.sub(r"\s*[\r\n]\s*", " ", value))).strip()
+
+
+def _text_parts(message: Message) -> Iterator[tuple[bytes, str]]:
+    for part in message.walk():
+        kind = part.get_content_type()
+        if part.is_multipart() or kind == "text/html" or kind.endswith("signature"):
+            continue
+        data = part.get_payload(decode=True)
+        if part.defects:
+            raise MessageError(type(part.defects[0]).__name__)
+        if isinstance(data, bytes):
+            yield data, part.get_content_charset("utf-8")

@@ -1,0 +1,35 @@
+"""quilt's `series` file."""
+
+from __future__ import annotations
+
+import re
+from typing import NamedTuple
+
+from patchkit.core.errors import BadInput, Place
+from patchkit.core.files import path_fault
+from patchkit.core.wording import shown
+
+
+class Entry(NamedTuple):
+    path: str
+    level: int | None
+    place: Place
+
+
+def read_series(data: bytes, file: str) -> list[Entry]:
+    entries: dict[str, Entry] = {}
+    for number, line in enumerate(shown(data).split("\n"), 1):
+        words, place = re.split(r"(?:^|\s)#", line, maxsplit=1)[0].split(), Place(file, number)
+        if not words:
+            continue
+        path, options = words[0].removeprefix("./"), " ".join(words[1:])
+        level = re.fullmatch(r"-p ?([0-9]{1,3})", options)
+        if options and not level:
+            hint = "a line is a file name, then -pN if it needs one; for -R, reverse the diff itself"
+            raise BadInput(f"cannot follow the option {options!r}", place, hint)
+        if fault := path_fault(path):
+            raise BadInput(f"the path {path!r} {fault}", place, "keep the patches in the series' folder")
+        if path in entries:
+            raise BadInput(f"{path} is listed twice", place, "delete one of the lines")
+        entries[path] = Entry(path, int(level[1]) if level else None, place)
+    return list(entries.values())
