@@ -82,6 +82,8 @@ class Patch:
     requires: tuple[str, ...] = ()
     parked: Parked | None = None
     cases: tuple[str, ...] = ()
+    ops: tuple[str, ...] = ()  # for the tree's own test-backend-ops
+    speed: bool = False  # it is meant to be faster, not to change a result
     place: Place | None = field(default=None, compare=False)
     key_lines: Mapping[str, int] = field(default_factory=dict, compare=False, repr=False)
 

@@ -1,0 +1,100 @@
+"""Which parts of a verification's report are warnings, and which fail the command."""
+
+from __future__ import annotations
+
+import shlex
+from collections.abc import Iterator
+
+import click
+
+from patchkit.core.errors import CannotRun, Finding, PatchkitError, Problem
+from patchkit.verify.backends.ggml import OPS_PROGRAM
+from patchkit.verify.results import Result, Standing, Verdict
+from patchkit.verify.verification import Verification
+
+_SHOWN_FOR_A_CASE = 3  # failures; the table has them all
+_ADVICE = {
+    Standing.UNVERIFIED: (
+        "lists no case, so nothing shows that it is right",
+        'add cases = ["NAME"] or ops = ["OP"]',
+    ),
+    Standing.NEEDLESS: (
+        "is perhaps no longer needed: all its cases pass without it",
+        "retire it if upstream has the fix; else add a case that shows the fault, or set speed = true",
+    ),
+    Standing.NO_FASTER: ("is a speed patch, and made no case faster", ""),
+    Standing.SLOWER: ("is a speed patch, and made a case slower", ""),
+}
+
+
+def warnings(verification: Verification, strict: bool) -> list[Problem]:
+    doubts = {Standing.NEEDLESS, Standing.NO_FASTER, *([] if strict else [Standing.UNVERIFIED])}
+    return [
+        *(verification.obstacles if _did_anything(verification) else ()),
+        *_of_patches(verification, doubts),
+    ]
+
+
+def error(verification: Verification, strict: bool) -> PatchkitError | None:
+    report = verification.report
+    faults = {Standing.SLOWER, *([Standing.UNVERIFIED] if strict else [])}
+    if problems := [*report.problems, *_failures(verification), *_of_patches(verification, faults)]:
+        return Finding(problems)
+    if _did_anything(verification):
+        return None
+    if report.results or verification.obstacles:
+        return CannotRun(verification.obstacles or "no case could run here, so nothing is verified")
+    if verification.wishes.shard[1] > 1:
+        return Finding("this shard has no case to run", hint="use fewer shards")
+    hint = 'list cases in a patch, as in cases = ["softmax"], or pass --case NAME and --backend B'
+    return Finding("there is no case to run on any backend that the patches touch", hint=hint)
+
+
+def _did_anything(verification: Verification) -> bool:
+    if verification.wishes.build_only:
+        return any(not assignment.obstacle for assignment in verification.selection.assignments)
+    return any(result.verdict is not Verdict.NOT_RUN for result in verification.report.results)
+
+
+def _of_patches(verification: Verification, wanted: set[Standing]) -> Iterator[Problem]:
+    for name, standing in verification.report.standings.items():
+        patch = verification.plan.patches[name]
+        if standing is Standing.BUILT and not (patch.cases or patch.ops):
+            standing = Standing.UNVERIFIED
+        if standing in wanted and patch.is_applied:
+            message, hint = _ADVICE[standing]
+            yield Problem(f"{name} {message}", patch.place, hint, kind=standing.name.lower(), patches=(name,))
+
+
+def _failures(verification: Verification) -> Iterator[Problem]:
+    by_case: dict[tuple[str, str, tuple[str, ...]], list[Result]] = {}
+    for result in verification.report.results:
+        if result.verdict.is_bad:
+            by_case.setdefault((result.case.name, result.backend, result.patches), []).append(result)
+    for results in by_case.values():
+        for result in results[:_SHOWN_FOR_A_CASE]:
+            verdict = "regressed" if result.verdict is Verdict.REGRESSED else "fails before and after"
+            message = f"{result.title} on {result.backend} {verdict}, with seed {result.seed}"
+            sides = ("stock", result.stock), ("patched", result.patched)
+            detail = "\n".join(
+                f"{side}: {run.outcome.value}: {run.detail}".rstrip(": ") for side, run in sides
+            )
+            hint = f"repeat it with: {_repeat(result, verification)}"
+            is_ours = result.case.options.program == OPS_PROGRAM
+            place = (
+                verification.plan.patches[result.patches[0]].place_of("ops") if is_ours else result.case.place
+            )
+            yield Problem(message, place, hint, detail, result.verdict.value, result.patches)
+
+
+def _repeat(result: Result, verification: Verification) -> str:
+    registry = click.get_current_context().find_root().params["registry"]
+    words = ["patchkit", *(["-r", registry] if registry else []), "verify", "--backend", result.backend]
+    if result.alone:
+        words += ["--each", *result.patches]
+    if result.case.options.program != OPS_PROGRAM:
+        words += ["--case", result.case.id, "--seed", str(result.seed)]
+    elif not result.alone:
+        words += result.patches
+    words += ["--bench"] * result.case.options.bench + ["--sanitize"] * verification.wishes.sanitize
+    return shlex.join(words)

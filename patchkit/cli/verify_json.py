@@ -1,0 +1,64 @@
+"""A verification's report as JSON."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from patchkit.core.model import Edit
+from patchkit.core.wording import shown
+from patchkit.verify.results import HunkResult, Report, Result, Run
+
+
+def document(report: Report) -> dict[str, Any]:
+    return {
+        "results": [*map(_result, report.results)],
+        "patches": [
+            {"patch": name, "standing": standing.value} for name, standing in report.standings.items()
+        ],
+        "hunks": [*map(_hunk, report.hunks)],
+        "copy_bandwidth": report.copy_bandwidth,
+        "files": {"compiled": report.compiled, "reused": report.reused},
+    }
+
+
+def _result(result: Result) -> dict[str, Any]:
+    return {
+        "case": result.title,
+        "backend": result.backend,
+        "stock": result.stock.outcome.value,
+        "patched": result.patched.outcome.value,
+        "verdict": result.verdict.value,
+        "name": result.case.name,
+        "parameters": dict(result.case.labels),
+        "patches": list(result.patches),
+        "alone": result.alone,
+        "device": result.device,
+        "seed": result.seed,
+        **_run("stock", result.stock),
+        **_run("patched", result.patched),
+        "speedup": result.speedup,
+    }
+
+
+def _run(side: str, run: Run) -> dict[str, Any]:
+    timing = run.timing and {
+        "median": run.timing.median,
+        "spread": run.timing.spread,
+        "bytes_per_second": run.timing.bytes_per_second,
+    }
+    error = run.error if run.error is not None and math.isfinite(run.error) else None  # JSON has no infinity
+    return {f"{side}_error": error, f"{side}_detail": run.detail, f"{side}_timing": timing}
+
+
+def _hunk(result: HunkResult) -> dict[str, Any]:
+    hunk = result.hunk
+    return {
+        "patch": result.patch,
+        "file": hunk.file,
+        "needed": result.needed,
+        "comment_only": result.comment_only,
+        "reason": result.reason,
+        "line": hunk.place and hunk.place.line,
+        "anchor": shown(hunk.anchor) if isinstance(hunk, Edit) else None,
+    }

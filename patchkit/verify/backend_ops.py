@@ -1,0 +1,70 @@
+"""A patch's `ops`: the tree's own test-backend-ops, run as a case."""
+
+from __future__ import annotations
+
+import csv
+from collections import Counter
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from patchkit.core.errors import Place
+from patchkit.core.wording import count
+from patchkit.verify.backends.ggml import OPS_PROGRAM
+from patchkit.verify.cases import Case, case, parameter_sets
+from patchkit.verify.results import Outcome, Result, Run
+
+if TYPE_CHECKING:
+    from patchkit.verify.driver.program import Programs
+
+
+@case(program=OPS_PROGRAM, timeout=1800)
+def backend_ops(g: Programs) -> None:
+    op, device = g.job.case.labels["op"], g.job.ggml_device
+    lines = g.execute("test", "-b", device, "-o", op, "--output", "csv", may_exit=1).splitlines()
+    # What a failing test prints lands in front of its row.
+    rows = csv.DictReader(line[line.index('"') :] for line in lines if line.endswith('"'))
+    parts: dict[str, Outcome] = {}
+    for row in rows:
+        test = f"{row['op_name']}({row['op_params']})"
+        outcome = Outcome.WRONG if row["error_message"] else Outcome.PASS
+        if parts.get(test) is not Outcome.WRONG:  # some tests are listed twice
+            parts[test] = outcome if row["supported"] == "1" else Outcome.UNSUPPORTED
+    if not parts:  # it exits 0 when it has run nothing
+        raise ValueError(
+            f"{OPS_PROGRAM} has no test of {op} on {device}; spell ops as in MUL_MAT or GELU_ERF"
+        )
+    g.record(parts=parts)
+    tally = Counter(parts.values())
+    g.check(not tally[Outcome.WRONG], f"{tally[Outcome.WRONG]} of {len(parts)} tests fail")
+    if not tally[Outcome.PASS]:
+        g.unsupported(f"none of its {len(parts)} tests is supported")
+
+
+def ops_case(op: str) -> Case:
+    _, options = parameter_sets(backend_ops)[0]
+    return Case(backend_ops.__name__, {"op": op}, options, Place(__file__), 0)
+
+
+def by_part(result: Result) -> list[Result]:
+    """A result for each pair of outcomes among a program's tests, so that none hides behind another."""
+    before, after = result.stock.parts, result.patched.parts
+    if not before or not after:
+        return [result]
+    groups: dict[tuple[Outcome, Outcome], list[str]] = {}
+    for test in {**before, **after}:
+        pair = before.get(test, Outcome.NOT_RUN), after.get(test, Outcome.NOT_RUN)
+        groups.setdefault(pair, []).append(test)
+
+    def side(whole: Run, outcome: Outcome, tests: list[str]) -> Run:
+        detail = "" if outcome is Outcome.PASS else f"{count(len(tests), 'test')}, such as {tests[0]}"
+        return Run(outcome, detail, device=whole.device)
+
+    return [
+        replace(
+            result,
+            part=count(len(tests), "test"),
+            stock=side(result.stock, stock, tests),
+            patched=side(result.patched, patched, tests),
+        )
+        for (stock, patched), tests in groups.items()
+    ]

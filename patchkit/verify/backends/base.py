@@ -1,0 +1,68 @@
+"""What a backend is asked. It is made before anything is known, and looks at the machine only on demand."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from patchkit.core.errors import Problem
+from patchkit.verify.building.compiler import Workshop
+from patchkit.verify.building.variants import Build, Sources, Variant
+from patchkit.verify.cases import Case
+from patchkit.verify.processes import Exit
+from patchkit.verify.results import Run
+
+
+@dataclass(frozen=True)
+class Request:
+    """What a build is for."""
+
+    cases: Sequence[Case] = ()
+    program: str = ""  # a target to build besides ggml
+    bench: bool = False
+    full: bool = False  # build all of the backend, even where a part would do
+
+
+class Backend(ABC):
+    name: str
+    session: str  # "module:Class": what a case gets as `g`
+    ggml_device = ""  # for ggml_backend_init_by_name; empty where cases are not ggml graphs
+    parallel_runs = True
+    has_sanitizer = False
+
+    @abstractmethod
+    def touched_by(self, path: str, sources: Sources) -> bool:
+        """Whether a change to this file of the tree can change the backend."""
+
+    @abstractmethod
+    def build(self, shop: Workshop, variant: Variant, request: Request) -> Build:
+        """Raises BuildFailed where the sources are at fault, and CannotRun where the machine is."""
+
+    def cannot_build(self, sources: Sources) -> Problem | None:
+        return None
+
+    def cannot_run(self) -> Problem | None:
+        return None
+
+    def takes(self, case: Case) -> bool:
+        return self.name in case.options.backends if case.options.backends else bool(self.ggml_device)
+
+    def refusal(self, case: Case) -> str:
+        """Why this machine cannot run a case that the backend takes, or "" if it may."""
+        return f"{self.name} has no device named {case.options.device}" if case.options.device else ""
+
+    def environment(self, case: Case) -> Mapping[str, str]:
+        return {}
+
+    def sanitizers(self) -> Sequence[Sequence[str]]:
+        """Command prefixes. A sanitized case runs under each in turn, until one does not pass."""
+        return ()
+
+    def review(self, case: Case, run: Run, ended: Exit) -> Run:
+        """The last word on a run, given how its process ended. Raise for a fault of the harness."""
+        return run
+
+    def copy_bandwidth(self) -> float | None:
+        """Bytes read plus bytes written in a second, by a plain copy on the device."""
+        return None

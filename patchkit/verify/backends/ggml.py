@@ -1,0 +1,101 @@
+"""What ggml's backends have in common."""
+
+from __future__ import annotations
+
+import re
+from abc import abstractmethod
+from dataclasses import replace
+from pathlib import Path
+
+from patchkit.core.errors import CannotRun, Problem
+from patchkit.verify.backends.base import Backend, Request
+from patchkit.verify.building.bindings import make_bindings
+from patchkit.verify.building.compiler import Compiler, Workshop
+from patchkit.verify.building.recipe import Target
+from patchkit.verify.building.tools import compiler, tool
+from patchkit.verify.building.variants import Build, Sources, Variant
+from patchkit.verify.building.workspace import Setup, configured
+
+OPS_PROGRAM = "test-backend-ops"
+OPS_SOURCE = f"tests/{OPS_PROGRAM}.cpp"
+
+# Built alone: the tree's own target would bring all of llama.cpp with it.
+_OPS_TARGET = f"""\
+add_executable({OPS_PROGRAM} tree/{OPS_SOURCE})
+target_compile_features({OPS_PROGRAM} PRIVATE cxx_std_17)
+target_compile_options({OPS_PROGRAM} PRIVATE -O0)
+find_package(Threads REQUIRED)
+target_link_libraries({OPS_PROGRAM} PRIVATE ggml Threads::Threads)
+"""
+_OF_A_BACKEND = re.compile(r"src/ggml-([\w-]+)/|include/ggml-(?!alloc|backend|cpp|opt)([\w-]+)\.h")
+
+
+class GgmlBackend(Backend):
+    session = "patchkit.verify.driver.graph:Graph"
+
+    @abstractmethod
+    def setup(self) -> Setup:
+        """The options that switch this backend on."""
+
+    def objects(self, target: Target, compiler: Compiler, variant: Variant, request: Request) -> list[Path]:
+        """Compile what goes into the backend's own library."""
+        return _compile_whole(target, compiler)
+
+    def touched_by(self, path: str, sources: Sources) -> bool:
+        if sources.ggml is None:
+            return False
+        if not path.startswith(sources.ggml):
+            return self.name == "cpu"
+        found = _OF_A_BACKEND.match(path.removeprefix(sources.ggml))
+        return not found or self.name in found.groups()
+
+    def cannot_build(self, sources: Sources) -> Problem | None:
+        try:
+            ggml = sources.need_ggml()
+            compiler(), tool("cmake"), tool("ninja")
+        except CannotRun as error:
+            return error.problems[0]
+        if f"{ggml}src/ggml-{self.name}/CMakeLists.txt" not in sources.upstream:
+            return Problem(f"this version of ggml has no src/ggml-{self.name}")
+        return None
+
+    def build(self, shop: Workshop, variant: Variant, request: Request) -> Build:
+        ggml = variant.sources.need_ggml()
+        prefixes, cmake = _project(ggml, request.program)
+        setup = self.setup()
+        cpu = "ON" if request.program else "OFF"  # graphs run on one backend; programs lean on the CPU's
+        setup = replace(setup, options={"GGML_CPU": cpu, **setup.options}, cmake=setup.cmake + cmake)
+        goals, label = [request.program or "ggml"], f"{self.name}, {variant.label}"
+        with configured(shop, variant.files(*prefixes), setup, goals, label) as (compiler, targets):
+            linked: dict[str, Path] = {}
+            for target in targets:
+                if target.name == f"ggml-{self.name}":
+                    objects = self.objects(target, compiler, variant, request)
+                else:
+                    objects = _compile_whole(target, compiler)
+                linked[target.output] = compiler.link(target, objects, linked)
+            bindings = make_bindings(shop.store, compiler.folder.parent / "tree" / ggml / "include")
+        made = {Path(output).name: path for output, path in linked.items()}
+        libraries = tuple(name for name in made if re.fullmatch(r"libggml.*\.(so|dylib)", name))
+        return Build(shop.store.publish(made), libraries, bindings)
+
+
+def _compile_whole(target: Target, compiler: Compiler) -> list[Path]:
+    return [stored.path for stored in compiler.compile(target.units).values()]
+
+
+def _project(ggml: str, program: str) -> tuple[tuple[str, ...], str]:
+    """The parts of the tree that are needed, and the lines of CMake that bring them in."""
+    only_ggml = f"add_subdirectory([=[tree/{ggml}]=] ggml)\n"
+    if program == OPS_PROGRAM:
+        return (ggml, OPS_SOURCE), only_ggml + _OPS_TARGET
+    if program:
+        # What whisper.cpp and llama.cpp switch off when they are part of another project.
+        switches = (
+            "WHISPER_BUILD_EXAMPLES",
+            "LLAMA_BUILD_COMMON",
+            "LLAMA_BUILD_TOOLS",
+            "LLAMA_BUILD_EXAMPLES",
+        )
+        return ("",), "".join(f'option({name} "" ON)\n' for name in switches) + "add_subdirectory(tree)\n"
+    return (ggml,), only_ggml

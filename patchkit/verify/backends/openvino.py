@@ -1,0 +1,130 @@
+"""ggml's OpenVINO backend, built against the `openvino` wheel."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import cached_property
+from importlib.util import find_spec
+from pathlib import Path
+
+from patchkit.core.errors import Problem
+from patchkit.verify.backends.base import Request
+from patchkit.verify.backends.cpu import host_copy_bandwidth
+from patchkit.verify.backends.ggml import GgmlBackend
+from patchkit.verify.building import tools
+from patchkit.verify.building.compiler import Compiler, identity
+from patchkit.verify.building.recipe import Target, Unit
+from patchkit.verify.building.variants import Sources, Variant
+from patchkit.verify.building.workspace import Setup
+from patchkit.verify.cases import Case
+from patchkit.verify.processes import Exit
+from patchkit.verify.results import Outcome, Run
+
+_DEVICE = "GGML_OPENVINO_DEVICE"
+_NO_OPENCL = Path(__file__).with_name("no_opencl")
+# Nearly every file includes these, and spends most of its time on them.
+_COMMON_HEADERS = ("core/node.hpp", "frontend/node_context.hpp", "op/constant.hpp", "runtime/core.hpp")
+
+
+class OpenVino(GgmlBackend):
+    name = "openvino"
+    ggml_device = "OPENVINO0"
+
+    @cached_property
+    def _cmake_folder(self) -> Path | None:
+        if folder := os.environ.get("OpenVINO_DIR"):  # noqa: SIM112 (OpenVINO's setupvars.sh spells it so)
+            return Path(folder).resolve()
+        wheel = find_spec("openvino")
+        return Path(wheel.origin).with_name("cmake") if wheel and wheel.origin else None
+
+    @cached_property
+    def _has_opencl(self) -> bool:
+        probe = "#include <CL/cl2.hpp>\n"
+        try:
+            tools.run([*tools.compiler(), "-xc++", "-M", "-"], "find OpenCL", stdin=probe)
+        except tools.BuildFailed:
+            return False
+        return os.path.isabs(tools.run([*tools.compiler(), "-print-file-name=libOpenCL.so"], "find OpenCL"))
+
+    def cannot_build(self, sources: Sources) -> Problem | None:
+        if not self._cmake_folder:
+            return Problem("OpenVINO is not installed", hint="pip install 'ggml-patchkit[openvino]'")
+        return super().cannot_build(sources)
+
+    def setup(self) -> Setup:
+        folder, files, cmake = self._cmake_folder, {}, ""
+        options = {"GGML_OPENVINO": "ON", "OpenVINO_DIR": str(folder)}
+        if folder and (folder / "TBBConfig.cmake").exists():
+            # Older ggml looks for TBB where OpenVINO's archive has it, which the wheel does not.
+            files["openvino/cmake/OpenVINOConfig.cmake"] = f"include([=[{folder}/OpenVINOConfig.cmake]=])\n"
+            files["openvino/3rdparty/tbb/lib/cmake/TBB/TBBConfig.cmake"] = (
+                f"include([=[{folder}/TBBConfig.cmake]=])\n"
+            )
+            cmake += "set(OpenVINO_DIR ${CMAKE_SOURCE_DIR}/openvino/cmake)\n"
+        if not self._has_opencl:
+            for path in sorted(_NO_OPENCL.rglob("*.*")):
+                files[f"no_opencl/{path.relative_to(_NO_OPENCL)}"] = path.read_text(encoding="utf-8")
+            cmake += "list(PREPEND CMAKE_MODULE_PATH ${CMAKE_SOURCE_DIR}/no_opencl)\n"
+        return Setup(options, files=files, cmake=cmake)
+
+    def objects(self, target: Target, compiler: Compiler, variant: Variant, request: Request) -> list[Path]:
+        # The backend only translates graphs and OpenVINO computes, so only a timing needs it optimised.
+        units = [unit if request.bench else unit.with_flags("-O0") for unit in target.units]
+        units = _with_precompiled_headers(units, compiler)
+        joinable = [
+            unit
+            for unit in units
+            if "/openvino/op/" in unit.source
+            and unit.source.removeprefix("../tree/") not in variant.sources.edited
+            and unit.command == units[0].command
+        ]
+        alone = [unit for unit in units if unit not in joinable]
+        joined = compiler.generate(
+            "ops.cpp", "".join(f'#include "../../{unit.source}"\n' for unit in joinable)
+        )
+        try:
+            objects = compiler.compile([replace(units[0], source=joined), *alone])
+        except tools.BuildFailed as failure:
+            if "redefinition" not in failure.output and "ambiguous" not in failure.output:
+                raise
+            objects = compiler.compile(units)  # two files have private names that clash when joined
+        return [stored.path for stored in objects.values()]
+
+    def refusal(self, case: Case) -> str:
+        if case.options.device.startswith("GPU") and not self._has_opencl:
+            return "it needs an Intel GPU, and OpenCL's headers and loader to build with"
+        return ""
+
+    def environment(self, case: Case) -> Mapping[str, str]:
+        return {_DEVICE: case.options.device} if case.options.device else {}
+
+    def review(self, case: Case, run: Run, ended: Exit) -> Run:
+        wanted = case.options.env.get(_DEVICE) or case.options.device or os.environ.get(_DEVICE) or "CPU"
+        used = re.search(r"OpenVINO: using device (\S+)", ended.log)
+        if "fallback to CPU" in ended.log or (used and used[1] != wanted):
+            return Run(Outcome.NOT_RUN, f"OpenVINO has no {wanted} device here, and fell back to the CPU")
+        return replace(run, device=f"OpenVINO {wanted}{f' on {_processor()}' if wanted == 'CPU' else ''}")
+
+    def copy_bandwidth(self) -> float | None:
+        return host_copy_bandwidth() if os.environ.get(_DEVICE, "CPU") == "CPU" else None
+
+
+def _with_precompiled_headers(units: list[Unit], compiler: Compiler) -> list[Unit]:
+    if "Free Software Foundation" not in identity(tuple(tools.compiler())):
+        return units  # Clang ties a precompiled header to file times, which a store by content does not keep
+    text = "".join(f"#include <openvino/{name}>\n" for name in _COMMON_HEADERS)
+    header = replace(units[0], source=compiler.generate("openvino.h", text)).with_flags("-xc++-header")
+    stored = compiler.compile([header])[header].path
+    # The compiler does not list what a precompiled header read, so its digest goes into the command.
+    included = compiler.generate("openvino.h", f"// {stored.name}\n{text}")
+    compiler.shop.store.place(stored, compiler.folder / f"{included}.gch")
+    return [unit.with_flags("-include", included) for unit in units]
+
+
+def _processor() -> str:
+    info = Path("/proc/cpuinfo")
+    found = re.search(r"^model name\s*: (.*)", info.read_text(), re.MULTILINE) if info.exists() else None
+    return found[1] if found else os.uname().machine

@@ -1,0 +1,158 @@
+"""Compiling and linking through the store."""
+
+from __future__ import annotations
+
+import itertools
+import os
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path
+
+from patchkit.verify.building.recipe import OBJECTS, Target, Unit
+from patchkit.verify.building.store import Object, Store
+from patchkit.verify.building.tools import cores, digest, run
+
+Progress = Callable[[str, int], AbstractContextManager[Callable[[int], None]]]
+
+LAUNCHERS = {
+    suffix: f"CMAKE_{name}_COMPILER_LAUNCHER" for suffix, name in ((".c", "C"), (".cu", "CUDA"), ("", "CXX"))
+}
+_READ_BY_COMPILERS = (
+    *("CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH", "LIBRARY_PATH"),
+    *("NVCC_CCBIN", "NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS"),
+)
+
+
+@contextmanager
+def silent(label: str, total: int) -> Iterator[Callable[[int], None]]:
+    yield lambda steps: None
+
+
+@dataclass
+class Workshop:
+    """What all the builds of one verification share."""
+
+    store: Store = field(default_factory=Store)
+    jobs: int = field(default_factory=cores)
+    progress: Progress = silent
+    compiled: list[str] = field(default_factory=list)  # sources
+    objects: set[Path] = field(default_factory=set)  # every one that was used
+
+
+class Compiler:
+    """Works in one build folder, on sources that stay as they are while it lives."""
+
+    def __init__(
+        self, shop: Workshop, folder: Path, files: Iterable[str], env: Mapping[str, str], label: str
+    ):
+        self.shop, self.folder, self.env, self.label = shop, folder, env, label
+        self._states: dict[str, str] = {}
+        self._namesakes = defaultdict(list)
+        for path in sorted(files):
+            self._namesakes[os.path.basename(path)].append(path)
+
+    def generate(self, name: str, text: str) -> str:
+        """Write a source of our own, and give its path for a Unit."""
+        path = f"generated/{digest(text)}/{name}"
+        (self.folder / path).parent.mkdir(parents=True, exist_ok=True)
+        (self.folder / path).write_text(text, encoding="utf-8")
+        return path
+
+    def compile(self, units: Sequence[Unit]) -> dict[Unit, Object]:
+        found = {unit: self.shop.store.find(self._step(unit), self._state) for unit in units}
+        objects = {unit: stored for unit, stored in found.items() if stored}
+        if missing := [unit for unit in found if unit not in objects]:
+            objects |= self._compile_all(missing)
+        self.shop.objects.update(stored.path for stored in objects.values())
+        return {unit: objects[unit] for unit in units}
+
+    def _compile_all(self, units: list[Unit]) -> dict[Unit, Object]:
+        units.sort(key=lambda unit: -(self.folder / unit.source).stat().st_size)  # no long one last
+        what = os.path.basename(units[0].source) if len(units) == 1 else f"{len(units)} files"
+        objects = {}
+        pool = ThreadPoolExecutor(self.shop.jobs)
+        try:
+            with self.shop.progress(f"{self.label}: compiling {what}", len(units)) as advance:
+                futures = {pool.submit(self._compile, unit): unit for unit in units}
+                for future in as_completed(futures):
+                    objects[futures[future]] = future.result()
+                    advance(1)
+        finally:
+            pool.shutdown(cancel_futures=True)
+        return objects
+
+    def _compile(self, unit: Unit) -> Object:
+        variable = LAUNCHERS.get(Path(unit.source).suffix, LAUNCHERS[""])
+        launcher = filter(None, os.environ.get(variable, "").split(";"))  # a CMake list
+        with self.shop.store.scratch() as scratch:
+            made, listing = scratch / "made.o", scratch / "made.d"
+            files = ["-MD", "-MT", "made", "-MF", str(listing), "-o", str(made), "-c", unit.source]
+            step = f"compile {unit.source.removeprefix('../tree/')}"
+            run([*launcher, *unit.command, *files], step, self.folder, self.env)
+            inputs = _prerequisites(os.fsdecode(listing.read_bytes()))
+            self.shop.compiled.append(unit.source)
+            return self.shop.store.keep(self._step(unit), inputs, self._state(inputs), made)
+
+    def link(self, target: Target, objects: Sequence[Path], linked: Mapping[str, Path]) -> Path:
+        """`linked` has the outputs of the targets before this one."""
+        words = [word for command in target.link for word in command]
+        libraries = {word: linked[word] for word in words if word in linked}
+        outside = [_stamp(word) for word in words if os.path.isabs(word) and os.path.isfile(word)]
+        step = digest(target.link, [path.name for path in (*objects, *libraries.values())], outside)
+        if stored := self.shop.store.find(step, digest):
+            return stored.path
+        for name, path in linked.items():
+            self.shop.store.place(path, self.folder / name)
+        output = self.folder / target.output
+        output.parent.mkdir(parents=True, exist_ok=True)
+        output.unlink(missing_ok=True)  # it may be a hard link into the store
+        for command in target.link:
+            filled = [item for word in command for item in (map(str, objects) if word == OBJECTS else [word])]
+            run(filled, f"link {target.name}", self.folder, self.env)
+        return self.shop.store.keep(step, [], digest([]), output).path
+
+    def _step(self, unit: Unit) -> str:
+        program = tuple(itertools.takewhile(lambda word: not word.startswith("-"), unit.command))
+        native = tuple(word for word in unit.command if re.fullmatch(r"-m\w+=native.*", word))
+        variables = [self.env.get(name, os.environ.get(name)) for name in _READ_BY_COMPILERS]
+        return digest(unit, identity(program, native), variables)
+
+    def _state(self, inputs: Sequence[str]) -> str:
+        for path in inputs:
+            if path not in self._states:
+                content = _system_digest(path) if os.path.isabs(path) else _file_digest(self.folder / path)
+                # A new file of the same name may come earlier in the include path.
+                self._states[path] = f"{content}{self._namesakes.get(os.path.basename(path))}"
+        return digest([(path, self._states[path]) for path in inputs])
+
+
+@cache
+def identity(program: tuple[str, ...], native: tuple[str, ...] = ()) -> str:
+    """A compiler's version, and what `native` means to it on this machine."""
+    version = run([*program, "--version"], f"run {program[0]}")
+    return version + (
+        run([*program, *native, "-dM", "-E", "-xc", "-"], f"run {program[0]}") if native else ""
+    )
+
+
+def _file_digest(path: Path | str) -> str:
+    return digest(Path(path).read_bytes()) if os.path.isfile(path) else ""
+
+
+_system_digest = cache(_file_digest)
+
+
+def _stamp(path: str) -> tuple[int, int]:
+    status = os.stat(path)
+    return status.st_size, status.st_mtime_ns
+
+
+def _prerequisites(rule: str) -> list[str]:
+    """The files that a Make rule depends on."""
+    words = re.findall(r"(?:\\.|[^\s\\])+", rule.partition(":")[2])
+    return sorted({re.sub(r"\\([ #])", r"\1", word).replace("$$", "$") for word in words})

@@ -1,0 +1,79 @@
+"""Compiled files by their content, and which inputs gave them."""
+
+from __future__ import annotations
+
+import json
+import os
+import shutil
+import tempfile
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from patchkit.tree.cache import cache_folder
+from patchkit.verify.building.tools import digest
+
+
+@dataclass(frozen=True)
+class Object:
+    path: Path  # its name is the digest of its content
+    inputs: tuple[str, ...] = ()  # every file that the compiler read
+
+
+class Store:
+    """Entries appear by renaming and never change, so runs share it with no lock."""
+
+    def __init__(self) -> None:
+        self.root = Path(cache_folder("verify")).resolve()
+        for name in ("objects", "steps", "builds", "workspaces", "scratch"):
+            (self.root / name).mkdir(parents=True, exist_ok=True)
+
+    @contextmanager
+    def scratch(self) -> Iterator[Path]:
+        with tempfile.TemporaryDirectory(dir=self.root / "scratch") as folder:
+            yield Path(folder)
+
+    def find(self, step: str, state: Callable[[Sequence[str]], str]) -> Object | None:
+        """What this step gave at a time when its inputs were in their present state."""
+        for listing in (self.root / "steps" / step).glob("*.inputs"):
+            inputs = json.loads(listing.read_text())
+            entry = listing.with_name(state(inputs))
+            if entry.exists() and (path := self.root / "objects" / entry.read_text()).exists():
+                path.touch()  # in use, so `prune` keeps it
+                listing.parent.touch()
+                return Object(path, tuple(inputs))
+        return None
+
+    def keep(self, step: str, inputs: Sequence[str], state: str, made: Path) -> Object:
+        path = self.root / "objects" / digest(made.read_bytes())
+        made.replace(path)
+        folder = self.root / "steps" / step
+        folder.mkdir(exist_ok=True)
+        self.write(folder / state, path.name)
+        self.write(folder / f"{digest(inputs)}.inputs", json.dumps(inputs))
+        return Object(path, tuple(inputs))
+
+    def write(self, path: Path, text: str) -> None:
+        with self.scratch() as scratch:
+            (scratch / "new").write_text(text, encoding="utf-8")
+            (scratch / "new").replace(path)
+
+    def publish(self, files: Mapping[str, Path]) -> Path:
+        """A folder that holds these objects under these names."""
+        folder = self.root / "builds" / digest(sorted((name, path.name) for name, path in files.items()))
+        folder.mkdir(exist_ok=True)
+        folder.touch()
+        for name, path in files.items():
+            if not (folder / name).exists():
+                self.place(path, folder / name)
+        return folder
+
+    def place(self, stored: Path, path: Path) -> None:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with self.scratch() as scratch:
+            try:
+                os.link(stored, scratch / "new")
+            except OSError:  # a file system without hard links
+                shutil.copy(stored, scratch / "new")
+            (scratch / "new").replace(path)

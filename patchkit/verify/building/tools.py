@@ -1,0 +1,71 @@
+"""Finding and running build tools."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import shutil
+import subprocess
+import sysconfig
+from collections.abc import Mapping, Sequence
+from functools import cache
+from pathlib import Path
+
+from patchkit.core.errors import CannotRun
+
+
+class BuildFailed(Exception):
+    """CMake, the compiler or the linker refused the sources."""
+
+    def __init__(self, step: str, output: str) -> None:
+        super().__init__(f"could not {step}")
+        self.output = output
+
+
+def digest(*parts: object) -> str:
+    hasher = hashlib.sha256()
+    for part in parts:
+        hasher.update(part if isinstance(part, bytes) else repr(part).encode())
+        hasher.update(b"\0")
+    return hasher.hexdigest()[:32]
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+@cache
+def tool(name: str) -> str:
+    """The one that came with patchkit's extras, whether or not their environment is activated."""
+    if found := shutil.which(name, path=sysconfig.get_path("scripts")) or shutil.which(name):
+        return found
+    raise CannotRun(f"{name} was not found", hint="pip install 'ggml-patchkit[verify]'")
+
+
+def compiler() -> list[str]:
+    """The C++ compiler that CMake will choose."""
+    words = os.environ.get("CXX", "").split() or ["c++"]
+    if not shutil.which(words[0]):
+        raise CannotRun(
+            f"the C++ compiler {words[0]!r} was not found", hint="install g++, or name one in $CXX"
+        )
+    return words
+
+
+def run(
+    command: Sequence[str], step: str, cwd: Path | None = None, env: Mapping[str, str] = {}, stdin: str = ""
+) -> str:
+    """The command's output. A variable that is empty in `env` is unset."""
+    merged = {key: value for key, value in {**os.environ, **env}.items() if env.get(key) != ""}
+    done = subprocess.run(
+        command, cwd=cwd, env=merged, input=stdin, capture_output=True, encoding="utf-8", errors="replace"
+    )
+    if done.returncode < 0 or any(sign in done.stderr for sign in _MACHINE_FAULTS):
+        raise CannotRun(f"could not {step}: the machine stopped it", detail=done.stderr[-2000:])
+    if done.returncode:
+        raise BuildFailed(step, done.stderr or done.stdout)
+    return done.stdout
+
+
+# These say nothing about the sources, so they must not count against a patch.
+_MACHINE_FAULTS = ("No space left on device", "Killed signal terminated program", "memory exhausted")

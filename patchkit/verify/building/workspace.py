@@ -1,0 +1,109 @@
+"""A folder where one variant of the tree at a time is laid out and configured."""
+
+from __future__ import annotations
+
+import os
+import shutil
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import locket
+
+from patchkit.core.files import File, Mode
+from patchkit.verify.building.compiler import LAUNCHERS, Compiler, Workshop, identity
+from patchkit.verify.building.recipe import Target, read_targets
+from patchkit.verify.building.tools import compiler, digest, run, tool
+
+_WRAPPER = """\
+cmake_minimum_required(VERSION 3.25)
+set(CMAKE_PLATFORM_NO_VERSIONED_SONAME ON)
+project(verify C CXX)
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR}/bin)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR}/bin)
+set(CMAKE_BUILD_RPATH_USE_ORIGIN ON)
+set(CMAKE_LINK_DEPENDS_USE_LINKER OFF)
+if(LINUX)
+    # A missing function should fail the build, and not some later run.
+    string(APPEND CMAKE_SHARED_LINKER_FLAGS " -Wl,--no-undefined")
+endif()
+"""
+_OPTIONS = {"CMAKE_BUILD_TYPE": "Release", "BUILD_SHARED_LIBS": "ON", "GGML_CCACHE": "OFF"}
+_READ_BY_CMAKE = ("CC", "CXX", "CUDACXX", "CUDAHOSTCXX", "CFLAGS", "CXXFLAGS", "CUDAFLAGS", "LDFLAGS")
+
+
+@dataclass(frozen=True)
+class Setup:
+    """How to configure."""
+
+    options: Mapping[str, str] = field(default_factory=dict)  # -D for CMake
+    env: Mapping[str, str] = field(default_factory=dict)  # for CMake and the compilers
+    files: Mapping[str, str] = field(default_factory=dict)  # written beside the wrapper CMakeLists.txt
+    cmake: str = ""  # lines of that wrapper
+
+
+@contextmanager
+def configured(
+    shop: Workshop, files: Mapping[str, File], setup: Setup, goals: Sequence[str], label: str
+) -> Iterator[tuple[Compiler, list[Target]]]:
+    """Lay `files` out under tree/, and hold the folder until the block ends."""
+    # CMake's cache would keep an option's old default, so other CMake files get another folder.
+    scripts = sorted((path, file.sha256) for path, file in files.items() if _is_script(path))
+    toolchain = [
+        tool("cmake"),
+        tool("ninja"),
+        identity(tuple(compiler())),
+        *map(os.environ.get, _READ_BY_CMAKE),
+    ]
+    folder = shop.store.root / "workspaces" / digest(_WRAPPER, _OPTIONS, setup, scripts, toolchain)
+    with locket.lock_file(f"{folder}.lock"):
+        _mirror(files, folder / "tree")
+        folder.touch()
+        listing, stamp = digest(sorted(files)), folder / "configured"
+        if not stamp.exists() or stamp.read_text() != listing:  # backends glob their sources
+            if not stamp.exists():
+                shutil.rmtree(folder / "build", ignore_errors=True)  # a failed configure caches its failures
+            stamp.unlink(missing_ok=True)
+            with shop.progress(f"{label}: configuring", 1) as advance:
+                _configure(folder, setup)
+                advance(1)
+            stamp.write_text(listing)
+        yield Compiler(shop, folder / "build", files, setup.env, label), read_targets(folder / "build", goals)
+
+
+def _is_script(path: str) -> bool:
+    return path.endswith(("CMakeLists.txt", ".cmake", ".in"))
+
+
+def _configure(folder: Path, setup: Setup) -> None:
+    for name, text in {**setup.files, "CMakeLists.txt": _WRAPPER + setup.cmake}.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(text, encoding="utf-8")
+    options = {**_OPTIONS, "CMAKE_MAKE_PROGRAM": tool("ninja"), **setup.options}
+    # Launchers are added at compile time, and no commit of a repository around the cache is built in.
+    env = {**dict.fromkeys(LAUNCHERS.values(), ""), "GIT_DIR": os.devnull, **setup.env}
+    defines = [f"-D{name}={value}" for name, value in options.items()]
+    run([tool("cmake"), "-S", str(folder), "-B", "build", "-GNinja", *defines], "configure", folder, env)
+
+
+def _mirror(files: Mapping[str, File], folder: Path) -> None:
+    """Make the folder hold exactly these files. Links are copied as the files that they lead to."""
+    present = set()
+    for parent, _, names in os.walk(folder):
+        present |= {os.path.join(parent, name) for name in names}
+    wanted = {os.path.join(folder, path): _followed(files, path) for path in files}
+    for path in present - {path for path, file in wanted.items() if file}:
+        os.unlink(path)
+    for path, file in wanted.items():
+        if file and (path not in present or Path(path).read_bytes() != file.data):
+            os.makedirs(os.path.dirname(path), exist_ok=True)
+            Path(path).write_bytes(file.data)
+            os.chmod(path, 0o755 if file.mode is Mode.EXECUTABLE else 0o644)
+
+
+def _followed(files: Mapping[str, File], path: str) -> File | None:
+    file = files[path]
+    if file.mode is Mode.SYMLINK:
+        return files.get(os.path.normpath(os.path.join(os.path.dirname(path), os.fsdecode(file.data))))
+    return file

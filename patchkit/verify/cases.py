@@ -1,0 +1,96 @@
+"""The `@case` decorator, and the parameter sets that it declares."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+from patchkit.core.errors import Place
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+_DECLARED = "patchkit_cases"
+
+
+@dataclass(frozen=True)
+class Options:
+    backends: tuple[str, ...] = ()
+    device: str = ""
+    env: Mapping[str, str] = field(default_factory=dict)
+    program: str = ""
+    sanitize: bool = False
+    separate: bool = False
+    bench: bool = False
+    force: bool = False
+    timeout: float = 120
+
+
+@dataclass(frozen=True)
+class Case:
+    """One parameter set of a case function. It holds no code, so it can be sent to another process."""
+
+    name: str
+    labels: Mapping[str, str]  # each parameter's value, as text
+    options: Options
+    place: Place
+    index: int  # among the function's parameter sets
+
+    @property
+    def id(self) -> str:
+        settings = ",".join(f"{key}={label}" for key, label in self.labels.items())
+        return f"{self.name}[{settings}]" if settings else self.name
+
+
+def case(
+    function: Callable[..., Any] | None = None,
+    /,
+    *,
+    backends: str | Sequence[str] = (),
+    device: str = "",
+    env: Mapping[str, object] | None = None,
+    program: str = "",
+    sanitize: bool = False,
+    separate: bool = False,
+    bench: bool = False,
+    force: bool = False,
+    timeout: float = Options.timeout,
+    **parameters: object,
+) -> Callable[..., Any]:
+    """Declare a case. Each list is an axis of a grid of parameter sets; stack `@case` for more sets.
+
+    backends: where it can run. Elsewhere it is `not run`.
+    device:   the device that it needs within a backend, such as OpenVINO's "GPU".
+    env:      environment variables for its process.
+    program:  a CMake target of the whole tree to build, for `g.execute`.
+    sanitize: run under the backend's sanitizer, if it has one.
+    separate: give each tensor an allocation of its own, with no guards.
+    bench:    run only under `--bench`.
+    force:    judge by running, even where `supports_op` says no.
+    timeout:  seconds.
+    """
+    names = (backends,) if isinstance(backends, str) else tuple(backends)
+    variables = {key: str(value) for key, value in (env or {}).items()}
+    options = Options(names, device, variables, program, sanitize, separate, bench, force, float(timeout))
+    axes = [value if isinstance(value, list) else [value] for value in parameters.values()]
+    if not all(axes):
+        raise ValueError("a parameter's list is empty, so the case would never run")
+    sets = [(dict(zip(parameters, values, strict=True)), options) for values in itertools.product(*axes)]
+
+    def declare(function: _Function) -> _Function:
+        setattr(function, _DECLARED, sets + parameter_sets(function))  # decorators apply from the bottom up
+        return function
+
+    return declare(function) if function else declare
+
+
+def parameter_sets(function: object) -> list[tuple[dict[str, object], Options]]:
+    return list(getattr(function, _DECLARED, ()))
+
+
+def label(value: object) -> str:
+    if isinstance(value, tuple):
+        return "x".join(map(label, value))
+    if isinstance(value, Mapping):
+        return "+".join(f"{key}:{label(item)}" for key, item in value.items())
+    return str(getattr(value, "__name__", value))

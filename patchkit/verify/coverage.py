@@ -1,0 +1,66 @@
+"""`--hunks`: leave out one hunk at a time, and see whether anything notices."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from patchkit.core.model import Hunk, Patch
+from patchkit.core.plan import Plan
+from patchkit.verify.building.tools import BuildFailed
+from patchkit.verify.building.variants import Sources, Variant
+from patchkit.verify.cases import Case
+from patchkit.verify.comments import only_comments_differ
+from patchkit.verify.results import HunkResult, Outcome, Run
+from patchkit.verify.trials import Trials
+
+Ground = tuple[Trials, Sequence[Case]]  # a backend that can run here, and the patch's cases on it
+
+
+def hunk_results(
+    plan: Plan, sources: Sources, patch: Patch, grounds: Sequence[Ground]
+) -> Iterator[HunkResult]:
+    whole = Variant(f"{patch.name} alone", sources, plan.changes([patch.name]))
+    for number, hunk in enumerate(patch.hunks):
+        rest = plan.with_patches(replace(patch, hunks=patch.hunks[:number] + patch.hunks[number + 1 :]))
+        if any(patch.name in problem.patches for problem in rest.misfits()):
+            yield HunkResult(patch.name, hunk, True, "the patch's other hunks do not apply without it")
+            continue
+        without = Variant(f"{patch.name} less hunk {number + 1}", sources, rest.changes([patch.name]))
+        if only_comments_differ(hunk.file, whole.tree, without.tree):
+            yield HunkResult(patch.name, hunk, False, "it changes only comments", comment_only=True)
+        else:
+            yield HunkResult(patch.name, hunk, *_judge(hunk, whole, without, grounds))
+
+
+def _judge(
+    hunk: Hunk, whole: Variant, without: Variant, grounds: Sequence[Ground]
+) -> tuple[bool | None, str]:
+    grounds = [ground for ground in grounds if ground[0].backend.touched_by(hunk.file, whole.sources)]
+    answer: tuple[bool | None, str] = None, "no backend that it touches was run"
+    for trials, cases in grounds:
+        try:
+            full = trials.run(trials.build(whole, cases), cases)
+        except BuildFailed:
+            return None, "the patch does not build alone"
+        try:
+            builds = trials.build(without, cases)
+        except BuildFailed as failure:
+            return True, f"without it, {failure}"
+        passing = [(case, run) for case, run in zip(cases, full, strict=True) if _passed(run)]
+        runs = trials.run(builds, [case for case, _ in passing])
+        for (case, before), after in zip(passing, runs, strict=True):
+            if after.outcome is not Outcome.NOT_RUN and not _passed(before) <= _passed(after):
+                return True, f"without it, {case.id} on {trials.backend.name} does not pass"
+        if passing or not cases:
+            answer = (
+                False,
+                "every case passes without it" if cases else "it builds without it, and no case ran",
+            )
+        elif answer[0] is None:
+            answer = None, "no case passes with the patch alone"
+    return answer
+
+
+def _passed(run: Run) -> set[str]:
+    return {name for name, outcome in (run.parts or {"": run.outcome}).items() if outcome is Outcome.PASS}

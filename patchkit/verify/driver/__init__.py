@@ -1,0 +1,1 @@
+"""The code inside the process that runs one case."""

@@ -1,0 +1,263 @@
+"""The `g` of a case that runs ggml graphs."""
+
+from __future__ import annotations
+
+import inspect
+import keyword
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from patchkit.verify.building.tools import cores
+from patchkit.verify.driver.library import Library
+from patchkit.verify.driver.memory import Memory
+from patchkit.verify.driver.program import Programs
+from patchkit.verify.driver.session import ATOL, RTOL, Ended, on_host
+from patchkit.verify.driver.tensor import Input, Tensor
+from patchkit.verify.results import Outcome
+
+_MAX_NODES = 8192
+_ONLY_VIEWS = ("NONE", "VIEW", "RESHAPE", "PERMUTE", "TRANSPOSE")
+
+
+@dataclass(frozen=True)
+class _Expectation:
+    tensor: Tensor
+    reference: Any
+    atol: float
+    rtol: float
+
+
+@dataclass
+class _Scope:
+    """What `free` frees."""
+
+    context: Any
+    memory: Memory | None
+    tensors: list[Tensor] = field(default_factory=list)
+    expected: list[_Expectation] = field(default_factory=list)
+    roots: list[Any] = field(default_factory=list)  # of the last graph that ran
+    graph: Any = None
+
+
+class Graph(Programs):
+    """`g.add(a, b)` calls ggml_add, and `g.TYPE_F16` is GGML_TYPE_F16: so for all in the tree's headers."""
+
+    def open(self) -> None:
+        self.ggml = Library(self.job.build, self.under_test)
+        self.handle = None if self.job.trace else self._open_backend()  # the ggml_backend_t
+        self._scope = self._new_scope()
+
+    def _open_backend(self) -> Any:
+        ggml = self.ggml
+        handle = ggml.backend_init_by_name(self.job.ggml_device.encode(), ggml.ffi.NULL)
+        if not handle:
+            self.skip(f"ggml has no {self.job.ggml_device} device here")
+        device = ggml.backend_get_device(handle)
+        self.record(device=ggml.text(ggml.backend_dev_description(device)).strip())
+        setter = ggml.backend_reg_get_proc_address(
+            ggml.backend_dev_backend_reg(device), b"ggml_backend_set_n_threads"
+        )
+        if setter and self.job.bench:
+            ggml.ffi.cast("ggml_backend_set_n_threads_t", setter)(handle, cores())
+        return handle
+
+    def _new_scope(self) -> _Scope:
+        ggml = self.ggml
+        size = 4 * _MAX_NODES * ggml.tensor_overhead() + 64 * ggml.graph_overhead_custom(_MAX_NODES, False)
+        context = ggml.init({"mem_size": size, "mem_buffer": ggml.ffi.NULL, "no_alloc": True})
+        separate = self.job.case.options.separate or self.job.sanitized
+        return _Scope(context, Memory(ggml, context, self.handle, separate) if self.handle else None)
+
+    # Making tensors
+
+    def input(self, values: Any, type: str = "", name: str = "", weight: bool = False) -> Input:
+        """A tensor with these values, which are in NumPy's order. The type defaults to f32, or i32."""
+        ggml, values = self.ggml, on_host(values)
+        if values.ndim > 4:
+            raise ValueError(f"a tensor has at most 4 dimensions, not {values.ndim}")
+        type = type or ("f16" if values.dtype == np.float16 else "f32" if values.dtype.kind == "f" else "i32")
+        ne = values.shape[::-1] or (1,)
+        pointer = ggml.new_tensor(self._scope.context, self._type(type), len(ne), ne)
+        # Each has a name of its own: OpenVINO takes two inputs of one name for one.
+        name = name or f"{'weight' if weight else 'input'}_{len(self._scope.tensors)}"
+        ggml.set_name(pointer, name.encode())
+        tensor = Input(ggml, pointer, values, weight)
+        self._scope.tensors.append(tensor)
+        return tensor
+
+    def weight(self, values: Any, type: str = "", name: str = "") -> Input:
+        """An input that lives in a buffer of weights, which a backend may take for constant."""
+        return self.input(values, type, name, weight=True)
+
+    def random(self, ne: int | Sequence[int], low: float = -1, high: float = 1, **options: Any) -> Input:
+        """An input of seeded, uniform values. `ne` is in ggml's order, and `options` are those of `input`."""
+        return self.input(self.rng.uniform(low, high, np.atleast_1d(ne)[::-1]), **options)
+
+    def _type(self, name: str) -> int:
+        return int(self.ggml.symbol(f"TYPE_{name.upper()}"))
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or name == "ggml":
+            raise AttributeError(name)
+        symbol = self.ggml.symbol(name)
+        return self._wrap(name, symbol) if callable(symbol) else symbol
+
+    def _wrap(self, name: str, function: Any) -> Callable[..., Any]:
+        """Supply the context, take arguments by their names in the header, and turn pointers into Tensors."""
+        ffi = self.ggml.ffi
+        types = ffi.typeof(function).args
+        names = [word or f"_{index}" for index, word in enumerate(self.ggml.parameters[f"ggml_{name}"])]
+        implied = int(bool(types) and types[0].cname == "struct ggml_context *")
+        kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
+        signature = inspect.Signature(
+            [inspect.Parameter(_spelled(word), kind) for word in names[implied : len(types)]]
+        )
+
+        def call(*positional: Any, **named: Any) -> Any:
+            try:
+                given = map(self._to_c, signature.bind(*positional, **named).args, types[implied:])
+                result = getattr(self.ggml, name)(*[self._scope.context][:implied], *given)
+            except TypeError as error:
+                raise TypeError(f"g.{name}{signature}: {error}") from None
+            if (
+                isinstance(result, ffi.CData)
+                and ffi.typeof(result).cname == "struct ggml_tensor *"
+                and result
+            ):
+                self._scope.tensors.append(Tensor(self.ggml, result))
+                return self._scope.tensors[-1]
+            return result
+
+        return call
+
+    def _to_c(self, value: Any, ctype: Any) -> Any:
+        if isinstance(value, Tensor):
+            return value.pointer
+        if isinstance(value, str):
+            return self._type(value) if ctype.cname == "enum ggml_type" else value.encode()
+        return self.ggml.ffi.NULL if value is None else value
+
+    # Running
+
+    def expect(self, tensor: Tensor, reference: Any, atol: float = ATOL, rtol: float = RTOL) -> None:
+        """Make it an output of the next run, and hold it against an array, or a function that gives one."""
+        self.ggml.set_output(tensor.pointer)
+        self._scope.expected.append(_Expectation(tensor, reference, atol, rtol))
+
+    def run(self, *outputs: Tensor, times: int = 1) -> None:
+        """Compute what is expected, and any other `outputs`, and check each time. A case ends with one."""
+        scope = self._scope
+        expected, scope.expected = scope.expected, []
+        for tensor in outputs:
+            self.ggml.set_output(tensor.pointer)
+        roots = [tensor.pointer for tensor in (*outputs, *(item.tensor for item in expected))]
+        if not roots or times < 1:
+            raise ValueError("there is nothing to run; call g.expect(tensor, reference) first")
+        nodes = self._nodes(roots)
+        if not scope.memory:
+            return  # a trace computes nothing
+        self._ask_support(nodes)
+        self._allocate(scope.memory)
+        references = [item.reference() if callable(item.reference) else item.reference for item in expected]
+        for number in range(times):
+            self._compute(scope.memory, nodes)
+            for item, reference in zip(expected, references, strict=True):
+                name = item.tensor.name + (f", run {number + 1}" if number else "")
+                self.compare(item.tensor.read(), reference, item.atol, item.rtol, name)
+
+    def free(self) -> None:
+        """Free every tensor and buffer. The backend lives on, and later tensors may get the same addresses."""
+        if self._scope.expected:
+            self.run()
+        self._release()
+        self._scope = self._new_scope()
+
+    def finish(self) -> None:
+        if self._scope.expected:
+            self.run()
+        super().finish()
+        if self.job.bench and self._scope.graph:
+            self.measure(self._repeat, self._bytes_moved())
+        self._release()
+        if self.handle:
+            self.ggml.backend_free(self.handle)
+
+    def _release(self) -> None:
+        for tensor in self._scope.tensors:
+            tensor.forget()
+        if self._scope.memory:
+            self._scope.memory.free()
+        self.ggml.free(self._scope.context)
+
+    def _nodes(self, roots: list[Any]) -> list[Any]:
+        """The nodes that compute something, in the graph that ends in these roots."""
+        ggml, scope = self.ggml, self._scope
+        if roots != scope.roots:
+            scope.roots, scope.graph = roots, ggml.new_graph_custom(scope.context, _MAX_NODES, False)
+            for root in roots:
+                ggml.build_forward_expand(scope.graph, root)
+        nodes = [ggml.graph_node(scope.graph, index) for index in range(ggml.graph_n_nodes(scope.graph))]
+        names = [ggml.text(name) for node in nodes for name in (ggml.op_name(node.op), ggml.op_desc(node))]
+        self.record(ops=tuple(dict.fromkeys((*self.so_far.ops, *names))))
+        return [node for node in nodes if ggml.text(ggml.op_name(node.op)) not in _ONLY_VIEWS]
+
+    def _ask_support(self, nodes: list[Any]) -> None:
+        refused = [node for node in nodes if not self.ggml.backend_supports_op(self.handle, node)]
+        if refused and not self.so_far.refused:
+            self.record(refused=self.ggml.text(self.ggml.op_desc(refused[0])))
+
+    def _allocate(self, memory: Memory) -> None:
+        ggml, context = self.ggml, self._scope.context
+        weights = [tensor.pointer for tensor in self._inputs() if tensor.is_weight]
+        new, tensor = [], ggml.get_first_tensor(context)
+        while tensor:
+            new += [] if tensor.buffer else [tensor]
+            tensor = ggml.get_next_tensor(context, tensor)
+        owners = [tensor for tensor in new if not tensor.view_src]
+        memory.allocate([item for item in owners if item in weights], ggml.BACKEND_BUFFER_USAGE_WEIGHTS)
+        memory.allocate([item for item in owners if item not in weights], ggml.BACKEND_BUFFER_USAGE_COMPUTE)
+        for tensor in new:
+            if tensor.view_src:
+                ggml.backend_view_init(tensor)
+
+    def _inputs(self) -> list[Input]:
+        return [tensor for tensor in self._scope.tensors if isinstance(tensor, Input)]
+
+    def _compute(self, memory: Memory, nodes: list[Any]) -> None:
+        ggml = self.ggml
+        written = [node.view_src or node for node in nodes]
+        for node in nodes:
+            if not node.view_src:
+                memory.poison(node)
+        for tensor in self._inputs():
+            if not (tensor.is_weight and tensor.is_uploaded) or tensor.pointer in written:
+                tensor.upload()
+        printed = len(self.log)
+        if status := ggml.backend_graph_compute(self.handle, self._scope.graph):
+            message = self.log[printed:].strip()
+            raise Ended(Outcome.CRASH, f"the graph failed with status {status}\n{message}".strip())
+        if where := memory.trespass():
+            raise Ended(Outcome.WRONG, f"it wrote outside its tensors, just {where}")
+        for tensor in self._inputs():
+            if tensor.pointer not in written and not tensor.is_intact():
+                raise Ended(Outcome.WRONG, f"it wrote over its input {tensor.name}")
+
+    def _repeat(self, times: int) -> None:
+        compute = self.ggml.symbol("backend_graph_compute_async")
+        for _ in range(times):
+            if status := compute(self.handle, self._scope.graph):
+                raise Ended(Outcome.CRASH, f"the graph failed with status {status} when it was run again")
+        self.ggml.symbol("backend_synchronize")(self.handle)
+
+    def _bytes_moved(self) -> int:
+        return sum(
+            map(self.ggml.nbytes, [*(tensor.pointer for tensor in self._inputs()), *self._scope.roots])
+        )
+
+
+def _spelled(parameter: str) -> str:
+    """A C parameter's name as Python allows it."""
+    return f"{parameter}_" if keyword.iskeyword(parameter) else parameter

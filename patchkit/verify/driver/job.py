@@ -1,0 +1,71 @@
+"""What a case's process is told, and what it tells back, through files in a folder of its own."""
+
+from __future__ import annotations
+
+import mmap
+import pickle
+from dataclasses import dataclass
+from enum import IntEnum
+from pathlib import Path
+
+from patchkit.core.errors import Problem
+from patchkit.verify.building.variants import Build
+from patchkit.verify.cases import Case
+from patchkit.verify.results import Run
+
+
+@dataclass(frozen=True)
+class Job:
+    case: Case
+    kernels: Path
+    backend: str
+    session: str
+    ggml_device: str
+    build: Build
+    seed: int = 0
+    sanitized: bool = False
+    bench: bool = False
+    trace: bool = False  # only record the graphs' ops, which takes no backend
+
+
+@dataclass(frozen=True)
+class Reply:
+    run: Run
+    finished: bool = False  # else it is what was known before the process ended
+    problem: Problem | None = None  # a fault of the case or the harness
+
+
+class Phase(IntEnum):
+    """Where the process is, so that a death can be laid at the right door."""
+
+    STARTING = 0  # the code under test has not been entered yet
+    INSIDE = 1
+    OUTSIDE = 2
+
+
+class Channel:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+
+    def send(self, job: Job) -> None:
+        (self.folder / "job").write_bytes(pickle.dumps(job))
+        (self.folder / "phase").write_bytes(bytes([Phase.STARTING]))
+
+    def job(self) -> Job:
+        job: Job = pickle.loads((self.folder / "job").read_bytes())
+        return job
+
+    def shared_phase(self) -> mmap.mmap:
+        with (self.folder / "phase").open("r+b") as file:
+            return mmap.mmap(file.fileno(), 1)
+
+    def phase(self) -> Phase:
+        return Phase((self.folder / "phase").read_bytes()[0])
+
+    def answer(self, reply: Reply) -> None:
+        (self.folder / "reply.new").write_bytes(pickle.dumps(reply))
+        (self.folder / "reply.new").replace(self.folder / "reply")
+
+    def reply(self) -> Reply | None:
+        path = self.folder / "reply"
+        return pickle.loads(path.read_bytes()) if path.exists() else None

@@ -1,0 +1,51 @@
+"""The ggml that was just built, as its own headers declare it."""
+
+from __future__ import annotations
+
+import runpy
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from typing import Any
+
+from patchkit.core.wording import did_you_mean
+from patchkit.verify.building.variants import Build
+from patchkit.verify.driver.session import Ended
+from patchkit.verify.results import Outcome
+
+
+class Library:
+    """`library.add` is ggml_add, and `library.TYPE_F32` is GGML_TYPE_F32."""
+
+    def __init__(self, build: Build, under_test: Callable[[], AbstractContextManager[None]]) -> None:
+        bindings = runpy.run_path(str(build.bindings))
+        self.ffi, self.parameters = bindings["ffi"], bindings["PARAMETERS"]
+        self._under_test = under_test
+        # By full path, the lowest first: then no other ggml on the search path can answer to their names.
+        with under_test():
+            self._handles = [self.ffi.dlopen(str(build.folder / name)) for name in build.libraries]
+
+    def symbol(self, name: str) -> Any:
+        full = f"GGML_{name}" if name[0].isupper() else f"ggml_{name}"
+        for handle in reversed(self._handles):
+            try:
+                return getattr(handle, full)
+            except (AttributeError, self.ffi.error):
+                continue
+        # Not an error: stock lacks the op that a patch adds.
+        raise Ended(
+            Outcome.UNSUPPORTED, f"this ggml has no {full}. {did_you_mean(full, self.parameters)}".strip()
+        )
+
+    def __getattr__(self, name: str) -> Any:
+        symbol = self.symbol(name)
+        if not callable(symbol):
+            return symbol
+
+        def call(*arguments: Any) -> Any:
+            with self._under_test():
+                return symbol(*arguments)
+
+        return call
+
+    def text(self, pointer: Any) -> str:
+        return str(self.ffi.string(pointer).decode("utf-8", "replace"))

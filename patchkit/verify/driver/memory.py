@@ -1,0 +1,99 @@
+"""Device memory for a graph: NaN inside each tensor, and guard values around it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from patchkit.verify.driver.compare import Array
+from patchkit.verify.driver.library import Library
+from patchkit.verify.driver.session import Ended
+from patchkit.verify.results import Outcome
+
+_GUARD_BYTES = 1024
+_NAN = 0xFF  # in every byte, it is NaN in every float type, and -1 in every integer
+
+
+@dataclass(frozen=True)
+class _Guard:
+    whole: Any  # a tensor that spans the buffer
+    offset: int
+    pattern: Array
+    where: str
+
+
+class Memory:
+    def __init__(self, library: Library, context: Any, backend: Any, separate: bool) -> None:
+        """With `separate`, each tensor is an allocation of its own, whose edges a sanitizer can see."""
+        self._library, self._context, self._separate = library, context, separate
+        self._type = library.backend_get_default_buffer_type(backend)
+        self._buffers: list[Any] = []
+        self._guards: list[_Guard] = []
+        self._rng = np.random.default_rng(0)
+
+    def allocate(self, tensors: Sequence[Any], usage: int) -> None:
+        library = self._library
+        for group in [[tensor] for tensor in tensors] if self._separate else [tensors] if tensors else []:
+            margin = 0 if self._separate else _GUARD_BYTES
+            spans = list(self._spans(group, margin))
+            size = max(1, spans[-1][1]) if self._separate else _rounded(spans[-1][1] + margin, 4)
+            buffer = library.backend_buft_alloc_buffer(self._type, size)
+            if not buffer:
+                raise Ended(Outcome.NOT_RUN, f"the device has no room for {size:,} bytes")
+            self._buffers.append(buffer)
+            library.backend_buffer_set_usage(buffer, usage)
+            library.backend_buffer_clear(buffer, _NAN)
+            base = library.ffi.cast("char *", library.backend_buffer_get_base(buffer))
+            for tensor, (start, _) in zip(group, spans, strict=True):
+                library.backend_tensor_alloc(buffer, tensor, base + start)
+            if margin:
+                whole = library.new_tensor_1d(self._context, library.TYPE_F32, size // 4)
+                whole.buffer, whole.data = buffer, base
+                for tensor, (start, end) in zip(group, spans, strict=True):
+                    self._guard(whole, start - margin, f"before {self._describe(tensor)}")
+                    self._guard(whole, end, f"after {self._describe(tensor)}")
+
+    def _spans(self, tensors: Sequence[Any], margin: int) -> Iterator[tuple[int, int]]:
+        alignment = self._library.backend_buft_get_alignment(self._type)
+        free = 0
+        for tensor in tensors:
+            start = _rounded(free + margin, alignment)
+            end = start + self._library.backend_buft_get_alloc_size(self._type, tensor)
+            yield start, end
+            free = end + margin
+
+    def _describe(self, tensor: Any) -> str:
+        return f"{self._library.text(tensor.name)} ({self._library.text(self._library.op_desc(tensor))})"
+
+    def _guard(self, whole: Any, offset: int, where: str) -> None:
+        # Numbers, each different: NaN would pass through a stray y[n] = f(x[n]) with its bits unchanged.
+        pattern = self._rng.uniform(100, 200, _GUARD_BYTES // 4).astype(np.float32).view(np.uint8)
+        self._library.backend_tensor_set(whole, self._library.ffi.from_buffer(pattern), offset, pattern.size)
+        self._guards.append(_Guard(whole, offset, pattern, where))
+
+    def poison(self, tensor: Any) -> None:
+        """Fill it with NaN again, so that an earlier run's result cannot pass for this one's."""
+        if size := self._library.nbytes(tensor):
+            self._library.backend_tensor_memset(tensor, _NAN, 0, size)
+
+    def trespass(self) -> str:
+        """Where a guard was written over, or "" if none was."""
+        found = np.empty(_GUARD_BYTES, np.uint8)
+        for guard in self._guards:
+            self._library.backend_tensor_get(
+                guard.whole, self._library.ffi.from_buffer(found), guard.offset, found.size
+            )
+            if not np.array_equal(found, guard.pattern):
+                return guard.where
+        return ""
+
+    def free(self) -> None:
+        for buffer in self._buffers:
+            self._library.backend_buffer_free(buffer)
+
+
+def _rounded(size: int, unit: int) -> int:
+    return -(-size // unit) * unit

@@ -1,0 +1,30 @@
+"""Running a whole program that was built from the tree."""
+
+from __future__ import annotations
+
+import os
+import subprocess
+
+from patchkit.verify.driver.session import Ended, Session
+from patchkit.verify.processes import Exit, last_lines
+from patchkit.verify.results import Outcome
+
+
+class Programs(Session):
+    def execute(self, *arguments: object, may_exit: int = 0) -> str:
+        """Run the case's `program` and give its standard output. If it fails, the run is a `crash`."""
+        name, folder = self.job.case.options.program, self.job.build.folder
+        if not name:
+            raise ValueError('g.execute needs a target to build, as in @case(program="whisper-cli")')
+        search = os.pathsep.join(filter(None, (str(folder), os.environ.get("LD_LIBRARY_PATH"))))
+        with self.under_test():
+            done = subprocess.run(
+                [folder / name, *map(str, arguments)],
+                env={**os.environ, "LD_LIBRARY_PATH": search},
+                stdout=subprocess.PIPE,
+                encoding="utf-8",
+                errors="replace",
+            )
+        if done.returncode not in (0, may_exit):
+            raise Ended(Outcome.CRASH, f"{name}: {Exit(done.returncode, '').cause}\n{last_lines(self.log)}")
+        return done.stdout

@@ -1,0 +1,122 @@
+"""What every case gets as `g`, whatever it runs on."""
+
+from __future__ import annotations
+
+import ctypes
+import sys
+import time
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NoReturn
+
+import numpy as np
+
+from patchkit.verify.driver.compare import Array, compare
+from patchkit.verify.driver.job import Channel, Job, Phase, Reply
+from patchkit.verify.processes import read_log
+from patchkit.verify.results import Outcome, Run, Timing
+
+ATOL, RTOL = 1e-6, 1e-5
+_SAMPLES, _SAMPLE_SECONDS, _WARM_UP_SECONDS = 7, 0.01, 0.05
+
+
+class Ended(BaseException):
+    """Ends a run with an outcome. A case's own `except Exception` lets it through."""
+
+    def __init__(self, outcome: Outcome, detail: str) -> None:
+        self.outcome, self.detail = outcome, detail
+
+
+class Session:
+    def __init__(self, job: Job, channel: Channel) -> None:
+        self.job = job
+        self.backend = job.backend
+        self.folder = Path(job.case.place.file).parent  # where the case's own files are
+        self.rng = np.random.default_rng([job.seed, zlib.crc32(job.case.id.encode())])
+        self.so_far = Run(Outcome.NOT_RUN)
+        self._checks = 0
+        self._channel = channel
+        self._phase = channel.shared_phase()
+
+    # For cases
+
+    @property
+    def log(self) -> str:
+        """All that this process has printed so far."""
+        sys.stdout.flush()
+        ctypes.CDLL(None).fflush(None)
+        return read_log(self._channel.folder)
+
+    def check(self, holds: object, fault: str) -> None:
+        """The run is `wrong`, with this message, unless the condition holds."""
+        self._checks += 1
+        if not holds and not self.job.trace:
+            raise Ended(Outcome.WRONG, fault)
+
+    def skip(self, reason: str) -> NoReturn:
+        """The run is `not run`."""
+        raise Ended(Outcome.NOT_RUN, reason)
+
+    def unsupported(self, reason: str) -> NoReturn:
+        """The run is `unsupported`: this build lacks what the case needs."""
+        raise Ended(Outcome.UNSUPPORTED, reason)
+
+    def load(self, name: str) -> dict[str, Array]:
+        """The arrays of an .npz file beside the case."""
+        with np.load(self.folder / name) as archive:
+            return dict(archive)
+
+    def compare(
+        self, actual: Any, reference: Any, atol: float = ATOL, rtol: float = RTOL, name: str = ""
+    ) -> None:
+        """The run is `wrong` unless these arrays agree."""
+        found = compare(on_host(actual), on_host(reference), atol, rtol)
+        if found.error is not None:
+            self.record(error=max(found.error, self.so_far.error or 0), error_map=found.error_map)
+        self.check(not found.fault, f"{name}: {found.fault}" if name else found.fault)
+
+    # For subclasses
+
+    def open(self) -> None:
+        """Called before the case."""
+
+    def finish(self) -> None:
+        """Called after it."""
+        if not self._checks and not self.job.trace:
+            raise ValueError("the case checks nothing; give it a g.expect(...) or a g.check(...)")
+
+    def record(self, **facts: Any) -> None:
+        """Note fields of the Run now, so that they outlive a crash."""
+        self.so_far = replace(self.so_far, **facts)
+        self._channel.answer(Reply(self.so_far))
+
+    @contextmanager
+    def under_test(self) -> Iterator[None]:
+        """A hang counts against the code under test only in here."""
+        self._phase[0] = Phase.INSIDE
+        try:
+            yield
+        finally:
+            self._phase[0] = Phase.OUTSIDE
+
+    def measure(self, repeat: Callable[[int], object], size: int) -> None:
+        """Time `repeat(n)`, which does the work n times and waits. The work moves `size` bytes."""
+
+        def seconds(times: int) -> float:
+            start = time.perf_counter()
+            repeat(times)
+            return (time.perf_counter() - start) / times
+
+        with self.under_test():
+            seconds(max(1, round(_WARM_UP_SECONDS / seconds(1))))
+            batch = max(1, round(_SAMPLE_SECONDS / seconds(1)))
+            samples = tuple(seconds(batch) for _ in range(_SAMPLES))
+        self.record(timing=Timing(samples, size))
+
+
+def on_host(values: Any) -> Array:
+    """A NumPy array of anything like one, CuPy's included."""
+    return np.asarray(values.get() if hasattr(values, "__cuda_array_interface__") else values)

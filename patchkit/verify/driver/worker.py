@@ -1,0 +1,39 @@
+"""Runs one case: `python -m patchkit.verify.driver.worker FOLDER`."""
+
+from __future__ import annotations
+
+import sys
+from dataclasses import replace
+from pathlib import Path
+from pkgutil import resolve_name
+
+from patchkit.verify import catalog
+from patchkit.verify.cases import parameter_sets
+from patchkit.verify.driver.job import Channel, Reply
+from patchkit.verify.driver.session import Ended, Session
+from patchkit.verify.results import Outcome, Run
+
+
+def main(folder: Path) -> None:
+    channel = Channel(folder)
+    job = channel.job()
+    try:
+        function = catalog.load(Path(job.case.place.file), job.kernels)[job.case.name]
+        parameters, _ = parameter_sets(function)[job.case.index]
+        session: Session = resolve_name(job.session)(job, channel)
+        try:
+            session.open()
+            function(session, **parameters)
+            session.finish()
+            run = replace(session.so_far, outcome=Outcome.PASS)
+        except Ended as ended:
+            run = replace(session.so_far, outcome=ended.outcome, detail=ended.detail)
+        channel.answer(Reply(run, finished=True))
+    except (Exception, SystemExit) as error:
+        problem = catalog.problem_in(error, job.kernels, job.case.place)
+        known = channel.reply()
+        channel.answer(Reply(known.run if known else Run(Outcome.NOT_RUN), finished=True, problem=problem))
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))

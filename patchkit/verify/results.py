@@ -1,0 +1,159 @@
+"""What a verification found, as values."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import Enum
+from statistics import median, quantiles
+
+from patchkit.core.errors import Problem
+from patchkit.core.model import Hunk
+from patchkit.verify.cases import Case
+
+
+class Outcome(str, Enum):
+    PASS = "pass"
+    WRONG = "wrong"
+    CRASH = "crash"
+    UNSUPPORTED = "unsupported"
+    NOT_RUN = "not run"
+
+
+class Verdict(str, Enum):
+    FIXED = "fixed"
+    KEPT = "kept"
+    REGRESSED = "regressed"
+    FAILING = "failing"
+    NOT_RUN = "not run"
+
+    @property
+    def is_bad(self) -> bool:
+        return self in (Verdict.REGRESSED, Verdict.FAILING)
+
+
+def verdict(stock: Outcome, patched: Outcome) -> Verdict:
+    if Outcome.NOT_RUN in (stock, patched) or stock is patched is Outcome.UNSUPPORTED:
+        return Verdict.NOT_RUN
+    if patched is Outcome.PASS:
+        return Verdict.KEPT if stock is Outcome.PASS else Verdict.FIXED
+    return Verdict.REGRESSED if stock is Outcome.PASS else Verdict.FAILING
+
+
+@dataclass(frozen=True)
+class ErrorMap:
+    """Where an output is wrong: its rows and columns, pooled into a small grid."""
+
+    shape: tuple[int, ...]  # of the output, in ggml's order
+    cells: tuple[tuple[float, ...], ...]  # the largest error in each, in tolerances; inf for NaN
+
+
+@dataclass(frozen=True)
+class Timing:
+    samples: tuple[float, ...]  # seconds a run
+    bytes: int  # of the inputs and outputs
+
+    @property
+    def median(self) -> float:
+        return median(self.samples)
+
+    @property
+    def spread(self) -> float:
+        """The interquartile range, in seconds."""
+        low, _, high = quantiles(self.samples, n=4)
+        return high - low
+
+    @property
+    def bytes_per_second(self) -> float:
+        return self.bytes / self.median
+
+
+@dataclass(frozen=True)
+class Run:
+    """One case on one build."""
+
+    outcome: Outcome
+    detail: str = ""  # why, unless it passed
+    error: float | None = None  # the largest absolute error; inf where a value is NaN
+    device: str = ""
+    refused: str = ""  # the first op that supports_op said no to
+    error_map: ErrorMap | None = None
+    timing: Timing | None = None
+    ops: tuple[str, ...] = ()  # the graph's ops, as ggml_op_name and ggml_op_desc call them
+    parts: Mapping[str, Outcome] = field(default_factory=dict)  # of a program that runs many tests
+
+
+@dataclass(frozen=True)
+class Result:
+    case: Case
+    backend: str
+    stock: Run
+    patched: Run
+    patches: tuple[str, ...] = ()  # those that list the case
+    alone: bool = False  # the patched build held only that patch and what it requires
+    seed: int = 0
+    part: str = ""  # which of a program's tests
+
+    @property
+    def verdict(self) -> Verdict:
+        return verdict(self.stock.outcome, self.patched.outcome)
+
+    @property
+    def title(self) -> str:
+        return f"{self.case.id} ({self.part})" if self.part else self.case.id
+
+    @property
+    def speedup(self) -> float | None:
+        before, after = self.stock.timing, self.patched.timing
+        return before.median / after.median if before and after else None
+
+    @property
+    def speed_differs(self) -> bool:
+        """By more than 5%, and more than the two spreads together."""
+        before, after = self.stock.timing, self.patched.timing
+        if not before or not after:
+            return False
+        return abs(before.median - after.median) > max(0.05 * before.median, before.spread + after.spread)
+
+    @property
+    def device(self) -> str:
+        return self.patched.device or self.stock.device
+
+
+@dataclass(frozen=True)
+class HunkResult:
+    patch: str
+    hunk: Hunk
+    needed: bool | None  # None where nothing ran that could tell
+    reason: str
+    comment_only: bool = False
+
+
+class Standing(str, Enum):
+    """What the results say of a patch."""
+
+    FIXED = "fixed"
+    KEPT = "kept"
+    NEEDLESS = "perhaps no longer needed"
+    FASTER = "faster"
+    NO_FASTER = "no faster"
+    SLOWER = "slower"
+    NOT_TIMED = "not timed"
+    REGRESSED = "regressed"
+    FAILING = "failing"
+    BROKEN = "does not build"
+    BUILT = "compiled, not run"
+    NOT_RUN = "not run"
+    UNVERIFIED = "unverified"
+
+
+@dataclass
+class Report:
+    results: list[Result] = field(default_factory=list)
+    hunks: list[HunkResult] = field(default_factory=list)
+    standings: dict[str, Standing] = field(default_factory=dict)
+    built: dict[str, list[str]] = field(default_factory=dict)  # patch -> the backends that compiled it
+    problems: list[Problem] = field(default_factory=list)  # builds that a patch broke
+    copy_bandwidth: dict[str, float] = field(default_factory=dict)  # backend -> bytes a second
+    compiled: int = 0  # files
+    reused: int = 0

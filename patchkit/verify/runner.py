@@ -1,0 +1,142 @@
+"""Runs cases on builds, and tells an outcome from a fault of the harness."""
+
+from __future__ import annotations
+
+import os
+import signal
+import sys
+import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from patchkit.core.errors import BadInput, CannotRun
+from patchkit.core.wording import count
+from patchkit.verify.backends.base import Backend
+from patchkit.verify.building.compiler import Progress, silent
+from patchkit.verify.building.tools import cores
+from patchkit.verify.building.variants import Build
+from patchkit.verify.cases import Case
+from patchkit.verify.driver.job import Channel, Job, Phase
+from patchkit.verify.processes import Exit, Launch, last_lines, run_all
+from patchkit.verify.results import Outcome, Run
+
+_WORKER = "patchkit.verify.driver.worker"
+_SANITIZER_SLOWDOWN = 10
+
+Task = tuple[Case, Build]
+
+
+@dataclass
+class Runner:
+    kernels: Path
+    seed: int = 0
+    sanitize: bool = False
+    progress: Progress = silent
+    _done: dict[tuple[str, str, Build], Run] = field(default_factory=dict)
+
+    def run(self, backend: Backend, tasks: Sequence[Task]) -> list[Run]:
+        """No case runs twice on equal builds."""
+        keys = [(backend.name, case.id, build) for case, build in tasks]
+        new = {key: task for key, task in zip(keys, tasks, strict=True) if key not in self._done}
+        watched = {key: task for key, task in new.items() if self._is_sanitized(backend, task[0])}
+        plain = {key: task for key, task in new.items() if key not in watched}
+        self._done.update(zip(plain, self.launch(backend, [*plain.values()]), strict=True))
+        for prefix in backend.sanitizers() if watched else ():
+            self._done.update(zip(watched, self.launch(backend, [*watched.values()], prefix), strict=True))
+            watched = {key: task for key, task in watched.items() if self._done[key].outcome is Outcome.PASS}
+        return [self._done[key] for key in keys]
+
+    def _is_sanitized(self, backend: Backend, case: Case) -> bool:
+        return backend.has_sanitizer and (self.sanitize or case.options.sanitize)
+
+    def launch(
+        self,
+        backend: Backend,
+        tasks: Sequence[Task],
+        prefix: Sequence[str] = (),
+        *,
+        bench: bool = False,
+        trace: bool = False,
+    ) -> list[Run]:
+        """A trace fills in only `ops`, and needs a build of no more than ggml-base."""
+        if not tasks:
+            return []
+        runs = {}
+        label = f"{backend.name}: {'timing' if bench else 'tracing' if trace else 'running'}"
+        with (
+            tempfile.TemporaryDirectory(prefix="patchkit-") as scratch,
+            self.progress(
+                f"{label} {count(len({case.id for case, _ in tasks}), 'case')}", len(tasks)
+            ) as advance,
+        ):
+            launches = []
+            for number, (case, build) in enumerate(tasks):
+                names = backend.name, backend.session, backend.ggml_device
+                job = Job(case, self.kernels, *names, build, self.seed, bool(prefix), bench, trace)
+                launches.append(_prepare(job, backend, prefix, Path(scratch, str(number))))
+            for number, ended in run_all(
+                launches, cores() if trace or (backend.parallel_runs and not bench) else 1
+            ):
+                channel = Channel(launches[number].folder)
+                runs[number] = (
+                    _traced(channel) if trace else _judge(backend, tasks[number][0], channel, ended)
+                )
+                advance(1)
+        return [runs[number] for number in range(len(tasks))]
+
+
+def environment(backend: Backend, case: Case) -> dict[str, str]:
+    # Without GGML_NO_BACKTRACE, ggml attaches a debugger before it aborts.
+    return {**os.environ, "GGML_NO_BACKTRACE": "1", **backend.environment(case), **case.options.env}
+
+
+def _prepare(job: Job, backend: Backend, prefix: Sequence[str], folder: Path) -> Launch:
+    folder.mkdir()
+    Channel(folder).send(job)
+    options = job.case.options
+    launch = Launch(folder, environment(backend, job.case), options.timeout, function=f"{_WORKER}:main")
+    if prefix or any(name.startswith("LD_") for name in options.env):  # the loader reads those only at exec
+        timeout = options.timeout * (_SANITIZER_SLOWDOWN if prefix else 1)
+        return replace(launch, command=[*prefix, sys.executable, "-m", _WORKER, str(folder)], timeout=timeout)
+    return launch
+
+
+def _traced(channel: Channel) -> Run:
+    reply = channel.reply()
+    return Run(Outcome.NOT_RUN, ops=reply.run.ops if reply else ())
+
+
+def _judge(backend: Backend, case: Case, channel: Channel, ended: Exit) -> Run:
+    reply = channel.reply()
+    run = reply.run if reply else Run(Outcome.NOT_RUN)
+    if reply and reply.problem:
+        raise BadInput(
+            [replace(reply.problem, message=f"{case.id} on {backend.name}: {reply.problem.message}")]
+        )
+    if not (reply and reply.finished):
+        run = replace(run, outcome=Outcome.CRASH, detail=_death(case, channel.phase(), ended))
+    if run.refused and not case.options.force and run.outcome is not Outcome.NOT_RUN:
+        anyway = f"run anyway: {run.outcome.value}" + (f", {run.detail}" if run.detail else "")
+        run = replace(run, outcome=Outcome.UNSUPPORTED, detail=f"supports_op refuses {run.refused}; {anyway}")
+    return backend.review(case, run, ended)
+
+
+def _death(case: Case, phase: Phase, ended: Exit) -> str:
+    """How the code under test ended its process. Raises if something else did."""
+    said = last_lines(ended.log)
+    if ended.timed_out and phase is not Phase.INSIDE:
+        hint = "give it longer, as in @case(timeout=600)"
+        raise CannotRun(f"{case.id} ran out of time outside the code under test", case.place, hint, said)
+    if ended.timed_out:
+        return f"no answer in {case.options.timeout:g} s\n{said}".strip()
+    if ended.status == -signal.SIGKILL:
+        raise CannotRun(
+            f"{case.id} was killed from outside; is there enough memory?", case.place, detail=said
+        )
+    # A kernel that spoils the heap may be found out only later, by a signal.
+    if phase is Phase.STARTING or (phase is Phase.OUTSIDE and ended.status >= 0):
+        raise CannotRun(
+            f"{case.id} ended outside the code under test: {ended.cause}", case.place, detail=said
+        )
+    return f"{ended.cause}\n{said}".strip()

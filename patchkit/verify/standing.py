@@ -1,0 +1,58 @@
+"""What a report's results say of each patch."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+
+from patchkit.core.model import Patch
+from patchkit.verify.results import Report, Result, Standing, Verdict
+
+
+def standing(patch: Patch, report: Report, touched: Collection[str], partial: bool) -> Standing:
+    """`touched` names the backends that it changes. `partial` says that some of its cases were left out."""
+    results = [result for result in report.results if patch.name in result.patches]
+    verdicts = {result.verdict for result in results}
+    if any(patch.name in problem.patches for problem in report.problems):
+        return Standing.BROKEN
+    if Verdict.REGRESSED in verdicts:
+        return Standing.REGRESSED
+    if Verdict.FAILING in verdicts:
+        return Standing.FAILING
+    # Results on a backend that it leaves alone check the cases, and say nothing of the patch.
+    own = [result for result in results if result.backend in touched and _is_for_its_backend(result)]
+    verdicts = {result.verdict for result in own}
+    if not verdicts - {Verdict.NOT_RUN}:
+        if set(touched) & set(report.built.get(patch.name, ())) and (
+            patch.cases or patch.ops or not report.results
+        ):
+            return Standing.BUILT
+        return Standing.NOT_RUN if patch.cases or patch.ops else Standing.UNVERIFIED
+    if patch.speed:
+        return _by_speed(own)
+    if Verdict.FIXED in verdicts:
+        return Standing.FIXED
+    everywhere = {result.backend for result in own} >= set(touched)
+    if patch.is_applied and everywhere and not partial and not any(map(_left_open, own)):
+        return Standing.NEEDLESS
+    return Standing.KEPT
+
+
+def _is_for_its_backend(result: Result) -> bool:
+    return result.backend in (result.case.options.backends or [result.backend])
+
+
+def _left_open(result: Result) -> bool:
+    """Whether it might show the fault on another machine."""
+    return result.verdict is Verdict.NOT_RUN and not result.part
+
+
+def _by_speed(results: list[Result]) -> Standing:
+    timed = [result for result in results if result.speedup]
+    # Where a case has sets made for timing, those decide: a tiny one measures only overhead.
+    judged = [result for result in timed if result.case.options.bench] or timed
+    changes = [result.speedup or 1 for result in judged if result.speed_differs]
+    if not judged:
+        return Standing.NOT_TIMED
+    if not changes:
+        return Standing.NO_FASTER
+    return Standing.FASTER if min(changes) > 1 else Standing.SLOWER

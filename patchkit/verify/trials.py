@@ -1,0 +1,90 @@
+"""Builds variants of the tree for one backend, and runs cases on them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from patchkit.core.errors import CannotRun
+from patchkit.verify.backends.base import Backend, Request
+from patchkit.verify.backends.ggml import OPS_PROGRAM, OPS_SOURCE
+from patchkit.verify.blame import excerpt
+from patchkit.verify.building.compiler import Workshop
+from patchkit.verify.building.tools import BuildFailed
+from patchkit.verify.building.variants import Build, Variant
+from patchkit.verify.cases import Case
+from patchkit.verify.results import Outcome, Run, Timing
+from patchkit.verify.runner import Runner, Task
+from patchkit.verify.selection import Wishes
+
+_BENCH_ROUNDS = 3
+
+
+@dataclass
+class Trials:
+    backend: Backend
+    shop: Workshop
+    runner: Runner
+    wishes: Wishes
+
+    def refusal(self, case: Case, variant: Variant) -> str:
+        if not self.backend.takes(case):
+            return f"it is only for {', '.join(case.options.backends) or 'the backends of ggml'}"
+        if case.options.program == OPS_PROGRAM and OPS_SOURCE not in variant.tree:
+            return f"the tree has no {OPS_SOURCE}"
+        return self.backend.refusal(case)
+
+    def build(self, variant: Variant, cases: Sequence[Case]) -> dict[str, Build]:
+        """By program: "" is ggml alone. Raises BuildFailed."""
+        builds = {}
+        for program in sorted({case.options.program for case in cases} or {""}):
+            served = [case for case in cases if case.options.program == program]
+            request = Request(served, program, self.wishes.bench, self.wishes.full)
+            builds[program] = self.backend.build(self.shop, variant, request)
+        return builds
+
+    def build_baseline(self, variant: Variant, cases: Sequence[Case]) -> dict[str, Build]:
+        """Where no patch is in the variant, its failure is the machine's."""
+        try:
+            return self.build(variant, cases)
+        except BuildFailed as failure:
+            if variant.changes:
+                raise
+            message = f"upstream itself does not build for {self.backend.name} here: {failure}"
+            raise CannotRun(message, detail=excerpt(failure)) from None
+
+    def run(self, builds: dict[str, Build], cases: Sequence[Case]) -> list[Run]:
+        return self.runner.run(self.backend, _tasks(builds, cases))
+
+    def compare(
+        self, before: dict[str, Build], after: dict[str, Build], cases: Sequence[Case]
+    ) -> list[tuple[Run, Run]]:
+        tasks = _tasks(before, cases) + _tasks(after, cases)
+        runs = self.runner.run(self.backend, tasks)
+        if self.wishes.bench:
+            runs = self._timed(tasks, runs)
+        return list(zip(runs[: len(cases)], runs[len(cases) :], strict=True))
+
+    def _timed(self, tasks: list[Task], runs: list[Run]) -> list[Run]:
+        """Stock and patched take turns, so that a drift in the machine's speed falls on both."""
+        half, runs = len(tasks) // 2, list(runs)
+        turns = [
+            index
+            for first in range(half)
+            for _ in range(_BENCH_ROUNDS)
+            for index in (first, first + half)
+            if runs[index].outcome is Outcome.PASS and not tasks[index][0].options.program
+        ]
+        timed = self.runner.launch(self.backend, [tasks[index] for index in turns], bench=True)
+        for index, run in zip(turns, timed, strict=True):
+            so_far = runs[index]
+            if run.outcome is not Outcome.PASS:
+                runs[index] = run
+            elif run.timing and so_far.outcome is Outcome.PASS:
+                samples = (so_far.timing.samples if so_far.timing else ()) + run.timing.samples
+                runs[index] = replace(so_far, timing=Timing(samples, run.timing.bytes))
+        return runs
+
+
+def _tasks(builds: dict[str, Build], cases: Sequence[Case]) -> list[Task]:
+    return [(case, builds[case.options.program]) for case in cases]

@@ -1,0 +1,134 @@
+"""One run of `verify`, from a plan to a report."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from patchkit.core.errors import Problem
+from patchkit.core.model import Rename
+from patchkit.core.plan import Plan
+from patchkit.verify.backend_ops import by_part
+from patchkit.verify.backends import load_backends
+from patchkit.verify.blame import blame
+from patchkit.verify.building.compiler import Workshop
+from patchkit.verify.building.tools import BuildFailed
+from patchkit.verify.building.variants import Build, Sources, Variant
+from patchkit.verify.cases import Case
+from patchkit.verify.catalog import Catalog
+from patchkit.verify.coverage import hunk_results
+from patchkit.verify.results import Outcome, Report, Result, Run
+from patchkit.verify.runner import Runner
+from patchkit.verify.selection import Assignment, Selection, Wishes
+from patchkit.verify.standing import standing
+from patchkit.verify.trials import Trials
+
+
+class Verification:
+    def __init__(self, plan: Plan, catalog: Catalog, wishes: Wishes, shop: Workshop) -> None:
+        self.plan, self.wishes, self.shop = plan.check(), wishes, shop
+        hunks = [hunk for patch in plan.applied for hunk in patch.hunks]
+        edited = [hunk.to if isinstance(hunk, Rename) else hunk.file for hunk in hunks]
+        self.sources = Sources(plan.upstream, edited)
+        self.selection = Selection(plan, self.sources, catalog, load_backends(), wishes)
+        self.runner = Runner(
+            catalog.folder or Path(__file__).parent, wishes.seed, wishes.sanitize, shop.progress
+        )
+        self.report = Report()
+
+    @property
+    def obstacles(self) -> list[Problem]:
+        """Why backends that the patches touch were passed over."""
+        return [item.obstacle for item in self.selection.assignments if item.obstacle]
+
+    def run(self) -> Report:
+        for assignment in self.selection.assignments:
+            self._run_backend(assignment)
+        if self.wishes.hunks:
+            self._cover_hunks()
+        report = self.report
+        for patch in self.selection.patches:
+            touched = [backend.name for backend in self.selection.touched(patch)]
+            report.standings[patch.name] = standing(patch, report, touched, self.wishes.is_partial)
+        report.compiled = len(self.shop.compiled)
+        report.reused = max(0, len(self.shop.objects) - report.compiled)
+        return report
+
+    def _run_backend(self, assignment: Assignment) -> None:
+        cases = list(assignment.cases.values())
+        if self.wishes.each:
+            for patch in assignment.patches:
+                self._compare(assignment, assignment.cases_of(patch), alone=patch.name)
+            cases = [case for case in cases if not assignment.owners[case.id]]
+        if cases or (self.wishes.build_only and not (self.wishes.each and assignment.patches)):
+            self._compare(assignment, cases)
+        if self.wishes.bench and not assignment.obstacle and (speed := assignment.backend.copy_bandwidth()):
+            self.report.copy_bandwidth[assignment.backend.name] = speed
+
+    def _compare(self, assignment: Assignment, cases: Sequence[Case], alone: str = "") -> None:
+        """Upstream against the whole series, or what one patch requires against that and the patch."""
+        trials = self._trials(assignment)
+        if alone:
+            requires = self.plan.patches[alone].requires
+            before = self._variant(f"before {alone}" if requires else "stock", requires)
+            after = self._variant(f"{alone} alone", [alone])
+        else:
+            before, after = self._variant("stock", []), self._variant("patched", None)
+        obstacle = assignment.obstacle.message if assignment.obstacle else ""
+        excuses = {case.id: obstacle or trials.refusal(case, after) for case in cases}
+        runnable = [case for case in cases if not excuses[case.id]]
+        pairs = {}
+        if not obstacle and (runnable or self.wishes.by_patch or cases):
+            builds = self._build_pair(trials, before, after, runnable, alone)
+            if builds and not self.wishes.build_only:
+                pairs = dict(
+                    zip((case.id for case in runnable), trials.compare(*builds, runnable), strict=True)
+                )
+            obstacle = "compiled, not run" if builds else "the build failed"
+        for case in cases:
+            not_run = Run(Outcome.NOT_RUN, excuses[case.id] or obstacle)
+            stock, patched = pairs.get(case.id, (not_run, not_run))
+            owners = (alone,) if alone else tuple(assignment.owners[case.id])
+            result = Result(case, trials.backend.name, stock, patched, owners, bool(alone), self.wishes.seed)
+            self.report.results += by_part(result)
+
+    def _build_pair(
+        self, trials: Trials, before: Variant, after: Variant, cases: Sequence[Case], alone: str
+    ) -> tuple[dict[str, Build], dict[str, Build]] | None:
+        """None if a patch breaks the build, which goes into the report."""
+        names = [alone] if alone else [patch.name for patch in self.plan.applied]
+        try:
+            baseline = trials.build_baseline(before, cases) if cases and not self.wishes.build_only else {}
+            patched = trials.build(after, cases)
+        except BuildFailed as failure:
+            trials.build_baseline(self._variant("stock", []), cases)  # raises if no patch is to blame
+            touching = [
+                name for name in names if trials.backend in self.selection.touched(self.plan.patches[name])
+            ]
+            problem = blame(
+                failure, self.plan.woven_view(names), trials.backend.name, touching, alone and " alone"
+            )
+            if problem not in self.report.problems:
+                self.report.problems.append(problem)
+            return None
+        for name in names:
+            self.report.built.setdefault(name, []).append(trials.backend.name)
+        return baseline, patched
+
+    def _cover_hunks(self) -> None:
+        stock = self._variant("stock", [])
+        for patch in sorted(self.selection.patches, key=lambda patch: patch.name):
+            grounds = []
+            for assignment in self.selection.assignments:
+                if patch in assignment.patches and not assignment.obstacle:
+                    trials = self._trials(assignment)
+                    cases = [case for case in assignment.cases_of(patch) if not trials.refusal(case, stock)]
+                    grounds.append((trials, [] if self.wishes.build_only else cases))
+            if patch.is_applied:
+                self.report.hunks += hunk_results(self.plan, self.sources, patch, grounds)
+
+    def _trials(self, assignment: Assignment) -> Trials:
+        return Trials(assignment.backend, self.shop, self.runner, self.wishes)
+
+    def _variant(self, label: str, patches: Iterable[str] | None) -> Variant:
+        return Variant(label, self.sources, self.plan.changes(patches))
