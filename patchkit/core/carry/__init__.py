@@ -1,0 +1,1 @@
+"""Carrying patches from one upstream to another, by following the lines that they change."""

@@ -1,0 +1,98 @@
+"""Where a change belongs in the new tree: the lines that it replaces, or the point at which it inserts."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass, replace
+from difflib import SequenceMatcher
+
+from patchkit.core.carry.evidence import Run, same_blocks
+from patchkit.core.carry.follow import AMBIGUOUS, CHANGED, Lost, follow
+from patchkit.core.carry.text import is_solid
+from patchkit.core.carry.trees import Trees
+
+ABOVE, BELOW = -1, 1
+
+_SAME_POINT = Lost("upstream put other lines between the two that this hunk inserts between")
+_SPLITS = Lost("upstream put lines here that the insertion would part from their statement")
+_ENDS_STATEMENT = re.compile(rb"|#(?!pragma).*|//.*|.*(?:[;{}:]|\*/)(?://.*)?")
+_ALIKE = 0.6  # a line this similar to an old one, in its place, is that line edited
+
+
+@dataclass(frozen=True)
+class Spot:
+    run: Run  # empty for an insertion
+    side: int = ABOVE  # the neighbour that it was found by
+    note: str = ""
+
+
+def locate(trees: Trees, run: Run, quoted: Run) -> Spot | Lost:
+    """`quoted` is the lines of the anchor, which tell the neighbour that the author held on to."""
+    if any(map(is_solid, run.keys)):
+        found = follow(trees, run)
+        return found if isinstance(found, Lost) else Spot(found)
+    # A brace or a point between lines has no identity but that of the nearest solid lines.
+    sides = {side: _by_neighbour(trees, run, side) for side in (ABOVE, BELOW)}
+    places = {side: place for side, place in sides.items() if isinstance(place, Run)}
+    if not places:
+        return next((lost for lost in sides.values() if isinstance(lost, Lost)), CHANGED)
+    if run.size == 0:
+        return _point(trees, run, quoted, places)
+    fitting = {place for place in places.values() if _encloses_alike(trees, run, place)}
+    return Spot(fitting.pop()) if len(fitting) == 1 else AMBIGUOUS if fitting else CHANGED
+
+
+def _by_neighbour(trees: Trees, run: Run, side: int) -> Run | Lost | None:
+    wide = run.widened(side)
+    if wide is None:
+        return None
+    found = follow(trees, wide)
+    if isinstance(found, Lost):
+        return found
+    return replace(found, start=found.start + run.start - wide.start, size=run.size)
+
+
+def _encloses_alike(trees: Trees, run: Run, place: Run) -> bool:
+    return run.name == place.name or (
+        place.path == trees.successor(run.path)
+        and same_blocks(trees.alignment(run.path, place.path), run, place)
+    )
+
+
+def _point(trees: Trees, run: Run, quoted: Run, places: dict[int, Run]) -> Spot | Lost:
+    if len(places) == 2 and places[ABOVE] == places[BELOW]:
+        return Spot(places[ABOVE])
+    keys = run.text.keys
+    quoted_lines = {ABOVE: keys[quoted.start : run.start], BELOW: keys[run.start : quoted.end]}
+    held = [side for side, lines in quoted_lines.items() if any(lines)] or [ABOVE, BELOW]
+    found = [side for side in held if side in places]
+    if len(found) == 2:
+        return _SAME_POINT
+    side = found[0] if found else -held[0]
+    place = places[side]
+    if not found and not _is_edited(trees, run, place, -side):
+        return CHANGED
+    if _splits_statement(run, place):
+        return _SPLITS
+    beside = "below" if side == ABOVE else "above"
+    return Spot(place, side, f"upstream changed the line {beside} it" if found != held else "")
+
+
+def _is_edited(trees: Trees, run: Run, place: Run, side: int) -> bool:
+    """Whether the neighbour on this side is still there, though changed."""
+    old, new = run.widened(side), place.widened(side)
+    if old is None or new is None or place.path != trees.successor(run.path):
+        return False
+    is_new = trees.alignment(run.path, place.path).back(new.solid[0]) is None
+    return is_new and SequenceMatcher(None, b"".join(old.keys), b"".join(new.keys)).ratio() >= _ALIKE
+
+
+def _splits_statement(run: Run, place: Run) -> bool:
+    """As after a new `template <...>` or a new `if (...)` without braces, or before a new `else`."""
+    return _is_between_statements(run) and not _is_between_statements(place)
+
+
+def _is_between_statements(point: Run) -> bool:
+    keys = point.text.keys
+    above, below = keys[point.start - 1] if point.start else b"", b"".join(keys[point.start :][:1])
+    return bool(_ENDS_STATEMENT.fullmatch(above)) and not below.startswith(b"else")

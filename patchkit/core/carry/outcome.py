@@ -1,0 +1,58 @@
+"""How the carrying of a hunk, and of a patch, ended."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from enum import Enum
+
+from patchkit.core.linediff import Splice
+from patchkit.core.model import Hunk, Patch
+
+
+class Outcome(str, Enum):
+    KEPT = "kept"
+    REANCHORED = "re-anchored"
+    MOVED = "moved"
+    MERGED = "merged"
+    CONFLICT = "conflict"
+
+
+@dataclass(frozen=True)
+class Clash:
+    """One stretch of a file in its three versions."""
+
+    path: str  # in the new upstream
+    old_start: int
+    new_start: int
+    old: tuple[bytes, ...]
+    new: tuple[bytes, ...]
+    ours: tuple[bytes, ...]
+
+
+@dataclass(frozen=True)
+class HunkResult:
+    hunk: Hunk
+    outcome: Outcome
+    carried: tuple[Hunk, ...] = ()  # what takes the hunk's place
+    note: str = ""  # why it is a conflict; for any other outcome, what a person should review
+    old_line: int = 0  # these count from 1, and are 0 for a whole file
+    new_path: str = ""
+    new_line: int = 0
+    clashes: tuple[Clash, ...] = ()
+    landed: tuple[Splice, ...] = ()  # of a whole file in conflict, the changes that did find their place
+
+
+@dataclass(frozen=True)
+class PatchResult:
+    patch: Patch
+    hunks: tuple[HunkResult, ...]
+    carried: Patch  # on the new upstream, less any hunk in conflict
+    waits_for: tuple[str, ...] = ()  # the patches in conflict that it requires, directly or not
+
+    @property
+    def conflicts(self) -> list[HunkResult]:
+        return [result for result in self.hunks if result.outcome is Outcome.CONFLICT]
+
+    @property
+    def is_stuck(self) -> bool:
+        return bool(self.conflicts or self.waits_for)

@@ -1,0 +1,133 @@
+"""Carrying a registry: each patch from the view that it saw to the view that it will see."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from functools import cache, partial
+from itertools import groupby
+
+from patchkit.core import graph
+from patchkit.core.carry.edits import FileCarrier
+from patchkit.core.carry.outcome import HunkResult, Outcome, PatchResult
+from patchkit.core.carry.trees import Trees
+from patchkit.core.carry.whole import WholeFileCarrier
+from patchkit.core.files import Snapshot
+from patchkit.core.model import Chmod, Content, Delete, Edit, Hunk, Patch, Rename, Status
+from patchkit.core.plan import Plan
+
+_STACKS_TRIED = 8
+
+
+def carry(plan: Plan, upstream: Snapshot, marker: bytes = b"") -> dict[str, PatchResult]:
+    """What becomes of each applied patch of a sound plan on another upstream, in the plan's order."""
+    trees = Trees(plan.upstream, upstream)
+    lengths = graph.chain_lengths(plan.patches)
+    new = Plan(upstream, [replace(patch, hunks=()) for patch in plan.patches.values()])
+    results: dict[str, PatchResult] = {}
+    for _, level in groupby(plan.applied, key=lambda patch: lengths[patch.name]):
+        names = []
+        for patch in level:
+            views = trees.viewing(plan.view(patch.requires), new.view(patch.requires))
+            results[patch.name] = carry_patch(plan, patch, views, upstream, marker)
+            names.append(patch.name)
+        new = new.with_patches(*(results[name].carried for name in names))
+    for name, hunk, reason in _collisions(new):
+        hunks = [_collided(it, reason) if hunk in it.carried else it for it in results[name].hunks]
+        results[name] = _patch_result(results[name].patch, hunks)
+    return {name: _waiting(plan, result, results) for name, result in results.items()}
+
+
+def carry_patch(plan: Plan, patch: Patch, views: Trees, upstream: Snapshot, marker: bytes) -> PatchResult:
+    """`views` is the tree that the patch sees in its plan, and the tree to carry it to."""
+    placed = {id(item.hunk): item for item in plan.placed([patch.name])}
+    hunks = [hunk for hunk in patch.hunks if id(hunk) in placed]
+    renames = {it.file: it.to for it in hunks if isinstance(it, Rename)}
+    done = {a: b for a, b in renames.items() if a not in views.new and b in views.new and b not in views.old}
+    views = views.with_files({}, {}, done)
+    later = cache(partial(_later_versions, plan, patch.name))
+    whole = WholeFileCarrier(views, upstream, marker, later)
+
+    @cache
+    def carrier(path: str) -> FileCarrier:
+        splices = [it.splice for it in placed.values() if it.splice and it.hunk.file == path]
+        return FileCarrier(views, path, splices, marker, partial(later, renames.get(path, path)))
+
+    results: dict[int, HunkResult] = {}
+
+    def still_has(kind: type, path: str) -> bool:
+        return any(isinstance(it, kind) and it.file == path for r in results.values() for it in r.carried)
+
+    # A new file may need a path that a rename or a deletion frees, and a mode may be that of a new file.
+    for hunk in sorted(hunks, key=lambda it: 2 * isinstance(it, Chmod) + isinstance(it, Content)):
+        item = placed[id(hunk)]
+        match hunk:
+            case Edit():
+                assert item.splice
+                result = carrier(hunk.file).carry_edit(hunk, item.splice)
+            case Rename():
+                result = whole.rename(hunk)
+            case Delete():
+                result = whole.delete(hunk)
+            case Content() if item.creates:
+                result = whole.create(hunk, still_has(Rename, hunk.file) or still_has(Delete, hunk.file))
+            case Content():
+                result = whole.overwrite(hunk)
+            case Chmod():
+                result = whole.chmod(hunk, hunk.file not in views.old and still_has(Content, hunk.file))
+        results[id(hunk)] = result
+    return _patch_result(patch, _in_order([results[id(hunk)] for hunk in hunks]))
+
+
+def _later_versions(plan: Plan, name: str, path: str) -> list[bytes]:
+    """The file as each patch that builds on this one leaves it, and as they all do."""
+    above = graph.dependents(plan.patches, [name]) - {name}
+    touching = [it.patch for it in plan.placed(above) if it.hunk.file == path]
+    stacks = [[other] for other in dict.fromkeys(touching)][:_STACKS_TRIED] + [touching] * bool(touching)
+    return [view[path].data for view in map(plan.view, stacks) if path in view]
+
+
+def _in_order(results: list[HunkResult]) -> list[HunkResult]:
+    """Two hunks that were apart and now start at one line could come out in either order."""
+    first: dict[tuple[str, int], HunkResult] = {}
+    met = set()
+    for result in results:
+        if result.new_line and result.carried:
+            other = first.setdefault((result.new_path, result.new_line), result)
+            if other.old_line != result.old_line:
+                met |= {id(other), id(result)}
+    reason = "upstream removed the lines between this hunk and another of its patch"
+    return [_collided(it, reason) if id(it) in met else it for it in results]
+
+
+def _patch_result(patch: Patch, results: Iterable[HunkResult]) -> PatchResult:
+    results = tuple(results)
+    hunks = tuple(hunk for result in results for hunk in result.carried)
+    if results and all(result.outcome is Outcome.MERGED for result in results):
+        return PatchResult(patch, results, replace(patch, hunks=(), status=Status.MERGED))
+    return PatchResult(patch, results, patch if hunks == patch.hunks else replace(patch, hunks=hunks))
+
+
+def _collisions(plan: Plan) -> Iterator[tuple[str, Hunk, str]]:
+    """Hunks that each found a place but cannot have it, with their patch and the reason."""
+    for first, second, cause in plan.conflicts():
+        who = " and ".join(dict.fromkeys((first.patch, second.patch)))
+        who = f"two hunks of {who}" if first.patch == second.patch else who
+        yield from ((it.patch, it.hunk, f"on the new upstream, {who} {cause}") for it in (first, second))
+    for patch in plan.applied:
+        placed = [item.hunk for item in plan.placed([patch.name])]
+        if len(placed) < len(patch.hunks):
+            causes = "; ".join(it.message for it in plan.misfits() if patch.name in it.patches)
+            reason = causes or "it needs a hunk that is in conflict"
+            yield from ((patch.name, hunk, reason) for hunk in patch.hunks if hunk not in placed)
+
+
+def _collided(result: HunkResult, reason: str) -> HunkResult:
+    return replace(result, outcome=Outcome.CONFLICT, carried=(), note=reason)
+
+
+def _waiting(plan: Plan, result: PatchResult, results: dict[str, PatchResult]) -> PatchResult:
+    if result.carried.status is Status.MERGED or not result.patch.requires:
+        return result
+    below = sorted(plan.closure(result.patch.requires))
+    return replace(result, waits_for=tuple(it for it in below if it in results and results[it].conflicts))

@@ -1,0 +1,36 @@
+"""Carrying in memory, with files given as text."""
+
+from patchkit.core.carry.patches import carry
+from patchkit.core.files import File
+from patchkit.core.model import Edit, Patch
+from patchkit.core.plan import Plan
+
+
+def snapshot(files):
+    return {path: file if isinstance(file, File) else File(file.encode()) for path, file in files.items()}
+
+
+class Bump:
+    def __init__(self, old, new, *patches, marker=""):
+        self.new = snapshot(new)
+        self.results = carry(Plan(snapshot(old), patches).check(), self.new, marker.encode())
+        hunks = [hunk for result in self.results.values() for hunk in result.hunks]
+        self.outcomes = [hunk.outcome.value for hunk in hunks]
+        self.notes = [hunk.note for hunk in hunks if hunk.note]
+
+    @property
+    def tree(self):
+        assert "conflict" not in self.outcomes, self.notes
+        return Plan(self.new, [result.carried for result in self.results.values()]).check().view()
+
+    def text(self, path="a.c"):
+        return self.tree[path].data.decode()
+
+
+def patch(name, *edits, requires=(), path="a.c"):
+    hunks = [Edit(path, *map(str.encode, it)) if isinstance(it, tuple) else it for it in edits]
+    return Patch(name, hunks=tuple(hunks), requires=tuple(requires))
+
+
+def bump_edit(old, new, anchor, replacement, marker=""):
+    return Bump({"a.c": old}, {"a.c": new}, patch("fix", (anchor, replacement)), marker=marker)

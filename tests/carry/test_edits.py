@@ -1,0 +1,275 @@
+"""One hunk, one change upstream: where the hunk lands, or that it does not."""
+
+import pytest
+from carry.bumping import Bump, bump_edit
+
+from patchkit.core.model import Edit, Patch
+
+SCALE = """\
+static void scale(float * dst, const float * src, int n) {
+    const float factor = read_factor();
+    check_bounds(dst, n);
+    for (int i = 0; i < n; i++) {
+        dst[i] = src[i] * factor;
+    }
+    flush_output(dst);
+}
+"""
+SUM = """\
+static float sum(const float * src, int n) {
+    float total = 0;
+    for (int i = 0; i < n; i++) {
+        total += src[i];
+    }
+    return total;
+}
+"""
+HEAD = "#include <math.h>\n#include <stdio.h>\n\n"
+OLD = HEAD + SCALE + "\n" + SUM
+LINE, FIXED = "dst[i] = src[i] * factor;", "dst[i] = fmaf(src[i], factor, 0);"
+CHECK = "    check_bounds(dst, n);\n"
+COPY = SCALE.replace("scale", "scale_rows")
+
+
+def test_an_anchor_that_still_fits_is_kept_as_it_is():
+    new = "// licence\n" + OLD
+    bump = bump_edit(OLD, new, LINE, FIXED)
+    assert (bump.outcomes, bump.text()) == (["kept"], new.replace(LINE, FIXED))
+    assert bump.results["fix"].carried is bump.results["fix"].patch
+
+
+def test_changed_context():
+    anchor = f"i++) {{\n        {LINE}"
+    new = OLD.replace("int i = 0; i < n; i++", "size_t i = 0; i < n; ++i")
+    bump = bump_edit(OLD, new, anchor, anchor.replace(LINE, FIXED))
+    assert (bump.outcomes, bump.text()) == (["re-anchored"], new.replace(LINE, FIXED))
+
+
+@pytest.mark.parametrize("step", ["  ", "\t", "        "])
+def test_the_replacement_takes_the_new_indentation(step):
+    guarded = f"if (src) {{\n            {LINE}\n#ifdef TRACE\n            trace(i);\n#endif\n        }}"
+    bump = bump_edit(OLD, OLD.replace("    ", step), LINE, guarded)
+    assert bump.text() == OLD.replace(LINE, guarded).replace("    ", step)
+
+
+def test_an_insertion_goes_as_deep_as_its_neighbour():
+    body = SCALE.splitlines(keepends=True)
+    wrapped = "".join([body[0], "    if (n) {\n", *("    " + line for line in body[1:-1]), "    }\n}\n"])
+    bump = bump_edit(SCALE, wrapped, CHECK, CHECK + "    prefetch(src);\n")
+    assert bump.text() == wrapped.replace(CHECK, CHECK + "        prefetch(src);\n")
+
+
+def test_upstreams_new_spacing_stays_where_we_changed_nothing():
+    new = OLD.replace("dst[i] = src[i] * factor", "dst[i]   = src[i]*factor")
+    bump = bump_edit(OLD, new, "src[i] * factor;", "src[i] * factor; // exact")
+    assert bump.text() == new.replace("*factor;", "*factor; // exact")
+
+
+def test_spacing_in_a_string_is_not_mere_spacing():
+    old = OLD.replace("flush_output(dst)", 'log_line("a b")')
+    assert bump_edit(old, old.replace("a b", "a  b"), '"a b"', "text").outcomes == ["conflict"]
+
+
+@pytest.mark.parametrize("new", [HEAD + COPY + "\n" + SCALE, HEAD + SCALE + "\n" + COPY])
+def test_a_copy_of_the_function_does_not_get_the_hunk(new):
+    bump = bump_edit(OLD, new, LINE, FIXED)
+    assert (bump.outcomes, bump.text()) == (["re-anchored"], new.replace(SCALE, SCALE.replace(LINE, FIXED)))
+
+
+def test_a_function_that_moved_within_its_file():
+    new = HEAD + SUM + "\n" + SCALE
+    loop = "    for (int i = 0; i < n; i++) {\n        dst"
+    bump = bump_edit(OLD, new.replace("dst[i] =", "dst[i] +="), loop, loop.replace("i++", "i += 2"))
+    assert bump.text() == new.replace(loop, loop.replace("i++", "i += 2")).replace("dst[i] =", "dst[i] +=")
+
+
+def test_a_renamed_function_is_pointed_out():
+    bump = bump_edit(OLD, OLD.replace("scale(", "multiply("), LINE, FIXED)
+    assert (bump.outcomes, bump.notes) == (["kept"], ["was in scale, is now in multiply"])
+
+
+def test_lines_follow_into_a_helper_that_their_function_calls():
+    new = OLD.replace(SCALE, COPY + "\nstatic void scale(float * dst, const float * src, int n) {\n%s}\n")
+    assert bump_edit(OLD, new % "    scale_rows(dst, src, n);\n", LINE, FIXED).outcomes == ["kept"]
+    assert bump_edit(OLD, new % "    abort();\n", LINE, FIXED).outcomes == ["conflict"]
+
+
+@pytest.mark.parametrize(
+    "new",
+    [
+        pytest.param(HEAD + SCALE.replace("* factor", "/ factor") + COPY, id="edited-and-copied"),
+        pytest.param(HEAD + SUM.replace("total += src[i];", LINE), id="in-another-function"),
+        pytest.param(HEAD + SUM + f"void other(void) {{\n    {LINE}\n}}\n", id="in-a-new-function"),
+        pytest.param(OLD.replace(LINE, "step(i);").replace("flush_output(dst);", LINE), id="out-of-its-loop"),
+    ],
+)
+def test_an_anchor_that_matches_once_but_somewhere_else_is_a_conflict(new):
+    assert new.count(LINE) == 1
+    assert bump_edit(OLD, new, LINE, FIXED).outcomes == ["conflict"]
+
+
+def test_a_line_does_not_pass_to_another_case():
+    old = "bool ok(int op) {\n    switch (op) {\n        case ADD:\n            return fits(op);\n    }\n}\n"
+    assert bump_edit(old, old.replace("ADD", "MUL"), "fits(op)", "true").outcomes == ["conflict"]
+    more = old.replace("case ADD:\n", "case ADD:\n        case SUB:\n")
+    assert bump_edit(old, more, "fits(op)", "true").outcomes == ["kept"]
+
+
+def test_a_conflict_holds_all_three_versions():
+    bump = bump_edit(OLD, OLD.replace("* factor", "/ factor"), LINE, FIXED)
+    [clash] = bump.results["fix"].conflicts[0].clashes
+    versions = [b"".join(lines).decode().strip() for lines in (clash.old, clash.new, clash.ours)]
+    assert versions == [LINE, LINE.replace("*", "/"), FIXED]
+
+
+class TestOtherFiles:
+    def bump(self, new, old_path="ggml-cuda/ops.cu", **old):
+        return Bump(
+            {old_path: OLD, **old},
+            new,
+            Patch("fix", hunks=(Edit(old_path, *map(str.encode, (LINE, FIXED))),)),
+        )
+
+    def test_renamed(self):
+        bump = self.bump({"ggml-cuda/math/basic.cu": OLD + "// end\n"})
+        assert bump.outcomes == ["moved"]
+        assert FIXED in bump.text("ggml-cuda/math/basic.cu")
+
+    def test_split(self):
+        bump = self.bump({"ggml-cuda/ops.cu": HEAD + SUM, "ggml-cuda/scale.cuh": SCALE})
+        assert (bump.outcomes, bump.text("ggml-cuda/scale.cuh")) == (["moved"], SCALE.replace(LINE, FIXED))
+
+    @pytest.mark.parametrize("left", [{}, {"ggml-cuda/ops.cu": HEAD + SUM}])
+    @pytest.mark.parametrize("path", ["ggml-sycl/ops.cpp", "ggml-newchip/ops.cu", "backends/sycl/ops.cpp"])
+    def test_never_into_another_backend(self, left, path):
+        assert self.bump({**left, path: OLD}).outcomes == ["conflict"]
+
+    def test_not_into_a_copy_that_was_there_before(self):
+        new = {"ggml-cuda/ops.cu": HEAD + SUM, "twin.cu": "// changed\n" + SCALE}
+        assert self.bump(new, **{"twin.cu": SCALE}).outcomes == ["conflict"]
+
+    def test_not_into_one_of_two_new_copies(self):
+        new = {"ggml-cuda/ops.cu": HEAD + SUM, "ggml-cuda/a.cu": SCALE, "ggml-cuda/b.cu": SCALE}
+        assert self.bump(new).outcomes == ["conflict"]
+
+
+class TestInsertions:
+    ADDED = "    prefetch(src);\n"
+
+    def test_stays_by_the_line_that_the_anchor_quotes(self):
+        new = OLD.replace(CHECK, CHECK + "    lock_rows(n);\n")
+        bump = bump_edit(OLD, new, CHECK, CHECK + self.ADDED)
+        assert (bump.outcomes, bump.text()) == (["kept"], new.replace(CHECK, CHECK + self.ADDED))
+
+    def test_between_two_quoted_lines_that_upstream_parted(self):
+        new = OLD.replace(CHECK, CHECK + "    lock_rows(n);\n")
+        assert bump_edit(OLD, new, CHECK + "    for", CHECK + self.ADDED + "    for").outcomes == ["conflict"]
+
+    def test_beside_a_line_that_was_edited(self):
+        edited = CHECK.replace("n)", "n, true)")
+        bump = bump_edit(OLD, OLD.replace(CHECK, edited), CHECK, CHECK + self.ADDED)
+        assert bump.text() == OLD.replace(CHECK, edited + self.ADDED)
+        assert bump.notes == ["upstream changed the line above it"]
+
+    def test_beside_a_line_that_is_gone(self):
+        assert bump_edit(OLD, OLD.replace(CHECK, ""), CHECK, CHECK + self.ADDED).outcomes == ["conflict"]
+
+    def test_never_between_a_new_template_line_and_its_function(self):
+        new = OLD.replace("static float", "template <int N>\nstatic float")
+        bump = bump_edit(OLD, new, "static float sum", "int helper;\nstatic float sum")
+        assert bump.outcomes == ["conflict"]
+
+
+class TestMerged:
+    @pytest.mark.parametrize("theirs", ["// myapp: exact", "// exact"])
+    def test_with_or_without_the_marker(self, theirs):
+        new = OLD.replace(LINE, f"{FIXED} {theirs}")
+        assert bump_edit(OLD, new, LINE, f"{FIXED} // myapp: exact", marker="myapp: ").outcomes == ["merged"]
+
+    @pytest.mark.parametrize(
+        ("anchor", "ours"),
+        [
+            (CHECK, ""),
+            (CHECK, CHECK + "    prefetch(src);\n"),
+            (CHECK, CHECK + CHECK),
+            (CHECK, f"    if (n) {{\n    {CHECK}    }}\n"),
+            (CHECK, CHECK + "    return;\n"),
+            (CHECK, "  " + CHECK),
+            (HEAD, ""),
+            (SUM, ""),
+            (SUM, SUM + "\n" + COPY),
+            ("#include <math.h>\n#include <stdio.h>\n", "#include <stdio.h>\n#include <math.h>\n"),
+        ],
+    )
+    def test_each_shape_of_change_is_made_exactly_once(self, anchor, ours):
+        unrelated = OLD.replace("dst[i] =", "dst[i] +=")
+        assert bump_edit(OLD, unrelated, anchor, ours).text() == unrelated.replace(anchor, ours)
+        assert bump_edit(OLD, unrelated.replace(anchor, ours), anchor, ours).outcomes == ["merged"]
+
+    def test_in_a_function_that_then_moved_to_another_file(self):
+        new = {"a.c": HEAD + SUM, "b.c": SCALE.replace(LINE, FIXED)}
+        edit = Edit("a.c", LINE.encode(), FIXED.encode())
+        assert Bump({"a.c": OLD}, new, Patch("fix", hunks=(edit,))).outcomes == ["merged"]
+
+    def test_an_include_that_upstream_sorted_in_elsewhere(self):
+        args = "<stdio.h>\n", "<stdio.h>\n#include <assert.h>\n"
+        assert bump_edit(OLD, "#include <assert.h>\n" + OLD, *args).outcomes == ["merged"]
+        assert bump_edit(OLD, "#if DEBUG\n#include <assert.h>\n#endif\n" + OLD, *args).outcomes == [
+            "conflict"
+        ]
+
+    @pytest.mark.parametrize(
+        "new",
+        [
+            OLD.replace(CHECK, CHECK + "    prefetch(src, n);\n"),
+            OLD.replace(CHECK, CHECK + "    prefetch(src,\n             n); // warm\n"),
+            OLD.replace("    flush", "    // why\n    prefetch(src, n);\n    flush"),
+        ],
+    )
+    def test_a_variant_of_our_change_is_a_conflict(self, new):
+        assert bump_edit(OLD, new, CHECK, CHECK + "    // why\n    prefetch(src, n);\n").outcomes == [
+            "conflict"
+        ]
+
+    def test_our_text_in_another_function_is_not_our_change(self):
+        new = OLD + "\n" + COPY.replace(LINE, FIXED)
+        assert bump_edit(OLD, new, LINE, FIXED).text() == new.replace(LINE, FIXED)
+
+    def test_a_deletion_whose_line_upstream_rewrote(self):
+        assert bump_edit(OLD, OLD.replace("check_bounds", "check"), CHECK, "").outcomes == ["conflict"]
+
+    def test_upstream_kept_a_line_that_we_remove(self):
+        new = OLD.replace(CHECK, "    assert(n > 0);\n" + CHECK)
+        assert bump_edit(OLD, new, CHECK, "    assert(n > 0);\n").outcomes == ["conflict"]
+
+
+def test_a_line_that_the_hunk_only_spans_may_change():
+    anchor = OLD[OLD.index("    const float factor") : OLD.index("    for")] + "    for (int i"
+    ours = anchor.replace("const float", "const double").replace("int i", "long i")
+    new = OLD.replace("check_bounds", "check")
+    expected = OLD.replace(anchor, ours).replace("check_bounds", "check")
+    assert bump_edit(OLD, new, anchor, ours).text() == expected
+
+
+@pytest.mark.parametrize("old_end", ["\n", "\r\n"])
+@pytest.mark.parametrize("new_end", ["\n", "\r\n"])
+def test_line_endings_are_those_of_the_new_file(old_end, new_end):
+    new = OLD.replace("    ", "  ")
+    bump = bump_edit(OLD.replace("\n", old_end), new.replace("\n", new_end), CHECK, "    a(1);\n    b(2);\n")
+    assert bump.text() == new.replace(CHECK[2:], "  a(1);\n  b(2);\n").replace("\n", new_end)
+    assert b"\r" not in bump.results["fix"].carried.hunks[0].anchor
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "anchor", "ours", "expected"),
+    [
+        ("one\ntwo", "one\ntwo\nthree\n", "two", "2", "one\n2\nthree\n"),
+        ("one\ntwo\n", "one\ntwo", "two\n", "2\n", "one\n2"),
+        ("one\ntwo\n", "one\ntwo", "two\n", "two\n3\n", "one\ntwo\n3\n"),
+        ("one\ntwo\n", "\ufeffone\ntwo\n", "one", "1", "\ufeff1\ntwo\n"),
+        ("\ufeffone\ntwo\n", "zero\none\ntwo\n", "one", "1", "zero\n1\ntwo\n"),
+        ("one\ntwo\n", "\ufeffone\ntwo\n", "one", "0\none", "\ufeff0\none\ntwo\n"),
+    ],
+)
+def test_the_edges_of_a_file(old, new, anchor, ours, expected):
+    assert bump_edit(old, new, anchor, ours).text() == expected
