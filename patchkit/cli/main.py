@@ -35,8 +35,9 @@ class _Commands(click.Group):
         if ctx.resilient_parsing:
             return None
         if cmd_name in COMMANDS:
-            ctx.fail(f"patchkit.pyz has no {cmd_name!r}; install the ggml-patchkit package for it.")
-        ctx.fail(f"No such command {cmd_name!r}. {did_you_mean(cmd_name, COMMANDS).capitalize()}")
+            raise click.UsageError(f"patchkit.pyz has no {cmd_name!r}; the ggml-patchkit package does.")
+        near = did_you_mean(cmd_name, COMMANDS).capitalize()
+        raise click.UsageError(f"No such command {cmd_name!r}. {near}", ctx)
 
     def invoke(self, ctx: click.Context) -> None:
         try:

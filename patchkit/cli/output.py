@@ -59,7 +59,7 @@ def problem_json(problem: Problem) -> dict[str, Any]:
     return {
         "kind": problem.kind,
         "message": problem.message,
-        "file": problem.place and _near(problem.place.file),
+        "file": problem.place and near(problem.place.file),
         "line": problem.place and (problem.place.line or None),
         "patches": list(problem.patches),
         "detail": problem.detail,
@@ -71,7 +71,7 @@ def report(problems: Iterable[Problem], level: str = "error") -> None:
     """Show problems to a person and, under GitHub Actions, as annotations."""
     for problem in problems:
         place = problem.place
-        where = f"{_near(place.file)}{f':{place.line}' if place.line else ''}: " if place else ""
+        where = f"{near(place.file)}{f':{place.line}' if place.line else ''}: " if place else ""
         label = click.style(f"{level}:", fg="red" if level == "error" else "yellow", bold=True)
         note(f"{where}{label} {problem.message}")
         if problem.detail:
@@ -90,9 +90,9 @@ def fail(error: PatchkitError, data: dict[str, Any] | None = None, text: str = "
     sys.exit(error.exit_status)
 
 
-def _near(path: str) -> str:
+def near(path: str | os.PathLike[str]) -> str:
     """A path under the working folder is shown relative to it."""
-    return path.removeprefix(os.getcwd() + os.sep)
+    return os.fspath(path).removeprefix(os.getcwd() + os.sep)
 
 
 def _on_github() -> bool:

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import re
 from bisect import bisect_left
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
 # Above this many pairs of lines, difflib may ignore very common lines to stay fast.
 _EXHAUSTIVE = 250_000
+_BRIDGED = 2
+_WORDY = re.compile(rb"[\w\x80-\xff]")
 
 
 @dataclass(frozen=True, order=True)
@@ -19,6 +22,9 @@ class Splice:
     start: int
     end: int
     lines: tuple[bytes, ...]
+
+    def moved(self, by: int) -> Splice:
+        return Splice(self.start + by, self.end + by, self.lines)
 
 
 def apply_splices(lines: Sequence[bytes], splices: Iterable[Splice]) -> list[bytes]:
@@ -54,6 +60,28 @@ def diff_lines(old: Sequence[bytes], new: Sequence[bytes]) -> list[Splice]:
         elif before or after:
             found.append(span)
     return sorted(found)
+
+
+def merge_lines(base: Sequence[bytes], ours: Sequence[bytes], theirs: Sequence[bytes]) -> list[bytes] | None:
+    """Both sides' changes, or None if two different ones touch."""
+    splices = sorted({*diff_lines(base, ours), *diff_lines(base, theirs)})
+    return apply_splices(base, splices) if all(a.end < b.start for a, b in pairwise(splices)) else None
+
+
+def joined(
+    lines: Sequence[bytes], splices: Iterable[Splice], keep_apart: Callable[[int], bool] = lambda line: False
+) -> list[Splice]:
+    """Two rewrites with only a brace or a blank line between them read better as one."""
+    result: list[Splice] = []
+    for splice in splices:
+        last = result[-1] if result else None
+        gap = range(last.end if last else 0, splice.start)
+        if last and len(gap) <= _BRIDGED and not any(_WORDY.search(lines[n]) or keep_apart(n) for n in gap):
+            whole = (*last.lines, *lines[last.end : splice.start], *splice.lines)
+            result[-1] = trimmed(lines[last.start : splice.end], whole, last.start)
+        else:
+            result.append(splice)
+    return result
 
 
 def slides(lines: Sequence[bytes], splice: Splice, low: int, high: int) -> Iterator[Splice]:

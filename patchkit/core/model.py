@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import hashlib
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from enum import Enum
 
 from patchkit.core.errors import Place
@@ -120,3 +121,13 @@ def name_fault(name: str) -> str:
     if "/" in name:
         return "it names a file, so it has no '/' (see `prefix` under [split])"
     return branch_fault(name)
+
+
+def fingerprint(patch: Patch) -> str:
+    """Changes when what the patch does changes, and not with its words or the order of its hunks."""
+    hunks = sorted(repr([type(hunk).__name__, *_compared(hunk)]) for hunk in patch.hunks)
+    return hashlib.sha256(repr((hunks, sorted(patch.requires))).encode()).hexdigest()[:16]
+
+
+def _compared(hunk: Hunk) -> list[object]:
+    return [getattr(hunk, part.name) for part in fields(hunk) if part.compare]

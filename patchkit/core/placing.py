@@ -50,7 +50,7 @@ class _Placer:
         origin = self.view.origin_at(hunk.file)
         if isinstance(hunk, Content) and not hunk.was and (origin is None or hunk.file in self.vacated):
             self._require_free(hunk.file)
-            return Placed(self.name, hunk, Origin(hunk.file, self.name))
+            return Placed(self.name, hunk, Origin(hunk.file, self.name), creates=True)
         if isinstance(hunk, Chmod) and origin is None and hunk.file in self.written:
             return Placed(self.name, hunk, Origin(hunk.file, self.name))
         if origin is None:
@@ -126,9 +126,10 @@ def _unanchored(edit: Edit, text: bytes) -> _Misfit:
 
     times = sum(1 for _ in islice(occurrences(text, edit.anchor), _COUNTED))
     if times:
+        often = f"{times} or more" if times == _COUNTED else times
         return _Misfit(
             "anchor",
-            f"anchor occurs {times}{' or more' * (times == _COUNTED)} times in {edit.file}; it must occur once",
+            f"anchor occurs {often} times in {edit.file}; it must occur once",
             "add a neighbouring line to both `anchor` and `replace`",
             show_matches(edit.file, text, edit.anchor),
         )

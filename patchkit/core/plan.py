@@ -10,7 +10,7 @@ from typing import NamedTuple
 from patchkit.core import graph
 from patchkit.core.conflicts import Conflict, find_conflicts
 from patchkit.core.errors import Finding, Problem
-from patchkit.core.files import File, Overlay, Snapshot
+from patchkit.core.files import File, Snapshot
 from patchkit.core.model import Edit, Hunk, Patch
 from patchkit.core.placing import place
 from patchkit.core.view import Base, Origin, Placed, View
@@ -66,7 +66,7 @@ class Plan:
         ordered = self.patches if names is None else sorted(names, key=self._position.__getitem__)
         return [item for name in ordered for item in self._placements[name].placed]
 
-    def woven_view(self, names: Iterable[str] | None = None) -> View:
+    def view(self, names: Iterable[str] | None = None) -> View:
         """The tree with these patches and what they require, where each line knows who wrote it."""
         return self._whole if names is None else View(self.base, self.placed(self.closure(names)))
 
@@ -76,10 +76,7 @@ class Plan:
 
     def changes(self, names: Iterable[str] | None = None, drop_marker: bytes = b"") -> dict[str, File | None]:
         """What these patches (default: all), with those they require, make of upstream's files."""
-        return self.woven_view(names).changes(drop_marker)
-
-    def view(self, names: Iterable[str] | None = None) -> Snapshot:
-        return Overlay(self.upstream, self.changes(names))
+        return self.view(names).changes(drop_marker)
 
     def conflicts(self, within: Iterable[Origin] | None = None) -> list[Conflict]:
         history = self._whole.history

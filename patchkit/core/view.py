@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from typing import NamedTuple
@@ -11,7 +11,7 @@ from patchkit.core.anchors import Text
 from patchkit.core.files import File, Mode, Snapshot, parent_folders
 from patchkit.core.linediff import Splice
 from patchkit.core.model import Chmod, Content, Delete, Hunk, Rename
-from patchkit.core.weave import Change, Woven
+from patchkit.core.weave import Change, Key, Woven
 
 
 class Origin(NamedTuple):
@@ -32,10 +32,8 @@ class Placed:
     change: Change | None = None
     repeat: object = None  # equal for two insertions of the same lines at the same place
     text_of: str = ""  # the patch whose `content` the edit is in, if it is not in upstream's text
-
-    @property
-    def creates(self) -> bool:
-        return isinstance(self.hunk, Content) and self.origin.patch == self.patch
+    creates: bool = False
+    is_draft: bool = False  # a change that is not yet written as a hunk
 
 
 class Base:
@@ -59,7 +57,9 @@ def by_origin(placed: Iterable[Placed]) -> dict[Origin, list[Placed]]:
     return history
 
 
-class View:
+class View(Snapshot):
+    """A file is woven when it is first read."""
+
     def __init__(self, base: Base, placed: Iterable[Placed]) -> None:
         """Each hunk comes after those that it builds on."""
         self.base = base
@@ -71,6 +71,21 @@ class View:
         """The paths that may differ from upstream, with the file that is there now."""
         left: dict[str, Origin | None] = {origin.path: None for origin in self.history if not origin.patch}
         return left | {path: origin for origin in self.history if (path := self.path_of(origin))}
+
+    def __getitem__(self, path: str) -> File:
+        if origin := self.origin_at(path):
+            return self.file(origin)
+        raise KeyError(path)
+
+    def __contains__(self, path: object) -> bool:
+        return isinstance(path, str) and self.origin_at(path) is not None
+
+    def __iter__(self) -> Iterator[str]:
+        yield from (path for path in self.base.files if path not in self.touched)
+        yield from (path for path, origin in self.touched.items() if origin)
+
+    def __len__(self) -> int:
+        return sum(1 for _ in self)
 
     def origin_at(self, path: str) -> Origin | None:
         if path in self.touched:
@@ -104,6 +119,10 @@ class View:
         history, content = self.history.get(origin, []), self.last_content(origin)
         return [item for item in history[history.index(content) if content else 0 :] if item.change]
 
+    def writers(self, origin: Origin) -> dict[Key, Placed]:
+        """The hunk that added each line of the file's present text."""
+        return {key: item for item in self.edits(origin) if item.change for key in item.change.added}
+
     def woven(self, origin: Origin) -> Woven:
         if origin not in self._woven:
             self._woven[origin] = self._weave(origin, b"")
@@ -120,6 +139,15 @@ class View:
             if file != (self.base.file(path) if path in self.base.files else None):
                 changes[path] = file
         return changes
+
+    def since(self, before: View) -> tuple[dict[str, File | None], dict[str, str]]:
+        """What differs from a smaller view, and each renamed file's old path by its new one."""
+        paths = sorted({*self.touched, *before.touched})
+        changes = {path: file for path in paths if (file := self.get(path)) != before.get(path)}
+        moves = ((self.path_of(origin), before.path_of(origin)) for origin in self.history)
+        return changes, {
+            new: old for new, old in moves if new and old and new not in before and old not in self
+        }
 
     def _weave(self, origin: Origin, marker: bytes) -> Woven:
         upstream = Text(b"") if origin.patch else self.base.text(origin.path)

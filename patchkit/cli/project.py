@@ -1,0 +1,127 @@
+"""What most commands start from: the registry, its upstream and their plan."""
+
+from __future__ import annotations
+
+import shlex
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from pathlib import Path
+
+import click
+
+from patchkit.cli import output
+from patchkit.core.errors import BadInput, Place, Problem
+from patchkit.core.files import Snapshot
+from patchkit.core.model import UNASSIGNED
+from patchkit.core.plan import Plan
+from patchkit.registry.load import CONFIG, Registry, find_registry, load_registry
+from patchkit.tree.disk import locked
+from patchkit.tree.fetch import fetch
+from patchkit.tree.originals import OwnUpstream, unpatched
+
+FOLDER = click.Path(file_okay=False, path_type=Path)
+
+from_option = click.option(
+    "--from", "from_folder", type=FOLDER, metavar="DIR", help="Take upstream from DIR, which is only read."
+)
+force_option = click.option("--force", is_flag=True, help="Overwrite hand edits.")
+dry_run_option = click.option("--dry-run", is_flag=True, help="Say what would happen, and change nothing.")
+
+
+class Project:
+    def __init__(self, registry: Registry, from_folder: Path | None = None, adopt: bool = False) -> None:
+        self.registry = registry
+        self._from_folder = from_folder and from_folder.resolve()
+        self._adopt = adopt
+
+    @property
+    def tree(self) -> Path:
+        if self.registry.tree is None:
+            place = Place(str(self.registry.folder / CONFIG))
+            raise BadInput("the registry names no `tree`", place, 'add tree = "DIR"')
+        return self.registry.tree
+
+    @cached_property
+    def upstream_folder(self) -> Path:
+        if self._from_folder:
+            return self._from_folder
+        if self.registry.source:
+            return fetch(self.registry.source, output.progress, self.registry.source_place)[1].resolve()
+        return self.tree
+
+    @property
+    def is_in_place(self) -> bool:
+        """Whether the tree is its own upstream."""
+        return self.registry.source is None and self._from_folder is None
+
+    @cached_property
+    def upstream(self) -> Snapshot:
+        if not self.is_in_place:
+            return unpatched(self.upstream_folder)
+        if not self.tree.is_dir() or not any(self.tree.iterdir()):
+            raise BadInput(
+                f"the registry has no [source], and its tree {self.tree} is missing or empty",
+                Place(str(self.registry.folder / CONFIG)),
+                "if it is a submodule, run `git submodule update --init`; else name upstream with --from DIR",
+            )
+        return OwnUpstream(self.tree, self._adopt, self.registry.folder.resolve())
+
+    @cached_property
+    def plan(self) -> Plan:
+        return Plan(self.upstream, self.registry.patches.values())
+
+    @property
+    def has_tree(self) -> bool:
+        tree = self.registry.tree
+        return tree is not None and tree != self._from_folder and tree.is_dir() and any(tree.iterdir())
+
+    @property
+    def parked(self) -> list[str]:
+        return [name for name, patch in self.registry.patches.items() if patch.parked]
+
+    def parked_problem(self, name: str) -> Problem:
+        place, hint = self.registry.patches[name].place_of("parked"), f"run `patchkit resolve {name}`"
+        return Problem(f"{name} is parked, so it is not applied", place, hint, kind="parked", patches=(name,))
+
+    def unassigned_problems(self) -> list[Problem]:
+        patch = self.registry.patches.get(UNASSIGNED)
+        if patch is None:
+            return []
+        from patchkit.core.selection import name_of
+
+        return [
+            Problem(
+                f"a hunk in {hunk.file} belongs to no patch",
+                hunk.place,
+                f"patchkit assign {shlex.quote(name_of(patch, hunk))} --to PATCH",
+                kind="unassigned",
+            )
+            for hunk in patch.hunks
+        ]
+
+    @contextmanager
+    def writing(self, folder: Path) -> Iterator[None]:
+        """Enter this before `upstream` is first read, since a tree patched in place is both."""
+        folder = folder.resolve()
+        if not (self.is_in_place and folder == self.tree):
+            require_apart(folder, self.upstream_folder, self.registry.folder)
+        with locked(folder):
+            yield
+
+
+def require_apart(folder: Path, upstream: Path, registry: Path) -> None:
+    """A folder that patchkit fills must not overlap what it is made from."""
+    if folder.is_relative_to(upstream) or upstream.is_relative_to(folder):
+        hint = "upstream is never written to: choose a folder outside it"
+        raise BadInput(f"{folder} overlaps upstream's folder {upstream}", hint=hint)
+    if registry.resolve().is_relative_to(folder):
+        raise BadInput(f"{folder} holds the registry itself", hint="choose another folder")
+
+
+def registry_folder() -> Path:
+    return find_registry(click.get_current_context().obj)
+
+
+def open_project(from_folder: Path | None = None, adopt: bool = False) -> Project:
+    return Project(load_registry(registry_folder()), from_folder, adopt)

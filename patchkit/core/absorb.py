@@ -1,0 +1,117 @@
+"""Folding edits of the patched tree into a patch."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
+
+from patchkit.core.anchoring import distinctiveness
+from patchkit.core.errors import BadInput
+from patchkit.core.files import Changes, File, Mode, path_fault, split_lines
+from patchkit.core.linediff import Splice, diff_lines, joined, slides
+from patchkit.core.model import Chmod, Content, Delete, Edit, Hunk, Patch, Rename
+from patchkit.core.plan import Plan
+from patchkit.core.regroup import regroup
+from patchkit.core.renames import find_renames
+from patchkit.core.view import Origin, Placed, View
+from patchkit.core.weave import Turn
+
+# A draft was made with every line of the view in sight, so it goes before other insertions at its point.
+_FIRST = Turn(-sys.maxsize, "")
+
+
+def absorb(
+    plan: Plan,
+    patch: Patch,
+    edits: Changes,
+    seen: Iterable[str] | None = None,
+    renames: Mapping[str, str] | None = None,
+) -> Plan:
+    """A plan in which `patch`, new or not, also makes these edits to the view of the patches `seen`.
+
+    Hunks that the edits touch are amended, `requires` grows as little as it can, and patches that require
+    this one get new anchors where they need them. `renames` maps new paths to old; by default they are found.
+    """
+    if plan.patches.get(patch.name) is not patch:
+        plan = plan.with_patches(patch)
+    seen = plan.closure([patch.name, *(plan.patches if seen is None else seen)])
+    # To bring back a file that the patch deletes is to drop that hunk.
+    placed = [item for item in plan.placed() if not _is_undone(item, patch.name, edits)]
+    view = View(plan.base, (item for item in placed if item.patch in seen))
+    drafts = [*_drafts(view, patch.name, edits, find_renames(view, edits) if renames is None else renames)]
+    undone = [(patch.name, name) for draft in drafts for name in _restores_lines_of(draft, view)]
+    return regroup(plan, [*placed, *drafts], [patch.name], seen, undone)
+
+
+def _is_undone(item: Placed, name: str, edits: Changes) -> bool:
+    return item.patch == name and isinstance(item.hunk, Delete) and edits.get(item.hunk.file) is not None
+
+
+def _drafts(view: View, name: str, edits: Changes, renames: Mapping[str, str]) -> Iterator[Placed]:
+    def draft(hunk: Hunk, origin: Origin) -> Placed:
+        return Placed(name, hunk, origin, is_draft=True)
+
+    renamed = set(renames.values())
+    for path, file in sorted(edits.items()):
+        origin = None if path in renamed and path not in renames else view.origin_at(renames.get(path, path))
+        old = view.file(origin) if origin else None
+        if file == old and path not in renames:
+            continue
+        is_link = file is not None and Mode.SYMLINK in (file.mode, old and old.mode)
+        if fault := "is a symlink" if is_link else path_fault(path):
+            raise BadInput(f"no hunk can hold the change to {path!r}, which {fault}")
+        if file is None:
+            yield from [draft(Delete(path), origin)] if origin else []
+        elif origin is None or old is None:
+            content = Content(path, file.data, executable=file.mode is Mode.EXECUTABLE)
+            yield replace(draft(content, Origin(path, f"new in {name}")), creates=True)
+        else:
+            if path in renames:
+                yield draft(Rename(renames[path], path), origin)
+            if file.mode != old.mode:
+                yield draft(Chmod(path, file.mode is Mode.EXECUTABLE), origin)
+            if file.data != old.data and (file.is_binary or old.is_binary or not old.data):
+                yield draft(Content(path, file.data), origin)
+            elif file.data != old.data:
+                for splice in _splices(view, origin, name, file):
+                    change = view.woven(origin).change(splice, _FIRST)
+                    yield replace(draft(Edit(path, b"", b""), origin), splice=splice, change=change)
+
+
+def _splices(view: View, origin: Origin, name: str, file: File) -> list[Splice]:
+    """Where equal lines leave a choice, a change keeps off other patches' lines, then starts a block."""
+    woven, writers = view.woven(origin), view.writers(origin)
+    lines = woven.lines
+
+    def writer(line: int) -> Placed | None:
+        item = writers.get(woven.key(line))
+        return item if item and item.patch != name else None
+
+    def cost(splice: Splice) -> tuple[int, ...]:
+        inside = writer(splice.start) is not None and writer(splice.start) is writer(splice.start - 1)
+        trespass = inside or any(map(writer, range(splice.start, splice.end)))
+        block = splice.lines or lines[splice.start : splice.end]
+        indent = len(block[0]) - len(block[0].lstrip())
+        return trespass, not distinctiveness(block[0]) and bool(block[0].strip()), indent, -splice.start
+
+    found = diff_lines(lines, split_lines(file.data))
+    chosen: list[Splice] = []
+    highs = [*(following.start - 1 for following in found[1:]), len(lines)]
+    for splice, high in zip(found, highs, strict=True):
+        low = chosen[-1].end + 1 if chosen else 0
+        chosen.append(min(slides(lines, splice, low, high), key=cost))
+    return joined(lines, chosen, keep_apart=lambda line: writer(line) is not None)
+
+
+def _restores_lines_of(draft: Placed, view: View) -> Iterator[str]:
+    """Putting back what another patch took out makes sense only after that patch."""
+    if not draft.splice or not (added := set(filter(distinctiveness, draft.splice.lines))):
+        return
+    woven = view.woven(draft.origin)
+    above, below = woven.key(draft.splice.start - 1), woven.key(draft.splice.end)
+    for item in view.edits(draft.origin):
+        if item.patch != draft.patch and item.change:
+            removed = zip(item.change.removed, item.change.removed_lines, strict=True)
+            if any(above < key < below and line in added for key, line in removed):
+                yield item.patch

@@ -1,0 +1,75 @@
+"""Writing a patch's hunks anew, for a view that has changed or for changes that have joined it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from patchkit.core.anchoring import edits_for
+from patchkit.core.anchors import splice_of
+from patchkit.core.files import Mode
+from patchkit.core.linediff import Splice, apply_splices, diff_lines, joined
+from patchkit.core.model import Chmod, Content, Delete, Edit, Hunk, Rename
+from patchkit.core.view import Origin, View
+from patchkit.core.weave import Woven
+
+
+def express(before: View, after: View, origin: Origin, old: Sequence[Hunk]) -> list[Hunk]:
+    """Hunks that turn one file of `before` into that of `after`. Those in `old` are reused where they fit."""
+    hunks: list[Hunk] = []
+    for hunk in _hunks(before, after, origin, old):
+        like = next((other for other in old if type(other) is type(hunk)), None)
+        if isinstance(hunk, Content) and isinstance(like, Content):
+            hunk = replace(hunk, stored_at=like.stored_at)
+        hunks.append(hunk if like is None or isinstance(hunk, Edit) else replace(hunk, place=like.place))
+    return hunks
+
+
+def _hunks(before: View, after: View, origin: Origin, old: Sequence[Hunk]) -> Iterator[Hunk]:
+    path, new_path = before.path_of(origin), after.path_of(origin)
+    if path is None:
+        if new_path is not None:
+            file = after.file(origin)
+            yield Content(new_path, file.data, executable=True if file.mode is Mode.EXECUTABLE else None)
+        return
+    was = "" if origin.patch else before.base.file(origin.path).sha256
+    if new_path is None:
+        yield Delete(path, was)
+        return
+    if new_path != path:
+        yield Rename(path, new_path)
+    file, new_file = before.file(origin), after.file(origin)
+    if new_file.mode != file.mode:
+        yield Chmod(path, new_file.mode is Mode.EXECUTABLE)
+    if new_file.data == file.data:
+        return
+    if after.last_content(origin) is not before.last_content(origin) or not file.data:
+        yield Content(path, new_file.data, was)
+    else:
+        woven, edits = before.woven(origin), [hunk for hunk in old if isinstance(hunk, Edit)]
+        yield from edits_for(path, woven.text, _splices(woven, after.woven(origin), edits), edits)
+
+
+def _splices(before: Woven, after: Woven, old: Sequence[Edit]) -> list[Splice]:
+    """Old hunks keep their bounds; elsewhere each change is as small as it can be."""
+    made = sorted(filter(None, (splice_of(edit, before.text) for edit in old)))
+    splices: list[Splice] = []
+    for run in _runs(before, after):
+        lines = before.lines[run.start : run.end]
+        inside = [splice for splice in made if run.start <= splice.start and splice.end <= run.end]
+        if apply_splices(lines, (splice.moved(-run.start) for splice in inside)) == list(run.lines):
+            splices += inside
+        else:
+            splices += (splice.moved(run.start) for splice in joined(lines, diff_lines(lines, run.lines)))
+    return splices
+
+
+def _runs(before: Woven, after: Woven) -> Iterator[Splice]:
+    """What lies between the lines that both texts have. Keys say which those are, so nothing is guessed."""
+    index_after = {key: index for index, key in enumerate(after.keys)}
+    shared = [(i, index_after[key]) for i, key in enumerate(before.keys) if key in index_after]
+    start = new_start = 0
+    for end, new_end in (*shared, (len(before.keys), len(after.keys))):
+        if end > start or new_end > new_start:
+            yield Splice(start, end, tuple(after.lines[new_start:new_end]))
+        start, new_start = end + 1, new_end + 1

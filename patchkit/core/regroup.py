@@ -1,0 +1,181 @@
+"""Giving changes new owners, with the least `requires` that leaves the tree as it is.
+
+`capture`, `import` and `assign` all come down to this. The result is checked by planning it afresh.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
+
+from patchkit.core import graph
+from patchkit.core.errors import Finding
+from patchkit.core.express import express
+from patchkit.core.files import parent_folders
+from patchkit.core.model import Chmod, Content, Delete, Hunk, Patch, Rename
+from patchkit.core.plan import Plan
+from patchkit.core.view import Origin, Placed, View, by_origin
+
+Need = tuple[str, str]  # the first patch requires the second
+
+
+def regroup(
+    plan: Plan,
+    placed: Sequence[Placed],
+    changed: Collection[str],
+    seen: Collection[str],
+    given: Sequence[Need] = (),
+) -> Plan:
+    """`placed` is all of the plan's hunks and perhaps more, each with its new owner as `patch`.
+
+    Only the patches `changed` gained or lost some. The view of the patches `seen` must come out unchanged.
+    """
+    work = _Regrouping(plan, placed, changed, seen)
+    needs = [*work.certain_needs(), *(need for need in given if not plan.requires(*need[::-1]))]
+    guessed: list[Need] = []
+    trial = work.attempt(needs)
+    while (missing := work.missing_needs(trial)) is not None:
+        if not missing:
+            raise Finding(trial.problems or "these changes cannot be written as hunks of that patch")
+        guessed += missing
+        trial = work.attempt([*needs, *guessed])
+    for need in guessed[:-1]:  # a later guess can make an earlier one needless
+        fewer = work.attempt([*needs, *(other for other in guessed if other != need)])
+        if work.missing_needs(fewer) is None:
+            trial, guessed = fewer, [other for other in guessed if other != need]
+    return trial
+
+
+class _Regrouping:
+    def __init__(self, plan: Plan, placed: Sequence[Placed], changed: Collection[str], seen: Collection[str]):
+        self.plan, self.placed, self.changed, self.seen = plan, placed, changed, set(seen)
+        self.history = by_origin(placed)
+        self.expected = View(plan.base, (item for item in placed if item.patch in self.seen))
+        self.affected = graph.dependents(plan.patches, changed)
+
+    def certain_needs(self) -> list[Need]:
+        """A hunk needs the patches that wrote the lines it changes, made its file or freed its path."""
+        origins = {item.origin for item in self.placed if item.patch in self.affected}
+        needs = []
+        vacating = [item for item in self.placed if isinstance(item.hunk, Delete | Rename)]
+        for origin in sorted(origins):
+            for item, other in _builds_on(self.history[origin], vacating):
+                if item.patch != other.patch and item.patch in self.affected and other.patch in self.seen:
+                    needs.append((item.patch, other.patch))
+        return list(dict.fromkeys(needs))
+
+    def attempt(self, needs: Sequence[Need]) -> Plan:
+        patches = _with_requires(self.plan, needs)
+        self.affected = graph.dependents(patches, [*self.changed, *(name for name, _ in needs)])
+        names = (name for name in self.affected if patches[name].is_applied)
+        rewritten = (self._rewritten(patches[name], graph.closure(patches, [name])) for name in names)
+        return self.plan.with_patches(*rewritten)
+
+    def _rewritten(self, patch: Patch, sees: Collection[str]) -> Patch:
+        owned = by_origin(item for item in self.placed if item.patch == patch.name)
+        hunks: list[Hunk] = []
+        for origin, items in owned.items():
+            visible = [item for item in self.history[origin] if item.patch in sees]
+            before = View(self.plan.base, (item for item in visible if item.patch != patch.name))
+            old = [item.hunk for item in items if not item.is_draft]
+            hunks += express(before, View(self.plan.base, visible), origin, old)
+        position = {hunk.place or hunk: number for number, hunk in enumerate(patch.hunks)}
+        hunks.sort(key=lambda hunk: position.get(hunk.place or hunk, len(position)))
+        return replace(patch, hunks=tuple(hunks))
+
+    def missing_needs(self, trial: Plan) -> list[Need] | None:
+        """None if the trial is right. Otherwise what to require next: nothing, if no more would help."""
+        conflicts = trial.conflicts({item.origin for item in trial.placed(self.affected)})
+        wrong = trial.misfits() or conflicts
+        pairs = [(conflict.first.patch, conflict.second.patch) for conflict in conflicts]
+        origins = sorted({item.origin for item in self.placed if item.patch in self.affected})
+        if not wrong:
+            view = trial.view(self.seen)
+            origins = [origin for origin in origins if not self._comes_out_right(origin, view)]
+            if not origins:
+                return None
+            pairs = [pair for origin in origins for pair in self._out_of_order(origin, view)]
+        neighbours = (
+            (item.patch, name) for origin in origins for item in self.history[origin] for name in self.changed
+        )
+        return self._directed(trial, pairs) or self._directed(trial, [*dict.fromkeys(neighbours)])[:1]
+
+    def _comes_out_right(self, origin: Origin, view: View) -> bool:
+        path = self.expected.path_of(origin)
+        return path is None or view.get(path) == self.expected.file(origin)
+
+    def _out_of_order(self, origin: Origin, view: View) -> Iterator[tuple[str, str]]:
+        """The two patches whose insertions at one point have changed places."""
+        other = view.origin_at(self.expected.path_of(origin) or "")
+        if other is None:
+            return
+        ours, theirs = self.expected.woven(origin), view.woven(other)
+        lines = zip(ours.lines, theirs.lines, strict=False)
+        first = next((number for number, (a, b) in enumerate(lines) if a != b), 0)
+        wanted = self.expected.writers(origin).get(ours.key(first))
+        found = view.writers(other).get(theirs.key(first))
+        if wanted and found:
+            yield wanted.patch, found.patch
+
+    def _directed(self, trial: Plan, pairs: Sequence[tuple[str, str]]) -> list[Need]:
+        """In each pair of unrelated patches, the one that is being rewritten, or else the later, requires."""
+        last = {item.patch: number for number, item in enumerate(self.placed)}
+        needs: list[Need] = []
+        for pair in pairs:
+            below, above = sorted(pair, key=lambda name: (name in self.affected, last.get(name, 0)))
+            related = above == below or trial.requires(above, below) or trial.requires(below, above)
+            if not related and self.seen.issuperset(pair) and (above, below) not in needs:
+                needs.append((above, below))
+        return needs
+
+
+def _builds_on(history: Sequence[Placed], vacating: Sequence[Placed]) -> Iterator[tuple[Placed, Placed]]:
+    writers: dict[object, Placed] = {}
+    for number, item in enumerate(history):
+        earlier, hunk = history[:number], item.hunk
+        if history[0].creates:
+            yield item, history[0]
+        if item.creates or isinstance(hunk, Rename):
+            path = hunk.to if isinstance(hunk, Rename) else hunk.file
+            yield from ((item, other) for other in vacating if _in_the_way(other, item, path))
+        if item.change:
+            yield from ((item, other) for other in earlier if isinstance(other.hunk, Content))
+            yield from ((item, writers[key]) for key in item.change.removed if key in writers)
+            follows = item.change.added[0][:-1] if item.change.added else None
+            if (other := writers.get(follows)) and other.change and follows != other.change.added[-1]:
+                yield item, other
+            writers.update(dict.fromkeys(item.change.added, item))
+        elif isinstance(hunk, Delete):
+            yield from ((item, other) for other in earlier)
+        elif isinstance(hunk, Content):
+            yield from ((item, other) for other in earlier if not isinstance(other.hunk, Rename | Chmod))
+            writers.clear()
+        else:
+            yield from ((item, other) for other in earlier if _sets_the_same(hunk, other.hunk))
+
+
+def _sets_the_same(hunk: Hunk, other: Hunk) -> bool:
+    sets_mode = isinstance(other, Content) and other.executable is not None
+    return type(other) is type(hunk) or (isinstance(hunk, Chmod) and sets_mode)
+
+
+def _in_the_way(vacating: Placed, item: Placed, path: str) -> bool:
+    old = vacating.hunk.file
+    related = old == path or old in parent_folders(path) or path in parent_folders(old)
+    return related and vacating.origin != item.origin and (item.is_draft or not vacating.is_draft)
+
+
+def _with_requires(plan: Plan, needs: Sequence[Need]) -> dict[str, Patch]:
+    patches = dict(plan.patches)
+    for name, other in needs:
+        if name in graph.closure(patches, [other]):
+            raise Finding(
+                f"{name} would have to require {other}, which itself requires {name}",
+                patches[other].place_of("requires"),
+                f"the change builds on lines of {other}: give it to {other}, or to a new patch",
+            )
+        if other not in graph.closure(patches, [name]):
+            implied = graph.closure(patches, [other]).difference(plan.patches[name].requires)
+            requires = (*(below for below in patches[name].requires if below not in implied), other)
+            patches[name] = replace(patches[name], requires=requires)
+    return patches

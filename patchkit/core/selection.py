@@ -1,0 +1,98 @@
+"""Naming a hunk on the command line, as [PATCH:]FILE:KEY."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+
+from patchkit.core.anchoring import distinctiveness
+from patchkit.core.errors import BadInput
+from patchkit.core.files import split_lines
+from patchkit.core.model import Chmod, Content, Delete, Edit, Hunk, Patch, Rename
+from patchkit.core.plan import Plan
+from patchkit.core.regroup import regroup
+from patchkit.core.wording import did_you_mean
+
+Owned = tuple[str, Hunk]  # a hunk and its patch's name
+
+
+def kind_of(hunk: Hunk) -> str:
+    kinds = {Edit: "edit", Content: "content", Delete: "delete", Rename: "rename", Chmod: "executable"}
+    return kinds[type(hunk)]
+
+
+def fitting(hunks: Sequence[Hunk], key: str) -> list[int]:
+    """Which of one file's hunks the key names: by anchor, or else by replacement, an exact match first."""
+    texts = [_texts(hunk) for hunk in hunks]
+    for side in (0, 1):
+        for fits in (str.__eq__, lambda text, key: text.strip() == key.strip(), str.__contains__):
+            if found := [number for number, text in enumerate(texts) if fits(text[side], key)]:
+                if side == 0 and len(found) > 1:  # equal anchors can still differ in their replacements
+                    return [n for n, text in enumerate(texts) if text[1] == key] or found
+                return found
+    return []
+
+
+def select(patches: Mapping[str, Patch], name: str) -> Owned:
+    scope, _, rest = name.partition(":")
+    if scope in patches and any(
+        rest.startswith(f"{hunk.file}:") or rest == hunk.file for hunk in patches[scope].hunks
+    ):
+        everyone, name = [patches[scope]], rest
+    else:
+        everyone = list(patches.values())
+    owned = [(patch.name, hunk) for patch in everyone for hunk in patch.hunks]
+    in_file = [(owner, hunk) for owner, hunk in owned if f"{name}:".startswith(f"{hunk.file}:")]
+    if not in_file:
+        near = did_you_mean(scope, {*patches, *(hunk.file for _, hunk in owned)})
+        listed = _listed(patches, [pair for pair in owned if pair[0] == scope] or owned[:20])
+        raise BadInput(
+            f"no hunk is in the file of {name!r}", hint=near or "a hunk is [PATCH:]FILE:KEY", detail=listed
+        )
+    key = name[len(in_file[0][1].file) + 1 :]
+    found = [in_file[number] for number in fitting([hunk for _, hunk in in_file], key)]
+    if len(found) != 1:
+        message = f"{key!r} fits {len(found) or 'no'} hunks in {in_file[0][1].file}"
+        raise BadInput(message, hint="name one of these", detail=_listed(patches, found or in_file))
+    return found[0]
+
+
+def name_of(patch: Patch, hunk: Hunk) -> str:
+    """A short name that `select` takes back to this hunk."""
+    rivals = [other for other in patch.hunks if other.file == hunk.file]
+    keys = [*_keys(hunk)]
+    key = next((key for key in keys if [rivals[n] for n in fitting(rivals, key)] == [hunk]), keys[-1])
+    return f"{patch.name}:{hunk.file}:{key}"
+
+
+def move(plan: Plan, chosen: Iterable[Owned], target: Patch) -> Plan:
+    """A plan with the same result, in which the chosen hunks belong to `target`."""
+    plan = plan if target.name in plan.patches else plan.with_patches(target)
+    chosen = set(chosen)
+    placed = [
+        replace(item, patch=target.name) if (item.patch, item.hunk) in chosen else item
+        for item in plan.placed()
+    ]
+    return regroup(plan, placed, {target.name, *(owner for owner, _ in chosen)}, plan.patches)
+
+
+def _texts(hunk: Hunk) -> tuple[str, str]:
+    if isinstance(hunk, Edit):
+        return hunk.anchor.decode(hunk.encoding, "replace"), hunk.replace.decode(hunk.encoding, "replace")
+    return kind_of(hunk), hunk.to if isinstance(hunk, Rename) else ""
+
+
+def _keys(hunk: Hunk) -> Iterator[str]:
+    if isinstance(hunk, Edit):
+        for data in (hunk.anchor, hunk.replace):
+            lines = [
+                line.decode(hunk.encoding, "replace").strip()
+                for line in split_lines(data)
+                if distinctiveness(line)
+            ]
+            yield from (line[:length].rstrip() for length in (48, 200) for line in lines)
+    yield from filter(None, _texts(hunk))
+
+
+def _listed(patches: Mapping[str, Patch], hunks: Iterable[Owned]) -> str:
+    return "\n".join(name_of(patches[owner], hunk) for owner, hunk in hunks)

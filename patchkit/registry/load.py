@@ -1,0 +1,172 @@
+"""Reading a registry."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import get_args
+
+from patchkit.core import graph
+from patchkit.core.errors import BadInput, Place, Problem
+from patchkit.core.files import path_fault
+from patchkit.core.model import Patch, branch_fault
+from patchkit.core.wording import did_you_mean
+from patchkit.registry import journal
+from patchkit.registry.patch_file import read_patch
+from patchkit.registry.tables import Document, Table, read_toml
+from patchkit.tree.disk import locked
+from patchkit.tree.source import Kind, Source, plain_subdir
+
+FORMAT = 1
+CONFIG = "upstream.toml"
+
+_CONFIG_KEYS = ("format", "name", "tree", "marker", "kernels")
+_SOURCE_KEYS: dict[Kind, tuple[str, ...]] = {
+    "pypi": ("sha256",),
+    "url": ("sha256",),
+    "git": ("rev",),
+    "path": (),
+}
+
+
+@dataclass(frozen=True)
+class Registry:
+    folder: Path
+    name: str
+    tree: Path | None
+    marker: str
+    kernels: Path | None
+    source: Source | None
+    source_place: Place
+    branch_prefix: str
+    path_map: Mapping[str, str]
+    patches: Mapping[str, Patch]  # by name, in the order of the names
+    files: Mapping[str, bytes]  # each TOML file as it was read
+
+    def patch(self, name: str) -> Patch:
+        if name not in self.patches:
+            hint = did_you_mean(name, self.patches) or "`patchkit status` lists them"
+            raise BadInput(f"there is no patch {name!r} in {self.folder}", hint=hint)
+        return self.patches[name]
+
+
+def find_registry(named: str | None) -> Path:
+    """The folder that was named, else the one registry under patches/."""
+    if named:
+        return Path(named).parent if Path(named).name == CONFIG else Path(named)
+    found = sorted(
+        path.parent for path in (*Path("patches").glob(CONFIG), *Path("patches").glob(f"*/{CONFIG}"))
+    )
+    if len(found) == 1:
+        return found[0]
+    if found:
+        hint = f"choose one, as in `patchkit -r {found[0]} ...`, or set PATCHKIT_REGISTRY"
+        raise BadInput(f"there are several registries: {', '.join(map(str, found))}", hint=hint)
+    hint = "name one with -r, or start one: `patchkit -r patches/NAME init --source SPEC --tree DIR`"
+    raise BadInput("there is no registry under patches/", hint=hint)
+
+
+def load_registry(folder: Path) -> Registry:
+    if journal.is_interrupted(folder):
+        with locked(folder):
+            journal.finish(folder)
+    if not (folder / CONFIG).is_file():
+        hint = f"start one: `patchkit -r {folder} init --source SPEC --tree DIR`"
+        raise BadInput(f"{folder} is not a registry: it has no {CONFIG}", hint=hint)
+    names = sorted(name for name in os.listdir(folder) if name.lower().endswith(".toml") and name[0] != ".")
+    files = {name: read_toml(folder / name) for name in names}
+    problems: list[Problem] = []
+    config = Document(folder / CONFIG, files[CONFIG], problems)
+    _check_format(config)
+    config.allow((*_CONFIG_KEYS, "source", "split"))
+    split = config.table("split")
+    split.allow(("prefix", "map"), belongs_above=_CONFIG_KEYS)
+    if fault := branch_fault(split.line("prefix") + "x"):
+        split.complain("prefix", f"bad `prefix`: {fault}")
+    tree, kernels = (_folder(config, key, folder) for key in ("tree", "kernels"))
+    registry = Registry(
+        folder,
+        name=config.line("name") or folder.resolve().name,
+        tree=tree,
+        marker=config.line("marker"),
+        kernels=kernels,
+        source=_source(config.table("source"), folder) if "source" in config else None,
+        source_place=config.place("source"),
+        branch_prefix=split.text("prefix"),
+        path_map=_path_map(split),
+        patches=_patches(folder, files, problems),
+        files=files,
+    )
+    if problems:
+        raise BadInput(problems)
+    graph.chain_lengths(registry.patches)
+    return registry
+
+
+def _check_format(config: Document) -> None:
+    number = config.values.get("format")
+    if type(number) is int and number > FORMAT:
+        raise BadInput(
+            f"the registry has format {number}, and this patchkit knows format {FORMAT}",
+            config.place("format"),
+            "upgrade the ggml-patchkit package; then `patchkit cmake DIR` refreshes a committed patchkit.pyz",
+        )
+    if type(number) is not int or number < 1:
+        config.complain("format", "`format` is missing or wrong", f"write format = {FORMAT}")
+
+
+def _folder(config: Document, key: str, registry: Path) -> Path | None:
+    value = config.line(key)
+    if ".git" in value.lower().replace("\\", "/").split("/"):
+        config.complain(key, f"`{key}` leads into .git")
+    return (registry / value).resolve() if value and "\0" not in value else None
+
+
+def _source(table: Table, folder: Path) -> Source | None:
+    table.allow((*get_args(Kind), "rev", "sha256", "subdir"), belongs_above=_CONFIG_KEYS)
+    kinds = [kind for kind in _SOURCE_KEYS if kind in table]
+    if len(kinds) != 1:
+        table.complain("", "[source] takes exactly one of `pypi`, `git`, `url` and `path`")
+        return None
+    (kind,), complaints = kinds, len(table.problems)
+    for key in (kind, *_SOURCE_KEYS[kind]):
+        table.need(key, "it pins upstream; `patchkit init --source SPEC` works it out")
+    for key in table.values.keys() & {"rev", "sha256"} - {*_SOURCE_KEYS[kind]}:
+        table.complain(key, f"a `{kind}` source has no `{key}`")
+    subdir = plain_subdir(table.line("subdir"))
+    source = Source(kind, table.line(kind), table.line("rev"), table.sha256("sha256"), subdir)
+    if len(table.problems) > complaints:
+        return None
+    if fault := source.fault():
+        table.complain(kind, fault)
+    return source.rooted_at(folder.resolve())
+
+
+def _path_map(split: Table) -> dict[str, str]:
+    mapping = split.get("map", dict)
+    for old, new in mapping.items():
+        if not isinstance(new, str):
+            split.complain("map", '`map` takes quoted folders, as in { "third_party/ggml/" = "ggml/" }')
+            return {}
+        for path in filter(None, (old.rstrip("/"), new.rstrip("/"))):
+            if fault := path_fault(path):
+                split.complain("map", f"the path {path!r} {fault}")
+    return {old.rstrip("/"): new.rstrip("/") for old, new in mapping.items()}
+
+
+def _patches(folder: Path, files: Mapping[str, bytes], problems: list[Problem]) -> dict[str, Patch]:
+    patches: dict[str, Patch] = {}
+    lowered: dict[str, str] = {}
+    for name in (name for name in files if name != CONFIG):
+        try:
+            patch = read_patch(folder / name, files[name], problems)
+        except BadInput as error:
+            problems += error.problems
+            continue
+        if (twin := lowered.setdefault(name.lower(), name)) != name:
+            message = f"this name and {twin} differ only in letter case, which Windows and macOS ignore"
+            problems.append(Problem(message, patch.place, "rename one", kind="format"))
+        patches[patch.name] = patch
+    return dict(sorted(patches.items()))

@@ -1,0 +1,203 @@
+"""Writing patches back. What a command did not change stays byte for byte, comments included."""
+
+from __future__ import annotations
+
+import codecs
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+from patchkit.core.errors import BadInput, CannotRun, Place, Problem
+from patchkit.core.model import (
+    UNASSIGNED,
+    Chmod,
+    Content,
+    Delete,
+    Edit,
+    Hunk,
+    Patch,
+    Rename,
+    Status,
+    name_fault,
+)
+from patchkit.registry import journal
+from patchkit.registry.load import CONFIG, FORMAT, Registry
+from patchkit.registry.patch_file import PATCH_KEYS
+from patchkit.registry.tables import decode
+from patchkit.registry.toml_text import spell_table, split_tables, update_table
+from patchkit.tree.disk import locked
+from patchkit.tree.source import Source, relative_path
+
+
+def create_registry(folder: Path, tree: Path, source: Source | None, kernels: Path | None = None) -> None:
+    config = {"format": FORMAT, "name": folder.resolve().name, "tree": relative_path(tree, folder)}
+    if kernels:
+        config["kernels"] = relative_path(kernels, folder)
+    text = spell_table(config) + (
+        "\n[source]\n" + spell_table(_source_values(source, folder)) if source else ""
+    )
+    journal.commit(folder, {CONFIG: text.encode()})
+
+
+def save(registry: Registry, patches: Iterable[Patch], source: Source | None = None) -> list[str]:
+    """Write the patches that differ from the registry's, and a new pin, all or nothing.
+
+    A patch that is left with no hunks, and is not merged, is deleted. Returns the files that changed.
+    """
+    changed = [patch for patch in patches if patch != registry.patches.get(patch.name)]
+    _check_new_names(registry, changed)
+    writer = _Writer(registry)
+    for patch in changed:
+        writer.write_patch(patch)
+    if source and source != registry.source:
+        writer.write_source(source)
+    files = writer.finish()
+    with locked(registry.folder):
+        for name in (name for name in files if name.lower().endswith(".toml") and "/" not in name):
+            path = registry.folder / name
+            if (path.read_bytes() if path.exists() else None) != registry.files.get(name):
+                raise CannotRun("changed while this command ran", Place(str(path)), "run the command again")
+        if files:
+            journal.commit(registry.folder, files)
+    return list(files)
+
+
+def _check_new_names(registry: Registry, patches: Iterable[Patch]) -> None:
+    taken = {name.lower(): name for name in registry.patches}
+    problems = []
+    for name in (patch.name for patch in patches if patch.name != UNASSIGNED):
+        twin = taken.setdefault(name.lower(), name)
+        if fault := name_fault(name) or (twin != name and f"only letter case sets it apart from {twin}"):
+            problems.append(Problem(f"a patch cannot be named {name!r}: {fault}"))
+    if problems:
+        raise BadInput(problems)
+
+
+class _Writer:
+    def __init__(self, registry: Registry) -> None:
+        self.registry = registry
+        self.files: dict[str, bytes | None] = {}
+        self.patches = dict(registry.patches)
+        self.old_hunks = {hunk.place: hunk for patch in self.patches.values() for hunk in patch.hunks}
+        self._parts: dict[str, dict[int, tuple[str, str, str]]] = {}
+
+    def write_patch(self, patch: Patch) -> None:
+        old = self.registry.patches.get(patch.name)
+        name = Path(old.place.file).name if old and old.place else f"{patch.name}.toml"
+        self.patches[patch.name] = patch = replace(patch, hunks=tuple(map(self._stored, patch.hunks)))
+        if not patch.hunks and patch.status is not Status.MERGED:
+            self.files[name] = None
+            return
+        head = self._tables(name)[0][2] if old else ""
+        # Hunks written inline, and `parked` as a table of its own, are written anew.
+        before = {**_patch_values(old), "hunk": []} if old else {}
+        text = update_table(head, before, _patch_values(patch)) if old else spell_table(_patch_values(patch))
+        text += "".join(map(self._hunk_text, patch.hunks))
+        self._put(name, text.lstrip("\n"))
+
+    def write_source(self, source: Source) -> None:
+        folder, old = self.registry.folder, self.registry.source
+        before, after = _source_values(old, folder) if old else {}, _source_values(source, folder)
+        tables = {name: [header, body] for name, header, body in self._tables(CONFIG).values()}
+        if "source" in tables:
+            tables["source"][1] = update_table(tables["source"][1], before, after)
+        else:
+            tables[""][1] = update_table(tables[""][1], {"source": {}}, {})
+            tables["source"] = ["\n[source]\n", spell_table(after)]
+        self._put(CONFIG, "".join(header + body for header, body in tables.values()))
+
+    def finish(self) -> dict[str, bytes | None]:
+        used = {hunk.stored_at for hunk in _contents(self.patches.values())}
+        for hunk in _contents(self.registry.patches.values()):
+            if hunk.stored_at not in used:
+                self.files[hunk.stored_at] = None
+        return {name: data for name, data in self.files.items() if data != self.registry.files.get(name, 0)}
+
+    def _tables(self, name: str) -> dict[int, tuple[str, str, str]]:
+        """A file's tables as name, header and body, by the header's line (0 for the keys at the top)."""
+        if name not in self._parts:
+            text = decode(self.registry.folder / name, self.registry.files[name]).replace("\r\n", "\n")
+            parts = split_tables(text if text.endswith("\n") else text + "\n")
+            self._parts[name] = {s.line if s.name else 0: (s.name, header, body) for s, header, body in parts}
+        return self._parts[name]
+
+    def _put(self, name: str, text: str) -> None:
+        old = self.registry.files.get(name, b"")
+        text = text.replace("\n", "\r\n") if b"\r\n" in old else text
+        self.files[name] = text.encode("utf-8-sig" if old.startswith(codecs.BOM_UTF8) else "utf-8", "replace")
+
+    def _hunk_text(self, hunk: Hunk) -> str:
+        old = self.old_hunks.pop(hunk.place, None)
+        table = self._tables(Path(old.place.file).name).get(old.place.line) if old and old.place else None
+        if old is None or table is None:
+            return "\n[[hunk]]\n" + spell_table(_hunk_values(hunk))
+        _, header, body = table
+        return header + update_table(body, _hunk_values(old), _hunk_values(hunk))
+
+    def _stored(self, hunk: Hunk) -> Hunk:
+        """A whole file gets a place under files/, or is rewritten where it is if no other hunk shares it."""
+        if not isinstance(hunk, Content):
+            return hunk
+        sharing = [
+            old for old in _contents(self.registry.patches.values()) if old.stored_at == hunk.stored_at
+        ]
+        if sharing and sharing[0].data == hunk.data:
+            return hunk
+        if len(sharing) != 1 or hunk.stored_at in self.files:
+            hunk = replace(hunk, stored_at=self._free_name(hunk.file))
+        self.files[hunk.stored_at] = hunk.data
+        return hunk
+
+    def _free_name(self, path: str) -> str:
+        # Kept flat, and with no leading dot, so that a stored .gitignore does not act on the registry.
+        name = path.rpartition("/")[2].lstrip(".") or "file"
+        taken = {name.lower() for name in self.files}
+        candidates = (f"files/{f'{number}-' if number > 1 else ''}{name}" for number in range(1, 1 << 30))
+        return next(
+            c for c in candidates if c.lower() not in taken and not (self.registry.folder / c).exists()
+        )
+
+
+def _contents(patches: Iterable[Patch]) -> Iterator[Content]:
+    return (hunk for patch in patches for hunk in patch.hunks if isinstance(hunk, Content))
+
+
+def _without_blanks(values: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in values.items() if value not in ("", (), None)}
+
+
+def _source_values(source: Source, folder: Path) -> dict[str, Any]:
+    pin = {"rev": source.rev, "subdir": source.subdir, "sha256": source.sha256}
+    return _without_blanks({source.kind: source.location_from(folder), **pin})
+
+
+def _patch_values(patch: Patch) -> dict[str, Any]:
+    values = {key: getattr(patch, key) for key in ("subject", "body", "status", *PATCH_KEYS)}
+    values["status"] = "" if patch.status is Status.PENDING else patch.status.value
+    values["speed"] = patch.speed or None
+    values["parked"] = patch.parked and asdict(patch.parked)
+    return _without_blanks(values)
+
+
+def _hunk_values(hunk: Hunk) -> dict[str, Any]:
+    match hunk:
+        case Edit():
+            return {"file": hunk.file, **_edit_values(hunk)}
+        case Content():
+            values = {"content": hunk.stored_at, "was": hunk.was, "executable": hunk.executable}
+        case Delete():
+            values = {"delete": True, "was": hunk.was}
+        case Rename():
+            values = {"rename": hunk.to}
+        case Chmod():
+            values = {"executable": hunk.executable}
+    return {"file": hunk.file, **_without_blanks(values)}
+
+
+def _edit_values(edit: Edit) -> dict[str, str]:
+    encoding = edit.encoding
+    if any(data.decode(encoding, "ignore").encode(encoding) != data for data in (edit.anchor, edit.replace)):
+        encoding = "latin-1"  # spells any bytes
+    strings = {"anchor": edit.anchor.decode(encoding), "replace": edit.replace.decode(encoding)}
+    return strings if encoding == "utf-8" else {"encoding": encoding, **strings}

@@ -1,0 +1,135 @@
+"""Getting a source onto this machine, once."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from patchkit.core.errors import BadInput, CannotRun, Place
+from patchkit.core.wording import did_you_mean
+from patchkit.tree.disk import cache_path, locked, short_hash
+from patchkit.tree.source import Source
+
+if TYPE_CHECKING:
+    from patchkit.tree.download import Progress
+
+
+def fetch(source: Source, progress: Progress, place: Place | None = None) -> tuple[Source, Path]:
+    """The source with its hash or commit filled in, and the folder that holds it: never write there.
+
+    `place` is where the source is written down, for messages.
+    """
+    try:
+        if source.kind == "path":
+            return source, _subfolder(Path(source.location), source)
+        if not _home(source).is_dir():
+            source = _fetch_once(source, progress)
+        return source, _home(source)
+    except (BadInput, CannotRun) as error:
+        error.problems = [replace(problem, place=problem.place or place) for problem in error.problems]
+        raise
+
+
+def _home(source: Source) -> Path:
+    # The location is part of the key, so that a new version beside an old hash is noticed.
+    return cache_path("sources", short_hash(source.location, source.rev, source.sha256, source.subdir))
+
+
+def _fetch_once(source: Source, progress: Progress) -> Source:
+    with _scratch(source) as scratch:
+        if _home(source).is_dir():
+            return source  # another process fetched it meanwhile
+        unpacked = scratch / "unpacked"
+        if source.kind == "git":
+            pinned = replace(source, rev=_export_commit(source, scratch, unpacked, progress))
+        else:
+            pinned = replace(source, sha256=_unpack_archive(source, scratch, unpacked, progress))
+            top = list(unpacked.iterdir())
+            if len(top) == 1 and top[0].is_dir() and (top[0] / source.subdir).is_dir():
+                unpacked = top[0]  # the folder that wraps a release
+        if not _home(pinned).is_dir():
+            _subfolder(unpacked, source).rename(_home(pinned))
+        return pinned
+
+
+@contextmanager
+def _scratch(source: Source) -> Iterator[Path]:
+    folder = cache_path("sources", f"{short_hash(source.location)}.partial")
+    with locked(folder):
+        shutil.rmtree(folder, ignore_errors=True)
+        folder.mkdir()
+        try:
+            yield folder
+        finally:
+            shutil.rmtree(folder, ignore_errors=True)
+
+
+def _subfolder(root: Path, source: Source) -> Path:
+    if not root.is_dir():
+        raise BadInput(f"upstream's folder {root} does not exist", hint="correct `path` under [source]")
+    folder = root / source.subdir
+    if not folder.is_dir():
+        near = did_you_mean(
+            source.subdir, (path.name for pattern in ("*/", "*/*/") for path in root.glob(pattern))
+        )
+        raise BadInput(f"{source.spec()} has no folder {source.subdir!r}", hint=near)
+    return folder
+
+
+def _unpack_archive(source: Source, scratch: Path, into: Path, progress: Progress) -> str:
+    from patchkit.tree.archive import unpack_archive
+    from patchkit.tree.download import download, sdist_url
+
+    archive = Path(source.location) if source.is_local else scratch / "archive"
+    if not source.is_local:
+        download(sdist_url(source.location) if source.kind == "pypi" else source.location, archive, progress)
+    elif not archive.is_file():
+        raise BadInput(f"there is no archive {archive}")
+    digest = hashlib.sha256()
+    with archive.open("rb") as stream:
+        while chunk := stream.read(1 << 20):
+            digest.update(chunk)
+    if source.sha256 and digest.hexdigest() != source.sha256:
+        raise BadInput(
+            f"{source.spec()} does not have the pinned sha256",
+            detail=f"pinned  {source.sha256}\nfound   {digest.hexdigest()}",
+            hint="to move the pin, put the old one back and run `patchkit bump --to SPEC`",
+        )
+    unpack_archive(archive, source.spec(), into)
+    return digest.hexdigest()
+
+
+def _export_commit(source: Source, scratch: Path, into: Path, progress: Progress) -> str:
+    """Blobs are read as stored: a checkout or `git archive` would apply filters and attributes."""
+    from patchkit.tree.archive import Member, unpack
+    from patchkit.tree.git import Commit, Git, GitFailed
+
+    git = Git(scratch / "clone")
+    with progress(f"Fetching {source.spec()}", 1) as advance:
+        if source.is_local and not os.path.exists(source.location):
+            raise BadInput(f"there is no git repository at {source.location}")
+        Git(scratch).run("init", "--quiet", "--bare", "clone")
+        try:
+            git.run("fetch", "--quiet", "--depth=1", "--no-tags", "--", source.location, source.rev)
+            commit_id = git.commit_id("FETCH_HEAD")
+        except GitFailed:  # a short commit id, another hash algorithm, or a server that sends only branches
+            git = Git(scratch / "whole")
+            Git(scratch).run("clone", "--quiet", "--bare", "--", source.location, "whole")
+            commit_id = git.commit_id(source.rev)
+        advance(1)
+    if commit_id is None:
+        raise BadInput(f"{source.location} has no revision {source.rev!r}")
+    commit = Commit(git, commit_id)
+    paths = [path for path in commit if path.startswith(f"{source.subdir}/") or not source.subdir]
+    commit.preload(paths)
+    files = ((path, commit[path]) for path in paths)
+    members = (Member(path, len(file.data), file.mode, partial(bytes, file.data)) for path, file in files)
+    unpack(members, source.spec(), into)
+    return commit_id

@@ -1,0 +1,58 @@
+"""A folder on disk, read as a snapshot."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from functools import cached_property
+from pathlib import Path
+
+from patchkit.core.errors import BadInput, Place
+from patchkit.core.files import STATE_FOLDER, File, Mode, Snapshot
+
+MAX_FILE_BYTES = 2 << 30
+_NOT_SOURCE = {".git", STATE_FOLDER}
+
+
+class Folder(Snapshot):
+    """Listed once and read on demand. Symlinks are files, and are never followed."""
+
+    def __init__(self, root: Path, without: str = "") -> None:
+        self.root = root
+        self._without = f"{without}/"
+        self._prefix = os.path.join(root, "")
+
+    @cached_property
+    def _is_link(self) -> dict[str, bool]:
+        listing = {}
+        todo = [""] if self.root.is_dir() else []
+        while todo:
+            if (folder := todo.pop()) == self._without:
+                continue
+            with os.scandir(self._prefix + folder) as entries:
+                for entry in entries:
+                    if entry.name in _NOT_SOURCE:
+                        continue
+                    if entry.is_dir(follow_symlinks=False):
+                        todo.append(f"{folder}{entry.name}/")
+                    elif entry.is_symlink() or entry.is_file():
+                        listing[folder + entry.name] = entry.is_symlink()
+        return listing
+
+    def __getitem__(self, path: str) -> File:
+        if self._is_link[path]:
+            return File(os.fsencode(os.readlink(self._prefix + path)), Mode.SYMLINK)
+        with open(self._prefix + path, "rb", buffering=0) as stream:
+            stat = os.fstat(stream.fileno())
+            if stat.st_size > MAX_FILE_BYTES:
+                raise BadInput("files over 2 GiB are refused", Place(self._prefix + path))
+            return File(stream.readall(), Mode.EXECUTABLE if stat.st_mode & 0o100 else Mode.REGULAR)
+
+    def __contains__(self, path: object) -> bool:
+        return path in self._is_link
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._is_link)
+
+    def __len__(self) -> int:
+        return len(self._is_link)

@@ -1,0 +1,209 @@
+"""Making a folder hold upstream plus changes: survey it first, then write only what differs."""
+
+from __future__ import annotations
+
+import shutil
+from collections.abc import Collection, Iterable, Mapping
+from functools import cached_property
+from pathlib import Path
+from typing import NamedTuple
+
+from patchkit.core.anchors import CRLF, LF
+from patchkit.core.errors import BadInput, Finding, Place, Problem
+from patchkit.core.files import STATE_FOLDER, Changes, File, Overlay, Snapshot, parent_folders
+from patchkit.tree import originals
+from patchkit.tree.disk import locked, remove_file, write_file
+from patchkit.tree.folder import Folder
+from patchkit.tree.ignore import Ignored
+from patchkit.tree.state import Digest, State, digest, read_state, state_file
+
+KEEP_IT = "`patchkit capture NAME` keeps the edit as a patch; `patchkit apply --force` discards it"
+
+
+class Step(NamedTuple):
+    path: str
+    has: Digest
+    wants: Digest
+
+    @property
+    def action(self) -> str:
+        return "delete" if not self.wants else "change" if self.has else "create"
+
+
+class Survey:
+    """How a folder differs from upstream plus changes. Hold the folder's lock from here to `write`."""
+
+    def __init__(self, root: Path, upstream: Snapshot, changes: Changes) -> None:
+        if root.exists() and not root.is_dir():
+            raise BadInput(f"{root} is a file, not a folder")
+        self.root, self.upstream, self.changes = root, upstream, changes
+        self.own = upstream if isinstance(upstream, originals.OwnUpstream) and upstream.root == root else None
+        self.tree = self.own.tree if self.own else Folder(root)
+        self.wanted = Overlay(upstream, changes)
+        self._recorded = read_state(root)
+        self.state = self._recorded or State()
+        self.ignored = Ignored(self.tree)
+        self.files: dict[str, Digest] = {}
+        self.steps: list[Step] = []  # all that differs, hand edits included
+        self.hand_edits: list[Step] = []
+        self.reset: set[str] = set()  # patched files that somebody put back to upstream's
+        watched = self.own.watched() if self.own else upstream
+        for path in sorted({*watched, *changes, *self.state.files, *self.state.writing}):
+            self._compare(path)
+        self._find_obstacles()
+
+    def _compare(self, path: str) -> None:
+        wanted, found = self.wanted.get(path), self.tree.get(path)
+        wants = digest(wanted)
+        if wants:
+            self.files[path] = wants
+        if found == wanted or (step := Step(path, digest(found), wants)).has == wants:
+            return
+        is_known = path in self.changes or path in self.state.originals
+        is_ours = step.has in (self.written(path), self.state.writing.get(path))
+        if not is_ours and is_known and step.has == self._original(path):
+            is_ours = True  # nothing is lost with upstream's own text
+            self.reset.add(path)
+        if not is_ours and not is_known:
+            if not wants and not self.written(path):
+                return  # a stray
+            if (
+                path in self.ignored
+            ):  # git drops such a file from a committed tree, and a build may rewrite it
+                if step.has and wants == self.written(path):
+                    return
+                is_ours = not step.has
+        self.steps.append(step)
+        if not is_ours:
+            self.hand_edits.append(step)
+
+    def written(self, path: str) -> Digest:
+        """What the path held when patchkit last left the folder."""
+        if self.own and path not in self.state.files and path not in self.state.originals:
+            return self._original(path)
+        return self.state.files.get(path, "")
+
+    def _original(self, path: str) -> Digest:
+        return digest(self.upstream.get(path))
+
+    def _find_obstacles(self) -> None:
+        """A stray file where a folder must go, or strays in a folder where a file must go."""
+        new = {step.path for step in self.steps if step.wants and not step.has}
+        folders = {folder for path in new for folder in parent_folders(path)}
+        for path in self.unknown if new else ():
+            if path in folders or not new.isdisjoint(parent_folders(path)):
+                self.hand_edits.append(Step(path, digest(self.tree[path]), ""))
+                self.steps.append(self.hand_edits[-1])
+
+    @cached_property
+    def unknown(self) -> list[str]:
+        """Files that are neither upstream's nor a patch's."""
+        leaving = {step.path for step in self.steps}
+        return sorted(path for path in self.tree if path not in self.wanted and path not in leaving)
+
+    @cached_property
+    def strays(self) -> list[str]:
+        return [path for path in self.unknown if path not in self.ignored]
+
+    @property
+    def out_of_date(self) -> list[str]:
+        """What the next `apply` would write, hand edits and ignored files aside."""
+        edited = {step.path for step in self.hand_edits}
+        paths = (step.path for step in self.steps if step.path not in edited)
+        return [
+            path for path in paths if path in self.changes or path in self.tree or path not in self.ignored
+        ]
+
+    @property
+    def changed_by_hand(self) -> list[str]:
+        """A checkout in which every patched file was reset is unpatched, not edited."""
+        reset = () if self.own and self.own.is_checkout and self.reset >= self.changes.keys() else self.reset
+        return sorted({*(step.path for step in self.hand_edits), *reset, *self.strays})
+
+    def problems(self, hint: str = KEEP_IT) -> list[Problem]:
+        if self.own:
+            hint = f"{hint}; {originals.ADOPT}"
+        return [
+            Problem(self._describe(step), Place(str(self.root / step.path)), hint, kind="hand-edit")
+            for step in self.hand_edits
+        ]
+
+    def _describe(self, step: Step) -> str:
+        found, wanted = self.tree.get(step.path), self.wanted.get(step.path)
+        if not found:
+            return "deleted by hand"
+        if not wanted:
+            return "edited by hand" if step.path in self.state.files else "added by hand, and in the way"
+        if found.data == wanted.data:
+            return "its mode was changed by hand"
+        if found.data.replace(CRLF, LF) == wanted.data.replace(CRLF, LF):
+            return "its line endings were changed, perhaps by an editor or by git's core.autocrlf"
+        return "edited by hand" if self._recorded else "differs from upstream, and no hunk explains it"
+
+    def write(self, patches: Mapping[str, str], leave: Collection[str] = ()) -> None:
+        """Take every step but those for the paths in `leave`. `patches` are the fingerprints to record."""
+        steps = [step for step in self.steps if step.path not in leave]
+        done = State(
+            dict(patches), {path: self._original(path) for path in self.changes}, {}, dict(self.files)
+        )
+        for path in leave:
+            _carry_over(path, self.state, done)
+        if not steps and done == (self._recorded or State()):
+            return
+        self._keep_copies()
+        scratch = self.root / STATE_FOLDER
+        if steps:
+            self._record(self._halfway(steps, done))
+        for step in steps:
+            if not step.wants:
+                remove_file(self.root / step.path, self.root)
+        for step in steps:
+            if step.wants:
+                if not step.has and (self.root / step.path).is_dir():
+                    shutil.rmtree(self.root / step.path)  # only empty folders are left in it
+                write_file(self.root / step.path, self.wanted[step.path], scratch)
+        self._record(done)
+        originals.drop_unused_originals(self.root, done)
+        for leftover in scratch.glob(".patchkit-*.tmp"):
+            leftover.unlink()
+        if self.own and done == State():
+            shutil.rmtree(scratch)
+
+    def _halfway(self, steps: Iterable[Step], done: State) -> State:
+        """A record that is true of the tree at any moment of the writing."""
+        files = self.state.files | done.files | {step.path: step.has for step in steps}
+        return State(
+            {name: mark for name, mark in self.state.patches.items() if done.patches.get(name) == mark},
+            self.state.originals | done.originals,
+            {step.path: step.wants for step in steps},
+            {path: value for path, value in files.items() if value},
+        )
+
+    def _keep_copies(self) -> None:
+        for file in filter(None, self.changes.values()):
+            originals.remember(file)  # lets `capture` tell a hand edit from a later change of the registry
+        if not self.own:
+            return
+        patched = (self.upstream.get(path) for path in self.changes)
+        originals.keep_originals(self.root, filter(None, patched))
+        for path in () if self.own.is_checkout else self.files:
+            if path in self.upstream and self.state.files.get(path) != self.files[path]:
+                originals.remember(self.upstream[path])
+
+    def _record(self, state: State) -> None:
+        write_file(state_file(self.root), File(state.to_bytes()))
+
+
+def _carry_over(path: str, old: State, new: State) -> None:
+    for old_table, new_table in ((old.files, new.files), (old.originals, new.originals)):
+        if path in old_table:
+            new_table[path] = old_table[path]
+
+
+def sync_tree(root: Path, upstream: Snapshot, changes: Changes, force: bool = False) -> Survey:
+    with locked(root):
+        survey = Survey(root, upstream, changes)
+        if survey.hand_edits and not force:
+            raise Finding(survey.problems())
+        survey.write({})
+    return survey

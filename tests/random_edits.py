@@ -1,0 +1,66 @@
+"""Seeded trees and edits, full of what trips a patch tool: repeated lines, CRLF, odd bytes, renames."""
+
+from patchkit.core.absorb import absorb
+from patchkit.core.files import File, Mode, split_lines
+from patchkit.core.model import Patch
+from patchkit.core.plan import Plan
+
+COMMON = [b"}", b"", b"    return 0;", b"{", b"caf\xe9", b"'''", b'"""\\', b"a\rb"]
+NAMES = ["a.c", "b.c", "src/c.h", "src/d e.h", "src", "new/deep/é.txt", "new/deep"]
+
+
+def random_line(rng, ending):
+    text = rng.choice(COMMON) if rng.random() < 0.45 else b"    call_%d();" % rng.randrange(10_000)
+    return text + (rng.choice([b"\n", b"\r\n"]) if rng.random() < 0.03 else ending)
+
+
+def random_file(rng):
+    if rng.random() < 0.08:
+        return File(rng.choice([b"", b"\0" + rng.randbytes(20), b"x\n" * 9]))
+    ending = b"\r\n" if rng.random() < 0.2 else b"\n"
+    data = b"".join(random_line(rng, ending) for _ in range(rng.randrange(1, 25)))
+    return File(data.rstrip(b"\r\n") if rng.random() < 0.2 else data)
+
+
+def random_tree(rng):
+    return {name: random_file(rng) for name in NAMES[:3]}
+
+
+def edited(rng, tree):
+    tree = dict(tree)
+    for _ in range(rng.randrange(1, 4)):
+        name, other, roll = rng.choice(sorted(tree) or NAMES), rng.choice(NAMES), rng.random()
+        is_free = not any(f"{other}/".startswith(f"{path}/") or path.startswith(f"{other}/") for path in tree)
+        if name not in tree or (roll < 0.08 and is_free):
+            tree[other] = random_file(rng)
+        elif roll < 0.14 and is_free:
+            tree[other] = tree.pop(name)
+        elif 0.14 < roll < 0.18:
+            del tree[name]
+        elif 0.18 < roll < 0.23:
+            tree[name] = File(tree[name].data, rng.choice([Mode.REGULAR, Mode.EXECUTABLE]))
+        elif 0.23 < roll < 0.26:
+            tree[name] = File(random_file(rng).data, tree[name].mode)
+        else:
+            lines = split_lines(tree[name].data)
+            ending = b"\r\n" if lines and lines[0].endswith(b"\r\n") else b"\n"
+            at = rng.randrange(len(lines) + 1)
+            lines[at : at + rng.randrange(3)] = [random_line(rng, ending) for _ in range(rng.randrange(4))]
+            tree[name] = File(b"".join(lines), tree[name].mode)
+    return tree
+
+
+def difference(before, after):
+    return {path: after.get(path) for path in {*before, *after} if before.get(path) != after.get(path)}
+
+
+def random_series(rng, length=6):
+    """A plan made by capturing one round of edits after another, and the tree that they leave."""
+    tree = random_tree(rng)
+    plan = Plan(tree, [])
+    for number in range(length):
+        before, tree = tree, edited(rng, tree)
+        name = f"{rng.choice('amz')}{number}"
+        grown = absorb(plan, Patch(name, name), difference(before, tree))
+        plan = grown if grown.patches[name].hunks else plan
+    return plan, tree
