@@ -24,6 +24,7 @@ class Options:
     bench: bool = False
     force: bool = False
     timeout: float = 120
+    preload: str = ""
 
 
 @dataclass(frozen=True)
@@ -55,6 +56,7 @@ def case(
     bench: bool = False,
     force: bool = False,
     timeout: float = Options.timeout,
+    preload: str = "",
     **parameters: object,
 ) -> Callable[..., Any]:
     """Declare a case. Each list is an axis of a grid of parameter sets; stack `@case` for more sets.
@@ -68,10 +70,13 @@ def case(
     bench:    run only under `--bench`.
     force:    judge by running, even where `supports_op` says no.
     timeout:  seconds.
+    preload:  a C++ file beside the case, whose functions replace those of any library in its process.
     """
     names = (backends,) if isinstance(backends, str) else tuple(backends)
     variables = {key: str(value) for key, value in (env or {}).items()}
-    options = Options(names, device, variables, program, sanitize, separate, bench, force, float(timeout))
+    options = Options(
+        names, device, variables, program, sanitize, separate, bench, force, float(timeout), preload
+    )
     axes = [value if isinstance(value, list) else [value] for value in parameters.values()]
     if not all(axes):
         raise ValueError("a parameter's list is empty, so the case would never run")

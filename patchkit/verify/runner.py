@@ -14,7 +14,8 @@ from patchkit.core.errors import BadInput, CannotRun
 from patchkit.core.wording import count
 from patchkit.verify.backends.base import Backend
 from patchkit.verify.building.compiler import Progress, silent
-from patchkit.verify.building.tools import cores
+from patchkit.verify.building.tools import BuildFailed, compiler, cores, digest
+from patchkit.verify.building.tools import run as run_tool
 from patchkit.verify.building.variants import Build
 from patchkit.verify.cases import Case
 from patchkit.verify.driver.job import Channel, Job, Phase
@@ -95,11 +96,28 @@ def _prepare(job: Job, backend: Backend, prefix: Sequence[str], folder: Path) ->
     folder.mkdir()
     Channel(folder).send(job)
     options = job.case.options
-    launch = Launch(folder, environment(backend, job.case), options.timeout, function=f"{_WORKER}:main")
-    if prefix or any(name.startswith("LD_") for name in options.env):  # the loader reads those only at exec
+    preload = {"LD_PRELOAD": _stand_in(job.case, folder.parent)} if options.preload else {}
+    variables = environment(backend, job.case) | preload
+    launch = Launch(folder, variables, options.timeout, function=f"{_WORKER}:main")
+    # The loader reads its variables only at exec.
+    if prefix or preload or any(name.startswith("LD_") for name in options.env):
         timeout = options.timeout * (_SANITIZER_SLOWDOWN if prefix else 1)
         return replace(launch, command=[*prefix, sys.executable, "-m", _WORKER, str(folder)], timeout=timeout)
     return launch
+
+
+def _stand_in(case: Case, scratch: Path) -> str:
+    """The library that a case preloads, as a path from the case's folder: LD_PRELOAD cannot hold a space."""
+    source = Path(case.place.file).parent / case.options.preload
+    library = scratch / f"{digest(source)}.so"
+    if not library.exists():
+        try:
+            run_tool(
+                [*compiler(), "-shared", "-fPIC", str(source), "-o", str(library)], f"compile {source.name}"
+            )
+        except BuildFailed as failure:
+            raise BadInput(f"{case.id}: {failure}", case.place, detail=failure.output) from None
+    return f"../{library.name}"
 
 
 def _traced(channel: Channel) -> Run:
@@ -119,7 +137,8 @@ def _judge(backend: Backend, case: Case, channel: Channel, ended: Exit) -> Run:
     if run.refused and not case.options.force and run.outcome is not Outcome.NOT_RUN:
         anyway = f"run anyway: {run.outcome.value}" + (f", {run.detail}" if run.detail else "")
         run = replace(run, outcome=Outcome.UNSUPPORTED, detail=f"supports_op refuses {run.refused}; {anyway}")
-    return backend.review(case, run, ended)
+    run = backend.review(case, run, ended)
+    return replace(run, device=f"a stand-in, {case.options.preload}") if case.options.preload else run
 
 
 def _death(case: Case, phase: Phase, ended: Exit) -> str:

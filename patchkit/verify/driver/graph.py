@@ -168,6 +168,16 @@ class Graph(Programs):
                 name = item.tensor.name + (f", run {number + 1}" if number else "")
                 self.compare(item.tensor.read(), reference, item.atol, item.rtol, name)
 
+    def failure(self, *outputs: Tensor) -> str:
+        """Run a graph that ought to fail, and give what the backend said, or "" if it did not fail."""
+        try:
+            self.run(*outputs)
+        except Ended as ended:
+            if ended.outcome is not Outcome.CRASH:
+                raise
+            return ended.detail
+        return ""
+
     def free(self) -> None:
         """Free every tensor and buffer. The backend lives on, and later tensors may get the same addresses."""
         if self._scope.expected:
