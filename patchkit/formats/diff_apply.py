@@ -53,6 +53,9 @@ def apply_diff(files: Sequence[FileDiff], level: int, before: Snapshot, reach: R
         kind = Ambiguous if all(isinstance(failure, Ambiguous) for failure in failures) else Finding
         raise kind(problem for failure in failures for problem in failure.problems)
     applied.changes = {path: file for path, file in applied.changes.items() if file != before.get(path)}
+    applied.renames = {
+        new: old for new, old in applied.renames.items() if new != old and old in before and new in now
+    }
     return applied
 
 

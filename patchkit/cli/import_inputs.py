@@ -1,0 +1,91 @@
+"""The files, folders and series that `import` was given."""
+
+from __future__ import annotations
+
+import os
+import re
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from patchkit.core.errors import BadInput, Place, Problem
+from patchkit.core.wording import did_you_mean
+from patchkit.formats.incoming import STDIN, Incoming, read_patches, without_bom
+from patchkit.formats.limits import MOST_BYTES, check_size
+from patchkit.formats.series import read_series
+
+SUFFIXES = (".patch", ".diff", ".mbox", ".eml")
+_DIFF_SIGN = re.compile(rb"(?m)^(?:@@ -\d|diff --git )")
+
+
+@dataclass
+class Inputs:
+    diffs: list[Incoming] = field(default_factory=list)
+    scripts: dict[str, bytes] = field(default_factory=dict)
+    notes: list[Problem] = field(default_factory=list)
+
+
+def gather(arguments: Sequence[str], level: int | None) -> Inputs:
+    inputs = Inputs()
+    for argument in arguments:
+        path = Path(argument)
+        if argument == "-":
+            data = sys.stdin.buffer.read(MOST_BYTES + 1)
+            check_size(len(data), Place(STDIN))
+            inputs.diffs += read_patches(data, STDIN, inputs.notes)
+        elif path.is_dir():
+            _add_folder(inputs, path)
+        elif "series" in path.name.lower().split(".") and not _DIFF_SIGN.search(_read(path)):
+            _add_series(inputs, path)
+        elif path.suffix.lower() == ".py":
+            inputs.scripts[argument] = without_bom(_read(path))
+        else:
+            inputs.diffs += read_patches(_read(path), argument, inputs.notes)
+    inputs.diffs = [replace(item, level=level) if item.level is None else item for item in inputs.diffs]
+    if not inputs.diffs and not inputs.scripts:
+        raise BadInput(f"found no patch in {', '.join(arguments)}", hint="see `patchkit import --help`")
+    return inputs
+
+
+def _read(path: Path, listed_at: Place | None = None) -> bytes:
+    try:
+        with path.open("rb") as stream:
+            data = stream.read(MOST_BYTES + 1)
+    except OSError as error:
+        hint = did_you_mean(path.name, os.listdir(path.parent)) if path.parent.is_dir() else ""
+        raise BadInput(f"cannot read {path}: {error.strerror}", listed_at, hint) from None
+    check_size(len(data), Place(str(path)))
+    return data
+
+
+def _add_series(inputs: Inputs, series: Path) -> None:
+    for entry in read_series(without_bom(_read(series)), str(series)):
+        path = series.parent / entry.path
+        data = _read(path, entry.place)
+        if not data.strip():  # quilt takes these
+            inputs.notes.append(
+                Problem(f"left out {entry.path}, which is empty", entry.place, kind="left-out")
+            )
+            continue
+        found = read_patches(data, str(path), inputs.notes, in_series=True)
+        inputs.diffs += [replace(item, level=entry.level) for item in found]
+
+
+def _add_folder(inputs: Inputs, folder: Path) -> None:
+    if (folder / "series").is_file():
+        _add_series(inputs, folder / "series")
+        return
+    visible = (path for path in folder.rglob("*") if "/." not in f"/{path.relative_to(folder).as_posix()}")
+    for path in sorted(filter(Path.is_file, visible), key=_natural_order):
+        if path.suffix.lower() in SUFFIXES:
+            inputs.diffs += read_patches(_read(path), str(path), inputs.notes)
+        else:
+            message = f"left out: its name does not end in {', '.join(SUFFIXES)}"
+            hint = "if it is a patch, name it on the command line"
+            inputs.notes.append(Problem(message, Place(str(path)), hint, kind="left-out"))
+
+
+def _natural_order(path: Path) -> str:
+    """2-x.patch comes before 10-y.patch."""
+    return re.sub(r"\d+", lambda number: number[0].zfill(20), path.as_posix())
