@@ -4,7 +4,23 @@ PATCHKIT := $(BIN)/patchkit
 WHISPER := $(PATCHKIT) -r patches/whisper.cpp
 LLAMA := $(PATCHKIT) -r patches/llama.cpp
 
-.PHONY: test quick lint check
+.PHONY: demo transcribe test quick lint check
+
+DEMO_PATCHES := openvino-gelu-modes openvino-geglu-tanh
+
+demo: .venv/openvino.installed
+	@printf '\n== 1/4 Fetch whisper.cpp v1.8.5, and apply our patches in vendor/whisper.cpp\n'
+	@$(WHISPER) apply
+	@printf '\n== 2/4 Check that every hunk fits, and belongs to one pull request\n'
+	@$(WHISPER) check
+	@printf '\n== 3/4 Make a git branch for each pull request\n'
+	@$(WHISPER) split
+	@printf '\n== 4/4 Build ggml without and with the patches, and hold both against float64 (minutes, the first time)\n'
+	@$(WHISPER) verify --backend openvino $(DEMO_PATCHES)
+
+# Stock and patched whisper.cpp both transcribe a recording. It downloads PyTorch and openai/whisper-tiny.
+transcribe: .venv/whisper.installed
+	$(WHISPER) verify --backend cpu --case transcribe
 
 test: lint
 	$(BIN)/pytest

@@ -7,13 +7,15 @@ import click
 from patchkit.cli import output
 from patchkit.cli.project import FOLDER, require_apart
 from patchkit.core.errors import BadInput
-from patchkit.registry.load import CONFIG
+from patchkit.registry.load import CONFIG, KERNELS
 from patchkit.registry.save import create_registry
 from patchkit.tree.fetch import fetch
+from patchkit.tree.folder import Folder
 from patchkit.tree.originals import OwnUpstream
 from patchkit.tree.source import parse_spec
 from patchkit.tree.state import read_state
 from patchkit.tree.sync import sync_tree
+from patchkit.verify.starter import offer_case
 
 
 @click.command("init")
@@ -51,8 +53,10 @@ def command(named: str | None, source: str | None, subdir: str, tree: Path) -> N
         sync_tree(
             tree, OwnUpstream(tree, registry=folder.resolve()), {}
         )  # a record of the tree as it is, for `capture` to start from
+    example = offer_case(Folder(upstream if pinned else tree), folder / KERNELS)
     output.result(
         {"ok": True, "registry": str(folder), "tree": str(tree), "source": pinned and pinned.spec()},
         f"Wrote {folder / CONFIG}. Next: `patchkit import FILE...` for patches that you have,\n"
-        "or `patchkit apply`, edit the tree, and `patchkit capture NAME -m SUBJECT`.",
+        "or `patchkit apply`, edit the tree, and `patchkit capture NAME -m SUBJECT`."
+        + (f"\n{example} is a first case for `patchkit verify`, to copy." if example else ""),
     )

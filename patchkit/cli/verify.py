@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from patchkit.cli import output
-from patchkit.cli.project import open_project
-from patchkit.core.errors import CannotRun
+from patchkit.cli.project import Project, open_project
+from patchkit.core.errors import CannotRun, Place, Problem
+from patchkit.tree.sync import Survey
 
 if TYPE_CHECKING:
     from patchkit.verify.verification import Verification
@@ -85,5 +86,19 @@ def _prepare(wishes: dict[str, Any], jobs: int | None) -> Verification:
     catalog = Catalog(Path(kernels).resolve() if kernels else None)
     shop = Workshop(jobs=jobs or cores(), progress=output.progress)
     verification = Verification(project.plan, catalog, Wishes(**wishes), shop)
-    output.report(catalog.problems, "warning")
+    output.report([*catalog.problems, *_uncaptured(project)], "warning")
     return verification
+
+
+def _uncaptured(project: Project) -> list[Problem]:
+    """Builds come from the registry, so an edit that is only in the tree is not in them."""
+    if not project.has_tree:
+        return []
+    survey = Survey(project.tree, project.upstream, project.plan.changes())
+    hint = "`patchkit capture PATCH` puts it in a patch"
+    return [
+        Problem(
+            "this hand edit is in no patch, so it is not verified", Place(str(project.tree / step.path)), hint
+        )
+        for step in survey.hand_edits
+    ]

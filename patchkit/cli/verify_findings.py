@@ -59,8 +59,6 @@ def _did_anything(verification: Verification) -> bool:
 def _of_patches(verification: Verification, wanted: set[Standing]) -> Iterator[Problem]:
     for name, standing in verification.report.standings.items():
         patch = verification.plan.patches[name]
-        if standing is Standing.BUILT and not (patch.cases or patch.ops):
-            standing = Standing.UNVERIFIED
         if standing in wanted and patch.is_applied:
             message, hint = _ADVICE[standing]
             yield Problem(f"{name} {message}", patch.place, hint, kind=standing.name.lower(), patches=(name,))

@@ -21,6 +21,7 @@ from patchkit.tree.source import Kind, Source, plain_subdir
 
 FORMAT = 1
 CONFIG = "upstream.toml"
+KERNELS = "kernels"  # the folder of cases, unless the registry names another
 
 _CONFIG_KEYS = ("format", "name", "tree", "marker", "kernels")
 _SOURCE_KEYS: dict[Kind, tuple[str, ...]] = {
@@ -91,7 +92,7 @@ def load_registry(folder: Path) -> Registry:
         name=config.line("name") or folder.resolve().name,
         tree=tree,
         marker=config.line("marker"),
-        kernels=kernels,
+        kernels=kernels or (folder / KERNELS if (folder / KERNELS).is_dir() else None),
         source=_source(config.table("source"), folder) if "source" in config else None,
         source_place=config.place("source"),
         branch_prefix=split.text("prefix"),

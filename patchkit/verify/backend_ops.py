@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from patchkit.core.errors import Place
 from patchkit.core.wording import count
-from patchkit.verify.backends.ggml import OPS_PROGRAM
+from patchkit.verify.backends.ggml import OPS_PROGRAM, OPS_SOURCE
 from patchkit.verify.cases import Case, case, parameter_sets
 from patchkit.verify.results import Outcome, Result, Run
 
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from patchkit.verify.driver.program import Programs
 
 
-@case(program=OPS_PROGRAM, timeout=1800)
+@case(program=OPS_PROGRAM, files=[OPS_SOURCE], timeout=1800)
 def backend_ops(g: Programs) -> None:
     op, device = g.job.case.labels["op"], g.job.ggml_device
     lines = g.execute("test", "-b", device, "-o", op, "--output", "csv", may_exit=1).splitlines()

@@ -19,6 +19,7 @@ class Options:
     device: str = ""
     env: Mapping[str, str] = field(default_factory=dict)
     program: str = ""
+    files: tuple[str, ...] = ()
     sanitize: bool = False
     separate: bool = False
     bench: bool = False
@@ -51,6 +52,7 @@ def case(
     device: str = "",
     env: Mapping[str, object] | None = None,
     program: str = "",
+    files: Sequence[str] = (),
     sanitize: bool = False,
     separate: bool = False,
     bench: bool = False,
@@ -65,6 +67,7 @@ def case(
     device:   the device that it needs within a backend, such as OpenVINO's "GPU".
     env:      environment variables for its process.
     program:  a CMake target of the whole tree to build, for `g.execute`.
+    files:    files of the tree that it reads, with `g.file`.
     sanitize: run under the backend's sanitizer, if it has one.
     separate: give each tensor an allocation of its own, with no guards.
     bench:    run only under `--bench`.
@@ -75,7 +78,17 @@ def case(
     names = (backends,) if isinstance(backends, str) else tuple(backends)
     variables = {key: str(value) for key, value in (env or {}).items()}
     options = Options(
-        names, device, variables, program, sanitize, separate, bench, force, float(timeout), preload
+        names,
+        device,
+        variables,
+        program,
+        tuple(files),
+        sanitize,
+        separate,
+        bench,
+        force,
+        float(timeout),
+        preload,
     )
     axes = [value if isinstance(value, list) else [value] for value in parameters.values()]
     if not all(axes):

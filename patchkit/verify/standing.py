@@ -18,15 +18,13 @@ def standing(patch: Patch, report: Report, touched: Collection[str], partial: bo
         return Standing.REGRESSED
     if Verdict.FAILING in verdicts:
         return Standing.FAILING
+    if not patch.cases and not patch.ops:
+        return Standing.UNVERIFIED
     # Results on a backend that it leaves alone check the cases, and say nothing of the patch.
     own = [result for result in results if result.backend in touched and _is_for_its_backend(result)]
     verdicts = {result.verdict for result in own}
     if not verdicts - {Verdict.NOT_RUN}:
-        if set(touched) & set(report.built.get(patch.name, ())) and (
-            patch.cases or patch.ops or not report.results
-        ):
-            return Standing.BUILT
-        return Standing.NOT_RUN if patch.cases or patch.ops else Standing.UNVERIFIED
+        return Standing.BUILT if set(touched) & set(report.built.get(patch.name, ())) else Standing.NOT_RUN
     if patch.speed:
         return _by_speed(own)
     if Verdict.FIXED in verdicts:

@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 
 from patchkit.core.errors import CannotRun
 from patchkit.verify.backends.base import Backend, Request
-from patchkit.verify.backends.ggml import OPS_PROGRAM, OPS_SOURCE
 from patchkit.verify.blame import excerpt
 from patchkit.verify.building.compiler import Workshop
 from patchkit.verify.building.tools import BuildFailed
@@ -30,8 +29,8 @@ class Trials:
     def refusal(self, case: Case, variant: Variant) -> str:
         if not self.backend.takes(case):
             return f"it is only for {', '.join(case.options.backends) or 'the backends of ggml'}"
-        if case.options.program == OPS_PROGRAM and OPS_SOURCE not in variant.tree:
-            return f"the tree has no {OPS_SOURCE}"
+        if missing := [path for path in case.options.files if path not in variant.tree]:
+            return f"the tree has no {missing[0]}"
         return self.backend.refusal(case)
 
     def build(self, variant: Variant, cases: Sequence[Case]) -> dict[str, Build]:
@@ -40,8 +39,15 @@ class Trials:
         for program in sorted({case.options.program for case in cases} or {""}):
             served = [case for case in cases if case.options.program == program]
             request = Request(served, program, self.wishes.bench, self.wishes.full)
-            builds[program] = self.backend.build(self.shop, variant, request)
+            builds[program] = self._with_files(
+                self.backend.build(self.shop, variant, request), variant, served
+            )
         return builds
+
+    def _with_files(self, build: Build, variant: Variant, cases: Sequence[Case]) -> Build:
+        paths = {path for case in cases for path in case.options.files if path in variant.tree}
+        stored = {path: self.shop.store.add(variant.tree[path].data) for path in paths}
+        return replace(build, tree=self.shop.store.publish(stored)) if stored else build
 
     def build_baseline(self, variant: Variant, cases: Sequence[Case]) -> dict[str, Build]:
         """Where no patch is in the variant, its failure is the machine's."""

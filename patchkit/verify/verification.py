@@ -50,6 +50,7 @@ class Verification:
         for patch in self.selection.patches:
             touched = [backend.name for backend in self.selection.touched(patch)]
             report.standings[patch.name] = standing(patch, report, touched, self.wishes.is_partial)
+        self.shop.store.prune()
         report.compiled = len(self.shop.compiled)
         report.reused = max(0, len(self.shop.objects) - report.compiled)
         return report
@@ -78,7 +79,7 @@ class Verification:
         excuses = {case.id: obstacle or trials.refusal(case, after) for case in cases}
         runnable = [case for case in cases if not excuses[case.id]]
         pairs = {}
-        if not obstacle and (runnable or self.wishes.by_patch or cases):
+        if not obstacle and (self.wishes.by_patch or any(map(trials.backend.takes, cases))):
             builds = self._build_pair(trials, before, after, runnable, alone)
             if builds and not self.wishes.build_only:
                 pairs = dict(
@@ -105,9 +106,7 @@ class Verification:
             touching = [
                 name for name in names if trials.backend in self.selection.touched(self.plan.patches[name])
             ]
-            problem = blame(
-                failure, self.plan.woven_view(names), trials.backend.name, touching, alone and " alone"
-            )
+            problem = blame(failure, self.plan.view(names), trials.backend.name, touching, alone and " alone")
             if problem not in self.report.problems:
                 self.report.problems.append(problem)
             return None
@@ -116,13 +115,13 @@ class Verification:
         return baseline, patched
 
     def _cover_hunks(self) -> None:
-        stock = self._variant("stock", [])
+        whole = self._variant("patched", None)
         for patch in sorted(self.selection.patches, key=lambda patch: patch.name):
             grounds = []
             for assignment in self.selection.assignments:
                 if patch in assignment.patches and not assignment.obstacle:
                     trials = self._trials(assignment)
-                    cases = [case for case in assignment.cases_of(patch) if not trials.refusal(case, stock)]
+                    cases = [case for case in assignment.cases_of(patch) if not trials.refusal(case, whole)]
                     grounds.append((trials, [] if self.wishes.build_only else cases))
             if patch.is_applied:
                 self.report.hunks += hunk_results(self.plan, self.sources, patch, grounds)

@@ -6,13 +6,17 @@ import json
 import os
 import shutil
 import tempfile
+import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from patchkit.tree.cache import cache_folder
 from patchkit.verify.building.tools import digest
+
+_DAY = 24 * 3600
+KEPT_DAYS = 30
 
 
 @dataclass(frozen=True)
@@ -50,13 +54,19 @@ class Store:
         made.replace(path)
         folder = self.root / "steps" / step
         folder.mkdir(exist_ok=True)
-        self.write(folder / state, path.name)
-        self.write(folder / f"{digest(inputs)}.inputs", json.dumps(inputs))
+        self.write(folder / state, path.name.encode())
+        self.write(folder / f"{digest(inputs)}.inputs", json.dumps(inputs).encode())
         return Object(path, tuple(inputs))
 
-    def write(self, path: Path, text: str) -> None:
+    def add(self, data: bytes) -> Path:
+        path = self.root / "objects" / digest(data)
+        if not path.exists():
+            self.write(path, data)
+        return path
+
+    def write(self, path: Path, data: bytes) -> None:
         with self.scratch() as scratch:
-            (scratch / "new").write_text(text, encoding="utf-8")
+            (scratch / "new").write_bytes(data)
             (scratch / "new").replace(path)
 
     def publish(self, files: Mapping[str, Path]) -> Path:
@@ -68,6 +78,17 @@ class Store:
             if not (folder / name).exists():
                 self.place(path, folder / name)
         return folder
+
+    def prune(self) -> None:
+        """Once a day, delete what has not been used for a long time."""
+        now, stamp = time.time(), self.root / "pruned"
+        if stamp.exists() and now - stamp.stat().st_mtime < _DAY:
+            return
+        stamp.touch()
+        for entry in self.root.glob("*/*"):
+            with suppress(FileNotFoundError):
+                if now - entry.stat().st_mtime > KEPT_DAYS * _DAY and entry.suffix != ".lock":
+                    shutil.rmtree(entry) if entry.is_dir() else entry.unlink()
 
     def place(self, stored: Path, path: Path) -> None:
         path.parent.mkdir(parents=True, exist_ok=True)

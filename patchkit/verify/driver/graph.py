@@ -148,7 +148,7 @@ class Graph(Programs):
         self._scope.expected.append(_Expectation(tensor, reference, atol, rtol))
 
     def run(self, *outputs: Tensor, times: int = 1) -> None:
-        """Compute what is expected, and any other `outputs`, and check each time. A case ends with one."""
+        """Compute what is expected, and any other `outputs`, and check each time."""
         scope = self._scope
         expected, scope.expected = scope.expected, []
         for tensor in outputs:

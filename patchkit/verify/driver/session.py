@@ -64,6 +64,14 @@ class Session:
         """The run is `unsupported`: this build lacks what the case needs."""
         raise Ended(Outcome.UNSUPPORTED, reason)
 
+    def file(self, path: str) -> Path:
+        """A file of the tree under test, to read. The case lists it in `files`."""
+        if path not in self.job.case.options.files:
+            raise ValueError(f"list it in the case, as in @case(files=[{path!r}])")
+        if not self.job.build.tree or not (self.job.build.tree / path).exists():
+            self.unsupported(f"the tree has no {path}")
+        return self.job.build.tree / path
+
     def load(self, name: str) -> dict[str, Array]:
         """The arrays of an .npz file beside the case."""
         with np.load(self.folder / name) as archive:
