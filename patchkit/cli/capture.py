@@ -5,7 +5,7 @@ from pathlib import Path
 
 import click
 
-from patchkit.cli import editing, output
+from patchkit.cli import editing, output, resolving
 from patchkit.cli.project import Project, dry_run_option, open_project
 from patchkit.cli.syncing import fingerprints
 from patchkit.core.absorb import absorb
@@ -29,6 +29,7 @@ def command(name: str, paths: tuple[Path, ...], subject: str | None, run: str | 
     """Turn hand edits in the tree into hunks of PATCH.
 
     With PATH, only edits in those files and folders are taken, and the others stay in the tree.
+    After `patchkit resolve PATCH`, the edits take the place of all of its hunks.
 
     \b
     Example:
@@ -38,19 +39,22 @@ def command(name: str, paths: tuple[Path, ...], subject: str | None, run: str | 
     project = open_project()
     with project.writing(project.tree):
         plan = project.plan.check()
-        patch = editing.receiving_patch(plan, name, subject)
+        survey = Survey(project.tree, project.upstream, plan.changes())
+        begun = resolving.to_finish(survey, plan, name, is_script=bool(run))
+        patch = plan.patches[name] if begun else editing.receiving_patch(plan, name, subject)
         if not run and not project.has_tree:
             raise BadInput(f"there is no tree at {project.tree}", hint="run `patchkit apply`, then edit it")
-        survey = Survey(project.tree, project.upstream, plan.changes())
-        by_hand = survey.changed_by_hand
+        by_hand = sorted({*survey.changed_by_hand, *(begun.paths if begun else ())})
         if run:
             edits, seen = script_edits(plan.view(), run), None
             edits = {path: edits[path] for path in _chosen(project, list(edits), paths)}
         else:
-            edits, seen = hand_edits(survey, plan, _chosen(project, by_hand, paths), patch.name)
+            chosen = [*_chosen(project, by_hand, paths), *(begun.paths if begun else ())]
+            edits, seen = hand_edits(survey, plan, chosen, patch.name)
         if not edits:
             raise Finding(f"{'the command changed nothing' if run else 'the tree has no edits'} to capture")
-        captured = absorb(plan, patch, edits, seen).check()
+        resolving.refuse_markers(project.tree, plan.view(), edits, is_resolving=bool(begun))
+        captured = (resolving.finish if begun else absorb)(plan, patch, edits, seen).check()
         patches = editing.without_emptied(captured)
         if not dry_run:
             save(project.registry, patches)

@@ -68,6 +68,8 @@ class Status(str, Enum):
 class Parked:
     reason: str
     base: str  # the source SPEC that the patch's anchors refer to
+    subdir: str = ""  # these two say of `base` what they say under [source]
+    sha256: str = ""
 
 
 @dataclass(frozen=True)

@@ -144,6 +144,7 @@ def _builds_on(history: Sequence[Placed], vacating: Sequence[Placed]) -> Iterato
             follows = item.change.added[0][:-1] if item.change.added else None
             if (other := writers.get(follows)) and other.change and follows != other.change.added[-1]:
                 yield item, other
+            yield from ((item, other) for other in earlier if _shares_the_end(item, other))
             writers.update(dict.fromkeys(item.change.added, item))
         elif isinstance(hunk, Delete):
             yield from ((item, other) for other in earlier)
@@ -152,6 +153,16 @@ def _builds_on(history: Sequence[Placed], vacating: Sequence[Placed]) -> Iterato
             writers.clear()
         else:
             yield from ((item, other) for other in earlier if _sets_the_same(hunk, other.hunk))
+
+
+def _shares_the_end(item: Placed, earlier: Placed) -> bool:
+    """Only the last line may lack an ending, so what made room at the end of the file is needed."""
+    ours, theirs = item.change, earlier.change
+    if not (ours and ours.added and theirs and theirs.removed):
+        return False
+    if theirs.removed[-1] > ours.added[-1]:
+        return not ours.added_lines[-1].endswith(b"\n")
+    return not theirs.removed_lines[-1].endswith(b"\n")
 
 
 def _sets_the_same(hunk: Hunk, other: Hunk) -> bool:

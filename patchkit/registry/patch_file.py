@@ -80,9 +80,9 @@ def _status(document: Document) -> Status:
 
 
 def _parked(table: Table) -> Parked:
-    table.allow(("reason", "base"))
+    table.allow(("reason", "base", "subdir", "sha256"))
     table.need("base", "it is the SPEC of the upstream that the anchors refer to")
-    return Parked(table.text("reason"), table.line("base"))
+    return Parked(table.text("reason"), *map(table.line, ("base", "subdir", "sha256")))
 
 
 def _hunk(table: Table, folder: Path) -> Hunk | None:

@@ -176,7 +176,7 @@ def _patch_values(patch: Patch) -> dict[str, Any]:
     values = {key: getattr(patch, key) for key in ("subject", "body", "status", *PATCH_KEYS)}
     values["status"] = "" if patch.status is Status.PENDING else patch.status.value
     values["speed"] = patch.speed or None
-    values["parked"] = patch.parked and asdict(patch.parked)
+    values["parked"] = patch.parked and _without_blanks(asdict(patch.parked))
     return _without_blanks(values)
 
 

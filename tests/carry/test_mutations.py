@@ -53,7 +53,9 @@ class Program:
         functions = self.files["a.c"]
         function = self.random.choice(functions)
         at, somewhere = self.random.randrange(1, len(function) - 2), self.random.randrange(len(functions))
-        match self.random.choice("insert insert delete rewrite indent copy move remove split".split()):
+        match self.random.choice(
+            ["insert", "insert", "delete", "rewrite", "indent", "copy", "move", "remove", "split"]
+        ):
             case "insert":
                 function.insert(at, self.line(f"    added{next(self.numbers)}();"))
             case "delete":

@@ -8,7 +8,9 @@ from carry.bumping import Bump, patch
 from patchkit.core.files import File, Mode
 from patchkit.core.model import Chmod, Content, Delete, Rename, Status
 
-OLD = "".join(f"int {word} = {n};\n" for n, word in enumerate("one two three four five six seven".split()))
+OLD = "".join(
+    f"int {word} = {n};\n" for n, word in enumerate(["one", "two", "three", "four", "five", "six", "seven"])
+)
 WAS = File(OLD.encode()).sha256
 OURS = OLD.replace("two = 1", "two = 22")
 EDITED = OLD.replace("six = 5", "six = 66")

@@ -8,7 +8,10 @@ from difflib import get_close_matches
 from patchkit.core.carry.align import Alignment
 from patchkit.core.carry.evidence import Run
 from patchkit.core.carry.outcome import Clash
+from patchkit.core.carry.text import Text
 from patchkit.core.carry.trees import Trees
+from patchkit.core.files import split_lines
+from patchkit.core.model import Edit
 
 _SLACK = 12  # a stretch that is this much longer than the change is narrowed
 
@@ -18,7 +21,7 @@ def clash_of(trees: Trees, run: Run, ours: Sequence[bytes]) -> Clash:
     pair = trees.alignment(run.path, path)
     olds, news = _between_survivors(pair, run)
     if max(len(olds), len(news)) > run.size + _SLACK:
-        olds, news = range(run.start, run.end), _most_alike(pair, run, news)
+        olds, news = range(run.start, run.end), _most_alike(run, pair.new, news)
     old = pair.old.lines
     return Clash(
         path,
@@ -28,6 +31,14 @@ def clash_of(trees: Trees, run: Run, ours: Sequence[bytes]) -> Clash:
         new=tuple(pair.new.lines[news.start : news.stop]),
         ours=(*old[olds.start : run.start], *ours, *old[run.end : olds.stop]),
     )
+
+
+def clash_by_likeness(edit: Edit, data: bytes) -> Clash:
+    """For want of the old file: the anchor against the lines that are most like it."""
+    old, new = Text(edit.anchor), Text(data)
+    news = _most_alike(Run(edit.file, old, 0, len(old.keys)), new, range(len(new.keys)))
+    versions = old.lines, new.lines[news.start : news.stop], split_lines(edit.replace)
+    return Clash(edit.file, 0, news.start, *map(tuple, versions))
 
 
 def _likeliest_file(trees: Trees, run: Run) -> str:
@@ -54,11 +65,13 @@ def _between_survivors(pair: Alignment, run: Run) -> tuple[range, range]:
     return range(top, bottom), range(new_top, max(new_top, new_bottom))
 
 
-def _most_alike(pair: Alignment, run: Run, news: range) -> range:
+def _most_alike(run: Run, new: Text, news: range) -> range:
     if run.size == 0:
         return range(news.start, news.start)
     longest = max(run.keys, key=len)
-    keys = pair.new.keys[news.start : news.stop]
+    keys = new.keys[news.start : news.stop]
     alike = get_close_matches(longest, keys, n=1, cutoff=0.5)
-    start = news.start + (max(keys.index(alike[0]) - run.keys.index(longest), 0) if alike else 0)
+    if not alike:
+        return range(news.start, news.start)
+    start = news.start + max(keys.index(alike[0]) - run.keys.index(longest), 0)
     return range(start, min(start + run.size, news.stop))

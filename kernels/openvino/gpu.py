@@ -1,0 +1,98 @@
+"""What concerns Intel's GPU plugin: on a real one, on the CPU as a control, and against a stand-in."""
+
+import ctypes
+import re
+
+from patchkit.verify import case
+
+PRECISION = "GGML_OPENVINO_GPU_PRECISION"
+EXTENSIONS = ("clEnqueueMemFillINTEL", "clEnqueueMemcpyINTEL")
+
+
+def _stand_in(device, **env):
+    return {
+        "backends": "openvino",
+        "preload": "stand_in_gpu.cpp",
+        "env": {"GGML_OPENVINO_DEVICE": device, **env},
+    }
+
+
+def opencl_platform(g, platforms):
+    backend = ctypes.CDLL(str(g.job.build.folder / "libggml-openvino.so"))
+    for extension in EXTENSIONS:  # only a buffer on a real GPU would lead to these, so call them directly
+        function = f"ggml_openvino_get_{extension}"
+        backend[f"_Z{len(function)}{function}v"]()
+    picked = dict(re.findall(r"stand-in: (\w+) on (\w)", g.log))
+    wanted = dict.fromkeys(("clCreateContext", *EXTENSIONS), "I") if "I" in platforms else {}
+    g.check(picked == wanted, f"of the platforms {platforms} it picked {picked}")
+
+
+for _platforms in ("NI", "CNI", "N", "IN"):  # control: IN
+    case(opencl_platform, platforms=_platforms, **_stand_in("GPU", STAND_IN_PLATFORMS=_platforms))
+
+
+def _two_adds(g, gemm, total, bias):
+    """(residual + GEMM) + input, with the GEMM and the inner sum on the given sides."""
+    weight, x, residual, other = (
+        g.random((64, 64), -0.2, 0.2, weight=True),
+        *(g.random((64, 16)) for _ in range(3)),
+    )
+    y, reference = g.mul_mat(weight, g.scale(x, 1)), x.values @ weight.values.T
+    if bias:
+        row = g.random(64, weight=True)
+        y, reference = g.add(y, row), reference + row.values
+    y = g.add(y, residual) if gemm == "left" else g.add(residual, y)
+    y = g.add(y, other) if total == "left" else g.add(other, y)
+    return y, reference + residual.values + other.values, (x, residual, other)
+
+
+SIDES = {"gemm": ["left", "right"], "total": ["left", "right"]}
+
+
+@case(**SIDES, bias=[False, True], backends="openvino", device="GPU")
+def gemm_two_adds_on_gpu(g, gemm, total, bias):
+    y, reference, _ = _two_adds(g, gemm, total, bias)
+    g.expect(y, reference, atol=2e-2)  # allows F16; a lost term is off by up to 1
+
+
+@case(gemm=["left", "right"], total="left", bias=True)
+def gemm_two_adds(g, gemm, total, bias):
+    y, reference, _ = _two_adds(g, gemm, total, bias)
+    g.expect(y, reference, atol=1e-5)
+
+
+@case(**SIDES, bias=False, **_stand_in("GPU.1", GGML_OPENVINO_DUMP_IR=1))
+@case(gemm="right", total="left", bias=True, **_stand_in("GPU.1", GGML_OPENVINO_DUMP_IR=1))
+def gemm_model_for_gpu(g, gemm, total, bias):
+    """The model that a GPU would be given, computed on the CPU. No evidence of what a GPU does."""
+    import openvino
+
+    y, reference, inputs = _two_adds(g, gemm, total, bias)
+    g.failure(y)
+    core = openvino.Core()
+    model = core.read_model("IR_naive.xml")
+    values = {tensor.name: tensor.values[None, None] for tensor in inputs}
+    result = core.compile_model(model, "CPU", {"INFERENCE_PRECISION_HINT": "f32"})(values)[0]
+    g.compare(result, reference, atol=1e-5)
+    node, adds = next(op for op in model.get_ops() if op.get_type_name() == "MatMul"), 0
+    while (node := next(iter(node.output(0).get_target_inputs())).get_node()).get_type_name() == "Add":
+        adds += 1
+    g.check(adds == 1 + bias, f"{adds} adds follow the GEMM")
+
+
+@case(backends="openvino", device="GPU", env={PRECISION: "f32"})
+def gpu_precision(g):
+    """It starts with MUL_MAT, for which the backend asks for speed, and its sums are beyond F16."""
+    weight, x = g.random((256, 16), 20, 40, weight=True), g.random((256, 8), 20, 40)
+    g.expect(g.mul_mat(weight, x), x.values @ weight.values.T)
+
+
+@case(backends="openvino", env={PRECISION: "f16"})
+def gpu_precision_spares_cpu(g):
+    x = g.random(64, 1e5, 1e6)
+    g.expect(g.scale(x, 3), 3 * x.values)
+
+
+@case(**_stand_in("GPU.1", **{PRECISION: "f64"}))
+def gpu_precision_misspelt(g):
+    g.check(f"{PRECISION} must be f16 or f32" in g.log, "a wrong value passed in silence")

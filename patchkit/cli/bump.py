@@ -1,0 +1,178 @@
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
+from dataclasses import replace
+from pathlib import Path
+
+import click
+
+from patchkit.cli import bump_report, output
+from patchkit.cli.project import Project, dry_run_option, force_option, open_project, require_apart
+from patchkit.cli.syncing import fingerprints
+from patchkit.core.carry.outcome import PatchResult
+from patchkit.core.carry.patches import carry
+from patchkit.core.errors import BadInput, Finding, Problem
+from patchkit.core.model import UNASSIGNED, Parked, Patch, Status
+from patchkit.core.plan import Plan
+from patchkit.core.wording import count
+from patchkit.registry.save import save
+from patchkit.tree.fetch import fetch
+from patchkit.tree.folder import Folder
+from patchkit.tree.git import Git
+from patchkit.tree.originals import unpatched
+from patchkit.tree.source import Source, parse_spec
+from patchkit.tree.sync import Survey
+
+_KEEP_IT = "`patchkit capture NAME` keeps the edit as a patch, which then moves too; --force discards it"
+
+
+@click.command("bump")
+@click.option("--to", "to_spec", metavar="SPEC", required=True, help="The new upstream.")
+@click.option(
+    "--subdir", metavar="DIR", help="Its folder in SPEC; . for the top. Default: as for the old one."
+)
+@click.option(
+    "--from", "from_spec", metavar="SPEC", help="The old upstream, if the pin no longer leads to it."
+)
+@click.option("--park", is_flag=True, help="Set patches in conflict aside, and move the rest.")
+@force_option
+@dry_run_option
+@output.json_option
+def command(
+    to_spec: str, subdir: str | None, from_spec: str | None, park: bool, force: bool, dry_run: bool
+) -> None:
+    """Carry every hunk to a new upstream and move the pin, all or nothing.
+
+    A hunk follows its lines, and ends kept, re-anchored, moved, merged or in conflict. SPEC is a folder,
+    an archive or its URL, git+URL@REV or pypi:NAME==VERSION.
+
+    \b
+    Example:
+      patchkit bump --to pypi:pywhispercpp==1.5.1
+      patchkit bump --to git+https://github.com/ggml-org/whisper.cpp@master --subdir . --dry-run --json
+    """
+    project = open_project()
+    registry = project.registry
+    old = registry.source
+    if from_spec:
+        old, old_folder = _fetch(project, from_spec, None)
+        project = Project(registry, old_folder)
+    new, folder = _fetch(project, to_spec, subdir)
+    moves_tree = bool(registry.source and project.has_tree and not dry_run)
+    if registry.source and registry.tree:
+        require_apart(registry.tree, folder, registry.folder)
+    with project.writing(project.tree) if moves_tree else nullcontext():
+        plan, upstream = project.plan.check(), unpatched(folder)
+        old = old or _source_of_own_upstream(project.tree)
+        results = [*carry(plan, upstream, registry.marker.encode()).values()]
+        is_written = not dry_run and (park or not any(result.is_stuck for result in results))
+        if is_written:
+            carried = plan.patches | {
+                it.patch.name: _outcome(it, old, new, registry.folder) for it in results
+            }
+            _write(project, Plan(upstream, carried.values()).check(), new, moves_tree, force)
+    _report(project, results, (old, new), is_written, dry_run)
+
+
+def _fetch(project: Project, spec: str, subdir: str | None) -> tuple[Source, Path]:
+    """With no `subdir`, the pin's carries over, unless SPEC lacks it and has the patched files at its top."""
+    pin = project.registry.source
+    source = parse_spec(spec, subdir if subdir is not None else pin.subdir if pin else "")
+    try:
+        source, folder = fetch(source, output.progress)
+    except BadInput as error:
+        if subdir is not None or not source.subdir:
+            raise
+        source, folder = fetch(replace(source, subdir=""), output.progress)
+        top = Folder(folder)
+        if not any(hunk.file in top for patch in project.registry.patches.values() for hunk in patch.hunks):
+            raise BadInput(str(error), hint="name upstream's folder with --subdir; . is the top") from error
+    return source, folder.resolve()
+
+
+def _source_of_own_upstream(tree: Path) -> Source:
+    commit = Git(tree).commit_id("HEAD") if (tree / ".git").exists() else None
+    return Source("git", str(tree), commit) if commit else Source("path", str(tree))
+
+
+def _outcome(result: PatchResult, old: Source, new: Source, registry: Path) -> Patch:
+    if result.is_stuck:
+        files = ", ".join(dict.fromkeys(hunk.hunk.file for hunk in result.conflicts))
+        reason = f"conflict with {new.spec(registry)} in {files}"
+        reason = reason if files else f"waits for {', '.join(result.waits_for)}"
+        return replace(result.patch, parked=Parked(reason, old.spec(registry), old.subdir, old.sha256))
+    if result.patch.name == UNASSIGNED:
+        return replace(result.carried, status=Status.PENDING)  # with no hunks left, its file goes
+    return result.carried
+
+
+def _write(project: Project, plan: Plan, source: Source, moves_tree: bool, force: bool) -> None:
+    """The registry changes in one step. If the tree is left behind, the next `apply` brings it up."""
+    if moves_tree:
+        before = Survey(project.tree, project.upstream, project.plan.changes())
+        _require_no_hand_edits(before, force)
+        if not before.state.files:
+            before.write(fingerprints(project.plan.applied))  # a record, to tell the old release's files by
+        after = Survey(project.tree, plan.upstream, plan.changes())
+        _require_no_hand_edits(after, force)
+    save(project.registry, plan.patches.values(), source if project.registry.source else None)
+    if moves_tree:
+        after.write(fingerprints(patch for patch in plan.applied if patch.hunks))
+
+
+def _require_no_hand_edits(survey: Survey, force: bool) -> None:
+    if survey.hand_edits and not force:
+        raise Finding(survey.problems(_KEEP_IT))
+
+
+def _report(
+    project: Project,
+    results: Sequence[PatchResult],
+    pins: tuple[Source, Source],
+    is_written: bool,
+    dry_run: bool,
+) -> None:
+    old, new = (source.spec(Path()) for source in pins)
+    hunks = [hunk for result in results for hunk in result.hunks]
+    stuck = [result.patch.name for result in results if result.is_stuck]
+    data = {
+        "from": old,
+        "to": new,
+        "dry_run": dry_run,
+        "written": is_written,
+        "totals": bump_report.tally(hunks),
+        "parked": [*project.parked, *(stuck if is_written else ())],
+        "patches": [
+            {"name": it.patch.name, "outcome": bump_report.patch_outcome(it), "waits_for": it.waits_for}
+            for it in results
+        ],
+        "hunks": [bump_report.hunk_json(it.patch.name, hunk) for it in results for hunk in it.hunks],
+    }
+    summary = f"{count(len(hunks), 'hunk')} from {old} to {new}: {bump_report.tally_text(hunks) or 'none'}"
+    ending = "\n".join([summary, *_next_steps(project, stuck, is_written, dry_run)])
+    text = "\n\n".join([*bump_report.sections(results, project.parked), ending])
+    if stuck:
+        output.fail(Finding(_problems(results, is_written)), data, text)
+    output.result({"ok": True, **data, "problems": []}, text)
+
+
+def _next_steps(project: Project, stuck: list[str], is_written: bool, dry_run: bool) -> Iterator[str]:
+    if dry_run:
+        yield "Dry run: nothing was written."
+    elif not is_written:
+        yield f"Nothing was written. --park sets {count(len(stuck), 'patch')} aside and moves the rest."
+    elif project.registry.source is None:
+        yield "The tree is its own upstream: run `patchkit revert`, move the tree, then `patchkit apply --adopt`."
+    else:
+        yield "The pin has moved, and the tree with it." if project.has_tree else "The pin has moved."
+    if is_written and stuck:
+        yield f"Parked {count(len(stuck), 'patch')}. Next: `patchkit resolve {stuck[0]}`."
+
+
+def _problems(results: Sequence[PatchResult], is_parked: bool) -> Iterator[Problem]:
+    for result in results:
+        name = result.patch.name
+        hint = f"run `patchkit resolve {name}`"
+        hint = hint if is_parked else f"bump with --park, then {hint}"
+        yield from (bump_report.conflict_problem(name, hunk, hint) for hunk in result.conflicts)

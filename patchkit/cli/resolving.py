@@ -1,0 +1,71 @@
+"""What passes from `resolve` to the `capture` that finishes it.
+
+The tree's state lists the patch with a mark in place of its fingerprint, so the next `apply` forgets it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+from patchkit.core.absorb import absorb
+from patchkit.core.carry.parked import leftover_marker, with_old_places
+from patchkit.core.errors import Finding, Place, Problem
+from patchkit.core.files import Changes, File, Snapshot
+from patchkit.core.model import Patch
+from patchkit.core.plan import Plan
+from patchkit.tree.disk import write_file
+from patchkit.tree.state import State, read_state, state_file
+from patchkit.tree.sync import Survey
+
+_MARK = "being resolved in"
+
+
+class Resolution(NamedTuple):
+    name: str
+    paths: list[str]  # what `resolve` wrote, which counts as edited even where git ignores it
+
+
+def begin(tree: Path, name: str, paths: Iterable[str]) -> None:
+    state = read_state(tree) or State()
+    state.patches[name] = "\n".join([_MARK, *sorted(paths)])
+    write_file(state_file(tree), File(state.to_bytes()))
+
+
+def under_way(survey: Survey) -> Resolution | None:
+    marks = ((name, mark.split("\n")) for name, mark in survey.state.patches.items())
+    return next((Resolution(name, rest) for name, (first, *rest) in marks if first == _MARK), None)
+
+
+def to_finish(survey: Survey, plan: Plan, name: str, is_script: bool) -> Resolution | None:
+    """The resolution that capturing into this patch ends. While one is under way, nothing else is captured."""
+    begun = under_way(survey)
+    if begun is None or begun.name not in plan.patches or not plan.patches[begun.name].parked:
+        return None
+    if begun.name != name or is_script:
+        hint = f"`patchkit capture {begun.name}` finishes it; `patchkit apply --force` discards its edits"
+        raise Finding(f"{begun.name} is being resolved in the tree", hint=hint)
+    return begun
+
+
+def refuse_markers(tree: Path, before: Snapshot, edits: Changes, is_resolving: bool) -> None:
+    """A line of = alone is a marker only after `resolve`; at other times it may underline a title."""
+    lines = {path: leftover_marker(before.get(path), file, is_resolving) for path, file in edits.items()}
+    hint = "keep the text that the patch should make, delete the markers, and capture again"
+    if problems := [
+        Problem("a conflict marker is left here", Place(str(tree / path), line), hint, kind="marker")
+        for path, line in lines.items()
+        if line
+    ]:
+        raise Finding(problems)
+
+
+def finish(plan: Plan, parked: Patch, edits: Changes, seen: Iterable[str] | None) -> Plan:
+    """The edits take the place of all of the parked patch's hunks."""
+    captured = absorb(plan, replace(parked, hunks=(), parked=None), edits, seen)
+    if not captured.patches[parked.name].hunks:
+        hint = f"if upstream has made it needless, run `patchkit resolve {parked.name} --merged`"
+        raise Finding(f"the tree has nothing left of {parked.name}", hint=hint)
+    return captured.with_patches(with_old_places(captured.patches[parked.name], parked))

@@ -1,0 +1,145 @@
+"""Bringing a parked patch back: into the tree with conflict markers, then from the tree into hunks."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from difflib import SequenceMatcher
+from itertools import pairwise
+
+from patchkit.core.anchors import CRLF, LF, Text, splice_of
+from patchkit.core.carry.clash import clash_by_likeness
+from patchkit.core.carry.outcome import Clash, HunkResult, Outcome
+from patchkit.core.carry.patches import carry, carry_patch
+from patchkit.core.carry.trees import Trees
+from patchkit.core.files import File, Snapshot, split_lines
+from patchkit.core.linediff import Splice, apply_splices, diff_lines
+from patchkit.core.model import Content, Edit, Hunk, Patch
+from patchkit.core.plan import Plan
+
+_MARKER = re.compile(rb"(?:<{7}|\|{7}|>{7})(?: .*)?\s*")
+_DIVIDER = re.compile(rb"={7}\s*")
+
+
+def carry_parked(plan: Plan, patch: Patch, base: Snapshot | None, marker: bytes) -> list[HunkResult]:
+    """The hunks of a parked patch, carried from `base` to the tree with all of the plan's patches."""
+    tree, results = plan.view(), {}
+    if base is not None:
+        # What the patch requires has moved on since, so it is carried back to make the old view.
+        below = Plan(plan.upstream, (plan.patches[name] for name in plan.closure(patch.requires)))
+        then = {**below.patches, **{name: it.carried for name, it in carry(below, base, marker).items()}}
+        unparked = replace(patch, parked=None)
+        old = Plan(base, [*then.values(), unparked])
+        views = Trees(base, plan.upstream).viewing(old.view(patch.requires), tree)
+        results = {id(it.hunk): it for it in carry_patch(old, unparked, views, tree, marker).hunks}
+    return [results.get(id(hunk)) or _without_its_past(hunk, tree) for hunk in patch.hunks]
+
+
+def _without_its_past(hunk: Hunk, tree: Snapshot) -> HunkResult:
+    """The text that the hunk was written for is not to be had, so its anchor is all there is to go by."""
+    alone = Plan(tree, [Patch("hunk", hunks=(hunk,))])
+    if not alone.problems:
+        splice = alone.placed()[0].splice
+        note, line = "placed by its anchor alone", splice.start + 1 if splice else 0
+        return HunkResult(hunk, Outcome.KEPT, (hunk,), note, new_path=hunk.file, new_line=line)
+    result = HunkResult(hunk, Outcome.CONFLICT, note=alone.problems[0].message, new_path=hunk.file)
+    if not isinstance(hunk, Edit):
+        return result
+    clash = clash_by_likeness(hunk, tree[hunk.file].data if hunk.file in tree else b"")
+    return replace(result, new_line=clash.new_start + 1, clashes=(clash,))
+
+
+def with_markers(tree: Snapshot, name: str, results: Sequence[HunkResult]) -> dict[str, File | None]:
+    """The changes to the tree that make the carried hunks, and show each conflict."""
+    hunks = [hunk for result in results for hunk in result.carried]
+    clashes: dict[str, list[Clash]] = defaultdict(list)
+    splices: dict[str, list[Splice]] = defaultdict(list)
+    for result in results:
+        for clash in result.clashes:
+            clashes[clash.path].append(clash)
+        splices[result.new_path] += result.landed
+        if result.outcome is Outcome.CONFLICT and not result.clashes and isinstance(result.hunk, Content):
+            hunks.append(_whole(tree, result.new_path, result.hunk.data))  # binary, so ours stands
+    for path, found in clashes.items():
+        text = Text(tree[path].data if path in tree else b"")
+        edits = [hunk for hunk in hunks if isinstance(hunk, Edit) and hunk.file == path]
+        hunks = [hunk for hunk in hunks if hunk not in edits]
+        clean = [*splices[path], *filter(None, (splice_of(edit, text) for edit in edits))]
+        marked = b"".join(apply_splices(text.lines, _marked(text, name, found, clean)))
+        hunks.append(_whole(tree, path, marked))
+    return Plan(tree, [Patch(name, hunks=tuple(hunks))]).check().changes()
+
+
+def _whole(tree: Snapshot, path: str, data: bytes) -> Content:
+    return Content(path, data, was=tree[path].sha256 if path in tree else "")
+
+
+def _marked(text: Text, name: str, clashes: list[Clash], clean: list[Splice]) -> list[Splice]:
+    ending = CRLF if CRLF in text.data else LF
+    splices = list(clean)
+    for clash in _joined(clashes):
+        start, end = clash.new_start, clash.new_start + len(clash.new)
+        # Lines that another change has taken cannot be shown again; the markers then stand after them.
+        if taken := [it for it in splices if it.start < end and start < it.end]:
+            start = end = max(it.end for it in taken)
+        sections = (
+            (b"<<<<<<< new upstream", text.lines[start:end]),
+            (b"||||||| old upstream", clash.old),
+            (b"=======", clash.ours),
+            (b">>>>>>> " + name.encode(), ()),
+        )
+        lines = [line.rstrip(CRLF) + ending for title, body in sections for line in (title, *body)]
+        if start == len(text.lines) and text.data[-1:] not in (b"", LF):
+            lines.insert(0, ending)
+        splices.append(Splice(start, end, tuple(lines)))
+    return sorted(splices)
+
+
+def _joined(clashes: list[Clash]) -> Iterator[Clash]:
+    """Hunks in conflict over the same stretch share one set of markers."""
+    groups = defaultdict(list)
+    for clash in clashes:
+        groups[clash.old_start, clash.new_start, clash.old].append(clash)
+    for first, *others in groups.values():
+        changes = sorted(change for it in (first, *others) for change in diff_lines(it.old, it.ours))
+        if all(a.end <= b.start for a, b in pairwise(changes)):
+            yield replace(first, ours=tuple(apply_splices(first.old, changes)))
+        else:
+            yield from (first, *others)
+
+
+def leftover_marker(before: File | None, after: File | None, with_divider: bool) -> int:
+    """The number of a line that is a conflict marker and was not in the file before, or 0."""
+    if after is None or after.is_binary:
+        return 0
+    allowed = Counter(split_lines(before.data if before else b""))
+    for number, line in enumerate(split_lines(after.data), 1):
+        if _MARKER.fullmatch(line.lstrip()) or (with_divider and _DIVIDER.fullmatch(line.lstrip())):
+            allowed[line] -= 1
+            if allowed[line] < 0:
+                return number
+    return 0
+
+
+def with_old_places(patch: Patch, parked: Patch) -> Patch:
+    """Each hunk takes the place, and so the comments, of the parked hunk that it is most like."""
+
+    def likeness(pair: tuple[int, Hunk]) -> float:
+        new, old = patch.hunks[pair[0]], pair[1]
+        if isinstance(new, Edit) and isinstance(old, Edit):
+            return SequenceMatcher(None, new.replace.split(), old.replace.split()).ratio() + (
+                new.file == old.file
+            )
+        return 2.0 * (new.file == old.file)
+
+    hunks, used = list(patch.hunks), set()
+    pairs = [(n, old) for n, new in enumerate(hunks) for old in parked.hunks if type(new) is type(old)]
+    for number, old in sorted(filter(likeness, pairs), key=likeness, reverse=True):
+        if hunks[number].place is None and old.place not in used:
+            hunks[number] = new = replace(hunks[number], place=old.place)
+            if isinstance(new, Content) and isinstance(old, Content):
+                hunks[number] = replace(new, stored_at=old.stored_at)
+            used.add(old.place)
+    return replace(patch, hunks=tuple(hunks))

@@ -1,0 +1,270 @@
+"""`bump`, `resolve` and the `capture` that follows, as a user meets them."""
+
+import shutil
+import tarfile
+
+import pytest
+import tomlkit
+from support import SCALE, UPSTREAM, Workspace, commit_all, edit, git, read_files, write_files
+
+from patchkit.registry import journal
+
+CLASHING = SCALE.replace("x * 2.0f", "x * TWO")
+MARKED = """\
+<<<<<<< new upstream
+    return x * TWO;
+||||||| old upstream
+    return x * 2.0f;
+=======
+    return x * 3.0f;
+>>>>>>> triple
+"""
+
+
+def release(work, scale=SCALE, name="new", **files):
+    return write_files(work.root / name, {**UPSTREAM, "src/scale.c": scale, **files})
+
+
+def toml(work, name):
+    return tomlkit.parse((work.registry / f"{name}.toml").read_text()).unwrap()
+
+
+@pytest.fixture
+def parked(work):
+    path = work.registry / "triple.toml"
+    path.write_text(
+        "# About the patch.\n" + path.read_text().replace("[[hunk]]", "# About the hunk.\n[[hunk]]")
+    )
+    work.patch("atop", edit("3.0f;", "3.0f; // thrice"), requires=["triple"])
+    work("bump", "--to", release(work, CLASHING), "--park", status=1)
+    return work
+
+
+def test_the_pin_and_the_tree_move_and_kept_patches_stay_byte_for_byte(work):
+    work("apply")
+    before = read_files(work.registry)
+    work("bump", "--to", release(work, "// new\n" + SCALE))
+    assert {name for name, file in read_files(work.registry).items() if file != before[name]} == {
+        "upstream.toml"
+    }
+    assert work.read().startswith("// new\n")
+    work("check", "--applied")
+
+
+def test_one_report_for_the_registry_and_nothing_written(work):
+    work.patch("atop", edit("float scale(float x) {", "inline float scale(float x) {"), requires=["triple"])
+    work.patch("readme", edit("things", "floats", "README"))
+    new = release(work, CLASHING, README="Scales floats.\n")
+    (new / "src/scale.h").rename(new / "scale.h")
+    work("apply")
+    before = read_files(work.root, skip=())
+    done = work("bump", "--to", "new", status=1)
+    assert done.out == (
+        "patch    outcome           hunks\n"
+        "half     carried           1 kept, 1 moved\n"
+        "readme   merged            1 merged\n"
+        "triple   conflict          1 conflict\n"
+        "atop     waits for triple  1 kept\n"
+        "\n"
+        "review: half: src/scale.h:2 moved to scale.h:2\n"
+        "\n"
+        "conflict: triple: src/scale.c:4: upstream changed or removed these lines\n"
+        "  old upstream:\n"
+        "       4 |     return x * 2.0f;\n"
+        "  new upstream, src/scale.c:\n"
+        "       4 |     return x * TWO;\n"
+        "  ours:\n"
+        "         |     return x * 3.0f;\n"
+        "\n"
+        "5 hunks from upstream to new: 2 kept, 1 moved, 1 merged, 1 conflict\n"
+        "Nothing was written. --park sets 2 patches aside and moves the rest.\n"
+    )
+    assert done.err.startswith("patches/lib/triple.toml:3: error: triple: conflict in src/scale.c:4")
+    assert read_files(work.root, skip=()) == before
+
+
+@pytest.mark.parametrize(("scale", "status"), [("// new\n" + SCALE, 0), (CLASHING, 1)])
+def test_a_dry_run_reports_what_a_real_one_does(work, scale, status):
+    args = "bump", "--to", release(work, scale), "--park", "--json"
+    before = read_files(work.root, skip=())
+    dry = work(*args, "--dry-run", status=status).json
+    assert read_files(work.root, skip=()) == before
+    real = work(*args, status=status).json
+    assert (dry["written"], real["written"], dry["ok"]) == (False, True, not status)
+    assert dry["hunks"] == real["hunks"]
+    assert [it["new"] for hunk in dry["hunks"] for it in hunk["conflicts"]] == [
+        "    return x * TWO;\n"
+    ] * status
+
+
+def test_a_merged_patch_keeps_its_cases_and_those_on_top_of_it(work):
+    work.patch("triple", edit("* 2.0f", "* 3.0f"), cases=["scale"])
+    work.patch("atop", edit("3.0f;", "3.0f; // thrice"), requires=["triple"])
+    work("bump", "--to", release(work, SCALE.replace("2.0f", "3.0f")))
+    assert toml(work, "triple") == {"subject": "lib: triple", "status": "merged", "cases": ["scale"]}
+    work("apply")
+    assert "3.0f; // thrice" in work.read()
+
+
+def test_a_hand_edit_stops_a_bump(work):
+    work("apply")
+    work.replace("things", "mine", "README")
+    before = read_files(work.root, skip=())
+    new = release(work, README="Other.\n")
+    assert "patchkit capture" in work("bump", "--to", new, status=1).err
+    shutil.rmtree(new)
+    assert read_files(work.root, skip=()) == before
+    work("bump", "--to", release(work, README="Other.\n"), "--force")
+    assert work.read("README") == "Other.\n"
+
+
+@pytest.mark.parametrize("stopped", ["patchkit.registry.journal.finish", "patchkit.tree.sync.write_file"])
+def test_the_next_run_completes_a_bump_that_was_killed(work, monkeypatch, stopped):
+    def kill(*_):
+        raise KeyboardInterrupt
+
+    work("apply")
+    new = release(work, SCALE + SCALE.replace("scale(", "scale2(").replace("shift(", "shift2("))
+    with monkeypatch.context() as patched:
+        patched.setattr(stopped, kill)
+        work("bump", "--to", new, status=1)
+    work("apply")
+    assert not journal.is_interrupted(work.registry)
+    assert (work.read().count("3.0f"), work.read().count("2.0f")) == (1, 1)
+
+
+def test_the_subdir_carries_over(work):
+    def archive(name, folder, inside):
+        with tarfile.open(work.root / name, "w:gz") as tar:
+            tar.add(folder, inside)
+        return name
+
+    work("bump", "--to", archive("1.tgz", work.upstream, "pkg-1/lib"), "--subdir", "lib")
+    work("bump", "--to", archive("2.tgz", release(work, CLASHING), "pkg-2/lib"), "--park", status=1)
+    assert toml(work, "upstream")["source"]["subdir"] == "lib"
+    elsewhere = archive("3.tgz", work.upstream, "pkg-3/vendor/lib")
+    assert "--subdir" in work("bump", "--to", elsewhere, status=2).err
+    work("bump", "--to", "new")
+    assert toml(work, "upstream")["source"] == {"path": "../../new"}
+    (work.root / "1.tgz").unlink()  # the cache has it
+    work("resolve", "triple")
+    assert MARKED in work.read()
+
+
+def test_resolve_and_capture_finish_a_conflict_and_what_waited_for_it(parked):
+    assert toml(parked, "atop")["parked"] == {"reason": "waits for triple", "base": "../../upstream"}
+    assert "resolve triple" in parked("resolve", "atop", status=1).err
+    assert "markers from tree/src/scale.c:4" in parked("resolve", "triple").out
+    parked.replace(MARKED, "    return x * TWO / 2 * 3.0f;\n")
+    parked("capture", "triple")
+    text = (parked.registry / "triple.toml").read_text()
+    assert "parked" not in text
+    assert "# About the patch." in text
+    assert "# About the hunk." in text
+    parked("resolve", "atop")
+    assert "<<<<<<<" in parked.read() or "3.0f; // thrice" in parked.read()
+    parked("capture", "atop")
+    assert toml(parked, "atop")["requires"] == ["triple"]
+    assert parked("check", "--applied").out == "4/4 hunks assigned to 3 patches\n"
+    assert "return x * TWO / 2 * 3.0f; // thrice" in parked.read()
+
+
+@pytest.mark.parametrize("left", MARKED.splitlines(keepends=True)[::2])
+def test_a_leftover_marker_is_refused(parked, left):
+    parked("resolve", "triple")
+    parked.replace(MARKED, "    return 3;\n" + left)
+    before = read_files(parked.registry)
+    assert "tree/src/scale.c:5: error: a conflict marker" in parked("capture", "triple", status=1).err
+    assert read_files(parked.registry) == before
+
+
+def test_nothing_else_takes_or_overwrites_a_resolution(parked):
+    parked("resolve", "triple")
+    parked.replace(MARKED, "    return 3;\n")
+    for args in (["capture", "half"], ["resolve", "triple"], ["apply"], ["bump", "--to", "upstream"]):
+        parked(*args, status=1)
+        assert "return 3;" in parked.read()
+
+
+def test_a_discarded_resolution_leaves_the_patch_parked(parked):
+    parked("resolve", "triple")
+    parked("apply", "--force")
+    parked.replace("things", "stuff", "README")
+    assert "patchkit resolve triple" in parked("capture", "triple", status=2).err
+
+
+def test_taking_upstreams_side_everywhere(parked):
+    parked("resolve", "triple")
+    parked.replace(MARKED, "    return x * TWO;\n")
+    assert "--merged" in parked("capture", "triple", status=1).err
+    parked("resolve", "triple", "--merged")
+    assert toml(parked, "triple") == {"subject": "lib: triple", "status": "merged"}
+    parked("resolve", "atop")  # its anchor was in text that nothing makes any more
+    assert "3.0f; // thrice\n>>>>>>> atop" in parked.read()
+
+
+def test_a_later_bump_leaves_a_parked_patch_on_its_base(parked):
+    before = (parked.registry / "triple.toml").read_bytes()
+    done = parked("bump", "--to", release(parked, SCALE.replace("2.0f", "3.0f"), "newer"))
+    assert "triple   still parked" in done.out
+    assert (parked.registry / "triple.toml").read_bytes() == before
+    assert "now merged" in parked("resolve", "triple").out
+
+
+def test_markers_take_the_files_line_endings(work):
+    work("bump", "--to", release(work, CLASHING.replace("\n", "\r\n")), "--park", status=1)
+    work("resolve", "triple")
+    work.replace(MARKED.replace("\n", "\r\n"), "    return x * THREE;\r\n")
+    work("capture", "triple")
+    assert toml(work, "triple")["hunk"] == [edit("    return x * TWO;\n", "    return x * THREE;\n")]
+
+
+def test_resolving_whole_files(empty):
+    write_files(empty.registry, {"files/new.c": "ours\n", "files/out.o": "ignored by git\n"})
+    hunks = [{"file": name, "content": f"files/{name}"} for name in ("new.c", "out.o")]
+    empty.patch("add", *hunks, {"file": "README", "rename": "README.md"}, edit("things", "it", "README"))
+    empty("bump", "--to", release(empty, **{"new.c": "theirs\n", "README": "Other.\n"}), "--park", status=1)
+    empty("resolve", "add")
+    assert (
+        empty.read("new.c")
+        == "<<<<<<< new upstream\ntheirs\n||||||| old upstream\n=======\nours\n>>>>>>> add\n"
+    )
+    assert "Scales it.\n>>>>>>> add" in empty.read("README.md")
+    write_files(empty.tree, {"new.c": "theirs\nours\n", "README.md": "Other.\n"})
+    empty("capture", "add")
+    empty("apply", "--into", "out")
+    assert read_files(empty.root / "out") == read_files(empty.tree)
+    assert {"out.o", "README.md"} <= read_files(empty.tree).keys()
+
+
+class TestATreeThatIsItsOwnUpstream:
+    @pytest.fixture
+    def own(self, tmp_path):
+        work = Workspace(tmp_path, config="")
+        work.old = commit_all(write_files(work.tree, UPSTREAM))
+        work.new = commit_all(write_files(work.tree, {"src/scale.c": CLASHING.replace("    ", "\t")}))
+        git(work.tree, "checkout", "-q", work.old)
+        work.patch("triple", edit("* 2.0f", "* 3.0f"))
+        work.patch("half", edit("    return x + 1.0f", "    return x + 0.5f"))
+        return work
+
+    def finishes(self, own):
+        assert "source" not in toml(own, "upstream")
+        own("apply", "--adopt")
+        assert "\treturn x + 0.5f" in own.read()
+        own("resolve", "triple")
+        own.replace(MARKED.replace("    return x * TWO", "\treturn x * TWO"), "\treturn 3;\n")
+        own("capture", "triple")
+        own("check", "--applied")
+
+    def test_bump_and_then_move_it(self, own):
+        own("apply")
+        assert "patchkit revert" in own("bump", "--to", f"git+tree@{own.new}", "--park", status=1).out
+        own("revert")
+        git(own.tree, "checkout", "-q", own.new)
+        self.finishes(own)
+
+    def test_move_it_and_then_bump(self, own):
+        git(own.tree, "checkout", "-q", own.new)
+        own("bump", "--from", f"git+tree@{own.old}", "--to", "tree", "--park", status=1)
+        self.finishes(own)

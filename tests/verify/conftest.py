@@ -1,0 +1,21 @@
+import shutil
+
+import pytest
+import tomlkit
+from support import ROOT, Workspace, write_files
+
+
+@pytest.fixture
+def pinned(tmp_path):
+    """Makes a workspace with no patches on the upstream of one of our registries, with our shared cases."""
+
+    def make(registry, **cases):
+        source = tomlkit.parse((ROOT / "patches" / registry / "upstream.toml").read_text())["source"]
+        work = Workspace(tmp_path, {}, tomlkit.dumps({"source": source.unwrap()}))
+        header = "import os\nimport numpy as np\nfrom patchkit.verify import case\n"
+        write_files(work.registry / "kernels", {f"{name}.py": header + text for name, text in cases.items()})
+        for path in ROOT.glob("kernels/*.py"):
+            shutil.copy(path, work.registry / "kernels")
+        return work
+
+    return make

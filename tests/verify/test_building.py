@@ -1,0 +1,71 @@
+"""The store, with a real compiler and CMake on a small project."""
+
+import ctypes
+import os
+
+import pytest
+
+from patchkit.core.files import File
+from patchkit.verify.building.compiler import Workshop
+from patchkit.verify.building.store import KEPT_DAYS, Store
+from patchkit.verify.building.tools import BuildFailed
+from patchkit.verify.building.workspace import Setup, configured
+
+pytestmark = pytest.mark.slow
+
+PROJECT = {
+    "CMakeLists.txt": (
+        'option(BIG "" OFF)\nfile(GLOB sources src/*.c)\nadd_library(sum ${sources})\n'
+        "target_include_directories(sum PRIVATE include)\n"
+        "if(BIG)\ntarget_compile_definitions(sum PRIVATE BIG)\nendif()\n"
+    ),
+    "include/the base.h": "#ifdef BIG\n#define BASE 1000\n#else\n#define BASE 10\n#endif\n",
+    "src/sum.c": '#include "the base.h"\nint part(void);\nint sum(void) { return BASE + part(); }\n',
+    "src/part.c": "int part(void) { return 1; }\n",
+}
+
+
+@pytest.fixture(autouse=True)
+def own_cache(monkeypatch, tmp_path):
+    monkeypatch.setenv("PATCHKIT_CACHE", str(tmp_path / "a cache"))
+
+
+def build(changes=None):
+    """What the library computes, and the files that were compiled for it."""
+    files = {path: File(text.encode()) for path, text in (PROJECT | (changes or {})).items() if text}
+    shop = Workshop()
+    with configured(shop, files, Setup(cmake="add_subdirectory(tree)"), ["sum"], "") as (compiler, [target]):
+        objects = [stored.path for stored in compiler.compile(target.units).values()]
+        library = compiler.link(target, objects, {})
+    return ctypes.CDLL(str(library)).sum(), sorted(map(os.path.basename, shop.compiled))
+
+
+def test_only_what_differs_is_compiled_and_nothing_stale_is_used():
+    assert build() == (11, ["part.c", "sum.c"])
+    assert build() == (11, [])
+    assert build({"src/part.c": "int part(void) { return 2; }\n"}) == (12, ["part.c"])
+    assert build({"include/the base.h": "#define BASE 20\n"}) == (21, ["sum.c"])
+    assert build({"src/the base.h": "#define BASE 30\n"}) == (31, ["sum.c"])  # it hides the other
+    assert build({"src/part.c": "", "src/new.c": "int part(void) { return 3; }\n"}) == (13, ["new.c"])
+    assert build({"CMakeLists.txt": "# another workspace\n" + PROJECT["CMakeLists.txt"]}) == (11, [])
+    assert build({"CMakeLists.txt": PROJECT["CMakeLists.txt"].replace("OFF", "ON")})[0] == 1001
+    with pytest.raises(BuildFailed, match="link sum"):
+        build({"src/part.c": ""})
+    assert build() == (11, [])
+
+
+def test_a_launcher_runs_the_compiler_and_does_not_change_the_key(monkeypatch, tmp_path):
+    (tmp_path / "launcher").write_text('log=$1; shift; echo "$1" >> "$log"; exec "$@"\n')
+    with monkeypatch.context() as patch:
+        patch.setenv("CMAKE_C_COMPILER_LAUNCHER", f"sh;{tmp_path}/launcher;{tmp_path}/log")
+        assert build() == (11, ["part.c", "sum.c"])
+    assert len((tmp_path / "log").read_text().splitlines()) == 2
+    assert build() == (11, [])
+
+
+def test_pruning_takes_only_what_is_old():
+    store = Store()
+    old, new = store.add(b"old"), store.add(b"new")
+    os.utime(old, (0, new.stat().st_mtime - (KEPT_DAYS + 1) * 24 * 3600))
+    store.prune()
+    assert (old.exists(), new.exists()) == (False, True)

@@ -1,0 +1,215 @@
+"""Faults planted in whisper.cpp's real CPU kernels."""
+
+import shlex
+
+import numpy as np
+import pytest
+from support import edit
+
+pytestmark = pytest.mark.slow
+
+VEC = "ggml/src/ggml-cpu/vec.cpp"
+SILU = "void ggml_vec_silu_f32(const int n, float * y, const float * x) {\n"
+SUM = "    return sum;\n}\n\nggml_float ggml_vec_log_soft_max_f32"
+SOFTMAX_OFF_BY_A_THOUSANDTH = edit(SUM, SUM.replace("sum;", "sum * 1.001;"), VEC)
+
+SILU_CASE = """
+def silu_of(g):
+    x = g.random(33)
+    g.expect(g.silu(x), x.values / (1 + np.exp(-x.values)))
+
+@case
+def silu(g):
+    silu_of(g)
+"""
+
+# Each is C++ for the start of the kernel, the outcome that it must give, and a part of the message.
+FAULTS = {
+    "none": ("", "pass", ""),
+    "unwritten": ("return;", "wrong", "was it ever written?"),
+    "once": ("static int runs; if (runs++) return;", "wrong", "run 2"),
+    "overrun": ("y[n] = x[n];", "wrong", "outside its tensors, just after"),
+    "scaled": ("y[n] *= 2;", "wrong", "outside its tensors, just after"),
+    "underrun": ("y[-1] = 0;", "wrong", "outside its tensors, just before"),
+    "input": ("((float *) x)[0] = 7;", "wrong", "wrote over its input"),
+    "abort": ('GGML_ABORT("the message");', "crash", "the message"),
+    "segfault": ("*(volatile int *) 0 = 0;", "crash", "Segmentation fault"),
+    "exit": ("_Exit(0);", "crash", "exit status 0"),
+    "hang": ("for (volatile int spin = 0;; spin = 1) {}", "crash", "no answer in 5 s"),
+}
+
+
+def by_case(done):
+    return {result["case"]: result for result in done.json["results"]}
+
+
+def test_a_thousandth_in_softmax_is_a_regression(pinned):
+    work = pinned("whisper.cpp")
+    work.patch("planted", SOFTMAX_OFF_BY_A_THOUSANDTH, cases=["softmax"])
+    done = work("verify", "--json", status=1)
+    ran = [result for result in done.json["results"] if result["verdict"] != "not run"]
+    assert {(r["backend"], r["stock"], r["patched"], r["verdict"]) for r in ran} == {
+        ("cpu", "pass", "wrong", "regressed")
+    }
+    assert all(result["device"] and result["patched_error"] > 100 * result["stock_error"] for result in ran)
+    problem = done.json["problems"][0]
+    assert "the worst, at [" in problem["detail"]
+
+    again = work(*shlex.split(problem["hint"].partition("patchkit ")[2]), "--json", status=1).json
+    assert [item["detail"] for item in again["problems"]] == [problem["detail"]]
+    assert again["files"]["compiled"] == 0
+
+
+def test_each_kind_of_fault_is_caught(pinned):
+    cases = "".join(f"@case(fault={name!r}, env={{'FAULT': {name!r}}}, timeout=5)\n" for name in FAULTS)
+    work = pinned("whisper.cpp", faults=f"{SILU_CASE}\n{cases}def faulty(g, fault): silu_of(g); g.run(times=2)")
+    planted = "".join(
+        f'    if (!strcmp(getenv("FAULT"), "{name}")) {{ {code} }}\n' for name, (code, _, _) in FAULTS.items()
+    )
+    work.patch("planted", edit(SILU, SILU + planted, VEC), cases=["faulty"])
+    results = by_case(work("verify", "--json", status=1))
+    for name, (_, outcome, message) in FAULTS.items():
+        result = results[f"faulty[fault={name}]"]
+        assert (result["stock"], result["patched"]) == ("pass", outcome), name
+        assert message in result["patched_detail"]
+
+
+@pytest.mark.parametrize(
+    ("body", "status", "message"),
+    [
+        ("1 / 0", 2, "mine.py:6: error: mine on cpu: ZeroDivisionError"),
+        ("g.silu(g.random(4))", 2, "the case checks nothing"),
+        ("g.scale(g.random(4), scale=2)", 2, "g.scale(a, s)"),
+        ("g.expect(g.silu(g.random(1)), [np.nan])", 2, "the reference has NaN"),
+        ("x = g.random(4); g.free(); g.silu(x)", 2, "made before g.free()"),
+        ("os._exit(0)", 3, "ended outside the code under test"),
+        ("os.abort()", 3, "ended outside the code under test"),
+        ("g.skip('no reason')", 3, "no case could run"),
+        ("g.sliu(g.random(4))", 3, "did you mean 'ggml_silu'?"),
+    ],
+)
+def test_a_fault_of_the_case_is_never_an_outcome(pinned, body, status, message):
+    work = pinned("whisper.cpp", mine=f"@case\ndef mine(g):\n    {body}\n")
+    done = work("verify", "--case", "mine", status=status)
+    assert message in done.err + done.out
+
+
+API = """
+@case(type=["f16", "bf16", "q8_0"], separate=True)
+def quantized(g, type):
+    w = g.random((64, 3), weight=True, type=type)
+    g.expect(g.get_rows(w, g.input([2, 0])), w.values[[2, 0]], atol=0, rtol=0)
+
+@case
+def in_turn(g):
+    for factor in (2, 3):
+        x = g.random((5, 3))
+        y = g.transpose(g.scale_inplace(x, s=factor))
+        g.expect(y, lambda: factor * x.values.T)
+        g.run(times=2)
+        x.set(np.ones((3, 5)))
+        g.run(y)
+        g.check((y.read() == factor).all(), "the new input was not used")
+        g.free()
+
+@case
+def stored(g):
+    saved = g.load("stored.npz")
+    g.expect(g.sqr(g.input(saved["x"])), saved["y"])
+
+@case(env={"COLOUR": "blue"})
+def environment(g):
+    print("said", os.environ["COLOUR"], g.ROPE_TYPE_NEOX, g.TYPE_F16)
+    g.check("said blue 2 1" in g.log, g.log)
+
+@case(backends="openvino")
+@case(device="GPU")
+def elsewhere(g):
+    g.check(False, "it ran")
+"""
+
+
+def test_what_a_case_can_do(pinned):
+    work = pinned("whisper.cpp", api=API)
+    np.savez(work.registry / "kernels/stored.npz", x=[1.0, 2.0], y=[1.0, 4.0])
+    names = [word for name in ("api", "gelu", "geglu") for word in ("--case", name)]
+    results = by_case(work("verify", "--backend", "cpu", *names, "--json"))
+    others = {name: result["verdict"] for name, result in results.items() if result["verdict"] != "kept"}
+    assert others == {"elsewhere": "not run", "elsewhere[device=GPU]": "not run"}
+    assert len(results) >= 13
+
+
+def test_a_function_that_a_patch_adds_needs_no_binding(pinned):
+    case = "@case\ndef twice(g):\n    x = g.random(4)\n    g.expect(g.twice(x, how=g.TWICE_EXACT), 2 * x.values)\n"
+    work = pinned("whisper.cpp", twice=case)
+    signature = "struct ggml_tensor * ggml_twice(struct ggml_context * ctx, struct ggml_tensor * a, enum ggml_how how)"
+    # ggml-alloc.h's declarations reach the driver as ggml.h's do, and fewer files are rebuilt for them.
+    declared = f"enum ggml_how {{ GGML_TWICE_EXACT = 2 }};\nGGML_API {signature};\n// Tensor allocator\n"
+    defined = f"{signature} {{ return ggml_scale(ctx, a, how); }}\n// tallocr\n"
+    work.patch(
+        "twice",
+        edit("// Tensor allocator\n", declared, "ggml/include/ggml-alloc.h"),
+        edit("\n// tallocr\n", f"\n{defined}", "ggml/src/ggml-alloc.c"),
+        cases=["twice"],
+    )
+    [result] = work("verify", "--backend", "cpu", "--json").json["results"]
+    assert (result["stock"], result["verdict"]) == ("unsupported", "fixed")
+
+
+def test_each_catches_a_patch_that_leans_on_a_neighbour(pinned):
+    work = pinned("whisper.cpp", activation=SILU_CASE)
+    work.patch("declares", edit('#include "vec.h"\n', '#include "vec.h"\nstatic int calls;\n', VEC))
+    work.patch("uses", edit(SILU, f"{SILU}    calls++;\n", VEC), cases=["silu"])
+    done = work("verify", "--json")
+    assert [item["standing"] for item in done.json["patches"]] == ["unverified", "perhaps no longer needed"]
+    assert "declares lists no case" in work("verify", "--strict", status=1).err
+
+    [problem] = work("verify", "--each", "--json", status=1).json["problems"]
+    assert (problem["file"], problem["line"]) == ("patches/lib/uses.toml", 4)
+    assert "uses's hunk in ggml/src/ggml-cpu/vec.cpp does not build alone" in problem["message"]
+    assert "calls" in problem["detail"]
+
+
+def test_hunks_says_which_hunks_a_case_defends(pinned):
+    work = pinned("whisper.cpp", activation=SILU_CASE)
+    work.patch("breaks", edit(SILU, f"{SILU}    if (n == 33) return;\n", VEC))
+    work.patch(
+        "mends",
+        edit('#include "vec.h"\n', '#include "vec.h"\nstatic const int never = -1;\n', VEC),
+        edit("n == 33", "n == never", VEC),
+        edit("ggml_float ggml_vec_soft_max_f32", "// A remark.\nggml_float ggml_vec_soft_max_f32", VEC),
+        SOFTMAX_OFF_BY_A_THOUSANDTH,
+        cases=["silu"],
+        requires=["breaks"],
+    )
+    done = work("verify", "mends", "--each", "--hunks", "--json").json
+    assert [result["verdict"] for result in done["results"]] == ["fixed"]
+    assert [(hunk["needed"], hunk["comment_only"], hunk["reason"]) for hunk in done["hunks"]] == [
+        (True, False, f"without it, could not compile {VEC}"),
+        (True, False, "without it, silu on cpu does not pass"),
+        (False, True, "it changes only comments"),
+        (False, False, "every case passes without it"),
+    ]
+
+
+def test_bench_times_both_sides_beside_a_copy(pinned):
+    work = pinned("whisper.cpp", activation=SILU_CASE)
+    work.patch("quick", SOFTMAX_OFF_BY_A_THOUSANDTH, cases=["silu"], speed=True)
+    assert work("verify", "--json").json["patches"][0]["standing"] == "not timed"
+    done = work("verify", "--bench", "--json", status=None).json
+    assert done["patches"][0]["standing"] in ("faster", "no faster", "slower")
+    assert done["copy_bandwidth"]["cpu"] > 0
+    for side in ("stock", "patched"):
+        timing = done["results"][0][f"{side}_timing"]
+        assert timing["bytes_per_second"] * timing["median"] == pytest.approx(2 * 33 * 4)
+
+
+def test_ops_run_in_the_trees_own_test_program(pinned):
+    work = pinned("llama.cpp")
+    planted = edit(SILU, f"{SILU}    if (n == 5) {{ memset(y, 0, n * sizeof *y); return; }}\n", VEC)
+    work.patch("planted", planted, ops=["SILU"])
+    results = work("verify", "--json", status=1).json["results"]
+    assert sorted(result["verdict"] for result in results) == ["kept", "regressed"]
+
+    work.patch("planted", planted, ops=["SILLY"])
+    assert "has no test of SILLY" in work("verify", status=2).err

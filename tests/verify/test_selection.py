@@ -1,0 +1,148 @@
+"""What is chosen to run, and what is refused, before anything is compiled."""
+
+import pytest
+from support import Workspace, edit, write_files
+
+from patchkit.core.plan import Plan
+from patchkit.registry.load import load_registry
+from patchkit.tree.folder import Folder
+from patchkit.verify.backends import load_backends
+from patchkit.verify.building.variants import Sources
+from patchkit.verify.catalog import Catalog
+from patchkit.verify.selection import Selection, Wishes
+
+TREE = dict.fromkeys(
+    [
+        *("ggml/CMakeLists.txt", "ggml/include/ggml.h"),
+        *(f"ggml/src/ggml-{name}/CMakeLists.txt" for name in ("cpu", "openvino", "metal")),
+    ],
+    "old\n",
+)
+CASES = """\
+from patchkit.verify import case
+
+@case(n=[1, 2], shape=(3, 4))
+@case(n=3, shape=(5, 6), bench=True)
+def grid(g, n, shape): ...
+
+@case
+def plain(g): ...
+
+@case(backends="openvino")
+def special(g): ...
+"""
+
+
+@pytest.fixture
+def project(tmp_path):
+    work = Workspace(tmp_path, TREE)
+    write_files(work.registry, {"kernels/several.py": CASES})
+    for name, cases in (("cpu", ["grid"]), ("openvino", ["plain"]), ("metal", ["plain"])):
+        work.patch(f"on-{name}", edit("old", "new", f"ggml/src/ggml-{name}/CMakeLists.txt"), cases=cases)
+    return work
+
+
+def chosen(work, **wishes):
+    registry = load_registry(work.registry)
+    plan = Plan(Folder(work.upstream), registry.patches.values())
+    selection = Selection(plan, Sources(plan.upstream), Catalog(registry.kernels), load_backends(), Wishes(**wishes))
+    return {f"{item.backend.name} {key}" for item in selection.assignments for key in item.cases}
+
+
+GRID = {"cpu grid[n=1,shape=3x4]", "cpu grid[n=2,shape=3x4]"}
+
+
+@pytest.mark.parametrize(
+    ("wishes", "expected"),
+    [
+        ({}, {*GRID, "openvino plain"}),
+        ({"patches": ["on-cpu"]}, GRID),
+        ({"patches": ["on-cpu"], "bench": True}, {*GRID, "cpu grid[n=3,shape=5x6]"}),
+        ({"patches": ["on-metal"]}, set()),
+        ({"backends": ["openvino"]}, {"openvino plain"}),
+        ({"backends": ["cpu"]}, {*GRID, "cpu plain"}),
+        ({"cases": ["grid[n=2]"]}, {"cpu grid[n=2,shape=3x4]"}),
+        ({"cases": ["special"]}, {"openvino special"}),
+        ({"cases": ["several"]}, {*GRID, "openvino plain", "openvino special"}),
+        ({"cases": ["grid"], "backends": ["openvino"]}, {name.replace("cpu", "openvino") for name in GRID}),
+    ],
+)
+def test_choice(project, wishes, expected):
+    assert chosen(project, **wishes) == expected
+
+
+@pytest.mark.parametrize("each", [False, True])
+@pytest.mark.parametrize("total", [2, 3, 7])
+def test_shards_share_out_everything_once(project, total, each):
+    shards = [chosen(project, each=each, shard=(index + 1, total)) for index in range(total)]
+    assert sorted(name for shard in shards for name in shard) == sorted(chosen(project, each=each))
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["on-cp"], "did you mean 'on-cpu'?"),
+        (["--backend", "openvno"], "did you mean 'openvino'?"),
+        (["--case", "gird"], "did you mean 'grid'?"),
+        (["--case", "grid[n=9]"], "grid[n=1,shape=3x4]"),
+        (["--case", "grid[n=3]"], "--bench"),
+        (["--shard", "3/2"], "I from 1 to N"),
+    ],
+)
+def test_wrong_usage(project, arguments, message):
+    assert message in project("verify", *arguments, status=2).err
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("def broken(:\n", "broken.py:1: error: SyntaxError"),
+        ("\nimport no_such_module\n", "broken.py:2: error: ModuleNotFoundError"),
+        ("from patchkit.verify import case\n@case(timout=3)\ndef broken(g): ...\n", "argument 'timout'"),
+        ("from patchkit.verify import case\n@case(n=[])\ndef broken(g, n): ...\n", "would never run"),
+        ("from patchkit.verify import case\n@case(backends='gpu')\ndef broken(g): ...\n", "named 'gpu'"),
+        (CASES, "has a case named grid too"),
+    ],
+)
+def test_a_bad_case_file(project, text, message):
+    write_files(project.registry, {"kernels/broken.py": text})
+    assert message in project("verify", "--case", "broken", status=2).err
+
+
+def test_a_case_file_saved_on_windows(project):
+    write_files(project.registry, {"kernels/several.py": "\ufeff" + CASES.replace("\n", "\r\n")})
+    assert chosen(project, patches=["on-cpu"]) == GRID
+
+
+def test_an_unknown_case_is_placed_in_the_patch(project):
+    project.patch("on-cpu", edit("old", "new", "ggml/CMakeLists.txt"), cases=["absent"])
+    assert "on-cpu.toml:2: error: there is no case named 'absent'" in project("verify", status=2).err
+
+
+def test_nothing_run_is_no_success(project):
+    assert "no case to run" in project("verify", "on-metal", status=1).err
+
+
+def test_a_machine_with_no_compiler(project):
+    env = {"CXX": "no-such-compiler"}
+    assert "'no-such-compiler' was not found" in project("verify", "--backend", "cpu", env=env, status=3).err
+    results = project("verify", "--json", env=env, status=3).json["results"]
+    assert [result["verdict"] for result in results] == ["not run"] * 3
+
+
+def test_a_tree_with_no_ggml(work):
+    assert "the tree has no ggml" in work("verify", "--backend", "cpu", status=3).err
+
+
+def test_a_hand_edit_is_said_not_to_be_verified(project):
+    project("apply")
+    project.replace("old", "edited", "ggml/include/ggml.h")
+    assert "ggml.h: warning: this hand edit is in no patch" in project("verify", "on-metal", status=1).err
+
+
+def test_init_offers_a_case_only_where_there_is_ggml(tmp_path, empty):
+    write_files(tmp_path / "with-ggml", TREE)
+    assert "example.py" in empty("-r", "a", "init", "--source", "with-ggml", "--tree", "t1").out
+    assert len(Catalog(load_registry(tmp_path / "a").kernels).select("example")) == 3
+    empty("-r", "b", "init", "--source", "upstream", "--tree", "t2")
+    assert not (tmp_path / "b/kernels").exists()
