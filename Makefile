@@ -4,7 +4,7 @@ PATCHKIT := $(BIN)/patchkit
 WHISPER := $(PATCHKIT) -r patches/whisper.cpp
 LLAMA := $(PATCHKIT) -r patches/llama.cpp
 
-.PHONY: demo transcribe test quick lint check
+.PHONY: demo transcribe openvino cuda kernels gpu test quick lint check
 
 DEMO_PATCHES := openvino-gelu-modes openvino-geglu-tanh
 
@@ -21,6 +21,13 @@ demo: .venv/openvino.installed
 # Stock and patched whisper.cpp both transcribe a recording. It downloads PyTorch and openai/whisper-tiny.
 transcribe: .venv/whisper.installed
 	$(WHISPER) verify --backend cpu --case transcribe
+
+openvino: .venv/openvino.installed
+	$(LLAMA) verify --backend openvino
+	$(WHISPER) verify --backend openvino
+
+cuda: .venv/cuda.installed
+	$(WHISPER) verify --backend cuda --build-only
 
 test: lint
 	$(BIN)/pytest
