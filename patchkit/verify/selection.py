@@ -75,12 +75,18 @@ class Selection:
         self.patches = [plan.patches[name] for name in names]
         self._named = [backends[name] for name in dict.fromkeys(wishes.backends)]
         self._asked = {case.id: case for selector in wishes.cases for case in catalog.select(selector)}
+        if self._asked and not any(map(self._is_due, self._asked.values())):
+            raise BadInput(f"{next(iter(self._asked))} is only for timing", hint="add --bench")
+        for backend in self._named:
+            if problem := self._obstacle(backend):
+                raise CannotRun([problem])
         self._assignments = {backend.name: Assignment(backend) for backend in self._named}
         self._assign([patch for patch in self.patches if not patch.parked])
         self._keep_shard(*wishes.shard)
         self.assignments = [item for item in self._assignments.values() if item.cases or self._builds(item)]
         for assignment in self.assignments:
-            assignment.obstacle = self._obstacle(assignment.backend)
+            if assignment.backend not in self._named:
+                assignment.obstacle = self._obstacle(assignment.backend)
 
     @staticmethod
     def _known(name: str, known: Mapping[str, object], what: str) -> None:
@@ -118,7 +124,7 @@ class Selection:
             )
             for backend in backends:
                 self._assignment(backend).patches.append(patch)
-            for case in self._listed_by(patch) if backends else ():
+            for case in filter(self._is_wanted, self.listed_by(patch) if backends else ()):
                 listed.add(case.id)
                 self._place(case, backends, patch)
         for case in self._asked.values():
@@ -129,10 +135,12 @@ class Selection:
                 ]
                 self._place(case, self._named or fitting or default, None)
 
-    def _listed_by(self, patch: Patch) -> list[Case]:
+    def listed_by(self, patch: Patch) -> list[Case]:
         cases = [case for name in patch.cases for case in self.catalog.select(name, patch.place_of("cases"))]
-        cases += map(ops_case, patch.ops)
-        return [case for case in cases if self._is_due(case) and (not self._asked or case.id in self._asked)]
+        return [*cases, *map(ops_case, patch.ops)]
+
+    def _is_wanted(self, case: Case) -> bool:
+        return self._is_due(case) and (not self._asked or case.id in self._asked)
 
     def _is_due(self, case: Case) -> bool:
         return self.wishes.bench or not case.options.bench
@@ -181,6 +189,4 @@ class Selection:
         )
         if not problem and self.wishes.sanitize and not backend.has_sanitizer:
             problem = Problem(f"the {backend.name} backend has no sanitizer", hint="leave out --sanitize")
-        if problem and backend in self._named:
-            raise CannotRun([problem])
         return problem

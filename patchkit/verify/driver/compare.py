@@ -13,6 +13,7 @@ from patchkit.verify.results import ErrorMap
 Array = NDArray[Any]
 _CHUNK = 1 << 22  # elements at a time, so that a large tensor is not copied many times over
 _MAP_ROWS, _MAP_COLUMNS = 32, 64
+_FLOAT = np.finfo(np.float64)
 
 
 @dataclass(frozen=True)
@@ -64,12 +65,14 @@ def ggml_shape(numpy_shape: tuple[int, ...]) -> tuple[int, ...]:
 
 
 def _errors(actual: Array, reference: Array, atol: float, rtol: float) -> tuple[Array, Array]:
-    with np.errstate(invalid="ignore"):
+    """Each element's error, which is infinite for NaN, and its tolerance, which never is."""
+    equal = actual == reference  # before large integers are rounded
+    with np.errstate(all="ignore"):
         actual, reference = actual.astype(np.float64), reference.astype(np.float64)
-        difference = np.where(actual == reference, 0, np.abs(actual - reference))
+        difference = np.where(equal, 0, np.maximum(np.abs(actual - reference), _FLOAT.tiny))
         allowed = np.where(np.isfinite(reference), atol + rtol * np.abs(reference), 0)
     difference[np.isnan(difference)] = np.inf
-    return difference, allowed
+    return difference, np.minimum(allowed, _FLOAT.max)
 
 
 def _pooled(excess: Array, shape: tuple[int, ...]) -> ErrorMap:

@@ -72,6 +72,10 @@ class Session:
             self.unsupported(f"the tree has no {path}")
         return self.job.build.tree / path
 
+    def xp(self, tensor: Any) -> Any:
+        """The array module for a reference about this large: NumPy, unless a GPU's session offers CuPy."""
+        return np
+
     def load(self, name: str) -> dict[str, Array]:
         """The arrays of an .npz file beside the case."""
         with np.load(self.folder / name) as archive:
