@@ -33,7 +33,7 @@ test: lint
 	$(BIN)/pytest
 
 quick: .venv/dev.installed
-	$(BIN)/pytest -m "not slow"
+	$(BIN)/pytest -m "not slow and not thorough"
 
 lint: .venv/dev.installed
 	$(BIN)/ruff check .

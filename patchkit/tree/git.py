@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import os
 import subprocess
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
+from typing import IO
 
 from patchkit.core.errors import CannotRun
 from patchkit.core.files import File, Mode, Snapshot
+from patchkit.formats.git_spelling import blob_id
 
 # Git sets these for a hook, and they would point every command at the hook's repository.
 _REPOSITORY_VARIABLES = {
@@ -23,6 +26,10 @@ class GitFailed(CannotRun):
     pass
 
 
+class GitMissing(GitFailed):
+    pass
+
+
 def outside_any_repository() -> dict[str, str]:
     """This process's environment, less what ties git to one repository."""
     return {name: value for name, value in os.environ.items() if name not in _REPOSITORY_VARIABLES}
@@ -31,17 +38,38 @@ def outside_any_repository() -> dict[str, str]:
 class Git:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
+        self._environment = outside_any_repository() | {"GIT_OPTIONAL_LOCKS": "0"}
 
     def run(self, *args: str, stdin: bytes = b"", env: Mapping[str, str] | None = None) -> bytes:
-        environment = outside_any_repository() | {"GIT_OPTIONAL_LOCKS": "0", **(env or {})}
+        with self._start(args, env, subprocess.PIPE, subprocess.PIPE) as process:
+            return self._checked(process, *process.communicate(stdin))
+
+    def feed(self, *args: str, chunks: Iterable[bytes], env: Mapping[str, str] | None = None) -> bytes:
+        """Like `run`, for input that is large or slow to make: git works on it as it comes."""
+        from tempfile import TemporaryFile
+
+        with TemporaryFile() as out, TemporaryFile() as err:  # a full pipe would stop git, and then us
+            with suppress(BrokenPipeError), self._start(args, env, out, err) as process:
+                assert process.stdin
+                process.stdin.writelines(chunks)
+            out.seek(0)
+            err.seek(0)
+            return self._checked(process, out.read(), err.read())
+
+    def _start(
+        self, args: Sequence[str], env: Mapping[str, str] | None, out: IO[bytes] | int, err: IO[bytes] | int
+    ) -> subprocess.Popen[bytes]:
+        environment = self._environment | dict(env or {})
         command = ["git", "-C", str(self.folder), *args]
         try:
-            done = subprocess.run(command, input=stdin, capture_output=True, env=environment, check=False)
+            return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=out, stderr=err, env=environment)
         except FileNotFoundError as error:
-            raise GitFailed("this needs git, which is not on the PATH", hint="install git") from error
-        if done.returncode:
-            raise GitFailed(f"git failed in {self.folder}", detail=os.fsdecode(done.stderr).strip())
-        return done.stdout
+            raise GitMissing("this needs git, which is not on the PATH", hint="install git") from error
+
+    def _checked(self, process: subprocess.Popen[bytes], out: bytes, err: bytes) -> bytes:
+        if process.wait():
+            raise GitFailed(f"git failed in {self.folder}", detail=os.fsdecode(err).strip())
+        return out
 
     def text(self, *args: str, stdin: bytes = b"") -> str:
         return os.fsdecode(self.run(*args, stdin=stdin)).rstrip("\n")
@@ -75,14 +103,31 @@ class Commit(Snapshot):
         self._blobs: dict[str, bytes] = {}
 
     @cached_property
-    def entries(self) -> dict[str, tuple[str, str]]:
-        """Each path's mode and object id."""
+    def _listing(self) -> dict[str, str]:
         rows = os.fsdecode(self.git.run("ls-tree", "-r", "-z", "--full-tree", self.id)).split("\0")[:-1]
-        parsed = ((*about.split(), path) for about, _, path in (row.partition("\t") for row in rows))
-        return {path: (mode, id) for mode, kind, id, path in parsed if kind == "blob"}
+        return {path: about for about, _, path in (row.partition("\t") for row in rows)}
+
+    @cached_property
+    def entries(self) -> dict[str, tuple[str, str]]:
+        """Each path's mode and object id, from rows such as `100644 blob ID`."""
+        return {path: (about[:6], about[12:]) for path, about in self._listing.items() if about[7] == "b"}
+
+    @cached_property
+    def submodules(self) -> set[str]:
+        return self._listing.keys() - self.entries.keys()
+
+    def holds(self, path: str, file: File | None) -> bool:
+        """Whether the path has this file, judged by its id alone."""
+        if file is None or path not in self.entries:
+            return file is None and path not in self.entries
+        algorithm = "sha1" if len(self.id) == 40 else "sha256"
+        return self.entries[path] == (file.mode.value, blob_id(file.data, algorithm))
+
+    def has_read(self, path: str) -> bool:
+        return self.entries[path][1] in self._blobs
 
     def preload(self, paths: Iterable[str]) -> None:
-        ids = sorted({self.entries[path][1] for path in paths if path in self}.difference(self._blobs))
+        ids = sorted({self.entries[path][1] for path in paths if path in self and not self.has_read(path)})
         self._blobs.update(zip(ids, self.git.objects(ids), strict=True))
 
     def __getitem__(self, path: str) -> File:

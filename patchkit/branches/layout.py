@@ -1,0 +1,87 @@
+"""A commit of the pull requests' repository, seen under the paths that the registry uses."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping
+from functools import cached_property
+from posixpath import splitext
+
+from patchkit.core.errors import BadInput
+from patchkit.core.files import Changes, File, Snapshot, parent_folders
+from patchkit.tree.git import Commit
+
+
+class Layout:
+    """`map` under [split]: the longest folder that fits a path decides, and other paths stay."""
+
+    def __init__(self, folders: Mapping[str, str]) -> None:
+        self._folders = sorted(folders.items(), key=lambda pair: -len(pair[0]))
+
+    def outward(self, path: str) -> str:
+        return next(_moved(path, self._folders), path)
+
+    def inward(self, path: str) -> list[str]:
+        """The registry's paths that come out at this one."""
+        guesses = (*_moved(path, [(new, old) for old, new in self._folders]), path)
+        return [guess for guess in guesses if self.outward(guess) == path]
+
+    def laid_out(self, changes: Changes) -> dict[str, File | None]:
+        sources: dict[str, str] = {}
+        for path in changes:
+            if (rival := sources.setdefault(self.outward(path), path)) != path:
+                raise BadInput(f"`map` under [split] sends {rival} and {path} to one file")
+        return {new: changes[old] for new, old in sources.items()}
+
+
+def _moved(path: str, folders: Iterable[tuple[str, str]]) -> Iterator[str]:
+    for old, new in folders:
+        if not old or f"{path}/".startswith(f"{old}/"):
+            yield "/".join(filter(None, (new, path.removeprefix(old).lstrip("/"))))
+
+
+class Target(Snapshot):
+    """Files that upstream has too are read from there, which spares a partial clone their download."""
+
+    def __init__(self, commit: Commit, layout: Layout, upstream: Snapshot) -> None:
+        self.commit, self.layout, self._upstream = commit, layout, upstream
+
+    @cached_property
+    def _names(self) -> list[str]:
+        guesses = filter(None, map(self.layout.inward, self.commit))
+        return [next((path for path in some if path in self._upstream), some[0]) for some in guesses]
+
+    def is_as_upstream(self, path: str) -> bool:
+        return self.commit.holds(self.layout.outward(path), self._upstream.get(path))
+
+    def preload(self, paths: Iterable[str]) -> None:
+        self.commit.preload(self.layout.outward(path) for path in paths if not self.is_as_upstream(path))
+
+    def obstacle(self, path: str) -> str:
+        """What a file written at this path would wipe out: a file or submodule above it, or a folder."""
+        there, commit = self.layout.outward(path), self.commit
+        if there in commit:
+            return ""
+        rivals = [there, *parent_folders(there)]
+        above = (rival for rival in rivals if rival in commit or rival in commit.submodules)
+        below = (rival for rival in (*commit, *commit.submodules) if rival.startswith(f"{there}/"))
+        return next(above, "") or next(below, "")
+
+    def __getitem__(self, path: str) -> File:
+        there = self.layout.outward(path)
+        if there not in self.commit:
+            raise KeyError(path)
+        if not self.commit.has_read(there):
+            if self.is_as_upstream(path):
+                return self._upstream[path]
+            # A search for moved lines is under way, and will ask for the others of this kind.
+            self.preload([path, *(other for other in self if splitext(other)[1] == splitext(path)[1])])
+        return self.commit[there]
+
+    def __contains__(self, path: object) -> bool:
+        return isinstance(path, str) and self.layout.outward(path) in self.commit
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._names)
+
+    def __len__(self) -> int:
+        return len(self._names)

@@ -1,0 +1,37 @@
+"""The repository that `split` makes from upstream when it is given no clone."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from patchkit.branches.clone import HEADS, Clone
+from patchkit.branches.fast_import import NewCommit, write_commits
+from patchkit.branches.layout import Layout
+from patchkit.core.files import File, Snapshot
+from patchkit.tree.disk import cache_path, short_hash
+from patchkit.tree.git import Git
+
+BRANCH = "upstream"  # no patch can have this name
+
+
+def own_repository(registry: Path) -> Path:
+    registry = registry.resolve()
+    return cache_path("branches", f"{registry.name}-{short_hash(str(registry))[:8]}.git")
+
+
+def bring_up_to_date(folder: Path, upstream: Snapshot, layout: Layout, title: str) -> Clone:
+    """Make the branch `upstream` hold upstream, with a new commit if it does not."""
+    Git(folder.parent).run("init", "--quiet", "--bare", f"--initial-branch={BRANCH}", str(folder))
+    clone = Clone(folder)
+    old = clone.commit(HEADS + BRANCH) if clone.tip(BRANCH) else None
+    changes: dict[str, File | None] = {
+        path: file
+        for path, file in ((layout.outward(path), upstream[path]) for path in upstream)
+        if not (old and old.holds(path, file))
+    }
+    changes |= dict.fromkeys({*(old or ())}.difference(map(layout.outward, upstream)))
+    if changes:
+        who, now = clone.whoami("COMMITTER")
+        commit = NewCommit([old.id] if old else [], changes, f"{title}\n", who, who, now)
+        clone.move({BRANCH: write_commits(clone.git, [commit])[0]})
+    return clone

@@ -1,0 +1,134 @@
+"""One branch for each pull request: carry the patches to the base, make the commits, then move the refs."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from patchkit.branches.clone import Clone
+from patchkit.branches.fast_import import Moment, NewCommit, identity, write_commits
+from patchkit.branches.layout import Target
+from patchkit.branches.stack import Heads, drafts, heads_below
+from patchkit.core.errors import Finding, Problem
+from patchkit.core.files import parent_folders
+from patchkit.core.model import Patch, Rename
+from patchkit.core.plan import Plan
+
+if TYPE_CHECKING:
+    from patchkit.core.carry.outcome import PatchResult
+
+
+@dataclass(frozen=True)
+class Branch:
+    name: str
+    patch: Patch  # as carried to the base
+    on: Heads
+    old: str  # the commit that it had, or ""
+    new: str
+
+    @property
+    def action(self) -> str:
+        return "unchanged" if self.old == self.new else "updated" if self.old else "created"
+
+
+def carried_to(target: Target, plan: Plan, marker: bytes) -> tuple[Plan, list[PatchResult]]:
+    """The plan on the target, and how each patch fared. There are no results if no patched file differs."""
+    hunks = [hunk for patch in plan.applied for hunk in patch.hunks]
+    paths = {hunk.file for hunk in hunks} | {hunk.to for hunk in hunks if isinstance(hunk, Rename)}
+    if all(map(target.is_as_upstream, paths)):
+        return plan, []
+    from patchkit.core.carry.patches import carry
+
+    target.preload(paths)
+    results = list(carry(plan, target, marker).values())
+    return Plan(target, [*plan.patches.values(), *(result.carried for result in results)]), results
+
+
+def make_commits(
+    clone: Clone, target: Target, plan: Plan, names: dict[str, str], marker: bytes, keep: bool
+) -> list[Branch]:
+    """`names` has the branch of each patch that gets one. Without `keep`, the clone gains no object.
+
+    A branch keeps the date that it has, so the same patch on the same base gives the same commit again.
+    """
+    _require_room(target, plan)
+    (author, now), (committer, _) = clone.whoami("AUTHOR"), clone.whoami("COMMITTER")
+    moments: dict[Heads, Moment] = {(): clone.moment_of(target.commit)}
+    positions: dict[Heads, str | int] = {(): target.commit.id}
+
+    def commits() -> Iterator[NewCommit]:
+        for position, draft in enumerate(drafts(plan, marker)):
+            dates = [moments[parent] for parent in draft.parents]
+            if len(draft.heads) == 1 and draft.heads[0] in names:
+                tip = clone.tip(names[draft.heads[0]])
+                dates.insert(0, tip.moment if tip else now)
+            moments[draft.heads] = max(dates, key=lambda moment: moment.seconds)
+            positions[draft.heads] = position
+            yield NewCommit(
+                [positions[parent] for parent in draft.parents],
+                target.layout.laid_out(draft.changes),
+                draft.message,
+                identity(draft.author) if draft.author.strip() else author,
+                committer,
+                moments[draft.heads],
+            )
+
+    with _object_store(clone, keep) as env:
+        ids = write_commits(clone.git, commits(), env)
+    new = dict(zip([*positions][1:], ids, strict=True))
+    tips = {name: clone.tip(branch) for name, branch in names.items()}
+    return [
+        Branch(names[name], plan.patches[name], heads_below(plan, name), tip.id if tip else "", new[(name,)])
+        for name, tip in tips.items()
+    ]
+
+
+def refusals(clone: Clone, branches: Sequence[Branch], force: bool) -> Iterator[Problem]:
+    """Why some of these branches may not move."""
+    existing = set(clone.branches)
+    nested = {folder: name for name in existing for folder in parent_folders(name)}
+    for branch in (branch for branch in branches if branch.old != branch.new):
+        name, patch = branch.name, branch.patch
+        if name in clone.checked_out:
+            kind, message = "checked-out", f"the branch {name} is checked out in {clone.checked_out[name]}"
+            hint = "switch to another branch there"
+        elif branch.old and branch.old != clone.recorded(name) and not force:
+            kind, message = "foreign-commits", f"the branch {name} holds commits that split did not write"
+            hint = f"`patchkit import --branch {clone.folder} {name}` keeps them; --force discards them"
+        elif rival := nested.get(name) or next((it for it in parent_folders(name) if it in existing), ""):
+            kind, message = "branch-name", f"git cannot have a branch {name} beside the branch {rival}"
+            hint = "rename one, or set `prefix` under [split]"
+        else:
+            continue
+        yield Problem(message, patch.place, hint, kind=kind, patches=(patch.name,))
+
+
+def _require_room(target: Target, plan: Plan) -> None:
+    touched = plan.view().touched
+    leaving = {target.layout.outward(path) for path in touched}
+    made = (path for path, origin in touched.items() if origin)
+    hint = "split in the repository that holds the file, with `map` under [split] if its path differs there"
+    problems = [
+        Problem(f"cannot make {target.layout.outward(path)}: {rival} is in the way", hint=hint, kind="path")
+        for path in made
+        if (rival := target.obstacle(path)) and (rival not in leaving or rival in target.commit.submodules)
+    ]
+    if problems:
+        raise Finding(problems)
+
+
+@contextmanager
+def _object_store(clone: Clone, keep: bool) -> Iterator[dict[str, str]]:
+    if keep:
+        yield {}
+        return
+    from tempfile import TemporaryDirectory
+
+    with TemporaryDirectory(prefix="patchkit-") as scratch:
+        for folder in ("info", "pack"):
+            Path(scratch, folder).mkdir()
+        Path(scratch, "info/alternates").write_bytes(bytes(clone.git_folder / "objects") + b"\n")
+        yield {"GIT_OBJECT_DIRECTORY": scratch}
