@@ -9,6 +9,7 @@ from patchkit.verify.backends.base import Backend
 BACKENDS = {
     "cpu": "patchkit.verify.backends.cpu:Cpu",
     "openvino": "patchkit.verify.backends.openvino:OpenVino",
+    "cuda": "patchkit.verify.backends.cuda.backend:Cuda",
 }
 
 

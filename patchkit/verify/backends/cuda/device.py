@@ -1,0 +1,69 @@
+"""The GPU, as CuPy sees it. $CUDA_VISIBLE_DEVICES chooses among several."""
+
+from __future__ import annotations
+
+import os
+import warnings
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+from patchkit.core.errors import CannotRun
+
+_WITHOUT_A_DEVICE = "90-real"  # H100
+
+
+@dataclass(frozen=True)
+class Device:
+    name: str
+    capability: str  # "90" for compute capability 9.0
+    memory: int  # bytes
+
+
+def import_cupy() -> Any:
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # about libraries that it may never need
+            import cupy
+    except ImportError as error:
+        hint = "pip install 'ggml-patchkit[cupy]'; --build-only needs neither it nor a GPU"
+        raise CannotRun("CuPy, which finds the GPU, cannot be imported", None, hint, str(error)) from None
+    return cupy
+
+
+@cache
+def find_device() -> Device:
+    """Raises CannotRun where there is none. It makes no context, so it takes none of the GPU's memory."""
+    runtime = import_cupy().cuda.runtime
+    try:
+        found = runtime.getDeviceProperties(0)
+    except RuntimeError as error:  # CUDARuntimeError is one, and so is a library that does not load
+        hint = "--build-only compiles and links without one"
+        raise CannotRun("no CUDA device was found", hint=hint, detail=str(error)) from None
+    return Device(found["name"].decode(), f"{found['major']}{found['minor']}", found["totalGlobalMem"])
+
+
+def architectures() -> str:
+    """What to compile for, in CMake's words: $CUDAARCHS, or else the present GPU only."""
+    try:
+        return os.environ.get("CUDAARCHS") or f"{find_device().capability}-real"
+    except CannotRun:
+        return _WITHOUT_A_DEVICE
+
+
+def copy_bandwidth(copies: int = 10) -> float:
+    """Bytes read plus bytes written in a second: the best of five rounds, on more than a cache holds."""
+    cupy, size = import_cupy(), min(1 << 30, find_device().memory // 8)
+    source, target = cupy.zeros(size, "uint8"), cupy.zeros(size, "uint8")
+    milliseconds = []
+    for _ in range(5):
+        start, end = cupy.cuda.Event(), cupy.cuda.Event()
+        start.record()
+        for _ in range(copies):
+            target.data.copy_from_device_async(source.data, size)
+        end.record()
+        end.synchronize()
+        milliseconds.append(cupy.cuda.get_elapsed_time(start, end))
+    del source, target
+    cupy.get_default_memory_pool().free_all_blocks()
+    return float(2 * size * copies / (min(milliseconds) / 1000))
