@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -11,11 +12,16 @@ import click
 
 from patchkit.cli import output
 from patchkit.cli.project import Project, open_project
-from patchkit.core.errors import CannotRun, Place, Problem
+from patchkit.core.errors import BadInput, CannotRun, Place, Problem
+from patchkit.core.wording import count
 from patchkit.tree.sync import Survey
 
 if TYPE_CHECKING:
+    from patchkit.verify.results import Report
     from patchkit.verify.verification import Verification
+
+_FILE = click.Path(dir_okay=False, writable=True, path_type=Path)
+_UNRECORDED = "no evidence was recorded"
 
 
 def _shard(ctx: click.Context, _: click.Parameter, text: str) -> tuple[int, int]:
@@ -49,8 +55,17 @@ def _shard(ctx: click.Context, _: click.Parameter, text: str) -> tuple[int, int]
 @click.option(
     "-j", "--jobs", metavar="N", type=click.IntRange(1), help="Compilers at a time. Default: one a core."
 )
+@click.option(
+    "--record/--no-record",
+    default=None,
+    help="Record this run's figures even where the verdicts are known, or nothing. Default: what is new.",
+)
+@click.option("--junit", type=_FILE, help="Write the results as JUnit XML too.")
+@click.option("--html", type=_FILE, help="Write the results as one HTML page too.")
 @output.json_option
-def command(strict: bool, jobs: int | None, **wishes: Any) -> None:
+def command(
+    strict: bool, jobs: int | None, record: bool | None, junit: Path | None, html: Path | None, **wishes: Any
+) -> None:
     """Build stock and patched, run cases on both, and compare with the references.
 
     By default it runs the cases that the patches list, on each backend that they touch and this machine has.
@@ -65,29 +80,72 @@ def command(strict: bool, jobs: int | None, **wishes: Any) -> None:
         raise CannotRun(f"verify needs {' and '.join(missing)}", hint="pip install 'ggml-patchkit[verify]'")
     from patchkit.cli import verify_findings, verify_json, verify_text
 
-    verification = _prepare(wishes, jobs)
+    for path in filter(None, (junit, html)):
+        path.parent.mkdir(parents=True, exist_ok=True)  # before the long part, in case it cannot be
+        path.write_bytes(b"")  # an earlier run's file must not pass for this one's
+    project = open_project()
+    verification = _prepare(project, wishes, jobs)
     report = verification.run()
-    data, text = verify_json.document(report), verify_text.page(report)
+    data = {**verify_json.document(report), "evidence": _evidence(project, verification, record)}
     output.report(verify_findings.warnings(verification, strict), "warning")
-    if error := verify_findings.error(verification, strict):
-        output.fail(error, data, text)
-    output.result({**data, "ok": True}, text)
+    error = verify_findings.error(verification, strict)
+    _write_pages(project.registry.name, report, error.problems if error else [], junit, html)
+    if error:
+        output.fail(error, data, verify_text.page(report))
+    output.result({**data, "ok": True}, verify_text.page(report))
 
 
-def _prepare(wishes: dict[str, Any], jobs: int | None) -> Verification:
+def _prepare(project: Project, wishes: dict[str, Any], jobs: int | None) -> Verification:
     from patchkit.verify.building.compiler import Workshop
     from patchkit.verify.building.tools import cores
     from patchkit.verify.catalog import Catalog
     from patchkit.verify.selection import Wishes
     from patchkit.verify.verification import Verification
 
-    project = open_project()
     kernels = project.registry.kernels
     catalog = Catalog(Path(kernels).resolve() if kernels else None)
     shop = Workshop(jobs=jobs or cores(), progress=output.progress)
     verification = Verification(project.plan, catalog, Wishes(**wishes), shop)
     output.report([*catalog.problems, *_uncaptured(project)], "warning")
     return verification
+
+
+def _evidence(project: Project, verification: Verification, record: bool | None) -> dict[str, Any]:
+    """Record it, and give it as JSON for `report --merge`. A failure to record does not cost the results."""
+    from patchkit.verify.evidence import files
+    from patchkit.verify.evidence.basis import Bases
+    from patchkit.verify.evidence.gather import gather
+
+    folder = project.registry.folder
+    records = gather(verification, Bases(project.registry, lambda: project.upstream))
+    try:
+        if record is not False and (written := files.add(folder, records, refresh=bool(record))):
+            output.note(
+                f"Recorded new evidence for {count(len(written), 'patch')} in {folder / files.FOLDER}"
+            )
+    except BadInput as error:
+        output.report(
+            [replace(item, message=f"{_UNRECORDED}: {item.message}") for item in error.problems], "warning"
+        )
+    except OSError as error:
+        place = Place(str(folder / files.FOLDER))
+        output.report(
+            [Problem(f"{_UNRECORDED}: {error.strerror}", place, "--no-record does not try")], "warning"
+        )
+    return {name: files.to_json(item) for name, item in records.items()}
+
+
+def _write_pages(
+    name: str, report: Report, problems: list[Problem], junit: Path | None, html: Path | None
+) -> None:
+    if junit:
+        from patchkit.cli import verify_junit
+
+        junit.write_text(verify_junit.document(report, problems), encoding="utf-8")
+    if html:
+        from patchkit.cli import verify_html
+
+        html.write_text(verify_html.page(name, report, problems), encoding="utf-8", errors="backslashreplace")
 
 
 def _uncaptured(project: Project) -> list[Problem]:

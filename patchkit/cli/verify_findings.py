@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import shlex
 from collections.abc import Iterator
 
-import click
-
+from patchkit.cli.verify_words import command_line, sides
 from patchkit.core.errors import CannotRun, Finding, PatchkitError, Problem
 from patchkit.verify.backends.ggml import OPS_PROGRAM
 from patchkit.verify.results import Result, Standing, Verdict
@@ -71,23 +69,19 @@ def _failures(verification: Verification) -> Iterator[Problem]:
             by_case.setdefault((result.case.name, result.backend, result.patches), []).append(result)
     for results in by_case.values():
         for result in results[:_SHOWN_FOR_A_CASE]:
-            verdict = "regressed" if result.verdict is Verdict.REGRESSED else "fails before and after"
+            fails = "fails" if result.case.options.is_plain else "fails before and after"
+            verdict = "regressed" if result.verdict is Verdict.REGRESSED else fails
             message = f"{result.title} on {result.backend} {verdict}, with seed {result.seed}"
-            sides = ("stock", result.stock), ("patched", result.patched)
-            detail = "\n".join(
-                f"{side}: {run.outcome.value}: {run.detail}".rstrip(": ") for side, run in sides
-            )
             hint = f"repeat it with: {_repeat(result, verification)}"
             is_ours = result.case.options.program == OPS_PROGRAM
             place = (
                 verification.plan.patches[result.patches[0]].place_of("ops") if is_ours else result.case.place
             )
-            yield Problem(message, place, hint, detail, result.verdict.value, result.patches)
+            yield Problem(message, place, hint, sides(result), result.verdict.value, result.patches)
 
 
 def _repeat(result: Result, verification: Verification) -> str:
-    registry = click.get_current_context().find_root().params["registry"]
-    words = ["patchkit", *(["-r", registry] if registry else []), "verify", "--backend", result.backend]
+    words = ["verify", "--backend", result.backend]
     if result.alone:
         words += ["--each", *result.patches]
     if result.case.options.program != OPS_PROGRAM:
@@ -95,4 +89,4 @@ def _repeat(result: Result, verification: Verification) -> str:
     elif not result.alone:
         words += result.patches
     words += ["--bench"] * result.case.options.bench + ["--sanitize"] * verification.wishes.sanitize
-    return shlex.join(words)
+    return command_line(*words)

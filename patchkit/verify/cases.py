@@ -26,6 +26,14 @@ class Options:
     force: bool = False
     timeout: float = 120
     preload: str = ""
+    source: str = ""
+    entry: tuple[str, ...] = ()
+    flags: tuple[str, ...] = ()
+
+    @property
+    def is_plain(self) -> bool:
+        """Its kernel lies beside the case and not in the tree, so it has no stock side."""
+        return self.source.startswith(("./", "../"))
 
 
 @dataclass(frozen=True)
@@ -52,13 +60,16 @@ def case(
     device: str = "",
     env: Mapping[str, object] | None = None,
     program: str = "",
-    files: Sequence[str] = (),
+    files: str | Sequence[str] = (),
     sanitize: bool = False,
     separate: bool = False,
     bench: bool = False,
     force: bool = False,
     timeout: float = Options.timeout,
     preload: str = "",
+    source: str = "",
+    entry: str | Sequence[str] = (),
+    flags: str | Sequence[str] = (),
     **parameters: object,
 ) -> Callable[..., Any]:
     """Declare a case. Each list is an axis of a grid of parameter sets; stack `@case` for more sets.
@@ -74,21 +85,30 @@ def case(
     force:    judge by running, even where `supports_op` says no.
     timeout:  seconds.
     preload:  a C++ file beside the case, whose functions replace those of any library in its process.
+    source:   a standalone .cu or .wgsl file: beside the case if it starts with ./ or ../, else in the tree.
+    entry:    the kernels in that file to compile.
+    flags:    for its compiler.
     """
-    names = (backends,) if isinstance(backends, str) else tuple(backends)
+    for option, value in {"device": device, "program": program, "preload": preload, "source": source}.items():
+        if not isinstance(value, str):
+            raise TypeError(f"`{option}` is an option of @case and takes text; give a parameter another name")
+    names = _several(backends or (source and ("wgsl" if source.endswith(".wgsl") else "cupy")))
     variables = {key: str(value) for key, value in (env or {}).items()}
     options = Options(
         names,
         device,
         variables,
         program,
-        tuple(files),
+        _several(files),
         sanitize,
         separate,
         bench,
         force,
         float(timeout),
         preload,
+        source,
+        _several(entry),
+        _several(flags),
     )
     axes = [value if isinstance(value, list) else [value] for value in parameters.values()]
     if not all(axes):
@@ -100,6 +120,10 @@ def case(
         return function
 
     return declare(function) if function else declare
+
+
+def _several(words: str | Sequence[str]) -> tuple[str, ...]:
+    return (words,) if words and isinstance(words, str) else tuple(words)
 
 
 def parameter_sets(function: object) -> list[tuple[dict[str, object], Options]]:

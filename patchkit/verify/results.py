@@ -58,9 +58,13 @@ class Timing:
         return median(self.samples)
 
     @property
+    def quartiles(self) -> list[float]:
+        return quantiles(self.samples, n=4)
+
+    @property
     def spread(self) -> float:
         """The interquartile range, in seconds."""
-        low, _, high = quantiles(self.samples, n=4)
+        low, _, high = self.quartiles
         return high - low
 
     @property
@@ -105,7 +109,7 @@ class Result:
     @property
     def speedup(self) -> float | None:
         before, after = self.stock.timing, self.patched.timing
-        return before.median / after.median if before and after else None
+        return before.median / after.median if before and after and not self.case.options.is_plain else None
 
     @property
     def speed_differs(self) -> bool:
@@ -147,12 +151,22 @@ class Standing(str, Enum):
     UNVERIFIED = "unverified"
 
 
+@dataclass(frozen=True)
+class Attempt:
+    """At building a patch."""
+
+    patch: str
+    backend: str
+    alone: bool
+    built: bool
+
+
 @dataclass
 class Report:
     results: list[Result] = field(default_factory=list)
     hunks: list[HunkResult] = field(default_factory=list)
     standings: dict[str, Standing] = field(default_factory=dict)
-    built: dict[str, list[str]] = field(default_factory=dict)  # patch -> the backends that compiled it
+    builds: list[Attempt] = field(default_factory=list)
     problems: list[Problem] = field(default_factory=list)  # builds that a patch broke
     copy_bandwidth: dict[str, float] = field(default_factory=dict)  # backend -> bytes a second
     compiled: int = 0  # files

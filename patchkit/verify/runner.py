@@ -76,9 +76,11 @@ class Runner:
                 names = backend.name, backend.session, backend.ggml_device
                 job = Job(case, self.kernels, *names, build, self.seed, bool(prefix), bench, trace)
                 launches.append(_prepare(job, backend, prefix, Path(scratch, str(number))))
-            for number, ended in run_all(
-                launches, cores() if trace or (backend.parallel_runs and not bench) else 1
-            ):
+            if trace:
+                exits = run_all(launches, cores())
+            else:
+                exits = backend.run_all(launches, 1 if bench else backend.jobs, [build for _, build in tasks])
+            for number, ended in exits:
                 channel = Channel(launches[number].folder)
                 runs[number] = (
                     _traced(channel) if trace else _judge(backend, tasks[number][0], channel, ended)
@@ -107,7 +109,7 @@ def _prepare(job: Job, backend: Backend, prefix: Sequence[str], folder: Path) ->
 
 
 def _stand_in(case: Case, scratch: Path) -> str:
-    """The library that a case preloads, as a path from the case's folder: LD_PRELOAD cannot hold a space."""
+    """The library that a case preloads, from the folder that it works in: LD_PRELOAD cannot hold a space."""
     source = Path(case.place.file).parent / case.options.preload
     library = scratch / f"{digest(source)}.so"
     if not library.exists():
@@ -117,7 +119,7 @@ def _stand_in(case: Case, scratch: Path) -> str:
             )
         except BuildFailed as failure:
             raise BadInput(f"{case.id}: {failure}", case.place, detail=failure.output) from None
-    return f"../{library.name}"
+    return f"../../{library.name}"
 
 
 def _traced(channel: Channel) -> Run:
@@ -126,6 +128,10 @@ def _traced(channel: Channel) -> Run:
 
 
 def _judge(backend: Backend, case: Case, channel: Channel, ended: Exit) -> Run:
+    if case.options.preload and "cannot be preloaded" in ended.log:  # the loader only warns
+        raise CannotRun(
+            f"{case.id}: {case.options.preload} was not loaded", case.place, detail=ended.log[:500]
+        )
     reply = channel.reply()
     run = reply.run if reply else Run(Outcome.NOT_RUN)
     if reply and reply.problem:
@@ -138,7 +144,7 @@ def _judge(backend: Backend, case: Case, channel: Channel, ended: Exit) -> Run:
         anyway = f"run anyway: {run.outcome.value}" + (f", {run.detail}" if run.detail else "")
         run = replace(run, outcome=Outcome.UNSUPPORTED, detail=f"supports_op refuses {run.refused}; {anyway}")
     run = backend.review(case, run, ended)
-    return replace(run, device=f"a stand-in, {case.options.preload}") if case.options.preload else run
+    return replace(run, device=f"a stand-in ({case.options.preload})") if case.options.preload else run
 
 
 def _death(case: Case, phase: Phase, ended: Exit) -> str:

@@ -51,6 +51,7 @@ class Assignment:
     cases: dict[str, Case] = field(default_factory=dict)  # by id
     owners: dict[str, list[str]] = field(default_factory=dict)  # case id -> the patches that list it
     obstacle: Problem | None = None  # why this machine cannot do it
+    compiles: bool = True  # whether it is built, which it may be in spite of an obstacle
 
     def add(self, case: Case, patch: Patch | None) -> None:
         self.cases[case.id] = case
@@ -86,7 +87,10 @@ class Selection:
         self.assignments = [item for item in self._assignments.values() if item.cases or self._builds(item)]
         for assignment in self.assignments:
             if assignment.backend not in self._named:
-                assignment.obstacle = self._obstacle(assignment.backend)
+                assignment.obstacle = self._obstacle(backend := assignment.backend)
+                assignment.compiles = not assignment.obstacle or (
+                    backend.compiles_without_device and not backend.cannot_build(sources)
+                )
 
     @staticmethod
     def _known(name: str, known: Mapping[str, object], what: str) -> None:
@@ -96,7 +100,10 @@ class Selection:
 
     def touched(self, patch: Patch) -> list[Backend]:
         if not patch.hunks:  # merged: its cases stay as regression tests
-            return [self.backends.get(patch.name.partition("-")[0], self.backends["cpu"])]
+            named = {name for case in self.listed_by(patch) for name in case.options.backends}
+            prefix = patch.name.partition("-")[0]
+            names = {prefix} & self.backends.keys() or named & self.backends.keys() or {"cpu"}
+            return [self.backends[name] for name in sorted(names)]
         paths = {hunk.file for hunk in patch.hunks} | {
             hunk.to for hunk in patch.hunks if isinstance(hunk, Rename)
         }

@@ -12,7 +12,8 @@ def standing(patch: Patch, report: Report, touched: Collection[str], partial: bo
     """`touched` names the backends that it changes. `partial` says that some of its cases were left out."""
     results = [result for result in report.results if patch.name in result.patches]
     verdicts = {result.verdict for result in results}
-    if any(patch.name in problem.patches for problem in report.problems):
+    builds = [build for build in report.builds if build.patch == patch.name]
+    if not all(build.built for build in builds):
         return Standing.BROKEN
     if Verdict.REGRESSED in verdicts:
         return Standing.REGRESSED
@@ -24,7 +25,7 @@ def standing(patch: Patch, report: Report, touched: Collection[str], partial: bo
     own = [result for result in results if result.backend in touched and _is_for_its_backend(result)]
     verdicts = {result.verdict for result in own}
     if not verdicts - {Verdict.NOT_RUN}:
-        return Standing.BUILT if set(touched) & set(report.built.get(patch.name, ())) else Standing.NOT_RUN
+        return Standing.BUILT if any(build.backend in touched for build in builds) else Standing.NOT_RUN
     if patch.speed:
         return _by_speed(own)
     if Verdict.FIXED in verdicts:
@@ -36,7 +37,8 @@ def standing(patch: Patch, report: Report, touched: Collection[str], partial: bo
 
 
 def _is_for_its_backend(result: Result) -> bool:
-    return result.backend in (result.case.options.backends or [result.backend])
+    options = result.case.options
+    return result.backend in (options.backends or [result.backend]) and not options.is_plain
 
 
 def _left_open(result: Result) -> bool:

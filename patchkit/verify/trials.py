@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
 from patchkit.core.errors import CannotRun
@@ -25,6 +25,7 @@ class Trials:
     shop: Workshop
     runner: Runner
     wishes: Wishes
+    files: frozenset[str]  # those that the patches under test change
 
     def refusal(self, case: Case, variant: Variant) -> str:
         if not self.backend.takes(case):
@@ -33,26 +34,46 @@ class Trials:
             return f"the tree has no {missing[0]}"
         return self.backend.refusal(case)
 
-    def build(self, variant: Variant, cases: Sequence[Case]) -> dict[str, Build]:
+    def build(
+        self,
+        variant: Variant,
+        cases: Sequence[Case],
+        baseline: bool = False,
+        following: Variant | None = None,
+    ) -> dict[str, Build]:
         """By program: "" is ggml alone. Raises BuildFailed."""
         builds = {}
         for program in sorted({case.options.program for case in cases} or {""}):
             served = [case for case in cases if case.options.program == program]
-            request = Request(served, program, self.wishes.bench, self.wishes.full)
+            request = Request(
+                served,
+                program,
+                self.wishes.bench,
+                self.wishes.full,
+                self.files,
+                baseline,
+                following,
+                self._trace,
+            )
             builds[program] = self._with_files(
                 self.backend.build(self.shop, variant, request), variant, served
             )
         return builds
+
+    def _trace(self, cases: Sequence[Case], build: Build) -> list[Run]:
+        return self.runner.launch(self.backend, [(case, build) for case in cases], trace=True)
 
     def _with_files(self, build: Build, variant: Variant, cases: Sequence[Case]) -> Build:
         paths = {path for case in cases for path in case.options.files if path in variant.tree}
         stored = {path: self.shop.store.add(variant.tree[path].data) for path in paths}
         return replace(build, tree=self.shop.store.publish(stored)) if stored else build
 
-    def build_baseline(self, variant: Variant, cases: Sequence[Case]) -> dict[str, Build]:
+    def build_baseline(
+        self, variant: Variant, cases: Sequence[Case], following: Variant | None = None
+    ) -> dict[str, Build]:
         """Where no patch is in the variant, its failure is the machine's."""
         try:
-            return self.build(variant, cases)
+            return self.build(variant, cases, True, following)
         except BuildFailed as failure:
             if variant.changes:
                 raise
@@ -63,23 +84,25 @@ class Trials:
         return self.runner.run(self.backend, _tasks(builds, cases))
 
     def compare(
-        self, before: dict[str, Build], after: dict[str, Build], cases: Sequence[Case]
+        self, before: dict[str, Build], after: dict[str, Build], cases: Sequence[Case], timed: Collection[str]
     ) -> list[tuple[Run, Run]]:
-        tasks = _tasks(before, cases) + _tasks(after, cases)
-        runs = self.runner.run(self.backend, tasks)
-        if self.wishes.bench:
-            runs = self._timed(tasks, runs)
-        return list(zip(runs[: len(cases)], runs[len(cases) :], strict=True))
+        """`timed` has the ids of the cases to time. A plain case's one run stands for both sides."""
+        tasks = [(case, (after if case.options.is_plain else before)[case.options.program]) for case in cases]
+        tasks += _tasks(after, cases)
+        runs = self._timed(tasks, self.runner.run(self.backend, tasks), timed)
+        pairs = zip(cases, runs[: len(cases)], runs[len(cases) :], strict=True)
+        return [(patched if case.options.is_plain else stock, patched) for case, stock, patched in pairs]
 
-    def _timed(self, tasks: list[Task], runs: list[Run]) -> list[Run]:
+    def _timed(self, tasks: list[Task], runs: list[Run], wanted: Collection[str]) -> list[Run]:
         """Stock and patched take turns, so that a drift in the machine's speed falls on both."""
         half, runs = len(tasks) // 2, list(runs)
         turns = [
             index
-            for first in range(half)
+            for first, (case, _) in enumerate(tasks[:half])
+            if case.id in wanted and not case.options.program
             for _ in range(_BENCH_ROUNDS)
-            for index in (first, first + half)
-            if runs[index].outcome is Outcome.PASS and not tasks[index][0].options.program
+            for index in ([] if case.options.is_plain else [first]) + [first + half]
+            if runs[index].outcome is Outcome.PASS
         ]
         timed = self.runner.launch(self.backend, [tasks[index] for index in turns], bench=True)
         for index, run in zip(turns, timed, strict=True):

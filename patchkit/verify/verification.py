@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from patchkit.core.errors import Problem
@@ -10,6 +11,7 @@ from patchkit.core.model import Rename
 from patchkit.core.plan import Plan
 from patchkit.verify.backend_ops import by_part
 from patchkit.verify.backends import load_backends
+from patchkit.verify.backends.base import StartAgain
 from patchkit.verify.blame import blame
 from patchkit.verify.building.compiler import Workshop
 from patchkit.verify.building.tools import BuildFailed
@@ -17,11 +19,13 @@ from patchkit.verify.building.variants import Build, Sources, Variant
 from patchkit.verify.cases import Case
 from patchkit.verify.catalog import Catalog
 from patchkit.verify.coverage import hunk_results
-from patchkit.verify.results import Outcome, Report, Result, Run
+from patchkit.verify.results import Attempt, Outcome, Report, Result, Run
 from patchkit.verify.runner import Runner
 from patchkit.verify.selection import Assignment, Selection, Wishes
 from patchkit.verify.standing import standing
 from patchkit.verify.trials import Trials
+
+_MOST_RESTARTS = 50
 
 
 class Verification:
@@ -30,7 +34,10 @@ class Verification:
         hunks = [hunk for patch in plan.applied for hunk in patch.hunks]
         edited = [hunk.to if isinstance(hunk, Rename) else hunk.file for hunk in hunks]
         self.sources = Sources(plan.upstream, edited)
-        self.selection = Selection(plan, self.sources, catalog, load_backends(), wishes)
+        backends, patched = load_backends(), self._variant("patched", None).tree
+        for backend in backends.values():
+            backend.survey(catalog.cases, patched)
+        self.selection = Selection(plan, self.sources, catalog, backends, wishes)
         self.runner = Runner(
             catalog.folder or Path(__file__).parent, wishes.seed, wishes.sanitize, shop.progress
         )
@@ -42,12 +49,24 @@ class Verification:
         return [item.obstacle for item in self.selection.assignments if item.obstacle]
 
     def run(self) -> Report:
+        for _ in range(_MOST_RESTARTS):
+            with suppress(StartAgain):
+                return self._run()
+        return self._run()
+
+    def _run(self) -> Report:
+        self.report = Report()
         for assignment in self.selection.assignments:
             self._run_backend(assignment)
         if self.wishes.hunks:
             self._cover_hunks()
         report = self.report
+        # With --case, the patches that do not list it are beside the point.
+        concerned = {name for result in report.results for name in result.patches}
+        concerned |= {build.patch for build in report.builds if not build.built}
         for patch in self.selection.patches:
+            if self.wishes.cases and patch.name not in concerned:
+                continue
             touched = [backend.name for backend in self.selection.touched(patch)]
             report.standings[patch.name] = standing(patch, report, touched, self.wishes.is_partial)
         self.shop.store.prune()
@@ -68,7 +87,8 @@ class Verification:
 
     def _compare(self, assignment: Assignment, cases: Sequence[Case], alone: str = "") -> None:
         """Upstream against the whole series, or what one patch requires against that and the patch."""
-        trials = self._trials(assignment)
+        tested = [alone] if alone else [patch.name for patch in assignment.patches]
+        trials = self._trials(assignment, tested)
         if alone:
             requires = self.plan.patches[alone].requires
             before = self._variant(f"before {alone}" if requires else "stock", requires)
@@ -76,16 +96,18 @@ class Verification:
         else:
             before, after = self._variant("stock", []), self._variant("patched", None)
         obstacle = assignment.obstacle.message if assignment.obstacle else ""
-        excuses = {case.id: obstacle or trials.refusal(case, after) for case in cases}
+        excuses = {
+            case.id: trials.refusal(case, after) if assignment.compiles else obstacle for case in cases
+        }
         runnable = [case for case in cases if not excuses[case.id]]
         pairs = {}
-        if not obstacle and (self.wishes.by_patch or any(map(trials.backend.takes, cases))):
-            builds = self._build_pair(trials, before, after, runnable, alone)
-            if builds and not self.wishes.build_only:
-                pairs = dict(
-                    zip((case.id for case in runnable), trials.compare(*builds, runnable), strict=True)
-                )
-            obstacle = "compiled, not run" if builds else "the build failed"
+        if assignment.compiles and (self.wishes.by_patch or any(map(trials.backend.takes, cases))):
+            runs = not obstacle and not self.wishes.build_only
+            builds = self._build_pair(trials, before if runs else None, after, runnable, tested, bool(alone))
+            if builds and runs:
+                compared = trials.compare(*builds, runnable, self._to_time(assignment))
+                pairs = dict(zip((case.id for case in runnable), compared, strict=True))
+            obstacle = f"compiled, not run: {obstacle}".removesuffix(": ") if builds else "the build failed"
         for case in cases:
             not_run = Run(Outcome.NOT_RUN, excuses[case.id] or obstacle)
             stock, patched = pairs.get(case.id, (not_run, not_run))
@@ -93,25 +115,44 @@ class Verification:
             result = Result(case, trials.backend.name, stock, patched, owners, bool(alone), self.wishes.seed)
             self.report.results += by_part(result)
 
+    def _to_time(self, assignment: Assignment) -> set[str]:
+        """The sets made for timing. Where the run or a speed patch has none, all of its cases."""
+        groups = [assignment.cases_of(patch) for patch in assignment.patches if patch.speed]
+        return {
+            case.id
+            for cases in ([*assignment.cases.values()], *groups)
+            for case in [case for case in cases if case.options.bench] or cases
+            if self.wishes.bench
+        }
+
     def _build_pair(
-        self, trials: Trials, before: Variant, after: Variant, cases: Sequence[Case], alone: str
+        self,
+        trials: Trials,
+        before: Variant | None,
+        after: Variant,
+        cases: Sequence[Case],
+        tested: Sequence[str],
+        alone: bool,
     ) -> tuple[dict[str, Build], dict[str, Build]] | None:
         """None if a patch breaks the build, which goes into the report."""
-        names = [alone] if alone else [patch.name for patch in self.plan.applied]
+        backend, sided = trials.backend, [case for case in cases if not case.options.is_plain]
+
+        def touching(names: Iterable[str]) -> list[str]:
+            return [name for name in names if backend in self.selection.touched(self.plan.patches[name])]
+
         try:
-            baseline = trials.build_baseline(before, cases) if cases and not self.wishes.build_only else {}
+            baseline = trials.build_baseline(before, sided, after) if before and sided else {}
             patched = trials.build(after, cases)
         except BuildFailed as failure:
-            trials.build_baseline(self._variant("stock", []), cases)  # raises if no patch is to blame
-            touching = [
-                name for name in names if trials.backend in self.selection.touched(self.plan.patches[name])
-            ]
-            problem = blame(failure, self.plan.view(names), trials.backend.name, touching, alone and " alone")
+            trials.build_baseline(self._variant("stock", []), sided)  # raises if no patch is to blame
+            names = tested if alone else [patch.name for patch in self.plan.applied]
+            problem = blame(failure, self.plan.view(names), backend.name, touching(names), " alone" * alone)
             if problem not in self.report.problems:
                 self.report.problems.append(problem)
+            broken = tested if alone else problem.patches
+            self.report.builds += [Attempt(name, backend.name, alone, built=False) for name in broken]
             return None
-        for name in names:
-            self.report.built.setdefault(name, []).append(trials.backend.name)
+        self.report.builds += [Attempt(name, backend.name, alone, built=True) for name in touching(tested)]
         return baseline, patched
 
     def _cover_hunks(self) -> None:
@@ -120,14 +161,15 @@ class Verification:
             grounds = []
             for assignment in self.selection.assignments:
                 if patch in assignment.patches and not assignment.obstacle:
-                    trials = self._trials(assignment)
+                    trials = self._trials(assignment, [patch.name])
                     cases = [case for case in assignment.cases_of(patch) if not trials.refusal(case, whole)]
                     grounds.append((trials, [] if self.wishes.build_only else cases))
             if patch.is_applied:
                 self.report.hunks += hunk_results(self.plan, self.sources, patch, grounds)
 
-    def _trials(self, assignment: Assignment) -> Trials:
-        return Trials(assignment.backend, self.shop, self.runner, self.wishes)
+    def _trials(self, assignment: Assignment, tested: Iterable[str]) -> Trials:
+        files = frozenset(self.plan.changes(tested))
+        return Trials(assignment.backend, self.shop, self.runner, self.wishes, files)
 
     def _variant(self, label: str, patches: Iterable[str] | None) -> Variant:
         return Variant(label, self.sources, self.plan.changes(patches))

@@ -62,7 +62,9 @@ def test_a_thousandth_in_softmax_is_a_regression(pinned):
 
 def test_each_kind_of_fault_is_caught(pinned):
     cases = "".join(f"@case(fault={name!r}, env={{'FAULT': {name!r}}}, timeout=5)\n" for name in FAULTS)
-    work = pinned("whisper.cpp", faults=f"{SILU_CASE}\n{cases}def faulty(g, fault): silu_of(g); g.run(times=2)")
+    work = pinned(
+        "whisper.cpp", faults=f"{SILU_CASE}\n{cases}def faulty(g, fault): silu_of(g); g.run(times=2)"
+    )
     planted = "".join(
         f'    if (!strcmp(getenv("FAULT"), "{name}")) {{ {code} }}\n' for name, (code, _, _) in FAULTS.items()
     )
@@ -140,11 +142,12 @@ def test_what_a_case_can_do(pinned):
 
 
 def test_a_function_that_a_patch_adds_needs_no_binding(pinned):
-    case = "@case\ndef twice(g):\n    x = g.random(4)\n    g.expect(g.twice(x, how=g.TWICE_EXACT), 2 * x.values)\n"
+    case = "@case\ndef twice(g):\n    x = g.random(4)\n    g.expect(g.twice(x, how=g.TWO), 2 * x.values)\n"
     work = pinned("whisper.cpp", twice=case)
-    signature = "struct ggml_tensor * ggml_twice(struct ggml_context * ctx, struct ggml_tensor * a, enum ggml_how how)"
+    tensor = "struct ggml_tensor *"
+    signature = f"{tensor} ggml_twice(struct ggml_context * ctx, {tensor} a, enum ggml_how how)"
     # ggml-alloc.h's declarations reach the driver as ggml.h's do, and fewer files are rebuilt for them.
-    declared = f"enum ggml_how {{ GGML_TWICE_EXACT = 2 }};\nGGML_API {signature};\n// Tensor allocator\n"
+    declared = f"enum ggml_how {{ GGML_TWO = 2 }};\nGGML_API {signature};\n// Tensor allocator\n"
     defined = f"{signature} {{ return ggml_scale(ctx, a, how); }}\n// tallocr\n"
     work.patch(
         "twice",

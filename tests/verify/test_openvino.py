@@ -5,9 +5,11 @@ from support import ROOT, run
 
 pytestmark = pytest.mark.slow
 
+QUIET = "--json", "--no-record"
+
 
 def test_the_demo_patches_fix_real_faults():
-    command = "-r", "patches/whisper.cpp", "verify", "openvino-gelu-modes", "openvino-geglu-tanh", "--json"
+    command = "-r", "patches/whisper.cpp", "verify", "openvino-gelu-modes", "openvino-geglu-tanh", *QUIET
     done = run(*command, cwd=ROOT).json
     assert [item["standing"] for item in done["patches"]] == ["fixed", "fixed"]
     results = {result["case"]: result for result in done["results"]}
@@ -19,7 +21,7 @@ def test_the_demo_patches_fix_real_faults():
 
 
 def test_a_device_that_silently_becomes_the_cpu_is_not_run():
-    command = "-r", "patches/whisper.cpp", "verify", "--backend", "openvino", "--case", "gelu", "--json"
+    command = "-r", "patches/whisper.cpp", "verify", "--backend", "openvino", "--case", "gelu", *QUIET
     results = run(*command, cwd=ROOT, env={"GGML_OPENVINO_DEVICE": "ABSENT"}, status=3).json["results"]
     assert {result["verdict"] for result in results} == {"not run"}
     assert "fell back to the CPU" in results[0]["patched_detail"]

@@ -45,7 +45,9 @@ def project(tmp_path):
 def chosen(work, **wishes):
     registry = load_registry(work.registry)
     plan = Plan(Folder(work.upstream), registry.patches.values())
-    selection = Selection(plan, Sources(plan.upstream), Catalog(registry.kernels), load_backends(), Wishes(**wishes))
+    selection = Selection(
+        plan, Sources(plan.upstream), Catalog(registry.kernels), load_backends(), Wishes(**wishes)
+    )
     return {f"{item.backend.name} {key}" for item in selection.assignments for key in item.cases}
 
 

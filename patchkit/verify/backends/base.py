@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from patchkit.core.errors import Problem
+from patchkit.core.errors import CannotRun, Problem
+from patchkit.core.files import Snapshot
 from patchkit.verify.building.compiler import Workshop
+from patchkit.verify.building.tools import cores
 from patchkit.verify.building.variants import Build, Sources, Variant
 from patchkit.verify.cases import Case
-from patchkit.verify.processes import Exit
+from patchkit.verify.processes import Exit, Launch, run_all
 from patchkit.verify.results import Run
 
 
@@ -22,6 +24,14 @@ class Request:
     program: str = ""  # a target to build besides ggml
     bench: bool = False
     full: bool = False  # build all of the backend, even where a part would do
+    files: frozenset[str] = frozenset()  # those that the patches under test change, which must be compiled
+    baseline: bool = False  # it is the stock side
+    following: Variant | None = None  # what is built next, for a backend that would compile both at once
+    trace: Callable[[Sequence[Case], Build], list[Run]] | None = None  # finds the ops that cases use
+
+
+class StartAgain(CannotRun):
+    """A run showed that its build left something out, which the next build will hold."""
 
 
 class Backend(ABC):
@@ -29,7 +39,12 @@ class Backend(ABC):
     session: str  # "module:Class": what a case gets as `g`
     ggml_device = ""  # for ggml_backend_init_by_name; empty where cases are not ggml graphs
     parallel_runs = True
+    runs_at_once: int | None = None  # at most, however many cores there are
     has_sanitizer = False
+    compiles_without_device = False  # even when that was not asked for with --build-only
+
+    def survey(self, cases: Sequence[Case], tree: Snapshot) -> None:  # noqa: B027
+        """Called first, with every known case and the patched tree."""
 
     @abstractmethod
     def touched_by(self, path: str, sources: Sources) -> bool:
@@ -38,6 +53,10 @@ class Backend(ABC):
     @abstractmethod
     def build(self, shop: Workshop, variant: Variant, request: Request) -> Build:
         """Raises BuildFailed where the sources are at fault, and CannotRun where the machine is."""
+
+    @property
+    def jobs(self) -> int:
+        return min(cores(), self.runs_at_once or cores()) if self.parallel_runs else 1
 
     def cannot_build(self, sources: Sources) -> Problem | None:
         return None
@@ -58,6 +77,12 @@ class Backend(ABC):
     def sanitizers(self) -> Sequence[Sequence[str]]:
         """Command prefixes. A sanitized case runs under each in turn, until one does not pass."""
         return ()
+
+    def run_all(
+        self, launches: Sequence[Launch], jobs: int, builds: Sequence[Build]
+    ) -> Iterator[tuple[int, Exit]]:
+        """Each launch's index and exit. `builds` has the build that each runs on."""
+        return run_all(launches, jobs)
 
     def review(self, case: Case, run: Run, ended: Exit) -> Run:
         """The last word on a run, given how its process ended. Raise for a fault of the harness."""

@@ -23,7 +23,7 @@ class Comparison:
     error_map: ErrorMap | None = None
 
 
-def compare(actual: Array, reference: Array, atol: float, rtol: float) -> Comparison:
+def compare(actual: Array, reference: Array, atol: float, rtol: float, ggml_order: bool = True) -> Comparison:
     """An element passes if |actual - reference| <= atol + rtol * |reference|. An infinity must be exact."""
     if not (0 <= atol < np.inf and 0 <= rtol < np.inf):
         raise ValueError("atol and rtol must be finite and not negative")
@@ -31,9 +31,9 @@ def compare(actual: Array, reference: Array, atol: float, rtol: float) -> Compar
         raise ValueError("the reference has NaN in it, which no result can be held against")
     shape = ggml_shape(actual.shape)
     if shape != ggml_shape(reference.shape):
-        return Comparison(
-            None, f"its shape is {list(shape)} and the reference's {list(ggml_shape(reference.shape))}"
-        )
+        found, wanted = (list(ggml_shape(a.shape) if ggml_order else a.shape) for a in (actual, reference))
+        return Comparison(None, f"its shape is {found} and the reference's {wanted}")
+    numpy_shape = actual.shape or (1,)
     actual, reference = actual.reshape(-1), reference.reshape(-1)
     excess = np.empty(actual.size, np.float32)
     error, wrong = 0.0, 0
@@ -46,7 +46,9 @@ def compare(actual: Array, reference: Array, atol: float, rtol: float) -> Compar
     if not wrong:
         return Comparison(error)
     worst = int(excess.argmax())
-    index = [int(number) for number in reversed(np.unravel_index(worst, shape[::-1]))]
+    index = [
+        *map(int, np.unravel_index(worst, shape, "F") if ggml_order else np.unravel_index(worst, numpy_shape))
+    ]
     fault = (
         f"{wrong} of {actual.size} values are wrong; the worst, at {index}, is {actual[worst]:.9g} "
         f"and should be {reference[worst]:.9g} (atol {atol:g}, rtol {rtol:g})"

@@ -179,7 +179,7 @@ class Graph(Programs):
         return ""
 
     def free(self) -> None:
-        """Free every tensor and buffer. The backend lives on, and later tensors may get the same addresses."""
+        """Free every tensor and buffer. The backend lives on, and new tensors may get the same addresses."""
         if self._scope.expected:
             self.run()
         self._release()

@@ -31,6 +31,8 @@ class Ended(BaseException):
 
 
 class Session:
+    ggml_order = True  # of the shapes and indices in messages; else NumPy's
+
     def __init__(self, job: Job, channel: Channel) -> None:
         self.job = job
         self.backend = job.backend
@@ -85,7 +87,7 @@ class Session:
         self, actual: Any, reference: Any, atol: float = ATOL, rtol: float = RTOL, name: str = ""
     ) -> None:
         """The run is `wrong` unless these arrays agree."""
-        found = compare(on_host(actual), on_host(reference), atol, rtol)
+        found = compare(on_host(actual), on_host(reference), atol, rtol, self.ggml_order)
         if found.error is not None:
             self.record(error=max(found.error, self.so_far.error or 0), error_map=found.error_map)
         self.check(not found.fault, f"{name}: {found.fault}" if name else found.fault)

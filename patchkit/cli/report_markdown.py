@@ -1,0 +1,164 @@
+"""Patches and their evidence as Markdown, in GitHub's dialect."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from urllib.parse import quote
+
+from patchkit.cli.verify_words import duration, outcome, speedup
+from patchkit.core.model import Patch
+from patchkit.registry.load import Registry
+from patchkit.verify.evidence.record import Row
+from patchkit.verify.evidence.summary import Summary
+from patchkit.verify.results import Outcome, Run, Standing, Verdict
+
+# An underscore inside a word marks nothing up.
+_MARKUP = re.compile(r"[\\`*\[\]<>|&~$]|(?<![^\W_])_|_(?![^\W_])")
+_COLUMNS = (
+    "branch",
+    "subject",
+    "hunks",
+    "requires",
+    "status",
+    "link",
+    "evidence",
+    "error before",
+    "error after",
+    "device",
+)
+
+
+def table(registry: Registry, entries: Sequence[tuple[Patch, Summary]]) -> str:
+    return _table(_COLUMNS, [_patch_row(registry, *entry) for entry in entries])
+
+
+def evidence(registry: Registry, patch: Patch, summary: Summary) -> str:
+    """For the description of a pull request."""
+    ran = [row for row in summary.rows if row.basis]
+    source = registry.source
+    pin = f" ({_code(source.spec())})" if source and not source.is_local else ""
+    parts = [f"Evidence for {_code(patch.name)} on {_text(registry.name)}{pin}: {_verdict(summary)}."]
+    if ran:
+        parts += [_results(ran), _method(patch, ran)]
+    if missing := [row for row in summary.rows if not row.basis]:
+        parts.append(f"Not run: {_by_backend(missing)}.")
+    if summary.stale_rows:
+        parts += [f"Stale, because {summary.stale} since:", _results(summary.stale_rows)]
+    return "\n\n".join(parts)
+
+
+def _patch_row(registry: Registry, patch: Patch, summary: Summary) -> list[str]:
+    ran = [row.result for row in summary.rows if row.basis]
+    # The figures are those of the results that gave the verdict.
+    shown = (
+        [result for result in ran if result.verdict.is_bad]
+        or [result for result in ran if result.verdict is Verdict.FIXED]
+        or [result for result in ran if result.verdict is Verdict.KEPT]
+    )
+    return [
+        _code(registry.branch_prefix + patch.name)
+        if patch.gets_branch
+        else f"{_code(patch.name)} (no branch)",
+        _text(patch.subject),
+        str(len(patch.hunks)),
+        ", ".join(map(_code, patch.requires)),
+        patch.status.value + (", parked" if patch.parked else ""),
+        _link(patch.pr),
+        _verdict(summary),
+        _worst([result.stock for result in shown]),
+        _worst([result.patched for result in shown]),
+        _text("; ".join(sorted({result.device for result in shown if result.device}))),
+    ]
+
+
+def _verdict(summary: Summary) -> str:
+    standing = summary.standing
+    backends = sorted(
+        {build.backend for build in summary.builds if build.built is (standing is not Standing.BROKEN)}
+    )
+    words = f"**{standing.value}**"
+    if standing in (Standing.BUILT, Standing.BROKEN):
+        words += f" ({_text(', '.join(backends))})"
+    if summary.was:
+        stale = f"**stale**, because {summary.stale} (was {summary.was.value})"
+        return stale if standing is Standing.NOT_RUN else f"{words}; {stale}"
+    if not any(row.basis for row in summary.rows):
+        return words
+    seen = {(row.backend, row.case, row.part, row.result.verdict) for row in summary.rows}
+    tally = Counter(key[-1] for key in seen)
+    counts = [f"{tally[verdict]} {verdict.value}" for verdict in Verdict if tally[verdict]]
+    counts += [f"{len(summary.stale_rows)} stale"] if summary.stale_rows else []
+    timed = [row for row in summary.rows if row.result.speedup]
+    if speedups := sorted(row.result.speedup or 1 for row in [row for row in timed if row.bench] or timed):
+        counts.append(" to ".join(dict.fromkeys(f"{factor:.2f}x" for factor in (speedups[0], speedups[-1]))))
+    return f"{words} ({', '.join(counts)})"
+
+
+def _worst(runs: Sequence[Run]) -> str:
+    """The largest error, and each way of failing that has no figure."""
+    failed = [run for run in runs if run.outcome is not Outcome.PASS] or runs
+    # A run that ended otherwise may have an error from checks that it passed on the way.
+    errors = [
+        run.error for run in failed if run.error is not None and run.outcome in (Outcome.PASS, Outcome.WRONG)
+    ]
+    words = {run.outcome.value for run in failed if run.outcome is not Outcome.PASS or not errors}
+    figure = f"{max(errors):.1e}" if errors else ""
+    if figure and Outcome.WRONG.value in words:
+        words, figure = words - {Outcome.WRONG.value}, f"wrong ({figure})"
+    return ", ".join(filter(None, (figure, *sorted(words))))
+
+
+def _results(rows: Sequence[Row]) -> str:
+    timed = any(row.bytes for row in rows)
+    headers = ["case", "backend", "before (error)", "after (error)", "verdict", "device"]
+    cells = [
+        [
+            _code(result.title) + (f", seed {result.seed}" if result.seed else ""),
+            _text(result.backend),
+            *(outcome(result.stock), outcome(result.patched), result.verdict.value, _text(result.device)),
+            *([duration(result.stock.timing), duration(result.patched.timing), speedup(result)] * timed),
+        ]
+        for result in (row.result for row in rows)
+    ]
+    return _table(headers + ["time before", "time after", "speedup"] * timed, cells)
+
+
+def _method(patch: Patch, rows: Sequence[Row]) -> str:
+    below = f" with {', '.join(map(_code, patch.requires))}" if patch.requires else ""
+    builds = (
+        f"Before is upstream{below}, and after adds only this patch."
+        if all(row.alone for row in rows)
+        else "Before is upstream, and after has our whole series of patches."
+    )
+    sanitizer = " Cases ran under a sanitizer." if any(row.sanitized for row in rows) else ""
+    times = " Times are median ± interquartile range." if any(row.bytes for row in rows) else ""
+    return f"{builds} The error is the largest absolute difference from the reference.{sanitizer}{times}"
+
+
+def _by_backend(rows: Iterable[Row]) -> str:
+    cases: dict[str, list[str]] = {}
+    for row in rows:
+        cases.setdefault(row.backend, []).append(_code(row.case))
+    return "; ".join(f"{', '.join(names)} on {_text(backend)}" for backend, names in cases.items())
+
+
+def _table(headers: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    """Not padded, so that a change to one row changes one line."""
+    return "\n".join(f"| {' | '.join(cells)} |" for cells in (headers, ["---"] * len(headers), *rows))
+
+
+def _text(text: str) -> str:
+    return _MARKUP.sub(r"\\\g<0>", " ".join(text.split()))
+
+
+def _code(text: str) -> str:
+    return f"`{text}`" if re.fullmatch(r"[^`|\s][^`|\r\n]*", text) else _text(text)
+
+
+def _link(url: str) -> str:
+    if not re.match(r"https?://", url):
+        return _text(url)
+    number = re.search(r"/(\d+)/?$", url)
+    return f"[{f'#{number[1]}' if number else 'link'}]({quote(url, safe=':/?&=#%@+,;')})"

@@ -1,0 +1,66 @@
+"""A verification's report as JUnit XML, which CI servers show as tests."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Sequence
+from xml.etree import ElementTree
+from xml.etree.ElementTree import Element, SubElement
+
+from patchkit.cli import verify_words as words
+from patchkit.core.errors import Problem
+from patchkit.verify.results import Report, Result, Verdict
+
+_NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
+_COUNTED = {"tests": "testcase", "failures": "failure", "errors": "error", "skipped": "skipped"}
+
+
+def document(report: Report, problems: Sequence[Problem]) -> str:
+    """`problems` are those that fail the command, so the file shows a failure whenever there is one."""
+    root = Element("testsuites", name="patchkit verify")
+    for backend in dict.fromkeys(result.backend for result in report.results):
+        _suite(root, backend, (_of_result(result) for result in report.results if result.backend == backend))
+    if others := [
+        problem for problem in problems if problem.kind not in (Verdict.REGRESSED, Verdict.FAILING)
+    ]:
+        _suite(root, "patches", map(_of_problem, others))
+    if built := [build for build in report.builds if build.built]:
+        names = (f"{build.patch} compiles{' alone' * build.alone} for {build.backend}" for build in built)
+        _suite(root, "builds", (Element("testcase", classname="builds", name=name) for name in names))
+    _count(root)
+    ElementTree.indent(root)
+    return _NOT_IN_XML.sub("\ufffd", ElementTree.tostring(root, encoding="unicode")) + "\n"
+
+
+def _suite(root: Element, name: str, tests: Iterable[Element]) -> None:
+    suite = SubElement(root, "testsuite", name=name)
+    suite.extend([*tests])
+    _count(suite)
+
+
+def _count(element: Element) -> None:
+    for attribute, tag in _COUNTED.items():
+        element.set(attribute, str(len(element.findall(f".//{tag}"))))
+
+
+def _of_result(result: Result) -> Element:
+    owners = "+".join(result.patches) + " alone" * result.alone
+    test = Element("testcase", classname=".".join(filter(None, (result.backend, owners))), name=result.title)
+    stock, patched = words.outcomes(result)
+    summary = f"{result.verdict.value}: stock {stock}, patched {patched}"
+    if result.verdict.is_bad:
+        SubElement(test, "failure", type=result.verdict.value, message=summary).text = words.sides(result)
+    elif result.verdict is Verdict.NOT_RUN:
+        SubElement(test, "skipped", message=words.why_not_run(result))
+    else:
+        SubElement(test, "system-out").text = summary
+    return test
+
+
+def _of_problem(problem: Problem) -> Element:
+    test = Element(
+        "testcase", classname="patches", name=f"{'+'.join(problem.patches) or 'verify'}: {problem.kind}"
+    )
+    tag = "failure" if problem.patches else "error"
+    SubElement(test, tag, type=problem.kind, message=problem.message).text = problem.detail or problem.hint
+    return test

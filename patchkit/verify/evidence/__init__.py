@@ -1,0 +1,1 @@
+"""What `verify` has seen of each patch. Reading it takes no NumPy, compiler or network."""

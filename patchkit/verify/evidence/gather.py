@@ -1,0 +1,78 @@
+"""The evidence that one verification gave."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING
+
+from patchkit.core.model import Patch
+from patchkit.verify.evidence.basis import Bases, listed_by
+from patchkit.verify.evidence.record import Basis, Compilation, Record, Row, by_case
+from patchkit.verify.results import Result, Run, Verdict
+
+if TYPE_CHECKING:
+    from patchkit.verify.verification import Verification
+
+
+def gather(verification: Verification, bases: Bases) -> dict[str, Record]:
+    """For each patch that was tried on a backend that it changes: other backends say nothing of it."""
+    selection = verification.selection
+    tried = {
+        patch.name: patch
+        for assignment in selection.assignments
+        for patch in assignment.patches
+        if assignment.backend in selection.touched(patch)
+    }
+    return {name: _record(tried[name], verification, bases.of(tried[name])) for name in sorted(tried)}
+
+
+def _record(patch: Patch, verification: Verification, basis: Basis) -> Record:
+    selection, report = verification.selection, verification.report
+    backends = sorted(selection.touched(patch), key=lambda backend: backend.name)
+    names = tuple(backend.name for backend in backends)
+    ran = by_case(
+        _row(result, basis, verification.wishes.sanitize)
+        for result in report.results
+        if patch.name in result.patches and (result.part or result.verdict is not Verdict.NOT_RUN)
+    )
+    cases = {case.id: case for case in selection.listed_by(patch) if not case.options.is_plain}
+    rows = [
+        row
+        for backend in backends
+        for case in filter(backend.takes, cases.values())
+        for row in ran.get((backend.name, case.id)) or [Row(backend.name, case.id, bench=case.options.bench)]
+    ]
+    builds = [
+        Compilation(build.backend, basis, build.built, build.alone)
+        for build in report.builds
+        if build.patch == patch.name and build.backend in names
+    ]
+    return Record(listed_by(patch), names, tuple(builds), tuple(rows))
+
+
+def _row(result: Result, basis: Basis, sanitized: bool) -> Row:
+    stock, patched = result.stock, result.patched
+    timing = patched.timing or stock.timing
+    return Row(
+        result.backend,
+        result.case.id,
+        result.part,
+        *(stock.outcome, patched.outcome),
+        *(_error(stock), _error(patched)),
+        *(_quartiles(stock), _quartiles(patched)),
+        bytes=timing.bytes if timing else 0,
+        device=result.device,
+        alone=result.alone,
+        seed=result.seed,
+        sanitized=sanitized,
+        bench=result.case.options.bench,
+        basis=basis,
+    )
+
+
+def _error(run: Run) -> float | None:
+    return float(f"{run.error:.1e}") if run.error is not None and math.isfinite(run.error) else None
+
+
+def _quartiles(run: Run) -> tuple[float, ...]:
+    return tuple(float(f"{seconds:.3e}") for seconds in run.timing.quartiles) if run.timing else ()

@@ -1,0 +1,166 @@
+"""One patch's evidence as a value, and how new findings join it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+
+from patchkit.core.errors import Place
+from patchkit.verify.cases import Case, Options
+from patchkit.verify.results import Outcome, Result, Run, Timing, Verdict
+
+
+@dataclass(frozen=True)
+class Basis:
+    """Digests of what was verified."""
+
+    patch: str  # with all that it requires
+    pin: str
+
+
+@dataclass(frozen=True)
+class Row:
+    """One result. A row with no basis only says that the patch has this case."""
+
+    backend: str
+    case: str
+    part: str = ""
+    stock: Outcome = Outcome.NOT_RUN
+    patched: Outcome = Outcome.NOT_RUN
+    stock_error: float | None = None
+    patched_error: float | None = None
+    stock_seconds: tuple[float, ...] = ()  # the three quartiles
+    patched_seconds: tuple[float, ...] = ()
+    bytes: int = 0
+    device: str = ""
+    alone: bool = False
+    seed: int = 0
+    sanitized: bool = False
+    bench: bool = False  # the case is only for timing
+    basis: Basis | None = None
+
+    @property
+    def result(self) -> Result:
+        def run(outcome: Outcome, error: float | None, seconds: tuple[float, ...]) -> Run:
+            timing = Timing(seconds, self.bytes) if seconds else None  # three quartiles are their own
+            return Run(outcome, error=error, device=self.device, timing=timing)
+
+        return Result(
+            Case(self.case, {}, Options(bench=self.bench), Place(""), 0),
+            self.backend,
+            run(self.stock, self.stock_error, self.stock_seconds),
+            run(self.patched, self.patched_error, self.patched_seconds),
+            alone=self.alone,
+            seed=self.seed,
+            part=self.part,
+        )
+
+
+@dataclass(frozen=True)
+class Compilation:
+    backend: str
+    basis: Basis
+    built: bool = True
+    alone: bool = False
+
+
+@dataclass(frozen=True)
+class Record:
+    listed: tuple[str, ...] = ()  # the patch's `cases` and `ops`
+    backends: tuple[str, ...] = ()  # those that it touches
+    builds: tuple[Compilation, ...] = ()
+    rows: tuple[Row, ...] = ()
+
+    @property
+    def bases(self) -> set[Basis]:
+        return {row.basis for row in self.rows if row.basis} | {build.basis for build in self.builds}
+
+
+Sighting = list[Row]  # one run of a case: a row, or one for each part of a program's tests
+
+
+def by_case(rows: Iterable[Row]) -> dict[tuple[str, str], list[Row]]:
+    groups: dict[tuple[str, str], list[Row]] = {}
+    for row in rows:
+        groups.setdefault((row.backend, row.case), []).append(row)
+    return groups
+
+
+def merged(old: Record, new: Record, refresh: bool = False) -> Record:
+    """What did not run erases nothing, and what is already known changes nothing.
+
+    With `refresh`, each device has its own rows, with the newest figures.
+    """
+    known = by_case(old.rows)
+    rows = []
+    for key, fresh in by_case(new.rows).items():
+        sightings = _sightings(known.get(key, []))
+        for sighting in _sightings(fresh):
+            sightings = _joined(sightings, sighting, refresh)
+        rows += [row for sighting in sightings for row in sighting] or fresh
+    builds = [build for build in old.builds if build.backend in new.backends]
+    for build in new.builds:
+        builds = _with_build(builds, build)
+    return replace(new, rows=tuple(rows), builds=tuple(sorted(builds, key=lambda b: (b.backend, b.alone))))
+
+
+def _conditions(row: Row) -> tuple[str, bool, int, bool]:
+    return row.device, row.alone, row.seed, row.sanitized
+
+
+def _sightings(rows: Iterable[Row]) -> list[Sighting]:
+    groups: dict[object, Sighting] = {}
+    for row in rows:
+        groups.setdefault(_conditions(row), []).append(row)
+    return [
+        group for group in groups.values() if any(row.result.verdict is not Verdict.NOT_RUN for row in group)
+    ]
+
+
+def _joined(known: list[Sighting], new: Sighting, refresh: bool) -> list[Sighting]:
+    def is_outdone(old: Sighting) -> bool:
+        return old[0].device == new[0].device and _tells_as_much(new, old)
+
+    known = [old for old in known if old[0].basis == new[0].basis]
+    # Only the same run can take a result back: a failure stays until it has been seen to pass.
+    known = [old for old in known if _conditions(old[0]) != _conditions(new[0]) or _tells_as_much(old, new)]
+    witnesses = [
+        old for old in known if not refresh or (old[0].device == new[0].device and not is_outdone(old))
+    ]
+    if any(_tells_as_much(old, new) for old in witnesses):
+        return known
+    return sorted(
+        [*(old for old in known if not is_outdone(old)), new], key=lambda rows: _conditions(rows[0])
+    )
+
+
+def _tells_as_much(one: Sighting, other: Sighting) -> bool:
+    def outcomes(rows: Sighting) -> set[tuple[str, Outcome, Outcome]]:
+        return {(row.part, row.stock, row.patched) for row in rows}
+
+    return (
+        outcomes(one) == outcomes(other)
+        and one[0].alone >= other[0].alone
+        and _speed(other[0]) in (None, _speed(one[0]))
+    )
+
+
+def _speed(row: Row) -> int | None:
+    """1 for faster, -1 for slower, 0 for neither, and None if it was not timed."""
+    result = row.result
+    if not result.speedup:
+        return None
+    return (1 if result.speedup > 1 else -1) if result.speed_differs else 0
+
+
+def _with_build(builds: list[Compilation], new: Compilation) -> list[Compilation]:
+    others = [old for old in builds if old.backend != new.backend]
+    kept = [
+        old
+        for old in builds
+        if (old.backend, old.basis, old.alone) == (new.backend, new.basis, not new.alone)
+    ]
+    pair = [*kept, new]
+    if all(build.built for build in pair):
+        pair = [max(pair, key=lambda build: build.alone)]
+    return [*others, *pair]
