@@ -5,22 +5,30 @@ from __future__ import annotations
 import csv
 from collections import Counter
 from dataclasses import replace
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from patchkit.core.errors import Place
 from patchkit.core.wording import count
 from patchkit.verify.backends.ggml import OPS_PROGRAM, OPS_SOURCE
+from patchkit.verify.building.tools import compiler, run
 from patchkit.verify.cases import Case, case, parameter_sets
+from patchkit.verify.processes import last_lines
 from patchkit.verify.results import Outcome, Result, Run
 
 if TYPE_CHECKING:
     from patchkit.verify.driver.program import Programs
 
 
+STOCK_CPU = "libggml-cpu.so"  # among a build's files, where it is to be the reference
+
+
 @case(program=OPS_PROGRAM, files=[OPS_SOURCE], timeout=1800)
 def backend_ops(g: Programs) -> None:
-    op, device = g.job.case.labels["op"], g.job.ggml_device
-    lines = g.execute("test", "-b", device, "-o", op, "--output", "csv", may_exit=1).splitlines()
+    op, device, env = g.job.case.labels["op"], g.job.ggml_device, _stock_reference(g)
+    lines = g.execute("test", "-b", device, "-o", op, "--output", "csv", may_exit=1, env=env).splitlines()
+    if env and "the reference is stock" not in g.log:
+        g.skip(f"{OPS_PROGRAM} did not take stock for its reference\n{last_lines(g.log)}")
     # What a failing test prints lands in front of its row.
     rows = csv.DictReader(line[line.index('"') :] for line in lines if line.endswith('"'))
     parts: dict[str, Outcome] = {}
@@ -33,11 +41,23 @@ def backend_ops(g: Programs) -> None:
         raise ValueError(
             f"{OPS_PROGRAM} has no test of {op} on {device}; spell ops as in MUL_MAT or GELU_ERF"
         )
-    g.record(parts=parts)
     tally = Counter(parts.values())
+    g.check(tally[Outcome.WRONG] or not g.exit_status, "it failed, with no row for the test that did")
+    g.record(parts=parts)
     g.check(not tally[Outcome.WRONG], f"{tally[Outcome.WRONG]} of {len(parts)} tests fail")
     if not tally[Outcome.PASS]:
         g.unsupported(f"none of its {len(parts)} tests is supported")
+
+
+def _stock_reference(g: Programs) -> dict[str, str]:
+    stock = g.file(OPS_SOURCE).parents[1] / STOCK_CPU
+    if not stock.exists():
+        return {}
+    source = Path(__file__).with_name("stock_reference.cpp")
+    run(
+        [*compiler(), "-shared", "-fPIC", str(source), "-o", "reference.so", "-ldl"], f"compile {source.name}"
+    )
+    return {"LD_PRELOAD": "./reference.so", "PATCHKIT_STOCK_CPU": str(stock)}
 
 
 def ops_case(op: str) -> Case:

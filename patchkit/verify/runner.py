@@ -139,7 +139,8 @@ def _judge(backend: Backend, case: Case, channel: Channel, ended: Exit) -> Run:
             [replace(reply.problem, message=f"{case.id} on {backend.name}: {reply.problem.message}")]
         )
     if not (reply and reply.finished):
-        run = replace(run, outcome=Outcome.CRASH, detail=_death(case, channel.phase(), ended))
+        has_computed = bool(run.ops) or not backend.ggml_device
+        run = replace(run, outcome=Outcome.CRASH, detail=_death(case, channel.phase(), has_computed, ended))
     if run.refused and not case.options.force and run.outcome is not Outcome.NOT_RUN:
         anyway = f"run anyway: {run.outcome.value}" + (f", {run.detail}" if run.detail else "")
         run = replace(run, outcome=Outcome.UNSUPPORTED, detail=f"supports_op refuses {run.refused}; {anyway}")
@@ -147,7 +148,7 @@ def _judge(backend: Backend, case: Case, channel: Channel, ended: Exit) -> Run:
     return replace(run, device=f"a stand-in ({case.options.preload})") if case.options.preload else run
 
 
-def _death(case: Case, phase: Phase, ended: Exit) -> str:
+def _death(case: Case, phase: Phase, has_computed: bool, ended: Exit) -> str:
     """How the code under test ended its process. Raises if something else did."""
     said = last_lines(ended.log)
     if ended.timed_out and phase is not Phase.INSIDE:
@@ -160,7 +161,7 @@ def _death(case: Case, phase: Phase, ended: Exit) -> str:
             f"{case.id} was killed from outside; is there enough memory?", case.place, detail=said
         )
     # A kernel that spoils the heap may be found out only later, by a signal.
-    if phase is Phase.STARTING or (phase is Phase.OUTSIDE and ended.status >= 0):
+    if phase is Phase.STARTING or (phase is Phase.OUTSIDE and (ended.status >= 0 or not has_computed)):
         raise CannotRun(
             f"{case.id} ended outside the code under test: {ended.cause}", case.place, detail=said
         )

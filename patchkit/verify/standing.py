@@ -31,7 +31,8 @@ def standing(patch: Patch, report: Report, touched: Collection[str], partial: bo
     if Verdict.FIXED in verdicts:
         return Standing.FIXED
     everywhere = {result.backend for result in own} >= set(touched)
-    if patch.is_applied and everywhere and not partial and not any(map(_left_open, own)):
+    # `ops` alone can show harm, but are too coarse to show that a fix is not needed.
+    if patch.is_applied and patch.cases and everywhere and not partial and not any(map(_left_open, own)):
         return Standing.NEEDLESS
     return Standing.KEPT
 

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from patchkit.core.errors import CannotRun
+from patchkit.verify.backend_ops import STOCK_CPU
 from patchkit.verify.backends.base import Backend, Request
+from patchkit.verify.backends.ggml import OPS_PROGRAM, OPS_SOURCE
 from patchkit.verify.blame import excerpt
 from patchkit.verify.building.compiler import Workshop
 from patchkit.verify.building.tools import BuildFailed
@@ -55,17 +58,39 @@ class Trials:
                 following,
                 self._trace,
             )
-            builds[program] = self._with_files(
-                self.backend.build(self.shop, variant, request), variant, served
-            )
+            if program == OPS_PROGRAM:
+                builds[program] = self._build_ops(variant, request)
+            else:
+                builds[program] = self._with_files(
+                    self.backend.build(self.shop, variant, request), variant, served
+                )
         return builds
+
+    def _build_ops(self, variant: Variant, request: Request) -> Build:
+        build, following = None, request.following
+        if following and OPS_SOURCE in following.changes:
+            # The tests that a patch adds run on stock too, unless they need the patch to compile.
+            tested = replace(variant, changes={**variant.changes, OPS_SOURCE: following.changes[OPS_SOURCE]})
+            with suppress(BuildFailed):
+                build = self.backend.build(self.shop, tested, request)
+        build = build or self.backend.build(self.shop, variant, request)
+        reference = {}
+        if self.backend.name == "cpu" and not self.wishes.build_only:
+            stock = self.backend.build(self.shop, Variant("stock", variant.sources, {}), request)
+            # Where the headers differ, stock's library could misread the patched build's graphs.
+            if stock.bindings == build.bindings and STOCK_CPU in stock.libraries:
+                reference[STOCK_CPU] = (stock.folder / STOCK_CPU).read_bytes()
+        return self._with_files(build, variant, request.cases, reference)
 
     def _trace(self, cases: Sequence[Case], build: Build) -> list[Run]:
         return self.runner.launch(self.backend, [(case, build) for case in cases], trace=True)
 
-    def _with_files(self, build: Build, variant: Variant, cases: Sequence[Case]) -> Build:
+    def _with_files(
+        self, build: Build, variant: Variant, cases: Sequence[Case], more: Mapping[str, bytes] = {}
+    ) -> Build:
         paths = {path for case in cases for path in case.options.files if path in variant.tree}
-        stored = {path: self.shop.store.add(variant.tree[path].data) for path in paths}
+        files = {**{path: variant.tree[path].data for path in paths}, **more}
+        stored = {path: self.shop.store.add(data) for path, data in files.items()}
         return replace(build, tree=self.shop.store.publish(stored)) if stored else build
 
     def build_baseline(

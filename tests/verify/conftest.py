@@ -1,8 +1,8 @@
-import shutil
-
 import pytest
 import tomlkit
 from support import ROOT, Workspace, write_files
+
+OURS = "_activations.py", "gelu.py", "geglu.py", "softmax.py"
 
 
 @pytest.fixture
@@ -14,8 +14,9 @@ def pinned(tmp_path):
         work = Workspace(tmp_path, {}, tomlkit.dumps({"source": source.unwrap()}))
         header = "import os\nimport numpy as np\nfrom patchkit.verify import case\n"
         write_files(work.registry / "kernels", {f"{name}.py": header + text for name, text in cases.items()})
-        for path in ROOT.glob("kernels/*.py"):
-            shutil.copy(path, work.registry / "kernels")
+        write_files(
+            work.registry / "kernels", {name: (ROOT / "kernels" / name).read_bytes() for name in OURS}
+        )
         return work
 
     return make

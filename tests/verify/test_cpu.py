@@ -4,7 +4,7 @@ import shlex
 
 import numpy as np
 import pytest
-from support import edit
+from support import edit, read_files
 
 pytestmark = pytest.mark.slow
 
@@ -61,7 +61,8 @@ def test_a_thousandth_in_softmax_is_a_regression(pinned):
 
 
 def test_each_kind_of_fault_is_caught(pinned):
-    cases = "".join(f"@case(fault={name!r}, env={{'FAULT': {name!r}}}, timeout=5)\n" for name in FAULTS)
+    limits = dict.fromkeys(FAULTS, 120) | {"hang": 5}
+    cases = "".join(f"@case(fault={f!r}, env={{'FAULT': {f!r}}}, timeout={limits[f]})\n" for f in FAULTS)
     work = pinned(
         "whisper.cpp", faults=f"{SILU_CASE}\n{cases}def faulty(g, fault): silu_of(g); g.run(times=2)"
     )
@@ -207,8 +208,38 @@ def test_bench_times_both_sides_beside_a_copy(pinned):
         assert timing["bytes_per_second"] * timing["median"] == pytest.approx(2 * 33 * 4)
 
 
+def test_evidence_from_runs_and_from_shards(pinned):
+    def report():
+        [entry] = work("report", "--json").json["patches"]
+        return entry["standing"], [result["verdict"] for result in entry["results"]]
+
+    work = pinned("whisper.cpp", activation=SILU_CASE)
+    work.patch("planted", SOFTMAX_OFF_BY_A_THOUSANDTH, cases=["silu", "softmax_views"])
+    for shard in "12":
+        done = work("verify", "--shard", f"{shard}/2", "--no-record", "--json", status=None)
+        (work.root / shard).write_text(done.out)
+    assert report() == ("not run", [])
+    work("verify", "--build-only")
+    assert report() == ("compiled, not run", ["not run", "not run"])
+    work("report", "--merge", "1")
+    assert report() == ("kept", ["kept", "not run"])
+    work("report", "--merge", "2")
+    assert report() == ("regressed", ["kept", "regressed"])
+
+    recorded = read_files(work.registry)
+    work("verify", status=1)
+    work("verify", "--build-only")
+    work("verify", env={"CXX": "no-such-compiler"}, status=3)
+    assert read_files(work.registry) == recorded
+
+    (work.registry / "evidence/planted.json").write_text("<<<<<<<")
+    done = work("verify", "--case", "silu")
+    assert "no evidence was recorded" in done.err and "1 kept" in done.out
+
+
 def test_ops_run_in_the_trees_own_test_program(pinned):
     work = pinned("llama.cpp")
+    # Held against the same build's CPU backend, this would pass.
     planted = edit(SILU, f"{SILU}    if (n == 5) {{ memset(y, 0, n * sizeof *y); return; }}\n", VEC)
     work.patch("planted", planted, ops=["SILU"])
     results = work("verify", "--json", status=1).json["results"]

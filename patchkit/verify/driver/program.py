@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import subprocess
+from collections.abc import Mapping
 
 from patchkit.verify.driver.session import Ended, Session
 from patchkit.verify.processes import Exit, last_lines
@@ -11,7 +12,9 @@ from patchkit.verify.results import Outcome
 
 
 class Programs(Session):
-    def execute(self, *arguments: object, may_exit: int = 0) -> str:
+    exit_status = 0  # of the last program
+
+    def execute(self, *arguments: object, may_exit: int = 0, env: Mapping[str, str] = {}) -> str:
         """Run the case's `program` and give its standard output. If it fails, the run is a `crash`."""
         name, folder = self.job.case.options.program, self.job.build.folder
         if not name:
@@ -20,11 +23,12 @@ class Programs(Session):
         with self.under_test():
             done = subprocess.run(
                 [folder / name, *map(str, arguments)],
-                env={**os.environ, "LD_LIBRARY_PATH": search},
+                env={**os.environ, **env, "LD_LIBRARY_PATH": search},
                 stdout=subprocess.PIPE,
                 encoding="utf-8",
                 errors="replace",
             )
+        self.exit_status = done.returncode
         if done.returncode not in (0, may_exit):
             raise Ended(Outcome.CRASH, f"{name}: {Exit(done.returncode, '').cause}\n{last_lines(self.log)}")
         return done.stdout

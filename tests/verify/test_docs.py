@@ -1,0 +1,12 @@
+import pytest
+from doc_examples import run_examples
+
+
+@pytest.mark.slow
+def test_from_a_wrong_kernel_to_fixed(tmp_path):
+    run_examples("docs/cases.md", tmp_path)
+
+
+@pytest.mark.thorough
+def test_evidence_page(work):
+    run_examples("docs/evidence.md", work.root)
