@@ -30,16 +30,21 @@ def wants_json() -> bool:
     return bool(click.get_current_context().meta.get(_JSON))
 
 
-def result(data: dict[str, Any], text: str | Callable[[], str]) -> None:
-    """Print a command's result once: `data` under --json, else `text`."""
+def result(data: dict[str, Any], text: str | Callable[[], str]) -> str:
+    """Print a command's result once: `data` under --json, else `text`. Returns what it printed."""
     if wants_json():
-        click.echo(json.dumps(data, indent=2))
-    elif printed := (text if isinstance(text, str) else text()):
-        click.echo(_inert(printed))
+        return _print(json.dumps(data, indent=2))
+    words = text if isinstance(text, str) else text()
+    return words and _print(_inert(words))
 
 
-def note(message: str) -> None:
-    click.echo(_inert(message), err=True)
+def note(message: str) -> str:
+    return _print(_inert(message), err=True)
+
+
+def _print(text: str, err: bool = False) -> str:
+    click.echo(text, err=err)
+    return f"{text}\n"
 
 
 def table(rows: Iterable[Sequence[object]], headers: Sequence[str] = ()) -> str:

@@ -34,7 +34,7 @@ def sync(project: Project, folder: Path, patched: bool, force: bool, dry_run: bo
 
 
 def show(survey: Survey, summary: str, dry_run: bool, data: dict[str, Any] | None = None) -> str:
-    """Print the steps and the summary, and return the text. Upstream's own files are counted, not listed."""
+    """Print the steps and the summary, and return that. Upstream's own files are counted, not listed."""
     steps = survey.steps
     listed = [step for step in steps if step.path in survey.changes or step.has or len(steps) <= _LISTED]
     rows = [f"{step.action}  {step.path}" for step in listed]
@@ -45,7 +45,6 @@ def show(survey: Survey, summary: str, dry_run: bool, data: dict[str, Any] | Non
     )
     text = "\n".join([*rows, f"{output.near(survey.root)}: {summary}, {outcome}"])
     files = [{"path": step.path, "action": step.action} for step in steps]
-    output.result(
+    return output.result(
         {"ok": True, "tree": str(survey.root), **(data or {}), "dry_run": dry_run, "files": files}, text
     )
-    return text

@@ -58,6 +58,13 @@ def write_file(path: Path, file: File, scratch: Path | None = None) -> None:
         raise OSError(error.errno, error.strerror, str(path)) from error
 
 
+def write_if_changed(path: Path, file: File) -> bool:
+    """Whether it wrote. A file that is already right keeps its timestamp."""
+    if is_stale := not path.is_file() or path.read_bytes() != file.data:
+        write_file(path, file)
+    return is_stale
+
+
 def create_file(path: Path, file: File) -> None:
     """Fails if the path exists."""
     if file.mode is Mode.SYMLINK:

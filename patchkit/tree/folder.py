@@ -12,6 +12,7 @@ from patchkit.core.files import STATE_FOLDER, File, Mode, Snapshot
 
 MAX_FILE_BYTES = 2 << 30
 _NOT_SOURCE = {".git", STATE_FOLDER}
+_CMAKE_WRITES = {"CMakeCache.txt", "CMakeFiles"}
 
 
 class Folder(Snapshot):
@@ -21,6 +22,7 @@ class Folder(Snapshot):
         self.root = root
         self._without = f"{without}/"
         self._prefix = os.path.join(root, "")
+        self._listed: list[str] = []
 
     @cached_property
     def _is_link(self) -> dict[str, bool]:
@@ -29,15 +31,23 @@ class Folder(Snapshot):
         while todo:
             if (folder := todo.pop()) == self._without:
                 continue
-            with os.scandir(self._prefix + folder) as entries:
-                for entry in entries:
-                    if entry.name in _NOT_SOURCE:
-                        continue
-                    if entry.is_dir(follow_symlinks=False):
-                        todo.append(f"{folder}{entry.name}/")
-                    elif entry.is_symlink() or entry.is_file():
-                        listing[folder + entry.name] = entry.is_symlink()
+            entries = {entry.name: entry for entry in os.scandir(self._prefix + folder)}
+            if folder and entries.keys() >= _CMAKE_WRITES and "CMakeLists.txt" not in entries:
+                continue  # a build folder, which is no source and can be huge
+            self._listed.append(folder)
+            for name, entry in entries.items():
+                if name in _NOT_SOURCE:
+                    continue
+                if entry.is_dir(follow_symlinks=False):
+                    todo.append(f"{folder}{name}/")
+                elif entry.is_symlink() or entry.is_file():
+                    listing[folder + name] = entry.is_symlink()
         return listing
+
+    def paths_on_disk(self) -> list[str]:
+        """Each file and folder. A symlink is left out, since it cannot change unless its folder does."""
+        files = [path for path, is_link in self._is_link.items() if not is_link]
+        return [self._prefix + path for path in (*self._listed, *files)]
 
     def __getitem__(self, path: str) -> File:
         if self._is_link[path]:

@@ -9,6 +9,7 @@ from pathlib import Path
 from patchkit.core.anchors import CRLF, LF
 from patchkit.core.errors import BadInput, Finding, Place, Problem
 from patchkit.core.files import STATE_FOLDER, File, Overlay, Snapshot, parent_folders
+from patchkit.tree.digests import Digests
 from patchkit.tree.disk import cache_path, write_file
 from patchkit.tree.folder import Folder
 from patchkit.tree.ignore import Ignored
@@ -29,8 +30,9 @@ class OwnUpstream(Overlay):
         inside = registry.relative_to(root).as_posix() if registry and registry.is_relative_to(root) else ""
         self.root, self.tree, self._registry = root, Folder(root, without=inside), inside
         self.state = state = read_state(root) or State()
+        self._found = Digests(self.tree)
         self.is_checkout = (root / ".git").exists()
-        patched = [path for path in state.originals if not adopt or state.wrote(path, self._digest(path))]
+        patched = [path for path in state.originals if not adopt or state.wrote(path, self._found[path])]
         restored = {path: _original(root, path, state.originals[path]) for path in patched}
         if not adopt:
             restored = (self._from_git() if self.is_checkout else self._from_cache()) | restored
@@ -42,9 +44,6 @@ class OwnUpstream(Overlay):
             return self.changes
         ignored = Ignored(self.tree)
         return [path for path in self if path in self.state.files or path not in ignored]
-
-    def _digest(self, path: str) -> Digest:
-        return digest(self.tree.get(path))
 
     def _from_git(self) -> dict[str, File | None]:
         from patchkit.tree.git import Commit, Git, GitFailed
@@ -88,7 +87,7 @@ class OwnUpstream(Overlay):
             path: None for path in self.tree if path not in files and path not in ignored
         }
         drifted = [
-            path for path in files if path not in self.state.originals and self._digest(path) != files[path]
+            path for path in files if path not in self.state.originals and self._found[path] != files[path]
         ]
         restored |= {path: recall(files[path]) for path in drifted}
         if lost := [path for path in drifted if restored[path] is None]:

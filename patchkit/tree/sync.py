@@ -12,6 +12,7 @@ from patchkit.core.anchors import CRLF, LF
 from patchkit.core.errors import BadInput, Finding, Place, Problem
 from patchkit.core.files import STATE_FOLDER, Changes, File, Overlay, Snapshot, parent_folders
 from patchkit.tree import originals
+from patchkit.tree.digests import Digests
 from patchkit.tree.disk import locked, remove_file, write_file
 from patchkit.tree.folder import Folder
 from patchkit.tree.ignore import Ignored
@@ -47,29 +48,31 @@ class Survey:
         self.steps: list[Step] = []  # all that differs, hand edits included
         self.hand_edits: list[Step] = []
         self.reset: set[str] = set()  # patched files that somebody put back to upstream's
+        self._found, self._original = Digests(self.tree), Digests(upstream)
         watched = self.own.watched() if self.own else upstream
         for path in sorted({*watched, *changes, *self.state.files, *self.state.writing}):
             self._compare(path)
         self._find_obstacles()
+        self._found.save()
+        self._original.save()
 
     def _compare(self, path: str) -> None:
-        wanted, found = self.wanted.get(path), self.tree.get(path)
-        wants = digest(wanted)
+        wants = digest(self.changes[path]) if path in self.changes else self._original[path]
         if wants:
             self.files[path] = wants
-        if found == wanted or (step := Step(path, digest(found), wants)).has == wants:
+        if (has := self._found[path]) == wants:
             return
+        step = Step(path, has, wants)
         is_known = path in self.changes or path in self.state.originals
         is_ours = step.has in (self.written(path), self.state.writing.get(path))
-        if not is_ours and is_known and step.has == self._original(path):
+        if not is_ours and is_known and step.has == self._original[path]:
             is_ours = True  # nothing is lost with upstream's own text
             self.reset.add(path)
         if not is_ours and not is_known:
             if not wants and not self.written(path):
                 return  # a stray
-            if (
-                path in self.ignored
-            ):  # git drops such a file from a committed tree, and a build may rewrite it
+            # git drops an ignored file from a committed tree, and a build may rewrite it.
+            if path in self.ignored:
                 if step.has and wants == self.written(path):
                     return
                 is_ours = not step.has
@@ -80,11 +83,8 @@ class Survey:
     def written(self, path: str) -> Digest:
         """What the path held when patchkit last left the folder."""
         if self.own and path not in self.state.files and path not in self.state.originals:
-            return self._original(path)
+            return self._original[path]
         return self.state.files.get(path, "")
-
-    def _original(self, path: str) -> Digest:
-        return digest(self.upstream.get(path))
 
     def _find_obstacles(self) -> None:
         """A stray file where a folder must go, or strays in a folder where a file must go."""
@@ -144,7 +144,7 @@ class Survey:
         """Take every step but those for the paths in `leave`. `patches` are the fingerprints to record."""
         steps = [step for step in self.steps if step.path not in leave]
         done = State(
-            dict(patches), {path: self._original(path) for path in self.changes}, {}, dict(self.files)
+            dict(patches), {path: self._original[path] for path in self.changes}, {}, dict(self.files)
         )
         for path in leave:
             _carry_over(path, self.state, done)

@@ -1,0 +1,1 @@
+"""What a downstream project commits: Patchkit.cmake and patchkit.pyz."""

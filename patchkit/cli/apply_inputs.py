@@ -1,0 +1,49 @@
+"""What the result of `apply` depends on."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+
+from patchkit.cli.project import Project
+from patchkit.core.files import File, Overlay
+from patchkit.core.model import Content
+from patchkit.registry.load import CONFIG, Registry
+from patchkit.registry.tables import Document
+from patchkit.tree.cache import cache_folder
+from patchkit.tree.disk import write_if_changed
+from patchkit.tree.folder import Folder
+from patchkit.tree.state import state_file
+from patchkit.tree.sync import Survey
+
+
+def _registry_files(registry: Registry) -> list[Path]:
+    hunks = (hunk for patch in registry.patches.values() for hunk in patch.hunks)
+    stored = [hunk.stored_at for hunk in hunks if isinstance(hunk, Content)]
+    return [registry.folder / name for name in (*registry.files, *stored)]
+
+
+def _upstream_paths(project: Project) -> list[str]:
+    upstream = project.upstream
+    folder = upstream.base if isinstance(upstream, Overlay) else upstream
+    assert isinstance(folder, Folder)
+    return folder.paths_on_disk()
+
+
+def list_inputs(project: Project, listing: Path) -> None:
+    paths = [path.absolute() for path in _registry_files(project.registry)]
+    if not project.upstream_folder.is_relative_to(Path(cache_folder()).resolve()):  # a pin cannot change
+        paths += [Path(path) for path in sorted(_upstream_paths(project)) if path[-1] not in ("/", os.sep)]
+    write_if_changed(listing, File(os.fsencode("".join(f"{path.as_posix()}\n" for path in paths))))
+
+
+def everything_read(project: Project, survey: Survey, named: list[Path]) -> list[str]:
+    registry = project.registry
+    states = [*map(state_file, (survey.root, project.upstream_folder))]
+    searched = [Path("patches"), *Path("patches").glob("*/")]  # for the one registry
+    # Each of these may be a symlink that is later pointed elsewhere.
+    config = Document(registry.folder / CONFIG, registry.files[CONFIG], [])
+    links = [registry.folder / it for it in (config.text("tree"), config.table("source").text("path"))]
+    perhaps = [path for path in (*states, *searched, *links) if path.exists()]
+    paths = (registry.folder, *_registry_files(registry), *named, *perhaps)
+    return [*map(str, paths), *dict.fromkeys([*_upstream_paths(project), *survey.tree.paths_on_disk()])]

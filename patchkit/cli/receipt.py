@@ -1,0 +1,55 @@
+"""The answer of an `apply` that had nothing to do, given again while none of its inputs has changed.
+
+Every CMake configure asks that question, so this runs before anything else is imported.
+"""
+
+import os
+import sys
+import time
+
+from patchkit.tree import stamps
+
+_STARTED = time.time_ns()
+
+
+def replay() -> bool:
+    receipt = stamps.load(_question())
+    if not isinstance(receipt, tuple):
+        return False
+    paths, known, notes, answer = receipt
+    try:
+        if known != _stamps(paths):
+            return False
+    except OSError:
+        return False
+    sys.stderr.buffer.write(notes)
+    sys.stdout.buffer.write(answer)
+    return True
+
+
+def record(inputs: list[str], notes: str, answer: str) -> None:
+    """`inputs` are the files that were read and the folders that were listed."""
+    paths = [*inputs, *_own_code()]
+    try:
+        known = _stamps(paths)
+    except OSError:
+        return
+    if all(stamps.is_settled(stamp, _STARTED) for stamp in known):
+        printed = (text.replace("\n", os.linesep) for text in (notes, answer))
+        encoded = (text.encode(sys.stdout.encoding, "backslashreplace") for text in printed)
+        stamps.store(_question(), (paths, known, *encoded))
+
+
+def _stamps(paths: list[str]) -> list[stamps.Stamp]:
+    return [*map(stamps.stamp_of, map(os.stat, paths))]
+
+
+def _question() -> str:
+    settings = (os.environ.get(name, "") for name in ("PATCHKIT_REGISTRY", "GITHUB_ACTIONS"))
+    return "\0".join([__file__, os.getcwd(), sys.stdout.encoding, *settings, *sys.argv])
+
+
+def _own_code() -> list[str]:
+    if archive := getattr(__spec__.loader, "archive", ""):
+        return [archive]
+    return [module.__file__ or "" for name, module in sys.modules.items() if name.startswith("patchkit")]

@@ -1,0 +1,53 @@
+"""Telling that a file is as it was without reading it, as git's index does.
+
+An `apply` with nothing to do runs little else than this module, so it imports nothing that is slow to load.
+"""
+
+import marshal
+import os
+import time
+from zlib import crc32
+
+from patchkit.tree.cache import cache_folder
+
+Stamp = tuple[int, int, int, int]
+
+_SECOND = 10**9
+_TICK = _SECOND // 25  # longer than a step of the clock that any system stamps files by
+
+
+def stamp_of(stat: os.stat_result) -> Stamp:
+    return stat.st_mtime_ns, stat.st_ctime_ns, stat.st_size, stat.st_ino
+
+
+def is_settled(stamp: Stamp, moment: int = 0) -> bool:
+    """Whether every change after `moment` (default: now) must give another stamp."""
+    changed = max(stamp[:2])
+    tick = _TICK if stamp[0] % (_SECOND // 100) else 3 * _SECOND  # FAT and HFS+ count whole seconds
+    return changed + tick < (moment or time.time_ns())
+
+
+def load(key: str) -> object:
+    """What `store` was given, or None."""
+    try:
+        with open(_file(key), "rb") as stream:
+            stored_key, value = marshal.loads(stream.read())
+    except (OSError, ValueError, EOFError, TypeError):
+        return None
+    return value if stored_key == key else None
+
+
+def store(key: str, value: object) -> None:
+    """It only saves time, so a cache that is full or read-only is no fault."""
+    temporary = f"{_file(key)}.{os.getpid()}"
+    try:
+        os.makedirs(os.path.dirname(temporary), exist_ok=True)
+        with open(temporary, "wb") as stream:
+            stream.write(marshal.dumps((key, value)))  # type: ignore[arg-type]
+        os.replace(temporary, _file(key))
+    except OSError:
+        pass
+
+
+def _file(key: str) -> str:
+    return cache_folder("stamps", f"{crc32(os.fsencode(key)):08x}")
