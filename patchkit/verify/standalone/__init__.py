@@ -1,0 +1,1 @@
+"""Kernels that are source files, compiled at run time with no ggml around them: CUDA and WGSL."""
