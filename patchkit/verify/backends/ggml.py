@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from abc import abstractmethod
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -39,7 +40,7 @@ class GgmlBackend(Backend):
 
     def objects(self, target: Target, compiler: Compiler, variant: Variant, request: Request) -> list[Path]:
         """Compile what goes into the backend's own library."""
-        return _compile_whole(target, compiler)
+        return compiler.paths(target.units)
 
     def touched_by(self, path: str, sources: Sources) -> bool:
         if sources.ggml is None:
@@ -67,21 +68,30 @@ class GgmlBackend(Backend):
         setup = replace(setup, options={"GGML_CPU": cpu, **setup.options}, cmake=setup.cmake + cmake)
         goals, label = [request.program or "ggml"], f"{self.name}, {variant.label}"
         with configured(shop, variant.files(*prefixes), setup, goals, label) as (compiler, targets):
-            linked: dict[str, Path] = {}
-            for target in targets:
-                if target.name == f"ggml-{self.name}":
-                    objects = self.objects(target, compiler, variant, request)
-                else:
-                    objects = _compile_whole(target, compiler)
-                linked[target.output] = compiler.link(target, objects, linked)
-            bindings = make_bindings(shop.store, compiler.folder.parent / "tree" / ggml / "include")
-        made = {Path(output).name: path for output, path in linked.items()}
-        libraries = tuple(name for name in made if re.fullmatch(r"libggml.*\.(so|dylib)", name))
-        return Build(shop.store.publish(made), libraries, bindings)
+            return published(compiler, variant, self.assemble(compiler, targets, variant, request))
+
+    def assemble(
+        self, compiler: Compiler, targets: Sequence[Target], variant: Variant, request: Request
+    ) -> dict[str, Path]:
+        """Compile and link the targets. Gives the stored file for each one's output."""
+        linked: dict[str, Path] = {}
+        for target in targets:
+            if target.name == f"ggml-{self.name}":
+                objects = self.objects(target, compiler, variant, request)
+            else:
+                objects = compiler.paths(target.units)
+            linked[target.output] = compiler.link(target, objects, linked)
+        return linked
 
 
-def _compile_whole(target: Target, compiler: Compiler) -> list[Path]:
-    return [stored.path for stored in compiler.compile(target.units).values()]
+def published(compiler: Compiler, variant: Variant, linked: Mapping[str, Path]) -> Build:
+    store, include = (
+        compiler.shop.store,
+        compiler.folder.parent / "tree" / variant.sources.need_ggml() / "include",
+    )
+    made = {Path(output).name: path for output, path in linked.items()}
+    libraries = tuple(name for name in made if re.fullmatch(r"libggml.*\.(so|dylib)", name))
+    return Build(store.publish(made), libraries, make_bindings(store, include))
 
 
 def _project(ggml: str, program: str) -> tuple[tuple[str, ...], str]:

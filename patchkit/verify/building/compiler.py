@@ -7,15 +7,18 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor, as_completed
-from contextlib import AbstractContextManager, contextmanager
+from concurrent.futures import Future, ThreadPoolExecutor, as_completed, wait
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 
+from patchkit.core.errors import Problem
+from patchkit.core.files import File
+from patchkit.verify.building.mirror import mirror
 from patchkit.verify.building.recipe import OBJECTS, Target, Unit
 from patchkit.verify.building.store import Object, Store
-from patchkit.verify.building.tools import cores, digest, run
+from patchkit.verify.building.tools import BuildFailed, compiler, cores, digest, run
 
 Progress = Callable[[str, int], AbstractContextManager[Callable[[int], None]]]
 
@@ -42,6 +45,15 @@ class Workshop:
     progress: Progress = silent
     compiled: list[str] = field(default_factory=list)  # sources
     objects: set[Path] = field(default_factory=set)  # every one that was used
+    warnings: list[Problem] = field(default_factory=list)
+
+    @cached_property
+    def pool(self) -> ThreadPoolExecutor:
+        return ThreadPoolExecutor(self.jobs)
+
+    def warn(self, problem: Problem) -> None:
+        if problem not in self.warnings:
+            self.warnings.append(problem)
 
 
 class Compiler:
@@ -51,6 +63,10 @@ class Compiler:
         self, shop: Workshop, folder: Path, files: Iterable[str], env: Mapping[str, str], label: str
     ):
         self.shop, self.folder, self.env, self.label = shop, folder, env, label
+        self._found: dict[Unit, Object] = {}
+        self._jobs: dict[Unit, Future[Object]] = {}
+        self._others: list[Compiler] = []
+        self._cleanup = ExitStack()
         self._states: dict[str, str] = {}
         self._namesakes = defaultdict(list)
         for path in sorted(files):
@@ -63,28 +79,63 @@ class Compiler:
         (self.folder / path).write_text(text, encoding="utf-8")
         return path
 
-    def compile(self, units: Sequence[Unit]) -> dict[Unit, Object]:
-        found = {unit: self.shop.store.find(self._step(unit), self._state) for unit in units}
-        objects = {unit: stored for unit, stored in found.items() if stored}
-        if missing := [unit for unit in found if unit not in objects]:
-            objects |= self._compile_all(missing)
-        self.shop.objects.update(stored.path for stored in objects.values())
-        return {unit: objects[unit] for unit in units}
+    def beside(self, files: Mapping[str, File], label: str) -> Compiler:
+        """A compiler for another variant's files, to `start` what that variant's build will ask for."""
+        scratch = self._cleanup.enter_context(self.shop.store.scratch())
+        mirror(files, scratch / "tree")
+        (scratch / "build").mkdir()  # no link, since paths climb out of it to the tree
+        for path in (*self.folder.parent.iterdir(), *self.folder.iterdir()):
+            if path.name not in ("tree", "build"):
+                (scratch / path.relative_to(self.folder.parent)).symlink_to(path)
+        self._others.append(Compiler(self.shop, scratch / "build", files, self.env, label))
+        return self._others[-1]
 
-    def _compile_all(self, units: list[Unit]) -> dict[Unit, Object]:
-        units.sort(key=lambda unit: -(self.folder / unit.source).stat().st_size)  # no long one last
-        what = os.path.basename(units[0].source) if len(units) == 1 else f"{len(units)} files"
-        objects = {}
-        pool = ThreadPoolExecutor(self.shop.jobs)
-        try:
-            with self.shop.progress(f"{self.label}: compiling {what}", len(units)) as advance:
-                futures = {pool.submit(self._compile, unit): unit for unit in units}
-                for future in as_completed(futures):
-                    objects[futures[future]] = future.result()
+    def start(self, units: Sequence[Unit]) -> None:
+        """Begin compiling those that the store lacks, without waiting."""
+        new = [unit for unit in units if unit not in self._found and unit not in self._jobs]
+        for unit in sorted(
+            new, key=lambda unit: -(self.folder / unit.source).stat().st_size
+        ):  # no long one last
+            if stored := self.shop.store.find(self._step(unit), self._state):
+                self._found[unit] = stored
+            else:
+                self._jobs[unit] = self.shop.pool.submit(self._compile, unit)
+
+    def compile(self, units: Sequence[Unit], counted: bool = True) -> dict[Unit, Object]:
+        """What is not `counted` is too small a file of our own to be shown among those compiled."""
+        self.start(units)
+        jobs = {self._jobs[unit]: unit for unit in units if unit in self._jobs}
+        if jobs:
+            what = (
+                os.path.basename(next(iter(jobs.values())).source) if len(jobs) == 1 else f"{len(jobs)} files"
+            )
+            progress = self.shop.progress if counted else silent
+            with progress(f"{self.label}: compiling {what}", len(jobs)) as advance:
+                for job in as_completed(jobs):
+                    self._found[jobs[job]] = job.result()
+                    del self._jobs[jobs[job]]
                     advance(1)
-        finally:
-            pool.shutdown(cancel_futures=True)
-        return objects
+        if counted:
+            self.shop.compiled += [unit.source for unit in jobs.values()]
+            self.shop.objects.update(self._found[unit].path for unit in units)
+        return {unit: self._found[unit] for unit in units}
+
+    def paths(self, units: Sequence[Unit], counted: bool = True) -> list[Path]:
+        return [stored.path for stored in self.compile(units, counted).values()]
+
+    def __enter__(self) -> Compiler:
+        return self
+
+    def __exit__(self, kind: object, *_: object) -> None:
+        """No compiler outlives the folder that it reads."""
+        with self._cleanup:
+            try:
+                for other in self._others if kind is None else ():
+                    with suppress(BuildFailed):  # that variant's own build will meet it again, and report it
+                        other.compile([*other._jobs])
+            finally:
+                jobs = [job for item in (self, *self._others) for job in item._jobs.values()]
+                wait([job for job in jobs if not job.cancel()])
 
     def _compile(self, unit: Unit) -> Object:
         variable = LAUNCHERS.get(Path(unit.source).suffix, LAUNCHERS[""])
@@ -95,7 +146,6 @@ class Compiler:
             step = f"compile {unit.source.removeprefix('../tree/')}"
             run([*launcher, *unit.command, *files], step, self.folder, self.env)
             inputs = _prerequisites(os.fsdecode(listing.read_bytes()))
-            self.shop.compiled.append(unit.source)
             return self.shop.store.keep(self._step(unit), inputs, self._state(inputs), made)
 
     def link(self, target: Target, objects: Sequence[Path], linked: Mapping[str, Path]) -> Path:
@@ -113,13 +163,15 @@ class Compiler:
         output.unlink(missing_ok=True)  # it may be a hard link into the store
         for command in target.link:
             filled = [item for word in command for item in (map(str, objects) if word == OBJECTS else [word])]
-            run(filled, f"link {target.name}", self.folder, self.env)
+            run(filled, f"link {target.name}", self.folder, {**self.env, "LC_ALL": "C"})
         return self.shop.store.keep(step, [], digest([]), output).path
 
     def _step(self, unit: Unit) -> str:
         program = tuple(itertools.takewhile(lambda word: not word.startswith("-"), unit.command))
         native = tuple(word for word in unit.command if re.fullmatch(r"-m\w+=native.*", word))
         variables = [self.env.get(name, os.environ.get(name)) for name in _READ_BY_COMPILERS]
+        if unit.source.endswith(".cu"):
+            variables.append(identity(tuple(compiler())))  # nvcc hands the host's code on
         return digest(unit, identity(program, native), variables)
 
     def _state(self, inputs: Sequence[str]) -> str:

@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from patchkit.tree.cache import cache_folder
 from patchkit.verify.building.tools import digest
@@ -30,7 +31,7 @@ class Store:
 
     def __init__(self) -> None:
         self.root = Path(cache_folder("verify")).resolve()
-        for name in ("objects", "steps", "builds", "workspaces", "scratch"):
+        for name in ("objects", "steps", "builds", "workspaces", "scratch", "notes"):
             (self.root / name).mkdir(parents=True, exist_ok=True)
 
     @contextmanager
@@ -63,6 +64,14 @@ class Store:
         if not path.exists():
             self.write(path, data)
         return path
+
+    def remember(self, key: str, facts: Sequence[Any]) -> None:
+        """Keep a list that took time to find out."""
+        self.write(self.root / "notes" / key, json.dumps(facts).encode())
+
+    def recall(self, key: str) -> list[Any] | None:
+        path = self.root / "notes" / key
+        return json.loads(path.read_bytes()) if path.exists() else None
 
     def write(self, path: Path, data: bytes) -> None:
         with self.scratch() as scratch:

@@ -11,8 +11,9 @@ from pathlib import Path
 
 import locket
 
-from patchkit.core.files import File, Mode
+from patchkit.core.files import File
 from patchkit.verify.building.compiler import LAUNCHERS, Compiler, Workshop, identity
+from patchkit.verify.building.mirror import mirror
 from patchkit.verify.building.recipe import Target, read_targets
 from patchkit.verify.building.tools import compiler, digest, run, tool
 
@@ -58,7 +59,7 @@ def configured(
     ]
     folder = shop.store.root / "workspaces" / digest(_WRAPPER, _OPTIONS, setup, scripts, toolchain)
     with locket.lock_file(f"{folder}.lock"):
-        _mirror(files, folder / "tree")
+        mirror(files, folder / "tree")
         folder.touch()
         listing, stamp = digest(sorted(files)), folder / "configured"
         if not stamp.exists() or stamp.read_text() != listing:  # backends glob their sources
@@ -69,7 +70,8 @@ def configured(
                 _configure(folder, setup)
                 advance(1)
             stamp.write_text(listing)
-        yield Compiler(shop, folder / "build", files, setup.env, label), read_targets(folder / "build", goals)
+        with Compiler(shop, folder / "build", files, setup.env, label) as working:
+            yield working, read_targets(folder / "build", goals)
 
 
 def _is_script(path: str) -> bool:
@@ -85,25 +87,3 @@ def _configure(folder: Path, setup: Setup) -> None:
     env = {**dict.fromkeys(LAUNCHERS.values(), ""), "GIT_DIR": os.devnull, **setup.env}
     defines = [f"-D{name}={value}" for name, value in options.items()]
     run([tool("cmake"), "-S", str(folder), "-B", "build", "-GNinja", *defines], "configure", folder, env)
-
-
-def _mirror(files: Mapping[str, File], folder: Path) -> None:
-    """Make the folder hold exactly these files. Links are copied as the files that they lead to."""
-    present = set()
-    for parent, _, names in os.walk(folder):
-        present |= {os.path.join(parent, name) for name in names}
-    wanted = {os.path.join(folder, path): _followed(files, path) for path in files}
-    for path in present - {path for path, file in wanted.items() if file}:
-        os.unlink(path)
-    for path, file in wanted.items():
-        if file and (path not in present or Path(path).read_bytes() != file.data):
-            os.makedirs(os.path.dirname(path), exist_ok=True)
-            Path(path).write_bytes(file.data)
-            os.chmod(path, 0o755 if file.mode is Mode.EXECUTABLE else 0o644)
-
-
-def _followed(files: Mapping[str, File], path: str) -> File | None:
-    file = files[path]
-    if file.mode is Mode.SYMLINK:
-        return files.get(os.path.normpath(os.path.join(os.path.dirname(path), os.fsdecode(file.data))))
-    return file

@@ -1,24 +1,76 @@
-"""ggml's CUDA backend."""
+"""ggml's CUDA backend: a slice of it, for the present GPU, with upstream's flags."""
 
 from __future__ import annotations
 
+import re
+from collections.abc import Iterator, Sequence
+
 from patchkit.core.errors import CannotRun, Problem
-from patchkit.verify.backends.cuda.device import architectures, find_device
+from patchkit.verify.backends.cuda import device, sanitizer
 from patchkit.verify.backends.cuda.toolkit import find_toolkit
-from patchkit.verify.backends.ggml import GgmlBackend
+from patchkit.verify.backends.sliced import SlicedBackend
+from patchkit.verify.batches import run_batched
+from patchkit.verify.building.variants import Build, Sources
 from patchkit.verify.building.workspace import Setup
+from patchkit.verify.cases import Case
+from patchkit.verify.processes import Exit, Launch, last_lines
+from patchkit.verify.results import Outcome, Run
+
+# ggml aborts on these as it does on a kernel's fault, but they say nothing of the code under test.
+_MACHINE_FAULT = re.compile(
+    r"CUDA error: (out of memory|no kernel image|.*busy or unavailable|.*unsupported toolchain"
+    r"|CUDA driver version|uncorrectable ECC|initialization error|unknown error|the resource allocation)"
+)
+_MEMORY_FOR_A_RUN = 4 << 30
 
 
-class Cuda(GgmlBackend):
+class Cuda(SlicedBackend):
     name = "cuda"
+    session = "patchkit.verify.backends.cuda.graph:CudaGraph"
     ggml_device = "CUDA0"
+    has_sanitizer = True
+    runs_at_once = 8
+
+    @property
+    def jobs(self) -> int:
+        return max(1, min(super().jobs, device.find_device().memory // _MEMORY_FOR_A_RUN))
+
+    def cannot_build(self, sources: Sources) -> Problem | None:
+        try:
+            find_toolkit()
+        except CannotRun as error:
+            return super().cannot_build(sources) or error.problems[0]
+        return super().cannot_build(sources)
 
     def cannot_run(self) -> Problem | None:
         try:
-            find_device()
+            device.find_device()
         except CannotRun as error:
             return error.problems[0]
         return None
 
     def setup(self) -> Setup:
-        return Setup(find_toolkit().cmake_options(architectures()))
+        return Setup(find_toolkit().cmake_options(device.architectures()))
+
+    def refusal(self, case: Case) -> str:
+        # Run plainly, it would pass on stock too, and make its patch look needless.
+        if case.options.sanitize and not self.cannot_run() and not sanitizer.find_sanitizer():
+            return sanitizer.MISSING
+        return super().refusal(case)
+
+    def sanitizers(self) -> Sequence[Sequence[str]]:
+        return sanitizer.prefixes()
+
+    def run_all(
+        self, launches: Sequence[Launch], jobs: int, builds: Sequence[Build]
+    ) -> Iterator[tuple[int, Exit]]:
+        return run_batched(launches, jobs)
+
+    def review(self, case: Case, run: Run, ended: Exit) -> Run:
+        run = sanitizer.review(super().review(case, run, ended), ended)
+        if run.outcome is not Outcome.NOT_RUN and (fault := _MACHINE_FAULT.search(ended.log)):
+            raise CannotRun(f"{case.id} could not use the GPU: {fault[0]}", detail=last_lines(ended.log))
+        return run
+
+    def copy_bandwidth(self) -> float:
+        return device.copy_bandwidth()

@@ -1,0 +1,78 @@
+"""A backend of which only a slice is built: the files that the cases and the patches need."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from patchkit.core.errors import CannotRun
+from patchkit.verify.backends.base import Request, StartAgain
+from patchkit.verify.backends.ggml import GgmlBackend, published
+from patchkit.verify.building.compiler import Compiler
+from patchkit.verify.building.recipe import Target
+from patchkit.verify.building.slices import Slice
+from patchkit.verify.building.store import Store
+from patchkit.verify.building.symbols import function_name, reached_stub
+from patchkit.verify.building.tools import digest
+from patchkit.verify.building.variants import Build, Variant
+from patchkit.verify.cases import Case
+from patchkit.verify.processes import Exit
+from patchkit.verify.results import Run
+
+
+class SlicedBackend(GgmlBackend):
+    def assemble(
+        self, compiler: Compiler, targets: Sequence[Target], variant: Variant, request: Request
+    ) -> dict[str, Path]:
+        if request.full:
+            return super().assemble(compiler, targets, variant, request)
+        store, own = compiler.shop.store, next(item for item in targets if item.name == f"ggml-{self.name}")
+        # All that is known to be needed starts now, side by side, and for the next variant too.
+        part = Slice(compiler, own, variant, request.following, f"ggml_backend_{self.name}_reg")
+        part.add_files(request.files)
+        part.add_functions(name for case in request.cases for name in store.recall(self._reached(case)) or ())
+        compiler.start([unit for target in targets if target is not own for unit in target.units])
+        linked: dict[str, Path] = {}
+        for target in targets:
+            if target is own:
+                base = {name: path for name, path in linked.items() if "ggml-base" in name}
+                if request.trace:
+                    part.add_ops(
+                        _ops(request.cases, published(compiler, variant, base), request.trace, store)
+                    )
+                linked[target.output] = part.link(linked)
+            else:
+                linked[target.output] = compiler.link(target, compiler.paths(target.units), linked)
+        return linked
+
+    def review(self, case: Case, run: Run, ended: Exit) -> Run:
+        """Reaching a stub is no outcome. It is remembered, so that this case's slices hold that code."""
+        if not (function := reached_stub(ended.log)):
+            return run
+        store, key = Store(), self._reached(case)
+        known = store.recall(key) or []
+        message = f"{case.id} calls {function}, which is outside the slice that was built for {self.name}"
+        hint = "--full builds all of the backend"
+        if function_name(function) in known:
+            raise CannotRun(message, case.place, hint)
+        store.remember(key, [*known, function_name(function)])
+        raise StartAgain(message, case.place, hint)
+
+    def _reached(self, case: Case) -> str:
+        return digest("reached", self.name, case.id)
+
+
+def _ops(
+    cases: Sequence[Case], base: Build, trace: Callable[[Sequence[Case], Build], list[Run]], store: Store
+) -> set[str]:
+    """The ops in the cases' graphs. A stale answer costs only time, since a stub would tell."""
+    keys = {
+        case.id: digest("ops", Path(case.place.file).read_bytes(), case.id, base.folder.name)
+        for case in cases
+        if not case.options.program
+    }
+    new = [case for case in cases if case.id in keys and store.recall(keys[case.id]) is None]
+    for case, run in zip(new, trace(new, base), strict=True):
+        store.remember(keys[case.id], run.ops)
+    named = {case.labels["op"] for case in cases if case.options.program and "op" in case.labels}
+    return named | {op for key in keys.values() for op in store.recall(key) or ()}

@@ -1,0 +1,105 @@
+"""Which file includes which, and defines what, read from the text before anything is compiled.
+
+It only has to guess well: the linker finds what a guess leaves out.
+"""
+
+from __future__ import annotations
+
+import posixpath
+import re
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping
+from functools import cache
+
+from patchkit.core.files import File
+
+_INCLUDE = re.compile(rb'^[ \t]*#[ \t]*include[ \t]*["<]([^">\n]+)', re.MULTILINE)
+_NOT_CODE = re.compile(
+    r'("(?:\\.|[^"\\\n])*")|//[^\n]*|/\*.*?\*/|^[ \t]*#(?:\\\r?\n|[^\n])*', re.DOTALL | re.MULTILINE
+)
+_HEAD = re.compile(r"^[A-Za-z_][^;{}]*\{", re.MULTILINE)  # ggml starts each definition at the margin
+_CALLED = re.compile(r"(\w+)\s*\(")
+_WORD = re.compile(r"\w+")
+# `case GGML_OP_ADD: ... break;`, or a table's row {"GGML_OP_ADD", ...}. Labels may stack, so it looks ahead.
+_BRANCH = re.compile(r'(?:case\s+|")GGML_(?:[A-Z]+_)?OP_(\w+)(?=(.*?(?:break;|return[^;]*;|\},)))', re.DOTALL)
+
+
+class Outline:
+    def __init__(self, files: Mapping[str, File], sources: Collection[str]) -> None:
+        """`sources` are the files that get compiled, as paths among `files`."""
+        self._files, self.sources = files, sorted(path for path in sources if path in files)
+        self._namesakes = defaultdict(list)
+        for path in files:
+            self._namesakes[posixpath.basename(path)].append(path)
+        self._included = cache(self._find_included)
+        self._reads = {source: self._closure(source) for source in self.sources}
+        self._definers: dict[str, set[str]] = defaultdict(set)
+        for path in set().union(*self._reads.values()):
+            for head in _HEAD.findall(self._code(path)):
+                for name in () if "static" in head.partition("(")[0].split() else _CALLED.findall(head):
+                    self._definers[name].add(path)
+
+    def readers(self, paths: Collection[str]) -> set[str]:
+        """The sources that are among these files, or include one, whatever the preprocessor decides."""
+        return {source for source, read in self._reads.items() if not read.isdisjoint(paths)}
+
+    def definers(self, function: str) -> set[str]:
+        return {path for path in self._definers.get(function, ()) if path in self._reads}
+
+    def instantiators(self, function: str) -> set[str]:
+        """The sources that may hold instances of a template that a header defines."""
+        return self.readers(self._definers.get(function, set()) - self._reads.keys())
+
+    def mentioners(self, name: str) -> set[str]:
+        return {source for source in self.sources if name in _WORD.findall(self._code(source))}
+
+    def dispatcher(self) -> str | None:
+        """The source that hands the most ops to functions of other sources."""
+
+        def handed_over(source: str) -> int:
+            words = {word for _, body in _BRANCH.findall(self._code(source)) for word in _WORD.findall(body)}
+            return sum(bool(self.definers(word) - {source}) for word in words)
+
+        return max(self.sources, key=handed_over, default=None)
+
+    def named_for(self, ops: Collection[str], source: str) -> set[str]:
+        """Every name in this source's branches for these ops, and in its own functions that those call."""
+        code, bodies = self._code(source), defaultdict(list)
+        heads = list(_HEAD.finditer(code))
+        for head, end in zip(heads, [*(head.start() for head in heads[1:]), len(code)], strict=False):
+            for name in _CALLED.findall(head[0]):
+                bodies[name].append(code[head.end() : end])
+        waiting = [body for op, body in _BRANCH.findall(code) if op in ops]
+        names: set[str] = set()
+        while waiting:
+            for name in set(_WORD.findall(waiting.pop())) - names:
+                names.add(name)
+                waiting += bodies.get(name, ())
+        return names
+
+    def _code(self, path: str) -> str:
+        return _without_comments(self._files[path].data)
+
+    def _closure(self, source: str) -> set[str]:
+        read, waiting = {source}, [source]
+        while waiting:
+            new = set(self._included(waiting.pop())) - read
+            read |= new
+            waiting += new
+        return read
+
+    def _find_included(self, path: str) -> Iterable[str]:
+        found = []
+        for name in (name.decode("latin-1") for name in _INCLUDE.findall(self._files[path].data)):
+            beside = posixpath.normpath(posixpath.join(posixpath.dirname(path), name))
+            elsewhere = self._namesakes.get(posixpath.basename(name), [])
+            tail = f"/{name.rpartition('../')[2]}"
+            found += (
+                [beside] if beside in self._files else [item for item in elsewhere if item.endswith(tail)]
+            )
+        return found
+
+
+@cache
+def _without_comments(data: bytes) -> str:
+    return _NOT_CODE.sub(lambda found: found[1] or "", data.decode("latin-1"))
