@@ -88,6 +88,14 @@ def softmax_reductions(g, shape):
     expect_softmax(g, g.random(shape, -8, 8))
 
 
+@case(sanitize=True)
+def softmax_edges(g):
+    """Rows that end inside a vector, a warp or a block, and blocks with rows to spare."""
+    for columns in (1, 7, 36, 255, 260, 1500, 1501, 4100):
+        expect_softmax(g, g.random((columns, 5), -8, 8), random_mask(g, (columns, 5), "f16"))
+        g.free()
+
+
 @case
 def softmax_backward(g):
     for columns in (1, 33, 1500, 51865):
@@ -103,6 +111,7 @@ def softmax_backward(g):
     mask=None,
     bench=True,
 )
+@case(shape=[(16384, 2048), (151936, 256)], mask=None, bench=True)
 @case(shape=(1024, 1024, 32), mask="f16", bench=True)
 def softmax_speed(g, shape, mask):
     expect_softmax(g, g.random(shape, -8, 8), mask and random_mask(g, shape[:2], mask))

@@ -26,6 +26,18 @@ def ssm_conv_tail(g, tokens):
         expect_conv(g, width, 128, tokens)
 
 
+@case(sanitize=True)
+def ssm_conv_width_edges(g):
+    for width, tokens in ((2, 1), (7, 33)):
+        expect_conv(g, width, 128, tokens, 2, "bias+silu")
+
+
+@case(sanitize=True)
+def ssm_conv_channel_edges(g):
+    for tokens in (5, 33):
+        expect_conv(g, 4, 129, tokens, 2, "bias+silu")
+
+
 @case
 def ssm_conv_ragged(g):
     """Nothing is a multiple of anything."""

@@ -38,6 +38,12 @@ def ssm_scan_shapes(g, **shape):
         expect_scan(g, **shape, tokens=tokens, sequences=3)
 
 
+@case(sanitize=True)
+def ssm_scan_edges(g):
+    """A state that ends inside a warp, and a block with warps to spare."""
+    expect_scan(g, state=33, heads=3, tokens=2)
+
+
 @case(state=128, heads=80, head_size=64, groups=1)  # Mamba-2 2.7B
 @case(state=256, heads=8, head_size=16, groups=2)
 def ssm_scan_mamba2(g, **shape):
