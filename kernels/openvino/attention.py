@@ -1,7 +1,7 @@
 """Attention, in a vision tower and in an LLM."""
 
 import numpy as np
-from _references import attention, causal_mask, padded, rope, rotate, softmax, view
+from _references import ask_for_accuracy, attention, causal_mask, padded, rope, rotate, softmax, view
 
 from patchkit.verify import case
 
@@ -54,6 +54,15 @@ def naive_graph_size(g, nodes):
     g.expect(*_masked_scores(g, nodes))
 
 
+@case(**_limit(100))
+def large_graphs_in_turn(g):
+    """The LLM path tells graphs apart by their size and names, which these two share."""
+    x = g.random(8)
+    for factor in (3, 5):
+        g.expect(padded(g, g.scale(x, factor), 24), factor * x.values)
+        g.run()
+
+
 def naive_graph_size_refused(g, value):
     error = g.failure(g.scale(g.random(8), 2))
     g.check(
@@ -69,6 +78,7 @@ for _value in ("0", "-5", "many", "100x", "2.5", "9" * 20):
 @case(flash=[True, False], tokens=[1, 3], backends="openvino")
 def llm_layer(g, flash, tokens):
     """Control: attention over a KV cache as llama.cpp builds it, which takes the backend's LLM path."""
+    ask_for_accuracy(g)
     kv_heads, slots, past = 2, 16, 4
     used, width = past + tokens, DIM * kv_heads
     q, k, v = (g.random((DIM * heads, tokens)) for heads in (HEADS, kv_heads, kv_heads))

@@ -61,23 +61,43 @@ def gemm_two_adds(g, gemm, total, bias):
     g.expect(y, reference, atol=1e-5)
 
 
-@case(**SIDES, bias=False, **_stand_in("GPU.1", GGML_OPENVINO_DUMP_IR=1))
-@case(gemm="right", total="left", bias=True, **_stand_in("GPU.1", GGML_OPENVINO_DUMP_IR=1))
-def gemm_model_for_gpu(g, gemm, total, bias):
-    """The model that a GPU would be given, computed on the CPU. No evidence of what a GPU does."""
+def _adds_after_gemms(g, y, reference, inputs):
+    """In the model that a GPU would be given, which is computed on the CPU to see that it is still right."""
     import openvino
 
-    y, reference, inputs = _two_adds(g, gemm, total, bias)
     g.failure(y)
     core = openvino.Core()
     model = core.read_model("IR_naive.xml")
     values = {tensor.name: tensor.values[None, None] for tensor in inputs}
     result = core.compile_model(model, "CPU", {"INFERENCE_PRECISION_HINT": "f32"})(values)[0]
     g.compare(result, reference, atol=1e-5)
-    node, adds = next(op for op in model.get_ops() if op.get_type_name() == "MatMul"), 0
-    while (node := next(iter(node.output(0).get_target_inputs())).get_node()).get_type_name() == "Add":
-        adds += 1
-    g.check(adds == 1 + bias, f"{adds} adds follow the GEMM")
+    return [_adds_after(op) for op in model.get_ops() if op.get_type_name() == "MatMul"]
+
+
+def _adds_after(node):
+    """Not counting one that belongs to another GEMM, which it follows directly."""
+    user = next(iter(node.output(0).get_target_inputs())).get_node()
+    others = [value.get_node() for value in user.input_values() if value.get_node().name != node.name]
+    is_taken = node.get_type_name() != "MatMul" and any(other.get_type_name() == "MatMul" for other in others)
+    return 1 + _adds_after(user) if user.get_type_name() == "Add" and not is_taken else 0
+
+
+@case(**_stand_in("GPU.1", GGML_OPENVINO_DUMP_IR=1))
+def two_gemms_model_for_gpu(g):
+    weight, inputs = g.random((8, 8), weight=True), [g.random((8, 4)) for _ in range(4)]
+    a, b, residual, other = inputs
+    y = g.add(g.add(g.add(g.mul_mat(weight, a), residual), g.mul_mat(weight, b)), other)
+    reference = (a.values + b.values) @ weight.values.T + residual.values + other.values
+    adds = _adds_after_gemms(g, y, reference, inputs)
+    g.check(adds == [1, 1], f"{adds} adds follow the GEMMs")
+
+
+@case(**SIDES, bias=False, **_stand_in("GPU.1", GGML_OPENVINO_DUMP_IR=1))
+@case(gemm="right", total="left", bias=True, **_stand_in("GPU.1", GGML_OPENVINO_DUMP_IR=1))
+def gemm_model_for_gpu(g, gemm, total, bias):
+    """No evidence of what a GPU does, so the patch does not list it."""
+    adds = _adds_after_gemms(g, *_two_adds(g, gemm, total, bias))
+    g.check(adds == [1 + bias], f"{adds} adds follow the GEMM")
 
 
 @case(backends="openvino", device="GPU", env={PRECISION: "f32"})

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 import numpy as np
-from _references import view
+from _references import permuted, view
 
 from patchkit.verify import case
 
@@ -24,21 +24,38 @@ def _silu(x):
     return x / (1 + np.exp(-x))
 
 
-@case(**WATCHED)
-def cache_compiles_once(g):
-    x = g.random((32, 4))
-    layers = [(g.random((32, 32), -0.3, 0.3, weight=True), g.random(32, weight=True)) for _ in range(6)]
+def _six_layers(g, width):
+    """Gives the input, the output, and a function for the reference."""
+    x, bound = g.random((width, 4)), 2 / np.sqrt(width)
+    layers = [[g.random(ne, -bound, bound, weight=True) for ne in ((width, width), width)] for _ in range(6)]
     y = g.scale(x, 1)
     for weight, bias in layers:
-        y = g.add(g.mul_mat(weight, y), bias)
+        y = g.silu(g.add(g.mul_mat(weight, y), bias))
+
+    def reference():
+        values = x.values
+        for weight, bias in layers:
+            values = _silu(values @ weight.values.T + bias.values)
+        return values
+
+    return x, y, reference
+
+
+@case(**WATCHED)
+def cache_compiles_once(g):
+    x, y, reference = _six_layers(g, 32)
     compiled = []
     for _ in range(5):
         x.set(g.rng.uniform(-1, 1, (4, 32)))
-        reference = x.values
-        for weight, bias in layers:
-            reference = reference @ weight.values.T + bias.values
         compiled.append(_compiles(g, y, reference, atol=1e-5))
     g.check(compiled == [True, False, False, False, False], f"it compiled {sum(compiled)} times in 5 runs")
+
+
+@case(width=[32, 1024], backends="openvino", bench=True)
+def cache_speed(g, width):
+    """The weights are hashed at every call, which the wider graph shows the cost of."""
+    _, y, reference = _six_layers(g, width)
+    g.expect(y, reference, atol=1e-5)
 
 
 def _scaled(g, factor):
@@ -65,6 +82,14 @@ def cache_is_bounded(g):
     g.check(_scaled(g, 2), f"it kept more than {CAPACITY} models")
 
 
+@case(**WATCHED)
+def cache_ends_with_the_backend(g):
+    _scaled(g, 2)
+    g.ggml.backend_free(g.handle)
+    g.handle = g.ggml.backend_init_by_name(g.job.ggml_device.encode(), g.ggml.ffi.NULL)
+    g.check(_scaled(g, 2), "it kept a model after the last backend was freed")
+
+
 @case(backends="openvino", env={**WATCHED["env"], "GGML_OPENVINO_DISABLE_CACHE": 1})
 def cache_disabled(g):
     g.check(_scaled(g, 2) and _scaled(g, 2), "it kept a model")
@@ -81,18 +106,34 @@ def _variant(g, differs, second):
     if differs == "wiring":
         last = b if second else a
         return g.mul(g.add(a, b), last), (a.values + b.values) * last.values
+    if differs == "parameter":
+        eps = 0.5 if second else 1e-5
+        return g.rms_norm(a, eps), a.values / np.sqrt((a.values**2).mean(-1, keepdims=True) + eps)
+    if differs == "axes":
+        cube, axes = g.random((3, 3, 3)), (1, 2, 0, 3) if second else (2, 0, 1, 3)
+        return g.cont(g.permute(cube, *axes)), permuted(cube.values, axes)
     if differs in ("offset", "stride"):
         step, offset = (16 if second else 8, 0) if differs == "stride" else (8, 16 if second else 0)
-        part, values = view(g, a, a.values, (8, 2), (step,), offset)
+        part, values = view(g, a, a.values, (8, 2, 1, 1), (step, 32, 32), offset)
         return g.cont(part), values
     return g.mul_mat(b, g.scale(a, 1)), a.values @ b.values.T
 
 
-@case(differs=["op", "unary", "shape", "type", "wiring", "offset", "stride"], backends="openvino")
-def cache_tells_graphs_apart(g, differs):
+def _in_turn(g, differs):
     for second in (False, True, False, True):
         g.expect(*_variant(g, differs, second))
         g.free()
+
+
+@case(differs=["op", "shape", "type", "wiring", "parameter"], backends="openvino")
+def cache_tells_graphs_apart(g, differs):
+    _in_turn(g, differs)
+
+
+@case(differs=["unary", "offset", "stride", "axes"], backends="openvino")
+def cache_tells_details_apart(g, differs):
+    """These need ops that older backends lack."""
+    _in_turn(g, differs)
 
 
 @case(backends="openvino")
@@ -120,6 +161,16 @@ def cache_sees_new_weights(g, type, how):
         g.run(times=2)
 
 
+@case(weight=[True, False], backends="openvino")
+def cache_sees_equal_weights_made_again(g, weight):
+    """Outside a buffer of weights, a quantized tensor is repacked in place when a graph first uses it."""
+    values = g.rng.uniform(-1, 1, (16, 64))
+    for _ in range(4):
+        matrix, x = g.input(values, "q8_0", weight=weight), g.random((64, 4))
+        g.expect(_project(g, matrix, x), x.values @ matrix.values.T, atol=2e-2)
+        g.free()
+
+
 @case(backends="openvino")
 def cache_sees_one_changed_value(g):
     """The value is written straight into the weight's memory, which the backend is not told of."""
@@ -140,15 +191,4 @@ def cache_tells_weights_from_inputs(g):
     for is_weight in (True, False, True):
         a, x = g.random((8, 4), name="a", weight=is_weight), g.random((8, 4))
         g.expect(g.add(x, a), x.values + a.values)
-        g.free()
-
-
-@case(backends="openvino")
-def cache_sees_output_flags(g):
-    for both in (False, True):
-        x = g.random(8)
-        first = g.scale(x, 3)
-        if both:
-            g.expect(first, 3 * x.values)
-        g.expect(g.scale(first, 5), 15 * x.values)
         g.free()

@@ -33,6 +33,18 @@ def intermediate_output(g, middle, padding):
 
 
 @case
+def output_marked_later(g):
+    """The two graphs differ only in a flag, which a cache of models has to see."""
+    for both in (False, True):
+        x = g.random(8)
+        first = g.scale(x, 3)
+        if both:
+            g.expect(first, 3 * x.values)
+        g.expect(g.scale(first, 5), 15 * x.values)
+        g.free()
+
+
+@case
 def view_of_in_place_result(g):
     x, other = g.random((6, 4)), g.random((6, 4))
     y = g.add_inplace(g.scale(x, 3), other)

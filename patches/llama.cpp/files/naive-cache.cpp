@@ -41,7 +41,15 @@ naive_graph_key::naive_graph_key(const ggml_cgraph * cgraph) {
 
     // The op cases also look at sources outside the graph, so `tensors` grows until it has all of them
     for (size_t i = 0; i < tensors.size(); i++) {
-        add_tensor(tensors[i]);
+        for (ggml_tensor * src : tensors[i]->src) {
+            append_link(src);
+        }
+    }
+
+    // A tensor that is only viewed can be the result of an earlier graph, so its own sources may be gone
+    for (size_t i = 0; i < tensors.size(); i++) {
+        append_link(tensors[i]->view_src);
+        append_tensor(tensors[i]);
     }
 
     // A constant shares the memory of its weight, so equal weights at another address need another model
@@ -51,7 +59,7 @@ naive_graph_key::naive_graph_key(const ggml_cgraph * cgraph) {
     weight_hashes = hash_weights(weights);
 }
 
-void naive_graph_key::add_tensor(ggml_tensor * tensor) {
+void naive_graph_key::append_tensor(const ggml_tensor * tensor) {
     append(tensor->op);
     append(tensor->op_params);
     append(tensor->type);
@@ -61,10 +69,6 @@ void naive_graph_key::add_tensor(ggml_tensor * tensor) {
     append(tensor->flags);
     append(tensor->buffer != nullptr ? static_cast<int>(ggml_backend_buffer_get_usage(tensor->buffer)) : -1);
     structure.append(tensor->name, strlen(tensor->name) + 1);
-    append_link(tensor->view_src);
-    for (ggml_tensor * src : tensor->src) {
-        append_link(src);
-    }
 }
 
 void naive_graph_key::append_link(ggml_tensor * tensor) {

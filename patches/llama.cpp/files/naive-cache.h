@@ -28,7 +28,7 @@ struct naive_graph_key {
     std::vector<size_t> weight_hashes;
 
 private:
-    void add_tensor(ggml_tensor * tensor);
+    void append_tensor(const ggml_tensor * tensor);
     void append_link(ggml_tensor * tensor);
 
     template <typename T> void append(const T & value) {

@@ -42,7 +42,7 @@ bool is_gemm(const ov::Output<ov::Node> & value) {
 }  // namespace
 
 RegroupGemmAdds::RegroupGemmAdds() {
-    const auto callback = [](opp::Matcher & m) {
+    const auto callback = [this](opp::Matcher & m) {
         const auto outer = m.get_match_root();
         for (size_t i = 0; i < 2; i++) {
             const auto sum = outer->input_value(i);
@@ -54,7 +54,8 @@ RegroupGemmAdds::RegroupGemmAdds() {
                 if (!is_gemm(inner->input_value(j))) {
                     continue;
                 }
-                auto rest = std::make_shared<ov::op::v1::Add>(inner->input_value(1 - j), outer->input_value(1 - i));
+                // `rest` is matched again, since it can be a second add after another GEMM
+                auto rest = register_new_node<ov::op::v1::Add>(inner->input_value(1 - j), outer->input_value(1 - i));
                 auto res = std::make_shared<ov::op::v1::Add>(inner->input_value(j), rest);
                 res->set_friendly_name(outer->get_friendly_name());
                 ov::copy_runtime_info({inner, outer}, {rest, res});
