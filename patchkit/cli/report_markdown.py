@@ -97,17 +97,10 @@ def _verdict(summary: Summary) -> str:
 
 
 def _worst(runs: Sequence[Run]) -> str:
-    """The largest error, and each way of failing that has no figure."""
+    """Each way of failing, or else `pass`, with its largest error."""
     failed = [run for run in runs if run.outcome is not Outcome.PASS] or runs
-    # A run that ended otherwise may have an error from checks that it passed on the way.
-    errors = [
-        run.error for run in failed if run.error is not None and run.outcome in (Outcome.PASS, Outcome.WRONG)
-    ]
-    words = {run.outcome.value for run in failed if run.outcome is not Outcome.PASS or not errors}
-    figure = f"{max(errors):.1e}" if errors else ""
-    if figure and Outcome.WRONG.value in words:
-        words, figure = words - {Outcome.WRONG.value}, f"wrong ({figure})"
-    return ", ".join(filter(None, (figure, *sorted(words))))
+    worst = {run.outcome: run for run in sorted(failed, key=lambda run: run.error or 0)}
+    return ", ".join(outcome(worst[kind]) for kind in Outcome if kind in worst)
 
 
 def _results(rows: Sequence[Row]) -> str:

@@ -29,6 +29,7 @@ def warnings(verification: Verification, strict: bool) -> list[Problem]:
     doubts = {Standing.NEEDLESS, Standing.NO_FASTER, *([] if strict else [Standing.UNVERIFIED])}
     return [
         *(verification.obstacles if _did_anything(verification) else ()),
+        *verification.shop.warnings,
         *_of_patches(verification, doubts),
     ]
 

@@ -133,7 +133,8 @@ def _errors(numbered: Sequence[tuple[int, Result]]) -> Element | None:
 
 
 def _timing_notes(report: Report) -> list[Element]:
-    return [_tag("p", note) for note in words.timing_notes(report)]
+    notes = words.timing_notes(report)
+    return [_tag("p", " ".join(notes))] if notes else []
 
 
 def _has_failure(result: Result) -> bool:

@@ -145,6 +145,8 @@ def _judge(backend: Backend, case: Case, channel: Channel, ended: Exit) -> Run:
         anyway = f"run anyway: {run.outcome.value}" + (f", {run.detail}" if run.detail else "")
         run = replace(run, outcome=Outcome.UNSUPPORTED, detail=f"supports_op refuses {run.refused}; {anyway}")
     run = backend.review(case, run, ended)
+    if run.outcome is not Outcome.PASS and not (run.outcome is Outcome.WRONG and run.error_map):
+        run = replace(run, error=None)  # it is that of checks passed on the way, and explains nothing
     return replace(run, device=f"a stand-in ({case.options.preload})") if case.options.preload else run
 
 

@@ -108,14 +108,20 @@ def test_the_table(project):
     project.patch(
         "triple", TRIPLE, cases=["c"], requires=["half"], status="submitted", pr="https://h/o/r/pull/7"
     )
-    seen(project, row(), row("crash", case="d"), row("pass", case="e", patched_error=1.0), Row("cuda", "f"))
+    seen(
+        project,
+        row(),
+        row("crash", case="d", stock_error=None),
+        row("pass", case="e", patched_error=1.0),
+        Row("cuda", "f"),
+    )
     assert project("report").out == (
         "| branch | subject | hunks | requires | status | link | "
         "evidence | error before | error after | device |\n"
         "| --- | --- | --- | --- | --- | --- | --- | --- | --- | --- |\n"
         "| `half` | lib: half | 2 |  | pending |  | **unverified** |  |  |  |\n"
         "| `triple` | lib: triple | 1 | `half` | submitted | [#7](https://h/o/r/pull/7) | "
-        "**fixed** (2 fixed, 1 kept, 1 not run) | wrong (5.0e-01), crash | 1.0e-07 | H |\n"
+        "**fixed** (2 fixed, 1 kept, 1 not run) | wrong (5.0e-01), crash | pass (1.0e-07) | H |\n"
     )
     page = project("report", "triple").out
     assert "| `c` | cuda | wrong (5.0e-01) | pass (1.0e-07) | fixed | H |" in page
