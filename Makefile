@@ -16,11 +16,11 @@ demo: .venv/openvino.installed
 	@printf '\n== 3/4 Make a git branch for each pull request\n'
 	@$(WHISPER) split
 	@printf '\n== 4/4 Build ggml without and with the patches, and hold both against float64 (minutes, the first time)\n'
-	@$(WHISPER) verify --backend openvino $(DEMO_PATCHES)
+	@$(WHISPER) verify --no-record --backend openvino $(DEMO_PATCHES)
 
 # Stock and patched whisper.cpp both transcribe a recording. It downloads PyTorch and openai/whisper-tiny.
 transcribe: .venv/whisper.installed
-	$(WHISPER) verify --backend cpu --case transcribe
+	$(WHISPER) verify --no-record --backend cpu --case transcribe
 
 openvino: .venv/openvino.installed
 	$(LLAMA) verify --backend openvino

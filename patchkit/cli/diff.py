@@ -5,14 +5,14 @@ from pathlib import Path
 import click
 
 from patchkit.cli import output
-from patchkit.cli.project import from_option, open_project
+from patchkit.cli.project import PATCH, from_option, open_project
 from patchkit.core.errors import BadInput
 from patchkit.core.wording import shown
 from patchkit.formats.diff_writer import write_diff
 
 
 @click.command("diff")
-@click.argument("names", metavar="[PATCH]...", nargs=-1)
+@click.argument("names", metavar="[PATCH]...", type=PATCH, nargs=-1)
 @from_option
 @output.json_option
 def command(names: tuple[str, ...], from_folder: Path | None) -> None:

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
@@ -20,7 +21,27 @@ from patchkit.tree.disk import locked
 from patchkit.tree.fetch import fetch
 from patchkit.tree.originals import OwnUpstream, unpatched
 
+if TYPE_CHECKING:
+    from click.shell_completion import CompletionItem
+
 FOLDER = click.Path(file_okay=False, path_type=Path)
+
+
+class _PatchName(click.types.StringParamType):
+    def shell_complete(
+        self, ctx: click.Context, param: click.Parameter, incomplete: str
+    ) -> list[CompletionItem]:
+        from click.shell_completion import CompletionItem
+
+        try:
+            folder = find_registry(ctx.find_root().params["registry"])
+        except BadInput:
+            return []
+        names = sorted(path.stem for path in folder.glob("*.toml") if path.name != CONFIG)
+        return [CompletionItem(name) for name in names if name.startswith(incomplete)]
+
+
+PATCH = _PatchName()
 
 from_option = click.option(
     "--from", "from_folder", type=FOLDER, metavar="DIR", help="Take upstream from DIR, which is only read."

@@ -12,7 +12,7 @@ from patchkit.branches.clone import NOBODY, Clone
 from patchkit.branches.layout import Layout, Target
 from patchkit.branches.stack import unsendable
 from patchkit.cli import output
-from patchkit.cli.project import FOLDER, Project, dry_run_option, from_option, open_project
+from patchkit.cli.project import FOLDER, PATCH, Project, dry_run_option, from_option, open_project
 from patchkit.core.errors import BadInput, Finding, Problem
 from patchkit.core.model import UNASSIGNED, Patch
 from patchkit.core.plan import Plan
@@ -26,7 +26,9 @@ if TYPE_CHECKING:
 @click.command("split")
 @click.argument("folder", metavar="[CLONE]", type=FOLDER, required=False)
 @click.option("--onto", metavar="REF", help="The commit that the branches start from. Default: HEAD.")
-@click.option("--only", metavar="PATCH", multiple=True, help="Only this patch, and what it requires.")
+@click.option(
+    "--only", metavar="PATCH", type=PATCH, multiple=True, help="Only this patch, and what it requires."
+)
 @click.option("--run", metavar="CMD", help="Run a shell command in a scratch checkout of each branch.")
 @click.option("--force", is_flag=True, help="Overwrite commits that split did not write.")
 @from_option

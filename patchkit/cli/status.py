@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from patchkit.cli import output
-from patchkit.cli.project import Project, from_option, open_project
+from patchkit.cli.project import PATCH, Project, from_option, open_project
 from patchkit.core.model import Patch, fingerprint
 from patchkit.core.selection import kind_of, name_of
 from patchkit.core.wording import count
@@ -15,7 +15,7 @@ from patchkit.tree.sync import Survey
 
 
 @click.command("status")
-@click.argument("names", metavar="[PATCH]...", nargs=-1)
+@click.argument("names", metavar="[PATCH]...", type=PATCH, nargs=-1)
 @from_option
 @output.json_option
 def command(names: tuple[str, ...], from_folder: Path | None) -> None:

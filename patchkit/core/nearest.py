@@ -20,7 +20,7 @@ def show_matches(path: str, text: bytes, anchor: bytes) -> str:
     blank_lead = len(anchor) - len(anchor.lstrip()) if anchor.strip() else 0
     found = islice(occurrences(text, anchor), _MOST_MATCHES + 1)
     numbers = [text.count(LF, 0, at + blank_lead) for at in found]
-    rows = [f"{path}:{n + 1}: {_row(lines[n]).strip()}" for n in numbers[:_MOST_MATCHES]]
+    rows = [f"{path}:{n + 1}: {_row(lines[n]).strip()}" for n in dict.fromkeys(numbers[:_MOST_MATCHES])]
     return "\n".join(rows + ["..."] * (len(numbers) > _MOST_MATCHES))
 
 
@@ -34,6 +34,8 @@ def show_nearest(path: str, text: bytes, anchor: bytes) -> str:
     nearest = lines[start : start + len(wanted)]
     if nearest == wanted:
         return f"nearest text, at {path}:{start + 1}, differs only in its line endings or far along a line"
+    if wanted[0] == wanted[0].lstrip():  # the anchor may start inside a line
+        nearest[0] = nearest[0].lstrip()
     same = next((n for n, (a, b) in enumerate(zip(wanted, nearest, strict=False)) if a != b), 0)
     shown_lines = slice(max(same - 3, 0), same + _MOST_LINES)
     rows = ndiff(wanted[shown_lines], nearest[shown_lines])

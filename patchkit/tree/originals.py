@@ -32,7 +32,10 @@ class OwnUpstream(Overlay):
         self.state = state = read_state(root) or State()
         self._found = Digests(self.tree)
         self.is_checkout = (root / ".git").exists()
-        patched = [path for path in state.originals if not adopt or state.wrote(path, self._found[path])]
+        self._dirty = self._ask_git() if self.is_checkout and not adopt else None
+        foreign = [path for path in state.originals if not state.wrote(path, self._found[path])]
+        adopted = {path for path in foreign if adopt or self._was_checked_out_anew(path)}
+        patched = [path for path in state.originals if path not in adopted]
         restored = {path: _original(root, path, state.originals[path]) for path in patched}
         if not adopt:
             restored = (self._from_git() if self.is_checkout else self._from_cache()) | restored
@@ -45,24 +48,31 @@ class OwnUpstream(Overlay):
         ignored = Ignored(self.tree)
         return [path for path in self if path in self.state.files or path not in ignored]
 
+    def _ask_git(self) -> list[str] | None:
+        """The paths that differ from HEAD."""
+        from patchkit.tree.git import Git, GitFailed
+
+        how = ("--porcelain", "-z", "-uall", "--no-renames", "--ignore-submodules")
+        try:
+            status = Git(self.root).text("--git-dir=.git", "status", *how)
+        except GitFailed:
+            return None  # no git, or a .git file that leads nowhere: only patched files are watched
+        return [row[3:] for row in status.split("\0") if row and STATE_FOLDER not in row[3:].split("/")]
+
+    def _was_checked_out_anew(self, path: str) -> bool:
+        """Whether git put another commit's file here: it is HEAD's, and has no line that a patch added."""
+        now, written = self.tree.get(path), recall(self.state.files.get(path, ""))
+        if self._dirty is None or path in self._dirty or not now or not written:
+            return False
+        original = _original(self.root, path, self.state.originals[path]) or File(b"")
+        added = {*written.data.splitlines()} - {*original.data.splitlines()}
+        return added.isdisjoint(now.data.splitlines())
+
     def _from_git(self) -> dict[str, File | None]:
-        from patchkit.tree.git import Commit, Git, GitFailed
+        from patchkit.tree.git import Commit, Git
 
         git = Git(self.root)
-        try:
-            status = git.text(
-                "--git-dir=.git",
-                "status",
-                "--porcelain",
-                "-z",
-                "-uall",
-                "--no-renames",
-                "--ignore-submodules",
-            )
-        except GitFailed:
-            return {}  # no git, or a .git file that leads nowhere: only patched files are watched
-        dirty = [row[3:] for row in status.split("\0") if row and STATE_FOLDER not in row[3:].split("/")]
-        dirty = [path for path in dirty if path not in self.state.originals and not path.endswith("/")]
+        dirty = [path for path in self._dirty or () if path not in self.state.originals and path[-1] != "/"]
         dirty = [path for path in dirty if self._registry not in parent_folders(path)]
         head = git.commit_id("HEAD") if dirty else None
         if head is None:

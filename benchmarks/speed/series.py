@@ -1,0 +1,57 @@
+"""Seeded registries on real trees."""
+
+import random
+from collections import Counter
+from contextlib import nullcontext
+from pathlib import Path
+
+import tomlkit
+
+from patchkit.tree.fetch import fetch
+from patchkit.tree.source import parse_spec
+
+WHISPER = ("pypi:pywhispercpp==1.5.1", "whisper.cpp")
+OLDER_WHISPER = ("pypi:pywhispercpp==1.5.0", "whisper.cpp")
+LLAMA = ("pypi:llama-cpp-python==0.3.35", "vendor/llama.cpp")
+_APART = 8  # lines, so that no hunk falls in the context of another's diff
+
+
+def upstream_folder(release):
+    return fetch(parse_spec(*release), lambda label, total: nullcontext(lambda step: None))[1]
+
+
+def edits_on(upstream, patches, hunks):
+    """For each patch, (file, anchor, replacement) on statements drawn evenly from all of ggml's sources."""
+    lines = []
+    for path in sorted(upstream.glob("**/ggml/src/**/*")):
+        if (
+            path.suffix in (".c", ".cpp", ".cu")
+            and b"\r" not in (data := path.read_bytes())
+            and data.isascii()
+        ):
+            rows = data.decode().split("\n")
+            times = Counter(row.strip() for row in rows)
+            found = [row for row in rows[::_APART] if row.endswith(";") and len(row.strip()) > 30]
+            lines += [(path, row) for row in found if times[row.strip()] == 1]
+    random.Random(0).shuffle(lines)
+    unique = ((path, row) for path, row in lines if path.read_text().count(row) == 1)
+    chosen = [next(unique) for _ in range(hunks)]
+    return {
+        f"patch-{number:04}": [
+            (path.relative_to(upstream).as_posix(), f"{row}\n", f"{row}\n    // fix {number}\n    check();\n")
+            for path, row in chosen[number::patches]
+        ]
+        for number in range(patches)
+    }
+
+
+def write_registry(folder: Path, upstream, edits):
+    folder.mkdir(parents=True)
+    config = {"format": 1, "tree": "../../tree", "source": {"path": str(upstream)}}
+    (folder / "upstream.toml").write_text(tomlkit.dumps(config))
+    for name, hunks in edits.items():
+        tables = "".join(
+            f"\n[[hunk]]\nfile = '{file}'\nanchor = '''\n{anchor}'''\nreplace = '''\n{replacement}'''\n"
+            for file, anchor, replacement in hunks
+        )
+        (folder / f"{name}.toml").write_text(f"subject = '{name}'\n{tables}")

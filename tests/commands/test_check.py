@@ -1,0 +1,98 @@
+"""`check`, `status` and `diff`, which change nothing."""
+
+import shutil
+
+from support import commit_all, edit, git, read_files, write_files
+
+
+def test_check_needs_no_tree_and_makes_none(work):
+    assert work("check").out == "3/3 hunks assigned to 2 patches\n"
+    assert not work.tree.exists()
+    assert "there is no tree" in work("check", "--applied", status=1).err
+
+
+def test_zero_hunks_is_no_success(empty):
+    assert "there are no hunks to check" in empty("check", status=1).err
+
+
+def test_an_unassigned_hunk(work):
+    work.patch("unassigned", edit("Scales", "Grows", "README"))
+    done = work("check", status=1)
+    assert done.out.endswith("3/4 hunks assigned to 2 patches\n")
+    assert "patchkit assign" in done.err
+
+
+def test_a_stale_tree_fails_only_with_applied(work):
+    work("apply")
+    work.patch("triple", edit("* 2.0f", "* 4.0f"))
+    work("check")
+    problems = work("check", "--applied", "--json", status=1).json["problems"]
+    assert [(it["kind"], it["file"]) for it in problems] == [("not-applied", "tree/src/scale.c")]
+
+
+def test_hand_edits_are_found_and_ignored_files_passed_over(work):
+    work("apply")
+    write_files(work.tree, {"build/deep/x": "", "src/scale.o": ""})
+    work("check", "--applied")
+    write_files(work.tree, {"src/new.c": ""})
+    (work.tree / "README").unlink()
+    (work.tree / "src/scale.h").chmod(0o755)
+    work.replace("\n", "\r\n")
+    problems = work("check", "--json", status=1).json["problems"]
+    assert {it["file"]: it["message"] for it in problems} == {
+        "tree/README": "deleted by hand",
+        "tree/src/new.c": "added by hand",
+        "tree/src/scale.h": "its mode was changed by hand",
+        "tree/src/scale.c": "its line endings were changed, perhaps by an editor or by git's core.autocrlf",
+    }
+
+
+def test_a_committed_tree_checks_in_a_fresh_clone(work, tmp_path_factory):
+    write_files(work.upstream, {"build/shipped": "git leaves this out of the commit\n"})
+    work("apply")
+    git(work.root, "init", "-q")
+    git(work.root, "add", "-f", "upstream", "patches")
+    git(work.root, "add", "tree")
+    git(work.root, "commit", "-qm", "vendor")
+    git(work.root, "clone", "-q", ".", clone := tmp_path_factory.mktemp("clone"))
+    work("-r", clone / "patches/lib", "check", "--applied")
+
+
+def test_github_annotations_cannot_be_forged(work):
+    work.patch("triple", edit("100% gone\n::warning::forged\n", ""))
+    done = work("check", status=1, env={"GITHUB_ACTIONS": "true"})
+    (annotation,) = [line for line in (done.out + done.err).splitlines() if line.lstrip().startswith("::")]
+    assert annotation.startswith(
+        "::error file=patches/lib/triple.toml,line=3::anchor not found in src/scale.c%0A"
+    )
+    assert work("check", "--json", status=1, env={"GITHUB_ACTIONS": "true"}).json["ok"] is False
+
+
+def test_status(work):
+    work.patch("same", edit("Scales", "Grows", "README"), status="local", reason="ours")
+    work("apply")
+    work.patch("triple", edit("* 2.0f", "* 4.0f"))
+    work.patch("more", edit("* 4.0f", "* 4.5f"), requires=["triple"])
+    work.patch("old", status="merged")
+    work.replace("Grows", "Shrinks", "README")
+    assert work("status").out == (
+        "patch    status    tree         hunks    requires\n"
+        "half     pending   applied      2\n"
+        "more     pending   not applied  1        triple\n"
+        "old      merged    merged       0\n"
+        "same     local     edited       1\n"
+        "triple   pending   out of date  1\n"
+        "\n"
+        "1 file changed by hand; `patchkit capture NAME` keeps the edits:\n"
+        "  README\n"
+    )
+
+
+def test_the_diff_of_a_stacked_patch_applies_on_what_it_requires(work):
+    work.patch("more", edit("* 3.0f", "* 3.5f"), requires=["triple"])
+    work("apply")
+    commit_all(copy := shutil.copytree(work.upstream, work.root / "copy"))
+    assert "on top of triple" in work("diff", "more").err
+    for names in (["triple", "half"], ["more"]):
+        git(copy, "apply", "-C0", stdin=work("diff", *names).out.encode())
+    assert read_files(copy) == read_files(work.tree)

@@ -1,0 +1,26 @@
+import pytest
+from support import invoke, run
+
+from patchkit import __version__
+from patchkit.cli.main import COMMANDS
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_every_help_has_an_example_and_json(command, tmp_path):
+    text = invoke(command, "--help", cwd=tmp_path).out
+    assert f" {command}" in text.partition("Example:")[2]
+    assert "--json" in text
+
+
+def test_version_and_a_mistyped_command(tmp_path):
+    assert invoke("--version", cwd=tmp_path).out == f"patchkit {__version__}\n"
+    assert "Did you mean 'apply'?" in invoke("aply", cwd=tmp_path, status=2).err
+
+
+@pytest.mark.parametrize(
+    ("words", "offered"),
+    [("patchkit sp", "split"), ("patchkit apply --in", "--into"), ("patchkit status tr", "triple")],
+)
+def test_completion(work, words, offered):
+    env = {"_PATCHKIT_COMPLETE": "bash_complete", "COMP_WORDS": words, "COMP_CWORD": str(words.count(" "))}
+    assert run(cwd=work.root, env=env).out == f"plain,{offered}\n"

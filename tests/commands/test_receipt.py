@@ -1,0 +1,61 @@
+"""An `apply` with nothing to do answers from file stamps, and must miss no change."""
+
+import os
+import shutil
+import sys
+import time
+
+import pytest
+from support import SCALE, edit, run, write_files
+
+pytestmark = pytest.mark.thorough
+
+
+def apply(work, **options):
+    """The result, and whether it came without the command line being parsed."""
+    done = run(
+        "apply", program=[sys.executable, "-X", "importtime", "-m", "patchkit"], cwd=work.root, **options
+    )
+    return done, " click\n" not in done.err
+
+
+def same_size_and_time(path, old, new):
+    before = path.stat()
+    path.write_text(path.read_text().replace(old, new))
+    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+
+
+def point_upstream_elsewhere(work):
+    (work.root / "link").unlink()
+    (work.root / "link").symlink_to("other")
+
+
+CHANGES = {
+    "patch": (lambda work: same_size_and_time(work.registry / "triple.toml", "3.0", "4.0"), "1 file changed"),
+    "new patch": (lambda work: work.patch("new", edit("Scales", "Grows", "README")), "1 file changed"),
+    "content": (lambda work: write_files(work.registry, {"files/new": "2"}), "1 file changed"),
+    "upstream": (lambda work: same_size_and_time(work.upstream / "README", "S", "s"), "1 file changed"),
+    "new upstream file": (lambda work: write_files(work.upstream, {"src/new.c": ""}), "1 file changed"),
+    "symlink": (point_upstream_elsewhere, "1 file changed"),
+    "hand edit": (lambda work: same_size_and_time(work.tree / "README", "S", "s"), "edited by hand"),
+    "mode": (lambda work: (work.tree / "README").chmod(0o755), "mode was changed"),
+    "no tree": (lambda work: shutil.rmtree(work.tree), "5 files changed"),
+    "second registry": (lambda work: write_files(work.root, {"patches/b/upstream.toml": ""}), "several"),
+}
+
+
+@pytest.mark.parametrize("name", CHANGES)
+def test_a_change_is_noticed(work, name):
+    write_files(shutil.copytree(work.upstream, work.root / "other"), {"src/scale.c": f"// other\n{SCALE}"})
+    (work.root / "link").symlink_to("upstream")
+    work.configure('[source]\npath = "../../link"\n')
+    write_files(work.registry, {"files/new": "1"})
+    work.patch("whole", {"file": "new", "content": "files/new"})
+    work("apply")
+    time.sleep(0.1)  # stamps are trusted only once the clock has moved on
+    (slow, _), (quick, was_replayed) = apply(work), apply(work)
+    assert was_replayed and quick.out == slow.out
+    change, expected = CHANGES[name]
+    change(work)
+    done, _ = apply(work, status=None)
+    assert expected in done.out + done.err

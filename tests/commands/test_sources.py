@@ -1,0 +1,140 @@
+"""`init` and `vendor`, with each form of source."""
+
+import io
+import os
+import shutil
+import tarfile
+import threading
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+from support import UPSTREAM, commit_all, git, invoke, read_files, write_files
+
+
+@pytest.fixture
+def upstream(tmp_path):
+    folder = write_files(tmp_path / "site/lib-1.0/inner", UPSTREAM | {"run.sh": "true\r\n"})
+    (folder / "run.sh").chmod(0o755)
+    return folder
+
+
+@pytest.fixture
+def patchkit(tmp_path):
+    return partial(invoke, "-r", "patches/lib", cwd=tmp_path)
+
+
+@pytest.fixture
+def server(tmp_path, upstream, monkeypatch):
+    """A package index on this machine, with one source archive."""
+    site = tmp_path / "site"
+    shutil.make_archive(site / "my_lib-1.0", "gztar", site, "lib-1.0")
+    write_files(site, {"simple/my-lib/index.html": '<a href="../../my_lib-1.0.tar.gz#sha256=0">x</a>'})
+    server = ThreadingHTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=site))
+    threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+    server.url = f"http://127.0.0.1:{server.server_port}"
+    for name in [name for name in os.environ if name.startswith("PIP_") or name.lower().endswith("_proxy")]:
+        monkeypatch.delenv(name)
+    write_files(tmp_path, {"pip.conf": f"[global]\nindex-url = {server.url}/simple\nextra-index-url =\n"})
+    monkeypatch.setenv("PIP_CONFIG_FILE", str(tmp_path / "pip.conf"))
+    yield server
+    server.shutdown()
+    server.server_close()
+
+
+@pytest.mark.parametrize("form", ["folder", "zip", "url", "pypi", "git"])
+def test_each_form_gives_upstreams_bytes_and_then_needs_no_network(
+    patchkit, upstream, server, tmp_path, form
+):
+    write_files(
+        upstream, {".gitattributes": "README export-ignore\n*.c text eol=crlf\n"} if form == "git" else {}
+    )
+    if form == "git":
+        commit_all(upstream.parent)
+    spec = {
+        "folder": "site/lib-1.0",
+        "zip": shutil.make_archive(tmp_path / "site/lib", "zip", upstream.parent),
+        "url": f"{server.url}/my_lib-1.0.tar.gz",
+        "pypi": "pypi:My.Lib==1.0",
+        "git": f"git+{upstream.parent.as_uri()}@main",
+    }[form]
+    expected = read_files(upstream)
+    patchkit("init", "--source", spec, "--subdir", "inner", "--tree", "tree")
+    if form != "folder":
+        shutil.rmtree(tmp_path / "site")
+    patchkit("vendor")
+    assert read_files(tmp_path / "tree") == expected
+
+
+def test_a_git_source_is_pinned_to_its_commit(patchkit, upstream, tmp_path, monkeypatch):
+    pinned = commit_all(upstream)
+    patchkit("init", "--source", f"git+{upstream}@main", "--tree", "tree")
+    assert pinned in (tmp_path / "patches/lib/upstream.toml").read_text()
+    git(upstream, "rm", "-q", "README")
+    commit_all(upstream, "later")
+    monkeypatch.setenv("PATCHKIT_CACHE", str(tmp_path / "new cache"))
+    patchkit("vendor")
+    assert (tmp_path / "tree/README").exists()
+
+
+def test_a_wrong_hash_a_missing_release_and_no_network(patchkit, server, tmp_path, monkeypatch):
+    assert (
+        "has no source archive" in patchkit("init", "--source", "pypi:my-lib==2", "--tree", "t", status=2).err
+    )
+    assert not (tmp_path / "patches").exists()
+    patchkit("init", "--source", "pypi:my-lib==1.0", "--tree", "tree")
+    monkeypatch.setenv("PATCHKIT_CACHE", str(tmp_path / "new cache"))
+    write_files(tmp_path, {"site/my_lib-1.0.tar.gz": "something else"})
+    assert "does not have the pinned sha256" in patchkit("vendor", status=2).err
+    server.shutdown()
+    server.server_close()
+    assert "cannot fetch" in patchkit("vendor", status=3).err
+    assert not (tmp_path / "tree").exists()
+
+
+def member(name, link="", size=0):
+    info = tarfile.TarInfo(name)
+    info.type, info.linkname, info.size = tarfile.SYMTYPE if link else tarfile.REGTYPE, link, size
+    return info
+
+
+def write_tar(path, members):
+    with tarfile.open(path, "w") as tar:
+        for info in members:
+            tar.addfile(info, io.BytesIO())
+
+
+@pytest.mark.parametrize(
+    ("members", "message"),
+    [
+        ([member("../escaped")], "leads outside the tree"),
+        ([member("/escaped")], "leads outside the tree"),
+        ([member("a"), member("link", "../..")], "leads outside the tree"),
+        ([member("link", ".."), member("link/escaped")], "both as a folder and as a file or symlink"),
+    ],
+)
+def test_an_archive_cannot_write_outside(patchkit, tmp_path, members, message):
+    write_tar(tmp_path / "bad.tar", members)
+    assert message in patchkit("init", "--source", "bad.tar", "--tree", "tree", status=2).err
+    assert not list(tmp_path.parent.rglob("escaped"))
+
+
+def test_an_archives_git_folder_is_left_out(patchkit, tmp_path):
+    write_tar(tmp_path / "a.tar", [member("a"), member(".git/hooks/post-checkout"), member("sub/.git")])
+    patchkit("init", "--source", "a.tar", "--tree", "tree")
+    patchkit("vendor")
+    assert set(read_files(tmp_path / "tree", skip=[".patchkit"])) == {"a"}
+
+
+@pytest.mark.parametrize(
+    ("data", "message"),
+    [(member("huge", size=1 << 30).tobuf(), "too large to unpack"), (b"<html>", "not a whole tar or zip")],
+    ids=["bomb", "page"],
+)
+def test_an_archive_that_is_refused_at_once(patchkit, tmp_path, data, message):
+    write_files(tmp_path, {"a.tar": data})
+    assert message in patchkit("init", "--source", "a.tar", "--tree", "tree", status=2).err
+
+
+def test_init_never_overwrites_a_registry(work):
+    assert "is already a registry" in work("-r", "patches/lib", "init", "--tree", "upstream", status=2).err

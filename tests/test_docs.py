@@ -1,0 +1,41 @@
+"""The general pages' examples run, and every page's links lead somewhere."""
+
+import re
+
+import pytest
+from doc_examples import run_examples
+from downstream import FILES
+from support import ROOT, UPSTREAM, Workspace, commit_all, edit, write_files
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize("page", ["commands", "ci", "split"])
+def test_pages_on_a_small_project(work, page):
+    if page == "split":
+        work.patch("louder", edit("3.0f", "4.0f"), requires=["triple"])
+        commit_all(write_files(work.root / "clone", UPSTREAM))
+    run_examples(f"docs/{page}.md", work.root)
+
+
+@pytest.mark.thorough
+def test_the_registry_page(empty):
+    run_examples("docs/registry.md", empty.root)
+
+
+@pytest.mark.slow
+def test_the_cmake_page(tmp_path):
+    Workspace(tmp_path, FILES).patch("two", edit("return 1", "return 2", "one.c"))
+    run_examples("docs/cmake.md", tmp_path)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links(page):
+    assert page.name == "README.md" or f"(docs/{page.name})" in PAGES[0].read_text()
+    for target, part in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+        linked = page.parent / target if target else page
+        assert linked.exists(), target
+        if part:
+            headings = re.findall(r"^#+ (.*)", linked.read_text(), re.MULTILINE)
+            assert part in [re.sub(r"[^\w -]", "", it).lower().replace(" ", "-") for it in headings], part

@@ -1,0 +1,53 @@
+"""Imports point one way, the core is pure, and only cli/ prints or exits."""
+
+import ast
+
+import pytest
+from support import ROOT
+
+LAYERS = ["core", "formats", "tree", "registry", "branches", "bundle", "verify", "cli"]
+IMPURE = {
+    "os",
+    "sys",
+    "io",
+    "pathlib",
+    "shutil",
+    "subprocess",
+    "tempfile",
+    "time",
+    "random",
+    "socket",
+    "urllib",
+}
+# A case's process talks to the runner that started it.
+OWN_PROCESS = ROOT / "patchkit/verify/driver"
+
+
+def nodes(layer):
+    files = [*(ROOT / "patchkit" / layer).rglob("*.py")]
+    assert files
+    return [(path, node) for path in files for node in ast.walk(ast.parse(path.read_bytes()))]
+
+
+def imports(layer):
+    for path, node in nodes(layer):
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            assert not getattr(node, "level", 0), f"{path} has a relative import"
+            prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
+            yield from ((path, (prefix + alias.name).split(".")) for alias in node.names)
+
+
+def test_every_package_is_a_layer():
+    assert {path.parent.name for path in ROOT.glob("patchkit/*/__init__.py")} == set(LAYERS)
+
+
+@pytest.mark.parametrize("layer", LAYERS[:-1])
+def test_a_layer_imports_only_those_below_and_never_prints(layer):
+    above = LAYERS[LAYERS.index(layer) + 1 :]
+    for path, name in imports(layer):
+        assert name[0] != "click" and not (name[0] == "patchkit" and name[1] in above), path
+        assert layer != "core" or name[0] not in IMPURE, path
+    forbidden = {"print", "sys.exit", *["open"] * (layer == "core")}
+    for path, node in nodes(layer):
+        if isinstance(node, ast.Call) and not path.is_relative_to(OWN_PROCESS):
+            assert ast.unparse(node.func) not in forbidden, f"{path}:{node.lineno}"
