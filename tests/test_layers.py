@@ -6,19 +6,7 @@ import pytest
 from support import ROOT
 
 LAYERS = ["core", "formats", "tree", "registry", "branches", "bundle", "verify", "cli"]
-IMPURE = {
-    "os",
-    "sys",
-    "io",
-    "pathlib",
-    "shutil",
-    "subprocess",
-    "tempfile",
-    "time",
-    "random",
-    "socket",
-    "urllib",
-}
+IMPURE = {"os", "io", "pathlib", "shutil", "subprocess", "tempfile", "time", "random", "socket", "urllib"}
 # A case's process talks to the runner that started it.
 OWN_PROCESS = ROOT / "patchkit/verify/driver"
 

@@ -39,3 +39,7 @@ def sections(text: str) -> list[Section]:
         if not token[0].startswith("#"):
             found[-1].end = token.end()
     return found
+
+
+def comments(text: str) -> list[str]:
+    return [token[0] for token in _TOKEN.finditer(text) if token[0].startswith("#")]
