@@ -10,6 +10,7 @@ from patchkit.core.errors import CannotRun
 from patchkit.verify.backend_ops import STOCK_CPU
 from patchkit.verify.backends.base import Backend, Request
 from patchkit.verify.backends.ggml import OPS_PROGRAM, OPS_SOURCE
+from patchkit.verify.beyond_ggml import targets_for
 from patchkit.verify.blame import excerpt
 from patchkit.verify.building.compiler import Workshop
 from patchkit.verify.building.tools import BuildFailed
@@ -45,8 +46,10 @@ class Trials:
         following: Variant | None = None,
     ) -> dict[str, Build]:
         """By program: "" is ggml alone. Raises BuildFailed."""
-        builds = {}
-        for program in sorted({case.options.program for case in cases} or {""}):
+        builds, programs = {}, {case.options.program for case in cases} or {""}
+        if self.backend.name == "cpu" and self.wishes.by_patch:
+            programs |= targets_for(self.files, variant.sources)
+        for program in sorted(programs):
             served = [case for case in cases if case.options.program == program]
             request = Request(
                 served,

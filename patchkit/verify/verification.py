@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -12,6 +12,7 @@ from patchkit.core.plan import Plan
 from patchkit.verify.backend_ops import by_part
 from patchkit.verify.backends import load_backends
 from patchkit.verify.backends.base import StartAgain
+from patchkit.verify.beyond_ggml import uncompiled
 from patchkit.verify.blame import blame
 from patchkit.verify.building.compiler import Workshop
 from patchkit.verify.building.tools import BuildFailed
@@ -152,8 +153,19 @@ class Verification:
             broken = tested if alone else problem.patches
             self.report.builds += [Attempt(name, backend.name, alone, built=False) for name in broken]
             return None
-        self.report.builds += [Attempt(name, backend.name, alone, built=True) for name in touching(tested)]
+        whole = [
+            name for name in touching(tested) if backend.name != "cpu" or self._is_compiled(name, patched)
+        ]
+        self.report.builds += [Attempt(name, backend.name, alone, built=True) for name in whole]
         return baseline, patched
+
+    def _is_compiled(self, name: str, programs: Collection[str]) -> bool:
+        patch = self.plan.patches[name]
+        missed = uncompiled([hunk.file for hunk in patch.hunks], self.sources, programs)
+        if missed and self.wishes.by_patch:
+            hint = "list a case whose `program` is built from it, or try `patchkit split --run CMD`"
+            self.shop.warn(Problem(f"{name} changes {missed[0]}, which was not compiled", patch.place, hint))
+        return not missed
 
     def _cover_hunks(self) -> None:
         whole = self._variant("patched", None)

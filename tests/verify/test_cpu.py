@@ -47,7 +47,7 @@ def test_a_thousandth_in_softmax_is_a_regression(pinned):
     work = pinned("whisper.cpp")
     work.patch("planted", SOFTMAX_OFF_BY_A_THOUSANDTH, cases=["softmax"])
     done = work("verify", "--json", status=1)
-    ran = [result for result in done.json["results"] if result["verdict"] != "not run"]
+    ran = [result for result in done.json["results"] if result["name"] != "softmax_backward"]  # other code
     assert {(r["backend"], r["stock"], r["patched"], r["verdict"]) for r in ran} == {
         ("cpu", "pass", "wrong", "regressed")
     }

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import TYPE_CHECKING
 
-from patchkit.core.model import Patch
+from patchkit.core.model import UNASSIGNED, Patch
 from patchkit.verify.evidence.basis import Bases, listed_by
 from patchkit.verify.evidence.record import Basis, Compilation, Record, Row, by_case
 from patchkit.verify.results import Result, Run, Verdict
@@ -21,7 +21,7 @@ def gather(verification: Verification, bases: Bases) -> dict[str, Record]:
         patch.name: patch
         for assignment in selection.assignments
         for patch in assignment.patches
-        if assignment.backend in selection.touched(patch)
+        if assignment.backend in selection.touched(patch) and patch.name != UNASSIGNED
     }
     return {name: _record(tried[name], verification, bases.of(tried[name])) for name in sorted(tried)}
 
