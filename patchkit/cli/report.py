@@ -10,7 +10,7 @@ from typing import Any
 import click
 
 from patchkit.cli import output, report_markdown
-from patchkit.cli.project import open_project
+from patchkit.cli.project import PATCH, open_project
 from patchkit.cli.report_markers import MarkedFile
 from patchkit.cli.verify_words import command_line
 from patchkit.core.errors import BadInput, Finding, Place, Problem
@@ -29,7 +29,7 @@ _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 
 
 @click.command("report")
-@click.argument("name", metavar="[PATCH]", required=False)
+@click.argument("name", metavar="[PATCH]", required=False, type=PATCH)
 @click.option("--write", type=_NEW_FILE, help="Keep the table in this Markdown file, between markers.")
 @click.option("--check", type=_FILE, help="Fail if the table in this file is out of date.")
 @click.option(

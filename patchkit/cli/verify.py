@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from patchkit.cli import output
-from patchkit.cli.project import Project, open_project
+from patchkit.cli.project import PATCH, Project, open_project
 from patchkit.core.errors import BadInput, CannotRun, Place, Problem
 from patchkit.core.wording import count
 from patchkit.tree.sync import Survey
@@ -32,7 +32,7 @@ def _shard(ctx: click.Context, _: click.Parameter, text: str) -> tuple[int, int]
 
 
 @click.command()
-@click.argument("patches", metavar="[PATCH]...", nargs=-1)
+@click.argument("patches", metavar="[PATCH]...", nargs=-1, type=PATCH)
 @click.option(
     "--backend", "backends", metavar="B", multiple=True, help="Default: those that the patches touch."
 )
