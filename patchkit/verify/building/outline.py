@@ -95,7 +95,9 @@ class Outline:
             elsewhere = self._namesakes.get(posixpath.basename(name), [])
             tail = f"/{name.rpartition('../')[2]}"
             found += (
-                [beside] if beside in self._files else [item for item in elsewhere if item.endswith(tail)]
+                [beside]
+                if beside in self._files
+                else [item for item in elsewhere if f"/{item}".endswith(tail)]
             )
         return found
 

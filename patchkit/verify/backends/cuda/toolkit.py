@@ -32,6 +32,7 @@ class Toolkit:
         options = {"GGML_CUDA": "ON", "CMAKE_CUDA_ARCHITECTURES": architectures}
         options["CMAKE_CUDA_COMPILER"] = str(self.nvcc)
         options["CUDAToolkit_ROOT"] = str(self.root)
+        options["CMAKE_BUILD_RPATH"] = str(self.root / "lib64")  # CMake assumes that the loader looks there
         # Virtual memory is the one part of ggml that links to the driver, and the wheels have no stub of it.
         return options | ({"GGML_CUDA_NO_VMM": "ON"} if self.from_wheels else {})
 
