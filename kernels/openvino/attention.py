@@ -30,7 +30,9 @@ def flash_attention_of_nodes(g):
     """K and V are computed in the graph, so they are F32."""
     inputs = [g.random((DIM, HEADS, 6)) for _ in "qkv"]
     mask = g.input(causal_mask(6, 6), "f16")
-    y = g.flash_attn_ext(*(_by_head(g, g.scale(x, 0.5)) for x in inputs), mask, 0.25, 0, 0)
+    # Older backends take views of unnamed nodes for one another.
+    nodes = [g.set_name(g.scale(x, 0.5), name) for x, name in zip(inputs, "qkv", strict=True)]
+    y = g.flash_attn_ext(*(_by_head(g, node) for node in nodes), mask, 0.25, 0, 0)
     g.expect(y, attention(*(x.values.swapaxes(0, 1) / 2 for x in inputs), mask.values, 0.25), atol=F16)
 
 
@@ -55,12 +57,13 @@ def naive_graph_size(g, nodes):
 
 
 @case(**_limit(100))
-def large_graphs_in_turn(g):
-    """The LLM path tells graphs apart by their size and names, which these two share."""
-    x = g.random(8)
-    for factor in (3, 5):
-        g.expect(padded(g, g.scale(x, factor), 24), factor * x.values)
-        g.run()
+def large_graph_of_ropes(g):
+    """The LLM path of older backends makes one table of angles, for heads of one size."""
+    positions = g.input(np.arange(4))
+    g.set_input(positions)
+    for dim in (16, 8):
+        x = g.random((dim, 2, 4))
+        g.expect(padded(g, rope(g, x, positions), 12), rotate(x.values, positions.values))
 
 
 def naive_graph_size_refused(g, value):

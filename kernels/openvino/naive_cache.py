@@ -114,7 +114,7 @@ def _variant(g, differs, second):
         return g.cont(g.permute(cube, *axes)), permuted(cube.values, axes)
     if differs in ("offset", "stride"):
         step, offset = (16 if second else 8, 0) if differs == "stride" else (8, 16 if second else 0)
-        part, values = view(g, a, a.values, (8, 2, 1, 1), (step, 32, 32), offset)
+        part, values = view(g, a, a.values, (4, 2, 1, 1), (step, 32, 32), offset)
         return g.cont(part), values
     return g.mul_mat(b, g.scale(a, 1)), a.values @ b.values.T
 
