@@ -59,20 +59,26 @@ def command(
         old, old_folder = _fetch(project, from_spec, None)
         project = Project(registry, old_folder)
     new, folder = _fetch(project, to_spec, subdir)
-    moves_tree = bool(registry.source and project.has_tree and not dry_run)
+    moves_tree = bool(registry.source and project.has_tree)
     if registry.source and registry.tree:
         require_apart(registry.tree, folder, registry.folder)
     with project.writing(project.tree) if moves_tree else nullcontext():
         plan, upstream = project.plan.check(), unpatched(folder)
         old = old or _source_of_own_upstream(project.tree)
         results = [*carry(plan, upstream, registry.marker.encode()).values()]
-        is_written = not dry_run and (park or not any(result.is_stuck for result in results))
-        if is_written:
+        goes_ahead = park or not any(result.is_stuck for result in results)
+        if goes_ahead:
             carried = plan.patches | {
                 it.patch.name: _outcome(it, old, new, registry.folder) for it in results
             }
-            _write(project, Plan(upstream, carried.values()).check(), new, moves_tree, force)
-    _report(project, results, (old, new), is_written, dry_run)
+            moved = Plan(upstream, carried.values()).check()
+            survey = _survey(project, moved, force, dry_run) if moves_tree else None
+            if not dry_run:
+                # The registry changes in one step. If the tree is left behind, `apply` brings it up.
+                save(registry, moved.patches.values(), new if registry.source else None)
+                if survey:
+                    survey.write(fingerprints(patch for patch in moved.applied if patch.hunks))
+    _report(project, results, (old, new), goes_ahead and not dry_run, dry_run)
 
 
 def _fetch(project: Project, spec: str, subdir: str | None) -> tuple[Source, Path]:
@@ -107,18 +113,17 @@ def _outcome(result: PatchResult, old: Source, new: Source, registry: Path) -> P
     return result.carried
 
 
-def _write(project: Project, plan: Plan, source: Source, moves_tree: bool, force: bool) -> None:
-    """The registry changes in one step. If the tree is left behind, the next `apply` brings it up."""
-    if moves_tree:
-        before = Survey(project.tree, project.upstream, project.plan.changes())
-        _require_no_hand_edits(before, force)
-        if not before.state.files:
-            before.write(fingerprints(project.plan.applied))  # a record, to tell the old release's files by
-        after = Survey(project.tree, plan.upstream, plan.changes())
-        _require_no_hand_edits(after, force)
-    save(project.registry, plan.patches.values(), source if project.registry.source else None)
-    if moves_tree:
-        after.write(fingerprints(patch for patch in plan.applied if patch.hunks))
+def _survey(project: Project, moved: Plan, force: bool, dry_run: bool) -> Survey:
+    """What it takes to bring the tree along, if nobody's edit is in the way."""
+    before = Survey(project.tree, project.upstream, project.plan.changes())
+    _require_no_hand_edits(before, force)
+    if not before.state.files:
+        if dry_run:
+            return before
+        before.write(fingerprints(project.plan.applied))  # a record, to tell the old release's files by
+    after = Survey(project.tree, moved.upstream, moved.changes())
+    _require_no_hand_edits(after, force)
+    return after
 
 
 def _require_no_hand_edits(survey: Survey, force: bool) -> None:
@@ -163,7 +168,7 @@ def _next_steps(project: Project, stuck: list[str], is_written: bool, dry_run: b
     elif not is_written:
         yield f"Nothing was written. --park sets {count(len(stuck), 'patch')} aside and moves the rest."
     elif project.registry.source is None:
-        yield "The tree is its own upstream: run `patchkit revert`, move the tree, then `patchkit apply --adopt`."
+        yield "Next: `patchkit revert`, move the tree to the new upstream, then `patchkit apply --adopt`."
     else:
         yield "The pin has moved, and the tree with it." if project.has_tree else "The pin has moved."
     if is_written and stuck:

@@ -1,27 +1,27 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from pathlib import Path
 
 import click
 
 from patchkit.cli import bump_report, output, resolving
-from patchkit.cli.project import Project, force_option, open_project
+from patchkit.cli.project import PATCH, Project, force_option, open_project
 from patchkit.cli.syncing import fingerprints
 from patchkit.core.carry.outcome import HunkResult, Outcome
 from patchkit.core.carry.parked import carry_parked, leftover_marker, with_markers
-from patchkit.core.errors import BadInput, Finding
-from patchkit.core.files import STATE_FOLDER, Changes, Snapshot
-from patchkit.core.model import Patch, Status
+from patchkit.core.errors import BadInput, Finding, Place, Problem
+from patchkit.core.files import Changes, Snapshot, parent_folders
+from patchkit.core.model import Parked, Patch, Status
 from patchkit.registry.save import save
-from patchkit.tree.disk import remove_file, write_file
 from patchkit.tree.fetch import fetch
 from patchkit.tree.originals import unpatched
-from patchkit.tree.source import parse_spec
+from patchkit.tree.source import Source, parse_spec
 from patchkit.tree.sync import Survey
 
 
 @click.command("resolve")
-@click.argument("name", metavar="PATCH")
+@click.argument("name", metavar="PATCH", type=PATCH)
 @click.option("--merged", is_flag=True, help="Upstream has made the patch needless: mark it merged.")
 @force_option
 @output.json_option
@@ -46,14 +46,15 @@ def command(name: str, merged: bool, force: bool) -> None:
             results = carry_parked(plan, patch, _base(project, patch), project.registry.marker.encode())
         if all(result.outcome is Outcome.MERGED for result in results):
             save(project.registry, [replace(patch, hunks=(), status=Status.MERGED, parked=None)])
-            survey.write(fingerprints(plan.applied))
+            if project.has_tree:
+                survey.write(fingerprints(plan.applied))
             data = {"ok": True, "patch": name, "merged": True, "markers": [], "hunks": []}
             output.result(data, f"{name} is now merged; its cases stay.")
             return
         changes = with_markers(plan.view(), name, results)
+        _require_room(survey, changes)
         survey.write(fingerprints(plan.applied))
-        _write_as_hand_edits(project, changes)
-        resolving.begin(project.tree, name, changes)
+        resolving.begin(survey, name, changes)
     _report(project, name, results, changes)
 
 
@@ -71,7 +72,7 @@ def _parked_patch(project: Project, name: str, merged: bool) -> Patch:
 
 
 def _require_clean(survey: Survey, force: bool) -> None:
-    if force or not (survey.hand_edits or (resolving.under_way(survey) and survey.strays)):
+    if force or not survey.hand_edits:
         return
     if begun := resolving.under_way(survey):
         hint = f"`patchkit capture {begun.name}` finishes it; --force discards its edits"
@@ -79,27 +80,37 @@ def _require_clean(survey: Survey, force: bool) -> None:
     raise Finding(survey.problems())
 
 
+def _require_room(survey: Survey, changes: Changes) -> None:
+    made = {place for path, file in changes.items() if file for place in (path, *parent_folders(path))}
+    if in_the_way := [it for it in survey.unknown if it in made or changes.keys() & parent_folders(it)]:
+        hint = "move it aside, and resolve again"
+        raise Finding(
+            Problem("added by hand, and in the way", Place(str(survey.root / path)), hint, kind="hand-edit")
+            for path in in_the_way
+        )
+
+
 def _base(project: Project, patch: Patch) -> Snapshot | None:
     """The upstream that the patch was parked on, or None if its folder is gone or holds the new one."""
     assert patch.parked
-    registry, parked = project.registry, patch.parked
+    registry = project.registry
     try:
-        source = replace(parse_spec(parked.base, parked.subdir, registry.folder), sha256=parked.sha256)
+        source = _source(patch.parked, registry.folder)
         folder = fetch(source, output.progress, patch.place_of("parked"))[1].resolve()
     except BadInput as error:
         output.note(f"note: the old upstream is not to be had ({error}), so hunks go by their anchors")
         return None
-    if not parked.subdir and registry.source and (folder / registry.source.subdir).is_dir():
+    is_at_top = patch.parked.subdir or any((folder / hunk.file).exists() for hunk in patch.hunks)
+    if not is_at_top and registry.source and (folder / registry.source.subdir).is_dir():
         folder /= registry.source.subdir
     return None if folder == project.upstream_folder else unpatched(folder)
 
 
-def _write_as_hand_edits(project: Project, changes: Changes) -> None:
-    for path, file in sorted(changes.items(), key=lambda item: item[1] is not None):
-        if file is None:
-            remove_file(project.tree / path, project.tree)
-        else:
-            write_file(project.tree / path, file, project.tree / STATE_FOLDER)
+def _source(parked: Parked, registry: Path) -> Source:
+    if parked.sha256 and not parked.base.startswith("pypi:"):
+        # An archive that has since been deleted may still be in the cache.
+        return Source("url", parked.base, "", parked.sha256, parked.subdir).rooted_at(registry)
+    return replace(parse_spec(parked.base, parked.subdir, registry), sha256=parked.sha256)
 
 
 def _report(project: Project, name: str, results: list[HunkResult], changes: Changes) -> None:

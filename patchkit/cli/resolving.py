@@ -13,11 +13,12 @@ from typing import NamedTuple
 from patchkit.core.absorb import absorb
 from patchkit.core.carry.parked import leftover_marker, with_old_places
 from patchkit.core.errors import Finding, Place, Problem
-from patchkit.core.files import Changes, File, Snapshot
+from patchkit.core.files import STATE_FOLDER, Changes, File, Snapshot
 from patchkit.core.model import Patch
 from patchkit.core.plan import Plan
-from patchkit.tree.disk import write_file
-from patchkit.tree.state import State, read_state, state_file
+from patchkit.tree.disk import remove_file, write_file
+from patchkit.tree.originals import keep_originals
+from patchkit.tree.state import State, digest, read_state, state_file
 from patchkit.tree.sync import Survey
 
 _MARK = "being resolved in"
@@ -28,10 +29,29 @@ class Resolution(NamedTuple):
     paths: list[str]  # what `resolve` wrote, which counts as edited even where git ignores it
 
 
-def begin(tree: Path, name: str, paths: Iterable[str]) -> None:
-    state = read_state(tree) or State()
-    state.patches[name] = "\n".join([_MARK, *sorted(paths)])
-    write_file(state_file(tree), File(state.to_bytes()))
+def begin(survey: Survey, name: str, changes: Changes) -> None:
+    """Write the changes into the tree, which is up to date, as edits by hand.
+
+    Until the last is written they count as patchkit's own, so the next run takes back a part of them.
+    """
+    root = survey.root
+    state = read_state(root) or State()
+    for path, file in changes.items():
+        original = survey.upstream.get(path)
+        if survey.own and original:
+            keep_originals(root, [original])
+        state.originals[path] = digest(original)  # so that `apply --force` removes a new file too
+        state.files |= {path: digest(survey.wanted[path])} if path in survey.wanted else {}
+        state.writing[path] = digest(file)
+    write_file(state_file(root), File(state.to_bytes()))
+    for path, file in sorted(changes.items(), key=lambda item: item[1] is not None):
+        if file is None:
+            remove_file(root / path, root)
+        else:
+            write_file(root / path, file, root / STATE_FOLDER)
+    state.writing.clear()
+    state.patches[name] = "\n".join([_MARK, *sorted(changes)])
+    write_file(state_file(root), File(state.to_bytes()))
 
 
 def under_way(survey: Survey) -> Resolution | None:
@@ -40,7 +60,7 @@ def under_way(survey: Survey) -> Resolution | None:
 
 
 def to_finish(survey: Survey, plan: Plan, name: str, is_script: bool) -> Resolution | None:
-    """The resolution that capturing into this patch ends. While one is under way, nothing else is captured."""
+    """The resolution that capturing into this patch ends. During one, nothing else is captured."""
     begun = under_way(survey)
     if begun is None or begun.name not in plan.patches or not plan.patches[begun.name].parked:
         return None

@@ -25,11 +25,12 @@ class Alignment:
     Each pair is compared when a line in it is first asked for.
     """
 
-    def __init__(self, old: Text, new: Text) -> None:
-        self.old, self.new = old, new
+    def __init__(self, old: Text, new: Text, only: tuple[Definition, Definition] | None = None) -> None:
+        """With `only`, that one pair is given, and no line outside it has a counterpart."""
+        self.old, self.new, self._only = old, new, only
         self._forward: dict[int, int] = {}
         self._back: dict[int, int] = {}
-        self._compared: set[Definition | None] = set()
+        self._compared: set[Definition | None] = {None} if only else set()
 
     def forward(self, index: int) -> int | None:
         definition = self.old.definition_at(index)
@@ -43,6 +44,8 @@ class Alignment:
     @cached_property
     def partners(self) -> dict[Definition | None, Definition]:
         """For an old definition, the new one with its whole text, else its first line, else its name."""
+        if self._only:
+            return dict([self._only])
         likenesses: list[Callable[[Text, Definition], object]] = [
             lambda text, it: tuple(text.keys[it.start : it.end]),
             lambda text, it: text.keys[it.start],
@@ -70,13 +73,17 @@ class Alignment:
         apart = [[len(old ^ new) for new in new_words] for old in old_words]
         return {
             olds[i]: news[j]
-            for i, row in enumerate(apart if news else ())
-            if (j := _clearly_least(row)) is not None and _clearly_least([it[j] for it in apart]) == i
+            for i, row in enumerate(apart)
+            if (j := clearly_least(row)) is not None and clearly_least([it[j] for it in apart]) == i
         }
 
     @cached_property
     def origins(self) -> dict[Definition | None, Definition | None]:
         return {new: old for old, new in self.partners.items()}
+
+    @cached_property
+    def arrived(self) -> list[Definition]:
+        return [definition for definition in self.new.definitions if definition not in self.origins]
 
     def _compare(self, definition: Definition | None) -> None:
         """Compare a definition with its partner or, for None, all that lies outside the pairs."""
@@ -99,7 +106,9 @@ class Alignment:
                 self._back[news[j]] = olds[i]
 
 
-def _clearly_least(distances: list[int]) -> int | None:
+def clearly_least(distances: list[int]) -> int | None:
+    if not distances:
+        return None
     least, *others = sorted(distances)
     return distances.index(least) if not others or others[0] > 1.5 * least else None
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,6 +13,7 @@ from patchkit.core.carry.text import Definition, Text, is_solid
 
 _REACH = 12  # solid lines, above and below, that are heard
 _FADE = 0.85  # each counts this much less than the one before it
+_CONDITION = re.compile(rb"#if|#el|\}?(?:else|if(?:constexpr)?\()")
 
 
 @dataclass(frozen=True)
@@ -52,6 +54,10 @@ class Run:
     def name(self) -> bytes:
         return self.definition.name if self.definition else b""
 
+    @property
+    def conditions(self) -> dict[bytes, int]:
+        return {self.text.keys[at]: at for at in self.text.conditions(self.solid[0])}
+
     def widened(self, side: int) -> Run | None:
         """The run with the lines up to the nearest solid one above (-1) or below (1), if there is one."""
         reached = next(self.text.solid_from(self.start - 1 if side < 0 else self.end, side), None)
@@ -89,6 +95,11 @@ def support(old: Run, new: Run) -> float:
     return sum(weight for _, _, weight in witnesses(old, new))
 
 
+def has_neighbour(old: Run, new: Run) -> bool:
+    """Whether the nearest solid line on one side, at least, is the same for both."""
+    return any(weight == 1 for _, _, weight in witnesses(old, new))
+
+
 def same_blocks(pair: Alignment, old: Run, new: Run) -> bool:
     """False if the runs lie in definitions, cases or blocks that are known to be different ones."""
     was, now = old.definition, new.definition
@@ -97,10 +108,22 @@ def same_blocks(pair: Alignment, old: Run, new: Run) -> bool:
     (old_labels, old_blocks), (new_labels, new_blocks) = _around(old), _around(new)
     if old_labels and new_labels and not old_labels & new_labels:
         return False
+    old_ifs, new_ifs = old.conditions, new.conditions
+    if old_ifs.keys() - new_ifs and new_ifs.keys() - old_ifs:
+        old_blocks, new_blocks = old_blocks | old_ifs, new_blocks | new_ifs
     # Upstream may add or remove a block around the lines. One that lives on without them is another matter.
     left = (pair.forward(index) for key, index in old_blocks.items() if key not in new_blocks)
     entered = (pair.back(index) for key, index in new_blocks.items() if key not in old_blocks)
     return all(index is None for index in (*left, *entered))
+
+
+def new_condition(old: Run, new: Run) -> int | None:
+    """An `if`, `else` or `#if` that upstream put around the run, beyond those that it had."""
+    before, now = (
+        {key: at for key, at in (_around(run)[1] | run.conditions).items() if _CONDITION.match(key)}
+        for run in (old, new)
+    )
+    return max(at for key, at in now.items() if key not in before) if len(now) > len(before) else None
 
 
 def _around(run: Run) -> tuple[set[bytes], dict[bytes, int]]:

@@ -5,12 +5,15 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from patchkit.core.carry.evidence import Run, same_blocks, support, witnesses
-from patchkit.core.carry.text import WORD, is_solid
+from patchkit.core.carry.align import Alignment
+from patchkit.core.carry.evidence import Run, has_neighbour, same_blocks, support, witnesses
+from patchkit.core.carry.lineage import Lineage
+from patchkit.core.carry.text import is_solid
 from patchkit.core.carry.trees import Trees
 
 # These are amounts of evidence.support.
 _SOME = 0.5  # what lines need that are not the only such lines in their block
+_ENOUGH = 1.5  # what lines need to turn up in a new helper of their definition, in their file
 _PLENTY = 2.5  # what lines need to turn up in another definition or file
 
 # A rival with this share of a place's support makes that place a guess.
@@ -38,30 +41,38 @@ class _Search:
         self.trees, self.run = trees, run
         self.home = trees.successor(run.path)
         self.pair = trees.alignment(run.path, self.home)
+        self.lineage = Lineage(trees, run.path, run.definition) if run.definition else None
 
     def result(self) -> Run | Lost:
         if self.pair.old is self.pair.new:
             return Run(self.home, self.pair.new, self.run.start, self.run.size)
         places = self.run.found_in(self.home, self.pair.new)
         twins = [it for it in self.run.found_in(self.run.path, self.pair.old) if it != self.run]
-        at_home = [place for place in places if same_blocks(self.pair, self.run, place)]
-        stayed = self._stayed(at_home, twins)
+        stayed = self._stayed(self.pair, places, twins)
         if isinstance(stayed, Run):
             return stayed
         moved = self._moved(twins)
+        if isinstance(moved, Run):
+            return moved
+        if stayed is CHANGED and self.lineage and (heir := self.lineage.heir()):
+            path, pair = heir
+            inherited = self._stayed(pair, self.run.found_in(path, pair.new), twins)
+            if isinstance(inherited, Run):
+                return inherited
         if moved is not CHANGED:
             return moved
         return ELSEWHERE if stayed is CHANGED and places and not twins else stayed
 
-    def _stayed(self, places: list[Run], twins: list[Run]) -> Run | Lost:
+    def _stayed(self, pair: Alignment, places: list[Run], twins: list[Run]) -> Run | Lost:
         """The lines in their own definition, or between definitions as before."""
-        run, pair = self.run, self.pair
+        run = self.run
+        places = [place for place in places if same_blocks(pair, run, place)]
         starts = {to - (at - run.start) for at in run.solid if (to := pair.forward(at)) is not None}
         place = next((it for it in places if {it.start} == starts), None)
         if place is None and run.definition in pair.partners and len(places) == 1:
             # Out of order, but the only such lines in the definition.
             place = places[0] if not twins or support(run, places[0]) >= _SOME else None
-        if place is None or not self._is_vouched_for(place):
+        if place is None or not (run.definition in pair.partners or self._is_vouched_for(place)):
             return CHANGED
         twins = [twin for twin in twins if same_blocks(pair, twin, place)]
         # A rival that the alignment has another use for must do better than tie.
@@ -85,13 +96,15 @@ class _Search:
         """The lines in new company: among those that arrived somewhere, by far the best supported."""
         run = self.run
         places = [*self._arrivals()]
-        if namesakes := [place for place in places if self._is_namesake(run, place)]:
+        if namesakes := [*filter(self._is_namesake, places)]:
             places, twins = namesakes, [twin for twin in twins if twin.name == run.name]
         scored = sorted(((self._came_along(run, it), it) for it in places), key=lambda it: -it[0])
         if not scored:
             return CHANGED
         best, place = scored[0]
-        if best < _PLENTY and not (namesakes and (best >= _SOME or _body(run) == _body(place))):
+        is_in_helper = place.path == self.home and self._is_helper(place)
+        needed = _SOME if namesakes else _ENOUGH if is_in_helper else _PLENTY
+        if best < needed and not (namesakes and _body(run) == _body(place)):
             return CHANGED
         if not self._may_enter(place):
             return ELSEWHERE
@@ -111,31 +124,26 @@ class _Search:
         """Lines move to another definition only if it is new, and replaces theirs or is used by it."""
         run, partner = self.run, self.pair.partners.get(self.run.definition)
         if partner and (place.path, place.definition) == (self.home, partner):
-            has_neighbour = any(weight == 1 for _, _, weight in witnesses(run, place))
-            return has_neighbour or same_blocks(self.pair, run, place)
-        if not place.name or place.name == run.name:
+            return has_neighbour(run, place) or same_blocks(self.pair, run, place)
+        if not place.definition or place.name == run.name != b"main":
             return True
         own = self.pair if place.path == self.home else self.trees.alignment(place.path, place.path)
         if place.definition in own.origins:
             return False
-        heirs = [*self._heirs()]
-        return not heirs or any(WORD.findall(place.name)[-1] in words for words in heirs)
+        if self.lineage is None:
+            return True
+        if self.lineage.namesakes:
+            return self._is_helper(place)
+        return not self.lineage.is_copy_of_another(place.path, place.definition)
 
-    def _heirs(self) -> Iterator[set[bytes]]:
-        """The words of the run's definition, wherever it lives on under its name."""
-        if partner := self.pair.partners.get(self.run.definition):
-            yield self.pair.new.words(partner)
-        elif name := self.run.name:
-            others = self.trees.mentioning(self.run.path, name)
-            for own in (
-                self.pair,
-                *(self.trees.alignment(path, path) for path in others if path != self.home),
-            ):
-                arrived = (it for it in own.new.definitions if it.name == name and it not in own.origins)
-                yield from map(own.new.words, arrived)
+    def _is_helper(self, place: Run) -> bool:
+        return bool(self.lineage and place.definition and self.lineage.uses(place.path, place.definition))
 
-    def _is_namesake(self, run: Run, place: Run) -> bool:
-        return bool(run.name) and run.name == place.name and run.definition not in self.pair.partners
+    def _is_namesake(self, place: Run) -> bool:
+        lineage = self.lineage
+        if lineage is None or lineage.partner or place.name != self.run.name:
+            return False
+        return (place.path, place.definition) in lineage.namesakes
 
     def _arrivals(self) -> Iterator[Run]:
         """The places that have these lines and did not have them before."""

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from difflib import SequenceMatcher
 
 from patchkit.core.carry.evidence import Run, same_blocks
-from patchkit.core.carry.follow import AMBIGUOUS, CHANGED, Lost, follow
+from patchkit.core.carry.follow import AMBIGUOUS, CHANGED, ELSEWHERE, Lost, follow
 from patchkit.core.carry.text import is_solid
 from patchkit.core.carry.trees import Trees
 
@@ -38,8 +38,8 @@ def locate(trees: Trees, run: Run, quoted: Run) -> Spot | Lost:
         return next((lost for lost in sides.values() if isinstance(lost, Lost)), CHANGED)
     if run.size == 0:
         return _point(trees, run, quoted, places)
-    fitting = {place for place in places.values() if _encloses_alike(trees, run, place)}
-    return Spot(fitting.pop()) if len(fitting) == 1 else AMBIGUOUS if fitting else CHANGED
+    first, *others = places.values()
+    return Spot(first) if others in ([], [first]) else AMBIGUOUS
 
 
 def _by_neighbour(trees: Trees, run: Run, side: int) -> Run | Lost | None:
@@ -49,14 +49,22 @@ def _by_neighbour(trees: Trees, run: Run, side: int) -> Run | Lost | None:
     found = follow(trees, wide)
     if isinstance(found, Lost):
         return found
-    return replace(found, start=found.start + run.start - wide.start, size=run.size)
+    shift = found.start - wide.start
+    # A neighbour beyond a closing brace says nothing of which block the brace closes.
+    fillers = (n for n in range(wide.start, wide.end) if run.text.keys[n] and n not in wide.solid)
+    lines = ((replace(run, start=n, size=1), replace(found, start=n + shift, size=1)) for n in fillers)
+    if not all(_encloses_alike(trees, *pair) for pair in lines):
+        return ELSEWHERE
+    return replace(found, start=run.start + shift, size=run.size)
 
 
 def _encloses_alike(trees: Trees, run: Run, place: Run) -> bool:
-    return run.name == place.name or (
-        place.path == trees.successor(run.path)
-        and same_blocks(trees.alignment(run.path, place.path), run, place)
-    )
+    """Whether the block around the line begins as it did or, in the same file, is that block edited."""
+    old, new = ([it.text.keys[n] for n in it.text.enclosing(it.start)[:1]] for it in (run, place))
+    if place.path != trees.successor(run.path):
+        return old == new
+    is_followed = old == new and run.name != place.name  # into a helper, say
+    return is_followed or same_blocks(trees.alignment(run.path, place.path), run, place)
 
 
 def _point(trees: Trees, run: Run, quoted: Run, places: dict[int, Run]) -> Spot | Lost:

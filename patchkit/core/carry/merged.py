@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Set
 from dataclasses import replace
 from itertools import takewhile
 
@@ -18,18 +18,23 @@ _WIDEST = 40  # lines of context that may be needed to tell a deletion from its 
 _SAME_WORDS = 0.8
 
 
-def find_merged(trees: Trees, old: Run, ours: Run, marker: bytes) -> Run | None:
-    """Where the new tree has `ours`, the lines that take the place of `old` in our patched file."""
+def find_merged(trees: Trees, old: Run, ours: Run, marker: bytes, is_move: bool) -> Run | None:
+    """Where the new tree has `ours`, the lines that take the place of `old` in our patched file.
+
+    `is_move` says that the patch adds elsewhere what it removes here, or the other way round.
+    """
     home = trees.successor(old.path)
-    new = trees.new_text(home)
-    unmarked = {home: File(new.data.replace(marker, b""))} if marker and marker in new.data else {}
+    new = trees.text(trees.new_text(home).data.replace(marker, b"")) if marker else trees.new_text(home)
+    added = [key for key in ours.keys if is_solid(key) and key not in old.keys]
+    if added and added[0] not in new.key_set and not _may_be_abroad(trees, old, added[0]):
+        return None
+    unmarked = {home: File(new.data)} if new is not trees.new_text(home) else {}
     patched = trees.with_files({old.path: File(ours.text.data)}, unmarked, {old.path: home})
     ours = Run(ours.path, patched.old_text(ours.path), ours.start, ours.size)
-    added = [key for key in ours.keys if is_solid(key) and key not in old.keys]
+    if (added or is_move) and (found := _find_with_surroundings(patched, old, ours)):
+        return found
     if not added:
         return _find_between_neighbours(patched, old, ours)
-    if added[0] not in patched.new_text(home).key_set and _is_at_home(trees, old):
-        return None
     place = follow(patched, ours)
     if not isinstance(place, Run) or not _is_in_order(ours, place) or _still_has_removed(old, ours, place):
         return _find_includes(old, ours, patched.new_text(home), home)
@@ -40,11 +45,22 @@ def find_merged(trees: Trees, old: Run, ours: Run, marker: bytes) -> Run | None:
     return place
 
 
-def _is_at_home(trees: Trees, run: Run) -> bool:
-    """Whether the run's surroundings stayed in their file, so that no other file need be read."""
+def _find_with_surroundings(patched: Trees, old: Run, ours: Run) -> Run | None:
+    """Our lines amid two neighbours on each side are a stretch that the old file did not have."""
+    wide, home = _with_neighbours(_with_neighbours(ours)), patched.successor(old.path)
+    if not wide.size or not wide.found_in(home, patched.new_text(home)) or old.text.find(wide.keys):
+        return None
+    place = follow(patched, wide)
+    if not isinstance(place, Run) or place.name != wide.name:
+        return None
+    return replace(place, start=place.start + ours.start - wide.start, size=ours.size)
+
+
+def _may_be_abroad(trees: Trees, run: Run, key: bytes) -> bool:
+    """Whether another file has our line. None need be read if the run's surroundings stayed in theirs."""
     pair = trees.alignment(run.path, trees.successor(run.path))
     near = [*run.solid, *(index for side in run.neighbours for index in side[:1])]
-    return any(pair.forward(index) is not None for index in near)
+    return all(pair.forward(index) is None for index in near) and bool(trees.destinations(run.path, key))
 
 
 def _find_between_neighbours(patched: Trees, old: Run, ours: Run) -> Run | None:
@@ -133,15 +149,7 @@ def _find_includes(old: Run, ours: Run, new: Text, path: str) -> Run | None:
 
 
 def _conditions(text: Text, index: int) -> set[bytes]:
-    stack: list[bytes] = []
-    for key in text.keys[:index]:
-        if key.startswith(b"#if"):
-            stack.append(key)
-        elif key.startswith(b"#el") and stack:
-            stack[-1] += key
-        elif key.startswith(b"#endif"):
-            del stack[-1:]
-    return set(stack)
+    return {text.keys[at] for at in text.conditions(index)}
 
 
 def is_repeated_at(old: Run, place: Run, ours: list[bytes]) -> bool:
@@ -149,22 +157,26 @@ def is_repeated_at(old: Run, place: Run, ours: list[bytes]) -> bool:
 
     def beside(point: Run) -> int:
         keys, size = point.text.keys, len(ours)
-        return (keys[point.start :][:size] == ours) + (keys[: point.start][-size:] == ours)
+        sides = range(point.start, len(keys), size), range(point.start - size, -1, -size)
+        return sum(1 for side in sides for _ in takewhile(lambda n: keys[n : n + size] == ours, side))
 
     return not old.size and any(ours) and beside(place) > beside(old)
 
 
-def find_variant(trees: Trees, old: Run, place: Run, ours: Run) -> int | None:
-    """A line of the new tree that looks like part of our change, which must not be made a second time."""
+def find_variant(trees: Trees, old: Run, place: Run, ours: Run, taken: Set[bytes]) -> int | None:
+    """A line of the new tree that looks like part of our change, which must not be made a second time.
+
+    `taken` are the lines that upstream has from other hunks of the patch.
+    """
     if old.size and not ours.size and _edges(old) != _edges(place) and _gain(old.keys, old, place) < 0:
         return place.start  # of several such runs upstream deleted one, perhaps ours
     code = [key for key in keys_of(without_comments(b"".join(ours.lines))) if is_solid(key)]
     before, after = _scope(old), _scope(place)
-    novel = [key for key in code if key not in before]
-    taken = [after[key] for key in novel if key in after]
-    if taken and 2 * len(taken) >= len(novel):
-        return min(taken)
-    defined = {it.name for it in ours.text.definitions if ours.start <= it.start < ours.end}
+    novel = [key for key in code if key not in before and key not in taken]
+    found = [after[key] for key in novel if key in after]
+    if found and 2 * len(found) >= len(novel):
+        return min(found)
+    defined = {it.name for it in Text(b"".join(ours.lines)).definitions}
     defined -= {it.name for it in old.text.definitions}
     if defined and (twice := [it.start for it in place.text.definitions if it.name in defined]):
         return twice[0]
@@ -182,8 +194,7 @@ def _words(lines: list[bytes]) -> set[bytes]:
 def _scope(run: Run) -> dict[bytes, int]:
     """The code of the definition around a run, or else of the whole file, and where each line of it is."""
     start, end = (run.definition.start, run.definition.end) if run.definition else (0, len(run.text.keys))
-    code = keys_of(without_comments(b"".join(run.text.lines[start:end])))
-    return {key: index for index, key in enumerate(code, start)}
+    return run.text.code(start, end)
 
 
 def _inserted_around(trees: Trees, old: Run, point: Run) -> Iterator[int]:

@@ -39,6 +39,7 @@ class HunkResult:
     new_path: str = ""
     new_line: int = 0
     clashes: tuple[Clash, ...] = ()
+    is_knock_on: bool = False  # a conflict only in that it builds on a required hunk which is in conflict
     landed: tuple[Splice, ...] = ()  # of a whole file in conflict, the changes that did find their place
 
 
@@ -51,7 +52,8 @@ class PatchResult:
 
     @property
     def conflicts(self) -> list[HunkResult]:
-        return [result for result in self.hunks if result.outcome is Outcome.CONFLICT]
+        """Its own, which will not go away when the patches that it waits for are resolved."""
+        return [it for it in self.hunks if it.outcome is Outcome.CONFLICT and not it.is_knock_on]
 
     @property
     def is_stuck(self) -> bool:

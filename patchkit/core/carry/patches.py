@@ -15,6 +15,7 @@ from patchkit.core.carry.whole import WholeFileCarrier
 from patchkit.core.files import Snapshot
 from patchkit.core.model import Chmod, Content, Delete, Edit, Hunk, Patch, Rename, Status
 from patchkit.core.plan import Plan
+from patchkit.core.view import Placed, View
 
 _STACKS_TRIED = 8
 
@@ -35,7 +36,9 @@ def carry(plan: Plan, upstream: Snapshot, marker: bytes = b"") -> dict[str, Patc
     for name, hunk, reason in _collisions(new):
         hunks = [_collided(it, reason) if hunk in it.carried else it for it in results[name].hunks]
         results[name] = _patch_result(results[name].patch, hunks)
-    return {name: _waiting(plan, result, results) for name, result in results.items()}
+    for name, result in results.items():
+        results[name] = _waiting(plan, result, results)
+    return results
 
 
 def carry_patch(plan: Plan, patch: Patch, views: Trees, upstream: Snapshot, marker: bytes) -> PatchResult:
@@ -129,5 +132,31 @@ def _collided(result: HunkResult, reason: str) -> HunkResult:
 def _waiting(plan: Plan, result: PatchResult, results: dict[str, PatchResult]) -> PatchResult:
     if result.carried.status is Status.MERGED or not result.patch.requires:
         return result
-    below = sorted(plan.closure(result.patch.requires))
-    return replace(result, waits_for=tuple(it for it in below if it in results and results[it].conflicts))
+    below = [results[name] for name in sorted(plan.closure(result.patch.requires)) if name in results]
+    stuck = {id(it.hunk) for other in below for it in other.hunks if it.outcome is Outcome.CONFLICT}
+    if not stuck:
+        return result
+    view = plan.view(result.patch.requires)
+    placed = {id(item.hunk): item for item in plan.placed([result.patch.name])}
+
+    def explained(hunk: HunkResult) -> HunkResult:
+        if hunk.outcome is not Outcome.CONFLICT:
+            return hunk
+        cause = next((it for it in _built_on(view, placed[id(hunk.hunk)]) if id(it.hunk) in stuck), None)
+        if cause is None:
+            return hunk
+        note = f"it builds on a hunk of {cause.patch} that is in conflict"
+        return replace(hunk, note=note, is_knock_on=True)
+
+    waits_for = tuple(other.patch.name for other in below if other.conflicts)
+    return replace(result, hunks=tuple(map(explained, result.hunks)), waits_for=waits_for)
+
+
+def _built_on(view: View, item: Placed) -> Iterator[Placed]:
+    """The hunks that made this one's file, or wrote the lines at or beside its change."""
+    yield from (other for other in view.history.get(item.origin, ()) if other.change is None)
+    if item.splice:
+        woven, writers = view.woven(item.origin), view.writers(item.origin)
+        reach = 0 if item.splice.end > item.splice.start else 1
+        keys = map(woven.key, range(item.splice.start - reach, item.splice.end + reach))
+        yield from (writers[key] for key in keys if key in writers)

@@ -7,7 +7,7 @@ from bisect import bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 
 from patchkit.core import anchors
 
@@ -19,11 +19,12 @@ _NOT_CODE = (b"#", b"//", b"/*", b"*")
 _LABELS = (b"case", b"default:")
 # An unindented line, and the indented ones under it with the blank lines, directives and braces among them.
 _BLOCK = re.compile(
-    rb"^[A-Za-z_].*\n(?:[{)#].*\n|\r?\n)*[ \t]+\S.*\n?(?:[ \t{)#/].*\n?|\r?\n|\w+:\s*\n)*(?:\}.*\n?)?", re.M
+    rb"^[A-Za-z_].*\n(?:[{)#].*\n|\r?\n)*[ \t]+\S.*\n?(?:[ \t{)#/].*\n?|\r?\n|\w+:;?\s*\n)*(?:\}.*\n?)?", re.M
 )
 _INDENTED = re.compile(rb"^([ \t]*)\S.*[{:]\r?\n(?=\1([ \t]+)\S)", re.M)
 _COMMENT = re.compile(rb"//.*|/\*.*?(?:\*/|$)|^[ \t]*\*(?:[ /].*|$)", re.M)
-_CALLED = re.compile(rb"([\w:~]+)\s*(?:<[^()]*>)?\s*\(")
+_CALLED = re.compile(rb"(?<![\w:~])([\w:~]+)\s*(?:<[^()]*>)?\s*\(")
+_PREAMBLE = re.compile(rb"template\s*<[^<>\n]*>|.*__launch_bounds__\(.*\)\s*\n")  # the name follows
 _NOT_A_NAME = re.compile(rb"__\w+|if|else|elseif|for|foreach|while|switch|template|namespace|extern|sizeof")
 
 
@@ -61,6 +62,7 @@ class Text(anchors.Text):
         super().__init__(data)
         self.keys = keys_of(data)
         self._parents: dict[int, int | None] = {}
+        self.words, self.code = cache(self._words), cache(self._code)
 
     @cached_property
     def indent_step(self) -> bytes:
@@ -95,7 +97,8 @@ class Text(anchors.Text):
         for block in _BLOCK.finditer(self.data):
             line += self.data.count(b"\n", offset, block.start())
             offset = block.start()
-            if name := _name(block[0][: block[0].index(b"\n")]):
+            preamble = _PREAMBLE.match(block[0])
+            if name := _name(block[0][preamble.end() if preamble else 0 :].partition(b"\n")[0]):
                 found.append(Definition(name, line, line + block[0].rstrip().count(b"\n") + 1))
         return found
 
@@ -103,8 +106,29 @@ class Text(anchors.Text):
         at = bisect_right(self.definitions, index, key=lambda definition: definition.start) - 1
         return self.definitions[at] if at >= 0 and index < self.definitions[at].end else None
 
-    def words(self, definition: Definition) -> set[bytes]:
+    def _words(self, definition: Definition) -> set[bytes]:
         return set(WORD.findall(b"".join(self.lines[definition.start : definition.end])))
+
+    def _code(self, start: int, end: int) -> dict[bytes, int]:
+        """These lines less their comments, and where each is."""
+        keys = keys_of(without_comments(b"".join(self.lines[start:end])))
+        return {key: index for index, key in enumerate(keys, start)}
+
+    def conditions(self, index: int) -> tuple[int, ...]:
+        """The lines `#if`, `#elif` and `#else` that begin the branches which a line is in."""
+        starts, stacks = self._branches
+        return stacks[bisect_right(starts, index) - 1]
+
+    @cached_property
+    def _branches(self) -> tuple[list[int], list[tuple[int, ...]]]:
+        starts: list[int] = [0]
+        stacks: list[tuple[int, ...]] = [()]
+        for index, key in enumerate(self.keys):
+            if key.startswith((b"#if", b"#el", b"#endif")):
+                outer = stacks[-1] if key.startswith(b"#if") else stacks[-1][:-1]
+                starts += [index, index + 1]
+                stacks += [outer, outer if key.startswith(b"#endif") else (*outer, index)]
+        return starts, stacks
 
     def enclosing(self, index: int) -> list[int]:
         """The lines that open the blocks around a line, innermost first, with every label of a `case`."""
@@ -146,10 +170,11 @@ class Text(anchors.Text):
         return len(indentation(self.lines[index]).expandtabs(8))
 
 
+@cache
 def _name(header: bytes) -> bytes:
     """What a definition's first line calls it, or nothing for a statement such as CMake's `if (...)`."""
     if called := _CALLED.findall(header):
         return next((name for name in called if not _NOT_A_NAME.fullmatch(name)), b"")
-    words = WORD.findall(re.split(rb"[=\[{<]|:(?!:)|//", header)[0])
+    words = WORD.findall(re.split(rb"[=\[{<]|:(?!:)|//|\bfinal\b", header)[0])
     is_named = words and header.rstrip().endswith((b"{", b":")) and not _NOT_A_NAME.fullmatch(words[0])
     return words[-1] if is_named else b""

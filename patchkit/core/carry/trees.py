@@ -45,18 +45,19 @@ def _language(path: str) -> str:
 class _Memory:
     """What is worked out once for all the views of two upstreams."""
 
-    old: Snapshot
-    new: Snapshot
+    bare: Trees  # with no patch on top
     texts: dict[bytes, Text] = field(default_factory=dict)
     alignments: dict[tuple[Text, Text], Alignment] = field(default_factory=dict)
     changed: dict[str, list[str]] = field(default_factory=dict)  # by language
+    reachable: dict[str, list[str]] = field(default_factory=dict)  # those that a file's lines may move to
 
 
 class Trees:
     def __init__(self, old: Snapshot, new: Snapshot, _memory: _Memory | None = None) -> None:
         self.old, self.new = old, new
-        self._memory = _memory or _Memory(old, new)
+        self._memory = _memory or _Memory(self)
         self._successors: dict[str, str] = {}
+        self._read: dict[tuple[bool, str], Text] = {}
 
     def viewing(self, old: Snapshot, new: Snapshot) -> Trees:
         """The same two upstreams, with patches on top."""
@@ -75,10 +76,10 @@ class Trees:
         return self._memory.texts[data]
 
     def old_text(self, path: str) -> Text:
-        return self._text(self.old, path)
+        return self._text(False, path)
 
     def new_text(self, path: str) -> Text:
-        return self._text(self.new, path)
+        return self._text(True, path)
 
     def alignment(self, old_path: str, new_path: str) -> Alignment:
         texts = self.old_text(old_path), self.new_text(new_path)
@@ -96,15 +97,15 @@ class Trees:
 
     def destinations(self, path: str, key: bytes) -> list[str]:
         """The files that upstream added or changed, that have this line, and that it may have moved to."""
-        return [it for it in self._changed(path) if key in self._text(self._memory.new, it).key_set]
+        return [it for it in self._changed(path) if key in self._memory.bare.new_text(it).key_set]
 
     def mentioning(self, path: str, name: bytes) -> list[str]:
         """The same, for files that have this name anywhere."""
-        return [it for it in self._changed(path) if name in self._text(self._memory.new, it).data]
+        return [it for it in self._changed(path) if name in self._memory.bare.new_text(it).data]
 
     def sources(self, path: str, key: bytes) -> list[str]:
         """The files that upstream removed or changed, that had this line, and that it may have come from."""
-        return [it for it in self._changed(path) if key in self._text(self._memory.old, it).key_set]
+        return [it for it in self._changed(path) if key in self._memory.bare.old_text(it).key_set]
 
     def _renamed(self, path: str) -> str:
         added = [other for other in self.new if other not in self.old and may_move(path, other)]
@@ -124,10 +125,15 @@ class Trees:
     def _changed(self, path: str) -> list[str]:
         memory, language = self._memory, _language(path)
         if language not in memory.changed:
-            paths = sorted(other for other in {*memory.old, *memory.new} if _language(other) == language)
-            memory.changed[language] = [it for it in paths if memory.old.get(it) != memory.new.get(it)]
-        return [other for other in memory.changed[language] if may_move(path, other)]
+            old, new = memory.bare.old, memory.bare.new
+            paths = sorted(other for other in {*old, *new} if _language(other) == language)
+            memory.changed[language] = [it for it in paths if old.get(it) != new.get(it)]
+        if path not in memory.reachable:
+            memory.reachable[path] = [other for other in memory.changed[language] if may_move(path, other)]
+        return memory.reachable[path]
 
-    def _text(self, snapshot: Snapshot, path: str) -> Text:
-        file = snapshot.get(path)
-        return self.text(file.data if file and file.mode is not Mode.SYMLINK else b"")
+    def _text(self, is_new: bool, path: str) -> Text:
+        if (is_new, path) not in self._read:
+            file = (self.new if is_new else self.old).get(path)
+            self._read[is_new, path] = self.text(file.data if file and file.mode is not Mode.SYMLINK else b"")
+        return self._read[is_new, path]
