@@ -1,9 +1,12 @@
 """Seeded trees and edits, full of what trips a patch tool: repeated lines, CRLF, odd bytes, renames."""
 
+import shutil
+
 from patchkit.core.absorb import absorb
 from patchkit.core.files import File, Mode, split_lines
 from patchkit.core.model import Patch
 from patchkit.core.plan import Plan
+from patchkit.tree.disk import write_file
 
 COMMON = [b"}", b"", b"    return 0;", b"{", b"caf\xe9", b"'''", b'"""\\', b"a\rb"]
 NAMES = ["a.c", "b.c", "src/c.h", "src/d e.h", "src", "new/deep/é.txt", "new/deep"]
@@ -48,6 +51,14 @@ def edited(rng, tree):
             lines[at : at + rng.randrange(3)] = [random_line(rng, ending) for _ in range(rng.randrange(4))]
             tree[name] = File(b"".join(lines), tree[name].mode)
     return tree
+
+
+def write_tree(folder, tree):
+    """In place of what the folder holds, but for .git."""
+    for path in folder.glob("[!.]*"):
+        shutil.rmtree(path) if path.is_dir() else path.unlink()
+    for path, file in tree.items():
+        write_file(folder / path, file)
 
 
 def difference(before, after):

@@ -30,7 +30,7 @@ def command(names: tuple[str, ...], target: str, subject: str | None, dry_run: b
     plan = project.plan.check()
     if parked := [owner for owner, _ in chosen if owner in project.parked]:
         raise BadInput(f"{parked[0]} is parked", hint=f"run `patchkit resolve {parked[0]}` first")
-    patches = editing.without_emptied(move(plan, chosen, editing.receiving_patch(plan, target, subject)))
+    moved = move(plan, chosen, editing.receiving_patch(plan, target, subject))
     if not dry_run:
-        save(project.registry, patches)
-    editing.show_changes(plan, patches, dry_run)
+        save(project.registry, moved.patches.values())
+    editing.show_changes(plan, moved, dry_run)

@@ -1,13 +1,13 @@
-"""What `capture` and `assign` share: the patch that receives hunks, and the report of what changed."""
+"""For commands that edit patches: the patch that receives hunks, and the report of what changed."""
 
 from __future__ import annotations
 
-from dataclasses import replace
+from typing import Any
 
 import click
 
 from patchkit.cli import output
-from patchkit.core.errors import BadInput
+from patchkit.core.errors import BadInput, Problem
 from patchkit.core.model import UNASSIGNED, Patch, name_fault
 from patchkit.core.plan import Plan
 from patchkit.core.wording import count, did_you_mean
@@ -38,21 +38,9 @@ def receiving_patch(plan: Plan, name: str, subject: str | None) -> Patch:
     return patch
 
 
-def without_emptied(plan: Plan) -> list[Patch]:
-    """The plan's patches for `save`, which deletes those with no hunks: nothing may still require one."""
-    emptied = {patch.name for patch in plan.applied if not patch.hunks}
-    requires: dict[str, tuple[str, ...]] = {}
-    for name, patch in plan.patches.items():
-        inherited = (
-            other for below in patch.requires for other in (requires[below] if below in emptied else [below])
-        )
-        requires[name] = tuple(dict.fromkeys(inherited))
-    return [replace(patch, requires=requires[name]) for name, patch in plan.patches.items()]
-
-
-def show_changes(before: Plan, patches: list[Patch], dry_run: bool) -> None:
+def show_changes(before: Plan, after: Plan, dry_run: bool, more: dict[str, Any] | None = None) -> None:
     rows, lines = [], []
-    for patch in patches:
+    for patch in after.patches.values():
         old = before.patches.get(patch.name, Patch(patch.name))
         if patch == old:
             continue
@@ -63,8 +51,19 @@ def show_changes(before: Plan, patches: list[Patch], dry_run: bool) -> None:
         needs = [name for name in patch.requires if name not in old.requires]
         rows.append({"name": patch.name, "hunks": len(patch.hunks), **numbers, "new_requires": needs})
         words = [f"{count(number, 'hunk')} {verb}" for verb, number in numbers.items() if number]
-        words += [f"now requires {', '.join(needs)}, on whose lines it builds"] if needs else []
-        words += [] if patch.hunks else ["deleted, as it has no hunks left"]
-        lines.append(f"{patch.name}: {'; '.join(words) or 'requires less'}")
-    lines += ["Dry run: nothing was written."] if dry_run else []
-    output.result({"ok": True, "dry_run": dry_run, "patches": rows}, "\n".join(lines) or "nothing changed")
+        words += [f"now requires {', '.join(needs)}"] if needs else []
+        if dropped := [name for name in old.requires if name not in patch.requires]:
+            words.append(f"no longer requires {', '.join(dropped)}")
+        if old.hunks and not patch.hunks:
+            words.append("deleted, as it has no hunks left")
+            _quote_what_is_lost(old)
+        lines.append(f"{patch.name}: {'; '.join(words) or 'no longer parked'}")
+    lines = [*(lines or ["no patch changed"]), *["Dry run: nothing was written."] * dry_run]
+    output.result({"ok": True, "dry_run": dry_run, "patches": rows, **(more or {})}, "\n".join(lines))
+
+
+def _quote_what_is_lost(patch: Patch) -> None:
+    cases = f"cases: {', '.join(patch.cases)}" if patch.cases else ""
+    if said := "\n".join(filter(None, (patch.body.strip(), patch.pr, cases))):
+        problem = Problem(f"this goes with {patch.name}", patch.place, detail=said, kind="left-out")
+        output.report([problem], "warning")

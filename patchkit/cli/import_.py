@@ -40,7 +40,9 @@ from patchkit.registry.save import save
     metavar="CLONE NAME",
     help="Take review commits on a branch that `split` made back into its patch.",
 )
-@click.option("--force", is_flag=True, help="Replace patches of the same names.")
+@click.option(
+    "--force", is_flag=True, help="Replace patches of the same names; with --branch, by what the branch has."
+)
 @from_option
 @dry_run_option
 @output.json_option
@@ -71,6 +73,11 @@ def command(
     if not branch and not files:
         raise click.UsageError("Give a FILE, or - for standard input.")
     project = open_project(from_folder)
+    if branch:
+        from patchkit.cli.import_branch import take_back
+
+        take_back(project, Path(branch[0]), branch[1], force, dry_run)
+        return
     inputs = gather(files, level)
     plan, names = _import(project.plan, inputs, level, name, force)
     output.report(inputs.notes, "warning")
@@ -125,8 +132,8 @@ def _report(patches: list[Patch], before: Plan, dry_run: bool) -> None:
     named = [patch for patch in patches if patch.name != UNASSIGNED]
     summary = f"{'would import' if dry_run else 'imported'} {count(sum(len(p.hunks) for p in named), 'hunk')}"
     summary += f" in {count(len(named), 'patch')}"
-    if len(named) < len(patches):
-        summary += "; the rest wait in unassigned.toml for `patchkit assign`"
+    if waiting := sum(len(patch.hunks) for patch in patches if patch.name == UNASSIGNED):
+        summary += f"; unassigned.toml has {count(waiting, 'hunk')} for `patchkit assign`"
     output.result(
         {"ok": True, "dry_run": dry_run, "patches": rows},
         lambda: f"{output.table(map(as_row, rows))}\n{summary}",

@@ -11,12 +11,11 @@ from pathlib import Path
 
 from patchkit.core.errors import BadInput, Place, Problem
 from patchkit.core.wording import did_you_mean
-from patchkit.formats.incoming import STDIN, Incoming, read_patches, without_bom
+from patchkit.formats.incoming import DIFF_SIGN, STDIN, Incoming, read_patches, without_bom
 from patchkit.formats.limits import MOST_BYTES, check_size
 from patchkit.formats.series import read_series
 
 SUFFIXES = (".patch", ".diff", ".mbox", ".eml")
-_DIFF_SIGN = re.compile(rb"(?m)^(?:@@ -\d|diff --git )")
 
 
 @dataclass
@@ -36,7 +35,7 @@ def gather(arguments: Sequence[str], level: int | None) -> Inputs:
             inputs.diffs += read_patches(data, STDIN, inputs.notes)
         elif path.is_dir():
             _add_folder(inputs, path)
-        elif "series" in path.name.lower().split(".") and not _DIFF_SIGN.search(_read(path)):
+        elif "series" in path.name.lower().split(".") and not DIFF_SIGN.search(_read(path)):
             _add_series(inputs, path)
         elif path.suffix.lower() == ".py":
             inputs.scripts[argument] = without_bom(_read(path))
@@ -59,8 +58,10 @@ def _read(path: Path, listed_at: Place | None = None) -> bytes:
     return data
 
 
-def _add_series(inputs: Inputs, series: Path) -> None:
-    for entry in read_series(without_bom(_read(series)), str(series)):
+def _add_series(inputs: Inputs, series: Path) -> set[Path]:
+    """Returns the files that it lists."""
+    entries = read_series(without_bom(_read(series)), str(series))
+    for entry in entries:
         path = series.parent / entry.path
         data = _read(path, entry.place)
         if not data.strip():  # quilt takes these
@@ -70,20 +71,26 @@ def _add_series(inputs: Inputs, series: Path) -> None:
             continue
         found = read_patches(data, str(path), inputs.notes, in_series=True)
         inputs.diffs += [replace(item, level=entry.level) for item in found]
+    return {series.parent / entry.path for entry in entries}
 
 
 def _add_folder(inputs: Inputs, folder: Path) -> None:
+    def leave_out(path: Path, cause: str) -> None:
+        hint = "if it is a patch that you want, name it on the command line"
+        inputs.notes.append(Problem(f"left out: {cause}", Place(str(path)), hint, kind="left-out"))
+
     if (folder / "series").is_file():
-        _add_series(inputs, folder / "series")
+        unlisted = {*folder.rglob("*")} - _add_series(inputs, folder / "series")
+        for path in sorted(path for path in unlisted if path.suffix.lower() in SUFFIXES):
+            leave_out(path, "the series does not list it")
         return
-    visible = (path for path in folder.rglob("*") if "/." not in f"/{path.relative_to(folder).as_posix()}")
-    for path in sorted(filter(Path.is_file, visible), key=_natural_order):
-        if path.suffix.lower() in SUFFIXES:
+    for path in sorted(folder.glob("[!.]*"), key=_natural_order):
+        if path.is_dir() and not path.is_symlink():
+            _add_folder(inputs, path)
+        elif path.suffix.lower() in SUFFIXES:
             inputs.diffs += read_patches(_read(path), str(path), inputs.notes)
         else:
-            message = f"left out: its name does not end in {', '.join(SUFFIXES)}"
-            hint = "if it is a patch, name it on the command line"
-            inputs.notes.append(Problem(message, Place(str(path)), hint, kind="left-out"))
+            leave_out(path, f"its name does not end in {', '.join(SUFFIXES)}")
 
 
 def _natural_order(path: Path) -> str:

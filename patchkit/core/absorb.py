@@ -7,14 +7,16 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 
 from patchkit.core.anchoring import distinctiveness
-from patchkit.core.errors import BadInput
+from patchkit.core.conflicts import find_conflicts
+from patchkit.core.errors import BadInput, Finding
 from patchkit.core.files import Changes, File, Mode, path_fault, split_lines
+from patchkit.core.graph import dependents
 from patchkit.core.linediff import Splice, diff_lines, joined, slides
 from patchkit.core.model import Chmod, Content, Delete, Edit, Hunk, Patch, Rename
 from patchkit.core.plan import Plan
 from patchkit.core.regroup import regroup
 from patchkit.core.renames import find_renames
-from patchkit.core.view import Origin, Placed, View
+from patchkit.core.view import Origin, Placed, View, by_origin
 from patchkit.core.weave import Turn
 
 # A draft was made with every line of the view in sight, so it goes before other insertions at its point.
@@ -36,16 +38,41 @@ def absorb(
     if plan.patches.get(patch.name) is not patch:
         plan = plan.with_patches(patch)
     seen = plan.closure([patch.name, *(plan.patches if seen is None else seen)])
-    # To bring back a file that the patch deletes is to drop that hunk.
-    placed = [item for item in plan.placed() if not _is_undone(item, patch.name, edits)]
+    placed = _without_undone(plan.placed(), patch.name, edits)
     view = View(plan.base, (item for item in placed if item.patch in seen))
     drafts = [*_drafts(view, patch.name, edits, find_renames(view, edits) if renames is None else renames)]
+    _refuse_clashes(drafts, plan.placed(dependents(plan.patches, [patch.name]) - seen), patch.name)
     undone = [(patch.name, name) for draft in drafts for name in _restores_lines_of(draft, view)]
     return regroup(plan, [*placed, *drafts], [patch.name], seen, undone)
 
 
-def _is_undone(item: Placed, name: str, edits: Changes) -> bool:
-    return item.patch == name and isinstance(item.hunk, Delete) and edits.get(item.hunk.file) is not None
+def hunk_path_fault(path: str) -> str:
+    """Why no hunk can name this path, or "" if one can."""
+    return "is not UTF-8" if any("\ud800" <= char <= "\udfff" for char in path) else path_fault(path)
+
+
+def _without_undone(placed: list[Placed], name: str, edits: Changes) -> list[Placed]:
+    """To bring back a file that the patch deletes is to drop that hunk, unless another file took its path."""
+    deletions = [it for it in placed if it.patch == name and isinstance(it.hunk, Delete)]
+    undone = [it for it in deletions if edits.get(it.hunk.file)]
+    arrivals = {(it.hunk.to, it.origin) for it in placed if undone and isinstance(it.hunk, Rename)}
+    arrivals |= {(it.hunk.file, it.origin) for it in placed if undone and it.creates}
+    dropped = {
+        it for it in undone if all(origin == it.origin for path, origin in arrivals if path == it.hunk.file)
+    }
+    return [item for item in placed if item not in dropped]
+
+
+def _refuse_clashes(drafts: list[Placed], unseen: list[Placed], name: str) -> None:
+    """Patches on top of this one can get new anchors, but edits made without them must not overlap them."""
+    if unseen:
+        history = by_origin([*unseen, *drafts])
+        conflicts = find_conflicts(history, lambda a, b: (a == name) == (b == name), history)
+        if problems := [conflict.problem() for conflict in conflicts]:
+            hint = (
+                f"take that hunk out of the patch that requires {name}, and make its change again afterwards"
+            )
+            raise Finding(replace(problem, hint=hint) for problem in problems)
 
 
 def _drafts(view: View, name: str, edits: Changes, renames: Mapping[str, str]) -> Iterator[Placed]:
@@ -59,8 +86,9 @@ def _drafts(view: View, name: str, edits: Changes, renames: Mapping[str, str]) -
         if file == old and path not in renames:
             continue
         is_link = file is not None and Mode.SYMLINK in (file.mode, old and old.mode)
-        if fault := "is a symlink" if is_link else path_fault(path):
-            raise BadInput(f"no hunk can hold the change to {path!r}, which {fault}")
+        if fault := "is a symlink" if is_link else hunk_path_fault(path):
+            hint = "undo it or leave it out; `capture` takes only the PATHs that it is given"
+            raise BadInput(f"no hunk can hold the change to {path!r}, which {fault}", hint=hint)
         if file is None:
             yield from [draft(Delete(path), origin)] if origin else []
         elif origin is None or old is None:
@@ -74,9 +102,10 @@ def _drafts(view: View, name: str, edits: Changes, renames: Mapping[str, str]) -
             if file.data != old.data and (file.is_binary or old.is_binary or not old.data):
                 yield draft(Content(path, file.data), origin)
             elif file.data != old.data:
+                whole = view.last_content(origin)
+                edit = replace(draft(Edit(path, b"", b""), origin), text_of=whole.patch if whole else "")
                 for splice in _splices(view, origin, name, file):
-                    change = view.woven(origin).change(splice, _FIRST)
-                    yield replace(draft(Edit(path, b"", b""), origin), splice=splice, change=change)
+                    yield replace(edit, splice=splice, change=view.woven(origin).change(splice, _FIRST))
 
 
 def _splices(view: View, origin: Origin, name: str, file: File) -> list[Splice]:

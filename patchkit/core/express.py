@@ -10,19 +10,36 @@ from patchkit.core.anchors import splice_of
 from patchkit.core.files import Mode
 from patchkit.core.linediff import Splice, apply_splices, diff_lines, joined
 from patchkit.core.model import Chmod, Content, Delete, Edit, Hunk, Rename
-from patchkit.core.view import Origin, View
+from patchkit.core.view import Origin, Placed, View
 from patchkit.core.weave import Woven
 
 
-def express(before: View, after: View, origin: Origin, old: Sequence[Hunk]) -> list[Hunk]:
+def express(before: View, after: View, origin: Origin, old: Sequence[Placed]) -> list[Hunk]:
     """Hunks that turn one file of `before` into that of `after`. Those in `old` are reused where they fit."""
-    hunks: list[Hunk] = []
-    for hunk in _hunks(before, after, origin, old):
-        like = next((other for other in old if type(other) is type(hunk)), None)
-        if isinstance(hunk, Content) and isinstance(like, Content):
-            hunk = replace(hunk, stored_at=like.stored_at)
-        hunks.append(hunk if like is None or isinstance(hunk, Edit) else replace(hunk, place=like.place))
+    hunks = [*_hunks(before, after, origin, [item.hunk for item in old])]
+    reused = {hunk.place for hunk in hunks}
+    spare = [item for item in old if item.hunk.place not in reused or not item.change]
+    for number, hunk in enumerate(hunks):
+        # A hunk keeps its comments by its place.
+        splice = splice_of(hunk, before.woven(origin).text) if spare and isinstance(hunk, Edit) else None
+        forerunners = (item for item in spare if _is_forerunner(item, hunk, splice, before))
+        if hunk.place is None and (item := next(forerunners, None)):
+            spare.remove(item)
+            kept = {
+                key: getattr(item.hunk, key)
+                for key in ("place", "stored_at", "encoding")
+                if hasattr(hunk, key)
+            }
+            hunks[number] = replace(hunk, **kept)
     return hunks
+
+
+def _is_forerunner(item: Placed, hunk: Hunk, splice: Splice | None, before: View) -> bool:
+    """Whether the new hunk does what the old one did, though the old anchor may no longer fit."""
+    if not (item.change and splice):
+        return type(item.hunk) is type(hunk)
+    removed = map(before.woven(item.origin).key, range(splice.start, splice.end))
+    return item.change.added_lines == splice.lines != () or not set(item.change.removed).isdisjoint(removed)
 
 
 def _hunks(before: View, after: View, origin: Origin, old: Sequence[Hunk]) -> Iterator[Hunk]:
@@ -52,7 +69,13 @@ def _hunks(before: View, after: View, origin: Origin, old: Sequence[Hunk]) -> It
 
 def _splices(before: Woven, after: Woven, old: Sequence[Edit]) -> list[Splice]:
     """Old hunks keep their bounds; elsewhere each change is as small as it can be."""
-    made = sorted(filter(None, (splice_of(edit, before.text) for edit in old)))
+    # Insertions at one point go by where their anchors start. If that is one place too, they are joined.
+    by_turn = {
+        (splice.start, splice.end, before.text.searched_by(edit).find(edit.anchor)): splice
+        for edit in old
+        if (splice := splice_of(edit, before.text))
+    }
+    made = [by_turn[turn] for turn in sorted(by_turn)]
     splices: list[Splice] = []
     for run in _runs(before, after):
         lines = before.lines[run.start : run.end]

@@ -5,7 +5,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from patchkit.core import graph
@@ -35,8 +35,9 @@ def regroup(
     guessed: list[Need] = []
     trial = work.attempt(needs)
     while (missing := work.missing_needs(trial)) is not None:
-        if not missing:
-            raise Finding(trial.problems or "these changes cannot be written as hunks of that patch")
+        if set(missing) <= set(guessed):
+            message = "no choice of `requires` keeps the lines of these patches in their order"
+            raise Finding(trial.problems or message, hint="give the change to another patch, or to a new one")
         guessed += missing
         trial = work.attempt([*needs, *guessed])
     for need in guessed[:-1]:  # a later guess can make an earlier one needless
@@ -68,8 +69,13 @@ class _Regrouping:
         patches = _with_requires(self.plan, needs)
         self.affected = graph.dependents(patches, [*self.changed, *(name for name, _ in needs)])
         names = (name for name in self.affected if patches[name].is_applied)
-        rewritten = (self._rewritten(patches[name], graph.closure(patches, [name])) for name in names)
-        return self.plan.with_patches(*rewritten)
+        patches |= {name: self._rewritten(patches[name], graph.closure(patches, [name])) for name in names}
+        # An emptied patch is deleted, which shortens chains and so can reorder insertions: try it that way.
+        had_hunks = {name for name in self.affected if self.plan.patches[name].hunks}
+        emptied = {name for name in had_hunks if not patches[name].hunks}
+        return self.plan.with_patches(
+            *(_bypassing(patches[name], emptied, patches) for name in self.affected)
+        )
 
     def _rewritten(self, patch: Patch, sees: Collection[str]) -> Patch:
         owned = by_origin(item for item in self.placed if item.patch == patch.name)
@@ -77,10 +83,10 @@ class _Regrouping:
         for origin, items in owned.items():
             visible = [item for item in self.history[origin] if item.patch in sees]
             before = View(self.plan.base, (item for item in visible if item.patch != patch.name))
-            old = [item.hunk for item in items if not item.is_draft]
+            old = [item for item in items if not item.is_draft]
             hunks += express(before, View(self.plan.base, visible), origin, old)
         position = {hunk.place or hunk: number for number, hunk in enumerate(patch.hunks)}
-        hunks.sort(key=lambda hunk: position.get(hunk.place or hunk, len(position)))
+        hunks.sort(key=lambda hunk: position.get(hunk.place or hunk, len(patch.hunks)))
         return replace(patch, hunks=tuple(hunks))
 
     def missing_needs(self, trial: Plan) -> list[Need] | None:
@@ -124,7 +130,8 @@ class _Regrouping:
         for pair in pairs:
             below, above = sorted(pair, key=lambda name: (name in self.affected, last.get(name, 0)))
             related = above == below or trial.requires(above, below) or trial.requires(below, above)
-            if not related and self.seen.issuperset(pair) and (above, below) not in needs:
+            are_there = all(name in self.seen and trial.patches[name].hunks for name in pair)
+            if not related and are_there and (above, below) not in needs:
                 needs.append((above, below))
         return needs
 
@@ -174,6 +181,14 @@ def _in_the_way(vacating: Placed, item: Placed, path: str) -> bool:
     old = vacating.hunk.file
     related = old == path or old in parent_folders(path) or path in parent_folders(old)
     return related and vacating.origin != item.origin and (item.is_draft or not vacating.is_draft)
+
+
+def _bypassing(patch: Patch, emptied: Collection[str], patches: Mapping[str, Patch]) -> Patch:
+    """The patch, requiring in place of an emptied one what that one required."""
+    requires: list[str] = []
+    for name in patch.requires:
+        requires += _bypassing(patches[name], emptied, patches).requires if name in emptied else [name]
+    return replace(patch, requires=tuple(dict.fromkeys(requires)))
 
 
 def _with_requires(plan: Plan, needs: Sequence[Need]) -> dict[str, Patch]:

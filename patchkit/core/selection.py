@@ -8,7 +8,7 @@ from dataclasses import replace
 from patchkit.core.anchoring import distinctiveness
 from patchkit.core.errors import BadInput
 from patchkit.core.files import split_lines
-from patchkit.core.model import Chmod, Content, Delete, Edit, Hunk, Patch, Rename
+from patchkit.core.model import UNASSIGNED, Chmod, Content, Delete, Edit, Hunk, Patch, Rename
 from patchkit.core.plan import Plan
 from patchkit.core.regroup import regroup
 from patchkit.core.wording import did_you_mean
@@ -73,7 +73,15 @@ def move(plan: Plan, chosen: Iterable[Owned], target: Patch) -> Plan:
         replace(item, patch=target.name) if (item.patch, item.hunk) in chosen else item
         for item in plan.placed()
     ]
-    return regroup(plan, placed, {target.name, *(owner for owner, _ in chosen)}, plan.patches)
+    owners = {owner for owner, _ in chosen}
+    # What required a patch that moves whole follows it, as the need may be for more than its lines.
+    whole = owners - {UNASSIGNED, *(item.patch for item in placed)}
+    following = [
+        (name, target.name)
+        for name, patch in plan.patches.items()
+        if name != target.name and not whole.isdisjoint(patch.requires)
+    ]
+    return regroup(plan, placed, {target.name, *owners}, plan.patches, following)
 
 
 def _texts(hunk: Hunk) -> tuple[str, str]:

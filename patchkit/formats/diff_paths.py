@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
+from patchkit.core.absorb import hunk_path_fault
 from patchkit.core.errors import BadInput
 from patchkit.core.files import Snapshot, path_fault
 from patchkit.formats.diff_model import FileDiff
@@ -59,10 +60,6 @@ def in_tree(file: FileDiff, level: int, tree: Snapshot) -> FileDiff:
     for path in (old, new):
         if not path:
             raise BadInput(f"nothing is left of {file.new} with -p {level}", file.place, "give a smaller -p")
-        if fault := path_fault(path) or _encoding_fault(path):
+        if fault := hunk_path_fault(path):
             raise BadInput(f"the path {path!r} {fault}", file.place, "correct it, or strip more with -p")
     return replace(file, old=old, new=new)
-
-
-def _encoding_fault(path: str) -> str:
-    return "is not UTF-8" if any("\ud800" <= char <= "\udfff" for char in path) else ""

@@ -64,6 +64,8 @@ def _headers(patch: Patch, position: str) -> str:
         "X-Patchkit-Reason": patch.reason,
         "X-Patchkit-Requires": " ".join(patch.requires),
         "X-Patchkit-Cases": " ".join(patch.cases),
+        "X-Patchkit-Ops": " ".join(patch.ops),
+        "X-Patchkit-Speed": "yes" * patch.speed,
         "MIME-Version": "1.0",
     }
     lines = (f"{name}: {_encoded(value)}\n" for name, value in fields.items() if value)
@@ -106,4 +108,6 @@ def read_exported(mail: Mail, message: str, place: Place) -> Patch:
         pr="" if forwarded in ("no", "yes", "not-needed") else forwarded,
         requires=tuple(field("requires").split()),
         cases=tuple(field("cases").split()),
+        ops=tuple(field("ops").split()),
+        speed=bool(field("speed")),
     )

@@ -18,6 +18,7 @@ from patchkit.formats.hunk_reader import SAVE_AGAIN
 from patchkit.formats.mail import Mail, read_mail, split_mailbox
 
 STDIN = "<stdin>"
+DIFF_SIGN = re.compile(rb"(?m)^(?:@@ -\d|diff --git )")
 
 _DISGUISES = (
     (rb"\x1b\[[0-9;]*m@@ ", "it has terminal colours in it", "make it again with --no-color"),
@@ -26,6 +27,7 @@ _DISGUISES = (
     (rb"@\x00@\x00", "it is UTF-16 with no byte order mark", "save it as UTF-8"),
     (rb"\r@@ -", "its lines end in a lone CR", "save it with LF or CRLF"),
     (rb"(?m)^[> \t]+@@ -\d", "its lines are indented or quoted", SAVE_AGAIN),
+    (rb"(?m)^(?:EDITS|PRS)\b.*=", "it is a Python script", "give it as a file whose name ends in .py"),
     (rb"(?m)^@@", "no line numbers follow its @@", "a hunk starts like `@@ -12,6 +12,7 @@`"),
 )
 
@@ -59,16 +61,21 @@ def read_patches(data: bytes, file: str, notes: list[Problem], in_series: bool =
     ):
         raise BadInput("this is a log of several commits", Place(file), "use `git format-patch` instead")
     pieces = list(split_mailbox(text)) or [(1, b"")]
+    # Whoever keeps somebody else's mail as a patch may write a few words above it.
+    has_lead = (
+        len(pieces) == 2 and not DIFF_SIGN.search(pieces[0][1]) and not read_mail(pieces[0][1], Place(file))
+    )
+    lead = pieces.pop(0)[1] if has_lead else b""
     found = [
         item
         for line, piece in pieces
-        for item in _read(piece, Place(file, line), len(pieces) == 1, in_series, notes)
+        for item in _read(piece, Place(file, line), len(pieces) == 1, in_series, notes, lead)
     ]
     return [_named(item, file, is_alone=len(pieces) == 1) for item in found]
 
 
 def _read(
-    data: bytes, place: Place, is_alone: bool, in_series: bool, notes: list[Problem]
+    data: bytes, place: Place, is_alone: bool, in_series: bool, notes: list[Problem], lead: bytes
 ) -> Iterator[Incoming]:
     mail = read_mail(data, place)
     diff = read_diff(mail.body, mail.body_at) if mail else read_diff(data, place)
@@ -84,6 +91,10 @@ def _read(
     notes += diff.notes + diff.hollow
     text = _text(diff.preamble, mail, place, notes)
     message, remarks = cut_remarks(text)
+    if lead:
+        message = "\n\n".join(
+            filter(None, (message.strip("\n"), _text(lead, None, place, notes).strip("\n")))
+        )
     if mail and "x-patchkit-name" in mail.headers:
         patch = read_exported(mail, message, place)
     elif mail:

@@ -63,9 +63,8 @@ def successor(plan: Plan, patch: Patch) -> Patch:
     old = plan.patches.get(patch.name)
     if old is None:
         return replace(patch, requires=requires)
-    said = {
-        key: value for key in ("body", "author", "pr", "reason", "cases") if (value := getattr(patch, key))
-    }
+    keys = ("body", "author", "pr", "reason", "cases", "ops", "speed")
+    said = {key: value for key in keys if (value := getattr(patch, key))}
     if patch.status is not Status.PENDING or old.status is Status.MERGED:
         said["status"] = patch.status
     subject = old.subject if patch.subject == patch.name else patch.subject

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import codecs
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -25,7 +26,7 @@ from patchkit.registry import journal
 from patchkit.registry.load import CONFIG, FORMAT, Registry
 from patchkit.registry.patch_file import PATCH_KEYS
 from patchkit.registry.tables import decode
-from patchkit.registry.toml_text import spell_table, split_tables, update_table
+from patchkit.registry.toml_text import comments, spell_table, split_tables, update_table
 from patchkit.tree.disk import locked
 from patchkit.tree.source import Source, relative_path
 
@@ -80,6 +81,7 @@ class _Writer:
         self.files: dict[str, bytes | None] = {}
         self.patches = dict(registry.patches)
         self.old_hunks = {hunk.place: hunk for patch in self.patches.values() for hunk in patch.hunks}
+        self._texts: dict[str, tuple[str, str]] = {}  # each new patch file's keys, and its hunks
         self._parts: dict[str, dict[int, tuple[str, str, str]]] = {}
 
     def write_patch(self, patch: Patch) -> None:
@@ -92,9 +94,8 @@ class _Writer:
         head = self._tables(name)[0][2] if old else ""
         # Hunks written inline, and `parked` as a table of its own, are written anew.
         before = {**_patch_values(old), "hunk": []} if old else {}
-        text = update_table(head, before, _patch_values(patch)) if old else spell_table(_patch_values(patch))
-        text += "".join(map(self._hunk_text, patch.hunks))
-        self._put(name, text.lstrip("\n"))
+        head = update_table(head, before, _patch_values(patch)) if old else spell_table(_patch_values(patch))
+        self._texts[name] = head, "".join(map(self._hunk_text, patch.hunks))
 
     def write_source(self, source: Source) -> None:
         folder, old = self.registry.folder, self.registry.source
@@ -108,17 +109,30 @@ class _Writer:
         self._put(CONFIG, "".join(header + body for header, body in tables.values()))
 
     def finish(self) -> dict[str, bytes | None]:
+        self._put_patches()
         used = {hunk.stored_at for hunk in _contents(self.patches.values())}
         for hunk in _contents(self.registry.patches.values()):
             if hunk.stored_at not in used:
                 self.files[hunk.stored_at] = None
         return {name: data for name, data in self.files.items() if data != self.registry.files.get(name, 0)}
 
+    def _put_patches(self) -> None:
+        """A comment whose hunk or key is gone moves under the keys at the top."""
+        kept = Counter(comment for texts in self._texts.values() for comment in comments("".join(texts)))
+        for name, (head, hunks) in self._texts.items():
+            for comment in comments(self._old_text(name)) if name in self.registry.files else ():
+                kept[comment] -= 1
+                head += f"{comment}\n" * (kept[comment] < 0)
+            self._put(name, (head + hunks).lstrip("\n"))
+
+    def _old_text(self, name: str) -> str:
+        text = decode(self.registry.folder / name, self.registry.files[name]).replace("\r\n", "\n")
+        return text if text.endswith("\n") else text + "\n"
+
     def _tables(self, name: str) -> dict[int, tuple[str, str, str]]:
         """A file's tables as name, header and body, by the header's line (0 for the keys at the top)."""
         if name not in self._parts:
-            text = decode(self.registry.folder / name, self.registry.files[name]).replace("\r\n", "\n")
-            parts = split_tables(text if text.endswith("\n") else text + "\n")
+            parts = split_tables(self._old_text(name))
             self._parts[name] = {s.line if s.name else 0: (s.name, header, body) for s, header, body in parts}
         return self._parts[name]
 

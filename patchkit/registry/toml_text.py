@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from itertools import pairwise
 from typing import Any
 
-from patchkit.registry.layout import Section, sections
+from patchkit.registry.layout import _TOKEN, Section, sections
 
 _NOT_LITERAL = re.compile(r"'''|[\x00-\x08\x0b-\x1f\x7f]")
 _NEEDS_ESCAPE = re.compile(r'\\|"(?="|\Z)|[\x00-\x08\x0b-\x1f\x7f]')
@@ -49,14 +49,22 @@ def split_tables(text: str) -> list[tuple[Section, str, str]]:
 
 
 def _start_of_comments(text: str, previous: Section, section: Section) -> int:
-    """Where the comments and blank lines above a table's header begin."""
-    start = section.offset
+    """Where the comments and blank lines above a table's header begin.
+
+    Comments right under the previous table, with a blank line after them, belong to that one.
+    """
+    start, blank = section.offset, None
     while start > 0:
         above = text.rfind("\n", 0, start - 1) + 1
-        if above < previous.end or text[above:start].strip()[:1] not in ("", "#"):
+        line = text[above:start].strip()
+        if above < previous.end or line[:1] not in ("", "#"):
             break
-        start = above
-    return start
+        start, blank = above, blank if line else above
+    return start if blank is None else blank
+
+
+def comments(text: str) -> list[str]:
+    return [token[0] for token in _TOKEN.finditer(text) if token[0].startswith("#")]
 
 
 def update_table(text: str, old: Mapping[str, Any], new: Mapping[str, Any]) -> str:

@@ -23,7 +23,8 @@ def test_format_patch(ending):
 
 @pytest.mark.parametrize("ending", ["\n", "\r\n"])
 def test_dep3(ending):
-    text = f"Description: add two\n One was too few.\n .\n   indented\nAuthor: {AUTHOR}\nBug: 12\nForwarded: no\n---\n"
+    text = "Description: add two\n One was too few.\n .\n   indented\n"
+    text += f"Author: {AUTHOR}\nBug: 12\nForwarded: no\n---\n"
     body = "One was too few.\n\n  indented\n\nBug: 12\n"
     assert read((text.encode() + DIFF).replace(b"\n", ending.encode())) == [
         Patch("fix", "add two", body=body, author=AUTHOR)
@@ -122,6 +123,12 @@ def test_a_mailbox_is_named_by_subjects_and_its_cover_letter_is_reported():
     second = MAIL.replace(b"mix: add", b"../Next:")
     assert [patch.name for patch in read(cover + MAIL + second, notes=notes)] == ["mix-add-two", "next-two"]
     assert [note.kind for note in notes] == ["left-out"]
+
+
+def test_words_above_a_kept_mail_join_its_body():
+    [patch] = read(b"Origin: upstream\n\n" + MAIL)
+    assert (patch.name, patch.status) == ("fix", Status.BACKPORT)
+    assert patch.body == "One was too few.\n\nOrigin: upstream\n"
 
 
 def test_a_mail_that_lost_its_diff_stops_the_import():

@@ -42,7 +42,8 @@ def requests(**keys):
     ],
 )
 def test_expressions_have_the_values_that_python_gives(expression):
-    script = f'import textwrap\nA: str = "a"\nN, B = 4, "b"\nB += "!"\nPAIR = ("x", "y")\nEDITS = {{"f": [("?", {expression})]}}'
+    script = 'import textwrap\nA: str = "a"\nN, B = 4, "b"\nB += "!"\nPAIR = ("x", "y")\n'
+    script += f'EDITS = {{"f": [("?", {expression})]}}'
     exec(script, names := {})
     assert read(edits=script).edits[0][1].replace == names["EDITS"]["f"][0][1].encode()
 

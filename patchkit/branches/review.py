@@ -1,0 +1,177 @@
+"""Taking what reviewers did to a pull request's branch back into its patch."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import NamedTuple
+
+from patchkit.branches.clone import Clone
+from patchkit.branches.layout import Layout
+from patchkit.core.absorb import absorb
+from patchkit.core.errors import BadInput, Finding, Problem
+from patchkit.core.files import Changes, File, Overlay, Snapshot, split_lines
+from patchkit.core.linediff import apply_splices, diff_lines
+from patchkit.core.merging import merge_files
+from patchkit.core.model import Patch
+from patchkit.core.plan import Plan
+from patchkit.tree.git import Commit
+
+_MOST_COMMITS = 1000
+
+
+class _Entry(NamedTuple):
+    id: str
+    parents: list[str]
+    subject: str
+
+
+class _Span(NamedTuple):
+    """A pull request's commits."""
+
+    base: str  # below the first, unless a later upstream was merged in
+    first: _Entry  # the one that `split` wrote, perhaps amended or rebased since
+
+
+class Review:
+    """A patch's branch, as it is now and as patchkit last knew it."""
+
+    def __init__(self, clone: Clone, branch: str, patch: Patch, layout: Layout) -> None:
+        if (tip := clone.tip(branch)) is None:
+            hint = (
+                f"`patchkit split` makes it; for a remote's, run `git branch {branch} origin/{branch}` there"
+            )
+            raise BadInput(f"{clone.folder} has no branch {branch}", hint=hint)
+        self.clone, self.branch, self.patch, self.layout = clone, branch, patch, layout
+        self.tip, self.known = tip.id, clone.recorded(branch)
+
+    def taken_into(self, plan: Plan, marker: bytes, force: bool) -> Plan:
+        """What changed in the registry since `split` is kept. With `force`, the branch alone counts."""
+        seen = plan.view([self.patch.name])
+        ours = Overlay(plan.upstream, plan.changes([self.patch.name], marker))
+        if self.known and not force:
+            wanted = self._since_known(ours)
+        else:
+            below = Overlay(plan.upstream, plan.changes(self.patch.requires, marker))
+            span = self._span(self.tip)
+            own = dict.fromkeys(seen.since(plan.view(self.patch.requires))[0])
+
+            def whole(commit: str) -> Changes:
+                return {path: below.get(path) for path in own} | self._replayed(span.base, commit, below)
+
+            if not force and any(file != ours.get(path) for path, file in whole(span.first.id).items()):
+                raise self._refusal(
+                    "starts with another version of the patch, and nothing says which is newer"
+                )
+            wanted = whole(self.tip)
+        edits = {
+            path: _marked(file, ours.get(path), seen.get(path))
+            for path, file in wanted.items()
+            if file != ours.get(path)
+        }
+        return absorb(plan, self.patch, edits, seen=()).check() if edits else plan
+
+    def _since_known(self, ours: Snapshot) -> Changes:
+        if self._is_plain_addition():
+            return self._replayed(self.known, self.tip, ours)
+        # Amended, rebased or merged with upstream: first bring what was known to the new base.
+        old = self._span(self.known, like=self._history(self.known)[0])
+        new = self._span(self.tip, like=old.first)
+        base, tip = self._commit(new.base), self._commit(self.tip)
+        old_base, known = self._commit(old.base), self._commit(self.known)
+        wanted = {}
+        for there in sorted(_differing(old_base, known) | _differing(base, tip)):
+            path = self._inward(there, ours)
+            then = self._merged(path, old_base.get(there), known.get(there), base.get(there))
+            wanted[path] = self._merged(path, then, tip.get(there), ours.get(path))
+        return wanted
+
+    def _is_plain_addition(self) -> bool:
+        """Whether the branch is the known commit and more commits, none of which merges anything."""
+        for entry in self._history(self.tip):
+            if entry.id == self.known or len(entry.parents) > 1:
+                return entry.id == self.known
+        return False
+
+    def _replayed(self, start: str, end: str, onto: Snapshot) -> dict[str, File | None]:
+        """The files that differ between two commits, with that difference made in `onto`."""
+        old, new = self._commit(start), self._commit(end)
+        paths = {self._inward(there, onto): there for there in sorted(_differing(old, new))}
+        return {
+            path: self._merged(path, old.get(it), new.get(it), onto.get(path)) for path, it in paths.items()
+        }
+
+    def _span(self, tip: str, like: _Entry | None = None) -> _Span:
+        """The first commit has the patch's subject or, failing that, the subject or parent of `like`."""
+        history, title = self._history(tip), " ".join(self.patch.subject.split())
+        found = [n for n, it in enumerate(history) if it.subject == title]
+        if like and not found:
+            found = [
+                n for n, it in enumerate(history) if it.subject == like.subject or it.parents == like.parents
+            ]
+        if not found:
+            hint = "give its first commit that subject, or import its diff with `patchkit import --force`"
+            raise Finding(f"no commit of {self.branch} has the subject {self.patch.subject!r}", hint=hint)
+        at = next(n for n in found if n + 1 not in found)
+        first = history[at]
+        merged_in = (parent for entry in history[:at] for parent in entry.parents[1:])
+        upstream = (it for it in merged_in if self.clone.git.text("rev-list", "-n1", first.id, f"^{it}"))
+        return _Span(next(upstream, first.parents[0]), first)
+
+    def _history(self, tip: str) -> list[_Entry]:
+        """Newest first, along first parents, without the root."""
+        options = ("--first-parent", f"-n{_MOST_COMMITS}", "--format=%P%x00%s")
+        lines = self.clone.git.text("rev-list", *options, tip, "--").split("\n")
+        rows = (
+            (title.split()[1], *rest.split("\0", 1))
+            for title, rest in zip(lines[::2], lines[1::2], strict=True)
+        )
+        return [
+            _Entry(id, parents.split(), " ".join(subject.split())) for id, parents, subject in rows if parents
+        ]
+
+    def _commit(self, commit_id: str) -> Commit:
+        return Commit(self.clone.git, commit_id)
+
+    def _inward(self, there: str, tree: Snapshot) -> str:
+        paths = self.layout.inward(there)
+        if not paths:
+            raise Finding(f"{self.branch} changes {there}, to which `map` under [split] sends no path")
+        return next((path for path in paths if path in tree), paths[0])
+
+    def _merged(self, path: str, base: File | None, theirs: File | None, ours: File | None) -> File | None:
+        if base == theirs or theirs == ours:
+            return ours
+        if base == ours:
+            return theirs
+        if base and theirs and ours and (merged := merge_files(base, theirs, ours)):
+            return merged
+        if base and not ours:
+            hint = "take that change off the branch, or pin an upstream that has the file"
+            raise Finding(f"{self.branch} changes {path}, which the registry's tree lacks", hint=hint)
+        raise self._refusal(f"changes lines of {path} that the registry or its upstream has otherwise")
+
+    def _refusal(self, cause: str) -> Finding:
+        hint = (
+            "if the branch stands on a newer upstream, `patchkit bump` to it first; "
+            "--force makes the patch what the branch has"
+        )
+        message, name = f"the branch {self.branch} {cause}", self.patch.name
+        return Finding([Problem(message, self.patch.place, hint, kind="conflict", patches=(name,))])
+
+
+def _differing(old: Commit, new: Commit) -> set[str]:
+    listing = old.git.text("diff-tree", "-r", "-z", "--name-only", "--ignore-submodules=none", old.id, new.id)
+    paths = set(listing.split("\0")[:-1])
+    if moved := paths & (old.submodules | new.submodules):
+        raise BadInput(
+            f"a patch cannot move the submodule {min(moved)}", hint="take that change off the branch"
+        )
+    return paths
+
+
+def _marked(file: File | None, unmarked: File | None, marked: File | None) -> File | None:
+    """`split` drops the registry's marker. Lines that the review left alone get it back."""
+    if not (file and unmarked and marked) or unmarked == marked:
+        return file
+    splices = diff_lines(split_lines(unmarked.data), split_lines(file.data))
+    return replace(file, data=b"".join(apply_splices(split_lines(marked.data), splices)))
