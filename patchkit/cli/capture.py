@@ -2,6 +2,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 
 import click
@@ -30,9 +31,17 @@ _LISTED = 20
 @click.option(
     "--run", metavar="CMD", help="Record what this shell command does to a scratch copy of the tree."
 )
+@click.option("--case", "cases", metavar="NAME", multiple=True, help="Add a case to the patch's `cases`.")
 @dry_run_option
 @output.json_option
-def command(name: str, paths: tuple[Path, ...], subject: str | None, run: str | None, dry_run: bool) -> None:
+def command(
+    name: str,
+    paths: tuple[Path, ...],
+    subject: str | None,
+    run: str | None,
+    cases: tuple[str, ...],
+    dry_run: bool,
+) -> None:
     """Turn hand edits in the tree into hunks of PATCH.
 
     With PATH, only edits in those files and folders are taken, and the others stay in the tree.
@@ -43,6 +52,8 @@ def command(name: str, paths: tuple[Path, ...], subject: str | None, run: str | 
       patchkit capture cuda-any-width -m 'cuda: run ssm_conv at any kernel width'
       patchkit capture old-fixes -m 'port the fixes' --run "python3 $PWD/patch_ggml.py"
     """
+    if bad := [case for case in cases if not case.isprintable() or len(case.split()) != 1]:
+        raise click.UsageError(f"--case takes the name of a case, not {bad[0]!r}.")
     project = open_project()
     with project.writing(project.tree):
         plan = project.plan.check()
@@ -56,7 +67,11 @@ def command(name: str, paths: tuple[Path, ...], subject: str | None, run: str | 
             captured = plan
         else:
             patch = plan.patches[name] if begun else editing.receiving_patch(plan, name, subject)
-            if run:
+            if new_cases := [case for case in dict.fromkeys(cases) if case not in patch.cases]:
+                patch = replace(patch, cases=(*patch.cases, *new_cases))
+            if new_cases and patch.hunks and not (run or by_hand or paths):
+                seen = None
+            elif run:
                 edits, seen = _by_script(project, run, paths), None
             else:
                 edits, seen = hand_edits(survey, plan, _by_hand(project, survey, paths, begun), name)

@@ -54,6 +54,8 @@ def show_changes(before: Plan, after: Plan, dry_run: bool, more: dict[str, Any] 
         words += [f"now requires {', '.join(needs)}"] if needs else []
         if dropped := [name for name in old.requires if name not in patch.requires]:
             words.append(f"no longer requires {', '.join(dropped)}")
+        if cases := [name for name in patch.cases if name not in old.cases]:
+            words.append(f"{count(len(cases), 'case')} added")
         if old.hunks and not patch.hunks:
             words.append("deleted, as it has no hunks left")
             _quote_what_is_lost(old)

@@ -17,7 +17,7 @@ from patchkit.core.plan import Plan
 from patchkit.core.regroup import regroup
 from patchkit.core.renames import find_renames
 from patchkit.core.view import Origin, Placed, View, by_origin
-from patchkit.core.weave import Turn
+from patchkit.core.weave import Change, Turn
 
 # A draft was made with every line of the view in sight, so it goes before other insertions at its point.
 _FIRST = Turn(-sys.maxsize, "")
@@ -105,7 +105,19 @@ def _drafts(view: View, name: str, edits: Changes, renames: Mapping[str, str]) -
                 whole = view.last_content(origin)
                 edit = replace(draft(Edit(path, b"", b""), origin), text_of=whole.patch if whole else "")
                 for splice in _splices(view, origin, name, file):
-                    yield replace(edit, splice=splice, change=view.woven(origin).change(splice, _FIRST))
+                    yield replace(edit, splice=splice, change=_change(view, origin, splice))
+
+
+def _change(view: View, origin: Origin, splice: Splice) -> Change:
+    """Lines added right after a replacement also follow all that it replaced, so they do not need it."""
+    woven = view.woven(origin)
+    change = woven.change(splice, _FIRST)
+    above, below = woven.key(splice.start - 1), woven.key(splice.end)
+    if change.removed or len(above) == 1:
+        return change
+    spans = (item.change.removed for item in view.edits(origin) if item.change and item.change.removed)
+    parent = max((span[-1] for span in spans if span[0] < above < span[-1] < below), default=above)
+    return replace(change, added=tuple((*parent, key[-1]) for key in change.added))
 
 
 def _splices(view: View, origin: Origin, name: str, file: File) -> list[Splice]:

@@ -80,6 +80,16 @@ def test_an_edit_beside_another_patchs_lines_stands_alone(applied):
     assert_reproduces(applied, edited)
 
 
+def test_so_does_a_line_right_after_a_replacement_of_several(empty):
+    empty.patch("short", edit("{\n    return x * 2.0f;\n}\n", "{ return x * 2; }\n"))
+    assert (
+        empty("capture", "p", "-m", "s", "--run", "sed -i '/x . 2/a // p' src/scale.c").out
+        == "p: 1 hunk added\n"
+    )
+    empty("apply")
+    assert "x * 2; }\n// p\n" in empty.read()
+
+
 def test_a_patch_on_top_gets_new_anchors(applied):
     applied.patch("note", edit("3.0f;\n}\n", "3.0f;\n}\n// note\n"), requires=["triple"])
     applied("apply")
@@ -158,6 +168,13 @@ def test_only_the_named_paths_are_taken(applied):
         "src/scale.h",
     ]
     assert_reproduces(applied, edited)
+
+
+def test_cases_are_added_with_edits_or_alone(applied):
+    applied.replace("3.0f", "4.0f")
+    assert applied("capture", "triple", "--case", "a").out == "triple: 1 hunk amended; 1 case added\n"
+    assert applied("capture", "triple", "--case", "a", "--case", "b").out == "triple: 1 case added\n"
+    assert table(applied, "triple")["cases"] == ["a", "b"]
 
 
 def test_a_dry_run_writes_nothing(applied):

@@ -21,7 +21,7 @@ THREE, FOUR, HALF = diff("* 2.0f", "* 3.0f"), diff("* 3.0f", "* 4.0f"), diff("+ 
 RESULT = SCALE.replace("2.0f", "4.0f").replace("1.0f", "0.5f")
 SERIES = {
     "debian/patches/series": "# fixes\nz/three.patch\nhalf.diff -p0\n\nfour\n",
-    "debian/patches/z/three.patch": f"Description: by three\n Two was a slip.\nForwarded: not-needed\n{THREE}",
+    "debian/patches/z/three.patch": f"Description: by three\n Why.\nForwarded: not-needed\n{THREE}",
     "debian/patches/half.diff": HALF.replace(" a/", " ").replace(" b/", " "),
     "debian/patches/four": FOUR,
     "debian/patches/unused.patch": THREE,

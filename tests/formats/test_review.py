@@ -15,7 +15,8 @@ def clone(tmp_path):
 
 def change(clone, branch, old, new, *options, path="src/scale.c"):
     git(clone, "switch", "-q", branch)
-    assert old in (text := (clone / path).read_text())
+    text = (clone / path).read_text()
+    assert old in text
     (clone / path).write_text(text.replace(old, new))
     git(clone, "commit", "-qa", *(options or ["-m", "review"]))
     git(clone, "switch", "-q", "main")
