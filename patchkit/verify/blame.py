@@ -4,14 +4,19 @@ from __future__ import annotations
 
 import posixpath
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from patchkit.core.errors import Problem
+from patchkit.core.model import Edit
 from patchkit.core.view import Placed, View
+from patchkit.verify.building.symbols import function_name
 from patchkit.verify.building.tools import BuildFailed
 
 # GCC and Clang write file:12:3: error, nvcc writes file(12): error, and CMake "Error at file:12".
 _ERROR_AT = re.compile(r"tree/([^\s:()]+)[:(](\d+)\S* (?:fatal )?error|CMake Error at tree/([^\s:]+):(\d+)")
+# Where a template was used, when the error is inside it: as nvcc says it, and as GCC does.
+_USED_AT = re.compile(r"at line (\d+) of \S*tree/(\S+)|tree/([^\s:]+):(\d+):\d+: +required from")
+_UNDEFINED = re.compile(r"undefined (?:reference to [`']|symbol: )([^'\n]+)")
 _SHOWN_LINES = 25
 
 
@@ -28,17 +33,31 @@ def excerpt(failure: BuildFailed) -> str:
 
 def blame(failure: BuildFailed, view: View, backend: str, suspects: Iterable[str], how: str = "") -> Problem:
     """`suspects` are the patches to name if no hunk can be."""
-    found = _ERROR_AT.search(failure.output)
-    culprit = None
-    if found:
-        path, line = filter(None, found.groups())
-        culprit = _nearest(view, posixpath.normpath(path), int(line) - 1)
+    culprit = next(filter(None, _candidates(failure, view)), None)
     if not culprit:
         message = f"the patched tree does not build{how} for {backend}: {failure}"
         return Problem(message, detail=excerpt(failure), kind="build", patches=tuple(suspects))
     message = f"{culprit.patch}'s hunk in {culprit.hunk.file} does not build{how} for {backend}"
     hint = "if it leans on another patch, add that one to `requires`" if how else ""
     return Problem(message, culprit.hunk.place, hint, excerpt(failure), "build", (culprit.patch,))
+
+
+def _candidates(failure: BuildFailed, view: View) -> Iterator[Placed | None]:
+    """The surest clue first."""
+    if found := _ERROR_AT.search(failure.output):
+        path, line = filter(None, found.groups())
+        yield _nearest(view, posixpath.normpath(path), int(line) - 1)
+    for line, path, gcc_path, gcc_line in _USED_AT.findall(failure.output):
+        yield _nearest(view, posixpath.normpath(path or gcc_path), int(line or gcc_line) - 1)
+    for symbol in _UNDEFINED.findall(failure.output):
+        name = re.compile(rf"\b{function_name(symbol)}\b".encode())
+        for item in (item for history in view.history.values() for item in history):
+            if isinstance(item.hunk, Edit) and name.search(item.hunk.anchor + b" " + item.hunk.replace):
+                yield item
+    # ptxas names no line. The file is clue enough where one patch changes it.
+    origin = view.touched.get(str(failure).removeprefix("could not compile "))
+    if origin and len({item.patch for item in view.history[origin]}) == 1:
+        yield view.history[origin][0]
 
 
 def _nearest(view: View, path: str, line: int) -> Placed | None:
