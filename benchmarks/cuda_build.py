@@ -9,6 +9,7 @@ The full build takes about 90 CPU minutes. Ctrl-C ends it early, and its figures
 
 from __future__ import annotations
 
+import ctypes
 import json
 import os
 import re
@@ -19,7 +20,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -35,6 +36,7 @@ from patchkit.verify.building.compiler import silent
 from patchkit.verify.building.tools import cores, tool
 
 ROOT = Path(__file__).resolve().parents[1]
+PR_SET_CHILD_SUBREAPER = 36
 CASE = "softmax_whisper"
 KERNEL, LINE = "ggml/src/ggml-cuda/softmax.cu", "    const float inv_sum = 1.0f / tmp;\n"
 WRAPPER = "cmake_minimum_required(VERSION 3.25)\nproject(full C CXX)\nadd_subdirectory([=[{}/ggml]=] ggml)\n"
@@ -55,7 +57,11 @@ def measured() -> Iterator[Cost]:
 
     cost, wall, cpu = Cost(), time.perf_counter(), children()
     yield cost
-    cost.wall, cost.cpu = time.perf_counter() - wall, children() - cpu
+    cost.wall = time.perf_counter() - wall
+    with suppress(ChildProcessError):
+        while True:
+            os.wait()
+    cost.cpu = children() - cpu
 
 
 def full_build(upstream: Path, folder: Path) -> Cost:
@@ -88,7 +94,7 @@ def slices(upstream: Path, folder: Path, has_gpu: bool) -> dict[str, Cost]:
 
     def verify() -> int:
         command = [sys.executable, "-m", "patchkit", "-r", str(registry), "verify", "--backend", "cuda"]
-        command += ["--case", CASE, "--json", *([] if has_gpu else ["--build-only"])]
+        command += ["--case", CASE, "--json", "--no-record", *([] if has_gpu else ["--build-only"])]
         env = os.environ | {"PATCHKIT_CACHE": str(folder / "cache")}
         done = subprocess.run(command, env=env, check=True, stdout=subprocess.PIPE)
         return int(json.loads(done.stdout)["files"]["compiled"])
@@ -106,6 +112,9 @@ def slices(upstream: Path, folder: Path, has_gpu: bool) -> dict[str, Cost]:
 
 
 def main() -> None:
+    ctypes.CDLL(None).prctl(
+        PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0
+    )  # else the cases' CPU time would not be counted
     try:
         device = find_device().name
     except CannotRun:

@@ -27,7 +27,7 @@ static bool forward(int op) {
     "gpu/common.cuh": "",
     "gpu/add.cu": '#include "add.cuh"\n#define X { \\\n}\nvoid op_add(\n    int x = f(1))\n{\n}\n',
     "gpu/unary.cu": "static void op_add(int) {}\ntemplate <int n>\nbool op_gelu(int x) { op_add(x); }\n",
-    "gpu/vector.cu": "void by_vector(int x) {}\n",
+    "gpu/vector.cu": "template <float (*op)(float)>\n__launch_bounds__(32) void by_vector(int x) {}\n",
     "gpu/matrix.cuh": "template <int type>\nvoid tile(int x) {}\n",
     "gpu/matrix.cu": '#include "matrix.cuh"\nvoid by_matrix(int x) { tile<2>(x); }\n',
     "gpu/instances/q4.cu": '#include "../matrix.cuh"\nDECLARE(2);\n',

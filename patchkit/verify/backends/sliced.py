@@ -7,7 +7,7 @@ from pathlib import Path
 
 from patchkit.core.errors import CannotRun
 from patchkit.verify.backends.base import Request, StartAgain
-from patchkit.verify.backends.ggml import GgmlBackend, published
+from patchkit.verify.backends.ggml import OPS_PROGRAM, GgmlBackend, published
 from patchkit.verify.building.compiler import Compiler
 from patchkit.verify.building.recipe import Target
 from patchkit.verify.building.slices import Slice
@@ -24,7 +24,7 @@ class SlicedBackend(GgmlBackend):
     def assemble(
         self, compiler: Compiler, targets: Sequence[Target], variant: Variant, request: Request
     ) -> dict[str, Path]:
-        if request.full:
+        if request.full or request.program not in ("", OPS_PROGRAM):  # another program may use any op
             return super().assemble(compiler, targets, variant, request)
         store, own = compiler.shop.store, next(item for item in targets if item.name == f"ggml-{self.name}")
         # All that is known to be needed starts now, side by side, and for the next variant too.
@@ -74,5 +74,5 @@ def _ops(
     new = [case for case in cases if case.id in keys and store.recall(keys[case.id]) is None]
     for case, run in zip(new, trace(new, base), strict=True):
         store.remember(keys[case.id], run.ops)
-    named = {case.labels["op"] for case in cases if case.options.program and "op" in case.labels}
+    named = {case.labels["op"] for case in cases if case.options.program}
     return named | {op for key in keys.values() for op in store.recall(key) or ()}

@@ -18,7 +18,8 @@ _NOT_CODE = re.compile(
     r'("(?:\\.|[^"\\\n])*")|//[^\n]*|/\*.*?\*/|^[ \t]*#(?:\\\r?\n|[^\n])*', re.DOTALL | re.MULTILINE
 )
 _HEAD = re.compile(r"^[A-Za-z_][^;{}]*\{", re.MULTILINE)  # ggml starts each definition at the margin
-_CALLED = re.compile(r"(\w+)\s*\(")
+# Not a macro, an attribute such as __launch_bounds__, or the type of a template's `float (*op)(float)`.
+_NAME = re.compile(r"\b(?!__|[A-Z_0-9]+\b)(\w+)\s*\((?!\s*\*)")
 _WORD = re.compile(r"\w+")
 # `case GGML_OP_ADD: ... break;`, or a table's row {"GGML_OP_ADD", ...}. Labels may stack, so it looks ahead.
 _BRANCH = re.compile(r'(?:case\s+|")GGML_(?:[A-Z]+_)?OP_(\w+)(?=(.*?(?:break;|return[^;]*;|\},)))', re.DOTALL)
@@ -36,8 +37,8 @@ class Outline:
         self._definers: dict[str, set[str]] = defaultdict(set)
         for path in set().union(*self._reads.values()):
             for head in _HEAD.findall(self._code(path)):
-                for name in () if "static" in head.partition("(")[0].split() else _CALLED.findall(head):
-                    self._definers[name].add(path)
+                if (name := _NAME.search(head)) and "static" not in head[: name.start()].split():
+                    self._definers[name[1]].add(path)
 
     def readers(self, paths: Collection[str]) -> set[str]:
         """The sources that are among these files, or include one, whatever the preprocessor decides."""
@@ -67,8 +68,8 @@ class Outline:
         code, bodies = self._code(source), defaultdict(list)
         heads = list(_HEAD.finditer(code))
         for head, end in zip(heads, [*(head.start() for head in heads[1:]), len(code)], strict=False):
-            for name in _CALLED.findall(head[0]):
-                bodies[name].append(code[head.end() : end])
+            if found := _NAME.search(head[0]):
+                bodies[found[1]].append(code[head.end() : end])
         waiting = [body for op, body in _BRANCH.findall(code) if op in ops]
         names: set[str] = set()
         while waiting:
