@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+import gc
 from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
@@ -25,6 +26,7 @@ from patchkit.tree.source import Source, parse_spec
 from patchkit.tree.sync import Survey
 
 _KEEP_IT = "`patchkit capture NAME` keeps the edit as a patch, which then moves too; --force discards it"
+_COLLECT_EVERY = 500_000  # objects: nearly all live to the end, so collecting often only costs time
 
 
 @click.command("bump")
@@ -52,6 +54,7 @@ def command(
       patchkit bump --to pypi:pywhispercpp==1.5.1
       patchkit bump --to git+https://github.com/ggml-org/whisper.cpp@master --subdir . --dry-run --json
     """
+    gc.set_threshold(_COLLECT_EVERY)
     project = open_project()
     registry = project.registry
     old = registry.source

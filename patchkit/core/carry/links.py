@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from functools import cached_property
 
@@ -17,6 +17,8 @@ class Links:
     @cached_property
     def moves(self) -> dict[Splice, set[Splice]]:
         """For each end of a move, the other ends: one removes a line, and another adds it."""
+        if len(self.splices) < 2:
+            return {}
         removers = defaultdict(set)
         for splice in self.splices:
             for key in filter(is_solid, self.old.keys[splice.start : splice.end]):
@@ -35,9 +37,13 @@ class Links:
             return []
         return [other for other in self.splices if self._opened(other) * self._opened(splice) < 0]
 
+    @cached_property
+    def _times(self) -> Counter[bytes]:
+        return Counter(self.old.keys)
+
     def _identity(self, key: bytes, splice: Splice) -> object:
         """A line that the file has many times is the same line only within one definition."""
-        return key if len(self.old.places.get(key, ())) == 1 else (key, self.old.definition_at(splice.start))
+        return key if self._times[key] == 1 else (key, self.old.definition_at(splice.start))
 
     def _opened(self, splice: Splice) -> int:
         ours, old = b"".join(splice.lines), b"".join(self.old.lines[splice.start : splice.end])

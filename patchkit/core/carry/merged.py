@@ -141,7 +141,7 @@ def _find_includes(old: Run, ours: Run, new: Text, path: str) -> Run | None:
     wanted = [key for key in ours.keys if key]
     if old.size or not all(key.startswith(b"#include") and key not in old.text.key_set for key in wanted):
         return None
-    found = [new.places[key][0] for key in wanted if key in new.places]
+    found = [new.keys.index(key) for key in wanted if key in new.key_set]
     conditions = _conditions(ours.text, ours.start)
     if len(found) < len(wanted) or any(not _conditions(new, index) <= conditions for index in found):
         return None

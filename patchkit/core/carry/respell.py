@@ -62,14 +62,17 @@ def _as_in(line: bytes, start: bytes) -> bytes:
 
 class _Layout:
     def __init__(self, old: Run, new: Run, guide: int) -> None:
-        self.steps = old.text.indent_step, new.text.indent_step
+        self.texts = old.text, new.text
         pairs = [(indentation(a), indentation(b)) for a, b in _counterparts(old, new, guide) if _is_code(a)]
         self.reference = pairs[0] if pairs else (b"", b"")
         self.known = dict(reversed(pairs[: max(old.size, 1)]))
 
     def indented(self, line: bytes) -> bytes:
-        indent, (old, new), (old_step, new_step) = indentation(line), self.reference, self.steps
-        if not _is_code(line) or (old == new and (old or old_step == new_step)):
+        indent, (old, new) = indentation(line), self.reference
+        if not _is_code(line) or old == new != b"":
+            return line
+        old_step, new_step = (text.indent_step for text in self.texts)
+        if old == new and old_step == new_step:
             return line
         if indent in self.known:
             return self.known[indent] + line[len(indent) :]

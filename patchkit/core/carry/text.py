@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from bisect import bisect_right
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache, cached_property
@@ -23,6 +23,7 @@ _BLOCK = re.compile(
 )
 _INDENTED = re.compile(rb"^([ \t]*)\S.*[{:]\r?\n(?=\1([ \t]+)\S)", re.M)
 _COMMENT = re.compile(rb"//.*|/\*.*?(?:\*/|$)|^[ \t]*\*(?:[ /].*|$)", re.M)
+_DIRECTIVE = re.compile(rb"#[ \t]*(?:if|el|endif).*")
 _CALLED = re.compile(rb"(?<![\w:~])([\w:~]+)\s*(?:<[^()]*>)?\s*\(")
 _PREAMBLE = re.compile(rb"template\s*<[^<>\n]*>|.*__launch_bounds__\(.*\)\s*\n")  # the name follows
 _NOT_A_NAME = re.compile(rb"__\w+|if|else|elseif|for|foreach|while|switch|template|namespace|extern|sizeof")
@@ -74,17 +75,12 @@ class Text(anchors.Text):
     def key_set(self) -> frozenset[bytes]:
         return frozenset(self.keys)
 
-    @cached_property
-    def places(self) -> dict[bytes, list[int]]:
-        places = defaultdict(list)
-        for index, key in enumerate(self.keys):
-            places[key].append(index)
-        return dict(places)
-
     def find(self, keys: list[bytes]) -> list[int]:
         """Every index at which these lines follow each other."""
-        rarest = min(range(len(keys)), key=lambda n: len(self.places.get(keys[n], ())))
-        starts = (index - rarest for index in self.places.get(keys[rarest], ()))
+        longest, at, starts = max(keys, key=len), -1, []
+        for _ in range(self.keys.count(longest)):
+            at = self.keys.index(longest, at + 1)
+            starts.append(at - keys.index(longest))
         return [start for start in starts if start >= 0 and self.keys[start : start + len(keys)] == keys]
 
     def solid_from(self, index: int, step: int) -> Iterator[int]:
@@ -93,14 +89,20 @@ class Text(anchors.Text):
 
     @cached_property
     def definitions(self) -> list[Definition]:
-        found, line, offset = [], 0, 0
-        for block in _BLOCK.finditer(self.data):
-            line += self.data.count(b"\n", offset, block.start())
-            offset = block.start()
-            preamble = _PREAMBLE.match(block[0])
-            if name := _name(block[0][preamble.end() if preamble else 0 :].partition(b"\n")[0]):
-                found.append(Definition(name, line, line + block[0].rstrip().count(b"\n") + 1))
+        found = []
+        for line, block in self._search(_BLOCK):
+            preamble = _PREAMBLE.match(block)
+            if name := _name(block[preamble.end() if preamble else 0 :].partition(b"\n")[0]):
+                found.append(Definition(name, line, line + block.rstrip().count(b"\n") + 1))
         return found
+
+    def _search(self, pattern: re.Pattern[bytes]) -> Iterator[tuple[int, bytes]]:
+        """Each match, after the index of the line that it starts in."""
+        line = offset = 0
+        for found in pattern.finditer(self.data):
+            line += self.data.count(b"\n", offset, found.start())
+            offset = found.start()
+            yield line, found[0]
 
     def definition_at(self, index: int) -> Definition | None:
         at = bisect_right(self.definitions, index, key=lambda definition: definition.start) - 1
@@ -123,8 +125,8 @@ class Text(anchors.Text):
     def _branches(self) -> tuple[list[int], list[tuple[int, ...]]]:
         starts: list[int] = [0]
         stacks: list[tuple[int, ...]] = [()]
-        for index, key in enumerate(self.keys):
-            if key.startswith((b"#if", b"#el", b"#endif")):
+        for index, _ in self._search(_DIRECTIVE):
+            if (key := self.keys[index]).startswith((b"#if", b"#el", b"#endif")):
                 outer = stacks[-1] if key.startswith(b"#if") else stacks[-1][:-1]
                 starts += [index, index + 1]
                 stacks += [outer, outer if key.startswith(b"#endif") else (*outer, index)]

@@ -49,7 +49,7 @@ class _Memory:
     texts: dict[bytes, Text] = field(default_factory=dict)
     alignments: dict[tuple[Text, Text], Alignment] = field(default_factory=dict)
     changed: dict[str, list[str]] = field(default_factory=dict)  # by language
-    reachable: dict[str, list[str]] = field(default_factory=dict)  # those that a file's lines may move to
+    reachable: dict[str, list[tuple[str, Text]]] = field(default_factory=dict)  # from each file
 
 
 class Trees:
@@ -97,11 +97,11 @@ class Trees:
 
     def destinations(self, path: str, key: bytes) -> list[str]:
         """The files that upstream added or changed, that have this line, and that it may have moved to."""
-        return [it for it in self._changed(path) if key in self._memory.bare.new_text(it).key_set]
+        return [it for it, text in self._new_texts(path) if key in text.key_set]
 
     def mentioning(self, path: str, name: bytes) -> list[str]:
         """The same, for files that have this name anywhere."""
-        return [it for it in self._changed(path) if name in self._memory.bare.new_text(it).data]
+        return [it for it, text in self._new_texts(path) if name in text.data]
 
     def sources(self, path: str, key: bytes) -> list[str]:
         """The files that upstream removed or changed, that had this line, and that it may have come from."""
@@ -122,15 +122,19 @@ class Trees:
         likely = [other for other, share in shares.items() if share > _RENAMED]
         return likely[0] if len(likely) == 1 else ""
 
+    def _new_texts(self, path: str) -> list[tuple[str, Text]]:
+        memory = self._memory
+        if path not in memory.reachable:
+            memory.reachable[path] = [(it, memory.bare.new_text(it)) for it in self._changed(path)]
+        return memory.reachable[path]
+
     def _changed(self, path: str) -> list[str]:
         memory, language = self._memory, _language(path)
         if language not in memory.changed:
             old, new = memory.bare.old, memory.bare.new
             paths = sorted(other for other in {*old, *new} if _language(other) == language)
             memory.changed[language] = [it for it in paths if old.get(it) != new.get(it)]
-        if path not in memory.reachable:
-            memory.reachable[path] = [other for other in memory.changed[language] if may_move(path, other)]
-        return memory.reachable[path]
+        return [other for other in memory.changed[language] if may_move(path, other)]
 
     def _text(self, is_new: bool, path: str) -> Text:
         if (is_new, path) not in self._read:
