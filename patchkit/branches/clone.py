@@ -55,8 +55,16 @@ class Clone:
         committer = text.partition(b"\ncommitter ")[2].partition(b"\n")[0]
         return Moment.parse(committer.rpartition(b">")[2].decode())
 
-    def whoami(self, role: str) -> tuple[str, Moment]:
-        """The AUTHOR or COMMITTER that `git commit` would use here, and the time."""
+    @cached_property
+    def author(self) -> tuple[str, Moment]:
+        """The author that `git commit` would name here, and the time."""
+        return self._identity("AUTHOR")
+
+    @cached_property
+    def committer(self) -> str:
+        return self._identity("COMMITTER")[0]
+
+    def _identity(self, role: str) -> tuple[str, Moment]:
         try:
             name, bracket, when = self.git.text("var", f"GIT_{role}_IDENT").rpartition(">")
         except GitFailed:

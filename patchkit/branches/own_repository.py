@@ -31,7 +31,7 @@ def bring_up_to_date(folder: Path, upstream: Snapshot, layout: Layout, title: st
     }
     changes |= dict.fromkeys({*(old or ())}.difference(map(layout.outward, upstream)))
     if changes:
-        who, now = clone.whoami("COMMITTER")
+        who, now = clone.author
         commit = NewCommit([old.id] if old else [], changes, f"{title}\n", who, who, now)
         clone.move({BRANCH: write_commits(clone.git, [commit])[0]})
     return clone

@@ -55,7 +55,7 @@ def make_commits(
     A branch keeps the date that it has, so the same patch on the same base gives the same commit again.
     """
     _require_room(target, plan)
-    (author, now), (committer, _) = clone.whoami("AUTHOR"), clone.whoami("COMMITTER")
+    (author, now), committer = clone.author, clone.committer
     moments: dict[Heads, Moment] = {(): clone.moment_of(target.commit)}
     positions: dict[Heads, str | int] = {(): target.commit.id}
 

@@ -1,5 +1,6 @@
 """The program's entry point."""
 
+import gc
 import sys
 
 
@@ -9,6 +10,10 @@ def main() -> None:
 
         if receipt.replay():
             return
+    gc.set_threshold(500_000)  # nearly all that a command makes lives to its end, so looking is a waste
     from patchkit.cli.main import patchkit
 
-    patchkit(prog_name="patchkit")
+    try:
+        patchkit(prog_name="patchkit")
+    finally:
+        gc.freeze()

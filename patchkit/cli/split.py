@@ -71,7 +71,7 @@ def command(
             raise Finding(problems)
         if not dry_run:
             clone.move({branch.name: branch.new for branch in branches})
-    if folder and clone.whoami("AUTHOR")[0] == NOBODY:
+    if folder and clone.author[0] == NOBODY:
         output.note("note: git has no user.name and user.email here, so the commits name patchkit")
     statuses = dict(_run_on_each(clone, branches, run)) if run and not dry_run else {}
     _show(project, plan, clone, target, branches, statuses, dry_run)

@@ -90,7 +90,7 @@ def path_fault(path: str) -> str:
         return "has '..' in it, which could lead outside the tree"
     if "" in parts or "." in parts:
         return "is not a plain path to a file, such as src/main.c"
-    if any(char < " " and char != "\t" for char in path):
+    if min(path.replace("\t", " ")) < " ":
         return "has a control character in it"
     # Windows and macOS open .git under these spellings too.
     if any(part.lower().split(":")[0].rstrip(". ") in (".git", "git~1", STATE_FOLDER) for part in parts):

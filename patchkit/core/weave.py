@@ -10,7 +10,7 @@ import sys
 from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from typing import NamedTuple
 
 from patchkit.core.anchors import Text
@@ -40,6 +40,12 @@ class Change:
     added_lines: tuple[bytes, ...]
 
 
+@cache
+def _first_keys(bits: int) -> list[Key]:
+    """Every file's own lines have the same keys, and copying them is much quicker than making them."""
+    return list(zip(range(1 << bits)))
+
+
 class Woven:
     """A text with changes woven in. Each change comes after those that it builds on."""
 
@@ -50,7 +56,7 @@ class Woven:
     @cached_property
     def _keyed(self) -> tuple[list[Key], list[bytes]]:
         lines = list(self._original.lines)
-        keys: list[Key] = list(zip(range(len(lines))))
+        keys = _first_keys(len(lines).bit_length())[: len(lines)]
         for change in self._changes:
             if change.removed:
                 first, last = bisect_left(keys, change.removed[0]), bisect_right(keys, change.removed[-1])

@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import json
 import os
-import shutil
 from collections.abc import Mapping
 from pathlib import Path
 
 from patchkit.core.errors import BadInput, Place
 from patchkit.core.files import File, path_fault
-from patchkit.tree.disk import remove_file, write_file
+from patchkit.tree.disk import remove_file, remove_folder, write_file
 
 _STAGE = ".saving"
 
@@ -45,5 +44,4 @@ def finish(folder: Path) -> None:
         elif (stage / str(number)).exists():
             path.parent.mkdir(parents=True, exist_ok=True)
             os.replace(stage / str(number), path)
-    if stage.exists():
-        shutil.rmtree(stage)
+    remove_folder(stage)

@@ -83,6 +83,15 @@ def remove_file(path: Path, root: Path) -> None:
             (root / folder).rmdir()
 
 
+def remove_folder(path: Path) -> None:
+    import shutil  # it loads three compressors
+
+    if path.exists():
+        for file in path.rglob("*") if os.name == "nt" else ():
+            file.chmod(0o777)  # git makes its objects read-only, and Windows will not delete such files
+        shutil.rmtree(path)
+
+
 def _kept_permissions(old: int, mode: Mode) -> int:
     old &= 0o777
     if bool(old & 0o100) == (mode is Mode.EXECUTABLE):

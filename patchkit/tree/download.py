@@ -50,7 +50,7 @@ def sdist_url(release: str) -> str:
     name = re.sub(r"[-_.]+", "-", name).lower()
     wanted = re.compile(rf"{name.replace('-', '[-_.]+')}-{re.escape(version)}\.(tar\.\w+|tgz|zip)", re.I)
     unreachable = None
-    for index in _indexes():
+    for index in indexes():
         page = f"{index.rstrip('/')}/{name}/"
         try:
             with _open(page + "index.html" * page.startswith("file:")) as response:
@@ -90,7 +90,7 @@ def _pip_setting(name: str) -> str:
     return next((config.get(*key) for key in keys if config.has_option(*key)), "")
 
 
-def _indexes() -> list[str]:
+def indexes() -> list[str]:
     from patchkit.tree.public_index import PUBLIC_INDEX
 
     return [_pip_setting("index-url") or PUBLIC_INDEX, *_pip_setting("extra-index-url").split()]

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import hashlib
 import os
-import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -13,8 +12,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from patchkit.core.errors import BadInput, CannotRun, Place
+from patchkit.core.files import File
 from patchkit.core.wording import did_you_mean
-from patchkit.tree.disk import cache_path, locked, short_hash
+from patchkit.tree.disk import cache_path, locked, remove_folder, short_hash, write_file
 from patchkit.tree.source import Source
 
 if TYPE_CHECKING:
@@ -29,7 +29,9 @@ def fetch(source: Source, progress: Progress, place: Place | None = None) -> tup
     try:
         if source.kind == "path":
             return source, _subfolder(Path(source.location), source)
-        if not _home(source).is_dir():
+        if source.kind == "pypi" and not source.sha256:
+            source = _pinned_release(source, progress)
+        elif not _home(source).is_dir():
             source = _fetch_once(source, progress)
         return source, _home(source)
     except (BadInput, CannotRun) as error:
@@ -40,6 +42,18 @@ def fetch(source: Source, progress: Progress, place: Place | None = None) -> tup
 def _home(source: Source) -> Path:
     # The location is part of the key, so that a new version beside an old hash is noticed.
     return cache_path("sources", short_hash(source.location, source.rev, source.sha256, source.subdir))
+
+
+def _pinned_release(source: Source, progress: Progress) -> Source:
+    """An index never changes a release's file, so its hash is remembered and it is downloaded once."""
+    from patchkit.tree.download import indexes
+
+    note = cache_path("sources", f"{short_hash(source.location, *indexes())}.sha256")
+    known = replace(source, sha256=note.read_text() if note.exists() else "")
+    if not _home(known).is_dir():
+        known = _fetch_once(source, progress)
+        write_file(note, File(known.sha256.encode()))
+    return known
 
 
 def _fetch_once(source: Source, progress: Progress) -> Source:
@@ -63,12 +77,12 @@ def _fetch_once(source: Source, progress: Progress) -> Source:
 def _scratch(source: Source) -> Iterator[Path]:
     folder = cache_path("sources", f"{short_hash(source.location)}.partial")
     with locked(folder):
-        shutil.rmtree(folder, ignore_errors=True)
+        remove_folder(folder)
         folder.mkdir()
         try:
             yield folder
         finally:
-            shutil.rmtree(folder, ignore_errors=True)
+            remove_folder(folder)
 
 
 def _subfolder(root: Path, source: Source) -> Path:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import shutil
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -10,7 +9,7 @@ from patchkit.core.anchors import CRLF, LF
 from patchkit.core.errors import BadInput, Finding, Place, Problem
 from patchkit.core.files import STATE_FOLDER, File, Overlay, Snapshot, parent_folders
 from patchkit.tree.digests import Digests
-from patchkit.tree.disk import cache_path, write_file
+from patchkit.tree.disk import cache_path, remove_folder, write_file
 from patchkit.tree.folder import Folder
 from patchkit.tree.ignore import Ignored
 from patchkit.tree.state import Digest, State, digest, mode_in, read_state
@@ -135,7 +134,7 @@ def drop_unused_originals(root: Path, state: State) -> None:
     folder = root / STATE_FOLDER / "originals"
     used = {value[:64] for value in state.originals.values() if value}
     if folder.is_dir() and not used:
-        shutil.rmtree(folder)
+        remove_folder(folder)
     for path in folder.glob("[0-9a-f]*"):
         if path.name not in used:
             path.unlink()

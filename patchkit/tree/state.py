@@ -38,8 +38,13 @@ class State:
         return digest == self.files.get(path, "") or digest == self.writing.get(path)
 
     def to_bytes(self) -> bytes:
-        tables = {name: dict(sorted(table.items())) for name, table in vars(self).items()}
-        return (json.dumps({"format": FORMAT, **tables}, indent=1) + "\n").encode()
+        """One entry a line, for version control. `indent` would do that too, ten times more slowly."""
+        entries = {
+            name: json.dumps(table, sort_keys=True, separators=(",\n  ", ": "))[1:-1]
+            for name, table in vars(self).items()
+        }
+        tables = (f' "{name}": ' + (f"{{\n  {rows}\n }}" if rows else "{}") for name, rows in entries.items())
+        return (",\n".join([f'{{\n "format": {FORMAT}', *tables]) + "\n}\n").encode()
 
 
 def state_file(root: Path) -> Path:

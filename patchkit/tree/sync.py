@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import shutil
 from collections.abc import Collection, Iterable, Mapping
 from functools import cached_property
 from pathlib import Path
@@ -13,7 +12,7 @@ from patchkit.core.errors import BadInput, Finding, Place, Problem
 from patchkit.core.files import STATE_FOLDER, Changes, File, Overlay, Snapshot, parent_folders
 from patchkit.tree import originals
 from patchkit.tree.digests import Digests
-from patchkit.tree.disk import locked, remove_file, write_file
+from patchkit.tree.disk import locked, remove_file, remove_folder, write_file
 from patchkit.tree.folder import Folder
 from patchkit.tree.ignore import Ignored
 from patchkit.tree.state import Digest, State, digest, read_state, state_file
@@ -50,7 +49,9 @@ class Survey:
         self.reset: set[str] = set()  # patched files that somebody put back to upstream's
         self._found, self._original = Digests(self.tree), Digests(upstream)
         watched = self.own.watched() if self.own else upstream
-        for path in sorted({*watched, *changes, *self.state.files, *self.state.writing}):
+        for path in sorted(
+            {*watched, *changes, *self.state.files, *self.state.originals, *self.state.writing}
+        ):
             self._compare(path)
         self._find_obstacles()
         self._found.save()
@@ -160,14 +161,14 @@ class Survey:
         for step in steps:
             if step.wants:
                 if not step.has and (self.root / step.path).is_dir():
-                    shutil.rmtree(self.root / step.path)  # only empty folders are left in it
+                    remove_folder(self.root / step.path)  # only empty folders are left in it
                 write_file(self.root / step.path, self.wanted[step.path], scratch)
         self._record(done)
         originals.drop_unused_originals(self.root, done)
         for leftover in scratch.glob(".patchkit-*.tmp"):
             leftover.unlink()
         if self.own and done == State():
-            shutil.rmtree(scratch)
+            remove_folder(scratch)
 
     def _halfway(self, steps: Iterable[Step], done: State) -> State:
         """A record that is true of the tree at any moment of the writing."""

@@ -66,6 +66,12 @@ def test_each_form_gives_upstreams_bytes_and_then_needs_no_network(
     assert read_files(tmp_path / "tree") == expected
 
 
+def test_a_release_is_downloaded_once(server, tmp_path):
+    for name, downloads in (("a", True), ("b", False)):
+        done = invoke("init", "--source", "pypi:my-lib==1.0", "--tree", name, cwd=tmp_path)
+        assert ("Downloading" in done.err) == downloads
+
+
 def test_a_git_source_is_pinned_to_its_commit(patchkit, upstream, tmp_path, monkeypatch):
     pinned = commit_all(upstream)
     patchkit("init", "--source", f"git+{upstream}@main", "--tree", "tree")
