@@ -14,7 +14,6 @@ _COLOURS = {
     Verdict.FAILING: "red",
     Verdict.NOT_RUN: "yellow",
 }
-_LEGEND = "Stock is upstream as released. The error is the largest difference from the case's reference."
 
 
 def page(report: Report) -> str:
@@ -34,8 +33,14 @@ def _results(report: Report) -> str:
         for result in ran
     ]
     headers = [*["alone"][:alone], "case", "backend", "stock (error)", "patched (error)", "verdict"]
-    legend = _LEGEND.replace("as released", "with what the patch requires") if alone else _LEGEND
-    return "\n".join([*([table(rows, headers), legend] if rows else []), *_not_run(report)])
+    legend = []
+    if not all(result.case.options.is_plain for result in ran):
+        legend.append(f"Stock is upstream {'with what the patch requires' if alone else 'as released'}.")
+    if any(run.error is not None for result in ran for run in (result.stock, result.patched)):
+        legend.append("The error is the largest difference from the case's reference.")
+    return "\n".join(
+        filter(None, (table(rows, headers) if rows else "", " ".join(legend), *_not_run(report)))
+    )
 
 
 def _not_run(report: Report) -> list[str]:
