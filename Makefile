@@ -3,10 +3,9 @@ BIN := .venv/bin
 PATCHKIT := $(BIN)/patchkit
 WHISPER := $(PATCHKIT) -r patches/whisper.cpp
 LLAMA := $(PATCHKIT) -r patches/llama.cpp
+TRY := $(WHISPER) verify --no-record
 
-.PHONY: demo transcribe openvino cuda kernels gpu test quick lint check
-
-DEMO_PATCHES := openvino-gelu-modes openvino-geglu-tanh
+.PHONY: demo test quick lint check report openvino cuda kernels gpu transcribe bench
 
 demo: .venv/openvino.installed
 	@printf '\n== 1/4 Fetch whisper.cpp v1.8.5, and apply our patches in vendor/whisper.cpp\n'
@@ -16,24 +15,13 @@ demo: .venv/openvino.installed
 	@printf '\n== 3/4 Make a git branch for each pull request\n'
 	@$(WHISPER) split
 	@printf '\n== 4/4 Build ggml without and with the patches, and hold both against float64 (minutes, the first time)\n'
-	@$(WHISPER) verify --no-record --backend openvino $(DEMO_PATCHES)
-
-# Stock and patched whisper.cpp both transcribe a recording. It downloads PyTorch and openai/whisper-tiny.
-transcribe: .venv/whisper.installed
-	$(WHISPER) verify --no-record --backend cpu --case transcribe
-
-openvino: .venv/openvino.installed
-	$(LLAMA) verify --backend openvino
-	$(WHISPER) verify --backend openvino
-
-cuda: .venv/cuda.installed
-	$(WHISPER) verify --backend cuda --build-only
+	@$(TRY) --backend openvino openvino-gelu-modes openvino-geglu-tanh
 
 test: lint
-	$(BIN)/pytest
+	$(BIN)/pytest -n auto --dist worksteal
 
 quick: .venv/dev.installed
-	$(BIN)/pytest -m "not slow and not thorough"
+	$(BIN)/pytest -n auto --dist worksteal -m "not slow and not thorough"
 
 lint: .venv/dev.installed
 	$(BIN)/ruff check .
@@ -41,7 +29,47 @@ lint: .venv/dev.installed
 	$(BIN)/mypy
 
 check: .venv/verify.installed
-	for registry in patches/*/; do $(PATCHKIT) -r $$registry check || exit; done
+	for registry in patches/*/; do \
+		$(PATCHKIT) -r $$registry check && $(PATCHKIT) -r $$registry report --check docs/UPSTREAMING.md || exit; \
+	done
+
+report: .venv/verify.installed
+	for registry in patches/*/; do $(PATCHKIT) -r $$registry report --write docs/UPSTREAMING.md || exit; done
+
+openvino: .venv/openvino.installed
+	$(LLAMA) verify --backend openvino
+	$(WHISPER) verify --backend openvino
+
+cuda: .venv/cuda.installed
+	$(TRY) --backend cuda --build-only
+
+# WGSL runs on any Vulkan driver. CUDA is compiled, and runs too where there is a GPU; exit 3 says that there is none.
+kernels: .venv/cuda.installed .venv/wgsl.installed
+	$(TRY) --backend wgsl --case gru
+	$(TRY) --backend cupy --case accumulate --case tma_weights --build-only
+	$(TRY) --case accumulate --case tma_weights || test $$? = 3
+
+# Runs, sanitizes and times the CUDA series, and records the evidence. A failure does not stop the later steps.
+# With no network, name a patchkit that is installed already: make gpu PATCHKIT="python3 -m patchkit"
+gpu: $(if $(filter file,$(origin PATCHKIT)),.venv/cuda.installed .venv/wgsl.installed)
+	@failed=0; set -x; \
+	$(WHISPER) verify --backend cuda --bench || failed=$$?; \
+	$(TRY) --backend cuda --case sum --case ssm_conv_ragged || failed=$$?; \
+	$(TRY) --backend cupy --case accumulate --case tma_weights --bench || failed=$$?; \
+	$(TRY) --backend cupy --sanitize --case accumulate_broadcast --case 'accumulate_sizes[n=1000]' \
+		--case 'weights_edges[stages=2,tiles=3]' || failed=$$?; \
+	$(TRY) --case gru || test $$? = 3 || failed=1; \
+	$(WHISPER) report --write docs/UPSTREAMING.md || failed=$$?; \
+	exit $$failed
+
+# Stock and patched whisper.cpp both transcribe a recording. It downloads PyTorch and openai/whisper-tiny.
+transcribe: .venv/whisper.installed
+	$(TRY) --backend cpu --case transcribe
+
+# It needs quilt, and a machine that does nothing else.
+bench: .venv/verify.installed
+	$(BIN)/python benchmarks/speed
+	$(BIN)/python benchmarks/verify_speed.py
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
