@@ -16,6 +16,15 @@ from patchkit.registry.layout import Section, sections
 MAX_TOML_BYTES = 64 << 20
 _TYPE_NAMES = {str: "a string", bool: "true or false", int: "a number", list: "a list", dict: "a table"}
 _SHA256 = re.compile(r"[0-9a-f]{64}")
+# What editors, web pages and merges do to a line that then fails to parse.
+_SLIPS = {
+    r"\r.": "its lines end in a lone CR: save it with LF or CRLF",
+    r"\x00": "it looks like UTF-16: save it as UTF-8",
+    r"^```": "remove the Markdown fence",
+    r"^(<{7}|={7}|>{7})": "finish the merge that left this conflict marker",
+    r"[^\S \t\r]": "replace the no-break space with a plain one",
+    r"[\u2018\u2019\u201c\u201d]": "replace the curly quotes with straight ones",
+}
 
 
 class Table:
@@ -88,7 +97,8 @@ class Document(Table):
             line = getattr(error, "lineno", 1)
             quoted = "".join(text.split("\n")[line - 1 : line])[:200]
             message = f"not valid TOML: {getattr(error, 'msg', error)}"
-            raise BadInput(message, Place(str(path), line), detail=quoted) from error
+            hint = next((hint for sign, hint in _SLIPS.items() if re.search(sign, quoted)), "")
+            raise BadInput(message, Place(str(path), line), hint, quoted.partition("\r")[0]) from error
         self.sections = sections(text)
         super().__init__(values, str(path), self.sections[0], problems)
         for section in self.sections[1:]:

@@ -39,6 +39,12 @@ def test_other_ways_to_save_give_the_same_tree(empty, saved):
     [
         (PATCH.encode("utf-16"), "p.toml:1: error: not UTF-8 text"),
         (PATCH.encode("cp1252"), "p.toml:10: error: not UTF-8 text"),
+        (PATCH.replace("é", "e").encode("utf-16-le"), "save it as UTF-8"),
+        (PATCH.replace("\n", "\r"), "lone CR"),
+        (f"```toml\n{PATCH}```\n", "remove the Markdown fence"),
+        (f"<<<<<<< HEAD\n{PATCH}", "finish the merge"),
+        (PATCH.replace(" = ", " =\xa0"), "no-break space"),
+        ("subject = \u201cx\u201d\n", "curly quotes"),
         ("My patch\n" + PATCH, "p.toml:1: error: not valid TOML"),
         (
             PATCH.replace("anchor", "Anchor"),
