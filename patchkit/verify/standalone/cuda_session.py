@@ -24,6 +24,7 @@ runtime = cupy.cuda.runtime
 
 _GRID_LIMITS, _BLOCK_LIMITS, _MOST_THREADS = ((1 << 31) - 1, 65535, 65535), (1024, 1024, 64), 1024
 _KINDS = {"f": "float", "i": "integer", "u": "integer", "b": "integer"}
+_OUT_OF_MEMORY = 2  # cudaErrorMemoryAllocation
 
 
 @dataclass(frozen=True)
@@ -63,9 +64,10 @@ class CudaSession(KernelSession):
         self.record(device=find_device().name)
         super().open()
         self._functions: dict[Kernel, Any] = {}
-        runtime.free(
-            0
-        )  # makes the context now, so that a GPU that is busy or broken counts against no kernel
+        try:
+            runtime.free(0)  # makes the context now, so that a busy GPU counts against no kernel
+        except runtime.CUDARuntimeError as error:
+            self.skip(f"compiled, not run: {error}")
 
     def pointer(self, buffer: Buffer, start: int = 0) -> Argument:
         """The address of an element, counted from the buffer's first."""
@@ -138,7 +140,7 @@ class CudaSession(KernelSession):
         try:
             return _Memory(runtime.malloc(max(1, size)))
         except runtime.CUDARuntimeError as error:
-            if error.status == runtime.errorMemoryAllocation:
+            if error.status == _OUT_OF_MEMORY:
                 self.skip(f"the device has no room for {size:,} bytes")
             raise
 

@@ -42,7 +42,7 @@ def device_name() -> str:
 
 def explain(error: Exception) -> str:
     """wgpu's message, without its preamble."""
-    return re.sub(r"\AValidation Error\s+Caused by:\s+(In \w+.*\s+)?", "", str(error)).strip()
+    return re.sub(r"\A.*Validation Error\s+Caused by:\s+(In \w+.*\s+)?(Shader '' )?", "", str(error)).strip()
 
 
 def without_comments(code: str) -> str:
