@@ -1,32 +1,14 @@
 """`bump`, `resolve` and the `capture` that follows, as a user meets them."""
 
+import os
 import shutil
 import tarfile
+from pathlib import Path
 
 import pytest
 import tomlkit
+from carry.releasing import CLASHING, MARKED, release, toml
 from support import SCALE, UPSTREAM, Workspace, commit_all, edit, git, read_files, write_files
-
-from patchkit.registry import journal
-
-CLASHING = SCALE.replace("x * 2.0f", "x * TWO")
-MARKED = """\
-<<<<<<< new upstream
-    return x * TWO;
-||||||| old upstream
-    return x * 2.0f;
-=======
-    return x * 3.0f;
->>>>>>> triple
-"""
-
-
-def release(work, scale=SCALE, name="new", **files):
-    return write_files(work.root / name, {**UPSTREAM, "src/scale.c": scale, **files})
-
-
-def toml(work, name):
-    return tomlkit.parse((work.registry / f"{name}.toml").read_text()).unwrap()
 
 
 @pytest.fixture
@@ -118,21 +100,6 @@ def test_a_hand_edit_stops_a_bump(work):
     assert work.read("README") == "Other.\n"
 
 
-@pytest.mark.parametrize("stopped", ["patchkit.registry.journal.finish", "patchkit.tree.sync.write_file"])
-def test_the_next_run_completes_a_bump_that_was_killed(work, monkeypatch, stopped):
-    def kill(*_):
-        raise KeyboardInterrupt
-
-    work("apply")
-    new = release(work, SCALE + SCALE.replace("scale(", "scale2(").replace("shift(", "shift2("))
-    with monkeypatch.context() as patched:
-        patched.setattr(stopped, kill)
-        work("bump", "--to", new, status=1)
-    work("apply")
-    assert not journal.is_interrupted(work.registry)
-    assert (work.read().count("3.0f"), work.read().count("2.0f")) == (1, 1)
-
-
 def test_the_subdir_carries_over(work):
     def archive(name, folder, inside):
         with tarfile.open(work.root / name, "w:gz") as tar:
@@ -149,6 +116,89 @@ def test_the_subdir_carries_over(work):
     (work.root / "1.tgz").unlink()  # the cache has it
     work("resolve", "triple")
     assert MARKED in work.read()
+
+
+@pytest.mark.parametrize("form", ["folder", "archive", "url", "git"])
+def test_every_form_of_source_can_be_left_and_resolved_from(work, form):
+    def spec(folder):
+        if form == "git":
+            commit_all(folder)
+            return f"git+{folder.name}@main"
+        if form == "folder":
+            return folder.name
+        archive = Path(shutil.make_archive(folder, "zip", folder))
+        return archive.as_uri() if form == "url" else archive.name
+
+    work("apply")
+    work("bump", "--to", spec(release(work, "// first\n" + SCALE, "first")))
+    work("bump", "--to", spec(release(work, CLASHING, "second")), "--park", status=1)
+    assert "main" not in toml(work, "upstream")["source"].values()
+    shutil.rmtree(os.environ["PATCHKIT_CACHE"])  # as on a colleague's machine
+    work("resolve", "triple")
+    work.replace(MARKED, "    return x * THREE;\n")
+    work("capture", "triple")
+    work("check", "--applied")
+
+
+def test_a_dry_run_also_finds_a_hand_edit(work):
+    work("apply")
+    work.replace("things", "mine", "README")
+    assert "edited by hand" in work("bump", "--to", release(work), "--dry-run", status=1).err
+
+
+def test_unassigned_hunks_are_parked_and_resolved_like_any(empty):
+    write_files(empty.registry, {"unassigned.toml": tomlkit.dumps({"hunk": [edit("* 2.0f", "* 3.0f")]})})
+    empty("bump", "--to", release(empty, CLASHING), "--park", status=1)
+    empty("resolve", "unassigned")
+    empty.replace(MARKED.replace("triple", "unassigned"), "    return 3;\n")
+    empty("capture", "unassigned")
+    assert toml(empty, "unassigned") == {"hunk": [edit("    return x * TWO;\n", "    return 3;\n")]}
+
+
+def test_a_half_merged_patch_with_a_conflict_comes_back_without_its_merged_half(empty):
+    empty.patch("triple", edit("* 2.0f", "* 3.0f"), edit("+ 1.0f", "+ 0.5f"), edit("things", "it", "README"))
+    empty("bump", "--to", release(empty, CLASHING.replace("1.0f", "0.5f")), "--park", status=1)
+    assert "1 kept, 1 merged, 1 conflict" in empty("resolve", "triple").out
+    empty.replace(MARKED, "    return 3;\n")
+    empty("capture", "triple")
+    assert sorted(it["replace"] for it in toml(empty, "triple")["hunk"]) == [
+        "    return 3;\n",
+        "Scales it.\n",
+    ]
+
+
+def test_a_parked_patch_follows_its_lines_across_a_second_bump(parked):
+    newer = release(parked, name="newer", **{"src/ops.c": CLASHING})
+    (newer / "src/scale.c").unlink()
+    parked("bump", "--to", newer)
+    parked("resolve", "triple")
+    assert MARKED in parked.read("src/ops.c")
+
+
+def test_without_its_base_a_patch_is_shown_at_the_likeliest_line(parked):
+    parked.patch("x", edit("x * 2.0f", "x * 3.0f"), parked={"reason": "conflict", "base": "../../gone"})
+    assert "not to be had" in parked("resolve", "x").err
+    assert "<<<<<<< new upstream\n    return x * TWO;\n|||||||" in parked.read()
+
+
+class TestTheNewFilesOfAResolution:
+    @pytest.fixture
+    def adding(self, empty):
+        write_files(empty.registry, {"files/new.c": "ours\n"})
+        empty.patch("triple", edit("* 2.0f", "* 3.0f"), {"file": "new.c", "content": "files/new.c"})
+        empty("bump", "--to", release(empty, CLASHING), "--park", status=1)
+        empty("apply")
+        return empty
+
+    def test_go_when_it_is_discarded(self, adding):
+        adding("resolve", "triple")
+        adding("apply", "--force")
+        assert read_files(adding.tree) == read_files(adding.root / "new")
+
+    def test_never_overwrite_a_persons(self, adding):
+        write_files(adding.tree, {"new.c": "mine\n"})
+        assert "in the way" in adding("resolve", "triple", status=1).err
+        assert (adding.read("new.c"), adding.read()) == ("mine\n", CLASHING)
 
 
 def test_resolve_and_capture_finish_a_conflict_and_what_waited_for_it(parked):

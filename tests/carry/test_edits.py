@@ -1,7 +1,7 @@
 """One hunk, one change upstream: where the hunk lands, or that it does not."""
 
 import pytest
-from carry.bumping import Bump, bump_edit
+from carry.bumping import Bump, bump_edit, patch
 
 from patchkit.core.model import Edit, Patch
 
@@ -174,6 +174,11 @@ class TestInsertions:
     def test_beside_a_line_that_is_gone(self):
         assert bump_edit(OLD, OLD.replace(CHECK, ""), CHECK, CHECK + self.ADDED).outcomes == ["conflict"]
 
+    @pytest.mark.parametrize("around", ["    if (debug) {\n    %s    }\n", "#ifdef DEBUG\n%s#endif\n"])
+    def test_never_into_a_block_that_upstream_put_around_one_neighbour(self, around):
+        new = OLD.replace(CHECK, around % CHECK)
+        assert bump_edit(OLD, new, CHECK, CHECK + self.ADDED).outcomes == ["conflict"]
+
     def test_never_between_a_new_template_line_and_its_function(self):
         new = OLD.replace("static float", "template <int N>\nstatic float")
         bump = bump_edit(OLD, new, "static float sum", "int helper;\nstatic float sum")
@@ -273,3 +278,91 @@ def test_line_endings_are_those_of_the_new_file(old_end, new_end):
 )
 def test_the_edges_of_a_file(old, new, anchor, ours, expected):
     assert bump_edit(old, new, anchor, ours).text() == expected
+
+
+class TestNearCopies:
+    """Each of these once drew a hunk, between real releases, to lines that were not its own."""
+
+    def test_a_new_variant_of_a_function_that_lives_on(self):
+        tiled = SCALE.replace("scale(", "scale_tiled(").replace("flush_output(dst)", "store_tile(dst, TILE)")
+        new = tiled + tiled.replace("scale_tiled", "scale_tiled_q5")
+        anchor = f"{LINE}\n    }}\n    flush"
+        assert bump_edit(SCALE + tiled, new, anchor, anchor.replace(LINE, FIXED)).outcomes == ["conflict"]
+
+    @pytest.mark.parametrize(("ours", "theirs"), [("llama::load", "qwen::load"), ("main", "main")])
+    def test_a_new_file_that_began_as_a_copy_of_ours(self, ours, theirs):
+        old = SCALE.replace("scale", ours)
+        new = {
+            "a.c": old[: old.index("\n")] + "\n    rewritten();\n}\n",
+            "b.c": SCALE.replace("scale", theirs),
+        }
+        assert Bump({"a.c": old}, new, patch("fix", (LINE, FIXED))).outcomes == ["conflict"]
+
+    def test_another_branch_of_an_if_directive(self):
+        dot = "float dot(void) {{\n#if ARM\n    arm();\n{}#elif X86\n    x86();\n{}#endif\n}}\n".format
+        assert bump_edit(dot(CHECK, ""), dot("", CHECK), "dst, n", "dst, n + 1").outcomes == ["conflict"]
+
+    def test_a_brace_that_now_closes_another_block(self):
+        old = "bool ok(int op) {\n    if (op) {\n        return fits(op);\n    }\n    return false;\n}\n"
+        new = "bool ok(int op) {\n    if (!op) {\n        return false;\n    }\n    return fits(op);\n}\n"
+        assert bump_edit(old, new, "false;\n}", "true;\n} // ok").outcomes == ["conflict"]
+
+    def test_the_end_of_a_new_case(self):
+        case = "        case {0}: {{\n            run_{0}();\n            return;\n        }}\n".format
+        run = "void run(int op) {{\n    switch (op) {{\n{}    }}\n    fall_back();\n}}\n".format
+        end = "            return;\n        }\n    }\n"
+        bump = bump_edit(run(case("ADD")), run(case("ADD") + case("MUL")), end, "            sync();\n" + end)
+        assert bump.outcomes == ["conflict"]
+
+
+def test_the_second_of_two_equal_blocks_in_a_function_that_moved_to_another_file():
+    calls = "".join(f"        launch_{n}(dst);\n" for n in range(30))
+    old = f"void launch(int n) {{\n    if (n) {{\n{calls}    }}\n    if (n > 8) {{\n{calls}    }}\n}}\n"
+    anchor = f"n > 8) {{\n{calls}"
+    ours = anchor.replace("launch_15(dst)", "launch_15(src)")
+    bump = Bump({"a.c": old + SUM}, {"a.c": SUM, "b.c": old}, patch("fix", (anchor, ours)))
+    assert bump.text("b.c") == old.replace(anchor, ours)
+
+
+def test_a_member_that_is_now_defined_outside_its_class():
+    member = "".join("    " + line for line in SCALE.splitlines(keepends=True))
+    new = "struct ops {\n    static void scale();\n};\n\n" + SCALE.replace("scale(", "ops::scale(")
+    assert bump_edit(f"struct ops {{\n{member}}};\n", new, LINE, FIXED).text() == new.replace(LINE, FIXED)
+
+
+def test_a_new_condition_around_the_lines_is_pointed_out():
+    bump = bump_edit(OLD, OLD.replace(CHECK, f"    if (debug) {{\n    {CHECK}    }}\n"), "dst, n)", "dst, 1)")
+    assert (bump.outcomes, bump.notes) == (["kept"], ["is now under `if (debug) {`"])
+
+
+class TestHunksThatBelongTogether:
+    FLUSH = "    flush_output(dst);\n"
+    MOVE = patch("fix", (CHECK, ""), (FLUSH, FLUSH + CHECK))
+    MOVED = OLD.replace(CHECK, "").replace(FLUSH, FLUSH + CHECK)
+
+    def outcomes(self, new, fix, rest=""):
+        return Bump({"a.c": OLD + rest}, {"a.c": new + rest}, fix).outcomes
+
+    def test_a_move_is_carried(self):
+        assert Bump({"a.c": OLD}, {"a.c": "// new\n" + OLD}, self.MOVE).text() == "// new\n" + self.MOVED
+
+    def test_a_move_that_upstream_made_does_not_delete_the_line(self):
+        assert self.outcomes(self.MOVED, self.MOVE) == ["merged", "merged"]
+
+    def test_nor_if_another_function_has_that_line_too(self):
+        fix = patch("fix", (f"factor();\n{CHECK}", "factor();\n"), (self.FLUSH, self.FLUSH + CHECK))
+        assert self.outcomes(self.MOVED, fix, f"void g(void) {{\n{CHECK}}}\n") == ["merged", "merged"]
+
+    def test_a_line_that_upstream_moved_elsewhere_is_not_doubled(self):
+        new = OLD.replace(CHECK, "").replace("    const float factor", CHECK + "    const float factor")
+        assert "conflict" in self.outcomes(new, self.MOVE)
+
+    def test_upstreams_closing_brace_is_not_ours(self):
+        fix = patch("fix", (CHECK, "    if (n) {\n" + CHECK), (self.FLUSH, self.FLUSH + "    }\n"))
+        new = OLD.replace(self.FLUSH, f"    if (dst) {{\n{self.FLUSH}    }}\n")
+        assert self.outcomes(new, fix) == ["kept", "conflict"]
+
+    def test_upstream_took_one_of_two_equal_changes(self):
+        first, second = (CHECK, CHECK + "    sync(dst);\n"), (self.FLUSH, self.FLUSH + "    sync(dst);\n")
+        bump = Bump({"a.c": OLD}, {"a.c": OLD.replace(*first)}, patch("fix", first, second))
+        assert (bump.outcomes, bump.text()) == (["merged", "kept"], OLD.replace(*first).replace(*second))

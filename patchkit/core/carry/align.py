@@ -10,6 +10,8 @@ from itertools import count
 from patchkit.core.carry.text import Definition, Text
 from patchkit.core.linediff import Splice, diff_lines
 
+_MOST_OVERLOADS = 500  # each is compared with each
+
 
 def equal_pairs(old: Sequence[bytes], new: Sequence[bytes]) -> Iterator[tuple[int, int]]:
     """The indexes of the lines that a diff leaves alone."""
@@ -63,7 +65,7 @@ class Alignment:
                 if len(olds) == len(news) == 1:
                     partners[olds[0]] = news[0]
         for olds, news in groups.values():
-            if len(olds) + len(news) > 2:
+            if len(olds) + len(news) > 2 and max(len(olds), len(news)) <= _MOST_OVERLOADS:
                 partners.update(self._overloads(olds, news).items())
         return partners
 

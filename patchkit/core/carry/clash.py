@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from difflib import get_close_matches
+from difflib import SequenceMatcher, get_close_matches
 
 from patchkit.core.carry.align import Alignment
 from patchkit.core.carry.evidence import Run
 from patchkit.core.carry.outcome import Clash
-from patchkit.core.carry.text import WORD, Text
+from patchkit.core.carry.text import Text
 from patchkit.core.carry.trees import Trees
 from patchkit.core.files import split_lines
 from patchkit.core.model import Edit
@@ -38,8 +38,8 @@ def clash_by_likeness(edit: Edit, data: bytes) -> Clash:
     old, new = Text(edit.anchor), Text(data)
     news = _most_alike(Run(edit.file, old, 0, len(old.keys)), new, range(len(new.keys)))
     if not news:  # the anchor may be a mere piece of a line
-        words = set(WORD.findall(edit.anchor + b" " + edit.replace))
-        shared = [sum(map(len, words.intersection(WORD.findall(line)))) for line in new.lines]
+        piece = max(old.lines, key=len).strip()
+        shared = [SequenceMatcher(None, line, piece).find_longest_match().size for line in new.lines]
         news = range(shared.index(max(shared)), shared.index(max(shared)) + 1) if any(shared) else news
     versions = old.lines, new.lines[news.start : news.stop], split_lines(edit.replace)
     return Clash(edit.file, 0, news.start, *map(tuple, versions))

@@ -56,7 +56,9 @@ class Run:
 
     @property
     def conditions(self) -> dict[bytes, int]:
-        return {self.text.keys[at]: at for at in self.text.conditions(self.solid[0])}
+        """The `#if`s that hold both before and after its first solid line."""
+        before, after = (self.text.conditions(self.solid[0] + n) for n in (0, 1))
+        return {self.text.keys[at]: at for at in before if at in after}
 
     def widened(self, side: int) -> Run | None:
         """The run with the lines up to the nearest solid one above (-1) or below (1), if there is one."""

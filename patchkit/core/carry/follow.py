@@ -20,6 +20,8 @@ _PLENTY = 2.5  # what lines need to turn up in another definition or file
 _CLOSE = 0.8
 _CLOSE_AFTER_A_MOVE = 0.6
 
+_MOST_COPIES = 2000  # of the lines in one file, as in a table of numbers
+
 
 @dataclass(frozen=True)
 class Lost:
@@ -48,6 +50,8 @@ class _Search:
             return Run(self.home, self.pair.new, self.run.start, self.run.size)
         places = self.run.found_in(self.home, self.pair.new)
         twins = [it for it in self.run.found_in(self.run.path, self.pair.old) if it != self.run]
+        if max(len(places), len(twins)) > _MOST_COPIES:
+            return AMBIGUOUS
         stayed = self._stayed(self.pair, places, twins)
         if isinstance(stayed, Run):
             return stayed

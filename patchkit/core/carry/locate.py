@@ -15,6 +15,7 @@ ABOVE, BELOW = -1, 1
 
 _SAME_POINT = Lost("upstream put other lines between the two that this hunk inserts between")
 _SPLITS = Lost("upstream put lines here that the insertion would part from their statement")
+_OTHER_BLOCK = Lost("upstream changed the block that this hunk inserts into")
 _ENDS_STATEMENT = re.compile(rb"|#(?!pragma).*|//.*|.*(?:[;{}:]|\*/)(?://.*)?")
 _ALIKE = 0.6  # a line this similar to an old one, in its place, is that line edited
 
@@ -40,6 +41,32 @@ def locate(trees: Trees, run: Run, quoted: Run) -> Spot | Lost:
         return _point(trees, run, quoted, places)
     first, *others = places.values()
     return Spot(first) if others in ([], [first]) else AMBIGUOUS
+
+
+def closes_alike(trees: Trees, run: Run, place: Run) -> bool:
+    """Whether each bare brace that closes a block from above the run still closes that block."""
+    braces = (n for n, key in enumerate(run.keys) if key.startswith(b"}") and not is_solid(key))
+    outer = (n for n in braces if max(run.text.enclosing(run.start + n), default=0) < run.start)
+    return all(_is_same_block(trees, run, run.start + n, place, place.start + n) for n in outer)
+
+
+def _is_same_block(trees: Trees, run: Run, old_line: int, place: Run, new_line: int) -> bool:
+    """Whether the innermost blocks around two lines begin alike, or with a line that upstream edited."""
+    old, new = run.text.enclosing(old_line), place.text.enclosing(new_line)
+    if not old or not new:
+        return old == new
+    if run.text.keys[old[0]] == place.text.keys[new[0]]:
+        return True
+    pair = trees.alignment(run.path, place.path)
+    return len(old) == len(new) and pair.forward(old[0]) is None and pair.back(new[0]) is None
+
+
+def _stays_in_its_block(trees: Trees, run: Run, place: Run) -> bool:
+    """If upstream put just one neighbour into a new block, the point could be inside that or outside."""
+    if len(place.text.conditions(place.start)) > len(run.text.conditions(run.start)):
+        return False
+    old, new = run.text.code_from(run.start), place.text.code_from(place.start)
+    return old is None or new is None or _is_same_block(trees, run, old, place, new)
 
 
 def _by_neighbour(trees: Trees, run: Run, side: int) -> Run | Lost | None:
@@ -82,6 +109,8 @@ def _point(trees: Trees, run: Run, quoted: Run, places: dict[int, Run]) -> Spot 
         return CHANGED
     if _splits_statement(run, place):
         return _SPLITS
+    if not _stays_in_its_block(trees, run, place):
+        return _OTHER_BLOCK
     beside = "below" if side == ABOVE else "above"
     return Spot(place, side, f"upstream changed the line {beside} it" if found != held else "")
 

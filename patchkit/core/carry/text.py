@@ -87,6 +87,11 @@ class Text(anchors.Text):
         """The solid lines from `index` to the top (step -1) or to the bottom (step 1)."""
         return (n for n in range(index, len(self.keys) if step > 0 else -1, step) if is_solid(self.keys[n]))
 
+    def code_from(self, index: int) -> int | None:
+        """The first line from `index` down whose indentation tells its block."""
+        lines = range(index, len(self.keys))
+        return next((n for n in lines if self.keys[n] and not self.keys[n].startswith(_NOT_CODE)), None)
+
     @cached_property
     def definitions(self) -> list[Definition]:
         found = []
@@ -117,7 +122,7 @@ class Text(anchors.Text):
         return {key: index for index, key in enumerate(keys, start)}
 
     def conditions(self, index: int) -> tuple[int, ...]:
-        """The lines `#if`, `#elif` and `#else` that begin the branches which a line is in."""
+        """The lines `#if`, `#elif` and `#else` that begin the branches which are open above a line."""
         starts, stacks = self._branches
         return stacks[bisect_right(starts, index) - 1]
 
@@ -128,8 +133,8 @@ class Text(anchors.Text):
         for index, _ in self._search(_DIRECTIVE):
             if (key := self.keys[index]).startswith((b"#if", b"#el", b"#endif")):
                 outer = stacks[-1] if key.startswith(b"#if") else stacks[-1][:-1]
-                starts += [index, index + 1]
-                stacks += [outer, outer if key.startswith(b"#endif") else (*outer, index)]
+                starts.append(index + 1)
+                stacks.append(outer if key.startswith(b"#endif") else (*outer, index))
         return starts, stacks
 
     def enclosing(self, index: int) -> list[int]:
@@ -158,6 +163,8 @@ class Text(anchors.Text):
         depth = self._depth(index) + self.keys[index].startswith(b"}")
         for above in range(index - 1, -1, -1) if depth else ():
             key = self.keys[above]
+            if above in self._parents and key and not key.startswith(b"}") and self._depth(above) == depth:
+                return self._parents[above]  # a line of the same block
             if not key or key.startswith(_NOT_CODE) or self._depth(above) >= depth:
                 continue
             if key == b"{" or key.startswith(b")"):
