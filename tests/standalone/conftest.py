@@ -50,6 +50,4 @@ def adapter():
 @pytest.fixture(scope="session")
 def cuda_headers():
     """Their folder. NVRTC is there too."""
-    return _probe("nvrtc", "''.join(find_nvrtc().include[:1])") or pytest.skip(
-        "CUDA's headers were not found"
-    )
+    return _probe("nvrtc", "find_nvrtc().include[-1]")

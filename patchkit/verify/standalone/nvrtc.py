@@ -13,33 +13,30 @@ from patchkit.verify.backends.cuda.device import import_cupy
 from patchkit.verify.building.tools import BuildFailed
 from patchkit.verify.standalone.kernel import Compiled, Parameter
 
-_INSTALL = "pip install 'ggml-patchkit[cuda]' brings it as a wheel"
+_INSTALL = "pip install 'ggml-patchkit[cuda]' brings them as wheels"
 # Unmarked functions are for the device, as in CuPy; and a sanitizer names lines.
 _OPTIONS = ("--device-as-default-execution-space", "--generate-line-info")
 
 
 @dataclass(frozen=True)
 class Nvrtc:
-    version: tuple[int, ...]
+    version: tuple[object, ...]
     architectures: tuple[int, ...]
-    include: tuple[str, ...]  # CUDA's own headers
+    include: tuple[str, ...]  # as CuPy has them: its own copy of CCCL first, and the toolkit's headers last
 
 
 @cache
 def find_nvrtc() -> Nvrtc:
     """Raises CannotRun where there is none."""
-    nvrtc = import_cupy().cuda.nvrtc
-    from cuda.pathfinder import find_nvidia_header_directory  # how CuPy finds them
-
+    cupy = import_cupy()
     try:
-        version, architectures = nvrtc.getVersion(), nvrtc.getSupportedArchs()
+        version, architectures = cupy.cuda.nvrtc.getVersion(), cupy.cuda.nvrtc.getSupportedArchs()
+        options = cupy._core.core.assemble_cupy_compiler_options(())
     except RuntimeError as error:
-        raise CannotRun(
-            "NVRTC, which compiles CUDA kernels, was not found", None, _INSTALL, str(error)
-        ) from None
-    return Nvrtc(
-        version, architectures, tuple(filter(None, map(find_nvidia_header_directory, ("cudart", "cccl"))))
-    )
+        message = "NVRTC or CUDA's headers, which CUDA kernels need, were not found"
+        raise CannotRun(message, None, _INSTALL, str(error)) from None
+    include = tuple(option[2:] for option in options if option.startswith("-I"))
+    return Nvrtc((cupy.__version__, *version), architectures, include)
 
 
 def compile_kernel(path: Path, entry: str, architecture: str, flags: Sequence[str]) -> tuple[Compiled, str]:
