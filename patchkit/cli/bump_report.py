@@ -96,7 +96,11 @@ def _versions(hunk: HunkResult) -> Iterator[str]:
     for clash in hunk.clashes:
         skipped = _same_at_start(clash)
         yield from _quote("old upstream", clash.old, clash.old_start, skipped)
-        yield from _quote(f"new upstream, {clash.path}", clash.new, clash.new_start, skipped)
+        title, *rows = _quote(f"new upstream, {clash.path}", clash.new, clash.new_start, skipped)
+        yield title
+        yield from _context(clash.above, clash.new_start - len(clash.above))
+        yield from rows
+        yield from _context(clash.below, clash.new_start + len(clash.new))
         yield from _quote("ours", clash.ours, None, skipped)
 
 
@@ -114,6 +118,10 @@ def _quote(title: str, lines: Sequence[bytes], start: int | None, skipped: int) 
         yield f"{'' if start is None else start + index + 1:>6} | {shown(line)}".rstrip()
     if (left := len(lines) - skipped - _MOST_LINES) > 0:
         yield f"{'':>6} | ... and {count(left, 'more line')}"
+
+
+def _context(lines: Sequence[bytes], start: int) -> Iterator[str]:
+    return (f"{number:>6} : {shown(line)}".rstrip() for number, line in enumerate(lines, start + 1))
 
 
 def _text(lines: Sequence[bytes]) -> str:

@@ -2,57 +2,60 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
-from difflib import SequenceMatcher, get_close_matches
+from difflib import SequenceMatcher
 
 from patchkit.core.carry.align import Alignment
 from patchkit.core.carry.evidence import Run
+from patchkit.core.carry.lineage import Lineage
 from patchkit.core.carry.outcome import Clash
-from patchkit.core.carry.text import Text
+from patchkit.core.carry.text import WORD, Text, is_solid
 from patchkit.core.carry.trees import Trees
 from patchkit.core.files import split_lines
 from patchkit.core.model import Edit
 
 _SLACK = 12  # a stretch that is this much longer than the change is narrowed
+_CONTEXT = 2
+_ALIKE = 0.3  # the share of a line's words, by weight, that another needs to be shown for it
 
 
-def clash_of(trees: Trees, run: Run, ours: Sequence[bytes]) -> Clash:
-    path = _likeliest_file(trees, run)
-    pair = trees.alignment(run.path, path)
+def clash_of(trees: Trees, run: Run, ours: Sequence[bytes], quoted: Run | None) -> Clash:
+    """`quoted` is the lines of the anchor."""
+    heir = Lineage(trees, run.path, run.definition).heir() if run.definition else None
+    path, pair = heir or (trees.successor(run.path), trees.alignment(run.path, trees.successor(run.path)))
     olds, news = _between_survivors(pair, run)
-    if max(len(olds), len(news)) > run.size + _SLACK:
-        olds, news = range(run.start, run.end), _most_alike(run, pair.new, news)
-    old = pair.old.lines
+    is_far = max(len(olds), len(news)) > run.size + _SLACK
+    if is_far or news.stop < news.start:
+        shown = run if quoted is None or any(map(is_solid, run.keys)) else quoted
+        partner = pair.partners.get(run.definition)
+        scope = range(partner.start, partner.end) if partner else range(len(pair.new.keys))
+        olds = range(min(shown.start, run.start), max(shown.end, run.end))
+        alike = _most_alike(shown, pair.new, news) or _most_alike(shown, pair.new, scope)
+        news = alike or range(news.start, news.start)
+    old, new = pair.old.lines, pair.new.lines
     return Clash(
         path,
         olds.start,
         news.start,
         old=tuple(old[olds.start : olds.stop]),
-        new=tuple(pair.new.lines[news.start : news.stop]),
+        new=tuple(new[news.start : news.stop]),
         ours=(*old[olds.start : run.start], *ours, *old[run.end : olds.stop]),
+        above=tuple(new[max(news.start - _CONTEXT, 0) : news.start]),
+        below=tuple(new[news.stop : news.stop + _CONTEXT]),
     )
 
 
 def clash_by_likeness(edit: Edit, data: bytes) -> Clash:
     """For want of the old file: the anchor against the lines that are most like it."""
     old, new = Text(edit.anchor), Text(data)
-    news = _most_alike(Run(edit.file, old, 0, len(old.keys)), new, range(len(new.keys)))
-    if not news:  # the anchor may be a mere piece of a line
-        piece = max(old.lines, key=len).strip()
-        shared = [SequenceMatcher(None, line, piece).find_longest_match().size for line in new.lines]
-        news = range(shared.index(max(shared)), shared.index(max(shared)) + 1) if any(shared) else news
+    if edit.anchor.endswith(b"\n") or len(old.lines) > 1:
+        news = _most_alike(Run(edit.file, old, 0, len(old.keys)), new, range(len(new.keys)))
+    else:  # a mere piece of a line
+        shared = [SequenceMatcher(None, line, edit.anchor).find_longest_match().size for line in new.lines]
+        news = range(shared.index(max(shared)), shared.index(max(shared)) + 1) if shared else range(0)
     versions = old.lines, new.lines[news.start : news.stop], split_lines(edit.replace)
     return Clash(edit.file, 0, news.start, *map(tuple, versions))
-
-
-def _likeliest_file(trees: Trees, run: Run) -> str:
-    """The file's successor, unless just one other file has gained the definition that it lost."""
-    home = trees.successor(run.path)
-    if run.definition is None or run.definition in trees.alignment(run.path, home).partners:
-        return home
-    others = trees.destinations(run.path, run.text.keys[run.definition.start])
-    gained = [path for path in others if run.definition not in trees.alignment(path, path).partners]
-    return gained[0] if len(gained) == 1 else home
 
 
 def _between_survivors(pair: Alignment, run: Run) -> tuple[range, range]:
@@ -66,16 +69,20 @@ def _between_survivors(pair: Alignment, run: Run) -> tuple[range, range]:
     )
     if partner := pair.partners.get(run.definition):
         new_top, new_bottom = (min(max(n, partner.start), partner.end) for n in (new_top, new_bottom))
-    return range(top, bottom), range(new_top, max(new_top, new_bottom))
+    return range(top, bottom), range(new_top, new_bottom)
 
 
 def _most_alike(run: Run, new: Text, news: range) -> range:
-    if run.size == 0:
-        return range(news.start, news.start)
-    longest = max(run.keys, key=len)
-    keys = new.keys[news.start : news.stop]
-    alike = get_close_matches(longest, keys, n=1, cutoff=0.5)
-    if not alike:
-        return range(news.start, news.start)
-    start = news.start + max(keys.index(alike[0]) - run.keys.index(longest), 0)
-    return range(start, min(start + run.size, news.stop))
+    """The lines around the one that is most like the run's longest, or none. Rare words count most."""
+    longest = max(range(run.size), key=lambda n: len(run.keys[n]), default=None)
+    if longest is None:
+        return range(0)
+    words = set(WORD.findall(run.lines[longest]))
+    shared = {index: words.intersection(WORD.findall(new.lines[index])) for index in news}
+    times = Counter(word for found in shared.values() for word in found)
+    weight = {word: len(word) / max(times[word], 1) for word in words}
+    scores = {index: sum(map(weight.__getitem__, sorted(found))) for index, found in shared.items()}
+    best = max(scores, key=scores.__getitem__, default=None)
+    if best is None or scores[best] <= _ALIKE * sum(sorted(weight.values())):
+        return range(0)
+    return range(max(best - longest, news.start), min(best - longest + run.size, news.stop))

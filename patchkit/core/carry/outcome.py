@@ -27,6 +27,8 @@ class Clash:
     old: tuple[bytes, ...]
     new: tuple[bytes, ...]
     ours: tuple[bytes, ...]
+    above: tuple[bytes, ...] = ()  # a few lines on each side of `new`
+    below: tuple[bytes, ...] = ()
 
 
 @dataclass(frozen=True)
