@@ -62,6 +62,10 @@ def command(
         old, old_folder = _fetch(project, from_spec, None)
         project = Project(registry, old_folder)
     new, folder = _fetch(project, to_spec, subdir)
+    if not Folder(folder):
+        raise BadInput(
+            f"{to_spec} has no files", hint="if it is a submodule, run `git submodule update --init`"
+        )
     moves_tree = bool(registry.source and project.has_tree)
     if registry.source and registry.tree:
         require_apart(registry.tree, folder, registry.folder)

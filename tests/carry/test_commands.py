@@ -144,6 +144,11 @@ def test_every_form_of_source_can_be_left_and_resolved_from(work, form):
     work("check", "--applied")
 
 
+def test_an_empty_folder_is_no_upstream(work):
+    (work.root / "hollow").mkdir()
+    assert "has no files" in work("bump", "--to", "hollow", "--park", status=2).err
+
+
 def test_a_dry_run_also_finds_a_hand_edit(work):
     work("apply")
     work.replace("things", "mine", "README")

@@ -346,6 +346,10 @@ class TestHunksThatBelongTogether:
     def test_a_move_is_carried(self):
         assert Bump({"a.c": OLD}, {"a.c": "// new\n" + OLD}, self.MOVE).text() == "// new\n" + self.MOVED
 
+    def test_so_is_that_of_a_whole_function(self):
+        fix = patch("fix", (SUM, ""), ("<stdio.h>\n", "<stdio.h>\n" + SUM))
+        assert self.outcomes("// new\n" + OLD, fix) == ["kept", "kept"]
+
     def test_a_move_that_upstream_made_does_not_delete_the_line(self):
         assert self.outcomes(self.MOVED, self.MOVE) == ["merged", "merged"]
 
