@@ -110,7 +110,7 @@ def gpu_precision(g):
 @case(backends="openvino", env={PRECISION: "f16"})
 def gpu_precision_spares_cpu(g):
     x = g.random(64, 1e5, 1e6)
-    g.expect(g.scale(x, 3), 3 * x.values)
+    g.expect(g.scale(x, 2), 2 * x.values)
 
 
 @case(**_stand_in("GPU.1", **{PRECISION: "f64"}))

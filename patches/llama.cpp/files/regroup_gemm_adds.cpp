@@ -1,7 +1,5 @@
 #include "regroup_gemm_adds.h"
 
-#include <openvino/core/graph_util.hpp>
-#include <openvino/core/rt_info.hpp>
 #include <openvino/op/add.hpp>
 #include <openvino/op/constant.hpp>
 #include <openvino/op/convert.hpp>
@@ -54,12 +52,13 @@ RegroupGemmAdds::RegroupGemmAdds() {
                 if (!is_gemm(inner->input_value(j))) {
                     continue;
                 }
-                // `rest` is matched again, since it can be a second add after another GEMM
-                auto rest = register_new_node<ov::op::v1::Add>(inner->input_value(1 - j), outer->input_value(1 - i));
-                auto res = std::make_shared<ov::op::v1::Add>(inner->input_value(j), rest);
-                res->set_friendly_name(outer->get_friendly_name());
-                ov::copy_runtime_info({inner, outer}, {rest, res});
-                ov::replace_node(outer, res);
+                // Swap the terms in place. Replaced nodes would live on in the tensor map, and count as consumers.
+                const auto gemm = inner->input_value(j);
+                inner->input(j).replace_source_output(outer->input_value(1 - i));
+                outer->input(1 - i).replace_source_output(gemm);
+                inner->validate_and_infer_types();
+                // It can now be the second add after another GEMM
+                register_new_node(inner);
                 return true;
             }
         }
