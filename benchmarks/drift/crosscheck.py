@@ -30,7 +30,7 @@ from patchkit.core.anchoring import edits_for
 from patchkit.core.anchors import Text
 from patchkit.core.carry.outcome import PatchResult
 from patchkit.core.carry.patches import carry
-from patchkit.core.files import split_lines
+from patchkit.core.files import File, Overlay, Snapshot, split_lines
 from patchkit.core.linediff import Splice, apply_splices
 from patchkit.core.model import Patch
 from patchkit.core.plan import Plan
@@ -89,7 +89,7 @@ def apart(trials: Iterator[Trial], most: int) -> list[Trial]:
     return chosen
 
 
-def carried(old: Folder, new: Folder, changes: list[tuple[str, list[Splice]]]) -> list[PatchResult]:
+def carried(old: Folder, new: Snapshot, changes: list[tuple[str, list[Splice]]]) -> list[PatchResult]:
     patches = [
         Patch(f"trial-{number}", hunks=tuple(edits_for(path, Text(old[path].data), splices)))
         for number, (path, splices) in enumerate(changes)
@@ -137,7 +137,9 @@ def main(releases: tuple[str, str], hunks: int, seed: int) -> None:
 
     files = [(path, [splice for _, splice in its]) for path, its in groupby(changes, key=itemgetter(0))]
     files = [(path, splices) for path, splices in files if len(splices) <= LARGEST]
-    fates = {path: fate(it) for (path, _), it in zip(files, carried(old, new, files), strict=True)}
+    # One more line each, or comparing whole files would be enough.
+    later = Overlay(new, {path: File(new[path].data + b"\n") for path, _ in files})
+    fates = {path: fate(it) for (path, _), it in zip(files, carried(old, later, files), strict=True)}
     totals = Counter(fates.values())
     print("upstream's own:", ", ".join(f"{totals[word]} {word}" for word in FATES))
     for trial, word in [*judgements.items(), *fates.items()]:

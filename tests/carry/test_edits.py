@@ -188,7 +188,7 @@ class TestInsertions:
 class TestMerged:
     @pytest.mark.parametrize("theirs", ["// myapp: exact", "// exact"])
     def test_with_or_without_the_marker(self, theirs):
-        new = OLD.replace(LINE, f"{FIXED} {theirs}")
+        new = "// new\n" + OLD.replace(LINE, f"{FIXED} {theirs}")
         assert bump_edit(OLD, new, LINE, f"{FIXED} // myapp: exact", marker="myapp: ").outcomes == ["merged"]
 
     @pytest.mark.parametrize(
@@ -268,6 +268,8 @@ def test_line_endings_are_those_of_the_new_file(old_end, new_end):
 @pytest.mark.parametrize(
     ("old", "new", "anchor", "ours", "expected"),
     [
+        ("\ufeffone", "\ufeffzero\none", "one", "", "\ufeffzero\n"),
+        ("one\ntwo\n", "\ufeffone\ntwo\nthree\n", "one", "one", "\ufeffone\ntwo\nthree\n"),
         ("one\ntwo", "one\ntwo\nthree\n", "two", "2", "one\n2\nthree\n"),
         ("one\ntwo\n", "one\ntwo", "two\n", "2\n", "one\n2"),
         ("one\ntwo\n", "one\ntwo", "two\n", "two\n3\n", "one\ntwo\n3\n"),
@@ -341,14 +343,14 @@ class TestHunksThatBelongTogether:
     MOVED = OLD.replace(CHECK, "").replace(FLUSH, FLUSH + CHECK)
 
     def outcomes(self, new, fix, rest=""):
-        return Bump({"a.c": OLD + rest}, {"a.c": new + rest}, fix).outcomes
+        return Bump({"a.c": OLD + rest}, {"a.c": "// new\n" + new + rest}, fix).outcomes
 
     def test_a_move_is_carried(self):
         assert Bump({"a.c": OLD}, {"a.c": "// new\n" + OLD}, self.MOVE).text() == "// new\n" + self.MOVED
 
     def test_so_is_that_of_a_whole_function(self):
         fix = patch("fix", (SUM, ""), ("<stdio.h>\n", "<stdio.h>\n" + SUM))
-        assert self.outcomes("// new\n" + OLD, fix) == ["kept", "kept"]
+        assert self.outcomes(OLD, fix) == ["kept", "kept"]
 
     def test_a_move_that_upstream_made_does_not_delete_the_line(self):
         assert self.outcomes(self.MOVED, self.MOVE) == ["merged", "merged"]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import cache, partial
@@ -18,6 +19,7 @@ from patchkit.core.plan import Plan
 from patchkit.core.view import Placed, View
 
 _STACKS_TRIED = 8
+_MET = "on the new upstream, this hunk runs into another of its patch"
 
 
 def carry(plan: Plan, upstream: Snapshot, marker: bytes = b"") -> dict[str, PatchResult]:
@@ -79,7 +81,11 @@ def carry_patch(plan: Plan, patch: Patch, views: Trees, upstream: Snapshot, mark
             case Chmod():
                 result = whole.chmod(hunk, hunk.file not in views.old and still_has(Content, hunk.file))
         results[id(hunk)] = result
-    return _patch_result(patch, _in_order([results[id(hunk)] for hunk in hunks]))
+    for met in _meeting(views.new, [*results.values()]):
+        splice = placed[id(met.hunk)].splice
+        clashes = (carrier(met.hunk.file).clash(splice),) if splice else ()
+        results[id(met.hunk)] = replace(_collided(met, _MET), clashes=clashes)
+    return _patch_result(patch, (results[id(hunk)] for hunk in hunks))
 
 
 def _later_versions(plan: Plan, name: str, path: str) -> list[bytes]:
@@ -90,17 +96,20 @@ def _later_versions(plan: Plan, name: str, path: str) -> list[bytes]:
     return [view[path].data for view in map(plan.view, stacks) if path in view]
 
 
-def _in_order(results: list[HunkResult]) -> list[HunkResult]:
-    """Two hunks that were apart and now start at one line could come out in either order."""
-    first: dict[tuple[str, int], HunkResult] = {}
-    met = set()
-    for result in results:
-        if result.new_line and result.carried:
-            other = first.setdefault((result.new_path, result.new_line), result)
-            if other.old_line != result.old_line:
-                met |= {id(other), id(result)}
-    reason = "upstream removed the lines between this hunk and another of its patch"
-    return [_collided(it, reason) if id(it) in met else it for it in results]
+def _meeting(tree: Snapshot, results: list[HunkResult]) -> list[HunkResult]:
+    """Hunks of one patch that now overlap, or that start at one line and could come out in either order."""
+    carried = tuple(hunk for result in results for hunk in result.carried)
+    conflicts = Plan(tree, [Patch("", hunks=carried)]).conflicts() if len(carried) > 1 else []
+    overlapping = {id(item.hunk) for conflict in conflicts for item in (conflict.first, conflict.second)}
+    origins = defaultdict(set)
+    for result in (it for it in results if it.new_line and it.carried):
+        origins[result.new_path, result.new_line].add(result.old_line)
+    return [
+        it
+        for it in results
+        if overlapping.intersection(map(id, it.carried))
+        or (it.carried and len(origins[it.new_path, it.new_line]) > 1)
+    ]
 
 
 def _patch_result(patch: Patch, results: Iterable[HunkResult]) -> PatchResult:
@@ -114,8 +123,7 @@ def _patch_result(patch: Patch, results: Iterable[HunkResult]) -> PatchResult:
 def _collisions(plan: Plan) -> Iterator[tuple[str, Hunk, str]]:
     """Hunks that each found a place but cannot have it, with their patch and the reason."""
     for first, second, cause in plan.conflicts():
-        who = " and ".join(dict.fromkeys((first.patch, second.patch)))
-        who = f"two hunks of {who}" if first.patch == second.patch else who
+        who = f"{first.patch} and {second.patch}"
         yield from ((it.patch, it.hunk, f"on the new upstream, {who} {cause}") for it in (first, second))
     for patch in plan.applied:
         placed = [item.hunk for item in plan.placed([patch.name])]

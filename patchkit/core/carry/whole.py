@@ -85,7 +85,11 @@ class WholeFileCarrier:
         if clashes:
             result = _conflict(hunk, "upstream changed lines that this hunk's file changes too", path)
             return replace(result, clashes=tuple(clashes), landed=tuple(landed))
-        return _carried(hunk, replace(carried, data=data)) if landed else self._merged(hunk, path)
+        if not landed:
+            return self._merged(hunk, path)
+        return replace(
+            _carried(hunk, replace(carried, data=data)), note="our file took in upstream's changes"
+        )
 
     def _merged(self, hunk: Content, path: str) -> HunkResult:
         if hunk.executable in (None, self.trees.new[path].mode is Mode.EXECUTABLE):
