@@ -72,9 +72,10 @@ def _failures(verification: Verification) -> Iterator[Problem]:
         for result in results[:_SHOWN_FOR_A_CASE]:
             fails = "fails" if result.case.options.is_plain else "fails before and after"
             verdict = "regressed" if result.verdict is Verdict.REGRESSED else fails
-            message = f"{result.title} on {result.backend} {verdict}, with seed {result.seed}"
-            hint = f"repeat it with: {_repeat(result, verification)}"
             is_ours = result.case.options.program == OPS_PROGRAM
+            seed = "" if is_ours else f", with seed {result.seed}"
+            message = f"{result.title} on {result.backend} {verdict}{seed}"
+            hint = f"repeat it with: {_repeat(result, verification)}"
             place = (
                 verification.plan.patches[result.patches[0]].place_of("ops") if is_ours else result.case.place
             )

@@ -25,6 +25,7 @@ MEANINGS = {
     Standing.NOT_TIMED: "its cases pass; --bench judges a speed patch",
     Standing.REGRESSED: "a case passes on stock and fails when patched",
     Standing.FAILING: "a case fails before and after",
+    Standing.PARTLY_RUN: "the cases that ran pass on stock too; those that might show the fault did not run",
     Standing.NOT_RUN: "none of its cases ran on a backend that it changes",
     Standing.UNVERIFIED: "it lists no case",
 }
@@ -59,6 +60,8 @@ def sides(result: Result) -> str:
 
 
 def why_not_run(result: Result) -> str:
+    if result.part:
+        return f"{result.stock.outcome.value} on stock, {result.patched.outcome.value} when patched"
     return (result.patched.detail or result.stock.detail).partition("\n")[0].partition("; run anyway")[0]
 
 

@@ -76,7 +76,7 @@ def by_part(result: Result) -> list[Result]:
         groups.setdefault(pair, []).append(test)
 
     def side(whole: Run, outcome: Outcome, tests: list[str]) -> Run:
-        detail = "" if outcome is Outcome.PASS else f"{count(len(tests), 'test')}, such as {tests[0]}"
+        detail = "" if outcome is Outcome.PASS else f"such as {tests[0]}"
         return Run(outcome, detail, device=whole.device)
 
     return [

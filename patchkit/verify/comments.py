@@ -30,6 +30,10 @@ _SYNTAX = {
 }
 
 
+def is_prose(path: str) -> bool:
+    return path.lower().endswith((".md", ".rst"))
+
+
 def only_comments_differ(path: str, one: Snapshot, other: Snapshot) -> bool:
     syntax = next((pattern for pattern, endings in _SYNTAX.items() if path.endswith(endings)), None)
     if not syntax or path not in one or path not in other or one[path].data == other[path].data:

@@ -10,7 +10,7 @@ from patchkit.core.plan import Plan
 from patchkit.verify.building.tools import BuildFailed
 from patchkit.verify.building.variants import Sources, Variant
 from patchkit.verify.cases import Case
-from patchkit.verify.comments import only_comments_differ
+from patchkit.verify.comments import is_prose, only_comments_differ
 from patchkit.verify.results import HunkResult, Outcome, Run
 from patchkit.verify.trials import Trials
 
@@ -22,6 +22,9 @@ def hunk_results(
 ) -> Iterator[HunkResult]:
     whole = Variant(f"{patch.name} alone", sources, plan.changes([patch.name]))
     for number, hunk in enumerate(patch.hunks):
+        if is_prose(hunk.file):
+            yield HunkResult(patch.name, hunk, False, "it changes only documentation", comment_only=True)
+            continue
         rest = plan.with_patches(replace(patch, hunks=patch.hunks[:number] + patch.hunks[number + 1 :]))
         if any(patch.name in problem.patches for problem in rest.misfits()):
             yield HunkResult(patch.name, hunk, True, "the patch's other hunks do not apply without it")

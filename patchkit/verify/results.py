@@ -146,6 +146,7 @@ class Standing(str, Enum):
     REGRESSED = "regressed"
     FAILING = "failing"
     BROKEN = "does not build"
+    PARTLY_RUN = "partly run"
     BUILT = "compiled, not run"
     NOT_RUN = "not run"
     UNVERIFIED = "unverified"

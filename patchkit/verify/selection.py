@@ -14,6 +14,7 @@ from patchkit.verify.backends.base import Backend
 from patchkit.verify.building.variants import Sources
 from patchkit.verify.cases import Case
 from patchkit.verify.catalog import Catalog
+from patchkit.verify.comments import is_prose
 
 
 @dataclass(frozen=True)
@@ -110,7 +111,7 @@ class Selection:
         return [
             item
             for item in self.backends.values()
-            if any(item.touched_by(path, self.sources) for path in paths)
+            if any(item.touched_by(path, self.sources) for path in paths if not is_prose(path))
         ]
 
     def _assign(self, patches: list[Patch]) -> None:

@@ -30,9 +30,11 @@ def standing(patch: Patch, report: Report, touched: Collection[str], partial: bo
         return _by_speed(own)
     if Verdict.FIXED in verdicts:
         return Standing.FIXED
+    if any(map(_left_open, own)):
+        return Standing.PARTLY_RUN
     everywhere = {result.backend for result in own} >= set(touched)
     # `ops` alone can show harm, but are too coarse to show that a fix is not needed.
-    if patch.is_applied and patch.cases and everywhere and not partial and not any(map(_left_open, own)):
+    if patch.is_applied and patch.cases and everywhere and not partial:
         return Standing.NEEDLESS
     return Standing.KEPT
 

@@ -183,6 +183,7 @@ def test_hunks_says_which_hunks_a_case_defends(pinned):
         edit("n == 33", "n == never", VEC),
         edit("ggml_float ggml_vec_soft_max_f32", "// A remark.\nggml_float ggml_vec_soft_max_f32", VEC),
         SOFTMAX_OFF_BY_A_THOUSANDTH,
+        edit("# whisper.cpp\n\n![", "# Ours\n\n![", "README.md"),
         cases=["silu"],
         requires=["breaks"],
     )
@@ -193,6 +194,7 @@ def test_hunks_says_which_hunks_a_case_defends(pinned):
         (True, False, "without it, silu on cpu does not pass"),
         (False, True, "it changes only comments"),
         (False, False, "every case passes without it"),
+        (False, True, "it changes only documentation"),
     ]
 
 
@@ -222,7 +224,7 @@ def test_evidence_from_runs_and_from_shards(pinned):
     work("verify", "--build-only")
     assert report() == ("compiled, not run", ["not run", "not run"])
     work("report", "--merge", "1")
-    assert report() == ("kept", ["kept", "not run"])
+    assert report() == ("partly run", ["kept", "not run"])
     work("report", "--merge", "2")
     assert report() == ("regressed", ["kept", "regressed"])
 

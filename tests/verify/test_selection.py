@@ -121,6 +121,13 @@ def test_an_unknown_case_is_placed_in_the_patch(project):
     assert "on-cpu.toml:2: error: there is no case named 'absent'" in project("verify", status=2).err
 
 
+def test_documentation_touches_no_backend(project):
+    write_files(project.upstream, {"docs/build.md": "old\n"})
+    hunks = (edit("old", "new", path) for path in ("ggml/src/ggml-openvino/CMakeLists.txt", "docs/build.md"))
+    project.patch("on-openvino", *hunks, cases=["plain"])
+    assert chosen(project, patches=["on-openvino"]) == {"openvino plain"}
+
+
 def test_nothing_run_is_no_success(project):
     assert "no case to run" in project("verify", "on-metal", status=1).err
 

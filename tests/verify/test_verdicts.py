@@ -46,7 +46,8 @@ def test_a_patch_is_needless_only_if_everything_ran_and_was_kept():
     kept = result("pass", "pass")
     assert stands(kept) == "perhaps no longer needed"
     assert stands(kept, result("not run", "not run", backends=("openvino",))) == "perhaps no longer needed"
-    assert stands(kept, result("not run", "not run", device="GPU")) == "kept"
+    assert stands(kept, result("not run", "not run", device="GPU")) == "partly run"
+    assert stands(kept, patch=Patch("fix", ops=("ADD",))) == "kept"
     assert stands(kept, partial=True) == "kept"
     assert stands(kept, touched=("cpu", "openvino")) == "kept"
     assert stands(kept, patch=replace(PATCH, status=Status.MERGED)) == "kept"
