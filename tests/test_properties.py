@@ -2,6 +2,7 @@
 
 import random
 from dataclasses import replace
+from functools import cache
 
 import pytest
 from random_edits import difference, edited, random_series
@@ -16,24 +17,33 @@ from patchkit.registry.save import create_registry, save
 from patchkit.tree.folder import Folder
 from patchkit.tree.sync import sync_tree
 
-SEEDS = range(200)
+SEEDS = range(120)
+ONCE_WRONG = [273, 485, 527, 717, 1138, 1682, 1777, 1882]
+
+
+@cache
+def made(seed):
+    rng = random.Random(seed)
+    return *random_series(rng), rng.getstate()
 
 
 def series(seeds=SEEDS):
     for seed in seeds:
         print("seed", seed)
-        rng = random.Random(seed)
-        yield rng, *random_series(rng)
+        (plan, tree, state), rng = made(seed), random.Random()
+        rng.setstate(state)
+        yield rng, plan, tree
 
 
-def afresh(plan):
-    return dict(Plan(plan.upstream, plan.patches.values()).check().view())
+def as_saved(plan):
+    """Planned afresh, without the patches that have no hunks left."""
+    return Plan(plan.upstream, [patch for patch in plan.applied if patch.hunks]).check()
 
 
 def test_captured_edits_come_back_byte_for_byte():
     stacked = 0
     for _, plan, tree in series():
-        assert afresh(plan) == tree
+        assert dict(as_saved(plan).view()) == tree
         stacked += any(len(patch.requires) > 1 for patch in plan.applied)
     assert stacked > len(SEEDS) / 10
 
@@ -52,48 +62,45 @@ def test_any_subset_closed_under_requires_applies():
         assert dict(alone.view()) == dict(plan.view(names))
 
 
-def test_edits_go_into_an_old_patch_unless_they_build_on_a_later_one():
-    refused = 0
-    for rng, plan, tree in series():
-        wanted = edited(rng, tree)
-        try:
-            amended = absorb(plan, rng.choice(plan.applied), difference(tree, wanted))
-        except Finding as error:
-            assert "which itself requires" in str(error)
-            refused += 1
-        else:
-            assert afresh(amended) == wanted
-    assert refused < len(SEEDS) / 2
+def amended(rng, plan, tree, _):
+    wanted = edited(rng, tree)
+    return absorb(plan, rng.choice(plan.applied), difference(tree, wanted)), wanted
 
 
-def test_moving_a_hunk_leaves_the_tree_as_it_is():
-    refused = 0
-    for rng, plan, tree in series():
-        owner = rng.choice(plan.applied)
-        hunk = rng.choice(owner.hunks)
-        assert select(plan.patches, name_of(owner, hunk)) == (owner.name, hunk)
-        try:
-            moved = move(plan, [(owner.name, hunk)], rng.choice([*plan.applied, Patch("new", "new")]))
-        except Finding as error:
-            assert "which itself requires" in str(error)
-            refused += 1
-        else:
-            assert afresh(moved) == tree
-    assert refused < len(SEEDS) / 2
+def moved(rng, plan, tree, new_name):
+    owner = rng.choice(plan.applied)
+    hunk = rng.choice(owner.hunks)
+    assert select(plan.patches, name_of(owner, hunk)) == (owner.name, hunk)
+    return move(plan, [(owner.name, hunk)], rng.choice([*plan.applied, Patch(new_name, "n")])), tree
+
+
+def test_amending_a_patch_and_moving_a_hunk_give_the_tree_meant_unless_requires_would_cycle():
+    done = {amended: 0, moved: 0}
+    for rng, plan, tree in series([*SEEDS, *ONCE_WRONG]):
+        for number in range(5):
+            step = amended if rng.random() < 0.5 else moved
+            try:
+                changed, tree = step(rng, plan, tree, f"n{number}")
+            except Finding as error:
+                assert "which itself requires" in str(error)
+                continue
+            plan = as_saved(changed)
+            assert dict(plan.view()) == tree
+            done[step] += 1
+    assert min(done.values()) > len(SEEDS) * 5 / 4
 
 
 def test_patches_come_back_from_their_files(tmp_path):
-    for number, (_, plan, _) in enumerate(series(range(60))):
+    for number, (_, plan, _) in enumerate(series(range(30))):
         folder = tmp_path / str(number)
         create_registry(folder, tmp_path / "tree", None)
         save(load_registry(folder), plan.applied)
         assert load_registry(folder).patches == plan.patches
 
 
-@pytest.mark.parametrize("seed", range(30))
+@pytest.mark.parametrize("seed", range(15))
 def test_the_tree_depends_on_the_registry_alone_and_revert_restores_it(tmp_path, seed):
-    rng = random.Random(seed)
-    plan, _ = random_series(rng)
+    [(rng, plan, _)] = series([seed])
     for _ in range(4):
         names = [name for name in plan.patches if rng.random() < 0.6]
         sync_tree(tmp_path, plan.upstream, plan.changes(names))

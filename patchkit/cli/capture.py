@@ -1,7 +1,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable
+from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,16 +12,15 @@ from patchkit.cli.project import Project, dry_run_option, open_project
 from patchkit.cli.syncing import fingerprints
 from patchkit.core.absorb import absorb
 from patchkit.core.errors import BadInput, Finding, Problem
-from patchkit.core.files import Changes, File, parent_folders
+from patchkit.core.files import STATE_FOLDER, Changes, File, parent_folders
 from patchkit.core.plan import Plan
 from patchkit.core.wording import count
 from patchkit.registry.save import save
 from patchkit.tree.disk import cache_path, short_hash, write_file
-from patchkit.tree.edits import hand_edits, script_edits
-from patchkit.tree.state import state_file
+from patchkit.tree.edits import hand_edits, ignored_edits, script_edits
 from patchkit.tree.sync import Survey
 
-_LISTED = 20
+_LISTED = 5
 
 
 @click.command("capture")
@@ -31,6 +30,7 @@ _LISTED = 20
 @click.option(
     "--run", metavar="CMD", help="Record what this shell command does to a scratch copy of the tree."
 )
+@click.option("--ignored", is_flag=True, help="Also take files that the tree's .gitignore covers.")
 @click.option("--case", "cases", metavar="NAME", multiple=True, help="Add a case to the patch's `cases`.")
 @dry_run_option
 @output.json_option
@@ -39,6 +39,7 @@ def command(
     paths: tuple[Path, ...],
     subject: str | None,
     run: str | None,
+    ignored: bool,
     cases: tuple[str, ...],
     dry_run: bool,
 ) -> None:
@@ -69,12 +70,12 @@ def command(
             patch = plan.patches[name] if begun else editing.receiving_patch(plan, name, subject)
             if new_cases := [case for case in dict.fromkeys(cases) if case not in patch.cases]:
                 patch = replace(patch, cases=(*patch.cases, *new_cases))
-            if new_cases and patch.hunks and not (run or by_hand or paths):
+            if new_cases and patch.hunks and not (run or by_hand or paths or ignored):
                 seen = None
             elif run:
-                edits, seen = _by_script(project, run, paths), None
+                edits, seen = _by_script(project, run, paths, ignored), None
             else:
-                edits, seen = hand_edits(survey, plan, _by_hand(project, survey, paths, begun), name)
+                edits, seen = hand_edits(survey, plan, _by_hand(project, survey, paths, ignored, begun), name)
             resolving.refuse_markers(project.tree, plan.view(), edits, is_resolving=bool(begun))
             captured = (resolving.finish if begun else absorb)(plan, patch, edits, seen).check()
         if not dry_run:
@@ -120,56 +121,56 @@ def _update_tree(project: Project, plan: Plan, leave: set[str]) -> None:
 
 
 def _by_hand(
-    project: Project, survey: Survey, paths: tuple[Path, ...], begun: resolving.Resolution | None
+    project: Project,
+    survey: Survey,
+    paths: tuple[Path, ...],
+    ignored: bool,
+    begun: resolving.Resolution | None,
 ) -> list[str]:
     if not project.has_tree:
         raise BadInput(f"there is no tree at {project.tree}", hint="run `patchkit apply`, then edit it")
     resolved = begun.paths if begun else []
+    edited = [*survey.changed_by_hand, *resolved]
+    covered = [path for path in ignored_edits(survey) if path not in resolved]
+    if chosen := _chosen(project.tree, edited, covered, paths, ignored) + resolved:
+        return sorted(set(chosen))
+    hint = f"edit files under {output.near(project.tree)} first"
+    if project.is_in_place and not any((project.tree / name).exists() for name in (".git", STATE_FOLDER)):
+        hint = "patchkit learns what the tree holds at the first `patchkit apply`: run that before you edit"
+    raise Finding("the tree has no edits to capture", hint=hint)
 
-    def is_ignored_edit(path: str) -> bool:
-        return path in survey.ignored and survey.tree.get(path) != survey.wanted.get(path)
 
-    chosen = _chosen(project, [*survey.changed_by_hand, *resolved], paths, is_ignored_edit) + resolved
+def _by_script(project: Project, run: str, paths: tuple[Path, ...], ignored: bool) -> Changes:
+    edits, covered = script_edits(project.plan.view(), run)
+    chosen = _chosen(project.tree, sorted(edits.keys() - covered), covered, paths, ignored)
     if not chosen:
-        hint = "a file that the tree's .gitignore covers is taken only if you name it"
-        if (
-            project.is_in_place
-            and not state_file(project.tree).exists()
-            and not (project.tree / ".git").exists()
-        ):
-            hint = "patchkit learns what the tree held at the first `patchkit apply`: run that before editing"
-        raise Finding("the tree has no edits to capture", hint=hint)
-    return sorted(set(chosen))
-
-
-def _by_script(project: Project, run: str, paths: tuple[Path, ...]) -> Changes:
-    edits, ignored = script_edits(project.plan.view(), run)
-    chosen = _chosen(project, [path for path in edits if path not in ignored], paths, ignored.__contains__)
-    if left_out := [] if paths else ignored:
-        message = f"left out {count(len(left_out), 'new file')} that the tree's .gitignore covers"
-        hint = "to take one, run the command again with `.` and that file as PATHs"
-        output.report([Problem(message, None, hint, "\n".join(left_out[:_LISTED]), "left-out")], "warning")
-    if not chosen:
-        raise Finding("the command changed nothing, so there is nothing to capture")
+        raise Finding("the command changed nothing that can be captured")
     return {path: edits[path] for path in chosen}
 
 
 def _chosen(
-    project: Project, edited: list[str], paths: tuple[Path, ...], is_ignored_edit: Callable[[str], bool]
+    tree: Path, edited: list[str], covered: list[str], paths: tuple[Path, ...], ignored: bool
 ) -> list[str]:
-    """Each PATH starts at the working folder or, failing that, at the top of the tree.
+    """A file that a .gitignore has `covered` is taken only if it is named itself, or with --ignored."""
+    names = {_in_tree(tree, path): path for path in paths}
 
-    A file that a .gitignore covers is taken only if it is named itself.
-    """
-    chosen = [] if paths else edited
-    for path in paths:
-        typed = Path(
-            os.path.realpath(path if path.is_dir() else path.parent), "" if path.is_dir() else path.name
-        )
-        inside = typed.relative_to(project.tree) if typed.is_relative_to(project.tree) else path
-        name = Path(os.path.normpath(inside)).as_posix()
-        found = [file for file in edited if name in (".", file, *parent_folders(file))]
-        if not found and name != "." and not is_ignored_edit(name):
+    def within(files: list[str], names: Collection[str]) -> list[str]:
+        return [file for file in files if any(it in names for it in (".", file, *parent_folders(file)))]
+
+    for name, path in names.items():
+        if not within([*edited, *covered], [name]):
             raise BadInput(f"there is no edit in {path}", hint="`patchkit status` lists the edited files")
-        chosen += found if found or name == "." else [name]
-    return chosen
+    edited, covered = (within(files, names or ["."]) for files in (edited, covered))
+    if left_out := [] if ignored else [file for file in covered if file not in names]:
+        message = f"left out {count(len(left_out), 'file')} that the tree's .gitignore covers"
+        listed = "\n".join(left_out[:_LISTED] + ["..."] * (len(left_out) > _LISTED))
+        hint = "name one as a PATH to take it, or take them all with --ignored"
+        output.report([Problem(message, None, hint, listed, "left-out")], "warning")
+    return edited + [file for file in covered if ignored or file in names]
+
+
+def _in_tree(tree: Path, path: Path) -> str:
+    """A PATH starts at the working folder or, failing that, at the top of the tree."""
+    typed = path.resolve() if path.is_dir() else path.parent.resolve() / path.name
+    inside = typed.relative_to(tree) if typed.is_relative_to(tree) else path
+    return Path(os.path.normpath(inside)).as_posix()

@@ -34,9 +34,9 @@ def gather(arguments: Sequence[str], level: int | None) -> Inputs:
             check_size(len(data), Place(STDIN))
             inputs.diffs += read_patches(data, STDIN, inputs.notes)
         elif path.is_dir():
-            _add_folder(inputs, path)
+            _add_folder(inputs, path, level)
         elif "series" in path.name.lower().split(".") and not DIFF_SIGN.search(_read(path)):
-            _add_series(inputs, path)
+            _add_series(inputs, path, level)
         elif path.suffix.lower() == ".py":
             inputs.scripts[argument] = without_bom(_read(path))
         else:
@@ -58,7 +58,7 @@ def _read(path: Path, listed_at: Place | None = None) -> bytes:
     return data
 
 
-def _add_series(inputs: Inputs, series: Path) -> set[Path]:
+def _add_series(inputs: Inputs, series: Path, level: int | None) -> set[Path]:
     """Returns the files that it lists."""
     entries = read_series(without_bom(_read(series)), str(series))
     for entry in entries:
@@ -70,23 +70,24 @@ def _add_series(inputs: Inputs, series: Path) -> set[Path]:
             )
             continue
         found = read_patches(data, str(path), inputs.notes, in_series=True)
-        inputs.diffs += [replace(item, level=entry.level) for item in found]
+        strip = next(it for it in (entry.level, level, 1) if it is not None)  # quilt never guesses
+        inputs.diffs += [replace(item, level=strip) for item in found]
     return {series.parent / entry.path for entry in entries}
 
 
-def _add_folder(inputs: Inputs, folder: Path) -> None:
+def _add_folder(inputs: Inputs, folder: Path, level: int | None) -> None:
     def leave_out(path: Path, cause: str) -> None:
         hint = "if it is a patch that you want, name it on the command line"
         inputs.notes.append(Problem(f"left out: {cause}", Place(str(path)), hint, kind="left-out"))
 
     if (folder / "series").is_file():
-        unlisted = {*folder.rglob("*")} - _add_series(inputs, folder / "series")
+        unlisted = {*folder.rglob("*")} - _add_series(inputs, folder / "series", level)
         for path in sorted(path for path in unlisted if path.suffix.lower() in SUFFIXES):
             leave_out(path, "the series does not list it")
         return
     for path in sorted(folder.glob("[!.]*"), key=_natural_order):
         if path.is_dir() and not path.is_symlink():
-            _add_folder(inputs, path)
+            _add_folder(inputs, path, level)
         elif path.suffix.lower() in SUFFIXES:
             inputs.diffs += read_patches(_read(path), str(path), inputs.notes)
         else:

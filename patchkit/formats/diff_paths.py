@@ -45,7 +45,7 @@ def guess_level(files: Sequence[FileDiff], tree: Snapshot) -> int:
 
 
 def _has_prefix(file: FileDiff) -> bool:
-    if file.is_git and file.old == file.new and not (file.creates or file.deletes):
+    if file.is_git and file.old == file.new:
         return False  # git diff --no-prefix
     return file.old.startswith(("a/", "b/")) and file.new.startswith(("a/", "b/"))
 
@@ -56,7 +56,11 @@ def in_tree(file: FileDiff, level: int, tree: Snapshot) -> FileDiff:
     if not file.renames and not file.copies:
         # Such as x.c.orig and x.c. Of two that exist, GNU patch takes the shorter.
         present = [path for path in (old, new) if has_file(tree, path) and not file.creates]
-        old = new = min(present, key=lambda path: (path.count("/"), len(path)), default=new or old)
+        old = new = min(
+            present,
+            key=lambda path: (path.count("/"), len(path)),
+            default=old if file.deletes else new or old,
+        )
     for path in (old, new):
         if not path:
             raise BadInput(f"nothing is left of {file.new} with -p {level}", file.place, "give a smaller -p")

@@ -13,6 +13,7 @@ from patchkit.formats.binary_patch import read_binary
 from patchkit.formats.diff_model import FileDiff
 from patchkit.formats.git_spelling import QUOTED, blob_id, unquote_path
 from patchkit.formats.hunk_reader import HUNK_HEADER, SAVE_AGAIN, Cursor, read_hunk
+from patchkit.formats.limits import MOST_PATH
 
 _GIT_FIELD = re.compile(
     rb"(old mode|new mode|deleted file mode|new file mode|index|(?:dis)?similarity index"
@@ -50,6 +51,8 @@ def read_diff(data: bytes, start: Place) -> Diff:
             while text and _FRAME.match(text[-1]):
                 text.pop()
             diff.preamble = b"".join(text)
+        if file and max(len(file.old), len(file.new)) > MOST_PATH:
+            raise BadInput(f"this path is longer than the limit of {MOST_PATH} characters", file.place)
         if file:
             diff.files.append(file)
         while cursor.peek().startswith(b"@@"):
@@ -110,7 +113,7 @@ def _read_header(cursor: Cursor, text: list[bytes], previous: FileDiff | None) -
 def _read_names(cursor: Cursor, file: FileDiff) -> FileDiff:
     (old, creates), (new, deletes) = _name(cursor.take()), _name(cursor.take())
     if not (file.renames or file.copies):
-        file.old, file.new = old or new, new or old
+        file.old, file.new = old or file.old or new, new or file.new or old
     file.creates, file.deletes, file.is_pasted = file.creates or creates, file.deletes or deletes, False
     while cursor and not cursor.peek().strip():
         cursor.take()
@@ -166,7 +169,7 @@ def _read_git_header(cursor: Cursor) -> FileDiff:
 
 def _git_names(names: bytes, source: bytes, target: bytes) -> tuple[str, str]:
     """Split `a/x y b/x y` at the blank where the halves agree, with each other or with a rename's lines."""
-    for blank in re.finditer(b" ", names[:8192]):
+    for blank in re.finditer(b" ", names[:MOST_PATH]):
         old, new = unquote_path(names[: blank.start()]), unquote_path(names[blank.end() :])
         if source or target:
             ends = (f"/{old}", f"/{unquote_path(source)}"), (f"/{new}", f"/{unquote_path(target)}")

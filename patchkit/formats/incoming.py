@@ -25,7 +25,6 @@ _DISGUISES = (
     (rb"(?i)<!doctype html|<html", "it is a web page", "save the page's raw .patch or .diff instead"),
     (rb"\A(?:\x1f\x8b|BZh|\xfd7zXZ|PK\x03)", "it is compressed", "unpack it first"),
     (rb"@\x00@\x00", "it is UTF-16 with no byte order mark", "save it as UTF-8"),
-    (rb"\r@@ -", "its lines end in a lone CR", "save it with LF or CRLF"),
     (rb"(?m)^[> \t]+@@ -\d", "its lines are indented or quoted", SAVE_AGAIN),
     (rb"(?m)^(?:EDITS|PRS)\b.*=", "it is a Python script", "give it as a file whose name ends in .py"),
     (rb"(?m)^@@", "no line numbers follow its @@", "a hunk starts like `@@ -12,6 +12,7 @@`"),
@@ -51,6 +50,8 @@ def without_bom(data: bytes) -> bytes:
 def read_patches(data: bytes, file: str, notes: list[Problem], in_series: bool = False) -> list[Incoming]:
     """One patch for a diff, and one for each mail. What is left out is added to `notes`."""
     text = without_bom(data)
+    if b"\r@@ -" in text and b"\n@@ -" not in text:
+        raise BadInput("its lines end in a lone CR", Place(file), "save it with LF or CRLF")
     if len(text) < len(data) - len(codecs.BOM_UTF8) and not text.isascii():
         message = "this is UTF-16, as PowerShell saves it, and PowerShell may have garbled its accents"
         notes.append(Problem(message, Place(file), "check them, or use `git diff --output=FILE`"))

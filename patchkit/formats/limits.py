@@ -5,6 +5,8 @@ from __future__ import annotations
 from patchkit.core.errors import BadInput, Place
 
 MOST_BYTES = 256 << 20  # one input, or one binary file unpacked from it
+MOST_PATH = 4096  # characters
+MOST_HEADER = 32 << 10  # characters of one mail header
 MOST_SCRIPT_BYTES = 4 << 20
 MOST_SCRIPT_TEXT = 64 << 20  # the characters that a script may build
 MOST_SCRIPT_STEPS = 1_000_000

@@ -13,6 +13,7 @@ from email.utils import unquote
 
 from patchkit.core.errors import BadInput, Place
 from patchkit.core.wording import shown
+from patchkit.formats.limits import MOST_HEADER
 
 # The mailbox module would also split at a body's "From here on", which git does not escape.
 _SEPARATOR = re.compile(rb"^From \S+ .*\d\d:\d\d.*\n(?=[\w-]+:)", re.MULTILINE)
@@ -57,6 +58,8 @@ def read_mail(data: bytes, start: Place) -> Mail | None:
     raw = email.message_from_string(shown(head))
     if "from" not in raw or "subject" not in raw:
         return None
+    if long := [name for name, value in raw.items() if len(value) > MOST_HEADER]:
+        raise BadInput(f"the header {long[0]} is longer than the limit of {MOST_HEADER >> 10} KiB", start)
     headers = {name.lower(): _decoded(value) for name, value in raw.items()}
     fields = "".join(
         f"{name}: {value}\n" for name, value in raw.items() if not _TRANSPORT.match(name.lower())
@@ -65,7 +68,7 @@ def read_mail(data: bytes, start: Place) -> Mail | None:
     body_at = Place(start.file, start.line + data[: len(data) - len(body)].count(b"\n"))
     if boundary := raw.get_boundary():
         plain, _, parts = body.partition(b"\n--" + boundary.encode())
-        if not parts or "x-patchkit-name" in headers:  # see mail_writer: the part is a copy for git
+        if not parts or "x-patchkit-name" in headers:  # see exported.py: the part is a copy for git
             return Mail(headers, fields, plain, body_at)
     try:
         # The parser is handed only what it must decode, as the diff's bytes have to stay as they are.
@@ -79,7 +82,11 @@ def read_mail(data: bytes, start: Place) -> Mail | None:
 
 def _decoded(value: str) -> str:
     """A header on one line, its encoded words decoded. As plain text: an address parser drops comments."""
-    return str(email.policy.default.header_factory("subject", re.sub(r"\s*[\r\n]\s*", " ", value))).strip()
+    line = " ".join(map(str.strip, value.splitlines()))
+    try:
+        return str(email.policy.default.header_factory("subject", line)).strip()
+    except UnicodeError:  # it decodes to half of a surrogate pair
+        return line
 
 
 def _text_parts(message: Message) -> Iterator[tuple[bytes, str]]:

@@ -102,7 +102,9 @@ class _Module(Evaluator):
 
     def _import(self, node: ast.stmt, alias: ast.alias, value: Any, source: str) -> None:
         message = f"{alias.name} comes from {source}, which was not given"
-        missing = Unknown(BadInput(message, self.place(node), f"import {source}.py in the same command"))
+        if self._scripts.named(source):
+            message = f"{alias.name} comes from {source}, which does not set it"
+        missing = Unknown(BadInput(message, self.place(node), "give the file that sets it too"))
         self.names[alias.asname or alias.name] = missing if value is None else value
 
     def _assign(self, target: ast.expr, value: Any) -> None:

@@ -18,7 +18,7 @@ class Entry(NamedTuple):
 
 def read_series(data: bytes, file: str) -> list[Entry]:
     entries: dict[str, Entry] = {}
-    for number, line in enumerate(shown(data).split("\n"), 1):
+    for number, line in enumerate(map(shown, data.splitlines()), 1):
         words, place = re.split(r"(?:^|\s)#", line, maxsplit=1)[0].split(), Place(file, number)
         if not words:
             continue

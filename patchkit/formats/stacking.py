@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from patchkit.core.absorb import absorb
 from patchkit.core.errors import BadInput, Finding, PatchkitError, Problem
@@ -18,6 +19,8 @@ from patchkit.formats.diff_model import FileDiff
 from patchkit.formats.diff_paths import guess_level, in_tree
 from patchkit.formats.hunk_fit import Ambiguous, Reach, Target
 from patchkit.formats.incoming import Incoming
+
+_UNWRITABLE = re.compile("[\x00-\x1f\ud800-\udfff]")
 
 
 class _Base(NamedTuple):
@@ -59,6 +62,7 @@ def make_room(plan: Plan, patches: Sequence[Patch], force: bool) -> tuple[Plan, 
 
 def successor(plan: Plan, patch: Patch) -> Patch:
     """A new patch, with whatever the one that it replaces says and it does not."""
+    patch = _plainly_worded(patch)
     requires = tuple(name for name in patch.requires if name in plan.patches and name != patch.name)
     old = plan.patches.get(patch.name)
     if old is None:
@@ -69,6 +73,16 @@ def successor(plan: Plan, patch: Patch) -> Patch:
         said["status"] = patch.status
     subject = old.subject if patch.subject == patch.name else patch.subject
     return replace(old, subject=subject, requires=requires or old.requires, **said)
+
+
+def _plainly_worded(patch: Patch) -> Patch:
+    """Mail can spell any character, and a patch's file holds only some."""
+    words: dict[str, Any] = {
+        key: " ".join(_UNWRITABLE.sub(" ", getattr(patch, key)).split())
+        for key in ("subject", "reason", "pr", "author")
+    }
+    words["subject"] = words["subject"] or patch.name * (patch.name != UNASSIGNED)
+    return replace(patch, body=patch.body.encode(errors="replace").decode(), **words)
 
 
 def import_diffs(plan: Plan, incoming: Sequence[Incoming], notes: list[Problem]) -> Plan:

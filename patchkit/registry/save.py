@@ -23,12 +23,16 @@ from patchkit.core.model import (
     name_fault,
 )
 from patchkit.registry import journal
+from patchkit.registry.layout import comments
 from patchkit.registry.load import CONFIG, FORMAT, Registry
 from patchkit.registry.patch_file import PATCH_KEYS
 from patchkit.registry.tables import decode
-from patchkit.registry.toml_text import comments, spell_table, split_tables, update_table
+from patchkit.registry.toml_text import spell_table, split_tables, update_table
 from patchkit.tree.disk import locked
 from patchkit.tree.source import Source, relative_path
+
+# Or git could change a stored file's line endings, and the project's own .gitignore could hide it.
+_GIT_RULES = {"files/.gitattributes": b"* -text\n", "files/.gitignore": b"!*\n"}
 
 
 def create_registry(folder: Path, tree: Path, source: Source | None, kernels: Path | None = None) -> None:
@@ -160,6 +164,8 @@ class _Writer:
             return hunk
         if len(sharing) != 1 or hunk.stored_at in self.files:
             hunk = replace(hunk, stored_at=self._free_name(hunk.file))
+            folder = self.registry.folder
+            self.files |= {name: rule for name, rule in _GIT_RULES.items() if not (folder / name).exists()}
         self.files[hunk.stored_at] = hunk.data
         return hunk
 

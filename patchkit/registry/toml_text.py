@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from itertools import pairwise
 from typing import Any
 
-from patchkit.registry.layout import _TOKEN, Section, sections
+from patchkit.registry.layout import Section, sections
 
 _NOT_LITERAL = re.compile(r"'''|[\x00-\x08\x0b-\x1f\x7f]")
 _NEEDS_ESCAPE = re.compile(r'\\|"(?="|\Z)|[\x00-\x08\x0b-\x1f\x7f]')
@@ -61,10 +61,6 @@ def _start_of_comments(text: str, previous: Section, section: Section) -> int:
             break
         start, blank = above, blank if line else above
     return start if blank is None else blank
-
-
-def comments(text: str) -> list[str]:
-    return [token[0] for token in _TOKEN.finditer(text) if token[0].startswith("#")]
 
 
 def update_table(text: str, old: Mapping[str, Any], new: Mapping[str, Any]) -> str:

@@ -170,6 +170,13 @@ def test_only_the_named_paths_are_taken(applied):
     assert_reproduces(applied, edited)
 
 
+def test_ignored_files_are_named_and_taken_only_when_asked_for(applied):
+    write_files(applied.tree, {"build/log": "x", "src/blob.o": "kept\n"})
+    error = applied("capture", "triple", status=1).err
+    assert "left out 2 files that the tree's .gitignore covers\n    build/log\n    src/blob.o\n" in error
+    assert applied("capture", "triple", "--ignored", "src").out == "triple: 1 hunk added\n"
+
+
 def test_cases_are_added_with_edits_or_alone(applied):
     applied.replace("3.0f", "4.0f")
     assert applied("capture", "triple", "--case", "a").out == "triple: 1 hunk amended; 1 case added\n"
@@ -215,7 +222,7 @@ def test_a_script_is_recorded_and_the_tree_follows(applied):
     applied.replace("Scales", "Weighs", "README")
     done = applied("capture", "s", "-m", "s", "--run", "sed -i 's/3.0f/4.0f/' src/*.c && touch new x.o")
     assert done.out == "s: 2 hunks added; now requires triple\n"
-    assert "left out 1 new file that the tree's .gitignore covers\n    x.o\n" in done.err
+    assert "left out 1 file that the tree's .gitignore covers\n    x.o\n" in done.err
     assert "4.0f" in applied.read() and "Weighs" in applied.read("README")
     applied("capture", "s", "--run", "touch x.o y.o other", ".", "x.o")
     assert {hunk["file"] for hunk in table(applied, "s")["hunk"]} == {"new", "other", "x.o", "src/scale.c"}
@@ -268,6 +275,22 @@ def test_a_deletion_stays_when_another_file_has_taken_the_path(applied):
     assert_reproduces(applied, edited)
 
 
+@pytest.mark.slow
+def test_the_whole_difference_between_two_releases(tmp_path):
+    old, new = (Workspace(tmp_path / version, {}, "") for version in ("1.5.0", "1.5.1"))
+    for work in (old, new):
+        (work.registry / "upstream.toml").unlink()
+        source = f"pypi:pywhispercpp=={work.root.name}"
+        work("-r", work.registry, "init", "--source", source, "--subdir", "whisper.cpp", "--tree", "tree")
+        work("vendor")
+    (old.tree / ".patchkit").rename(tmp_path / "state")
+    shutil.rmtree(old.tree)
+    shutil.copytree(new.tree, old.tree, ignore=shutil.ignore_patterns(".patchkit"))
+    (tmp_path / "state").rename(old.tree / ".patchkit")
+    assert old("capture", "next", "-m", "s", "--ignored", "--json").json["patches"][0]["hunks"] > 1000
+    assert_reproduces(old, read_files(new.tree))
+
+
 @pytest.mark.thorough
 @pytest.mark.parametrize(("how", "full_disk"), [("by hand", True), ("in place", False), ("by script", False)])
 def test_a_stopped_capture_is_finished_by_the_next(work, how, full_disk):
@@ -285,6 +308,8 @@ def test_a_stopped_capture_is_finished_by_the_next(work, how, full_disk):
         work(*args)
         work("check", "--applied")
         assert read_files(work.tree) == wanted
-        assert sorted(read_files(work.registry)) == ["files/new", "half.toml", "triple.toml", "upstream.toml"]
+        assert [*work.registry.glob(".*"), *work.registry.glob("files/[!.]*")] == [
+            work.registry / "files/new"
+        ]
         work("revert")
         assert read_files(work.tree) == read_files(work.upstream)

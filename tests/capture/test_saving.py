@@ -1,9 +1,10 @@
 """Rewriting a patch's file keeps all that the command did not change."""
 
+import shutil
 from dataclasses import replace
 
 import pytest
-from support import read_files, write_files
+from support import git, read_files, write_files
 
 from patchkit.core.model import Edit, Parked, Patch
 from patchkit.registry.load import load_registry
@@ -35,6 +36,10 @@ SAVED = {
     "plain": str.encode,
     "windows": lambda text: text.replace("\n", "\r\n").encode("utf-8-sig"),
 }
+
+
+def stored(work):
+    return {path.name: path.read_text() for path in work.registry.glob("files/[!.]*")}
 
 
 def comments(text):
@@ -158,6 +163,20 @@ def test_any_text_comes_back_new_or_amended(empty, text):
 def test_stored_files_are_amended_in_place_and_removed_with_their_hunk(empty):
     empty("capture", "p", "-m", "s", "--run", "mkdir a b; echo 1 > a/x; echo 2 > b/x")
     empty("capture", "p", "--run", "echo 3 >> a/x")
-    assert read_files(empty.registry / "files") == {"x": (b"1\n3\n", False), "2-x": (b"2\n", False)}
+    assert stored(empty) == {"x": "1\n3\n", "2-x": "2\n"}
     empty("capture", "p", "--run", "rm a/x")
-    assert list(read_files(empty.registry / "files")) == ["2-x"]
+    assert stored(empty) == {"2-x": "2\n"}
+
+
+def test_stored_files_survive_git(empty):
+    script = r"printf 'a\r\nb\n' > mixed; echo lf > lf; echo x > x.bin; echo '* eol=crlf' > .gitattributes"
+    empty("capture", "p", "-m", "s", "--run", f"{script}; echo lf > src/.gitignore")
+    empty("apply")
+    write_files(empty.root, {".gitignore": "*.bin\n/tree\n"})
+    git(empty.root, "init", "-q")
+    git(empty.root, "-c", "core.autocrlf=true", "add", ".gitignore", "patches")
+    git(empty.root, "commit", "-qm", "patches")
+    git(empty.root, "-c", "core.autocrlf=true", "clone", "-q", ".", "windows")
+    shutil.copytree(empty.upstream, empty.root / "windows/upstream")
+    empty("-r", "windows/patches/lib", "apply")
+    assert read_files(empty.root / "windows/tree") == read_files(empty.tree)

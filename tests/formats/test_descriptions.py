@@ -151,7 +151,7 @@ def test_names(file, name):
 
 
 def test_series():
-    entries = read_series(b"# first\r\n\r\na.patch\r\n  sub/b#1.diff -p0 # why\n", "series")
+    entries = read_series(b"# first\r\r\na.patch\r\n  sub/b#1.diff -p0 # why\n", "series")
     assert [(e.path, e.level, e.place.line) for e in entries] == [
         ("a.patch", None, 3),
         ("sub/b#1.diff", 0, 4),

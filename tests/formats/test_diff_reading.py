@@ -55,6 +55,7 @@ def test_each_form_however_it_was_saved(form, saved):
         (DIFF.replace(b"\t", b"    "), "only blanks differ"),
         (DIFF.decode().encode("cp1252"), "another encoding"),
         (DIFF.replace(b"\n", b"\r"), "lone CR"),
+        (GIT_DIFF.replace(b"\n", b"\r"), "lone CR"),
         (DIFF.replace(b"\n", b"\n> "), "indented or quoted"),
         (DIFF.replace(b"\n", b"\x1b[m\n\x1b[36m"), "colours"),
         (DIFF.decode().encode("utf-16-le"), "UTF-16"),
@@ -70,6 +71,8 @@ def test_each_form_however_it_was_saved(form, saved):
         (DIFF + b"*** a/x\n--- b/x\n***************\n*** 1 ****\n! a\n--- 1 ----\n! b\n", "context diff"),
         (DIFF + b"diff a/x b/x\n1c1\n< a\n---\n> b\n", "no context"),
         (GIT_DIFF.replace(b"100644", b"160000"), "submodule"),
+        (DIFF.replace(b"b/src/", b"b/" * 30_000), "limit of 4096"),
+        (MAIL.replace(b"Thor", b"\t" * 60_000), "limit of 32 KiB"),
         (b"diff --cc src/mix.c\n" + DIFF, "merge"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
@@ -148,6 +151,14 @@ def test_a_wrong_level_names_the_right_one():
         patched(b"pkg/lib/src/mix.c\n" + HUNK)
     assert error.value.problems[0].hint == "it has one with -p 2"
     assert patched(b"pkg/lib/src/mix.c\n" + HUNK, level=2) == {"src/mix.c": RESULT}
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "path"), [("c/x", "i/x", "x"), ("a/x", "a/x", "a/x"), ("a/a/x", "b/a/x", "a/x")]
+)
+def test_gits_other_prefixes_on_a_new_file(old, new, path):
+    diff = f"diff --git {old} {new}\nnew file mode 100644\n--- /dev/null\n+++ {new}\n@@ -0,0 +1 @@\n+x\n"
+    assert patched(diff.encode(), {}) == {path: b"x\n"}
 
 
 def test_diff_dash_n_marks_a_deleted_file_by_its_date():

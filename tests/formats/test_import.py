@@ -48,6 +48,11 @@ def test_a_quilt_series(empty, given):
     assert empty.read() == RESULT
 
 
+def test_a_series_strips_one_part_as_quilt_does(empty):
+    write_files(empty.root, {"series": "a\n", "a": "--- src.orig/new\n+++ src/new\n@@ -0,0 +1 @@\n+x\n"})
+    assert "1 hunk in new" in empty("import", "series").out
+
+
 def test_a_folder_goes_by_its_numbers(empty):
     write_files(empty.root / "in", {"10-b.patch": FOUR, "2-a.patch": THREE, "sub/c.diff": HALF, "notes": "x"})
     assert "in/notes: warning: left out" in empty("import", "in").err
@@ -116,6 +121,25 @@ def test_a_failed_import_changes_nothing(empty, last, status, cause):
     error = empty("import", "good.diff", "last.diff", status=status).err
     assert cause in error and error.startswith("last.diff:")
     assert read_files(empty.root, skip=()) == before
+
+
+@pytest.mark.parametrize(
+    ("header", "key", "value"),
+    [
+        ("a\0title\n\n", "subject", "a title"),
+        (
+            "Description: s\nForwarded: not-needed,\n as it is ours\n",
+            "reason",
+            "Forwarded: not-needed, as it is ours",
+        ),
+        ("From: =?utf-8?q?A=0AB?= <a@example.com>\nSubject: s\n\n", "author", "A B <a@example.com>"),
+        ("From: A\nSubject: =?utf-7?q?+2AA-?=\n\n", "subject", "=?utf-7?q?+2AA-?="),
+    ],
+)
+def test_any_words_make_a_registry_that_opens(empty, header, key, value):
+    empty("import", "-", stdin=header + THREE)
+    [patch] = load_registry(empty.registry).patches.values()
+    assert getattr(patch, key) == value
 
 
 def test_a_dry_run_reports_and_writes_nothing(empty):

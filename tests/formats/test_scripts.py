@@ -119,6 +119,8 @@ def test_two_scripts_share_constants_and_an_unclaimed_hunk_is_unassigned():
     assert [name for name, _ in script.edits] == ["fix-one", "unassigned"]
     with pytest.raises(BadInput, match="edits, which was not given"):
         read(prs=prs)
+    with pytest.raises(BadInput, match="edits, which does not set it"):
+        read(prs=prs, edits="")
 
 
 @pytest.mark.parametrize(
