@@ -39,7 +39,7 @@ def softmax_masked(g, mask, max_bias):
 @case
 def softmax_sinks(g):
     """A sink is one more logit for each head. It takes all of a row that the mask hides."""
-    for columns in (7, 128, 1500, 16385):
+    for columns in (7, 128, 1500, 16385, 58081):
         hidden = np.zeros((3, columns))
         hidden[1] = -np.inf
         x, sinks = g.random((columns, 3, 5), -8, 8), g.random(5, -4, 12)

@@ -24,7 +24,7 @@ static bool forward(int op) {
 }
 """,
     "gpu/add.cuh": '#include "common.cuh"\nvoid op_add(int x);\n',
-    "gpu/common.cuh": "",
+    "gpu/common.cuh": "#define by_vector renamed\n",
     "gpu/add.cu": '#include "add.cuh"\n#define X { \\\n}\nvoid op_add(\n    int x = f(1))\n{\n}\n',
     "gpu/unary.cu": "static void op_add(int) {}\ntemplate <int n>\nbool op_gelu(int x) { op_add(x); }\n",
     "gpu/vector.cu": "template <float (*op)(float)>\n__launch_bounds__(32) void by_vector(int x) {}\n",
@@ -61,6 +61,11 @@ def test_a_header_leads_to_all_that_include_it(outline):
     assert outline.readers(["gpu/common.cuh"]) == {"gpu/main.cu", "gpu/add.cu"}
     assert outline.instantiators("tile") == {"gpu/matrix.cu", "gpu/instances/q4.cu"}
     assert not outline.instantiators("op_add")
+
+
+def test_a_name_that_a_macro_gives_is_found(outline):
+    assert outline.definers("renamed") == {"gpu/vector.cu"}
+    assert outline.mentioners("tile") == {"gpu/matrix.cu", "gpu/matrix.cuh"}
 
 
 @pytest.mark.parametrize(

@@ -14,6 +14,7 @@ from functools import cache
 from patchkit.core.files import File
 
 _INCLUDE = re.compile(rb'^[ \t]*#[ \t]*include[ \t]*["<]([^">\n]+)', re.MULTILINE)
+_RENAMING = re.compile(r"^[ \t]*#[ \t]*define[ \t]+(\w+)[ \t]+(\w+)[ \t\r]*$", re.MULTILINE)
 _NOT_CODE = re.compile(
     r'("(?:\\.|[^"\\\n])*")|//[^\n]*|/\*.*?\*/|^[ \t]*#(?:\\\r?\n|[^\n])*', re.DOTALL | re.MULTILINE
 )
@@ -34,11 +35,15 @@ class Outline:
             self._namesakes[posixpath.basename(path)].append(path)
         self._included = cache(self._find_included)
         self._reads = {source: self._closure(source) for source in self.sources}
+        self._read_by_any = sorted(set().union(*self._reads.values()))
         self._definers: dict[str, set[str]] = defaultdict(set)
-        for path in set().union(*self._reads.values()):
+        for path in self._read_by_any:
             for head in _HEAD.findall(self._code(path)):
                 if (name := _NAME.search(head)) and "static" not in head[: name.start()].split():
                     self._definers[name[1]].add(path)
+        for path in self._read_by_any:
+            for old, new in _RENAMING.findall(files[path].data.decode("latin-1")):
+                self._definers[new] |= self._definers[old]
 
     def readers(self, paths: Collection[str]) -> set[str]:
         """The sources that are among these files, or include one, whatever the preprocessor decides."""
@@ -52,7 +57,9 @@ class Outline:
         return self.readers(self._definers.get(function, set()) - self._reads.keys())
 
     def mentioners(self, name: str) -> set[str]:
-        return {source for source in self.sources if name in _WORD.findall(self._code(source))}
+        """The sources and headers that have this name anywhere in their code."""
+        word = re.compile(rf"\b{name}\b")
+        return {path for path in self._read_by_any if word.search(self._code(path))}
 
     def dispatcher(self) -> str | None:
         """The source that hands the most ops to functions of other sources."""

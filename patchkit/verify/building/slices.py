@@ -39,7 +39,7 @@ class Slice:
             if sources := self._outline.readers(differing) & following.files(ggml).keys():
                 self._next = compiler.beside(following.files(ggml), following.label), sources
         generated = self._units.keys() - set(self._outline.sources)
-        roots = self._outline.definers(entry) or self._outline.mentioners(entry)
+        roots = self._outline.definers(entry)
         self._add({*roots, *generated, *filter(None, [self._dispatcher])})
 
     def add_files(self, paths: Collection[str]) -> None:
@@ -92,12 +92,18 @@ class Slice:
                 ):
                     stubs[symbol] = name
                 else:
-                    more |= definers or self._outline.mentioners(function) - self._chosen
+                    more |= definers or self._may_define(function)
             if not more:
                 source = self._compiler.generate("stubs.cpp", stubs_source(stubs))
                 objects += self._compiler.paths([Unit(source, (*host_compiler(), "-fPIC"))], counted=False)
                 return self._compiler.link(self._target, objects, linked)
             self._add(more)
+
+    def _may_define(self, name: str) -> set[str]:
+        """For a variable, or a macro's work: sources that mention it, or else include a header that does."""
+        mentioners = self._outline.mentioners(name)
+        direct = (mentioners & self._units.keys()) - self._chosen
+        return direct or self._outline.readers(mentioners) - self._chosen
 
     def _missing(self, objects: list[Path], linked: Mapping[str, Path]) -> list[str]:
         """What neither these objects nor any library defines. Only the linker knows all the libraries."""
