@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from bisect import bisect
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from patchkit.core.anchoring import edits_for
@@ -11,12 +12,17 @@ from patchkit.core.files import Mode
 from patchkit.core.linediff import Splice, apply_splices, diff_lines, joined
 from patchkit.core.model import Chmod, Content, Delete, Edit, Hunk, Rename
 from patchkit.core.view import Origin, Placed, View
-from patchkit.core.weave import Woven
+from patchkit.core.weave import Key, Woven
 
 
-def express(before: View, after: View, origin: Origin, old: Sequence[Placed]) -> list[Hunk]:
-    """Hunks that turn one file of `before` into that of `after`. Those in `old` are reused where they fit."""
-    hunks = [*_hunks(before, after, origin, [item.hunk for item in old])]
+def express(
+    before: View, after: View, origin: Origin, old: Sequence[Placed], inserted: Sequence[Key]
+) -> list[Hunk]:
+    """Hunks that turn one file of `before` into that of `after`. Those in `old` are reused where they fit.
+
+    No hunk spans a point at which a patch out of sight has `inserted` lines, for the two would conflict.
+    """
+    hunks = [*_hunks(before, after, origin, [item.hunk for item in old], inserted)]
     reused = {hunk.place for hunk in hunks}
     spare = [item for item in old if item.hunk.place not in reused or not item.change]
     for number, hunk in enumerate(hunks):
@@ -42,7 +48,9 @@ def _is_forerunner(item: Placed, hunk: Hunk, splice: Splice | None, before: View
     return item.change.added_lines == splice.lines != () or not set(item.change.removed).isdisjoint(removed)
 
 
-def _hunks(before: View, after: View, origin: Origin, old: Sequence[Hunk]) -> Iterator[Hunk]:
+def _hunks(
+    before: View, after: View, origin: Origin, old: Sequence[Hunk], inserted: Sequence[Key]
+) -> Iterator[Hunk]:
     path, new_path = before.path_of(origin), after.path_of(origin)
     if path is None:
         if new_path is not None:
@@ -64,10 +72,11 @@ def _hunks(before: View, after: View, origin: Origin, old: Sequence[Hunk]) -> It
         yield Content(path, new_file.data, was)
     else:
         woven, edits = before.woven(origin), [hunk for hunk in old if isinstance(hunk, Edit)]
-        yield from edits_for(path, woven.text, _splices(woven, after.woven(origin), edits), edits)
+        runs = _runs(woven, after.woven(origin), inserted)
+        yield from edits_for(path, woven.text, _splices(woven, runs, edits), edits)
 
 
-def _splices(before: Woven, after: Woven, old: Sequence[Edit]) -> list[Splice]:
+def _splices(before: Woven, runs: Iterable[Splice], old: Sequence[Edit]) -> list[Splice]:
     """Old hunks keep their bounds; elsewhere each change is as small as it can be."""
     # Insertions at one point go by where their anchors start. If that is one place too, they are joined.
     by_turn = {
@@ -77,7 +86,7 @@ def _splices(before: Woven, after: Woven, old: Sequence[Edit]) -> list[Splice]:
     }
     made = [by_turn[turn] for turn in sorted(by_turn)]
     splices: list[Splice] = []
-    for run in _runs(before, after):
+    for run in runs:
         lines = before.lines[run.start : run.end]
         inside = [splice for splice in made if run.start <= splice.start and splice.end <= run.end]
         if apply_splices(lines, (splice.moved(-run.start) for splice in inside)) == list(run.lines):
@@ -87,12 +96,18 @@ def _splices(before: Woven, after: Woven, old: Sequence[Edit]) -> list[Splice]:
     return splices
 
 
-def _runs(before: Woven, after: Woven) -> Iterator[Splice]:
+def _runs(before: Woven, after: Woven, cuts: Sequence[Key]) -> Iterator[Splice]:
     """What lies between the lines that both texts have. Keys say which those are, so nothing is guessed."""
     index_after = {key: index for index, key in enumerate(after.keys)}
     shared = [(i, index_after[key]) for i, key in enumerate(before.keys) if key in index_after]
     start = new_start = 0
     for end, new_end in (*shared, (len(before.keys), len(after.keys))):
+        if end > start + 1:
+            for cut in cuts[bisect(cuts, before.keys[start]) : bisect(cuts, before.keys[end - 1])]:
+                middle, new_middle = bisect(before.keys, cut), bisect(after.keys, cut)
+                if middle > start:
+                    yield Splice(start, middle, tuple(after.lines[new_start:new_middle]))
+                    start, new_start = middle, new_middle
         if end > start or new_end > new_start:
             yield Splice(start, end, tuple(after.lines[new_start:new_end]))
         start, new_start = end + 1, new_end + 1

@@ -79,12 +79,15 @@ class _Regrouping:
 
     def _rewritten(self, patch: Patch, sees: Collection[str]) -> Patch:
         owned = by_origin(item for item in self.placed if item.patch == patch.name)
+        above = graph.dependents(self.plan.patches, [patch.name])
         hunks: list[Hunk] = []
         for origin, items in owned.items():
             visible = [item for item in self.history[origin] if item.patch in sees]
             before = View(self.plan.base, (item for item in visible if item.patch != patch.name))
             old = [item for item in items if not item.is_draft]
-            hunks += express(before, View(self.plan.base, visible), origin, old)
+            beside = (it for it in self.history[origin] if it.patch not in sees and it.patch not in above)
+            inserted = sorted(it.change.added[0] for it in beside if it.change and it.change.added)
+            hunks += express(before, View(self.plan.base, visible), origin, old, inserted)
         position = {hunk.place or hunk: number for number, hunk in enumerate(patch.hunks)}
         hunks.sort(key=lambda hunk: position.get(hunk.place or hunk, len(patch.hunks)))
         return replace(patch, hunks=tuple(hunks))

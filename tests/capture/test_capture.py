@@ -90,6 +90,11 @@ def test_so_does_a_line_right_after_a_replacement_of_several(empty):
     assert "x * 2; }\n// p\n" in empty.read()
 
 
+def test_so_do_edits_on_both_sides_of_an_insertion(applied):
+    applied.replace("float", "double", "src/scale.h")
+    assert applied("capture", "doubles", "-m", "s").out == "doubles: 2 hunks added\n"
+
+
 def test_a_patch_on_top_gets_new_anchors(applied):
     applied.patch("note", edit("3.0f;\n}\n", "3.0f;\n}\n// note\n"), requires=["triple"])
     applied("apply")

@@ -3,6 +3,7 @@ from dataclasses import replace
 
 import pytest
 import tomli
+from doc_examples import run_examples
 from killing import stopped_at_each_write
 from random_edits import edited, random_tree, write_tree
 from support import SCALE, UPSTREAM, Workspace, commit_all, edit, git, read_files, write_files
@@ -206,3 +207,9 @@ def check_git_history(root, seed):
 @pytest.mark.parametrize("seed", range(6))
 def test_random_git_history(tmp_path, seed):
     check_git_history(tmp_path, seed)
+
+
+@pytest.mark.thorough
+def test_the_examples_run(empty):
+    commit_all(empty.upstream)
+    run_examples("docs/import-export.md", empty.root)
