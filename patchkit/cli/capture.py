@@ -1,26 +1,22 @@
 from __future__ import annotations
 
-import os
-from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
 
 import click
 
 from patchkit.cli import editing, output, resolving
+from patchkit.cli.capture_choice import edited_paths, script_changes
 from patchkit.cli.project import Project, dry_run_option, open_project
 from patchkit.cli.syncing import fingerprints
 from patchkit.core.absorb import absorb
-from patchkit.core.errors import BadInput, Finding, Problem
-from patchkit.core.files import STATE_FOLDER, Changes, File, parent_folders
+from patchkit.core.files import Changes, File
 from patchkit.core.plan import Plan
 from patchkit.core.wording import count
 from patchkit.registry.save import save
 from patchkit.tree.disk import cache_path, short_hash, write_file
-from patchkit.tree.edits import hand_edits, ignored_edits, script_edits
+from patchkit.tree.edits import hand_edits
 from patchkit.tree.sync import Survey
-
-_LISTED = 5
 
 
 @click.command("capture")
@@ -63,6 +59,7 @@ def command(
         begun = resolving.to_finish(survey, plan, name, is_script=bool(run))
         by_hand = {*survey.changed_by_hand, *(begun.paths if begun else ())}
         edits: Changes = {}
+        seen = None
         if unfinished.was_saved_as(plan):
             output.note("finishing a capture that was cut short")
             captured = plan
@@ -70,12 +67,12 @@ def command(
             patch = plan.patches[name] if begun else editing.receiving_patch(plan, name, subject)
             if new_cases := [case for case in dict.fromkeys(cases) if case not in patch.cases]:
                 patch = replace(patch, cases=(*patch.cases, *new_cases))
-            if new_cases and patch.hunks and not (run or by_hand or paths or ignored):
-                seen = None
-            elif run:
-                edits, seen = _by_script(project, run, paths, ignored), None
-            else:
-                edits, seen = hand_edits(survey, plan, _by_hand(project, survey, paths, ignored, begun), name)
+            if run:
+                edits = script_changes(project, run, paths, ignored)
+            elif by_hand or paths or ignored or not (new_cases and patch.hunks):  # a case may come alone
+                edits, seen = hand_edits(
+                    survey, plan, edited_paths(project, survey, paths, ignored, begun), name
+                )
             resolving.refuse_markers(project.tree, plan.view(), edits, is_resolving=bool(begun))
             captured = (resolving.finish if begun else absorb)(plan, patch, edits, seen).check()
         if not dry_run:
@@ -105,7 +102,8 @@ class _Unfinished:
 
     @staticmethod
     def _mark(plan: Plan) -> bytes:
-        return repr(sorted(_marks(plan).items())).encode()
+        marks = sorted((name, mark, plan.patches[name].cases) for name, mark in _marks(plan).items())
+        return repr(marks).encode()
 
 
 def _marks(plan: Plan) -> dict[str, str]:
@@ -118,59 +116,3 @@ def _update_tree(project: Project, plan: Plan, leave: set[str]) -> None:
         output.note(
             f"note: {count(len(leave), 'file')} edited by hand and not captured; see `patchkit status`"
         )
-
-
-def _by_hand(
-    project: Project,
-    survey: Survey,
-    paths: tuple[Path, ...],
-    ignored: bool,
-    begun: resolving.Resolution | None,
-) -> list[str]:
-    if not project.has_tree:
-        raise BadInput(f"there is no tree at {project.tree}", hint="run `patchkit apply`, then edit it")
-    resolved = begun.paths if begun else []
-    edited = [*survey.changed_by_hand, *resolved]
-    covered = [path for path in ignored_edits(survey) if path not in resolved]
-    if chosen := _chosen(project.tree, edited, covered, paths, ignored) + resolved:
-        return sorted(set(chosen))
-    hint = f"edit files under {output.near(project.tree)} first"
-    if project.is_in_place and not any((project.tree / name).exists() for name in (".git", STATE_FOLDER)):
-        hint = "patchkit learns what the tree holds at the first `patchkit apply`: run that before you edit"
-    raise Finding("the tree has no edits to capture", hint=hint)
-
-
-def _by_script(project: Project, run: str, paths: tuple[Path, ...], ignored: bool) -> Changes:
-    edits, covered = script_edits(project.plan.view(), run)
-    chosen = _chosen(project.tree, sorted(edits.keys() - covered), covered, paths, ignored)
-    if not chosen:
-        raise Finding("the command changed nothing that can be captured")
-    return {path: edits[path] for path in chosen}
-
-
-def _chosen(
-    tree: Path, edited: list[str], covered: list[str], paths: tuple[Path, ...], ignored: bool
-) -> list[str]:
-    """A file that a .gitignore has `covered` is taken only if it is named itself, or with --ignored."""
-    names = {_in_tree(tree, path): path for path in paths}
-
-    def within(files: list[str], names: Collection[str]) -> list[str]:
-        return [file for file in files if any(it in names for it in (".", file, *parent_folders(file)))]
-
-    for name, path in names.items():
-        if not within([*edited, *covered], [name]):
-            raise BadInput(f"there is no edit in {path}", hint="`patchkit status` lists the edited files")
-    edited, covered = (within(files, names or ["."]) for files in (edited, covered))
-    if left_out := [] if ignored else [file for file in covered if file not in names]:
-        message = f"left out {count(len(left_out), 'file')} that the tree's .gitignore covers"
-        listed = "\n".join(left_out[:_LISTED] + ["..."] * (len(left_out) > _LISTED))
-        hint = "name one as a PATH to take it, or take them all with --ignored"
-        output.report([Problem(message, None, hint, listed, "left-out")], "warning")
-    return edited + [file for file in covered if ignored or file in names]
-
-
-def _in_tree(tree: Path, path: Path) -> str:
-    """A PATH starts at the working folder or, failing that, at the top of the tree."""
-    typed = path.resolve() if path.is_dir() else path.parent.resolve() / path.name
-    inside = typed.relative_to(tree) if typed.is_relative_to(tree) else path
-    return Path(os.path.normpath(inside)).as_posix()
