@@ -137,8 +137,8 @@ def main(releases: tuple[str, str], hunks: int, seed: int) -> None:
 
     files = [(path, [splice for _, splice in its]) for path, its in groupby(changes, key=itemgetter(0))]
     files = [(path, splices) for path, splices in files if len(splices) <= LARGEST]
-    # One more line each, or comparing whole files would be enough.
-    later = Overlay(new, {path: File(new[path].data + b"\n") for path, _ in files})
+    # One more space in each, or comparing whole files would be enough.
+    later = Overlay(new, {path: File(new[path].data.replace(b"\n", b" \n", 1)) for path, _ in files})
     fates = {path: fate(it) for (path, _), it in zip(files, carried(old, later, files), strict=True)}
     totals = Counter(fates.values())
     print("upstream's own:", ", ".join(f"{totals[word]} {word}" for word in FATES))
