@@ -13,7 +13,7 @@ FILES = {
     "CMakeLists.txt": "add_library(lib one.c ten.c)\n",
     "one.c": "int one(void) { return 1; }\n",
     "ten.c": "int ten(void) { return 10; }\n",
-    "odd/[id]/a;b[.txt": "names that a CMake list cannot hold\n",
+    **{f"odd/[id]/{name}": "" for name in ("a;b[", "a|b", "$x", "#", 'q"', "c:d", "é (1)", "end ")},
 }
 MAIN = '#include <stdio.h>\nint one(void), ten(void);\nint main(void) { printf("%d", one() + ten()); }\n'
 LISTS = """\

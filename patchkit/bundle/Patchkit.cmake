@@ -57,10 +57,7 @@ function(patchkit_apply)
   endforeach()
 
   file(READ "${patched}.inputs" inputs)
-  # A CMake list cannot hold a semicolon or a lone bracket, so files with such names go unwatched.
-  string(REPLACE "\n" "\n\n" inputs "\n${inputs}")
-  string(REGEX MATCHALL "\n([^][;\n]|\\[[^][;\n]*\\])+\n" inputs "${inputs}")
-  string(REPLACE "\n" "" inputs "${inputs}")
+  string(REGEX MATCHALL "[^\n]+" inputs "${inputs}")
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS "${pyz}" ${inputs})
   set(${arg_OUT_VAR} "${patched}" PARENT_SCOPE)
 endfunction()
@@ -81,10 +78,10 @@ endfunction()
 
 # Not FindPython3, whose cached answer would bind the project's own search for a Python.
 function(_patchkit_find_python)
-  if(PATCHKIT_PYTHON)
+  if(EXISTS "${PATCHKIT_PYTHON}")
     return()
   endif()
-  foreach(python IN ITEMS ${Python3_EXECUTABLE} ${Python_EXECUTABLE} python3 python py
+  foreach(python IN ITEMS ${PATCHKIT_PYTHON} ${Python3_EXECUTABLE} ${Python_EXECUTABLE} python3 python py
                           python3.15 python3.14 python3.13 python3.12 python3.11 python3.10)
     execute_process(
       COMMAND "${python}" -I -X utf8 -c "import sys\nprint(sys.executable if sys.version_info >= (3, 10) else '')"

@@ -37,7 +37,7 @@ def command(
       patchkit apply
       patchkit apply --from extern/whisper.cpp --into build/whisper.cpp
     """
-    project = open_project(from_folder, adopt)
+    project = open_project(from_folder, adopt, force)
     if adopt and not project.is_in_place:
         raise BadInput("--adopt is for a tree that is its own upstream", hint="`patchkit bump` moves a pin")
     folder = into.resolve() if into else project.tree

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from pathlib import Path
 
 from patchkit.cli.project import Project
@@ -15,6 +16,9 @@ from patchkit.tree.disk import write_if_changed
 from patchkit.tree.folder import Folder
 from patchkit.tree.state import state_file
 from patchkit.tree.sync import Survey
+
+# CMake's lists, Ninja and make each stumble over some other characters, so such files go unwatched.
+_LISTABLE = re.compile(r"(?:[\w ./+@,=~()-]|\[[\w.-]*\])*(?<! )")
 
 
 def _registry_files(registry: Registry) -> list[Path]:
@@ -33,7 +37,10 @@ def _upstream_paths(project: Project) -> list[str]:
 def list_inputs(project: Project, listing: Path) -> None:
     paths = [path.absolute() for path in _registry_files(project.registry)]
     if not project.upstream_folder.is_relative_to(Path(cache_folder()).resolve()):  # a pin cannot change
-        paths += [Path(path) for path in sorted(_upstream_paths(project)) if path[-1] not in ("/", os.sep)]
+        files = (Path(path) for path in sorted(_upstream_paths(project)) if path[-1] not in ("/", os.sep))
+        paths += [
+            it for it in files if _LISTABLE.fullmatch(it.relative_to(project.upstream_folder).as_posix())
+        ]
     write_if_changed(listing, File(os.fsencode("".join(f"{path.as_posix()}\n" for path in paths))))
 
 

@@ -1,5 +1,7 @@
 from __future__ import annotations
 
+import re
+import shlex
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -11,6 +13,8 @@ from patchkit.core.errors import Finding, Place, Problem
 from patchkit.core.model import UNASSIGNED
 from patchkit.core.wording import count
 from patchkit.registry.load import CONFIG
+from patchkit.tree.fetch import require_intact
+from patchkit.tree.originals import OwnUpstream
 from patchkit.tree.sync import Survey
 
 
@@ -36,12 +40,25 @@ def command(applied: bool, from_folder: Path | None) -> None:
         hint = "add some with `patchkit capture` or `patchkit import`"
         place = Place(str(project.registry.folder / CONFIG))
         problems.append(Problem("there are no hunks to check", place, hint, kind="empty"))
-    output.report(map(project.parked_problem, project.parked), "warning")
+    if project.registry.source:
+        require_intact(project.upstream_folder)
+    output.report(_warnings(project), "warning")
     data = {"hunks": total, "assigned": assigned, "patches": len(patches), "parked": project.parked}
     summary = f"{assigned}/{total} hunks assigned to {len(patches)} patches"
     if problems:
         output.fail(Finding(problems), data, f"check failed: {count(len(problems), 'problem')}\n{summary}")
     output.result({**data, "ok": True, "problems": []}, summary)
+
+
+def _warnings(project: Project) -> Iterator[Problem]:
+    yield from map(project.parked_problem, project.parked)
+    source, upstream = project.registry.source, project.upstream
+    if source and source.kind == "git" and not re.fullmatch(r"[0-9a-f]{7,}", source.rev):
+        message = f"{source.rev!r} is no commit id, so two machines may get different sources"
+        hint = f"`patchkit bump --to {shlex.quote(source.spec(Path()))}` pins it"
+        yield Problem(message, project.registry.source_place, hint, kind="pin")
+    if isinstance(upstream, OwnUpstream) and upstream.checkout and upstream.checkout.failure:
+        yield upstream.checkout.failure
 
 
 def _tree_problems(project: Project, applied: bool) -> Iterator[Problem]:

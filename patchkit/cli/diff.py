@@ -33,6 +33,10 @@ def command(names: tuple[str, ...], from_folder: Path | None) -> None:
     below = [name for name in plan.closure(chosen) if plan.closure([name]).isdisjoint(chosen)]
     if below := sorted(name for name in below if plan.patches[name].is_applied):
         output.note(f"note: this applies on top of {', '.join(below)}")
+    if between := sorted(
+        name for name in plan.closure(chosen) - {*chosen, *below} if plan.patches[name].hunks
+    ):
+        output.note(f"note: this includes {', '.join(between)}, on which the named patches build")
     before, after = plan.view(below), plan.view(chosen)
     changes, renames = after.since(before)
     diff = write_diff(before, changes, renames)

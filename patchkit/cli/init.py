@@ -11,7 +11,7 @@ from patchkit.registry.load import CONFIG, KERNELS
 from patchkit.registry.save import create_registry
 from patchkit.tree.fetch import fetch
 from patchkit.tree.folder import Folder
-from patchkit.tree.originals import OwnUpstream
+from patchkit.tree.originals import OwnUpstream, is_checkout
 from patchkit.tree.source import parse_spec
 from patchkit.tree.state import read_state
 from patchkit.tree.sync import sync_tree
@@ -49,10 +49,9 @@ def command(named: str | None, source: str | None, subdir: str, tree: Path) -> N
             f"there is no folder {tree}", hint="name upstream with --source, and patchkit makes it"
         )
     create_registry(folder, tree, pinned)
-    if not pinned and not (tree / ".git").exists() and read_state(tree) is None:
-        sync_tree(
-            tree, OwnUpstream(tree, registry=folder.resolve()), {}
-        )  # a record of the tree as it is, for `capture` to start from
+    if not pinned and not is_checkout(tree) and read_state(tree) is None:
+        # A record of the tree as it is, for `capture` to start from.
+        sync_tree(tree, OwnUpstream(tree, registry=folder.resolve()), {})
     example = offer_case(Folder(upstream if pinned else tree), folder / KERNELS)
     output.result(
         {"ok": True, "registry": str(folder), "tree": str(tree), "source": pinned and pinned.spec()},

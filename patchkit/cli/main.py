@@ -11,7 +11,7 @@ import click
 
 from patchkit import __version__
 from patchkit.cli import output
-from patchkit.core.errors import CannotRun, PatchkitError, Place
+from patchkit.core.errors import BadInput, CannotRun, PatchkitError, Place
 from patchkit.core.wording import did_you_mean
 
 COMMANDS = (
@@ -44,6 +44,10 @@ class _Commands(click.Group):
             super().invoke(ctx)
         except PatchkitError as error:
             output.fail(error)
+        except RuntimeError as error:
+            if not str(error).startswith("Symlink loop"):  # how Path.resolve says it before Python 3.13
+                raise
+            output.fail(BadInput(str(error)))
         except BrokenPipeError:
             raise  # click ends quietly on this one
         except OSError as error:

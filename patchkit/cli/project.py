@@ -18,8 +18,9 @@ from patchkit.core.model import UNASSIGNED
 from patchkit.core.plan import Plan
 from patchkit.registry.load import CONFIG, Registry, find_registry, load_registry
 from patchkit.tree.disk import locked
-from patchkit.tree.fetch import fetch
+from patchkit.tree.fetch import fetch_pin
 from patchkit.tree.originals import OwnUpstream, unpatched
+from patchkit.tree.state import state_file
 
 if TYPE_CHECKING:
     from click.shell_completion import CompletionItem
@@ -51,10 +52,12 @@ dry_run_option = click.option("--dry-run", is_flag=True, help="Say what would ha
 
 
 class Project:
-    def __init__(self, registry: Registry, from_folder: Path | None = None, adopt: bool = False) -> None:
+    def __init__(
+        self, registry: Registry, from_folder: Path | None = None, adopt: bool = False, force: bool = False
+    ) -> None:
         self.registry = registry
         self._from_folder = from_folder and from_folder.resolve()
-        self._adopt = adopt
+        self._adopt, self._force = adopt, force
 
     @property
     def tree(self) -> Path:
@@ -68,7 +71,7 @@ class Project:
         if self._from_folder:
             return self._from_folder
         if self.registry.source:
-            return fetch(self.registry.source, output.progress, self.registry.source_place)[1].resolve()
+            return fetch_pin(self.registry.source, output.progress, self.registry.source_place).resolve()
         return self.tree
 
     @property
@@ -86,7 +89,7 @@ class Project:
                 Place(str(self.registry.folder / CONFIG)),
                 "if it is a submodule, run `git submodule update --init`; else name upstream with --from DIR",
             )
-        return OwnUpstream(self.tree, self._adopt, self.registry.folder.resolve())
+        return OwnUpstream(self.tree, self._adopt, self.registry.folder.resolve(), self._force)
 
     @cached_property
     def plan(self) -> Plan:
@@ -127,6 +130,8 @@ class Project:
         folder = folder.resolve()
         if not (self.is_in_place and folder == self.tree):
             require_apart(folder, self.upstream_folder, self.registry.folder)
+        if (tree := self.registry.tree) in folder.parents and state_file(self.tree).exists():
+            raise BadInput(f"{folder} is inside the tree {tree}", hint="choose a folder outside it")
         with locked(folder):
             yield
 
@@ -144,5 +149,5 @@ def registry_folder() -> Path:
     return find_registry(click.get_current_context().obj)
 
 
-def open_project(from_folder: Path | None = None, adopt: bool = False) -> Project:
-    return Project(load_registry(registry_folder()), from_folder, adopt)
+def open_project(from_folder: Path | None = None, adopt: bool = False, force: bool = False) -> Project:
+    return Project(load_registry(registry_folder()), from_folder, adopt, force)

@@ -13,17 +13,17 @@ _STARTED = time.time_ns()
 
 
 def replay() -> bool:
-    receipt = stamps.load(_question())
+    receipt = sys.stdout and sys.stderr and stamps.load(_question())
     if not isinstance(receipt, tuple):
         return False
     paths, known, notes, answer = receipt
     try:
         if known != _stamps(paths):
             return False
+        os.write(1, answer)
+        os.write(2, notes)
     except OSError:
         return False
-    sys.stderr.buffer.write(notes)
-    sys.stdout.buffer.write(answer)
     return True
 
 
@@ -34,7 +34,7 @@ def record(inputs: list[str], notes: str, answer: str) -> None:
         known = _stamps(paths)
     except OSError:
         return
-    if all(stamps.is_settled(stamp, _STARTED) for stamp in known):
+    if sys.stdout and all(stamps.is_settled(stamp, _STARTED) for stamp in known):
         printed = (text.replace("\n", os.linesep) for text in (notes, answer))
         encoded = (text.encode(sys.stdout.encoding, "backslashreplace") for text in printed)
         stamps.store(_question(), (paths, known, *encoded))

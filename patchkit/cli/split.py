@@ -53,6 +53,8 @@ def command(
       patchkit split ~/whisper.cpp --onto origin/master
       patchkit split --run 'cmake -B build && cmake --build build'
     """
+    if run is not None and not run.strip():
+        raise BadInput("the command for --run is empty")
     project = open_project(from_folder)
     registry, layout = project.registry, Layout(project.registry.path_map)
     marker, plan = registry.marker.encode(), _pull_requests(project, only)
@@ -96,9 +98,11 @@ def _pull_requests(project: Project, only: Sequence[str]) -> Plan:
 def _require_neutral_head(clone: Clone, project: Project) -> None:
     """Or every pull request would start with the one that happens to be checked out."""
     current, prefix = clone.current_branch(), project.registry.branch_prefix
+    detached = "" if current else clone.git.commit_id("HEAD")
     for patch in project.registry.patches.values():
-        if patch.gets_branch and prefix + patch.name == current:
-            message = f"the branch {current} is checked out in {clone.folder}, so HEAD is no base"
+        tip = clone.tip(branch := prefix + patch.name)
+        if patch.gets_branch and (branch == current or (tip and tip.id == detached)):
+            message = f"the branch {branch} is checked out in {clone.folder}, so HEAD is no base"
             hint = "switch to upstream's branch, or name it with --onto"
             raise Finding([Problem(message, patch.place, hint, kind="checked-out", patches=(patch.name,))])
 

@@ -10,7 +10,6 @@ from patchkit.cli.project import PATCH, Project, from_option, open_project
 from patchkit.core.model import Patch, fingerprint
 from patchkit.core.selection import kind_of, name_of
 from patchkit.core.wording import count
-from patchkit.tree.state import read_state
 from patchkit.tree.sync import Survey
 
 
@@ -29,11 +28,10 @@ def command(names: tuple[str, ...], from_folder: Path | None) -> None:
     project = open_project(from_folder)
     patches = [*map(project.registry.patch, names or project.registry.patches)]
     plan = project.plan
-    survey = (
-        Survey(project.tree, project.upstream, plan.changes())
-        if project.has_tree and not plan.problems
-        else None
-    )
+    survey = Survey(project.tree, project.upstream, plan.changes()) if project.has_tree else None
+    removed = sorted(survey.state.patches.keys() - plan.patches.keys()) if survey else []
+    for name in removed:
+        output.note(f"note: {name} is gone from the registry; `patchkit apply` takes it out of the tree")
     states = _states(project, survey)
     edited = [*(step.path for step in survey.hand_edits), *survey.strays] if survey else []
     rows = [
@@ -41,7 +39,7 @@ def command(names: tuple[str, ...], from_folder: Path | None) -> None:
     ]
     output.report(plan.problems, "warning")
     problems = [*map(output.problem_json, plan.problems)]
-    data = {"ok": True, "patches": rows, "hand_edits": edited, "problems": problems}
+    data = {"ok": True, "patches": rows, "hand_edits": edited, "removed": removed, "problems": problems}
     output.result(data, lambda: "\n\n".join(map(_hunks_text, rows)) if names else _overview(rows, edited))
 
 
@@ -50,8 +48,7 @@ def _states(project: Project, survey: Survey | None) -> dict[str, str]:
     broken = {name for problem in plan.problems for name in problem.patches}
     edited = {step.path for step in survey.hand_edits} if survey else set()
     stale = set(survey.out_of_date) if survey else set()
-    written = read_state(project.tree) if project.has_tree else None
-    recorded = written.patches if written else {}
+    recorded = survey.state.patches if survey else {}
 
     def state(patch: Patch) -> str:
         if not patch.is_applied:

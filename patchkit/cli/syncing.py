@@ -26,10 +26,13 @@ def sync(project: Project, folder: Path, patched: bool, force: bool, dry_run: bo
         plan = project.plan.check() if patched else Plan(project.upstream, [])
         survey = Survey(folder, project.upstream, plan.changes())
         if survey.hand_edits and not force:
-            elsewhere = f"make the change in a patch, then delete {output.near(folder)} or pass --force"
+            elsewhere = f"make the change in a patch, then delete {output.near(folder)}"
+            if survey.state.in_place:
+                elsewhere = "choose another folder"
             raise Finding(survey.problems(KEEP_IT if folder == project.registry.tree else elsewhere))
         if not dry_run:
-            survey.write(fingerprints(plan.applied))
+            has_no_source = project.registry.source is None and folder == project.registry.tree
+            survey.write(fingerprints(plan.applied), revertible=has_no_source)
     return survey
 
 

@@ -89,10 +89,11 @@ def _file_cause(item: Placed, other: Placed) -> str:
 
 def _line_clashes(placed: Sequence[Placed]) -> Iterator[Conflict]:
     changes = [(item, item.change) for item in placed if item.change]
-    first_to: dict[object, Placed] = {}
+    claimed: dict[object, list[Placed]] = {}
     for item, change in changes:
         for claim in change.removed or ([item.repeat] if item.repeat else []):
-            if (other := first_to.setdefault(claim, item)) is not item:
+            claimed.setdefault(claim, []).append(item)
+            for other in claimed[claim][:-1]:
                 same = other.change and (other.change.added_lines, other.change.removed) == (
                     change.added_lines,
                     change.removed,

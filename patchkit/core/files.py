@@ -92,6 +92,8 @@ def path_fault(path: str) -> str:
         return "is not a plain path to a file, such as src/main.c"
     if min(path.replace("\t", " ")) < " ":
         return "has a control character in it"
+    if len(path) > 60 and any(len(part.encode(errors="replace")) > 255 for part in parts):
+        return "has a name of over 255 bytes, which no file system takes"
     # Windows and macOS open .git under these spellings too.
     if any(part.lower().split(":")[0].rstrip(". ") in (".git", "git~1", STATE_FOLDER) for part in parts):
         return f"leads into .git or {STATE_FOLDER}"

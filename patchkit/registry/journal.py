@@ -35,7 +35,11 @@ def finish(folder: Path) -> None:
     """Complete a commit that got as far as its list, and drop one that did not. Hold the registry's lock."""
     stage = folder / _STAGE
     listing = stage / "list.json"
-    for number, (name, is_written) in enumerate(json.loads(listing.read_bytes()) if listing.exists() else ()):
+    try:
+        staged = dict(json.loads(listing.read_bytes())) if listing.exists() else {}
+    except (ValueError, TypeError) as error:
+        raise BadInput("this record of a save is damaged", Place(str(listing)), f"delete {_STAGE}") from error
+    for number, (name, is_written) in enumerate(staged.items()):
         path = folder / name
         if path_fault(name) or not path.parent.resolve().is_relative_to(folder.resolve()):
             raise BadInput(f"{name!r} leads outside the registry", Place(str(listing)), f"delete {_STAGE}")

@@ -78,7 +78,10 @@ def load_registry(folder: Path) -> Registry:
         raise BadInput(f"{folder} is not a registry: it has no {CONFIG}", hint=hint)
     names = sorted(name for name in os.listdir(folder) if name.lower().endswith(".toml") and name[0] != ".")
     files = {name: read_toml(folder / name) for name in names}
-    problems: list[Problem] = []
+    problems = [
+        Problem("an editor added .txt to this name, which hides the patch", Place(str(path)), "rename it")
+        for path in folder.glob("*.toml.txt")
+    ]
     config = Document(folder / CONFIG, files[CONFIG], problems)
     _check_format(config)
     config.allow((*_CONFIG_KEYS, "source", "split"))

@@ -50,7 +50,7 @@ def read_patch(path: Path, data: bytes, problems: list[Problem]) -> Patch:
     tables = document.tables("hunk")
     if status is Status.MERGED and tables:
         document.complain("status", "a merged patch has no hunks", "delete them, since upstream has them now")
-    if status is not Status.MERGED and name != UNASSIGNED and "hunk" not in document:
+    if status is not Status.MERGED and name != UNASSIGNED and not document.values.get("hunk"):
         document.complain(
             "", "the patch has no [[hunk]]", 'add one, set status = "merged" or delete the file'
         )

@@ -53,7 +53,8 @@ class Table:
                 self.complain(key, f"unknown key {key!r}", hint)
 
     def need(self, key: str, why: str = "") -> None:
-        if self.values.get(key, "") == "":
+        value = self.values.get(key, "")
+        if value == "" or (key == "subject" and not str(value).strip()):
             self.complain(key, f"`{key}` is {'empty' if key in self else 'missing'}", why)
 
     def get(self, key: str, kind: type) -> Any:
@@ -93,7 +94,7 @@ class Document(Table):
         text = decode(path, data)
         try:
             values = tomli.loads(text)
-        except (tomli.TOMLDecodeError, RecursionError) as error:
+        except (ValueError, RecursionError) as error:
             line = getattr(error, "lineno", 1)
             quoted = "".join(text.split("\n")[line - 1 : line])[:200]
             message = f"not valid TOML: {getattr(error, 'msg', error)}"
@@ -124,6 +125,8 @@ class Document(Table):
 
 
 def read_toml(path: Path) -> bytes:
+    if not path.is_file():
+        raise BadInput("this is not a file", Place(str(path)), "rename or remove it")
     if path.stat().st_size > MAX_TOML_BYTES:
         hint = "keep a whole file beside the patches, with `content`"
         raise BadInput(f"TOML files over {MAX_TOML_BYTES >> 20} MiB are refused", Place(str(path)), hint)

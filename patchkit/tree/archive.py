@@ -15,7 +15,7 @@ from pathlib import Path, PureWindowsPath
 from typing import NamedTuple
 
 from patchkit.core.errors import BadInput
-from patchkit.core.files import File, Mode, parent_folders, path_fault
+from patchkit.core.files import STATE_FOLDER, File, Mode, parent_folders, path_fault
 from patchkit.tree.disk import create_file
 from patchkit.tree.folder import MAX_FILE_BYTES
 
@@ -23,6 +23,16 @@ MAX_MEMBERS = 1_000_000
 MAX_UNPACKED_BYTES = 8 << 30
 MAX_EXPANSION = 200  # times the archive's size, once past _SMALL; source code expands about 5 times
 _SMALL = 256 << 20
+# zipfile raises RuntimeError for a password and for a method that it lacks.
+_UNREADABLE = (
+    tarfile.TarError,
+    zipfile.BadZipFile,
+    zlib.error,
+    lzma.LZMAError,
+    EOFError,
+    KeyError,
+    RuntimeError,
+)
 
 
 class Member(NamedTuple):
@@ -41,8 +51,8 @@ def unpack_archive(archive: Path, label: str, into: Path) -> None:
             into,
             limit,
         )
-    except (tarfile.TarError, zipfile.BadZipFile, EOFError, zlib.error, lzma.LZMAError, KeyError) as error:
-        raise BadInput(f"{label} is not a whole tar or zip archive: {error}") from error
+    except _UNREADABLE as error:
+        raise BadInput(f"{label} is not a whole tar or zip archive that Python can read: {error}") from error
 
 
 def unpack(members: Iterable[Member], label: str, into: Path, limit: int = MAX_UNPACKED_BYTES) -> None:
@@ -59,8 +69,10 @@ def unpack(members: Iterable[Member], label: str, into: Path, limit: int = MAX_U
             )
         if PureWindowsPath(name).anchor or ".." in PureWindowsPath(member.name).parts:
             raise BadInput(f"{label} holds {member.name!r}, which leads outside the tree")
-        if path_fault(name.replace("\\", "_")):
-            continue  # a .git folder, which is no part of the source
+        if fault := path_fault(name.replace("\\", "_")):
+            if STATE_FOLDER in fault:
+                continue  # a .git folder, which is no part of the source
+            raise BadInput(f"{label} holds {member.name!r}, which {fault}")
         if member.mode is Mode.SYMLINK:
             links[name] = File(member.read(), member.mode)  # made last, so nothing is written through one
         else:
@@ -105,6 +117,7 @@ def _tar_members(archive: Path) -> Iterator[Member]:
 def _zip_members(archive: Path) -> Iterator[Member]:
     with zipfile.ZipFile(archive) as zipped:
         for info in zipped.infolist():
-            if not info.is_dir():
+            name = info.filename.replace("\\", "/")  # as old PowerShell writes them
+            if not name.endswith("/") and not name.startswith("__MACOSX/"):
                 mode = _mode(info.external_attr >> 16)
-                yield Member(info.filename, info.file_size, mode, partial(zipped.read, info))
+                yield Member(name, info.file_size, mode, partial(zipped.read, info))

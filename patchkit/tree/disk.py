@@ -19,24 +19,35 @@ def short_hash(*parts: str) -> str:
     return hashlib.sha256(os.fsencode("\0".join(parts))).hexdigest()[:24]
 
 
-def cache_path(*parts: str) -> Path:
-    """A path in the user's cache, whose folder exists."""
-    path = Path(cache_folder(*parts))
+@contextmanager
+def writing_to_cache() -> Iterator[None]:
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
+        yield
     except OSError as error:
         raise CannotRun(
             f"cannot write to the cache at {cache_folder()}: {error.strerror}",
-            hint="set PATCHKIT_CACHE to a folder that you can write to",
+            hint="set PATCHKIT_CACHE to a folder that you can write to",  # Patchkit.cmake looks for this
         ) from error
+
+
+def cache_path(*parts: str) -> Path:
+    """A path in the user's cache, whose folder exists."""
+    path = Path(cache_folder(*parts))
+    with writing_to_cache():
+        path.parent.mkdir(parents=True, exist_ok=True)
     return path
 
 
 @contextmanager
 def locked(folder: Path) -> Iterator[None]:
     """Wait for other patchkit processes that work on the folder. The lock is kept elsewhere."""
-    with locket.lock_file(str(cache_path("locks", short_hash(os.path.normcase(folder.resolve()))))):
+    lock = locket.lock_file(str(cache_path("locks", short_hash(os.path.normcase(folder.resolve())))))
+    with writing_to_cache():
+        lock.acquire()
+    try:
         yield
+    finally:
+        lock.release()
 
 
 def write_file(path: Path, file: File, scratch: Path | None = None) -> None:

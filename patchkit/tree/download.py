@@ -7,6 +7,7 @@ import configparser
 import os
 import re
 import ssl
+import string
 import sys
 from collections.abc import Callable
 from contextlib import AbstractContextManager
@@ -15,7 +16,7 @@ from http.client import HTTPException
 from pathlib import Path
 from typing import Any
 from urllib.error import HTTPError, URLError
-from urllib.parse import unquote, urljoin, urlsplit
+from urllib.parse import quote, unquote, urljoin, urlsplit
 from urllib.request import Request, urlopen
 
 from patchkit.core.errors import BadInput, CannotRun
@@ -113,7 +114,7 @@ def _without_password(url: str) -> str:
 
 def _open(url: str) -> Any:
     plain, parts = _without_password(url), urlsplit(url)
-    request = Request(plain, headers={"Accept": "text/html, */*"})
+    request = Request(quote(plain, safe=string.punctuation), headers={"Accept": "text/html, */*"})
     if parts.username:
         login = unquote(f"{parts.username}:{parts.password or ''}").encode()
         request.add_unredirected_header("Authorization", f"Basic {base64.b64encode(login).decode()}")
@@ -122,7 +123,7 @@ def _open(url: str) -> Any:
     )
     try:
         return urlopen(request, timeout=120, context=context)
-    except (OSError, HTTPException) as error:
+    except (OSError, HTTPException, ValueError) as error:
         reason = error.reason if isinstance(error, URLError) else error
         if isinstance(reason, FileNotFoundError) or (isinstance(error, HTTPError) and error.code == 404):
             raise NotFound(f"there is nothing at {plain}") from error

@@ -14,7 +14,9 @@ from typing import TYPE_CHECKING
 from patchkit.core.errors import BadInput, CannotRun, Place
 from patchkit.core.files import File
 from patchkit.core.wording import did_you_mean
+from patchkit.tree.digests import Digests
 from patchkit.tree.disk import cache_path, locked, remove_folder, short_hash, write_file
+from patchkit.tree.folder import Folder
 from patchkit.tree.source import Source
 
 if TYPE_CHECKING:
@@ -29,31 +31,57 @@ def fetch(source: Source, progress: Progress, place: Place | None = None) -> tup
     try:
         if source.kind == "path":
             return source, _subfolder(Path(source.location), source)
-        if source.kind == "pypi" and not source.sha256:
-            source = _pinned_release(source, progress)
-        elif not _home(source).is_dir():
-            source = _fetch_once(source, progress)
+        if source.kind == "pypi":  # an index never changes a release's file
+            source = _as_last_fetched(source)
+        if not _home(source).is_dir():
+            asked, source = source, _fetch_once(source, progress)
+            if asked != source:
+                write_file(_note(asked), File((source.rev or source.sha256).encode()))
         return source, _home(source)
     except (BadInput, CannotRun) as error:
         error.problems = [replace(problem, place=problem.place or place) for problem in error.problems]
         raise
 
 
+def fetch_pin(source: Source, progress: Progress, place: Place) -> Path:
+    """Like `fetch`, but a tag or a branch stays at the commit that it last gave, so it works offline."""
+    return fetch(_as_last_fetched(source), progress, place)[1]
+
+
+def require_intact(folder: Path) -> None:
+    """Nothing may have changed a source in the cache since it was unpacked."""
+    if _seal_of(folder).is_file() and _seal_of(folder).read_text() != _seal(folder):
+        raise CannotRun(f"the cached source {folder} was changed", hint="delete that folder")
+
+
+def _seal_of(folder: Path) -> Path:
+    return folder.with_name(f"{folder.name}.seal")
+
+
+def _seal(folder: Path) -> str:
+    """Modes are left out: a copy of the cache may not keep them."""
+    digests = Digests(files := Folder(folder))
+    return short_hash(*(path + digests[path][:64] for path in sorted(files)))
+
+
+def _note(source: Source) -> Path:
+    from patchkit.tree.download import indexes
+
+    asked = indexes() if source.kind == "pypi" else [source.rev]
+    return cache_path("sources", f"{short_hash(source.location, *asked)}.pin")
+
+
+def _as_last_fetched(source: Source) -> Source:
+    if source.kind == "path" or source.sha256 or _home(source).is_dir() or not _note(source).is_file():
+        return source
+    pin = _note(source).read_text()
+    known = replace(source, rev=pin) if source.kind == "git" else replace(source, sha256=pin)
+    return known if _home(known).is_dir() else source
+
+
 def _home(source: Source) -> Path:
     # The location is part of the key, so that a new version beside an old hash is noticed.
     return cache_path("sources", short_hash(source.location, source.rev, source.sha256, source.subdir))
-
-
-def _pinned_release(source: Source, progress: Progress) -> Source:
-    """An index never changes a release's file, so its hash is remembered and it is downloaded once."""
-    from patchkit.tree.download import indexes
-
-    note = cache_path("sources", f"{short_hash(source.location, *indexes())}.sha256")
-    known = replace(source, sha256=note.read_text() if note.exists() else "")
-    if not _home(known).is_dir():
-        known = _fetch_once(source, progress)
-        write_file(note, File(known.sha256.encode()))
-    return known
 
 
 def _fetch_once(source: Source, progress: Progress) -> Source:
@@ -69,7 +97,9 @@ def _fetch_once(source: Source, progress: Progress) -> Source:
             if len(top) == 1 and top[0].is_dir() and (top[0] / source.subdir).is_dir():
                 unpacked = top[0]  # the folder that wraps a release
         if not _home(pinned).is_dir():
-            _subfolder(unpacked, source).rename(_home(pinned))
+            chosen = _subfolder(unpacked, source)
+            write_file(_seal_of(_home(pinned)), File(_seal(chosen).encode()))
+            chosen.rename(_home(pinned))
         return pinned
 
 

@@ -9,10 +9,10 @@ from pathlib import Path
 
 from patchkit.core.errors import BadInput, Place
 from patchkit.core.files import STATE_FOLDER, File, Mode, Snapshot
+from patchkit.tree.ignore import Ignored
 
 MAX_FILE_BYTES = 2 << 30
 _NOT_SOURCE = {".git", STATE_FOLDER}
-_CMAKE_WRITES = {"CMakeCache.txt", "CMakeFiles"}
 
 
 class Folder(Snapshot):
@@ -31,17 +31,15 @@ class Folder(Snapshot):
         while todo:
             if (folder := todo.pop()) == self._without:
                 continue
-            entries = {entry.name: entry for entry in os.scandir(self._prefix + folder)}
-            if folder and entries.keys() >= _CMAKE_WRITES and "CMakeLists.txt" not in entries:
-                continue  # a build folder, which is no source and can be huge
             self._listed.append(folder)
-            for name, entry in entries.items():
-                if name in _NOT_SOURCE:
-                    continue
-                if entry.is_dir(follow_symlinks=False):
-                    todo.append(f"{folder}{name}/")
-                elif entry.is_symlink() or entry.is_file():
-                    listing[folder + name] = entry.is_symlink()
+            with os.scandir(self._prefix + folder) as entries:
+                for entry in entries:
+                    if entry.name in _NOT_SOURCE:
+                        continue
+                    if entry.is_dir(follow_symlinks=False):
+                        todo.append(f"{folder}{entry.name}/")
+                    elif entry.is_symlink() or entry.is_file():
+                        listing[folder + entry.name] = entry.is_symlink()
         return listing
 
     def paths_on_disk(self) -> list[str]:
@@ -66,3 +64,15 @@ class Folder(Snapshot):
 
     def __len__(self) -> int:
         return len(self._is_link)
+
+
+class SourceFolder(Folder):
+    """Upstream's folder, without the ignored CMake build folders that a developer's checkout has."""
+
+    @cached_property
+    def _is_link(self) -> dict[str, bool]:
+        whole = Folder(self.root)
+        found = [path.removesuffix("CMakeCache.txt") for path in whole if path.endswith("/CMakeCache.txt")]
+        builds = tuple(folder for folder in found if folder in Ignored(whole))
+        self._listed = [folder for folder in whole._listed if not folder.startswith(builds)]
+        return {path: is_link for path, is_link in whole._is_link.items() if not path.startswith(builds)}

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+from contextlib import suppress
 from functools import cache
 from typing import TYPE_CHECKING
 
@@ -12,7 +14,7 @@ if TYPE_CHECKING:
 
 
 class Ignored:
-    """Ask it `path in ignored`."""
+    """Ask it `path in ignored`; a folder's path ends in a slash."""
 
     def __init__(self, tree: Snapshot) -> None:
         self._tree = tree
@@ -20,7 +22,9 @@ class Ignored:
         self._folder = cache(lambda folder: self._matches(folder, "/"))
 
     def __contains__(self, path: str) -> bool:
-        return any(map(self._folder, reversed([*parent_folders(path)]))) or self._matches(path, "")
+        if any(map(self._folder, reversed([*parent_folders(path)]))):
+            return True
+        return not path.endswith("/") and self._matches(path, "")
 
     def _matches(self, path: str, slash: str) -> bool:
         for prefix in (*(f"{folder}/" for folder in parent_folders(path)), ""):  # the nearest file decides
@@ -35,4 +39,8 @@ class Ignored:
             return None
         from pathspec import GitIgnoreSpec
 
-        return GitIgnoreSpec.from_lines(file.data.decode("utf-8-sig", "surrogateescape").splitlines())
+        rules = GitIgnoreSpec([])
+        for line in file.data.decode("utf-8-sig", "surrogateescape").splitlines():
+            with suppress(ValueError, re.error):  # to git, a malformed pattern matches nothing
+                rules += GitIgnoreSpec.from_lines([line])
+        return rules

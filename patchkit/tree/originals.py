@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterable
 from pathlib import Path
 
-from patchkit.core.anchors import CRLF, LF
 from patchkit.core.errors import BadInput, Finding, Place, Problem
 from patchkit.core.files import STATE_FOLDER, File, Overlay, Snapshot, parent_folders
 from patchkit.tree.digests import Digests
-from patchkit.tree.disk import cache_path, remove_folder, write_file
-from patchkit.tree.folder import Folder
+from patchkit.tree.disk import cache_path, remove_folder, write_file, writing_to_cache
+from patchkit.tree.folder import Folder, SourceFolder
 from patchkit.tree.ignore import Ignored
-from patchkit.tree.state import Digest, State, digest, mode_in, read_state
+from patchkit.tree.state import Digest, State, mode_in, read_state
 
 ADOPT = "if upstream itself moved, `patchkit apply --adopt` takes the files as they are for upstream's"
 
@@ -24,68 +24,52 @@ class OwnUpstream(Overlay):
     checkout, and else from the user's cache, which took a copy when patchkit first saw the tree.
     """
 
-    def __init__(self, root: Path, adopt: bool = False, registry: Path | None = None) -> None:
+    def __init__(
+        self, root: Path, adopt: bool = False, registry: Path | None = None, force: bool = False
+    ) -> None:
         """A registry that lies inside the tree is no part of it."""
         inside = registry.relative_to(root).as_posix() if registry and registry.is_relative_to(root) else ""
         self.root, self.tree, self._registry = root, Folder(root, without=inside), inside
         self.state = state = read_state(root) or State()
         self._found = Digests(self.tree)
-        self.is_checkout = (root / ".git").exists()
-        self._dirty = self._ask_git() if self.is_checkout and not adopt else None
-        foreign = [path for path in state.originals if not state.wrote(path, self._found[path])]
+        self.checkout = None
+        if is_checkout(root):
+            from patchkit.tree.checkout import Checkout
+
+            self.checkout = Checkout(root)
+        foreign = _foreign(state, self._found)
+        if adopt and not force:
+            hint = "if upstream has them now, add --force; if you edited the file, `patchkit capture` it"
+            _require_untraced(self.tree, state, foreign, hint)
         adopted = {path for path in foreign if adopt or self._was_checked_out_anew(path)}
-        patched = [path for path in state.originals if path not in adopted]
-        restored = {path: _original(root, path, state.originals[path]) for path in patched}
+        restored = {
+            path: _original(root, path, was) for path, was in state.originals.items() if path not in adopted
+        }
         if not adopt:
-            restored = (self._from_git() if self.is_checkout else self._from_cache()) | restored
+            restored = (self._from_git() if self.checkout else self._from_cache()) | restored
         super().__init__(self.tree, restored)
 
     def watched(self) -> Iterable[str]:
         """The paths to keep a record of. In a checkout, git does that for the unpatched ones."""
-        if self.is_checkout:
+        if self.checkout:
             return self.changes
         ignored = Ignored(self.tree)
         return [path for path in self if path in self.state.files or path not in ignored]
 
-    def _ask_git(self) -> list[str] | None:
-        """The paths that differ from HEAD."""
-        from patchkit.tree.git import Git, GitFailed
-
-        how = ("--porcelain", "-z", "-uall", "--no-renames", "--ignore-submodules")
-        try:
-            status = Git(self.root).text("--git-dir=.git", "status", *how)
-        except GitFailed:
-            return None  # no git, or a .git file that leads nowhere: only patched files are watched
-        return [row[3:] for row in status.split("\0") if row and STATE_FOLDER not in row[3:].split("/")]
-
     def _was_checked_out_anew(self, path: str) -> bool:
         """Whether git put another commit's file here: it is HEAD's, and has no line that a patch added."""
-        now, written = self.tree.get(path), recall(self.state.files.get(path, ""))
-        if self._dirty is None or path in self._dirty or not now or not written:
-            return False
-        original = _original(self.root, path, self.state.originals[path]) or File(b"")
-        added = {*written.data.splitlines()} - {*original.data.splitlines()}
-        return added.isdisjoint(now.data.splitlines())
+        is_heads = self.checkout and self.checkout.is_clean(path) and self.state.originals[path]
+        return bool(is_heads) and not self.state.is_traced_in(path, self.tree.get(path))
 
     def _from_git(self) -> dict[str, File | None]:
-        from patchkit.tree.git import Commit, Git
-
-        git = Git(self.root)
-        dirty = [path for path in self._dirty or () if path not in self.state.originals and path[-1] != "/"]
-        dirty = [path for path in dirty if self._registry not in parent_folders(path)]
-        head = git.commit_id("HEAD") if dirty else None
-        if head is None:
-            return {}
-        commit = Commit(git, head)
-        commit.preload(dirty)
-        return {path: self._as_checked_out(path, commit.get(path)) for path in dirty}
-
-    def _as_checked_out(self, path: str, stored: File | None) -> File | None:
-        """Git may store with LF what it checks out with CRLF."""
-        now = self.tree.get(path)
-        if stored and now and CRLF not in stored.data and now.data.count(CRLF) == now.data.count(LF) > 0:
-            return File(stored.data.replace(LF, CRLF), stored.mode)
-        return stored
+        assert self.checkout
+        state = self.state
+        edited = [
+            path
+            for path in self.checkout.dirty.difference(state.originals)
+            if self._registry not in parent_folders(path) and state.files.get(path) != self._found[path]
+        ]
+        return dict(self.checkout.originals(edited, self.tree))
 
     def _from_cache(self) -> dict[str, File | None]:
         files = self.state.files
@@ -108,17 +92,44 @@ class OwnUpstream(Overlay):
         return restored
 
 
+def is_checkout(root: Path) -> bool:
+    """Source archives often hold a `.git` file that leads nowhere."""
+    link = root / ".git"
+    if link.is_file():
+        link = root / os.fsdecode(link.read_bytes()).removeprefix("gitdir:").strip()
+    return link.is_dir()
+
+
 def unpatched(root: Path) -> Snapshot:
     """A folder named as upstream, seen through any patches that were applied to it in place."""
-    tree, state = Folder(root), read_state(root)
-    if not root.is_dir():
-        raise BadInput(f"upstream's folder {root} does not exist")
-    if state is None or not state.originals:
+    tree, state = SourceFolder(root), read_state(root) or State()
+    if not tree:
+        hint = "if it is a submodule, run `git submodule update --init`" if root.is_dir() else ""
+        raise BadInput(f"upstream's folder {root} {'has no files' if hint else 'does not exist'}", hint=hint)
+    if not state.originals:
         return tree
-    for path, original in state.originals.items():
-        if (now := digest(tree.get(path))) != original and not state.wrote(path, now):
-            raise Finding("changed since patchkit patched it in place", Place(str(root / path)), ADOPT)
-    return Overlay(tree, {path: _original(root, path, was) for path, was in state.originals.items()})
+    foreign = _foreign(state, Digests(tree))
+    _require_untraced(tree, state, foreign, "`patchkit capture NAME` keeps the edit as a patch")
+    if foreign and not state.in_place:
+        raise Finding("changed since patchkit patched it", Place(str(root / foreign[0])))
+    patched = state.originals.keys() - foreign
+    return Overlay(tree, {path: _original(root, path, state.originals[path]) for path in patched})
+
+
+def _foreign(state: State, found: Digests) -> list[str]:
+    """The patched paths that hold neither what patchkit wrote nor the original."""
+    return [
+        path
+        for path, was in state.originals.items()
+        if found[path] != was and not state.wrote(path, found[path])
+    ]
+
+
+def _require_untraced(tree: Folder, state: State, paths: Iterable[str], hint: str) -> None:
+    """Taking such a file for upstream's would apply its patches twice."""
+    if traced := [path for path in paths if state.is_traced_in(path, tree.get(path))]:
+        message = "changed since it was patched, and still has lines that a patch added"
+        raise Finding(Problem(message, Place(str(tree.root / it)), hint, kind="hand-edit") for it in traced)
 
 
 def keep_originals(root: Path, files: Iterable[File]) -> None:
@@ -143,7 +154,8 @@ def drop_unused_originals(root: Path, state: State) -> None:
 def remember(file: File) -> None:
     path = cache_path("files", file.sha256)
     if not path.exists():
-        write_file(path, File(file.data))
+        with writing_to_cache():
+            write_file(path, File(file.data))
 
 
 def recall(wanted: Digest) -> File | None:

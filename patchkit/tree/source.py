@@ -15,6 +15,7 @@ Kind = Literal["pypi", "git", "url", "path"]
 
 _RELEASE = re.compile(r"[A-Za-z0-9][\w.-]*==\w[\w.!+-]*")
 _REMOTE = re.compile(r"[A-Za-z][\w+.-]*://|[\w.@-]{2,}:(?![\\/]{2})")  # a URL, or scp's host:path
+_FETCHABLE = re.compile(r"(https?|file)://([^][/]*@)?(\[[\da-fA-F:]+\])?[^][/]*(/|$)")
 _SPEC_FORMS = "SPEC is a folder, an archive or its URL, git+URL@REV or pypi:NAME==VERSION"
 
 
@@ -50,7 +51,7 @@ class Source:
             return f"{self.location!r} is not the URL or folder of a git repository"
         if self.kind == "git" and not re.fullmatch(r"[^\s:+*^~-][^\s:*^~]*", self.rev):
             return f"{self.rev!r} is not a commit, a tag or a branch"
-        if self.kind == "url" and not self.is_local and not re.match(r"(https?|file)://", self.location):
+        if self.kind == "url" and not self.is_local and not _FETCHABLE.match(self.location):
             return f"{self.location!r} is not an http, https or file URL"
         if self.subdir and (fault := path_fault(self.subdir)):
             return f"the subdir {self.subdir!r} {fault}"

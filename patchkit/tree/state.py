@@ -7,11 +7,14 @@ import os
 import re
 from dataclasses import dataclass, field
 from pathlib import Path
+from zlib import crc32
 
 from patchkit.core.errors import BadInput, Place
 from patchkit.core.files import STATE_FOLDER, File, Mode, path_fault
 
 FORMAT = 1
+_TABLES = ("patches", "originals", "writing", "files", "traces")
+_TRACED = 6
 
 # A file's sha256, then " x" if it is executable or " @" if it is a symlink. "" is no file.
 Digest = str
@@ -33,18 +36,32 @@ class State:
     originals: dict[str, Digest] = field(default_factory=dict)  # upstream's version of each patched path
     writing: dict[str, Digest] = field(default_factory=dict)  # what an unfinished run may have written
     files: dict[str, Digest] = field(default_factory=dict)
+    traces: dict[str, str] = field(default_factory=dict)  # in place: checksums of some lines that were added
+    in_place: bool = False  # the tree is the only copy of its upstream
 
     def wrote(self, path: str, digest: Digest) -> bool:
         return digest == self.files.get(path, "") or digest == self.writing.get(path)
 
+    def is_traced_in(self, path: str, file: File | None) -> bool:
+        """Whether this version of a path, which patchkit did not write, has lines that a patch added."""
+        return bool(file and {*map(_checksum, file.data.splitlines())} & {*self.traces.get(path, "").split()})
+
     def to_bytes(self) -> bytes:
         """One entry a line, for version control. `indent` would do that too, ten times more slowly."""
-        entries = {
-            name: json.dumps(table, sort_keys=True, separators=(",\n  ", ": "))[1:-1]
-            for name, table in vars(self).items()
-        }
-        tables = (f' "{name}": ' + (f"{{\n  {rows}\n }}" if rows else "{}") for name, rows in entries.items())
-        return (",\n".join([f'{{\n "format": {FORMAT}', *tables]) + "\n}\n").encode()
+        parts = [f'"format": {FORMAT}', f'"in_place": {json.dumps(self.in_place)}']
+        for name in _TABLES:
+            rows = json.dumps(getattr(self, name), sort_keys=True, separators=(",\n  ", ": "))[1:-1]
+            parts.append(f'"{name}": {{\n  {rows}\n }}' if rows else f'"{name}": {{}}')
+        return ("{\n " + ",\n ".join(parts) + "\n}\n").encode()
+
+
+def trace_of(original: File | None, patched: File) -> str:
+    added = {*patched.data.splitlines()}.difference(original.data.splitlines() if original else ())
+    return " ".join(map(_checksum, sorted(added, key=lambda line: (-len(line.strip()), line))[:_TRACED]))
+
+
+def _checksum(line: bytes) -> str:
+    return f"{crc32(line):08x}"
 
 
 def state_file(root: Path) -> Path:
@@ -55,23 +72,25 @@ def read_state(root: Path) -> State | None:
     path = state_file(root)
     if path.parent.is_symlink():
         raise BadInput(f"{STATE_FOLDER} is a symlink", Place(str(path.parent)), "remove it")
-    if not path.is_file():
-        return None
+    return parse_state(path.read_bytes(), Place(str(path))) if path.is_file() else None
+
+
+def parse_state(text: bytes, place: Place) -> State:
     try:
-        data = json.loads(path.read_bytes())
+        data = json.loads(text)
         if data["format"] > FORMAT:
-            raise BadInput("a newer patchkit wrote this tree", Place(str(path)), "upgrade patchkit")
-        state = State(*(data[name] for name in vars(State())))
+            raise BadInput("a newer patchkit wrote this tree", place, "upgrade patchkit")
+        state = State(**{name: data[name] for name in (*_TABLES, "in_place")})
         if os.name == "nt":
             state.files = {name: value.removesuffix(" x") for name, value in state.files.items()}
-        if not all(isinstance(value, str) for table in vars(state).values() for value in table.values()):
+        if any({*map(type, data[name].values())} - {str} for name in _TABLES):
             raise TypeError("a digest is not a string")
         if any(path_fault(name) or not _DIGEST.fullmatch(value) for name, value in state.originals.items()):
             raise ValueError("an original has a bad path or digest")
-    except (ValueError, TypeError, KeyError, AttributeError) as error:
+    except (ValueError, TypeError, KeyError, AttributeError, RecursionError) as error:
         raise BadInput(
             f"the tree's state is damaged ({error})",
-            Place(str(path)),
+            place,
             f"restore it from version control; or, if the registry has a [source], delete {STATE_FOLDER}",
         ) from error
     return state

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Collection, Iterable, Mapping
 from functools import cached_property
 from pathlib import Path
@@ -15,7 +16,7 @@ from patchkit.tree.digests import Digests
 from patchkit.tree.disk import locked, remove_file, remove_folder, write_file
 from patchkit.tree.folder import Folder
 from patchkit.tree.ignore import Ignored
-from patchkit.tree.state import Digest, State, digest, read_state, state_file
+from patchkit.tree.state import Digest, State, digest, read_state, state_file, trace_of
 
 KEEP_IT = "`patchkit capture NAME` keeps the edit as a patch; `patchkit apply --force` discards it"
 
@@ -72,14 +73,16 @@ class Survey:
         if not is_ours and not is_known:
             if not wants and not self.written(path):
                 return  # a stray
-            # git drops an ignored file from a committed tree, and a build may rewrite it.
-            if path in self.ignored:
-                if step.has and wants == self.written(path):
-                    return
-                is_ours = not step.has
+            is_ours = not step.has and path in self.ignored  # git drops such a file from a committed tree
+        if self.state.in_place and not self.own and self._would_lose_upstream(step):
+            is_ours = False
         self.steps.append(step)
         if not is_ours:
             self.hand_edits.append(step)
+
+    def _would_lose_upstream(self, step: Step) -> bool:
+        """A tree that was patched in place is the only copy of its upstream, and this is another."""
+        return self.state.originals.get(step.path, step.has) not in ("", self._original[step.path])
 
     def written(self, path: str) -> Digest:
         """What the path held when patchkit last left the folder."""
@@ -118,7 +121,7 @@ class Survey:
     @property
     def changed_by_hand(self) -> list[str]:
         """A checkout in which every patched file was reset is unpatched, not edited."""
-        reset = () if self.own and self.own.is_checkout and self.reset >= self.changes.keys() else self.reset
+        reset = () if self.own and self.own.checkout and self.reset >= self.changes.keys() else self.reset
         return sorted({*(step.path for step in self.hand_edits), *reset, *self.strays})
 
     def problems(self, hint: str = KEEP_IT) -> list[Problem]:
@@ -131,6 +134,8 @@ class Survey:
 
     def _describe(self, step: Step) -> str:
         found, wanted = self.tree.get(step.path), self.wanted.get(step.path)
+        if self.state.in_place and not self.own and self._would_lose_upstream(step):
+            return "this tree is its own upstream, and the file would be replaced from another"
         if not found:
             return "deleted by hand"
         if not wanted:
@@ -141,17 +146,26 @@ class Survey:
             return "its line endings were changed, perhaps by an editor or by git's core.autocrlf"
         return "edited by hand" if self._recorded else "differs from upstream, and no hunk explains it"
 
-    def write(self, patches: Mapping[str, str], leave: Collection[str] = ()) -> None:
-        """Take every step but those for the paths in `leave`. `patches` are the fingerprints to record."""
+    def write(
+        self, patches: Mapping[str, str], leave: Collection[str] = (), revertible: bool = False
+    ) -> None:
+        """Take every step but those for the paths in `leave`. `patches` are the fingerprints to record.
+
+        `revertible` keeps the originals in the tree, as is always done for one that is its own upstream.
+        """
         steps = [step for step in self.steps if step.path not in leave]
         done = State(
             dict(patches), {path: self._original[path] for path in self.changes}, {}, dict(self.files)
         )
+        done.in_place = done != State() and bool(self.own or (self.state.in_place and not self.hand_edits))
+        if revertible := revertible or done.in_place:
+            patched = ((path, file) for path, file in self.changes.items() if file)
+            done.traces = {path: trace_of(self.upstream.get(path), file) for path, file in patched}
         for path in leave:
             _carry_over(path, self.state, done)
         if not steps and done == (self._recorded or State()):
             return
-        self._keep_copies()
+        self._keep_copies(revertible)
         scratch = self.root / STATE_FOLDER
         if steps:
             self._record(self._halfway(steps, done))
@@ -160,8 +174,8 @@ class Survey:
                 remove_file(self.root / step.path, self.root)
         for step in steps:
             if step.wants:
-                if not step.has and (self.root / step.path).is_dir():
-                    remove_folder(self.root / step.path)  # only empty folders are left in it
+                if not step.has:
+                    _clear(self.root / step.path)
                 write_file(self.root / step.path, self.wanted[step.path], scratch)
         self._record(done)
         originals.drop_unused_originals(self.root, done)
@@ -173,21 +187,24 @@ class Survey:
     def _halfway(self, steps: Iterable[Step], done: State) -> State:
         """A record that is true of the tree at any moment of the writing."""
         files = self.state.files | done.files | {step.path: step.has for step in steps}
+        traced = self.state.traces.keys() | done.traces.keys()
         return State(
             {name: mark for name, mark in self.state.patches.items() if done.patches.get(name) == mark},
             self.state.originals | done.originals,
             {step.path: step.wants for step in steps},
             {path: value for path, value in files.items() if value},
+            {path: f"{self.state.traces.get(path, '')} {done.traces.get(path, '')}" for path in traced},
+            self.state.in_place or done.in_place,
         )
 
-    def _keep_copies(self) -> None:
+    def _keep_copies(self, revertible: bool) -> None:
         for file in filter(None, self.changes.values()):
             originals.remember(file)  # lets `capture` tell a hand edit from a later change of the registry
-        if not self.own:
+        if not revertible:
             return
         patched = (self.upstream.get(path) for path in self.changes)
         originals.keep_originals(self.root, filter(None, patched))
-        for path in () if self.own.is_checkout else self.files:
+        for path in self.files if self.own and not self.own.checkout else ():
             if path in self.upstream and self.state.files.get(path) != self.files[path]:
                 originals.remember(self.upstream[path])
 
@@ -195,8 +212,21 @@ class Survey:
         write_file(state_file(self.root), File(state.to_bytes()))
 
 
+def _clear(path: Path) -> None:
+    """The survey found no file under this exact name."""
+    if path.is_dir() and not any(inside.is_symlink() or not inside.is_dir() for inside in path.rglob("*")):
+        remove_folder(path)
+    elif os.path.lexists(path):
+        cause = "a folder, or a file whose name differs only in case, is in the way"
+        raise Finding(f"cannot make this file: {cause}", Place(str(path)))
+
+
 def _carry_over(path: str, old: State, new: State) -> None:
-    for old_table, new_table in ((old.files, new.files), (old.originals, new.originals)):
+    for old_table, new_table in (
+        (old.files, new.files),
+        (old.originals, new.originals),
+        (old.traces, new.traces),
+    ):
         if path in old_table:
             new_table[path] = old_table[path]
 

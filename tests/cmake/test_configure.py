@@ -123,7 +123,7 @@ def test_six_configures_at_once_share_one_download(project, tmp_path):
     with ThreadPoolExecutor(6) as pool:
         list(pool.map(lambda n: project.cmake("-B", f"build{n}", "-G", "Ninja", env=env), range(6)))
     assert all("return 2" in (project.root / f"build{n}/patchkit/lib/one.c").read_text() for n in range(6))
-    assert len(list((tmp_path / "cache/sources").iterdir())) == 1
+    assert len(list((tmp_path / "cache/sources").glob("*/one.c"))) == 1
 
 
 def test_a_sandbox_with_no_home(project):

@@ -205,7 +205,7 @@ def test_no_symlink_leads_a_write_outside(work):
 
 def test_from_and_into_leave_upstream_and_the_tree_alone(work):
     other = write_files(
-        work.root / "other", UPSTREAM | {"extra": "x", "out/CMakeCache.txt": "", "out/CMakeFiles/a": ""}
+        work.root / "other", UPSTREAM | {"extra": "x", "build/CMakeCache.txt": "", "build/a": ""}
     )
     for path in other.rglob("*"):
         path.chmod(0o555 if path.is_dir() else 0o444)
@@ -248,3 +248,41 @@ def test_six_at_once(work):
         outs = list(pool.map(lambda _: run("apply", cwd=work.root).out, range(6)))
     assert sum("up to date" in out for out in outs) == 5
     assert work.read() == PATCHED
+
+
+def test_an_empty_upstream_empties_nothing(work):
+    work("apply")
+    (work.root / "empty").mkdir()
+    assert "has no files" in work("revert", "--from", "empty", status=2).err
+    assert work.read() == PATCHED
+
+
+def test_two_patches_cannot_repeat_the_line_that_a_third_added(empty):
+    empty.patch("base", edit("Scales things.\n", "Scales things.\nNEW\n", "README"))
+    for name in "bc":
+        empty.patch(name, edit("NEW\n", "NEW\nNEW\n", "README"), requires=["base"])
+    assert "make the same change" in empty("apply", status=1).err
+
+
+def test_an_edit_to_a_shipped_file_counts_though_git_ignores_it(work):
+    write_files(work.upstream, {"build/gen.sh": "shipped\n"})
+    work("apply")
+    write_files(work.tree, {"build/gen.sh": "mine\n", "build/CMakeCache.txt": "", "build/CMakeFiles/a": ""})
+    assert "gen.sh: error: edited by hand" in work("apply", status=1).err
+    work("apply", "--force")
+    assert work.read("build/gen.sh") == "shipped\n"
+    work("check", "--applied")
+
+
+def test_a_folder_with_a_repository_in_it_is_never_removed(work):
+    work("apply")
+    write_files(work.tree, {"out/.git/config": "mine\n"})
+    write_files(work.registry, {"files/out": "new\n"})
+    work.patch("out", {"file": "out", "content": "files/out"})
+    assert "in the way" in work("apply", status=1).err
+    assert work.read("out/.git/config") == "mine\n"
+
+
+def test_a_symlink_loop(work):
+    (work.root / "loop").symlink_to("loop")
+    assert "loop" in work("apply", "--into", "loop/copy", status=None).err

@@ -96,3 +96,24 @@ def test_the_diff_of_a_stacked_patch_applies_on_what_it_requires(work):
     for names in (["triple", "half"], ["more"]):
         git(copy, "apply", "-C0", stdin=work("diff", *names).out.encode())
     assert read_files(copy) == read_files(work.tree)
+
+
+def test_a_malformed_gitignore_line_matches_nothing(work):
+    write_files(work.upstream, {".gitignore": "foo\\\n!\n[z-a]\n*.o\n!keep.o\n"})
+    work("apply")
+    write_files(work.tree, {"a.o": "", "keep.o": "", "foo": ""})
+    assert {it["file"] for it in work("check", "--json", status=1).json["problems"]} == {
+        "tree/foo",
+        "tree/keep.o",
+    }
+
+
+def test_status_with_a_broken_and_a_deleted_patch(work):
+    work.patch("words", edit("Scales", "Grows", "README"))
+    work("apply")
+    work.patch("triple", edit("absent", ""))
+    (work.registry / "half.toml").unlink()
+    write_files(work.tree, {"README": "junk"})
+    done = work("status", "--json").json
+    assert {row["name"]: row["state"] for row in done["patches"]} == {"triple": "broken", "words": "edited"}
+    assert (done["hand_edits"], done["removed"]) == (["README"], ["half"])

@@ -85,3 +85,56 @@ def test_a_submodule_that_was_not_fetched(work):
     work.configure("")
     work.tree.mkdir()
     assert "git submodule update --init" in work("apply", status=2).err
+
+
+@pytest.mark.parametrize("own", ["checkout"], indirect=True)
+def test_patches_that_were_committed_never_become_upstream(own):
+    write_files(own.registry, {"files/new": "new\n"})
+    own.patch("note", edit('.h"\n', '.h"\n// once\n'), {"file": "new", "content": "files/new"})
+    own("apply")
+    patched = read_files(own.tree)
+    commit_all(own.tree, "patched")
+    own("revert")
+    own("revert")
+    assert read_files(own.tree) == read_files(own.upstream)
+    own("apply")
+    assert read_files(own.tree) == patched
+
+
+@pytest.mark.parametrize("own", ["checkout"], indirect=True)
+def test_another_commit_with_a_renamed_file_and_no_cache(own, monkeypatch):
+    own.patch("move", {"file": "README", "rename": "README.md"})
+    own("apply")
+    git(own.tree, "checkout", ".")
+    write_files(own.tree, {"README": "newer\n", "src/scale.c": "// newer\n" + SCALE})
+    git(own.tree, "commit", "-qam", "newer")
+    monkeypatch.setenv("PATCHKIT_CACHE", str(own.root / "no cache"))
+    own("apply", "--into", "copy")
+    own("apply")
+    assert own.read("README.md") == "newer\n"
+    assert read_files(own.tree) == read_files(own.root / "copy")
+
+
+def test_adopt_never_applies_a_patch_twice(own):
+    own("apply")
+    own.replace("float scale(", "double scale(")
+    for args in (["--adopt"], ["--into", "copy"]):
+        assert "still has lines that a patch added" in own("apply", *args, status=1).err
+
+
+def test_another_upstream_does_not_replace_the_only_copy(own):
+    own("apply")
+    before = read_files(own.tree)
+    write_files(own.root, {"other/file": "", "patches/b/upstream.toml": "format = 1\n"})
+    own("-r", "patches/lib", "revert", "--from", "other", status=1)
+    own("-r", "patches/b", "apply", "--from", "other", "--into", "tree", status=1)
+    assert read_files(own.tree) == before
+    own.patch("words", edit("Scales", "Grows", "README"))
+    own("-r", "patches/lib", "apply", "--from", "upstream")
+    own("-r", "patches/lib", "revert")
+    assert read_files(own.tree) == read_files(own.upstream)
+
+
+@pytest.mark.parametrize("own", ["checkout"], indirect=True)
+def test_check_says_when_it_could_not_ask_git(own):
+    assert "only patched files were checked" in own("check", env={"PATH": ""}).err

@@ -45,6 +45,9 @@ def test_other_ways_to_save_give_the_same_tree(empty, saved):
         (f"<<<<<<< HEAD\n{PATCH}", "finish the merge"),
         (PATCH.replace(" = ", " =\xa0"), "no-break space"),
         ("subject = \u201cx\u201d\n", "curly quotes"),
+        ("subject = 's'\nhunk = []\n", "has no [[hunk]]"),
+        (f"subject = ' '\n{HUNK}", "`subject` is empty"),
+        (PATCH.replace("src/", "x" * 300 + "/"), "over 255 bytes"),
         ("My patch\n" + PATCH, "p.toml:1: error: not valid TOML"),
         (
             PATCH.replace("anchor", "Anchor"),

@@ -5,8 +5,10 @@ import os
 import shutil
 import tarfile
 import threading
+import zipfile
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 
 import pytest
 from support import UPSTREAM, commit_all, git, invoke, read_files, write_files
@@ -144,3 +146,34 @@ def test_an_archive_that_is_refused_at_once(patchkit, tmp_path, data, message):
 
 def test_init_never_overwrites_a_registry(work):
     assert "is already a registry" in work("-r", "patches/lib", "init", "--tree", "upstream", status=2).err
+
+
+def test_a_tag_written_by_hand_is_fetched_once_and_check_warns(work):
+    commit_all(work.upstream)
+    work.configure('[source]\ngit = "../../upstream"\nrev = "main"\n')
+    work("apply")
+    shutil.rmtree(work.upstream)
+    assert "'main' is no commit id" in work("check", "--applied").err
+
+
+def test_check_notices_a_changed_cache(work):
+    work.configure(f'[source]\ngit = "../../upstream"\nrev = "{commit_all(work.upstream)}"\n')
+    work("check")
+    (cached,) = Path(os.environ["PATCHKIT_CACHE"]).glob("sources/*/README")
+    cached.write_text("changed")
+    assert "was changed" in work("check", status=3).err
+
+
+def test_zips_from_macos_and_windows(patchkit, tmp_path):
+    with zipfile.ZipFile(tmp_path / "a.zip", "w") as archive:
+        for name in ("lib\\src\\a.c", "lib/b.c", "__MACOSX/lib/._b.c"):
+            archive.writestr(name, "")
+    patchkit("init", "--source", "a.zip", "--tree", "tree")
+    patchkit("vendor")
+    assert set(read_files(tmp_path / "tree")) == {"src/a.c", "b.c"}
+
+
+def test_odd_urls(patchkit, server, tmp_path):
+    assert "is not an http" in patchkit("init", "--source", "http://[bad/a.tgz", "--tree", "t", status=2).err
+    (tmp_path / "site/my_lib-1.0.tar.gz").rename(tmp_path / "site/café 1.tgz")
+    patchkit("init", "--source", f"{server.url}/café 1.tgz", "--tree", "t")

@@ -169,6 +169,8 @@ def test_a_checked_out_branch_is_refused_even_with_force(work, clone):
     git(clone, "worktree", "add", "-q", "../other", "triple")
     assert "triple is checked out in" in work("split", "clone", "--force", status=1).err
     assert "HEAD is no base" in work("split", "other", status=1).err
+    git(clone, "switch", "-q", "--detach", "half")
+    assert "HEAD is no base" in work("split", "clone", status=1).err
 
 
 @pytest.mark.parametrize(
@@ -251,6 +253,7 @@ def test_inside_a_hook_of_another_repository(work, clone):
 @pytest.mark.parametrize(
     ("args", "message"),
     [
+        (["clone", "--run", ""], "is empty"),
         (["absent"], "not a git repository"),
         (["clone/src"], "only a folder inside one"),
         (["clone", "--onto", "--output=stolen"], "has no commit '--output=stolen'"),

@@ -1,0 +1,55 @@
+"""What git knows of a tree that is patched in place."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator
+from pathlib import Path
+
+from patchkit.core.anchors import CRLF, LF
+from patchkit.core.errors import Place, Problem
+from patchkit.core.files import STATE_FOLDER, File, Snapshot
+from patchkit.tree.git import Commit, Git, GitFailed
+from patchkit.tree.state import State, mode_in, parse_state
+
+_STATE = f"{STATE_FOLDER}/state.json"
+
+
+class Checkout:
+    def __init__(self, root: Path) -> None:
+        self._git = Git(root)
+        self.dirty: set[str] = set()  # the files that differ from HEAD
+        self.failure: Problem | None = None
+        how = ("--porcelain", "-z", "-uall", "--no-renames", "--ignore-submodules")
+        try:
+            rows = self._git.text("--git-dir=.git", "status", *how).split("\0")[:-1]
+        except GitFailed as error:
+            message = f"only patched files were checked for hand edits, because {error}"
+            self.failure = Problem(message, Place(str(root)), detail=error.problems[0].detail, kind="git")
+            return
+        self.dirty = {row[3:] for row in rows if row[-1] != "/" and STATE_FOLDER not in row[3:].split("/")}
+
+    def is_clean(self, path: str) -> bool:
+        return not self.failure and path not in self.dirty
+
+    def originals(self, paths: Collection[str], tree: Snapshot) -> Iterator[tuple[str, File | None]]:
+        """These files as HEAD has them, less any patches that were committed there."""
+        head = self._git.commit_id("HEAD") if paths else None
+        if head is None:
+            return
+        commit = Commit(self._git, head)
+        commit.preload([_STATE, *paths])
+        state = parse_state(commit[_STATE].data, Place(f"HEAD:{_STATE}")) if _STATE in commit else State()
+        for path in paths:
+            if path in state.originals:
+                was = state.originals[path]
+                kept = commit.get(f"{STATE_FOLDER}/originals/{was[:64]}")
+                yield path, kept and File(kept.data, mode_in(was))
+            else:
+                yield path, _as_checked_out(commit.get(path), tree.get(path))
+
+
+def _as_checked_out(stored: File | None, now: File | None) -> File | None:
+    """Git may store with LF what it checks out with CRLF."""
+    if stored and now and CRLF not in stored.data and now.data.count(CRLF) == now.data.count(LF) > 0:
+        return File(stored.data.replace(LF, CRLF), stored.mode)
+    return stored
