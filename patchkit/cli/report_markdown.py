@@ -50,7 +50,8 @@ def evidence(registry: Registry, patch: Patch, summary: Summary) -> str:
 
 
 def _patch_row(registry: Registry, patch: Patch, summary: Summary) -> list[str]:
-    ran = [row.result for row in summary.rows if row.basis]
+    # Controls alone have no figures that say anything of the patch.
+    ran = [row.result for row in summary.rows if row.basis and summary.standing is not Standing.PARTLY_RUN]
     # The figures are those of the results that gave the verdict.
     shown = (
         [result for result in ran if result.verdict.is_bad]

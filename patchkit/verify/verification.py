@@ -20,7 +20,7 @@ from patchkit.verify.building.variants import Build, Sources, Variant
 from patchkit.verify.cases import Case
 from patchkit.verify.catalog import Catalog
 from patchkit.verify.coverage import hunk_results
-from patchkit.verify.results import Attempt, Outcome, Report, Result, Run
+from patchkit.verify.results import Attempt, Outcome, Report, Result, Run, Standing
 from patchkit.verify.runner import Runner
 from patchkit.verify.selection import Assignment, Selection, Wishes
 from patchkit.verify.standing import standing
@@ -62,18 +62,24 @@ class Verification:
         if self.wishes.hunks:
             self._cover_hunks()
         report = self.report
-        # With --case, the patches that do not list it are beside the point.
-        concerned = {name for result in report.results for name in result.patches}
-        concerned |= {build.patch for build in report.builds if not build.built}
         for patch in self.selection.patches:
-            if self.wishes.cases and patch.name not in concerned:
-                continue
             touched = [backend.name for backend in self.selection.touched(patch)]
-            report.standings[patch.name] = standing(patch, report, touched, self.wishes.is_partial)
+            found = standing(patch, report, touched, self.wishes.is_partial)
+            if not self._is_beside_the_point(patch.name, touched, found):
+                report.standings[patch.name] = found
         self.shop.store.prune()
         report.compiled = len(self.shop.compiled)
         report.reused = max(0, len(self.shop.objects) - report.compiled)
         return report
+
+    def _is_beside_the_point(self, name: str, touched: Collection[str], found: Standing) -> bool:
+        """Whether --case or --backend asked about other patches."""
+        if name in self.wishes.patches or found is Standing.BROKEN:
+            return False
+        if self.wishes.cases and not any(name in result.patches for result in self.report.results):
+            return True
+        elsewhere = bool(self.wishes.backends) and set(self.wishes.backends).isdisjoint(touched)
+        return elsewhere and found is Standing.NOT_RUN
 
     def _run_backend(self, assignment: Assignment) -> None:
         cases = list(assignment.cases.values())
@@ -83,7 +89,8 @@ class Verification:
             cases = [case for case in cases if not assignment.owners[case.id]]
         if cases or (self.wishes.build_only and not (self.wishes.each and assignment.patches)):
             self._compare(assignment, cases)
-        if self.wishes.bench and not assignment.obstacle and (speed := assignment.backend.copy_bandwidth()):
+        has_timed = self.wishes.bench and not self.wishes.build_only and not assignment.obstacle
+        if has_timed and (speed := assignment.backend.copy_bandwidth()):
             self.report.copy_bandwidth[assignment.backend.name] = speed
 
     def _compare(self, assignment: Assignment, cases: Sequence[Case], alone: str = "") -> None:

@@ -135,6 +135,11 @@ def test_a_fix_that_was_a_neighbours_is_not_the_patchs(project):
     assert "upstream with `half`, and after adds only this patch" in project("report", "triple").out
 
 
+def test_controls_alone_give_no_figures(project):
+    seen(project, row("pass"), Row("cuda", "d"))
+    assert (cell(project), cell(project, "error after")) == ("**partly run** (1 kept, 1 not run)", "")
+
+
 def test_compiled_not_run(project):
     assert cell(project) == "**not run**"
     seen(project, NOT_RUN, built=True)
