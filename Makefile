@@ -37,8 +37,8 @@ report: .venv/verify.installed
 	for registry in patches/*/; do $(PATCHKIT) -r $$registry report --write docs/UPSTREAMING.md || exit; done
 
 openvino: .venv/openvino.installed
-	$(LLAMA) verify --backend openvino
-	$(WHISPER) verify --backend openvino
+	$(LLAMA) verify --no-record --backend openvino
+	$(TRY) --backend openvino
 
 cuda: .venv/cuda.installed
 	$(TRY) --backend cuda --build-only
