@@ -35,9 +35,10 @@ def reshapes(g, ne, steps, padding):
 @case(ne=(4, 3, 5), axes=[(1, 2, 0, 3), (2, 0, 1, 3), (1, 0, 2, 3), (2, 1, 0, 3)], of="node")
 @case(ne=(4, 3, 5, 2), axes=[(3, 0, 1, 2), (0, 1, 3, 2)], of="node")
 @case(ne=(4, 3, 5), axes=[(1, 2, 0, 3), (0, 2, 1, 3)], of="input")
+@case(ne=(4, 3, 5), axes=(1, 2, 0, 3), of="cache_v_l0")
 @case(ne=(4, 3, 5), axes=(0, 2, 1, 3), of="node")  # control: a query
 def permuted_view(g, ne, axes, of):
-    x = g.random((ne[0] * ne[1], int(np.prod(ne[2:]))))
+    x = g.random((ne[0] * ne[1], int(np.prod(ne[2:]))), name=of)
     tensor, values = (g.scale(x, 2), 2 * x.values) if of == "node" else (x, x.values)
     heads, values = view(g, tensor, values, ne, np.cumprod(ne)[:-1].tolist())
     g.expect(g.cont(g.permute(heads, *axes)), permuted(values, axes))
