@@ -20,6 +20,12 @@ def test_pages_on_a_small_project(work, page):
 
 
 @pytest.mark.thorough
+def test_the_readme(tmp_path):
+    write_files(tmp_path / "upstream", UPSTREAM)
+    run_examples("README.md", tmp_path)
+
+
+@pytest.mark.thorough
 def test_the_registry_page(empty):
     run_examples("docs/registry.md", empty.root)
 
