@@ -1,10 +1,14 @@
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 import click
 
 from patchkit.cli import editing, output
 from patchkit.cli.project import dry_run_option, open_project
-from patchkit.core.errors import BadInput
+from patchkit.core.errors import BadInput, Problem
+from patchkit.core.model import Status
+from patchkit.core.plan import Plan
 from patchkit.core.selection import move, select
 from patchkit.registry.save import save
 
@@ -31,6 +35,14 @@ def command(names: tuple[str, ...], target: str, subject: str | None, dry_run: b
     if parked := [owner for owner, _ in chosen if owner in project.parked]:
         raise BadInput(f"{parked[0]} is parked", hint=f"run `patchkit resolve {parked[0]}` first")
     moved = move(plan, chosen, editing.receiving_patch(plan, target, subject))
+    if moved.patches[target].gets_branch:
+        output.report(_leaving_home(plan, {owner for owner, _ in chosen}, target), "warning")
     if not dry_run:
         save(project.registry, moved.patches.values())
-    editing.show_changes(plan, moved, dry_run)
+    editing.show_changes(project.registry, plan, moved, dry_run)
+
+
+def _leaving_home(plan: Plan, owners: set[str], target: str) -> Iterator[Problem]:
+    for name in sorted(name for name in owners if plan.patches[name].status is Status.LOCAL):
+        message = f"{name} is local, but {target} gets a branch and so goes upstream"
+        yield Problem(message, hint=f'to keep it home, give {target} status = "local" and a `reason`')

@@ -1,6 +1,5 @@
 from __future__ import annotations
 
-import gc
 from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
@@ -8,13 +7,13 @@ from pathlib import Path
 
 import click
 
-from patchkit.cli import bump_report, output
+from patchkit.cli import bump_report, output, resolving
 from patchkit.cli.project import Project, dry_run_option, force_option, open_project, require_apart
 from patchkit.cli.syncing import fingerprints
 from patchkit.core.carry.outcome import PatchResult
 from patchkit.core.carry.patches import carry
 from patchkit.core.errors import BadInput, Finding, Problem
-from patchkit.core.model import UNASSIGNED, Parked, Patch, Status
+from patchkit.core.model import Parked, Patch
 from patchkit.core.plan import Plan
 from patchkit.core.wording import count
 from patchkit.registry.save import save
@@ -26,7 +25,6 @@ from patchkit.tree.source import Source, parse_spec
 from patchkit.tree.sync import Survey
 
 _KEEP_IT = "`patchkit capture NAME` keeps the edit as a patch, which then moves too; --force discards it"
-_COLLECT_EVERY = 500_000  # objects: nearly all live to the end, so collecting often only costs time
 
 
 @click.command("bump")
@@ -54,7 +52,6 @@ def command(
       patchkit bump --to pypi:pywhispercpp==1.5.1
       patchkit bump --to git+https://github.com/ggml-org/whisper.cpp@master --subdir . --dry-run --json
     """
-    gc.set_threshold(_COLLECT_EVERY)
     project = open_project()
     registry = project.registry
     old = registry.source
@@ -62,15 +59,16 @@ def command(
         old, old_folder = _fetch(project, from_spec, None)
         project = Project(registry, old_folder)
     new, folder = _fetch(project, to_spec, subdir)
-    if not Folder(folder):
-        raise BadInput(
-            f"{to_spec} has no files", hint="if it is a submodule, run `git submodule update --init`"
-        )
+    upstream = unpatched(folder)
+    if new.kind == "path" and folder == project.upstream_folder:
+        message = f"{to_spec} is the old upstream as well, so no hunk can be followed"
+        hint = "if it was updated in place, name the old version with --from SPEC"
+        output.report([Problem(message, hint=hint)], "warning")
     moves_tree = bool(registry.source and project.has_tree)
     if registry.source and registry.tree:
         require_apart(registry.tree, folder, registry.folder)
     with project.writing(project.tree) if moves_tree else nullcontext():
-        plan, upstream = project.plan.check(), unpatched(folder)
+        plan = project.plan.check()
         old = old or _source_of_own_upstream(project.tree)
         results = [*carry(plan, upstream, registry.marker.encode()).values()]
         goes_ahead = park or not any(result.is_stuck for result in results)
@@ -112,11 +110,9 @@ def _source_of_own_upstream(tree: Path) -> Source:
 def _outcome(result: PatchResult, old: Source, new: Source, registry: Path) -> Patch:
     if result.is_stuck:
         files = ", ".join(dict.fromkeys(hunk.hunk.file for hunk in result.conflicts))
-        reason = f"conflict with {new.spec(registry)} in {files}"
+        reason = f"{resolving.CONFLICT_WITH} {new.spec(registry)} in {files}"
         reason = reason if files else f"waits for {', '.join(result.waits_for)}"
         return replace(result.patch, parked=Parked(reason, old.spec(registry), old.subdir, old.sha256))
-    if result.patch.name == UNASSIGNED:
-        return replace(result.carried, status=Status.PENDING)  # with no hunks left, its file goes
     return result.carried
 
 
@@ -135,6 +131,7 @@ def _survey(project: Project, moved: Plan, force: bool, dry_run: bool) -> Survey
 
 def _require_no_hand_edits(survey: Survey, force: bool) -> None:
     if survey.hand_edits and not force:
+        resolving.refuse_if_under_way(survey)
         raise Finding(survey.problems(_KEEP_IT))
 
 
@@ -162,24 +159,30 @@ def _report(
         "hunks": [bump_report.hunk_json(it.patch.name, hunk) for it in results for hunk in it.hunks],
     }
     summary = f"{count(len(hunks), 'hunk')} from {old} to {new}: {bump_report.tally_text(hunks) or 'none'}"
-    ending = "\n".join([summary, *_next_steps(project, stuck, is_written, dry_run)])
+    ending = "\n".join([summary, *_next_steps(project, pins[1], stuck, is_written, dry_run)])
     text = "\n\n".join([*bump_report.sections(results, project.parked), ending])
     if stuck:
         output.fail(Finding(_problems(results, is_written)), data, text)
     output.result({"ok": True, **data, "problems": []}, text)
 
 
-def _next_steps(project: Project, stuck: list[str], is_written: bool, dry_run: bool) -> Iterator[str]:
+def _next_steps(
+    project: Project, new: Source, stuck: list[str], is_written: bool, dry_run: bool
+) -> Iterator[str]:
+    is_own = project.registry.source is None
     if dry_run:
         yield "Dry run: nothing was written."
     elif not is_written:
         yield f"Nothing was written. --park sets {count(len(stuck), 'patch')} aside and moves the rest."
-    elif project.registry.source is None:
+    elif is_own and new.kind == "path" and Path(new.location).resolve() == project.tree:
+        yield "Next: `patchkit apply --adopt`."
+    elif is_own:
         yield "Next: `patchkit revert`, move the tree to the new upstream, then `patchkit apply --adopt`."
     else:
         yield "The pin has moved, and the tree with it." if project.has_tree else "The pin has moved."
     if is_written and stuck:
-        yield f"Parked {count(len(stuck), 'patch')}. Next: `patchkit resolve {stuck[0]}`."
+        when = "Then" if is_own else "Next"
+        yield f"Parked {count(len(stuck), 'patch')}. {when}: `patchkit resolve {stuck[0]}`."
 
 
 def _problems(results: Sequence[PatchResult], is_parked: bool) -> Iterator[Problem]:

@@ -51,6 +51,8 @@ def command(
     """
     if bad := [case for case in cases if not case.isprintable() or len(case.split()) != 1]:
         raise click.UsageError(f"--case takes the name of a case, not {bad[0]!r}.")
+    if run is not None and not run.strip():
+        raise click.UsageError("--run takes a command.")
     project = open_project()
     with project.writing(project.tree):
         plan = project.plan.check()
@@ -69,6 +71,9 @@ def command(
                 patch = replace(patch, cases=(*patch.cases, *new_cases))
             if run:
                 edits = script_changes(project, run, paths, ignored)
+                # The script, or a person while it ran, may have edited the tree itself.
+                project = Project(project.registry)
+                by_hand = {*Survey(project.tree, project.upstream, plan.changes()).changed_by_hand}
             elif by_hand or paths or ignored or not (new_cases and patch.hunks):  # a case may come alone
                 edits, seen = hand_edits(
                     survey, plan, edited_paths(project, survey, paths, ignored, begun), name
@@ -82,7 +87,7 @@ def command(
                 # The edits are patchkit's own from here on, so they no longer stop an `apply`.
                 _update_tree(project, captured, leave=by_hand if run else by_hand - edits.keys())
             unfinished.end()
-    editing.show_changes(plan, captured, dry_run)
+    editing.show_changes(project.registry, plan, captured, dry_run)
 
 
 class _Unfinished:

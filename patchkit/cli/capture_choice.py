@@ -6,15 +6,13 @@ import os
 from collections.abc import Collection
 from pathlib import Path
 
-from patchkit.cli import output, resolving
+from patchkit.cli import editing, output, resolving
 from patchkit.cli.project import Project
 from patchkit.core.errors import BadInput, Finding, Problem
 from patchkit.core.files import STATE_FOLDER, Changes, parent_folders
 from patchkit.core.wording import count
 from patchkit.tree.edits import ignored_edits, script_edits
 from patchkit.tree.sync import Survey
-
-_LISTED = 5
 
 
 def edited_paths(
@@ -41,7 +39,8 @@ def script_changes(project: Project, run: str, paths: tuple[Path, ...], ignored:
     edits, covered = script_edits(project.plan.view(), run)
     chosen = _chosen(project.tree, sorted(edits.keys() - covered), covered, paths, ignored)
     if not chosen:
-        raise Finding("the command changed nothing that can be captured")
+        hint = "it runs in a scratch copy; if it edits the tree itself, capture that without --run"
+        raise Finding("the command changed nothing that can be captured", hint=hint)
     return {path: edits[path] for path in chosen}
 
 
@@ -60,7 +59,7 @@ def _chosen(
     edited, covered = (within(files, names or ["."]) for files in (edited, covered))
     if left_out := [] if ignored else [file for file in covered if file not in names]:
         message = f"left out {count(len(left_out), 'file')} that the tree's .gitignore covers"
-        listed = "\n".join(left_out[:_LISTED] + ["..."] * (len(left_out) > _LISTED))
+        listed = "\n".join(editing.first_few(left_out))
         hint = "name one as a PATH to take it, or take them all with --ignored"
         output.report([Problem(message, None, hint, listed, "left-out")], "warning")
     return edited + [file for file in covered if ignored or file in names]

@@ -8,9 +8,14 @@ import click
 
 from patchkit.cli import output
 from patchkit.core.errors import BadInput, Problem
-from patchkit.core.model import UNASSIGNED, Patch, name_fault
+from patchkit.core.model import UNASSIGNED, Content, Delete, Hunk, Patch, Rename, Status
 from patchkit.core.plan import Plan
 from patchkit.core.wording import count, did_you_mean
+from patchkit.registry.layout import comments
+from patchkit.registry.load import Registry
+from patchkit.registry.save import check_new_names, head_text
+
+_LISTED = 10
 
 subject_option = click.option("-m", "--message", "subject", metavar="SUBJECT", help="Start a new patch.")
 
@@ -21,11 +26,12 @@ def receiving_patch(plan: Plan, name: str, subject: str | None) -> Patch:
         raise BadInput(
             "a subject is one line of text", hint="the rest belongs in `body`, in the patch's file"
         )
+    if name == UNASSIGNED and subject is not None:
+        raise BadInput("unassigned hunks have no subject", hint="leave out -m, or name a new patch")
     if patch is None:
         if name == UNASSIGNED:
             return Patch(name)
-        if fault := name_fault(name):
-            raise BadInput(f"a patch cannot be named {name!r}: {fault}")
+        check_new_names(plan.patches, [name])
         if subject is None:
             hint = did_you_mean(name, plan.patches) + ' -m "SUBJECT" starts a new one'
             raise BadInput(f"there is no patch {name!r}", hint=hint.strip())
@@ -38,8 +44,11 @@ def receiving_patch(plan: Plan, name: str, subject: str | None) -> Patch:
     return patch
 
 
-def show_changes(before: Plan, after: Plan, dry_run: bool, more: dict[str, Any] | None = None) -> None:
+def show_changes(
+    registry: Registry, before: Plan, after: Plan, dry_run: bool, more: dict[str, Any] | None = None
+) -> None:
     rows, lines = [], []
+    known_files = {_file_action(hunk) for patch in before.patches.values() for hunk in patch.hunks}
     for patch in after.patches.values():
         old = before.patches.get(patch.name, Patch(patch.name))
         if patch == old:
@@ -56,16 +65,46 @@ def show_changes(before: Plan, after: Plan, dry_run: bool, more: dict[str, Any] 
             words.append(f"no longer requires {', '.join(dropped)}")
         if cases := [name for name in patch.cases if name not in old.cases]:
             words.append(f"{count(len(cases), 'case')} added")
+        if old.parked and not patch.parked:
+            words.append("no longer parked")
         if old.hunks and not patch.hunks:
             words.append("deleted, as it has no hunks left")
-            _quote_what_is_lost(old)
-        lines.append(f"{patch.name}: {'; '.join(words) or 'no longer parked'}")
+            _quote_what_is_lost(registry, old)
+        elif patch.gets_branch:
+            _warn_of_local(after, patch, needs)
+        lines.append(f"{patch.name}: {'; '.join(words) or 'hunks reordered'}")
+        # A stray file is easily taken by accident, so these are named.
+        actions = [it for it in map(_file_action, patch.hunks) if it and it not in known_files]
+        lines += [f"  {line}" for line in first_few(actions)]
     lines = [*(lines or ["no patch changed"]), *["Dry run: nothing was written."] * dry_run]
     output.result({"ok": True, "dry_run": dry_run, "patches": rows, **(more or {})}, "\n".join(lines))
 
 
-def _quote_what_is_lost(patch: Patch) -> None:
-    cases = f"cases: {', '.join(patch.cases)}" if patch.cases else ""
-    if said := "\n".join(filter(None, (patch.body.strip(), patch.pr, cases))):
+def first_few(lines: list[str]) -> list[str]:
+    left = len(lines) - _LISTED
+    return lines[:_LISTED] + [f"... and {left} more"] * (left > 0)
+
+
+def _file_action(hunk: Hunk) -> str:
+    match hunk:
+        case Content(was=""):
+            return f"creates {hunk.file}"
+        case Delete():
+            return f"deletes {hunk.file}"
+        case Rename():
+            return f"renames {hunk.file} to {hunk.to}"
+    return ""
+
+
+def _warn_of_local(plan: Plan, patch: Patch, needs: list[str]) -> None:
+    if local := sorted(name for name in plan.closure(needs) if plan.patches[name].status is Status.LOCAL):
+        message = f"{patch.name} builds on the local patch {local[0]}, so `split` will refuse it"
+        hint = f"make {patch.name} local too, or send {local[0]} upstream"
+        output.report([Problem(message, patch.place, hint, kind="requires-local")], "warning")
+
+
+def _quote_what_is_lost(registry: Registry, patch: Patch) -> None:
+    said = head_text(registry, patch.name).strip()
+    if comments(said) or patch != Patch(patch.name, patch.subject, patch.hunks, requires=patch.requires):
         problem = Problem(f"this goes with {patch.name}", patch.place, detail=said, kind="left-out")
         output.report([problem], "warning")

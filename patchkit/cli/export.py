@@ -8,7 +8,7 @@ import click
 
 from patchkit.cli import output
 from patchkit.cli.project import FOLDER, dry_run_option, force_option, from_option, open_project
-from patchkit.core.errors import Finding, Place, Problem
+from patchkit.core.errors import BadInput, Finding, Place, Problem
 from patchkit.core.files import File
 from patchkit.core.model import Patch, Status
 from patchkit.core.wording import count
@@ -34,7 +34,11 @@ def command(folder: Path, from_folder: Path | None, force: bool, dry_run: bool) 
       patchkit export out
       git am out/*.patch
     """
-    plan = open_project(from_folder).plan.check()
+    project = open_project(from_folder)
+    if not project.is_in_place and folder.resolve().is_relative_to(project.upstream_folder):
+        hint = "upstream is never written to: choose a folder outside it"
+        raise BadInput(f"{folder} is inside upstream's folder", hint=hint)
+    plan = project.plan.check()
     mails = series_of(plan)
     exported = {patch.name for patch, _ in mails.values()}
     left_out = [p for p in plan.patches.values() if p.name not in exported and p.status is not Status.MERGED]

@@ -26,4 +26,4 @@ def take_back(project: Project, folder: Path, name: str, force: bool, dry_run: b
         if not dry_run:
             save(registry, reviewed.patches.values())
             clone.move({branch: review.tip})  # only now may `split` replace these commits
-    editing.show_changes(plan, reviewed, dry_run, {"branch": branch, "commit": review.tip})
+    editing.show_changes(registry, plan, reviewed, dry_run, {"branch": branch, "commit": review.tip})

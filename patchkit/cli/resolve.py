@@ -6,13 +6,14 @@ from pathlib import Path
 import click
 
 from patchkit.cli import bump_report, output, resolving
-from patchkit.cli.project import PATCH, Project, force_option, open_project
+from patchkit.cli.project import PATCH, Project, dry_run_option, force_option, open_project
 from patchkit.cli.syncing import fingerprints
 from patchkit.core.carry.outcome import HunkResult, Outcome
 from patchkit.core.carry.parked import carry_parked, leftover_marker, with_markers
+from patchkit.core.carry.patches import as_merged
 from patchkit.core.errors import BadInput, Finding, Place, Problem
 from patchkit.core.files import Changes, Snapshot, parent_folders
-from patchkit.core.model import Parked, Patch, Status
+from patchkit.core.model import Parked, Patch
 from patchkit.registry.save import save
 from patchkit.tree.fetch import fetch
 from patchkit.tree.originals import unpatched
@@ -24,8 +25,9 @@ from patchkit.tree.sync import Survey
 @click.argument("name", metavar="PATCH", type=PATCH)
 @click.option("--merged", is_flag=True, help="Upstream has made the patch needless: mark it merged.")
 @force_option
+@dry_run_option
 @output.json_option
-def command(name: str, merged: bool, force: bool) -> None:
+def command(name: str, merged: bool, force: bool, dry_run: bool) -> None:
     """Write a parked patch into the tree, with markers around its conflicts.
 
     Edit each conflict into what the patch should now do; `patchkit capture PATCH` then finishes it.
@@ -38,24 +40,28 @@ def command(name: str, merged: bool, force: bool) -> None:
     project = open_project()
     patch = _parked_patch(project, name, merged)
     with project.writing(project.tree):
+        base = None if merged else _base(project, patch)
+        if base is not None and project.is_in_place and not force:
+            _require_moved(project.upstream, base, patch)
         plan = project.plan.check()
         survey = Survey(project.tree, project.upstream, plan.changes())
         _require_clean(survey, force)
-        results = []
-        if not merged:
-            results = carry_parked(plan, patch, _base(project, patch), project.registry.marker.encode())
+        results = [] if merged else carry_parked(plan, patch, base, project.registry.marker.encode())
         if all(result.outcome is Outcome.MERGED for result in results):
-            save(project.registry, [replace(patch, hunks=(), status=Status.MERGED, parked=None)])
-            if project.has_tree:
-                survey.write(fingerprints(plan.applied))
-            data = {"ok": True, "patch": name, "merged": True, "markers": [], "hunks": []}
-            output.result(data, f"{name} is now merged; its cases stay.")
+            _require_upstream_has_it(name, results)
+            if not dry_run:
+                save(project.registry, [as_merged(patch)])
+                if project.has_tree:
+                    survey.write(fingerprints(plan.applied))
+            data = {"patch": name, "merged": True, "markers": [], "hunks": []}
+            _show(data, [f"{name} is now merged; its cases stay."], dry_run)
             return
         changes = with_markers(plan.view(), name, results)
         _require_room(survey, changes)
-        survey.write(fingerprints(plan.applied))
-        resolving.begin(survey, name, changes)
-    _report(project, name, results, changes)
+        if not dry_run:
+            survey.write(fingerprints(plan.applied))
+            resolving.begin(survey, name, changes)
+    _report(project, name, results, changes, dry_run)
 
 
 def _parked_patch(project: Project, name: str, merged: bool) -> Patch:
@@ -72,12 +78,25 @@ def _parked_patch(project: Project, name: str, merged: bool) -> Patch:
 
 
 def _require_clean(survey: Survey, force: bool) -> None:
-    if force or not survey.hand_edits:
-        return
-    if begun := resolving.under_way(survey):
-        hint = f"`patchkit capture {begun.name}` finishes it; --force discards its edits"
-        raise Finding(f"{begun.name} is being resolved in the tree", hint=hint)
-    raise Finding(survey.problems())
+    if survey.hand_edits and not force:
+        resolving.refuse_if_under_way(survey)
+        raise Finding(survey.problems())
+
+
+def _require_moved(upstream: Snapshot, base: Snapshot, patch: Patch) -> None:
+    """On the old upstream the patch would fit, and come back with its conflicts unseen."""
+    assert patch.parked
+    is_unmoved = all(upstream.get(hunk.file) == base.get(hunk.file) for hunk in patch.hunks)
+    if is_unmoved and patch.parked.reason.startswith(resolving.CONFLICT_WITH):
+        message = f"the tree still holds the upstream that {patch.name} was parked on"
+        hint = "move the tree to the new upstream first; --force brings the patch back on this one"
+        raise Finding(message, patch.place_of("parked"), hint)
+
+
+def _require_upstream_has_it(name: str, results: list[HunkResult]) -> None:
+    if note := next((result.note for result in results if result.note), ""):
+        hint = f"delete its file, or keep its cases with `patchkit resolve {name} --merged`"
+        raise Finding(f"nothing is left of {name}: {note}", hint=hint)
 
 
 def _require_room(survey: Survey, changes: Changes) -> None:
@@ -113,7 +132,7 @@ def _source(parked: Parked, registry: Path) -> Source:
     return replace(parse_spec(parked.base, parked.subdir, registry), sha256=parked.sha256)
 
 
-def _report(project: Project, name: str, results: list[HunkResult], changes: Changes) -> None:
+def _report(project: Project, name: str, results: list[HunkResult], changes: Changes, dry_run: bool) -> None:
     tree = project.plan.view()
     firsts = {path: leftover_marker(tree.get(path), file, False) for path, file in changes.items()}
     markers = [f"{output.near(project.tree / path)}:{line}" for path, line in firsts.items() if line]
@@ -126,8 +145,12 @@ def _report(project: Project, name: str, results: list[HunkResult], changes: Cha
         f"Next: {'edit each conflict, then ' * bool(conflicts)}`patchkit capture {name}`.",
     ]
     hunks = [bump_report.hunk_json(name, result) for result in results]
-    data = {"ok": True, "patch": name, "merged": False, "markers": markers, "hunks": hunks}
-    output.result(data, "\n".join(rows))
+    _show({"patch": name, "merged": False, "markers": markers, "hunks": hunks}, rows, dry_run)
+
+
+def _show(data: dict[str, object], rows: list[str], dry_run: bool) -> None:
+    text = "\n".join([*rows, *["Dry run: nothing was written."] * dry_run])
+    output.result({"ok": True, "dry_run": dry_run, **data}, text)
 
 
 def _unmarked(result: HunkResult) -> str:

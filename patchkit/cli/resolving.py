@@ -21,6 +21,7 @@ from patchkit.tree.originals import keep_originals
 from patchkit.tree.state import State, digest, read_state, state_file
 from patchkit.tree.sync import Survey
 
+CONFLICT_WITH = "conflict with"  # how `bump` begins the reason for parking a patch
 _MARK = "being resolved in"
 
 
@@ -57,6 +58,12 @@ def begin(survey: Survey, name: str, changes: Changes) -> None:
 def under_way(survey: Survey) -> Resolution | None:
     marks = ((name, mark.split("\n")) for name, mark in survey.state.patches.items())
     return next((Resolution(name, rest) for name, (first, *rest) in marks if first == _MARK), None)
+
+
+def refuse_if_under_way(survey: Survey) -> None:
+    if begun := under_way(survey):
+        hint = f"`patchkit capture {begun.name}` finishes it; --force discards its edits"
+        raise Finding(f"{begun.name} is being resolved in the tree", hint=hint)
 
 
 def to_finish(survey: Survey, plan: Plan, name: str, is_script: bool) -> Resolution | None:

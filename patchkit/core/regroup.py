@@ -57,13 +57,15 @@ class _Regrouping:
     def certain_needs(self) -> list[Need]:
         """A hunk needs the patches that wrote the lines it changes, made its file or freed its path."""
         origins = {item.origin for item in self.placed if item.patch in self.affected}
-        needs = []
-        vacating = [item for item in self.placed if isinstance(item.hunk, Delete | Rename)]
-        for origin in sorted(origins):
-            for item, other in _builds_on(self.history[origin], vacating):
-                if item.patch != other.patch and item.patch in self.affected and other.patch in self.seen:
-                    needs.append((item.patch, other.patch))
-        return list(dict.fromkeys(needs))
+        vacating = [
+            item for item in self.placed if not item.change and isinstance(item.hunk, Delete | Rename)
+        ]
+        needs = (
+            it
+            for origin in sorted(origins)
+            for it in _needs_in(self.history[origin], vacating, self.affected)
+        )
+        return [(name, other) for name, other in dict.fromkeys(needs) if name != other and other in self.seen]
 
     def attempt(self, needs: Sequence[Need]) -> Plan:
         patches = _with_requires(self.plan, needs)
@@ -139,30 +141,43 @@ class _Regrouping:
         return needs
 
 
-def _builds_on(history: Sequence[Placed], vacating: Sequence[Placed]) -> Iterator[tuple[Placed, Placed]]:
+def _needs_in(
+    history: Sequence[Placed], vacating: Sequence[Placed], names: Collection[str]
+) -> Iterator[Need]:
+    """What the hunks of the patches `names` build on, in one file."""
     writers: dict[object, Placed] = {}
     for number, item in enumerate(history):
-        earlier, hunk = history[:number], item.hunk
-        if history[0].creates:
-            yield item, history[0]
-        if item.creates or isinstance(hunk, Rename):
-            path = hunk.to if isinstance(hunk, Rename) else hunk.file
-            yield from ((item, other) for other in vacating if _in_the_way(other, item, path))
+        if item.patch in names:
+            below = _builds_on(item, history[:number], writers, vacating)
+            yield from ((item.patch, other.patch) for other in below)
         if item.change:
-            yield from ((item, other) for other in earlier if isinstance(other.hunk, Content))
-            yield from ((item, writers[key]) for key in item.change.removed if key in writers)
-            follows = item.change.added[0][:-1] if item.change.added else None
-            if (other := writers.get(follows)) and other.change and follows != other.change.added[-1]:
-                yield item, other
-            yield from ((item, other) for other in earlier if _shares_the_end(item, other))
             writers.update(dict.fromkeys(item.change.added, item))
-        elif isinstance(hunk, Delete):
-            yield from ((item, other) for other in earlier)
-        elif isinstance(hunk, Content):
-            yield from ((item, other) for other in earlier if not isinstance(other.hunk, Rename | Chmod))
+        elif isinstance(item.hunk, Content):
             writers.clear()
-        else:
-            yield from ((item, other) for other in earlier if _sets_the_same(hunk, other.hunk))
+
+
+def _builds_on(
+    item: Placed, earlier: Sequence[Placed], writers: Mapping[object, Placed], vacating: Sequence[Placed]
+) -> Iterator[Placed]:
+    hunk = item.hunk
+    if earlier and earlier[0].creates:
+        yield earlier[0]
+    if item.creates or isinstance(hunk, Rename):
+        path = hunk.to if isinstance(hunk, Rename) else hunk.file
+        yield from (other for other in vacating if _in_the_way(other, item, path))
+    if item.change:
+        yield from (other for other in earlier if isinstance(other.hunk, Content))
+        yield from (writers[key] for key in item.change.removed if key in writers)
+        follows = item.change.added[0][:-1] if item.change.added else None
+        if (other := writers.get(follows)) and other.change and follows != other.change.added[-1]:
+            yield other
+        yield from (other for other in earlier if _shares_the_end(item, other))
+    elif isinstance(hunk, Delete):
+        yield from earlier
+    elif isinstance(hunk, Content):
+        yield from (other for other in earlier if not isinstance(other.hunk, Rename | Chmod))
+    else:
+        yield from (other for other in earlier if _sets_the_same(hunk, other.hunk))
 
 
 def _shares_the_end(item: Placed, earlier: Placed) -> bool:

@@ -74,12 +74,18 @@ def move(plan: Plan, chosen: Iterable[Owned], target: Patch) -> Plan:
         for item in plan.placed()
     ]
     owners = {owner for owner, _ in chosen}
-    # What required a patch that moves whole follows it, as the need may be for more than its lines.
+    # The `requires` to and from a patch that moves whole follow it: the need may be for more than lines.
     whole = owners - {UNASSIGNED, *(item.patch for item in placed)}
     following = [
         (name, target.name)
         for name, patch in plan.patches.items()
         if name != target.name and not whole.isdisjoint(patch.requires)
+    ]
+    following += [
+        (target.name, below)
+        for name in sorted(whole)
+        for below in plan.patches[name].requires
+        if below not in {target.name, *whole}
     ]
     return regroup(plan, placed, {target.name, *owners}, plan.patches, following)
 

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from patchkit.core.absorb import hunk_path_fault
-from patchkit.core.errors import BadInput
+from patchkit.core.errors import BadInput, Problem
 from patchkit.core.files import Snapshot, path_fault
 from patchkit.formats.diff_model import FileDiff
 
@@ -42,6 +42,19 @@ def guess_level(files: Sequence[FileDiff], tree: Snapshot) -> int:
     is_prefix = slash and (top == "." or not path_fault(top))  # never make /x or ../x harmless by accident
     is_bare = files[0].is_pasted and not files[0].is_git
     return int(bool(is_prefix) and not is_bare and not any(path.startswith(f"{top}/") for path in tree))
+
+
+def doubts(files: Sequence[FileDiff], level: int, tree: Snapshot) -> Iterator[Problem]:
+    """New files fit at any level, so nothing else would show that the guess was wrong."""
+    if not all(file.creates for file in files):
+        return
+    path = stripped(files[0].new, level)
+    top, *inner = path.split("/")[:-1] or [""]
+    folders = {it.partition("/")[0] for it in tree if "/" in it} if inner else set()
+    deeper = next((n for n, part in enumerate(inner, level + 1) if part in folders), None)
+    if deeper and top not in folders:
+        hint = f"if that is not meant, -p {deeper} makes it {stripped(files[0].new, deeper)}"
+        yield Problem(f"this creates {path}, in a folder that the tree lacks", files[0].place, hint)
 
 
 def _has_prefix(file: FileDiff) -> bool:

@@ -16,7 +16,7 @@ from patchkit.core.model import UNASSIGNED, Patch, Status
 from patchkit.core.plan import Plan
 from patchkit.formats.diff_apply import Applied, apply_diff, has_id
 from patchkit.formats.diff_model import FileDiff
-from patchkit.formats.diff_paths import guess_level, in_tree
+from patchkit.formats.diff_paths import doubts, guess_level, in_tree
 from patchkit.formats.hunk_fit import Ambiguous, Reach, Target
 from patchkit.formats.incoming import Incoming
 
@@ -92,7 +92,9 @@ def import_diffs(plan: Plan, incoming: Sequence[Incoming], notes: list[Problem])
     for item in incoming:
         name = item.patch.name
         try:
-            seen, applied = _fit(item, _bases(plan, done))
+            bases = _bases(plan, done)
+            level = guess_level(item.files, bases[0].tree) if item.level is None else item.level
+            seen, applied = _fit(item, level, bases)
             if not applied.changes:
                 raise Finding("this diff changes nothing", item.place, "leave it out")
             plan = absorb(plan, successor(plan, item.patch), applied.changes, seen, applied.renames or None)
@@ -104,6 +106,7 @@ def import_diffs(plan: Plan, incoming: Sequence[Incoming], notes: list[Problem])
                 break
         else:
             notes += applied.notes
+            notes += doubts(item.files, level, bases[0].tree) if item.level is None else ()
             done.append(name)
     if problems:
         raise Finding(problems)
@@ -126,8 +129,7 @@ def _bases(plan: Plan, imported: Sequence[str]) -> list[_Base]:
     return bases + [_Base((), plan.upstream)] * bool(count)
 
 
-def _fit(item: Incoming, bases: list[_Base]) -> tuple[tuple[str, ...] | None, Applied]:
-    level = guess_level(item.files, bases[0].tree) if item.level is None else item.level
+def _fit(item: Incoming, level: int, bases: list[_Base]) -> tuple[tuple[str, ...] | None, Applied]:
     if item.is_stacked:
         stacks = [base for base in bases if base.seen != ()]
         tries = [(base, reach) for reach in (Reach.EXACT, Reach.NEAREST) for base in stacks]

@@ -51,7 +51,7 @@ def save(registry: Registry, patches: Iterable[Patch], source: Source | None = N
     A patch that is left with no hunks, and is not merged, is deleted. Returns the files that changed.
     """
     changed = [patch for patch in patches if patch != registry.patches.get(patch.name)]
-    _check_new_names(registry, changed)
+    check_new_names(registry.patches, (patch.name for patch in changed))
     writer = _Writer(registry)
     for patch in changed:
         writer.write_patch(patch)
@@ -68,10 +68,25 @@ def save(registry: Registry, patches: Iterable[Patch], source: Source | None = N
     return list(files)
 
 
-def _check_new_names(registry: Registry, patches: Iterable[Patch]) -> None:
-    taken = {name.lower(): name for name in registry.patches}
+def head_text(registry: Registry, name: str) -> str:
+    """What a patch's file says above its first hunk."""
+    return split_tables(_old_text(registry, _file_name(registry, name)))[0][2]
+
+
+def _file_name(registry: Registry, name: str) -> str:
+    old = registry.patches.get(name)
+    return Path(old.place.file).name if old and old.place else f"{name}.toml"
+
+
+def _old_text(registry: Registry, name: str) -> str:
+    text = decode(registry.folder / name, registry.files[name]).replace("\r\n", "\n")
+    return text if text.endswith("\n") else text + "\n"
+
+
+def check_new_names(known: Iterable[str], names: Iterable[str]) -> None:
+    taken = {name.lower(): name for name in known}
     problems = []
-    for name in (patch.name for patch in patches if patch.name != UNASSIGNED):
+    for name in (name for name in names if name != UNASSIGNED):
         twin = taken.setdefault(name.lower(), name)
         if fault := name_fault(name) or (twin != name and f"only letter case sets it apart from {twin}"):
             problems.append(Problem(f"a patch cannot be named {name!r}: {fault}"))
@@ -90,7 +105,7 @@ class _Writer:
 
     def write_patch(self, patch: Patch) -> None:
         old = self.registry.patches.get(patch.name)
-        name = Path(old.place.file).name if old and old.place else f"{patch.name}.toml"
+        name = _file_name(self.registry, patch.name)
         self.patches[patch.name] = patch = replace(patch, hunks=tuple(map(self._stored, patch.hunks)))
         if not patch.hunks and patch.status is not Status.MERGED:
             self.files[name] = None
@@ -124,19 +139,15 @@ class _Writer:
         """A comment whose hunk or key is gone moves under the keys at the top."""
         kept = Counter(comment for texts in self._texts.values() for comment in comments("".join(texts)))
         for name, (head, hunks) in self._texts.items():
-            for comment in comments(self._old_text(name)) if name in self.registry.files else ():
+            for comment in comments(_old_text(self.registry, name)) if name in self.registry.files else ():
                 kept[comment] -= 1
                 head += f"{comment}\n" * (kept[comment] < 0)
             self._put(name, (head + hunks).lstrip("\n"))
 
-    def _old_text(self, name: str) -> str:
-        text = decode(self.registry.folder / name, self.registry.files[name]).replace("\r\n", "\n")
-        return text if text.endswith("\n") else text + "\n"
-
     def _tables(self, name: str) -> dict[int, tuple[str, str, str]]:
         """A file's tables as name, header and body, by the header's line (0 for the keys at the top)."""
         if name not in self._parts:
-            parts = split_tables(self._old_text(name))
+            parts = split_tables(_old_text(self.registry, name))
             self._parts[name] = {s.line if s.name else 0: (s.name, header, body) for s, header, body in parts}
         return self._parts[name]
 

@@ -87,3 +87,21 @@ def test_parked_and_merged_patches_are_left_alone(work):
     work.patch("done", status="merged")
     assert "old is parked" in work("assign", "src/scale.c:gone", "--to", "half", status=2).err
     assert "done is merged" in work("assign", "src/scale.c:2.0f", "--to", "done", status=2).err
+
+
+def test_what_a_patch_required_follows_its_hunks(work):
+    work.patch("user", edit("Scales", "Triples", "README"), requires=["triple"])
+    assert not work("assign", "README:Scales", "--to", "words", "-m", "s").err
+    assert table(work, "words")["requires"] == ["triple"]
+
+
+@pytest.mark.parametrize("said", ["# Ask before sending.", 'author = "A <a@example.com>"'])
+def test_the_words_of_a_deleted_patch_are_quoted(work, said):
+    path = work.registry / "triple.toml"
+    path.write_text(f"{said}\n{path.read_text()}")
+    assert said in work("assign", "src/scale.c:2.0f", "--to", "half").err
+
+
+def test_a_local_hunk_that_would_go_upstream_is_pointed_out(work):
+    work.patch("ours", edit("Scales", "Weighs", "README"), status="local", reason="a secret")
+    assert "ours is local, but half gets a branch" in work("assign", "README:Scales", "--to", "half").err

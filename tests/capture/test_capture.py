@@ -179,7 +179,9 @@ def test_ignored_files_are_named_and_taken_only_when_asked_for(applied):
     write_files(applied.tree, {"build/log": "x", "src/blob.o": "kept\n"})
     error = applied("capture", "triple", status=1).err
     assert "left out 2 files that the tree's .gitignore covers\n    build/log\n    src/blob.o\n" in error
-    assert applied("capture", "triple", "--ignored", "src").out == "triple: 1 hunk added\n"
+    assert (
+        applied("capture", "triple", "--ignored", "src").out == "triple: 1 hunk added\n  creates src/blob.o\n"
+    )
 
 
 def test_cases_are_added_with_edits_or_alone(applied):
@@ -226,7 +228,7 @@ def test_capture_after_assign_sees_the_moved_hunks(applied):
 def test_a_script_is_recorded_and_the_tree_follows(applied):
     applied.replace("Scales", "Weighs", "README")
     done = applied("capture", "s", "-m", "s", "--run", "sed -i 's/3.0f/4.0f/' src/*.c && touch new x.o")
-    assert done.out == "s: 2 hunks added; now requires triple\n"
+    assert done.out == "s: 2 hunks added; now requires triple\n  creates new\n"
     assert "left out 1 file that the tree's .gitignore covers\n    x.o\n" in done.err
     assert "4.0f" in applied.read() and "Weighs" in applied.read("README")
     applied("capture", "s", "--run", "touch x.o y.o other", ".", "x.o")
@@ -318,3 +320,34 @@ def test_a_stopped_capture_is_finished_by_the_next(work, how, full_disk):
         ]
         work("revert")
         assert read_files(work.tree) == read_files(work.upstream)
+
+
+@pytest.mark.parametrize("has_source", [True, False])
+def test_an_edit_of_the_tree_while_a_script_runs_is_kept(applied, has_source):
+    if not has_source:
+        applied("revert")
+        shutil.rmtree(applied.tree / ".patchkit")
+        applied.configure("")
+        applied("apply")
+    applied("capture", "s", "-m", "s", "--run", f"echo x > new; echo mine >> '{applied.tree}/src/scale.c'")
+    assert applied.read().endswith("mine\n")
+    assert applied("capture", "mine", "-m", "s").out == "mine: 1 hunk added\n"
+
+
+@pytest.mark.parametrize(
+    ("args", "cause"),
+    [
+        (["new", "-m", "s", "--run", ""], "--run takes a command"),
+        (["unassigned", "-m", "s"], "have no subject"),
+        (["Triple", "-m", "s", "--dry-run"], "only letter case"),
+    ],
+)
+def test_arguments_that_would_be_passed_over_are_refused(applied, args, cause):
+    applied.replace("Scales", "Weighs", "README")
+    assert cause in applied("capture", *args, status=2).err
+
+
+def test_building_on_a_local_patch_is_pointed_out(empty):
+    empty.patch("ours", edit("2.0f", "3.0f"), status="local", reason="a secret")
+    done = empty("capture", "four", "-m", "s", "--run", "sed -i s/3.0f/4.0f/ src/scale.c")
+    assert "four builds on the local patch ours" in done.err

@@ -245,6 +245,66 @@ def test_nothing_else_takes_or_overwrites_a_resolution(parked):
         assert "return 3;" in parked.read()
 
 
+def test_a_bump_names_the_resolution_in_its_way(parked):
+    parked("resolve", "triple")
+    assert "`patchkit capture triple` finishes it" in parked("bump", "--to", "upstream", status=1).err
+
+
+@pytest.mark.parametrize("options", [[], ["--merged"]])
+def test_a_dry_run_of_resolve(parked, options):
+    parked("apply")
+    before = read_files(parked.root, skip=())
+    planned = parked("resolve", "triple", *options, "--dry-run").out
+    assert read_files(parked.root, skip=()) == before
+    assert planned == parked("resolve", "triple", *options).out + "Dry run: nothing was written.\n"
+
+
+def test_a_change_that_only_another_patch_makes_is_not_called_merged(parked):
+    parked.patch("other", edit("TWO", "3.0f"))
+    assert "another patch makes this change" in parked("resolve", "triple", status=1).err
+    assert "parked" in toml(parked, "triple")
+
+
+def test_merged_unassigned_hunks_leave_no_file(empty):
+    empty("capture", "unassigned", "--run", "sed -i s/2.0f/3.0f/ src/scale.c")
+    empty("bump", "--to", release(empty, CLASHING), "--park", status=1)
+    empty("resolve", "unassigned", "--merged")
+    assert not (empty.registry / "unassigned.toml").exists()
+
+
+def test_conflicts_over_the_same_lines_share_their_markers(tmp_path):
+    old = "void f() {\n    prepare(style);\n    if (use_privsep)\n        inform(style);\n    banner();\n}\n"
+    work = Workspace(tmp_path, {"src/scale.c": old})
+    work.patch(
+        "role", edit("prepare(style);\n", "prepare(style);\n    set(role);\n"), edit("m(style", "m(role")
+    )
+    write_files(tmp_path, {"new/src/scale.c": old.replace("    if (use_privsep)\n    ", "")})
+    work("bump", "--to", "new", "--park", status=1)
+    work("resolve", "role")
+    assert work.read().splitlines()[2:-2] == [
+        "<<<<<<< new upstream",
+        "    inform(style);",
+        "||||||| old upstream",
+        "    if (use_privsep)",
+        "        inform(style);",
+        "=======",
+        "    set(role);",
+        "    if (use_privsep)",
+        "        inform(role);",
+        ">>>>>>> role",
+    ]
+
+
+def test_a_removed_file_is_named_as_the_cause(work):
+    (release(work) / "src/scale.h").unlink()
+    assert "upstream removed this file" in work("bump", "--to", "new", status=1).err
+
+
+def test_a_folder_that_was_updated_in_place_is_pointed_out(work):
+    release(work, CLASHING, name="upstream")
+    assert "name the old version with --from" in work("bump", "--to", "upstream", status=1).err
+
+
 def test_a_discarded_resolution_leaves_the_patch_parked(parked):
     parked("resolve", "triple")
     parked("apply", "--force")
@@ -325,5 +385,12 @@ class TestATreeThatIsItsOwnUpstream:
 
     def test_move_it_and_then_bump(self, own):
         git(own.tree, "checkout", "-q", own.new)
-        own("bump", "--from", f"git+tree@{own.old}", "--to", "tree", "--park", status=1)
+        done = own("bump", "--from", f"git+tree@{own.old}", "--to", "tree", "--park", status=1)
+        assert "Next: `patchkit apply --adopt`" in done.out
         self.finishes(own)
+
+    def test_nothing_is_resolved_before_it_has_moved(self, own):
+        own("bump", "--to", f"git+tree@{own.new}", "--park", status=1)
+        assert "move the tree to the new upstream first" in own("resolve", "triple", status=1).err
+        (own.registry / "half.toml").unlink()
+        assert "1 kept" in own("resolve", "triple", "--force").out

@@ -105,3 +105,7 @@ def test_exporting_again_replaces_only_what_export_wrote(work):
 def test_nothing_to_export_is_a_finding(empty):
     empty.patch("old", edit("gone", "x"), parked={"reason": "r", "base": "../../upstream"})
     assert "left out old, which is parked" in empty("export", "out", status=1).err
+
+
+def test_upstream_is_not_written_to(work):
+    assert "inside upstream's folder" in work("export", "upstream/out", status=2).err

@@ -213,3 +213,12 @@ def test_random_git_history(tmp_path, seed):
 def test_the_examples_run(empty):
     commit_all(empty.upstream)
     run_examples("docs/import-export.md", empty.root)
+
+
+@pytest.mark.parametrize(
+    ("path", "options", "is_doubted"),
+    [("vendor/lib/src/x.c", [], True), ("vendor/lib/src/x.c", ["-p1"], False), ("docs/new/x.c", [], False)],
+)
+def test_new_files_that_seem_to_need_another_level(empty, path, options, is_doubted):
+    done = empty("import", "-", *options, stdin=f"--- /dev/null\n+++ b/{path}\n@@ -0,0 +1 @@\n+x\n")
+    assert ("-p 3 makes it src/x.c" in done.err) == is_doubted

@@ -47,7 +47,10 @@ def test_a_review_goes_into_the_patch_and_split_accepts_the_branch(work, clone):
     before = read_files(work.root, skip=())
     take_back(work, "--dry-run")
     assert read_files(work.root, skip=()) == before
-    assert take_back(work).out == "triple: 2 hunks added; 1 hunk amended\n"
+    assert (
+        take_back(work).out
+        == "triple: 2 hunks added; 1 hunk amended\n  renames README to README.md\n  creates src/four.h\n"
+    )
     assert take_back(work).out == "no patch changed\n"
     assert applied(work) == SCALE.replace("2.0f", "4.0f").replace("1.0f", "0.5f")
     git(clone, "switch", "-q", "main")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from difflib import SequenceMatcher
 from itertools import pairwise
@@ -32,8 +32,21 @@ def carry_parked(plan: Plan, patch: Patch, base: Snapshot | None, marker: bytes)
         then = {**below.patches, **{name: it.carried for name, it in carry(below, base, marker).items()}}
         unparked = replace(patch, parked=None)
         old = Plan(base, [*then.values(), unparked])
-        views = Trees(base, plan.upstream).viewing(old.view(patch.requires), tree)
-        results = {id(it.hunk): it for it in carry_patch(old, unparked, views, tree, marker).hunks}
+        trees = Trees(base, plan.upstream)
+
+        def onto(view: Snapshot) -> tuple[HunkResult, ...]:
+            views = trees.viewing(old.view(patch.requires), view)
+            return carry_patch(old, unparked, views, view, marker).hunks
+
+        results = {id(it.hunk): it for it in onto(tree)}
+        if merged := [it for it in results.values() if it.outcome is Outcome.MERGED]:
+            upstream_has = {
+                id(it.hunk) for it in onto(plan.view(patch.requires)) if it.outcome is Outcome.MERGED
+            }
+            for it in (it for it in merged if id(it.hunk) not in upstream_has):
+                results[id(it.hunk)] = replace(
+                    it, note="another patch makes this change, and upstream does not"
+                )
     return [results.get(id(hunk)) or _without_its_past(hunk, tree) for hunk in patch.hunks]
 
 
@@ -97,17 +110,30 @@ def _marked(text: Text, name: str, clashes: list[Clash], clean: list[Splice]) ->
     return sorted(splices)
 
 
-def _joined(clashes: list[Clash]) -> Iterator[Clash]:
-    """Hunks in conflict over the same stretch share one set of markers."""
-    groups = defaultdict(list)
-    for clash in clashes:
-        groups[clash.old_start, clash.new_start, clash.old].append(clash)
-    for first, *others in groups.values():
-        changes = sorted(change for it in (first, *others) for change in diff_lines(it.old, it.ours))
-        if all(a.end <= b.start for a, b in pairwise(changes)):
-            yield replace(first, ours=tuple(apply_splices(first.old, changes)))
+def _joined(clashes: list[Clash]) -> list[Clash]:
+    """Hunks in conflict over stretches that overlap share one set of markers, so no line shows twice."""
+    joined: list[Clash] = []
+    for clash in sorted(clashes, key=lambda it: (it.new_start, it.old_start)):
+        if joined and (both := _union(joined[-1], clash)):
+            joined[-1] = both
         else:
-            yield from (first, *others)
+            joined.append(clash)
+    return joined
+
+
+def _union(first: Clash, second: Clash) -> Clash | None:
+    skip, new_skip = second.old_start - first.old_start, second.new_start - first.new_start
+    shared = min(len(first.old) - skip, len(second.old))
+    overlap = (shared > 0 or (skip == 0 and first.old == second.old)) and new_skip <= len(first.new)
+    if skip < 0 or not overlap or first.old[skip : skip + shared] != second.old[:shared]:
+        return None
+    later = (Splice(it.start + skip, it.end + skip, it.lines) for it in diff_lines(second.old, second.ours))
+    changes = sorted([*diff_lines(first.old, first.ours), *later])
+    if any(a.end > b.start for a, b in pairwise(changes)):
+        return None
+    old = first.old + second.old[shared:]
+    new = first.new + second.new[len(first.new) - new_skip :]
+    return replace(first, old=old, new=new, ours=tuple(apply_splices(old, changes)))
 
 
 def leftover_marker(before: File | None, after: File | None, with_divider: bool) -> int:

@@ -14,7 +14,7 @@ from patchkit.core.carry.outcome import HunkResult, Outcome, PatchResult
 from patchkit.core.carry.trees import Trees
 from patchkit.core.carry.whole import WholeFileCarrier
 from patchkit.core.files import Snapshot
-from patchkit.core.model import Chmod, Content, Delete, Edit, Hunk, Patch, Rename, Status
+from patchkit.core.model import UNASSIGNED, Chmod, Content, Delete, Edit, Hunk, Patch, Rename, Status
 from patchkit.core.plan import Plan
 from patchkit.core.view import Placed, View
 
@@ -116,8 +116,13 @@ def _patch_result(patch: Patch, results: Iterable[HunkResult]) -> PatchResult:
     results = tuple(results)
     hunks = tuple(hunk for result in results for hunk in result.carried)
     if results and all(result.outcome is Outcome.MERGED for result in results):
-        return PatchResult(patch, results, replace(patch, hunks=(), status=Status.MERGED))
+        return PatchResult(patch, results, as_merged(patch))
     return PatchResult(patch, results, patch if hunks == patch.hunks else replace(patch, hunks=hunks))
+
+
+def as_merged(patch: Patch) -> Patch:
+    status = Status.PENDING if patch.name == UNASSIGNED else Status.MERGED  # so that its empty file goes
+    return replace(patch, hunks=(), status=status, parked=None)
 
 
 def _collisions(plan: Plan) -> Iterator[tuple[str, Hunk, str]]:
