@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from dataclasses import replace
+from itertools import takewhile
 from typing import NamedTuple
 
 from patchkit.branches.clone import Clone
 from patchkit.branches.layout import Layout
 from patchkit.core.absorb import absorb
+from patchkit.core.carry.parked import leftover_marker
 from patchkit.core.errors import BadInput, Finding, Problem
 from patchkit.core.files import Changes, File, Overlay, Snapshot, split_lines
 from patchkit.core.linediff import apply_splices, diff_lines
@@ -17,6 +20,7 @@ from patchkit.core.plan import Plan
 from patchkit.tree.git import Commit
 
 _MOST_COMMITS = 1000
+_HOLDERS = ("refs/heads", "refs/remotes", "refs/tags")
 
 
 class _Entry(NamedTuple):
@@ -48,11 +52,21 @@ class Review:
         """What changed in the registry since `split` is kept. With `force`, the branch alone counts."""
         seen = plan.view([self.patch.name])
         ours = Overlay(plan.upstream, plan.changes([self.patch.name], marker))
+        below = Overlay(plan.upstream, plan.changes(self.patch.requires, marker))
+        patch = self.patch
+        wanted: Changes
         if self.known and not force:
-            wanted = self._since_known(ours)
+            if self._is_plain_addition():
+                wanted = self._replayed(self.known, self.tip, ours)
+            else:
+                old = self._span(self.known, like=self._history(self.known)[0])
+                span = self._span(self.tip, like=old.first)
+                self._refuse_work_below(span, below)
+                wanted, patch = self._since(old, span, ours), self._reworded(old.first, span.first)
         else:
-            below = Overlay(plan.upstream, plan.changes(self.patch.requires, marker))
             span = self._span(self.tip)
+            if not force:
+                self._refuse_work_below(span, below)
             own = dict.fromkeys(seen.since(plan.view(self.patch.requires))[0])
 
             def whole(commit: str) -> Changes:
@@ -68,14 +82,48 @@ class Review:
             for path, file in wanted.items()
             if file != ours.get(path)
         }
-        return absorb(plan, self.patch, edits, seen=()).check() if edits else plan
+        if marked := [path for path, file in edits.items() if leftover_marker(seen.get(path), file, False)]:
+            hint = "finish that merge on the branch, and import it again"
+            raise Finding(f"{self.branch} has a conflict marker left in {marked[0]}", hint=hint)
+        return absorb(plan, patch, edits, seen=()).check() if edits else plan.with_patches(patch)
 
-    def _since_known(self, ours: Snapshot) -> Changes:
-        if self._is_plain_addition():
-            return self._replayed(self.known, self.tip, ours)
-        # Amended, rebased or merged with upstream: first bring what was known to the new base.
-        old = self._span(self.known, like=self._history(self.known)[0])
-        new = self._span(self.tip, like=old.first)
+    def _reworded(self, old: _Entry, new: _Entry) -> Patch:
+        """The patch with the first commit's message, if that was rewritten on the branch."""
+        before, after = self._message(old), self._message(new)
+        ours = self.patch.subject, self.patch.body
+        if _words(after) in (_words(before), _words(ours)) or not after[0]:
+            return self.patch
+        if _words(ours) != _words(before):
+            hint = "copy the message that you want into the patch's `subject` and `body`, or the commit"
+            raise Finding(f"both {self.branch} and its patch were reworded", self.patch.place, hint)
+        return replace(self.patch, subject=after[0], body=after[1] and f"{after[1]}\n")
+
+    def _message(self, commit: _Entry) -> tuple[str, str]:
+        text = self.clone.git.run("show", "-s", "--no-show-signature", "--format=%s%n%b", commit.id)
+        subject, _, body = text.decode(errors="replace").partition("\n")
+        return " ".join(subject.split()), body.strip("\n")
+
+    def _refuse_work_below(self, span: _Span, below: Snapshot) -> None:
+        """What lies below the first commit passes for upstream's, and the next `split` would drop it."""
+        git = self.clone.git
+        listing = git.text("for-each-ref", "--format=%(refname)", "--no-contains", span.first.id, *_HOLDERS)
+        holders = [ref for ref in listing.split() if not ref.endswith(f"/{self.branch}")]
+        others = "".join(f"^{it}\n" for it in [*holders, *filter(None, [self.known])]).encode()
+        only_here = set(git.text("rev-list", "--stdin", span.base, stdin=others).split())
+        commits = [*takewhile(lambda it: it.id in only_here, self._history(span.base))]
+        if not commits or commits[-1].parents[0] in only_here:  # no other ref says where upstream ends
+            return
+        with suppress(Finding):  # they may be those of a required patch
+            changes = self._replayed(commits[-1].parents[0], span.base, below)
+            if all(file == below.get(path) for path, file in changes.items()):
+                return
+        raise Finding(
+            f"only {self.branch} has the commit {commits[0].subject!r}, below the patch's own",
+            hint="move it on top with `git rebase -i`; if it is upstream's, give it a branch",
+        )
+
+    def _since(self, old: _Span, new: _Span, ours: Snapshot) -> Changes:
+        """Amended, rebased or merged with upstream: first bring what was known to the new base."""
         base, tip = self._commit(new.base), self._commit(self.tip)
         old_base, known = self._commit(old.base), self._commit(self.known)
         wanted = {}
@@ -157,6 +205,10 @@ class Review:
         )
         message, name = f"the branch {self.branch} {cause}", self.patch.name
         return Finding([Problem(message, self.patch.place, hint, kind="conflict", patches=(name,))])
+
+
+def _words(message: tuple[str, str]) -> list[str]:
+    return " ".join(message).split()
 
 
 def _differing(old: Commit, new: Commit) -> set[str]:

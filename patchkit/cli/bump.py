@@ -19,12 +19,13 @@ from patchkit.core.wording import count
 from patchkit.registry.save import save
 from patchkit.tree.fetch import fetch
 from patchkit.tree.folder import Folder
-from patchkit.tree.git import Git
+from patchkit.tree.git import Commit, Git
 from patchkit.tree.originals import unpatched
 from patchkit.tree.source import Source, parse_spec
 from patchkit.tree.sync import Survey
 
 _KEEP_IT = "`patchkit capture NAME` keeps the edit as a patch, which then moves too; --force discards it"
+_COMMITS_TRIED = 50
 
 
 @click.command("bump")
@@ -69,7 +70,9 @@ def command(
         require_apart(registry.tree, folder, registry.folder)
     with project.writing(project.tree) if moves_tree else nullcontext():
         plan = project.plan.check()
-        old = old or _source_of_own_upstream(project.tree)
+        old = old or _source_of_own_upstream(project.tree, plan)
+        if project.is_in_place:  # once the anchors have moved, an edit could no longer be captured
+            _require_no_hand_edits(Survey(project.tree, project.upstream, plan.changes()), force)
         results = [*carry(plan, upstream, registry.marker.encode()).values()]
         goes_ahead = park or not any(result.is_stuck for result in results)
         if goes_ahead:
@@ -102,9 +105,19 @@ def _fetch(project: Project, spec: str, subdir: str | None) -> tuple[Source, Pat
     return source, folder.resolve()
 
 
-def _source_of_own_upstream(tree: Path) -> Source:
-    commit = Git(tree).commit_id("HEAD") if (tree / ".git").exists() else None
-    return Source("git", str(tree), commit) if commit else Source("path", str(tree))
+def _source_of_own_upstream(tree: Path, plan: Plan) -> Source:
+    """HEAD or, if the patched tree is committed, the newest commit without the patches."""
+    git = Git(tree)
+    head = git.commit_id("HEAD") if (tree / ".git").exists() else None
+    if head is None:
+        return Source("path", str(tree))
+    paths = [*plan.changes()]
+
+    def is_unpatched(commit: Commit) -> bool:
+        return all(commit.holds(path, plan.upstream.get(path)) for path in paths)
+
+    history = git.text("rev-list", "--first-parent", f"-n{_COMMITS_TRIED}", head).split()
+    return Source("git", str(tree), next((it for it in history if is_unpatched(Commit(git, it))), head))
 
 
 def _outcome(result: PatchResult, old: Source, new: Source, registry: Path) -> Patch:

@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
@@ -10,7 +11,9 @@ from patchkit.cli.capture_choice import edited_paths, script_changes
 from patchkit.cli.project import Project, dry_run_option, open_project
 from patchkit.cli.syncing import fingerprints
 from patchkit.core.absorb import absorb
-from patchkit.core.files import Changes, File
+from patchkit.core.anchors import CRLF, LF
+from patchkit.core.errors import Place, Problem
+from patchkit.core.files import Changes, File, Snapshot
 from patchkit.core.plan import Plan
 from patchkit.core.wording import count
 from patchkit.registry.save import save
@@ -79,6 +82,7 @@ def command(
                     survey, plan, edited_paths(project, survey, paths, ignored, begun), name
                 )
             resolving.refuse_markers(project.tree, plan.view(), edits, is_resolving=bool(begun))
+            output.report(_changed_endings(project.tree, plan.view(), edits), "warning")
             captured = (resolving.finish if begun else absorb)(plan, patch, edits, seen).check()
         if not dry_run:
             unfinished.begin(captured)
@@ -109,6 +113,15 @@ class _Unfinished:
     def _mark(plan: Plan) -> bytes:
         marks = sorted((name, mark, plan.patches[name].cases) for name, mark in _marks(plan).items())
         return repr(marks).encode()
+
+
+def _changed_endings(tree: Path, before: Snapshot, edits: Changes) -> Iterator[Problem]:
+    for path, new in edits.items():
+        old = before.get(path)
+        texts = [it.data for it in (old, new) if it and not it.is_binary and LF in it.data]
+        if {CRLF in text for text in texts} == {True, False}:
+            message = "its line endings were changed, and the patch takes that in"
+            yield Problem(message, Place(str(tree / path)), "if an editor did it, undo it and capture again")
 
 
 def _marks(plan: Plan) -> dict[str, str]:

@@ -65,6 +65,8 @@ def show_changes(
             words.append(f"no longer requires {', '.join(dropped)}")
         if cases := [name for name in patch.cases if name not in old.cases]:
             words.append(f"{count(len(cases), 'case')} added")
+        if old.subject and (old.subject, old.body) != (patch.subject, patch.body):
+            words.append("reworded")
         if old.parked and not patch.parked:
             words.append("no longer parked")
         if old.hunks and not patch.hunks:

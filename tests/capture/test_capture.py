@@ -351,3 +351,11 @@ def test_building_on_a_local_patch_is_pointed_out(empty):
     empty.patch("ours", edit("2.0f", "3.0f"), status="local", reason="a secret")
     done = empty("capture", "four", "-m", "s", "--run", "sed -i s/3.0f/4.0f/ src/scale.c")
     assert "four builds on the local patch ours" in done.err
+
+
+def test_changed_line_endings_are_pointed_out_and_can_be_taken_back(applied):
+    applied.replace("things.\n", "floats.\r\n", "README")
+    assert "line endings were changed" in applied("capture", "words", "-m", "s").err
+    applied.replace("\r", "", "README")
+    applied("capture", "words")
+    assert table(applied, "words")["hunk"] == [edit("Scales things.\n", "Scales floats.\n", "README")]

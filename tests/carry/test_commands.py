@@ -394,3 +394,15 @@ class TestATreeThatIsItsOwnUpstream:
         assert "move the tree to the new upstream first" in own("resolve", "triple", status=1).err
         (own.registry / "half.toml").unlink()
         assert "1 kept" in own("resolve", "triple", "--force").out
+
+    def test_a_hand_edit_stops_the_bump(self, own):
+        own("apply")
+        own.replace("Scales", "Weighs", "README")
+        assert "edited by hand" in own("bump", "--to", f"git+tree@{own.new}", "--park", status=1).err
+        assert "parked" not in toml(own, "triple")
+
+    def test_the_base_is_not_a_commit_of_the_patched_tree(self, own):
+        own("apply")
+        commit_all(own.tree, "patched")
+        own("bump", "--to", f"git+tree@{own.new}", "--park", status=1)
+        assert toml(own, "triple")["parked"]["base"].endswith(own.old)

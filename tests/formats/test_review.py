@@ -84,7 +84,7 @@ def test_upstreams_own_commits_stay_out(work, clone, how):
         git(clone, "switch", "-q", "main")
     if how == "another machine":
         git(clone, "update-ref", "-d", "refs/patchkit/triple")
-    assert take_back(work).out == "triple: 1 hunk amended\n"
+    assert take_back(work).out == f"triple: 1 hunk amended{'; reworded' * (how == 'reworded')}\n"
     assert applied(work) == SCALE.replace("2.0f", "4.0f").replace("1.0f", "0.5f")
     assert_split_keeps(work, clone)
 
@@ -160,3 +160,38 @@ def test_a_killed_import_loses_no_review(work, clone):
     for _ in stopped_at_each_write(work.root, "import", "--branch", "clone", "triple"):
         take_back(work)
         assert_split_keeps(work, clone)
+
+
+@pytest.mark.parametrize("has_record", [True, False])
+def test_a_commit_put_below_the_patch_is_not_lost(work, clone, has_record):
+    work("split", "clone")
+    git(clone, "branch", "prepare")
+    change(clone, "prepare", "Scales", "Weighs", "-m", "prepare", path="README")
+    git(clone, "rebase", "-q", "prepare", "triple")
+    git(clone, "branch", "-D", "prepare")
+    for ref in (
+        [] if has_record else git(clone, "for-each-ref", "--format=%(refname)", "refs/patchkit").split()
+    ):
+        git(clone, "update-ref", "-d", ref)
+    assert "only triple has the commit 'prepare'" in take_back(work, status=1).err
+
+
+def test_a_reworded_commit_rewords_the_patch(work, clone):
+    work("split", "clone")
+    change(clone, "triple", "3.0f", "4.0f", "--amend", "-m", "lib: by four", "-m", "Three was too few.")
+    assert take_back(work).out == "triple: 1 hunk amended; reworded\n"
+    assert_split_keeps(work, clone)
+    assert git(clone, "log", "-1", "--format=%B", "triple") == "lib: by four\n\nThree was too few."
+
+
+def test_two_rewordings_are_refused(work, clone):
+    work("split", "clone")
+    change(clone, "triple", "3.0f", "4.0f", "--amend", "-m", "lib: by four")
+    work.patch("triple", edit("* 2.0f", "* 3.0f"), body="The paper uses three.")
+    assert "were reworded" in take_back(work, status=1).err
+
+
+def test_a_committed_conflict_marker_is_refused(work, clone):
+    work("split", "clone")
+    change(clone, "triple", "float shift", "<<<<<<< HEAD\nfloat shift")
+    assert "conflict marker" in take_back(work, status=1).err
