@@ -1,11 +1,11 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PATCHKIT := $(BIN)/patchkit
-WHISPER := $(PATCHKIT) -r patches/whisper.cpp
-LLAMA := $(PATCHKIT) -r patches/llama.cpp
-TRY := $(WHISPER) verify --no-record
+WHISPER = $(PATCHKIT) -r patches/whisper.cpp
+LLAMA = $(PATCHKIT) -r patches/llama.cpp
+TRY = $(WHISPER) verify --no-record
 
-.PHONY: demo test quick lint check report openvino cuda kernels gpu transcribe bench
+.PHONY: demo test quick lint check report openvino cuda kernels gpu gpu-kit gpu-series gpu-kernels transcribe bench
 
 demo: .venv/openvino.installed
 	@printf '\n== 1/4 Fetch whisper.cpp v1.8.5, and apply our patches in vendor/whisper.cpp\n'
@@ -49,17 +49,45 @@ kernels: .venv/cuda.installed .venv/wgsl.installed
 	$(TRY) --backend cupy --case accumulate --case tma_weights --build-only
 	$(TRY) --case accumulate --case tma_weights || test $$? = 3
 
-# Runs, sanitizes and times the CUDA series, and records the evidence. A failure does not stop the later steps.
-# With no network, name a patchkit that is installed already: make gpu PATCHKIT="python3 -m patchkit"
-gpu: $(if $(filter file,$(origin PATCHKIT)),.venv/cuda.installed .venv/wgsl.installed)
+# What a GPU machine with no network lacks, if it has CuPy, NumPy, CMake and ninja. Copy build/kit to it.
+KIT := $(CURDIR)/build/kit
+KIT_PYTHON ?= 3.12
+gpu-kit: .venv/verify.installed
+	rm -rf "$(KIT)"
+	$(BIN)/python -m pip install --quiet --no-compile --only-binary :all: --python-version $(KIT_PYTHON) \
+		--target "$(KIT)/packages" . cffi pycparser
+	PATCHKIT_CACHE="$(KIT)/cache" $(WHISPER) check
+	tar -C "$(KIT)" -czf "$(KIT)/kit.tar.gz" packages cache/sources
+	rm -r "$(KIT)/packages" "$(KIT)/cache"
+
+build/kit/packages:
+	tar -C "$(KIT)" -xzf "$(KIT)/kit.tar.gz"
+
+ifneq ($(wildcard build/kit/kit.tar.gz),)
+gpu-series gpu-kernels: PATCHKIT = env PYTHONPATH="$(CURDIR):$(KIT)/packages" PATCHKIT_CACHE="$(KIT)/cache" \
+	$(PYTHON) -m patchkit
+gpu-series gpu-kernels: build/kit/packages
+else
+gpu-series gpu-kernels: .venv/cuda.installed .venv/wgsl.installed
+endif
+
+# Runs, sanitizes and times all that needs a GPU, and records the evidence. A failure does not stop the rest.
+gpu:
+	@$(MAKE) --keep-going --jobs=1 gpu-series gpu-kernels
+
+gpu-series:
 	@failed=0; set -x; \
 	$(WHISPER) verify --backend cuda --bench || failed=$$?; \
 	$(TRY) --backend cuda --case sum --case ssm_conv_ragged || failed=$$?; \
+	$(WHISPER) report --write docs/UPSTREAMING.md || failed=$$?; \
+	exit $$failed
+
+gpu-kernels:
+	@failed=0; set -x; \
 	$(TRY) --backend cupy --case accumulate --case tma_weights --bench || failed=$$?; \
 	$(TRY) --backend cupy --sanitize --case accumulate_broadcast --case 'accumulate_sizes[n=1000]' \
 		--case 'weights_edges[stages=2,tiles=3]' || failed=$$?; \
 	$(TRY) --case gru || test $$? = 3 || failed=1; \
-	$(WHISPER) report --write docs/UPSTREAMING.md || failed=$$?; \
 	exit $$failed
 
 # Stock and patched whisper.cpp both transcribe a recording. It downloads PyTorch and openai/whisper-tiny.

@@ -94,6 +94,8 @@ def _verdict(summary: Summary) -> str:
     timed = [row for row in summary.rows if row.result.speedup]
     if speedups := sorted(row.result.speedup or 1 for row in [row for row in timed if row.bench] or timed):
         counts.append(" to ".join(dict.fromkeys(f"{factor:.2f}x" for factor in (speedups[0], speedups[-1]))))
+    if standing is Standing.FIXED and not any(row.alone for row in summary.rows):
+        words += " in the series"  # where a neighbour may do the fixing
     return f"{words} ({', '.join(counts)})"
 
 
@@ -126,7 +128,7 @@ def _method(patch: Patch, rows: Sequence[Row]) -> str:
         if all(row.alone for row in rows)
         else "Before is upstream, and after has our whole series of patches."
     )
-    sanitizer = " Cases ran under a sanitizer." if any(row.sanitized for row in rows) else ""
+    sanitizer = " Some cases ran under a sanitizer." if any(row.sanitized for row in rows) else ""
     times = " Times are median ± interquartile range." if any(row.bytes for row in rows) else ""
     return f"{builds} The error is the largest absolute difference from the reference.{sanitizer}{times}"
 

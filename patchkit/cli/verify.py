@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import re
+import sys
+from contextlib import redirect_stdout
 from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
@@ -12,7 +14,7 @@ import click
 
 from patchkit.cli import output
 from patchkit.cli.project import PATCH, Project, open_project
-from patchkit.core.errors import BadInput, CannotRun, Place, Problem
+from patchkit.core.errors import BadInput, CannotRun, PatchkitError, Place, Problem
 from patchkit.core.wording import count
 from patchkit.tree.sync import Survey
 
@@ -79,13 +81,18 @@ def command(
     if missing := [name for name in ("numpy", "cffi") if not find_spec(name)]:
         raise CannotRun(f"verify needs {' and '.join(missing)}", hint="pip install 'ggml-patchkit[verify]'")
     from patchkit.cli import verify_findings, verify_json, verify_text
+    from patchkit.verify.results import Report
 
     for path in filter(None, (junit, html)):
         path.parent.mkdir(parents=True, exist_ok=True)  # before the long part, in case it cannot be
         path.write_bytes(b"")  # an earlier run's file must not pass for this one's
     project = open_project()
-    verification = _prepare(project, wishes, jobs)
-    report = verification.run()
+    try:
+        verification = _prepare(project, wishes, jobs)
+        report = verification.run()
+    except PatchkitError as stop:
+        _write_pages(project.registry.name, Report(), stop.problems, junit, html)
+        raise
     data = {**verify_json.document(report), "evidence": _evidence(project, verification, record)}
     output.report(verify_findings.warnings(verification, strict), "warning")
     error = verify_findings.error(verification, strict)
@@ -103,7 +110,8 @@ def _prepare(project: Project, wishes: dict[str, Any], jobs: int | None) -> Veri
     from patchkit.verify.verification import Verification
 
     kernels = project.registry.kernels
-    catalog = Catalog(Path(kernels).resolve() if kernels else None)
+    with redirect_stdout(sys.stderr):  # a case file may print
+        catalog = Catalog(Path(kernels).resolve() if kernels else None)
     shop = Workshop(jobs=jobs or cores(), progress=output.progress)
     verification = Verification(project.plan, catalog, Wishes(**wishes), shop)
     output.report([*catalog.problems, *_uncaptured(project)], "warning")

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from patchkit.cli.verify_words import command_line, sides
 from patchkit.core.errors import CannotRun, Finding, PatchkitError, Problem
 from patchkit.verify.backends.ggml import OPS_PROGRAM
-from patchkit.verify.results import Result, Standing, Verdict
+from patchkit.verify.results import Outcome, Result, Standing, Verdict
 from patchkit.verify.verification import Verification
 
 _SHOWN_FOR_A_CASE = 3  # failures; the table has them all
@@ -31,13 +31,15 @@ def warnings(verification: Verification, strict: bool) -> list[Problem]:
         *(verification.obstacles if _did_anything(verification) else ()),
         *verification.shop.warnings,
         *_of_patches(verification, doubts),
+        *(() if strict else _never_supported(verification)),
     ]
 
 
 def error(verification: Verification, strict: bool) -> PatchkitError | None:
     report = verification.report
     faults = {Standing.SLOWER, *([Standing.UNVERIFIED] if strict else [])}
-    if problems := [*report.problems, *_failures(verification), *_of_patches(verification, faults)]:
+    problems = [*report.problems, *_failures(verification), *_of_patches(verification, faults)]
+    if problems := [*problems, *(_never_supported(verification) if strict else ())]:
         return Finding(problems)
     if _did_anything(verification):
         return None
@@ -51,7 +53,11 @@ def error(verification: Verification, strict: bool) -> PatchkitError | None:
 
 def _did_anything(verification: Verification) -> bool:
     if verification.wishes.build_only:
-        return any(not assignment.obstacle for assignment in verification.selection.assignments)
+        is_whole = verification.wishes.shard[1] == 1
+        return any(
+            not item.obstacle and (is_whole or item.patches or item.cases)
+            for item in verification.selection.assignments
+        )
     return any(result.verdict is not Verdict.NOT_RUN for result in verification.report.results)
 
 
@@ -61,6 +67,16 @@ def _of_patches(verification: Verification, wanted: set[Standing]) -> Iterator[P
         if standing in wanted and patch.is_applied:
             message, hint = _ADVICE[standing]
             yield Problem(f"{name} {message}", patch.place, hint, kind=standing.name.lower(), patches=(name,))
+
+
+def _never_supported(verification: Verification) -> Iterator[Problem]:
+    """No other machine would run these either: a misspelt op looks like this."""
+    for name in verification.report.standings:
+        results = [result for result in verification.report.results if name in result.patches]
+        if results and all(it.stock.outcome is it.patched.outcome is Outcome.UNSUPPORTED for it in results):
+            message = f"every case of {name} is unsupported, before and after"
+            place = verification.plan.patches[name].place_of("cases")
+            yield Problem(message, place, "", results[0].patched.detail, "unverified", (name,))
 
 
 def _failures(verification: Verification) -> Iterator[Problem]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import os
 import runpy
 import sys
 import traceback
@@ -14,6 +15,8 @@ from typing import Any
 from patchkit.core.errors import BadInput, Place, Problem
 from patchkit.core.wording import did_you_mean
 from patchkit.verify.cases import Case, label, parameter_sets
+
+_searched: list[str] = []
 
 
 class Catalog:
@@ -41,13 +44,13 @@ class Catalog:
         self.cases += found
 
     def select(self, selector: str, place: Place | None = None) -> list[Case]:
-        """By a function's name, or else a file's stem; `name[key=value,...]` narrows the parameter sets."""
+        """By a function's name and by a file's stem; `name[key=value,...]` narrows the parameter sets."""
         if exact := [case for case in self.cases if case.labels and case.id == selector]:
             return exact
         name, _, settings = selector.removesuffix("]").partition("[")
-        named = [case for case in self.cases if case.name == name] or [
-            case for case in self.cases if Path(case.place.file).stem == name
-        ]
+        named = [case for case in self.cases if case.name == name]
+        if name == selector or not named:
+            named = [case for case in self.cases if name in (case.name, Path(case.place.file).stem)]
         if not named:
             raise BadInput([self._unknown(name, place), *self.problems])
         wanted = {setting.replace(" ", "") for setting in settings.split(",") if setting.strip()}
@@ -69,7 +72,7 @@ class Catalog:
 
 def load(file: Path, folder: Path) -> dict[str, Callable[..., Any]]:
     """The case functions that a file defines. It may import its neighbours, and the folder's."""
-    sys.path.extend(str(path) for path in (file.parent, folder) if str(path) not in sys.path)
+    _look_for_helpers_in(file.parent, folder)
     sys.dont_write_bytecode = True
     module = f"patchkit_case_{file.stem}"
     return {
@@ -77,6 +80,17 @@ def load(file: Path, folder: Path) -> dict[str, Callable[..., Any]]:
         for value in runpy.run_path(str(file), run_name=module).values()
         if inspect.isfunction(value) and value.__module__ == module and parameter_sets(value)
     }
+
+
+def _look_for_helpers_in(*folders: Path) -> None:
+    """And forget those of the last file, since two folders may each have a helper of one name."""
+    for old in _searched:
+        sys.path.remove(old)
+        for name, module in [*sys.modules.items()]:
+            if str(getattr(module, "__file__", "")).startswith(os.path.join(old, name.partition(".")[0])):
+                del sys.modules[name]
+    _searched[:] = [path for path in dict.fromkeys(map(str, folders)) if path not in sys.path]
+    sys.path += _searched
 
 
 def _cases(function: Callable[..., Any], file: Path) -> Iterator[Case]:

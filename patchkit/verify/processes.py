@@ -17,6 +17,7 @@ from pathlib import Path
 from pkgutil import resolve_name
 
 LOG = "log"
+STOPPED_FROM_OUTSIDE = {-signal.SIGKILL, -signal.SIGTERM, -signal.SIGINT, -signal.SIGHUP}  # as exit statuses
 
 
 @dataclass(frozen=True)

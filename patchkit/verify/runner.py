@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import signal
 import sys
 import tempfile
 from collections.abc import Sequence
@@ -19,7 +18,7 @@ from patchkit.verify.building.tools import run as run_tool
 from patchkit.verify.building.variants import Build
 from patchkit.verify.cases import Case
 from patchkit.verify.driver.job import Channel, Job, Phase
-from patchkit.verify.processes import Exit, Launch, last_lines, run_all
+from patchkit.verify.processes import STOPPED_FROM_OUTSIDE, Exit, Launch, last_lines, run_all
 from patchkit.verify.results import Outcome, Run
 
 _WORKER = "patchkit.verify.driver.worker"
@@ -40,7 +39,7 @@ class Runner:
         """No case runs twice on equal builds."""
         keys = [(backend.name, case.id, build) for case, build in tasks]
         new = {key: task for key, task in zip(keys, tasks, strict=True) if key not in self._done}
-        watched = {key: task for key, task in new.items() if self._is_sanitized(backend, task[0])}
+        watched = {key: task for key, task in new.items() if self.is_sanitized(backend, task[0])}
         plain = {key: task for key, task in new.items() if key not in watched}
         self._done.update(zip(plain, self.launch(backend, [*plain.values()]), strict=True))
         for prefix in backend.sanitizers() if watched else ():
@@ -48,7 +47,7 @@ class Runner:
             watched = {key: task for key, task in watched.items() if self._done[key].outcome is Outcome.PASS}
         return [self._done[key] for key in keys]
 
-    def _is_sanitized(self, backend: Backend, case: Case) -> bool:
+    def is_sanitized(self, backend: Backend, case: Case) -> bool:
         return backend.has_sanitizer and (self.sanitize or case.options.sanitize)
 
     def launch(
@@ -104,6 +103,7 @@ def _prepare(job: Job, backend: Backend, prefix: Sequence[str], folder: Path) ->
     # The loader reads its variables only at exec.
     if prefix or preload or any(name.startswith("LD_") for name in options.env):
         timeout = options.timeout * (_SANITIZER_SLOWDOWN if prefix else 1)
+        variables["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, sys.path))  # it starts elsewhere
         return replace(launch, command=[*prefix, sys.executable, "-m", _WORKER, str(folder)], timeout=timeout)
     return launch
 
@@ -158,7 +158,7 @@ def _death(case: Case, phase: Phase, has_computed: bool, ended: Exit) -> str:
         raise CannotRun(f"{case.id} ran out of time outside the code under test", case.place, hint, said)
     if ended.timed_out:
         return f"no answer in {case.options.timeout:g} s\n{said}".strip()
-    if ended.status == -signal.SIGKILL:
+    if ended.status in STOPPED_FROM_OUTSIDE:
         raise CannotRun(
             f"{case.id} was killed from outside; is there enough memory?", case.place, detail=said
         )

@@ -132,9 +132,13 @@ class Selection:
             )
             for backend in backends:
                 self._assignment(backend).patches.append(patch)
-            for case in filter(self._is_wanted, self.listed_by(patch) if backends else ()):
-                listed.add(case.id)
-                self._place(case, backends, patch)
+            for case in filter(self._is_wanted, self.listed_by(patch)):
+                if backends:
+                    listed.add(case.id)
+                    self._place(case, backends, patch)
+                # A patch to the CPU's code may break a case that only another backend's patch lists.
+                if self._asked and not self._named and "cpu" in reached and reached["cpu"].takes(case):
+                    self._assignment(reached["cpu"]).add(case, None)
         for case in self._asked.values():
             if case.id not in listed and self._is_due(case):
                 fitting = [item for item in reached.values() if item.takes(case)]

@@ -11,7 +11,9 @@ from patchkit.verify.results import Report, Result, Standing, Verdict
 def standing(patch: Patch, report: Report, touched: Collection[str], partial: bool) -> Standing:
     """`touched` names the backends that it changes. `partial` says that some of its cases were left out."""
     results = [result for result in report.results if patch.name in result.patches]
-    verdicts = {result.verdict for result in results}
+    verdicts = {
+        result.verdict for result in results if result.backend in touched or result.case.options.is_plain
+    }
     builds = [build for build in report.builds if build.patch == patch.name]
     if not all(build.built for build in builds):
         return Standing.BROKEN

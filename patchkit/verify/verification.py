@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 from patchkit.core.errors import Problem
@@ -183,8 +184,14 @@ class Verification:
                     trials = self._trials(assignment, [patch.name])
                     cases = [case for case in assignment.cases_of(patch) if not trials.refusal(case, whole)]
                     grounds.append((trials, [] if self.wishes.build_only else cases))
-            if patch.is_applied:
-                self.report.hunks += hunk_results(self.plan, self.sources, patch, grounds)
+                    if patch.is_applied and not self.wishes.each:  # so that a failure to build is a finding
+                        alone = self._variant(f"{patch.name} alone", [patch.name])
+                        self._build_pair(trials, None, alone, grounds[-1][1], [patch.name], alone=True)
+            spares_cases = (patch.cases or patch.ops) and (self.wishes.build_only or self.wishes.cases)
+            for found in hunk_results(self.plan, self.sources, patch, grounds) if patch.is_applied else ():
+                if spares_cases and found.needed is False and not found.comment_only:
+                    found = replace(found, needed=None, reason="some of the patch's cases were left out")
+                self.report.hunks.append(found)
 
     def _trials(self, assignment: Assignment, tested: Iterable[str]) -> Trials:
         files = frozenset(self.plan.changes(tested))

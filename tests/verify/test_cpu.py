@@ -4,7 +4,7 @@ import shlex
 
 import numpy as np
 import pytest
-from support import edit, read_files
+from support import edit, read_files, write_files
 
 pytestmark = pytest.mark.slow
 
@@ -249,3 +249,40 @@ def test_ops_run_in_the_trees_own_test_program(pinned):
 
     work.patch("planted", planted, ops=["SILLY"])
     assert "has no test of SILLY" in work("verify", status=2).err
+
+
+def test_a_file_that_only_cmake_or_the_preprocessor_looks_at_is_not_cached(pinned):
+    work = pinned("whisper.cpp", silu=SILU_CASE)
+    lists, unit = "ggml/src/ggml-cpu/CMakeLists.txt", "${CMAKE_CURRENT_SOURCE_DIR}/ggml-cpu"
+    start = "function(ggml_add_cpu_backend_variant_impl tag_name)\n"
+    reads = f"file(READ {unit}/mode MODE)\n"
+    reads += f"set_source_files_properties({unit}/vec.cpp PROPERTIES COMPILE_DEFINITIONS MODE=${{MODE}})\n"
+    fault = '#if MODE || __has_include("legacy.h")\nreturn;\n#endif\n'
+    hunks = [edit(start, start + reads, lists), edit(SILU, SILU + fault, VEC)]
+    for mode, names, status in (("0", ["mode"], 0), ("1", ["mode"], 1), ("0", ["mode", "legacy.h"], 1)):
+        write_files(work.registry, {"files/mode": mode})
+        files = [{"file": f"ggml/src/ggml-cpu/{name}", "content": "files/mode"} for name in names]
+        work.patch("planted", *hunks, *files, cases=["silu"])
+        assert work("verify", "--json", status=status).json["results"][0]["stock"] == "pass"
+
+
+def test_what_is_no_fault_of_a_patch_gives_no_verdict(pinned, tmp_path):
+    stopped = "@case\ndef stopped(g):\n    g.expect(g.silu(g.random(3)), lambda: os.kill(os.getpid(), 15))\n"
+    work = pinned("whisper.cpp", silu=SILU_CASE, stopped=f"print('loading')\n{stopped}")
+    work.patch("planted", edit(SILU, f"{SILU}// {tmp_path}\n", VEC), cases=["silu"])
+    env = {"CMAKE_CXX_COMPILER_LAUNCHER": "false"}
+    done = work("verify", "--json", "--junit", "junit.xml", status=3, env=env)
+    assert "with false" in done.json["problems"][0]["message"]
+    assert "with false" in (work.root / "junit.xml").read_text()
+    assert "killed from outside" in work("verify", "--case", "stopped", status=3).err
+    assert not (work.registry / "evidence").exists()
+
+
+def test_evidence_does_not_outlive_its_case_and_a_misspelt_op_fails_strict(pinned):
+    work = pinned("whisper.cpp", silu=SILU_CASE)
+    work.patch("planted", edit(SILU, f"{SILU}// nothing\n", VEC), cases=["silu"])
+    work("verify")
+    file = work.registry / "kernels/silu.py"
+    file.write_text(file.read_text().replace("g.silu(", "g.siluu("))
+    assert "**stale**, because a case changed" in work("report").out
+    assert "unsupported, before and after" in work("verify", "--strict", status=1).err

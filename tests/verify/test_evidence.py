@@ -121,7 +121,7 @@ def test_the_table(project):
         "| --- | --- | --- | --- | --- | --- | --- | --- | --- | --- |\n"
         "| `half` | lib: half | 2 |  | pending |  | **unverified** |  |  |  |\n"
         "| `triple` | lib: triple | 1 | `half` | submitted | [#7](https://h/o/r/pull/7) | "
-        "**fixed** (2 fixed, 1 kept, 1 not run) | wrong (5.0e-01), crash | pass (1.0e-07) | H |\n"
+        "**fixed** in the series (2 fixed, 1 kept, 1 not run) | wrong (5.0e-01), crash | pass (1.0e-07) | H |\n"
     )
     page = project("report", "triple").out
     assert "| `c` | cuda | wrong (5.0e-01) | pass (1.0e-07) | fixed | H |" in page
@@ -172,7 +172,7 @@ def test_words_line_endings_and_build_folders_make_nothing_stale(project):
     seen(project, row())
     project.patch("triple", TRIPLE, cases=["c"], requires=["half"], subject="other words", status="submitted")
     write_files(project.upstream, {"README": "Scales things.\r\n", "build/a.o": "x"})
-    assert cell(project) == "**fixed** (1 fixed)"
+    assert cell(project) == "**fixed** in the series (1 fixed)"
 
 
 def test_a_new_build_does_not_freshen_an_old_run(project):

@@ -52,4 +52,6 @@ def test_a_run_that_ran_nothing_is_no_green_file(work):
     assert ElementTree.parse(work.root / "out/j.xml").getroot().get("errors") == "1"
     assert "there is no case to run" in (work.root / "out/p.html").read_text()
     work("verify", "absent", "--junit", "out/j.xml", status=2)
-    assert not (work.root / "out/j.xml").read_text()
+    assert "there is no patch named" in ElementTree.parse(work.root / "out/j.xml").find(".//error").get(
+        "message"
+    )

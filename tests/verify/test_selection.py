@@ -65,7 +65,7 @@ GRID = {"cpu grid[n=1,shape=3x4]", "cpu grid[n=2,shape=3x4]"}
         ({"backends": ["cpu"]}, {*GRID, "cpu plain"}),
         ({"cases": ["grid[n=2]"]}, {"cpu grid[n=2,shape=3x4]"}),
         ({"cases": ["special"]}, {"openvino special"}),
-        ({"cases": ["several"]}, {*GRID, "openvino plain", "openvino special"}),
+        ({"cases": ["several"]}, {*GRID, "cpu plain", "openvino plain", "openvino special"}),
         ({"cases": ["grid"], "backends": ["openvino"]}, {name.replace("cpu", "openvino") for name in GRID}),
     ],
 )

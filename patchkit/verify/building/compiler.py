@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 from functools import cache, cached_property
 from pathlib import Path
 
-from patchkit.core.errors import Problem
+from patchkit.core.errors import CannotRun, Problem
 from patchkit.core.files import File
 from patchkit.verify.building.mirror import mirror
 from patchkit.verify.building.recipe import OBJECTS, Target, Unit
@@ -25,6 +25,7 @@ Progress = Callable[[str, int], AbstractContextManager[Callable[[int], None]]]
 LAUNCHERS = {
     suffix: f"CMAKE_{name}_COMPILER_LAUNCHER" for suffix, name in ((".c", "C"), (".cu", "CUDA"), ("", "CXX"))
 }
+_PROBE = re.compile(rb'__has_include\w*\s*\(\s*["<]([^">]+)')
 _READ_BY_COMPILERS = (
     *("CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH", "LIBRARY_PATH"),
     *("NVCC_CCBIN", "NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS"),
@@ -139,12 +140,20 @@ class Compiler:
 
     def _compile(self, unit: Unit) -> Object:
         variable = LAUNCHERS.get(Path(unit.source).suffix, LAUNCHERS[""])
-        launcher = filter(None, os.environ.get(variable, "").split(";"))  # a CMake list
+        launcher = [*filter(None, os.environ.get(variable, "").split(";"))]  # a CMake list
         with self.shop.store.scratch() as scratch:
             made, listing = scratch / "made.o", scratch / "made.d"
             files = ["-MD", "-MT", "made", "-MF", str(listing), "-o", str(made), "-c", unit.source]
             step = f"compile {unit.source.removeprefix('../tree/')}"
-            run([*launcher, *unit.command, *files], step, self.folder, self.env)
+            try:
+                run([*launcher, *unit.command, *files], step, self.folder, self.env)
+            except BuildFailed as failure:
+                if not launcher:
+                    raise
+                run([*unit.command, *files], step, self.folder, self.env)  # raises if the source is at fault
+                raise CannotRun(
+                    f"{failure} with {launcher[0]}", hint=f"unset {variable}", detail=failure.output
+                ) from None
             inputs = _prerequisites(os.fsdecode(listing.read_bytes()))
             return self.shop.store.keep(self._step(unit), inputs, self._state(inputs), made)
 
@@ -179,8 +188,15 @@ class Compiler:
             if path not in self._states:
                 content = _system_digest(path) if os.path.isabs(path) else _file_digest(self.folder / path)
                 # A new file of the same name may come earlier in the include path.
-                self._states[path] = f"{content}{self._namesakes.get(os.path.basename(path))}"
+                names = map(os.path.basename, (path, *self._probed_by(path)))
+                self._states[path] = content + "".join(str(self._namesakes.get(name)) for name in names)
         return digest([(path, self._states[path]) for path in inputs])
+
+    def _probed_by(self, path: str) -> list[str]:
+        """The headers whose mere presence it asks about, which no dependency file lists."""
+        if os.path.isabs(path) or not (self.folder / path).is_file():
+            return []
+        return [*map(os.fsdecode, _PROBE.findall((self.folder / path).read_bytes()))]
 
 
 @cache

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -31,6 +32,8 @@ if(LINUX)
 endif()
 """
 _OPTIONS = {"CMAKE_BUILD_TYPE": "Release", "BUILD_SHARED_LIBS": "ON", "GGML_CCACHE": "OFF"}
+_SOURCES = (".c", ".cc", ".cpp", ".cu", ".cuh", ".h", ".hpp")
+_READS_A_FILE = re.compile(rb"(?i)\b(?:file\s*\(\s*(?:READ|STRINGS)|configure_file\s*\()[^)]*")
 _READ_BY_CMAKE = ("CC", "CXX", "CUDACXX", "CUDAHOSTCXX", "CFLAGS", "CXXFLAGS", "CUDAFLAGS", "LDFLAGS")
 
 
@@ -61,8 +64,8 @@ def configured(
     with locket.lock_file(f"{folder}.lock"):
         mirror(files, folder / "tree")
         folder.touch()
-        listing, stamp = digest(sorted(files)), folder / "configured"
-        if not stamp.exists() or stamp.read_text() != listing:  # backends glob their sources
+        listing, stamp = _seen_by_cmake(files), folder / "configured"
+        if not stamp.exists() or stamp.read_text() != listing:
             if not stamp.exists():
                 shutil.rmtree(folder / "build", ignore_errors=True)  # a failed configure caches its failures
             stamp.unlink(missing_ok=True)
@@ -76,6 +79,18 @@ def configured(
 
 def _is_script(path: str) -> bool:
     return path.endswith(("CMakeLists.txt", ".cmake", ".in"))
+
+
+def _seen_by_cmake(files: Mapping[str, File]) -> str:
+    """Backends glob their sources, and a script may read any data file, or a source that it names."""
+    scripts = (file.data for path, file in files.items() if _is_script(path))
+    reads = os.fsdecode(b" ".join(call for script in scripts for call in _READS_A_FILE.findall(script)))
+    return digest(
+        [
+            (path, file.sha256 if not path.endswith(_SOURCES) or os.path.basename(path) in reads else "")
+            for path, file in sorted(files.items())
+        ]
+    )
 
 
 def _configure(folder: Path, setup: Setup) -> None:

@@ -161,6 +161,7 @@ class Graph(Programs):
             return  # a trace computes nothing
         self._ask_support(nodes)
         self._allocate(scope.memory)
+        expected = self.worth_checking(expected)
         references = [item.reference() if callable(item.reference) else item.reference for item in expected]
         for number in range(times):
             self._compute(scope.memory, nodes)

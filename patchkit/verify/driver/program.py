@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import os
+import signal
 import subprocess
 from collections.abc import Mapping
 
 from patchkit.verify.driver.session import Ended, Session
-from patchkit.verify.processes import Exit, last_lines
+from patchkit.verify.processes import STOPPED_FROM_OUTSIDE, Exit, last_lines
 from patchkit.verify.results import Outcome
 
 
@@ -28,6 +29,8 @@ class Programs(Session):
                 encoding="utf-8",
                 errors="replace",
             )
+        if done.returncode in STOPPED_FROM_OUTSIDE:
+            signal.raise_signal(signal.SIGKILL)  # that is no outcome, and the runner knows it by this
         self.exit_status = done.returncode
         if done.returncode not in (0, may_exit):
             raise Ended(Outcome.CRASH, f"{name}: {Exit(done.returncode, '').cause}\n{last_lines(self.log)}")

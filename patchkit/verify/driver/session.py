@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeVar
 
 import numpy as np
 
@@ -21,6 +21,8 @@ from patchkit.verify.results import Outcome, Run, Timing
 
 ATOL, RTOL = 1e-6, 1e-5
 _SAMPLES, _SAMPLE_SECONDS, _WARM_UP_SECONDS = 7, 0.01, 0.05
+
+_Expectation = TypeVar("_Expectation")
 
 
 class Ended(BaseException):
@@ -101,6 +103,11 @@ class Session:
         """Called after it."""
         if not self._checks and not self.job.trace:
             raise ValueError("the case checks nothing; give it a g.expect(...) or a g.check(...)")
+
+    def worth_checking(self, expected: list[_Expectation]) -> list[_Expectation]:
+        """Only a case that has passed is timed, and its references can cost more than all the timing."""
+        self._checks += len(expected) * self.job.bench
+        return [] if self.job.bench else expected
 
     def record(self, **facts: Any) -> None:
         """Note fields of the Run now, so that they outlive a crash."""

@@ -23,15 +23,20 @@ def gather(verification: Verification, bases: Bases) -> dict[str, Record]:
         for patch in assignment.patches
         if assignment.backend in selection.touched(patch) and patch.name != UNASSIGNED
     }
-    return {name: _record(tried[name], verification, bases.of(tried[name])) for name in sorted(tried)}
+    return {name: _record(tried[name], verification, bases) for name in sorted(tried)}
 
 
-def _record(patch: Patch, verification: Verification, basis: Basis) -> Record:
-    selection, report = verification.selection, verification.report
+def _record(patch: Patch, verification: Verification, bases: Bases) -> Record:
+    selection, report, basis = verification.selection, verification.report, bases.of(patch)
     backends = sorted(selection.touched(patch), key=lambda backend: backend.name)
     names = tuple(backend.name for backend in backends)
     ran = by_case(
-        _row(result, basis, verification.wishes.sanitize)
+        _row(
+            result,
+            basis,
+            bases,
+            verification.runner.is_sanitized(selection.backends[result.backend], result.case),
+        )
         for result in report.results
         if patch.name in result.patches and (result.part or result.verdict is not Verdict.NOT_RUN)
     )
@@ -50,7 +55,7 @@ def _record(patch: Patch, verification: Verification, basis: Basis) -> Record:
     return Record(listed_by(patch), names, tuple(builds), tuple(rows))
 
 
-def _row(result: Result, basis: Basis, sanitized: bool) -> Row:
+def _row(result: Result, basis: Basis, bases: Bases, sanitized: bool) -> Row:
     stock, patched = result.stock, result.patched
     timing = patched.timing or stock.timing
     return Row(
@@ -67,6 +72,8 @@ def _row(result: Result, basis: Basis, sanitized: bool) -> Row:
         sanitized=sanitized,
         bench=result.case.options.bench,
         basis=basis,
+        file=bases.file_of(result.case),
+        text=bases.text_of(bases.file_of(result.case)),
     )
 
 

@@ -38,6 +38,8 @@ class Row:
     sanitized: bool = False
     bench: bool = False  # the case is only for timing
     basis: Basis | None = None
+    file: str = ""  # the case's, in the folder of cases
+    text: str = ""  # a digest of that file and its helpers
 
     @property
     def result(self) -> Result:
@@ -121,7 +123,7 @@ def _joined(known: list[Sighting], new: Sighting, refresh: bool) -> list[Sightin
     def is_outdone(old: Sighting) -> bool:
         return old[0].device == new[0].device and _tells_as_much(new, old)
 
-    known = [old for old in known if old[0].basis == new[0].basis]
+    known = [old for old in known if (old[0].basis, old[0].text) == (new[0].basis, new[0].text)]
     # Only the same run can take a result back: a failure stays until it has been seen to pass.
     known = [old for old in known if _conditions(old[0]) != _conditions(new[0]) or _tells_as_much(old, new)]
     witnesses = [

@@ -27,7 +27,10 @@ def summarize(patch: Patch, record: Record, bases: Bases) -> Summary:
         return Summary(_standing(patch, record, (), ()))
     now = bases.of(patch)
     is_relisted = record.listed != listed_by(patch)  # only `verify` can tell which rows still count
-    stale_rows = [row for row in record.rows if row.basis and (is_relisted or row.basis != now)]
+    edited = [row for row in record.rows if row.text != bases.text_of(row.file)]
+    stale_rows = [
+        row for row in record.rows if row.basis and (is_relisted or row.basis != now or row in edited)
+    ]
     rows = _telling(row for row in record.rows if row not in stale_rows)
     builds = [build for build in record.builds if build.basis == now]
     open_cases = [Row(row.backend, row.case, bench=row.bench) for row in stale_rows]
@@ -38,7 +41,7 @@ def summarize(patch: Patch, record: Record, bases: Bases) -> Summary:
     if stale_rows or not (has_run or builds):
         old = {row.basis for row in stale_rows if row.basis} or record.bases
         was = None if has_run else _standing(patch, record, _telling(record.rows), record.builds)
-        return replace(summary, stale=_why(old, now), was=was)
+        return replace(summary, stale=_why(old, now, bool(edited)), was=was)
     return summary
 
 
@@ -61,9 +64,10 @@ def _standing(patch: Patch, record: Record, rows: Iterable[Row], builds: Iterabl
     return standing(patch, report, record.backends, partial=False)
 
 
-def _why(old: set[Basis], now: Basis) -> str:
+def _why(old: set[Basis], now: Basis, has_edited_case: bool) -> str:
     changed = {
         "the patch": any(basis.patch != now.patch for basis in old),
         "the pin": any(basis.pin != now.pin for basis in old),
+        "a case": has_edited_case,
     }
     return f"{' and '.join(filter(changed.get, changed)) or 'its list of cases'} changed"

@@ -25,6 +25,7 @@ runtime = cupy.cuda.runtime
 _GRID_LIMITS, _BLOCK_LIMITS, _MOST_THREADS = ((1 << 31) - 1, 65535, 65535), (1024, 1024, 64), 1024
 _KINDS = {"f": "float", "i": "integer", "u": "integer", "b": "integer"}
 _OUT_OF_MEMORY = 2  # cudaErrorMemoryAllocation
+_UNKNOWN = 999  # cudaErrorUnknown, as where a sanitizer cannot attach to the device
 
 
 @dataclass(frozen=True)
@@ -142,6 +143,8 @@ class CudaSession(KernelSession):
         except runtime.CUDARuntimeError as error:
             if error.status == _OUT_OF_MEMORY:
                 self.skip(f"the device has no room for {size:,} bytes")
+            if error.status == _UNKNOWN:
+                self.skip(f"compiled, not run: {error}")
             raise
 
     def _submit(self, launches: Sequence[_Launch], times: int) -> None:

@@ -90,6 +90,7 @@ class KernelSession(Session, ABC):
             raise ValueError("there is nothing to run; call g.launch(...) first")
         if idle := sorted(buffer.name for buffer in written if buffer not in used):
             raise ValueError(f"a result is expected in {idle[0]}, but no launch of this run is given it")
+        expected = self.worth_checking(expected)
         references = [item.reference() if callable(item.reference) else item.reference for item in expected]
         for number in range(times):
             for buffer in used:

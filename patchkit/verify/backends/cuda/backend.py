@@ -68,7 +68,8 @@ class Cuda(SlicedBackend):
 
     def review(self, case: Case, run: Run, ended: Exit) -> Run:
         run = sanitizer.review(super().review(case, run, ended), ended)
-        if run.outcome is not Outcome.NOT_RUN and (fault := _MACHINE_FAULT.search(ended.log)):
+        is_explained = run.outcome is Outcome.NOT_RUN or sanitizer.FINDING in run.detail
+        if not is_explained and (fault := _MACHINE_FAULT.search(ended.log)):
             raise CannotRun(f"{case.id} could not use the GPU: {fault[0]}", detail=last_lines(ended.log))
         return run
 

@@ -13,11 +13,14 @@ from patchkit.verify.processes import Exit
 from patchkit.verify.results import Outcome, Run
 
 MISSING = "compute-sanitizer was not found, on the PATH or in the CUDA toolkit"
+FINDING = "compute-sanitizer: "
 _PREFIX = "========="
 _SUMMARY = re.compile(r"ERROR SUMMARY: (\d+) error|RACECHECK SUMMARY: .*\((\d+) errors?, (\d+) warning")
 # The tool counts its own troubles as errors too. What is wrong with a kernel names a thread, or a race.
 _OF_A_KERNEL = re.compile(r"by thread \(|Race reported|hazard detected")
-_OF_THE_TOOL = re.compile(r"not supported|Internal Sanitizer|before first instrumented|Failed to initialize")
+_OF_THE_TOOL = re.compile(
+    r"not supported|Internal Sanitizer|before first instrumented|Failed to initialize|overflow of tracked"
+)
 
 
 def find_sanitizer() -> str | None:
@@ -45,7 +48,7 @@ def review(run: Run, ended: Exit) -> Run:
     lines = [line.partition(_PREFIX)[2][1:].rstrip() for line in ended.log.splitlines() if _PREFIX in line]
     records = re.split(r"\n+(?=\S)", "\n".join(lines))  # a record's later lines are indented
     if finding := next(filter(_OF_A_KERNEL.search, records), None):
-        detail = "\n".join(line[:300] for line in f"compute-sanitizer: {finding}".splitlines()[:6])
+        detail = "\n".join(line[:300] for line in (FINDING + finding).splitlines()[:6])
         if run.outcome is Outcome.UNSUPPORTED:
             return replace(run, detail=f"{run.detail}\n{detail}")
         return replace(

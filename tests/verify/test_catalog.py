@@ -1,0 +1,20 @@
+from support import write_files
+
+from patchkit.verify.catalog import Catalog
+
+CASE = (
+    "from patchkit.verify import case\nimport _limits\n@case(limit=_limits.LIMIT)\ndef {}(g, limit): pass\n"
+)
+
+
+def test_each_folder_has_its_own_helpers(tmp_path):
+    for name in "az":
+        write_files(tmp_path / name, {"_limits.py": f"LIMIT = {name!r}", "cases.py": CASE.format(name)})
+    assert [case.id for case in Catalog(tmp_path).cases] == ["a[limit=a]", "z[limit=z]"]
+
+
+def test_a_stem_names_all_of_its_file_though_a_function_has_that_name(tmp_path):
+    write_files(tmp_path, {"_limits.py": "LIMIT = 1", "op.py": CASE.format("op") + CASE.format("op_large")})
+    catalog = Catalog(tmp_path)
+    assert [case.name for case in catalog.select("op")] == ["op", "op_large"]
+    assert [case.name for case in catalog.select("op[limit=1]")] == ["op"]
