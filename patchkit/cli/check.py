@@ -7,6 +7,7 @@ from pathlib import Path
 
 import click
 
+from patchkit.branches.stack import unsendable
 from patchkit.cli import output
 from patchkit.cli.project import Project, from_option, open_project
 from patchkit.core.errors import Finding, Place, Problem
@@ -52,6 +53,7 @@ def command(applied: bool, from_folder: Path | None) -> None:
 
 def _warnings(project: Project) -> Iterator[Problem]:
     yield from map(project.parked_problem, project.parked)
+    yield from unsendable(project.plan, (patch for patch in project.plan.applied if patch.gets_branch))
     source, upstream = project.registry.source, project.upstream
     if source and source.kind == "git" and not re.fullmatch(r"[0-9a-f]{7,}", source.rev):
         message = f"{source.rev!r} is no commit id, so two machines may get different sources"

@@ -39,7 +39,7 @@ def command(named: str | None, source: str | None, subdir: str, tree: Path) -> N
     if (folder / CONFIG).exists():
         raise BadInput(f"{folder} is already a registry", hint="`patchkit bump --to SPEC` moves its pin")
     pinned = None
-    if source:
+    if source is not None:
         pinned, upstream = fetch(parse_spec(source, subdir), output.progress)
         require_apart(tree, upstream.resolve(), folder)
     elif subdir:

@@ -67,7 +67,7 @@ def parse_spec(spec: str, subdir: str = "", folder: Path = Path()) -> Source:
         if not at or re.fullmatch(r"\w+://[^/]*", location):
             raise BadInput(f"{spec!r} names no revision", hint="write it as git+URL@REV")
         source = Source("git", location, rev)
-    elif (folder / spec).is_dir():
+    elif spec and (folder / spec).is_dir():
         source = Source("path", spec)
     elif (folder / spec).is_file() or "://" in spec:
         source = Source("url", spec)

@@ -117,3 +117,9 @@ def test_status_with_a_broken_and_a_deleted_patch(work):
     done = work("status", "--json").json
     assert {row["name"]: row["state"] for row in done["patches"]} == {"triple": "broken", "words": "edited"}
     assert (done["hand_edits"], done["removed"]) == (["README"], ["half"])
+
+
+def test_check_warns_of_a_pull_request_that_split_would_refuse(work):
+    work.patch("triple", edit("* 2.0f", "* 3.0f"), status="local", reason="ours")
+    work.patch("more", edit("* 3.0f", "* 3.5f"), requires=["triple"])
+    assert "warning: more requires triple, which is local" in work("check").err

@@ -174,6 +174,7 @@ def test_zips_from_macos_and_windows(patchkit, tmp_path):
 
 
 def test_odd_urls(patchkit, server, tmp_path):
+    assert "no folder or archive ''" in patchkit("init", "--source", "", "--tree", "t", status=2).err
     assert "is not an http" in patchkit("init", "--source", "http://[bad/a.tgz", "--tree", "t", status=2).err
     (tmp_path / "site/my_lib-1.0.tar.gz").rename(tmp_path / "site/café 1.tgz")
     patchkit("init", "--source", f"{server.url}/café 1.tgz", "--tree", "t")
