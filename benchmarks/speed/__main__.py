@@ -2,7 +2,6 @@
 
 import argparse
 import json
-import os
 import shutil
 import sys
 import tempfile
@@ -15,7 +14,6 @@ from tabulate import tabulate
 from timing import ENV, Job, interleave, sh
 
 PATCHKIT = str(Path(sys.executable).with_name("patchkit"))
-PYTHON = os.path.realpath(sys.executable)  # without the virtual environment
 
 
 def project(root, upstream, patches, hunks):
@@ -81,6 +79,12 @@ def apply_rows(root, upstream, rounds):
     }
 
 
+def bare_python(root):
+    """With no package's start-up hook."""
+    sh(root, sys.executable, "-m", "venv", "--without-pip", "bare")
+    return root / "bare/bin/python"
+
+
 def split_rows(root, upstream, rounds):
     clean = repository(upstream, root / "clean")
 
@@ -90,7 +94,7 @@ def split_rows(root, upstream, rounds):
         time.sleep(1)  # or git reads each file again, as too new to trust
         sh(clone, "git", "status")
 
-    script = [PYTHON, str(Path(__file__).resolve().with_name("split_script.py")), "../edits.json"]
+    script = [bare_python(root), str(Path(__file__).resolve().with_name("split_script.py")), "../edits.json"]
     ours = Job(root, [PATCHKIT, "split", "ours"], partial(without_branches, root / "ours"))
     peer = Job(root / "theirs", script, partial(without_branches, root / "theirs"))
     interleave([ours, peer], rounds)
@@ -106,8 +110,8 @@ def split_rows(root, upstream, rounds):
 def idle_rows(root, upstream, rounds):
     sh(root, PATCHKIT, "cmake", "cmake")
     sh(root, PATCHKIT, "apply")
-    time.sleep(0.1)  # as between two configures
-    ours, bare = Job(root, [PYTHON, "cmake/patchkit.pyz", "apply"]), Job(root, [PYTHON, "-c", "pass"])
+    python = bare_python(root)
+    ours, bare = Job(root, [python, "cmake/patchkit.pyz", "apply"]), Job(root, [python, "-c", "pass"])
     interleave([ours, bare], rounds * 4)
     return {
         "starting a bare Python": f"{bare.ms:.0f} ms",

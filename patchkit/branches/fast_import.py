@@ -1,10 +1,13 @@
-"""Making commits with one `git fast-import`, which here moves no ref."""
+"""Making commits with `git fast-import`, which here moves no ref."""
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
+from tempfile import TemporaryFile
 from typing import NamedTuple
 
 from patchkit.core.files import Changes
@@ -13,6 +16,7 @@ from patchkit.tree.git import Git
 
 NO_ADDRESS = "unknown@patchkit.invalid"
 _SCRATCH = b"refs/patchkit-scratch"
+_MOST_PROCESSES = 4
 _QUICKLY = ("-c", "pack.compression=1", "-c", "fastimport.unpackLimit=0")
 
 
@@ -34,6 +38,7 @@ class NewCommit:
     author: str  # Name <mail>
     committer: str
     moment: Moment
+    stands_alone: bool = False  # it is neither the parent nor the child of another new commit
 
 
 def identity(author: str) -> str:
@@ -44,27 +49,42 @@ def identity(author: str) -> str:
 
 
 def write_commits(git: Git, commits: Iterable[NewCommit], env: Mapping[str, str] | None = None) -> list[str]:
-    """Each commit's id."""
+    """Each commit's id. Hashing takes most of the time, so several processes share it."""
     arguments = (*_QUICKLY, "fast-import", "--quiet", "--done", "--depth=0")
-    return git.feed(*arguments, chunks=_stream(commits), env=env).decode().split()
+    lanes = []
+    with ExitStack() as files:
+        answers = [
+            files.enter_context(TemporaryFile()) for _ in range(min(_MOST_PROCESSES, os.cpu_count() or 1))
+        ]
+        with ExitStack() as processes:
+            pipes = [processes.enter_context(git.fed(*arguments, answer=it, env=env)) for it in answers]
+            sent = [0] * len(pipes)
+            for mark, commit in enumerate(commits, 1):
+                lane = sent.index(min(sent)) if commit.stands_alone else 0
+                sent[lane] += sum(map(pipes[lane].write, _stream(commit, mark)))
+                lanes.append(lane)
+            for pipe in pipes:
+                pipe.write(b"reset %s\n\ndone\n" % _SCRATCH)  # a branch without a commit is never stored
+                pipe.flush()
+        for answer in answers:
+            answer.seek(0)
+        return [answers[lane].readline().decode().strip() for lane in lanes]
 
 
-def _stream(commits: Iterable[NewCommit]) -> Iterator[bytes]:
-    for mark, commit in enumerate(commits, 1):
-        when = f"{commit.moment.seconds} {commit.moment.zone}"
-        people = f"author {commit.author} {when}\ncommitter {commit.committer} {when}\n"
-        yield b"commit %s\nmark :%d\n%s" % (_SCRATCH, mark, people.encode(errors="surrogateescape"))
-        yield from _data(commit.message.encode(errors="surrogateescape"))
-        for position, parent in enumerate(commit.parents):
-            name = parent if isinstance(parent, str) else f":{parent + 1}"
-            yield f"{'merge' if position else 'from'} {name}\n".encode()
-        yield from (b"D %s\n" % _quoted(path) for path, file in commit.changes.items() if file is None)
-        for path, file in commit.changes.items():
-            if file is not None:
-                yield b"M %s inline %s\n" % (file.mode.value.encode(), _quoted(path))
-                yield from _data(file.data)
-        yield b"\nget-mark :%d\n" % mark
-    yield b"reset %s\n\ndone\n" % _SCRATCH  # a branch without a commit is never stored
+def _stream(commit: NewCommit, mark: int) -> Iterator[bytes]:
+    when = f"{commit.moment.seconds} {commit.moment.zone}"
+    people = f"author {commit.author} {when}\ncommitter {commit.committer} {when}\n"
+    yield b"commit %s\nmark :%d\n%s" % (_SCRATCH, mark, people.encode(errors="surrogateescape"))
+    yield from _data(commit.message.encode(errors="surrogateescape"))
+    for position, parent in enumerate(commit.parents):
+        name = parent if isinstance(parent, str) else f":{parent + 1}"
+        yield f"{'merge' if position else 'from'} {name}\n".encode()
+    yield from (b"D %s\n" % _quoted(path) for path, file in commit.changes.items() if file is None)
+    for path, file in commit.changes.items():
+        if file is not None:
+            yield b"M %s inline %s\n" % (file.mode.value.encode(), _quoted(path))
+            yield from _data(file.data)
+    yield b"\nget-mark :%d\n" % mark
 
 
 def _data(data: bytes) -> tuple[bytes, ...]:

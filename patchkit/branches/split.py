@@ -74,6 +74,7 @@ def make_commits(
                 identity(draft.author) if draft.author.strip() else author,
                 committer,
                 moments[draft.heads],
+                draft.stands_alone,
             )
 
     with _object_store(clone, keep) as env:

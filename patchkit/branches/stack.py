@@ -22,6 +22,7 @@ class Draft:
     changes: Changes  # from the first parent
     message: str
     author: str = ""
+    stands_alone: bool = False
 
 
 def unsendable(plan: Plan, patches: Iterable[Patch]) -> Iterator[Problem]:
@@ -65,4 +66,5 @@ def drafts(plan: Plan, marker: bytes) -> Iterator[Draft]:
             yield Draft(heads, tuple((name,) for name in heads), step(heads[:1], heads), message)
         body = patch.body.replace("\r\n", "\n").replace("\0", "").strip("\n").rstrip()
         message = f"{patch.subject}\n\n{body}\n" if body else f"{patch.subject}\n"
-        yield Draft((patch.name,), (heads,), step(heads, (patch.name,)), message, patch.author)
+        own = (patch.name,)
+        yield Draft(own, (heads,), step(heads, own), message, patch.author, not heads and own not in built_on)

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+from bisect import bisect
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
-from itertools import islice
+from itertools import accumulate, islice
 
 from patchkit.core.files import split_lines
 from patchkit.core.linediff import Splice, trimmed
 from patchkit.core.model import Edit
 
 LF, CRLF = b"\n", b"\r\n"
+_WALKED = 100  # lines
 
 
 class Text:
@@ -19,6 +21,7 @@ class Text:
 
     def __init__(self, data: bytes) -> None:
         self.data = data
+        self._counted: dict[int, list[tuple[int, int]]] = {}  # by a form's length: offsets and their lines
 
     @cached_property
     def lines(self) -> list[bytes]:
@@ -27,6 +30,31 @@ class Text:
     @cached_property
     def with_lf(self) -> bytes:
         return self.data.replace(CRLF, LF) if b"\r" in self.data else self.data
+
+    def line_at(self, offset: int, form: bytes) -> int:
+        """Of a line's start in `data` or `with_lf`. It counts on from the last one before it."""
+        known = self._counted.setdefault(len(form), [(0, 0)])
+        position = bisect(known, (offset + 1, 0))
+        start, line = known[position - 1]
+        known.insert(position, (offset, line + form.count(LF, start, offset)))
+        return known[position][1]
+
+    def offset_of(self, line: int) -> int:
+        """Where a line starts in `data`. Near an offset that `line_at` was given, no split is needed."""
+        known = self._counted.get(len(self.data), [(0, 0)])
+        position = bisect(known, line, key=lambda pair: pair[1])
+        offset, at = min(known[max(position - 1, 0) : position + 1], key=lambda pair: abs(pair[1] - line))
+        if abs(at - line) > _WALKED:
+            return self._offsets[min(line, len(self.lines))]
+        for _ in range(at, line):
+            offset = self.data.find(LF, offset) + 1 or len(self.data)
+        for _ in range(line, at):
+            offset = self.data.rfind(LF, 0, offset - 1) + 1
+        return offset
+
+    @cached_property
+    def _offsets(self) -> list[int]:
+        return [0, *accumulate(map(len, self.lines))]
 
     def searched_by(self, edit: Edit) -> bytes:
         """LF in a hunk stands for either line ending, unless the hunk spells out a CRLF somewhere."""
@@ -53,7 +81,7 @@ def splice_of(edit: Edit, text: Text) -> Splice | None:
     ends_whole = edit.anchor.endswith(LF) and (not head or head.endswith(LF))
     last = end if ends_whole else searched.find(LF, end) + 1 or len(searched)
     old, new = split_lines(searched[first:last]), split_lines(head + searched[end:last])
-    splice = trimmed(old, new, searched.count(LF, 0, first))
+    splice = trimmed(old, new, text.line_at(first, searched))
     return splice if len(searched) == len(text.data) else _with_local_endings(splice, text.lines)
 
 

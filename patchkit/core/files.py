@@ -6,6 +6,7 @@ import hashlib
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from enum import Enum
+from functools import cached_property, lru_cache
 
 STATE_FOLDER = ".patchkit"
 
@@ -23,7 +24,7 @@ class File:
     data: bytes  # for a symlink, its target
     mode: Mode = Mode.REGULAR
 
-    @property
+    @cached_property
     def sha256(self) -> str:
         return hashlib.sha256(self.data).hexdigest()
 
@@ -79,6 +80,7 @@ def parent_folders(path: str) -> Iterator[str]:
         yield path
 
 
+@lru_cache(4096)
 def path_fault(path: str) -> str:
     """Why patchkit may not write to this path of a tree, or "" if it may."""
     parts = path.split("/")

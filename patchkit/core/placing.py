@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from itertools import islice
 from zlib import crc32
 
@@ -39,6 +40,7 @@ def place(patch: Patch, chain_length: int, view: View) -> tuple[list[Placed], li
 class _Placer:
     def __init__(self, patch: Patch, chain_length: int, view: View) -> None:
         self.name, self.rank, self.view = patch.name, -chain_length, view
+        self.edits_in = Counter(hunk.file for hunk in patch.hunks)
         self.vacated = {hunk.file for hunk in patch.hunks if isinstance(hunk, Delete | Rename)}
         self.written = {hunk.file for hunk in patch.hunks if isinstance(hunk, Content)}
         self.renamed_from = {hunk.to: hunk.file for hunk in patch.hunks if isinstance(hunk, Rename)}
@@ -73,9 +75,11 @@ class _Placer:
             raise _unanchored(edit, searched)
         repeat = None
         if splice.lines and splice.start == splice.end:
-            topmost = next(slides(woven.lines, splice, 0, 0))
+            can_slide = woven.between(max(splice.start - 1, 0), splice.start) == [splice.lines[-1]]
+            topmost = next(slides(woven.lines, splice, 0, 0)) if can_slide else splice
             repeat = woven.key(topmost.start - 1), topmost.lines
-        turn = Turn(self.rank, self.name, searched.find(edit.anchor), crc32(b"".join(splice.lines)))
+        anchor_at = searched.find(edit.anchor) if self.edits_in[edit.file] > 1 else 0
+        turn = Turn(self.rank, self.name, anchor_at, crc32(b"".join(splice.lines)))
         content = self.view.last_content(origin)
         text_of = content.patch if content else ""
         return Placed(self.name, edit, origin, splice, woven.change(splice, turn), repeat, text_of)

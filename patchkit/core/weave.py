@@ -10,10 +10,12 @@ import sys
 from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache, cached_property
-from typing import NamedTuple
+from functools import cached_property
+from itertools import pairwise
+from typing import NamedTuple, cast
 
 from patchkit.core.anchors import Text
+from patchkit.core.files import split_lines
 from patchkit.core.linediff import Splice
 
 # (line of the original text, step, step, ...), where a step is (follows, *Turn, line of the change).
@@ -40,12 +42,6 @@ class Change:
     added_lines: tuple[bytes, ...]
 
 
-@cache
-def _first_keys(bits: int) -> list[Key]:
-    """Every file's own lines have the same keys, and copying them is much quicker than making them."""
-    return list(zip(range(1 << bits)))
-
-
 class Woven:
     """A text with changes woven in. Each change comes after those that it builds on."""
 
@@ -56,7 +52,9 @@ class Woven:
     @cached_property
     def _keyed(self) -> tuple[list[Key], list[bytes]]:
         lines = list(self._original.lines)
-        keys = _first_keys(len(lines).bit_length())[: len(lines)]
+        return self._weave(list(zip(range(len(lines)))), lines)
+
+    def _weave(self, keys: list[Key], lines: list[bytes]) -> tuple[list[Key], list[bytes]]:
         for change in self._changes:
             if change.removed:
                 first, last = bisect_left(keys, change.removed[0]), bisect_right(keys, change.removed[-1])
@@ -78,19 +76,33 @@ class Woven:
 
     @cached_property
     def text(self) -> Text:
-        return Text(b"".join(self.lines)) if self._changes else self._original
+        """Lines that no change names are woven as one piece, so a large file is never split."""
+        if not self._changes:
+            return self._original
+        named = {cast(int, key[0]) for it in self._changes for key in (*it.removed, *it.added[:1])}
+        starts = sorted({0, *named, *(line + 1 for line in named)} - {-1})
+        offsets = [*map(self._original.offset_of, starts), None]
+        pieces = [self._original.data[start:end] for start, end in pairwise(offsets)]
+        return Text(b"".join(self._weave(list(zip(starts)), pieces)[1]))
+
+    def between(self, start: int, end: int) -> list[bytes]:
+        if self._changes:
+            return self.lines[start:end]
+        text = self._original
+        return split_lines(text.data[text.offset_of(start) : text.offset_of(end)])
 
     def key(self, line: int) -> Key:
         """The key of a line, or TOP and BOTTOM just outside the text."""
         if line < 0:
             return TOP
-        if line >= len(self.lines):
+        if not self.between(line, line + 1):
             return BOTTOM
         return self.keys[line] if self._changes else (line,)
 
     def change(self, splice: Splice, turn: Turn) -> Change:
         """A splice of this text, in terms that hold in every view."""
-        removed = tuple(map(self.key, range(splice.start, splice.end)))
+        lines = range(splice.start, splice.end)
+        removed = tuple(self.keys[splice.start : splice.end] if self._changes else zip(lines))
         parent = removed[0] if removed else self.key(splice.start - 1)
         added = tuple((*parent, (not removed, *turn, n)) for n in range(len(splice.lines)))
-        return Change(removed, tuple(self.lines[splice.start : splice.end]), added, splice.lines)
+        return Change(removed, tuple(self.between(splice.start, splice.end)), added, splice.lines)

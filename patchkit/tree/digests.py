@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Iterable
 from typing import cast
 
 from patchkit.core.files import Overlay, Snapshot
@@ -11,37 +12,34 @@ from patchkit.tree.folder import Folder
 from patchkit.tree.state import Digest, digest
 
 _Known = dict[str, tuple[stamps.Stamp, Digest]]
+_WORTH_STORING = 32  # files; fewer are read again sooner than the record is rewritten
 
 
-class Digests:
-    """Ask it `digests[path]`; a path that has no file gives ""."""
+def digests_of(files: Snapshot, paths: Iterable[str]) -> dict[str, Digest]:
+    """A path that has no file gives ""."""
+    if isinstance(files, Folder):
+        return _in_folder(files, paths)
+    if not isinstance(files, Overlay):
+        return {path: digest(files.get(path)) for path in paths}
+    wanted = set(paths)
+    changed = {path: digest(file) for path, file in files.changes.items() if path in wanted}
+    return digests_of(files.base, wanted - changed.keys()) | changed
 
-    def __init__(self, files: Snapshot) -> None:
-        self._files = files
-        self._below = Digests(files.base) if isinstance(files, Overlay) else None
-        self._prefix = os.path.join(files.root.absolute(), "") if isinstance(files, Folder) else ""
-        self._stored = cast(_Known, (self._prefix and stamps.load(self._prefix)) or {})
-        self._learned: _Known = {}
 
-    def __getitem__(self, path: str) -> Digest:
-        files = self._files
-        if self._below and isinstance(files, Overlay) and path not in files.changes:
-            return self._below[path]
-        if not self._prefix or path not in files:
-            return digest(files.get(path))
-        stamp = stamps.stamp_of(os.lstat(self._prefix + path))
-        known = self._learned.get(path) or self._stored.get(path)
+def _in_folder(folder: Folder, paths: Iterable[str]) -> dict[str, Digest]:
+    found = dict.fromkeys(paths, "")
+    present, prefix = set(folder), os.path.join(folder.root.absolute(), "")
+    stored = cast(_Known, (found and stamps.load(prefix)) or {})
+    learned: _Known = {}
+    for path in filter(present.__contains__, found):
+        stamp, known = stamps.stamp_of(os.lstat(prefix + path)), stored.get(path)
         if known and known[0] == stamp:
-            return known[1]
+            found[path] = known[1]
+            continue
         is_settled = stamps.is_settled(stamp)  # asked before the file is read
-        found = digest(files[path])
+        found[path] = digest(folder[path])
         if is_settled:
-            self._learned[path] = stamp, found
-        return found
-
-    def save(self) -> None:
-        if self._below:
-            self._below.save()
-        if self._learned:
-            kept = {path: known for path, known in self._stored.items() if path in self._files}
-            stamps.store(self._prefix, kept | self._learned)
+            learned[path] = stamp, found[path]
+    if len(learned) > _WORTH_STORING:
+        stamps.store(prefix, {path: stored[path] for path in stored.keys() & present} | learned)
+    return found

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING
 from patchkit.core.errors import BadInput, CannotRun, Place
 from patchkit.core.files import File
 from patchkit.core.wording import did_you_mean
-from patchkit.tree.digests import Digests
+from patchkit.tree.digests import digests_of
 from patchkit.tree.disk import cache_path, locked, remove_folder, short_hash, write_file
 from patchkit.tree.folder import Folder
 from patchkit.tree.source import Source
@@ -60,7 +60,7 @@ def _seal_of(folder: Path) -> Path:
 
 def _seal(folder: Path) -> str:
     """Modes are left out: a copy of the cache may not keep them."""
-    digests = Digests(files := Folder(folder))
+    digests = digests_of(files := Folder(folder), files)
     return short_hash(*(path + digests[path][:64] for path in sorted(files)))
 
 

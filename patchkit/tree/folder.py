@@ -74,5 +74,8 @@ class SourceFolder(Folder):
         whole = Folder(self.root)
         found = [path.removesuffix("CMakeCache.txt") for path in whole if path.endswith("/CMakeCache.txt")]
         builds = tuple(folder for folder in found if folder in Ignored(whole))
+        if not builds:
+            self._listed = whole._listed
+            return whole._is_link
         self._listed = [folder for folder in whole._listed if not folder.startswith(builds)]
         return {path: is_link for path, is_link in whole._is_link.items() if not path.startswith(builds)}

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import os
 import subprocess
+import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
 from typing import IO
@@ -44,17 +45,22 @@ class Git:
         with self._start(args, env, subprocess.PIPE, subprocess.PIPE) as process:
             return self._checked(process, *process.communicate(stdin))
 
-    def feed(self, *args: str, chunks: Iterable[bytes], env: Mapping[str, str] | None = None) -> bytes:
-        """Like `run`, for input that is large or slow to make: git works on it as it comes."""
+    @contextmanager
+    def fed(self, *args: str, answer: IO[bytes], env: Mapping[str, str] | None = None) -> Iterator[IO[bytes]]:
+        """Git's input, on which it works as it comes. A full pipe would stop it, so `answer` is a file."""
         from tempfile import TemporaryFile
 
-        with TemporaryFile() as out, TemporaryFile() as err:  # a full pipe would stop git, and then us
-            with suppress(BrokenPipeError), self._start(args, env, out, err) as process:
-                assert process.stdin
-                process.stdin.writelines(chunks)
-            out.seek(0)
+        with TemporaryFile() as err:
+            try:
+                with self._start(args, env, answer, err) as process:
+                    assert process.stdin
+                    _widen(process.stdin)
+                    yield process.stdin
+            except BrokenPipeError:
+                if not process.wait():
+                    raise  # it was another process's pipe
             err.seek(0)
-            return self._checked(process, out.read(), err.read())
+            self._checked(process, b"", err.read())
 
     def _start(
         self, args: Sequence[str], env: Mapping[str, str] | None, out: IO[bytes] | int, err: IO[bytes] | int
@@ -93,6 +99,15 @@ class Git:
                 raise CannotRun(f"{self.folder} lacks the object {id}", hint="run `git fetch` there")
             at = start + int(batch[at:start].split()[2]) + 1
             yield batch[start : at - 1]
+
+
+def _widen(pipe: IO[bytes]) -> None:
+    """With room for whole files, neither side waits for the other."""
+    if sys.platform == "linux":
+        import fcntl
+
+        with suppress(OSError):
+            fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, 1 << 20)
 
 
 class Commit(Snapshot):

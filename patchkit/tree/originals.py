@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from patchkit.core.errors import BadInput, Finding, Place, Problem
 from patchkit.core.files import STATE_FOLDER, File, Overlay, Snapshot, parent_folders
-from patchkit.tree.digests import Digests
+from patchkit.tree.digests import digests_of
 from patchkit.tree.disk import cache_path, remove_folder, write_file, writing_to_cache
 from patchkit.tree.folder import Folder, SourceFolder
 from patchkit.tree.ignore import Ignored
@@ -31,7 +31,7 @@ class OwnUpstream(Overlay):
         inside = registry.relative_to(root).as_posix() if registry and registry.is_relative_to(root) else ""
         self.root, self.tree, self._registry = root, Folder(root, without=inside), inside
         self.state = state = read_state(root) or State()
-        self._found = Digests(self.tree)
+        self._found = digests_of(self.tree, {*state.files, *state.originals})
         self.checkout = None
         if is_checkout(root):
             from patchkit.tree.checkout import Checkout
@@ -67,7 +67,8 @@ class OwnUpstream(Overlay):
         edited = [
             path
             for path in self.checkout.dirty.difference(state.originals)
-            if self._registry not in parent_folders(path) and state.files.get(path) != self._found[path]
+            if self._registry not in parent_folders(path)
+            and state.files.get(path) != self._found.get(path, "")
         ]
         return dict(self.checkout.originals(edited, self.tree))
 
@@ -108,7 +109,7 @@ def unpatched(root: Path) -> Snapshot:
         raise BadInput(f"upstream's folder {root} {'has no files' if hint else 'does not exist'}", hint=hint)
     if not state.originals:
         return tree
-    foreign = _foreign(state, Digests(tree))
+    foreign = _foreign(state, digests_of(tree, state.originals))
     _require_untraced(tree, state, foreign, "`patchkit capture NAME` keeps the edit as a patch")
     if foreign and not state.in_place:
         raise Finding("changed since patchkit patched it", Place(str(root / foreign[0])))
@@ -116,7 +117,7 @@ def unpatched(root: Path) -> Snapshot:
     return Overlay(tree, {path: _original(root, path, state.originals[path]) for path in patched})
 
 
-def _foreign(state: State, found: Digests) -> list[str]:
+def _foreign(state: State, found: Mapping[str, Digest]) -> list[str]:
     """The patched paths that hold neither what patchkit wrote nor the original."""
     return [
         path

@@ -6,18 +6,17 @@ An `apply` with nothing to do runs little else than this module, so it imports n
 import marshal
 import os
 import time
+from operator import attrgetter
 from zlib import crc32
 
 from patchkit.tree.cache import cache_folder
 
 Stamp = tuple[int, int, int, int]
 
+stamp_of = attrgetter("st_mtime_ns", "st_ctime_ns", "st_size", "st_ino")
+
 _SECOND = 10**9
 _TICK = _SECOND // 25  # longer than a step of the clock that any system stamps files by
-
-
-def stamp_of(stat: os.stat_result) -> Stamp:
-    return stat.st_mtime_ns, stat.st_ctime_ns, stat.st_size, stat.st_ino
 
 
 def is_settled(stamp: Stamp, moment: int = 0) -> bool:

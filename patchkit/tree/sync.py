@@ -12,7 +12,7 @@ from patchkit.core.anchors import CRLF, LF
 from patchkit.core.errors import BadInput, Finding, Place, Problem
 from patchkit.core.files import STATE_FOLDER, Changes, File, Overlay, Snapshot, parent_folders
 from patchkit.tree import originals
-from patchkit.tree.digests import Digests
+from patchkit.tree.digests import digests_of
 from patchkit.tree.disk import locked, remove_file, remove_folder, write_file
 from patchkit.tree.folder import Folder
 from patchkit.tree.ignore import Ignored
@@ -44,27 +44,20 @@ class Survey:
         self._recorded = read_state(root)
         self.state = self._recorded or State()
         self.ignored = Ignored(self.tree)
-        self.files: dict[str, Digest] = {}
         self.steps: list[Step] = []  # all that differs, hand edits included
         self.hand_edits: list[Step] = []
         self.reset: set[str] = set()  # patched files that somebody put back to upstream's
-        self._found, self._original = Digests(self.tree), Digests(upstream)
         watched = self.own.watched() if self.own else upstream
-        for path in sorted(
-            {*watched, *changes, *self.state.files, *self.state.originals, *self.state.writing}
-        ):
-            self._compare(path)
+        paths = {*watched, *changes, *self.state.files, *self.state.originals, *self.state.writing}
+        found, self._original = digests_of(self.tree, paths), digests_of(upstream, paths)
+        wanted = self._original | {path: digest(file) for path, file in changes.items()}
+        self.files = {path: wants for path, wants in wanted.items() if wants}
+        for path in sorted(path for path, wants in wanted.items() if found[path] != wants):
+            self._judge(Step(path, found[path], wanted[path]))
         self._find_obstacles()
-        self._found.save()
-        self._original.save()
 
-    def _compare(self, path: str) -> None:
-        wants = digest(self.changes[path]) if path in self.changes else self._original[path]
-        if wants:
-            self.files[path] = wants
-        if (has := self._found[path]) == wants:
-            return
-        step = Step(path, has, wants)
+    def _judge(self, step: Step) -> None:
+        path, _, wants = step
         is_known = path in self.changes or path in self.state.originals
         is_ours = step.has in (self.written(path), self.state.writing.get(path))
         if not is_ours and is_known and step.has == self._original[path]:
@@ -87,7 +80,7 @@ class Survey:
     def written(self, path: str) -> Digest:
         """What the path held when patchkit last left the folder."""
         if self.own and path not in self.state.files and path not in self.state.originals:
-            return self._original[path]
+            return self._original[path] if path in self._original else digest(self.upstream.get(path))
         return self.state.files.get(path, "")
 
     def _find_obstacles(self) -> None:
@@ -103,7 +96,7 @@ class Survey:
     def unknown(self) -> list[str]:
         """Files that are neither upstream's nor a patch's."""
         leaving = {step.path for step in self.steps}
-        return sorted(path for path in self.tree if path not in self.wanted and path not in leaving)
+        return sorted(path for path in {*self.tree} - self.files.keys() - leaving if path not in self.wanted)
 
     @cached_property
     def strays(self) -> list[str]:
