@@ -19,6 +19,8 @@ class Place:
 
 @dataclass(frozen=True)
 class Problem:
+    """One thing that is wrong."""
+
     message: str
     place: Place | None = None
     hint: str = ""

@@ -21,6 +21,8 @@ class Mode(str, Enum):
 
 @dataclass(frozen=True)
 class File:
+    """What git keeps of a file."""
+
     data: bytes  # for a symlink, its target
     mode: Mode = Mode.REGULAR
 

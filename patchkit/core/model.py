@@ -15,6 +15,8 @@ UNASSIGNED = "unassigned"
 
 @dataclass(frozen=True)
 class _Hunk:
+    """One change to one file."""
+
     file: str  # the path as the hunk's patch sees it
     # Where the hunk was read. The registry writer finds a hunk's comments by it, so keep it
     # (dataclasses.replace does) when a hunk is amended or moved.
@@ -23,6 +25,8 @@ class _Hunk:
 
 @dataclass(frozen=True)
 class Edit(_Hunk):
+    """Text that occurs once in the file, and what takes its place."""
+
     anchor: bytes
     replace: bytes
     encoding: str = field(default="utf-8", compare=False)  # how the registry spells these bytes
@@ -40,16 +44,22 @@ class Content(_Hunk):
 
 @dataclass(frozen=True)
 class Delete(_Hunk):
+    """Removes the file whose sha256 is `was`."""
+
     was: str = ""
 
 
 @dataclass(frozen=True)
 class Rename(_Hunk):
+    """Moves the file, with every edit that is made to it."""
+
     to: str
 
 
 @dataclass(frozen=True)
 class Chmod(_Hunk):
+    """Sets or clears the executable bit."""
+
     executable: bool
 
 
@@ -66,6 +76,8 @@ class Status(str, Enum):
 
 @dataclass(frozen=True)
 class Parked:
+    """Why a patch is set aside, and the upstream that it still fits."""
+
     reason: str
     base: str  # the source SPEC that the patch's anchors refer to
     subdir: str = ""  # these two say of `base` what they say under [source]
@@ -74,6 +86,8 @@ class Parked:
 
 @dataclass(frozen=True)
 class Patch:
+    """The hunks of one pull request, and what is said of them."""
+
     name: str
     subject: str = ""
     hunks: tuple[Hunk, ...] = ()

@@ -36,6 +36,8 @@ class Turn(NamedTuple):
 
 @dataclass(frozen=True)
 class Change:
+    """The lines that a hunk removes and adds, by their keys."""
+
     removed: tuple[Key, ...]
     removed_lines: tuple[bytes, ...]
     added: tuple[Key, ...]

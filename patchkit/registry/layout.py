@@ -18,6 +18,8 @@ _TOKEN = re.compile(
 
 @dataclass
 class Section:
+    """One table's place in the text."""
+
     name: str  # "" for the keys above the first table
     offset: int
     line: int

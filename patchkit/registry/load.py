@@ -34,6 +34,8 @@ _SOURCE_KEYS: dict[Kind, tuple[str, ...]] = {
 
 @dataclass(frozen=True)
 class Registry:
+    """A folder of patches, read and validated."""
+
     folder: Path
     name: str
     tree: Path | None

@@ -36,10 +36,12 @@ class Folder(Snapshot):
                 for entry in entries:
                     if entry.name in _NOT_SOURCE:
                         continue
-                    if entry.is_dir(follow_symlinks=False):
+                    if entry.is_file(follow_symlinks=False):
+                        listing[folder + entry.name] = False
+                    elif entry.is_symlink():
+                        listing[folder + entry.name] = True
+                    elif entry.is_dir():
                         todo.append(f"{folder}{entry.name}/")
-                    elif entry.is_symlink() or entry.is_file():
-                        listing[folder + entry.name] = entry.is_symlink()
         return listing
 
     def paths_on_disk(self) -> list[str]:

@@ -21,6 +21,8 @@ _SPEC_FORMS = "SPEC is a folder, an archive or its URL, git+URL@REV or pypi:NAME
 
 @dataclass(frozen=True)
 class Source:
+    """The table [source], or a SPEC."""
+
     kind: Kind
     location: str  # NAME==VERSION, a URL, or an absolute path
     rev: str = ""

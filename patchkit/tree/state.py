@@ -32,6 +32,8 @@ def mode_in(digest: Digest) -> Mode:
 
 @dataclass
 class State:
+    """Each table but `patches` is by path."""
+
     patches: dict[str, str] = field(default_factory=dict)  # each applied patch's fingerprint
     originals: dict[str, Digest] = field(default_factory=dict)  # upstream's version of each patched path
     writing: dict[str, Digest] = field(default_factory=dict)  # what an unfinished run may have written
@@ -50,7 +52,8 @@ class State:
         """One entry a line, for version control. `indent` would do that too, ten times more slowly."""
         parts = [f'"format": {FORMAT}', f'"in_place": {json.dumps(self.in_place)}']
         for name in _TABLES:
-            rows = json.dumps(getattr(self, name), sort_keys=True, separators=(",\n  ", ": "))[1:-1]
+            table = getattr(self, name)
+            rows = json.dumps({key: table[key] for key in sorted(table)}, separators=(",\n  ", ": "))[1:-1]
             parts.append(f'"{name}": {{\n  {rows}\n }}' if rows else f'"{name}": {{}}')
         return ("{\n " + ",\n ".join(parts) + "\n}\n").encode()
 

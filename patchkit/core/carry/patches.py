@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import gc
 from collections import defaultdict
+import gc
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import cache, partial
@@ -34,6 +36,7 @@ def carry(plan: Plan, upstream: Snapshot, marker: bytes = b"") -> dict[str, Patc
             views = trees.viewing(plan.view(patch.requires), new.view(patch.requires))
             results[patch.name] = carry_patch(plan, patch, views, upstream, marker)
             names.append(patch.name)
+            gc.collect(0)  # the patch's own versions of whole files, which hang in cycles
         new = new.with_patches(*(results[name].carried for name in names))
     for name, hunk, reason in _collisions(new):
         hunks = [_collided(it, reason) if hunk in it.carried else it for it in results[name].hunks]

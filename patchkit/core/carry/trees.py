@@ -75,6 +75,10 @@ class Trees:
             self._memory.texts[data] = Text(data)
         return self._memory.texts[data]
 
+    def passing_text(self, data: bytes) -> Text:
+        """Like `text`, for a version that only one patch needs: it is not kept."""
+        return self._memory.texts.get(data) or Text(data)
+
     def old_text(self, path: str) -> Text:
         return self._text(False, path)
 
