@@ -121,7 +121,8 @@ def test_the_table(project):
         "| --- | --- | --- | --- | --- | --- | --- | --- | --- | --- |\n"
         "| `half` | lib: half | 2 |  | pending |  | **unverified** |  |  |  |\n"
         "| `triple` | lib: triple | 1 | `half` | submitted | [#7](https://h/o/r/pull/7) | "
-        "**fixed** in the series (2 fixed, 1 kept, 1 not run) | wrong (5.0e-01), crash | pass (1.0e-07) | H |\n"
+        "**fixed** in the series (2 fixed, 1 kept, 1 not run) | "
+        "wrong (5.0e-01), crash | pass (1.0e-07) | H |\n"
     )
     page = project("report", "triple").out
     assert "| `c` | cuda | wrong (5.0e-01) | pass (1.0e-07) | fixed | H |" in page

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import gc
 from collections import defaultdict
-import gc
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import cache, partial
