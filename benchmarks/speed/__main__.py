@@ -9,16 +9,16 @@ import time
 from functools import partial
 from pathlib import Path
 
-from series import LLAMA, OLDER_WHISPER, WHISPER, edits_on, upstream_folder, write_registry
+from series import LLAMA, OLDER_WHISPER, WHISPER, edits_on, pinned, upstream_folder, write_registry
 from tabulate import tabulate
 from timing import ENV, Job, interleave, sh
 
 PATCHKIT = str(Path(sys.executable).with_name("patchkit"))
 
 
-def project(root, upstream, patches, hunks):
+def project(root, upstream, patches, hunks, source=None):
     edits = edits_on(upstream, patches, hunks)
-    write_registry(root / "patches/bench", upstream, edits)
+    write_registry(root / "patches/bench", source or {"path": str(upstream)}, edits)
     (root / "edits.json").write_text(json.dumps(edits))
     return root
 
@@ -122,7 +122,7 @@ def idle_rows(root, upstream, rounds):
 def against_peers(scratch, rounds):
     upstream, columns = upstream_folder(WHISPER), {}
     for patches, hunks in ((13, 33), (130, 330)):
-        root = project(scratch / f"peers-{patches}", upstream, patches, hunks)
+        root = project(scratch / f"peers-{patches}", upstream, patches, hunks, pinned(WHISPER))
         parts = [rows(root, upstream, rounds) for rows in (apply_rows, split_rows, idle_rows)]
         columns[f"{patches} patches, {hunks} hunks"] = {
             job: cell for part in parts for job, cell in part.items()

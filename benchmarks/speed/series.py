@@ -17,7 +17,17 @@ _APART = 8  # lines, so that no hunk falls in the context of another's diff
 
 
 def upstream_folder(release):
-    return fetch(parse_spec(*release), lambda label, total: nullcontext(lambda step: None))[1]
+    return _fetch(release)[1]
+
+
+def pinned(release):
+    """Its table [source]."""
+    source = _fetch(release)[0]
+    return {"pypi": source.location, "subdir": source.subdir, "sha256": source.sha256}
+
+
+def _fetch(release):
+    return fetch(parse_spec(*release), lambda label, total: nullcontext(lambda step: None))
 
 
 def edits_on(upstream, patches, hunks):
@@ -45,9 +55,9 @@ def edits_on(upstream, patches, hunks):
     }
 
 
-def write_registry(folder: Path, upstream, edits):
+def write_registry(folder: Path, source, edits):
     folder.mkdir(parents=True)
-    config = {"format": 1, "tree": "../../tree", "source": {"path": str(upstream)}}
+    config = {"format": 1, "tree": "../../tree", "source": source}
     (folder / "upstream.toml").write_text(tomlkit.dumps(config))
     for name, hunks in edits.items():
         tables = "".join(

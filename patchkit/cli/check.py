@@ -14,7 +14,6 @@ from patchkit.core.errors import Finding, Place, Problem
 from patchkit.core.model import UNASSIGNED
 from patchkit.core.wording import count
 from patchkit.registry.load import CONFIG
-from patchkit.tree.fetch import require_intact
 from patchkit.tree.originals import OwnUpstream
 from patchkit.tree.sync import Survey
 
@@ -41,8 +40,6 @@ def command(applied: bool, from_folder: Path | None) -> None:
         hint = "add some with `patchkit capture` or `patchkit import`"
         place = Place(str(project.registry.folder / CONFIG))
         problems.append(Problem("there are no hunks to check", place, hint, kind="empty"))
-    if project.registry.source:
-        require_intact(project.upstream_folder)
     output.report(_warnings(project), "warning")
     data = {"hunks": total, "assigned": assigned, "patches": len(patches), "parked": project.parked}
     summary = f"{assigned}/{total} hunks assigned to {len(patches)} patches"

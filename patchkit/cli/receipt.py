@@ -6,6 +6,7 @@ Every CMake configure asks that question, so this runs before anything else is i
 import os
 import sys
 import time
+from operator import ne
 
 from patchkit.tree import stamps
 
@@ -18,7 +19,7 @@ def replay() -> bool:
         return False
     paths, known, notes, answer = receipt
     try:
-        if known != _stamps(paths):
+        if any(map(ne, known, map(stamps.stamp_of, map(os.stat, paths)))):
             return False
         os.write(1, answer)
         os.write(2, notes)
@@ -31,17 +32,13 @@ def record(inputs: list[str], notes: str, answer: str) -> None:
     """`inputs` are the files that were read and the folders that were listed."""
     paths = [*inputs, *_own_code()]
     try:
-        known = _stamps(paths)
+        known = [*map(stamps.stamp_of, map(os.stat, paths))]
     except OSError:
         return
     if sys.stdout and all(stamps.is_settled(stamp, _STARTED) for stamp in known):
         printed = (text.replace("\n", os.linesep) for text in (notes, answer))
         encoded = (text.encode(sys.stdout.encoding, "backslashreplace") for text in printed)
         stamps.store(_question(), (paths, known, *encoded))
-
-
-def _stamps(paths: list[str]) -> list[stamps.Stamp]:
-    return [*map(stamps.stamp_of, map(os.stat, paths))]
 
 
 def _question() -> str:

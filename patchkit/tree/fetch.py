@@ -14,9 +14,8 @@ from typing import TYPE_CHECKING
 from patchkit.core.errors import BadInput, CannotRun, Place
 from patchkit.core.files import File
 from patchkit.core.wording import did_you_mean
-from patchkit.tree.digests import digests_of
 from patchkit.tree.disk import cache_path, locked, remove_folder, short_hash, write_file
-from patchkit.tree.folder import Folder
+from patchkit.tree.pinned import pin
 from patchkit.tree.source import Source
 
 if TYPE_CHECKING:
@@ -48,22 +47,6 @@ def fetch_pin(source: Source, progress: Progress, place: Place) -> Path:
     return fetch(_as_last_fetched(source), progress, place)[1]
 
 
-def require_intact(folder: Path) -> None:
-    """Nothing may have changed a source in the cache since it was unpacked."""
-    if _seal_of(folder).is_file() and _seal_of(folder).read_text() != _seal(folder):
-        raise CannotRun(f"the cached source {folder} was changed", hint="delete that folder")
-
-
-def _seal_of(folder: Path) -> Path:
-    return folder.with_name(f"{folder.name}.seal")
-
-
-def _seal(folder: Path) -> str:
-    """Modes are left out: a copy of the cache may not keep them."""
-    digests = digests_of(files := Folder(folder), files)
-    return short_hash(*(path + digests[path][:64] for path in sorted(files)))
-
-
 def _note(source: Source) -> Path:
     from patchkit.tree.download import indexes
 
@@ -74,8 +57,8 @@ def _note(source: Source) -> Path:
 def _as_last_fetched(source: Source) -> Source:
     if source.kind == "path" or source.sha256 or _home(source).is_dir() or not _note(source).is_file():
         return source
-    pin = _note(source).read_text()
-    known = replace(source, rev=pin) if source.kind == "git" else replace(source, sha256=pin)
+    last = _note(source).read_text()
+    known = replace(source, rev=last) if source.kind == "git" else replace(source, sha256=last)
     return known if _home(known).is_dir() else source
 
 
@@ -97,9 +80,7 @@ def _fetch_once(source: Source, progress: Progress) -> Source:
             if len(top) == 1 and top[0].is_dir() and (top[0] / source.subdir).is_dir():
                 unpacked = top[0]  # the folder that wraps a release
         if not _home(pinned).is_dir():
-            chosen = _subfolder(unpacked, source)
-            write_file(_seal_of(_home(pinned)), File(_seal(chosen).encode()))
-            chosen.rename(_home(pinned))
+            pin(_subfolder(unpacked, source), _home(pinned))
         return pinned
 
 

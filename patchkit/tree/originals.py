@@ -12,6 +12,7 @@ from patchkit.tree.digests import digests_of
 from patchkit.tree.disk import cache_path, remove_folder, write_file, writing_to_cache
 from patchkit.tree.folder import Folder, SourceFolder
 from patchkit.tree.ignore import Ignored
+from patchkit.tree.pinned import Pinned, is_pinned
 from patchkit.tree.state import Digest, State, mode_in, read_state
 
 ADOPT = "if upstream itself moved, `patchkit apply --adopt` takes the files as they are for upstream's"
@@ -103,6 +104,8 @@ def is_checkout(root: Path) -> bool:
 
 def unpatched(root: Path) -> Snapshot:
     """A folder named as upstream, seen through any patches that were applied to it in place."""
+    if is_pinned(root):
+        return Pinned(root)
     tree, state = SourceFolder(root), read_state(root) or State()
     if not tree:
         hint = "if it is a submodule, run `git submodule update --init`" if root.is_dir() else ""

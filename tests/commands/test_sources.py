@@ -156,10 +156,10 @@ def test_a_tag_written_by_hand_is_fetched_once_and_check_warns(work):
     assert "'main' is no commit id" in work("check", "--applied").err
 
 
-def test_check_notices_a_changed_cache(work):
+def test_a_changed_cache_never_passes_for_upstream(work):
     work.configure(f'[source]\ngit = "../../upstream"\nrev = "{commit_all(work.upstream)}"\n')
     work("check")
-    (cached,) = Path(os.environ["PATCHKIT_CACHE"]).glob("sources/*/README")
+    (cached,) = Path(os.environ["PATCHKIT_CACHE"]).glob("sources/*/src/scale.c")
     cached.write_text("changed")
     assert "was changed" in work("check", status=3).err
 
