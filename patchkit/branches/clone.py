@@ -10,8 +10,9 @@ from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
-from patchkit.branches.fast_import import NO_ADDRESS, Moment
+from patchkit.branches.fast_import import Moment
 from patchkit.core.errors import BadInput, CannotRun
+from patchkit.formats.git_spelling import NO_ADDRESS
 from patchkit.tree.git import Commit, Git, GitFailed, GitMissing
 
 HEADS = "refs/heads/"

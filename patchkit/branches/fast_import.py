@@ -11,10 +11,9 @@ from tempfile import TemporaryFile
 from typing import NamedTuple
 
 from patchkit.core.files import Changes
-from patchkit.formats.git_spelling import quote_path
+from patchkit.formats.git_spelling import NO_ADDRESS, quote_path
 from patchkit.tree.git import Git
 
-NO_ADDRESS = "unknown@patchkit.invalid"
 _SCRATCH = b"refs/patchkit-scratch"
 _MOST_PROCESSES = 4
 _QUICKLY = ("-c", "pack.compression=1", "-c", "fastimport.unpackLimit=0")

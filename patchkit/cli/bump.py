@@ -20,7 +20,7 @@ from patchkit.registry.save import save
 from patchkit.tree.fetch import fetch
 from patchkit.tree.folder import Folder
 from patchkit.tree.git import Commit, Git
-from patchkit.tree.originals import unpatched
+from patchkit.tree.originals import is_checkout, unpatched
 from patchkit.tree.source import Source, parse_spec
 from patchkit.tree.sync import Survey
 
@@ -108,7 +108,7 @@ def _fetch(project: Project, spec: str, subdir: str | None) -> tuple[Source, Pat
 def _source_of_own_upstream(tree: Path, plan: Plan) -> Source:
     """HEAD or, if the patched tree is committed, the newest commit without the patches."""
     git = Git(tree)
-    head = git.commit_id("HEAD") if (tree / ".git").exists() else None
+    head = git.commit_id("HEAD") if is_checkout(tree) else None
     if head is None:
         return Source("path", str(tree))
     paths = [*plan.changes()]

@@ -10,9 +10,9 @@ from email.utils import formataddr
 
 from patchkit.core.errors import BadInput, Place
 from patchkit.core.model import UNASSIGNED, Patch, Status, name_fault
+from patchkit.formats.git_spelling import NO_ADDRESS
 from patchkit.formats.mail import Mail
 
-NO_ADDRESS = "unknown@patchkit.invalid"  # git am refuses a mail without one
 NO_NAME = "Unknown"
 BOUNDARY = "patchkit-copy-for-git"
 

@@ -1,4 +1,4 @@
-"""How git spells paths, contents and binary data in a diff."""
+"""How git spells paths, contents, binary data and authors."""
 
 from __future__ import annotations
 
@@ -9,6 +9,8 @@ import string
 
 # A line of a binary patch starts with the letter for its length in bytes: A is 1, z is 52.
 BASE85_LENGTHS = (string.ascii_uppercase + string.ascii_lowercase).encode()
+
+NO_ADDRESS = "unknown@patchkit.invalid"  # for an author who has none, which git would refuse
 
 QUOTED = rb'"(?:[^"\\]|\\[abfnrtv"\\]|\\[0-3][0-7][0-7])*"'
 

@@ -67,7 +67,7 @@ class Survey:
             if not wants and not self.written(path):
                 return  # a stray
             is_ours = not step.has and path in self.ignored  # git drops such a file from a committed tree
-        if self.state.in_place and not self.own and self._would_lose_upstream(step):
+        if self._would_lose_upstream(step):
             is_ours = False
         self.steps.append(step)
         if not is_ours:
@@ -75,6 +75,8 @@ class Survey:
 
     def _would_lose_upstream(self, step: Step) -> bool:
         """A tree that was patched in place is the only copy of its upstream, and this is another."""
+        if self.own or not self.state.in_place:
+            return False
         return self.state.originals.get(step.path, step.has) not in ("", self._original[step.path])
 
     def written(self, path: str) -> Digest:
@@ -127,7 +129,7 @@ class Survey:
 
     def _describe(self, step: Step) -> str:
         found, wanted = self.tree.get(step.path), self.wanted.get(step.path)
-        if self.state.in_place and not self.own and self._would_lose_upstream(step):
+        if self._would_lose_upstream(step):
             return "this tree is its own upstream, and the file would be replaced from another"
         if not found:
             return "deleted by hand"
@@ -224,10 +226,10 @@ def _carry_over(path: str, old: State, new: State) -> None:
             new_table[path] = old_table[path]
 
 
-def sync_tree(root: Path, upstream: Snapshot, changes: Changes, force: bool = False) -> Survey:
+def sync_tree(root: Path, upstream: Snapshot, changes: Changes) -> Survey:
     with locked(root):
         survey = Survey(root, upstream, changes)
-        if survey.hand_edits and not force:
+        if survey.hand_edits:
             raise Finding(survey.problems())
         survey.write({})
     return survey
