@@ -22,6 +22,7 @@ class Text:
     def __init__(self, data: bytes) -> None:
         self.data = data
         self._counted: dict[int, list[tuple[int, int]]] = {}  # by a form's length: offsets and their lines
+        self._found: dict[int, int] = {}
 
     @cached_property
     def lines(self) -> list[bytes]:
@@ -40,7 +41,13 @@ class Text:
         return known[position][1]
 
     def offset_of(self, line: int) -> int:
-        """Where a line starts in `data`. Near an offset that `line_at` was given, no split is needed."""
+        """Where a line starts in `data`."""
+        if line not in self._found:
+            self._found[line] = self._find_offset(line)
+        return self._found[line]
+
+    def _find_offset(self, line: int) -> int:
+        """Near an offset that `line_at` was given, no split is needed."""
         known = self._counted.get(len(self.data), [(0, 0)])
         position = bisect(known, line, key=lambda pair: pair[1])
         offset, at = min(known[max(position - 1, 0) : position + 1], key=lambda pair: abs(pair[1] - line))

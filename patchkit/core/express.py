@@ -98,16 +98,11 @@ def _splices(before: Woven, runs: Iterable[Splice], old: Sequence[Edit]) -> list
 
 def _runs(before: Woven, after: Woven, cuts: Sequence[Key]) -> Iterator[Splice]:
     """What lies between the lines that both texts have. Keys say which those are, so nothing is guessed."""
-    index_after = {key: index for index, key in enumerate(after.keys)}
-    shared = [(i, index_after[key]) for i, key in enumerate(before.keys) if key in index_after]
-    start = new_start = 0
-    for end, new_end in (*shared, (len(before.keys), len(after.keys))):
+    for start, end, new_start, new_end in before.gaps(after):
         if end > start + 1:
             for cut in cuts[bisect(cuts, before.keys[start]) : bisect(cuts, before.keys[end - 1])]:
                 middle, new_middle = bisect(before.keys, cut), bisect(after.keys, cut)
                 if middle > start:
                     yield Splice(start, middle, tuple(after.lines[new_start:new_middle]))
                     start, new_start = middle, new_middle
-        if end > start or new_end > new_start:
-            yield Splice(start, end, tuple(after.lines[new_start:new_end]))
-        start, new_start = end + 1, new_end + 1
+        yield Splice(start, end, tuple(after.lines[new_start:new_end]))

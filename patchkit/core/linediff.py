@@ -7,7 +7,8 @@ from bisect import bisect_left
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import compress, count, pairwise
+from operator import ne
 
 # Above this many pairs of lines, difflib may ignore very common lines to stay fast.
 _EXHAUSTIVE = 250_000
@@ -40,8 +41,8 @@ def apply_splices(lines: Sequence[bytes], splices: Iterable[Splice]) -> list[byt
 def trimmed(old: Sequence[bytes], new: Sequence[bytes], at: int = 0) -> Splice:
     """Leave out what both sides share at the start, then at the end. `old` begins at line `at`."""
     shortest = min(len(old), len(new))
-    head = next((n for n in range(shortest) if old[n] != new[n]), shortest)
-    tail = next((n for n in range(shortest - head) if old[-1 - n] != new[-1 - n]), shortest - head)
+    head = next(compress(count(), map(ne, old, new)), shortest)
+    tail = next(compress(range(shortest - head), map(ne, reversed(old), reversed(new))), shortest - head)
     return Splice(at + head, at + len(old) - tail, tuple(new[head : len(new) - tail]))
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from patchkit.core import graph
 from patchkit.core.conflicts import Conflict, find_conflicts
@@ -16,14 +16,20 @@ from patchkit.core.placing import place
 from patchkit.core.view import Base, Origin, Placed, View
 
 
-class _Placement(NamedTuple):
+class Placement(NamedTuple):
+    patch: Patch
     placed: list[Placed]
     failed: list[tuple[Hunk, Problem]]
     sees: frozenset[str]
 
 
+class Planned(Protocol):
+    base: Base
+    placements: dict[str, Placement]
+
+
 class Plan:
-    def __init__(self, upstream: Snapshot, patches: Iterable[Patch], *, like: Plan | None = None) -> None:
+    def __init__(self, upstream: Snapshot, patches: Iterable[Patch], *, like: Planned | None = None) -> None:
         """Merged and parked patches may be given; they are known by name and change nothing.
 
         `like` is a plan on the same upstream, whose work is reused for the patches that are as they were.
@@ -35,20 +41,21 @@ class Plan:
         self.patches = {name: by_name[name] for name in lengths}
         self.applied = [patch for patch in self.patches.values() if patch.is_applied]
         self._position = {name: number for number, name in enumerate(lengths)}
-        self._placements: dict[str, _Placement] = {}
+        self.placements: dict[str, Placement] = {}
         reused: set[str] = set()
         for name, patch in self.patches.items():
-            if like and like.patches.get(name) is patch and reused.issuperset(patch.requires):
-                self._placements[name] = like._placements[name]
+            known = like.placements.get(name) if like else None
+            if known and known.patch is patch and reused.issuperset(patch.requires):
+                self.placements[name] = known
                 reused.add(name)
             else:
-                self._placements[name] = self._place(patch, lengths[name])
+                self.placements[name] = self._place(patch, lengths[name])
 
-    def _place(self, patch: Patch, chain_length: int) -> _Placement:
-        sees = frozenset(patch.requires).union(*(self._placements[name].sees for name in patch.requires))
+    def _place(self, patch: Patch, chain_length: int) -> Placement:
+        sees = frozenset(patch.requires).union(*(self.placements[name].sees for name in patch.requires))
         if not patch.is_applied:
-            return _Placement([], [], sees)
-        return _Placement(*place(patch, chain_length, View(self.base, self.placed(sees))), sees)
+            return Placement(patch, [], [], sees)
+        return Placement(patch, *place(patch, chain_length, View(self.base, self.placed(sees))), sees)
 
     def with_patches(self, *patches: Patch) -> Plan:
         """The plan with these patches added, or in place of their namesakes."""
@@ -56,15 +63,15 @@ class Plan:
 
     def closure(self, names: Iterable[str]) -> frozenset[str]:
         """These patches and all that they require."""
-        return frozenset().union(*(self._placements[name].sees | {name} for name in names))
+        return frozenset().union(*(self.placements[name].sees | {name} for name in names))
 
     def requires(self, name: str, other: str) -> bool:
-        return other in self._placements[name].sees
+        return other in self.placements[name].sees
 
     def placed(self, names: Iterable[str] | None = None) -> list[Placed]:
         """The hunks of exactly these patches, each after those that it builds on."""
         ordered = self.patches if names is None else sorted(names, key=self._position.__getitem__)
-        return [item for name in ordered for item in self._placements[name].placed]
+        return [item for name in ordered for item in self.placements[name].placed]
 
     def view(self, names: Iterable[str] | None = None) -> View:
         """The tree with these patches and what they require, where each line knows who wrote it."""
@@ -96,13 +103,13 @@ class Plan:
         return self
 
     def _misfits(self, patch: Patch) -> Iterator[Problem]:
-        _, failed, sees = self._placements[patch.name]
+        _, _, failed, sees = self.placements[patch.name]
         if parked := [name for name in patch.requires if self.patches[name].parked]:
             message = f"{patch.name} requires {parked[0]}, which is parked"
             hint = f"run `patchkit resolve {parked[0]}`"
             yield Problem(message, patch.place_of("requires"), hint, kind="parked", patches=(patch.name,))
         elif failed:
-            broken = {hunk.file for name in sees for hunk, _ in self._placements[name].failed}
+            broken = {hunk.file for name in sees for hunk, _ in self.placements[name].failed}
             for hunk, problem in failed:
                 if hunk.file not in broken:
                     yield replace(problem, hint=self._unseen_writer(patch, hunk) or problem.hint)

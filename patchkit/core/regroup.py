@@ -136,7 +136,7 @@ class _Regrouping:
             below, above = sorted(pair, key=lambda name: (name in self.affected, last.get(name, 0)))
             related = above == below or trial.requires(above, below) or trial.requires(below, above)
             are_there = all(name in self.seen and trial.patches[name].hunks for name in pair)
-            if not related and are_there and (above, below) not in needs:
+            if above in self.affected and not related and are_there and (above, below) not in needs:
                 needs.append((above, below))
         return needs
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cache, cached_property
+from functools import cache, cached_property, lru_cache
 from typing import NamedTuple
 
 from patchkit.core.anchors import Text
@@ -12,6 +12,8 @@ from patchkit.core.files import File, Mode, Snapshot, parent_folders
 from patchkit.core.linediff import Splice
 from patchkit.core.model import Chmod, Content, Delete, Hunk, Rename
 from patchkit.core.weave import Change, Key, Woven
+
+_WEAVES_KEPT = 32
 
 
 class Origin(NamedTuple):
@@ -43,6 +45,7 @@ class Base:
         self.files = files
         self.file = cache(files.__getitem__)
         self.text = cache(lambda path: Text(self.file(path).data))
+        self.woven = lru_cache(_WEAVES_KEPT)(Woven)  # views that differ in one file share the others
 
     @cached_property
     def folders(self) -> set[str]:
@@ -165,4 +168,4 @@ class View(Snapshot):
             changes = [replace(change, added_lines=unmarked(change.added_lines)) for change in changes]
             if content and not File(text.data).is_binary:
                 text = Text(b"".join(unmarked(text.lines)))
-        return Woven(text, changes)
+        return self.base.woven(text, tuple(changes))

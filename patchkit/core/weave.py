@@ -10,7 +10,7 @@ import sys
 from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import pairwise
 from typing import NamedTuple, cast
 
@@ -34,7 +34,7 @@ class Turn(NamedTuple):
     checksum: int = 0
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Change:
     """The lines that a hunk removes and adds, by their keys."""
 
@@ -42,6 +42,12 @@ class Change:
     removed_lines: tuple[bytes, ...]
     added: tuple[Key, ...]
     added_lines: tuple[bytes, ...]
+
+
+@cache
+def _line_keys(bits: int) -> list[Key]:
+    """Copying these is many times quicker than making them."""
+    return list(zip(range(1 << bits)))
 
 
 class Woven:
@@ -54,7 +60,7 @@ class Woven:
     @cached_property
     def _keyed(self) -> tuple[list[Key], list[bytes]]:
         lines = list(self._original.lines)
-        return self._weave(list(zip(range(len(lines)))), lines)
+        return self._weave(_line_keys(len(lines).bit_length())[: len(lines)], lines)
 
     def _weave(self, keys: list[Key], lines: list[bytes]) -> tuple[list[Key], list[bytes]]:
         for change in self._changes:
@@ -100,6 +106,19 @@ class Woven:
         if not self.between(line, line + 1):
             return BOTTOM
         return self.keys[line] if self._changes else (line,)
+
+    def gaps(self, other: Woven) -> list[tuple[int, int, int, int]]:
+        """Each stretch in which two weaves of one text differ: its start and end here, then in the other."""
+        named = {key for it in {*self._changes} ^ {*other._changes} for key in (*it.removed, *it.added)}
+        gaps: list[tuple[int, int, int, int]] = []
+        for key in sorted(named):
+            start, other_start = bisect_left(self.keys, key), bisect_left(other.keys, key)
+            end, other_end = bisect_right(self.keys, key), bisect_right(other.keys, key)
+            if end - start != other_end - other_start:
+                if gaps and gaps[-1][1::2] == (start, other_start):
+                    start, _, other_start, _ = gaps.pop()
+                gaps.append((start, end, other_start, other_end))
+        return gaps
 
     def change(self, splice: Splice, turn: Turn) -> Change:
         """A splice of this text, in terms that hold in every view."""

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 
 from patchkit.core.absorb import hunk_path_fault
 from patchkit.core.errors import BadInput, Problem
-from patchkit.core.files import Snapshot, path_fault
+from patchkit.core.files import path_fault
 from patchkit.formats.diff_model import FileDiff
 
 
@@ -18,15 +18,20 @@ def stripped(path: str, level: int) -> str:
     return "/".join(part for part in parts if part != ".")
 
 
-def has_file(tree: Snapshot, path: str) -> bool:
+def paths_at_any_level(files: Sequence[FileDiff]) -> set[str]:
+    written = {path for file in files for path in (file.old, file.new)}
+    return {stripped(path, level) for path in written for level in range(path.count("/") + 1)}
+
+
+def has_file(tree: Collection[str], path: str) -> bool:
     return not path_fault(path) and path in tree
 
 
-def fitting_level(path: str, tree: Snapshot) -> int | None:
+def fitting_level(path: str, tree: Collection[str]) -> int | None:
     return next((n for n in range(path.count("/") + 1) if has_file(tree, stripped(path, n))), None)
 
 
-def guess_level(files: Sequence[FileDiff], tree: Snapshot) -> int:
+def guess_level(files: Sequence[FileDiff], tree: Collection[str]) -> int:
     """1, unless the paths are plainly the tree's own."""
     if all(file.is_git and not file.renames and not file.copies for file in files):
         return int(any(file.old != file.new for file in files) or all(map(_has_prefix, files)))
@@ -44,7 +49,7 @@ def guess_level(files: Sequence[FileDiff], tree: Snapshot) -> int:
     return int(bool(is_prefix) and not is_bare and not any(path.startswith(f"{top}/") for path in tree))
 
 
-def doubts(files: Sequence[FileDiff], level: int, tree: Snapshot) -> Iterator[Problem]:
+def doubts(files: Sequence[FileDiff], level: int, tree: Collection[str]) -> Iterator[Problem]:
     """New files fit at any level, so nothing else would show that the guess was wrong."""
     if not all(file.creates for file in files):
         return
@@ -63,7 +68,7 @@ def _has_prefix(file: FileDiff) -> bool:
     return file.old.startswith(("a/", "b/")) and file.new.startswith(("a/", "b/"))
 
 
-def in_tree(file: FileDiff, level: int, tree: Snapshot) -> FileDiff:
+def in_tree(file: FileDiff, level: int, tree: Collection[str]) -> FileDiff:
     """The diff with the tree's paths. They differ only for a rename or a copy."""
     old, new = stripped(file.old, level), stripped(file.new, level)
     if not file.renames and not file.copies:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence, Set
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -11,12 +11,13 @@ from patchkit.core.absorb import absorb
 from patchkit.core.errors import BadInput, Finding, PatchkitError, Problem
 from patchkit.core.files import Snapshot, split_lines
 from patchkit.core.graph import dependents
+from patchkit.core.growing import Growing
 from patchkit.core.linediff import diff_lines
 from patchkit.core.model import UNASSIGNED, Patch, Status
 from patchkit.core.plan import Plan
 from patchkit.formats.diff_apply import Applied, apply_diff, has_id
 from patchkit.formats.diff_model import FileDiff
-from patchkit.formats.diff_paths import doubts, guess_level, in_tree
+from patchkit.formats.diff_paths import doubts, guess_level, in_tree, paths_at_any_level
 from patchkit.formats.hunk_fit import Ambiguous, Reach, Target
 from patchkit.formats.incoming import Incoming
 
@@ -28,6 +29,7 @@ class _Base(NamedTuple):
 
     seen: tuple[str, ...] | None  # None for every patch
     tree: Snapshot
+    is_stack: bool = True
 
 
 def with_own_names(incoming: Iterable[Incoming]) -> list[Incoming]:
@@ -88,16 +90,16 @@ def _plainly_worded(patch: Patch) -> Patch:
 def import_diffs(plan: Plan, incoming: Sequence[Incoming], notes: list[Problem]) -> Plan:
     """Loose diffs that do not fit are reported together. A series stops at the first."""
     problems: list[Problem] = []
-    done: list[str] = []
+    growing, had_patches = Growing(plan), any(patch.hunks for patch in plan.applied)
+    imported: set[str] = set()  # with all that they require
     for item in incoming:
-        name = item.patch.name
         try:
-            bases = _bases(plan, done)
-            level = guess_level(item.files, bases[0].tree) if item.level is None else item.level
-            seen, applied = _fit(item, level, bases)
+            level = guess_level(item.files, growing.paths) if item.level is None else item.level
+            part = growing.part(item.patch, paths_at_any_level(item.files))
+            seen, applied = _fit(item, level, _bases(part, imported, had_patches))
             if not applied.changes:
                 raise Finding("this diff changes nothing", item.place, "leave it out")
-            plan = absorb(plan, successor(plan, item.patch), applied.changes, seen, applied.renames or None)
+            grown = absorb(part, successor(part, item.patch), applied.changes, seen, applied.renames or None)
         except BadInput as error:
             raise BadInput(_blamed(error, item)) from None
         except Finding as failure:
@@ -106,11 +108,12 @@ def import_diffs(plan: Plan, incoming: Sequence[Incoming], notes: list[Problem])
                 break
         else:
             notes += applied.notes
-            notes += doubts(item.files, level, bases[0].tree) if item.level is None else ()
-            done.append(name)
+            notes += doubts(item.files, level, growing.paths) if item.level is None else ()
+            growing.take(part, grown)
+            imported |= grown.closure([item.patch.name])
     if problems:
         raise Finding(problems)
-    return plan
+    return growing.whole()
 
 
 def _blamed(error: PatchkitError, item: Incoming) -> Iterator[Problem]:
@@ -120,20 +123,20 @@ def _blamed(error: PatchkitError, item: Incoming) -> Iterator[Problem]:
         )
 
 
-def _bases(plan: Plan, imported: Sequence[str]) -> list[_Base]:
+def _bases(plan: Plan, imported: Set[str], had_patches: bool) -> list[_Base]:
     """Every patch so far, then only this import's, then none."""
-    count = sum(1 for patch in plan.applied if patch.hunks)
     bases = [_Base(None, plan.view())]
-    if 0 < len(imported) < count:
-        bases.append(_Base(tuple(imported), plan.view(imported)))
-    return bases + [_Base((), plan.upstream)] * bool(count)
+    if imported and had_patches:
+        own = tuple(name for name in plan.patches if name in imported)
+        bases.append(_Base(own, plan.view(own)))
+    return bases + [_Base((), plan.upstream, is_stack=False)] * bool(imported or had_patches)
 
 
 def _fit(item: Incoming, level: int, bases: list[_Base]) -> tuple[tuple[str, ...] | None, Applied]:
     if item.is_stacked:
-        stacks = [base for base in bases if base.seen != ()]
+        stacks = [base for base in bases if base.is_stack]
         tries = [(base, reach) for reach in (Reach.EXACT, Reach.NEAREST) for base in stacks]
-        tries += [(base, Reach.EXACT) for base in bases if base.seen == ()]
+        tries += [(base, Reach.EXACT) for base in bases if not base.is_stack]
     else:
         # git's hashes say what the diff was made against.
         named = [base for base in bases if _is_named_by(item.files, level, base.tree)]
