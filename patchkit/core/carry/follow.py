@@ -161,10 +161,12 @@ class _Search:
             is_taken = twin.keys == run.keys and same_blocks(self.pair, twin, place)
             if not is_taken or support(twin, place) < _CLOSE * support(run, place):
                 yield place
-        for path in self.trees.destinations(run.path, max(run.keys, key=len)):
+        for path in self.trees.destinations(run.path, run.keys):
             if path != self.home:
-                own = self.trees.alignment(path, path)
-                yield from (it for it in run.found_in(path, own.new) if own.back(it.solid[0]) is None)
+                own = self.trees.passing_alignment(path)
+                for place in run.found_in(path, own.new):
+                    if own.back(place.solid[0]) is None:
+                        yield Run(path, self.trees.new_text(path), place.start, run.size)
 
     def _came_along(self, run: Run, place: Run) -> float:
         """Support from the lines that moved too. One that also stayed behind was copied, not moved."""
@@ -185,7 +187,7 @@ class _Search:
         ours = support(self.run, place)
         return any(
             support(origin, place) * _CLOSE > ours
-            for path in self.trees.sources(place.path, max(place.keys, key=len))
+            for path in self.trees.sources(place.path, place.keys)
             for origin in place.found_in(path, self.trees.old_text(path))
         )
 

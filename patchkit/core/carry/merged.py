@@ -26,7 +26,7 @@ def find_merged(trees: Trees, old: Run, ours: Run, marker: bytes, is_move: bool)
     home = trees.successor(old.path)
     new = trees.text(trees.new_text(home).data.replace(marker, b"")) if marker else trees.new_text(home)
     added = [key for key in ours.keys if is_solid(key) and key not in old.keys]
-    if added and added[0] not in new.key_set and not _may_be_abroad(trees, old, added[0]):
+    if added and added[0] not in new.keys and not _may_be_abroad(trees, old, added[0]):
         return None
     unmarked = {home: File(new.data)} if new is not trees.new_text(home) else {}
     patched = trees.with_files({old.path: File(ours.text.data)}, unmarked, {old.path: home})
@@ -60,7 +60,7 @@ def _may_be_abroad(trees: Trees, run: Run, key: bytes) -> bool:
     """Whether another file has our line. None need be read if the run's surroundings stayed in theirs."""
     pair = trees.alignment(run.path, trees.successor(run.path))
     near = [*run.solid, *(index for side in run.neighbours for index in side[:1])]
-    return all(pair.forward(index) is None for index in near) and bool(trees.destinations(run.path, key))
+    return all(pair.forward(index) is None for index in near) and bool(trees.destinations(run.path, [key]))
 
 
 def _find_between_neighbours(patched: Trees, old: Run, ours: Run) -> Run | None:
@@ -139,9 +139,9 @@ def _overlap(a: Run, b: Run) -> bool:
 def _find_includes(old: Run, ours: Run, new: Text, path: str) -> Run | None:
     """An added #include is merged wherever upstream sorted it in, unless that is under a further #if."""
     wanted = [key for key in ours.keys if key]
-    if old.size or not all(key.startswith(b"#include") and key not in old.text.key_set for key in wanted):
+    if old.size or not all(key.startswith(b"#include") and key not in old.text.keys for key in wanted):
         return None
-    found = [new.keys.index(key) for key in wanted if key in new.key_set]
+    found = [new.keys.index(key) for key in wanted if key in new.keys]
     conditions = _conditions(ours.text, ours.start)
     if len(found) < len(wanted) or any(not _conditions(new, index) <= conditions for index in found):
         return None

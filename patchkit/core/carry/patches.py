@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import gc
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
@@ -31,18 +30,24 @@ def carry(plan: Plan, upstream: Snapshot, marker: bytes = b"") -> dict[str, Patc
     results: dict[str, PatchResult] = {}
     for _, level in groupby(plan.applied, key=lambda patch: lengths[patch.name]):
         names = []
-        for patch in level:
+        for patch in sorted(level, key=partial(_files_by_size, plan)):  # so that few are analysed twice
             views = trees.viewing(plan.view(patch.requires), new.view(patch.requires))
             results[patch.name] = carry_patch(plan, patch, views, upstream, marker)
             names.append(patch.name)
-            gc.collect(0)  # the patch's own versions of whole files, which hang in cycles
+            trees.forget_old_texts()
         new = new.with_patches(*(results[name].carried for name in names))
     for name, hunk, reason in _collisions(new):
         hunks = [_collided(it, reason) if hunk in it.carried else it for it in results[name].hunks]
         results[name] = _patch_result(results[name].patch, hunks)
+    results = {patch.name: results[patch.name] for patch in plan.applied}
     for name, result in results.items():
         results[name] = _waiting(plan, result, results)
     return results
+
+
+def _files_by_size(plan: Plan, patch: Patch) -> list[tuple[int, str]]:
+    paths = {hunk.file for hunk in patch.hunks if hunk.file in plan.upstream}
+    return sorted(((len(plan.base.file(path).data), path) for path in paths), reverse=True)
 
 
 def carry_patch(plan: Plan, patch: Patch, views: Trees, upstream: Snapshot, marker: bytes) -> PatchResult:

@@ -7,7 +7,7 @@ from bisect import bisect_right
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cached_property, lru_cache
 
 from patchkit.core import anchors
 
@@ -63,17 +63,14 @@ class Text(anchors.Text):
         super().__init__(data)
         self.keys = keys_of(data)
         self._parents: dict[int, int | None] = {}
-        self.words, self.code = cache(self._words), cache(self._code)
+        self._words: dict[Definition, set[bytes]] = {}
+        self._code: dict[tuple[int, int], dict[bytes, int]] = {}
 
     @cached_property
     def indent_step(self) -> bytes:
         """What the file most often indents a block by."""
         steps = Counter(found[2] for found in _INDENTED.finditer(self.data))
         return steps.most_common(1)[0][0] if steps else b"    "
-
-    @cached_property
-    def key_set(self) -> frozenset[bytes]:
-        return frozenset(self.keys)
 
     def find(self, keys: list[bytes]) -> list[int]:
         """Every index at which these lines follow each other."""
@@ -113,13 +110,18 @@ class Text(anchors.Text):
         at = bisect_right(self.definitions, index, key=lambda definition: definition.start) - 1
         return self.definitions[at] if at >= 0 and index < self.definitions[at].end else None
 
-    def _words(self, definition: Definition) -> set[bytes]:
-        return set(WORD.findall(b"".join(self.lines[definition.start : definition.end])))
+    def words(self, definition: Definition) -> set[bytes]:
+        if definition not in self._words:
+            lines = self.lines[definition.start : definition.end]
+            self._words[definition] = set(WORD.findall(b"".join(lines)))
+        return self._words[definition]
 
-    def _code(self, start: int, end: int) -> dict[bytes, int]:
+    def code(self, start: int, end: int) -> dict[bytes, int]:
         """These lines less their comments, and where each is."""
-        keys = keys_of(without_comments(b"".join(self.lines[start:end])))
-        return {key: index for index, key in enumerate(keys, start)}
+        if (start, end) not in self._code:
+            keys = keys_of(without_comments(b"".join(self.lines[start:end])))
+            self._code[start, end] = {key: index for index, key in enumerate(keys, start)}
+        return self._code[start, end]
 
     def conditions(self, index: int) -> tuple[int, ...]:
         """The lines `#if`, `#elif` and `#else` that begin the branches which are open above a line."""
@@ -179,7 +181,7 @@ class Text(anchors.Text):
         return len(indentation(self.lines[index]).expandtabs(8))
 
 
-@cache
+@lru_cache(4096)
 def _name(header: bytes) -> bytes:
     """What a definition's first line calls it, or nothing for a statement such as CMake's `if (...)`."""
     if called := _CALLED.findall(header):

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from array import array
+from collections.abc import Mapping, Sequence
 from functools import cache
+from itertools import accumulate
 from posixpath import basename, splitext
+from zlib import crc32
 
 from patchkit.core.carry.align import Alignment
-from patchkit.core.carry.text import Text, is_solid
+from patchkit.core.carry.text import Text, is_solid, keys_of
 from patchkit.core.files import Changes, Mode, Overlay, Snapshot
 
 # Code for one of these is a near-copy of the code for the others, and never its continuation.
@@ -21,6 +23,7 @@ _C_FAMILY = frozenset(
     {".c", ".cc", ".cpp", ".cxx", ".h", ".hh", ".hpp", ".inc", ".inl", ".cu", ".cuh", ".m", ".mm"}
 )
 _RENAMED = 0.5  # the share of their solid lines that a file and its renamed self have in common, at least
+_KEPT_BYTES = 2_000_000  # of source; as Texts, about ten times that
 
 
 def may_move(old_path: str, new_path: str) -> bool:
@@ -41,21 +44,43 @@ def _language(path: str) -> str:
     return ".c" if suffix in _C_FAMILY else suffix
 
 
-@dataclass
 class _Memory:
     """What is worked out once for all the views of two upstreams."""
 
-    bare: Trees  # with no patch on top
-    texts: dict[bytes, Text] = field(default_factory=dict)
-    alignments: dict[tuple[Text, Text], Alignment] = field(default_factory=dict)
-    changed: dict[str, list[str]] = field(default_factory=dict)  # by language
-    reachable: dict[str, list[tuple[str, Text]]] = field(default_factory=dict)  # from each file
+    def __init__(self, old: Snapshot, new: Snapshot) -> None:
+        self.old, self.new = old, new
+        self.texts: dict[bytes, Text] = {}  # the last used is last
+        self.alignments: dict[tuple[Text, Text], Alignment] = {}
+        self.reachable, self._changed = cache(self._reachable), cache(self._changed_in)
+        self.old_index = cache(lambda path: _index(keys_of(_data(old, path))))
+        self.new_index = cache(lambda path: _index(keys_of(_data(new, path))))
+        self.mentioning = cache(self._mentioning)
+
+    def _mentioning(self, path: str, name: bytes) -> list[str]:
+        return [other for other in self.reachable(path) if name in _data(self.new, other)]
+
+    def _reachable(self, path: str) -> list[str]:
+        return [other for other in self._changed(_language(path)) if may_move(path, other)]
+
+    def _changed_in(self, language: str) -> list[str]:
+        paths = sorted(path for path in {*self.old, *self.new} if _language(path) == language)
+        return [path for path in paths if self.old.get(path) != self.new.get(path)]
+
+
+def _data(tree: Snapshot, path: str) -> bytes:
+    file = tree.get(path)
+    return file.data if file and file.mode is not Mode.SYMLINK else b""
+
+
+def _index(keys: Sequence[bytes]) -> bytes:
+    """Four bytes a line, in which a run of lines can be searched for. A match may be chance."""
+    return array("I", map(crc32, keys)).tobytes()
 
 
 class Trees:
     def __init__(self, old: Snapshot, new: Snapshot, _memory: _Memory | None = None) -> None:
         self.old, self.new = old, new
-        self._memory = _memory or _Memory(self)
+        self._memory = _memory or _Memory(old, new)
         self._successors: dict[str, str] = {}
         self._read: dict[tuple[bool, str], Text] = {}
 
@@ -71,13 +96,22 @@ class Trees:
 
     def text(self, data: bytes) -> Text:
         """Equal bytes give the very same Text."""
-        if data not in self._memory.texts:
-            self._memory.texts[data] = Text(data)
-        return self._memory.texts[data]
+        texts = self._memory.texts
+        text = texts.pop(data, None) or Text(data)
+        return texts.setdefault(text.data, text)
 
     def passing_text(self, data: bytes) -> Text:
         """Like `text`, for a version that only one patch needs: it is not kept."""
         return self._memory.texts.get(data) or Text(data)
+
+    def forget_old_texts(self) -> None:
+        """No view that is in use may be used afterwards, since its Texts may get twins."""
+        memory = self._memory
+        sizes = accumulate(map(len, reversed(memory.texts)))
+        for data in [*memory.texts][: sum(size > _KEPT_BYTES for size in sizes)]:
+            del memory.texts[data]
+        kept = set(memory.texts.values())
+        memory.alignments = {pair: it for pair, it in memory.alignments.items() if kept.issuperset(pair)}
 
     def old_text(self, path: str) -> Text:
         return self._text(False, path)
@@ -91,6 +125,11 @@ class Trees:
             self._memory.alignments[texts] = Alignment(*texts)
         return self._memory.alignments[texts]
 
+    def passing_alignment(self, path: str) -> Alignment:
+        """A file's two versions, which are not kept: a common line sends a search through hundreds."""
+        old, new = (self.passing_text(_data(tree, path)) for tree in (self.old, self.new))
+        return self._memory.alignments.get((old, new)) or Alignment(old, new)
+
     def successor(self, path: str) -> str:
         """The new name of a file that upstream renamed; for any other file, its own."""
         if path in self.new:
@@ -99,17 +138,19 @@ class Trees:
             self._successors[path] = self._renamed(path) or path
         return self._successors[path]
 
-    def destinations(self, path: str, key: bytes) -> list[str]:
-        """The files that upstream added or changed, that have this line, and that it may have moved to."""
-        return [it for it, text in self._new_texts(path) if key in text.key_set]
+    def destinations(self, path: str, keys: Sequence[bytes]) -> list[str]:
+        """The files that upstream added or changed, and that these lines of a file may have moved to."""
+        lines = _index(keys)
+        return [it for it in self._memory.reachable(path) if lines in self._memory.new_index(it)]
 
     def mentioning(self, path: str, name: bytes) -> list[str]:
         """The same, for files that have this name anywhere."""
-        return [it for it, text in self._new_texts(path) if name in text.data]
+        return self._memory.mentioning(path, name)
 
-    def sources(self, path: str, key: bytes) -> list[str]:
-        """The files that upstream removed or changed, that had this line, and that it may have come from."""
-        return [it for it in self._changed(path) if key in self._memory.bare.old_text(it).key_set]
+    def sources(self, path: str, keys: Sequence[bytes]) -> list[str]:
+        """The files that upstream removed or changed, and that these lines may have come from."""
+        lines = _index(keys)
+        return [it for it in self._memory.reachable(path) if lines in self._memory.old_index(it)]
 
     def _renamed(self, path: str) -> str:
         added = [other for other in self.new if other not in self.old and may_move(path, other)]
@@ -120,28 +161,13 @@ class Trees:
         lines = {key for key in self.old_text(path).keys if is_solid(key)}
         shares: dict[str, float] = {}
         for other in added:
-            keys = self.new_text(other).key_set
+            keys = set(keys_of(_data(self.new, other)))
             if (common := len(lines & keys)) > _RENAMED * len(lines):
                 shares[other] = common / max(len(lines), sum(map(is_solid, keys)))
         likely = [other for other, share in shares.items() if share > _RENAMED]
         return likely[0] if len(likely) == 1 else ""
 
-    def _new_texts(self, path: str) -> list[tuple[str, Text]]:
-        memory = self._memory
-        if path not in memory.reachable:
-            memory.reachable[path] = [(it, memory.bare.new_text(it)) for it in self._changed(path)]
-        return memory.reachable[path]
-
-    def _changed(self, path: str) -> list[str]:
-        memory, language = self._memory, _language(path)
-        if language not in memory.changed:
-            old, new = memory.bare.old, memory.bare.new
-            paths = sorted(other for other in {*old, *new} if _language(other) == language)
-            memory.changed[language] = [it for it in paths if old.get(it) != new.get(it)]
-        return [other for other in memory.changed[language] if may_move(path, other)]
-
     def _text(self, is_new: bool, path: str) -> Text:
         if (is_new, path) not in self._read:
-            file = (self.new if is_new else self.old).get(path)
-            self._read[is_new, path] = self.text(file.data if file and file.mode is not Mode.SYMLINK else b"")
+            self._read[is_new, path] = self.text(_data(self.new if is_new else self.old, path))
         return self._read[is_new, path]
