@@ -94,7 +94,8 @@ def _verdict(summary: Summary) -> str:
     timed = [row for row in summary.rows if row.result.speedup]
     if speedups := sorted(row.result.speedup or 1 for row in [row for row in timed if row.bench] or timed):
         counts.append(" to ".join(dict.fromkeys(f"{factor:.2f}x" for factor in (speedups[0], speedups[-1]))))
-    if standing is Standing.FIXED and not any(row.alone for row in summary.rows):
+    fixes = [row for row in summary.rows if row.result.verdict is Verdict.FIXED]
+    if standing is Standing.FIXED and not any(row.alone for row in fixes):
         words += " in the series"  # where a neighbour may do the fixing
     return f"{words} ({', '.join(counts)})"
 

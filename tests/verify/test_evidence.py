@@ -136,6 +136,27 @@ def test_a_fix_that_was_a_neighbours_is_not_the_patchs(project):
     assert "upstream with `half`, and after adds only this patch" in project("report", "triple").out
 
 
+def test_a_timing_of_the_series_does_not_bring_back_a_neighbours_fix(project):
+    seen(project, row(patched_seconds=(1, 1, 1), bytes=8))
+    seen(project, row("pass", alone=True))
+    assert cell(project) == "**perhaps no longer needed** (1 kept)"
+
+
+def test_a_speedup_that_was_a_neighbours_is_not_the_patchs(project):
+    project.patch("triple", TRIPLE, cases=["c"], requires=["half"], speed=True)
+    timed = row("pass", stock_seconds=(4, 4, 4), patched_seconds=(1, 1, 1), bytes=8)
+    seen(project, timed)
+    seen(project, row("pass", alone=True))
+    assert cell(project) == "**faster** (1 kept, 4.00x)"
+    seen(project, replace(timed, patched_seconds=(4, 4, 4), alone=True))
+    assert cell(project) == "**no faster** (1 kept, 1.00x)"
+
+
+def test_a_control_that_ran_alone_does_not_vouch_for_a_fix_in_the_series(project):
+    seen(project, row(), row("pass", case="d", alone=True))
+    assert cell(project) == "**fixed** in the series (1 fixed, 1 kept)"
+
+
 def test_controls_alone_give_no_figures(project):
     seen(project, row("pass"), Row("cuda", "d"))
     assert (cell(project), cell(project, "error after")) == ("**partly run** (1 kept, 1 not run)", "")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
 from patchkit.core.model import Patch
@@ -51,9 +51,16 @@ def _telling(rows: Iterable[Row]) -> list[Row]:
         row
         for group in by_case(rows).values()
         for row in group
-        if (row.basis or not row.bench)
-        and (row.alone or row.result.verdict.is_bad or row.bytes or not any(other.alone for other in group))
+        if (row.basis or not row.bench) and not _is_outweighed(row, [other for other in group if other.alone])
     ]
+
+
+def _is_outweighed(row: Row, alone: Sequence[Row]) -> bool:
+    """A failure never is, nor a timing that the same verdict alone lacks."""
+    verdict = row.result.verdict
+    if row.alone or verdict.is_bad or not alone:
+        return False
+    return not row.bytes or any(other.bytes or other.result.verdict is not verdict for other in alone)
 
 
 def _standing(patch: Patch, record: Record, rows: Iterable[Row], builds: Iterable[Compilation]) -> Standing:
