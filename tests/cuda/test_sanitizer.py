@@ -2,9 +2,10 @@
 
 import pytest
 
+from patchkit.verify.backend_ops import by_part, ops_case
 from patchkit.verify.backends.cuda import sanitizer
 from patchkit.verify.processes import Exit
-from patchkit.verify.results import Outcome, Run
+from patchkit.verify.results import Outcome, Result, Run
 
 PASS, WRONG, CRASH, UNSUPPORTED, NOT_RUN = Outcome
 
@@ -30,9 +31,10 @@ ERROR SUMMARY: 1 error
 """
 
 
-def review(said, outcome):
+def review(said, outcome, **facts):
     log = "".join(f"========= {line}\n" for line in f"COMPUTE-SANITIZER\n{said}".splitlines())
-    return sanitizer.review(Run(outcome, "as it was"), Exit(0, f"ggml_cuda_init: found 1 device\n{log}"))
+    run = Run(outcome, "as it was", **facts)
+    return sanitizer.review(run, Exit(0, f"ggml_cuda_init: found 1 device\n{log}"))
 
 
 @pytest.mark.parametrize(
@@ -69,6 +71,12 @@ def test_a_finding_fails_the_run_and_a_fault_of_the_tool_is_no_outcome(said, pla
     run = review(said, plain)
     assert run.outcome is sanitized
     assert detail in run.detail
+
+
+def test_a_finding_does_not_hide_behind_the_passing_tests_of_a_program():
+    stock, patched = (review(said, PASS, parts={"ADD()": PASS}) for said in ("ERROR SUMMARY: 0 errors", RACE))
+    [result] = by_part(Result(ops_case("ADD"), "cuda", stock, patched))
+    assert result.verdict.value == "regressed"
 
 
 def test_a_plain_run_is_left_alone():

@@ -51,9 +51,8 @@ def review(run: Run, ended: Exit) -> Run:
         detail = "\n".join(line[:300] for line in (FINDING + finding).splitlines()[:6])
         if run.outcome is Outcome.UNSUPPORTED:
             return replace(run, detail=f"{run.detail}\n{detail}")
-        return replace(
-            run, outcome=Outcome.CRASH if run.outcome is Outcome.CRASH else Outcome.WRONG, detail=detail
-        )
+        outcome = Outcome.CRASH if run.outcome is Outcome.CRASH else Outcome.WRONG
+        return replace(run, outcome=outcome, detail=detail, parts={})  # it is laid to no one test
     counts = [int(number or 0) for found in _SUMMARY.findall(ended.log) for number in found]
     trouble = next(filter(_OF_THE_TOOL.search, records), None)
     if trouble or (run.outcome is Outcome.PASS and (any(counts) or not counts)):
