@@ -8,7 +8,7 @@ from patchkit.core.files import Snapshot
 
 _STRING = rb""""(?:\\.|[^"\\])*"|'(?:\\.|[^'\\\n])*'"""
 _C = re.compile(rb'(R"(\w*)\(.*?\)\2"|%s)|//(?:\\\r?\n|[^\n])*|/\*.*?\*/' % _STRING, re.DOTALL)
-_CMAKE = re.compile(rb"(%s)|#[^\n]*" % _STRING, re.DOTALL)
+_CMAKE = re.compile(rb"(%s)|#\[(=*)\[.*?\]\2\]|#[^\n]*" % _STRING, re.DOTALL)
 _SYNTAX = {
     _C: (
         ".c",

@@ -94,6 +94,7 @@ def test_a_test_that_loses_support_does_not_hide_among_the_rest():
         ("a.c", "// a\nx;\n", "// a \\\nx;\n", False),
         ("a.c", "x;\n", "#include <a.h>\nx;\n", False),
         ("CMakeLists.txt", "f()\n", "# why\nf()\n", True),
+        ("CMakeLists.txt", "f()\n", "#[[\nf()\n#]]\n", False),
         ("a.txt", "a\n", "// b\na\n", False),
     ],
 )
