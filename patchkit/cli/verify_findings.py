@@ -6,7 +6,6 @@ from collections.abc import Iterator
 
 from patchkit.cli.verify_words import command_line, sides
 from patchkit.core.errors import CannotRun, Finding, PatchkitError, Problem
-from patchkit.verify.backends.ggml import OPS_PROGRAM
 from patchkit.verify.results import Outcome, Result, Standing, Verdict
 from patchkit.verify.verification import Verification
 
@@ -88,13 +87,11 @@ def _failures(verification: Verification) -> Iterator[Problem]:
         for result in results[:_SHOWN_FOR_A_CASE]:
             fails = "fails" if result.case.options.is_plain else "fails before and after"
             verdict = "regressed" if result.verdict is Verdict.REGRESSED else fails
-            is_ours = result.case.options.program == OPS_PROGRAM
-            seed = "" if is_ours else f", with seed {result.seed}"
+            op = result.case.op
+            seed = "" if op else f", with seed {result.seed}"
             message = f"{result.title} on {result.backend} {verdict}{seed}"
             hint = f"repeat it with: {_repeat(result, verification)}"
-            place = (
-                verification.plan.patches[result.patches[0]].place_of("ops") if is_ours else result.case.place
-            )
+            place = verification.plan.patches[result.patches[0]].place_of("ops") if op else result.case.place
             yield Problem(message, place, hint, sides(result), result.verdict.value, result.patches)
 
 
@@ -102,7 +99,7 @@ def _repeat(result: Result, verification: Verification) -> str:
     words = ["verify", "--backend", result.backend]
     if result.alone:
         words += ["--each", *result.patches]
-    if result.case.options.program != OPS_PROGRAM:
+    if not result.case.op:
         words += ["--case", result.case.id, "--seed", str(result.seed)]
     elif not result.alone:
         words += result.patches

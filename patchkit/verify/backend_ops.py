@@ -25,7 +25,7 @@ STOCK_CPU = "libggml-cpu.so"  # among a build's files, where it is to be the ref
 
 @case(program=OPS_PROGRAM, files=[OPS_SOURCE], timeout=1800)
 def backend_ops(g: Programs) -> None:
-    op, device, env = g.job.case.labels["op"], g.job.ggml_device, _stock_reference(g)
+    op, device, env = g.job.case.op, g.job.ggml_device, _stock_reference(g)
     lines = g.execute("test", "-b", device, "-o", op, "--output", "csv", may_exit=1, env=env).splitlines()
     if env and "the reference is stock" not in g.log:
         g.skip(f"{OPS_PROGRAM} did not take stock for its reference\n{last_lines(g.log)}")
@@ -62,7 +62,7 @@ def _stock_reference(g: Programs) -> dict[str, str]:
 
 def ops_case(op: str) -> Case:
     _, options = parameter_sets(backend_ops)[0]
-    return Case(backend_ops.__name__, {"op": op}, options, Place(__file__), 0)
+    return Case(backend_ops.__name__, {"op": op}, options, Place(__file__), 0, op)
 
 
 def by_part(result: Result) -> list[Result]:

@@ -45,6 +45,7 @@ class Case:
     options: Options
     place: Place
     index: int  # among the function's parameter sets
+    op: str = ""  # where it stands for one of a patch's `ops`
 
     @property
     def id(self) -> str:

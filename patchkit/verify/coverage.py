@@ -41,7 +41,9 @@ def _judge(
 ) -> tuple[bool | None, str]:
     grounds = [ground for ground in grounds if ground[0].backend.touched_by(hunk.file, whole.sources)]
     answer: tuple[bool | None, str] = None, "no backend that it touches was run"
-    for trials, cases in grounds:
+    doubt = ""
+    for trials, listed in grounds:
+        cases = [case for case in listed if not trials.refusal(case, whole)]
         try:
             full = trials.run(trials.build(whole, cases), cases)
         except BuildFailed:
@@ -51,10 +53,16 @@ def _judge(
         except BuildFailed as failure:
             return True, f"without it, {failure}"
         passing = [(case, run) for case, run in zip(cases, full, strict=True) if _passed(run)]
+        unrun = [case for case in listed if case not in cases and trials.backend.takes(case)]
+        unrun += [case for case, run in zip(cases, full, strict=True) if run.outcome is Outcome.NOT_RUN]
         runs = trials.run(builds, [case for case, _ in passing])
         for (case, before), after in zip(passing, runs, strict=True):
-            if after.outcome is not Outcome.NOT_RUN and not _passed(before) <= _passed(after):
+            if after.outcome is Outcome.NOT_RUN:
+                unrun.append(case)
+            elif not _passed(before) <= _passed(after):
                 return True, f"without it, {case.id} on {trials.backend.name} does not pass"
+        if unrun:
+            doubt = f"{unrun[0].id} did not run on {trials.backend.name}"
         if passing or not cases:
             answer = (
                 False,
@@ -62,7 +70,7 @@ def _judge(
             )
         elif answer[0] is None:
             answer = None, "no case passes with the patch alone"
-    return answer
+    return (None, doubt) if doubt else answer
 
 
 def _passed(run: Run) -> set[str]:

@@ -8,16 +8,16 @@ from dataclasses import replace
 from pathlib import Path
 
 from patchkit.core.errors import Problem
-from patchkit.core.model import Rename
+from patchkit.core.model import Hunk, Rename
 from patchkit.core.plan import Plan
 from patchkit.verify.backend_ops import by_part
 from patchkit.verify.backends import load_backends
-from patchkit.verify.backends.base import StartAgain
-from patchkit.verify.beyond_ggml import uncompiled
+from patchkit.verify.backends.base import Backend, StartAgain
 from patchkit.verify.blame import blame
 from patchkit.verify.building.compiler import Workshop
 from patchkit.verify.building.tools import BuildFailed
 from patchkit.verify.building.variants import Build, Sources, Variant
+from patchkit.verify.building.workspace import SOURCE_SUFFIXES
 from patchkit.verify.cases import Case
 from patchkit.verify.catalog import Catalog
 from patchkit.verify.coverage import hunk_results
@@ -33,8 +33,7 @@ _MOST_RESTARTS = 50
 class Verification:
     def __init__(self, plan: Plan, catalog: Catalog, wishes: Wishes, shop: Workshop) -> None:
         self.plan, self.wishes, self.shop = plan.check(), wishes, shop
-        hunks = [hunk for patch in plan.applied for hunk in patch.hunks]
-        edited = [hunk.to if isinstance(hunk, Rename) else hunk.file for hunk in hunks]
+        edited = [_written_by(hunk) for patch in plan.applied for hunk in patch.hunks]
         self.sources = Sources(plan.upstream, edited)
         backends, patched = load_backends(), self._variant("patched", None).tree
         for backend in backends.values():
@@ -161,34 +160,44 @@ class Verification:
             broken = tested if alone else problem.patches
             self.report.builds += [Attempt(name, backend.name, alone, built=False) for name in broken]
             return None
-        whole = [
-            name for name in touching(tested) if backend.name != "cpu" or self._is_compiled(name, patched)
-        ]
+        whole = [name for name in touching(tested) if self._is_compiled(name, backend, after, patched)]
         self.report.builds += [Attempt(name, backend.name, alone, built=True) for name in whole]
         return baseline, patched
 
-    def _is_compiled(self, name: str, programs: Collection[str]) -> bool:
+    def _is_compiled(self, name: str, backend: Backend, variant: Variant, builds: dict[str, Build]) -> bool:
+        if not backend.ggml_device:  # a standalone backend compiles every changed file that touches it
+            return True
         patch = self.plan.patches[name]
-        missed = uncompiled([hunk.file for hunk in patch.hunks], self.sources, programs)
+        missed = [
+            path
+            for path in map(_written_by, patch.hunks)
+            if path.endswith(SOURCE_SUFFIXES) and path in variant.tree
+            if backend.touched_by(path, self.sources) and not any(path in it.read for it in builds.values())
+        ]
         if missed and self.wishes.by_patch:
             hint = "list a case whose `program` is built from it, or try `patchkit split --run CMD`"
             self.shop.warn(Problem(f"{name} changes {missed[0]}, which was not compiled", patch.place, hint))
         return not missed
 
     def _cover_hunks(self) -> None:
-        whole = self._variant("patched", None)
-        for patch in sorted(self.selection.patches, key=lambda patch: patch.name):
+        applied = [patch for patch in self.selection.patches if patch.is_applied]
+        for patch in sorted(applied, key=lambda patch: patch.name):
             grounds = []
             for assignment in self.selection.assignments:
                 if patch in assignment.patches and not assignment.obstacle:
                     trials = self._trials(assignment, [patch.name])
-                    cases = [case for case in assignment.cases_of(patch) if not trials.refusal(case, whole)]
-                    grounds.append((trials, [] if self.wishes.build_only else cases))
-                    if patch.is_applied and not self.wishes.each:  # so that a failure to build is a finding
+                    listed = [] if self.wishes.build_only else assignment.cases_of(patch)
+                    grounds.append((trials, listed))
+                    if not self.wishes.each:  # so that a failure to build is a finding
                         alone = self._variant(f"{patch.name} alone", [patch.name])
-                        self._build_pair(trials, None, alone, grounds[-1][1], [patch.name], alone=True)
-            spares_cases = (patch.cases or patch.ops) and (self.wishes.build_only or self.wishes.cases)
-            for found in hunk_results(self.plan, self.sources, patch, grounds) if patch.is_applied else ():
+                        cases = [case for case in listed if not trials.refusal(case, alone)]
+                        self._build_pair(trials, None, alone, cases, [patch.name], alone=True)
+            tried = {case.id for trials, listed in grounds for case in filter(trials.backend.takes, listed)}
+            spares_cases = any(
+                case.id not in tried and not (case.options.bench or case.options.is_plain)
+                for case in self.selection.listed_by(patch)
+            )
+            for found in hunk_results(self.plan, self.sources, patch, grounds):
                 if spares_cases and found.needed is False and not found.comment_only:
                     found = replace(found, needed=None, reason="some of the patch's cases were left out")
                 self.report.hunks.append(found)
@@ -199,3 +208,7 @@ class Verification:
 
     def _variant(self, label: str, patches: Iterable[str] | None) -> Variant:
         return Variant(label, self.sources, self.plan.changes(patches))
+
+
+def _written_by(hunk: Hunk) -> str:
+    return hunk.to if isinstance(hunk, Rename) else hunk.file

@@ -198,6 +198,40 @@ def test_hunks_says_which_hunks_a_case_defends(pinned):
     ]
 
 
+@pytest.mark.parametrize(
+    ("options", "reason"),
+    [
+        ("", "elsewhere did not run on cpu"),
+        ("device='GPU'", "elsewhere[device=GPU] did not run on cpu"),
+        ("backends='cuda'", "some of the patch's cases were left out"),
+    ],
+)
+def test_a_hunk_is_not_undefended_while_a_case_has_not_run(pinned, options, reason):
+    elsewhere = f"@case({options})\ndef elsewhere(g): g.skip('no room')\n"
+    work = pinned("whisper.cpp", activation=SILU_CASE + elsewhere)
+    work.patch("planted", SOFTMAX_OFF_BY_A_THOUSANDTH, cases=["silu", "elsewhere"])
+    [hunk] = work("verify", "--hunks", "--json").json["hunks"]
+    assert (hunk["needed"], hunk["reason"]) == (None, reason)
+
+
+def test_a_file_for_another_processor_does_not_count_as_compiled(pinned):
+    work, file = pinned("whisper.cpp", activation=SILU_CASE), "ggml/src/ggml-cpu/arch/s390/quants.c"
+    work.patch("planted", edit('#include "ggml-quants.h"\n', "#error\n", file), cases=["silu"])
+    done = work("verify", "--build-only", "--json")
+    assert f"planted changes {file}, which was not compiled" in done.err
+    assert done.json["patches"] == [{"patch": "planted", "standing": "not run"}]
+
+
+def test_bench_does_not_time_a_graph_that_ought_to_fail(pinned):
+    case = "@case\ndef refused(g):\n    g.check(g.failure(g.silu(g.random(4))), 'it was accepted')\n"
+    work = pinned("whisper.cpp", refused=case)
+    start = "ggml_backend_cpu_graph_compute(ggml_backend_t backend, struct ggml_cgraph * cgraph) {\n"
+    refuses = edit(start, f"{start}    return GGML_STATUS_FAILED;\n", "ggml/src/ggml-cpu/ggml-cpu.cpp")
+    work.patch("planted", refuses, cases=["refused"])
+    [result] = work("verify", "--bench", "--json").json["results"]
+    assert (result["verdict"], result["patched_timing"]) == ("fixed", None)
+
+
 def test_bench_times_both_sides_beside_a_copy(pinned):
     work = pinned("whisper.cpp", activation=SILU_CASE)
     work.patch("quick", SOFTMAX_OFF_BY_A_THOUSANDTH, cases=["silu"], speed=True)
@@ -249,6 +283,11 @@ def test_ops_run_in_the_trees_own_test_program(pinned):
 
     work.patch("planted", planted, ops=["SILLY"])
     assert "has no test of SILLY" in work("verify", status=2).err
+
+
+def test_a_case_of_ones_own_may_run_that_program(pinned):
+    case = "@case(program='test-backend-ops')\ndef mine(g):\n    g.check(False, 'as planned')\n"
+    assert "--case mine" in pinned("llama.cpp", mine=case)("verify", "--case", "mine", status=1).err
 
 
 def test_a_file_that_only_cmake_or_the_preprocessor_looks_at_is_not_cached(pinned):

@@ -91,7 +91,7 @@ def published(compiler: Compiler, variant: Variant, linked: Mapping[str, Path]) 
     )
     made = {Path(output).name: path for output, path in linked.items()}
     libraries = tuple(name for name in made if re.fullmatch(r"libggml.*\.(so|dylib)", name))
-    return Build(store.publish(made), libraries, make_bindings(store, include))
+    return Build(store.publish(made), libraries, make_bindings(store, include), read=compiler.files_read())
 
 
 def _project(ggml: str, program: str) -> tuple[tuple[str, ...], str]:

@@ -74,5 +74,5 @@ def _ops(
     new = [case for case in cases if case.id in keys and store.recall(keys[case.id]) is None]
     for case, run in zip(new, trace(new, base), strict=True):
         store.remember(keys[case.id], run.ops)
-    named = {case.labels["op"] for case in cases if case.options.program}
+    named = {case.op for case in cases if case.op}
     return named | {op for key in keys.values() for op in store.recall(key) or ()}

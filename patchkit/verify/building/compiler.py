@@ -124,6 +124,12 @@ class Compiler:
     def paths(self, units: Sequence[Unit], counted: bool = True) -> list[Path]:
         return [stored.path for stored in self.compile(units, counted).values()]
 
+    def files_read(self) -> frozenset[str]:
+        """The tree's files that the objects so far were made of."""
+        inputs = {path for stored in self._found.values() for path in stored.inputs}
+        paths, tree = (os.path.normpath(self.folder / path) for path in inputs), f"{self.folder.parent}/tree/"
+        return frozenset(path.removeprefix(tree) for path in paths if path.startswith(tree))
+
     def __enter__(self) -> Compiler:
         return self
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
@@ -66,3 +66,4 @@ class Build:
     libraries: tuple[str, ...] = ()  # in the order of loading
     bindings: Path | None = None  # what ggml's headers declare
     tree: Path | None = None  # the variant's own files, where cases read them
+    read: frozenset[str] = field(default=frozenset(), compare=False)  # the tree's files that went into it

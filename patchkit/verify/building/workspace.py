@@ -32,7 +32,7 @@ if(LINUX)
 endif()
 """
 _OPTIONS = {"CMAKE_BUILD_TYPE": "Release", "BUILD_SHARED_LIBS": "ON", "GGML_CCACHE": "OFF"}
-_SOURCES = (".c", ".cc", ".cpp", ".cu", ".cuh", ".h", ".hpp")
+SOURCE_SUFFIXES = (".c", ".cc", ".cpp", ".cu", ".cuh", ".h", ".hpp")
 _READS_A_FILE = re.compile(rb"(?i)\b(?:file\s*\(\s*(?:READ|STRINGS)|configure_file\s*\()[^)]*")
 _READ_BY_CMAKE = ("CC", "CXX", "CUDACXX", "CUDAHOSTCXX", "CFLAGS", "CXXFLAGS", "CUDAFLAGS", "LDFLAGS")
 
@@ -85,12 +85,8 @@ def _seen_by_cmake(files: Mapping[str, File]) -> str:
     """Backends glob their sources, and a script may read any data file, or a source that it names."""
     scripts = (file.data for path, file in files.items() if _is_script(path))
     reads = os.fsdecode(b" ".join(call for script in scripts for call in _READS_A_FILE.findall(script)))
-    return digest(
-        [
-            (path, file.sha256 if not path.endswith(_SOURCES) or os.path.basename(path) in reads else "")
-            for path, file in sorted(files.items())
-        ]
-    )
+    unread = {it for it in files if it.endswith(SOURCE_SUFFIXES) and os.path.basename(it) not in reads}
+    return digest([(path, "" if path in unread else file.sha256) for path, file in sorted(files.items())])
 
 
 def _configure(folder: Path, setup: Setup) -> None:

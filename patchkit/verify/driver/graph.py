@@ -176,6 +176,7 @@ class Graph(Programs):
         except Ended as ended:
             if ended.outcome is not Outcome.CRASH:
                 raise
+            self._scope.roots, self._scope.graph = [], None  # or --bench would run it again
             return ended.detail
         return ""
 
