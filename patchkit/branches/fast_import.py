@@ -11,7 +11,7 @@ from tempfile import TemporaryFile
 from typing import NamedTuple
 
 from patchkit.core.files import Changes
-from patchkit.formats.git_spelling import NO_ADDRESS, quote_path
+from patchkit.formats.git_spelling import name_and_address, quote_path
 from patchkit.tree.git import Git
 
 _SCRATCH = b"refs/patchkit-scratch"
@@ -42,8 +42,7 @@ class NewCommit:
 
 def identity(author: str) -> str:
     """Whatever a patch has as its `author`, in the form that git demands."""
-    found = re.search(r"<?([^\s<>]+@[^\s<>]+)>?\s*$", author)
-    name, address = (author[: found.start()], found[1]) if found else (author, NO_ADDRESS)
+    name, address = name_and_address(author)
     return f"{' '.join(re.sub('[<>]', ' ', name).split()) or address.partition('@')[0]} <{address}>"
 
 

@@ -10,7 +10,7 @@ from email.utils import formataddr
 
 from patchkit.core.errors import BadInput, Place
 from patchkit.core.model import UNASSIGNED, Patch, Status, name_fault
-from patchkit.formats.git_spelling import NO_ADDRESS
+from patchkit.formats.git_spelling import NO_ADDRESS, name_and_address
 from patchkit.formats.mail import Mail
 
 NO_NAME = "Unknown"
@@ -81,10 +81,9 @@ def _encoded(value: str) -> str:
 
 
 def _sender(author: str) -> str:
-    author = " ".join(author.split())
-    found = re.search(r"<?([!-;=?-~]+@[!-;=?-~]+)>?$", author)
-    name, address = (author[: found.start()].strip(), found[1]) if found else (author or NO_NAME, NO_ADDRESS)
-    return formataddr((name, address))
+    name, address = name_and_address(author.strip() or NO_NAME)
+    # formataddr refuses an address with accents, which git writes as it is.
+    return address.join(formataddr((name, "@")).rsplit("@", 1))
 
 
 def read_exported(mail: Mail, message: str, place: Place) -> Patch:

@@ -30,5 +30,12 @@ def unquote_path(name: bytes) -> str:
     return name.decode("utf-8", "surrogateescape")
 
 
+def name_and_address(author: str) -> tuple[str, str]:
+    """Of a patch's `author`, which is free text. The name may be empty."""
+    author = " ".join(author.split())
+    found = re.search(r"<?([^ <>]+@[^ <>]+)>?$", author)
+    return (author[: found.start()].strip(), found[1]) if found else (author, NO_ADDRESS)
+
+
 def blob_id(data: bytes, algorithm: str = "sha1") -> str:
     return hashlib.new(algorithm, b"blob %d\0%s" % (len(data), data), usedforsecurity=False).hexdigest()

@@ -74,6 +74,18 @@ def test_import_gets_back_all_that_a_patch_says(varied):
     assert ours == theirs
 
 
+@pytest.mark.parametrize("author", ["Jürgen <jürgen@example.org>", "Zoe <zoe@bücher.example>"])
+def test_an_address_with_accents_reaches_every_reader(empty, author):
+    empty.patch("triple", edit("* 2.0f", "* 3.0f"), author=author)
+    empty("export", "out")
+    by_git_am(empty)
+    by_import(empty)
+    empty("split", "am", "--onto", "HEAD~")
+    for commit in ("main", "triple"):
+        assert git(empty.root / "am", "log", "-1", "--format=%an <%ae>", commit) == author
+    assert load_registry(empty.root / "other/patches/lib").patches["triple"].author == author
+
+
 def check_random_registry(root, seed, readers):
     plan, _ = random_series(random.Random(seed))
     work = Workspace(root, {})
