@@ -70,12 +70,9 @@ def update_table(text: str, old: Mapping[str, Any], new: Mapping[str, Any]) -> s
     import tomlkit
 
     table = tomlkit.parse(text)
-    added = {}
     for key in {**old, **new}:
         if key not in new:
             table.pop(key, None)
-        elif key not in table:
-            added[key] = new[key]
-        elif old.get(key) != new[key]:
+        elif key not in table or old.get(key) != new[key]:
             table[key] = tomlkit.value(spell(new[key]))
-    return table.as_string() + spell_table(added)
+    return table.as_string()

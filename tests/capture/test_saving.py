@@ -130,10 +130,11 @@ def test_parked_in_each_spelling(empty, text, changes):
         '# Pin.\n[source]  # here\npath = "../../upstream"\n\n[split]\nprefix = "x/"\n',
         '[split]\nprefix = "x/"\n[split.map]\n"a/" = "b/"\n# Pin.\n[source]\npath = "../../upstream"',
         '# Pin.\nsource = { path = "../../upstream" }\nsplit.prefix = "x/"\n',
+        '[split]\nprefix = "x/"\n[source]\npath = "../../upstream"\n\n# Map.\n[split.map]\n"a/" = "b/"\n',
         '# Pin.\nsource.path = "../../upstream"\n[split]\nprefix = "x/"\n',
         '# Pin.\n[split]\nprefix = "x/"\n',
     ],
-    ids=["table", "last", "inline", "dotted", "none"],
+    ids=["table", "last", "inline", "map-below", "dotted", "none"],
 )
 def test_the_pin_in_each_spelling(empty, config):
     empty.configure(config)
