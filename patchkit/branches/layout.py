@@ -56,15 +56,14 @@ class Target(Snapshot):
     def preload(self, paths: Iterable[str]) -> None:
         self.commit.preload(self.layout.outward(path) for path in paths if not self.is_as_upstream(path))
 
-    def obstacle(self, path: str) -> str:
-        """What a file written at this path would wipe out: a file or submodule above it, or a folder."""
+    def obstacles(self, path: str) -> Iterator[str]:
+        """The files and submodules that a file written at this path would wipe out, above it or below."""
         there, commit = self.layout.outward(path), self.commit
-        if there in commit:
-            return ""
-        rivals = [there, *parent_folders(there)]
-        above = (rival for rival in rivals if rival in commit or rival in commit.submodules)
-        below = (rival for rival in (*commit, *commit.submodules) if rival.startswith(f"{there}/"))
-        return next(above, "") or next(below, "")
+        if there not in commit:
+            yield from (
+                it for it in (there, *parent_folders(there)) if it in commit or it in commit.submodules
+            )
+            yield from (it for it in (*commit, *commit.submodules) if it.startswith(f"{there}/"))
 
     def __getitem__(self, path: str) -> File:
         there = self.layout.outward(path)

@@ -109,13 +109,13 @@ def refusals(clone: Clone, branches: Sequence[Branch], force: bool) -> Iterator[
 
 def _require_room(target: Target, plan: Plan) -> None:
     touched = plan.view().touched
-    leaving = {target.layout.outward(path) for path in touched}
+    leaving = {target.layout.outward(path) for path in touched} - target.commit.submodules
     made = (path for path, origin in touched.items() if origin)
     hint = "split in the repository that holds the file, with `map` under [split] if its path differs there"
     problems = [
         Problem(f"cannot make {target.layout.outward(path)}: {rival} is in the way", hint=hint, kind="path")
         for path in made
-        if (rival := target.obstacle(path)) and (rival not in leaving or rival in target.commit.submodules)
+        if (rival := next((it for it in target.obstacles(path) if it not in leaving), ""))
     ]
     if problems:
         raise Finding(problems)

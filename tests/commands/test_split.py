@@ -217,6 +217,14 @@ def test_a_new_file_never_replaces_a_submodule(empty, clone):
     assert "sub is in the way" in empty("split", "clone", status=1).err
 
 
+def test_a_file_takes_the_place_of_a_folder_only_if_the_patch_empties_it(empty, clone):
+    empty("capture", "flat", "-m", "flat", "--run", "rm -r src; echo flat > src")
+    empty("split", "clone")
+    assert text_on(clone, "flat", "src") == "flat\n"
+    commit_all(write_files(clone, {"src/z.c": "new upstream\n"}), "more")
+    assert "cannot make src: src/z.c is in the way" in empty("split", "clone", status=1).err
+
+
 def test_run_reports_each_branch_and_leaves_no_worktree(work, clone):
     done = run(
         "split", "clone", "--json", "--run", "echo noise; grep -q 3.0f src/*.c", cwd=work.root, status=1
