@@ -338,6 +338,17 @@ def test_markers_take_the_files_line_endings(work):
     assert toml(work, "triple")["hunk"] == [edit("    return x * TWO;\n", "    return x * THREE;\n")]
 
 
+@pytest.mark.parametrize("ours", ["ours", r"binary\0"])
+def test_a_whole_file_in_conflict_stays_executable(empty, ours):
+    empty("capture", "tool", "-m", "tool", "--run", f"printf '{ours}' > tool; chmod +x tool")
+    empty("bump", "--to", release(empty, SCALE, tool="theirs\n"), "--park", status=1)
+    empty("resolve", "tool")
+    write_files(empty.tree, {"tool": "both\n"})
+    empty("capture", "tool")
+    empty("apply", "--into", "copy")
+    assert read_files(empty.root / "copy")["tool"] == (b"both\n", True)
+
+
 def test_resolving_whole_files(empty):
     write_files(empty.registry, {"files/new.c": "ours\n", "files/out.o": "ignored by git\n"})
     hunks = [{"file": name, "content": f"files/{name}"} for name in ("new.c", "out.o")]

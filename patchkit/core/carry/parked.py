@@ -69,24 +69,27 @@ def with_markers(tree: Snapshot, name: str, results: Sequence[HunkResult]) -> di
     hunks = [hunk for result in results for hunk in result.carried]
     clashes: dict[str, list[Clash]] = defaultdict(list)
     splices: dict[str, list[Splice]] = defaultdict(list)
+    modes: dict[str, bool | None] = {}
+
+    def whole(path: str, data: bytes) -> Content:
+        return Content(path, data, tree[path].sha256 if path in tree else "", modes.get(path))
+
     for result in results:
         for clash in result.clashes:
             clashes[clash.path].append(clash)
         splices[result.new_path] += result.landed
-        if result.outcome is Outcome.CONFLICT and not result.clashes and isinstance(result.hunk, Content):
-            hunks.append(_whole(tree, result.new_path, result.hunk.data))  # binary, so ours stands
+        if result.outcome is Outcome.CONFLICT and isinstance(result.hunk, Content):
+            modes[result.new_path] = result.hunk.executable
+            if not result.clashes:
+                hunks.append(whole(result.new_path, result.hunk.data))  # binary, so ours stands
     for path, found in clashes.items():
         text = Text(tree[path].data if path in tree else b"")
         edits = [hunk for hunk in hunks if isinstance(hunk, Edit) and hunk.file == path]
         hunks = [hunk for hunk in hunks if hunk not in edits]
         clean = [*splices[path], *filter(None, (splice_of(edit, text) for edit in edits))]
         marked = b"".join(apply_splices(text.lines, _marked(text, name, found, clean)))
-        hunks.append(_whole(tree, path, marked))
+        hunks.append(whole(path, marked))
     return Plan(tree, [Patch(name, hunks=tuple(hunks))]).check().changes()
-
-
-def _whole(tree: Snapshot, path: str, data: bytes) -> Content:
-    return Content(path, data, was=tree[path].sha256 if path in tree else "")
 
 
 def _marked(text: Text, name: str, clashes: list[Clash], clean: list[Splice]) -> list[Splice]:
