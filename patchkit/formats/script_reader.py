@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import PurePath
 from typing import Any
 
@@ -12,21 +12,10 @@ from patchkit.core.errors import BadInput, Place
 from patchkit.formats.limits import MOST_SCRIPT_BYTES, check_size
 from patchkit.formats.script_values import HINT, Evaluator, Unknown
 
-_MUTATORS = frozenset(
-    (
-        "append",
-        "extend",
-        "insert",
-        "update",
-        "setdefault",
-        "pop",
-        "popitem",
-        "remove",
-        "clear",
-        "reverse",
-        "sort",
-    )
-)
+_MUTATORS = {
+    *("append", "extend", "insert", "remove", "reverse", "sort"),
+    *("update", "setdefault", "pop", "popitem", "clear"),
+}
 
 
 class Scripts:
@@ -61,6 +50,7 @@ class _Module(Evaluator):
         super().__init__(file)
         self._scripts = scripts
         self._functions: dict[str, ast.AST] = {}
+        self._imported: set[_Module] = set()
 
     def follow(self, statements: list[ast.stmt]) -> None:
         for statement in statements:
@@ -102,7 +92,11 @@ class _Module(Evaluator):
 
     def _import(self, node: ast.stmt, alias: ast.alias, value: Any, source: str) -> None:
         message = f"{alias.name} comes from {source}, which was not given"
-        if self._scripts.named(source):
+        if module := self._scripts.named(source):
+            self._imported |= {module, *module._imported}
+            self._functions = module._functions | self._functions
+            if alias.name in module._functions:
+                self._functions[alias.asname or alias.name] = module._functions[alias.name]
             message = f"{alias.name} comes from {source}, which does not set it"
         missing = Unknown(BadInput(message, self.place(node), "give the file that sets it too"))
         self.names[alias.asname or alias.name] = missing if value is None else value
@@ -135,17 +129,43 @@ class _Module(Evaluator):
         names = {node.id for node in nodes if isinstance(node, ast.Name)}
         changed = {_root(owner) for owner in _changed_in_place(nodes)}
         # A loop variable or a parameter may stand for any of the lists in sight.
-        if changed & set(_aliases(nodes)):
+        aliases = [*_aliases(nodes)]
+        if changed & {name for name, _ in aliases}:
             changed = names
-        for name in changed & self.names.keys():
-            match self.names[name]:
-                case list() as items:
-                    items.append(Unknown(error))
-                case dict() as table:
-                    table[None] = Unknown(error)
-        stored = {n.id for n in ast.walk(statement) if isinstance(n, ast.Name) and not _is_load(n)}
+        grown = {node.target for node in nodes if isinstance(node, ast.AugAssign)}
+        changed |= set(map(_root, grown))
+        # A name that is bound anew no longer stands for what an earlier loop left in it.
+        changed -= {name for name in _stored({*nodes} - grown) if isinstance(self.names.get(name), Unknown)}
+        values = [module.names.get(name) for module in (self, *self._imported) for name in changed]
+        self._spoil_values(statement, values, Unknown(error))
+        stored = {*_stored(ast.walk(statement))}
         stored.update(name for node in nodes if isinstance(node, ast.Global) for name in node.names)
-        self.names.update(dict.fromkeys(stored, Unknown(error)))
+        self.names |= {
+            name: Unknown(error, tuple(self.names.get(root) for alias, root in aliases if alias == name))
+            for name in stored
+        }
+
+    def _spoil_values(self, statement: ast.stmt, values: list[Any], unknown: Unknown) -> None:
+        """With all that they hold, since EDITS may share a list with any of them."""
+        seen = set()
+        while values:
+            self.spend(statement, steps=1)
+            if id(value := values.pop()) in seen:
+                continue
+            seen.add(id(value))
+            match value:
+                case list():
+                    values += value
+                    value.append(unknown)
+                case dict():
+                    values += value.values()
+                    value[None] = unknown
+                case tuple():
+                    values += value
+                case Unknown():
+                    values += value.taken_from
+                case Evaluator():
+                    values += value.names.values()
 
     def _reach(self, statement: ast.stmt) -> Iterator[ast.AST]:
         waiting: list[ast.AST] = [statement]
@@ -154,12 +174,20 @@ class _Module(Evaluator):
             for node in ast.walk(waiting.pop()):
                 self.spend(statement, steps=1)
                 yield node
-                if isinstance(node, ast.Name) and node.id in uncalled:
-                    waiting.append(uncalled.pop(node.id))
+                match node:
+                    case ast.Name(name) if name in uncalled:
+                        waiting.append(uncalled.pop(name))
+                    case ast.Attribute(ast.Name(owner), name) if name in uncalled:
+                        if isinstance(self.names.get(owner), Evaluator):
+                            waiting.append(uncalled.pop(name))
 
 
 def _is_load(node: ast.Name | ast.Subscript) -> bool:
     return isinstance(node.ctx, ast.Load)
+
+
+def _stored(nodes: Iterable[ast.AST]) -> Iterator[str]:
+    return (node.id for node in nodes if isinstance(node, ast.Name) and not _is_load(node))
 
 
 def _changed_in_place(nodes: list[ast.AST]) -> Iterator[ast.expr]:
@@ -173,16 +201,16 @@ def _changed_in_place(nodes: list[ast.AST]) -> Iterator[ast.expr]:
                 yield target
 
 
-def _aliases(nodes: list[ast.AST]) -> Iterator[str]:
-    """Names that are bound to something other than a new list or dict."""
+def _aliases(nodes: list[ast.AST]) -> Iterator[tuple[str, str]]:
+    """Names that are bound to something other than a new list or dict, each with the name it comes from."""
     for node in nodes:
         match node:
             case ast.arg(name):
-                yield name
+                yield name, ""
             case ast.Assign(_, ast.List() | ast.Dict()):
                 pass
-            case ast.For(target) | ast.comprehension(target) | ast.Assign([target, *_]):
-                yield from (n.id for n in ast.walk(target) if isinstance(n, ast.Name) and not _is_load(n))
+            case ast.For(target, value) | ast.comprehension(target, value) | ast.Assign([target, *_], value):
+                yield from ((name, _root(value)) for name in _stored(ast.walk(target)))
 
 
 def _root(node: ast.expr) -> str:

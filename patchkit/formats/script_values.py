@@ -40,6 +40,7 @@ class Unknown:
     """In place of a value that only running the script would give. It is an error once it is used."""
 
     error: BadInput
+    taken_from: tuple[Any, ...] = ()  # the values that it may be a part of
 
 
 class Evaluator:

@@ -57,6 +57,12 @@ ROOT = open({str(tmp_path / "ran")!r}, "w")
 failed = []
 for path, edits in EDITS.items():
     failed.append(path)
+for path in failed:
+    path += ".orig"
+    edits = []
+    edits.append(path)
+names = sorted(EDITS)
+names.append("h.c")
 """
     assert [edit.anchor for _, edit in read(edits=script).edits] == [b"one = 1", b"two = 2", b"a", b"c", b"e"]
     assert not list(tmp_path.iterdir())
@@ -77,6 +83,11 @@ for path, edits in EDITS.items():
         'def add(path): EDITS[path] = [("a", "b")]\nadd("g.c")',
         'def add(rows): rows.append(("a", "b"))\nadd(EDITS["f.c"])',
         'ROWS = EDITS["f.c"]\nwhile more(): ROWS.append(("a", "b"))',
+        'ROWS = EDITS.get("f.c")\nROWS.append(("a", "b"))',
+        'ROWS = EDITS.get("f.c")\nROWS += [("a", "b")]',
+        'if FAST: ROWS = EDITS["f.c"]\nROWS.append(("a", "b"))',
+        'ROWS = EDITS["f.c"]\nif FAST: ROWS += MORE',
+        'BASE = EDITS\nEDITS = {**BASE}\nif FAST: BASE["f.c"].append(("a", "b"))',
         'EDITS = {"f.c": [("a", open("x").read())]}',
         'EDITS = {"f.c": [("a", "".__class__)]}',
         'EDITS = {"../f.c": [("a", "b")]}',
@@ -88,6 +99,21 @@ def test_what_cannot_be_followed_is_refused_and_never_dropped(change):
     with pytest.raises(BadInput) as error:
         read(edits=EDITS + change)
     assert error.value.problems[0].place.line >= 2
+
+
+@pytest.mark.parametrize(
+    "more",
+    [
+        'import edits\nif FAST: edits.EDITS["f.c"].append(("a", "b"))',
+        'import edits\nedits.add("a")',
+        'from edits import add as put\nput("a")',
+        'from edits import *\nadd("a")',
+    ],
+)
+def test_a_change_to_another_scripts_edits_is_refused_too(more):
+    with pytest.raises(BadInput) as error:
+        read(edits=EDITS + 'def add(text): EDITS["f.c"].append((text, "b"))', more=more)
+    assert str(error.value.problems[0].place) == "more.py:2"
 
 
 @pytest.mark.parametrize(
