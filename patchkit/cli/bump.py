@@ -72,7 +72,7 @@ def command(
         plan = project.plan.check()
         old = old or _source_of_own_upstream(project.tree, plan)
         if project.is_in_place:  # once the anchors have moved, an edit could no longer be captured
-            _require_no_hand_edits(Survey(project.tree, project.upstream, plan.changes()), force)
+            resolving.require_clean(Survey(project.tree, project.upstream, plan.changes()), force, _KEEP_IT)
         results = [*carry(plan, upstream, registry.marker.encode()).values()]
         goes_ahead = park or not any(result.is_stuck for result in results)
         if goes_ahead:
@@ -85,7 +85,7 @@ def command(
                 # The registry changes in one step. If the tree is left behind, `apply` brings it up.
                 save(registry, moved.patches.values(), new if registry.source else None)
                 if survey:
-                    survey.write(fingerprints(patch for patch in moved.applied if patch.hunks))
+                    survey.write(fingerprints(moved.applied))
     _report(project, results, (old, new), goes_ahead and not dry_run, dry_run)
 
 
@@ -132,20 +132,14 @@ def _outcome(result: PatchResult, old: Source, new: Source, registry: Path) -> P
 def _survey(project: Project, moved: Plan, force: bool, dry_run: bool) -> Survey:
     """What it takes to bring the tree along, if nobody's edit is in the way."""
     before = Survey(project.tree, project.upstream, project.plan.changes())
-    _require_no_hand_edits(before, force)
+    resolving.require_clean(before, force, _KEEP_IT)
     if not before.state.files:
         if dry_run:
             return before
         before.write(fingerprints(project.plan.applied))  # a record, to tell the old release's files by
     after = Survey(project.tree, moved.upstream, moved.changes())
-    _require_no_hand_edits(after, force)
+    resolving.require_clean(after, force, _KEEP_IT)
     return after
-
-
-def _require_no_hand_edits(survey: Survey, force: bool) -> None:
-    if survey.hand_edits and not force:
-        resolving.refuse_if_under_way(survey)
-        raise Finding(survey.problems(_KEEP_IT))
 
 
 def _report(

@@ -111,8 +111,8 @@ class _Unfinished:
 
     @staticmethod
     def _mark(plan: Plan) -> bytes:
-        marks = sorted((name, mark, plan.patches[name].cases) for name, mark in _marks(plan).items())
-        return repr(marks).encode()
+        marks = fingerprints(plan.applied).items()
+        return repr(sorted((name, mark, plan.patches[name].cases) for name, mark in marks)).encode()
 
 
 def _changed_endings(tree: Path, before: Snapshot, edits: Changes) -> Iterator[Problem]:
@@ -124,12 +124,8 @@ def _changed_endings(tree: Path, before: Snapshot, edits: Changes) -> Iterator[P
             yield Problem(message, Place(str(tree / path)), "if an editor did it, undo it and capture again")
 
 
-def _marks(plan: Plan) -> dict[str, str]:
-    return fingerprints(patch for patch in plan.applied if patch.hunks)
-
-
 def _update_tree(project: Project, plan: Plan, leave: set[str]) -> None:
-    Survey(project.tree, project.upstream, plan.changes()).write(_marks(plan), leave)
+    Survey(project.tree, project.upstream, plan.changes()).write(fingerprints(plan.applied), leave)
     if leave:
         output.note(
             f"note: {count(len(leave), 'file')} edited by hand and not captured; see `patchkit status`"

@@ -45,7 +45,7 @@ def command(name: str, merged: bool, force: bool, dry_run: bool) -> None:
             _require_moved(project.upstream, base, patch)
         plan = project.plan.check()
         survey = Survey(project.tree, project.upstream, plan.changes())
-        _require_clean(survey, force)
+        resolving.require_clean(survey, force)
         results = [] if merged else carry_parked(plan, patch, base, project.registry.marker.encode())
         if all(result.outcome is Outcome.MERGED for result in results):
             _require_upstream_has_it(name, results)
@@ -75,12 +75,6 @@ def _parked_patch(project: Project, name: str, merged: bool) -> Patch:
         hint = f"run `patchkit resolve {first}` first"
         raise Finding(f"{name} requires {first}, which is parked", patch.place_of("requires"), hint)
     return patch
-
-
-def _require_clean(survey: Survey, force: bool) -> None:
-    if survey.hand_edits and not force:
-        resolving.refuse_if_under_way(survey)
-        raise Finding(survey.problems())
 
 
 def _require_moved(upstream: Snapshot, base: Snapshot, patch: Patch) -> None:

@@ -19,7 +19,7 @@ from patchkit.core.plan import Plan
 from patchkit.tree.disk import remove_file, write_file
 from patchkit.tree.originals import keep_originals
 from patchkit.tree.state import State, digest, read_state, state_file
-from patchkit.tree.sync import Survey
+from patchkit.tree.sync import KEEP_IT, Survey
 
 CONFLICT_WITH = "conflict with"  # how `bump` begins the reason for parking a patch
 _MARK = "being resolved in"
@@ -60,10 +60,14 @@ def under_way(survey: Survey) -> Resolution | None:
     return next((Resolution(name, rest) for name, (first, *rest) in marks if first == _MARK), None)
 
 
-def refuse_if_under_way(survey: Survey) -> None:
+def require_clean(survey: Survey, force: bool, keep_it: str = KEEP_IT) -> None:
+    """Stop at a hand edit, and name the resolution if it belongs to one."""
+    if force or not survey.hand_edits:
+        return
     if begun := under_way(survey):
         hint = f"`patchkit capture {begun.name}` finishes it; --force discards its edits"
         raise Finding(f"{begun.name} is being resolved in the tree", hint=hint)
+    raise Finding(survey.problems(keep_it))
 
 
 def to_finish(survey: Survey, plan: Plan, name: str, is_script: bool) -> Resolution | None:

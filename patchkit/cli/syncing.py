@@ -18,7 +18,8 @@ _LISTED = 20
 
 
 def fingerprints(patches: Iterable[Patch]) -> dict[str, str]:
-    return {patch.name: fingerprint(patch) for patch in patches}
+    """A patch with no hunks is left out, as `save` deletes it."""
+    return {patch.name: fingerprint(patch) for patch in patches if patch.hunks}
 
 
 def sync(project: Project, folder: Path, patched: bool, force: bool, dry_run: bool) -> Survey:

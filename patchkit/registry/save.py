@@ -35,10 +35,8 @@ from patchkit.tree.source import Source, relative_path
 _GIT_RULES = {"files/.gitattributes": b"* -text\n", "files/.gitignore": b"!*\n"}
 
 
-def create_registry(folder: Path, tree: Path, source: Source | None, kernels: Path | None = None) -> None:
+def create_registry(folder: Path, tree: Path, source: Source | None) -> None:
     config = {"format": FORMAT, "name": folder.resolve().name, "tree": relative_path(tree, folder)}
-    if kernels:
-        config["kernels"] = relative_path(kernels, folder)
     text = spell_table(config) + (
         "\n[source]\n" + spell_table(_source_values(source, folder)) if source else ""
     )
