@@ -78,7 +78,7 @@ class Runner:
             if trace:
                 exits = run_all(launches, cores())
             else:
-                exits = backend.run_all(launches, 1 if bench else backend.jobs, [build for _, build in tasks])
+                exits = backend.run_all(launches, 1 if bench else backend.jobs)
             for number, ended in exits:
                 channel = Channel(launches[number].folder)
                 runs[number] = (

@@ -34,11 +34,20 @@ class StartAgain(CannotRun):
     """A run showed that its build left something out, which the next build will hold."""
 
 
+def obstacle(*probes: Callable[[], object]) -> Problem | None:
+    """What the first of these to raise CannotRun found missing."""
+    try:
+        for probe in probes:
+            probe()
+    except CannotRun as error:
+        return error.problems[0]
+    return None
+
+
 class Backend(ABC):
     name: str
     session: str  # "module:Class": what a case gets as `g`
     ggml_device = ""  # for ggml_backend_init_by_name; empty where cases are not ggml graphs
-    parallel_runs = True
     runs_at_once: int | None = None  # at most, however many cores there are
     has_sanitizer = False
     compiles_without_device = False  # even when that was not asked for with --build-only
@@ -56,7 +65,7 @@ class Backend(ABC):
 
     @property
     def jobs(self) -> int:
-        return min(cores(), self.runs_at_once or cores()) if self.parallel_runs else 1
+        return min(cores(), self.runs_at_once or cores())
 
     def cannot_build(self, sources: Sources) -> Problem | None:
         return None
@@ -78,10 +87,7 @@ class Backend(ABC):
         """Command prefixes. A sanitized case runs under each in turn, until one does not pass."""
         return ()
 
-    def run_all(
-        self, launches: Sequence[Launch], jobs: int, builds: Sequence[Build]
-    ) -> Iterator[tuple[int, Exit]]:
-        """Each launch's index and exit. `builds` has the build that each runs on."""
+    def run_all(self, launches: Sequence[Launch], jobs: int) -> Iterator[tuple[int, Exit]]:
         return run_all(launches, jobs)
 
     def review(self, case: Case, run: Run, ended: Exit) -> Run:

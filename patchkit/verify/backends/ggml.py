@@ -8,8 +8,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from patchkit.core.errors import CannotRun, Problem
-from patchkit.verify.backends.base import Backend, Request
+from patchkit.core.errors import Problem
+from patchkit.verify.backends.base import Backend, Request, obstacle
 from patchkit.verify.building.bindings import make_bindings
 from patchkit.verify.building.compiler import Compiler, Workshop
 from patchkit.verify.building.recipe import Target
@@ -51,12 +51,9 @@ class GgmlBackend(Backend):
         return not found or self.name in found.groups()
 
     def cannot_build(self, sources: Sources) -> Problem | None:
-        try:
-            ggml = sources.need_ggml()
-            compiler(), tool("cmake"), tool("ninja")
-        except CannotRun as error:
-            return error.problems[0]
-        if f"{ggml}src/ggml-{self.name}/CMakeLists.txt" not in sources.upstream:
+        if problem := obstacle(sources.need_ggml, compiler, lambda: (tool("cmake"), tool("ninja"))):
+            return problem
+        if f"{sources.ggml}src/ggml-{self.name}/CMakeLists.txt" not in sources.upstream:
             return Problem(f"this version of ggml has no src/ggml-{self.name}")
         return None
 

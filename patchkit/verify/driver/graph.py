@@ -6,6 +6,7 @@ import inspect
 import keyword
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,20 +15,12 @@ from patchkit.verify.building.tools import cores
 from patchkit.verify.driver.library import Library
 from patchkit.verify.driver.memory import Memory
 from patchkit.verify.driver.program import Programs
-from patchkit.verify.driver.session import ATOL, RTOL, Ended, on_host
+from patchkit.verify.driver.session import ATOL, RTOL, Ended, Expectation, on_host
 from patchkit.verify.driver.tensor import Input, Tensor
 from patchkit.verify.results import Outcome
 
 _MAX_NODES = 8192
 _ONLY_VIEWS = ("NONE", "VIEW", "RESHAPE", "PERMUTE", "TRANSPOSE")
-
-
-@dataclass(frozen=True)
-class _Expectation:
-    tensor: Tensor
-    reference: Any
-    atol: float
-    rtol: float
 
 
 @dataclass
@@ -37,7 +30,7 @@ class _Scope:
     context: Any
     memory: Memory | None
     tensors: list[Tensor] = field(default_factory=list)
-    expected: list[_Expectation] = field(default_factory=list)
+    expected: list[Expectation] = field(default_factory=list)
     roots: list[Any] = field(default_factory=list)  # of the last graph that ran
     graph: Any = None
 
@@ -145,7 +138,7 @@ class Graph(Programs):
     def expect(self, tensor: Tensor, reference: Any, atol: float = ATOL, rtol: float = RTOL) -> None:
         """Make it an output of the next run, and hold it against an array, or a function that gives one."""
         self.ggml.set_output(tensor.pointer)
-        self._scope.expected.append(_Expectation(tensor, reference, atol, rtol))
+        self._scope.expected.append(Expectation(tensor, reference, atol, rtol))
 
     def run(self, *outputs: Tensor, times: int = 1) -> None:
         """Compute what is expected, and any other `outputs`, and check each time."""
@@ -153,7 +146,7 @@ class Graph(Programs):
         expected, scope.expected = scope.expected, []
         for tensor in outputs:
             self.ggml.set_output(tensor.pointer)
-        roots = [tensor.pointer for tensor in (*outputs, *(item.tensor for item in expected))]
+        roots = [tensor.pointer for tensor in (*outputs, *(item.output for item in expected))]
         if not roots or times < 1:
             raise ValueError("there is nothing to run; call g.expect(tensor, reference) first")
         nodes = self._nodes(roots)
@@ -161,13 +154,7 @@ class Graph(Programs):
             return  # a trace computes nothing
         self._ask_support(nodes)
         self._allocate(scope.memory)
-        expected = self.worth_checking(expected)
-        references = [item.reference() if callable(item.reference) else item.reference for item in expected]
-        for number in range(times):
-            self._compute(scope.memory, nodes)
-            for item, reference in zip(expected, references, strict=True):
-                name = item.tensor.name + (f", run {number + 1}" if number else "")
-                self.compare(item.tensor.read(), reference, item.atol, item.rtol, name)
+        self.compute_and_check(partial(self._compute, scope.memory, nodes), expected, times)
 
     def failure(self, *outputs: Tensor) -> str:
         """Run a graph that ought to fail, and give what the backend said, or "" if it did not fail."""

@@ -6,11 +6,11 @@ import ctypes
 import sys
 import time
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, NoReturn, TypeVar
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -22,7 +22,13 @@ from patchkit.verify.results import Outcome, Run, Timing
 ATOL, RTOL = 1e-6, 1e-5
 _SAMPLES, _SAMPLE_SECONDS, _WARM_UP_SECONDS = 7, 0.01, 0.05
 
-_Expectation = TypeVar("_Expectation")
+
+@dataclass(frozen=True)
+class Expectation:
+    output: Any  # a tensor or a buffer
+    reference: Any  # an array, or a function that gives one
+    atol: float
+    rtol: float
 
 
 class Ended(BaseException):
@@ -104,10 +110,18 @@ class Session:
         if not self._checks and not self.job.trace:
             raise ValueError("the case checks nothing; give it a g.expect(...) or a g.check(...)")
 
-    def worth_checking(self, expected: list[_Expectation]) -> list[_Expectation]:
-        """Only a case that has passed is timed, and its references can cost more than all the timing."""
-        self._checks += len(expected) * self.job.bench
-        return [] if self.job.bench else expected
+    def compute_and_check(
+        self, compute: Callable[[], None], expected: Sequence[Expectation], times: int
+    ) -> None:
+        if self.job.bench:  # it has passed already, and its references can cost more than all the timing
+            self._checks += len(expected)
+            expected = ()
+        references = [item.reference() if callable(item.reference) else item.reference for item in expected]
+        for number in range(times):
+            compute()
+            for item, reference in zip(expected, references, strict=True):
+                name = item.output.name + (f", run {number + 1}" if number else "")
+                self.compare(item.output.read(), reference, item.atol, item.rtol, name)
 
     def record(self, **facts: Any) -> None:
         """Note fields of the Run now, so that they outlive a crash."""

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from patchkit.core.errors import BadInput, CannotRun, Problem
+from patchkit.verify.backends.base import obstacle
 from patchkit.verify.backends.cuda import sanitizer
 from patchkit.verify.backends.cuda.device import Device, copy_bandwidth, find_device
 from patchkit.verify.building.tools import BuildFailed
@@ -28,23 +29,17 @@ _NEEDS = re.compile(r"(?:requires \.target sm_|not_supported_before_SM_)(\d+)")
 class Cupy(StandaloneBackend):
     name = "cupy"
     session = "patchkit.verify.standalone.cuda_session:CudaSession"
-    parallel_runs = False  # a case may take most of the GPU's memory
+    runs_at_once = 1  # a case may take most of the GPU's memory
     has_sanitizer = True
     compiles_without_device = True
 
     def cannot_build(self, sources: Sources) -> Problem | None:
-        try:
-            find_nvrtc()
-        except CannotRun as error:
-            return error.problems[0]
-        return None
+        return obstacle(find_nvrtc)
 
     def cannot_run(self) -> Problem | None:
-        try:
-            device = find_device()
-        except CannotRun as error:
-            return error.problems[0]
-        return None if _target() else Problem(f"this NVRTC does not compile for {_describe(device)}")
+        if problem := obstacle(find_device):
+            return problem
+        return None if _target() else Problem(f"this NVRTC does not compile for {_describe(find_device())}")
 
     def refusal(self, case: Case) -> str:
         if case.options.device and not _ARCHITECTURE.fullmatch(case.options.device):

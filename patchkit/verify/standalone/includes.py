@@ -7,7 +7,8 @@ import posixpath
 import re
 from pathlib import Path
 
-from patchkit.core.files import Mode, Snapshot
+from patchkit.core.files import Snapshot
+from patchkit.verify.building.mirror import followed
 from patchkit.verify.standalone.kernel import Kernel
 
 _INCLUDE = re.compile(rb'#[ \t]*include[ \t]*["<]([^">\r\n]+)[">]')
@@ -32,9 +33,7 @@ def files_of(kernel: Kernel, tree: Snapshot) -> dict[str, bytes]:
 def _read(path: str, tree: Snapshot) -> bytes | None:
     if posixpath.isabs(path):
         return Path(path).read_bytes() if os.path.isfile(path) else None
-    file = tree.get(path)
-    if file and file.mode is Mode.SYMLINK:
-        file = tree.get(posixpath.normpath(posixpath.join(posixpath.dirname(path), os.fsdecode(file.data))))
+    file = followed(tree, path)
     return file.data if file else None
 
 

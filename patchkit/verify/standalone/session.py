@@ -7,26 +7,17 @@ import operator
 import pickle
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any, NoReturn
 
 import numpy as np
 
 from patchkit.verify.driver.compare import Array
-from patchkit.verify.driver.session import ATOL, RTOL, Ended, Session, on_host
+from patchkit.verify.driver.session import ATOL, RTOL, Ended, Expectation, Session, on_host
 from patchkit.verify.results import Outcome
 from patchkit.verify.standalone.buffer import GUARD_BYTES, Buffer, Memory, Role, as_type, element_type
 from patchkit.verify.standalone.kernel import Compiled, Kernel, Unusable, kernels_of
 
 Shape = int | Sequence[int]
-
-
-@dataclass(frozen=True)
-class _Expectation:
-    buffer: Buffer
-    reference: Any
-    atol: float
-    rtol: float
 
 
 class KernelSession(Session, ABC):
@@ -42,7 +33,7 @@ class KernelSession(Session, ABC):
         self._made = 0  # buffers
         self._launches: list[Any] = []
         self._used: dict[Buffer, None] = {}
-        self._expected: list[_Expectation] = []
+        self._expected: list[Expectation] = []
         self._last: tuple[list[Any], int] | None = None  # what ran last, and the bytes that it moved
 
     # Making buffers
@@ -79,20 +70,19 @@ class KernelSession(Session, ABC):
 
     def expect(self, buffer: Buffer, reference: Any, atol: float = ATOL, rtol: float = RTOL) -> None:
         """After the next run, hold it against an array, or a function that gives one."""
-        self._expected.append(_Expectation(buffer, reference, atol, rtol))
+        self._expected.append(Expectation(buffer, reference, atol, rtol))
 
     def run(self, *outputs: Buffer, times: int = 1) -> None:
         """Do the launches so far, in order, and check each time. `outputs` are more inputs to write to."""
         launches, used, expected = self._launches, self._used, self._expected
         self._launches, self._used, self._expected = [], {}, []
-        written = {*outputs, *(item.buffer for item in expected)}
+        written = {*outputs, *(item.output for item in expected)}
         if not launches or times < 1:
             raise ValueError("there is nothing to run; call g.launch(...) first")
         if idle := sorted(buffer.name for buffer in written if buffer not in used):
             raise ValueError(f"a result is expected in {idle[0]}, but no launch of this run is given it")
-        expected = self.worth_checking(expected)
-        references = [item.reference() if callable(item.reference) else item.reference for item in expected]
-        for number in range(times):
+
+        def compute() -> None:
             for buffer in used:
                 buffer.reset()
             with self.under_test():
@@ -102,9 +92,8 @@ class KernelSession(Session, ABC):
                     raise Ended(Outcome.WRONG, f"it wrote outside its buffers, just {where}")
                 if buffer not in written and not buffer.is_intact():
                     raise Ended(Outcome.WRONG, f"it wrote over its input {buffer.name}")
-            for item, reference in zip(expected, references, strict=True):
-                name = item.buffer.name + (f", run {number + 1}" if number else "")
-                self.compare(item.buffer.read(), reference, item.atol, item.rtol, name)
+
+        self.compute_and_check(compute, expected, times)
         rewritten = [buffer for buffer in written if buffer.role is not Role.OUTPUT]
         self._last = launches, sum(buffer.nbytes for buffer in (*used, *rewritten))
 

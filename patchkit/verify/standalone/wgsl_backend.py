@@ -7,7 +7,8 @@ from importlib.metadata import version
 from pathlib import Path
 from threading import Lock
 
-from patchkit.core.errors import CannotRun, Problem
+from patchkit.core.errors import Problem
+from patchkit.verify.backends.base import obstacle
 from patchkit.verify.building.tools import BuildFailed
 from patchkit.verify.building.variants import Sources
 from patchkit.verify.results import Outcome
@@ -24,11 +25,7 @@ class Wgsl(StandaloneBackend):
     session = "patchkit.verify.standalone.wgsl_session:WgslSession"
 
     def cannot_build(self, sources: Sources) -> Problem | None:
-        try:
-            wgsl.find_device()  # wgpu compiles only for a device
-        except CannotRun as error:
-            return error.problems[0]
-        return None
+        return obstacle(wgsl.find_device)  # wgpu compiles only for a device
 
     def toolchain(self) -> object:
         return version("wgpu"), dict(wgsl.find_device().adapter_info)

@@ -6,11 +6,12 @@ import re
 from collections.abc import Iterator, Sequence
 
 from patchkit.core.errors import CannotRun, Problem
+from patchkit.verify.backends.base import obstacle
 from patchkit.verify.backends.cuda import device, sanitizer
 from patchkit.verify.backends.cuda.toolkit import find_toolkit
 from patchkit.verify.backends.sliced import SlicedBackend
 from patchkit.verify.batches import run_batched
-from patchkit.verify.building.variants import Build, Sources
+from patchkit.verify.building.variants import Sources
 from patchkit.verify.building.workspace import Setup
 from patchkit.verify.cases import Case
 from patchkit.verify.processes import Exit, Launch, last_lines
@@ -36,18 +37,10 @@ class Cuda(SlicedBackend):
         return max(1, min(super().jobs, device.find_device().memory // _MEMORY_FOR_A_RUN))
 
     def cannot_build(self, sources: Sources) -> Problem | None:
-        try:
-            find_toolkit()
-        except CannotRun as error:
-            return super().cannot_build(sources) or error.problems[0]
-        return super().cannot_build(sources)
+        return super().cannot_build(sources) or obstacle(find_toolkit)
 
     def cannot_run(self) -> Problem | None:
-        try:
-            device.find_device()
-        except CannotRun as error:
-            return error.problems[0]
-        return None
+        return obstacle(device.find_device)
 
     def setup(self) -> Setup:
         return Setup(find_toolkit().cmake_options(device.architectures()))
@@ -61,9 +54,7 @@ class Cuda(SlicedBackend):
     def sanitizers(self) -> Sequence[Sequence[str]]:
         return sanitizer.prefixes()
 
-    def run_all(
-        self, launches: Sequence[Launch], jobs: int, builds: Sequence[Build]
-    ) -> Iterator[tuple[int, Exit]]:
+    def run_all(self, launches: Sequence[Launch], jobs: int) -> Iterator[tuple[int, Exit]]:
         return run_batched(launches, jobs)
 
     def review(self, case: Case, run: Run, ended: Exit) -> Run:
