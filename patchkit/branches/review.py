@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from contextlib import suppress
 from dataclasses import replace
 from itertools import takewhile
@@ -101,7 +102,7 @@ class Review:
     def _message(self, commit: _Entry) -> tuple[str, str]:
         text = self.clone.git.run("show", "-s", "--no-show-signature", "--format=%s%n%b", commit.id)
         subject, _, body = text.decode(errors="replace").partition("\n")
-        return " ".join(subject.split()), body.strip("\n")
+        return _one_line(subject), body.strip("\n")
 
     def _refuse_work_below(self, span: _Span, below: Snapshot) -> None:
         """What lies below the first commit passes for upstream's, and the next `split` would drop it."""
@@ -150,7 +151,7 @@ class Review:
 
     def _span(self, tip: str, like: _Entry | None = None) -> _Span:
         """The first commit has the patch's subject or, failing that, the subject or parent of `like`."""
-        history, title = self._history(tip), " ".join(self.patch.subject.split())
+        history, title = self._history(tip), _one_line(self.patch.subject)
         found = [n for n, it in enumerate(history) if it.subject == title]
         if like and not found:
             found = [
@@ -173,9 +174,7 @@ class Review:
             (title.split()[1], *rest.split("\0", 1))
             for title, rest in zip(lines[::2], lines[1::2], strict=True)
         )
-        return [
-            _Entry(id, parents.split(), " ".join(subject.split())) for id, parents, subject in rows if parents
-        ]
+        return [_Entry(id, parents.split(), _one_line(subject)) for id, parents, subject in rows if parents]
 
     def _commit(self, commit_id: str) -> Commit:
         return Commit(self.clone.git, commit_id)
@@ -205,6 +204,11 @@ class Review:
         )
         message, name = f"the branch {self.branch} {cause}", self.patch.name
         return Finding([Problem(message, self.patch.place, hint, kind="conflict", patches=(name,))])
+
+
+def _one_line(subject: str) -> str:
+    """git allows control characters in a subject, and a patch's file does not."""
+    return re.sub(r"[\s\x00-\x1f]+", " ", subject).strip()
 
 
 def _words(message: tuple[str, str]) -> list[str]:

@@ -184,6 +184,14 @@ def test_a_reworded_commit_rewords_the_patch(work, clone):
     assert git(clone, "log", "-1", "--format=%B", "triple") == "lib: by four\n\nThree was too few."
 
 
+def test_a_control_character_in_a_new_subject_becomes_a_blank(work, clone):
+    work("split", "clone")
+    change(clone, "triple", "3.0f", "4.0f", "--amend", "-m", "lib: by\x1b four")
+    take_back(work)
+    assert work("status", "triple", "--json").json["patches"][0]["subject"] == "lib: by four"
+    assert_split_keeps(work, clone)
+
+
 def test_two_rewordings_are_refused(work, clone):
     work("split", "clone")
     change(clone, "triple", "3.0f", "4.0f", "--amend", "-m", "lib: by four")
