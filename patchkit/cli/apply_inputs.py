@@ -9,11 +9,10 @@ from pathlib import Path
 from patchkit.cli.project import Project
 from patchkit.core.files import File, Overlay
 from patchkit.core.model import Content
-from patchkit.registry.load import CONFIG, Registry
-from patchkit.registry.tables import Document
-from patchkit.tree.cache import cache_folder
+from patchkit.registry.load import Registry
 from patchkit.tree.disk import write_if_changed
 from patchkit.tree.folder import Folder
+from patchkit.tree.pinned import is_pinned
 from patchkit.tree.state import state_file
 from patchkit.tree.sync import Survey
 
@@ -36,7 +35,7 @@ def _upstream_paths(project: Project) -> list[str]:
 
 def list_inputs(project: Project, listing: Path) -> None:
     paths = [path.absolute() for path in _registry_files(project.registry)]
-    if not project.upstream_folder.is_relative_to(Path(cache_folder()).resolve()):  # a pin cannot change
+    if not is_pinned(project.upstream_folder):
         files = (Path(path) for path in sorted(_upstream_paths(project)) if path[-1] not in ("/", os.sep))
         paths += [
             it for it in files if _LISTABLE.fullmatch(it.relative_to(project.upstream_folder).as_posix())
@@ -48,9 +47,6 @@ def everything_read(project: Project, survey: Survey, named: list[Path]) -> list
     registry = project.registry
     states = [*map(state_file, (survey.root, project.upstream_folder))]
     searched = [Path("patches"), *Path("patches").glob("*/")]  # for the one registry
-    # Each of these may be a symlink that is later pointed elsewhere.
-    config = Document(registry.folder / CONFIG, registry.files[CONFIG], [])
-    links = [registry.folder / it for it in (config.text("tree"), config.table("source").text("path"))]
-    perhaps = [path for path in (*states, *searched, *links) if path.exists()]
+    perhaps = [path for path in (*states, *searched, *registry.named_folders) if path.exists()]
     paths = (registry.folder, *_registry_files(registry), *named, *perhaps)
     return [*map(str, paths), *dict.fromkeys([*_upstream_paths(project), *survey.tree.paths_on_disk()])]

@@ -55,7 +55,7 @@ def _states(project: Project, survey: Survey | None) -> dict[str, str]:
             return "parked" if patch.parked else "merged"
         if patch.name in broken:
             return "broken"
-        paths = {plan.view().path_of(item.origin) or item.hunk.file for item in plan.placed([patch.name])}
+        paths = plan.paths_of(patch.name)
         as_recorded = recorded.get(patch.name) == fingerprint(patch)
         if survey and paths.isdisjoint(stale | edited):
             return "applied"

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from bisect import bisect
 from collections.abc import Iterator
-from dataclasses import replace
 from functools import cached_property
 from itertools import accumulate, islice
 
@@ -99,6 +98,6 @@ def _with_local_endings(splice: Splice, lines: list[bytes]) -> Splice:
         nearest -= 1
     ending = CRLF if lines[nearest].endswith(CRLF) else LF
     staying = {line.replace(CRLF, LF): line for line in lines[splice.start : splice.end]}
-    return replace(
-        splice, lines=tuple(staying.get(line) or line.replace(LF, ending) for line in splice.lines)
+    return splice._replace(
+        lines=tuple(staying.get(line) or line.replace(LF, ending) for line in splice.lines)
     )

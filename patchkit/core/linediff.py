@@ -6,9 +6,9 @@ import re
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from itertools import compress, count, pairwise
 from operator import ne
+from typing import NamedTuple
 
 # Above this many pairs of lines, difflib may ignore very common lines to stay fast.
 _EXHAUSTIVE = 250_000
@@ -16,8 +16,7 @@ _BRIDGED = 2
 _WORDY = re.compile(rb"[\w\x80-\xff]")
 
 
-@dataclass(frozen=True, order=True)
-class Splice:
+class Splice(NamedTuple):
     """Lines [start, end) of some text become `lines`."""
 
     start: int

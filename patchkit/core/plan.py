@@ -85,6 +85,10 @@ class Plan:
         """What these patches (default: all), with those they require, make of upstream's files."""
         return self.view(names).changes(drop_marker)
 
+    def paths_of(self, name: str) -> set[str]:
+        """A patch's files, by the names that they have with every patch applied."""
+        return {self._whole.path_of(item.origin) or item.hunk.file for item in self.placements[name].placed}
+
     def conflicts(self, within: Iterable[Origin] | None = None) -> list[Conflict]:
         history = self._whole.history
         return find_conflicts(history, self.requires, history if within is None else within)

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass
 from pathlib import Path
-from typing import get_args
+from typing import NamedTuple, get_args
 
 from patchkit.core import graph
 from patchkit.core.errors import BadInput, Place, Problem
@@ -32,8 +31,7 @@ _SOURCE_KEYS: dict[Kind, tuple[str, ...]] = {
 }
 
 
-@dataclass(frozen=True)
-class Registry:
+class Registry(NamedTuple):
     """A folder of patches, read and validated."""
 
     folder: Path
@@ -47,6 +45,7 @@ class Registry:
     path_map: Mapping[str, str]
     patches: Mapping[str, Patch]  # by name, in the order of the names
     files: Mapping[str, bytes]  # each TOML file as it was read
+    named_folders: tuple[Path, ...]  # `tree` and `path` as they are written, since each may be a symlink
 
     def patch(self, name: str) -> Patch:
         if name not in self.patches:
@@ -87,7 +86,7 @@ def load_registry(folder: Path) -> Registry:
     config = Document(folder / CONFIG, files[CONFIG], problems)
     _check_format(config)
     config.allow((*_CONFIG_KEYS, "source", "split"))
-    split = config.table("split")
+    source, split = config.table("source"), config.table("split")
     split.allow(("prefix", "map"), belongs_above=_CONFIG_KEYS)
     if fault := branch_fault(split.line("prefix") + "x"):
         split.complain("prefix", f"bad `prefix`: {fault}")
@@ -98,12 +97,16 @@ def load_registry(folder: Path) -> Registry:
         tree=tree,
         marker=config.line("marker"),
         kernels=kernels or (folder / KERNELS if (folder / KERNELS).is_dir() else None),
-        source=_source(config.table("source"), folder) if "source" in config else None,
+        source=_source(source, folder) if "source" in config else None,
         source_place=config.place("source"),
         branch_prefix=split.text("prefix"),
         path_map=_path_map(split),
         patches=_patches(folder, files, problems),
         files=files,
+        named_folders=(
+            folder / str(config.values.get("tree", "")),
+            folder / str(source.values.get("path", "")),
+        ),
     )
     if problems:
         raise BadInput(problems)

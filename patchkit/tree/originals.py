@@ -8,8 +8,9 @@ from pathlib import Path
 
 from patchkit.core.errors import BadInput, Finding, Place, Problem
 from patchkit.core.files import STATE_FOLDER, File, Overlay, Snapshot, parent_folders
+from patchkit.tree.cache import cache_folder
 from patchkit.tree.digests import digests_of
-from patchkit.tree.disk import cache_path, remove_folder, write_file, writing_to_cache
+from patchkit.tree.disk import remove_folder, write_file, writing_to_cache
 from patchkit.tree.folder import Folder, SourceFolder
 from patchkit.tree.ignore import Ignored
 from patchkit.tree.pinned import Pinned, is_pinned
@@ -155,15 +156,18 @@ def drop_unused_originals(root: Path, state: State) -> None:
             path.unlink()
 
 
-def remember(file: File) -> None:
-    path = cache_path("files", file.sha256)
-    if not path.exists():
-        with writing_to_cache():
-            write_file(path, File(file.data))
+def remember(files: Snapshot, digests: Mapping[str, Digest]) -> None:
+    """Copy these paths to the cache. One whose digest is there already is not read."""
+    folder = cache_folder("files")
+    for path, known in digests.items():
+        if known and not os.path.exists(f"{folder}/{known[:64]}"):
+            file = files[path]
+            with writing_to_cache():
+                write_file(Path(folder, file.sha256), File(file.data))
 
 
 def recall(wanted: Digest) -> File | None:
-    return _read_kept(cache_path("files", "-").parent, wanted)
+    return _read_kept(Path(cache_folder("files")), wanted)
 
 
 def _read_kept(folder: Path, wanted: Digest) -> File | None:

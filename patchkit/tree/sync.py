@@ -49,7 +49,11 @@ class Survey:
         self.reset: set[str] = set()  # patched files that somebody put back to upstream's
         watched = self.own.watched() if self.own else upstream
         paths = {*watched, *changes, *self.state.files, *self.state.originals, *self.state.writing}
-        found, self._original = digests_of(self.tree, paths), digests_of(upstream, paths)
+        found = digests_of(self.tree, paths)
+        if self.own:  # upstream is the tree but for these, so the files need no second look
+            self._original = found | digests_of(upstream, paths & self.own.changes.keys())
+        else:
+            self._original = digests_of(upstream, paths)
         wanted = self._original | {path: digest(file) for path, file in changes.items()}
         self.files = {path: wants for path, wants in wanted.items() if wants}
         for path in sorted(path for path, wants in wanted.items() if found[path] != wants):
@@ -154,8 +158,7 @@ class Survey:
         )
         done.in_place = done != State() and bool(self.own or (self.state.in_place and not self.hand_edits))
         if revertible := revertible or done.in_place:
-            patched = ((path, file) for path, file in self.changes.items() if file)
-            done.traces = {path: trace_of(self.upstream.get(path), file) for path, file in patched}
+            done.traces = {path: self._trace(path, file) for path, file in self.changes.items() if file}
         for path in leave:
             _carry_over(path, self.state, done)
         if not steps and done == (self._recorded or State()):
@@ -179,6 +182,16 @@ class Survey:
         if self.own and done == State():
             remove_folder(scratch)
 
+    def _trace(self, path: str, file: File) -> str:
+        state = self.state
+        is_as_recorded = (state.files.get(path), state.originals.get(path)) == (
+            digest(file),
+            self._original[path],
+        )
+        if is_as_recorded and path in state.traces and not state.writing:
+            return state.traces[path]
+        return trace_of(self.upstream.get(path), file)
+
     def _halfway(self, steps: Iterable[Step], done: State) -> State:
         """A record that is true of the tree at any moment of the writing."""
         files = self.state.files | done.files | {step.path: step.has for step in steps}
@@ -193,15 +206,15 @@ class Survey:
         )
 
     def _keep_copies(self, revertible: bool) -> None:
-        for file in filter(None, self.changes.values()):
-            originals.remember(file)  # lets `capture` tell a hand edit from a later change of the registry
+        # These let `capture` tell a hand edit from a later change of the registry.
+        originals.remember(self.wanted, {path: digest(file) for path, file in self.changes.items()})
         if not revertible:
             return
         patched = (self.upstream.get(path) for path in self.changes)
         originals.keep_originals(self.root, filter(None, patched))
-        for path in self.files if self.own and not self.own.checkout else ():
-            if path in self.upstream and self.state.files.get(path) != self.files[path]:
-                originals.remember(self.upstream[path])
+        if self.own and not self.own.checkout:
+            new = (path for path, wants in self.files.items() if self.state.files.get(path) != wants)
+            originals.remember(self.upstream, {path: self._original[path] for path in new})
 
     def _record(self, state: State) -> None:
         write_file(state_file(self.root), File(state.to_bytes()))
