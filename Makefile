@@ -96,7 +96,7 @@ transcribe: .venv/whisper.installed
 
 # It needs quilt, and a machine that does nothing else.
 bench: .venv/verify.installed
-	$(BIN)/python benchmarks/speed
+	$(BIN)/python -m benchmarks.speed
 	$(BIN)/python benchmarks/verify_speed.py
 
 $(BIN)/python:

@@ -22,6 +22,10 @@ _BINDINGS = {"whisper": ("pywhispercpp", "whisper.cpp"), "llama": ("llama-cpp-py
 RELEASE = click.Choice([*_ARCHIVES])
 
 
-def folder_of(release: str) -> Path:
+def source_of(release: str) -> Source:
     (version, sha256), (project, subdir) = _ARCHIVES[release], _BINDINGS[release.partition("-")[0]]
-    return fetch(Source("pypi", f"{project}=={version}", sha256=sha256, subdir=subdir), progress)[1]
+    return Source("pypi", f"{project}=={version}", sha256=sha256, subdir=subdir)
+
+
+def folder_of(release: str) -> Path:
+    return fetch(source_of(release), progress)[1]

@@ -1,4 +1,7 @@
-"""patchkit against quilt, git and a script, on real trees. It needs quilt, and prints Markdown."""
+"""patchkit against quilt, git and a script, on real trees. It needs quilt, and prints Markdown.
+
+python -m benchmarks.speed
+"""
 
 import argparse
 import json
@@ -9,9 +12,11 @@ import time
 from functools import partial
 from pathlib import Path
 
-from series import LLAMA, OLDER_WHISPER, WHISPER, edits_on, pinned, upstream_folder, write_registry
 from tabulate import tabulate
-from timing import ENV, Job, interleave, sh
+
+from benchmarks.drift.releases import folder_of
+from benchmarks.speed.series import LLAMA, OLDER_WHISPER, WHISPER, edits_on, pinned, write_registry
+from benchmarks.speed.timing import ENV, Job, interleave, sh
 
 PATCHKIT = str(Path(sys.executable).with_name("patchkit"))
 
@@ -46,8 +51,10 @@ def apply_rows(root, upstream, rounds):
     fresh_copy(upstream, root / "quilt")
     shutil.copytree(root / "series", root / "quilt/patches")
     quilt = ["quilt", "--quiltrc", "-"]
+    fresh_copy(upstream, root / "folder")
     jobs = [
         Job(root, [PATCHKIT, "apply"], partial(sh, root, PATCHKIT, "vendor")),
+        Job(root, [PATCHKIT, "apply", "--from", "folder"], partial(sh, root, PATCHKIT, "vendor")),
         Job(root, [PATCHKIT, "apply", "--into", "copy"], partial(fresh_copy, upstream, root / "copy")),
         Job(
             root / "quilt",
@@ -70,11 +77,14 @@ def apply_rows(root, upstream, rounds):
             "tree",
             other,
         )
-    ours, unseen, peer, floor = jobs
+    *ours, peer, floor = jobs
+    names = "`apply`", "`apply`, with a folder for upstream", "`apply`, to a copy that it has never seen"
     return {
         "`quilt push -a`": f"{peer.ms:.0f} ms",
-        "`apply`": f"{ours.ms:.0f} ms, {peer.ms / ours.ms:.1f}x faster",
-        "`apply`, to a copy that it has never seen": f"{unseen.ms:.0f} ms, {peer.ms / unseen.ms:.1f}x faster",
+        **{
+            name: f"{it.ms:.0f} ms, {peer.ms / it.ms:.1f}x faster"
+            for name, it in zip(names, ours, strict=True)
+        },
         "one `git apply` of everything": f"{floor.ms:.0f} ms",
     }
 
@@ -120,7 +130,7 @@ def idle_rows(root, upstream, rounds):
 
 
 def against_peers(scratch, rounds):
-    upstream, columns = upstream_folder(WHISPER), {}
+    upstream, columns = folder_of(WHISPER), {}
     for patches, hunks in ((13, 33), (130, 330)):
         root = project(scratch / f"peers-{patches}", upstream, patches, hunks, pinned(WHISPER))
         parts = [rows(root, upstream, rounds) for rows in (apply_rows, split_rows, idle_rows)]
@@ -132,34 +142,41 @@ def against_peers(scratch, rounds):
 
 
 def growth(scratch, rounds):
-    whisper, llama, tenfold = upstream_folder(WHISPER), upstream_folder(LLAMA), scratch / "tenfold"
+    whisper, llama, tenfold = folder_of(WHISPER), folder_of(LLAMA), scratch / "tenfold"
     for number in range(10):
         shutil.copytree(llama, tenfold / str(number), symlinks=True)
     sizes = [("whisper.cpp", whisper, 130), ("whisper.cpp", whisper, 1300)]
-    sizes += [("llama.cpp", llama, 130), ("10 x llama.cpp", tenfold, 130)]
+    sizes += [("llama.cpp", llama, 130), *(("10 x llama.cpp", tenfold, n) for n in (130, 1300))]
     rows = []
     for name, upstream, patches in sizes:
         root = project(scratch / "growth", upstream, patches, patches * 33 // 13)
         sh(root, PATCHKIT, "vendor")
+        sh(root, PATCHKIT, "export", "series")
+        write_registry(root / "empty/bench", {"path": str(upstream)}, {})
         jobs = [
             Job(root, [PATCHKIT, "apply"], partial(sh, root, PATCHKIT, "vendor")),
             Job(root, [PATCHKIT, "check", "--applied"]),
             Job(root, [PATCHKIT, "split", "--dry-run", repository(upstream, root / "clone")]),
+            Job(root, [PATCHKIT, "-r", "empty/bench", "import", "--dry-run", "series"]),
         ]
         interleave(jobs, min(rounds, 3))
         files = sum(path.is_file() for path in upstream.rglob("*"))
         rows.append([name, files, patches, *(f"{job.ms:.0f} ms, {job.megabytes():.0f} MB" for job in jobs)])
         shutil.rmtree(root)
-    return tabulate(rows, ["tree", "files", "patches", "`apply`", "`check`", "`split`"], tablefmt="github")
+    headers = ["tree", "files", "patches", "`apply`", "`check`", "`split`", "`import`"]
+    return tabulate(rows, headers, tablefmt="github")
 
 
 def bump(scratch, rounds):
-    root = project(scratch / "bump", upstream_folder(OLDER_WHISPER), 130, 330)
-    shutil.copytree(root / "patches", root / "before")
-    command = [PATCHKIT, "bump", "--park", "--to", upstream_folder(WHISPER)]
-    job = Job(root, command, partial(fresh_copy, root / "before", root / "patches"), allow=(0, 1))
-    interleave([job], min(rounds, 3))
-    return f"`bump --park` of 330 hunks from v1.8.4 to v1.8.5: {job.ms:.0f} ms, {job.megabytes():.0f} MB"
+    rows = []
+    for patches, hunks in ((130, 330), (1000, 2500)):
+        root = project(scratch / f"bump-{patches}", folder_of(OLDER_WHISPER), patches, hunks)
+        shutil.copytree(root / "patches", root / "before")
+        command = [PATCHKIT, "bump", "--park", "--to", folder_of(WHISPER)]
+        job = Job(root, command, partial(fresh_copy, root / "before", root / "patches"), allow=(0, 1))
+        interleave([job], min(rounds, 3))
+        rows.append([patches, hunks, f"{job.ms:.0f} ms, {job.megabytes():.0f} MB"])
+    return tabulate(rows, ["patches", "hunks", "`bump --park`"], tablefmt="github")
 
 
 PARTS = {"peers": against_peers, "growth": growth, "bump": bump}

@@ -2,32 +2,20 @@
 
 import random
 from collections import Counter
-from contextlib import nullcontext
 from pathlib import Path
 
 import tomlkit
 
-from patchkit.tree.fetch import fetch
-from patchkit.tree.source import parse_spec
+from benchmarks.drift.releases import source_of
 
-WHISPER = ("pypi:pywhispercpp==1.5.1", "whisper.cpp")
-OLDER_WHISPER = ("pypi:pywhispercpp==1.5.0", "whisper.cpp")
-LLAMA = ("pypi:llama-cpp-python==0.3.35", "vendor/llama.cpp")
+WHISPER, OLDER_WHISPER, LLAMA = "whisper-v1.8.5", "whisper-v1.8.4", "llama-0.3.35"
 _APART = 8  # lines, so that no hunk falls in the context of another's diff
-
-
-def upstream_folder(release):
-    return _fetch(release)[1]
 
 
 def pinned(release):
     """Its table [source]."""
-    source = _fetch(release)[0]
+    source = source_of(release)
     return {"pypi": source.location, "subdir": source.subdir, "sha256": source.sha256}
-
-
-def _fetch(release):
-    return fetch(parse_spec(*release), lambda label, total: nullcontext(lambda step: None))
 
 
 def edits_on(upstream, patches, hunks):

@@ -13,7 +13,7 @@ from patchkit.core.linediff import Splice
 from patchkit.core.model import Chmod, Content, Delete, Hunk, Rename
 from patchkit.core.weave import Change, Key, Woven
 
-_WEAVES_KEPT = 32
+_WEAVES_KEPT = 16
 
 
 class Origin(NamedTuple):
