@@ -181,3 +181,11 @@ def test_stored_files_survive_git(empty):
     shutil.copytree(empty.upstream, empty.root / "windows/upstream")
     empty("-r", "windows/patches/lib", "apply")
     assert read_files(empty.root / "windows/tree") == read_files(empty.tree)
+
+
+def test_a_new_key_of_the_pin_stays_above_the_next_tables_comment(empty):
+    path_map = '\n# Map.\n[split.map]\n"a/" = "b/"\n'
+    empty.configure(f'[source]\npath = "../../upstream"\n{path_map}')
+    registry = load_registry(empty.registry)
+    save(registry, [], replace(registry.source, subdir="sub"))
+    assert (empty.registry / "upstream.toml").read_text().endswith(f'upstream"\nsubdir = "sub"\n{path_map}')

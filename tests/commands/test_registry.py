@@ -136,3 +136,17 @@ def test_a_damaged_state(work, damage):
     work("apply")
     write_files(work.tree, {".patchkit/state.json": damage})
     assert "state is damaged" in work("apply", status=2).err
+
+
+@pytest.mark.parametrize(
+    ("config", "line"),
+    [
+        ("[split.map]\n'a/' = '../'\n", 4),
+        ("[split]\nprefix = 'x/'\n[ 'split' . 'map' ]  # here\n'a/' = '../'\n", 6),
+        ("[split.map]\n'a/' = '../'\n[split]\nprefix = 'x/'\n", 4),
+        ("[split]\nprefix = 'x/'\n[split.mpa]\n", 6),
+    ],
+)
+def test_an_error_in_a_dotted_table_names_its_header(work, config, line):
+    work.configure(config)
+    assert work("check", status=2).err.startswith(f"patches/lib/upstream.toml:{line}: error:")
