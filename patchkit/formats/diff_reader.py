@@ -39,11 +39,11 @@ class Diff:
     hollow: list[Problem] = field(default_factory=list)  # about git headers with nothing under them
 
 
-def read_diff(data: bytes, start: Place) -> Diff:
+def read_diff(data: bytes, start: Place, is_mail: bool = False) -> Diff:
     """`start` is where the first line of `data` is. Text with no diff in it gives no files."""
     cursor, diff = Cursor(data, start), Diff()
     while cursor:
-        place, text = cursor.place, _read_text(cursor, in_preamble=not diff.files)
+        place, text = cursor.place, _read_text(cursor, in_preamble=not diff.files, is_mail=is_mail)
         file = _read_header(cursor, text, diff.files[-1] if diff.files else None) if cursor else None
         if diff.files:
             diff.notes += _left_out(text, place)
@@ -61,21 +61,28 @@ def read_diff(data: bytes, start: Place) -> Diff:
     return diff
 
 
-def _read_text(cursor: Cursor, in_preamble: bool) -> list[bytes]:
+def _read_text(cursor: Cursor, in_preamble: bool, is_mail: bool) -> list[bytes]:
     """The lines up to the next file or hunk."""
     text: list[bytes] = []
+    refusal = None
     while (line := cursor.peek()) and not (line.startswith(b"diff --git ") or cursor.at_names()):
         if HUNK_HEADER.match(line) or (line.startswith(b"@@") and not in_preamble):
             break
-        _refuse_unreadable(cursor)
+        # A mail's message may say anything. Plain `diff` also writes ---, but above lines that start with >.
+        if is_mail and in_preamble and line.rstrip() == b"---" and not cursor.peek(1).startswith(b">"):
+            refusal = None
+        refusal = refusal or _unreadable(cursor)
         text.append(cursor.take())
+    if refusal:
+        raise refusal
     return text
 
 
-def _refuse_unreadable(cursor: Cursor) -> None:
+def _unreadable(cursor: Cursor) -> BadInput | None:
     for pattern, cause, command in _UNREADABLE:
         if re.match(pattern, cursor.peek() + cursor.peek(1)[:80] * (rb"\n" in pattern)):
-            raise BadInput(cause, cursor.place, f"make it again with `{command}`", shown(cursor.peek()))
+            return BadInput(cause, cursor.place, f"make it again with `{command}`", shown(cursor.peek()))
+    return None
 
 
 def _left_out(text: list[bytes], place: Place) -> list[Problem]:

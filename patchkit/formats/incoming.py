@@ -79,7 +79,7 @@ def _read(
     data: bytes, place: Place, is_alone: bool, in_series: bool, notes: list[Problem], lead: bytes
 ) -> Iterator[Incoming]:
     mail = read_mail(data, place)
-    diff = read_diff(mail.body, mail.body_at) if mail else read_diff(data, place)
+    diff = read_diff(mail.body, mail.body_at, is_mail=True) if mail else read_diff(data, place)
     subject = mail.headers["subject"] if mail else ""
     if not diff.files:
         is_cover = re.search(r"^Re:|\b0+/\d+\]", subject, re.IGNORECASE)
@@ -110,7 +110,8 @@ def _read(
 
 def _text(preamble: bytes, mail: Mail | None, place: Place, notes: list[Problem]) -> str:
     preamble = preamble.replace(b"\r\n", b"\n")
-    for found in re.finditer(rb"(?m)^Only in .*: .*", preamble):
+    below_message = preamble.rpartition(b"\n---\n")[2] if mail else preamble
+    for found in re.finditer(rb"(?m)^Only in .*: .*", below_message):
         message = f"left out a file that the diff only names: {found[0].decode(errors='replace')}"
         notes.append(Problem(message, place, "make the diff with `diff -ruN`", kind="left-out"))
     try:

@@ -248,3 +248,20 @@ def test_fuzzed_diffs_give_a_tree_or_an_error_with_a_place():
             assert all(problem.place for problem in error.problems)
             outcomes.add(type(error))
     assert outcomes >= {dict, BadInput, Finding}
+
+
+@pytest.mark.parametrize(
+    ("lines", "cause"),
+    [
+        (b"Binary files a and b differ\n", "content is left out"),
+        (b"Submodule x abc..def\n", "cannot move a submodule"),
+        (b"1c1\n< a\n---\n> b\n", "has no context"),
+    ],
+)
+def test_only_a_mails_message_may_hold_an_unreadable_diff(lines, cause):
+    assert patched(MAIL.replace(b"One was", lines + b"One was")) == {"src/mix.c": RESULT}
+    without_rule = MAIL.replace(b"\n---\n", b"\n")
+    for text in (MAIL, without_rule, GIT_DIFF):
+        for diff in (lines + GIT_DIFF, GIT_DIFF + lines + b"---\n"):
+            with pytest.raises(BadInput, match=cause):
+                patched(text.replace(GIT_DIFF, diff))

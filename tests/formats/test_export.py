@@ -74,6 +74,18 @@ def test_import_gets_back_all_that_a_patch_says(varied):
     assert ours == theirs
 
 
+@pytest.mark.parametrize(
+    "line",
+    ["Binary files a and b differ", "Files a and b differ", "Submodule x abc..def", "Only in a: b"],
+)
+def test_a_body_may_quote_what_diff_prints(empty, line):
+    empty.patch("triple", edit("* 2.0f", "* 3.0f"), body=f"{line}\n")
+    empty("export", "out")
+    (empty.registry / "triple.toml").unlink()
+    assert empty("import", "out").err == ""
+    assert load_registry(empty.registry).patches["triple"].body == f"{line}\n"
+
+
 @pytest.mark.parametrize("author", ["Jürgen <jürgen@example.org>", "Zoe <zoe@bücher.example>"])
 def test_an_address_with_accents_reaches_every_reader(empty, author):
     empty.patch("triple", edit("* 2.0f", "* 3.0f"), author=author)
