@@ -85,6 +85,7 @@ class Run:
     timing: Timing | None = None
     ops: tuple[str, ...] = ()  # the graph's ops, as ggml_op_name and ggml_op_desc call them
     parts: Mapping[str, Outcome] = field(default_factory=dict)  # of a program that runs many tests
+    reads: frozenset[str] = frozenset()  # the paths of the case's own files that it read
 
 
 @dataclass(frozen=True)

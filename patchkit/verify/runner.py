@@ -20,6 +20,8 @@ from patchkit.verify.cases import Case
 from patchkit.verify.driver.job import Channel, Job, Phase
 from patchkit.verify.processes import STOPPED_FROM_OUTSIDE, Exit, Launch, last_lines, run_all
 from patchkit.verify.results import Outcome, Run
+from patchkit.verify.standalone.includes import files_of
+from patchkit.verify.standalone.kernel import Kernel
 
 _WORKER = "patchkit.verify.driver.worker"
 _SANITIZER_SLOWDOWN = 10
@@ -108,9 +110,13 @@ def _prepare(job: Job, backend: Backend, prefix: Sequence[str], folder: Path) ->
     return launch
 
 
+def _stand_in_source(case: Case) -> Path:
+    return Path(case.place.file).parent / case.options.preload
+
+
 def _stand_in(case: Case, scratch: Path) -> str:
     """The library that a case preloads, from the folder that it works in: LD_PRELOAD cannot hold a space."""
-    source = Path(case.place.file).parent / case.options.preload
+    source = _stand_in_source(case)
     library = scratch / f"{digest(source)}.so"
     if not library.exists():
         try:
@@ -147,7 +153,10 @@ def _judge(backend: Backend, case: Case, channel: Channel, ended: Exit) -> Run:
     run = backend.review(case, run, ended)
     if run.outcome is not Outcome.PASS and not (run.outcome is Outcome.WRONG and run.error_map):
         run = replace(run, error=None)  # it is that of checks passed on the way, and explains nothing
-    return replace(run, device=f"a stand-in ({case.options.preload})") if case.options.preload else run
+    if not case.options.preload:
+        return replace(run, reads=channel.reads())
+    sources = files_of(Kernel(str(_stand_in_source(case)), ""), {})
+    return replace(run, device=f"a stand-in ({case.options.preload})", reads=channel.reads().union(sources))
 
 
 def _death(case: Case, phase: Phase, has_computed: bool, ended: Exit) -> str:

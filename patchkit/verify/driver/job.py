@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import mmap
+import os
 import pickle
 from dataclasses import dataclass
 from enum import IntEnum
@@ -50,6 +51,7 @@ class Channel:
     def send(self, job: Job) -> None:
         (self.folder / "job").write_bytes(pickle.dumps(job))
         (self.folder / "phase").write_bytes(bytes([Phase.STARTING]))
+        (self.folder / "reads").touch()
 
     def job(self) -> Job:
         job: Job = pickle.loads((self.folder / "job").read_bytes())
@@ -61,6 +63,13 @@ class Channel:
 
     def phase(self) -> Phase:
         return Phase((self.folder / "phase").read_bytes()[0])
+
+    def note_read(self, path: str) -> None:
+        with (self.folder / "reads").open("ab") as file:
+            file.write(os.fsencode(path) + b"\0")
+
+    def reads(self) -> frozenset[str]:
+        return frozenset(os.fsdecode((self.folder / "reads").read_bytes()).split("\0")[:-1])
 
     def answer(self, reply: Reply) -> None:
         (self.folder / "reply.new").write_bytes(pickle.dumps(reply))

@@ -10,6 +10,7 @@ from pkgutil import resolve_name
 from patchkit.verify import catalog
 from patchkit.verify.cases import parameter_sets
 from patchkit.verify.driver.job import Channel, Reply
+from patchkit.verify.driver.reads import watch_reads
 from patchkit.verify.driver.session import Ended, Session
 from patchkit.verify.results import Outcome, Run
 
@@ -17,6 +18,7 @@ from patchkit.verify.results import Outcome, Run
 def main(folder: Path) -> None:
     channel = Channel(folder)
     job = channel.job()
+    watch_reads(job.kernels, channel.note_read)
     try:
         function = catalog.load(Path(job.case.place.file), job.kernels)[job.case.name]
         parameters, _ = parameter_sets(function)[job.case.index]

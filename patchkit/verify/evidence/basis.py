@@ -1,9 +1,10 @@
-"""What evidence is tied to: the content of a patch, the pin, and the text of each case."""
+"""What evidence is tied to: the content of a patch, the pin, and the files of each case."""
 
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Callable
+import os
+from collections.abc import Callable, Iterable
 from functools import cache, cached_property
 from pathlib import Path
 
@@ -15,7 +16,7 @@ from patchkit.tree.disk import short_hash
 from patchkit.tree.ignore import Ignored
 from patchkit.verify.building.variants import Sources
 from patchkit.verify.cases import Case
-from patchkit.verify.evidence.record import Basis
+from patchkit.verify.evidence.record import Basis, Read, Row
 
 _DIGITS = 12
 
@@ -26,6 +27,7 @@ class Bases:
         self._registry, self._upstream = registry, upstream
         self._kernels = registry.kernels and registry.kernels.resolve()
         self.text_of = cache(self._text_of)
+        self._read = cache(self._read_now)
 
     def of(self, patch: Patch) -> Basis:
         patches = self._registry.patches
@@ -37,13 +39,35 @@ class Bases:
         path, folder = Path(case.place.file), self._kernels
         return path.relative_to(folder).as_posix() if folder and path.is_relative_to(folder) else ""
 
+    def reads_of(self, case: Case, paths: Iterable[str]) -> tuple[Read, ...]:
+        """Those of the files that it read which `text_of` does not cover."""
+        if not self._kernels or not self.file_of(case):
+            return ()
+        others = {Path(os.path.normpath(path)) for path in paths} - {*self._texts(Path(case.place.file))}
+        names = (Path(os.path.relpath(path, self._kernels)).as_posix() for path in others)
+        return tuple(map(self._read, sorted(names)))
+
+    def is_edited(self, row: Row) -> bool:
+        """Whether a file of its case has changed since."""
+        return row.text != self.text_of(row.file) or any(read != self._read(read.file) for read in row.reads)
+
+    def _read_now(self, file: str) -> Read:
+        if not self._kernels or not os.path.isfile(path := self._kernels / file):
+            return Read(file, "gone")
+        data = path.read_bytes()
+        is_binary = b"\0" in data  # then a CR is a value, and no line ending
+        return Read(file, (hashlib.sha256(data).hexdigest() if is_binary else _digest(data))[:_DIGITS])
+
+    def _texts(self, case_file: Path) -> list[Path]:
+        folders = filter(None, (case_file.parent, self._kernels))
+        return [case_file, *sorted({helper for folder in folders for helper in folder.glob("_*.py")})]
+
     def _text_of(self, file: str) -> str:
         if not file:
             return ""
         if not self._kernels or path_fault(file) or not (path := self._kernels / file).is_file():
             return "gone"
-        helpers = sorted({*path.parent.glob("_*.py"), *self._kernels.glob("_*.py")})
-        return short_hash(*(_digest(it.read_bytes()) for it in (path, *helpers)))[:_DIGITS]
+        return short_hash(*(_digest(it.read_bytes()) for it in self._texts(path)))[:_DIGITS]
 
     @cached_property
     def _pin(self) -> str:

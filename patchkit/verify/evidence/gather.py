@@ -74,6 +74,7 @@ def _row(result: Result, basis: Basis, bases: Bases, sanitized: bool) -> Row:
         basis=basis,
         file=bases.file_of(result.case),
         text=bases.text_of(bases.file_of(result.case)),
+        reads=bases.reads_of(result.case, stock.reads | patched.reads),
     )
 
 

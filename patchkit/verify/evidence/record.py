@@ -19,6 +19,14 @@ class Basis:
 
 
 @dataclass(frozen=True)
+class Read:
+    """A file that a case read, such as a stored reference."""
+
+    file: str  # from the folder of cases
+    text: str  # its digest
+
+
+@dataclass(frozen=True)
 class Row:
     """One result. A row with no basis only says that the patch has this case."""
 
@@ -40,6 +48,7 @@ class Row:
     basis: Basis | None = None
     file: str = ""  # the case's, in the folder of cases
     text: str = ""  # a digest of that file and its helpers
+    reads: tuple[Read, ...] = ()  # besides those
 
     @property
     def result(self) -> Result:
@@ -123,7 +132,7 @@ def _joined(known: list[Sighting], new: Sighting, refresh: bool) -> list[Sightin
     def is_outdone(old: Sighting) -> bool:
         return old[0].device == new[0].device and _tells_as_much(new, old)
 
-    known = [old for old in known if (old[0].basis, old[0].text) == (new[0].basis, new[0].text)]
+    known = [old for old in known if _is_of_same_files(old, new)]
     # Only the same run can take a result back: a failure stays until it has been seen to pass.
     known = [old for old in known if _conditions(old[0]) != _conditions(new[0]) or _tells_as_much(old, new)]
     witnesses = [
@@ -133,6 +142,21 @@ def _joined(known: list[Sighting], new: Sighting, refresh: bool) -> list[Sightin
         return known
     return sorted(
         [*(old for old in known if not is_outdone(old)), new], key=lambda rows: _conditions(rows[0])
+    )
+
+
+def _is_of_same_files(old: Sighting, new: Sighting) -> bool:
+    before, now = old[0], new[0]
+    if (before.basis, before.text) != (now.basis, now.text):
+        return False
+    if before.reads == now.reads:
+        return True
+    # Another run's failure may have ended it sooner, or its device may read other files.
+    texts = {read.file: read.text for read in now.reads}
+    return (
+        _conditions(before) != _conditions(now)
+        and any(row.result.verdict.is_bad for row in old)
+        and all(texts.get(read.file, read.text) == read.text for read in before.reads)
     )
 
 

@@ -27,7 +27,7 @@ def summarize(patch: Patch, record: Record, bases: Bases) -> Summary:
         return Summary(_standing(patch, record, (), ()))
     now = bases.of(patch)
     is_relisted = record.listed != listed_by(patch)  # only `verify` can tell which rows still count
-    edited = [row for row in record.rows if row.text != bases.text_of(row.file)]
+    edited = [row for row in record.rows if bases.is_edited(row)]
     stale_rows = [
         row for row in record.rows if row.basis and (is_relisted or row.basis != now or row in edited)
     ]
