@@ -59,7 +59,10 @@ class Tensor:
         return self._decode(raw, shape)
 
     def read_bytes(self) -> Array:
-        raw = np.empty(self._library.nbytes(self.pointer), np.uint8)
+        return self._first_bytes(self._library.nbytes(self.pointer))
+
+    def _first_bytes(self, size: int) -> Array:
+        raw = np.empty(size, np.uint8)
         if raw.size:
             self._library.backend_tensor_get(self.pointer, self._library.ffi.from_buffer(raw), 0, raw.size)
         return raw
@@ -101,11 +104,17 @@ class Input(Tensor):
         if self._stored.size:
             data = self._library.ffi.from_buffer(self._stored)
             self._library.backend_tensor_set(self.pointer, data, 0, self._stored.size)
+        # Backends repack quantized weights, so those do not read back as they were written.
+        self._uploaded = self._stored if self.type in NUMPY_TYPES else self._held()
         self.is_uploaded = True
 
     def is_intact(self) -> bool:
-        # Backends repack quantized weights, so those do not read back as they were written.
-        return self.type not in NUMPY_TYPES or np.array_equal(self.read_bytes(), self._stored)
+        return np.array_equal(self._held(), self._uploaded)
+
+    def _held(self) -> Array:
+        """Repacked, it may take less room than ggml_nbytes, and what follows is not its own."""
+        room = self._library.backend_buffer_get_alloc_size(self.pointer.buffer, self.pointer)
+        return self._first_bytes(min(room, self._stored.size))
 
     def _encode(self, values: Array) -> Array:
         if self.type in NUMPY_TYPES:
