@@ -13,6 +13,7 @@ from patchkit.registry.load import Registry
 from patchkit.verify.evidence.record import Row
 from patchkit.verify.evidence.summary import Summary
 from patchkit.verify.results import Outcome, Run, Standing, Verdict
+from patchkit.verify.standing import deciding_timings
 
 # An underscore inside a word marks nothing up.
 _MARKUP = re.compile(r"[\\`*\[\]<>|&~$]|(?<![^\W_])_|_(?![^\W_])")
@@ -91,12 +92,16 @@ def _verdict(summary: Summary) -> str:
     tally = Counter(key[-1] for key in seen)
     counts = [f"{tally[verdict]} {verdict.value}" for verdict in Verdict if tally[verdict]]
     counts += [f"{len(summary.stale_rows)} stale"] if summary.stale_rows else []
-    timed = [row for row in summary.rows if row.result.speedup]
-    if speedups := sorted(row.result.speedup or 1 for row in [row for row in timed if row.bench] or timed):
+    results = [row.result for row in summary.rows]
+    timed = deciding_timings(results)
+    if speedups := sorted(result.speedup or 1 for result in timed):
         counts.append(" to ".join(dict.fromkeys(f"{factor:.2f}x" for factor in (speedups[0], speedups[-1]))))
-    fixes = [row for row in summary.rows if row.result.verdict is Verdict.FIXED]
-    if standing is Standing.FIXED and not any(row.alone for row in fixes):
-        words += " in the series"  # where a neighbour may do the fixing
+    gains = {
+        Standing.FIXED: [result for result in results if result.verdict is Verdict.FIXED],
+        Standing.FASTER: [result for result in timed if result.speed_differs],
+    }
+    if standing in gains and not any(result.alone for result in gains[standing]):
+        words += " in the series"  # where the gain may be a neighbour's
     return f"{words} ({', '.join(counts)})"
 
 

@@ -12,9 +12,12 @@ from patchkit.core.wording import did_you_mean
 from patchkit.verify.backend_ops import ops_case
 from patchkit.verify.backends.base import Backend
 from patchkit.verify.building.variants import Sources
+from patchkit.verify.building.workspace import SOURCE_SUFFIXES
 from patchkit.verify.cases import Case
 from patchkit.verify.catalog import Catalog
 from patchkit.verify.comments import is_prose
+
+OTHER = "other"  # stands for Metal, assembly, scripts: no run can show that a change there is needless
 
 
 @dataclass(frozen=True)
@@ -113,6 +116,20 @@ class Selection:
             for item in self.backends.values()
             if any(item.touched_by(path, self.sources) for path in paths if not is_prose(path))
         ]
+
+    def reach(self, patch: Patch) -> list[str]:
+        """The names of the backends that it touches, and OTHER if it changes what none of them compiles."""
+        touched = self.touched(patch)
+
+        def is_seen(path: str) -> bool:
+            is_for_ggml = path.endswith((*SOURCE_SUFFIXES, "CMakeLists.txt", ".cmake"))
+            return is_prose(path) or any(
+                item.touched_by(path, self.sources) and (is_for_ggml or not item.ggml_device)
+                for item in touched
+            )
+
+        names = sorted(backend.name for backend in touched)
+        return names if all(is_seen(hunk.file) for hunk in patch.hunks) else [*names, OTHER]
 
     def _assign(self, patches: list[Patch]) -> None:
         reached = {backend.name: backend for patch in patches for backend in self.touched(patch)}

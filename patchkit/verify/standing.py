@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 
 from patchkit.core.model import Patch
 from patchkit.verify.results import Report, Result, Standing, Verdict
@@ -35,8 +35,9 @@ def standing(patch: Patch, report: Report, touched: Collection[str], partial: bo
     if any(map(_left_open, own)):
         return Standing.PARTLY_RUN
     everywhere = {result.backend for result in own} >= set(touched)
+    compiled = {build.backend for build in builds} >= set(touched)  # a build that missed a file is not listed
     # `ops` alone can show harm, but are too coarse to show that a fix is not needed.
-    if patch.is_applied and patch.cases and everywhere and not partial:
+    if patch.is_applied and patch.cases and everywhere and compiled and not partial:
         return Standing.NEEDLESS
     return Standing.KEPT
 
@@ -51,10 +52,14 @@ def _left_open(result: Result) -> bool:
     return result.verdict is Verdict.NOT_RUN and not result.part
 
 
-def _by_speed(results: list[Result]) -> Standing:
+def deciding_timings(results: Iterable[Result]) -> list[Result]:
+    """Where a case has sets made for timing, those decide: a tiny one measures only overhead."""
     timed = [result for result in results if result.speedup]
-    # Where a case has sets made for timing, those decide: a tiny one measures only overhead.
-    judged = [result for result in timed if result.case.options.bench] or timed
+    return [result for result in timed if result.case.options.bench] or timed
+
+
+def _by_speed(results: list[Result]) -> Standing:
+    judged = deciding_timings(results)
     changes = [result.speedup or 1 for result in judged if result.speed_differs]
     if not judged:
         return Standing.NOT_TIMED

@@ -63,7 +63,7 @@ class Verification:
             self._cover_hunks()
         report = self.report
         for patch in self.selection.patches:
-            touched = [backend.name for backend in self.selection.touched(patch)]
+            touched = self.selection.reach(patch)
             found = standing(patch, report, touched, self.wishes.is_partial)
             if not self._is_beside_the_point(patch.name, touched, found):
                 report.standings[patch.name] = found

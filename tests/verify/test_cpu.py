@@ -1,5 +1,7 @@
 """Faults planted in whisper.cpp's real CPU kernels."""
 
+import json
+import py_compile
 import shlex
 
 import numpy as np
@@ -75,6 +77,23 @@ def test_each_kind_of_fault_is_caught(pinned):
         result = results[f"faulty[fault={name}]"]
         assert (result["stock"], result["patched"]) == ("pass", outcome), name
         assert message in result["patched_detail"]
+
+
+def test_an_input_of_any_type_is_read_back(pinned):
+    case = """
+@case(type=["bf16", "q8_0"], weight=[False, True])
+def rows(g, type, weight):
+    x = g.random((64, 3), type=type, weight=weight, name="table")
+    g.expect(g.get_rows(x, g.input([0])), x.values[:1])
+"""
+    work = pinned("whisper.cpp", rows=case)
+    start = "ggml_backend_cpu_graph_compute(ggml_backend_t backend, struct ggml_cgraph * cgraph) {\n"
+    spoils = f"{start}    ((char *) cgraph->nodes[0]->src[0]->data)[200] ^= 1;\n"  # in a row that is not used
+    work.patch("planted", edit(start, spoils, "ggml/src/ggml-cpu/ggml-cpu.cpp"), cases=["rows"])
+    results = work("verify", "--json", status=1).json["results"]
+    assert [(result["stock"], result["patched_detail"]) for result in results] == [
+        ("pass", "it wrote over its input table")
+    ] * 4
 
 
 @pytest.mark.parametrize(
@@ -222,6 +241,16 @@ def test_a_file_for_another_processor_does_not_count_as_compiled(pinned):
     assert done.json["patches"] == [{"patch": "planted", "standing": "not run"}]
 
 
+@pytest.mark.parametrize("file", ["ggml-cpu/arch/s390/new.c", "ggml-cpu/arch/s390/new.S", "ggml-metal/new.h"])
+def test_a_patch_with_a_file_that_was_not_compiled_is_never_needless(pinned, file):
+    work = pinned("whisper.cpp", activation=SILU_CASE)
+    write_files(work.registry, {"files/new": "#error\n"})
+    unread = {"file": f"ggml/src/{file}", "content": "files/new"}
+    work.patch("planted", SOFTMAX_OFF_BY_A_THOUSANDTH, unread, cases=["silu"])
+    for command in ("verify", "report"):
+        assert work(command, "--json").json["patches"][0]["standing"] == "kept"
+
+
 def test_bench_does_not_time_a_graph_that_ought_to_fail(pinned):
     case = "@case\ndef refused(g):\n    g.check(g.failure(g.silu(g.random(4))), 'it was accepted')\n"
     work = pinned("whisper.cpp", refused=case)
@@ -325,3 +354,69 @@ def test_evidence_does_not_outlive_its_case_and_a_misspelt_op_fails_strict(pinne
     file.write_text(file.read_text().replace("g.silu(", "g.siluu("))
     assert "**stale**, because a case changed" in work("report").out
     assert "unsupported, before and after" in work("verify", "--strict", status=1).err
+
+
+READERS = """
+@case(size=2)
+def stored(g, size):
+    saved = g.load(f"data/{size}.npz")
+    g.expect(g.sqr(g.input(saved["x"])), saved["y"])
+
+@case
+def outside(g):
+    g.check((g.folder / "../outside.bin").read_bytes(), "it is empty")
+
+@case
+def imports(g):
+    import near
+    g.check(near.LIMIT, "no limit")
+
+@case
+def crashes(g):
+    g.load("crash.npz")
+    g.add(g.random(2), g.random(3))
+
+@case(preload="stand_in.cpp")
+def preloads(g): g.check(True, "")
+
+@case
+def reads_nothing(g):
+    import _activations
+    g.check(_activations, "")
+"""
+
+
+def test_evidence_goes_stale_with_each_file_that_its_case_read(pinned):
+    def stale():
+        [entry] = work("report", "--json").json["patches"]
+        return [result["case"] for result in entry["results"] if result["stale"]]
+
+    work = pinned("whisper.cpp", readers=READERS, near="from far import LIMIT", far="LIMIT = 1")
+    kernels = work.registry / "kernels"
+    write_files(kernels, {"stand_in.cpp": '#include "stand_in.h"\n', "stand_in.h": "", "data/unread": ""})
+    write_files(work.registry, {"outside.bin": b"\0\r"})
+    for name in ("data/2.npz", "crash.npz"):
+        np.savez(kernels / name, x=[1.0, 2.0], y=[1.0, 4.0])
+    py_compile.compile(kernels / "far.py")  # then Python does not open the source
+    work.patch("planted", SOFTMAX_OFF_BY_A_THOUSANDTH, cases=["readers"])
+    work("verify", status=1)
+    for name, readers in {
+        "data/2.npz": ["stored[size=2]"],
+        "near.py": ["imports"],
+        "far.py": ["imports"],
+        "crash.npz": ["crashes"],
+        "stand_in.cpp": ["preloads"],
+        "stand_in.h": ["preloads"],
+        "data/unread": [],
+    }.items():
+        data = (kernels / name).read_bytes()
+        write_files(kernels, {name: data + b"\n"})
+        assert stale() == readers, name
+        write_files(kernels, {name: data})
+    write_files(work.registry, {"outside.bin": b"\r\0"})
+    (kernels / "crash.npz").unlink()
+    assert stale() == ["outside", "crashes"]
+    work("verify", "--case", "outside")
+    assert stale() == ["crashes"]
+    rows = json.loads((work.registry / "evidence/planted.json").read_text())["rows"]
+    assert [row["case"] for row in rows if "reads" not in row] == ["reads_nothing"]

@@ -13,7 +13,7 @@ from patchkit.registry.load import load_registry
 from patchkit.tree.folder import Folder
 from patchkit.verify.evidence import files
 from patchkit.verify.evidence.basis import Bases
-from patchkit.verify.evidence.record import Basis, Compilation, Record, Row, merged
+from patchkit.verify.evidence.record import Basis, Compilation, Read, Record, Row, merged
 from patchkit.verify.results import Outcome
 
 NOW, EARLIER = Basis("b", "pin"), Basis("a", "pin")
@@ -53,6 +53,14 @@ def test_a_failure_stays_until_the_same_run_passes():
         assert failure in after(failure, row()) and failure in after(row(), failure)
         assert failure not in after(failure, row(**how))
     assert after(row(patched="wrong", device="T", basis=EARLIER), row()) == [row()]
+
+
+def test_a_run_that_read_other_files_is_news_and_takes_back_no_other_failure():
+    first, edited = (Read("a.npz", "1"),), (Read("a.npz", "2"),)
+    for old in (row(), row(device="T"), row(reads=first), row(patched="wrong", device="T", reads=first)):
+        assert after(old, row(reads=edited)) == [row(reads=edited)]
+    early_crash = row("crash", "crash", device="T")
+    assert early_crash in after(early_crash, row(reads=first))
 
 
 def test_a_plain_run_keeps_a_timing_and_a_run_alone():
@@ -131,14 +139,14 @@ def test_the_table(project):
 
 def test_a_fix_that_was_a_neighbours_is_not_the_patchs(project):
     seen(project, row())
-    seen(project, row("pass", alone=True))
+    seen(project, row("pass", alone=True), built=True)
     assert cell(project) == "**perhaps no longer needed** (1 kept)"
     assert "upstream with `half`, and after adds only this patch" in project("report", "triple").out
 
 
 def test_a_timing_of_the_series_does_not_bring_back_a_neighbours_fix(project):
     seen(project, row(patched_seconds=(1, 1, 1), bytes=8))
-    seen(project, row("pass", alone=True))
+    seen(project, row("pass", alone=True), built=True)
     assert cell(project) == "**perhaps no longer needed** (1 kept)"
 
 
@@ -147,9 +155,19 @@ def test_a_speedup_that_was_a_neighbours_is_not_the_patchs(project):
     timed = row("pass", stock_seconds=(4, 4, 4), patched_seconds=(1, 1, 1), bytes=8)
     seen(project, timed)
     seen(project, row("pass", alone=True))
+    assert cell(project) == "**faster** in the series (1 kept, 4.00x)"
+    seen(project, replace(timed, alone=True))
     assert cell(project) == "**faster** (1 kept, 4.00x)"
     seen(project, replace(timed, patched_seconds=(4, 4, 4), alone=True))
     assert cell(project) == "**no faster** (1 kept, 1.00x)"
+
+
+def test_a_small_case_that_ran_alone_does_not_vouch_for_a_speedup_in_the_series(project):
+    project.patch("triple", TRIPLE, cases=["c"], requires=["half"], speed=True)
+    timed = row("pass", stock_seconds=(4, 4, 4), patched_seconds=(1, 1, 1), bytes=8)
+    level = replace(timed, case="e", patched_seconds=(4, 4, 4), bench=True, alone=True)
+    seen(project, replace(timed, bench=True), replace(timed, case="d", alone=True), level)
+    assert cell(project) == "**faster** in the series (3 kept, 1.00x to 4.00x)"
 
 
 def test_a_control_that_ran_alone_does_not_vouch_for_a_fix_in_the_series(project):

@@ -9,7 +9,7 @@ from patchkit.core.model import Patch, Status
 from patchkit.verify.backend_ops import by_part
 from patchkit.verify.cases import Case, Options
 from patchkit.verify.comments import only_comments_differ
-from patchkit.verify.results import Outcome, Report, Result, Run, Timing, verdict
+from patchkit.verify.results import Attempt, Outcome, Report, Result, Run, Timing, verdict
 from patchkit.verify.standing import standing
 
 PATCH = Patch("fix", cases=("c",))
@@ -25,8 +25,9 @@ def timed(before, after, **options):
     return replace(result("pass", "pass", **options), stock=runs[0], patched=runs[1])
 
 
-def stands(*results, patch=PATCH, touched=("cpu",), partial=False):
-    return standing(patch, Report(list(results)), touched, partial).value
+def stands(*results, patch=PATCH, touched=("cpu",), partial=False, compiled=("cpu", "openvino")):
+    builds = [Attempt("fix", backend, False, True) for backend in compiled]
+    return standing(patch, Report(list(results), builds=builds), touched, partial).value
 
 
 def test_every_pair_of_outcomes():
@@ -51,7 +52,8 @@ def test_a_patch_is_needless_only_if_everything_ran_and_was_kept():
     assert stands(kept, partial=True) == "kept"
     assert stands(kept, touched=("cpu", "openvino")) == "kept"
     assert stands(kept, patch=replace(PATCH, status=Status.MERGED)) == "kept"
-    assert stands(kept, touched=("openvino",)) == "not run"
+    assert stands(kept, compiled=()) == "kept"
+    assert stands(kept, touched=("openvino",), compiled=()) == "not run"
 
 
 def test_one_bad_result_outweighs_a_fix():

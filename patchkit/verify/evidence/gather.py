@@ -29,7 +29,7 @@ def gather(verification: Verification, bases: Bases) -> dict[str, Record]:
 def _record(patch: Patch, verification: Verification, bases: Bases) -> Record:
     selection, report, basis = verification.selection, verification.report, bases.of(patch)
     backends = sorted(selection.touched(patch), key=lambda backend: backend.name)
-    names = tuple(backend.name for backend in backends)
+    names = tuple(selection.reach(patch))
     ran = by_case(
         _row(
             result,
