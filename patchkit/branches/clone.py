@@ -30,6 +30,11 @@ def _record_of(branch: str) -> str:
     return _RECORDS + branch.replace("%", "%25").replace("/", "%2F")
 
 
+def _first_of(branch: str) -> str:
+    """The ref that holds the patch's own commit, while the recorded one is a review commit on top of it."""
+    return f"{_record_of(branch)}%first"
+
+
 class Clone:
     def __init__(self, folder: Path) -> None:
         self.folder, self.git = folder, Git(folder)
@@ -92,6 +97,10 @@ class Clone:
         tip = self._refs.get(_record_of(branch))
         return tip.id if tip else ""
 
+    def recorded_first(self, branch: str) -> str:
+        tip = self._refs.get(_first_of(branch))
+        return tip.id if tip else ""
+
     @cached_property
     def checked_out(self) -> dict[str, str]:
         """Each branch that some worktree is on, or is rebasing, with that worktree's folder."""
@@ -110,15 +119,22 @@ class Clone:
     def current_branch(self) -> str:
         return self.git.text("branch", "--show-current")
 
-    def move(self, branches: Mapping[str, str]) -> None:
-        """Set and record these branches, all or none, unless somebody moved one since it was read."""
+    def move(self, branches: Mapping[str, str], firsts: Mapping[str, str] | None = None) -> None:
+        """Set and record these branches, all or none, unless somebody moved one since it was read.
+
+        `firsts` has the first commit of each branch that has several.
+        """
         wanted = {HEADS + branch: id for branch, id in branches.items()}
         wanted |= {_record_of(branch): id for branch, id in branches.items()}
+        wanted |= {_first_of(branch): id for branch, id in (firsts or {}).items()}
         old = {ref: self._refs[ref].id for ref in wanted if ref in self._refs}
         orders = [
             f"update {ref} {id} {old[ref]}\n" if ref in old else f"create {ref} {id}\n"
             for ref, id in wanted.items()
             if old.get(ref) != id
+        ]
+        orders += [
+            f"delete {ref}\n" for ref in map(_first_of, branches) if ref in self._refs and ref not in wanted
         ]
         if not orders:
             return

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from contextlib import suppress
 from dataclasses import replace
+from functools import cached_property
 from itertools import takewhile
 from typing import NamedTuple
 
@@ -60,12 +61,11 @@ class Review:
             if self._is_plain_addition():
                 wanted = self._replayed(self.known, self.tip, ours)
             else:
-                old = self._span(self.known, like=self._history(self.known)[0])
-                span = self._span(self.tip, like=old.first)
+                old, span = self._known_span, self._tip_span
                 self._refuse_work_below(span, below)
                 wanted, patch = self._since(old, span, ours), self._reworded(old.first, span.first)
         else:
-            span = self._span(self.tip)
+            span = self._tip_span
             if not force:
                 self._refuse_work_below(span, below)
             own = dict.fromkeys(seen.since(plan.view(self.patch.requires))[0])
@@ -87,6 +87,11 @@ class Review:
             hint = "finish that merge on the branch, and import it again"
             raise Finding(f"{self.branch} has a conflict marker left in {marked[0]}", hint=hint)
         return absorb(plan, patch, edits, seen=()).check() if edits else plan.with_patches(patch)
+
+    def record(self) -> None:
+        """Let `split` replace these commits."""
+        first = self._tip_span.first.id
+        self.clone.move({self.branch: self.tip}, {self.branch: first} if first != self.tip else None)
 
     def _reworded(self, old: _Entry, new: _Entry) -> Patch:
         """The patch with the first commit's message, if that was rewritten on the branch."""
@@ -149,14 +154,28 @@ class Review:
             path: self._merged(path, old.get(it), new.get(it), onto.get(path)) for path, it in paths.items()
         }
 
-    def _span(self, tip: str, like: _Entry | None = None) -> _Span:
-        """The first commit has the patch's subject or, failing that, the subject or parent of `like`."""
-        history, title = self._history(tip), _one_line(self.patch.subject)
-        found = [n for n, it in enumerate(history) if it.subject == title]
-        if like and not found:
-            found = [
-                n for n, it in enumerate(history) if it.subject == like.subject or it.parents == like.parents
-            ]
+    @cached_property
+    def _known_span(self) -> _Span:
+        history, first = self._history(self.known), self.clone.recorded_first(self.branch)
+        # Earlier releases took reviews back without recording the first commit.
+        return self._span(history, _where(history, id=first) or self._titled(history) or [0])
+
+    @cached_property
+    def _tip_span(self) -> _Span:
+        """The known first commit counts for more than the patch's subject, which anyone may edit."""
+        history = self._history(self.tip)
+        found = self._titled(history)
+        if self.known:
+            old = self._known_span.first
+            same = _where(history, id=old.id) or _where(history, subject=old.subject)
+            found = same or found or _where(history, parents=old.parents)
+        return self._span(history, found)
+
+    def _titled(self, history: list[_Entry]) -> list[int]:
+        return _where(history, subject=_one_line(self.patch.subject))
+
+    def _span(self, history: list[_Entry], found: list[int]) -> _Span:
+        """`found` has the positions at which the first commit may be."""
         if not found:
             hint = "give its first commit that subject, or import its diff with `patchkit import --force`"
             raise Finding(f"no commit of {self.branch} has the subject {self.patch.subject!r}", hint=hint)
@@ -209,6 +228,10 @@ class Review:
 def _one_line(subject: str) -> str:
     """git allows control characters in a subject, and a patch's file does not."""
     return re.sub(r"[\s\x00-\x1f]+", " ", subject).strip()
+
+
+def _where(history: list[_Entry], **fields: object) -> list[int]:
+    return [n for n, entry in enumerate(history) if fields.items() <= entry._asdict().items()]
 
 
 def _words(message: tuple[str, str]) -> list[str]:

@@ -25,5 +25,5 @@ def take_back(project: Project, folder: Path, name: str, force: bool, dry_run: b
         reviewed = review.taken_into(plan, registry.marker.encode(), force)
         if not dry_run:
             save(registry, reviewed.patches.values())
-            clone.move({branch: review.tip})  # only now may `split` replace these commits
+            review.record()  # only once the registry has them
     editing.show_changes(registry, plan, reviewed, dry_run, {"branch": branch, "commit": review.tip})

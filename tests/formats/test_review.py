@@ -203,3 +203,26 @@ def test_a_committed_conflict_marker_is_refused(work, clone):
     work("split", "clone")
     change(clone, "triple", "float shift", "<<<<<<< HEAD\nfloat shift")
     assert "conflict marker" in take_back(work, status=1).err
+
+
+@pytest.mark.parametrize("subject", ["lib: new words", "review"])
+@pytest.mark.parametrize("options", [[], ["--force"]])
+def test_a_second_review_after_the_patch_got_another_subject(work, clone, subject, options):
+    work.patch(
+        "triple", edit("* 2.0f", "* 3.0f"), edit("(float x);\nfloat", "(int x);\nfloat", "src/scale.h")
+    )
+    work("split", "clone")
+    change(clone, "triple", "3.0f", "4.0f")
+    take_back(work)
+    path = work.registry / "triple.toml"
+    path.write_text(path.read_text().replace("lib: triple", subject))
+    change(clone, "main", "Scales", "Weighs", "-m", "upstream moves", path="README")
+    git(clone, "rebase", "-q", "main", "triple")
+    change(clone, "triple", "4.0f", "5.0f", "-m", "more")
+    assert take_back(work, *options).out == "triple: 1 hunk amended\n"
+    assert_split_keeps(work, clone)
+    assert git(clone, "log", "-1", "--format=%s", "triple") == subject
+    change(clone, "triple", "5.0f", "6.0f", "--amend", "--no-edit")
+    take_back(work)
+    assert "6.0f" in applied(work)
+    assert "%first" not in git(clone, "for-each-ref", "refs/patchkit")
