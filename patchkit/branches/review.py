@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
@@ -19,6 +18,7 @@ from patchkit.core.linediff import apply_splices, diff_lines
 from patchkit.core.merging import merge_files
 from patchkit.core.model import Patch
 from patchkit.core.plan import Plan
+from patchkit.core.wording import one_line
 from patchkit.tree.git import Commit
 
 _MOST_COMMITS = 1000
@@ -107,7 +107,7 @@ class Review:
     def _message(self, commit: _Entry) -> tuple[str, str]:
         text = self.clone.git.run("show", "-s", "--no-show-signature", "--format=%s%n%b", commit.id)
         subject, _, body = text.decode(errors="replace").partition("\n")
-        return _one_line(subject), body.strip("\n")
+        return one_line(subject), body.strip("\n")
 
     def _refuse_work_below(self, span: _Span, below: Snapshot) -> None:
         """What lies below the first commit passes for upstream's, and the next `split` would drop it."""
@@ -172,7 +172,7 @@ class Review:
         return self._span(history, found)
 
     def _titled(self, history: list[_Entry]) -> list[int]:
-        return _where(history, subject=_one_line(self.patch.subject))
+        return _where(history, subject=one_line(self.patch.subject))
 
     def _span(self, history: list[_Entry], found: list[int]) -> _Span:
         """`found` has the positions at which the first commit may be."""
@@ -193,7 +193,7 @@ class Review:
             (title.split()[1], *rest.split("\0", 1))
             for title, rest in zip(lines[::2], lines[1::2], strict=True)
         )
-        return [_Entry(id, parents.split(), _one_line(subject)) for id, parents, subject in rows if parents]
+        return [_Entry(id, parents.split(), one_line(subject)) for id, parents, subject in rows if parents]
 
     def _commit(self, commit_id: str) -> Commit:
         return Commit(self.clone.git, commit_id)
@@ -223,11 +223,6 @@ class Review:
         )
         message, name = f"the branch {self.branch} {cause}", self.patch.name
         return Finding([Problem(message, self.patch.place, hint, kind="conflict", patches=(name,))])
-
-
-def _one_line(subject: str) -> str:
-    """git allows control characters in a subject, and a patch's file does not."""
-    return re.sub(r"[\s\x00-\x1f]+", " ", subject).strip()
 
 
 def _where(history: list[_Entry], **fields: object) -> list[int]:

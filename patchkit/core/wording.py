@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable
 
 
@@ -16,6 +17,11 @@ def did_you_mean(word: str, known: Iterable[str]) -> str:
 
     near = get_close_matches(word.lower(), list(known), n=1)
     return f"did you mean {near[0]!r}?" if near else ""
+
+
+def one_line(text: str) -> str:
+    """Mail and git allow any character in a subject or a name, and a patch's file holds only some."""
+    return re.sub(r"[\s\x00-\x1f\ud800-\udfff]+", " ", text).strip()
 
 
 def shown(data: bytes) -> str:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterable, Iterator, Sequence, Set
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -15,13 +14,12 @@ from patchkit.core.growing import Growing
 from patchkit.core.linediff import diff_lines
 from patchkit.core.model import UNASSIGNED, Patch, Status
 from patchkit.core.plan import Plan
+from patchkit.core.wording import one_line
 from patchkit.formats.diff_apply import Applied, apply_diff, has_id
 from patchkit.formats.diff_model import FileDiff
 from patchkit.formats.diff_paths import doubts, guess_level, in_tree, paths_at_any_level
 from patchkit.formats.hunk_fit import Ambiguous, Reach, Target
 from patchkit.formats.incoming import Incoming
-
-_UNWRITABLE = re.compile("[\x00-\x1f\ud800-\udfff]")
 
 
 class _Base(NamedTuple):
@@ -80,8 +78,7 @@ def successor(plan: Plan, patch: Patch) -> Patch:
 def _plainly_worded(patch: Patch) -> Patch:
     """Mail can spell any character, and a patch's file holds only some."""
     words: dict[str, Any] = {
-        key: " ".join(_UNWRITABLE.sub(" ", getattr(patch, key)).split())
-        for key in ("subject", "reason", "pr", "author")
+        key: one_line(getattr(patch, key)) for key in ("subject", "reason", "pr", "author")
     }
     words["subject"] = words["subject"] or patch.name * (patch.name != UNASSIGNED)
     return replace(patch, body=patch.body.encode(errors="replace").decode(), **words)
