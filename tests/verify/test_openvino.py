@@ -20,6 +20,19 @@ def test_the_demo_patches_fix_real_faults():
     assert run(*command, cwd=ROOT).json["files"]["compiled"] == 0
 
 
+def test_a_weight_that_the_backend_repacks_is_not_taken_for_spoilt(pinned):
+    case = """
+@case(type=["bf16", "q4_0", "q6_k"])
+def repacked(g, type):
+    g.run(g.mul_mat(g.random((256, 8), type=type, weight=True), g.random((256, 2))), times=2)
+    g.check(True, "")
+"""
+    done = pinned("whisper.cpp", repacked=case)(
+        "verify", "--backend", "openvino", "--case", "repacked", *QUIET
+    )
+    assert [result["verdict"] for result in done.json["results"]] == ["kept"] * 3
+
+
 def test_a_device_that_silently_becomes_the_cpu_is_not_run():
     command = "-r", "patches/whisper.cpp", "verify", "--backend", "openvino", "--case", "gelu", *QUIET
     results = run(*command, cwd=ROOT, env={"GGML_OPENVINO_DEVICE": "ABSENT"}, status=3).json["results"]
