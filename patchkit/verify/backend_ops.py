@@ -3,24 +3,27 @@
 from __future__ import annotations
 
 import csv
+import re
 from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from patchkit.core.errors import Place
+from patchkit.core.errors import BadInput, Place
 from patchkit.core.wording import count
 from patchkit.verify.backends.ggml import OPS_PROGRAM, OPS_SOURCE
 from patchkit.verify.building.tools import compiler, run
+from patchkit.verify.building.variants import Variant
 from patchkit.verify.cases import Case, case, parameter_sets
 from patchkit.verify.processes import last_lines
-from patchkit.verify.results import Outcome, Result, Run
+from patchkit.verify.results import Outcome, Result, Run, Verdict
 
 if TYPE_CHECKING:
     from patchkit.verify.driver.program import Programs
 
 
 STOCK_CPU = "libggml-cpu.so"  # among a build's files, where it is to be the reference
+_NO_TEST = f"{OPS_PROGRAM} has no test of"
 
 
 @case(program=OPS_PROGRAM, files=[OPS_SOURCE], timeout=1800)
@@ -38,9 +41,7 @@ def backend_ops(g: Programs) -> None:
         if parts.get(test) is not Outcome.WRONG:  # some tests are listed twice
             parts[test] = outcome if row["supported"] == "1" else Outcome.UNSUPPORTED
     if not parts:  # it exits 0 when it has run nothing
-        raise ValueError(
-            f"{OPS_PROGRAM} has no test of {op} on {device}; spell ops as in MUL_MAT or GELU_ERF"
-        )
+        g.unsupported(f"{_NO_TEST} {op} on {device}")
     tally = Counter(parts.values())
     g.check(tally[Outcome.WRONG] or not g.exit_status, "it failed, with no row for the test that did")
     g.record(parts=parts)
@@ -63,6 +64,23 @@ def _stock_reference(g: Programs) -> dict[str, str]:
 def ops_case(op: str) -> Case:
     _, options = parameter_sets(backend_ops)[0]
     return Case(backend_ops.__name__, {"op": op}, options, Place(__file__), 0, op)
+
+
+def is_new_op(op: str, before: Variant, after: Variant) -> bool:
+    def declares(variant: Variant) -> bool:
+        header = variant.tree[f"{variant.sources.need_ggml()}include/ggml.h"].data.decode("latin-1")
+        return bool(re.search(rf"\bGGML_(\w+_)?OP_{re.escape(op.partition('(')[0])}\b", header))
+
+    return declares(after) and not declares(before)
+
+
+def settle_missing_tests(result: Result, is_new: bool, place: Place | None) -> Result:
+    """Only stock may lack an op's tests, and that is a fault of stock's only if it lacks the op too."""
+    if result.patched.detail.startswith(_NO_TEST):
+        raise BadInput(result.patched.detail, place, "spell ops as in MUL_MAT or GELU_ERF")
+    if result.stock.detail.startswith(_NO_TEST) and result.verdict is Verdict.FIXED and not is_new:
+        return replace(result, stock=Run(Outcome.NOT_RUN, f"on stock, {result.stock.detail}"))
+    return result
 
 
 def by_part(result: Result) -> list[Result]:

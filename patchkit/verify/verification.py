@@ -10,7 +10,7 @@ from pathlib import Path
 from patchkit.core.errors import Problem
 from patchkit.core.model import Hunk, Rename
 from patchkit.core.plan import Plan
-from patchkit.verify.backend_ops import by_part
+from patchkit.verify.backend_ops import by_part, is_new_op, settle_missing_tests
 from patchkit.verify.backends import load_backends
 from patchkit.verify.backends.base import Backend, StartAgain
 from patchkit.verify.blame import blame
@@ -121,7 +121,17 @@ class Verification:
             stock, patched = pairs.get(case.id, (not_run, not_run))
             owners = (alone,) if alone else tuple(assignment.owners[case.id])
             result = Result(case, trials.backend.name, stock, patched, owners, bool(alone), self.wishes.seed)
-            self.report.results += by_part(result)
+            self.report.results += by_part(self._of_op(result, before, after) if case.op else result)
+
+    def _of_op(self, result: Result, before: Variant, after: Variant) -> Result:
+        if result.patched.outcome is Outcome.NOT_RUN:
+            return result
+        op, place = result.case.op, self.plan.patches[result.patches[0]].place_of("ops")
+        is_new = is_new_op(op, before, after)
+        if is_new and result.backend == "cpu":
+            message = f"{op} is new, so on cpu it is its own reference: it runs, but its values are unchecked"
+            self.shop.warn(Problem(message, place, "list a case for it too"))
+        return settle_missing_tests(result, is_new, place)
 
     def _to_time(self, assignment: Assignment) -> set[str]:
         """The sets made for timing. Where the run or a speed patch has none, all of its cases."""

@@ -3,10 +3,11 @@ from dataclasses import replace
 
 import pytest
 
-from patchkit.core.errors import Place
+from patchkit.core.errors import BadInput, Place
 from patchkit.core.files import File
 from patchkit.core.model import Patch, Status
-from patchkit.verify.backend_ops import by_part
+from patchkit.verify.backend_ops import by_part, is_new_op, settle_missing_tests
+from patchkit.verify.building.variants import Sources, Variant
 from patchkit.verify.cases import Case, Options
 from patchkit.verify.comments import only_comments_differ
 from patchkit.verify.results import Attempt, Outcome, Report, Result, Run, Timing, verdict
@@ -83,6 +84,30 @@ def test_a_test_that_loses_support_does_not_hide_among_the_rest():
         ("1 test", "regressed"),
         ("1 test", "fixed"),
     ]
+
+
+@pytest.mark.parametrize(
+    ("op", "expected"),
+    [
+        ("ADD", "fixed"),
+        ("CHOP", "fixed"),
+        ("CHOP(type=f32)", "fixed"),
+        ("ADD1", "not run"),
+        ("FUSED", "not run"),
+    ],
+)
+def test_stock_fails_for_want_of_a_test_only_where_it_lacks_the_op(op, expected):
+    header = "ggml/include/ggml.h"
+    sources = Sources({header: File(b"GGML_OP_ADD1,")})
+    added = {header: File(b"GGML_OP_ADD1, GGML_OP_ADD, GGML_UNARY_OP_CHOP,")}
+    is_new = is_new_op(op, Variant("stock", sources, {}), Variant("patched", sources, added))
+    no_test = Run(Outcome.UNSUPPORTED, f"test-backend-ops has no test of {op} on CPU")
+    found = replace(result("pass", "pass"), stock=no_test)
+    assert settle_missing_tests(found, is_new, Place("fix.toml")).verdict.value == expected
+    wrong = replace(found, patched=Run(Outcome.WRONG))
+    assert settle_missing_tests(wrong, is_new, Place("fix.toml")).verdict.value == "failing"
+    with pytest.raises(BadInput, match="has no test of"):
+        settle_missing_tests(replace(found, patched=no_test), is_new, Place("fix.toml"))
 
 
 @pytest.mark.parametrize(
