@@ -5,10 +5,15 @@ import pytest
 import tomli
 from doc_examples import run_examples
 from killing import stopped_at_each_write
-from random_edits import edited, random_tree, write_tree
+from random_edits import difference, edited, random_file, random_tree, write_tree
 from support import SCALE, UPSTREAM, Workspace, commit_all, edit, git, read_files, write_files
 
+from patchkit.core.absorb import absorb
 from patchkit.core.plan import Plan
+from patchkit.core.renames import find_renames
+from patchkit.formats.diff_writer import write_diff
+from patchkit.formats.incoming import read_patches
+from patchkit.formats.stacking import import_diffs
 from patchkit.registry.load import load_registry
 from patchkit.tree.folder import Folder
 
@@ -207,6 +212,23 @@ def check_git_history(root, seed):
 @pytest.mark.parametrize("seed", range(6))
 def test_random_git_history(tmp_path, seed):
     check_git_history(tmp_path, seed)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_importing_into_parts_gives_what_the_whole_plan_would(seed):
+    rng = random.Random(seed)
+    tree = random_tree(rng) | {f"lib/{number}.c": random_file(rng) for number in range(4)}
+    start = whole = Plan(tree, [])
+    series = []
+    for number in range(40):
+        before, tree = tree, edited(rng, tree)
+        if changes := difference(before, tree):
+            renames = find_renames(before, changes)
+            text = write_diff(before, changes, renames)
+            [item] = read_patches(text, f"{rng.choice('amz')}{number}.diff", [], in_series=True)
+            series.append(item)
+            whole = absorb(whole, item.patch, changes, renames=renames)
+    assert import_diffs(start, series, []).patches == whole.patches
 
 
 @pytest.mark.thorough
