@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from patchkit.core.anchoring import edits_for
-from patchkit.core.anchors import splice_of
+from patchkit.core.anchors import LF, splice_of
 from patchkit.core.files import Mode
 from patchkit.core.linediff import Splice, apply_splices, diff_lines, joined
 from patchkit.core.model import Chmod, Content, Delete, Edit, Hunk, Rename
@@ -102,7 +102,8 @@ def _runs(before: Woven, after: Woven, cuts: Sequence[Key]) -> Iterator[Splice]:
         if end > start + 1:
             for cut in cuts[bisect(cuts, before.keys[start]) : bisect(cuts, before.keys[end - 1])]:
                 middle, new_middle = bisect(before.keys, cut), bisect(after.keys, cut)
-                if middle > start:
-                    yield Splice(start, middle, tuple(after.lines[new_start:new_middle]))
+                lines = tuple(after.lines[new_start:new_middle])
+                if middle > start and all(line.endswith(LF) for line in lines):  # else nothing may follow
+                    yield Splice(start, middle, lines)
                     start, new_start = middle, new_middle
         yield Splice(start, end, tuple(after.lines[new_start:new_end]))

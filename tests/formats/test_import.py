@@ -244,3 +244,10 @@ def test_the_examples_run(empty):
 def test_new_files_that_seem_to_need_another_level(empty, path, options, is_doubted):
     done = empty("import", "-", *options, stdin=f"--- /dev/null\n+++ b/{path}\n@@ -0,0 +1 @@\n+x\n")
     assert ("-p 3 makes it src/x.c" in done.err) == is_doubted
+
+
+@pytest.mark.parametrize("first", ["@@ -2 +2 @@\n-b\n+B\n", "@@ -1,2 +1,3 @@\n a\n+new\n b\n"])
+def test_a_last_line_with_no_ending_conflicts_with_another_patch_below_it(empty, first):
+    header, whole = "--- a/f\n+++ b/f\n", "@@ -1,3 +1 @@\n-a\n-b\n-c\n+x\n\\ No newline at end of file\n"
+    write_files(empty.root, {"up/f": "a\nb\nc\n", "1.diff": header + first, "2.diff": header + whole})
+    assert "conflict in f" in empty("import", "--from", "up", "1.diff", "2.diff", status=1).err
