@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from patchkit.core.errors import BadInput, Finding, Place, Problem
-from patchkit.core.files import STATE_FOLDER, File, Overlay, Snapshot, parent_folders
+from patchkit.core.files import STATE_FOLDER, File, Overlay, Snapshot, parent_folders, path_fault
 from patchkit.tree.cache import cache_folder
 from patchkit.tree.digests import digests_of
 from patchkit.tree.disk import remove_folder, write_file, writing_to_cache
@@ -43,7 +43,7 @@ class OwnUpstream(Overlay):
         if adopt and not force:
             hint = "if upstream has them now, add --force; if you edited the file, `patchkit capture` it"
             _require_untraced(self.tree, state, foreign, hint)
-        adopted = {path for path in foreign if adopt or self._was_checked_out_anew(path)}
+        adopted = {*foreign} if adopt else self._checked_out_anew(foreign)
         restored = {
             path: _original(root, path, was) for path, was in state.originals.items() if path not in adopted
         }
@@ -58,10 +58,18 @@ class OwnUpstream(Overlay):
         ignored = Ignored(self.tree)
         return [path for path in self if path in self.state.files or path not in ignored]
 
-    def _was_checked_out_anew(self, path: str) -> bool:
-        """Whether git put another commit's file here: it is HEAD's, and has no line that a patch added."""
-        is_heads = self.checkout and self.checkout.is_clean(path) and self.state.originals[path]
-        return bool(is_heads) and not self.state.is_traced_in(path, self.tree.get(path))
+    def _checked_out_anew(self, paths: Iterable[str]) -> set[str]:
+        """Where git put another commit's file: it is HEAD's, and has no line that a patch added."""
+        if not self.checkout:
+            return set()
+        clean = [path for path in paths if self.checkout.is_clean(path) and self.state.originals[path]]
+        anew = set()
+        # `git status` says nothing of a file that is ignored, assumed unchanged or in a nested submodule.
+        for path, stored in self.checkout.originals(clean, self.tree):
+            now = self.tree.get(path)
+            if (stored and stored.data) == (now and now.data) and not self.state.is_traced_in(path, now):
+                anew.add(path)
+        return anew
 
     def _from_git(self) -> dict[str, File | None]:
         assert self.checkout
@@ -85,7 +93,7 @@ class OwnUpstream(Overlay):
         drifted = [
             path for path in files if path not in self.state.originals and self._found[path] != files[path]
         ]
-        restored |= {path: recall(files[path]) for path in drifted}
+        restored |= {path: None if path_fault(path) else recall(files[path]) for path in drifted}
         if lost := [path for path in drifted if restored[path] is None]:
             message = "edited by hand, and this machine has no copy of the original"
             hint = f"put the file back as it was; {ADOPT}"

@@ -194,11 +194,17 @@ class Survey:
 
     def _halfway(self, steps: Iterable[Step], done: State) -> State:
         """A record that is true of the tree at any moment of the writing."""
-        files = self.state.files | done.files | {step.path: step.has for step in steps}
+        patched = self.state.originals | done.originals
+        if self.own:  # a new upstream's file must not pass for a patched version of the old one
+            adopted = self.state.originals.keys() - self.own.changes.keys() - done.originals.keys()
+            patched = {path: was for path, was in patched.items() if path not in adopted}
+        # In place, `files` is all that says what an unpatched file's original is, so no edit goes there.
+        found = {step.path: step.has for step in steps if not self.own or step.path in patched}
+        files = done.files | found
         traced = self.state.traces.keys() | done.traces.keys()
         return State(
             {name: mark for name, mark in self.state.patches.items() if done.patches.get(name) == mark},
-            self.state.originals | done.originals,
+            patched,
             {step.path: step.wants for step in steps},
             {path: value for path, value in files.items() if value},
             {path: f"{self.state.traces.get(path, '')} {done.traces.get(path, '')}" for path in traced},

@@ -1,8 +1,10 @@
 """A tree that is its own upstream."""
 
+import re
 import shutil
 
 import pytest
+from killing import stopped_at_each_write
 from support import SCALE, commit_all, edit, git, read_files, write_files
 
 
@@ -138,3 +140,51 @@ def test_another_upstream_does_not_replace_the_only_copy(own):
 @pytest.mark.parametrize("own", ["checkout"], indirect=True)
 def test_check_says_when_it_could_not_ask_git(own):
     assert "only patched files were checked" in own("check", env={"PATH": ""}).err
+
+
+@pytest.mark.thorough
+def test_a_killed_force_never_makes_the_edit_upstream(own):
+    own("apply")
+    patched = read_files(own.tree)
+    write_files(own.tree, {"README": "mine\n"})
+    (own.tree / ".gitignore").unlink()
+    for _ in stopped_at_each_write(own.root, "apply", "--force"):
+        own("apply", "--force")
+        assert read_files(own.tree) == patched
+
+
+@pytest.mark.thorough
+def test_a_killed_adopt_never_brings_the_old_upstream_back(own):
+    own("apply")
+    write_files(own.tree, {"src/scale.h": "newer\n"})
+    (own.registry / "half.toml").unlink()
+    for _ in stopped_at_each_write(own.root, "apply", "--adopt"):
+        own("apply", "--adopt")
+        assert own.read("src/scale.h") == "newer\n"
+
+
+@pytest.mark.parametrize("own", ["checkout"], indirect=True)
+@pytest.mark.parametrize("how", ["assumed unchanged", "ignored", "nested"])
+def test_an_edit_that_git_status_hides_is_not_taken_for_another_commit(own, how):
+    write_files(own.tree, {"lib/f": "a\n"})
+    if how == "assumed unchanged":
+        commit_all(own.tree)
+        git(own.tree, "update-index", "--assume-unchanged", "lib/f")
+    elif how == "ignored":
+        write_files(own.tree, {".git/info/exclude": "lib/\n"})
+    else:
+        commit_all(own.tree / "lib")
+        commit_all(own.tree)
+    own.patch("note", edit("a\n", "a\nadded\n", "lib/f"))
+    own("apply")
+    own.replace("added", "mine", "lib/f")
+    assert "lib/f: error: edited by hand" in own("apply", status=1).err
+
+
+@pytest.mark.parametrize("own", ["folder"], indirect=True)
+def test_a_path_in_the_state_cannot_lead_outside(own):
+    own("apply")
+    row = re.search(r'"README": .*,', own.read(".patchkit/state.json"))[0]
+    own.replace(row, row + row.replace("README", "../outside"), ".patchkit/state.json")
+    own("apply", "--force", status=None)
+    assert not (own.root / "outside").exists()
