@@ -18,7 +18,7 @@ from patchkit.core.model import UNASSIGNED
 from patchkit.core.plan import Plan
 from patchkit.registry.load import CONFIG, Registry, find_registry, load_registry
 from patchkit.tree.disk import locked
-from patchkit.tree.fetch import fetch_pin
+from patchkit.tree.fetch import fetch
 from patchkit.tree.originals import OwnUpstream, unpatched
 from patchkit.tree.state import state_file
 
@@ -70,8 +70,8 @@ class Project:
     def upstream_folder(self) -> Path:
         if self._from_folder:
             return self._from_folder
-        if self.registry.source:
-            return fetch_pin(self.registry.source, output.progress, self.registry.source_place).resolve()
+        if source := self.registry.source:
+            return fetch(source, output.progress, self.registry.source_place, stays=True)[1].resolve()
         return self.tree
 
     @property

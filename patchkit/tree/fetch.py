@@ -22,29 +22,27 @@ if TYPE_CHECKING:
     from patchkit.tree.download import Progress
 
 
-def fetch(source: Source, progress: Progress, place: Place | None = None) -> tuple[Source, Path]:
+def fetch(
+    source: Source, progress: Progress, place: Place | None = None, stays: bool = False
+) -> tuple[Source, Path]:
     """The source with its hash or commit filled in, and the folder that holds it: never write there.
 
-    `place` is where the source is written down, for messages.
+    `place` is where the source is written down, for messages. With `stays`, a tag or a branch keeps the
+    commit that it first gave, so it works offline and no `bump` moves it unseen.
     """
     try:
         if source.kind == "path":
             return source, _subfolder(Path(source.location), source)
-        if source.kind == "pypi":  # an index never changes a release's file
-            source = _as_last_fetched(source)
+        if stays := stays or source.kind == "pypi":  # an index never changes a release's file
+            source = _as_noted(source)
         if not _home(source).is_dir():
             asked, source = source, _fetch_once(source, progress)
-            if asked != source:
+            if stays and asked != source:
                 write_file(_note(asked), File((source.rev or source.sha256).encode()))
         return source, _home(source)
     except (BadInput, CannotRun) as error:
         error.problems = [replace(problem, place=problem.place or place) for problem in error.problems]
         raise
-
-
-def fetch_pin(source: Source, progress: Progress, place: Place) -> Path:
-    """Like `fetch`, but a tag or a branch stays at the commit that it last gave, so it works offline."""
-    return fetch(_as_last_fetched(source), progress, place)[1]
 
 
 def _note(source: Source) -> Path:
@@ -54,11 +52,13 @@ def _note(source: Source) -> Path:
     return cache_path("sources", f"{short_hash(source.location, *asked)}.pin")
 
 
-def _as_last_fetched(source: Source) -> Source:
-    if source.kind == "path" or source.sha256 or _home(source).is_dir() or not _note(source).is_file():
+def _as_noted(source: Source) -> Source:
+    if source.sha256 or _home(source).is_dir() or not _note(source).is_file():
         return source
-    last = _note(source).read_text()
-    known = replace(source, rev=last) if source.kind == "git" else replace(source, sha256=last)
+    noted = _note(source).read_text()
+    if source.kind == "git":
+        return replace(source, rev=noted)
+    known = replace(source, sha256=noted)
     return known if _home(known).is_dir() else source
 
 

@@ -156,6 +156,24 @@ def test_a_tag_written_by_hand_is_fetched_once_and_check_warns(work):
     assert "'main' is no commit id" in work("check", "--applied").err
 
 
+def test_a_branch_written_by_hand_stays_until_a_bump_moves_the_pin(work):
+    commit_all(work.upstream)
+    config = '[source]\ngit = "../../upstream"\nrev = "main"\n'
+    work.configure(config)
+    work("apply")
+    write_files(work.upstream, {"README": "later\n", "src/later.c": ""})
+    commit_all(work.upstream, "later")
+    work("bump", "--to", "git+upstream@main", "--dry-run")
+    assert work("apply", "--json").json["files"] == []
+    write_files(
+        work.root, {"part/upstream.toml": f'format = 1\n{config.replace("../", "", 1)}subdir = "src"\n'}
+    )
+    work("-r", "part", "apply", "--into", "copy")
+    assert set(read_files(work.root / "copy")) == {"scale.c", "scale.h"}
+    work("bump", "--to", "git+upstream@main")
+    assert work.read("README") == "later\n"
+
+
 def test_a_changed_cache_never_passes_for_upstream(work):
     work.configure(f'[source]\ngit = "../../upstream"\nrev = "{commit_all(work.upstream)}"\n')
     work("check")
