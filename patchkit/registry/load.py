@@ -45,7 +45,7 @@ class Registry(NamedTuple):
     path_map: Mapping[str, str]
     patches: Mapping[str, Patch]  # by name, in the order of the names
     files: Mapping[str, bytes]  # each TOML file as it was read
-    named_folders: tuple[Path, ...]  # `tree` and `path` as they are written, since each may be a symlink
+    named_folders: tuple[Path, ...]  # the tree and upstream as they are written, which may be by symlinks
 
     def patch(self, name: str) -> Patch:
         if name not in self.patches:
@@ -105,7 +105,7 @@ def load_registry(folder: Path) -> Registry:
         files=files,
         named_folders=(
             folder / str(config.values.get("tree", "")),
-            folder / str(source.values.get("path", "")),
+            folder.joinpath(*(str(source.values.get(key, "")) for key in ("path", "subdir"))),
         ),
     )
     if problems:

@@ -59,3 +59,17 @@ def test_a_change_is_noticed(work, name):
     change(work)
     done, _ = apply(work, status=None)
     assert expected in done.out + done.err
+
+
+def test_a_symlink_in_subdir_that_is_pointed_elsewhere(work):
+    write_files(shutil.copytree(work.upstream, work.root / "other"), {"README": "other\n"})
+    (link := work.root / "releases/lib/current").parent.mkdir(parents=True)
+    link.symlink_to(work.upstream)
+    work.configure('[source]\npath = "../../releases"\nsubdir = "lib/current"\n')
+    work("apply")
+    time.sleep(0.1)
+    assert [apply(work)[1], apply(work)[1]] == [False, True]
+    link.unlink()
+    link.symlink_to(work.root / "other")
+    apply(work)
+    assert work.read("README") == "other\n"
