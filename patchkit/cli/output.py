@@ -97,7 +97,10 @@ def fail(error: PatchkitError, data: dict[str, Any] | None = None, text: str = "
 
 def near(path: str | os.PathLike[str]) -> str:
     """A path under the working folder is shown relative to it."""
-    return os.fspath(path).removeprefix(os.getcwd() + os.sep)
+    try:
+        return os.fspath(path).removeprefix(os.getcwd() + os.sep)
+    except FileNotFoundError:  # the working folder was one that a patch had made
+        return os.fspath(path)
 
 
 def _on_github() -> bool:

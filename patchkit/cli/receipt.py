@@ -14,11 +14,11 @@ _STARTED = time.time_ns()
 
 
 def replay() -> bool:
-    receipt = sys.stdout and sys.stderr and stamps.load(_question())
-    if not isinstance(receipt, tuple):
-        return False
-    paths, known, notes, answer = receipt
     try:
+        receipt = sys.stdout and sys.stderr and stamps.load(_question())
+        if not isinstance(receipt, tuple):
+            return False
+        paths, known, notes, answer = receipt
         if any(map(ne, known, map(stamps.stamp_of, map(os.stat, paths)))):
             return False
         os.write(1, answer)
@@ -32,13 +32,14 @@ def record(inputs: list[str], notes: str, answer: str) -> None:
     """`inputs` are the files that were read and the folders that were listed."""
     paths = [*inputs, *_own_code()]
     try:
+        question = sys.stdout and _question()
         known = [*map(stamps.stamp_of, map(os.stat, paths))]
     except OSError:
         return
-    if sys.stdout and all(stamps.is_settled(stamp, _STARTED) for stamp in known):
+    if question and all(stamps.is_settled(stamp, _STARTED) for stamp in known):
         printed = (text.replace("\n", os.linesep) for text in (notes, answer))
         encoded = (text.encode(sys.stdout.encoding, "backslashreplace") for text in printed)
-        stamps.store(_question(), (paths, known, *encoded))
+        stamps.store(question, (paths, known, *encoded))
 
 
 def _question() -> str:

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from killing import stopped_at_each_write
-from support import SCALE, UPSTREAM, Workspace, commit_all, edit, git, read_files, run, write_files
+from support import PATCHKIT, SCALE, UPSTREAM, Workspace, commit_all, edit, git, read_files, run, write_files
 
 PATCHED = SCALE.replace("2.0f", "3.0f").replace("1.0f", "0.5f")
 
@@ -286,3 +286,12 @@ def test_a_folder_with_a_repository_in_it_is_never_removed(work):
 def test_a_symlink_loop(work):
     (work.root / "loop").symlink_to("loop")
     assert "loop" in work("apply", "--into", "loop/copy", status=None).err
+
+
+def test_from_a_working_folder_that_revert_removes(work):
+    work.patch("move", {"file": "README", "rename": "docs/README"})
+    work("apply")
+    script = '"$0" -r "$1" revert && "$0" -r "$1" apply && "$0" -r "$1" apply'
+    done = run(PATCHKIT, work.registry, program=["sh", "-c", script], cwd=work.tree / "docs")
+    assert f"{work.tree}: no patches applied" in done.out
+    assert work.read("docs/README") == UPSTREAM["README"]
