@@ -34,6 +34,7 @@ runs:
           *) echo "::error::applied must be true or false"; exit 2 ;;
         esac
         status=0
+        [[ "$REGISTRIES" = *[![:space:]]* ]] || REGISTRIES=""  # or blank lines alone would check nothing
         while IFS= read -r registry; do
           [ -n "$registry" ] || [ -z "$REGISTRIES" ] || continue
           "$PATCHKIT" ${registry:+"--registry=$registry"} "${check[@]}" || status=$?

@@ -2,7 +2,8 @@
 
 import shutil
 
-from support import commit_all, edit, git, read_files, write_files
+import yaml
+from support import PATCHKIT, ROOT, commit_all, edit, git, read_files, run, write_files
 
 
 def test_check_needs_no_tree_and_makes_none(work):
@@ -123,3 +124,10 @@ def test_check_warns_of_a_pull_request_that_split_would_refuse(work):
     work.patch("triple", edit("* 2.0f", "* 3.0f"), status="local", reason="ours")
     work.patch("more", edit("* 3.0f", "* 3.5f"), requires=["triple"])
     assert "warning: more requires triple, which is local" in work("check").err
+
+
+def test_the_action_checks_the_default_registry_when_its_list_is_blank(work):
+    script = yaml.safe_load((ROOT / "action.yml").read_text())["runs"]["steps"][-1]["run"]
+    env = {"PATCHKIT": PATCHKIT, "REGISTRIES": "\n", "APPLIED": "false"}
+    done = run(script, program=["bash", "-eo", "pipefail", "-c"], cwd=work.root, env=env)
+    assert done.out == "3/3 hunks assigned to 2 patches\n"
