@@ -76,8 +76,10 @@ def command(
         results = [*carry(plan, upstream, registry.marker.encode()).values()]
         goes_ahead = park or not any(result.is_stuck for result in results)
         if goes_ahead:
+            # A branch may move on before the patch is resolved.
+            base = fetch(old, output.progress, stays=True)[0] if old is registry.source else old
             carried = plan.patches | {
-                it.patch.name: _outcome(it, old, new, registry.folder) for it in results
+                it.patch.name: _outcome(it, base, new, registry.folder) for it in results
             }
             moved = Plan(upstream, carried.values()).check()
             survey = _survey(project, moved, force, dry_run) if moves_tree else None

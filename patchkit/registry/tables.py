@@ -83,8 +83,9 @@ class Table:
         return ()
 
     def sha256(self, key: str) -> str:
-        value = self.text(key).strip().lower()
-        if value and not _SHA256.fullmatch(value):
+        written = self.text(key)
+        value = written.strip().lower()
+        if written and not _SHA256.fullmatch(value):
             self.complain(key, f"`{key}` must be a sha256: 64 hexadecimal digits")
         return value
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 
 from patchkit.core.anchors import CRLF, LF
@@ -28,16 +28,20 @@ class Checkout:
             return
         self.dirty = {row[3:] for row in rows if row[-1] != "/" and STATE_FOLDER not in row[3:].split("/")}
 
-    def is_clean(self, path: str) -> bool:
-        return not self.failure and path not in self.dirty
+    def as_committed(self, paths: Iterable[str], tree: Snapshot) -> list[str]:
+        """Those that are HEAD's. `git status` alone misses ignored, assumed-unchanged and nested files."""
+        clean = [] if self.failure else [path for path in paths if path not in self.dirty]
+        commit = self._head(clean)
+        if commit is None:
+            return []
+        pairs = ((path, _as_checked_out(commit.get(path), now := tree.get(path)), now) for path in clean)
+        return [path for path, stored, now in pairs if (stored and stored.data) == (now and now.data)]
 
     def originals(self, paths: Collection[str], tree: Snapshot) -> Iterator[tuple[str, File | None]]:
         """These files as HEAD has them, less any patches that were committed there."""
-        head = self._git.commit_id("HEAD") if paths else None
-        if head is None:
+        commit = self._head(paths)
+        if commit is None:
             return
-        commit = Commit(self._git, head)
-        commit.preload([_STATE, *paths])
         state = parse_state(commit[_STATE].data, Place(f"HEAD:{_STATE}")) if _STATE in commit else State()
         for path in paths:
             if path in state.originals:
@@ -46,6 +50,14 @@ class Checkout:
                 yield path, kept and File(kept.data, mode_in(was))
             else:
                 yield path, _as_checked_out(commit.get(path), tree.get(path))
+
+    def _head(self, paths: Collection[str]) -> Commit | None:
+        head = self._git.commit_id("HEAD") if paths else None
+        if head is None:
+            return None
+        commit = Commit(self._git, head)
+        commit.preload([_STATE, *paths])
+        return commit
 
 
 def _as_checked_out(stored: File | None, now: File | None) -> File | None:

@@ -60,16 +60,9 @@ class OwnUpstream(Overlay):
 
     def _checked_out_anew(self, paths: Iterable[str]) -> set[str]:
         """Where git put another commit's file: it is HEAD's, and has no line that a patch added."""
-        if not self.checkout:
-            return set()
-        clean = [path for path in paths if self.checkout.is_clean(path) and self.state.originals[path]]
-        anew = set()
-        # `git status` says nothing of a file that is ignored, assumed unchanged or in a nested submodule.
-        for path, stored in self.checkout.originals(clean, self.tree):
-            now = self.tree.get(path)
-            if (stored and stored.data) == (now and now.data) and not self.state.is_traced_in(path, now):
-                anew.add(path)
-        return anew
+        known = (path for path in paths if self.state.originals[path])
+        heads = self.checkout.as_committed(known, self.tree) if self.checkout else []
+        return {path for path in heads if not self.state.is_traced_in(path, self.tree.get(path))}
 
     def _from_git(self) -> dict[str, File | None]:
         assert self.checkout

@@ -188,3 +188,13 @@ def test_a_path_in_the_state_cannot_lead_outside(own):
     own.replace(row, row + row.replace("README", "../outside"), ".patchkit/state.json")
     own("apply", "--force", status=None)
     assert not (own.root / "outside").exists()
+
+
+@pytest.mark.parametrize("own", ["checkout"], indirect=True)
+def test_a_new_upstream_committed_over_the_patched_tree_needs_no_adopt(own):
+    own("apply")
+    commit_all(own.tree, "patched")
+    write_files(own.tree, {"src/scale.c": f"// newer\n{SCALE}"})
+    commit_all(own.tree, "newer")
+    own("apply")
+    assert own.read() == f"// newer\n{SCALE}".replace("2.0f", "3.0f").replace("1.0f", "0.5f")

@@ -196,3 +196,19 @@ def test_odd_urls(patchkit, server, tmp_path):
     assert "is not an http" in patchkit("init", "--source", "http://[bad/a.tgz", "--tree", "t", status=2).err
     (tmp_path / "site/my_lib-1.0.tar.gz").rename(tmp_path / "site/café 1.tgz")
     patchkit("init", "--source", f"{server.url}/café 1.tgz", "--tree", "t")
+
+
+def test_a_patch_is_parked_on_the_commit_that_its_branch_was_at(work):
+    commit_all(work.upstream)
+    old = git(work.upstream, "rev-parse", "HEAD").strip()
+    work.configure('[source]\ngit = "../../upstream"\nrev = "main"\n')
+    work("apply")
+    write_files(work.upstream, {"src/scale.c": work.read().replace("3.0f", "TWO").replace("0.5f", "1.0f")})
+    commit_all(work.upstream, "later")
+    work("bump", "--to", "git+upstream@main", "--park", status=1)
+    assert f'upstream@{old}"' in (work.registry / "triple.toml").read_text()
+
+
+def test_a_blank_sha256_pins_nothing(work):
+    work.configure('[source]\nurl = "../../release.tar.gz"\nsha256 = " "\n')
+    assert "`sha256` must be a sha256" in work("check", status=2).err
