@@ -154,3 +154,20 @@ def test_a_change_that_upstream_took_is_never_made_twice(kind):
         outcomes.update(Bump({"a.c": old}, new, fix).outcomes)
     assert set(outcomes) <= {"merged", "conflict"}
     assert outcomes["merged"] > 4 * outcomes["conflict"]
+
+
+def test_forgetting_texts_between_patches_changes_no_result(monkeypatch):
+    def results(seed):
+        program = Program(seed)
+        old = text_of(program.lines()["a.c"])
+        changes = [change(program, kind) for kind in ("replace", "insert", "delete") * 2]
+        fixes = {number: replace(fix, name=f"fix{number}") for fix, number, *_ in changes}
+        for _ in range(8):
+            program.mutate()
+        new = {path: text_of(lines) for path, lines in program.lines().items()}
+        return [*Bump({"a.c": old}, new, *fixes.values()).results.values()]
+
+    remembered = [it for seed in range(20) for it in results(seed)]
+    assert {"kept", "moved", "conflict"} <= {hunk.outcome.value for it in remembered for hunk in it.hunks}
+    monkeypatch.setattr("patchkit.core.carry.trees._KEPT_BYTES", 0)
+    assert [it for seed in range(20) for it in results(seed)] == remembered
