@@ -103,6 +103,21 @@ class TestStacks:
         bump = Bump({"a.c": OLD}, {"b.c": OLD.replace("int", "  int")}, self.LOWER, self.UPPER)
         assert (bump.outcomes, bump.text("b.c")) == (["moved"] * 3, self.BOTH.replace("int", "  int"))
 
+    @pytest.mark.parametrize(
+        "upper",
+        [
+            ("extra = 7", "extra = 8"),
+            ("two = 1;\nint extra = 7", "both = 8"),
+            ("extra = 7;\n", "extra = 7;\nint more = 8;\n"),
+            ("return extra", "return -extra"),
+        ],
+    )
+    def test_a_stack_follows_lines_that_left_their_file(self, upper):
+        added = "two = 1;\n", "two = 1;\nint extra = 7;\nint get(void) {\n    return extra;\n}\n"
+        stack = patch("lower", added), patch("upper", upper, requires=["lower"])
+        bump = Bump({"a.c": OLD + "int stays;\n"}, {"a.c": "int stays;\n", "b.h": OLD}, *stack)
+        assert (bump.outcomes, bump.text("b.h")) == (["moved"] * 2, OLD.replace(*added).replace(*upper))
+
     def test_a_patch_waits_for_a_conflict_anywhere_below_it(self):
         top = patch("top", ("one = 0", "one = 1"), requires=["upper"])
         bump = Bump({"a.c": OLD}, {"a.c": OLD.replace("= 5", "= 9")}, self.LOWER, self.UPPER, top)

@@ -18,6 +18,7 @@ from patchkit.core.files import File, Snapshot, split_lines
 from patchkit.core.linediff import Splice, apply_splices, diff_lines
 from patchkit.core.model import Content, Edit, Hunk, Patch
 from patchkit.core.plan import Plan
+from patchkit.core.view import View
 
 _MARKER = re.compile(rb"(?:<{7}|\|{7}|>{7})(?: .*)?\s*")
 _DIVIDER = re.compile(rb"={7}\s*")
@@ -34,7 +35,7 @@ def carry_parked(plan: Plan, patch: Patch, base: Snapshot | None, marker: bytes)
         old = Plan(base, [*then.values(), unparked])
         trees = Trees(base, plan.upstream)
 
-        def onto(view: Snapshot) -> tuple[HunkResult, ...]:
+        def onto(view: View) -> tuple[HunkResult, ...]:
             views = trees.viewing(old.view(patch.requires), view)
             return carry_patch(old, unparked, views, view, marker).hunks
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from array import array
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from functools import cache
 from itertools import accumulate
 from posixpath import basename, splitext
@@ -13,6 +13,7 @@ from zlib import crc32
 from patchkit.core.carry.align import Alignment
 from patchkit.core.carry.text import Text, is_solid, keys_of
 from patchkit.core.files import Changes, Mode, Overlay, Snapshot
+from patchkit.core.view import View
 
 # Code for one of these is a near-copy of the code for the others, and never its continuation.
 _TARGETS = frozenset(
@@ -78,19 +79,22 @@ def _index(keys: Sequence[bytes]) -> bytes:
 
 
 class Trees:
-    def __init__(self, old: Snapshot, new: Snapshot, _memory: _Memory | None = None) -> None:
+    def __init__(
+        self, old: Snapshot, new: Snapshot, _memory: _Memory | None = None, _patched: Set[str] = frozenset()
+    ) -> None:
         self.old, self.new = old, new
         self._memory = _memory or _Memory(old, new)
+        self._patched = _patched  # files with lines that the memory, which is of upstream alone, lacks
         self._successors: dict[str, str] = {}
         self._read: dict[tuple[bool, str], Text] = {}
 
-    def viewing(self, old: Snapshot, new: Snapshot) -> Trees:
+    def viewing(self, old: View, new: View) -> Trees:
         """The same two upstreams, with patches on top."""
-        return Trees(old, new, self._memory)
+        return Trees(old, new, self._memory, {*old.touched, *new.touched})
 
     def with_files(self, old: Changes, new: Changes, renamed: Mapping[str, str]) -> Trees:
         """These trees with some files in other versions, and some renames known."""
-        trees = self.viewing(Overlay(self.old, old), Overlay(self.new, new))
+        trees = Trees(Overlay(self.old, old), Overlay(self.new, new), self._memory, self._patched)
         trees._successors.update(renamed)
         return trees
 
@@ -138,19 +142,26 @@ class Trees:
             self._successors[path] = self._renamed(path) or path
         return self._successors[path]
 
-    def destinations(self, path: str, keys: Sequence[bytes]) -> list[str]:
+    def destinations(self, path: str, keys: list[bytes]) -> list[str]:
         """The files that upstream added or changed, and that these lines of a file may have moved to."""
-        lines = _index(keys)
-        return [it for it in self._memory.reachable(path) if lines in self._memory.new_index(it)]
+        return self._having(True, path, keys)
 
     def mentioning(self, path: str, name: bytes) -> list[str]:
         """The same, for files that have this name anywhere."""
-        return self._memory.mentioning(path, name)
+        patched = (it for it in self._memory.reachable(path) if it in self._patched)
+        return [*self._memory.mentioning(path, name), *(it for it in patched if name in _data(self.new, it))]
 
-    def sources(self, path: str, keys: Sequence[bytes]) -> list[str]:
+    def sources(self, path: str, keys: list[bytes]) -> list[str]:
         """The files that upstream removed or changed, and that these lines may have come from."""
-        lines = _index(keys)
-        return [it for it in self._memory.reachable(path) if lines in self._memory.old_index(it)]
+        return self._having(False, path, keys)
+
+    def _having(self, is_new: bool, path: str, keys: list[bytes]) -> list[str]:
+        lines, index = _index(keys), self._memory.new_index if is_new else self._memory.old_index
+        return [
+            it
+            for it in self._memory.reachable(path)
+            if (self._text(is_new, it).find(keys) if it in self._patched else lines in index(it))
+        ]
 
     def _renamed(self, path: str) -> str:
         added = [other for other in self.new if other not in self.old and may_move(path, other)]
