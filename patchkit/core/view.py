@@ -60,6 +60,12 @@ def by_origin(placed: Iterable[Placed]) -> dict[Origin, list[Placed]]:
     return history
 
 
+def splices_in_order(placed: Iterable[Placed]) -> list[Splice]:
+    """One patch's changes to one file, top down. Its insertions at one point go as they are woven."""
+    turns = ((it.splice[:2], it.change.added[:1], it.splice) for it in placed if it.splice and it.change)
+    return [splice for _, _, splice in sorted(turns)]
+
+
 class View(Snapshot):
     """A file is woven when it is first read."""
 

@@ -1,9 +1,14 @@
 """One hunk, one change upstream: where the hunk lands, or that it does not."""
 
-import pytest
-from carry.bumping import Bump, bump_edit, patch
+import re
+from dataclasses import replace
 
-from patchkit.core.model import Edit, Patch
+import pytest
+from carry.bumping import Bump, bump_edit, patch, snapshot
+
+from patchkit.core.carry.parked import carry_parked, with_markers
+from patchkit.core.model import Edit, Parked, Patch
+from patchkit.core.plan import Plan
 
 SCALE = """\
 static void scale(float * dst, const float * src, int n) {
@@ -372,3 +377,28 @@ class TestHunksThatBelongTogether:
         first, second = (CHECK, CHECK + "    sync(dst);\n"), (self.FLUSH, self.FLUSH + "    sync(dst);\n")
         bump = Bump({"a.c": OLD}, {"a.c": OLD.replace(*first)}, patch("fix", first, second))
         assert (bump.outcomes, bump.text()) == (["merged", "kept"], OLD.replace(*first).replace(*second))
+
+
+@pytest.mark.parametrize("names", ["ab", "ba"])
+class TestTwoInsertionsAtOnePoint:
+    LOOP = "\n    for (int i = 0; i < n; i++) {\n        dst"
+
+    def fix(self, names, *more):
+        first, second = (f"    {name}();" for name in names)
+        return patch("fix", (self.LOOP, f"\n{second}{self.LOOP}"), (CHECK, f"{CHECK}{first}\n"), *more)
+
+    def calls(self, text):
+        return "".join(re.findall(r" (\w)\(\);", text))
+
+    @pytest.mark.parametrize("new", [OLD.replace("dst[i] =", "out[i] ="), OLD.replace("    ", "  ")])
+    def test_keep_their_order_under_new_anchors(self, names, new):
+        assert self.calls(Bump({"a.c": OLD}, {"a.c": new}, self.fix(names)).text()) == names
+
+    def test_stay_as_they_are_if_their_anchors_fit(self, names):
+        assert Bump({"a.c": OLD}, {"a.c": "// new\n" + OLD}, self.fix(names)).outcomes == ["kept", "kept"]
+
+    def test_keep_their_order_beside_a_conflict(self, names):
+        parked = replace(self.fix(names, ("total = 0", "total = 1")), parked=Parked("conflict", "old"))
+        new = snapshot({"a.c": OLD.replace("total = 0", "total = 2")})
+        results = carry_parked(Plan(new, [parked]), parked, snapshot({"a.c": OLD}), b"")
+        assert self.calls(with_markers(new, "fix", results)["a.c"].data.decode()) == names

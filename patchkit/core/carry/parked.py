@@ -9,7 +9,7 @@ from dataclasses import replace
 from difflib import SequenceMatcher
 from itertools import pairwise
 
-from patchkit.core.anchors import CRLF, LF, Text, splice_of
+from patchkit.core.anchors import CRLF, LF, Text
 from patchkit.core.carry.clash import clash_by_likeness
 from patchkit.core.carry.outcome import Clash, HunkResult, Outcome
 from patchkit.core.carry.patches import carry, carry_patch
@@ -18,7 +18,7 @@ from patchkit.core.files import File, Snapshot, split_lines
 from patchkit.core.linediff import Splice, apply_splices, diff_lines
 from patchkit.core.model import Content, Edit, Hunk, Patch
 from patchkit.core.plan import Plan
-from patchkit.core.view import View
+from patchkit.core.view import View, splices_in_order
 
 _MARKER = re.compile(rb"(?:<{7}|\|{7}|>{7})(?: .*)?\s*")
 _DIVIDER = re.compile(rb"={7}\s*")
@@ -87,7 +87,7 @@ def with_markers(tree: Snapshot, name: str, results: Sequence[HunkResult]) -> di
         text = Text(tree[path].data if path in tree else b"")
         edits = [hunk for hunk in hunks if isinstance(hunk, Edit) and hunk.file == path]
         hunks = [hunk for hunk in hunks if hunk not in edits]
-        clean = [*splices[path], *filter(None, (splice_of(edit, text) for edit in edits))]
+        clean = [*splices[path], *splices_in_order(Plan(tree, [Patch(name, hunks=tuple(edits))]).placed())]
         marked = b"".join(apply_splices(text.lines, _marked(text, name, found, clean)))
         hunks.append(whole(path, marked))
     return Plan(tree, [Patch(name, hunks=tuple(hunks))]).check().changes()
@@ -111,7 +111,12 @@ def _marked(text: Text, name: str, clashes: list[Clash], clean: list[Splice]) ->
         if start == len(text.lines) and text.data[-1:] not in (b"", LF):
             lines.insert(0, ending)
         splices.append(Splice(start, end, tuple(lines)))
-    return sorted(splices)
+    return sorted(splices, key=_span)
+
+
+def _span(splice: Splice) -> tuple[int, int]:
+    """To sort by, so that insertions at one point stay in their order."""
+    return splice.start, splice.end
 
 
 def _joined(clashes: list[Clash]) -> list[Clash]:
@@ -132,7 +137,7 @@ def _union(first: Clash, second: Clash) -> Clash | None:
     if skip < 0 or not overlap or first.old[skip : skip + shared] != second.old[:shared]:
         return None
     later = (Splice(it.start + skip, it.end + skip, it.lines) for it in diff_lines(second.old, second.ours))
-    changes = sorted([*diff_lines(first.old, first.ours), *later])
+    changes = sorted([*diff_lines(first.old, first.ours), *later], key=_span)
     if any(a.end > b.start for a, b in pairwise(changes)):
         return None
     old = first.old + second.old[shared:]

@@ -10,13 +10,14 @@ from itertools import groupby
 
 from patchkit.core import graph
 from patchkit.core.carry.edits import FileCarrier
+from patchkit.core.carry.order import keep_order
 from patchkit.core.carry.outcome import HunkResult, Outcome, PatchResult
 from patchkit.core.carry.trees import Trees
 from patchkit.core.carry.whole import WholeFileCarrier
 from patchkit.core.files import Snapshot
 from patchkit.core.model import UNASSIGNED, Chmod, Content, Delete, Edit, Hunk, Patch, Rename, Status
 from patchkit.core.plan import Plan
-from patchkit.core.view import Placed, View
+from patchkit.core.view import Placed, View, splices_in_order
 
 _STACKS_TRIED = 8
 _MET = "on the new upstream, this hunk runs into another of its patch"
@@ -62,7 +63,7 @@ def carry_patch(plan: Plan, patch: Patch, views: Trees, upstream: Snapshot, mark
 
     @cache
     def carrier(path: str) -> FileCarrier:
-        splices = [it.splice for it in placed.values() if it.splice and it.hunk.file == path]
+        splices = splices_in_order(it for it in placed.values() if it.hunk.file == path)
         return FileCarrier(views, path, splices, marker, partial(later, renames.get(path, path)))
 
     results: dict[int, HunkResult] = {}
@@ -92,6 +93,7 @@ def carry_patch(plan: Plan, patch: Patch, views: Trees, upstream: Snapshot, mark
         splice = placed[id(met.hunk)].splice
         clashes = (carrier(met.hunk.file).clash(splice),) if splice else ()
         results[id(met.hunk)] = replace(_collided(met, _MET), clashes=clashes)
+    results |= {id(it.hunk): it for it in keep_order(views, ((placed[n], results[n]) for n in results))}
     return _patch_result(patch, (results[id(hunk)] for hunk in hunks))
 
 
