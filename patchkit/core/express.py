@@ -69,7 +69,8 @@ def _hunks(
     if new_file.data == file.data:
         return
     if after.last_content(origin) is not before.last_content(origin) or not file.data:
-        yield Content(path, new_file.data, was)
+        # With no `was`, a file at a path that its patch vacates would be a new one.
+        yield Content(path, new_file.data, was or (file.sha256 if new_path != path else ""))
     else:
         woven, edits = before.woven(origin), [hunk for hunk in old if isinstance(hunk, Edit)]
         runs = _runs(woven, after.woven(origin), inserted)

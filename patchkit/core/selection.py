@@ -105,7 +105,7 @@ def _keys(hunk: Hunk) -> Iterator[str]:
                 if distinctiveness(line)
             ]
             yield from (line[:length].rstrip() for length in (48, 200) for line in lines)
-    yield from filter(None, _texts(hunk))
+    yield from _texts(hunk)  # a deletion may differ from another hunk only in its empty replacement
 
 
 def _listed(patches: Mapping[str, Patch], hunks: Iterable[Owned]) -> str:

@@ -105,3 +105,19 @@ def test_the_words_of_a_deleted_patch_are_quoted(work, said):
 def test_a_local_hunk_that_would_go_upstream_is_pointed_out(work):
     work.patch("ours", edit("Scales", "Weighs", "README"), status="local", reason="a secret")
     assert "ours is local, but half gets a branch" in work("assign", "README:Scales", "--to", "half").err
+
+
+def test_a_deletion_has_a_key_though_another_hunk_has_its_anchor(empty):
+    line = '#include "scale.h"\n'
+    empty.patch("p", edit(line, ""), edit(line, f"// first\n{line}"))
+    key = empty("status", "--json").json["patches"][0]["hunks"][0]["key"]
+    empty("assign", key, "--to", "q", "-m", "s")
+    assert table(empty, "q")["hunk"] == [edit(line, "")]
+
+
+def test_one_patch_can_rename_and_replace_a_binary_file_that_another_adds(empty):
+    empty("capture", "add", "-m", "s", "--run", r"printf 'a\0' > old.bin")
+    empty("capture", "move", "-m", "s", "--run", "mv old.bin new.bin")
+    empty("capture", "move", "--run", r"printf 'b\0' > new.bin")
+    empty("apply")
+    assert (read_files(empty.tree).get("old.bin"), (empty.tree / "new.bin").read_bytes()) == (None, b"b\0")
