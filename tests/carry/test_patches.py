@@ -86,6 +86,7 @@ class TestStacks:
     UPPER = patch("upper", ("extra = 7", "extra = 8"), requires=["lower"])
     HALF = OLD.replace("two = 1;\n", "two = 1;\nint extra = 7;\n")
     BOTH = HALF.replace("= 5", "= 66").replace("= 7", "= 8")
+    GET = "int get(void) {\n    return extra;\n}\n"
 
     @pytest.mark.parametrize(
         ("new", "outcomes"),
@@ -113,7 +114,7 @@ class TestStacks:
         ],
     )
     def test_a_stack_follows_lines_that_left_their_file(self, upper):
-        added = "two = 1;\n", "two = 1;\nint extra = 7;\nint get(void) {\n    return extra;\n}\n"
+        added = "two = 1;\n", "two = 1;\nint extra = 7;\n" + self.GET
         stack = patch("lower", added), patch("upper", upper, requires=["lower"])
         bump = Bump({"a.c": OLD + "int stays;\n"}, {"a.c": "int stays;\n", "b.h": OLD}, *stack)
         assert (bump.outcomes, bump.text("b.h")) == (["moved"] * 2, OLD.replace(*added).replace(*upper))
@@ -122,6 +123,24 @@ class TestStacks:
         top = patch("top", ("one = 0", "one = 1"), requires=["upper"])
         bump = Bump({"a.c": OLD}, {"a.c": OLD.replace("= 5", "= 9")}, self.LOWER, self.UPPER, top)
         assert [it.waits_for for it in bump.results.values()] == [(), ("lower",), ("lower",)]
+
+    @pytest.mark.parametrize(
+        ("lower", "upper", "new"),
+        [
+            (Content("d/n.c", b"x\n"), Delete("d/n.c"), {"a.c": OLD, "d": "a file\n"}),
+            (("int two", GET + "int two"), (GET, ""), {"a.c": OLD + "long get(int n) {\n    return n;\n}\n"}),
+        ],
+    )
+    def test_removing_what_a_patch_in_conflict_adds_is_not_merged(self, lower, upper, new):
+        bump = Bump({"a.c": OLD}, new, patch("lower", lower), patch("upper", upper, requires=["lower"]))
+        result = bump.results["upper"]
+        assert (result.carried.status, result.waits_for, result.conflicts) == (Status.PENDING, ("lower",), [])
+
+    @pytest.mark.parametrize("ours", ["extra();\n" + OLD, OLD + "extra();\n"])
+    def test_a_patch_that_another_undoes_is_not_merged(self, ours):
+        stack = patch("lower", (OLD, ours)), patch("upper", ("extra();\n", ""), requires=["lower"])
+        bump = Bump({"a.c": OLD}, {"a.c": OLD.replace("= 3", "= 9")}, *stack)
+        assert bump.outcomes == ["re-anchored", "kept"]
 
     def test_upstream_adds_our_file_as_the_whole_stack_leaves_it(self):
         stack = (

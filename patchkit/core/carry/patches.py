@@ -152,7 +152,7 @@ def _collided(result: HunkResult, reason: str) -> HunkResult:
 
 
 def _waiting(plan: Plan, result: PatchResult, results: dict[str, PatchResult]) -> PatchResult:
-    if result.carried.status is Status.MERGED or not result.patch.requires:
+    if not result.patch.requires:
         return result
     below = [results[name] for name in sorted(plan.closure(result.patch.requires)) if name in results]
     stuck = {id(it.hunk) for other in below for it in other.hunks if it.outcome is Outcome.CONFLICT}
@@ -162,16 +162,21 @@ def _waiting(plan: Plan, result: PatchResult, results: dict[str, PatchResult]) -
     placed = {id(item.hunk): item for item in plan.placed([result.patch.name])}
 
     def explained(hunk: HunkResult) -> HunkResult:
-        if hunk.outcome is not Outcome.CONFLICT:
+        item = placed[id(hunk.hunk)]
+        # What a hunk in conflict would add is missing from the new view, as if upstream had removed it.
+        removes = isinstance(item.hunk, Delete) or bool(item.change and item.change.removed)
+        if hunk.outcome is not Outcome.CONFLICT and not (removes and hunk.outcome is Outcome.MERGED):
             return hunk
-        cause = next((it for it in _built_on(view, placed[id(hunk.hunk)]) if id(it.hunk) in stuck), None)
+        cause = next((it for it in _built_on(view, item) if id(it.hunk) in stuck), None)
         if cause is None:
             return hunk
         note = f"it builds on a hunk of {cause.patch} that is in conflict"
-        return replace(hunk, note=note, is_knock_on=True)
+        return replace(hunk, outcome=Outcome.CONFLICT, note=note, is_knock_on=True)
 
-    waits_for = tuple(other.patch.name for other in below if other.conflicts)
-    return replace(result, hunks=tuple(map(explained, result.hunks)), waits_for=waits_for)
+    result = _patch_result(result.patch, map(explained, result.hunks))
+    if result.carried.status is Status.MERGED:
+        return result
+    return replace(result, waits_for=tuple(other.patch.name for other in below if other.conflicts))
 
 
 def _built_on(view: View, item: Placed) -> Iterator[Placed]:
