@@ -44,14 +44,19 @@ def distinctiveness(data: bytes) -> int:
     return sum(len(word) for word in _WORD.findall(data) if word not in _SAYS_NOTHING)
 
 
+def window_of(edit: Edit, text: Text) -> Window:
+    """The lines that an anchor quotes, wholly or in part."""
+    searched = text.searched_by(edit)
+    first = searched.count(LF, 0, searched.find(edit.anchor))
+    return first, first + edit.anchor.removesuffix(LF).count(LF) + 1
+
+
 def _amended(path: str, text: Text, splice: Splice, spare: dict[Splice, Edit]) -> Edit:
     near = next((old for old in spare if old.start <= splice.end and splice.start <= old.end), None)
     if near is None:
         return _edit_for(path, text, splice)
     old = spare.pop(near)
-    searched = text.searched_by(old)
-    first = searched.count(LF, 0, searched.find(old.anchor))
-    last = first + old.anchor.removesuffix(LF).count(LF) + 1
+    first, last = window_of(old, text)
     covers = first <= splice.start and splice.end <= last
     edit = _quoting(path, text, splice, (first, last), exactly=True) if covers else None
     return replace(edit or _edit_for(path, text, splice), place=old.place, encoding=old.encoding)

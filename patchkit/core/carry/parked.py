@@ -136,7 +136,7 @@ def _union(first: Clash, second: Clash) -> Clash | None:
     overlap = (shared > 0 or (skip == 0 and first.old == second.old)) and new_skip <= len(first.new)
     if skip < 0 or not overlap or first.old[skip : skip + shared] != second.old[:shared]:
         return None
-    later = (Splice(it.start + skip, it.end + skip, it.lines) for it in diff_lines(second.old, second.ours))
+    later = (it.moved(skip) for it in diff_lines(second.old, second.ours))
     changes = sorted([*diff_lines(first.old, first.ours), *later], key=_span)
     if any(a.end > b.start for a, b in pairwise(changes)):
         return None
