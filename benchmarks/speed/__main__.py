@@ -51,10 +51,12 @@ def apply_rows(root, upstream, rounds):
     fresh_copy(upstream, root / "quilt")
     shutil.copytree(root / "series", root / "quilt/patches")
     quilt = ["quilt", "--quiltrc", "-"]
+    edits = json.loads((root / "edits.json").read_text())
+    write_registry(root / "unpinned/bench", {"path": str(root / "folder")}, edits)
     fresh_copy(upstream, root / "folder")
     jobs = [
         Job(root, [PATCHKIT, "apply"], partial(sh, root, PATCHKIT, "vendor")),
-        Job(root, [PATCHKIT, "apply", "--from", "folder"], partial(sh, root, PATCHKIT, "vendor")),
+        Job(root, [PATCHKIT, "-r", "unpinned/bench", "apply"], partial(sh, root, PATCHKIT, "vendor")),
         Job(root, [PATCHKIT, "apply", "--into", "copy"], partial(fresh_copy, upstream, root / "copy")),
         Job(
             root / "quilt",
@@ -67,7 +69,7 @@ def apply_rows(root, upstream, rounds):
             partial(sh, root / "git", "git", "checkout", "."),
         ),
     ]
-    interleave(jobs, rounds)
+    interleave(jobs, rounds * 3)
     for other in ("copy", "quilt", "git"):
         sh(
             root,
@@ -78,7 +80,7 @@ def apply_rows(root, upstream, rounds):
             other,
         )
     *ours, peer, floor = jobs
-    names = "`apply`", "`apply`, with a folder for upstream", "`apply`, to a copy that it has never seen"
+    names = "`apply`", "`apply`, with a folder for upstream", "`apply --into` a copy that it has never seen"
     return {
         "`quilt push -a`": f"{peer.ms:.0f} ms",
         **{

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import click
 
 from patchkit.cli import editing, output
-from patchkit.cli.project import dry_run_option, open_project
+from patchkit.cli.options import dry_run_option, json_option, open_project
 from patchkit.core.errors import BadInput, Problem
 from patchkit.core.model import Status
 from patchkit.core.plan import Plan
@@ -18,7 +18,7 @@ from patchkit.registry.save import save
 @click.option("--to", "target", required=True, metavar="PATCH", help="The patch that gets the hunks.")
 @editing.subject_option
 @dry_run_option
-@output.json_option
+@json_option
 def command(names: tuple[str, ...], target: str, subject: str | None, dry_run: bool) -> None:
     """Move hunks to another patch. The patched tree stays the same.
 

@@ -8,7 +8,8 @@ from pathlib import Path
 import click
 
 from patchkit.cli import bump_report, output, resolving
-from patchkit.cli.project import Project, dry_run_option, force_option, open_project, require_apart
+from patchkit.cli.options import dry_run_option, force_option, json_option, open_project
+from patchkit.cli.project import Project, require_apart
 from patchkit.cli.syncing import fingerprints
 from patchkit.core.carry.outcome import PatchResult
 from patchkit.core.carry.patches import carry
@@ -39,7 +40,7 @@ _COMMITS_TRIED = 50
 @click.option("--park", is_flag=True, help="Set patches in conflict aside, and move the rest.")
 @force_option
 @dry_run_option
-@output.json_option
+@json_option
 def command(
     to_spec: str, subdir: str | None, from_spec: str | None, park: bool, force: bool, dry_run: bool
 ) -> None:

@@ -8,7 +8,8 @@ import click
 
 from patchkit.cli import editing, output, resolving
 from patchkit.cli.capture_choice import edited_paths, script_changes
-from patchkit.cli.project import Project, dry_run_option, open_project
+from patchkit.cli.options import dry_run_option, json_option, open_project
+from patchkit.cli.project import Project
 from patchkit.cli.syncing import fingerprints
 from patchkit.core.absorb import absorb
 from patchkit.core.anchors import CRLF, LF
@@ -32,7 +33,7 @@ from patchkit.tree.sync import Survey
 @click.option("--ignored", is_flag=True, help="Also take files that the tree's .gitignore covers.")
 @click.option("--case", "cases", metavar="NAME", multiple=True, help="Add a case to the patch's `cases`.")
 @dry_run_option
-@output.json_option
+@json_option
 def command(
     name: str,
     paths: tuple[Path, ...],

@@ -9,7 +9,8 @@ import click
 
 from patchkit.branches.stack import unsendable
 from patchkit.cli import output
-from patchkit.cli.project import Project, from_option, open_project
+from patchkit.cli.options import from_option, json_option, open_project
+from patchkit.cli.project import Project
 from patchkit.core.errors import Finding, Place, Problem
 from patchkit.core.model import UNASSIGNED
 from patchkit.core.wording import count
@@ -21,7 +22,7 @@ from patchkit.tree.sync import Survey
 @click.command("check")
 @click.option("--applied", is_flag=True, help="Also demand that the tree is up to date.")
 @from_option
-@output.json_option
+@json_option
 def command(applied: bool, from_folder: Path | None) -> None:
     """The CI gate: anchors fit, nothing conflicts, every hunk has a patch.
 

@@ -7,14 +7,14 @@ import click
 
 from patchkit.bundle.pyz import build_pyz
 from patchkit.cli import output
-from patchkit.cli.project import FOLDER
+from patchkit.cli.options import FOLDER, json_option
 from patchkit.core.files import File
 from patchkit.tree.disk import write_if_changed
 
 
 @click.command("cmake")
 @click.argument("folder", metavar="DIR", type=FOLDER)
-@output.json_option
+@json_option
 def command(folder: Path) -> None:
     """Write Patchkit.cmake and patchkit.pyz into DIR, for you to commit.
 

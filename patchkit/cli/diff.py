@@ -5,7 +5,7 @@ from pathlib import Path
 import click
 
 from patchkit.cli import output
-from patchkit.cli.project import PATCH, from_option, open_project
+from patchkit.cli.options import PATCH, from_option, json_option, open_project
 from patchkit.core.errors import BadInput
 from patchkit.core.wording import shown
 from patchkit.formats.diff_writer import write_diff
@@ -14,7 +14,7 @@ from patchkit.formats.diff_writer import write_diff
 @click.command("diff")
 @click.argument("names", metavar="[PATCH]...", type=PATCH, nargs=-1)
 @from_option
-@output.json_option
+@json_option
 def command(names: tuple[str, ...], from_folder: Path | None) -> None:
     """Print the patches as a diff that `git apply` takes.
 
@@ -40,7 +40,7 @@ def command(names: tuple[str, ...], from_folder: Path | None) -> None:
     before, after = plan.view(below), plan.view(chosen)
     changes, renames = after.since(before)
     diff = write_diff(before, changes, renames)
-    if output.wants_json():
+    if output.as_json.get():
         output.result({"ok": True, "on_top_of": below, "files": sorted(changes), "diff": shown(diff)}, "")
     else:
         click.echo(diff, nl=False)

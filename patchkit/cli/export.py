@@ -7,7 +7,7 @@ from pathlib import Path
 import click
 
 from patchkit.cli import output
-from patchkit.cli.project import FOLDER, dry_run_option, force_option, from_option, open_project
+from patchkit.cli.options import FOLDER, dry_run_option, force_option, from_option, json_option, open_project
 from patchkit.core.errors import BadInput, Finding, Place, Problem
 from patchkit.core.files import File
 from patchkit.core.model import Patch, Status
@@ -22,7 +22,7 @@ from patchkit.tree.disk import write_file
 @from_option
 @force_option
 @dry_run_option
-@output.json_option
+@json_option
 def command(folder: Path, from_folder: Path | None, force: bool, dry_run: bool) -> None:
     """Write the patches as a series for git am and quilt.
 

@@ -10,7 +10,7 @@ import click
 
 from patchkit.cli import output
 from patchkit.cli.import_inputs import Inputs, gather
-from patchkit.cli.project import dry_run_option, from_option, open_project
+from patchkit.cli.options import dry_run_option, from_option, json_option, open_project
 from patchkit.core.errors import BadInput
 from patchkit.core.model import UNASSIGNED, Patch, name_fault
 from patchkit.core.plan import Plan
@@ -45,7 +45,7 @@ from patchkit.registry.save import save
 )
 @from_option
 @dry_run_option
-@output.json_option
+@json_option
 def command(
     files: tuple[str, ...],
     level: int | None,

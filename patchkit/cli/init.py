@@ -5,7 +5,8 @@ from pathlib import Path
 import click
 
 from patchkit.cli import output
-from patchkit.cli.project import FOLDER, require_apart
+from patchkit.cli.options import FOLDER, json_option
+from patchkit.cli.project import require_apart
 from patchkit.core.errors import BadInput
 from patchkit.registry.load import CONFIG, KERNELS
 from patchkit.registry.save import create_registry
@@ -22,7 +23,7 @@ from patchkit.verify.starter import offer_case
 @click.option("--source", metavar="SPEC", help="Upstream. Leave it out if the tree is its own upstream.")
 @click.option("--subdir", default="", metavar="DIR", help="The folder of SPEC that holds upstream.")
 @click.option("--tree", type=FOLDER, required=True, metavar="DIR", help="Where the patched copy goes.")
-@output.json_option
+@json_option
 @click.pass_obj
 def command(named: str | None, source: str | None, subdir: str, tree: Path) -> None:
     """Start the registry that -r names (default: patches/ and the tree's name).

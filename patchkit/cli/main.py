@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import io
-import sys
 from importlib import import_module
 from importlib.util import find_spec
 
@@ -11,7 +9,6 @@ import click
 
 from patchkit import __version__
 from patchkit.cli import output
-from patchkit.core.errors import BadInput, CannotRun, PatchkitError, Place
 from patchkit.core.wording import did_you_mean
 
 COMMANDS = (
@@ -40,19 +37,8 @@ class _Commands(click.Group):
         raise click.UsageError(f"No such command {cmd_name!r}. {near}", ctx)
 
     def invoke(self, ctx: click.Context) -> None:
-        try:
+        with output.running_command():
             super().invoke(ctx)
-        except PatchkitError as error:
-            output.fail(error)
-        except RuntimeError as error:
-            if not str(error).startswith("Symlink loop"):  # how Path.resolve says it before Python 3.13
-                raise
-            output.fail(BadInput(str(error)))
-        except BrokenPipeError:
-            raise  # click ends quietly on this one
-        except OSError as error:
-            place = Place(str(error.filename)) if error.filename else None
-            output.fail(CannotRun(error.strerror or str(error), place))
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
@@ -76,6 +62,3 @@ def patchkit(ctx: click.Context, registry: str | None) -> None:
       patchkit -r patches/whisper.cpp apply
     """
     ctx.obj = registry
-    for stream in (sys.stdout, sys.stderr):
-        if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(errors="backslashreplace")

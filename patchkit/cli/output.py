@@ -2,37 +2,23 @@
 
 from __future__ import annotations
 
+import io
 import json
 import os
 import sys
-import textwrap
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any, NoReturn
 
-import click
+from patchkit.core.errors import BadInput, CannotRun, PatchkitError, Place, Problem
 
-from patchkit.core.errors import PatchkitError, Problem
-
-_JSON = "patchkit.json"
-
-
-def _remember_json(ctx: click.Context, _: click.Parameter, wanted: bool) -> None:
-    ctx.meta[_JSON] = wanted
-
-
-json_option = click.option(
-    "--json", is_flag=True, expose_value=False, callback=_remember_json, help="Print the result as JSON."
-)
-
-
-def wants_json() -> bool:
-    return bool(click.get_current_context().meta.get(_JSON))
+as_json = ContextVar("as_json", default=False)
 
 
 def result(data: dict[str, Any], text: str | Callable[[], str]) -> str:
     """Print a command's result once: `data` under --json, else `text`. Returns what it printed."""
-    if wants_json():
+    if as_json.get():
         return _print(json.dumps(data, indent=2))
     words = text if isinstance(text, str) else text()
     return words and _print(_inert(words))
@@ -43,7 +29,12 @@ def note(message: str) -> str:
 
 
 def _print(text: str, err: bool = False) -> str:
-    click.echo(text, err=err)
+    if text.isascii() and "\x1b" not in text:
+        print(text, file=sys.stderr if err else sys.stdout, flush=True)
+    else:
+        import click
+
+        click.echo(text, err=err)  # it knows terminals' colours and encodings
     return f"{text}\n"
 
 
@@ -56,6 +47,8 @@ def table(rows: Iterable[Sequence[object]], headers: Sequence[str] = ()) -> str:
 @contextmanager
 def progress(label: str, total: int) -> Iterator[Callable[[int], None]]:
     """A bar on a terminal, one line elsewhere. Call what it yields with each step's size."""
+    import click
+
     with click.progressbar(length=total, label=label, file=sys.stderr) as bar:
         yield bar.update
 
@@ -74,6 +67,10 @@ def problem_json(problem: Problem) -> dict[str, Any]:
 
 def report(problems: Iterable[Problem], level: str = "error") -> None:
     """Show problems to a person and, under GitHub Actions, as annotations."""
+    import textwrap
+
+    import click
+
     for problem in problems:
         place = problem.place
         where = f"{near(place.file)}{f':{place.line}' if place.line else ''}: " if place else ""
@@ -85,7 +82,7 @@ def report(problems: Iterable[Problem], level: str = "error") -> None:
             note(f"  hint: {problem.hint}")
         if _on_github():
             # The runner reads both streams, and stdout must stay valid JSON.
-            click.echo(_annotation(problem, level), err=wants_json())
+            click.echo(_annotation(problem, level), err=as_json.get())
 
 
 def fail(error: PatchkitError, data: dict[str, Any] | None = None, text: str = "") -> NoReturn:
@@ -93,6 +90,28 @@ def fail(error: PatchkitError, data: dict[str, Any] | None = None, text: str = "
     report(error.problems)
     result({**(data or {}), "ok": False, "problems": [*map(problem_json, error.problems)]}, text)
     sys.exit(error.exit_status)
+
+
+@contextmanager
+def running_command() -> Iterator[None]:
+    """Any text can be printed, and an error ends as a message and an exit status."""
+    as_json.set(False)
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+    try:
+        yield
+    except PatchkitError as error:
+        fail(error)
+    except RuntimeError as error:
+        if not str(error).startswith("Symlink loop"):  # how Path.resolve says it before Python 3.13
+            raise
+        fail(BadInput(str(error)))
+    except BrokenPipeError:
+        raise  # click ends quietly on this one
+    except OSError as error:
+        place = Place(str(error.filename)) if error.filename else None
+        fail(CannotRun(error.strerror or str(error), place))
 
 
 def near(path: str | os.PathLike[str]) -> str:

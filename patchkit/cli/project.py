@@ -7,48 +7,17 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
-
-import click
 
 from patchkit.cli import output
 from patchkit.core.errors import BadInput, Place, Problem
 from patchkit.core.files import Snapshot
 from patchkit.core.model import UNASSIGNED
 from patchkit.core.plan import Plan
-from patchkit.registry.load import CONFIG, Registry, find_registry, load_registry
+from patchkit.registry.load import CONFIG, Registry
 from patchkit.tree.disk import locked
 from patchkit.tree.fetch import fetch
 from patchkit.tree.originals import OwnUpstream, unpatched
 from patchkit.tree.state import state_file
-
-if TYPE_CHECKING:
-    from click.shell_completion import CompletionItem
-
-FOLDER = click.Path(file_okay=False, path_type=Path)
-
-
-class _PatchName(click.types.StringParamType):
-    def shell_complete(
-        self, ctx: click.Context, param: click.Parameter, incomplete: str
-    ) -> list[CompletionItem]:
-        from click.shell_completion import CompletionItem
-
-        try:
-            folder = find_registry(ctx.find_root().params["registry"])
-        except BadInput:
-            return []
-        names = sorted(path.stem for path in folder.glob("*.toml") if path.name != CONFIG)
-        return [CompletionItem(name) for name in names if name.startswith(incomplete)]
-
-
-PATCH = _PatchName()
-
-from_option = click.option(
-    "--from", "from_folder", type=FOLDER, metavar="DIR", help="Take upstream from DIR, which is only read."
-)
-force_option = click.option("--force", is_flag=True, help="Overwrite hand edits.")
-dry_run_option = click.option("--dry-run", is_flag=True, help="Say what would happen, and change nothing.")
 
 
 class Project:
@@ -57,7 +26,7 @@ class Project:
     ) -> None:
         self.registry = registry
         self._from_folder = from_folder and from_folder.resolve()
-        self._adopt, self._force = adopt, force
+        self.named_upstream, self.adopt, self.force = from_folder, adopt, force
 
     @property
     def tree(self) -> Path:
@@ -89,7 +58,7 @@ class Project:
                 Place(str(self.registry.folder / CONFIG)),
                 "if it is a submodule, run `git submodule update --init`; else name upstream with --from DIR",
             )
-        return OwnUpstream(self.tree, self._adopt, self.registry.folder.resolve(), self._force)
+        return OwnUpstream(self.tree, self.adopt, self.registry.folder.resolve(), self.force)
 
     @cached_property
     def plan(self) -> Plan:
@@ -143,11 +112,3 @@ def require_apart(folder: Path, upstream: Path, registry: Path) -> None:
         raise BadInput(f"{folder} overlaps upstream's folder {upstream}", hint=hint)
     if registry.resolve().is_relative_to(folder):
         raise BadInput(f"{folder} holds the registry itself", hint="choose another folder")
-
-
-def registry_folder() -> Path:
-    return find_registry(click.get_current_context().obj)
-
-
-def open_project(from_folder: Path | None = None, adopt: bool = False, force: bool = False) -> Project:
-    return Project(load_registry(registry_folder()), from_folder, adopt, force)

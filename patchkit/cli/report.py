@@ -10,7 +10,7 @@ from typing import Any
 import click
 
 from patchkit.cli import output, report_markdown
-from patchkit.cli.project import PATCH, open_project
+from patchkit.cli.options import PATCH, json_option, open_project
 from patchkit.cli.report_markers import MarkedFile
 from patchkit.cli.verify_words import command_line
 from patchkit.core.errors import BadInput, Finding, Place, Problem
@@ -38,7 +38,7 @@ _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
     multiple=True,
     help="First record the evidence in this output of `verify --json`, from a shard or another machine.",
 )
-@output.json_option
+@json_option
 def command(name: str | None, write: Path | None, check: Path | None, merge: Sequence[Path]) -> None:
     """Print the table of pull requests, or one patch's evidence, as Markdown.
 

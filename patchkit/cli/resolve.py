@@ -6,7 +6,8 @@ from pathlib import Path
 import click
 
 from patchkit.cli import bump_report, output, resolving
-from patchkit.cli.project import PATCH, Project, dry_run_option, force_option, open_project
+from patchkit.cli.options import PATCH, dry_run_option, force_option, json_option, open_project
+from patchkit.cli.project import Project
 from patchkit.cli.syncing import fingerprints
 from patchkit.core.carry.outcome import HunkResult, Outcome
 from patchkit.core.carry.parked import carry_parked, leftover_marker, with_markers
@@ -26,7 +27,7 @@ from patchkit.tree.sync import Survey
 @click.option("--merged", is_flag=True, help="Upstream has made the patch needless: mark it merged.")
 @force_option
 @dry_run_option
-@output.json_option
+@json_option
 def command(name: str, merged: bool, force: bool, dry_run: bool) -> None:
     """Write a parked patch into the tree, with markers around its conflicts.
 

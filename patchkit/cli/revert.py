@@ -4,15 +4,15 @@ from pathlib import Path
 
 import click
 
-from patchkit.cli import output, syncing
-from patchkit.cli.project import dry_run_option, force_option, from_option, open_project
+from patchkit.cli import syncing
+from patchkit.cli.options import dry_run_option, force_option, from_option, json_option, open_project
 
 
 @click.command("revert")
 @from_option
 @force_option
 @dry_run_option
-@output.json_option
+@json_option
 def command(from_folder: Path | None, force: bool, dry_run: bool) -> None:
     """Take the patches out of the tree.
 

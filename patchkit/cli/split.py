@@ -12,7 +12,8 @@ from patchkit.branches.clone import NOBODY, Clone
 from patchkit.branches.layout import Layout, Target
 from patchkit.branches.stack import unsendable
 from patchkit.cli import output
-from patchkit.cli.project import FOLDER, PATCH, Project, dry_run_option, from_option, open_project
+from patchkit.cli.options import FOLDER, PATCH, dry_run_option, from_option, json_option, open_project
+from patchkit.cli.project import Project
 from patchkit.core.errors import BadInput, Finding, Problem
 from patchkit.core.model import UNASSIGNED, Patch
 from patchkit.core.plan import Plan
@@ -33,7 +34,7 @@ if TYPE_CHECKING:
 @click.option("--force", is_flag=True, help="Overwrite commits that split did not write.")
 @from_option
 @dry_run_option
-@output.json_option
+@json_option
 def command(
     folder: Path | None,
     onto: str | None,

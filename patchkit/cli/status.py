@@ -6,7 +6,8 @@ from typing import Any
 import click
 
 from patchkit.cli import output
-from patchkit.cli.project import PATCH, Project, from_option, open_project
+from patchkit.cli.options import PATCH, from_option, json_option, open_project
+from patchkit.cli.project import Project
 from patchkit.core.model import Patch, fingerprint
 from patchkit.core.selection import kind_of, name_of
 from patchkit.core.wording import count
@@ -16,7 +17,7 @@ from patchkit.tree.sync import Survey
 @click.command("status")
 @click.argument("names", metavar="[PATCH]...", type=PATCH, nargs=-1)
 @from_option
-@output.json_option
+@json_option
 def command(names: tuple[str, ...], from_folder: Path | None) -> None:
     """Show each patch's state; with PATCH, its hunks and the keys that name them.
 
@@ -35,7 +36,7 @@ def command(names: tuple[str, ...], from_folder: Path | None) -> None:
     states = _states(project, survey)
     edited = [*(step.path for step in survey.hand_edits), *survey.strays] if survey else []
     rows = [
-        _row(patch, states[patch.name], with_hunks=bool(names) or output.wants_json()) for patch in patches
+        _row(patch, states[patch.name], with_hunks=bool(names) or output.as_json.get()) for patch in patches
     ]
     output.report(plan.problems, "warning")
     problems = [*map(output.problem_json, plan.problems)]

@@ -2,14 +2,14 @@ from __future__ import annotations
 
 import click
 
-from patchkit.cli import output, syncing
-from patchkit.cli.project import dry_run_option, force_option, open_project
+from patchkit.cli import syncing
+from patchkit.cli.options import dry_run_option, force_option, json_option, open_project
 
 
 @click.command("vendor")
 @force_option
 @dry_run_option
-@output.json_option
+@json_option
 def command(force: bool, dry_run: bool) -> None:
     """Fetch upstream and lay it out as the tree, unpatched.
 

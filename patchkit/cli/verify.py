@@ -13,7 +13,8 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from patchkit.cli import output
-from patchkit.cli.project import PATCH, Project, open_project
+from patchkit.cli.options import PATCH, json_option, open_project
+from patchkit.cli.project import Project
 from patchkit.core.errors import BadInput, CannotRun, PatchkitError, Place, Problem
 from patchkit.core.wording import count
 from patchkit.tree.sync import Survey
@@ -64,7 +65,7 @@ def _shard(ctx: click.Context, _: click.Parameter, text: str) -> tuple[int, int]
 )
 @click.option("--junit", type=_FILE, help="Write the results as JUnit XML too.")
 @click.option("--html", type=_FILE, help="Write the results as one HTML page too.")
-@output.json_option
+@json_option
 def command(
     strict: bool, jobs: int | None, record: bool | None, junit: Path | None, html: Path | None, **wishes: Any
 ) -> None:

@@ -12,11 +12,11 @@ pytestmark = pytest.mark.thorough
 
 
 def apply(work, **options):
-    """The result, and whether it came without the command line being parsed."""
+    """The result, and whether it came without a plan being made."""
     done = run(
         "apply", program=[sys.executable, "-X", "importtime", "-m", "patchkit"], cwd=work.root, **options
     )
-    return done, " click\n" not in done.err
+    return done, " patchkit.core.plan\n" not in done.err
 
 
 def same_size_and_time(path, old, new):
@@ -73,3 +73,23 @@ def test_a_symlink_in_subdir_that_is_pointed_elsewhere(work):
     link.symlink_to(work.root / "other")
     apply(work)
     assert work.read("README") == "other\n"
+
+
+@pytest.mark.parametrize("trouble", ["none", "anchor", "hand edit", "no registry"])
+def test_the_plain_command_answers_as_the_parsed_one(work, trouble):
+    work("vendor")
+    if trouble == "anchor":
+        work.patch("lost", edit("absent", "é"))
+    elif trouble == "hand edit":
+        write_files(work.tree, {"README": "mine\n"})
+    registry = work.root / "absent" if trouble == "no registry" else work.registry
+    parsed = run(f"--registry={registry}", "apply", cwd=work.root, status=None)
+    assert bool(parsed.status) == (trouble != "none")
+    for args, env in ((["-r", registry], {}), ([], {"PATCHKIT_REGISTRY": str(registry)})):
+        work("vendor", status=None)
+        assert run(*args, "apply", cwd=work.root, env=env, status=None) == parsed
+
+
+def test_the_plain_command_does_without_click(work):
+    done, _ = apply(work)
+    assert "files changed" in done.out and " click\n" not in done.err
