@@ -14,7 +14,7 @@ from patchkit.core.graph import dependents
 from patchkit.core.linediff import Splice, diff_lines, joined, slides
 from patchkit.core.model import Chmod, Content, Delete, Edit, Hunk, Patch, Rename
 from patchkit.core.plan import Plan
-from patchkit.core.regroup import regroup
+from patchkit.core.regroup import Need, regroup
 from patchkit.core.renames import find_renames
 from patchkit.core.view import Origin, Placed, View, by_origin
 from patchkit.core.weave import Change, Turn
@@ -40,10 +40,17 @@ def absorb(
     seen = plan.closure([patch.name, *(plan.patches if seen is None else seen)])
     placed = _without_undone(plan.placed(), patch.name, edits)
     view = View(plan.base, (item for item in placed if item.patch in seen))
-    drafts = [*_drafts(view, patch.name, edits, find_renames(view, edits) if renames is None else renames)]
+    drafts, undone = draft_edits(view, patch.name, edits, renames)
     _refuse_clashes(drafts, plan.placed(dependents(plan.patches, [patch.name]) - seen), patch.name)
-    undone = [(patch.name, name) for draft in drafts for name in _restores_lines_of(draft, view)]
     return regroup(plan, [*placed, *drafts], [patch.name], seen, undone)
+
+
+def draft_edits(
+    view: View, name: str, edits: Changes, renames: Mapping[str, str] | None
+) -> tuple[list[Placed], list[Need]]:
+    """The edits as changes of a patch, and what it needs because they undo another's."""
+    drafts = [*_drafts(view, name, edits, find_renames(view, edits) if renames is None else renames)]
+    return drafts, [(name, other) for draft in drafts for other in _restores_lines_of(draft, view)]
 
 
 def hunk_path_fault(path: str) -> str:

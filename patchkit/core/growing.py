@@ -1,62 +1,138 @@
-"""A plan that takes one patch after another, each at the cost of the files that it touches."""
+"""A plan that takes one patch after another, each at the cost of the hunks that are near it."""
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Iterable
+from collections import ChainMap, defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import suppress
+from typing import cast
 
-from patchkit.core.files import parent_folders
+from patchkit.core.absorb import absorb, draft_edits
+from patchkit.core.conflicts import find_conflicts
+from patchkit.core.errors import Finding
+from patchkit.core.files import Changes, parent_folders
 from patchkit.core.model import Patch, Rename
-from patchkit.core.plan import Placement, Plan
-from patchkit.core.view import Origin
+from patchkit.core.plan import Plan
+from patchkit.core.regroup import regroup
+from patchkit.core.view import Origin, Placed, View, by_origin
+from patchkit.core.weave import Woven
+
+_NEAR = 2  # lines
 
 
 class Growing:
     def __init__(self, plan: Plan) -> None:
         self.base = plan.base
-        self.placements: dict[str, Placement] = {}
+        self._start_from(plan)
+
+    def _start_from(self, plan: Plan) -> None:
+        self.patches, self.placements = dict(plan.patches), dict(plan.placements)
         self.paths = set(plan.view())  # of the tree with every patch
-        # Nothing is ever taken out of these: a patch too many in a part does no harm.
-        self._files_at: dict[str, set[Origin]] = defaultdict(set)  # a folder's path ends in a slash
-        self._patches_in: dict[Origin, set[str]] = defaultdict(set)
-        self._required: set[str] = set()
-        self._learn(plan)
+        self._required = {name for patch in plan.patches.values() for name in patch.requires}
+        self._history: dict[Origin, list[Placed]] = defaultdict(list)
+        self._files_at: dict[str, dict[Origin, None]] = defaultdict(dict)  # a folder's path ends in a slash
+        self._woven: dict[Origin, Woven] = {}
+        self._index(plan.placed())
 
     def whole(self) -> Plan:
-        return self._plan(self.placements)
+        return Plan(self.base.files, self.patches.values(), like=self)
 
-    def part(self, patch: Patch, paths: Iterable[str]) -> Plan:
-        """A smaller plan in which `absorb` gives the patch the same hunks for edits to these paths."""
+    def view(self, paths: Iterable[str], names: Collection[str] | None = None) -> View:
+        """The tree with these patches (default: all). It is right only at these paths."""
+        placed = self._placed_at(paths)
+        if names is None:
+            return View(self.base, placed, self._woven)
+        return View(self.base, (item for item in placed if item.patch in names))
+
+    def absorb(
+        self, patch: Patch, edits: Changes, seen: Collection[str] | None, renames: Mapping[str, str] | None
+    ) -> None:
+        """As the function of that name does."""
         known = self.placements.get(patch.name)
-        if patch.name in self._required or (known and known.placed):
-            return self.whole()  # hunks in other files may be written anew
-        places = {place for path in paths for place in (path, f"{path}/", *parent_folders(path))}
-        origins = {origin for place in places for origin in self._files_at.get(place, ())}
-        names = {name for name in (patch.name, *patch.requires) if name in self.placements}
-        names = names.union(*(self._patches_in[origin] for origin in origins))
-        return self._plan(names.union(*(self.placements[name].sees for name in names)))
+        if patch.name in self._required or (known and known.placed):  # hunks in any file may be written anew
+            self._start_from(absorb(self.whole(), patch, edits, seen, renames))
+            return
+        view = self.view(edits)
+        if seen is None:
+            with suppress(Finding):  # the patches further off may be what it needs
+                if self._absorb_among_neighbours(view, patch, edits, renames):
+                    return
+        part = self._part(patch, (item for history in view.history.values() for item in history))
+        within = None if seen is None else [name for name in part.patches if name in seen]
+        self._take(absorb(part, patch, edits, within, renames), patch.name)
 
-    def take(self, part: Plan, grown: Plan) -> None:
-        """`grown` is what became of a part."""
-        before, after = part.view(), grown.view()
+    def _absorb_among_neighbours(
+        self, view: View, patch: Patch, edits: Changes, renames: Mapping[str, str] | None
+    ) -> bool:
+        """For edits to lines alone. The outcome is kept only if it holds among all hunks of its files."""
+        drafts, undone = draft_edits(view, patch.name, edits, renames)
+        if not all(draft.change for draft in drafts):
+            return False
+        part = self._part(patch, (item for draft in drafts for item in _neighbours(view, draft)))
+        grown = regroup(part, [*part.placed(), *drafts], [patch.name], part.patches, undone)
+        placed = by_origin(grown.placed([patch.name]))
+        if not all(item.change for items in placed.values() for item in items):
+            return False
+        woven = {
+            origin: view.woven(origin).extended([item.change for item in items if item.change])
+            for origin, items in placed.items()
+        }
+        history = {origin: [*view.history.get(origin, ()), *items] for origin, items in placed.items()}
+        placements = ChainMap(grown.placements, self.placements)
+        made = {view.path_of(origin): it.text.data for origin, it in woven.items()}
+        if made != {path: file and file.data for path, file in edits.items()}:
+            return False
+        if find_conflicts(history, lambda name, other: other in placements[name].sees, history):
+            return False
+        self._take(grown, patch.name)
+        self._woven |= woven
+        return True
+
+    def _placed_at(self, paths: Iterable[str]) -> list[Placed]:
+        """The hunks of each file that is or was at one of the paths, or in its way."""
+        places = (place for path in sorted(paths) for place in (path, f"{path}/", *parent_folders(path)))
+        origins = {origin: None for place in places for origin in self._files_at.get(place, ())}
+        return [item for origin in origins for item in self._history[origin]]
+
+    def _part(self, patch: Patch, others: Iterable[Placed]) -> Plan:
+        """A plan of the patch, the patches of these hunks, and what they all require."""
+        names = {*patch.requires, *(item.patch for item in others)}
+        names = names.union(*(self.placements[name].sees for name in names))
+        return Plan(self.base.files, [*(self.patches[name] for name in names), patch], like=self)
+
+    def _take(self, part: Plan, name: str) -> None:
+        self.patches[name], self.placements[name] = part.patches[name], part.placements[name]
+        self._required.update(part.patches[name].requires)
+        placed = part.placed([name])
+        paths = {path for item in placed if not item.change for path in _paths_of(item)}
+        before = self.view(paths)
+        self._index(placed)
+        for item in placed:
+            self._woven.pop(item.origin, None)
+        after = self.view(paths)
         touched = before.touched.keys() | after.touched.keys()
         self.paths ^= {path for path in touched if (path in before) != (path in after)}
-        self._learn(grown)
 
-    def _plan(self, names: Iterable[str]) -> Plan:
-        return Plan(self.base.files, (self.placements[name].patch for name in names), like=self)
+    def _index(self, placed: Iterable[Placed]) -> None:
+        for item in placed:
+            self._history[item.origin].append(item)
+            for path in _paths_of(item):
+                for place in (path, *(f"{folder}/" for folder in parent_folders(path))):
+                    self._files_at[place][item.origin] = None
 
-    def _learn(self, plan: Plan) -> None:
-        for name, placement in plan.placements.items():
-            if self.placements.get(name) is placement:
-                continue
-            self.placements[name] = placement
-            self._required.update(placement.patch.requires)
-            for item in placement.placed:
-                self._patches_in[item.origin].add(name)
-                for path in {
-                    item.hunk.file,
-                    item.hunk.to if isinstance(item.hunk, Rename) else item.hunk.file,
-                }:
-                    for place in (path, *(f"{folder}/" for folder in parent_folders(path))):
-                        self._files_at[place].add(item.origin)
+
+def _paths_of(item: Placed) -> tuple[str, ...]:
+    return (item.hunk.file, item.hunk.to) if isinstance(item.hunk, Rename) else (item.hunk.file,)
+
+
+def _neighbours(view: View, draft: Placed) -> Iterator[Placed]:
+    """The hunks beside a draft's lines, and those that concern its whole file."""
+    assert draft.splice
+    woven = view.woven(draft.origin)
+    top, bottom = (
+        cast(int, woven.key(line)[0]) for line in (draft.splice.start - 1 - _NEAR, draft.splice.end + _NEAR)
+    )
+    for item in view.history.get(draft.origin, ()):
+        keys = item.change and (item.change.removed or item.change.added)
+        if not keys or (keys[0] < (bottom + 1,) and keys[-1] >= (top,)):
+            yield item

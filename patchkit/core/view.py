@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cache, cached_property, lru_cache
+from functools import cache, cached_property
 from typing import NamedTuple
 
 from patchkit.core.anchors import Text
@@ -12,8 +12,6 @@ from patchkit.core.files import File, Mode, Snapshot, parent_folders
 from patchkit.core.linediff import Splice
 from patchkit.core.model import Chmod, Content, Delete, Hunk, Rename
 from patchkit.core.weave import Change, Key, Woven
-
-_WEAVES_KEPT = 16
 
 
 class Origin(NamedTuple):
@@ -45,7 +43,6 @@ class Base:
         self.files = files
         self.file = cache(files.__getitem__)
         self.text = cache(lambda path: Text(self.file(path).data))
-        self.woven = lru_cache(_WEAVES_KEPT)(Woven)  # views that differ in one file share the others
 
     @cached_property
     def folders(self) -> set[str]:
@@ -69,11 +66,11 @@ def splices_in_order(placed: Iterable[Placed]) -> list[Splice]:
 class View(Snapshot):
     """A file is woven when it is first read."""
 
-    def __init__(self, base: Base, placed: Iterable[Placed]) -> None:
-        """Each hunk comes after those that it builds on."""
+    def __init__(self, base: Base, placed: Iterable[Placed], woven: Mapping[Origin, Woven] = {}) -> None:
+        """Each hunk comes after those that it builds on. `woven` may have some of the files ready."""
         self.base = base
         self.history = by_origin(placed)
-        self._woven: dict[Origin, Woven] = {}
+        self._woven = {origin: woven[origin] for origin in self.history if origin in woven}
 
     @cached_property
     def touched(self) -> dict[str, Origin | None]:
@@ -174,4 +171,4 @@ class View(Snapshot):
             changes = [replace(change, added_lines=unmarked(change.added_lines)) for change in changes]
             if content and not File(text.data).is_binary:
                 text = Text(b"".join(unmarked(text.lines)))
-        return self.base.woven(text, tuple(changes))
+        return Woven(text, changes)

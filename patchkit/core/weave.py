@@ -50,6 +50,19 @@ def _line_keys(bits: int) -> list[Key]:
     return list(zip(range(1 << bits)))
 
 
+def _weave(changes: Sequence[Change], keys: list[Key], lines: list[bytes]) -> tuple[list[Key], list[bytes]]:
+    for change in changes:
+        if change.removed:
+            first, last = bisect_left(keys, change.removed[0]), bisect_right(keys, change.removed[-1])
+            removed = set(change.removed)
+            staying = [n for n in range(first, last) if keys[n] not in removed]
+            keys[first:last], lines[first:last] = [keys[n] for n in staying], [lines[n] for n in staying]
+        if change.added:
+            at = bisect_left(keys, change.added[0])
+            keys[at:at], lines[at:at] = change.added, change.added_lines
+    return keys, lines
+
+
 class Woven:
     """A text with changes woven in. Each change comes after those that it builds on."""
 
@@ -57,22 +70,17 @@ class Woven:
         self._original = original
         self._changes = changes
 
+    def extended(self, changes: Sequence[Change]) -> Woven:
+        """With more changes, at no cost for those that it has."""
+        woven = Woven(self._original, [*self._changes, *changes])
+        woven._keyed = _weave(changes, [*self.keys], [*self.lines])
+        woven.text = Text(b"".join(woven.lines))
+        return woven
+
     @cached_property
     def _keyed(self) -> tuple[list[Key], list[bytes]]:
         lines = list(self._original.lines)
-        return self._weave(_line_keys(len(lines).bit_length())[: len(lines)], lines)
-
-    def _weave(self, keys: list[Key], lines: list[bytes]) -> tuple[list[Key], list[bytes]]:
-        for change in self._changes:
-            if change.removed:
-                first, last = bisect_left(keys, change.removed[0]), bisect_right(keys, change.removed[-1])
-                removed = set(change.removed)
-                staying = [n for n in range(first, last) if keys[n] not in removed]
-                keys[first:last], lines[first:last] = [keys[n] for n in staying], [lines[n] for n in staying]
-            if change.added:
-                at = bisect_left(keys, change.added[0])
-                keys[at:at], lines[at:at] = change.added, change.added_lines
-        return keys, lines
+        return _weave(self._changes, _line_keys(len(lines).bit_length())[: len(lines)], lines)
 
     @property
     def keys(self) -> list[Key]:
@@ -91,7 +99,7 @@ class Woven:
         starts = sorted({0, *named, *(line + 1 for line in named)} - {-1})
         offsets = [*map(self._original.offset_of, starts), None]
         pieces = [self._original.data[start:end] for start, end in pairwise(offsets)]
-        return Text(b"".join(self._weave(list(zip(starts)), pieces)[1]))
+        return Text(b"".join(_weave(self._changes, list(zip(starts)), pieces)[1]))
 
     def between(self, start: int, end: int) -> list[bytes]:
         if self._changes:

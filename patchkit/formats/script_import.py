@@ -35,7 +35,7 @@ def import_edits(plan: Plan, script: Scripted, notes: list[Problem]) -> Plan:
         else:
             standing[name].append(edit)  # the plan says what is wrong with one that does not fit
             own += filter(None, [splice])
-    patches = [successor(plan, patch) for patch in script.patches]
+    patches = [successor(plan.patches, patch) for patch in script.patches]
     plan = plan.with_patches(*(replace(p, hunks=(*p.hunks, *standing[p.name])) for p in patches))
     for name, edit in stacked:
         if edited := _edited(edit, plan.check().view()):

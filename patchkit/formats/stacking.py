@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence, Set
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from patchkit.core.absorb import absorb
 from patchkit.core.errors import BadInput, Finding, PatchkitError, Problem
 from patchkit.core.files import Snapshot, split_lines
 from patchkit.core.graph import dependents
@@ -25,7 +24,7 @@ from patchkit.formats.incoming import Incoming
 class _Base(NamedTuple):
     """A tree that a diff may have been made against."""
 
-    seen: tuple[str, ...] | None  # None for every patch
+    seen: Collection[str] | None  # None for every patch
     tree: Snapshot
     is_stack: bool = True
 
@@ -60,11 +59,11 @@ def make_room(plan: Plan, patches: Sequence[Patch], force: bool) -> tuple[Plan, 
     return plan.with_patches(*emptied, *(replace(patch, hunks=()) for patch in above)), above
 
 
-def successor(plan: Plan, patch: Patch) -> Patch:
+def successor(patches: Mapping[str, Patch], patch: Patch) -> Patch:
     """A new patch, with whatever the one that it replaces says and it does not."""
     patch = _plainly_worded(patch)
-    requires = tuple(name for name in patch.requires if name in plan.patches and name != patch.name)
-    old = plan.patches.get(patch.name)
+    requires = tuple(name for name in patch.requires if name in patches and name != patch.name)
+    old = patches.get(patch.name)
     if old is None:
         return replace(patch, requires=requires)
     keys = ("body", "author", "pr", "reason", "cases", "ops", "speed")
@@ -92,11 +91,14 @@ def import_diffs(plan: Plan, incoming: Sequence[Incoming], notes: list[Problem])
     for item in incoming:
         try:
             level = guess_level(item.files, growing.paths) if item.level is None else item.level
-            part = growing.part(item.patch, paths_at_any_level(item.files))
-            seen, applied = _fit(item, level, _bases(part, imported, had_patches))
+            bases = _bases(growing, paths_at_any_level(item.files), imported, had_patches)
+            seen, applied = _fit(item, level, bases)
             if not applied.changes:
                 raise Finding("this diff changes nothing", item.place, "leave it out")
-            grown = absorb(part, successor(part, item.patch), applied.changes, seen, applied.renames or None)
+            doubted = [*doubts(item.files, level, growing.paths)] if item.level is None else []
+            growing.absorb(
+                successor(growing.patches, item.patch), applied.changes, seen, applied.renames or None
+            )
         except BadInput as error:
             raise BadInput(_blamed(error, item)) from None
         except Finding as failure:
@@ -104,10 +106,8 @@ def import_diffs(plan: Plan, incoming: Sequence[Incoming], notes: list[Problem])
             if item.is_stacked:
                 break
         else:
-            notes += applied.notes
-            notes += doubts(item.files, level, growing.paths) if item.level is None else ()
-            growing.take(part, grown)
-            imported |= grown.closure([item.patch.name])
+            notes += [*applied.notes, *doubted]
+            imported |= {item.patch.name, *growing.placements[item.patch.name].sees}
     if problems:
         raise Finding(problems)
     return growing.whole()
@@ -120,16 +120,15 @@ def _blamed(error: PatchkitError, item: Incoming) -> Iterator[Problem]:
         )
 
 
-def _bases(plan: Plan, imported: Set[str], had_patches: bool) -> list[_Base]:
+def _bases(growing: Growing, paths: Set[str], imported: Set[str], had_patches: bool) -> list[_Base]:
     """Every patch so far, then only this import's, then none."""
-    bases = [_Base(None, plan.view())]
+    bases = [_Base(None, growing.view(paths))]
     if imported and had_patches:
-        own = tuple(name for name in plan.patches if name in imported)
-        bases.append(_Base(own, plan.view(own)))
-    return bases + [_Base((), plan.upstream, is_stack=False)] * bool(imported or had_patches)
+        bases.append(_Base(imported, growing.view(paths, imported)))
+    return bases + [_Base((), growing.base.files, is_stack=False)] * bool(imported or had_patches)
 
 
-def _fit(item: Incoming, level: int, bases: list[_Base]) -> tuple[tuple[str, ...] | None, Applied]:
+def _fit(item: Incoming, level: int, bases: list[_Base]) -> tuple[Collection[str] | None, Applied]:
     if item.is_stacked:
         stacks = [base for base in bases if base.is_stack]
         tries = [(base, reach) for reach in (Reach.EXACT, Reach.NEAREST) for base in stacks]

@@ -9,6 +9,7 @@ from random_edits import difference, edited, random_file, random_tree, write_tre
 from support import SCALE, UPSTREAM, Workspace, commit_all, edit, git, read_files, write_files
 
 from patchkit.core.absorb import absorb
+from patchkit.core.files import File
 from patchkit.core.plan import Plan
 from patchkit.core.renames import find_renames
 from patchkit.formats.diff_writer import write_diff
@@ -251,3 +252,19 @@ def test_a_last_line_with_no_ending_conflicts_with_another_patch_below_it(empty,
     header, whole = "--- a/f\n+++ b/f\n", "@@ -1,3 +1 @@\n-a\n-b\n-c\n+x\n\\ No newline at end of file\n"
     write_files(empty.root, {"up/f": "a\nb\nc\n", "1.diff": header + first, "2.diff": header + whole})
     assert "conflict in f" in empty("import", "--from", "up", "1.diff", "2.diff", status=1).err
+
+
+def test_a_series_in_one_file_of_repeated_lines_comes_out_as_written():
+    for seed in range(150):
+        rng = random.Random(seed)
+        lines = rng.choices([b"x\n", b"y\n"], [9, 1], k=20)
+        upstream = tree = {"f": File(b"".join(lines))}
+        incoming = []
+        for number in range(6):
+            at = rng.randrange(len(lines) + 1)
+            lines[at : at + rng.randrange(2)] = rng.choices([b"x\n", b"%d\n" % number], k=rng.randrange(2))
+            before, tree = tree, {"f": File(b"".join(lines))}
+            if before != tree:
+                text = write_diff(before, tree, {})
+                incoming += read_patches(text, f"{rng.choice('amz')}{number}.diff", [], in_series=True)
+        assert dict(import_diffs(Plan(upstream, []), incoming, []).check().view()) == tree, seed
