@@ -89,6 +89,7 @@ class Input(Tensor):
             raise ValueError(f"an array of shape {values.shape} does not fit a tensor of {list(self.ne)}")
         self._shape = values.shape
         self._stored = self._encode(values)
+        self._intact = self._stored if self.type in NUMPY_TYPES else None
         self.is_uploaded = False
         vars(self).pop("values", None)
 
@@ -105,11 +106,12 @@ class Input(Tensor):
             data = self._library.ffi.from_buffer(self._stored)
             self._library.backend_tensor_set(self.pointer, data, 0, self._stored.size)
         # Backends repack quantized weights, so those do not read back as they were written.
-        self._uploaded = self._stored if self.type in NUMPY_TYPES else self._held()
+        if self.type not in NUMPY_TYPES:
+            self._intact = self._held()
         self.is_uploaded = True
 
     def is_intact(self) -> bool:
-        return np.array_equal(self._held(), self._uploaded)
+        return self._intact is None or np.array_equal(self._held(), self._intact)
 
     def _held(self) -> Array:
         """Repacked, it may take less room than ggml_nbytes, and what follows is not its own."""
