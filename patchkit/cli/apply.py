@@ -5,7 +5,14 @@ from pathlib import Path
 import click
 
 from patchkit.cli.applying import apply
-from patchkit.cli.options import FOLDER, dry_run_option, force_option, from_option, json_option, open_project
+from patchkit.cli.options import (
+    FOLDER,
+    dry_run_option,
+    force_option,
+    from_option,
+    json_option,
+    registry_folder,
+)
 
 
 @click.command("apply")
@@ -34,4 +41,4 @@ def command(
       patchkit apply
       patchkit apply --from extern/whisper.cpp --into build/whisper.cpp
     """
-    apply(open_project(from_folder, adopt, force), into, listing, dry_run)
+    apply(registry_folder(), from_folder, into, force, adopt, listing, dry_run)

@@ -9,13 +9,20 @@ from patchkit.cli.apply_inputs import everything_read, list_inputs
 from patchkit.cli.project import Project
 from patchkit.core.errors import BadInput
 from patchkit.core.wording import count
+from patchkit.registry.load import load_registry
 
 
 def apply(
-    project: Project, into: Path | None = None, listing: Path | None = None, dry_run: bool = False
+    registry: Path,
+    from_folder: Path | None = None,
+    into: Path | None = None,
+    force: bool = False,
+    adopt: bool = False,
+    listing: Path | None = None,
+    dry_run: bool = False,
 ) -> None:
-    force, from_folder = project.force, project.named_upstream
-    if project.adopt and not project.is_in_place:
+    project = Project(load_registry(registry), from_folder, adopt, force)
+    if adopt and not project.is_in_place:
         raise BadInput("--adopt is for a tree that is its own upstream", hint="`patchkit bump` moves a pin")
     folder = into.resolve() if into else project.tree
     if project.is_in_place and folder != project.tree:

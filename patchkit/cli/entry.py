@@ -29,12 +29,11 @@ def main() -> None:
 def _plain_apply(registry: str | None) -> None:
     """The everyday command has no options to parse, and importing click would be a tenth of its time."""
     from patchkit.cli import applying, output
-    from patchkit.cli.project import Project
-    from patchkit.registry.load import find_registry, load_registry
+    from patchkit.registry.load import find_registry
 
     try:
         with output.running_command():
-            applying.apply(Project(load_registry(find_registry(registry))))
+            applying.apply(find_registry(registry))
     except KeyboardInterrupt:
         sys.exit("\nAborted!")
     except BrokenPipeError:

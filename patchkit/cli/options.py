@@ -52,5 +52,5 @@ def registry_folder() -> Path:
     return find_registry(click.get_current_context().obj)
 
 
-def open_project(from_folder: Path | None = None, adopt: bool = False, force: bool = False) -> Project:
-    return Project(load_registry(registry_folder()), from_folder, adopt, force)
+def open_project(from_folder: Path | None = None) -> Project:
+    return Project(load_registry(registry_folder()), from_folder)

@@ -26,7 +26,7 @@ class Project:
     ) -> None:
         self.registry = registry
         self._from_folder = from_folder and from_folder.resolve()
-        self.named_upstream, self.adopt, self.force = from_folder, adopt, force
+        self._adopt, self._force = adopt, force
 
     @property
     def tree(self) -> Path:
@@ -58,7 +58,7 @@ class Project:
                 Place(str(self.registry.folder / CONFIG)),
                 "if it is a submodule, run `git submodule update --init`; else name upstream with --from DIR",
             )
-        return OwnUpstream(self.tree, self.adopt, self.registry.folder.resolve(), self.force)
+        return OwnUpstream(self.tree, self._adopt, self.registry.folder.resolve(), self._force)
 
     @cached_property
     def plan(self) -> Plan:

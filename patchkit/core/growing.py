@@ -52,19 +52,19 @@ class Growing:
         if patch.name in self._required or (known and known.placed):  # hunks in any file may be written anew
             self._start_from(absorb(self.whole(), patch, edits, seen, renames))
             return
-        view = self.view(edits)
         if seen is None:
             with suppress(Finding):  # the patches further off may be what it needs
-                if self._absorb_among_neighbours(view, patch, edits, renames):
+                if self._absorb_among_neighbours(patch, edits, renames):
                     return
-        part = self._part(patch, (item for history in view.history.values() for item in history))
+        part = self._part(patch, self._placed_at(edits))
         within = None if seen is None else [name for name in part.patches if name in seen]
         self._take(absorb(part, patch, edits, within, renames), patch.name)
 
     def _absorb_among_neighbours(
-        self, view: View, patch: Patch, edits: Changes, renames: Mapping[str, str] | None
+        self, patch: Patch, edits: Changes, renames: Mapping[str, str] | None
     ) -> bool:
         """For edits to lines alone. The outcome is kept only if it holds among all hunks of its files."""
+        view = self.view(edits)
         drafts, undone = draft_edits(view, patch.name, edits, renames)
         if not all(draft.change for draft in drafts):
             return False
