@@ -31,7 +31,7 @@ class Store:
 
     def __init__(self) -> None:
         self.root = Path(cache_folder("verify")).resolve()
-        for name in ("objects", "steps", "builds", "workspaces", "scratch", "notes"):
+        for name in ("objects", "steps", "builds", "work", "scratch", "notes"):
             (self.root / name).mkdir(parents=True, exist_ok=True)
 
     @contextmanager

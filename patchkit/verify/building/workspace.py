@@ -60,7 +60,8 @@ def configured(
         identity(tuple(compiler())),
         *map(os.environ.get, _READ_BY_CMAKE),
     ]
-    folder = shop.store.root / "workspaces" / digest(_WRAPPER, _OPTIONS, setup, scripts, toolchain)
+    # Short names, as whole trees go below them and Windows ends a path at 260 characters.
+    folder = shop.store.root / "work" / digest(_WRAPPER, _OPTIONS, setup, scripts, toolchain)[:16]
     with locket.lock_file(f"{folder}.lock"):
         mirror(files, folder / "tree")
         folder.touch()
