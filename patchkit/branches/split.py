@@ -12,6 +12,7 @@ from patchkit.branches.clone import Clone
 from patchkit.branches.fast_import import Moment, NewCommit, identity, write_commits
 from patchkit.branches.layout import Target
 from patchkit.branches.stack import Heads, drafts, heads_below
+from patchkit.core import graph
 from patchkit.core.errors import Finding, Problem
 from patchkit.core.files import parent_folders
 from patchkit.core.model import Patch, Rename
@@ -34,8 +35,14 @@ class Branch:
         return "unchanged" if self.old == self.new else "updated" if self.old else "created"
 
 
-def carried_to(target: Target, plan: Plan, marker: bytes) -> tuple[Plan, list[PatchResult]]:
-    """The plan on the target, and how each patch fared. There are no results if no patched file differs."""
+def carried_to(
+    target: Target, whole: Plan, names: Sequence[str], marker: bytes
+) -> tuple[Plan, list[PatchResult]]:
+    """These patches and what they require, on the target, and how each fared.
+
+    There are no results if no patched file differs.
+    """
+    plan = whole.part(names)
     hunks = [hunk for patch in plan.applied for hunk in patch.hunks]
     paths = {hunk.file for hunk in hunks} | {hunk.to for hunk in hunks if isinstance(hunk, Rename)}
     if all(map(target.is_as_upstream, paths)):
@@ -43,8 +50,11 @@ def carried_to(target: Target, plan: Plan, marker: bytes) -> tuple[Plan, list[Pa
     from patchkit.core.carry.patches import carry
 
     target.preload(paths)
-    results = list(carry(plan, target, marker).values())
-    return Plan(target, [*plan.patches.values(), *(result.carried for result in results)]), results
+    # The patches in `after` are carried too, as the order of the others' lines may rest on them.
+    wider = whole.part(graph.closure(whole.patches, names, graph.predecessors))
+    results = carry(wider, target, marker).values()
+    carried = Plan(target, [*wider.patches.values(), *(result.carried for result in results)])
+    return carried.part(plan.patches), [result for result in results if result.patch.name in plan.patches]
 
 
 def make_commits(

@@ -13,6 +13,7 @@ from patchkit.cli.options import from_option, json_option, open_project
 from patchkit.cli.project import Project
 from patchkit.core.errors import Finding, Place, Problem
 from patchkit.core.model import UNASSIGNED
+from patchkit.core.ties import ties
 from patchkit.core.wording import count
 from patchkit.registry.load import CONFIG
 from patchkit.tree.originals import OwnUpstream
@@ -21,9 +22,10 @@ from patchkit.tree.sync import Survey
 
 @click.command("check")
 @click.option("--applied", is_flag=True, help="Also demand that the tree is up to date.")
+@click.option("--strict", is_flag=True, help="Also fail on warnings, such as a parked patch.")
 @from_option
 @json_option
-def command(applied: bool, from_folder: Path | None) -> None:
+def command(applied: bool, strict: bool, from_folder: Path | None) -> None:
     """The CI gate: anchors fit, nothing conflicts, every hunk has a patch.
 
     If the tree is there, it must hold no edit that no hunk explains. Nothing is changed.
@@ -41,8 +43,12 @@ def command(applied: bool, from_folder: Path | None) -> None:
         hint = "add some with `patchkit capture` or `patchkit import`"
         place = Place(str(project.registry.folder / CONFIG))
         problems.append(Problem("there are no hunks to check", place, hint, kind="empty"))
-    output.report(_warnings(project), "warning")
+    warnings = [*_warnings(project)]
+    if strict:
+        problems, warnings = problems + warnings, []
+    output.report(warnings, "warning")
     data = {"hunks": total, "assigned": assigned, "patches": len(patches), "parked": project.parked}
+    data["warnings"] = [*map(output.problem_json, warnings)]
     summary = f"{assigned}/{total} hunks assigned to {len(patches)} patches"
     if problems:
         output.fail(Finding(problems), data, f"check failed: {count(len(problems), 'problem')}\n{summary}")
@@ -52,6 +58,7 @@ def command(applied: bool, from_folder: Path | None) -> None:
 def _warnings(project: Project) -> Iterator[Problem]:
     yield from map(project.parked_problem, project.parked)
     yield from unsendable(project.plan, (patch for patch in project.plan.applied if patch.gets_branch))
+    yield from ties(project.plan)
     source, upstream = project.registry.source, project.upstream
     if source and source.kind == "git" and not re.fullmatch(r"[0-9a-f]{7,}", source.rev):
         message = f"{source.rev!r} is no commit id, so two machines may get different sources"

@@ -63,6 +63,10 @@ def show_changes(
         words += [f"now requires {', '.join(needs)}"] if needs else []
         if dropped := [name for name in old.requires if name not in patch.requires]:
             words.append(f"no longer requires {', '.join(dropped)}")
+        if follows := [name for name in patch.after if name not in old.after]:
+            words.append(f"now after {', '.join(follows)}")
+        if dropped := [name for name in old.after if name not in patch.after]:
+            words.append(f"no longer after {', '.join(dropped)}")
         if cases := [name for name in patch.cases if name not in old.cases]:
             words.append(f"{count(len(cases), 'case')} added")
         if old.subject and (old.subject, old.body) != (patch.subject, patch.body):
@@ -107,6 +111,7 @@ def _warn_of_local(plan: Plan, patch: Patch, needs: list[str]) -> None:
 
 def _quote_what_is_lost(registry: Registry, patch: Patch) -> None:
     said = head_text(registry, patch.name).strip()
-    if comments(said) or patch != Patch(patch.name, patch.subject, patch.hunks, requires=patch.requires):
+    bare = Patch(patch.name, patch.subject, patch.hunks, requires=patch.requires, after=patch.after)
+    if comments(said) or patch != bare:
         problem = Problem(f"this goes with {patch.name}", patch.place, detail=said, kind="left-out")
         output.report([problem], "warning")

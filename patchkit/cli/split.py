@@ -58,7 +58,7 @@ def command(
         raise BadInput("the command for --run is empty")
     project = open_project(from_folder)
     registry, layout = project.registry, Layout(project.registry.path_map)
-    marker, plan = registry.marker.encode(), _pull_requests(project, only)
+    marker, (wanted, refused) = registry.marker.encode(), _pull_requests(project, only)
     clone = Clone(folder) if folder else None
     place = clone.git_folder if clone else own_repository.own_repository(registry.folder)
     with locked(place):
@@ -66,7 +66,7 @@ def command(
         if onto is None:
             _require_neutral_head(clone, project)
         target = Target(clone.commit("HEAD" if onto is None else onto), layout, project.upstream)
-        plan, results = split.carried_to(target, plan, marker)
+        plan, results = split.carried_to(target, project.plan, wanted, marker)
         _report_carrying(results, onto or "HEAD")
         names = {p.name: registry.branch_prefix + p.name for p in plan.applied if p.gets_branch}
         branches = split.make_commits(clone, target, plan.check(), names, marker, keep=not dry_run)
@@ -77,23 +77,24 @@ def command(
     if folder and clone.author[0] == NOBODY:
         output.note("note: git has no user.name and user.email here, so the commits name patchkit")
     statuses = dict(_run_on_each(clone, branches, run)) if run and not dry_run else {}
-    _show(project, plan, clone, target, branches, statuses, dry_run)
+    _show(project, plan, clone, target, branches, statuses, refused, dry_run)
 
 
-def _pull_requests(project: Project, only: Sequence[str]) -> Plan:
-    """The plan of the patches that get a branch, and of what they require."""
+def _pull_requests(project: Project, only: Sequence[str]) -> tuple[list[str], list[Problem]]:
+    """The patches that get a branch, and why others that should get one cannot."""
     plan = project.plan
     for patch in map(project.registry.patch, only):
         if not patch.gets_branch:
             raise BadInput(f"{patch.name} gets no branch: it is {_why_no_branch(patch)}", patch.place)
-    wanted = [patch for patch in plan.applied if patch.gets_branch and (patch.name in only or not only)]
-    problems = [*plan.problems, *project.unassigned_problems(), *unsendable(plan, wanted)]
-    if not wanted and not problems:
+    asked = [patch for patch in plan.applied if patch.gets_branch and (patch.name in only or not only)]
+    problems, refused = [*plan.problems, *project.unassigned_problems()], [*unsendable(plan, asked)]
+    left_out = {problem.patches[0] for problem in refused}
+    wanted = [patch.name for patch in asked if patch.name not in left_out]
+    if not asked and not problems:
         problems.append(Problem("no patch is on its way upstream, so there is no branch", kind="empty"))
-    if problems:
-        raise Finding(problems)
-    needed = plan.closure(patch.name for patch in wanted)
-    return Plan(plan.upstream, [plan.patches[name] for name in needed], like=plan)
+    if problems or not wanted:
+        raise Finding(problems + refused)
+    return wanted, refused
 
 
 def _require_neutral_head(clone: Clone, project: Project) -> None:
@@ -141,6 +142,7 @@ def _show(
     target: Target,
     branches: Sequence[split.Branch],
     statuses: dict[str, int],
+    refused: list[Problem],
     dry_run: bool,
 ) -> None:
     skipped = {
@@ -148,6 +150,7 @@ def _show(
         for patch in project.registry.patches.values()
         if not (patch.gets_branch and carried.patches.get(patch.name, patch).is_applied)
     }
+    skipped |= {problem.patches[0]: f"it requires {problem.patches[1]}" for problem in refused}
     hunks = sum(len(branch.patch.hunks) for branch in branches)
     data: dict[str, Any] = {"repository": str(clone.folder.resolve()), "base": target.commit.id}
     data["branches"] = [
@@ -167,7 +170,7 @@ def _show(
     lines += [f"skipped {name}: {why}" for name, why in skipped.items()]
     lines += [f"{'would be ' * dry_run}in {output.near(clone.folder)}, from {target.commit.id[:9]}"]
     text = "\n".join([*lines, f"{hunks}/{hunks} hunks assigned to {len(branches)} branches"])
-    failures = [
+    failures = refused + [
         Problem(
             f"the command ended with status {statuses[it.name]} on the branch {it.name}",
             it.patch.place,

@@ -8,7 +8,7 @@ import click
 from patchkit.cli import output
 from patchkit.cli.options import PATCH, from_option, json_option, open_project
 from patchkit.cli.project import Project
-from patchkit.core.model import Patch, fingerprint
+from patchkit.core.model import Patch, tree_fingerprint
 from patchkit.core.selection import kind_of, name_of
 from patchkit.core.wording import count
 from patchkit.tree.sync import Survey
@@ -57,7 +57,7 @@ def _states(project: Project, survey: Survey | None) -> dict[str, str]:
         if patch.name in broken:
             return "broken"
         paths = plan.paths_of(patch.name)
-        as_recorded = recorded.get(patch.name) == fingerprint(patch)
+        as_recorded = recorded.get(patch.name) == tree_fingerprint(patch)
         if survey and paths.isdisjoint(stale | edited):
             return "applied"
         if as_recorded and (not survey or paths.isdisjoint(survey.reset)):
@@ -74,7 +74,7 @@ def _row(patch: Patch, state: str, with_hunks: bool) -> dict[str, Any]:
         for hunk in patch.hunks
     ]
     about = {"name": patch.name, "subject": patch.subject, "status": patch.status.value, "state": state}
-    return about | {"requires": list(patch.requires), "hunks": hunks}
+    return about | {"requires": list(patch.requires), "after": list(patch.after), "hunks": hunks}
 
 
 def _overview(rows: list[dict[str, Any]], edited: list[str]) -> str:
@@ -89,5 +89,6 @@ def _overview(rows: list[dict[str, Any]], edited: list[str]) -> str:
 
 def _hunks_text(row: dict[str, Any]) -> str:
     requires = f", requires {', '.join(row['requires'])}" if row["requires"] else ""
-    title = f"{row['name']} ({row['status']}, {row['state']}{requires}): {row['subject']}"
+    after = f", after {', '.join(row['after'])}" if row["after"] else ""
+    title = f"{row['name']} ({row['status']}, {row['state']}{requires}{after}): {row['subject']}"
     return "\n".join([title, *(f"  {hunk['key']}" for hunk in row["hunks"])])

@@ -9,7 +9,7 @@ from typing import Any
 from patchkit.cli import output
 from patchkit.cli.project import Project
 from patchkit.core.errors import Finding
-from patchkit.core.model import Patch, fingerprint
+from patchkit.core.model import Patch, tree_fingerprint
 from patchkit.core.plan import Plan
 from patchkit.core.wording import count
 from patchkit.tree.sync import KEEP_IT, Survey
@@ -19,7 +19,7 @@ _LISTED = 20
 
 def fingerprints(patches: Iterable[Patch]) -> dict[str, str]:
     """A patch with no hunks is left out, as `save` deletes it."""
-    return {patch.name: fingerprint(patch) for patch in patches if patch.hunks}
+    return {patch.name: tree_fingerprint(patch) for patch in patches if patch.hunks}
 
 
 def sync(project: Project, folder: Path, patched: bool, force: bool, dry_run: bool) -> Survey:

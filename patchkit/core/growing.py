@@ -11,6 +11,7 @@ from patchkit.core.absorb import absorb, draft_edits
 from patchkit.core.conflicts import find_conflicts
 from patchkit.core.errors import Finding
 from patchkit.core.files import Changes, parent_folders
+from patchkit.core.graph import closure, predecessors
 from patchkit.core.model import Patch, Rename
 from patchkit.core.plan import Plan
 from patchkit.core.regroup import regroup
@@ -28,7 +29,7 @@ class Growing:
     def _start_from(self, plan: Plan) -> None:
         self.patches, self.placements = dict(plan.patches), dict(plan.placements)
         self.paths = set(plan.view())  # of the tree with every patch
-        self._required = {name for patch in plan.patches.values() for name in patch.requires}
+        self._required = {name for patch in plan.patches.values() for name in predecessors(patch)}
         self._history: dict[Origin, list[Placed]] = defaultdict(list)
         self._files_at: dict[str, dict[Origin, None]] = defaultdict(dict)  # a folder's path ends in a slash
         self._woven: dict[Origin, Woven] = {}
@@ -95,14 +96,13 @@ class Growing:
         return [item for origin in origins for item in self._history[origin]]
 
     def _part(self, patch: Patch, others: Iterable[Placed]) -> Plan:
-        """A plan of the patch, the patches of these hunks, and what they all require."""
-        names = {*patch.requires, *(item.patch for item in others)}
-        names = names.union(*(self.placements[name].sees for name in names))
+        """A plan of the patch, the patches of these hunks, and all that their places depend on."""
+        names = closure(self.patches, {*predecessors(patch), *(item.patch for item in others)}, predecessors)
         return Plan(self.base.files, [*(self.patches[name] for name in names), patch], like=self)
 
     def _take(self, part: Plan, name: str) -> None:
         self.patches[name], self.placements[name] = part.patches[name], part.placements[name]
-        self._required.update(part.patches[name].requires)
+        self._required.update(predecessors(part.patches[name]))
         placed = part.placed([name])
         paths = {path for item in placed if not item.change for path in _paths_of(item)}
         before = self.view(paths)

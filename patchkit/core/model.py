@@ -97,6 +97,7 @@ class Patch:
     pr: str = ""
     author: str = ""
     requires: tuple[str, ...] = ()
+    after: tuple[str, ...] = field(default=(), kw_only=True)  # whose insertions go first at a shared point
     parked: Parked | None = None
     cases: tuple[str, ...] = ()
     ops: tuple[str, ...] = ()  # for the tree's own test-backend-ops
@@ -142,7 +143,16 @@ def name_fault(name: str) -> str:
 def fingerprint(patch: Patch) -> str:
     """Changes when what the patch does changes, and not with its words or the order of its hunks."""
     hunks = sorted(repr([type(hunk).__name__, *_compared(hunk)]) for hunk in patch.hunks)
-    return hashlib.sha256(repr((hunks, sorted(patch.requires))).encode()).hexdigest()[:16]
+    return _short_hash((hunks, sorted(patch.requires)))
+
+
+def tree_fingerprint(patch: Patch) -> str:
+    """Also changes with `after`, which moves a patch's lines among others' and does nothing to it alone."""
+    return _short_hash((fingerprint(patch), sorted(patch.after))) if patch.after else fingerprint(patch)
+
+
+def _short_hash(value: object) -> str:
+    return hashlib.sha256(repr(value).encode()).hexdigest()[:16]
 
 
 def _compared(hunk: Hunk) -> list[object]:

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Iterable
+from dataclasses import replace
 from itertools import islice
 from zlib import crc32
 
@@ -11,8 +13,8 @@ from patchkit.core.errors import Problem
 from patchkit.core.files import File, Mode, parent_folders, path_fault
 from patchkit.core.linediff import slides
 from patchkit.core.model import Chmod, Content, Delete, Edit, Hunk, Patch, Rename
-from patchkit.core.view import Origin, Placed, View
-from patchkit.core.weave import Turn
+from patchkit.core.view import Origin, Placed, View, by_origin
+from patchkit.core.weave import Turn, Woven, moved_behind
 from patchkit.core.wording import did_you_mean
 
 _COUNTED = 100
@@ -23,8 +25,11 @@ class _Misfit(Exception):
         self.kind, self.message, self.hint, self.detail = kind, message, hint, detail
 
 
-def place(patch: Patch, chain_length: int, view: View) -> tuple[list[Placed], list[tuple[Hunk, Problem]]]:
-    placer = _Placer(patch, chain_length, view)
+def place(
+    patch: Patch, chain_length: int, view: View, ahead: Iterable[Placed] = ()
+) -> tuple[list[Placed], list[tuple[Hunk, Problem]]]:
+    """`ahead` has the hunks, out of the patch's sight, that its insertions must follow at a shared point."""
+    placer = _Placer(patch, chain_length, view, ahead)
     placed, failed = [], []
     # Whole files first, so that a mode given in the same patch falls on the new file.
     for hunk in sorted(patch.hunks, key=lambda hunk: not isinstance(hunk, Content)):
@@ -38,8 +43,9 @@ def place(patch: Patch, chain_length: int, view: View) -> tuple[list[Placed], li
 
 
 class _Placer:
-    def __init__(self, patch: Patch, chain_length: int, view: View) -> None:
+    def __init__(self, patch: Patch, chain_length: int, view: View, ahead: Iterable[Placed]) -> None:
         self.name, self.rank, self.view = patch.name, -chain_length, view
+        self.ahead = by_origin(item for item in ahead if item.inserted)
         self.edits_in = Counter(hunk.file for hunk in patch.hunks)
         self.vacated = {hunk.file for hunk in patch.hunks if isinstance(hunk, Delete | Rename)}
         self.written = {hunk.file for hunk in patch.hunks if isinstance(hunk, Content)}
@@ -82,7 +88,32 @@ class _Placer:
         turn = Turn(self.rank, self.name, anchor_at, crc32(b"".join(splice.lines)))
         content = self.view.last_content(origin)
         text_of = content.patch if content else ""
-        return Placed(self.name, edit, origin, splice, woven.change(splice, turn), repeat, text_of)
+        placed = Placed(self.name, edit, origin, splice, woven.change(splice, turn), repeat, text_of)
+        return self._in_turn(placed, woven) if origin in self.ahead and placed.inserted else placed
+
+    def _in_turn(self, item: Placed, woven: Woven) -> Placed:
+        """An insertion moves only as far as `after` demands, and never past a line that its patch sees."""
+        assert item.splice and item.change
+        above, below = woven.key(item.splice.start - 1), woven.key(item.splice.start)
+        later = [
+            other
+            for other in self.ahead[item.origin]
+            if other.text_of == item.text_of and other.inserted > item.inserted
+            if other.inserted < below or other.inserted[:-1] == above
+        ]
+        if not later:
+            return item
+        last = max(later, key=lambda other: other.inserted)
+        change = moved_behind(item.change, last.inserted)
+        if change.added[-1] < below:
+            return replace(item, change=change)
+        seen = self.view.writers(item.origin)[below].patch
+        raise _Misfit(
+            "order",
+            f"{self.name} is after {last.patch}, but in {item.hunk.file} it inserts above lines of {seen}, "
+            f"which go before those of {last.patch}",
+            f'give {seen} after = ["{last.patch}"] too, or anchor the hunk below its lines',
+        )
 
     def _require_known(self, hunk: Content | Delete, origin: Origin) -> None:
         """Replacing or deleting a file must not throw away something that the author never saw."""

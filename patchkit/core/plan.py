@@ -21,6 +21,7 @@ class Placement(NamedTuple):
     placed: list[Placed]
     failed: list[tuple[Hunk, Problem]]
     sees: frozenset[str]
+    after: frozenset[str]  # directly or not
 
 
 class Planned(Protocol):
@@ -45,7 +46,8 @@ class Plan:
         reused: set[str] = set()
         for name, patch in self.patches.items():
             known = like.placements.get(name) if like else None
-            if known and known.patch is patch and reused.issuperset(patch.requires):
+            below = filter(by_name.__contains__, graph.predecessors(patch))
+            if known and known.patch is patch and reused.issuperset(below):
                 self.placements[name] = known
                 reused.add(name)
             else:
@@ -53,9 +55,16 @@ class Plan:
 
     def _place(self, patch: Patch, chain_length: int) -> Placement:
         sees = frozenset(patch.requires).union(*(self.placements[name].sees for name in patch.requires))
+        named = [name for name in patch.after if name in self.patches]
+        after = frozenset(named).union(*(self.placements[name].after for name in named))
         if not patch.is_applied:
-            return Placement(patch, [], [], sees)
-        return Placement(patch, *place(patch, chain_length, View(self.base, self.placed(sees))), sees)
+            return Placement(patch, [], [], sees, after)
+        view = View(self.base, self.placed(sees))
+        return Placement(patch, *place(patch, chain_length, view, self.placed(after - sees)), sees, after)
+
+    def part(self, names: Iterable[str]) -> Plan:
+        """The plan of these patches and all that they require. Their lines keep their order."""
+        return Plan(self.upstream, [self.patches[name] for name in self.closure(names)], like=self)
 
     def with_patches(self, *patches: Patch) -> Plan:
         """The plan with these patches added, or in place of their namesakes."""
@@ -67,6 +76,9 @@ class Plan:
 
     def requires(self, name: str, other: str) -> bool:
         return other in self.placements[name].sees
+
+    def is_after(self, name: str, other: str) -> bool:
+        return other in self.placements[name].after
 
     def placed(self, names: Iterable[str] | None = None) -> list[Placed]:
         """The hunks of exactly these patches, each after those that it builds on."""
@@ -107,7 +119,7 @@ class Plan:
         return self
 
     def _misfits(self, patch: Patch) -> Iterator[Problem]:
-        _, _, failed, sees = self.placements[patch.name]
+        _, _, failed, sees, _ = self.placements[patch.name]
         if parked := [name for name in patch.requires if self.patches[name].parked]:
             message = f"{patch.name} requires {parked[0]}, which is parked"
             hint = f"run `patchkit resolve {parked[0]}`"

@@ -75,6 +75,7 @@ class _Regrouping:
         # An emptied patch is deleted, which shortens chains and so can reorder insertions: try it that way.
         had_hunks = {name for name in self.affected if self.plan.patches[name].hunks}
         emptied = {name for name in had_hunks if not patches[name].hunks}
+        self.affected |= {name for name, patch in patches.items() if not emptied.isdisjoint(patch.after)}
         return self.plan.with_patches(
             *(_bypassing(patches[name], emptied, patches) for name in self.affected)
         )
@@ -202,11 +203,15 @@ def _in_the_way(vacating: Placed, item: Placed, path: str) -> bool:
 
 
 def _bypassing(patch: Patch, emptied: Collection[str], patches: Mapping[str, Patch]) -> Patch:
-    """The patch, requiring in place of an emptied one what that one required."""
-    requires: list[str] = []
-    for name in patch.requires:
-        requires += _bypassing(patches[name], emptied, patches).requires if name in emptied else [name]
-    return replace(patch, requires=tuple(dict.fromkeys(requires)))
+    """The patch, naming in place of an emptied one what that one named."""
+
+    def bypassed(of: Patch, key: str) -> tuple[str, ...]:
+        names: list[str] = []
+        for name in getattr(of, key):
+            names += bypassed(patches[name], key) if name in emptied else [name]
+        return tuple(dict.fromkeys(names))
+
+    return replace(patch, requires=bypassed(patch, "requires"), after=bypassed(patch, "after"))
 
 
 def _with_requires(plan: Plan, needs: Sequence[Need]) -> dict[str, Patch]:
@@ -217,6 +222,12 @@ def _with_requires(plan: Plan, needs: Sequence[Need]) -> dict[str, Patch]:
                 f"{name} would have to require {other}, which itself requires {name}",
                 patches[other].place_of("requires"),
                 f"the change builds on lines of {other}: give it to {other}, or to a new patch",
+            )
+        if name in graph.closure(patches, [other], graph.predecessors):
+            raise Finding(
+                f"{name} would have to require {other}, which `after` puts behind {name}",
+                patches[other].place_of("after"),
+                f"give the change to {other} or to a new patch, or take that out of `after`",
             )
         if other not in graph.closure(patches, [name]):
             implied = graph.closure(patches, [other]).difference(plan.patches[name].requires)

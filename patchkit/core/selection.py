@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from itertools import product
 
+from patchkit.core import graph
 from patchkit.core.anchoring import distinctiveness
 from patchkit.core.errors import BadInput
 from patchkit.core.files import split_lines
@@ -87,7 +89,29 @@ def move(plan: Plan, chosen: Iterable[Owned], target: Patch) -> Plan:
         for below in plan.patches[name].requires
         if below not in {target.name, *whole}
     ]
-    return regroup(plan, placed, {target.name, *owners}, plan.patches, following)
+    ordered = _keeping_order(plan, chosen, target.name)
+    changed = {target.name, *owners, *(patch.name for patch in ordered)}
+    return regroup(plan.with_patches(*ordered), placed, changed, plan.patches, following)
+
+
+def _keeping_order(plan: Plan, chosen: Collection[Owned], target: str) -> list[Patch]:
+    """The patches whose `after` grows, so that what it said of a moving insertion still holds."""
+    insertions = [item for item in plan.placed() if item.inserted]
+    moving = [item for item in insertions if (item.patch, item.hunk) in chosen]
+    patches = dict(plan.patches)
+    for item, other in product(moving, insertions):
+        if other in moving or (item.origin, item.inserted[0]) != (other.origin, other.inserted[0]):
+            continue
+        if plan.is_after(item.patch, other.patch):
+            name, first = target, other.patch
+        elif plan.is_after(other.patch, item.patch):
+            name, first = other.patch, target
+        else:
+            continue
+        is_cycle = name in graph.closure(patches, [first], graph.predecessors)
+        if not is_cycle and first not in patches[name].after and UNASSIGNED not in (name, first):
+            patches[name] = replace(patches[name], after=(*patches[name].after, first))
+    return [patch for name, patch in patches.items() if patch is not plan.patches[name]]
 
 
 def _texts(hunk: Hunk) -> tuple[str, str]:

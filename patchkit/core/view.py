@@ -35,6 +35,12 @@ class Placed:
     creates: bool = False
     is_draft: bool = False  # a change that is not yet written as a hunk
 
+    @property
+    def inserted(self) -> Key:
+        """The key of the first line of a hunk that only adds lines, and () for any other."""
+        change = self.change
+        return change.added[0] if change and change.added and not change.removed else ()
+
 
 class Base:
     """Upstream, with each file read and split at most once."""

@@ -9,7 +9,7 @@ from __future__ import annotations
 import sys
 from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from itertools import pairwise
 from typing import NamedTuple, cast
@@ -19,7 +19,9 @@ from patchkit.core.files import split_lines
 from patchkit.core.linediff import Splice
 
 # (line of the original text, step, step, ...), where a step is (follows, *Turn, line of the change).
+# The step of a change that was moved behind another starts with that one's, less its line.
 Key = tuple[object, ...]
+_Step = tuple[object, ...]
 
 TOP: Key = (-1,)
 BOTTOM: Key = (sys.maxsize,)
@@ -42,6 +44,21 @@ class Change:
     removed_lines: tuple[bytes, ...]
     added: tuple[Key, ...]
     added_lines: tuple[bytes, ...]
+
+
+def moved_behind(change: Change, other: Key) -> Change:
+    """An insertion, right behind the one at its point that holds the line `other`, and all inside that."""
+    first = change.added[0]
+    level = max(1, next(n for n, (a, b) in enumerate(zip(first, other, strict=False)) if a != b))
+    stem = (*cast(_Step, other[level])[:-1], sys.maxsize)
+    added = tuple((*other[:level], (*stem, *cast(_Step, key[-1])[1:])) for key in change.added)
+    return replace(change, added=added)
+
+
+def is_ordered_by_name(first: Key, second: Key) -> bool:
+    """For the keys of two insertions at one point."""
+    parts = zip(cast(_Step, first[-1]), cast(_Step, second[-1]), strict=False)
+    return isinstance(next((a for a, b in parts if a != b), None), str)
 
 
 @cache

@@ -47,9 +47,7 @@ def import_edits(plan: Plan, script: Scripted, notes: list[Problem]) -> Plan:
         message = (
             f"{path} comes out otherwise than from the script, as insertions at one point go by patch name"
         )
-        notes.append(
-            Problem(message, hint="see `patchkit diff`; `requires` sets another order", kind="order")
-        )
+        notes.append(Problem(message, hint="see `patchkit diff`; `after` sets another order", kind="order"))
     return plan
 
 

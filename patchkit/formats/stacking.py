@@ -62,16 +62,19 @@ def make_room(plan: Plan, patches: Sequence[Patch], force: bool) -> tuple[Plan, 
 def successor(patches: Mapping[str, Patch], patch: Patch) -> Patch:
     """A new patch, with whatever the one that it replaces says and it does not."""
     patch = _plainly_worded(patch)
-    requires = tuple(name for name in patch.requires if name in patches and name != patch.name)
+    requires, after = (
+        tuple(name for name in names if name in patches and name != patch.name)
+        for names in (patch.requires, patch.after)
+    )
     old = patches.get(patch.name)
     if old is None:
-        return replace(patch, requires=requires)
+        return replace(patch, requires=requires, after=after)
     keys = ("body", "author", "pr", "reason", "cases", "ops", "speed")
     said = {key: value for key in keys if (value := getattr(patch, key))}
     if patch.status is not Status.PENDING or old.status is Status.MERGED:
         said["status"] = patch.status
     subject = old.subject if patch.subject == patch.name else patch.subject
-    return replace(old, subject=subject, requires=requires or old.requires, **said)
+    return replace(old, subject=subject, requires=requires or old.requires, after=after or old.after, **said)
 
 
 def _plainly_worded(patch: Patch) -> Patch:

@@ -110,6 +110,7 @@ def load_registry(folder: Path) -> Registry:
     )
     if problems:
         raise BadInput(problems)
+    graph.check_names(registry.patches)
     graph.chain_lengths(registry.patches)
     return registry
 

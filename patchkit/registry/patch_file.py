@@ -25,7 +25,7 @@ from patchkit.tree.folder import MAX_FILE_BYTES
 
 # The keys of a patch that are plain values, in the order in which they are written.
 LINE_KEYS = ("subject", "reason", "pr", "author")
-LIST_KEYS = ("requires", "cases", "ops")
+LIST_KEYS = ("requires", "after", "cases", "ops")
 PATCH_KEYS = (*LINE_KEYS, "body", "status", *LIST_KEYS, "speed", "parked")
 
 # The key that makes each kind of hunk, and the other keys that it may have.

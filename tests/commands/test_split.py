@@ -115,7 +115,6 @@ def test_statuses(work, clone):
 @pytest.mark.parametrize(
     ("name", "keys", "message"),
     [
-        ("triple", {"status": "local", "reason": "ours"}, "more requires triple, which is local"),
         ("unassigned", {}, "belongs to no patch"),
         ("more", {}, "anchor not found"),
     ],
@@ -125,6 +124,18 @@ def test_findings_move_nothing(work, clone, name, keys, message):
     work.patch(name, edit("Scales" if name != "more" else "absent", "Grows", "README"), **keys)
     assert message in work("split", "clone", status=1).err
     assert set(branches(clone)) == {"main"}
+
+
+def test_a_patch_that_requires_a_local_one_stops_only_its_own_branch_and_those_above(work, clone):
+    work.patch("triple", edit("* 2.0f", "* 3.0f"), status="local", reason="ours")
+    work.patch("more", edit("* 3.0f", "* 4.0f"), requires=["triple"])
+    work.patch("most", edit("* 4.0f", "* 5.0f"), requires=["more"])
+    assert "more requires triple, which is local" in work("split", "clone", "--only", "more", status=1).err
+    assert set(branches(clone)) == {"main"}
+    done = work("split", "clone", "--json", status=1).json
+    assert set(branches(clone)) == {"main", "half"} and [it["branch"] for it in done["branches"]] == ["half"]
+    assert [it["patches"] for it in done["problems"]] == [["more", "triple"], ["most", "triple"]]
+    assert {"patch": "most", "reason": "it requires triple"} in done["skipped"]
 
 
 def test_no_branch_is_no_success(empty, clone):
