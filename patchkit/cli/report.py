@@ -125,7 +125,8 @@ def _json(registry: Registry, patch: Patch, summary: Summary) -> dict[str, Any]:
         "standing": summary.standing.value,
         "stale": summary.stale or None,
         "was": summary.was and summary.was.value,
-        "compiled": sorted({build.backend for build in summary.builds if build.built}),
+        "compiled": sorted({build.backend for build in summary.builds if build.built and not build.partial}),
+        "not_compiled": summary.not_compiled,
         "results": [
             *(_result(row, is_stale=False) for row in summary.rows),
             *(_result(row, is_stale=True) for row in summary.stale_rows),

@@ -76,9 +76,18 @@ def _patch_row(registry: Registry, patch: Patch, summary: Summary) -> list[str]:
 
 
 def _verdict(summary: Summary) -> str:
+    missed = ", ".join(map(_code, summary.not_compiled))
+    return _standing(summary) + (f"; **not compiled**: {missed}" if missed else "")
+
+
+def _standing(summary: Summary) -> str:
     standing = summary.standing
     backends = sorted(
-        {build.backend for build in summary.builds if build.built is (standing is not Standing.BROKEN)}
+        {
+            it.backend
+            for it in summary.builds
+            if it.built is (standing is not Standing.BROKEN) and not it.partial
+        }
     )
     words = f"**{standing.value}**"
     if standing in (Standing.BUILT, Standing.BROKEN):

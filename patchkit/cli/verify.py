@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 import sys
 from contextlib import redirect_stdout
@@ -50,13 +51,21 @@ def _shard(ctx: click.Context, _: click.Parameter, text: str) -> tuple[int, int]
 @click.option("--sanitize", is_flag=True, help="Run every case under the backend's sanitizer.")
 @click.option("--build-only", is_flag=True, help="Compile and link the patched tree. Needs no device.")
 @click.option("--full", is_flag=True, help="Build all of a backend, where a slice of it would do.")
-@click.option("--strict", is_flag=True, help="Fail on a patch that has no case.")
+@click.option(
+    "--strict", is_flag=True, help="Fail on a patch that has no case, or a source that was not compiled."
+)
 @click.option(
     "--shard", metavar="I/N", default="1/1", callback=_shard, help="Do the Ith of N shares of the work."
 )
 @click.option("--seed", metavar="N", type=click.IntRange(0), default=0, help="For the cases' random inputs.")
 @click.option(
     "-j", "--jobs", metavar="N", type=click.IntRange(1), help="Compilers at a time. Default: one a core."
+)
+@click.option(
+    "--gpu-jobs",
+    metavar="N",
+    type=click.IntRange(1, 64),
+    help="Processes on the GPU at a time. Default: up to 8 for cuda, 1 for cupy.",
 )
 @click.option(
     "--record/--no-record",
@@ -79,6 +88,8 @@ def command(
       patchkit verify --backend cpu --case softmax
       patchkit verify --each --hunks --strict
     """
+    if not hasattr(os, "fork"):
+        raise CannotRun("verify needs a POSIX system, such as Linux", hint="on Windows, run it in WSL")
     if missing := [name for name in ("numpy", "cffi") if not find_spec(name)]:
         raise CannotRun(f"verify needs {' and '.join(missing)}", hint="pip install 'ggml-patchkit[verify]'")
     from patchkit.cli import verify_findings, verify_json, verify_text

@@ -6,10 +6,13 @@ from collections.abc import Iterator
 
 from patchkit.cli.verify_words import command_line, sides
 from patchkit.core.errors import CannotRun, Finding, PatchkitError, Problem
+from patchkit.verify.backends.ggml import backend_of
+from patchkit.verify.beyond_ggml import targets_for
 from patchkit.verify.results import Outcome, Result, Standing, Verdict
 from patchkit.verify.verification import Verification
 
 _SHOWN_FOR_A_CASE = 3  # failures; the table has them all
+_OWN_BUILD = "`patchkit split --run CMD` runs a build of your own on each branch"
 _ADVICE = {
     Standing.UNVERIFIED: (
         "lists no case, so nothing shows that it is right",
@@ -31,6 +34,7 @@ def warnings(verification: Verification, strict: bool) -> list[Problem]:
         *verification.shop.warnings,
         *_of_patches(verification, doubts),
         *(() if strict else _never_supported(verification)),
+        *(() if strict else _not_compiled(verification, strict)),
     ]
 
 
@@ -38,12 +42,17 @@ def error(verification: Verification, strict: bool) -> PatchkitError | None:
     report = verification.report
     faults = {Standing.SLOWER, *([Standing.UNVERIFIED] if strict else [])}
     problems = [*report.problems, *_failures(verification), *_of_patches(verification, faults)]
-    if problems := [*problems, *(_never_supported(verification) if strict else ())]:
+    if strict:
+        problems += [*_never_supported(verification), *_not_compiled(verification, strict)]
+    if problems:
         return Finding(problems)
     if _did_anything(verification):
         return None
     if report.results or verification.obstacles:
         return CannotRun(verification.obstacles or "no case could run here, so nothing is verified")
+    if report.reasons and report.reasons.keys() == report.standings.keys():
+        reasons = "; ".join(dict.fromkeys(report.reasons.values()))
+        return Finding(f"there is no case to run: {reasons}", hint=_OWN_BUILD)
     if verification.wishes.shard[1] > 1:
         return Finding("this shard has no case to run", hint="use fewer shards")
     hint = 'list cases in a patch, as in cases = ["softmax"], or pass --case NAME and --backend B'
@@ -76,6 +85,43 @@ def _never_supported(verification: Verification) -> Iterator[Problem]:
             message = f"every case of {name} is unsupported, before and after"
             place = verification.plan.patches[name].place_of("cases")
             yield Problem(message, place, "", results[0].patched.detail, "unverified", (name,))
+
+
+def _not_compiled(verification: Verification, strict: bool) -> Iterator[Problem]:
+    """Where a backend was passed over, its own warning says enough."""
+    report, sources = verification.report, verification.sources
+    absent = {item.backend.name for item in verification.selection.assignments if not item.compiles}
+    for name, paths in report.not_compiled.items():
+        if not strict and all(backend_of(path, sources) in absent for path in paths):
+            continue
+        message = (
+            f"{name} changes {', '.join(paths)}, which {'was' if len(paths) == 1 else 'were'} not compiled"
+        )
+        hint = "; ".join(dict.fromkeys(_how_to_compile(name, path, verification) for path in paths))
+        yield Problem(
+            message, verification.plan.patches[name].place, hint, kind="not-compiled", patches=(name,)
+        )
+
+
+def _how_to_compile(patch: str, path: str, verification: Verification) -> str:
+    sources, selection = verification.sources, verification.selection
+    owner = backend_of(path, sources)
+    if owner and owner not in selection.backends:
+        return f"verify has no backend for {owner}, but {_OWN_BUILD}"
+    built = {build.backend for build in verification.report.builds if build.patch == patch}
+    for name, backend in selection.backends.items():
+        is_left_out = name not in built or (targets_for([path], sources) and not verification.wishes.by_patch)
+        if (
+            is_left_out
+            and backend.touched_by(path, sources)
+            and (owner or not backend.ggml_device or name == "cpu")
+        ):
+            return f"try `{command_line('verify', '--backend', name, '--build-only', patch)}`"
+    if sources.ggml is None:
+        return f"list a case that has it as its `source`, or {_OWN_BUILD}"
+    if path.startswith(sources.ggml):
+        return f"this machine's build leaves it out, but {_OWN_BUILD}"
+    return f"list a case whose `program` is built from it, or {_OWN_BUILD}"
 
 
 def _failures(verification: Verification) -> Iterator[Problem]:

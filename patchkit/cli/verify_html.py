@@ -44,6 +44,7 @@ def page(name: str, report: Report, problems: Sequence[Problem]) -> str:
         _tag("p", words.total(report)),
         *_section("Findings", *map(_finding, findings)),
         *_section("Patches against cases", _matrix(report)),
+        *_section("Sources that were not compiled", _not_compiled(report)),
         *_section("Errors before and after", _errors(numbered)),
         *_section("Timings", _table(words.TIMING_COLUMNS, words.timing_rows(report)), *_timing_notes(report)),
         *_section("Hunks", _table(words.HUNK_COLUMNS, words.hunk_rows(report))),
@@ -96,13 +97,22 @@ def _matrix(report: Report) -> Element | None:
     rows: list[list[Child]] = [
         [
             patch,
-            _badge(standing.value, title=words.MEANINGS.get(standing, "")),
+            _badge(standing.value, title=words.meaning(report, patch)),
             *(_cell(cells.get((patch, *column), [])) for column in columns),
         ]
         for patch, standing in report.standings.items()
     ]
     headers = [_tag("span", name, _tag("small", f" {backend}")) for name, backend in columns]
     return _table(["patch", "verdict", *headers], rows, "matrix crowded" if len(columns) > 6 else "matrix")
+
+
+def _not_compiled(report: Report) -> Element | None:
+    rows = [
+        (patch, path, report.reasons.get(patch))
+        for patch, paths in report.not_compiled.items()
+        for path in paths
+    ]
+    return _table(("patch", "file", ""), rows)
 
 
 def _cell(results: Sequence[tuple[int, Result]]) -> Element:

@@ -14,7 +14,13 @@ def document(report: Report) -> dict[str, Any]:
     return {
         "results": [*map(_result, report.results)],
         "patches": [
-            {"patch": name, "standing": standing.value} for name, standing in report.standings.items()
+            {
+                "patch": name,
+                "standing": standing.value,
+                "not_compiled": report.not_compiled.get(name, []),
+                **({"reason": report.reasons[name]} if name in report.reasons else {}),
+            }
+            for name, standing in report.standings.items()
         ],
         "hunks": [*map(_hunk, report.hunks)],
         "copy_bandwidth": report.copy_bandwidth,

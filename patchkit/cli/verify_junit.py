@@ -24,9 +24,16 @@ def document(report: Report, problems: Sequence[Problem]) -> str:
         problem for problem in problems if problem.kind not in (Verdict.REGRESSED, Verdict.FAILING)
     ]:
         _suite(root, "patches", map(_of_problem, others))
-    if built := [build for build in report.builds if build.built]:
-        names = (f"{build.patch} compiles{' alone' * build.alone} for {build.backend}" for build in built)
-        _suite(root, "builds", (Element("testcase", classname="builds", name=name) for name in names))
+    names = [
+        f"{build.patch} compiles{' alone' * build.alone} for {build.backend}"
+        for build in report.builds
+        if build.built and not build.partial
+    ]
+    builds = [Element("testcase", classname="builds", name=name) for name in names]
+    for patch, paths in report.not_compiled.items():
+        builds += [_not_compiled(patch, path, report.reasons.get(patch, "")) for path in paths]
+    if builds:
+        _suite(root, "builds", builds)
     _count(root)
     ElementTree.indent(root)
     return _NOT_IN_XML.sub("\ufffd", ElementTree.tostring(root, encoding="unicode")) + "\n"
@@ -54,6 +61,12 @@ def _of_result(result: Result) -> Element:
         SubElement(test, "skipped", message=words.why_not_run(result))
     else:
         SubElement(test, "system-out").text = summary
+    return test
+
+
+def _not_compiled(patch: str, path: str, reason: str) -> Element:
+    test = Element("testcase", classname="builds", name=f"{patch} compiles {path}")
+    SubElement(test, "skipped", message=f"not compiled: {reason or 'no compiler read it'}")
     return test
 
 

@@ -69,5 +69,6 @@ def _hunks(report: Report) -> str:
 
 
 def _standings(report: Report) -> str:
-    rows = [(name, item.value, words.MEANINGS.get(item, "")) for name, item in report.standings.items()]
-    return table(rows, ("patch", "verdict", "")) if rows else ""
+    rows = [(name, item.value, words.meaning(report, name)) for name, item in report.standings.items()]
+    missed = [f"not compiled, of {name}: {', '.join(paths)}" for name, paths in report.not_compiled.items()]
+    return "\n".join((table(rows, ("patch", "verdict", "")), *missed)) if rows else ""

@@ -31,6 +31,10 @@ MEANINGS = {
 }
 
 
+def meaning(report: Report, patch: str) -> str:
+    return report.reasons.get(patch) or MEANINGS.get(report.standings[patch], "")
+
+
 def outcome(run: Run) -> str:
     if run.error is None:
         return run.outcome.value

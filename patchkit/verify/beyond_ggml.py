@@ -8,7 +8,7 @@ from collections.abc import Collection
 from patchkit.verify.backends.ggml import OPS_PROGRAM, OPS_SOURCE
 from patchkit.verify.building.variants import Sources
 
-_LIBRARY = "src/", "include/"  # where whisper.cpp and llama.cpp keep their own
+_LIBRARY = "src/", "include/", "cmake/", "CMakeLists.txt"  # where whisper.cpp and llama.cpp keep their own
 
 
 def targets_for(paths: Collection[str], sources: Sources) -> set[str]:

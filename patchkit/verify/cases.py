@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import inspect
 import itertools
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field, fields
+from numbers import Real
 from typing import Any, TypeVar
 
 from patchkit.core.errors import Place
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 _DECLARED = "patchkit_cases"
+_RENAME = "give a parameter another name"
 
 
 @dataclass(frozen=True)
@@ -34,6 +37,9 @@ class Options:
     def is_plain(self) -> bool:
         """Its kernel lies beside the case and not in the tree, so it has no stock side."""
         return self.source.startswith(("./", "../"))
+
+
+_OPTIONS = {item.name for item in fields(Options)}
 
 
 @dataclass(frozen=True)
@@ -90,9 +96,11 @@ def case(
     entry:    the kernels in that file to compile.
     flags:    for its compiler.
     """
-    for option, value in {"device": device, "program": program, "preload": preload, "source": source}.items():
-        if not isinstance(value, str):
-            raise TypeError(f"`{option}` is an option of @case and takes text; give a parameter another name")
+    _check("text", _is_text, device=device, program=program, preload=preload, source=source)
+    _check("text, or a list of it", _is_texts, backends=backends, files=files, entry=entry, flags=flags)
+    _check("True or False", _is_switch, sanitize=sanitize, separate=separate, bench=bench, force=force)
+    _check("a number of seconds", lambda value: isinstance(value, Real), timeout=timeout)
+    _check("a dict", lambda value: isinstance(value, Mapping | None), env=env)
     names = _several(backends or (source and ("wgsl" if source.endswith(".wgsl") else "cupy")))
     variables = {key: str(value) for key, value in (env or {}).items()}
     options = Options(
@@ -117,10 +125,33 @@ def case(
     sets = [(dict(zip(parameters, values, strict=True)), options) for values in itertools.product(*axes)]
 
     def declare(function: _Function) -> _Function:
+        for name in [*inspect.signature(function).parameters][1:]:
+            if name in _OPTIONS:
+                raise TypeError(
+                    f"`{name}` is an option of @case, so it is not passed to {function.__name__}; {_RENAME}"
+                )
         setattr(function, _DECLARED, sets + parameter_sets(function))  # decorators apply from the bottom up
         return function
 
     return declare(function) if function else declare
+
+
+def _check(takes: str, fits: Callable[[object], bool], **options: object) -> None:
+    for name, value in options.items():
+        if not fits(value):
+            raise TypeError(f"`{name}` is an option of @case and takes {takes}; {_RENAME}")
+
+
+def _is_text(value: object) -> bool:
+    return isinstance(value, str)
+
+
+def _is_texts(value: object) -> bool:
+    return isinstance(value, Collection) and all(map(_is_text, value))
+
+
+def _is_switch(value: object) -> bool:
+    return not isinstance(value, Collection) and value in (True, False, None)
 
 
 def _several(words: str | Sequence[str]) -> tuple[str, ...]:

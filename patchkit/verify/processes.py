@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import multiprocessing
 import os
-import resource
 import signal
 import time
 from collections import deque
@@ -85,7 +84,10 @@ def _end(process: BaseProcess) -> int:
 
 def _start(launch: Launch) -> None:
     os.setsid()
-    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    with contextlib.suppress(ImportError):  # without it, a crash may leave a core file
+        import resource
+
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     log = os.open(launch.folder / LOG, os.O_WRONLY | os.O_CREAT | os.O_APPEND)
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(log, 1)

@@ -161,6 +161,8 @@ class Attempt:
     backend: str
     alone: bool
     built: bool
+    not_compiled: tuple[str, ...] = ()  # the patch's sources that this build did not read
+    partial: bool = False  # some of those are this backend's own
 
 
 @dataclass
@@ -168,6 +170,8 @@ class Report:
     results: list[Result] = field(default_factory=list)
     hunks: list[HunkResult] = field(default_factory=list)
     standings: dict[str, Standing] = field(default_factory=dict)
+    reasons: dict[str, str] = field(default_factory=dict)  # patch -> why no machine could run its cases
+    not_compiled: dict[str, list[str]] = field(default_factory=dict)  # patch -> sources that no build read
     builds: list[Attempt] = field(default_factory=list)
     problems: list[Problem] = field(default_factory=list)  # builds that a patch broke
     copy_bandwidth: dict[str, float] = field(default_factory=dict)  # backend -> bytes a second

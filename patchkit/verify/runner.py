@@ -11,12 +11,14 @@ from pathlib import Path
 
 from patchkit.core.errors import BadInput, CannotRun
 from patchkit.core.wording import count
-from patchkit.verify.backends.base import Backend
+from patchkit.verify import loader
+from patchkit.verify.backends.base import Backend, StartAgain
 from patchkit.verify.building.compiler import Progress, silent
 from patchkit.verify.building.tools import BuildFailed, compiler, cores, digest
 from patchkit.verify.building.tools import run as run_tool
 from patchkit.verify.building.variants import Build
 from patchkit.verify.cases import Case
+from patchkit.verify.driver.ending import true_status
 from patchkit.verify.driver.job import Channel, Job, Phase
 from patchkit.verify.processes import STOPPED_FROM_OUTSIDE, Exit, Launch, last_lines, run_all
 from patchkit.verify.results import Outcome, Run
@@ -35,6 +37,7 @@ class Runner:
     seed: int = 0
     sanitize: bool = False
     progress: Progress = silent
+    gpu_jobs: int | None = None
     _done: dict[tuple[str, str, Build], Run] = field(default_factory=dict)
 
     def run(self, backend: Backend, tasks: Sequence[Task]) -> list[Run]:
@@ -51,6 +54,9 @@ class Runner:
 
     def is_sanitized(self, backend: Backend, case: Case) -> bool:
         return backend.has_sanitizer and (self.sanitize or case.options.sanitize)
+
+    def _jobs(self, backend: Backend) -> int:
+        return self.gpu_jobs if self.gpu_jobs and backend.uses_gpu else backend.jobs
 
     def launch(
         self,
@@ -80,12 +86,11 @@ class Runner:
             if trace:
                 exits = run_all(launches, cores())
             else:
-                exits = backend.run_all(launches, 1 if bench else backend.jobs)
+                exits = backend.run_all(launches, 1 if bench else self._jobs(backend))
             for number, ended in exits:
                 channel = Channel(launches[number].folder)
-                runs[number] = (
-                    _traced(channel) if trace else _judge(backend, tasks[number][0], channel, ended)
-                )
+                judge = _judge_sanitized if prefix else _judge
+                runs[number] = _traced(channel) if trace else judge(backend, tasks[number][0], channel, ended)
                 advance(1)
         return [runs[number] for number in range(len(tasks))]
 
@@ -103,7 +108,7 @@ def _prepare(job: Job, backend: Backend, prefix: Sequence[str], folder: Path) ->
     variables = environment(backend, job.case) | preload
     launch = Launch(folder, variables, options.timeout, function=f"{_WORKER}:main")
     # The loader reads its variables only at exec.
-    if prefix or preload or any(name.startswith("LD_") for name in options.env):
+    if prefix or preload or any(name.startswith(loader.PREFIXES) for name in options.env):
         timeout = options.timeout * (_SANITIZER_SLOWDOWN if prefix else 1)
         variables["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, sys.path))  # it starts elsewhere
         return replace(launch, command=[*prefix, sys.executable, "-m", _WORKER, str(folder)], timeout=timeout)
@@ -131,6 +136,26 @@ def _stand_in(case: Case, scratch: Path) -> str:
 def _traced(channel: Channel) -> Run:
     reply = channel.reply()
     return Run(Outcome.NOT_RUN, ops=reply.run.ops if reply else ())
+
+
+def _judge_sanitized(backend: Backend, case: Case, channel: Channel, ended: Exit) -> Run:
+    """`ended` is the sanitizer's end, and not the case's."""
+    reply = channel.reply()
+    if (reply and reply.finished) or (ended.status in STOPPED_FROM_OUTSIDE and not ended.timed_out):
+        return _judge(backend, case, channel, ended)
+    if channel.phase() is Phase.STARTING:
+        said = "no answer in time" if ended.timed_out else last_lines(ended.log, 1).strip("= ") or ended.cause
+        return Run(Outcome.NOT_RUN, f"the sanitizer could not start it: {said}")
+    ended = replace(ended, status=true_status(channel.folder, ended.status))
+    try:
+        return _judge(backend, case, channel, ended)
+    except StartAgain:
+        raise
+    except CannotRun:
+        run = backend.review(case, Run(Outcome.CRASH), ended)
+        if run.outcome is Outcome.NOT_RUN:  # the sanitizer says that it gave up
+            return run
+        raise
 
 
 def _judge(backend: Backend, case: Case, channel: Channel, ended: Exit) -> Run:

@@ -11,6 +11,7 @@ from patchkit.core.plan import Plan
 from patchkit.core.wording import did_you_mean
 from patchkit.verify.backend_ops import ops_case
 from patchkit.verify.backends.base import Backend
+from patchkit.verify.backends.ggml import backend_of
 from patchkit.verify.building.variants import Sources
 from patchkit.verify.building.workspace import SOURCE_SUFFIXES
 from patchkit.verify.cases import Case
@@ -35,6 +36,7 @@ class Wishes:
     full: bool = False
     seed: int = 0
     shard: tuple[int, int] = (1, 1)
+    gpu_jobs: int | None = None
 
     @property
     def is_partial(self) -> bool:
@@ -87,7 +89,9 @@ class Selection:
                 raise CannotRun([problem])
         self._assignments = {backend.name: Assignment(backend) for backend in self._named}
         self._assign([patch for patch in self.patches if not patch.parked])
+        busy = {name for name, item in self._assignments.items() if item.cases and not wishes.by_patch}
         self._keep_shard(*wishes.shard)
+        self.left_to_other_shards = {name for name in busy if not self._assignments[name].cases}
         self.assignments = [item for item in self._assignments.values() if item.cases or self._builds(item)]
         for assignment in self.assignments:
             if assignment.backend not in self._named:
@@ -116,6 +120,11 @@ class Selection:
             for item in self.backends.values()
             if any(item.touched_by(path, self.sources) for path in paths if not is_prose(path))
         ]
+
+    def lacking(self, patch: Patch) -> list[str]:
+        """ggml's backends, such as metal, if it changes only those that verify cannot build."""
+        names = {backend_of(hunk.file, self.sources) for hunk in patch.hunks if not is_prose(hunk.file)}
+        return [] if self.touched(patch) else sorted(filter(None, names))
 
     def reach(self, patch: Patch) -> list[str]:
         """The names of the backends that it touches, and OTHER if it changes what none of them compiles."""

@@ -26,8 +26,9 @@ def standing(patch: Patch, report: Report, touched: Collection[str], partial: bo
     # Results on a backend that it leaves alone check the cases, and say nothing of the patch.
     own = [result for result in results if result.backend in touched and _is_for_its_backend(result)]
     verdicts = {result.verdict for result in own}
+    whole = {build.backend for build in builds if not build.partial}
     if not verdicts - {Verdict.NOT_RUN}:
-        return Standing.BUILT if any(build.backend in touched for build in builds) else Standing.NOT_RUN
+        return Standing.NOT_RUN if whole.isdisjoint(touched) else Standing.BUILT
     if patch.speed:
         return _by_speed(own)
     if Verdict.FIXED in verdicts:
@@ -35,7 +36,7 @@ def standing(patch: Patch, report: Report, touched: Collection[str], partial: bo
     if any(map(_left_open, own)):
         return Standing.PARTLY_RUN
     everywhere = {result.backend for result in own} >= set(touched)
-    compiled = {build.backend for build in builds} >= set(touched)  # a build that missed a file is not listed
+    compiled = whole >= set(touched)
     # `ops` alone can show harm, but are too coarse to show that a fix is not needed.
     if patch.is_applied and patch.cases and everywhere and compiled and not partial:
         return Standing.NEEDLESS

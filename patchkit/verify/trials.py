@@ -7,6 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from patchkit.core.errors import CannotRun
+from patchkit.verify import loader
 from patchkit.verify.backend_ops import STOCK_CPU
 from patchkit.verify.backends.base import Backend, Request
 from patchkit.verify.backends.ggml import OPS_PROGRAM, OPS_SOURCE
@@ -36,7 +37,7 @@ class Trials:
             return f"it is only for {', '.join(case.options.backends) or 'the backends of ggml'}"
         if missing := [path for path in case.options.files if path not in variant.tree]:
             return f"the tree has no {missing[0]}"
-        return self.backend.refusal(case)
+        return loader.refusal(case, self.backend.name) or self.backend.refusal(case)
 
     def build(
         self,

@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from patchkit.core.errors import Problem
-from patchkit.core.model import Hunk, Rename
+from patchkit.core.model import Patch
 from patchkit.core.plan import Plan
 from patchkit.verify.backend_ops import by_part, is_new_op, settle_missing_tests
 from patchkit.verify.backends import load_backends
@@ -17,10 +17,10 @@ from patchkit.verify.blame import blame
 from patchkit.verify.building.compiler import Workshop
 from patchkit.verify.building.tools import BuildFailed
 from patchkit.verify.building.variants import Build, Sources, Variant
-from patchkit.verify.building.workspace import SOURCE_SUFFIXES
 from patchkit.verify.cases import Case
 from patchkit.verify.catalog import Catalog
 from patchkit.verify.coverage import hunk_results
+from patchkit.verify.not_compiled import changed_sources, missed_by_all, names_of, written_by
 from patchkit.verify.results import Attempt, Outcome, Report, Result, Run, Standing
 from patchkit.verify.runner import Runner
 from patchkit.verify.selection import Assignment, Selection, Wishes
@@ -33,15 +33,14 @@ _MOST_RESTARTS = 50
 class Verification:
     def __init__(self, plan: Plan, catalog: Catalog, wishes: Wishes, shop: Workshop) -> None:
         self.plan, self.wishes, self.shop = plan.check(), wishes, shop
-        edited = [_written_by(hunk) for patch in plan.applied for hunk in patch.hunks]
+        edited = [written_by(hunk) for patch in plan.applied for hunk in patch.hunks]
         self.sources = Sources(plan.upstream, edited)
         backends, patched = load_backends(), self._variant("patched", None).tree
         for backend in backends.values():
             backend.survey(catalog.cases, patched)
         self.selection = Selection(plan, self.sources, catalog, backends, wishes)
-        self.runner = Runner(
-            catalog.folder or Path(__file__).parent, wishes.seed, wishes.sanitize, shop.progress
-        )
+        kernels = catalog.folder or Path(__file__).parent
+        self.runner = Runner(kernels, wishes.seed, wishes.sanitize, shop.progress, wishes.gpu_jobs)
         self.report = Report()
 
     @property
@@ -65,12 +64,27 @@ class Verification:
         for patch in self.selection.patches:
             touched = self.selection.reach(patch)
             found = standing(patch, report, touched, self.wishes.is_partial)
+            if lacking := self.selection.lacking(patch):
+                found = Standing.NOT_RUN  # with or without cases
             if not self._is_beside_the_point(patch.name, touched, found):
                 report.standings[patch.name] = found
+                if lacking:
+                    report.reasons[patch.name] = f"verify has no backend for {' or '.join(lacking)}"
+                if missed := self._not_compiled(patch):
+                    report.not_compiled[patch.name] = missed
         self.shop.store.prune()
         report.compiled = len(self.shop.compiled)
         report.reused = max(0, len(self.shop.objects) - report.compiled)
         return report
+
+    def _not_compiled(self, patch: Patch) -> list[str]:
+        """Less what another shard builds, and what a failed build, itself a finding, may have read."""
+        builds = [build for build in self.report.builds if build.patch == patch.name]
+        failed = {it.backend for it in self.report.builds if not it.built and (it in builds or not it.alone)}
+        unknown = [self.selection.backends[name] for name in failed | self.selection.left_to_other_shards]
+        has_built = any(build.built for build in builds)
+        missed = missed_by_all(builds) if has_built else changed_sources(patch, self.plan, self.sources)
+        return [path for path in missed if not any(it.touched_by(path, self.sources) for it in unknown)]
 
     def _is_beside_the_point(self, name: str, touched: Collection[str], found: Standing) -> bool:
         """Whether --case or --backend asked about other patches."""
@@ -170,24 +184,23 @@ class Verification:
             broken = tested if alone else problem.patches
             self.report.builds += [Attempt(name, backend.name, alone, built=False) for name in broken]
             return None
-        whole = [name for name in touching(tested) if self._is_compiled(name, backend, after, patched)]
-        self.report.builds += [Attempt(name, backend.name, alone, built=True) for name in whole]
+        self.report.builds += [
+            self._attempt(name, backend, after, patched, alone) for name in touching(tested)
+        ]
         return baseline, patched
 
-    def _is_compiled(self, name: str, backend: Backend, variant: Variant, builds: dict[str, Build]) -> bool:
-        if not backend.ggml_device:  # a standalone backend compiles every changed file that touches it
-            return True
-        patch = self.plan.patches[name]
-        missed = [
-            path
-            for path in map(_written_by, patch.hunks)
-            if path.endswith(SOURCE_SUFFIXES) and path in variant.tree
-            if backend.touched_by(path, self.sources) and not any(path in it.read for it in builds.values())
-        ]
-        if missed and self.wishes.by_patch:
-            hint = "list a case whose `program` is built from it, or try `patchkit split --run CMD`"
-            self.shop.warn(Problem(f"{name} changes {missed[0]}, which was not compiled", patch.place, hint))
-        return not missed
+    def _attempt(
+        self, name: str, backend: Backend, variant: Variant, builds: dict[str, Build], alone: bool
+    ) -> Attempt:
+        def is_covered(path: str) -> bool:
+            if names := [item for item in names_of(path, self.plan.applied) if item in variant.tree]:
+                return any(item in build.read for item in names for build in builds.values())
+            return backend.touched_by(path, self.sources)  # it is deleted, and the backend builds without it
+
+        changed = changed_sources(self.plan.patches[name], self.plan, self.sources)
+        missed = tuple(path for path in changed if not is_covered(path))
+        partial = any(backend.touched_by(path, self.sources) for path in missed)
+        return Attempt(name, backend.name, alone, True, missed, partial)
 
     def _cover_hunks(self) -> None:
         applied = [patch for patch in self.selection.patches if patch.is_applied]
@@ -218,7 +231,3 @@ class Verification:
 
     def _variant(self, label: str, patches: Iterable[str] | None) -> Variant:
         return Variant(label, self.sources, self.plan.changes(patches))
-
-
-def _written_by(hunk: Hunk) -> str:
-    return hunk.to if isinstance(hunk, Rename) else hunk.file

@@ -1,5 +1,9 @@
+from dataclasses import fields
+
+import pytest
 from support import write_files
 
+from patchkit.verify.cases import Options
 from patchkit.verify.catalog import Catalog
 
 CASE = (
@@ -18,3 +22,19 @@ def test_a_stem_names_all_of_its_file_though_a_function_has_that_name(tmp_path):
     catalog = Catalog(tmp_path)
     assert [case.name for case in catalog.select("op")] == ["op", "op_large"]
     assert [case.name for case in catalog.select("op[limit=1]")] == ["op"]
+
+
+@pytest.mark.parametrize("name", [item.name for item in fields(Options)])
+@pytest.mark.parametrize(
+    "text",
+    [
+        "@case({0}=[False, True])\ndef c(g, {0}): ...",
+        "@case({0}=[1, 2])\ndef c(g, **parameters): ...",
+        "@case({0}=['a', 'b'])\ndef c(g, {0}='a'): ...",
+        "@case({0}=True)\ndef c(g, *, {0}=False): ...",
+    ],
+)
+def test_a_parameter_may_not_have_an_options_name(tmp_path, name, text):
+    write_files(tmp_path, {"c.py": f"from patchkit.verify import case\n{text.format(name)}\n"})
+    [problem] = Catalog(tmp_path).problems
+    assert f"`{name}` is an option of @case" in problem.message and problem.place.line == 2

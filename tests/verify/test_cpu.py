@@ -238,7 +238,7 @@ def test_a_file_for_another_processor_does_not_count_as_compiled(pinned):
     work.patch("planted", edit('#include "ggml-quants.h"\n', "#error\n", file), cases=["silu"])
     done = work("verify", "--build-only", "--json")
     assert f"planted changes {file}, which was not compiled" in done.err
-    assert done.json["patches"] == [{"patch": "planted", "standing": "not run"}]
+    assert done.json["patches"] == [{"patch": "planted", "standing": "not run", "not_compiled": [file]}]
 
 
 @pytest.mark.parametrize("file", ["ggml-cpu/arch/s390/new.c", "ggml-cpu/arch/s390/new.S", "ggml-metal/new.h"])
@@ -249,6 +249,20 @@ def test_a_patch_with_a_file_that_was_not_compiled_is_never_needless(pinned, fil
     work.patch("planted", SOFTMAX_OFF_BY_A_THOUSANDTH, unread, cases=["silu"])
     for command in ("verify", "report"):
         assert work(command, "--json").json["patches"][0]["standing"] == "kept"
+
+
+def test_a_fix_does_not_vouch_for_a_shader_beside_it(pinned):
+    work, shader = (
+        pinned("whisper.cpp", activation=SILU_CASE),
+        "ggml/src/ggml-vulkan/vulkan-shaders/silu.comp",
+    )
+    work.patch("breaks", edit(SILU, f"{SILU}    if (n == 33) return;\n", VEC), cases=["silu"])
+    mend, keys = edit("n == 33", "n == -1", VEC), {"cases": ["silu"], "requires": ["breaks"]}
+    for hunks, missed in (([mend], []), ([mend, edit("#version 450", "garbage", shader)], [shader])):
+        work.patch("mends", *hunks, **keys)
+        done = work("verify", "mends", "--each", "--strict", "--json", status=len(missed))
+        assert done.json["patches"] == [{"patch": "mends", "standing": "fixed", "not_compiled": missed}]
+    assert f"**fixed** (1 fixed); **not compiled**: `{shader}`" in work("report", "mends").out
 
 
 def test_bench_does_not_time_a_graph_that_ought_to_fail(pinned):

@@ -63,6 +63,16 @@ def test_a_run_that_read_other_files_is_news_and_takes_back_no_other_failure():
     assert early_crash in after(early_crash, row(reads=first))
 
 
+def test_a_source_that_any_run_compiled_stays_compiled():
+    def left(*lists):
+        builds = [Compilation("cuda", NOW, not_compiled=tuple(it), partial=bool(it)) for it in lists]
+        [build] = reduce(merged, (record(builds=[build]) for build in builds)).builds
+        return "".join(build.not_compiled), build.partial
+
+    assert left("ab", "bc") == ("b", True)
+    assert left("a", "") == left("", "a") == left("a", "b") == ("", False)
+
+
 def test_a_plain_run_keeps_a_timing_and_a_run_alone():
     timed = row("pass", stock_seconds=(4, 4, 4), patched_seconds=(1, 1, 1), bytes=8)
     slower = replace(timed, patched_seconds=(9, 9, 9))

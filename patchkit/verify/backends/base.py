@@ -49,6 +49,7 @@ class Backend(ABC):
     session: str  # "module:Class": what a case gets as `g`
     ggml_device = ""  # for ggml_backend_init_by_name; empty where cases are not ggml graphs
     runs_at_once: int | None = None  # at most, however many cores there are
+    uses_gpu = False  # then --gpu-jobs says how many run at once
     has_sanitizer = False
     compiles_without_device = False  # even when that was not asked for with --build-only
 

@@ -47,8 +47,7 @@ class GgmlBackend(Backend):
             return False
         if not path.startswith(sources.ggml):
             return self.name == "cpu"
-        found = _OF_A_BACKEND.match(path.removeprefix(sources.ggml))
-        return not found or self.name in found.groups()
+        return backend_of(path, sources) in ("", self.name)
 
     def cannot_build(self, sources: Sources) -> Problem | None:
         if problem := obstacle(sources.need_ggml, compiler, lambda: (tool("cmake"), tool("ninja"))):
@@ -79,6 +78,14 @@ class GgmlBackend(Backend):
                 objects = compiler.paths(target.units)
             linked[target.output] = compiler.link(target, objects, linked)
         return linked
+
+
+def backend_of(path: str, sources: Sources) -> str:
+    """ggml's name for the one backend that a file belongs to, or ""."""
+    if sources.ggml is None or not path.startswith(sources.ggml):
+        return ""
+    found = _OF_A_BACKEND.match(path.removeprefix(sources.ggml))
+    return (found[1] or found[2]) if found else ""
 
 
 def published(compiler: Compiler, variant: Variant, linked: Mapping[str, Path]) -> Build:

@@ -16,7 +16,7 @@ from pathlib import Path
 from patchkit.core.errors import CannotRun, Problem
 from patchkit.core.files import File
 from patchkit.verify.building.mirror import mirror
-from patchkit.verify.building.recipe import OBJECTS, Target, Unit
+from patchkit.verify.building.recipe import OBJECTS, Target, Unit, cmake_inputs
 from patchkit.verify.building.store import Object, Store
 from patchkit.verify.building.tools import BuildFailed, compiler, cores, digest, run
 
@@ -125,8 +125,9 @@ class Compiler:
         return [stored.path for stored in self.compile(units, counted).values()]
 
     def files_read(self) -> frozenset[str]:
-        """The tree's files that the objects so far were made of."""
+        """The tree's files that CMake read, and that the objects so far were made of."""
         inputs = {path for stored in self._found.values() for path in stored.inputs}
+        inputs.update(cmake_inputs(self.folder))
         paths, tree = (os.path.normpath(self.folder / path) for path in inputs), f"{self.folder.parent}/tree/"
         return frozenset(path.removeprefix(tree) for path in paths if path.startswith(tree))
 
@@ -160,7 +161,8 @@ class Compiler:
                 raise CannotRun(
                     f"{failure} with {launcher[0]}", hint=f"unset {variable}", detail=failure.output
                 ) from None
-            inputs = _prerequisites(os.fsdecode(listing.read_bytes()))
+            # Plain assembly is not preprocessed, so it gets no list.
+            inputs = _prerequisites(os.fsdecode(listing.read_bytes())) if listing.exists() else [unit.source]
             return self.shop.store.keep(self._step(unit), inputs, self._state(inputs), made)
 
     def link(self, target: Target, objects: Sequence[Path], linked: Mapping[str, Path]) -> Path:

@@ -57,6 +57,12 @@ def read_targets(build: Path, goals: Sequence[str]) -> list[Target]:
     return targets
 
 
+def cmake_inputs(build: Path) -> list[str]:
+    """The files that CMake read to write this build."""
+    lines = run([tool("ninja"), "-t", "query", "build.ninja"], "read the build", build).splitlines()
+    return [line.strip().removeprefix("| ") for line in lines if line.startswith("    ")]
+
+
 def _relative(word: str, build: Path) -> str:
     return word.replace(str(build), ".").replace(str(build.parent), "..")
 

@@ -29,9 +29,12 @@ set(CMAKE_LINK_DEPENDS_USE_LINKER OFF)
 if(LINUX)
     # A missing function should fail the build, and not some later run.
     string(APPEND CMAKE_SHARED_LINKER_FLAGS " -Wl,--no-undefined")
+elseif(APPLE)
+    list(APPEND CMAKE_BUILD_RPATH @loader_path)  # its word for $ORIGIN
 endif()
 """
 _OPTIONS = {"CMAKE_BUILD_TYPE": "Release", "BUILD_SHARED_LIBS": "ON", "GGML_CCACHE": "OFF"}
+_OPTIONS |= {"GGML_METAL": "OFF", "GGML_BLAS": "OFF"}  # on macOS, ggml has them on by default
 SOURCE_SUFFIXES = (".c", ".cc", ".cpp", ".cu", ".cuh", ".h", ".hpp")
 _READS_A_FILE = re.compile(rb"(?i)\b(?:file\s*\(\s*(?:READ|STRINGS)|configure_file\s*\()[^)]*")
 _READ_BY_CMAKE = ("CC", "CXX", "CUDACXX", "CUDAHOSTCXX", "CFLAGS", "CXXFLAGS", "CUDAFLAGS", "LDFLAGS")

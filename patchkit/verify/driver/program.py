@@ -8,6 +8,7 @@ import subprocess
 from collections.abc import Mapping
 
 from patchkit.verify.driver.session import Ended, Session
+from patchkit.verify.loader import search_variable
 from patchkit.verify.processes import STOPPED_FROM_OUTSIDE, Exit, last_lines
 from patchkit.verify.results import Outcome
 
@@ -20,11 +21,12 @@ class Programs(Session):
         name, folder = self.job.case.options.program, self.job.build.folder
         if not name:
             raise ValueError('g.execute needs a target to build, as in @case(program="whisper-cli")')
-        search = os.pathsep.join(filter(None, (str(folder), os.environ.get("LD_LIBRARY_PATH"))))
+        variable = search_variable()
+        search = os.pathsep.join(filter(None, (str(folder), os.environ.get(variable))))
         with self.under_test():
             done = subprocess.run(
                 [folder / name, *map(str, arguments)],
-                env={**os.environ, **env, "LD_LIBRARY_PATH": search},
+                env={**os.environ, **env, variable: search},
                 stdout=subprocess.PIPE,
                 encoding="utf-8",
                 errors="replace",

@@ -9,6 +9,7 @@ from pkgutil import resolve_name
 
 from patchkit.verify import catalog
 from patchkit.verify.cases import parameter_sets
+from patchkit.verify.driver.ending import watch_ending
 from patchkit.verify.driver.job import Channel, Reply
 from patchkit.verify.driver.reads import watch_reads
 from patchkit.verify.driver.session import Ended, Session
@@ -18,6 +19,8 @@ from patchkit.verify.results import Outcome, Run
 def main(folder: Path) -> None:
     channel = Channel(folder)
     job = channel.job()
+    if job.sanitized:
+        watch_ending(folder)
     watch_reads(job.kernels, channel.note_read)
     try:
         function = catalog.load(Path(job.case.place.file), job.kernels)[job.case.name]

@@ -48,7 +48,7 @@ def _record(patch: Patch, verification: Verification, bases: Bases) -> Record:
         for row in ran.get((backend.name, case.id)) or [Row(backend.name, case.id, bench=case.options.bench)]
     ]
     builds = [
-        Compilation(build.backend, basis, build.built, build.alone)
+        Compilation(build.backend, basis, build.built, build.alone, build.not_compiled, build.partial)
         for build in report.builds
         if build.patch == patch.name and build.backend in names
     ]

@@ -73,6 +73,8 @@ class Compilation:
     basis: Basis
     built: bool = True
     alone: bool = False
+    not_compiled: tuple[str, ...] = ()  # the patch's sources that this build did not read
+    partial: bool = False  # some of those are this backend's own
 
 
 @dataclass(frozen=True)
@@ -181,6 +183,9 @@ def _speed(row: Row) -> int | None:
 
 def _with_build(builds: list[Compilation], new: Compilation) -> list[Compilation]:
     others = [old for old in builds if old.backend != new.backend]
+    for old in builds:
+        if (old.backend, old.basis, old.built, new.built) == (new.backend, new.basis, True, True):
+            new = _with_reads_of(old, new)
     kept = [
         old
         for old in builds
@@ -188,5 +193,14 @@ def _with_build(builds: list[Compilation], new: Compilation) -> list[Compilation
     ]
     pair = [*kept, new]
     if all(build.built for build in pair):
-        pair = [max(pair, key=lambda build: build.alone)]
+        pair = [replace(new, alone=any(build.alone for build in pair))]
     return [*others, *pair]
+
+
+def _with_reads_of(old: Compilation, new: Compilation) -> Compilation:
+    """A source that an earlier build read stays compiled."""
+    if new.partial and not old.partial:
+        return replace(new, not_compiled=old.not_compiled, partial=False)
+    if new.partial and (missed := tuple(it for it in new.not_compiled if it in old.not_compiled)):
+        return replace(new, not_compiled=missed)
+    return replace(new, not_compiled=(), partial=False) if new.partial else new

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from patchkit.core.model import Patch
 from patchkit.verify.evidence.basis import Bases, listed_by
 from patchkit.verify.evidence.record import Basis, Compilation, Record, Row, by_case
+from patchkit.verify.not_compiled import missed_by_all
 from patchkit.verify.results import Attempt, Report, Standing
 from patchkit.verify.standing import standing
 
@@ -20,6 +21,10 @@ class Summary:
     stale_rows: list[Row] = field(default_factory=list)  # of cases that have not run since
     stale: str = ""  # why some of the evidence is
     was: Standing | None = None  # by the stale evidence, where that said more than the current does
+
+    @property
+    def not_compiled(self) -> list[str]:
+        return missed_by_all(self.builds)
 
 
 def summarize(patch: Patch, record: Record, bases: Bases) -> Summary:
@@ -66,7 +71,9 @@ def _is_outweighed(row: Row, alone: Sequence[Row]) -> bool:
 def _standing(patch: Patch, record: Record, rows: Iterable[Row], builds: Iterable[Compilation]) -> Standing:
     report = Report(
         [replace(row.result, patches=(patch.name,)) for row in rows],
-        builds=[Attempt(patch.name, build.backend, build.alone, build.built) for build in builds],
+        builds=[
+            Attempt(patch.name, it.backend, it.alone, it.built, it.not_compiled, it.partial) for it in builds
+        ],
     )
     return standing(patch, report, record.backends, partial=False)
 

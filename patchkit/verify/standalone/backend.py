@@ -26,6 +26,8 @@ from patchkit.verify.standalone.kernel import Compiled, Kernel, Unusable, kernel
 
 
 class StandaloneBackend(Backend):
+    uses_gpu = True
+
     def __init__(self) -> None:
         self._users: dict[str, tuple[Kernel, Case]] = {}  # a file of the tree -> a kernel that is made of it
 
@@ -68,7 +70,7 @@ class StandaloneBackend(Backend):
                     detail = f"{failure}\n{excerpt(failure)}".strip()
                     made[kernel.key] = shop.store.add(pickle.dumps(Unusable(outcome, detail)))
                 advance(1)
-        return Build(shop.store.publish(made))
+        return Build(shop.store.publish(made), read=frozenset().union(*files.values()))
 
     def _bystanders(
         self, variant: Variant, wanted: Iterable[Kernel], changed: Set[str]

@@ -30,6 +30,7 @@ class Cuda(SlicedBackend):
     session = "patchkit.verify.backends.cuda.graph:CudaGraph"
     ggml_device = "CUDA0"
     has_sanitizer = True
+    uses_gpu = True
     runs_at_once = 8
 
     @property
@@ -40,7 +41,7 @@ class Cuda(SlicedBackend):
         return super().cannot_build(sources) or obstacle(find_toolkit)
 
     def cannot_run(self) -> Problem | None:
-        return obstacle(device.find_device)
+        return obstacle(device.find_device, lambda: device.need_driver(find_toolkit().major))
 
     def setup(self) -> Setup:
         return Setup(find_toolkit().cmake_options(device.architectures()))

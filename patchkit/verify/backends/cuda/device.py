@@ -11,6 +11,8 @@ from typing import Any
 from patchkit.core.errors import CannotRun
 
 _WITHOUT_A_DEVICE = "90-real"  # H100
+_CUDA_OF_THE_EXTRAS = 13
+_OLDEST_DRIVERS = {12: 525, 13: 580}  # for each major version of CUDA
 
 
 @dataclass(frozen=True)
@@ -39,8 +41,37 @@ def find_device() -> Device:
         found = runtime.getDeviceProperties(0)
     except RuntimeError as error:  # CUDARuntimeError is one, and so is a library that does not load
         hint = "--build-only compiles and links without one"
+        if "insufficient" in str(error).lower():  # which the runtime also says where there is no driver
+            major = _version("runtimeGetVersion") // 1000 or _CUDA_OF_THE_EXTRAS
+            need_driver(major)
+            hint = f"{_needs(major)}, and none that new was found; {hint}"
         raise CannotRun("no CUDA device was found", hint=hint, detail=str(error)) from None
     return Device(found["name"].decode(), f"{found['major']}{found['minor']}", found["totalGlobalMem"])
+
+
+def need_driver(major: int) -> None:
+    """Raises CannotRun if there is a driver, and it is too old for this version of CUDA."""
+    version = _version("driverGetVersion")
+    if 0 < version // 1000 < major:
+        message = (
+            f"{_needs(major)}, and this machine's goes up to CUDA {version // 1000}.{version % 1000 // 10}"
+        )
+        raise CannotRun(
+            message, hint=f"update the driver, or use a toolkit and a CuPy for CUDA {version // 1000}"
+        )
+
+
+def _needs(major: int) -> str:
+    oldest = _OLDEST_DRIVERS.get(major)
+    return f"CUDA {major} needs {f'NVIDIA driver {oldest} or later' if oldest else 'a newer NVIDIA driver'}"
+
+
+def _version(query: str) -> int:
+    """As CUDA counts, where 12040 is 12.4; or 0 if it cannot tell."""
+    try:
+        return int(getattr(import_cupy().cuda.runtime, query)())
+    except (RuntimeError, AttributeError):
+        return 0
 
 
 def architectures() -> str:

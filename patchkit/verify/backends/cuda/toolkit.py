@@ -9,7 +9,7 @@ import subprocess
 import sys
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 
 from patchkit.core.errors import CannotRun
@@ -26,6 +26,12 @@ class Toolkit:
     nvcc: Path
     root: Path
     from_wheels: bool = False
+
+    @cached_property
+    def major(self) -> int:
+        """CUDA's version, or 0 if nvcc does not say."""
+        found = re.search(r"release (\d+)\.", run([str(self.nvcc), "--version"], "run nvcc"))
+        return int(found[1]) if found else 0
 
     def cmake_options(self, architectures: str) -> dict[str, str]:
         """What ggml's CMake files need, to build its CUDA backend with this toolkit."""
@@ -86,7 +92,7 @@ def _has_cublas(nvcc: Path) -> bool:
 
 
 def _fits(wheel: Path, toolkit: Toolkit) -> bool:
-    return f"release {wheel.name.removeprefix('cu')}." in run([str(toolkit.nvcc), "--version"], "run nvcc")
+    return wheel.name == f"cu{toolkit.major}"
 
 
 def _assemble(layers: list[Path]) -> Path:
