@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import re
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -13,7 +12,7 @@ from patchkit.core.errors import BadInput, Place, Problem
 from patchkit.core.wording import did_you_mean
 from patchkit.formats.incoming import DIFF_SIGN, STDIN, Incoming, read_patches, without_bom
 from patchkit.formats.limits import MOST_BYTES, check_size
-from patchkit.formats.series import read_series
+from patchkit.formats.series import natural_order, read_series
 
 SUFFIXES = (".patch", ".diff", ".mbox", ".eml")
 
@@ -85,15 +84,10 @@ def _add_folder(inputs: Inputs, folder: Path, level: int | None) -> None:
         for path in sorted(path for path in unlisted if path.suffix.lower() in SUFFIXES):
             leave_out(path, "the series does not list it")
         return
-    for path in sorted(folder.glob("[!.]*"), key=_natural_order):
+    for path in sorted(folder.glob("[!.]*"), key=lambda path: natural_order(path.name)):
         if path.is_dir() and not path.is_symlink():
             _add_folder(inputs, path, level)
         elif path.suffix.lower() in SUFFIXES:
             inputs.diffs += read_patches(_read(path), str(path), inputs.notes)
         else:
             leave_out(path, f"its name does not end in {', '.join(SUFFIXES)}")
-
-
-def _natural_order(path: Path) -> str:
-    """2-x.patch comes before 10-y.patch."""
-    return re.sub(r"\d+", lambda number: number[0].zfill(20), path.as_posix())

@@ -9,6 +9,8 @@ from dataclasses import replace
 from patchkit.core.model import Patch, Status
 
 _FIELD = r"^(?:{}):[ \t]*(.*(?:\n[ \t].*)*)\n?"
+_DEP3_NAMES = r"Description|Author|Origin|Bug(?:-\w+)?|Forwarded|Applied-Upstream|Last-Update"
+_DEP3 = re.compile(_FIELD.format(_DEP3_NAMES), re.MULTILINE)
 _GIT_SHOW = re.compile(r"commit [0-9a-f]{40}.*\n((?:\w+: .*\n)+)\n((?:(?:    .*)?\n)*)")
 _DIFFSTAT = re.compile(
     r"^ (?:\S.* \| +(?:\d+ ?[-+]*|Bin.*)|\d+ files? changed.*|(?:create|delete) mode .*|mode change .*"
@@ -17,12 +19,15 @@ _DIFFSTAT = re.compile(
 )
 
 
-def cut_remarks(text: str) -> tuple[str, str]:
-    """The message, and the remarks under its `---` other than the diffstat."""
-    rules = list(re.finditer(r"^---[ \t]*\n", text, re.MULTILINE))
-    if not rules:
-        return text, ""
-    return text[: rules[-1].start()], _DIFFSTAT.sub("", text[rules[-1].end() :]).strip()
+def cut_remarks(text: str) -> tuple[str, str, str]:
+    """The message, which ends at the first `---` as for git am; the DEP-3 fields below it; and other notes.
+
+    dpkg-source puts a form of such fields there, which people fill in.
+    """
+    message, *below = re.split(r"(?m)^---[ \t]*\n", text)
+    notes = _DIFFSTAT.sub("", "".join(below))
+    fields = "".join(found[0] for found in _DEP3.finditer(notes) if not found[1].startswith("<"))
+    return message, fields, _DEP3.sub("", notes).strip()
 
 
 def describe(patch: Patch, text: str) -> Patch:

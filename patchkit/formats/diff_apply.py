@@ -70,6 +70,8 @@ def _misfit(file: FileDiff, message: str, hint: str) -> Finding:
 
 def _creates(file: FileDiff, old: File | None) -> bool:
     """Without a header that says so, `@@ -0,0` may make a file or add to the top of one."""
+    if file.dated_1970[0] and old and not old.data:
+        return False  # the date was that of an empty file
     if file.creates or len(file.hunks) != 1 or file.hunks[0].start or file.hunks[0].old:
         return file.creates
     if old is None:

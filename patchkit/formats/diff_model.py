@@ -56,5 +56,6 @@ class FileDiff:
     new_id: str = ""
     is_git: bool = False
     is_pasted: bool = False  # no ---/+++ lines, so only the hunks say whether the file comes or goes
+    dated_1970: tuple[bool, bool] = (False, False)  # the old side and the new
     hunks: list[DiffHunk] = field(default_factory=list)
     binary: BinaryHunk | None = None

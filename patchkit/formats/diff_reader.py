@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import re
 from dataclasses import dataclass, field
-from datetime import datetime
 
 from patchkit.core.errors import BadInput, Place, Problem
 from patchkit.core.files import Mode
 from patchkit.core.wording import count, shown
 from patchkit.formats.binary_patch import read_binary
 from patchkit.formats.diff_model import FileDiff
-from patchkit.formats.git_spelling import QUOTED, blob_id, unquote_path
+from patchkit.formats.diff_names import read_name
+from patchkit.formats.git_spelling import blob_id, unquote_path
 from patchkit.formats.hunk_reader import HUNK_HEADER, SAVE_AGAIN, Cursor, read_hunk
 from patchkit.formats.limits import MOST_PATH
 
@@ -21,7 +21,6 @@ _GIT_FIELD = re.compile(
 )
 # What diff, quilt, svn, CVS and Markdown put around each file. It says nothing that the headers do not.
 _FRAME = re.compile(rb"diff -|Index: |={20}|RCS file: |retrieving revision |index \w+\.\.|```|\s*$")
-_TIME = rb"\d{4}-\d\d-\d\d \d\d:\d\d:\d\d|[A-Z][a-z]{2} [A-Z][a-z]{2} +\d+ \d\d:\d\d:\d\d"
 _UNREADABLE = (
     (rb"(?:Binary files|Files) .* differ\s*$", "a binary file's content is left out", "git diff --binary"),
     (rb"\*{15}.*\n\*\*\* \d+(?:,\d+)? \*{4}", "this is a context diff", "diff -u"),
@@ -57,6 +56,8 @@ def read_diff(data: bytes, start: Place, is_mail: bool = False) -> Diff:
             diff.files.append(file)
         while cursor.peek().startswith(b"@@"):
             diff.files[-1].hunks.append(read_hunk(cursor))
+    for file in diff.files:
+        _heed_dates(file)
     diff.hollow = [_hollow(file) for file in diff.files if _lacks_content(file)]
     return diff
 
@@ -118,33 +119,27 @@ def _read_header(cursor: Cursor, text: list[bytes], previous: FileDiff | None) -
 
 
 def _read_names(cursor: Cursor, file: FileDiff) -> FileDiff:
-    (old, creates), (new, deletes) = _name(cursor.take()), _name(cursor.take())
+    old, new = read_name(cursor.take()), read_name(cursor.take())
     if not (file.renames or file.copies):
-        file.old, file.new = old or file.old or new, new or file.new or old
-    file.creates, file.deletes, file.is_pasted = file.creates or creates, file.deletes or deletes, False
+        file.old, file.new = old.path or file.old or new.path, new.path or file.new or old.path
+    file.creates, file.deletes = file.creates or old.is_missing, file.deletes or new.is_missing
+    file.dated_1970, file.is_pasted = (old.is_dated_1970, new.is_dated_1970), False
     while cursor and not cursor.peek().strip():
         cursor.take()
     if not cursor.peek().startswith(b"@@"):
         raise BadInput("no hunk follows this file's names", file.place, SAVE_AGAIN, shown(cursor.peek()))
+    # A name that was cut short shows as a missing file, unless the diff makes that file.
+    if new.is_unclear and (file.creates or cursor.peek().startswith(b"@@ -0,0 ")):
+        hint = 'if it is part of the name, write that as "b/x\\ty.c"; if not, delete it'
+        raise BadInput(f"cannot tell whether the tab after {new.path} ends the name", file.place, hint)
     return file
 
 
-def _name(line: bytes) -> tuple[str, bool]:
-    """The path on a --- or +++ line, and whether the line says that there is no such file."""
-    text = line[4:].strip()
-    parts = re.fullmatch(rb"(%s|[^\t]*?)(?:(?:\t| (?=%s))(.*))?" % (QUOTED, _TIME), text, re.DOTALL)
-    assert parts  # the pattern takes any text
-    name, stamp = unquote_path(parts[1].rstrip()), parts[2] or b""
-    return ("", True) if name == "/dev/null" else (name, _is_epoch(stamp) or stamp == b"(nonexistent)")
-
-
-def _is_epoch(stamp: bytes) -> bool:
-    """`diff -N` dates a missing file 1970."""
-    try:
-        time = datetime.strptime(re.sub(r"\.0+ ", " ", shown(stamp)), "%Y-%m-%d %H:%M:%S %z")
-    except ValueError:
-        return False
-    return time.timestamp() == 0
+def _heed_dates(file: FileDiff) -> None:
+    """`diff -N` dates a missing file 1970. So do reproducible archives, for files that have lines."""
+    if len(file.hunks) == 1 and not file.hunks[0].start:
+        file.creates |= file.dated_1970[0] and not file.hunks[0].old
+        file.deletes |= file.dated_1970[1] and not file.hunks[0].new
 
 
 def _read_git_header(cursor: Cursor) -> FileDiff:

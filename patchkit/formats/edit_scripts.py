@@ -110,19 +110,30 @@ def _request(row: Any, place: Place) -> tuple[Patch, list[HunkKey]]:
     *texts, hunks = _fields(row, ("branch", "subject", "body", "hunks"), place)
     branch, subject, body = (shown(_bytes(text, place)) for text in texts)
     rule = "the hunks are a list of H(path, key)"
-    keys = [_expect(key, HunkKey, rule, place) for key in _expect(hunks, list | tuple, rule, place)]
+    keys = [_key(key, rule, place) for key in _expect(hunks, list | tuple, rule, place)]
     if not keys:
         raise BadInput(f"{branch} has no hunks", place, "give it one, or take it out of PRS")
     return Patch(name_from(branch) if name_fault(branch) else branch, subject or branch, body=body), keys
 
 
+def _key(value: Any, rule: str, place: Place) -> HunkKey:
+    if isinstance(value, HunkKey):
+        return value
+    path, key = _fields(_expect(value, tuple | list, rule, place), ("path", "key"), place)
+    return HunkKey(path, key, getattr(value, "place", place))
+
+
 def _claim(key: HunkKey, patch: str, edits: list[Edit], owners: dict[int, str], level: int) -> list[Problem]:
     """Give the one hunk that the key fits to the patch, or say why not."""
-    path, text = _path(key.path, level, key.place), shown(_bytes(key.key, key.place))
+    path = _path(key.path, level, key.place)
     in_file = [number for number, edit in enumerate(edits) if edit.file == path]
-    found = [in_file[at] for at in fitting([edits[number] for number in in_file], text)]
+    if type(key.key) is int:
+        found = [in_file[key.key]] if -len(in_file) <= key.key < len(in_file) else []
+    else:
+        text = shown(_bytes(key.key, key.place))
+        found = [in_file[at] for at in fitting([edits[number] for number in in_file], text)]
     if len(found) != 1:
-        message = f"the key {text!r} fits {count(len(found), 'hunk')} of {path}; it must fit one"
+        message = f"the key {key.key!r} fits {count(len(found), 'hunk')} of {path}; it must fit one"
         listed = "\n".join(f"{edits[n].place}: {shown(edits[n].anchor)[:70]!r}" for n in found or in_file)
         hint = "use a piece of one anchor" if in_file else did_you_mean(path, {edit.file for edit in edits})
         return [Problem(message, key.place, hint, listed, kind="key", patches=(patch,))]

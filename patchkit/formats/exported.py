@@ -98,7 +98,7 @@ def read_exported(mail: Mail, message: str, place: Place) -> Patch:
     forwarded = mail.headers.get("forwarded", "")
     return Patch(
         name,
-        subject=re.sub(r"^\[PATCH [^\]]*\] ", "", mail.headers["subject"]),
+        subject=re.sub(r"^\[PATCH [^\]]*\] ", "", mail.subject),
         body=body and body + "\n",
         author=""
         if mail.author == f"{NO_NAME} <{NO_ADDRESS}>"

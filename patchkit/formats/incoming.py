@@ -80,7 +80,7 @@ def _read(
 ) -> Iterator[Incoming]:
     mail = read_mail(data, place)
     diff = read_diff(mail.body, mail.body_at, is_mail=True) if mail else read_diff(data, place)
-    subject = mail.headers["subject"] if mail else ""
+    subject = mail.subject if mail else ""
     if not diff.files:
         is_cover = re.search(r"^Re:|\b0+/\d+\]", subject, re.IGNORECASE)
         if not is_cover and (is_alone or subject != without_tag(subject) or b"@@ -" in data):
@@ -91,7 +91,11 @@ def _read(
         raise BadInput(diff.hollow)
     notes += diff.notes + diff.hollow
     text = _text(diff.preamble, mail, place, notes)
-    message, remarks = cut_remarks(text)
+    message, fields, remarks = cut_remarks(text)
+    if remarks:
+        hint = "if they belong to the message, copy them into the patch's `body`"
+        quoted = "\n".join(remarks.split("\n")[:3])
+        notes.append(Problem("left out the notes below `---`", place, hint, quoted, "left-out"))
     if lead:
         message = "\n\n".join(
             filter(None, (message.strip("\n"), _text(lead, None, place, notes).strip("\n")))
@@ -99,12 +103,13 @@ def _read(
     if mail and "x-patchkit-name" in mail.headers:
         patch = read_exported(mail, message, place)
     elif mail:
-        parts = (message.strip("\n"), remarks and f"---\n{remarks}", mail.fields)
+        mail, message = mail.with_headers_in(f"{message}\n")
+        parts = (message.strip("\n"), fields.strip("\n"), mail.fields)
         patch = describe(
-            Patch("", without_tag(subject), author=mail.author), "\n\n".join(filter(None, parts))
+            Patch("", without_tag(mail.subject), author=mail.author), "\n\n".join(filter(None, parts))
         )
     else:
-        patch = describe(Patch(""), f"{message}\n{remarks}")
+        patch = describe(Patch(""), f"{message}\n{fields}")
     yield Incoming(patch, tuple(diff.files), place, is_stacked=in_series or not is_alone)
 
 

@@ -6,7 +6,7 @@ import email
 import email.policy
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from email.errors import MessageError
 from email.message import Message
 from email.utils import unquote
@@ -18,11 +18,13 @@ from patchkit.formats.limits import MOST_HEADER
 # The mailbox module would also split at a body's "From here on", which git does not escape.
 _SEPARATOR = re.compile(rb"^From \S+ .*\d\d:\d\d.*\n(?=[\w-]+:)", re.MULTILINE)
 _HEADERS = re.compile(rb"(?:[\w-]+:.*\n(?:[ \t].*\n)*)+")
+_IN_BODY = re.compile(r"(from|subject|date):(.*\n(?:[ \t].*\n)*)", re.IGNORECASE)
 _TRANSPORT = re.compile(
     r"(?:from|subject|date|to|b?cc|sender|reply-to|in-reply-to|references|message-id|user-agent|status"
     r"|precedence|errors-to|return-path|delivered-to|organization|importance|autocrypt|accept-language)$"
     r"|(?:mime|content|received|x|list|dkim|arc|authentication|thread|mail|resent)\b"
 )
+_ONLY_IN_MAIL = ("mime-version", "content-type", "content-transfer-encoding", "message-id", "received", "to")
 
 
 @dataclass(frozen=True)
@@ -34,9 +36,20 @@ class Mail:
     charset: str = "utf-8"
 
     @property
+    def subject(self) -> str:
+        return self.headers.get("subject", "")
+
+    @property
     def author(self) -> str:
-        name, bracket, address = self.headers["from"].rpartition(" <")
+        name, bracket, address = self.headers.get("from", "").rpartition(" <")
         return unquote(name) + bracket + address
+
+    def with_headers_in(self, message: str) -> tuple[Mail, str]:
+        """As for git am, From, Subject and Date at the top of the message overrule the mail's own."""
+        headers, message = dict(self.headers), message.lstrip("\n")
+        while (found := _IN_BODY.match(message)) and len(found[2]) <= MOST_HEADER:
+            headers[found[1].lower()], message = _decoded(found[2]), message[found.end() :]
+        return replace(self, headers=headers), message
 
 
 def split_mailbox(data: bytes) -> Iterator[tuple[int, bytes]]:
@@ -49,14 +62,14 @@ def split_mailbox(data: bytes) -> Iterator[tuple[int, bytes]]:
 
 
 def read_mail(data: bytes, start: Place) -> Mail | None:
-    """None unless the text starts with headers that include From and Subject."""
+    """None unless the text starts with headers that include From and Subject, or one that only mail has."""
     text = data.lstrip()
     found = _HEADERS.match(text)
     if not found:
         return None
     head = found[0].replace(b"\r\n", b"\n")
     raw = email.message_from_string(shown(head))
-    if "from" not in raw or "subject" not in raw:
+    if not ("from" in raw and "subject" in raw) and not any(name in raw for name in _ONLY_IN_MAIL):
         return None
     if long := [name for name, value in raw.items() if len(value) > MOST_HEADER]:
         raise BadInput(f"the header {long[0]} is longer than the limit of {MOST_HEADER >> 10} KiB", start)

@@ -70,6 +70,8 @@ class _Module(Evaluator):
                 self._assign(target, self.value(value))
             case ast.AugAssign(target, ast.Add(), value) if isinstance(items := self.value(target), list):
                 self._grow(node, items, "extend", self.value(value))
+            case ast.AugAssign(target, operator, value) if isinstance(items := self.value(target), list):
+                items[:] = self.value(ast.copy_location(ast.BinOp(target, operator, value), node))
             case ast.AugAssign(target, operator, value):
                 self._assign(target, self.value(ast.copy_location(ast.BinOp(target, operator, value), node)))
             case ast.Expr(ast.Call(ast.Attribute(owner, "append" | "extend" as method), [value], [])):

@@ -8,6 +8,7 @@ import re
 import textwrap
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from string import Formatter
 from typing import Any
 
 from patchkit.core.errors import BadInput, Place
@@ -16,7 +17,18 @@ from patchkit.formats.limits import MOST_SCRIPT_STEPS, MOST_SCRIPT_TEXT
 HINT = (
     "write it with constants, +, % and f-strings, or record the script with `patchkit capture NAME --run CMD`"
 )
-_STRING_METHODS = ("join", "replace", "strip", "lstrip", "rstrip")
+_STRING_METHODS = (
+    *("join", "replace", "strip", "lstrip", "rstrip"),
+    *("lower", "upper", "removeprefix", "removesuffix"),
+)
+_ARITHMETIC: dict[type, Callable[[Any, Any], Any]] = {
+    ast.Add: operator.add,
+    ast.Sub: operator.sub,
+    ast.Mult: operator.mul,
+    ast.Div: operator.truediv,
+    ast.FloorDiv: operator.floordiv,
+    ast.Mod: operator.mod,
+}
 _CONVERSIONS: dict[int, Callable[[object], str]] = {ord("s"): str, ord("r"): repr, ord("a"): ascii}
 
 
@@ -28,7 +40,7 @@ class Row(tuple[Any, ...]):
 
 @dataclass(frozen=True)
 class HunkKey:
-    """A call `H(path, key)`."""
+    """A call `H(path, key)`, or such a pair. The key is a piece of text, or an index."""
 
     path: Any
     key: Any
@@ -60,7 +72,7 @@ class Evaluator:
         self.spend(node, steps=1)
         try:
             value = self._value(node)
-        except (TypeError, ValueError, LookupError, OverflowError) as error:
+        except (TypeError, ValueError, LookupError, ArithmeticError) as error:
             raise self.refusal(node, f"{type(error).__name__}: {error}") from None
         if isinstance(value, Unknown):
             raise value.error
@@ -95,8 +107,12 @@ class Evaluator:
                 return row
             case ast.Dict():
                 return self._dict(node)
+            case ast.Subscript(owner, ast.Slice(lower, upper, step)):
+                whole = self._known(node, self.value(owner))
+                self.spend(node, text=len(whole))
+                return whole[slice(*(part and self.value(part) for part in (lower, upper, step)))]
             case ast.Subscript(owner, index):
-                return self.value(owner)[self.scalar(index)]
+                return self._known(node, self.value(owner))[self.scalar(index)]
             case ast.JoinedStr(parts):
                 return self._join(node, "", [self.value(part) for part in parts])
             case ast.FormattedValue(inner, conversion, spec):
@@ -105,6 +121,12 @@ class Evaluator:
                 return format(_CONVERSIONS[conversion](value) if conversion > 0 else value, form)
             case ast.BinOp(left, sign, right):
                 return self._binary(node, self.value(left), sign, self.value(right))
+            case ast.UnaryOp(ast.USub(), operand):
+                return -self.scalar(operand)
+            case ast.Call(ast.Attribute(owner, "format"), arguments, keywords):
+                keys: list[ast.expr | None] = [ast.Constant(it.arg) if it.arg else None for it in keywords]
+                named = ast.Dict(keys, [it.value for it in keywords])
+                return self._format(node, self.value(owner), [*self._items(arguments)], self._dict(named))
             case ast.Call(function, arguments, []):
                 return self._call(node, function, arguments)
         raise self.refusal(node)
@@ -135,18 +157,23 @@ class Evaluator:
 
     def _binary(self, node: ast.expr, left: Any, sign: ast.operator, right: Any) -> Any:
         match left, sign, right:
-            case int() | float(), ast.Add(), int() | float():
-                self.spend(node, text=len(str(left)))
-                return operator.add(left, right)
+            case int() | float(), _, int() | float() if type(sign) in _ARITHMETIC:
+                self.spend(node, text=len(str(left)) + len(str(right)))
+                return _ARITHMETIC[type(sign)](left, right)
             case (str(), ast.Add(), str()) | (bytes(), ast.Add(), bytes()):
                 self.spend(node, text=len(left) + len(right))
                 return operator.add(left, right)
             case (list(), ast.Add(), list()) | (tuple(), ast.Add(), tuple()):
                 self.spend(node, steps=len(left) + len(right))
                 return operator.add(left, right)
-            case (str() as text, ast.Mult(), int() as times) | (int() as times, ast.Mult(), str() as text):
-                self.spend(node, text=len(text) * max(times, 0))
-                return text * times
+            case int(), ast.Mult(), str() | bytes() | list() | tuple():
+                return self._binary(node, right, sign, left)
+            case str() | bytes(), ast.Mult(), int():
+                self.spend(node, text=len(left) * max(right, 0))
+                return left * right
+            case list() | tuple(), ast.Mult(), int():
+                self.spend(node, steps=len(left) * max(right, 0))
+                return left * right
             case str(), ast.Mod(), _:
                 return self._percent(node, left, right)
         raise self.refusal(node)
@@ -160,6 +187,27 @@ class Evaluator:
         filling = max(lengths, default=0) * len(widths) if isinstance(given, dict) else sum(lengths)
         self.spend(node, text=len(form) + filling + sum(map(int, re.findall(r"\d+", " ".join(widths)))))
         return str(form % given)
+
+    def _format(self, node: ast.expr, form: Any, listed: list[Any], named: dict[str, Any]) -> str:
+        """Only plain fields: one such as {0.x} reads an attribute, and a nested one hides its width."""
+        values = [*listed, *named.values()]
+        if not isinstance(form, str) or not all(isinstance(value, str | int | float) for value in values):
+            raise self.refusal(node)
+        longest = max((len(ascii(value)) for value in values), default=0)
+        for text, name, spec, _ in Formatter().parse(form):
+            if re.search(r"\W", name or "") or "{" in (spec or ""):
+                raise self.refusal(node)
+            self.spend(node, text=len(text) + longest + sum(map(int, re.findall(r"\d+", spec or ""))))
+        return form.format(*listed, **named)
+
+    def _known(self, node: ast.expr, whole: Any) -> Any:
+        """A part of a list or a dict would lack the mark which says that the script changes it."""
+        marks = [whole.get(None)] if isinstance(whole, dict) else whole if isinstance(whole, list) else []
+        self.spend(node, text=len(marks))
+        for item in marks:
+            if isinstance(item, Unknown):
+                raise item.error
+        return whole
 
     def _call(self, node: ast.expr, function: ast.expr, arguments: list[ast.expr]) -> Any:
         match function, arguments:

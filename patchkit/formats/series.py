@@ -33,3 +33,8 @@ def read_series(data: bytes, file: str) -> list[Entry]:
             raise BadInput(f"{path} is listed twice", place, "delete one of the lines")
         entries[path] = Entry(path, int(level[1]) if level else None, place)
     return list(entries.values())
+
+
+def natural_order(name: str) -> str:
+    """A key by which 2-x.patch comes before 10-y.patch."""
+    return re.sub(r"\d+", lambda number: number[0].zfill(20), name)

@@ -75,10 +75,18 @@ def test_forwarding_status(layout, field, status, pr):
         (
             "From: A\nSubject: s\n\nAbove\n---\nFrom below\n---\n f | 1 +\n\n",
             "s",
-            "Above\n---\nFrom below\n",
+            "Above\n",
             "A",
         ),
-        ("From: A\nSubject: s\n\nWhy.\n---\nv2: shorter\n f | 1 +\n", "s", "Why.\n\n---\nv2: shorter\n", "A"),
+        ("From: A\nSubject: s\n\nWhy.\n---\nv2: shorter\n f | 1 +\n", "s", "Why.\n", "A"),
+        ("Add two\n\nWhy.\n---\nv2: shorter\n", "Add two", "Why.\n", ""),
+        ("Subject: s\n---\nFill in:\n\nOrigin: <url>\nBug: 12\nAuthor: B\n", "s", "Bug: 12\n", "B"),
+        (
+            "From: A\nSubject: x\n\nFrom: =?UTF-8?q?Zo=C3=AB?=\nDate: today\nSubject: s\n\nWhy.\n",
+            "s",
+            "Why.\n",
+            "Zoë",
+        ),
         (
             "From: A\nSubject: s\n\nNote: this.\nAnd that.\n\nFrom: now on\n",
             "s",
@@ -116,6 +124,24 @@ def test_mail_as_mail_programs_encode_it(how):
             Patch("fix", "déjà" + " vu" * 30, body="Voilà.\n", author="Zoë <z@example.com>")
         ]
         assert patched(data) == {"src/mix.c": RESULT}
+
+
+@pytest.mark.parametrize("encoding", ["base64", "quoted-printable"])
+@pytest.mark.parametrize("in_body", [["Subject"], ["From"], ["From", "Subject"]])
+def test_an_encoded_mail_with_headers_in_its_body(encoding, in_body):
+    mail, headers = EmailMessage(), {"From": "Zoë <z@example.com>", "Subject": "[PATCH] déjà vu"}
+    for name in headers.keys() - in_body:
+        mail[name] = headers[name]
+    top = "".join(f"{name}: {headers[name]}\n" for name in in_body)
+    mail.set_content(f"{top}\nVoilà.\n---\n{DIFF.decode()}", cte=encoding)
+    assert read(bytes(mail)) == [Patch("fix", "déjà vu", body="Voilà.\n", author="Zoë <z@example.com>")]
+    assert patched(bytes(mail)) == {"src/mix.c": RESULT}
+
+
+def test_notes_below_the_rule_are_named_and_a_diffstat_is_not():
+    notes, annotated = [], MAIL.replace(b"---\n", b"---\nChanges in v2:\n- less\n---\n", 1)
+    assert read(annotated, notes=notes) == read(MAIL, notes=notes)
+    assert [(note.kind, note.detail) for note in notes] == [("left-out", "Changes in v2:\n- less")]
 
 
 def test_a_mailbox_is_named_by_subjects_and_its_cover_letter_is_reported():

@@ -161,6 +161,42 @@ def test_gits_other_prefixes_on_a_new_file(old, new, path):
     assert patched(diff.encode(), {}) == {path: b"x\n"}
 
 
+EPOCHS = [b"1970-01-01 00:00:00.000000000 +0000", b"1969-12-31 16:00:00 -0800", b"Thu Jan  1 01:00:00 1970"]
+
+
+@pytest.mark.parametrize("epoch", EPOCHS)
+@pytest.mark.parametrize(
+    ("hunks", "before", "after"),
+    [
+        (b"@@ -1 +1 @@\n-a\n+b\n", {"f": b"a\n"}, {"f": b"b\n"}),
+        (b"@@ -1,0 +2 @@\n+b\n", {"f": b"a\n"}, {"f": b"a\nb\n"}),
+        (b"@@ -2 +1,0 @@\n-b\n", {"f": b"a\nb\n"}, {"f": b"a\n"}),
+        (b"@@ -0,0 +1 @@\n+z\n@@ -2 +3 @@\n-b\n+c\n", {"f": b"a\nb\n"}, {"f": b"z\na\nc\n"}),
+        (b"@@ -0,0 +1 @@\n+a\n", {"f": b""}, {"f": b"a\n"}),
+        (b"@@ -0,0 +1 @@\n+a\n", {}, {"f": b"a\n"}),
+        (b"@@ -1 +0,0 @@\n-a\n", {"f": b"a\n"}, {}),
+    ],
+)
+def test_1970_means_no_file_only_on_a_side_with_no_lines(epoch, hunks, before, after):
+    assert patched(b"--- a/f\t%s\n+++ b/f\t%s\n%s" % (epoch, epoch, hunks), before) == after
+
+
+@pytest.mark.parametrize("name", ["x\ty.c", "x\t2030.c", "d\te/x\t\ty z", "log 2030-01-01 10:00:00.txt"])
+@pytest.mark.parametrize(
+    "label",
+    ["2030-01-01 10:00:00.5 +0100", "Tue Jan  1 10:00:00 2030", "(revision 3)", "1 Jan 2030 10:00:00\t1.2"],
+)
+def test_a_plain_diff_has_the_tabs_of_a_name_as_they_are(name, label):
+    diff = f"--- a/{name}\t{label}\n+++ b/{name}\t{label}\n@@ -0,0 +1 @@\n+hi\n"
+    assert patched(diff.encode(), {}) == {name: b"hi\n"}
+
+
+def test_an_unknown_word_after_a_tab_is_a_label_only_for_a_file_that_is_there():
+    assert patched(b"--- a/f\told\n+++ b/f\tnew\n@@ -1 +1 @@\n-a\n+b\n", {"f": b"a\n"}) == {"f": b"b\n"}
+    with pytest.raises(BadInput, match="whether the tab after b/x ends the name"):
+        patched(b"--- /dev/null\n+++ b/x\ty.c\n@@ -0,0 +1 @@\n+hi\n", {})
+
+
 def test_diff_dash_n_marks_a_deleted_file_by_its_date():
     diff = b"--- a/f\t2030-01-01 00:00:00 +0100\n+++ b/f\t%s\n@@ -1 +0,0 @@\n-x\n"
     assert patched(diff % b"1970-01-01 01:00:00.000000000 +0100", {"f": b"x\n"}) == {}

@@ -133,3 +133,24 @@ def test_nothing_to_export_is_a_finding(empty):
 
 def test_upstream_is_not_written_to(work):
     assert "inside upstream's folder" in work("export", "upstream/out", status=2).err
+
+
+@pytest.mark.parametrize(
+    "numbers", [("0010", "0020", "0030"), ("1", "2", "10"), ("v2-0001", "v2-0002", "v2-0003")]
+)
+def test_an_imported_series_keeps_its_order_and_is_numbered_once(empty, numbers):
+    steps = [("z", "README", "Scales", "Grows"), ("y", "README", "Grows", "Weighs"), ("x", "new", "", "New")]
+    for number, (name, path, old, new) in zip(numbers, steps, strict=True):
+        hunk = f"@@ -1 +1 @@\n-{old} things.\n" if old else "@@ -0,0 +1 @@\n"
+        diff = f"--- a/{path}\n+++ b/{path}\n{hunk}+{new} things.\n"
+        write_files(empty.root, {f"in/{number}-{name}.patch": diff})
+    empty("import", "in")
+    empty("export", "out")
+    assert (empty.root / "out/series").read_text() == "0001-z.patch\n0002-y.patch\n0003-x.patch\n"
+    empty("apply")
+    assert by_import(empty) == read_files(empty.tree)
+
+
+def test_a_number_that_is_part_of_a_name_stays(work):
+    work.patch("64-bit", edit("Scales", "Weighs", "README"))
+    assert work("export", "out").out.startswith("0001-64-bit.patch\n0002-half.patch\n")

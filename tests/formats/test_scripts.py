@@ -38,6 +38,10 @@ def requests(**keys):
         '" " * N + A',
         '"\\n".join([A, *PAIR]).replace("a", "é").strip("é")',
         "PAIR[1] + B",
+        '"%s + %s" % (("x",) * 2)',
+        '"".join(2 * [A, B] + [A] * (N - 3))',
+        '" " * (N * 3 // 2 % 5) + PAIR[-1] + "abcd"[1:-1] + "".join(PAIR[::-1])',
+        '"{} {x!r:>6} {{}}".format(A, x=B).upper()',
         'textwrap.dedent("  a\\n   b")',
     ],
 )
@@ -46,6 +50,18 @@ def test_expressions_have_the_values_that_python_gives(expression):
     script += f'EDITS = {{"f": [("?", {expression})]}}'
     exec(script, names := {})
     assert read(edits=script).edits[0][1].replace == names["EDITS"]["f"][0][1].encode()
+
+
+def test_a_list_is_repeated_in_place():
+    script = 'A = ["x"]\nB = A\nB *= 3\nEDITS = {"f": [("?", "".join(A))]}'
+    assert read(edits=script).edits[0][1].replace == b"xxx"
+
+
+def test_a_hunk_is_named_by_a_pair_or_by_its_index():
+    prs = 'PRS = [("a", "s", "", [("f.c", %s)]), ("b", "s", "", [("f.c", "one")])]'
+    assert [owner for owner, _ in read(edits=EDITS + prs % 1).edits] == ["b", "a"]
+    with pytest.raises(Finding, match="the key 2 fits 0 hunks"):
+        read(edits=EDITS + prs % 2)
 
 
 def test_additions_are_followed_and_code_that_only_reads_is_passed_over(tmp_path):
@@ -92,6 +108,10 @@ names.append("h.c")
         'EDITS = {"f.c": [("a", "".__class__)]}',
         'EDITS = {"../f.c": [("a", "b")]}',
         'EDITS = {"f.c": [("a", "b", 2)]}',
+        'EDITS = {"f.c": [("a", "{0.__class__}".format("x"))]}',
+        'EDITS = {"f.c": [("a", "x" * (1 // 0))]}',
+        'ROWS = [("a", "b")]\nif FAST: ROWS.insert(0, ("c", "d"))\nEDITS = {"f.c": ROWS[:1]}',
+        'TEXT = {"k": "b"}\nif FAST: TEXT["k"] = "c"\nEDITS = {"f.c": [("a", TEXT["k"])]}',
         "EDITS = {",
     ],
 )
@@ -121,6 +141,8 @@ def test_a_change_to_another_scripts_edits_is_refused_too(more):
     [
         'A = "x" * 10000000000',
         'A = "%9999999999d" % 1',
+        'A = ("x",) * 10000000000',
+        'A = "{:9999999999}".format(1)',
         'A = f"{1:9999999999}"',
         'A = "xx"\n' + "A = A + A\n" * 60,
         "A = [1]\n" + "A += A\n" * 60,
@@ -129,7 +151,7 @@ def test_a_change_to_another_scripts_edits_is_refused_too(more):
         "A = " + "+".join(['"x"'] * 50000),
         "#" * (5 << 20),
     ],
-    ids=range(9),
+    ids=range(11),
 )
 def test_limits(script):
     with pytest.raises(BadInput, match=r"limit|too deeply"):
