@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib import import_module
 from importlib.util import find_spec
+from itertools import takewhile
 
 import click
 
 from patchkit import __version__
 from patchkit.cli import output
+from patchkit.core.errors import Problem
 from patchkit.core.wording import did_you_mean
 
 COMMANDS = (
@@ -36,9 +40,29 @@ class _Commands(click.Group):
         near = did_you_mean(cmd_name, COMMANDS).capitalize()
         raise click.UsageError(f"No such command {cmd_name!r}. {near}", ctx)
 
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        # Parsing may stop before it reaches the option.
+        ctx.meta["json"] = "--json" in takewhile("--".__ne__, args) and not ctx.resilient_parsing
+        with _usage_errors(ctx):
+            return super().parse_args(ctx, args)
+
     def invoke(self, ctx: click.Context) -> None:
-        with output.running_command():
+        with _usage_errors(ctx), output.running_command():
             super().invoke(ctx)
+
+
+@contextmanager
+def _usage_errors(ctx: click.Context) -> Iterator[None]:
+    """Click tells a person. Under --json, a script is told too."""
+    try:
+        yield
+    except click.UsageError as error:
+        if ctx.meta["json"]:
+            hint = f"see `{(error.ctx or ctx).command_path} --help`"
+            problem = Problem(error.format_message().strip(), hint=hint, kind="usage")
+            output.as_json.set(True)
+            output.result({"ok": False, "problems": [output.problem_json(problem)]}, "")
+        raise
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})

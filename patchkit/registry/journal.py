@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from patchkit.core.errors import BadInput, Place
-from patchkit.core.files import File, path_fault
+from patchkit.core.files import File, parent_folders, path_fault
 from patchkit.tree.disk import remove_file, remove_folder, write_file
 
 _STAGE = ".saving"
@@ -34,18 +34,52 @@ def is_interrupted(folder: Path) -> bool:
 def finish(folder: Path) -> None:
     """Complete a commit that got as far as its list, and drop one that did not. Hold the registry's lock."""
     stage = folder / _STAGE
-    listing = stage / "list.json"
-    try:
-        staged = dict(json.loads(listing.read_bytes())) if listing.exists() else {}
-    except (ValueError, TypeError) as error:
-        raise BadInput("this record of a save is damaged", Place(str(listing)), f"delete {_STAGE}") from error
-    for number, (name, is_written) in enumerate(staged.items()):
+    for number, (name, is_written) in enumerate(_listed(folder)):
         path = folder / name
-        if path_fault(name) or not path.parent.resolve().is_relative_to(folder.resolve()):
-            raise BadInput(f"{name!r} leads outside the registry", Place(str(listing)), f"delete {_STAGE}")
         if not is_written:
             remove_file(path, folder)
         elif (stage / str(number)).exists():
             path.parent.mkdir(parents=True, exist_ok=True)
             os.replace(stage / str(number), path)
     remove_folder(stage)
+
+
+def _listed(folder: Path) -> list[tuple[str, bool]]:
+    """The whole list is checked before any file moves, so that a damaged one changes nothing."""
+    stage = folder / _STAGE
+    listing = stage / "list.json"
+
+    def damaged(cause: str) -> BadInput:
+        hint = f"delete {stage}, then run `patchkit check`"
+        return BadInput(f"this record of a save is damaged: {cause}", Place(str(listing)), hint)
+
+    if stage.is_symlink() or (stage.exists() and not stage.is_dir()):
+        raise damaged(f"{_STAGE} is no plain folder")
+    if not os.path.lexists(listing):
+        return []
+    try:
+        rows = json.loads(listing.read_bytes()) if listing.is_file() else None
+    except (ValueError, RecursionError):
+        raise damaged("it is not JSON") from None
+    if type(rows) is not list or any(type(it) is not list or [*map(type, it)] != [str, bool] for it in rows):
+        raise damaged("it is not a list of files")
+    if len(dict(rows)) < len(rows):
+        raise damaged("it lists a file twice")
+    for number, (name, _) in enumerate(rows):
+        if fault := _fault(folder, name, stage / str(number)):
+            raise damaged(f"{name!r} {fault}")
+    return [(name, is_written) for name, is_written in rows]
+
+
+def _fault(folder: Path, name: str, staged: Path) -> str:
+    path = folder / name
+    try:
+        os.fsencode(name)
+        if path_fault(name) or not path.parent.resolve().is_relative_to(folder.resolve()):
+            return "leads outside the registry"
+        is_blocked = path.is_dir() or any((folder / it).is_file() for it in parent_folders(name))
+    except (OSError, ValueError):
+        return "is no name that a file can have"
+    if is_blocked or name.split("/")[0] == _STAGE:
+        return "is no place for a file"
+    return "was not staged as a file" if staged.is_symlink() or staged.is_dir() else ""

@@ -24,3 +24,25 @@ def test_version_and_a_mistyped_command(tmp_path):
 def test_completion(work, words, offered):
     env = {"_PATCHKIT_COMPLETE": "bash_complete", "COMP_WORDS": words, "COMP_CWORD": str(words.count(" "))}
     assert run(cwd=work.root, env=env).out == f"plain,{offered}\n"
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ("bump --json", "--to"),
+        ("check --nonsense --json", "--nonsense"),
+        ("import --json", "Give a FILE"),
+        ("import -p x --json", "'x' is not a valid"),
+        ("aply --json", "Did you mean 'apply'?"),
+        ("--json check", "--json"),
+    ],
+)
+def test_a_usage_error_is_json_too(work, words, message):
+    done = work(*words.split(), status=2)
+    [problem] = done.json["problems"]
+    assert (done.json["ok"], problem["kind"]) == (False, "usage")
+    assert message in problem["message"] and message in done.err
+
+
+def test_an_argument_that_only_looks_like_the_option_gives_no_json(work):
+    assert work("check", "--", "--json", status=2).out == ""

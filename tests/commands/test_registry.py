@@ -1,7 +1,7 @@
 """Registries as people write and save them."""
 
 import pytest
-from support import SCALE, edit, write_files
+from support import SCALE, edit, read_files, write_files
 
 HUNK = """\
 [[hunk]]
@@ -150,3 +150,26 @@ def test_a_damaged_state(work, damage):
 def test_an_error_in_a_dotted_table_names_its_header(work, config, line):
     work.configure(config)
     assert work("check", status=2).err.startswith(f"patches/lib/upstream.toml:{line}: error:")
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        *({"list.json": text} for text in ("", "null", '{"half.toml": 0}', '["ab"]', "[" * 100_000, b"\xff")),
+        *(
+            {"list.json": f'[["half.toml", false], {row}]', "1": ""}
+            for row in (
+                *("[1, true]", "[null, false]", '["a"]', '["a", "yes"]', '["half.toml", true]', '["", true]'),
+                *('["../a", true]', r'["\ud800", true]', '["triple.toml/a", true]', '[".saving", false]'),
+            )
+        ),
+        {"list.json/inside": ""},
+        {"list.json": '[["triple.toml", true]]', "0/inside": ""},
+    ],
+    ids=lambda damage: ascii(damage)[:70],
+)
+def test_a_damaged_journal_is_named_and_changes_nothing(work, damage):
+    write_files(work.registry / ".saving", damage)
+    before = read_files(work.registry)
+    assert "record of a save is damaged" in work("check", status=2).err
+    assert read_files(work.registry) == before
