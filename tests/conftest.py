@@ -16,6 +16,7 @@ def sealed(request, monkeypatch, tmp_path_factory):
         monkeypatch.setenv(f"GIT_{who}_EMAIL", "test@example.com")
     if not request.node.get_closest_marker("slow"):
         monkeypatch.setenv("PATCHKIT_CACHE", str(tmp_path_factory.mktemp("cache")))
+        monkeypatch.setenv("NETRC", os.devnull)
 
 
 @pytest.fixture

@@ -13,7 +13,7 @@ from typing import NamedTuple
 from patchkit.branches.fast_import import Moment
 from patchkit.core.errors import BadInput, CannotRun
 from patchkit.formats.git_spelling import NO_ADDRESS
-from patchkit.tree.git import Commit, Git, GitFailed, GitMissing
+from patchkit.tree.git import Commit, Git, GitFailed, require_git
 
 HEADS = "refs/heads/"
 NOBODY = f"patchkit <{NO_ADDRESS}>"
@@ -36,20 +36,28 @@ def _first_of(branch: str) -> str:
 
 
 class Clone:
-    def __init__(self, folder: Path) -> None:
-        self.folder, self.git = folder, Git(folder)
+    def __init__(self, folder: Path, is_bare: bool = False) -> None:
+        require_git()
+        self.folder, self.git = folder, Git(folder, is_bare)
         try:
-            common, below_top = self.git.run("rev-parse", "--git-common-dir", "--show-prefix").split(b"\n")[
-                :2
-            ]
-        except GitMissing:
-            raise
+            common, below_top = self._whereabouts()
         except GitFailed as error:
             raise BadInput(f"{folder} is not a git repository", detail=error.problems[0].detail) from None
         if below_top:
             hint = "name the top of the clone; `map` under [split] says where upstream's files lie in it"
             raise BadInput(f"{folder} is not a git repository, only a folder inside one", hint=hint)
         self.git_folder = (folder / os.fsdecode(common)).resolve()
+
+    def _whereabouts(self) -> list[bytes]:
+        question = ("rev-parse", "--git-common-dir", "--show-prefix")
+        try:
+            answer = self.git.run(*question)
+        except GitFailed as error:
+            if "safe.bareRepository" not in error.problems[0].detail:
+                raise
+            self.git = Git(self.folder, is_bare=True)  # the user named it, as that setting asks
+            answer = self.git.run(*question)
+        return answer.split(b"\n")[:2]
 
     def commit(self, revision: str) -> Commit:
         if commit_id := self.git.commit_id(revision):

@@ -9,7 +9,7 @@ from patchkit.branches.fast_import import NewCommit, write_commits
 from patchkit.branches.layout import Layout
 from patchkit.core.files import File, Snapshot
 from patchkit.tree.disk import cache_path, short_hash
-from patchkit.tree.git import Git
+from patchkit.tree.git import Git, require_git
 
 BRANCH = "upstream"  # no patch can have this name
 
@@ -21,8 +21,9 @@ def own_repository(registry: Path) -> Path:
 
 def bring_up_to_date(folder: Path, upstream: Snapshot, layout: Layout, title: str) -> Clone:
     """Make the branch `upstream` hold upstream, with a new commit if it does not."""
+    require_git()
     Git(folder.parent).run("init", "--quiet", "--bare", f"--initial-branch={BRANCH}", str(folder))
-    clone = Clone(folder)
+    clone = Clone(folder, is_bare=True)
     old = clone.commit(HEADS + BRANCH) if clone.tip(BRANCH) else None
     changes: dict[str, File | None] = {
         path: file

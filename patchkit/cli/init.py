@@ -8,6 +8,7 @@ from patchkit.cli import output
 from patchkit.cli.options import FOLDER, json_option
 from patchkit.cli.project import require_apart
 from patchkit.core.errors import BadInput
+from patchkit.core.urls import without_logins
 from patchkit.registry.load import CONFIG, KERNELS
 from patchkit.registry.save import create_registry
 from patchkit.tree.fetch import fetch
@@ -54,8 +55,14 @@ def command(named: str | None, source: str | None, subdir: str, tree: Path) -> N
         # A record of the tree as it is, for `capture` to start from.
         sync_tree(tree, OwnUpstream(tree, registry=folder.resolve()), {})
     example = offer_case(Folder(upstream if pinned else tree), folder / KERNELS)
+    spec = pinned and without_logins(pinned.spec())
     output.result(
-        {"ok": True, "registry": str(folder), "tree": str(tree), "source": pinned and pinned.spec()},
+        {
+            "ok": True,
+            "registry": str(folder),
+            "tree": str(tree),
+            "source": spec,
+        },
         f"Wrote {folder / CONFIG}. Next: `patchkit import FILE...` for patches that you have,\n"
         "or `patchkit apply`, edit the tree, and `patchkit capture NAME -m SUBJECT`."
         + (f"\n{example} is a first case for `patchkit verify`, to copy." if example else ""),

@@ -12,6 +12,7 @@ from contextvars import ContextVar
 from typing import Any, NoReturn
 
 from patchkit.core.errors import BadInput, CannotRun, PatchkitError, Place, Problem
+from patchkit.core.urls import without_logins
 
 as_json = ContextVar("as_json", default=False)
 
@@ -25,7 +26,7 @@ def result(data: dict[str, Any], text: str | Callable[[], str]) -> str:
 
 
 def note(message: str) -> str:
-    return _print(_inert(message), err=True)
+    return _print(_inert(without_logins(message)), err=True)
 
 
 def _print(text: str, err: bool = False) -> str:
@@ -49,19 +50,19 @@ def progress(label: str, total: int) -> Iterator[Callable[[int], None]]:
     """A bar on a terminal, one line elsewhere. Call what it yields with each step's size."""
     import click
 
-    with click.progressbar(length=total, label=label, file=sys.stderr) as bar:
+    with click.progressbar(length=total, label=without_logins(label), file=sys.stderr) as bar:
         yield bar.update
 
 
 def problem_json(problem: Problem) -> dict[str, Any]:
     return {
         "kind": problem.kind,
-        "message": problem.message,
+        "message": without_logins(problem.message),
         "file": problem.place and near(problem.place.file),
         "line": problem.place and (problem.place.line or None),
         "patches": list(problem.patches),
-        "detail": problem.detail,
-        "hint": problem.hint,
+        "detail": without_logins(problem.detail),
+        "hint": without_logins(problem.hint),
     }
 
 
@@ -145,4 +146,4 @@ def _annotation(problem: Problem, level: str) -> str:
         file = escape(file.replace(os.sep, "/"), "%\r\n:,")
         where = f" file={file},line={problem.place.line or 1}"
     text = "\n".join(filter(None, (problem.message, problem.detail.rstrip("\n"), problem.hint)))
-    return f"::{level}{where}::" + escape(text, "%\r\n")
+    return f"::{level}{where}::" + escape(without_logins(text), "%\r\n")

@@ -16,6 +16,7 @@ from typing import NamedTuple
 
 from patchkit.core.errors import BadInput
 from patchkit.core.files import STATE_FOLDER, File, Mode, parent_folders, path_fault
+from patchkit.core.wording import did_you_mean
 from patchkit.tree.disk import create_file
 from patchkit.tree.folder import MAX_FILE_BYTES
 
@@ -42,21 +43,50 @@ class Member(NamedTuple):
     read: Callable[[], bytes]
 
 
-def unpack_archive(archive: Path, label: str, into: Path) -> None:
+def unpack_archive(archive: Path, label: str, scratch: Path, subdir: str = "") -> Path:
     limit = min(MAX_UNPACKED_BYTES, max(_SMALL, archive.stat().st_size * MAX_EXPANSION))
     try:
-        unpack(
-            _tar_members(archive) if tarfile.is_tarfile(archive) else _zip_members(archive),
-            label,
-            into,
-            limit,
-        )
+        members = _tar_members(archive) if tarfile.is_tarfile(archive) else _zip_members(archive)
+        return unpack(members, label, scratch, subdir, limit, may_be_wrapped=True)
     except _UNREADABLE as error:
         raise BadInput(f"{label} is not a whole tar or zip archive that Python can read: {error}") from error
 
 
-def unpack(members: Iterable[Member], label: str, into: Path, limit: int = MAX_UNPACKED_BYTES) -> None:
-    into.mkdir()
+def unpack(
+    members: Iterable[Member],
+    label: str,
+    scratch: Path,
+    subdir: str = "",
+    limit: int = MAX_UNPACKED_BYTES,
+    may_be_wrapped: bool = False,
+) -> Path:
+    """A new folder under `scratch` that holds `subdir`.
+
+    Windows ends a path at 260 characters, so the names of the folders above `subdir` are never written.
+    """
+    files, links = _staged(members, label, scratch, limit)
+    prefix = _prefix([*files, *links], label, subdir, may_be_wrapped)
+    top = scratch / "_"
+    into = top.joinpath(*"_" * prefix.count("/"))  # as deep as it was, for links that climb
+    into.mkdir(parents=True)
+    # Links come last, so nothing is written through one.
+    entries: list[tuple[str, Path | File]] = [*files.items(), *links.items()]
+    for name, staged in entries:
+        if name in links and any(folder in links for folder in parent_folders(name)):
+            raise BadInput(f"{label} holds {name!r} behind a symlink")
+        if name.startswith(prefix):
+            _place(staged, into, name.removeprefix(prefix), label)
+    for name in (name for name in links if name.startswith(prefix)):
+        if not Path(os.path.realpath(into / name.removeprefix(prefix))).is_relative_to(top.resolve()):
+            raise BadInput(f"{label} holds the symlink {name!r}, which leads outside the tree")
+    return into
+
+
+def _staged(
+    members: Iterable[Member], label: str, scratch: Path, limit: int
+) -> tuple[dict[str, Path], dict[str, File]]:
+    """The files, each written under a number, and the symlinks. As with tar, the later member wins."""
+    files: dict[str, Path] = {}
     links: dict[str, File] = {}
     total = 0
     for number, member in enumerate(members):
@@ -74,26 +104,36 @@ def unpack(members: Iterable[Member], label: str, into: Path, limit: int = MAX_U
                 continue  # a .git folder, which is no part of the source
             raise BadInput(f"{label} holds {member.name!r}, which {fault}")
         if member.mode is Mode.SYMLINK:
-            links[name] = File(member.read(), member.mode)  # made last, so nothing is written through one
+            links[name] = File(member.read(), member.mode)
         else:
-            _create(into, name, File(member.read(), member.mode), label)
-    for name, link in links.items():
-        if any(folder in links for folder in parent_folders(name)):
-            raise BadInput(f"{label} holds {name!r} behind a symlink")
-        _create(into, name, link, label)
-    for name in links:
-        if not Path(os.path.realpath(into / name)).is_relative_to(into.resolve()):
-            raise BadInput(f"{label} holds the symlink {name!r}, which leads outside the tree")
+            files[name] = scratch / str(number)
+            create_file(files[name], File(member.read(), member.mode))
+    return files, links
 
 
-def _create(into: Path, name: str, file: File, label: str) -> None:
+def _prefix(names: list[str], label: str, subdir: str, may_be_wrapped: bool) -> str:
+    """What to take off each name: `subdir`, and the one folder that wraps a release."""
+    folders = {folder for name in names for folder in parent_folders(name)}
+    tops = {name.partition("/")[0] for name in names}
+    wrappers = tops.difference(names) if may_be_wrapped and len(tops) == 1 else ()
+    for folder in (*(posixpath.join(top, subdir).rstrip("/") for top in wrappers), subdir):
+        if not folder or folder in folders:
+            return folder and f"{folder}/"
+    near = {"/".join(folder.split("/")[len(wrappers) :]) for folder in folders if folder.count("/") < 3}
+    raise BadInput(f"{label} has no folder {subdir!r}", hint=did_you_mean(subdir, near))
+
+
+def _place(staged: Path | File, into: Path, name: str, label: str) -> None:
     path = into / name
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         if path.is_file():
-            path.unlink()  # as with tar, the later member wins
-        create_file(path, file)
-    except (FileExistsError, NotADirectoryError) as error:
+            path.unlink()
+        if isinstance(staged, File):
+            create_file(path, staged)
+        else:
+            staged.rename(path)
+    except (FileExistsError, IsADirectoryError, NotADirectoryError) as error:
         raise BadInput(
             f"{label} uses a part of {name!r} both as a folder and as a file or symlink"
         ) from error

@@ -46,7 +46,7 @@ def fetch(
 
 
 def _note(source: Source) -> Path:
-    from patchkit.tree.download import indexes
+    from patchkit.tree.pip_config import indexes
 
     asked = indexes() if source.kind == "pypi" else [source.rev]
     return cache_path("sources", f"{short_hash(source.location, *asked)}.pin")
@@ -71,22 +71,20 @@ def _fetch_once(source: Source, progress: Progress) -> Source:
     with _scratch(source) as scratch:
         if _home(source).is_dir():
             return source  # another process fetched it meanwhile
-        unpacked = scratch / "unpacked"
         if source.kind == "git":
-            pinned = replace(source, rev=_export_commit(source, scratch, unpacked, progress))
+            rev, unpacked = _export_commit(source, scratch, progress)
+            pinned = replace(source, rev=rev)
         else:
-            pinned = replace(source, sha256=_unpack_archive(source, scratch, unpacked, progress))
-            top = list(unpacked.iterdir())
-            if len(top) == 1 and top[0].is_dir() and (top[0] / source.subdir).is_dir():
-                unpacked = top[0]  # the folder that wraps a release
+            sha256, unpacked = _unpack_archive(source, scratch, progress)
+            pinned = replace(source, sha256=sha256)
         if not _home(pinned).is_dir():
-            pin(_subfolder(unpacked, source), _home(pinned))
+            pin(unpacked, _home(pinned))
         return pinned
 
 
 @contextmanager
 def _scratch(source: Source) -> Iterator[Path]:
-    folder = cache_path("sources", f"{short_hash(source.location)}.partial")
+    folder = cache_path("sources", f"{short_hash(source.location)[:12]}.tmp")
     with locked(folder):
         remove_folder(folder)
         folder.mkdir()
@@ -108,13 +106,16 @@ def _subfolder(root: Path, source: Source) -> Path:
     return folder
 
 
-def _unpack_archive(source: Source, scratch: Path, into: Path, progress: Progress) -> str:
+def _unpack_archive(source: Source, scratch: Path, progress: Progress) -> tuple[str, Path]:
     from patchkit.tree.archive import unpack_archive
-    from patchkit.tree.download import download, sdist_url
+    from patchkit.tree.download import Client
+    from patchkit.tree.index import find_sdist
 
     archive = Path(source.location) if source.is_local else scratch / "archive"
     if not source.is_local:
-        download(sdist_url(source.location) if source.kind == "pypi" else source.location, archive, progress)
+        where = source.location
+        client, url = find_sdist(where) if source.kind == "pypi" else (Client(where), where)
+        client.download(url, archive, progress)
     elif not archive.is_file():
         raise BadInput(f"there is no archive {archive}")
     digest = hashlib.sha256()
@@ -127,16 +128,16 @@ def _unpack_archive(source: Source, scratch: Path, into: Path, progress: Progres
             detail=f"pinned  {source.sha256}\nfound   {digest.hexdigest()}",
             hint="to move the pin, put the old one back and run `patchkit bump --to SPEC`",
         )
-    unpack_archive(archive, source.spec(), into)
-    return digest.hexdigest()
+    return digest.hexdigest(), unpack_archive(archive, source.spec(), scratch, source.subdir)
 
 
-def _export_commit(source: Source, scratch: Path, into: Path, progress: Progress) -> str:
+def _export_commit(source: Source, scratch: Path, progress: Progress) -> tuple[str, Path]:
     """Blobs are read as stored: a checkout or `git archive` would apply filters and attributes."""
     from patchkit.tree.archive import Member, unpack
-    from patchkit.tree.git import Commit, Git, GitFailed
+    from patchkit.tree.git import Commit, Git, GitFailed, require_git
 
-    git = Git(scratch / "clone")
+    require_git()
+    git = Git(scratch / "clone", is_bare=True)
     with progress(f"Fetching {source.spec()}", 1) as advance:
         if source.is_local and not os.path.exists(source.location):
             raise BadInput(f"there is no git repository at {source.location}")
@@ -145,7 +146,7 @@ def _export_commit(source: Source, scratch: Path, into: Path, progress: Progress
             git.run("fetch", "--quiet", "--depth=1", "--no-tags", "--", source.location, source.rev)
             commit_id = git.commit_id("FETCH_HEAD")
         except GitFailed:  # a short commit id, another hash algorithm, or a server that sends only branches
-            git = Git(scratch / "whole")
+            git = Git(scratch / "whole", is_bare=True)
             Git(scratch).run("clone", "--quiet", "--bare", "--", source.location, "whole")
             commit_id = git.commit_id(source.rev)
         advance(1)
@@ -156,5 +157,4 @@ def _export_commit(source: Source, scratch: Path, into: Path, progress: Progress
     commit.preload(paths)
     files = ((path, commit[path]) for path in paths)
     members = (Member(path, len(file.data), file.mode, partial(bytes, file.data)) for path, file in files)
-    unpack(members, source.spec(), into)
-    return commit_id
+    return commit_id, unpack(members, source.spec(), scratch, source.subdir)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import subprocess
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -14,6 +15,8 @@ from typing import IO
 from patchkit.core.errors import CannotRun
 from patchkit.core.files import File, Mode, Snapshot
 from patchkit.formats.git_spelling import blob_id
+
+OLDEST = (2, 30)  # whose rev-parse learned --end-of-options
 
 # Git sets these for a hook, and they would point every command at the hook's repository.
 _REPOSITORY_VARIABLES = {
@@ -31,14 +34,29 @@ class GitMissing(GitFailed):
     pass
 
 
+class GitTooOld(CannotRun):
+    pass
+
+
 def outside_any_repository() -> dict[str, str]:
     """This process's environment, less what ties git to one repository."""
     return {name: value for name, value in os.environ.items() if name not in _REPOSITORY_VARIABLES}
 
 
+def require_git() -> None:
+    """Call before work that an old git would break off with a puzzling message."""
+    text = Git(Path()).text("version")
+    found = re.search(r"(\d+)\.(\d+)", text)
+    if found and (int(found[1]), int(found[2])) < OLDEST:
+        message = f"this needs git {OLDEST[0]}.{OLDEST[1]} or later, and the PATH has {text}"
+        raise GitTooOld(message, hint="install a newer git")
+
+
 class Git:
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, is_bare: bool = False) -> None:
+        """With safe.bareRepository=explicit, git opens a bare repository only by --git-dir."""
         self.folder = folder
+        self._options = ["-C", str(folder), *["--git-dir=."] * is_bare]
         self._environment = outside_any_repository() | {"GIT_OPTIONAL_LOCKS": "0"}
 
     def run(self, *args: str, stdin: bytes = b"", env: Mapping[str, str] | None = None) -> bytes:
@@ -66,7 +84,7 @@ class Git:
         self, args: Sequence[str], env: Mapping[str, str] | None, out: IO[bytes] | int, err: IO[bytes] | int
     ) -> subprocess.Popen[bytes]:
         environment = self._environment | dict(env or {})
-        command = ["git", "-C", str(self.folder), *args]
+        command = ["git", *self._options, *args]
         try:
             return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=out, stderr=err, env=environment)
         except FileNotFoundError as error:
@@ -83,7 +101,10 @@ class Git:
     def commit_id(self, revision: str) -> str | None:
         try:
             return self.text("rev-parse", "--verify", "--quiet", "--end-of-options", f"{revision}^{{commit}}")
+        except GitMissing:
+            return None
         except GitFailed:
+            require_git()  # an old one fails here for any revision
             return None
 
     def objects(self, ids: Iterable[str]) -> Iterator[bytes]:

@@ -127,6 +127,24 @@ def test_an_archive_cannot_write_outside(patchkit, tmp_path, members, message):
     assert not list(tmp_path.parent.rglob("escaped"))
 
 
+def test_no_path_in_the_cache_is_longer_than_the_one_that_is_kept(patchkit, tmp_path, monkeypatch):
+    path, above = "deep/" * 30 + "file.c", "lib-" + "0" * 40 + "/third_party/vendored"
+    members = [member(f"{above}/{path}"), member(f"{above}-not/{path * 2}"), member(f"{above}/up", "../x")]
+    write_tar(tmp_path / "a.tar", members)
+    cache, written = os.environ["PATCHKIT_CACHE"], []
+
+    def noting(function):
+        return lambda *args, **keys: written.extend(map(str, args)) or function(*args, **keys)
+
+    for name in ("open", "mkdir", "rename", "replace"):
+        monkeypatch.setattr(os, name, noting(getattr(os, name)))
+    patchkit("init", "--source", "a.tar", "--subdir", "third_party/vendored", "--tree", "tree")
+    [kept] = Path(cache).glob(f"sources/*/{path}")
+    assert max(len(it) for it in written if it.startswith(cache)) <= len(str(kept)) == len(cache + path) + 34
+    words = ("-r", "b", "init", "--source", "a.tar", "--subdir", "third-party", "--tree", "t")
+    assert "did you mean 'third_party'" in patchkit(*words, status=2).err
+
+
 def test_an_archives_git_folder_is_left_out(patchkit, tmp_path):
     write_tar(tmp_path / "a.tar", [member("a"), member(".git/hooks/post-checkout"), member("sub/.git")])
     patchkit("init", "--source", "a.tar", "--tree", "tree")
