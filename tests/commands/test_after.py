@@ -3,10 +3,11 @@
 import random
 import re
 import shutil
+import sys
 from dataclasses import replace
 
 import pytest
-from support import Workspace, commit_all, edit, git, write_files
+from support import Workspace, commit_all, edit, git, run, write_files
 
 from patchkit.core.files import File
 from patchkit.core.model import Edit, Patch, fingerprint, tree_fingerprint
@@ -134,6 +135,23 @@ def test_a_branch_has_the_order_and_not_the_patch_in_after(ops, has_moved):
     ops("split", clone)
     found = {name: values(git(clone, "show", f"{name}:op.h")) for name in ("a", "z", "both")}
     assert found == {"a": "A", "z": "Z", "both": "Z A"}
+
+
+def test_bump_keeps_after(ordered):
+    write_files(ordered.root, {"next/op.h": "// newer\n" + ENUM})
+    ordered("bump", "--to", "next")
+    assert (after_of(ordered), applied(ordered)) == ({"a": ["z"], "z": []}, "Z A")
+
+
+@pytest.mark.thorough
+def test_the_pyz_knows_after(ordered):
+    ordered("cmake", "cmake")
+    pyz = {"cwd": ordered.root, "program": (sys.executable, "-S", "cmake/patchkit.pyz")}
+    run("apply", "--into", "copy", **pyz)
+    assert values((ordered.root / "copy/op.h").read_text()) == "Z A"
+    ordered.patch("a", value("A"))
+    shutil.rmtree(ordered.tree)
+    assert "only their names decide" in run("check", "--strict", status=1, **pyz).err
 
 
 def test_an_export_comes_back_with_after(ordered):
