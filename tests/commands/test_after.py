@@ -187,6 +187,7 @@ def test_after_goes_with_a_hunk_that_is_assigned(ordered, owner, expected):
     assert (after_of(ordered), applied(ordered)) == (expected, "Z A")
 
 
+@pytest.mark.thorough
 def test_with_no_warning_no_renaming_changes_the_tree():
     def plan_of(shapes, names):
         patches = [
