@@ -51,11 +51,6 @@ def permuted(values, axes):
     return np.moveaxis(full, [3, 2, 1, 0], [3 - axis for axis in axes])
 
 
-def ask_for_accuracy(g):
-    """The LLM path computes in bf16 where the CPU can, unless a small graph has asked for accuracy before."""
-    g.run(g.scale(g.random(1), 1))
-
-
 def padded(g, tensor, nodes):
     """The same values, an even number of nodes later."""
     for _ in range(nodes // 2):

@@ -1,7 +1,7 @@
 """Attention, in a vision tower and in an LLM."""
 
 import numpy as np
-from _references import ask_for_accuracy, attention, causal_mask, padded, rope, rotate, softmax, view
+from _references import attention, causal_mask, padded, rope, rotate, softmax, view
 
 from patchkit.verify import case
 
@@ -81,7 +81,6 @@ for _value in ("0", "-5", "many", "100x", "2.5", "9" * 20):
 @case(flash=[True, False], tokens=[1, 3], backends="openvino")
 def llm_layer(g, flash, tokens):
     """Control: attention over a KV cache as llama.cpp builds it, which takes the backend's LLM path."""
-    ask_for_accuracy(g)
     kv_heads, slots, past = 2, 16, 4
     used, width = past + tokens, DIM * kv_heads
     q, k, v = (g.random((DIM * heads, tokens)) for heads in (HEADS, kv_heads, kv_heads))

@@ -37,7 +37,7 @@ def _two_adds(g, gemm, total, bias):
         g.random((64, 64), -0.2, 0.2, weight=True),
         *(g.random((64, 16)) for _ in range(3)),
     )
-    y, reference = g.mul_mat(weight, g.scale(x, 1)), x.values @ weight.values.T
+    y, reference = g.mul_mat(weight, x), x.values @ weight.values.T
     if bias:
         row = g.random(64, weight=True)
         y, reference = g.add(y, row), reference + row.values

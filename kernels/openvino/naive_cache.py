@@ -28,7 +28,7 @@ def _six_layers(g, width):
     """Gives the input, the output, and a function for the reference."""
     x, bound = g.random((width, 4)), 2 / np.sqrt(width)
     layers = [[g.random(ne, -bound, bound, weight=True) for ne in ((width, width), width)] for _ in range(6)]
-    y = g.scale(x, 1)
+    y = x
     for weight, bias in layers:
         y = g.silu(g.add(g.mul_mat(weight, y), bias))
 
@@ -116,7 +116,7 @@ def _variant(g, differs, second):
         step, offset = (16 if second else 8, 0) if differs == "stride" else (8, 16 if second else 0)
         part, values = view(g, a, a.values, (4, 2, 1, 1), (step, 32, 32), offset)
         return g.cont(part), values
-    return g.mul_mat(b, g.scale(a, 1)), a.values @ b.values.T
+    return g.mul_mat(b, a), a.values @ b.values.T
 
 
 def _in_turn(g, differs):
@@ -143,11 +143,6 @@ def cache_sees_the_last_bit_of_a_parameter(g):
         g.free()
 
 
-def _project(g, weight, x):
-    """A graph that starts with MUL_MAT may run in bf16."""
-    return g.mul_mat(weight, g.scale(x, 1))
-
-
 @case(type=["f32", "f16", "q8_0"], how=["set", "remade"], backends="openvino")
 def cache_sees_new_weights(g, type, how):
     tolerance = 2e-2 if type == "q8_0" else 1e-5  # quantized weights are decoded in F16
@@ -155,7 +150,7 @@ def cache_sees_new_weights(g, type, how):
         if how == "remade" or not turn:
             g.free()
             weight, x = g.random((32, 16), type=type, weight=True), g.random((32, 4))
-            y = _project(g, weight, x)
+            y = g.mul_mat(weight, x)
         weight.set(g.rng.uniform(-1, 1, (16, 32)))
         g.expect(y, x.values @ weight.values.T, atol=tolerance)
         g.run(times=2)
@@ -167,7 +162,7 @@ def cache_sees_equal_weights_made_again(g, weight):
     values = g.rng.uniform(-1, 1, (16, 64))
     for _ in range(4):
         matrix, x = g.input(values, "q8_0", weight=weight), g.random((64, 4))
-        g.expect(_project(g, matrix, x), x.values @ matrix.values.T, atol=2e-2)
+        g.expect(g.mul_mat(matrix, x), x.values @ matrix.values.T, atol=2e-2)
         g.free()
 
 
@@ -175,7 +170,7 @@ def cache_sees_equal_weights_made_again(g, weight):
 def cache_sees_one_changed_value(g):
     """The value is written straight into the weight's memory, which the backend is not told of."""
     weight, x = g.random((256, 256), weight=True), g.random((256, 2))
-    y = _project(g, weight, x)
+    y = g.mul_mat(weight, x)
     g.expect(y, x.values @ weight.values.T, atol=1e-4)
     g.run()
     values = weight.values.copy()

@@ -75,9 +75,7 @@ def random_graphs(g, batch):
     """Each is made twice, with other values, so the second meets a cache that holds all the others."""
     for number in [*range(GRAPHS)] * 2:
         chain = Chain(g, [g.job.seed, batch, number])
-        first = g.scale(g.random(1), 1)  # a graph that starts with MUL_MAT may run in bf16
         for _ in range(3):
             chain.grow()
         g.expect(chain.tensor, chain.values, atol=1e-5)
-        g.run(first)
         g.free()

@@ -61,7 +61,7 @@ def weight_rows(g, rows, first, type):
     weight, x = g.weight(g.rng.integers(-127, 128, (24, 32)) / 128, type), g.random((32, 4))
     part, values = view(g, weight, weight.values, (32, rows), (32,), 32 * first)
     # Quantized weights are decoded in F16, and ggml's CPU code rounds x to match the weight's type.
-    g.expect(g.mul_mat(part, g.scale(x, 1)), x.values @ values.T, atol=1e-5 if type == "f32" else 2e-2)
+    g.expect(g.mul_mat(part, x), x.values @ values.T, atol=1e-5 if type == "f32" else 2e-2)
 
 
 WINDOWS = {  # of 8 x 24 values: shape, steps, offset
@@ -106,7 +106,7 @@ def summed_weight_rows(g):
 def product_of_views(g):
     weight, x = g.random((8, 24), weight=True), g.random((8, 6))
     rows, row_values = view(g, weight, weight.values, (8, 5), (8,), 24)
-    tokens, token_values = view(g, g.scale(x, 1), x.values, (8, 2), (8,), 16)
+    tokens, token_values = view(g, x, x.values, (8, 2), (8,), 16)
     g.expect(g.mul_mat(rows, tokens), token_values @ row_values.T, atol=1e-5)
 
 
