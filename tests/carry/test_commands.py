@@ -417,3 +417,14 @@ class TestATreeThatIsItsOwnUpstream:
         commit_all(own.tree, "patched")
         own("bump", "--to", f"git+tree@{own.new}", "--park", status=1)
         assert toml(own, "triple")["parked"]["base"].endswith(own.old)
+
+
+def test_insertions_that_meet_get_after_in_their_file(work):
+    work.patch("zero", edit("float scale(float x) {\n", "float scale(float x) {\n    first();\n"))
+    work.patch("atop", edit("2.0f;\n", "2.0f;\n    second();\n"))
+    work.patch("triple", edit("    return x * 2.0f;\n", ""))
+    work("apply")
+    before = work.read()
+    work("bump", "--to", release(work, SCALE.replace("    return x * 2.0f;\n", "")))
+    assert (work.read(), toml(work, "atop")["after"]) == (before, ["zero"])
+    work("check", "--applied", "--strict")

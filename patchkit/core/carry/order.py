@@ -1,23 +1,54 @@
-"""A patch's insertions at one point go by where their anchors start, so new anchors could swap them."""
+"""Insertions at one point keep their order, though new anchors or a new point could swap them."""
 
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
+from itertools import combinations
 
+from patchkit.core import graph
 from patchkit.core.anchoring import edits_for
 from patchkit.core.carry.outcome import HunkResult, Outcome
 from patchkit.core.carry.trees import Trees
 from patchkit.core.linediff import Splice, apply_splices, slides
-from patchkit.core.model import Patch
+from patchkit.core.model import UNASSIGNED, Hunk, Patch
 from patchkit.core.plan import Plan
 from patchkit.core.view import Placed, splices_in_order
-from patchkit.core.weave import Key
+from patchkit.core.weave import Key, is_ordered_by_name
+
+
+def with_order_stated(new: Plan, results: Mapping[Placed, HunkResult]) -> Plan:
+    """The plan with `after` where the insertions of two patches have met, and would go by name or swap."""
+    was = {(item.patch, hunk): item for item, it in results.items() for hunk in it.carried}
+    tried: set[tuple[str, str]] = set()
+    while pair := next((it for it in _unordered(new, was) if it not in tried), None):
+        tried.add(pair)
+        first, second = pair[0], new.patches[pair[1]]
+        is_cycle = second.name in graph.closure(new.patches, [first], graph.predecessors)
+        if not is_cycle and first != UNASSIGNED and not new.is_after(second.name, first):
+            new = new.with_patches(replace(second, after=(*second.after, first)))
+    return new
+
+
+def _unordered(new: Plan, was: Mapping[tuple[str, Hunk], Placed]) -> Iterator[tuple[str, str]]:
+    """Two patches in the order that their lines had. Near pairs come first, as `after` is transitive."""
+    points: dict[object, dict[Key, tuple[str, Key]]] = defaultdict(dict)
+    for item in new.placed():
+        if item.inserted and (old := was[item.patch, item.hunk]).change and old.change.added:
+            point = points[item.origin, item.text_of, item.inserted[0], old.origin, old.text_of]
+            point[old.change.added[0]] = item.patch, item.inserted
+    for point in points.values():
+        keys = sorted(point)
+        for i, j in sorted(combinations(range(len(keys)), 2), key=lambda it: it[1] - it[0]):
+            (first, a), (second, b) = point[keys[i]], point[keys[j]]
+            have_met = keys[i][:-1] != keys[j][:-1] and a[:-1] == b[:-1]
+            if not new.requires(second, first) and (a > b or (have_met and is_ordered_by_name(a, b))):
+                yield first, second
 
 
 def keep_order(trees: Trees, results: Iterable[tuple[Placed, HunkResult]]) -> Iterator[HunkResult]:
-    """New results for the insertions that would change places: the first takes in the others."""
+    """New results for one patch's insertions that would change places: the first takes in the others."""
     points: dict[object, dict[Key, HunkResult]] = defaultdict(dict)
     for item, it in results:
         if item.change and item.change.added and not item.change.removed and it.carried:

@@ -13,6 +13,7 @@ from patchkit.core.anchors import CRLF, LF, Text
 from patchkit.core.carry.clash import clash_by_likeness
 from patchkit.core.carry.outcome import Clash, HunkResult, Outcome
 from patchkit.core.carry.patches import carry, carry_patch
+from patchkit.core.carry.taken import find_taken
 from patchkit.core.carry.trees import Trees
 from patchkit.core.files import File, Snapshot, split_lines
 from patchkit.core.linediff import Splice, apply_splices, diff_lines
@@ -34,10 +35,10 @@ def carry_parked(plan: Plan, patch: Patch, base: Snapshot | None, marker: bytes)
         unparked = replace(patch, parked=None)
         old = Plan(base, [*then.values(), unparked])
         trees = Trees(base, plan.upstream)
+        taken = find_taken(old, trees, marker)
 
         def onto(view: View) -> tuple[HunkResult, ...]:
-            views = trees.viewing(old.view(patch.requires), view)
-            return carry_patch(old, unparked, views, view, marker).hunks
+            return carry_patch(old, unparked, trees, view, view, marker, taken).hunks
 
         results = {id(it.hunk): it for it in onto(tree)}
         if merged := [it for it in results.values() if it.outcome is Outcome.MERGED]:

@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+from bisect import bisect_left, bisect_right
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import cache, partial
 from itertools import groupby
 
 from patchkit.core import graph
+from patchkit.core.anchoring import Window, window_of
+from patchkit.core.carry.audit import audit
 from patchkit.core.carry.edits import FileCarrier
-from patchkit.core.carry.order import keep_order
+from patchkit.core.carry.order import keep_order, with_order_stated
 from patchkit.core.carry.outcome import HunkResult, Outcome, PatchResult
+from patchkit.core.carry.taken import Taken, find_taken
 from patchkit.core.carry.trees import Trees
 from patchkit.core.carry.whole import WholeFileCarrier
 from patchkit.core.files import Snapshot
@@ -28,22 +32,37 @@ def carry(plan: Plan, upstream: Snapshot, marker: bytes = b"") -> dict[str, Patc
     trees = Trees(plan.upstream, upstream)
     lengths = graph.chain_lengths(plan.patches)
     new = Plan(upstream, [replace(patch, hunks=()) for patch in plan.patches.values()])
+    taken = find_taken(plan, trees, marker)
     results: dict[str, PatchResult] = {}
     for _, level in groupby(plan.applied, key=lambda patch: lengths[patch.name]):
         names = []
         for patch in sorted(level, key=partial(_files_by_size, plan)):  # so that few are analysed twice
-            views = trees.viewing(plan.view(patch.requires), new.view(patch.requires))
-            results[patch.name] = carry_patch(plan, patch, views, upstream, marker)
+            view = new.view(patch.requires)
+            results[patch.name] = carry_patch(plan, patch, trees, view, upstream, marker, taken)
             names.append(patch.name)
             trees.forget_old_texts()
         new = new.with_patches(*(results[name].carried for name in names))
+    new = with_order_stated(new, _by_item(plan, results))
     for name, hunk, reason in _collisions(new):
         hunks = [_collided(it, reason) if hunk in it.carried else it for it in results[name].hunks]
         results[name] = _patch_result(results[name].patch, hunks)
+    audited = audit(taken, _by_item(plan, results), new.view())
+    for name in {item.patch for item in audited}:
+        changed = {id(item.hunk): audited[item] for item in plan.placed([name]) if item in audited}
+        hunks = [changed.get(id(it.hunk), it) for it in results[name].hunks]
+        results[name] = _patch_result(results[name].patch, hunks)
     results = {patch.name: results[patch.name] for patch in plan.applied}
     for name, result in results.items():
-        results[name] = _waiting(plan, result, results)
+        result = _waiting(plan, result, results)
+        if (after := new.patches[name].after) != result.patch.after:
+            result = replace(result, carried=replace(result.carried, after=after))
+        results[name] = result
     return results
+
+
+def _by_item(plan: Plan, results: dict[str, PatchResult]) -> dict[Placed, HunkResult]:
+    by_hunk = {(name, id(it.hunk)): it for name, result in results.items() for it in result.hunks}
+    return {item: by_hunk[item.patch, id(item.hunk)] for item in plan.placed()}
 
 
 def _files_by_size(plan: Plan, patch: Patch) -> list[tuple[int, str]]:
@@ -51,19 +70,27 @@ def _files_by_size(plan: Plan, patch: Patch) -> list[tuple[int, str]]:
     return sorted(((len(plan.base.file(path).data), path) for path in paths), reverse=True)
 
 
-def carry_patch(plan: Plan, patch: Patch, views: Trees, upstream: Snapshot, marker: bytes) -> PatchResult:
-    """`views` is the tree that the patch sees in its plan, and the tree to carry it to."""
-    placed = {id(item.hunk): item for item in plan.placed([patch.name])}
+def carry_patch(
+    plan: Plan, patch: Patch, trees: Trees, onto: View, upstream: Snapshot, marker: bytes, taken: Taken
+) -> PatchResult:
+    """The patch starts from a tree with the `taken` hunks in it, so only upstream's own changes are left."""
+    seen, written = plan.view(patch.requires), plan.placed([patch.name])
+    origins = {item.origin for item in written if item.change}
+    base = taken.view(plan, patch.requires, origins)
+    views = trees.viewing(base, onto)
+    placed = {id(item.hunk): item if item in taken.places else _in_view(item, base) for item in written}
+    windows = {id(item.hunk): partial(_window, item, seen, base) for item in written}
     hunks = [hunk for hunk in patch.hunks if id(hunk) in placed]
     renames = {it.file: it.to for it in hunks if isinstance(it, Rename)}
     done = {a: b for a, b in renames.items() if a not in views.new and b in views.new and b not in views.old}
     views = views.with_files({}, {}, done)
-    later = cache(partial(_later_versions, plan, patch.name))
+    later = cache(partial(_later_versions, plan, patch.name, partial(taken.view, plan, origins=origins)))
     whole = WholeFileCarrier(views, upstream, marker, later)
 
     @cache
     def carrier(path: str) -> FileCarrier:
-        splices = splices_in_order(it for it in placed.values() if it.hunk.file == path)
+        own = (it for it in placed.values() if it.hunk.file == path and it not in taken.places)
+        splices = splices_in_order(own)
         return FileCarrier(views, path, splices, marker, partial(later, renames.get(path, path)))
 
     results: dict[int, HunkResult] = {}
@@ -75,9 +102,12 @@ def carry_patch(plan: Plan, patch: Patch, views: Trees, upstream: Snapshot, mark
     for hunk in sorted(hunks, key=lambda it: 2 * isinstance(it, Chmod) + isinstance(it, Content)):
         item = placed[id(hunk)]
         match hunk:
+            case Edit() if item in taken.places:
+                path, line = taken.places[item]
+                result = HunkResult(hunk, Outcome.MERGED, new_path=path, new_line=line + 1)
             case Edit():
                 assert item.splice
-                result = carrier(hunk.file).carry_edit(hunk, item.splice)
+                result = carrier(hunk.file).carry_edit(hunk, item.splice, windows[id(hunk)]())
             case Rename():
                 result = whole.rename(hunk)
             case Delete():
@@ -94,15 +124,40 @@ def carry_patch(plan: Plan, patch: Patch, views: Trees, upstream: Snapshot, mark
         clashes = (carrier(met.hunk.file).clash(splice),) if splice else ()
         results[id(met.hunk)] = replace(_collided(met, _MET), clashes=clashes)
     results |= {id(it.hunk): it for it in keep_order(views, ((placed[n], results[n]) for n in results))}
+    results |= {
+        id(it.hunk): replace(results[id(it.hunk)], old_line=it.splice.start + 1)
+        for it in written
+        if it.splice
+    }
     return _patch_result(patch, (results[id(hunk)] for hunk in hunks))
 
 
-def _later_versions(plan: Plan, name: str, path: str) -> list[bytes]:
+def _in_view(item: Placed, view: View) -> Placed:
+    """The hunk by its line numbers in a view that has more than its patch sees."""
+    if not (item.splice and item.change and (keys := item.change.removed or item.change.added)):
+        return item
+    start = bisect_left(view.woven(item.origin).keys, keys[0])
+    return replace(item, splice=item.splice.moved(start - item.splice.start))
+
+
+def _window(item: Placed, seen: View, view: View) -> Window:
+    """The lines that the anchor quotes in the view that its patch sees, as they stand in a larger one."""
+    moved = _in_view(item, view).splice
+    assert isinstance(item.hunk, Edit) and item.splice and moved
+    woven, keys = seen.woven(item.origin), view.woven(item.origin).keys
+    first, last = window_of(item.hunk, woven.text)
+    return (
+        bisect_left(keys, woven.key(first)) if first < item.splice.start else moved.start,
+        max(bisect_right(keys, woven.key(last - 1)), moved.end) if last > item.splice.end else moved.end,
+    )
+
+
+def _later_versions(plan: Plan, name: str, view_of: Callable[[list[str]], View], path: str) -> list[bytes]:
     """The file as each patch that builds on this one leaves it, and as they all do."""
     above = graph.dependents(plan.patches, [name]) - {name}
     touching = [it.patch for it in plan.placed(above) if it.hunk.file == path]
     stacks = [[other] for other in dict.fromkeys(touching)][:_STACKS_TRIED] + [touching] * bool(touching)
-    return [view[path].data for view in map(plan.view, stacks) if path in view]
+    return [view[path].data for view in map(view_of, stacks) if path in view]
 
 
 def _meeting(tree: Snapshot, results: list[HunkResult]) -> list[HunkResult]:

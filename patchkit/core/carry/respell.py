@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 
 from patchkit.core.anchors import CRLF, LF
 from patchkit.core.carry.evidence import Run
-from patchkit.core.carry.text import BOM, indentation
+from patchkit.core.carry.text import BOM, indentation, is_solid
 from patchkit.core.linediff import trimmed
 
 _CHARACTER = re.compile(rb".")
@@ -63,7 +63,8 @@ def _as_in(line: bytes, start: bytes) -> bytes:
 class _Layout:
     def __init__(self, old: Run, new: Run, guide: int) -> None:
         self.texts = old.text, new.text
-        pairs = [(indentation(a), indentation(b)) for a, b in _counterparts(old, new, guide) if _is_code(a)]
+        lines = ((_bare(a), _bare(b)) for a, b in _counterparts(old, new, guide))
+        pairs = [(indentation(a), indentation(b)) for a, b in lines if _is_code(a)]
         self.reference = pairs[0] if pairs else (b"", b"")
         self.known = dict(reversed(pairs[: max(old.size, 1)]))
 
@@ -85,6 +86,11 @@ class _Layout:
 def _counterparts(old: Run, new: Run, guide: int) -> Iterator[tuple[bytes, bytes]]:
     """Lines that both versions have: those of the runs, then those that adjoin them."""
     yield from zip(old.lines, new.lines, strict=True)
+    # A brace beside the run may be one that upstream added, at another depth.
+    yield from sorted(_adjoining(old, new, guide), key=lambda pair: not is_solid(b"".join(pair[0].split())))
+
+
+def _adjoining(old: Run, new: Run, guide: int) -> Iterator[tuple[bytes, bytes]]:
     for step in (guide, -guide):
         for offset in range(old.size, old.size + _LOOK) if step > 0 else range(-1, -1 - _LOOK, -1):
             i, j = old.start + offset, new.start + offset
@@ -115,6 +121,8 @@ def _ended(lines: list[bytes], ours: Sequence[bytes], old: Run, new: Run) -> tup
         if has_mark == old.lines[0].startswith(BOM):
             has_mark = new.lines[0].startswith(BOM)
         lines[0] = BOM * (has_mark and new.start == 0) + lines[0]
+    elif lines and ours[0].startswith(BOM) and new.start == 0:
+        lines[0] = BOM + lines[0]
     return tuple(line + end for line, end in zip(lines, ends, strict=True))
 
 

@@ -46,6 +46,7 @@ def is_solid(key: bytes) -> bool:
 
 
 def indentation(line: bytes) -> bytes:
+    line = line.removeprefix(BOM)
     return line[: len(line) - len(line.lstrip(b" \t"))]
 
 

@@ -7,12 +7,14 @@ from dataclasses import dataclass, replace
 from itertools import pairwise
 
 from patchkit.core.anchors import CRLF, LF
+from patchkit.core.carry.audit import UNEXPLAINED
 from patchkit.core.carry.edits import FileCarrier
 from patchkit.core.carry.follow import Lost
 from patchkit.core.carry.outcome import Clash, HunkResult, Outcome
+from patchkit.core.carry.text import keys_of
 from patchkit.core.carry.trees import Trees
 from patchkit.core.files import File, Mode, Snapshot, split_lines
-from patchkit.core.linediff import Splice, apply_splices, diff_lines
+from patchkit.core.linediff import Splice, apply_splices, diff_lines, merge_lines
 from patchkit.core.model import Chmod, Content, Delete, Hunk, Rename
 
 _GONE = "upstream removed the file"
@@ -86,7 +88,9 @@ class WholeFileCarrier:
             result = _conflict(hunk, "upstream changed lines that this hunk's file changes too", path)
             return replace(result, clashes=tuple(clashes), landed=tuple(landed))
         if not landed:
-            return self._merged(hunk, path)
+            result = self._merged(hunk, path)
+            is_plain = merge_lines(*map(keys_of, (old.data, hunk.data, new.data))) == keys_of(new.data)
+            return result if is_plain or result.note else replace(result, note=UNEXPLAINED)
         return replace(
             _carried(hunk, replace(carried, data=data)), note="our file took in upstream's changes"
         )

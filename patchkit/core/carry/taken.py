@@ -1,0 +1,122 @@
+"""Which hunks upstream has taken. They are judged together, since each hides the context of the others."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from patchkit.core.carry.align import Alignment
+from patchkit.core.carry.doubts import doubts
+from patchkit.core.carry.links import Links
+from patchkit.core.carry.matching import Match, closest, possible
+from patchkit.core.carry.stretches import Stretch, change_of, stretches
+from patchkit.core.carry.text import Text, is_solid, keys_of
+from patchkit.core.carry.trees import Trees
+from patchkit.core.model import Content
+from patchkit.core.plan import Plan
+from patchkit.core.view import Origin, Placed, View, splices_in_order
+
+
+class Taken:
+    def __init__(self) -> None:
+        self.places: dict[Placed, tuple[str, int]] = {}  # where upstream has each hunk that it took
+        self.doubtful: set[Placed] = set()  # taken or not, the text allows another reading
+        self.matches: dict[Stretch, Match] = {}
+
+    def view(self, plan: Plan, names: Sequence[str], origins: set[Origin]) -> View:
+        """The old tree with these patches and, in these files, the hunks that upstream has too."""
+        seen = plan.view(names)
+        texts = {it: content.patch if (content := seen.last_content(it)) else "" for it in origins}
+        more = {it for it in self.places if texts.get(it.origin) == it.text_of}
+        if not more:
+            return seen
+        closure = plan.closure(names)
+        placed = plan.placed(closure | {it.patch for it in more})
+        return View(plan.base, (it for it in placed if it.patch in closure or it in more))
+
+
+def find_taken(plan: Plan, trees: Trees, marker: bytes) -> Taken:
+    taken = Taken()
+    for origin, history in plan.view().history.items():
+        edits = [it for it in history if it.change and it.text_of == origin.patch]
+        if edits and (found := _versions(trees, history[0])):
+            pair, path = found
+            _judge_file(taken, plan, pair, [*stretches(edits, pair, path, marker)], edits)
+            trees.forget_old_texts()
+    return taken
+
+
+def _versions(trees: Trees, first: Placed) -> tuple[Alignment, str] | None:
+    """The file that a hunk is in, beside what upstream now has in its place, if that differs."""
+    path = first.origin.path
+    if first.creates and isinstance(first.hunk, Content):
+        is_new = path in trees.new and path not in trees.old
+        return (Alignment(trees.text(first.hunk.data), trees.new_text(path)), path) if is_new else None
+    successor = trees.successor(path)
+    if successor not in trees.new or trees.old[path].data == trees.new[successor].data:
+        return None
+    return trees.alignment(path, successor), successor
+
+
+def _judge_file(taken: Taken, plan: Plan, pair: Alignment, found: list[Stretch], edits: list[Placed]) -> None:
+    chosen: dict[Stretch, Match] = {}
+    doubtful: set[Placed] = set()
+    for stretch in found:
+        if not (matches := closest(stretch)):
+            taken.doubtful.update(it for it in stretch.members(possible(stretch)) if change_of(it).added)
+            continue
+        chosen[stretch] = match = min(matches, key=lambda it: _oddness(stretch, it))
+        for rival in matches:
+            if stretch.code_with(rival.hunks) != stretch.code_with(match.hunks):
+                doubtful.update(stretch.members(rival.hunks ^ match.hunks))
+        for item, is_likely in doubts(stretch, match):
+            (taken.doubtful if is_likely else doubtful).add(item)
+    matched = [item for stretch, match in chosen.items() for item in stretch.members(match.hunks)]
+    if matched:
+        doubtful.update(_moved_not_deleted(pair, matched))
+        doubtful.update(_half_taken(plan, edits, set(matched) - doubtful))
+    for stretch, match in chosen.items():
+        unsure = sum(1 << n for n, item in enumerate(stretch.items) if item in doubtful)
+        for number, item in enumerate(stretch.items):
+            if match.hunks >> number & 1 and stretch.needs[number] & unsure:
+                doubtful.add(item)
+            elif match.hunks >> number & 1:
+                above = [j + 1 for i, j in match.pairs.items() if i < stretch.spans[number].start]
+                taken.places[item] = stretch.path, stretch.news.start + max(above, default=0)
+    taken.doubtful |= doubtful
+    taken.matches |= chosen
+
+
+def _oddness(stretch: Stretch, match: Match) -> tuple[int, int]:
+    """Upstream takes whole patches more often than parts, and few hunks more often than many."""
+    some, others = ({it.patch for it in stretch.members(hunks)} for hunks in (match.hunks, ~match.hunks))
+    return len(some & others), match.hunks.bit_count()
+
+
+def _moved_not_deleted(pair: Alignment, matched: list[Placed]) -> Iterator[Placed]:
+    """Deletions of a line that the new file has once more than it should."""
+    spare = Counter(pair.new.keys)
+    spare.subtract(pair.old.keys)
+    for change in map(change_of, matched):
+        spare.update(keys_of(b"".join(change.removed_lines)))
+        spare.subtract(keys_of(b"".join(change.added_lines)))
+    for item in matched:
+        removed = [*filter(is_solid, keys_of(b"".join(change_of(item).removed_lines)))]
+        if removed and not change_of(item).added and all(spare[key] > 0 for key in removed):
+            yield item
+
+
+def _half_taken(plan: Plan, edits: list[Placed], matched: set[Placed]) -> Iterator[Placed]:
+    """One end of a move, or one brace of a pair."""
+    for name in {it.patch for it in matched} & {it.patch for it in edits if it not in matched}:
+        own = [it for it in edits if it.patch == name]
+        text = plan.view(plan.patches[name].requires).woven(own[0].origin).text
+        links = Links(Text(text.data), splices_in_order(own))
+        there = {it.splice for it in own if it in matched}
+        for item in own:
+            if item in matched and item.splice:
+                braces = links.other_braces(item.splice)
+                if not there.issuperset(links.moves.get(item.splice, ())) or (
+                    braces and there.isdisjoint(braces)
+                ):
+                    yield item
