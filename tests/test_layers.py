@@ -5,7 +5,7 @@ import ast
 import pytest
 from support import ROOT
 
-LAYERS = ["core", "formats", "tree", "registry", "branches", "bundle", "verify", "cli"]
+LAYERS = ["core", "formats", "tree", "registry", "branches", "bundle", "emulator", "verify", "cli"]
 IMPURE = {"os", "io", "pathlib", "shutil", "subprocess", "tempfile", "time", "random", "socket", "urllib"}
 # A case's process talks to the runner that started it.
 OWN_PROCESS = ROOT / "patchkit/verify/driver"
@@ -39,3 +39,8 @@ def test_a_layer_imports_only_those_below_and_never_prints(layer):
     for path, node in nodes(layer):
         if isinstance(node, ast.Call) and not path.is_relative_to(OWN_PROCESS):
             assert ast.unparse(node.func) not in forbidden, f"{path}:{node.lineno}"
+
+
+def test_the_emulator_knows_nothing_else_of_patchkit():
+    for path, name in imports("emulator"):
+        assert name[0] != "patchkit" or name[1] == "emulator", path

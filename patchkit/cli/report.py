@@ -146,6 +146,7 @@ def _result(row: Row, is_stale: bool) -> dict[str, Any]:
         "patched_error": row.patched_error,
         "speedup": result.speedup,
         "device": row.device,
+        "emulated": row.emulated,
         "alone": row.alone,
         "stale": is_stale,
     }

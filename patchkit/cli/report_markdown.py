@@ -42,7 +42,7 @@ def evidence(registry: Registry, patch: Patch, summary: Summary) -> str:
     pin = f" ({_code(source.spec())})" if source and not source.is_local else ""
     parts = [f"Evidence for {_code(patch.name)} on {_text(registry.name)}{pin}: {_verdict(summary)}."]
     if ran:
-        parts += [_results(ran), _method(patch, ran)]
+        parts += filter(None, [_results(ran), _faults(ran), _method(patch, ran)])
     if missing := [row for row in summary.rows if not row.basis]:
         parts.append(f"Not run: {_by_backend(missing)}.")
     if summary.stale_rows:
@@ -93,13 +93,12 @@ def _standing(summary: Summary) -> str:
     if standing in (Standing.BUILT, Standing.BROKEN):
         words += f" ({_text(', '.join(backends))})"
     if summary.was:
-        stale = f"**stale**, because {summary.stale} (was {summary.was.value})"
+        emulated = ", emulated" if any(row.emulated for row in summary.stale_rows) else ""
+        stale = f"**stale**, because {summary.stale} (was {summary.was.value}{emulated})"
         return stale if standing is Standing.NOT_RUN else f"{words}; {stale}"
     if not any(row.basis for row in summary.rows):
         return words
-    seen = {(row.backend, row.case, row.part, row.result.verdict) for row in summary.rows}
-    tally = Counter(key[-1] for key in seen)
-    counts = [f"{tally[verdict]} {verdict.value}" for verdict in Verdict if tally[verdict]]
+    counts = _tally(row for row in summary.rows if not row.emulated)
     counts += [f"{len(summary.stale_rows)} stale"] if summary.stale_rows else []
     results = [row.result for row in summary.rows]
     timed = deciding_timings(results)
@@ -111,7 +110,17 @@ def _standing(summary: Summary) -> str:
     }
     if standing in gains and not any(result.alone for result in gains[standing]):
         words += " in the series"  # where the gain may be a neighbour's
-    return f"{words} ({', '.join(counts)})"
+    emulated = ", ".join(_tally(row for row in summary.rows if row.emulated))
+    deciding = [result for result in results if result.verdict.is_bad] or gains.get(standing) or results
+    if emulated and all(result.emulated for result in deciding if result.verdict is not Verdict.NOT_RUN):
+        words += ", emulated"
+    return f"{words} ({'; '.join(filter(None, (', '.join(counts), emulated and f'emulated: {emulated}')))})"
+
+
+def _tally(rows: Iterable[Row]) -> list[str]:
+    seen = {(row.backend, row.case, row.part, row.result.verdict) for row in rows}
+    tally = Counter(key[-1] for key in seen)
+    return [f"{tally[verdict]} {verdict.value}" for verdict in Verdict if tally[verdict]]
 
 
 def _worst(runs: Sequence[Run]) -> str:
@@ -127,13 +136,19 @@ def _results(rows: Sequence[Row]) -> str:
     cells = [
         [
             _code(result.title) + (f", seed {result.seed}" if result.seed else ""),
-            _text(result.backend),
+            _text(result.backend_label),
             *(outcome(result.stock), outcome(result.patched), result.verdict.value, _text(result.device)),
             *([duration(result.stock.timing), duration(result.patched.timing), speedup(result)] * timed),
         ]
         for result in (row.result for row in rows)
     ]
     return _table(headers + ["time before", "time after", "speedup"] * timed, cells)
+
+
+def _faults(rows: Sequence[Row]) -> str:
+    found = [f"- Before: {_code(fault)}" for row in rows for fault in row.stock_faults]
+    found += [f"- After: {_code(fault)}" for row in rows for fault in row.patched_faults]
+    return "\n".join(dict.fromkeys(found))
 
 
 def _method(patch: Patch, rows: Sequence[Row]) -> str:
@@ -145,7 +160,13 @@ def _method(patch: Patch, rows: Sequence[Row]) -> str:
     )
     sanitizer = " Some cases ran under a sanitizer." if any(row.sanitized for row in rows) else ""
     times = " Times are median ± interquartile range." if any(row.bytes for row in rows) else ""
-    return f"{builds} The error is the largest absolute difference from the reference.{sanitizer}{times}"
+    emulator = (
+        " Emulated cases ran the kernels' PTX on a CPU, not on a GPU."
+        if any(row.emulated for row in rows)
+        else ""
+    )
+    error = " The error is the largest absolute difference from the reference."
+    return f"{builds}{error}{sanitizer}{emulator}{times}"
 
 
 def _by_backend(rows: Iterable[Row]) -> str:

@@ -41,6 +41,12 @@ def _shard(ctx: click.Context, _: click.Parameter, text: str) -> tuple[int, int]
     "--backend", "backends", metavar="B", multiple=True, help="Default: those that the patches touch."
 )
 @click.option(
+    "--device",
+    metavar="D",
+    default="",
+    help="For cuda: gpu, emulated, or emulated:sm_75. Default: a GPU, or without --backend the emulator.",
+)
+@click.option(
     "--case", "cases", metavar="NAME", multiple=True, help="Run only this case, or NAME[key=value]."
 )
 @click.option("--each", is_flag=True, help="Build every patch alone, with only what it requires.")
@@ -86,6 +92,7 @@ def command(
     Example:
       patchkit verify openvino-gelu-modes
       patchkit verify --backend cpu --case softmax
+      patchkit verify --backend cuda --device emulated
       patchkit verify --each --hunks --strict
     """
     if not hasattr(os, "fork"):
@@ -126,7 +133,7 @@ def _prepare(project: Project, wishes: dict[str, Any], jobs: int | None) -> Veri
         catalog = Catalog(Path(kernels).resolve() if kernels else None)
     shop = Workshop(jobs=jobs or cores(), progress=output.progress)
     verification = Verification(project.plan, catalog, Wishes(**wishes), shop)
-    output.report([*catalog.problems, *_uncaptured(project)], "warning")
+    output.report([*catalog.problems, *_uncaptured(project), *verification.selection.warnings], "warning")
     return verification
 
 

@@ -135,7 +135,7 @@ def _failures(verification: Verification) -> Iterator[Problem]:
             verdict = "regressed" if result.verdict is Verdict.REGRESSED else fails
             op = result.case.op
             seed = "" if op else f", with seed {result.seed}"
-            message = f"{result.title} on {result.backend} {verdict}{seed}"
+            message = f"{result.title} on {result.backend_label} {verdict}{seed}"
             hint = f"repeat it with: {_repeat(result, verification)}"
             place = verification.plan.patches[result.patches[0]].place_of("ops") if op else result.case.place
             yield Problem(message, place, hint, sides(result), result.verdict.value, result.patches)
@@ -143,6 +143,8 @@ def _failures(verification: Verification) -> Iterator[Problem]:
 
 def _repeat(result: Result, verification: Verification) -> str:
     words = ["verify", "--backend", result.backend]
+    if result.emulated:
+        words += ["--device", verification.wishes.device or "emulated"]
     if result.alone:
         words += ["--each", *result.patches]
     if not result.case.op:

@@ -88,16 +88,18 @@ def _finding(problem: Problem) -> Element:
 def _matrix(report: Report) -> Element | None:
     """A column for each case, whose parameter sets are counted in the cell."""
     columns = [
-        *dict.fromkeys((result.case.name, result.backend) for result in report.results if result.patches)
+        *dict.fromkeys(
+            (result.case.name, result.backend_label) for result in report.results if result.patches
+        )
     ]
     cells: dict[tuple[str, str, str], list[tuple[int, Result]]] = {}
     for number, result in enumerate(report.results):
         for patch in result.patches:
-            cells.setdefault((patch, result.case.name, result.backend), []).append((number, result))
+            cells.setdefault((patch, result.case.name, result.backend_label), []).append((number, result))
     rows: list[list[Child]] = [
         [
             patch,
-            _badge(standing.value, title=words.meaning(report, patch)),
+            _badge(standing.value, words.standing(report, patch), title=words.meaning(report, patch)),
             *(_cell(cells.get((patch, *column), [])) for column in columns),
         ]
         for patch, standing in report.standings.items()
@@ -133,7 +135,7 @@ def _errors(numbered: Sequence[tuple[int, Result]]) -> Element | None:
         return [
             _tag("span", result.title, id=f"result-{number}"),
             ", ".join(result.patches) + " alone" * result.alone,
-            *(result.backend, *words.outcomes(result)),
+            *(result.backend_label, *words.outcomes(result)),
             _badge(result.verdict.value, words.verdict(result), **link),
             words.why_not_run(result) if result.verdict is Verdict.NOT_RUN else result.device,
         ]
@@ -153,7 +155,7 @@ def _has_failure(result: Result) -> bool:
 
 def _failure(number: int, result: Result) -> Element:
     title = _tag(
-        "h3", _badge(result.verdict.value), f" {result.title} on {result.backend}, seed {result.seed}"
+        "h3", _badge(result.verdict.value), f" {result.title} on {result.backend_label}, seed {result.seed}"
     )
     sides = (_side(*item) for item in words.runs(result).items())
     return _tag("section", title, _tag("div", *sides, kind="sides"), id=f"failure-{number}")

@@ -7,7 +7,7 @@ from typing import Any
 
 from patchkit.core.model import Edit
 from patchkit.core.wording import shown
-from patchkit.verify.results import HunkResult, Report, Result, Run
+from patchkit.verify.results import Fault, HunkResult, Report, Result, Run
 
 
 def document(report: Report) -> dict[str, Any]:
@@ -17,6 +17,7 @@ def document(report: Report) -> dict[str, Any]:
             {
                 "patch": name,
                 "standing": standing.value,
+                "emulated": report.is_emulated(name),
                 "not_compiled": report.not_compiled.get(name, []),
                 **({"reason": report.reasons[name]} if name in report.reasons else {}),
             }
@@ -40,6 +41,7 @@ def _result(result: Result) -> dict[str, Any]:
         "patches": list(result.patches),
         "alone": result.alone,
         "device": result.device,
+        "emulated": result.emulated,
         "seed": result.seed,
         **_run("stock", result.stock),
         **_run("patched", result.patched),
@@ -54,7 +56,13 @@ def _run(side: str, run: Run) -> dict[str, Any]:
         "bytes_per_second": run.timing.bytes_per_second,
     }
     error = run.error if run.error is not None and math.isfinite(run.error) else None  # JSON has no infinity
-    return {f"{side}_error": error, f"{side}_detail": run.detail, f"{side}_timing": timing}
+    facts = {"error": error, "detail": run.detail, "timing": timing, "faults": [*map(_fault, run.faults)]}
+    return {f"{side}_{key}": value for key, value in facts.items()}
+
+
+def _fault(fault: Fault) -> dict[str, Any]:
+    other = fault.other and fault.other._asdict()
+    return {"kind": fault.kind, **fault.line._asdict(), "other": other, "message": fault.message}
 
 
 def _hunk(result: HunkResult) -> dict[str, Any]:

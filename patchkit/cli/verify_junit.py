@@ -18,8 +18,10 @@ _COUNTED = {"tests": "testcase", "failures": "failure", "errors": "error", "skip
 def document(report: Report, problems: Sequence[Problem]) -> str:
     """`problems` are those that fail the command, so the file shows a failure whenever there is one."""
     root = Element("testsuites", name="patchkit verify")
-    for backend in dict.fromkeys(result.backend for result in report.results):
-        _suite(root, backend, (_of_result(result) for result in report.results if result.backend == backend))
+    for label in dict.fromkeys(result.backend_label for result in report.results):
+        _suite(
+            root, label, (_of_result(result) for result in report.results if result.backend_label == label)
+        )
     if others := [
         problem for problem in problems if problem.kind not in (Verdict.REGRESSED, Verdict.FAILING)
     ]:
@@ -52,7 +54,9 @@ def _count(element: Element) -> None:
 
 def _of_result(result: Result) -> Element:
     owners = "+".join(result.patches) + " alone" * result.alone
-    test = Element("testcase", classname=".".join(filter(None, (result.backend, owners))), name=result.title)
+    test = Element(
+        "testcase", classname=".".join(filter(None, (result.backend_label, owners))), name=result.title
+    )
     stock, patched = words.outcomes(result)
     summary = f"{result.verdict.value}: stock {stock}, patched {patched}"
     if result.verdict.is_bad:

@@ -6,7 +6,7 @@ import click
 
 from patchkit.cli import verify_words as words
 from patchkit.cli.output import table
-from patchkit.verify.results import Report, Verdict
+from patchkit.verify.results import Fault, Report, Verdict
 
 _COLOURS = {
     Verdict.FIXED: "green",
@@ -17,8 +17,8 @@ _COLOURS = {
 
 
 def page(report: Report) -> str:
-    sections = _results(report), _timings(report), _hunks(report), _standings(report), words.total(report)
-    return "\n\n".join(filter(None, sections))
+    sections = _results, _faults, _timings, _hunks, _standings, words.total
+    return "\n\n".join(filter(None, (section(report) for section in sections)))
 
 
 def _results(report: Report) -> str:
@@ -27,7 +27,7 @@ def _results(report: Report) -> str:
     rows = [
         [
             *[", ".join(result.patches)][:alone],
-            *(result.title, result.backend, *words.outcomes(result)),
+            *(result.title, result.backend_label, *words.outcomes(result)),
             click.style(words.verdict(result), fg=_COLOURS.get(result.verdict)),
         ]
         for result in ran
@@ -48,7 +48,7 @@ def _not_run(report: Report) -> list[str]:
     groups: dict[tuple[str, str], dict[str, set[str]]] = {}
     for result in report.results:
         if result.verdict is Verdict.NOT_RUN:
-            cases = groups.setdefault((result.backend, words.why_not_run(result)), {})
+            cases = groups.setdefault((result.backend_label, words.why_not_run(result)), {})
             cases.setdefault(result.case.name, set()).add(result.title)
     return [
         f"not run on {backend} ({why}): "
@@ -57,6 +57,20 @@ def _not_run(report: Report) -> list[str]:
         )
         for (backend, why), cases in groups.items()
     ]
+
+
+def _faults(report: Report) -> str:
+    """Each once, with the first case that showed it."""
+    cases: dict[tuple[str, Fault], list[str]] = {}
+    for result in report.results:
+        for side, run in words.runs(result).items():
+            for fault in run.faults:
+                cases.setdefault((side, fault), []).append(result.title)
+    lines = []
+    for (side, fault), (first, *others) in cases.items():
+        more = f" and {len(others)} more" if others else ""
+        lines += [f"{side}: {fault}", f"  in {first}{more}", f"  {fault.message}"]
+    return "\n".join(lines)
 
 
 def _timings(report: Report) -> str:
@@ -69,6 +83,6 @@ def _hunks(report: Report) -> str:
 
 
 def _standings(report: Report) -> str:
-    rows = [(name, item.value, words.meaning(report, name)) for name, item in report.standings.items()]
+    rows = [(name, words.standing(report, name), words.meaning(report, name)) for name in report.standings]
     missed = [f"not compiled, of {name}: {', '.join(paths)}" for name, paths in report.not_compiled.items()]
     return "\n".join((table(rows, ("patch", "verdict", "")), *missed)) if rows else ""

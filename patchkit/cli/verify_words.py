@@ -10,7 +10,7 @@ from collections import Counter
 import click
 
 from patchkit.core.wording import count
-from patchkit.verify.results import Report, Result, Run, Standing, Timing, Verdict
+from patchkit.verify.results import Outcome, Report, Result, Run, Standing, Timing, Verdict
 
 TIMING_COLUMNS = "case", "backend", "stock", "GB/s", "patched", "GB/s", "of copy", "speedup"
 HUNK_COLUMNS = "hunk", "file", "verdict", ""
@@ -31,11 +31,19 @@ MEANINGS = {
 }
 
 
+def standing(report: Report, patch: str) -> str:
+    return report.standings[patch].value + (" (emulated)" if report.is_emulated(patch) else "")
+
+
 def meaning(report: Report, patch: str) -> str:
+    if report.standings[patch] is Standing.NOT_TIMED and report.is_emulated(patch):
+        return "its cases pass; only a GPU can judge a speed patch"
     return report.reasons.get(patch) or MEANINGS.get(report.standings[patch], "")
 
 
 def outcome(run: Run) -> str:
+    if run.faults and run.outcome is Outcome.WRONG:
+        return f"{run.outcome.value} ({', '.join(dict.fromkeys(fault.kind for fault in run.faults))})"
     if run.error is None:
         return run.outcome.value
     return f"{run.outcome.value} ({f'{run.error:.1e}' if math.isfinite(run.error) else 'not finite'})"

@@ -60,14 +60,13 @@ def _judge(
             if after.outcome is Outcome.NOT_RUN:
                 unrun.append(case)
             elif not _passed(before) <= _passed(after):
-                return True, f"without it, {case.id} on {trials.backend.name} does not pass"
+                return True, f"without it, {case.id} on {trials.backend.label} does not pass"
         if unrun:
-            doubt = f"{unrun[0].id} did not run on {trials.backend.name}"
+            doubt = f"{unrun[0].id} did not run on {trials.backend.label}"
         if passing or not cases:
-            answer = (
-                False,
-                "every case passes without it" if cases else "it builds without it, and no case ran",
-            )
+            where = f" on {trials.backend.label}" if trials.backend.is_emulated else ""
+            passes = f"every case passes without it{where}"
+            answer = False, passes if cases else "it builds without it, and no case ran"
         elif answer[0] is None:
             answer = None, "no case passes with the patch alone"
     return (None, doubt) if doubt else answer

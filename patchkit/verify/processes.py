@@ -33,6 +33,7 @@ class Exit:
     status: int  # minus the signal's number, if one ended it
     log: str
     timed_out: bool = False
+    folder: Path = Path()  # its launch's
 
     @property
     def cause(self) -> str:
@@ -63,7 +64,8 @@ def run_all(launches: Sequence[Launch], jobs: int) -> Iterator[tuple[int, Exit]]
                     timed_out = process.sentinel not in ended
                     status = _end(process)
                     del running[process]
-                    yield index, Exit(status, read_log(launches[index].folder), timed_out)
+                    folder = launches[index].folder
+                    yield index, Exit(status, read_log(folder), timed_out, folder)
     finally:
         for process in running:
             _end(process)

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import Enum
 from statistics import median, quantiles
+from typing import NamedTuple
 
 from patchkit.core.errors import Problem
 from patchkit.core.model import Hunk
@@ -40,6 +41,10 @@ def verdict(stock: Outcome, patched: Outcome) -> Verdict:
     return Verdict.REGRESSED if stock is Outcome.PASS else Verdict.FAILING
 
 
+def backend_label(name: str, is_emulated: bool) -> str:
+    return f"{name} (emulated)" if is_emulated else name
+
+
 @dataclass(frozen=True)
 class ErrorMap:
     """Where an output is wrong: its rows and columns, pooled into a small grid."""
@@ -72,6 +77,27 @@ class Timing:
         return self.bytes / self.median
 
 
+class SourceLine(NamedTuple):
+    file: str  # in the tree
+    line: int
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}"
+
+
+@dataclass(frozen=True)
+class Fault:
+    """What a checker saw a kernel do, whatever values came of it."""
+
+    kind: str  # race, out-of-bounds, misaligned or barrier
+    line: SourceLine  # of a race, the write
+    other: SourceLine | None = None  # the second access of a race, or where other threads wait
+    message: str = field(default="", compare=False)
+
+    def __str__(self) -> str:
+        return f"{self.kind} at {self.line}" + (f" and {self.other}" if self.other else "")
+
+
 @dataclass(frozen=True)
 class Run:
     """One case on one build."""
@@ -86,6 +112,7 @@ class Run:
     ops: tuple[str, ...] = ()  # the graph's ops, as ggml_op_name and ggml_op_desc call them
     parts: Mapping[str, Outcome] = field(default_factory=dict)  # of a program that runs many tests
     reads: frozenset[str] = frozenset()  # the paths of the case's own files that it read
+    faults: tuple[Fault, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -98,6 +125,11 @@ class Result:
     alone: bool = False  # the patched build held only that patch and what it requires
     seed: int = 0
     part: str = ""  # which of a program's tests
+    emulated: bool = False
+
+    @property
+    def backend_label(self) -> str:
+        return backend_label(self.backend, self.emulated)
 
     @property
     def verdict(self) -> Verdict:
@@ -177,3 +209,9 @@ class Report:
     copy_bandwidth: dict[str, float] = field(default_factory=dict)  # backend -> bytes a second
     compiled: int = 0  # files
     reused: int = 0
+
+    def is_emulated(self, patch: str) -> bool:
+        """Whether its verdict rests on an emulated run."""
+        return any(
+            it.emulated and it.verdict is not Verdict.NOT_RUN for it in self.results if patch in it.patches
+        )

@@ -106,12 +106,12 @@ def _prepare(job: Job, backend: Backend, prefix: Sequence[str], folder: Path) ->
     options = job.case.options
     preload = {"LD_PRELOAD": _stand_in(job.case, folder.parent)} if options.preload else {}
     variables = environment(backend, job.case) | preload
-    launch = Launch(folder, variables, options.timeout, function=f"{_WORKER}:main")
+    timeout = options.timeout * (_SANITIZER_SLOWDOWN if prefix else backend.slowdown)
+    launch = Launch(folder, variables, timeout, function=f"{_WORKER}:main")
     # The loader reads its variables only at exec.
     if prefix or preload or any(name.startswith(loader.PREFIXES) for name in options.env):
-        timeout = options.timeout * (_SANITIZER_SLOWDOWN if prefix else 1)
         variables["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, sys.path))  # it starts elsewhere
-        return replace(launch, command=[*prefix, sys.executable, "-m", _WORKER, str(folder)], timeout=timeout)
+        return replace(launch, command=[*prefix, sys.executable, "-m", _WORKER, str(folder)])
     return launch
 
 

@@ -37,6 +37,7 @@ class Wishes:
     seed: int = 0
     shard: tuple[int, int] = (1, 1)
     gpu_jobs: int | None = None
+    device: str = ""  # "gpu", "emulated" or "emulated:sm_75"; else a GPU if there is one, or it was named
 
     @property
     def is_partial(self) -> bool:
@@ -73,14 +74,16 @@ class Selection:
     def __init__(
         self, plan: Plan, sources: Sources, catalog: Catalog, backends: Mapping[str, Backend], wishes: Wishes
     ) -> None:
-        self.sources, self.catalog, self.backends, self.wishes = sources, catalog, backends, wishes
+        self.sources, self.catalog, self.wishes = sources, catalog, wishes
+        self.warnings: list[Problem] = []
         for name in wishes.backends:
             self._known(name, backends, "backend")
+        self.backends = _on_device(backends, wishes)
         for name in wishes.patches:
             self._known(name, plan.patches, "patch")
         names = dict.fromkeys(wishes.patches) or sorted(plan.patches)
         self.patches = [plan.patches[name] for name in names]
-        self._named = [backends[name] for name in dict.fromkeys(wishes.backends)]
+        self._named = [self.backends[name] for name in dict.fromkeys(wishes.backends)]
         self._asked = {case.id: case for selector in wishes.cases for case in catalog.select(selector)}
         if self._asked and not any(map(self._is_due, self._asked.values())):
             raise BadInput(f"{next(iter(self._asked))} is only for timing", hint="add --bench")
@@ -95,10 +98,22 @@ class Selection:
         self.assignments = [item for item in self._assignments.values() if item.cases or self._builds(item)]
         for assignment in self.assignments:
             if assignment.backend not in self._named:
-                assignment.obstacle = self._obstacle(backend := assignment.backend)
+                backend = assignment.backend = self._or_emulator(assignment.backend)
+                assignment.obstacle = self._obstacle(backend)
                 assignment.compiles = not assignment.obstacle or (
                     backend.compiles_without_device and not backend.cannot_build(sources)
                 )
+
+    def _or_emulator(self, backend: Backend) -> Backend:
+        if self.wishes.device or self.wishes.build_only or backend.cannot_build(self.sources):
+            return backend
+        if (emulator := backend.emulator()) and (missing := backend.cannot_run()):
+            hint = "`--device gpu` demands a real one"
+            self.warnings.append(
+                Problem(f"{missing.message}, so {backend.name} runs on the emulator", hint=hint)
+            )
+            self.backends[backend.name] = emulator
+        return self.backends[backend.name]
 
     @staticmethod
     def _known(name: str, known: Mapping[str, object], what: str) -> None:
@@ -225,6 +240,22 @@ class Selection:
         problem = backend.cannot_build(self.sources) or (
             None if self.wishes.build_only else backend.cannot_run()
         )
-        if not problem and self.wishes.sanitize and not backend.has_sanitizer:
+        if not problem and self.wishes.sanitize and not (backend.has_sanitizer or backend.is_emulated):
             problem = Problem(f"the {backend.name} backend has no sanitizer", hint="leave out --sanitize")
         return problem
+
+
+def _on_device(backends: Mapping[str, Backend], wishes: Wishes) -> dict[str, Backend]:
+    kind, colon, architecture = wishes.device.partition(":")
+    if wishes.device in ("", "gpu"):
+        return dict(backends)
+    if kind != "emulated" or (colon and not architecture):
+        hint = "choose from gpu, emulated, and emulated:ARCHITECTURE, as in emulated:sm_75"
+        raise BadInput(f"there is no device named {wishes.device!r}", hint=hint)
+    emulators = {name: found for name, item in backends.items() if (found := item.emulator(architecture))}
+    for name in wishes.backends:
+        if name not in emulators and (
+            backends[name].uses_gpu or emulators.keys().isdisjoint(wishes.backends)
+        ):
+            raise BadInput(f"the {name} backend has no emulated device", hint="leave out --device")
+    return {**backends, **emulators}

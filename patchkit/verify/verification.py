@@ -104,6 +104,10 @@ class Verification:
         if cases or (self.wishes.build_only and not (self.wishes.each and assignment.patches)):
             self._compare(assignment, cases)
         has_timed = self.wishes.bench and not self.wishes.build_only and not assignment.obstacle
+        if has_timed and assignment.backend.is_emulated:
+            self.shop.warn(
+                Problem(f"nothing was timed on {assignment.backend.label}", hint="that takes a GPU")
+            )
         if has_timed and (speed := assignment.backend.copy_bandwidth()):
             self.report.copy_bandwidth[assignment.backend.name] = speed
 
@@ -135,6 +139,7 @@ class Verification:
             stock, patched = pairs.get(case.id, (not_run, not_run))
             owners = (alone,) if alone else tuple(assignment.owners[case.id])
             result = Result(case, trials.backend.name, stock, patched, owners, bool(alone), self.wishes.seed)
+            result = replace(result, emulated=trials.backend.is_emulated)
             self.report.results += by_part(self._of_op(result, before, after) if case.op else result)
 
     def _of_op(self, result: Result, before: Variant, after: Variant) -> Result:
@@ -154,7 +159,7 @@ class Verification:
             case.id
             for cases in ([*assignment.cases.values()], *groups)
             for case in [case for case in cases if case.options.bench] or cases
-            if self.wishes.bench
+            if self.wishes.bench and not assignment.backend.is_emulated
         }
 
     def _build_pair(

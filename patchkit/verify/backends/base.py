@@ -13,7 +13,7 @@ from patchkit.verify.building.tools import cores
 from patchkit.verify.building.variants import Build, Sources, Variant
 from patchkit.verify.cases import Case
 from patchkit.verify.processes import Exit, Launch, run_all
-from patchkit.verify.results import Run
+from patchkit.verify.results import Run, backend_label
 
 
 @dataclass(frozen=True)
@@ -51,6 +51,8 @@ class Backend(ABC):
     runs_at_once: int | None = None  # at most, however many cores there are
     uses_gpu = False  # then --gpu-jobs says how many run at once
     has_sanitizer = False
+    is_emulated = False  # then it checks every run as a sanitizer would, and times none
+    slowdown = 1  # by which a case's time limit is multiplied
     compiles_without_device = False  # even when that was not asked for with --build-only
 
     def survey(self, cases: Sequence[Case], tree: Snapshot) -> None:  # noqa: B027
@@ -73,6 +75,14 @@ class Backend(ABC):
 
     def cannot_run(self) -> Problem | None:
         return None
+
+    def emulator(self, architecture: str = "") -> Backend | None:
+        """The same backend on an emulated device, if it has one."""
+        return None
+
+    @property
+    def label(self) -> str:
+        return backend_label(self.name, self.is_emulated)
 
     def takes(self, case: Case) -> bool:
         return self.name in case.options.backends if case.options.backends else bool(self.ggml_device)

@@ -162,7 +162,7 @@ class Compiler:
                     f"{failure} with {launcher[0]}", hint=f"unset {variable}", detail=failure.output
                 ) from None
             # Plain assembly is not preprocessed, so it gets no list.
-            inputs = _prerequisites(os.fsdecode(listing.read_bytes())) if listing.exists() else [unit.source]
+            inputs = prerequisites(os.fsdecode(listing.read_bytes())) if listing.exists() else [unit.source]
             return self.shop.store.keep(self._step(unit), inputs, self._state(inputs), made)
 
     def link(self, target: Target, objects: Sequence[Path], linked: Mapping[str, Path]) -> Path:
@@ -228,7 +228,7 @@ def _stamp(path: str) -> tuple[int, int]:
     return status.st_size, status.st_mtime_ns
 
 
-def _prerequisites(rule: str) -> list[str]:
+def prerequisites(rule: str) -> list[str]:
     """The files that a Make rule depends on."""
     words = re.findall(r"(?:\\.|[^\s\\])+", rule.partition(":")[2])
     return sorted({re.sub(r"\\([ #])", r"\1", word).replace("$$", "$") for word in words})

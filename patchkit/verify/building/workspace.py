@@ -81,6 +81,12 @@ def configured(
             yield working, read_targets(folder / "build", goals)
 
 
+def path_in_tree(path: str) -> str:
+    """For a path as a compiler saw it, in any build folder. Empty if it is outside the tree."""
+    found = re.search(r"/(?:work|scratch)/\w{8,}/tree/(.+)", os.path.normpath(path))
+    return found[1] if found else ""
+
+
 def _is_script(path: str) -> bool:
     return path.endswith(("CMakeLists.txt", ".cmake", ".in"))
 

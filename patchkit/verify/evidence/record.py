@@ -41,6 +41,9 @@ class Row:
     patched_seconds: tuple[float, ...] = ()
     bytes: int = 0
     device: str = ""
+    emulated: bool = False
+    stock_faults: tuple[str, ...] = ()  # each with its lines
+    patched_faults: tuple[str, ...] = ()
     alone: bool = False
     seed: int = 0
     sanitized: bool = False
@@ -64,6 +67,7 @@ class Row:
             alone=self.alone,
             seed=self.seed,
             part=self.part,
+            emulated=self.emulated,
         )
 
 
@@ -134,17 +138,18 @@ def _joined(known: list[Sighting], new: Sighting, refresh: bool) -> list[Sightin
     def is_outdone(old: Sighting) -> bool:
         return old[0].device == new[0].device and _tells_as_much(new, old)
 
-    known = [old for old in known if _is_of_same_files(old, new)]
+    # A GPU and the emulator each see what the other cannot, so neither speaks for the other.
+    apart = [old for old in known if old[0].emulated != new[0].emulated]
+    known = [old for old in known if old not in apart and _is_of_same_files(old, new)]
+    apart = [old for old in apart if new[0].emulated or _is_of_same_files(old, new)]
     # Only the same run can take a result back: a failure stays until it has been seen to pass.
     known = [old for old in known if _conditions(old[0]) != _conditions(new[0]) or _tells_as_much(old, new)]
     witnesses = [
         old for old in known if not refresh or (old[0].device == new[0].device and not is_outdone(old))
     ]
-    if any(_tells_as_much(old, new) for old in witnesses):
-        return known
-    return sorted(
-        [*(old for old in known if not is_outdone(old)), new], key=lambda rows: _conditions(rows[0])
-    )
+    if not any(_tells_as_much(old, new) for old in witnesses):
+        known = [*(old for old in known if not is_outdone(old)), new]
+    return sorted([*known, *apart], key=lambda rows: _conditions(rows[0]))
 
 
 def _is_of_same_files(old: Sighting, new: Sighting) -> bool:

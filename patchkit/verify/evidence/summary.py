@@ -56,7 +56,10 @@ def _telling(rows: Iterable[Row]) -> list[Row]:
         row
         for group in by_case(rows).values()
         for row in group
-        if (row.basis or not row.bench) and not _is_outweighed(row, [other for other in group if other.alone])
+        if row.basis or not row.bench
+        if not _is_outweighed(
+            row, [other for other in group if other.alone and other.emulated == row.emulated]
+        )
     ]
 
 

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from patchkit.core.errors import CannotRun, Problem
-from patchkit.verify.backends.base import obstacle
+from patchkit.verify.backends.base import Backend, obstacle
 from patchkit.verify.backends.cuda import device, sanitizer
+from patchkit.verify.backends.cuda.emulated import EmulatedCuda
 from patchkit.verify.backends.cuda.toolkit import find_toolkit
 from patchkit.verify.backends.sliced import SlicedBackend
 from patchkit.verify.batches import run_batched
@@ -41,7 +43,11 @@ class Cuda(SlicedBackend):
         return super().cannot_build(sources) or obstacle(find_toolkit)
 
     def cannot_run(self) -> Problem | None:
-        return obstacle(device.find_device, lambda: device.need_driver(find_toolkit().major))
+        problem = obstacle(device.find_device, lambda: device.need_driver(find_toolkit().major))
+        return problem and replace(problem, hint=f"--device emulated runs it with no GPU; {problem.hint}")
+
+    def emulator(self, architecture: str = "") -> Backend:
+        return EmulatedCuda(architecture)
 
     def setup(self) -> Setup:
         return Setup(find_toolkit().cmake_options(device.architectures()))

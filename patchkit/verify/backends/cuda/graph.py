@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import ctypes
 import math
+import os
 from typing import Any
 
+from patchkit.emulator.report import REPORT_FILE, REPORT_VARIABLE
 from patchkit.verify.backends.cuda.device import import_cupy
 from patchkit.verify.driver.graph import Graph
 
@@ -23,3 +25,11 @@ class CudaGraph(Graph):
         if math.prod(tensor.ne) < _LARGE or self.job.sanitized or self.job.trace:
             return super().xp(tensor)
         return import_cupy()
+
+
+class EmulatedGraph(Graph):
+    separates_tensors = True
+
+    def open(self) -> None:
+        os.environ[REPORT_VARIABLE] = str(self._channel.folder / REPORT_FILE)
+        super().open()

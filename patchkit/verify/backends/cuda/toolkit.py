@@ -13,10 +13,13 @@ from functools import cache, cached_property
 from pathlib import Path
 
 from patchkit.core.errors import CannotRun
+from patchkit.emulator.runtime import Runtime
 from patchkit.tree.cache import cache_folder
-from patchkit.verify.building.tools import BuildFailed, digest, run
+from patchkit.verify.building.compiler import prerequisites
+from patchkit.verify.building.tools import BuildFailed, compiler, digest, run
 
 INSTALL = "pip install 'ggml-patchkit[cuda]' brings a toolkit as wheels"
+REPLACED = "cudart", "cublas"  # the libraries whose place the emulator takes
 _ROOT_VARIABLES = ("CUDAToolkit_ROOT", "CUDA_HOME", "CUDA_PATH")
 _USUAL_ROOT = "/usr/local/cuda"
 
@@ -85,7 +88,7 @@ def _describe(nvcc: str) -> Toolkit | None:
 
 def _has_cublas(nvcc: Path) -> bool:
     try:
-        run([str(nvcc), "-x", "c++", "-M", "-include", "cublas_v2.h", os.devnull], "find cuBLAS")
+        _locate(nvcc, "cublas_v2.h")
     except BuildFailed:
         return False
     return True
@@ -111,3 +114,24 @@ def _assemble(layers: list[Path]) -> Path:
             (root / name).symlink_to(path)
     root.touch()  # in use, so the store keeps it
     return root
+
+
+@cache
+def find_runtime() -> Runtime:
+    """The emulator's runtime for this toolkit. It may not be built yet."""
+    toolkit = find_toolkit()
+    headers = _locate(toolkit.nvcc, "cuda_runtime_api.h").parent
+    folders = (
+        toolkit.root / "lib64",
+        headers.parent / "lib",
+        _locate(toolkit.nvcc, "cublas_v2.h").parents[1] / "lib",
+    )
+    found = {
+        path.name: path for folder in folders for name in REPLACED for path in folder.rglob(f"lib{name}.so")
+    }
+    return Runtime(Path(cache_folder("verify", "emulator")).resolve(), compiler(), headers, [*found.values()])
+
+
+def _locate(nvcc: Path, header: str) -> Path:
+    rule = run([str(nvcc), "-x", "c++", "-M", "-include", header, os.devnull], f"find {header}")
+    return Path(next(path for path in prerequisites(rule) if path.endswith(f"/{header}")))

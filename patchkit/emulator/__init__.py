@@ -1,0 +1,1 @@
+"""An NVIDIA GPU, emulated: PTX and the CUDA runtime, on a CPU. It imports nothing else of patchkit."""

@@ -1,0 +1,63 @@
+"""Compiles the emulator's own C++. Each form is compiled when a kernel first has it, and then shared."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import platform
+import subprocess
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from patchkit.emulator.errors import CompilerFailed
+
+if TYPE_CHECKING:
+    from patchkit.emulator.forms import Form
+
+NATIVE = Path(__file__).with_name("native")
+RUNTIME = "libpatchkit-emulator.so"
+FLAGS = (
+    *("-std=c++17", "-O3", "-fPIC", "-fno-semantic-interposition", f"-I{NATIVE}"),
+    "-march=native" if platform.machine() == "x86_64" else "-mcpu=native",
+    # PTX's integers wrap, its registers have no type, and each of its float operations rounds as it says.
+    *("-fwrapv", "-fno-strict-aliasing", "-ffp-contract=off", "-frounding-math"),
+    *("-fno-math-errno", "-fno-trapping-math"),
+)
+
+
+def run_compiler(command: Sequence[str | Path], source: str = "") -> str:
+    done = subprocess.run(command, input=source, capture_output=True, encoding="utf-8", errors="replace")
+    if done.returncode:
+        raise CompilerFailed(done.stderr)
+    return done.stdout
+
+
+@contextmanager
+def appearing(path: Path) -> Iterator[Path]:
+    """Gives a path to write to. Other processes share the cache, and must see all of a file or none."""
+    with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
+        yield Path(scratch, path.name)
+        os.replace(Path(scratch, path.name), path)
+
+
+def compile_forms(forms: Sequence[Form], compiler: Sequence[str], cache: Path) -> list[str]:
+    """Each form's library, as a path from the cache. Those that it lacks are compiled together."""
+    links = [cache / "forms" / form.symbol for form in forms]
+    if new := [(form, link) for form, link in zip(forms, links, strict=True) if not link.exists()]:
+        source = (
+            '#include "operations.h"\nnamespace emulator {\n'
+            + "".join(form.source for form, _ in new)
+            + "}\n"
+        )
+        library = cache / "forms" / f"{hashlib.sha256(source.encode()).hexdigest()[:20]}.so"
+        with appearing(library) as output:
+            run_compiler(
+                [*compiler, *FLAGS, "-shared", "-o", output, "-xc++", "-", "-xnone", cache / RUNTIME], source
+            )
+        for _, link in new:
+            with suppress(FileExistsError):
+                link.symlink_to(library.name)
+    return [f"forms/{os.readlink(link)}" for link in links]

@@ -1,0 +1,150 @@
+// The CUDA runtime: registering kernels, as nvcc's host code does from static constructors, and launching
+// them.
+#include <cstring>
+
+#include "api.h"
+#include "kernels.h"
+#include "report.h"
+
+using namespace emulator;
+
+namespace {
+
+// By the address of its host function, and by its own, which is its handle.
+std::map<const void *, Kernel *> & kernels() {
+    static auto & known = *new std::map<const void *, Kernel *>;
+    return known;
+}
+
+Kernel * add_kernel(Module & module, const char * name) {
+    Kernel * kernel = new Kernel(module, name);
+    return kernels()[kernel] = kernel;
+}
+
+Module * add_module(const char * image) {
+    struct Header {
+        u32 magic;
+        u16 version, size;
+        u64 contents;
+    } header = {};
+    if (!strncmp(image, "\x50\xed\x55\xba", 4)) memcpy(&header, image, sizeof header);
+    return new Module{
+        header.magic ? std::string_view(image, header.size + header.contents) : strdup(image), 0, {}};
+}
+
+template <class Body> cudaError_t with_kernel(const void * function, Body body) {
+    return call([&] {
+        const auto found = kernels().find(function);
+        return found == kernels().end() ? cudaErrorInvalidResourceHandle : body(*found->second);
+    });
+}
+
+cudaError_t launch(const void * function, const cudaLaunchConfig_t & config, bool is_cooperative,
+                   void ** arguments) {
+    return with_kernel(function, [&](Kernel & kernel) {
+        return kernel.launch(config, is_cooperative, arguments, kernel_failure);
+    });
+}
+
+thread_local std::vector<cudaLaunchConfig_t> configurations;
+
+}  // namespace
+
+extern "C" {
+
+void ** __cudaRegisterFatBinary(void * wrapper) {
+    struct Wrapper {
+        u32 magic, version;
+        const char * image;
+    };
+    return (void **) add_module(((Wrapper *) wrapper)->image);
+}
+
+void __cudaRegisterFunction(void ** module, const char * function, char *, const char * name, int, uint3 *,
+                            uint3 *, dim3 *, dim3 *, int *) {
+    const std::lock_guard<std::mutex> hold(api_lock);
+    kernels()[function] = add_kernel(*(Module *) module, name);
+}
+
+// Kernels find their variables by name. Every call by which the host would reach one is lacking.
+void __cudaRegisterVar(void **, char *, char *, const char *, int, size_t, int, int) {}
+void __cudaRegisterFatBinaryEnd(void **) {}
+void __cudaUnregisterFatBinary(void **) {}
+
+unsigned __cudaPushCallConfiguration(dim3 grid, dim3 block, size_t shared, cudaStream_t stream) {
+    configurations.push_back({grid, block, shared, stream, nullptr, 0});
+    return 0;
+}
+
+cudaError_t __cudaPopCallConfiguration(dim3 * grid, dim3 * block, size_t * shared, cudaStream_t * stream) {
+    if (configurations.empty()) return last_error = cudaErrorMissingConfiguration;
+    const cudaLaunchConfig_t config = configurations.back();
+    configurations.pop_back();
+    *grid = config.gridDim, *block = config.blockDim, *shared = config.dynamicSmemBytes,
+    *stream = config.stream;
+    return cudaSuccess;
+}
+
+cudaError_t __cudaGetKernel(const void ** handle, const void * function) {
+    *handle = function;
+    return cudaSuccess;
+}
+
+cudaError_t cudaLaunchKernel(const void * function, dim3 grid, dim3 block, void ** arguments, size_t shared,
+                             cudaStream_t stream) {
+    return launch(function, {grid, block, shared, stream, nullptr, 0}, false, arguments);
+}
+
+cudaError_t __cudaLaunchKernel(const void *, dim3, dim3, void **, size_t, cudaStream_t)
+    __attribute__((alias("cudaLaunchKernel")));
+
+cudaError_t cudaLaunchCooperativeKernel(const void * function, dim3 grid, dim3 block, void ** arguments,
+                                        size_t shared, cudaStream_t stream) {
+    return launch(function, {grid, block, shared, stream, nullptr, 0}, true, arguments);
+}
+
+cudaError_t cudaLaunchKernelExC(const cudaLaunchConfig_t * config, const void * function, void ** arguments) {
+    bool is_cooperative = false;
+    for (const cudaLaunchAttribute * it = config->attrs; it < config->attrs + config->numAttrs; ++it) {
+        if (it->id == cudaLaunchAttributeCooperative)
+            is_cooperative = it->val.cooperative;
+        else if (it->id !=
+                 cudaLaunchAttributeProgrammaticStreamSerialization)  // which only allows an early start
+            report::lacks("the launch attribute " + std::to_string(it->id) + " of cudaLaunchKernelEx");
+    }
+    return launch(function, *config, is_cooperative, arguments);
+}
+
+cudaError_t cudaFuncGetAttributes(cudaFuncAttributes * attributes, const void * function) {
+    return with_kernel(function,
+                       [&](Kernel & kernel) { return *attributes = kernel.attributes(), cudaSuccess; });
+}
+
+cudaError_t cudaFuncSetAttribute(const void * function, cudaFuncAttribute attribute, int value) {
+    if (attribute != cudaFuncAttributeMaxDynamicSharedMemorySize)
+        report::lacks("the attribute " + std::to_string(attribute) + " of cudaFuncSetAttribute");
+    return with_kernel(function, [&](Kernel & kernel) { return kernel.allow_dynamic_shared(value); });
+}
+
+cudaError_t cudaOccupancyMaxActiveBlocksPerMultiprocessor(int * blocks, const void * function, int threads,
+                                                          size_t shared) {
+    return with_kernel(
+        function, [&](Kernel & it) { return *blocks = it.resident_blocks(threads, shared), cudaSuccess; });
+}
+
+cudaError_t cudaOccupancyMaxActiveBlocksPerMultiprocessorWithFlags(int * blocks, const void * function,
+                                                                   int threads, size_t shared, unsigned) {
+    return cudaOccupancyMaxActiveBlocksPerMultiprocessor(blocks, function, threads, shared);
+}
+
+#if CUDART_VERSION >= 12080
+cudaError_t cudaLibraryLoadData(cudaLibrary_t * library, const void * image, cudaJitOption *, void **,
+                                unsigned, cudaLibraryOption *, void **, unsigned) {
+    return answer(library, add_module((const char *) image));
+}
+
+cudaError_t cudaLibraryGetKernel(cudaKernel_t * kernel, cudaLibrary_t library, const char * name) {
+    return call([&] { return *kernel = cudaKernel_t(add_kernel(*(Module *) library, name)), cudaSuccess; });
+}
+#endif
+}

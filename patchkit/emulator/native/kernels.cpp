@@ -1,0 +1,157 @@
+#include "kernels.h"
+
+#include <cuda_occupancy.h>
+
+#include <cstring>
+#include <fstream>
+
+#include "machine.h"
+#include "memory.h"
+#include "report.h"
+#include "settings.h"
+
+namespace emulator {
+namespace {
+
+void translate(std::string_view image, const std::string & name, const std::string & path) {
+    const report::Busy busy;
+    FILE * pipe = popen(settings().translator.c_str(), "w");
+    if (pipe) {
+        fprintf(pipe, "%s\n%d\n%s\n", name.c_str(), settings().architecture, path.c_str());
+        fwrite(image.data(), 1, image.size(), pipe);
+    }
+    if (!pipe || pclose(pipe)) report::defect("could not translate " + name);
+}
+
+u64 allocate_zeros(size_t size, const std::string & initial = "") {
+    const u64 address = memory::allocate(size);
+    if (!address) report::defect("there is no memory for a kernel's variables");
+    memset(memory::find(address).data, 0, size);
+    initial.copy(memory::find(address).data, size);
+    return address;
+}
+
+bool fits(dim3 size, const int * most) {
+    return size.x - 1 < u32(most[0]) && size.y - 1 < u32(most[1]) && size.z - 1 < u32(most[2]);
+}
+
+}  // namespace
+
+cudaDeviceProp device_properties() {
+    const Settings & chosen = settings();
+    cudaDeviceProp device = {};
+    chosen.device_name.copy(device.name, sizeof device.name - 1);
+    device.major = chosen.architecture / 10, device.minor = chosen.architecture % 10;
+    device.totalGlobalMem = memory::total(), device.totalConstMem = 64 << 10;
+    device.multiProcessorCount = chosen.multiprocessors;
+    device.maxThreadsPerMultiProcessor = chosen.resident_threads;
+    device.maxBlocksPerMultiProcessor = chosen.resident_blocks;
+    device.sharedMemPerBlock = 48 << 10, device.sharedMemPerMultiprocessor = chosen.shared_bytes;
+    device.reservedSharedMemPerBlock = chosen.reserved_shared;
+    device.sharedMemPerBlockOptin = chosen.shared_bytes - chosen.reserved_shared;
+    device.regsPerBlock = device.regsPerMultiprocessor = 64 << 10;
+    device.warpSize = 32;
+    device.maxThreadsPerBlock = device.maxThreadsDim[0] = device.maxThreadsDim[1] = 1024,
+    device.maxThreadsDim[2] = 64;
+    device.maxGridSize[0] = highest<s32>, device.maxGridSize[1] = device.maxGridSize[2] = 65535;
+    device.cooperativeLaunch = device.unifiedAddressing = device.canMapHostMemory = 1;
+    return device;
+}
+
+const Program & Kernel::program() {
+    if (translated) return *translated;
+    if (!module.digest) module.digest = std::hash<std::string_view>()(module.image);
+    const std::string key =
+        std::to_string(module.digest) + "-" + std::to_string(std::hash<std::string>()(name));
+    const std::string path =
+        settings().cache + "/kernels/" + key + "-" + std::to_string(settings().architecture);
+    std::ifstream file(path);
+    if (!file) translate(module.image, name, path), file.open(path);
+    const report::Busy busy;
+    translated = std::make_unique<Program>(file);
+    fill_constants();
+    return *translated;
+}
+
+void Kernel::fill_constants() {
+    constants.resize(translated->constant_bytes);
+    for (const Constant & constant : translated->constants) {
+        u64 value = constant.value;
+        if (constant.variable >= 0) {
+            const Variable & variable = translated->variables[constant.variable];
+            u64 & address = module.variables[variable.name];
+            value += address ? address : address = allocate_zeros(variable.size, variable.initial);
+        }
+        EACH_LANE(lane) memcpy(&constants[constant.at + lane * constant.size], &value, constant.size);
+    }
+}
+
+cudaFuncAttributes Kernel::attributes() {
+    const Program & code = program();
+    const cudaDeviceProp device = device_properties();
+    cudaFuncAttributes found = {};
+    // Each quarter of a multiprocessor gives its warps registers, in units of 8 for a thread.
+    const u32 warps = device.regsPerBlock / 4 / (32 * ((max(code.hardware_registers, 1u) + 7) / 8 * 8)) * 4;
+    found.maxThreadsPerBlock =
+        min<u32>(32 * warps, code.max_threads ? code.max_threads : device.maxThreadsPerBlock);
+    found.numRegs = code.hardware_registers;
+    found.sharedSizeBytes = code.static_shared;
+    found.maxDynamicSharedSizeBytes =
+        dynamic_limit < 0 ? device.sharedMemPerBlock - code.static_shared : dynamic_limit;
+    found.ptxVersion = found.binaryVersion = settings().architecture;
+    return found;
+}
+
+cudaError_t Kernel::allow_dynamic_shared(int bytes) {
+    if (bytes < 0 || bytes + program().static_shared > device_properties().sharedMemPerBlockOptin)
+        return cudaErrorInvalidValue;
+    dynamic_limit = bytes;
+    return cudaSuccess;
+}
+
+int Kernel::resident_blocks(int threads, size_t dynamic_shared) {
+    const cudaOccDeviceProp device = device_properties();
+    const cudaOccFuncAttributes function = attributes();
+    const cudaOccDeviceState state;
+    cudaOccResult result = {};
+    cudaOccMaxActiveBlocksPerMultiprocessor(&result, &device, &function, &state, threads, dynamic_shared);
+    return result.activeBlocksPerMultiprocessor;
+}
+
+cudaError_t Kernel::launch(const cudaLaunchConfig_t & config, bool is_cooperative, void ** arguments,
+                           cudaError_t & failure) {
+    const cudaDeviceProp device = device_properties();
+    const dim3 grid = config.gridDim, block = config.blockDim;
+    const u32 threads = block.x * block.y * block.z;
+    if (!fits(grid, device.maxGridSize) || !fits(block, device.maxThreadsDim) ||
+        threads > u32(device.maxThreadsPerBlock))
+        return CUDART_VERSION < 13000 ? cudaErrorInvalidConfiguration : cudaErrorInvalidValue;
+    const Program & code = program();
+    const cudaFuncAttributes limits = attributes();
+    const u32 * required = code.required_threads;
+    if (required[0] && (required[0] != block.x || required[1] != block.y || required[2] != block.z))
+        return cudaErrorInvalidValue;
+    if ((code.max_threads && threads > code.max_threads) ||
+        config.dynamicSmemBytes > size_t(limits.maxDynamicSharedSizeBytes))
+        return cudaErrorInvalidValue;
+    if (threads > u32(limits.maxThreadsPerBlock)) return cudaErrorLaunchOutOfResources;
+    const u32 resident = device.multiProcessorCount * resident_blocks(threads, config.dynamicSmemBytes);
+    if (is_cooperative && u64(grid.x) * grid.y * grid.z > resident) return cudaErrorCooperativeLaunchTooLarge;
+
+    std::string parameters(code.parameter_bytes, '\0');
+    for (const Span & span : code.parameters) memcpy(&parameters[span.start], *arguments++, span.size);
+    const report::Busy busy;
+    const u64 workspace = is_cooperative ? allocate_zeros(8) : 0;
+    failure = cudaError_t(run({code,
+                               constants.data(),
+                               parameters,
+                               {grid.x, grid.y, grid.z},
+                               {block.x, block.y, block.z},
+                               config.dynamicSmemBytes,
+                               resident,
+                               workspace}));
+    memory::release(workspace);
+    return cudaSuccess;
+}
+
+}  // namespace emulator

@@ -1,0 +1,45 @@
+// The kernels that a program has registered. Each is translated when it is first needed.
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+#include <map>
+#include <memory>
+#include <string_view>
+
+#include "program.h"
+
+namespace emulator {
+
+struct Module {
+    std::string_view image;  // a fat binary, or PTX
+    size_t digest = 0;
+    std::map<std::string, u64> variables;
+};
+
+class Kernel {
+  public:
+    Kernel(Module & module, std::string name) : module(module), name(std::move(name)) {}
+
+    cudaFuncAttributes attributes();
+    cudaError_t allow_dynamic_shared(int bytes);
+    int resident_blocks(int threads, size_t dynamic_shared);  // on one multiprocessor
+
+    // The result says whether it could start. How it ended goes to `failure`.
+    cudaError_t launch(const cudaLaunchConfig_t &, bool is_cooperative, void ** arguments,
+                       cudaError_t & failure);
+
+  private:
+    const Program & program();
+    void fill_constants();
+
+    Module & module;
+    std::string name;
+    std::unique_ptr<Program> translated;
+    std::vector<char> constants;
+    int dynamic_limit = -1;
+};
+
+cudaDeviceProp device_properties();
+
+}  // namespace emulator

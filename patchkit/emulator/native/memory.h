@@ -1,0 +1,35 @@
+// The device's memory. Its addresses mean nothing to the host, as on a real GPU, and are never used twice.
+#pragma once
+
+#include <cstddef>
+
+#include "warp.h"
+
+namespace emulator {
+
+struct Region {
+    u64 start = 0, size = 0;
+    char * data = nullptr;  // null once it is freed
+
+    bool holds(u64 address, u64 bytes) const {
+        return data && bytes <= size && address - start <= size - bytes;
+    }
+    char * at(u64 address) const { return data + (address - start); }
+};
+
+namespace memory {
+
+u64 total();
+u64 available();
+u64 allocate(size_t size);  // full of poison; 0 if there is no room
+bool release(u64 address);
+
+// The host's memory, where kernels may use it.
+void pin(void * data, size_t size);
+bool unpin(void * data);
+
+bool is_on_device(u64 address);
+Region find(u64 address);  // the allocation that it is in or near, or an empty region
+
+}  // namespace memory
+}  // namespace emulator

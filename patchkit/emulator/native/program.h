@@ -1,0 +1,44 @@
+// A kernel, as the translator wrote it.
+#pragma once
+
+#include <istream>
+#include <string>
+#include <vector>
+
+#include "warp.h"
+
+namespace emulator {
+
+struct Span {
+    size_t start, size;
+};
+
+struct Variable {
+    std::string name, initial;  // what `initial` leaves out is zero
+    size_t size;
+};
+
+struct Constant {
+    size_t at, size;
+    u64 value;
+    int variable;  // whose address is added to the value, or -1
+};
+
+struct Program {
+    explicit Program(std::istream &);
+
+    size_t register_bytes, unwritten_bytes;  // the file starts with the registers that may be read unwritten
+    size_t constant_bytes, parameter_bytes, local_bytes, static_shared;
+    u32 shared_grain;  // the smallest access that may go to shared memory
+    bool takes_turns;  // its blocks may talk to each other
+    u32 hardware_registers, max_threads, required_threads[3];  // 0 where unknown or free
+    std::vector<Span> parameters;
+    std::vector<size_t> shared_sizes;  // of each static variable
+    std::vector<Variable> variables;
+    std::vector<Constant> constants;
+    std::vector<std::string> texts;  // locations in JSON, and the names of what is lacking
+    std::vector<Operand> operands;
+    std::vector<Instruction> code;
+};
+
+}  // namespace emulator

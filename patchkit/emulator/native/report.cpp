@@ -1,0 +1,64 @@
+#include "report.h"
+
+#include <fcntl.h>
+#include <signal.h>
+#include <unistd.h>
+
+#include <cstdio>
+#include <cstdlib>
+
+#include "settings.h"
+
+namespace emulator::report {
+namespace {
+
+constexpr int stopped = 70;  // EX_SOFTWARE
+
+std::string quoted(const std::string & text) {
+    std::string json = "\"";
+    for (const unsigned char c : text) {
+        char escape[8];
+        snprintf(escape, sizeof escape, "\\u%04x", c);
+        json += c < ' ' || c == '"' || c == '\\' ? escape : std::string(1, c);
+    }
+    return json + '"';
+}
+
+void write_event(const std::string & event, const std::string & fields = "") {
+    const std::string line = "{\"event\": \"" + event + '"' + fields + "}\n";
+    const int file = open(settings().report.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600);
+    if (write(file, line.data(), line.size()) != ssize_t(line.size())) {
+        perror("the emulator cannot write its report");
+        kill(getpid(), SIGKILL);  // as from outside, so that nobody takes it for a crash of the program
+    }
+    close(file);
+}
+
+[[noreturn]] void stop(const char * why, const std::string & message) {
+    fprintf(stderr, "%s %s\n", why, message.c_str());
+    fflush(nullptr);
+    _Exit(stopped);
+}
+
+}  // namespace
+
+void fault(const std::string & kind, const std::string & message, const std::string & location,
+           const std::string & other) {
+    const std::string places = ", \"location\": " + location + ", \"other\": " + other;
+    write_event("fault", ", \"kind\": " + quoted(kind) + ", \"message\": " + quoted(message) + places);
+}
+
+void lacks(const std::string & what, const std::string & location) {
+    write_event("lacks", ", \"message\": " + quoted(what) + ", \"location\": " + location);
+    stop("the emulator lacks", what);
+}
+
+void defect(const std::string & message) {
+    write_event("defect", ", \"message\": " + quoted(message));
+    stop("the emulator failed:", message);
+}
+
+Busy::Busy() { write_event("enter"); }
+Busy::~Busy() { write_event("leave"); }
+
+}  // namespace emulator::report

@@ -1,0 +1,22 @@
+// What the emulator tells the process that started it: a line of JSON for each event. See report.py.
+#pragma once
+
+#include <string>
+
+namespace emulator::report {
+
+// `location` and `other` are JSON.
+void fault(const std::string & kind, const std::string & message, const std::string & location,
+           const std::string & other);
+
+// These end the process.
+[[noreturn]] void lacks(const std::string & what, const std::string & location = "[]");
+[[noreturn]] void defect(const std::string & message);
+
+// A process that dies while one of these lives was killed by the emulator, and not by the program.
+struct Busy {
+    Busy();
+    ~Busy();
+};
+
+}  // namespace emulator::report

@@ -1,0 +1,121 @@
+// What an instruction sees of the machine: one warp, whose registers each hold a value for 32 lanes.
+#pragma once
+
+#include "numbers.h"
+
+namespace emulator {
+
+using Mask = u32;  // a bit for each lane, or for each warp of a block
+constexpr Mask all_lanes = ~0u;
+constexpr u32 poison = ~0u;  // NaN in every float type, and -1 in every integer
+
+#define EACH_LANE(lane) _Pragma("GCC unroll 1") for (u32 lane = 0; lane < 32; ++lane)
+#define EACH_IN(mask, index) \
+    for (Mask rest = (mask), index; rest && (index = first(rest), true); rest &= rest - 1)
+
+INLINE u32 first(Mask mask) { return __builtin_ctz(mask); }
+INLINE u32 count(Mask mask) { return __builtin_popcount(mask); }
+
+struct Bits {  // a table, because compilers do not vectorize 1 << lane
+    Mask of[32] = {};
+    constexpr Bits() {
+        for (int lane = 0; lane < 32; ++lane) of[lane] = 1u << lane;
+    }
+};
+constexpr Bits bit;
+
+template <class Test> INLINE Mask lanes_where(Test test) {
+    Mask mask = 0;
+    EACH_LANE(lane) mask |= bit.of[lane] & -u32(test(lane));
+    return mask;
+}
+
+// An address's upper bits name its window. Each allocation has one, so no stray access reaches a neighbour.
+constexpr int window_bits = 40;
+enum class Space { shared = 256, local, param, global, generic };  // the first three are also windows
+constexpr u64 middle_of(u64 window) { return (2 * window + 1) << (window_bits - 1); }
+constexpr u64 base_of(Space space) { return space < Space::global ? middle_of(u64(space)) : 0; }
+constexpr bool is_in(Space space, u64 address) {
+    const u64 window = address >> window_bits;
+    return space == Space::global ? window - u64(Space::shared) > 2 : window == u64(space);
+}
+
+struct Operand {
+    u32 is_constant, at;  // where its 32 values are, in bytes
+    s64 offset;           // of an address
+};
+
+struct Warp;
+struct Instruction;
+using Execute = void (*)(Warp &, const Instruction &, Mask);
+using Finish = void (*)(Warp &, const Instruction &, Mask, const u32 * values);
+
+struct Instruction {
+    Execute execute;
+    const Operand * operands;
+    s32 guard;      // where its predicate is, or -1
+    Mask inverted;  // all lanes for @!p
+    u32 target;     // of a branch
+    u32 location;
+};
+
+struct Access {
+    Space space;
+    bool is_strong;  // atomic, volatile, or with a memory order: two such accesses never race
+    u64 addresses[32];
+};
+
+struct Arrival {
+    u32 barrier, threads;  // 0 threads: the whole block
+    bool is_aligned;       // a warp's threads must all be at one instruction
+    Mask votes;
+    Finish finish;  // gets the number of votes, and that of threads
+};
+
+struct Warp {
+    char * files[2];  // registers, constants
+    u32 index;
+    Mask live;  // the lanes that have not exited
+    u32 tid[3][32], ntid[3], ctaid[3], nctaid[3], dynamic_shared;
+    u64 grid_workspace;
+
+    template <class T> INLINE T * values(const Instruction & in, int operand) const {
+        return (T *) (files[in.operands[operand].is_constant] + in.operands[operand].at);
+    }
+
+    template <class T> INLINE void write(const Instruction & in, int operand, Mask lanes, const T * results) {
+        T * __restrict to = values<T>(in, operand);
+        if (lanes == all_lanes)
+            __builtin_memcpy(to, results, 32 * sizeof(T));
+        else
+            EACH_LANE(lane) to[lane] = lanes & bit.of[lane] ? results[lane] : to[lane];
+    }
+
+    // In scheduler.cpp
+    void branch(const Instruction &, Mask);
+    void exit(Mask);
+    void poll();  // it may be waiting for another thread, so its loop will let others run
+    void fail(int error);
+    void lack(const Instruction &);
+
+    // In barriers.cpp
+    void meet(const Instruction &, Mask, const Mask * members, const u32 * values, Finish);
+    bool converge(Mask);  // false if other lanes are yet to come: the instruction then runs again with all
+    void order_memory(Mask, const Mask * members);
+    void fence();
+    void wait(Mask, const Arrival &);
+    void arrive(u32 barrier, u32 threads);
+
+    // In accesses.cpp. `data` has `size` bytes for each lane.
+    template <int size> void load(const Instruction &, Mask, const Access &, void * data);
+    template <int size> void store(const Instruction &, Mask, const Access &, const void * data);
+
+    // In printing.cpp
+    int print(const Instruction &, u32 lane, u64 format, u64 arguments);
+    void fail_assertion(const Instruction &, u32 lane, u64 message, u64 file, u32 line);
+};
+
+enum class Rounding { rn, rz, rm, rp };
+void run_rounding(Rounding, void (*work)(void *), void * argument);
+
+}  // namespace emulator

@@ -1,0 +1,116 @@
+"""ggml's CUDA backend on the emulator: the same sources and nvcc, linked to the emulator's runtime."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from patchkit.core.errors import BadInput, CannotRun, Problem
+from patchkit.emulator.devices import DEFAULT, DEVICES
+from patchkit.emulator.errors import CompilerFailed
+from patchkit.emulator.report import REPORT_FILE, Event, Location, read_report
+from patchkit.verify.backends.base import Request, obstacle
+from patchkit.verify.backends.cuda.toolkit import REPLACED, find_runtime, find_toolkit
+from patchkit.verify.backends.sliced import SlicedBackend
+from patchkit.verify.building.compiler import Compiler, silent
+from patchkit.verify.building.recipe import Target
+from patchkit.verify.building.tools import cores
+from patchkit.verify.building.variants import Sources, Variant
+from patchkit.verify.building.workspace import Setup, path_in_tree
+from patchkit.verify.cases import Case
+from patchkit.verify.processes import Exit, last_lines
+from patchkit.verify.results import Fault, Outcome, Run, SourceLine
+
+_OF_NVIDIA = re.compile(rf"(.*/lib|-l)({'|'.join(REPLACED)}|cublasLt|cudadevrt)(_static)?(\.a|\.so[.\d]*)?")
+# The kernels must stay readable, and ggml must need no library but those that the emulator replaces.
+_OPTIONS = {"GGML_CUDA_COMPRESSION_MODE": "none", "GGML_CUDA_NO_VMM": "ON", "GGML_CUDA_NCCL": "OFF"}
+_FLAGS = 'add_compile_options("$<$<COMPILE_LANGUAGE:CUDA>:-lineinfo;--no-compress>")\n'
+
+
+class EmulatedCuda(SlicedBackend):
+    name = "cuda"
+    session = "patchkit.verify.backends.cuda.graph:EmulatedGraph"
+    ggml_device = "CUDA0"
+    is_emulated = True
+    slowdown = 10
+
+    def __init__(self, architecture: str = "") -> None:
+        if architecture and architecture not in DEVICES:
+            raise BadInput(f"the emulator has no {architecture!r}", hint=f"choose from {', '.join(DEVICES)}")
+        self._device = DEVICES[architecture or DEFAULT]
+
+    def cannot_build(self, sources: Sources) -> Problem | None:
+        return super().cannot_build(sources) or obstacle(find_toolkit)
+
+    def setup(self) -> Setup:
+        # ptxas runs too: it refuses what no GPU could run, and its count of registers limits a launch.
+        return Setup(find_toolkit().cmake_options(str(self._device.architecture)) | _OPTIONS, cmake=_FLAGS)
+
+    def assemble(
+        self, compiler: Compiler, targets: Sequence[Target], variant: Variant, request: Request
+    ) -> dict[str, Path]:
+        runtime = find_runtime()
+        try:
+            progress = silent if runtime.library.exists() else compiler.shop.progress
+            with progress("cuda: compiling the emulator", 1) as advance:
+                runtime.build(compiler.shop.jobs)
+                advance(1)
+        except CompilerFailed as failure:
+            raise CannotRun(
+                "the emulator does not compile here", detail=last_lines(str(failure), 20)
+            ) from None
+        return super().assemble(
+            compiler, [_relinked(it, runtime.library) for it in targets], variant, request
+        )
+
+    def environment(self, case: Case) -> Mapping[str, str]:
+        return find_runtime().environment(self._device, cores())
+
+    def review(self, case: Case, run: Run, ended: Exit) -> Run:
+        run, report = super().review(case, run, ended), read_report(ended.folder / REPORT_FILE)
+        faults = _faults(report.faults)
+        # None of these is the doing of the code under test, so none may count as its crash.
+        if ended.timed_out and not faults:
+            hint = "a kernel may loop for ever; if it is only large, raise @case(timeout=...)"
+            raise CannotRun(f"{case.id} ran out of time on the emulator", case.place, hint)
+        if report.defect or (report.was_busy and not (report.lacking or ended.timed_out)):
+            message = f"the emulator failed on {case.id}: {report.defect or ended.cause}"
+            raise CannotRun(message, case.place, "this is a fault of patchkit's", last_lines(ended.log))
+        if "CUDA error: out of memory" in ended.log:
+            raise CannotRun(f"{case.id} needs more memory than the emulator has here", case.place)
+        run = replace(run, device=self._device.name, faults=faults)
+        if run.outcome is Outcome.UNSUPPORTED and (run.refused or not faults):
+            return run
+        if faults:
+            found = "\n".join(f"{fault}: {fault.message}" for fault in faults)
+            return replace(run, outcome=Outcome.WRONG, detail=f"{found}\n{run.detail}".strip(), parts={})
+        if report.lacking:
+            where = f", at {line}" if (line := _line(report.lacking.location)) else ""
+            return Run(
+                Outcome.NOT_RUN, f"the emulator lacks {report.lacking.message}{where}", device=run.device
+            )
+        return run
+
+
+def _relinked(target: Target, library: Path) -> Target:
+    def relink(command: tuple[str, ...]) -> tuple[str, ...]:
+        kept = tuple(word for word in command if not _OF_NVIDIA.fullmatch(word))
+        return kept if kept == command else (*kept, str(library), "-Xlinker", f"-rpath={library.parent}")
+
+    return replace(target, link=tuple(map(relink, target.link)))
+
+
+def _faults(events: Sequence[Event]) -> tuple[Fault, ...]:
+    """One for each kind and place, however many kernels and instructions a line became."""
+    faults = [
+        Fault(it.kind, _line(it.location) or SourceLine("", 0), _line(it.other), it.message) for it in events
+    ]
+    return tuple(sorted(dict.fromkeys(faults), key=lambda fault: (fault.line, str(fault))))
+
+
+def _line(location: Location) -> SourceLine | None:
+    """The innermost one in the tree: inside CUDA's own headers, that is the caller's."""
+    lines = [SourceLine(path, line) for file, line in location if (path := path_in_tree(file))]
+    return next(iter([*lines, *(SourceLine(*frame) for frame in location)]), None)

@@ -1,0 +1,227 @@
+// Small kernels, of which `faults NAME` runs one. A comment marks each line that a fault must name.
+#include <cooperative_groups.h>
+
+#include <cstdio>
+#include <cstring>
+
+#define KERNEL(name)                              \
+    __global__ void name(float * x, int n);       \
+    static const Entry name##_entry(#name, name); \
+    __global__ void name(float * x, int n)
+
+struct Entry {
+    const char * name;
+    void (*kernel)(float *, int);
+    const Entry * next;
+    static inline const Entry * first;
+    Entry(const char * name, void (*kernel)(float *, int)) : name(name), kernel(kernel), next(first) { first = this; }
+};
+
+// There are 4 blocks of 64 threads, `x` has 256 floats, `n` is 64, and there are 256 bytes of dynamic shared memory.
+#define T threadIdx.x
+extern __shared__ float tile[];
+
+KERNEL(reads_before_a_write_lands) {
+    tile[T] = x[T];  // race
+    x[blockIdx.x * n + T] = tile[n - 1 - T];  // other
+}
+
+KERNEL(overwrites_what_is_still_read) {
+    tile[T] = T;
+    __syncthreads();
+    const float kept = tile[(T + 32) % n];  // other
+    tile[T] = kept + 1;  // race
+    __syncthreads();
+    x[blockIdx.x * n + T] = tile[n - 1 - T];
+}
+
+KERNEL(lanes_write_one_place) {
+    tile[T / 2] = T;  // race, other
+}
+
+KERNEL(lanes_exchange_without_a_barrier) {
+    tile[T] = T;  // race
+    x[blockIdx.x * n + T] = tile[T ^ (n / 64)];  // other
+}
+
+KERNEL(half_a_warp_has_a_barrier) {
+    tile[T] = T;  // race
+    __syncwarp(T & 16 ? 0xffff0000 : 0xffff);
+    x[blockIdx.x * n + T] = tile[T ^ (n / 4)];  // other
+}
+
+KERNEL(a_byte_of_a_word_is_written) {
+    if (T == 0) ((char *) tile)[n / 32] = 1;  // race
+    if (T == 40) x[blockIdx.x] = tile[n / 128];  // other
+}
+
+KERNEL(an_atomic_meets_a_plain_read) {
+    atomicAdd((int *) tile, T);  // race
+    x[blockIdx.x * n + T] = tile[n / 128];  // other
+}
+
+KERNEL(reads_past_the_end) {
+    tile[T] = x[blockIdx.x * n + T + 1];  // out-of-bounds
+}
+
+KERNEL(writes_before_the_start) {
+    x[int(T) - n / 64] = 0;  // out-of-bounds
+}
+
+KERNEL(writes_through_null) {
+    ((float *) size_t(n - 64))[T] = 0;  // out-of-bounds
+}
+
+KERNEL(overruns_dynamic_shared) {
+    tile[T + 1] = 0;  // out-of-bounds
+}
+
+KERNEL(overruns_into_the_next_array) {
+    __shared__ float first[32], second[64];
+    second[T] = 1;
+    first[T] = 0;  // out-of-bounds
+    __syncthreads();
+    x[blockIdx.x * n + T] = first[n / 64] + second[n / 64];
+}
+
+KERNEL(overruns_a_local_array) {
+    float own[8];
+    for (int i = 0; i < 8; ++i) own[i] = x[i];
+    tile[T] = own[n / 8];  // out-of-bounds
+}
+
+KERNEL(loads_a_misaligned_vector) {
+    const float4 four = *(const float4 *) (x + T);  // misaligned
+    tile[T] = four.x + four.y + four.z + four.w;
+}
+
+KERNEL(stores_a_misaligned_vector) {
+    if (T == 1) *(float2 *) (tile + n / 64) = make_float2(x[0], x[1]);  // misaligned
+}
+
+KERNEL(waits_for_more_threads_than_come) {
+    if (T < n / 2) asm volatile("bar.sync 1, 64;");  // barrier
+}
+
+KERNEL(waits_at_two_barriers) {
+    if (T < n / 2) asm volatile("bar.sync 1;");  // barrier
+    __syncthreads();  // other
+}
+
+KERNEL(shuffles_with_lanes_that_are_at_a_barrier) {
+    if (T < n / 8) tile[T] = __shfl_xor_sync(~0u, x[T], 1);  // barrier
+    __syncthreads();  // other
+}
+
+KERNEL(some_lanes_skip_a_barrier) {
+    if (T < n / 4) __syncthreads();  // barrier
+    tile[T] = T;
+    __syncthreads();  // other
+}
+
+KERNEL(a_warp_skips_a_barrier) {
+    if (T < n / 2) __syncthreads();  // barrier
+    tile[T] = T;
+    __syncthreads();  // other
+}
+
+KERNEL(spins_on_a_flag_that_nobody_sets) {
+    while (*(volatile float *) x != n) {}  // barrier
+}
+
+KERNEL(a_block_skips_the_barrier_of_the_grid) {
+    if (blockIdx.x != n / 64) cooperative_groups::this_grid().sync();  // barrier, other
+}
+
+// The rest are correct. Each leaves 0, 1, 2, ... in `x`, where it began as zeros.
+#define RESULT(value) x[blockIdx.x * n + T] = blockIdx.x * n + (value)
+
+KERNEL(correct_with_a_barrier) {
+    for (int round = 0; round < n / 16; ++round) {
+        tile[n - 1 - T] = n - 1 - T + round;
+        __syncthreads();
+        RESULT(tile[T] - round);
+        __syncthreads();
+    }
+}
+
+KERNEL(correct_within_half_a_warp) {
+    tile[T ^ 1] = T ^ 1;
+    __syncwarp(T & 16 ? 0xffff0000 : 0xffff);
+    RESULT(tile[T]);
+}
+
+KERNEL(correct_through_a_third_lane) {
+    if (T == 0) tile[0] = 2;
+    if (T < 2) __syncwarp(3);
+    if (T == 1 || T == 2) __syncwarp(6);
+    RESULT(T == 2 ? tile[n / 128] : T);
+}
+
+KERNEL(correct_with_a_byte_each) {
+    ((unsigned char *) tile)[T] = T;
+    RESULT(((unsigned char *) tile)[T % n]);
+}
+
+KERNEL(correct_though_all_write_one_value) {
+    tile[0] = n;
+    RESULT(tile[n / 128] - n + T);
+}
+
+KERNEL(correct_with_atomics) {
+    if (T == 0) tile[0] = 0;
+    __syncthreads();
+    atomicAdd(tile, 1);
+    __syncthreads();
+    RESULT(tile[0] - n + T);
+}
+
+KERNEL(correct_though_threads_leave_early) {
+    RESULT(T);
+    if (T >= n / 4) return;
+    tile[T ^ 1] = T ^ 1;
+    __syncthreads();
+    RESULT(tile[T]);
+}
+
+KERNEL(correct_with_a_barrier_in_each_branch) {
+    if (T < n / 2) {
+        asm volatile("barrier.sync 0;");
+        RESULT(tile[T]);
+    } else {
+        tile[T - 32] = T - 32;
+        asm volatile("barrier.sync 0; // the same barrier" ::: "memory");
+        RESULT(T);
+    }
+}
+
+KERNEL(correct_with_a_flag) {
+    volatile int * flag = (volatile int *) tile;
+    if (T == 0) *flag = 0;
+    __syncthreads();
+    if (T == 63) tile[1] = 0, __threadfence_block(), *flag = 1;
+    if (T == 0) while (!*flag) {}
+    __threadfence_block();
+    RESULT(T ? T : tile[n / 64]);
+}
+
+KERNEL(correct_across_the_grid) {
+    const int own = blockIdx.x * n + T;
+    x[255 - own] = 254 - own;
+    cooperative_groups::this_grid().sync();
+    x[own] += 1;
+}
+
+int main(int, char ** words) {
+    const Entry * entry = Entry::first;
+    while (strcmp(entry->name, words[1])) entry = entry->next;
+    float * x, values[256];
+    int n = 64;
+    void * arguments[] = {&x, &n};
+    cudaMalloc(&x, sizeof values);
+    cudaMemset(x, 0, sizeof values);
+    cudaLaunchCooperativeKernel((void *) entry->kernel, 4, 64, arguments, 256);
+    const cudaError_t error = cudaMemcpy(values, x, sizeof values, cudaMemcpyDeviceToHost);
+    for (float value : values) printf("%g ", value);
+    return error;
+}
