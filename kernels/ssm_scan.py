@@ -53,8 +53,8 @@ def ssm_scan_mamba2(g, **shape):
 
 @case(bench=True)
 def ssm_scan_speed(g):
-    """One token for each of many sequences, which stock gets right too."""
-    expect_scan(g, state=16, heads=5120, tokens=1, sequences=64)
+    """One token for each of many sequences, where stock's values are right too. No GPU's cache holds them."""
+    expect_scan(g, state=16, heads=5120, tokens=1, sequences=384)
 
 
 def expect_scan(g, state, heads, tokens, head_size=1, groups=1, sequences=1, mamba=1):
