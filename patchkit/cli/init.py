@@ -17,7 +17,7 @@ from patchkit.tree.originals import OwnUpstream, is_checkout
 from patchkit.tree.source import parse_spec
 from patchkit.tree.state import read_state
 from patchkit.tree.sync import sync_tree
-from patchkit.verify.starter import offer_case
+from patchkit.verify.cases.example import write_example
 
 
 @click.command("init")
@@ -54,7 +54,7 @@ def command(named: str | None, source: str | None, subdir: str, tree: Path) -> N
     if not pinned and not is_checkout(tree) and read_state(tree) is None:
         # A record of the tree as it is, for `capture` to start from.
         sync_tree(tree, OwnUpstream(tree, registry=folder.resolve()), {})
-    example = offer_case(Folder(upstream if pinned else tree), folder / KERNELS)
+    example = write_example(Folder(upstream if pinned else tree), folder / KERNELS)
     spec = pinned and without_logins(pinned.spec())
     output.result(
         {

@@ -20,9 +20,9 @@ from patchkit.core.wording import count
 from patchkit.registry.load import Registry
 from patchkit.tree.disk import write_file
 from patchkit.verify.evidence import files
-from patchkit.verify.evidence.basis import Bases, listed_by
-from patchkit.verify.evidence.record import Record, Row
-from patchkit.verify.evidence.summary import Summary, summarize
+from patchkit.verify.evidence.basis import EvidenceHasher, listed_by
+from patchkit.verify.evidence.record import EvidenceRow, Record
+from patchkit.verify.evidence.summary import EvidenceSummary, summarize
 
 _NEW_FILE = click.Path(dir_okay=False, path_type=Path)
 _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
@@ -56,14 +56,16 @@ def command(name: str | None, write: Path | None, check: Path | None, merge: Seq
         raise click.UsageError("--check changes nothing, so it does not go with --write or --merge.")
     project = open_project()
     registry = project.registry
-    bases = Bases(registry, lambda: project.upstream)
+    hasher = EvidenceHasher(registry, lambda: project.upstream)
     patches = (
         [registry.patch(name)] if name else [p for p in registry.patches.values() if p.name != UNASSIGNED]
     )
     target = write or check
     marked = MarkedFile(target, registry.name) if target else None
-    _merge(merge, registry, bases)
-    entries = [(patch, summarize(patch, files.read(registry.folder, patch.name), bases)) for patch in patches]
+    _merge(merge, registry, hasher)
+    entries = [
+        (patch, summarize(patch, files.read(registry.folder, patch.name), hasher)) for patch in patches
+    ]
     data = {"ok": True, "patches": [_json(registry, *entry) for entry in entries]}
     text = (
         report_markdown.evidence(registry, *entries[0]) if name else report_markdown.table(registry, entries)
@@ -87,15 +89,15 @@ def _out_of_date(marked: MarkedFile, text: str) -> Finding:
     return Finding([Problem("the table is out of date", marked.place, hint, detail, "report")])
 
 
-def _merge(paths: Sequence[Path], registry: Registry, bases: Bases) -> None:
+def _merge(paths: Sequence[Path], registry: Registry, hasher: EvidenceHasher) -> None:
     """All are read before any is recorded."""
-    batches = [_read_results(path, registry, bases) for path in paths]
+    batches = [_read_results(path, registry, hasher) for path in paths]
     written = {file for records in batches for file in files.add(registry.folder, records)}
     if paths:
         output.note(f"Merged {count(len(paths), 'file')}: new evidence for {count(len(written), 'patch')}")
 
 
-def _read_results(path: Path, registry: Registry, bases: Bases) -> dict[str, Record]:
+def _read_results(path: Path, registry: Registry, hasher: EvidenceHasher) -> dict[str, Record]:
     hint = "make it with `patchkit verify --json > FILE`, on this commit of the registry"
     data = files.read_json(path, hint)
     if not isinstance(data, dict) or not isinstance(data.get("evidence"), dict):
@@ -105,14 +107,14 @@ def _read_results(path: Path, registry: Registry, bases: Bases) -> dict[str, Rec
         patch = registry.patches.get(name)
         if not patch:
             raise BadInput(f"it has evidence for {name}, which is no patch here", Place(str(path)), hint)
-        if record.bases - {bases.of(patch)} or record.listed != listed_by(patch):
+        if record.bases - {hasher.of(patch)} or record.listed != listed_by(patch):
             raise BadInput(
                 f"its evidence is for another version of {name} or its pin", Place(str(path)), hint
             )
     return records
 
 
-def _json(registry: Registry, patch: Patch, summary: Summary) -> dict[str, Any]:
+def _json(registry: Registry, patch: Patch, summary: EvidenceSummary) -> dict[str, Any]:
     return {
         "patch": patch.name,
         "branch": registry.branch_prefix + patch.name if patch.gets_branch else None,
@@ -122,7 +124,7 @@ def _json(registry: Registry, patch: Patch, summary: Summary) -> dict[str, Any]:
         "status": patch.status.value,
         "parked": bool(patch.parked),
         "pr": patch.pr or None,
-        "standing": summary.standing.value,
+        "standing": summary.verdict.value,
         "stale": summary.stale or None,
         "was": summary.was and summary.was.value,
         "compiled": sorted({build.backend for build in summary.builds if build.built and not build.partial}),
@@ -134,7 +136,7 @@ def _json(registry: Registry, patch: Patch, summary: Summary) -> dict[str, Any]:
     }
 
 
-def _result(row: Row, is_stale: bool) -> dict[str, Any]:
+def _result(row: EvidenceRow, is_stale: bool) -> dict[str, Any]:
     result = row.result
     return {
         "case": result.title,

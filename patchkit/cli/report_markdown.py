@@ -10,10 +10,10 @@ from urllib.parse import quote
 from patchkit.cli.verify_words import duration, outcome, speedup
 from patchkit.core.model import Patch
 from patchkit.registry.load import Registry
-from patchkit.verify.evidence.record import Row
-from patchkit.verify.evidence.summary import Summary
-from patchkit.verify.results import Outcome, Run, Standing, Verdict
-from patchkit.verify.standing import deciding_timings
+from patchkit.verify.evidence.record import EvidenceRow
+from patchkit.verify.evidence.summary import EvidenceSummary
+from patchkit.verify.judging.patches import deciding_timings
+from patchkit.verify.results import CaseRun, CaseVerdict, PatchVerdict, RunOutcome
 
 # An underscore inside a word marks nothing up.
 _MARKUP = re.compile(r"[\\`*\[\]<>|&~$]|(?<![^\W_])_|_(?![^\W_])")
@@ -31,11 +31,11 @@ _COLUMNS = (
 )
 
 
-def table(registry: Registry, entries: Sequence[tuple[Patch, Summary]]) -> str:
+def table(registry: Registry, entries: Sequence[tuple[Patch, EvidenceSummary]]) -> str:
     return _table(_COLUMNS, [_patch_row(registry, *entry) for entry in entries])
 
 
-def evidence(registry: Registry, patch: Patch, summary: Summary) -> str:
+def evidence(registry: Registry, patch: Patch, summary: EvidenceSummary) -> str:
     """For the description of a pull request."""
     ran = [row for row in summary.rows if row.basis]
     source = registry.source
@@ -50,14 +50,14 @@ def evidence(registry: Registry, patch: Patch, summary: Summary) -> str:
     return "\n\n".join(parts)
 
 
-def _patch_row(registry: Registry, patch: Patch, summary: Summary) -> list[str]:
+def _patch_row(registry: Registry, patch: Patch, summary: EvidenceSummary) -> list[str]:
     # Controls alone have no figures that say anything of the patch.
-    ran = [row.result for row in summary.rows if row.basis and summary.standing is not Standing.PARTLY_RUN]
+    ran = [row.result for row in summary.rows if row.basis and summary.verdict is not PatchVerdict.PARTLY_RUN]
     # The figures are those of the results that gave the verdict.
     shown = (
         [result for result in ran if result.verdict.is_bad]
-        or [result for result in ran if result.verdict is Verdict.FIXED]
-        or [result for result in ran if result.verdict is Verdict.KEPT]
+        or [result for result in ran if result.verdict is CaseVerdict.FIXED]
+        or [result for result in ran if result.verdict is CaseVerdict.KEPT]
     )
     return [
         _code(registry.branch_prefix + patch.name)
@@ -75,27 +75,27 @@ def _patch_row(registry: Registry, patch: Patch, summary: Summary) -> list[str]:
     ]
 
 
-def _verdict(summary: Summary) -> str:
+def _verdict(summary: EvidenceSummary) -> str:
     missed = ", ".join(map(_code, summary.not_compiled))
-    return _standing(summary) + (f"; **not compiled**: {missed}" if missed else "")
+    return _verdict_words(summary) + (f"; **not compiled**: {missed}" if missed else "")
 
 
-def _standing(summary: Summary) -> str:
-    standing = summary.standing
+def _verdict_words(summary: EvidenceSummary) -> str:
+    verdict = summary.verdict
     backends = sorted(
         {
             it.backend
             for it in summary.builds
-            if it.built is (standing is not Standing.BROKEN) and not it.partial
+            if it.built is (verdict is not PatchVerdict.BROKEN) and not it.partial
         }
     )
-    words = f"**{standing.value}**"
-    if standing in (Standing.BUILT, Standing.BROKEN):
+    words = f"**{verdict.value}**"
+    if verdict in (PatchVerdict.BUILT, PatchVerdict.BROKEN):
         words += f" ({_text(', '.join(backends))})"
     if summary.was:
         emulated = ", emulated" if any(row.emulated for row in summary.stale_rows) else ""
         stale = f"**stale**, because {summary.stale} (was {summary.was.value}{emulated})"
-        return stale if standing is Standing.NOT_RUN else f"{words}; {stale}"
+        return stale if verdict is PatchVerdict.NOT_RUN else f"{words}; {stale}"
     if not any(row.basis for row in summary.rows):
         return words
     counts = _tally(row for row in summary.rows if not row.emulated)
@@ -105,32 +105,32 @@ def _standing(summary: Summary) -> str:
     if speedups := sorted(result.speedup or 1 for result in timed):
         counts.append(" to ".join(dict.fromkeys(f"{factor:.2f}x" for factor in (speedups[0], speedups[-1]))))
     gains = {
-        Standing.FIXED: [result for result in results if result.verdict is Verdict.FIXED],
-        Standing.FASTER: [result for result in timed if result.speed_differs],
+        PatchVerdict.FIXED: [result for result in results if result.verdict is CaseVerdict.FIXED],
+        PatchVerdict.FASTER: [result for result in timed if result.speed_differs],
     }
-    if standing in gains and not any(result.alone for result in gains[standing]):
+    if verdict in gains and not any(result.alone for result in gains[verdict]):
         words += " in the series"  # where the gain may be a neighbour's
     emulated = ", ".join(_tally(row for row in summary.rows if row.emulated))
-    deciding = [result for result in results if result.verdict.is_bad] or gains.get(standing) or results
-    if emulated and all(result.emulated for result in deciding if result.verdict is not Verdict.NOT_RUN):
+    deciding = [result for result in results if result.verdict.is_bad] or gains.get(verdict) or results
+    if emulated and all(result.emulated for result in deciding if result.verdict is not CaseVerdict.NOT_RUN):
         words += ", emulated"
     return f"{words} ({'; '.join(filter(None, (', '.join(counts), emulated and f'emulated: {emulated}')))})"
 
 
-def _tally(rows: Iterable[Row]) -> list[str]:
+def _tally(rows: Iterable[EvidenceRow]) -> list[str]:
     seen = {(row.backend, row.case, row.part, row.result.verdict) for row in rows}
     tally = Counter(key[-1] for key in seen)
-    return [f"{tally[verdict]} {verdict.value}" for verdict in Verdict if tally[verdict]]
+    return [f"{tally[verdict]} {verdict.value}" for verdict in CaseVerdict if tally[verdict]]
 
 
-def _worst(runs: Sequence[Run]) -> str:
+def _worst(runs: Sequence[CaseRun]) -> str:
     """Each way of failing, or else `pass`, with its largest error."""
-    failed = [run for run in runs if run.outcome is not Outcome.PASS] or runs
+    failed = [run for run in runs if run.outcome is not RunOutcome.PASS] or runs
     worst = {run.outcome: run for run in sorted(failed, key=lambda run: run.error or 0)}
-    return ", ".join(outcome(worst[kind]) for kind in Outcome if kind in worst)
+    return ", ".join(outcome(worst[kind]) for kind in RunOutcome if kind in worst)
 
 
-def _results(rows: Sequence[Row]) -> str:
+def _results(rows: Sequence[EvidenceRow]) -> str:
     timed = any(row.bytes for row in rows)
     headers = ["case", "backend", "before (error)", "after (error)", "verdict", "device"]
     cells = [
@@ -145,13 +145,13 @@ def _results(rows: Sequence[Row]) -> str:
     return _table(headers + ["time before", "time after", "speedup"] * timed, cells)
 
 
-def _faults(rows: Sequence[Row]) -> str:
+def _faults(rows: Sequence[EvidenceRow]) -> str:
     found = [f"- Before: {_code(fault)}" for row in rows for fault in row.stock_faults]
     found += [f"- After: {_code(fault)}" for row in rows for fault in row.patched_faults]
     return "\n".join(dict.fromkeys(found))
 
 
-def _method(patch: Patch, rows: Sequence[Row]) -> str:
+def _method(patch: Patch, rows: Sequence[EvidenceRow]) -> str:
     below = f" with {', '.join(map(_code, patch.requires))}" if patch.requires else ""
     builds = (
         f"Before is upstream{below}, and after adds only this patch."
@@ -169,7 +169,7 @@ def _method(patch: Patch, rows: Sequence[Row]) -> str:
     return f"{builds}{error}{sanitizer}{emulator}{times}"
 
 
-def _by_backend(rows: Iterable[Row]) -> str:
+def _by_backend(rows: Iterable[EvidenceRow]) -> str:
     cases: dict[str, list[str]] = {}
     for row in rows:
         cases.setdefault(row.backend, []).append(_code(row.case))

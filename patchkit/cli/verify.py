@@ -21,7 +21,7 @@ from patchkit.core.wording import count
 from patchkit.tree.sync import Survey
 
 if TYPE_CHECKING:
-    from patchkit.verify.results import Report
+    from patchkit.verify.results import VerifyReport
     from patchkit.verify.verification import Verification
 
 _FILE = click.Path(dir_okay=False, writable=True, path_type=Path)
@@ -82,7 +82,7 @@ def _shard(ctx: click.Context, _: click.Parameter, text: str) -> tuple[int, int]
 @click.option("--html", type=_FILE, help="Write the results as one HTML page too.")
 @json_option
 def command(
-    strict: bool, jobs: int | None, record: bool | None, junit: Path | None, html: Path | None, **wishes: Any
+    strict: bool, jobs: int | None, record: bool | None, junit: Path | None, html: Path | None, **options: Any
 ) -> None:
     """Build stock and patched, run cases on both, and compare with the references.
 
@@ -100,17 +100,17 @@ def command(
     if missing := [name for name in ("numpy", "cffi") if not find_spec(name)]:
         raise CannotRun(f"verify needs {' and '.join(missing)}", hint="pip install 'ggml-patchkit[verify]'")
     from patchkit.cli import verify_findings, verify_json, verify_text
-    from patchkit.verify.results import Report
+    from patchkit.verify.results import VerifyReport
 
     for path in filter(None, (junit, html)):
         path.parent.mkdir(parents=True, exist_ok=True)  # before the long part, in case it cannot be
         path.write_bytes(b"")  # an earlier run's file must not pass for this one's
     project = open_project()
     try:
-        verification = _prepare(project, wishes, jobs)
+        verification = _prepare(project, options, jobs)
         report = verification.run()
     except PatchkitError as stop:
-        _write_pages(project.registry.name, Report(), stop.problems, junit, html)
+        _write_pages(project.registry.name, VerifyReport(), stop.problems, junit, html)
         raise
     data = {**verify_json.document(report), "evidence": _evidence(project, verification, record)}
     output.report(verify_findings.warnings(verification, strict), "warning")
@@ -121,18 +121,18 @@ def command(
     output.result({**data, "ok": True}, verify_text.page(report))
 
 
-def _prepare(project: Project, wishes: dict[str, Any], jobs: int | None) -> Verification:
-    from patchkit.verify.building.compiler import Workshop
+def _prepare(project: Project, options: dict[str, Any], jobs: int | None) -> Verification:
+    from patchkit.verify.building.compiler import BuildContext
     from patchkit.verify.building.tools import cores
-    from patchkit.verify.catalog import Catalog
-    from patchkit.verify.selection import Wishes
+    from patchkit.verify.cases.catalog import Catalog
+    from patchkit.verify.choosing.options import VerifyOptions
     from patchkit.verify.verification import Verification
 
     kernels = project.registry.kernels
     with redirect_stdout(sys.stderr):  # a case file may print
         catalog = Catalog(Path(kernels).resolve() if kernels else None)
-    shop = Workshop(jobs=jobs or cores(), progress=output.progress)
-    verification = Verification(project.plan, catalog, Wishes(**wishes), shop)
+    context = BuildContext(jobs=jobs or cores(), progress=output.progress)
+    verification = Verification(project.plan, catalog, VerifyOptions(**options), context)
     output.report([*catalog.problems, *_uncaptured(project), *verification.selection.warnings], "warning")
     return verification
 
@@ -140,11 +140,11 @@ def _prepare(project: Project, wishes: dict[str, Any], jobs: int | None) -> Veri
 def _evidence(project: Project, verification: Verification, record: bool | None) -> dict[str, Any]:
     """Record it, and give it as JSON for `report --merge`. A failure to record does not cost the results."""
     from patchkit.verify.evidence import files
-    from patchkit.verify.evidence.basis import Bases
+    from patchkit.verify.evidence.basis import EvidenceHasher
     from patchkit.verify.evidence.gather import gather
 
     folder = project.registry.folder
-    records = gather(verification, Bases(project.registry, lambda: project.upstream))
+    records = gather(verification, EvidenceHasher(project.registry, lambda: project.upstream))
     try:
         if record is not False and (written := files.add(folder, records, refresh=bool(record))):
             output.note(
@@ -163,7 +163,7 @@ def _evidence(project: Project, verification: Verification, record: bool | None)
 
 
 def _write_pages(
-    name: str, report: Report, problems: list[Problem], junit: Path | None, html: Path | None
+    name: str, report: VerifyReport, problems: list[Problem], junit: Path | None, html: Path | None
 ) -> None:
     if junit:
         from patchkit.cli import verify_junit

@@ -7,31 +7,31 @@ from collections.abc import Iterator
 from patchkit.cli.verify_words import command_line, sides
 from patchkit.core.errors import CannotRun, Finding, PatchkitError, Problem
 from patchkit.verify.backends.ggml import backend_of
-from patchkit.verify.beyond_ggml import targets_for
-from patchkit.verify.results import Outcome, Result, Standing, Verdict
+from patchkit.verify.building.project_targets import project_targets
+from patchkit.verify.results import CaseResult, CaseVerdict, PatchVerdict, RunOutcome
 from patchkit.verify.verification import Verification
 
 _SHOWN_FOR_A_CASE = 3  # failures; the table has them all
 _OWN_BUILD = "`patchkit split --run CMD` runs a build of your own on each branch"
 _ADVICE = {
-    Standing.UNVERIFIED: (
+    PatchVerdict.UNVERIFIED: (
         "lists no case, so nothing shows that it is right",
         'add cases = ["NAME"] or ops = ["OP"]',
     ),
-    Standing.NEEDLESS: (
+    PatchVerdict.NEEDLESS: (
         "is perhaps no longer needed: all its cases pass without it",
         "retire it if upstream has the fix; else add a case that shows the fault, or set speed = true",
     ),
-    Standing.NO_FASTER: ("is a speed patch, and made no case faster", ""),
-    Standing.SLOWER: ("is a speed patch, and made a case slower", ""),
+    PatchVerdict.NO_FASTER: ("is a speed patch, and made no case faster", ""),
+    PatchVerdict.SLOWER: ("is a speed patch, and made a case slower", ""),
 }
 
 
 def warnings(verification: Verification, strict: bool) -> list[Problem]:
-    doubts = {Standing.NEEDLESS, Standing.NO_FASTER, *([] if strict else [Standing.UNVERIFIED])}
+    doubts = {PatchVerdict.NEEDLESS, PatchVerdict.NO_FASTER, *([] if strict else [PatchVerdict.UNVERIFIED])}
     return [
-        *(verification.obstacles if _did_anything(verification) else ()),
-        *verification.shop.warnings,
+        *(verification.unavailable if _did_anything(verification) else ()),
+        *verification.context.warnings,
         *_of_patches(verification, doubts),
         *(() if strict else _never_supported(verification)),
         *(() if strict else _not_compiled(verification, strict)),
@@ -40,7 +40,7 @@ def warnings(verification: Verification, strict: bool) -> list[Problem]:
 
 def error(verification: Verification, strict: bool) -> PatchkitError | None:
     report = verification.report
-    faults = {Standing.SLOWER, *([Standing.UNVERIFIED] if strict else [])}
+    faults = {PatchVerdict.SLOWER, *([PatchVerdict.UNVERIFIED] if strict else [])}
     problems = [*report.problems, *_failures(verification), *_of_patches(verification, faults)]
     if strict:
         problems += [*_never_supported(verification), *_not_compiled(verification, strict)]
@@ -48,40 +48,42 @@ def error(verification: Verification, strict: bool) -> PatchkitError | None:
         return Finding(problems)
     if _did_anything(verification):
         return None
-    if report.results or verification.obstacles:
-        return CannotRun(verification.obstacles or "no case could run here, so nothing is verified")
-    if report.reasons and report.reasons.keys() == report.standings.keys():
+    if report.results or verification.unavailable:
+        return CannotRun(verification.unavailable or "no case could run here, so nothing is verified")
+    if report.reasons and report.reasons.keys() == report.patch_verdicts.keys():
         reasons = "; ".join(dict.fromkeys(report.reasons.values()))
         return Finding(f"there is no case to run: {reasons}", hint=_OWN_BUILD)
-    if verification.wishes.shard[1] > 1:
+    if verification.options.shard[1] > 1:
         return Finding("this shard has no case to run", hint="use fewer shards")
     hint = 'list cases in a patch, as in cases = ["softmax"], or pass --case NAME and --backend B'
     return Finding("there is no case to run on any backend that the patches touch", hint=hint)
 
 
 def _did_anything(verification: Verification) -> bool:
-    if verification.wishes.build_only:
-        is_whole = verification.wishes.shard[1] == 1
+    if verification.options.build_only:
+        is_whole = verification.options.shard[1] == 1
         return any(
-            not item.obstacle and (is_whole or item.patches or item.cases)
-            for item in verification.selection.assignments
+            not item.unavailable and (is_whole or item.patches or item.cases)
+            for item in verification.selection.work
         )
-    return any(result.verdict is not Verdict.NOT_RUN for result in verification.report.results)
+    return any(result.verdict is not CaseVerdict.NOT_RUN for result in verification.report.results)
 
 
-def _of_patches(verification: Verification, wanted: set[Standing]) -> Iterator[Problem]:
-    for name, standing in verification.report.standings.items():
+def _of_patches(verification: Verification, wanted: set[PatchVerdict]) -> Iterator[Problem]:
+    for name, verdict in verification.report.patch_verdicts.items():
         patch = verification.plan.patches[name]
-        if standing in wanted and patch.is_applied:
-            message, hint = _ADVICE[standing]
-            yield Problem(f"{name} {message}", patch.place, hint, kind=standing.name.lower(), patches=(name,))
+        if verdict in wanted and patch.is_applied:
+            message, hint = _ADVICE[verdict]
+            yield Problem(f"{name} {message}", patch.place, hint, kind=verdict.name.lower(), patches=(name,))
 
 
 def _never_supported(verification: Verification) -> Iterator[Problem]:
     """No other machine would run these either: a misspelt op looks like this."""
-    for name in verification.report.standings:
+    for name in verification.report.patch_verdicts:
         results = [result for result in verification.report.results if name in result.patches]
-        if results and all(it.stock.outcome is it.patched.outcome is Outcome.UNSUPPORTED for it in results):
+        if results and all(
+            it.stock.outcome is it.patched.outcome is RunOutcome.UNSUPPORTED for it in results
+        ):
             message = f"every case of {name} is unsupported, before and after"
             place = verification.plan.patches[name].place_of("cases")
             yield Problem(message, place, "", results[0].patched.detail, "unverified", (name,))
@@ -90,7 +92,7 @@ def _never_supported(verification: Verification) -> Iterator[Problem]:
 def _not_compiled(verification: Verification, strict: bool) -> Iterator[Problem]:
     """Where a backend was passed over, its own warning says enough."""
     report, sources = verification.report, verification.sources
-    absent = {item.backend.name for item in verification.selection.assignments if not item.compiles}
+    absent = {item.backend.name for item in verification.selection.work if not item.compiles}
     for name, paths in report.not_compiled.items():
         if not strict and all(backend_of(path, sources) in absent for path in paths):
             continue
@@ -110,11 +112,13 @@ def _how_to_compile(patch: str, path: str, verification: Verification) -> str:
         return f"verify has no backend for {owner}, but {_OWN_BUILD}"
     built = {build.backend for build in verification.report.builds if build.patch == patch}
     for name, backend in selection.backends.items():
-        is_left_out = name not in built or (targets_for([path], sources) and not verification.wishes.by_patch)
+        is_left_out = name not in built or (
+            project_targets([path], sources) and not verification.options.by_patch
+        )
         if (
             is_left_out
             and backend.touched_by(path, sources)
-            and (owner or not backend.ggml_device or name == "cpu")
+            and (owner or not backend.ggml_device or backend.is_default)
         ):
             return f"try `{command_line('verify', '--backend', name, '--build-only', patch)}`"
     if sources.ggml is None:
@@ -125,14 +129,14 @@ def _how_to_compile(patch: str, path: str, verification: Verification) -> str:
 
 
 def _failures(verification: Verification) -> Iterator[Problem]:
-    by_case: dict[tuple[str, str, tuple[str, ...]], list[Result]] = {}
+    by_case: dict[tuple[str, str, tuple[str, ...]], list[CaseResult]] = {}
     for result in verification.report.results:
         if result.verdict.is_bad:
             by_case.setdefault((result.case.name, result.backend, result.patches), []).append(result)
     for results in by_case.values():
         for result in results[:_SHOWN_FOR_A_CASE]:
-            fails = "fails" if result.case.options.is_plain else "fails before and after"
-            verdict = "regressed" if result.verdict is Verdict.REGRESSED else fails
+            fails = "fails" if result.case.options.has_local_source else "fails before and after"
+            verdict = "regressed" if result.verdict is CaseVerdict.REGRESSED else fails
             op = result.case.op
             seed = "" if op else f", with seed {result.seed}"
             message = f"{result.title} on {result.backend_label} {verdict}{seed}"
@@ -141,15 +145,15 @@ def _failures(verification: Verification) -> Iterator[Problem]:
             yield Problem(message, place, hint, sides(result), result.verdict.value, result.patches)
 
 
-def _repeat(result: Result, verification: Verification) -> str:
+def _repeat(result: CaseResult, verification: Verification) -> str:
     words = ["verify", "--backend", result.backend]
     if result.emulated:
-        words += ["--device", verification.wishes.device or "emulated"]
+        words += ["--device", verification.options.device or "emulated"]
     if result.alone:
         words += ["--each", *result.patches]
     if not result.case.op:
         words += ["--case", result.case.id, "--seed", str(result.seed)]
     elif not result.alone:
         words += result.patches
-    words += ["--bench"] * result.case.options.bench + ["--sanitize"] * verification.wishes.sanitize
+    words += ["--bench"] * result.case.options.bench + ["--sanitize"] * verification.options.sanitize
     return command_line(*words)

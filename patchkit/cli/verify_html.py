@@ -9,11 +9,17 @@ from xml.etree.ElementTree import Element, tostring
 
 from patchkit.cli import verify_words as words
 from patchkit.core.errors import Problem
-from patchkit.verify.results import ErrorMap, Report, Result, Run, Verdict
+from patchkit.verify.results import CaseResult, CaseRun, CaseVerdict, ErrorMap, VerifyReport
 
 Child = Element | str | None
 
-_WORST_FIRST = Verdict.REGRESSED, Verdict.FAILING, Verdict.FIXED, Verdict.KEPT, Verdict.NOT_RUN
+_WORST_FIRST = (
+    CaseVerdict.REGRESSED,
+    CaseVerdict.FAILING,
+    CaseVerdict.FIXED,
+    CaseVerdict.KEPT,
+    CaseVerdict.NOT_RUN,
+)
 _SHADES = {
     "within": "within tolerance",
     "x1": "up to 10 times it",
@@ -23,7 +29,7 @@ _SHADES = {
 }
 
 
-def page(name: str, report: Report, problems: Sequence[Problem]) -> str:
+def page(name: str, report: VerifyReport, problems: Sequence[Problem]) -> str:
     title = f"patchkit verify: {name}"
     style = files("patchkit.cli").joinpath("verify_html.css").read_text(encoding="utf-8")
     head = _tag(
@@ -33,7 +39,9 @@ def page(name: str, report: Report, problems: Sequence[Problem]) -> str:
         _tag("title", title),
         _tag("style", style),
     )
-    findings = [problem for problem in problems if problem.kind not in (Verdict.REGRESSED, Verdict.FAILING)]
+    findings = [
+        problem for problem in problems if problem.kind not in (CaseVerdict.REGRESSED, CaseVerdict.FAILING)
+    ]
     numbered = [*enumerate(report.results)]
     failures = sorted(
         (item for item in numbered if _has_failure(item[1])), key=lambda item: not item[1].verdict.is_bad
@@ -85,30 +93,30 @@ def _finding(problem: Problem) -> Element:
     return _tag("section", _tag("h3", problem.message), _tag("pre", problem.detail or problem.hint))
 
 
-def _matrix(report: Report) -> Element | None:
+def _matrix(report: VerifyReport) -> Element | None:
     """A column for each case, whose parameter sets are counted in the cell."""
     columns = [
         *dict.fromkeys(
             (result.case.name, result.backend_label) for result in report.results if result.patches
         )
     ]
-    cells: dict[tuple[str, str, str], list[tuple[int, Result]]] = {}
+    cells: dict[tuple[str, str, str], list[tuple[int, CaseResult]]] = {}
     for number, result in enumerate(report.results):
         for patch in result.patches:
             cells.setdefault((patch, result.case.name, result.backend_label), []).append((number, result))
     rows: list[list[Child]] = [
         [
             patch,
-            _badge(standing.value, words.standing(report, patch), title=words.meaning(report, patch)),
+            _badge(verdict.value, words.patch_verdict(report, patch), title=words.meaning(report, patch)),
             *(_cell(cells.get((patch, *column), [])) for column in columns),
         ]
-        for patch, standing in report.standings.items()
+        for patch, verdict in report.patch_verdicts.items()
     ]
     headers = [_tag("span", name, _tag("small", f" {backend}")) for name, backend in columns]
     return _table(["patch", "verdict", *headers], rows, "matrix crowded" if len(columns) > 6 else "matrix")
 
 
-def _not_compiled(report: Report) -> Element | None:
+def _not_compiled(report: VerifyReport) -> Element | None:
     rows = [
         (patch, path, report.reasons.get(patch))
         for patch, paths in report.not_compiled.items()
@@ -117,7 +125,7 @@ def _not_compiled(report: Report) -> Element | None:
     return _table(("patch", "file", ""), rows)
 
 
-def _cell(results: Sequence[tuple[int, Result]]) -> Element:
+def _cell(results: Sequence[tuple[int, CaseResult]]) -> Element:
     groups = {verdict: [n for n, result in results if result.verdict is verdict] for verdict in _WORST_FIRST}
     return _tag(
         "div",
@@ -129,31 +137,31 @@ def _cell(results: Sequence[tuple[int, Result]]) -> Element:
     )
 
 
-def _errors(numbered: Sequence[tuple[int, Result]]) -> Element | None:
-    def row(number: int, result: Result) -> list[Child]:
+def _errors(numbered: Sequence[tuple[int, CaseResult]]) -> Element | None:
+    def row(number: int, result: CaseResult) -> list[Child]:
         link = {"href": f"#failure-{number}"} if _has_failure(result) else {}
         return [
             _tag("span", result.title, id=f"result-{number}"),
             ", ".join(result.patches) + " alone" * result.alone,
             *(result.backend_label, *words.outcomes(result)),
             _badge(result.verdict.value, words.verdict(result), **link),
-            words.why_not_run(result) if result.verdict is Verdict.NOT_RUN else result.device,
+            words.why_not_run(result) if result.verdict is CaseVerdict.NOT_RUN else result.device,
         ]
 
     headers = "case", "patch", "backend", "stock (error)", "patched (error)", "verdict", "device"
     return _table(headers, (row(*item) for item in numbered))
 
 
-def _timing_notes(report: Report) -> list[Element]:
+def _timing_notes(report: VerifyReport) -> list[Element]:
     notes = words.timing_notes(report)
     return [_tag("p", " ".join(notes))] if notes else []
 
 
-def _has_failure(result: Result) -> bool:
-    return result.verdict not in (Verdict.KEPT, Verdict.NOT_RUN)
+def _has_failure(result: CaseResult) -> bool:
+    return result.verdict not in (CaseVerdict.KEPT, CaseVerdict.NOT_RUN)
 
 
-def _failure(number: int, result: Result) -> Element:
+def _failure(number: int, result: CaseResult) -> Element:
     title = _tag(
         "h3", _badge(result.verdict.value), f" {result.title} on {result.backend_label}, seed {result.seed}"
     )
@@ -161,7 +169,7 @@ def _failure(number: int, result: Result) -> Element:
     return _tag("section", title, _tag("div", *sides, kind="sides"), id=f"failure-{number}")
 
 
-def _side(side: str, run: Run) -> Element:
+def _side(side: str, run: CaseRun) -> Element:
     return _tag(
         "div",
         _tag("h4", f"{side}: {words.outcome(run)}"),

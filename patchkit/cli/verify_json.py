@@ -7,21 +7,21 @@ from typing import Any
 
 from patchkit.core.model import Edit
 from patchkit.core.wording import shown
-from patchkit.verify.results import Fault, HunkResult, Report, Result, Run
+from patchkit.verify.results import CaseResult, CaseRun, Fault, HunkVerdict, VerifyReport
 
 
-def document(report: Report) -> dict[str, Any]:
+def document(report: VerifyReport) -> dict[str, Any]:
     return {
         "results": [*map(_result, report.results)],
         "patches": [
             {
                 "patch": name,
-                "standing": standing.value,
+                "standing": verdict.value,
                 "emulated": report.is_emulated(name),
                 "not_compiled": report.not_compiled.get(name, []),
                 **({"reason": report.reasons[name]} if name in report.reasons else {}),
             }
-            for name, standing in report.standings.items()
+            for name, verdict in report.patch_verdicts.items()
         ],
         "hunks": [*map(_hunk, report.hunks)],
         "copy_bandwidth": report.copy_bandwidth,
@@ -29,7 +29,7 @@ def document(report: Report) -> dict[str, Any]:
     }
 
 
-def _result(result: Result) -> dict[str, Any]:
+def _result(result: CaseResult) -> dict[str, Any]:
     return {
         "case": result.title,
         "backend": result.backend,
@@ -49,7 +49,7 @@ def _result(result: Result) -> dict[str, Any]:
     }
 
 
-def _run(side: str, run: Run) -> dict[str, Any]:
+def _run(side: str, run: CaseRun) -> dict[str, Any]:
     timing = run.timing and {
         "median": run.timing.median,
         "spread": run.timing.spread,
@@ -65,7 +65,7 @@ def _fault(fault: Fault) -> dict[str, Any]:
     return {"kind": fault.kind, **fault.line._asdict(), "other": other, "message": fault.message}
 
 
-def _hunk(result: HunkResult) -> dict[str, Any]:
+def _hunk(result: HunkVerdict) -> dict[str, Any]:
     hunk = result.hunk
     return {
         "patch": result.patch,

@@ -9,13 +9,13 @@ from xml.etree.ElementTree import Element, SubElement
 
 from patchkit.cli import verify_words as words
 from patchkit.core.errors import Problem
-from patchkit.verify.results import Report, Result, Verdict
+from patchkit.verify.results import CaseResult, CaseVerdict, VerifyReport
 
 _NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 _COUNTED = {"tests": "testcase", "failures": "failure", "errors": "error", "skipped": "skipped"}
 
 
-def document(report: Report, problems: Sequence[Problem]) -> str:
+def document(report: VerifyReport, problems: Sequence[Problem]) -> str:
     """`problems` are those that fail the command, so the file shows a failure whenever there is one."""
     root = Element("testsuites", name="patchkit verify")
     for label in dict.fromkeys(result.backend_label for result in report.results):
@@ -23,7 +23,7 @@ def document(report: Report, problems: Sequence[Problem]) -> str:
             root, label, (_of_result(result) for result in report.results if result.backend_label == label)
         )
     if others := [
-        problem for problem in problems if problem.kind not in (Verdict.REGRESSED, Verdict.FAILING)
+        problem for problem in problems if problem.kind not in (CaseVerdict.REGRESSED, CaseVerdict.FAILING)
     ]:
         _suite(root, "patches", map(_of_problem, others))
     names = [
@@ -52,7 +52,7 @@ def _count(element: Element) -> None:
         element.set(attribute, str(len(element.findall(f".//{tag}"))))
 
 
-def _of_result(result: Result) -> Element:
+def _of_result(result: CaseResult) -> Element:
     owners = "+".join(result.patches) + " alone" * result.alone
     test = Element(
         "testcase", classname=".".join(filter(None, (result.backend_label, owners))), name=result.title
@@ -61,7 +61,7 @@ def _of_result(result: Result) -> Element:
     summary = f"{result.verdict.value}: stock {stock}, patched {patched}"
     if result.verdict.is_bad:
         SubElement(test, "failure", type=result.verdict.value, message=summary).text = words.sides(result)
-    elif result.verdict is Verdict.NOT_RUN:
+    elif result.verdict is CaseVerdict.NOT_RUN:
         SubElement(test, "skipped", message=words.why_not_run(result))
     else:
         SubElement(test, "system-out").text = summary

@@ -6,23 +6,23 @@ import click
 
 from patchkit.cli import verify_words as words
 from patchkit.cli.output import table
-from patchkit.verify.results import Fault, Report, Verdict
+from patchkit.verify.results import CaseVerdict, Fault, VerifyReport
 
 _COLOURS = {
-    Verdict.FIXED: "green",
-    Verdict.REGRESSED: "red",
-    Verdict.FAILING: "red",
-    Verdict.NOT_RUN: "yellow",
+    CaseVerdict.FIXED: "green",
+    CaseVerdict.REGRESSED: "red",
+    CaseVerdict.FAILING: "red",
+    CaseVerdict.NOT_RUN: "yellow",
 }
 
 
-def page(report: Report) -> str:
+def page(report: VerifyReport) -> str:
     sections = _results, _faults, _timings, _hunks, _standings, words.total
     return "\n\n".join(filter(None, (section(report) for section in sections)))
 
 
-def _results(report: Report) -> str:
-    ran = [result for result in report.results if result.verdict is not Verdict.NOT_RUN]
+def _results(report: VerifyReport) -> str:
+    ran = [result for result in report.results if result.verdict is not CaseVerdict.NOT_RUN]
     alone = any(result.alone for result in ran)
     rows = [
         [
@@ -34,7 +34,7 @@ def _results(report: Report) -> str:
     ]
     headers = [*["alone"][:alone], "case", "backend", "stock (error)", "patched (error)", "verdict"]
     legend = []
-    if not all(result.case.options.is_plain for result in ran):
+    if not all(result.case.options.has_local_source for result in ran):
         legend.append(f"Stock is upstream {'with what the patch requires' if alone else 'as released'}.")
     if any(run.error is not None for result in ran for run in (result.stock, result.patched)):
         legend.append("The error is the largest difference from the case's reference.")
@@ -43,11 +43,11 @@ def _results(report: Report) -> str:
     )
 
 
-def _not_run(report: Report) -> list[str]:
+def _not_run(report: VerifyReport) -> list[str]:
     """A line for each reason, however many cases share it."""
     groups: dict[tuple[str, str], dict[str, set[str]]] = {}
     for result in report.results:
-        if result.verdict is Verdict.NOT_RUN:
+        if result.verdict is CaseVerdict.NOT_RUN:
             cases = groups.setdefault((result.backend_label, words.why_not_run(result)), {})
             cases.setdefault(result.case.name, set()).add(result.title)
     return [
@@ -59,7 +59,7 @@ def _not_run(report: Report) -> list[str]:
     ]
 
 
-def _faults(report: Report) -> str:
+def _faults(report: VerifyReport) -> str:
     """Each once, with the first case that showed it."""
     cases: dict[tuple[str, Fault], list[str]] = {}
     for result in report.results:
@@ -73,16 +73,19 @@ def _faults(report: Report) -> str:
     return "\n".join(lines)
 
 
-def _timings(report: Report) -> str:
+def _timings(report: VerifyReport) -> str:
     rows = words.timing_rows(report)
     return "\n".join((table(rows, words.TIMING_COLUMNS), *words.timing_notes(report))) if rows else ""
 
 
-def _hunks(report: Report) -> str:
+def _hunks(report: VerifyReport) -> str:
     return table(words.hunk_rows(report), words.HUNK_COLUMNS) if report.hunks else ""
 
 
-def _standings(report: Report) -> str:
-    rows = [(name, words.standing(report, name), words.meaning(report, name)) for name in report.standings]
+def _standings(report: VerifyReport) -> str:
+    rows = [
+        (name, words.patch_verdict(report, name), words.meaning(report, name))
+        for name in report.patch_verdicts
+    ]
     missed = [f"not compiled, of {name}: {', '.join(paths)}" for name, paths in report.not_compiled.items()]
     return "\n".join((table(rows, ("patch", "verdict", "")), *missed)) if rows else ""

@@ -10,10 +10,10 @@ from typing import NamedTuple
 
 from patchkit.core.errors import Problem
 from patchkit.core.model import Hunk
-from patchkit.verify.cases import Case
+from patchkit.verify.cases.declaration import Case
 
 
-class Outcome(str, Enum):
+class RunOutcome(str, Enum):
     PASS = "pass"
     WRONG = "wrong"
     CRASH = "crash"
@@ -21,7 +21,7 @@ class Outcome(str, Enum):
     NOT_RUN = "not run"
 
 
-class Verdict(str, Enum):
+class CaseVerdict(str, Enum):
     FIXED = "fixed"
     KEPT = "kept"
     REGRESSED = "regressed"
@@ -30,15 +30,15 @@ class Verdict(str, Enum):
 
     @property
     def is_bad(self) -> bool:
-        return self in (Verdict.REGRESSED, Verdict.FAILING)
+        return self in (CaseVerdict.REGRESSED, CaseVerdict.FAILING)
 
 
-def verdict(stock: Outcome, patched: Outcome) -> Verdict:
-    if Outcome.NOT_RUN in (stock, patched) or stock is patched is Outcome.UNSUPPORTED:
-        return Verdict.NOT_RUN
-    if patched is Outcome.PASS:
-        return Verdict.KEPT if stock is Outcome.PASS else Verdict.FIXED
-    return Verdict.REGRESSED if stock is Outcome.PASS else Verdict.FAILING
+def verdict(stock: RunOutcome, patched: RunOutcome) -> CaseVerdict:
+    if RunOutcome.NOT_RUN in (stock, patched) or stock is patched is RunOutcome.UNSUPPORTED:
+        return CaseVerdict.NOT_RUN
+    if patched is RunOutcome.PASS:
+        return CaseVerdict.KEPT if stock is RunOutcome.PASS else CaseVerdict.FIXED
+    return CaseVerdict.REGRESSED if stock is RunOutcome.PASS else CaseVerdict.FAILING
 
 
 def backend_label(name: str, is_emulated: bool) -> str:
@@ -99,10 +99,10 @@ class Fault:
 
 
 @dataclass(frozen=True)
-class Run:
+class CaseRun:
     """One case on one build."""
 
-    outcome: Outcome
+    outcome: RunOutcome
     detail: str = ""  # why, unless it passed
     error: float | None = None  # the largest absolute error; inf where a value is NaN
     device: str = ""
@@ -110,17 +110,23 @@ class Run:
     error_map: ErrorMap | None = None
     timing: Timing | None = None
     ops: tuple[str, ...] = ()  # the graph's ops, as ggml_op_name and ggml_op_desc call them
-    parts: Mapping[str, Outcome] = field(default_factory=dict)  # of a program that runs many tests
+    parts: Mapping[str, RunOutcome] = field(default_factory=dict)  # of a program that runs many tests
     reads: frozenset[str] = frozenset()  # the paths of the case's own files that it read
     faults: tuple[Fault, ...] = ()
+    headline: str = ""  # a short form of `detail`, where its first line says too much
+
+    @property
+    def reason(self) -> str:
+        """Why it did not pass, in one line."""
+        return self.headline or self.detail.partition("\n")[0]
 
 
 @dataclass(frozen=True)
-class Result:
+class CaseResult:
     case: Case
     backend: str
-    stock: Run
-    patched: Run
+    stock: CaseRun
+    patched: CaseRun
     patches: tuple[str, ...] = ()  # those that list the case
     alone: bool = False  # the patched build held only that patch and what it requires
     seed: int = 0
@@ -132,7 +138,7 @@ class Result:
         return backend_label(self.backend, self.emulated)
 
     @property
-    def verdict(self) -> Verdict:
+    def verdict(self) -> CaseVerdict:
         return verdict(self.stock.outcome, self.patched.outcome)
 
     @property
@@ -142,7 +148,11 @@ class Result:
     @property
     def speedup(self) -> float | None:
         before, after = self.stock.timing, self.patched.timing
-        return before.median / after.median if before and after and not self.case.options.is_plain else None
+        return (
+            before.median / after.median
+            if before and after and not self.case.options.has_local_source
+            else None
+        )
 
     @property
     def speed_differs(self) -> bool:
@@ -158,7 +168,7 @@ class Result:
 
 
 @dataclass(frozen=True)
-class HunkResult:
+class HunkVerdict:
     patch: str
     hunk: Hunk
     needed: bool | None  # None where nothing ran that could tell
@@ -166,7 +176,7 @@ class HunkResult:
     comment_only: bool = False
 
 
-class Standing(str, Enum):
+class PatchVerdict(str, Enum):
     """What the results say of a patch."""
 
     FIXED = "fixed"
@@ -186,7 +196,7 @@ class Standing(str, Enum):
 
 
 @dataclass(frozen=True)
-class Attempt:
+class BuildResult:
     """At building a patch."""
 
     patch: str
@@ -198,13 +208,13 @@ class Attempt:
 
 
 @dataclass
-class Report:
-    results: list[Result] = field(default_factory=list)
-    hunks: list[HunkResult] = field(default_factory=list)
-    standings: dict[str, Standing] = field(default_factory=dict)
+class VerifyReport:
+    results: list[CaseResult] = field(default_factory=list)
+    hunks: list[HunkVerdict] = field(default_factory=list)
+    patch_verdicts: dict[str, PatchVerdict] = field(default_factory=dict)
     reasons: dict[str, str] = field(default_factory=dict)  # patch -> why no machine could run its cases
     not_compiled: dict[str, list[str]] = field(default_factory=dict)  # patch -> sources that no build read
-    builds: list[Attempt] = field(default_factory=list)
+    builds: list[BuildResult] = field(default_factory=list)
     problems: list[Problem] = field(default_factory=list)  # builds that a patch broke
     copy_bandwidth: dict[str, float] = field(default_factory=dict)  # backend -> bytes a second
     compiled: int = 0  # files
@@ -213,5 +223,7 @@ class Report:
     def is_emulated(self, patch: str) -> bool:
         """Whether its verdict rests on an emulated run."""
         return any(
-            it.emulated and it.verdict is not Verdict.NOT_RUN for it in self.results if patch in it.patches
+            it.emulated and it.verdict is not CaseVerdict.NOT_RUN
+            for it in self.results
+            if patch in it.patches
         )

@@ -10,71 +10,72 @@ from pathlib import Path
 from patchkit.core.errors import Problem
 from patchkit.core.model import Patch
 from patchkit.core.plan import Plan
-from patchkit.verify.backend_ops import by_part, is_new_op, settle_missing_tests
 from patchkit.verify.backends import load_backends
-from patchkit.verify.backends.base import Backend, StartAgain
-from patchkit.verify.blame import blame
-from patchkit.verify.building.compiler import Workshop
+from patchkit.verify.backends.base import Backend, RebuildNeeded
+from patchkit.verify.building.blame import blame
+from patchkit.verify.building.compiler import BuildContext
 from patchkit.verify.building.tools import BuildFailed
 from patchkit.verify.building.variants import Build, Sources, Variant
-from patchkit.verify.cases import Case
-from patchkit.verify.catalog import Catalog
-from patchkit.verify.coverage import hunk_results
-from patchkit.verify.not_compiled import changed_sources, missed_by_all, names_of, written_by
-from patchkit.verify.results import Attempt, Outcome, Report, Result, Run, Standing
-from patchkit.verify.runner import Runner
-from patchkit.verify.selection import Assignment, Selection, Wishes
-from patchkit.verify.standing import standing
-from patchkit.verify.trials import Trials
+from patchkit.verify.cases.backend_ops import check_missing_tests, is_new_op, split_by_outcome
+from patchkit.verify.cases.catalog import Catalog
+from patchkit.verify.cases.declaration import Case
+from patchkit.verify.choosing.options import VerifyOptions
+from patchkit.verify.choosing.selection import BackendWork, Selection
+from patchkit.verify.judging.hunks import judge_hunks
+from patchkit.verify.judging.not_compiled import changed_sources, missed_by_all, names_of, written_by
+from patchkit.verify.judging.patches import patch_verdict
+from patchkit.verify.results import BuildResult, CaseResult, CaseRun, PatchVerdict, RunOutcome, VerifyReport
+from patchkit.verify.running.harness import Harness
+from patchkit.verify.running.runner import Runner
 
 _MOST_RESTARTS = 50
 
 
 class Verification:
-    def __init__(self, plan: Plan, catalog: Catalog, wishes: Wishes, shop: Workshop) -> None:
-        self.plan, self.wishes, self.shop = plan.check(), wishes, shop
+    def __init__(self, plan: Plan, catalog: Catalog, options: VerifyOptions, context: BuildContext) -> None:
+        self.plan, self.options, self.context = plan.check(), options, context
         edited = [written_by(hunk) for patch in plan.applied for hunk in patch.hunks]
         self.sources = Sources(plan.upstream, edited)
         backends, patched = load_backends(), self._variant("patched", None).tree
         for backend in backends.values():
-            backend.survey(catalog.cases, patched)
-        self.selection = Selection(plan, self.sources, catalog, backends, wishes)
+            backend.index_sources(catalog.cases, patched)
+        self.selection = Selection(plan, self.sources, catalog, backends, options)
         kernels = catalog.folder or Path(__file__).parent
-        self.runner = Runner(kernels, wishes.seed, wishes.sanitize, shop.progress, wishes.gpu_jobs)
-        self.report = Report()
+        self.runner = Runner(kernels, options.seed, options.sanitize, context.progress, options.gpu_jobs)
+        self.report = VerifyReport()
 
     @property
-    def obstacles(self) -> list[Problem]:
+    def unavailable(self) -> list[Problem]:
         """Why backends that the patches touch were passed over."""
-        return [item.obstacle for item in self.selection.assignments if item.obstacle]
+        return [item.unavailable for item in self.selection.work if item.unavailable]
 
-    def run(self) -> Report:
+    def run(self) -> VerifyReport:
         for _ in range(_MOST_RESTARTS):
-            with suppress(StartAgain):
+            with suppress(RebuildNeeded):
                 return self._run()
         return self._run()
 
-    def _run(self) -> Report:
-        self.report = Report()
-        for assignment in self.selection.assignments:
-            self._run_backend(assignment)
-        if self.wishes.hunks:
-            self._cover_hunks()
+    def _run(self) -> VerifyReport:
+        self.report = VerifyReport()
+        for work in self.selection.work:
+            self._run_backend(work)
+        if self.options.hunks:
+            self._judge_hunks()
         report = self.report
         for patch in self.selection.patches:
-            touched = self.selection.reach(patch)
-            found = standing(patch, report, touched, self.wishes.is_partial)
-            if lacking := self.selection.lacking(patch):
-                found = Standing.NOT_RUN  # with or without cases
-            if not self._is_beside_the_point(patch.name, touched, found):
-                report.standings[patch.name] = found
-                if lacking:
-                    report.reasons[patch.name] = f"verify has no backend for {' or '.join(lacking)}"
+            touched = self.selection.affected_backends(patch)
+            found = patch_verdict(patch, report, touched, self.options.is_partial)
+            if missing_backends := self.selection.missing_backends(patch):
+                found = PatchVerdict.NOT_RUN  # with or without cases
+            if not self._is_filtered_out(patch.name, touched, found):
+                report.patch_verdicts[patch.name] = found
+                if missing_backends:
+                    report.reasons[patch.name] = f"verify has no backend for {' or '.join(missing_backends)}"
                 if missed := self._not_compiled(patch):
                     report.not_compiled[patch.name] = missed
-        self.shop.store.prune()
-        report.compiled = len(self.shop.compiled)
-        report.reused = max(0, len(self.shop.objects) - report.compiled)
+        self.context.store.prune()
+        report.compiled = len(self.context.compiled)
+        report.reused = max(0, len(self.context.objects) - report.compiled)
         return report
 
     def _not_compiled(self, patch: Patch) -> list[str]:
@@ -86,85 +87,85 @@ class Verification:
         missed = missed_by_all(builds) if has_built else changed_sources(patch, self.plan, self.sources)
         return [path for path in missed if not any(it.touched_by(path, self.sources) for it in unknown)]
 
-    def _is_beside_the_point(self, name: str, touched: Collection[str], found: Standing) -> bool:
+    def _is_filtered_out(self, name: str, touched: Collection[str], found: PatchVerdict) -> bool:
         """Whether --case or --backend asked about other patches."""
-        if name in self.wishes.patches or found is Standing.BROKEN:
+        if name in self.options.patches or found is PatchVerdict.BROKEN:
             return False
-        if self.wishes.cases and not any(name in result.patches for result in self.report.results):
+        if self.options.cases and not any(name in result.patches for result in self.report.results):
             return True
-        elsewhere = bool(self.wishes.backends) and set(self.wishes.backends).isdisjoint(touched)
-        return elsewhere and found is Standing.NOT_RUN
+        elsewhere = bool(self.options.backends) and set(self.options.backends).isdisjoint(touched)
+        return elsewhere and found is PatchVerdict.NOT_RUN
 
-    def _run_backend(self, assignment: Assignment) -> None:
-        cases = list(assignment.cases.values())
-        if self.wishes.each:
-            for patch in assignment.patches:
-                self._compare(assignment, assignment.cases_of(patch), alone=patch.name)
-            cases = [case for case in cases if not assignment.owners[case.id]]
-        if cases or (self.wishes.build_only and not (self.wishes.each and assignment.patches)):
-            self._compare(assignment, cases)
-        has_timed = self.wishes.bench and not self.wishes.build_only and not assignment.obstacle
-        if has_timed and assignment.backend.is_emulated:
-            self.shop.warn(
-                Problem(f"nothing was timed on {assignment.backend.label}", hint="that takes a GPU")
-            )
-        if has_timed and (speed := assignment.backend.copy_bandwidth()):
-            self.report.copy_bandwidth[assignment.backend.name] = speed
+    def _run_backend(self, work: BackendWork) -> None:
+        cases = list(work.cases.values())
+        if self.options.each:
+            for patch in work.patches:
+                self._compare(work, work.cases_of(patch), alone=patch.name)
+            cases = [case for case in cases if not work.owners[case.id]]
+        if cases or (self.options.build_only and not (self.options.each and work.patches)):
+            self._compare(work, cases)
+        has_timed = self.options.bench and not self.options.build_only and not work.unavailable
+        if has_timed and work.backend.is_emulated:
+            self.context.warn(Problem(f"nothing was timed on {work.backend.label}", hint="that takes a GPU"))
+        if has_timed and (speed := work.backend.copy_bandwidth()):
+            self.report.copy_bandwidth[work.backend.name] = speed
 
-    def _compare(self, assignment: Assignment, cases: Sequence[Case], alone: str = "") -> None:
+    def _compare(self, work: BackendWork, cases: Sequence[Case], alone: str = "") -> None:
         """Upstream against the whole series, or what one patch requires against that and the patch."""
-        tested = [alone] if alone else [patch.name for patch in assignment.patches]
-        trials = self._trials(assignment, tested)
+        tested = [alone] if alone else [patch.name for patch in work.patches]
+        harness = self._harness(work, tested)
         if alone:
             requires = self.plan.patches[alone].requires
             before = self._variant(f"before {alone}" if requires else "stock", requires)
             after = self._variant(f"{alone} alone", [alone])
         else:
             before, after = self._variant("stock", []), self._variant("patched", None)
-        obstacle = assignment.obstacle.message if assignment.obstacle else ""
-        excuses = {
-            case.id: trials.refusal(case, after) if assignment.compiles else obstacle for case in cases
+        reason = work.unavailable.message if work.unavailable else ""
+        skip_reasons = {
+            case.id: harness.skip_reason(case, after) if work.compiles else reason for case in cases
         }
-        runnable = [case for case in cases if not excuses[case.id]]
+        runnable = [case for case in cases if not skip_reasons[case.id]]
         pairs = {}
-        if assignment.compiles and (self.wishes.by_patch or any(map(trials.backend.takes, cases))):
-            runs = not obstacle and not self.wishes.build_only
-            builds = self._build_pair(trials, before if runs else None, after, runnable, tested, bool(alone))
+        if work.compiles and (self.options.by_patch or any(map(harness.backend.accepts, cases))):
+            runs = not reason and not self.options.build_only
+            builds = self._build_pair(harness, before if runs else None, after, runnable, tested, bool(alone))
             if builds and runs:
-                compared = trials.compare(*builds, runnable, self._to_time(assignment))
+                compared = harness.compare(*builds, runnable, self._to_time(work))
                 pairs = dict(zip((case.id for case in runnable), compared, strict=True))
-            obstacle = f"compiled, not run: {obstacle}".removesuffix(": ") if builds else "the build failed"
+            reason = f"compiled, not run: {reason}".removesuffix(": ") if builds else "the build failed"
         for case in cases:
-            not_run = Run(Outcome.NOT_RUN, excuses[case.id] or obstacle)
+            not_run = CaseRun(RunOutcome.NOT_RUN, skip_reasons[case.id] or reason)
             stock, patched = pairs.get(case.id, (not_run, not_run))
-            owners = (alone,) if alone else tuple(assignment.owners[case.id])
-            result = Result(case, trials.backend.name, stock, patched, owners, bool(alone), self.wishes.seed)
-            result = replace(result, emulated=trials.backend.is_emulated)
-            self.report.results += by_part(self._of_op(result, before, after) if case.op else result)
+            owners = (alone,) if alone else tuple(work.owners[case.id])
+            result = CaseResult(
+                case, harness.backend.name, stock, patched, owners, bool(alone), self.options.seed
+            )
+            result = replace(result, emulated=harness.backend.is_emulated)
+            self.report.results += split_by_outcome(self._of_op(result, before, after) if case.op else result)
 
-    def _of_op(self, result: Result, before: Variant, after: Variant) -> Result:
-        if result.patched.outcome is Outcome.NOT_RUN:
+    def _of_op(self, result: CaseResult, before: Variant, after: Variant) -> CaseResult:
+        if result.patched.outcome is RunOutcome.NOT_RUN:
             return result
         op, place = result.case.op, self.plan.patches[result.patches[0]].place_of("ops")
         is_new = is_new_op(op, before, after)
         if is_new and result.backend == "cpu":
             message = f"{op} is new, so on cpu it is its own reference: it runs, but its values are unchecked"
-            self.shop.warn(Problem(message, place, "list a case for it too"))
-        return settle_missing_tests(result, is_new, place)
+            self.context.warn(Problem(message, place, "list a case for it too"))
+        return check_missing_tests(result, is_new, place)
 
-    def _to_time(self, assignment: Assignment) -> set[str]:
+    def _to_time(self, work: BackendWork) -> set[str]:
         """The sets made for timing. Where the run or a speed patch has none, all of its cases."""
-        groups = [assignment.cases_of(patch) for patch in assignment.patches if patch.speed]
+        groups = [work.cases_of(patch) for patch in work.patches if patch.speed]
         return {
             case.id
-            for cases in ([*assignment.cases.values()], *groups)
+            for cases in ([*work.cases.values()], *groups)
             for case in [case for case in cases if case.options.bench] or cases
-            if self.wishes.bench and not assignment.backend.is_emulated
+            if self.options.bench and not work.backend.is_emulated
         }
 
     def _build_pair(
         self,
-        trials: Trials,
+        harness: Harness,
         before: Variant | None,
         after: Variant,
         cases: Sequence[Case],
@@ -172,31 +173,31 @@ class Verification:
         alone: bool,
     ) -> tuple[dict[str, Build], dict[str, Build]] | None:
         """None if a patch breaks the build, which goes into the report."""
-        backend, sided = trials.backend, [case for case in cases if not case.options.is_plain]
+        backend, two_sided = harness.backend, [case for case in cases if not case.options.has_local_source]
 
         def touching(names: Iterable[str]) -> list[str]:
             return [name for name in names if backend in self.selection.touched(self.plan.patches[name])]
 
         try:
-            baseline = trials.build_baseline(before, sided, after) if before and sided else {}
-            patched = trials.build(after, cases)
+            baseline = harness.build_baseline(before, two_sided, after) if before and two_sided else {}
+            patched = harness.build(after, cases)
         except BuildFailed as failure:
-            trials.build_baseline(self._variant("stock", []), sided)  # raises if no patch is to blame
+            harness.build_baseline(self._variant("stock", []), two_sided)  # raises if no patch is to blame
             names = tested if alone else [patch.name for patch in self.plan.applied]
             problem = blame(failure, self.plan.view(names), backend.name, touching(names), " alone" * alone)
             if problem not in self.report.problems:
                 self.report.problems.append(problem)
             broken = tested if alone else problem.patches
-            self.report.builds += [Attempt(name, backend.name, alone, built=False) for name in broken]
+            self.report.builds += [BuildResult(name, backend.name, alone, built=False) for name in broken]
             return None
         self.report.builds += [
-            self._attempt(name, backend, after, patched, alone) for name in touching(tested)
+            self._build_result(name, backend, after, patched, alone) for name in touching(tested)
         ]
         return baseline, patched
 
-    def _attempt(
+    def _build_result(
         self, name: str, backend: Backend, variant: Variant, builds: dict[str, Build], alone: bool
-    ) -> Attempt:
+    ) -> BuildResult:
         def is_covered(path: str) -> bool:
             if names := [item for item in names_of(path, self.plan.applied) if item in variant.tree]:
                 return any(item in build.read for item in names for build in builds.values())
@@ -205,34 +206,36 @@ class Verification:
         changed = changed_sources(self.plan.patches[name], self.plan, self.sources)
         missed = tuple(path for path in changed if not is_covered(path))
         partial = any(backend.touched_by(path, self.sources) for path in missed)
-        return Attempt(name, backend.name, alone, True, missed, partial)
+        return BuildResult(name, backend.name, alone, True, missed, partial)
 
-    def _cover_hunks(self) -> None:
+    def _judge_hunks(self) -> None:
         applied = [patch for patch in self.selection.patches if patch.is_applied]
         for patch in sorted(applied, key=lambda patch: patch.name):
-            grounds = []
-            for assignment in self.selection.assignments:
-                if patch in assignment.patches and not assignment.obstacle:
-                    trials = self._trials(assignment, [patch.name])
-                    listed = [] if self.wishes.build_only else assignment.cases_of(patch)
-                    grounds.append((trials, listed))
-                    if not self.wishes.each:  # so that a failure to build is a finding
+            backends = []
+            for work in self.selection.work:
+                if patch in work.patches and not work.unavailable:
+                    harness = self._harness(work, [patch.name])
+                    listed = [] if self.options.build_only else work.cases_of(patch)
+                    backends.append((harness, listed))
+                    if not self.options.each:  # so that a failure to build is a finding
                         alone = self._variant(f"{patch.name} alone", [patch.name])
-                        cases = [case for case in listed if not trials.refusal(case, alone)]
-                        self._build_pair(trials, None, alone, cases, [patch.name], alone=True)
-            tried = {case.id for trials, listed in grounds for case in filter(trials.backend.takes, listed)}
-            spares_cases = any(
-                case.id not in tried and not (case.options.bench or case.options.is_plain)
+                        cases = [case for case in listed if not harness.skip_reason(case, alone)]
+                        self._build_pair(harness, None, alone, cases, [patch.name], alone=True)
+            tried = {
+                case.id for harness, listed in backends for case in filter(harness.backend.accepts, listed)
+            }
+            skips_cases = any(
+                case.id not in tried and not (case.options.bench or case.options.has_local_source)
                 for case in self.selection.listed_by(patch)
             )
-            for found in hunk_results(self.plan, self.sources, patch, grounds):
-                if spares_cases and found.needed is False and not found.comment_only:
+            for found in judge_hunks(self.plan, self.sources, patch, backends):
+                if skips_cases and found.needed is False and not found.comment_only:
                     found = replace(found, needed=None, reason="some of the patch's cases were left out")
                 self.report.hunks.append(found)
 
-    def _trials(self, assignment: Assignment, tested: Iterable[str]) -> Trials:
+    def _harness(self, work: BackendWork, tested: Iterable[str]) -> Harness:
         files = frozenset(self.plan.changes(tested))
-        return Trials(assignment.backend, self.shop, self.runner, self.wishes, files)
+        return Harness(work.backend, self.context, self.runner, self.options, files)
 
     def _variant(self, label: str, patches: Iterable[str] | None) -> Variant:
         return Variant(label, self.sources, self.plan.changes(patches))

@@ -3,11 +3,11 @@
 import os
 import signal
 
-from patchkit.verify.batches import run_batched
 from patchkit.verify.building.variants import Build
-from patchkit.verify.catalog import Catalog
+from patchkit.verify.cases.catalog import Catalog
 from patchkit.verify.driver.job import Channel, Job
-from patchkit.verify.processes import Launch
+from patchkit.verify.running.batches import run_batched
+from patchkit.verify.running.processes import Launch
 
 CASES = """
 import os, signal

@@ -2,12 +2,12 @@
 
 import pytest
 
-from patchkit.verify.backend_ops import by_part, ops_case
 from patchkit.verify.backends.cuda import sanitizer
-from patchkit.verify.processes import Exit
-from patchkit.verify.results import Outcome, Result, Run
+from patchkit.verify.cases.backend_ops import ops_case, split_by_outcome
+from patchkit.verify.results import CaseResult, CaseRun, RunOutcome
+from patchkit.verify.running.processes import ProcessExit
 
-PASS, WRONG, CRASH, UNSUPPORTED, NOT_RUN = Outcome
+PASS, WRONG, CRASH, UNSUPPORTED, NOT_RUN = RunOutcome
 
 STRAY_READ = """\
 Invalid __global__ read of size 4 bytes
@@ -33,8 +33,8 @@ ERROR SUMMARY: 1 error
 
 def review(said, outcome, **facts):
     log = "".join(f"========= {line}\n" for line in f"COMPUTE-SANITIZER\n{said}".splitlines())
-    run = Run(outcome, "as it was", **facts)
-    return sanitizer.review(run, Exit(0, f"ggml_cuda_init: found 1 device\n{log}"))
+    run = CaseRun(outcome, "as it was", **facts)
+    return sanitizer.interpret(run, ProcessExit(0, f"ggml_cuda_init: found 1 device\n{log}"))
 
 
 @pytest.mark.parametrize(
@@ -75,10 +75,10 @@ def test_a_finding_fails_the_run_and_a_fault_of_the_tool_is_no_outcome(said, pla
 
 def test_a_finding_does_not_hide_behind_the_passing_tests_of_a_program():
     stock, patched = (review(said, PASS, parts={"ADD()": PASS}) for said in ("ERROR SUMMARY: 0 errors", RACE))
-    [result] = by_part(Result(ops_case("ADD"), "cuda", stock, patched))
+    [result] = split_by_outcome(CaseResult(ops_case("ADD"), "cuda", stock, patched))
     assert result.verdict.value == "regressed"
 
 
 def test_a_plain_run_is_left_alone():
-    run = Run(PASS)
-    assert sanitizer.review(run, Exit(0, "this op is not supported\n")) is run
+    run = CaseRun(PASS)
+    assert sanitizer.interpret(run, ProcessExit(0, "this op is not supported\n")) is run

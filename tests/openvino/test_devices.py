@@ -4,23 +4,25 @@ import pytest
 
 from patchkit.core.errors import Place
 from patchkit.verify.backends.openvino import OpenVino
-from patchkit.verify.cases import Case, Options
-from patchkit.verify.processes import Exit
-from patchkit.verify.results import Outcome, Run
+from patchkit.verify.cases.declaration import Case, CaseOptions
+from patchkit.verify.results import CaseRun, RunOutcome
+from patchkit.verify.running.processes import ProcessExit
 
 FALLBACK = "GGML OpenVINO Backend: device GPU is not available, fallback to CPU\n"
 
 
 def review(outcome, log):
-    case = Case("example", {}, Options(device="GPU"), Place("example.py"), 0)
-    return OpenVino().review(case, Run(outcome), Exit(0, log))
+    case = Case("example", {}, CaseOptions(device="GPU"), Place("example.py"), 0)
+    return OpenVino().interpret(case, CaseRun(outcome), ProcessExit(0, log))
 
 
-@pytest.mark.parametrize("outcome", [Outcome.PASS, Outcome.WRONG, Outcome.CRASH])
+@pytest.mark.parametrize("outcome", [RunOutcome.PASS, RunOutcome.WRONG, RunOutcome.CRASH])
 @pytest.mark.parametrize("log", [FALLBACK, "OpenVINO: using device CPU\n"])
 def test_a_gpu_that_became_the_cpu_is_not_run(outcome, log):
-    assert review(outcome, log).outcome is Outcome.NOT_RUN
+    assert review(outcome, log).outcome is RunOutcome.NOT_RUN
 
 
 def test_a_gpu_that_was_used_is_named():
-    assert review(Outcome.WRONG, "OpenVINO: using device GPU\n") == Run(Outcome.WRONG, device="OpenVINO GPU")
+    assert review(RunOutcome.WRONG, "OpenVINO: using device GPU\n") == CaseRun(
+        RunOutcome.WRONG, device="OpenVINO GPU"
+    )

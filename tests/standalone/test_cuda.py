@@ -50,7 +50,7 @@ def test_without_a_gpu_kernels_are_compiled_and_never_pass(kernels):
 
 
 def test_the_loaders_ptx_keeps_the_order_that_the_copy_engine_needs():
-    from patchkit.verify.standalone.nvrtc import compile_kernel
+    from patchkit.verify.backends.standalone.nvrtc import compile_kernel
 
     compiled, ptx = compile_kernel(ROOT / "kernels/tma_weights.cu", "matvec_tma<1, 1>", "sm_90", [])
     assert [(item.kind, item.size) for item in compiled.parameters] == [

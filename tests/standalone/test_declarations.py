@@ -9,17 +9,17 @@ from support import ROOT
 
 from patchkit.core.errors import BadInput, Place
 from patchkit.core.files import File, Mode
-from patchkit.verify.cases import Case, Options
-from patchkit.verify.standalone import tensor_map, wgsl
-from patchkit.verify.standalone.buffer import as_type
-from patchkit.verify.standalone.includes import files_of
-from patchkit.verify.standalone.kernel import Kernel, kernels_of
-from patchkit.verify.standalone.session import launch_shape
+from patchkit.verify.backends.standalone import tensor_map, wgsl
+from patchkit.verify.backends.standalone.buffer import as_type
+from patchkit.verify.backends.standalone.includes import files_of
+from patchkit.verify.backends.standalone.kernel import Kernel, kernels_of
+from patchkit.verify.backends.standalone.session import launch_shape
+from patchkit.verify.cases.declaration import Case, CaseOptions
 
 
 def declared(**options):
     place = Place(str(Path("/cases/sub/one.py")), 3)
-    return kernels_of(Case("one", {"stages": "4"}, Options(**options), place, 0))
+    return kernels_of(Case("one", {"stages": "4"}, CaseOptions(**options), place, 0))
 
 
 def test_parameters_fill_entries_and_flags():

@@ -6,10 +6,10 @@ import os
 import pytest
 
 from patchkit.core.files import File
-from patchkit.verify.building.compiler import Workshop
+from patchkit.verify.building.compiler import BuildContext
 from patchkit.verify.building.store import KEPT_DAYS, Store
 from patchkit.verify.building.tools import BuildFailed
-from patchkit.verify.building.workspace import Setup, configured
+from patchkit.verify.building.workspace import CMakeSetup, configured
 
 pytestmark = pytest.mark.slow
 
@@ -33,11 +33,14 @@ def own_cache(monkeypatch, tmp_path):
 def build(changes=None):
     """What the library computes, and the files that were compiled for it."""
     files = {path: File(text.encode()) for path, text in (PROJECT | (changes or {})).items() if text}
-    shop = Workshop()
-    with configured(shop, files, Setup(cmake="add_subdirectory(tree)"), ["sum"], "") as (compiler, [target]):
+    context = BuildContext()
+    with configured(context, files, CMakeSetup(cmake="add_subdirectory(tree)"), ["sum"], "") as (
+        compiler,
+        [target],
+    ):
         objects = [stored.path for stored in compiler.compile(target.units).values()]
         library = compiler.link(target, objects, {})
-    return ctypes.CDLL(str(library)).sum(), sorted(map(os.path.basename, shop.compiled))
+    return ctypes.CDLL(str(library)).sum(), sorted(map(os.path.basename, context.compiled))
 
 
 def test_only_what_differs_is_compiled_and_nothing_stale_is_used():

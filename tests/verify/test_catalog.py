@@ -3,8 +3,8 @@ from dataclasses import fields
 import pytest
 from support import write_files
 
-from patchkit.verify.cases import Options
-from patchkit.verify.catalog import Catalog
+from patchkit.verify.cases.catalog import Catalog
+from patchkit.verify.cases.declaration import CaseOptions
 
 CASE = (
     "from patchkit.verify import case\nimport _limits\n@case(limit=_limits.LIMIT)\ndef {}(g, limit): pass\n"
@@ -24,7 +24,7 @@ def test_a_stem_names_all_of_its_file_though_a_function_has_that_name(tmp_path):
     assert [case.name for case in catalog.select("op[limit=1]")] == ["op"]
 
 
-@pytest.mark.parametrize("name", [item.name for item in fields(Options)])
+@pytest.mark.parametrize("name", [item.name for item in fields(CaseOptions)])
 @pytest.mark.parametrize(
     "text",
     [

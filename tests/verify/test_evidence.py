@@ -12,18 +12,18 @@ from support import edit, read_files, run, write_files
 from patchkit.registry.load import load_registry
 from patchkit.tree.folder import Folder
 from patchkit.verify.evidence import files
-from patchkit.verify.evidence.basis import Bases
-from patchkit.verify.evidence.record import Basis, Compilation, Read, Record, Row, merged
-from patchkit.verify.results import Outcome
+from patchkit.verify.evidence.basis import EvidenceHasher
+from patchkit.verify.evidence.record import Basis, EvidenceRow, FileDigest, Record, RecordedBuild, merged
+from patchkit.verify.results import RunOutcome
 
 NOW, EARLIER = Basis("b", "pin"), Basis("a", "pin")
 TRIPLE = edit("* 2.0f", "* 3.0f")
-NOT_RUN = Row("cuda", "c")
+NOT_RUN = EvidenceRow("cuda", "c")
 
 
 def row(stock="wrong", patched="pass", **keys):
     keys = {"device": "H", "basis": NOW, "stock_error": 0.5, "patched_error": 1e-7} | keys
-    return replace(NOT_RUN, stock=Outcome(stock), patched=Outcome(patched), **keys)
+    return replace(NOT_RUN, stock=RunOutcome(stock), patched=RunOutcome(patched), **keys)
 
 
 def record(*rows, builds=()):
@@ -56,7 +56,7 @@ def test_a_failure_stays_until_the_same_run_passes():
 
 
 def test_a_run_that_read_other_files_is_news_and_takes_back_no_other_failure():
-    first, edited = (Read("a.npz", "1"),), (Read("a.npz", "2"),)
+    first, edited = (FileDigest("a.npz", "1"),), (FileDigest("a.npz", "2"),)
     for old in (row(), row(device="T"), row(reads=first), row(patched="wrong", device="T", reads=first)):
         assert after(old, row(reads=edited)) == [row(reads=edited)]
     early_crash = row("crash", "crash", device="T")
@@ -65,7 +65,7 @@ def test_a_run_that_read_other_files_is_news_and_takes_back_no_other_failure():
 
 def test_a_source_that_any_run_compiled_stays_compiled():
     def left(*lists):
-        builds = [Compilation("cuda", NOW, not_compiled=tuple(it), partial=bool(it)) for it in lists]
+        builds = [RecordedBuild("cuda", NOW, not_compiled=tuple(it), partial=bool(it)) for it in lists]
         [build] = reduce(merged, (record(builds=[build]) for build in builds)).builds
         return "".join(build.not_compiled), build.partial
 
@@ -92,7 +92,7 @@ def test_after_any_history_the_last_run_is_known_and_repeating_it_changes_nothin
         new = row(
             *(choose(["pass", "wrong"]) for _ in range(2)), device=choose("HT"), alone=alone, basis=basis
         )
-        news = record(new, builds=[Compilation("cuda", basis, choose([False, True]), alone)])
+        news = record(new, builds=[RecordedBuild("cuda", basis, choose([False, True]), alone)])
         known = merged(known, news)
         assert any(
             (old.stock, old.patched, old.basis) == (new.stock, new.patched, basis) for old in known.rows
@@ -110,9 +110,9 @@ def project(work):
 def seen(work, *rows, built=False):
     """Record these rows for triple, as it is now."""
     registry = load_registry(work.registry)
-    basis = Bases(registry, lambda: Folder(work.upstream)).of(registry.patch("triple"))
+    basis = EvidenceHasher(registry, lambda: Folder(work.upstream)).of(registry.patch("triple"))
     rows = [replace(item, basis=basis) if item.basis else item for item in rows]
-    new = record(*rows, builds=[Compilation("cuda", basis)] * built)
+    new = record(*rows, builds=[RecordedBuild("cuda", basis)] * built)
     files.add(work.registry, {"triple": new})
     return new
 
@@ -131,7 +131,7 @@ def test_the_table(project):
         row(),
         row("crash", case="d", stock_error=None),
         row("pass", case="e", patched_error=1.0),
-        Row("cuda", "f"),
+        EvidenceRow("cuda", "f"),
     )
     assert project("report").out == (
         "| branch | subject | hunks | requires | status | link | "
@@ -186,7 +186,7 @@ def test_a_control_that_ran_alone_does_not_vouch_for_a_fix_in_the_series(project
 
 
 def test_controls_alone_give_no_figures(project):
-    seen(project, row("pass"), Row("cuda", "d"))
+    seen(project, row("pass"), EvidenceRow("cuda", "d"))
     assert (cell(project), cell(project, "error after")) == ("**partly run** (1 kept, 1 not run)", "")
 
 

@@ -7,12 +7,12 @@ import numpy as np
 
 from patchkit.cli import verify_html, verify_junit
 from patchkit.core.errors import Place, Problem
-from patchkit.verify.cases import Case, Options
+from patchkit.verify.cases.declaration import Case, CaseOptions
 from patchkit.verify.driver.compare import compare
-from patchkit.verify.results import Outcome, Report, Result, Run, Standing
+from patchkit.verify.results import CaseResult, CaseRun, PatchVerdict, RunOutcome, VerifyReport
 
 TEXT = '</pre><script>"&\x1b[0m'
-PASS = Run(Outcome.PASS, error=1e-7)
+PASS = CaseRun(RunOutcome.PASS, error=1e-7)
 
 
 def report():
@@ -20,15 +20,17 @@ def report():
     actual[1, 2], actual[0, 3] = 1.1, np.nan
     found = compare(actual, np.ones((2, 4)), 0, 1e-3)
     wrong, not_run = (
-        Run(Outcome.WRONG, TEXT, found.error, error_map=found.error_map),
-        Run(Outcome.NOT_RUN, "no GPU"),
+        CaseRun(RunOutcome.WRONG, TEXT, found.error, error_map=found.error_map),
+        CaseRun(RunOutcome.NOT_RUN, "no GPU"),
     )
-    pairs = (PASS, wrong), (Run(Outcome.CRASH), PASS), (not_run, not_run)
+    pairs = (PASS, wrong), (CaseRun(RunOutcome.CRASH), PASS), (not_run, not_run)
     results = [
-        Result(Case("c", {"n": f"{number}{TEXT}"}, Options(), Place("c.py"), number), "cpu", *pair, ("fix",))
+        CaseResult(
+            Case("c", {"n": f"{number}{TEXT}"}, CaseOptions(), Place("c.py"), number), "cpu", *pair, ("fix",)
+        )
         for number, pair in enumerate(pairs)
     ]
-    return Report(results, standings={"fix": Standing.REGRESSED})
+    return VerifyReport(results, patch_verdicts={"fix": PatchVerdict.REGRESSED})
 
 
 def test_junit_counts_each_finding_once():

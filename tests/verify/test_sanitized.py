@@ -7,8 +7,8 @@ from patchkit.core.errors import CannotRun
 from patchkit.verify.backends.base import Backend
 from patchkit.verify.backends.cuda import sanitizer
 from patchkit.verify.building.variants import Build
-from patchkit.verify.catalog import Catalog
-from patchkit.verify.runner import Runner
+from patchkit.verify.cases.catalog import Catalog
+from patchkit.verify.running.runner import Runner
 
 CASE = """
 import ctypes, os, signal
@@ -38,8 +38,8 @@ class Watched(Backend):
     def sanitizers(self):
         return [[str(self.tool)]]
 
-    def review(self, case, run, ended):
-        return sanitizer.review(run, ended)
+    def interpret(self, case, run, ended):
+        return sanitizer.interpret(run, ended)
 
 
 @pytest.fixture

@@ -8,8 +8,9 @@ from patchkit.registry.load import load_registry
 from patchkit.tree.folder import Folder
 from patchkit.verify.backends import load_backends
 from patchkit.verify.building.variants import Sources
-from patchkit.verify.catalog import Catalog
-from patchkit.verify.selection import Selection, Wishes
+from patchkit.verify.cases.catalog import Catalog
+from patchkit.verify.choosing.options import VerifyOptions
+from patchkit.verify.choosing.selection import Selection
 
 TREE = dict.fromkeys(
     [
@@ -42,20 +43,20 @@ def project(tmp_path):
     return work
 
 
-def chosen(work, **wishes):
+def chosen(work, **options):
     registry = load_registry(work.registry)
     plan = Plan(Folder(work.upstream), registry.patches.values())
     selection = Selection(
-        plan, Sources(plan.upstream), Catalog(registry.kernels), load_backends(), Wishes(**wishes)
+        plan, Sources(plan.upstream), Catalog(registry.kernels), load_backends(), VerifyOptions(**options)
     )
-    return {f"{item.backend.name} {key}" for item in selection.assignments for key in item.cases}
+    return {f"{item.backend.name} {key}" for item in selection.work for key in item.cases}
 
 
 GRID = {"cpu grid[n=1,shape=3x4]", "cpu grid[n=2,shape=3x4]"}
 
 
 @pytest.mark.parametrize(
-    ("wishes", "expected"),
+    ("options", "expected"),
     [
         ({}, {*GRID, "openvino plain"}),
         ({"patches": ["on-cpu"]}, GRID),
@@ -69,8 +70,8 @@ GRID = {"cpu grid[n=1,shape=3x4]", "cpu grid[n=2,shape=3x4]"}
         ({"cases": ["grid"], "backends": ["openvino"]}, {name.replace("cpu", "openvino") for name in GRID}),
     ],
 )
-def test_choice(project, wishes, expected):
-    assert chosen(project, **wishes) == expected
+def test_choice(project, options, expected):
+    assert chosen(project, **options) == expected
 
 
 @pytest.mark.parametrize("each", [False, True])

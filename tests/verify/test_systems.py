@@ -8,27 +8,27 @@ import pytest
 from support import Workspace, run, write_files
 
 from patchkit.core.errors import CannotRun, Place
-from patchkit.verify import loader
-from patchkit.verify.backend_ops import ops_case
 from patchkit.verify.backends import load_backends
 from patchkit.verify.backends.cuda import backend as cuda
 from patchkit.verify.backends.cuda import device
 from patchkit.verify.building.variants import Build
-from patchkit.verify.cases import Case, Options
-from patchkit.verify.runner import Runner
+from patchkit.verify.cases.backend_ops import ops_case
+from patchkit.verify.cases.declaration import Case, CaseOptions
+from patchkit.verify.running import loader
+from patchkit.verify.running.runner import Runner
 
 
 def case(**options):
-    return Case("c", {}, Options(**options), Place("c.py"), 0)
+    return Case("c", {}, CaseOptions(**options), Place("c.py"), 0)
 
 
 def test_what_needs_linuxs_loader_is_not_run_on_macos(monkeypatch):
     needy = case(preload="a.cpp"), case(env={"LD_BIND_NOW": "1"}), ops_case("ADD")
     monkeypatch.setattr(sys, "platform", "linux")
-    assert not any(loader.refusal(item, "cpu") for item in needy)
+    assert not any(loader.skip_reason(item, "cpu") for item in needy)
     monkeypatch.setattr(sys, "platform", "darwin")
-    assert all("macOS lacks" in loader.refusal(item, "cpu") for item in needy)
-    assert not loader.refusal(case(), "cpu") and not loader.refusal(ops_case("ADD"), "openvino")
+    assert all("macOS lacks" in loader.skip_reason(item, "cpu") for item in needy)
+    assert not loader.skip_reason(case(), "cpu") and not loader.skip_reason(ops_case("ADD"), "openvino")
     assert loader.search_variable() == "DYLD_LIBRARY_PATH"
 
 

@@ -6,29 +6,37 @@ import pytest
 from patchkit.core.errors import BadInput, Place
 from patchkit.core.files import File
 from patchkit.core.model import Patch, Status
-from patchkit.verify.backend_ops import by_part, is_new_op, settle_missing_tests
 from patchkit.verify.building.variants import Sources, Variant
-from patchkit.verify.cases import Case, Options
-from patchkit.verify.comments import only_comments_differ
-from patchkit.verify.results import Attempt, Outcome, Report, Result, Run, Timing, verdict
-from patchkit.verify.standing import standing
+from patchkit.verify.cases.backend_ops import check_missing_tests, is_new_op, split_by_outcome
+from patchkit.verify.cases.declaration import Case, CaseOptions
+from patchkit.verify.judging.comments import only_comments_differ
+from patchkit.verify.judging.patches import patch_verdict
+from patchkit.verify.results import (
+    BuildResult,
+    CaseResult,
+    CaseRun,
+    RunOutcome,
+    Timing,
+    VerifyReport,
+    verdict,
+)
 
 PATCH = Patch("fix", cases=("c",))
 
 
 def result(stock, patched, backend="cpu", **options):
-    case = Case("c", {}, Options(**options), Place("c.py"), 0)
-    return Result(case, backend, Run(Outcome(stock)), Run(Outcome(patched)), ("fix",))
+    case = Case("c", {}, CaseOptions(**options), Place("c.py"), 0)
+    return CaseResult(case, backend, CaseRun(RunOutcome(stock)), CaseRun(RunOutcome(patched)), ("fix",))
 
 
 def timed(before, after, **options):
-    runs = [Run(Outcome.PASS, timing=Timing(samples, 1)) for samples in (before, after)]
+    runs = [CaseRun(RunOutcome.PASS, timing=Timing(samples, 1)) for samples in (before, after)]
     return replace(result("pass", "pass", **options), stock=runs[0], patched=runs[1])
 
 
 def stands(*results, patch=PATCH, touched=("cpu",), partial=False, compiled=("cpu", "openvino")):
-    builds = [Attempt("fix", backend, False, True) for backend in compiled]
-    return standing(patch, Report(list(results), builds=builds), touched, partial).value
+    builds = [BuildResult("fix", backend, False, True) for backend in compiled]
+    return patch_verdict(patch, VerifyReport(list(results), builds=builds), touched, partial).value
 
 
 def test_every_pair_of_outcomes():
@@ -39,7 +47,7 @@ def test_every_pair_of_outcomes():
         fixed   failing   failing   not-run   not-run
         not-run not-run   not-run   not-run   not-run
     """
-    outcomes = [*map(Outcome, ("pass", "wrong", "crash", "unsupported", "not run"))]
+    outcomes = [*map(RunOutcome, ("pass", "wrong", "crash", "unsupported", "not run"))]
     found = [verdict(*pair).value.replace(" ", "-") for pair in itertools.product(outcomes, repeat=2)]
     assert found == table.split()
 
@@ -74,12 +82,14 @@ def test_a_speed_patch_is_judged_by_its_timings():
 
 
 def test_a_test_that_loses_support_does_not_hide_among_the_rest():
-    before = {"a": Outcome.PASS, "b": Outcome.PASS, "c": Outcome.PASS, "d": Outcome.WRONG}
-    after = before | {"c": Outcome.UNSUPPORTED, "d": Outcome.PASS}
+    before = {"a": RunOutcome.PASS, "b": RunOutcome.PASS, "c": RunOutcome.PASS, "d": RunOutcome.WRONG}
+    after = before | {"c": RunOutcome.UNSUPPORTED, "d": RunOutcome.PASS}
     whole = replace(
-        result("pass", "pass"), stock=Run(Outcome.WRONG, parts=before), patched=Run(Outcome.PASS, parts=after)
+        result("pass", "pass"),
+        stock=CaseRun(RunOutcome.WRONG, parts=before),
+        patched=CaseRun(RunOutcome.PASS, parts=after),
     )
-    assert [(item.part, item.verdict.value) for item in by_part(whole)] == [
+    assert [(item.part, item.verdict.value) for item in split_by_outcome(whole)] == [
         ("2 tests", "kept"),
         ("1 test", "regressed"),
         ("1 test", "fixed"),
@@ -101,13 +111,13 @@ def test_stock_fails_for_want_of_a_test_only_where_it_lacks_the_op(op, expected)
     sources = Sources({header: File(b"GGML_OP_ADD1,")})
     added = {header: File(b"GGML_OP_ADD1, GGML_OP_ADD, GGML_UNARY_OP_CHOP,")}
     is_new = is_new_op(op, Variant("stock", sources, {}), Variant("patched", sources, added))
-    no_test = Run(Outcome.UNSUPPORTED, f"test-backend-ops has no test of {op} on CPU")
+    no_test = CaseRun(RunOutcome.UNSUPPORTED, f"test-backend-ops has no test of {op} on CPU")
     found = replace(result("pass", "pass"), stock=no_test)
-    assert settle_missing_tests(found, is_new, Place("fix.toml")).verdict.value == expected
-    wrong = replace(found, patched=Run(Outcome.WRONG))
-    assert settle_missing_tests(wrong, is_new, Place("fix.toml")).verdict.value == "failing"
+    assert check_missing_tests(found, is_new, Place("fix.toml")).verdict.value == expected
+    wrong = replace(found, patched=CaseRun(RunOutcome.WRONG))
+    assert check_missing_tests(wrong, is_new, Place("fix.toml")).verdict.value == "failing"
     with pytest.raises(BadInput, match="has no test of"):
-        settle_missing_tests(replace(found, patched=no_test), is_new, Place("fix.toml"))
+        check_missing_tests(replace(found, patched=no_test), is_new, Place("fix.toml"))
 
 
 @pytest.mark.parametrize(

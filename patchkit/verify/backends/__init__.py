@@ -10,8 +10,8 @@ BACKENDS = {
     "cpu": "patchkit.verify.backends.cpu:Cpu",
     "openvino": "patchkit.verify.backends.openvino:OpenVino",
     "cuda": "patchkit.verify.backends.cuda.backend:Cuda",
-    "cupy": "patchkit.verify.standalone.cuda_backend:Cupy",
-    "wgsl": "patchkit.verify.standalone.wgsl_backend:Wgsl",
+    "cupy": "patchkit.verify.backends.standalone.cuda_backend:Cupy",
+    "wgsl": "patchkit.verify.backends.standalone.wgsl_backend:Wgsl",
 }
 
 

@@ -8,16 +8,16 @@ from dataclasses import dataclass
 
 from patchkit.core.errors import CannotRun, Problem
 from patchkit.core.files import Snapshot
-from patchkit.verify.building.compiler import Workshop
+from patchkit.verify.building.compiler import BuildContext
 from patchkit.verify.building.tools import cores
 from patchkit.verify.building.variants import Build, Sources, Variant
-from patchkit.verify.cases import Case
-from patchkit.verify.processes import Exit, Launch, run_all
-from patchkit.verify.results import Run, backend_label
+from patchkit.verify.cases.declaration import Case
+from patchkit.verify.results import CaseRun, backend_label
+from patchkit.verify.running.processes import Launch, ProcessExit, run_all
 
 
 @dataclass(frozen=True)
-class Request:
+class BuildRequest:
     """What a build is for."""
 
     cases: Sequence[Case] = ()
@@ -26,15 +26,15 @@ class Request:
     full: bool = False  # build all of the backend, even where a part would do
     files: frozenset[str] = frozenset()  # those that the patches under test change, which must be compiled
     baseline: bool = False  # it is the stock side
-    following: Variant | None = None  # what is built next, for a backend that would compile both at once
-    trace: Callable[[Sequence[Case], Build], list[Run]] | None = None  # finds the ops that cases use
+    next_variant: Variant | None = None  # what is built next, for a backend that would compile both at once
+    trace: Callable[[Sequence[Case], Build], list[CaseRun]] | None = None  # finds the ops that cases use
 
 
-class StartAgain(CannotRun):
+class RebuildNeeded(CannotRun):
     """A run showed that its build left something out, which the next build will hold."""
 
 
-def obstacle(*probes: Callable[[], object]) -> Problem | None:
+def first_problem(*probes: Callable[[], object]) -> Problem | None:
     """What the first of these to raise CannotRun found missing."""
     try:
         for probe in probes:
@@ -48,6 +48,7 @@ class Backend(ABC):
     name: str
     session: str  # "module:Class": what a case gets as `g`
     ggml_device = ""  # for ggml_backend_init_by_name; empty where cases are not ggml graphs
+    is_default = False  # it runs the cases that name no backend, and builds the project around ggml
     runs_at_once: int | None = None  # at most, however many cores there are
     uses_gpu = False  # then --gpu-jobs says how many run at once
     has_sanitizer = False
@@ -55,7 +56,7 @@ class Backend(ABC):
     slowdown = 1  # by which a case's time limit is multiplied
     compiles_without_device = False  # even when that was not asked for with --build-only
 
-    def survey(self, cases: Sequence[Case], tree: Snapshot) -> None:  # noqa: B027
+    def index_sources(self, cases: Sequence[Case], tree: Snapshot) -> None:  # noqa: B027
         """Called first, with every known case and the patched tree."""
 
     @abstractmethod
@@ -63,7 +64,7 @@ class Backend(ABC):
         """Whether a change to this file of the tree can change the backend."""
 
     @abstractmethod
-    def build(self, shop: Workshop, variant: Variant, request: Request) -> Build:
+    def build(self, context: BuildContext, variant: Variant, request: BuildRequest) -> Build:
         """Raises BuildFailed where the sources are at fault, and CannotRun where the machine is."""
 
     @property
@@ -84,10 +85,10 @@ class Backend(ABC):
     def label(self) -> str:
         return backend_label(self.name, self.is_emulated)
 
-    def takes(self, case: Case) -> bool:
+    def accepts(self, case: Case) -> bool:
         return self.name in case.options.backends if case.options.backends else bool(self.ggml_device)
 
-    def refusal(self, case: Case) -> str:
+    def skip_reason(self, case: Case) -> str:
         """Why this machine cannot run a case that the backend takes, or "" if it may."""
         return f"{self.name} has no device named {case.options.device}" if case.options.device else ""
 
@@ -98,10 +99,10 @@ class Backend(ABC):
         """Command prefixes. A sanitized case runs under each in turn, until one does not pass."""
         return ()
 
-    def run_all(self, launches: Sequence[Launch], jobs: int) -> Iterator[tuple[int, Exit]]:
+    def run_all(self, launches: Sequence[Launch], jobs: int) -> Iterator[tuple[int, ProcessExit]]:
         return run_all(launches, jobs)
 
-    def review(self, case: Case, run: Run, ended: Exit) -> Run:
+    def interpret(self, case: Case, run: CaseRun, ended: ProcessExit) -> CaseRun:
         """The last word on a run, given how its process ended. Raise for a fault of the harness."""
         return run
 

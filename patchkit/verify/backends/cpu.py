@@ -7,15 +7,16 @@ from concurrent.futures import ThreadPoolExecutor
 
 from patchkit.verify.backends.ggml import GgmlBackend
 from patchkit.verify.building.tools import cores
-from patchkit.verify.building.workspace import Setup
+from patchkit.verify.building.workspace import CMakeSetup
 
 
 class Cpu(GgmlBackend):
     name = "cpu"
     ggml_device = "CPU"
+    is_default = True
 
-    def setup(self) -> Setup:
-        return Setup({"GGML_CPU": "ON"})
+    def setup(self) -> CMakeSetup:
+        return CMakeSetup({"GGML_CPU": "ON"})
 
     def copy_bandwidth(self) -> float:
         return host_copy_bandwidth()

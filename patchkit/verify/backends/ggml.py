@@ -9,13 +9,13 @@ from dataclasses import replace
 from pathlib import Path
 
 from patchkit.core.errors import Problem
-from patchkit.verify.backends.base import Backend, Request, obstacle
+from patchkit.verify.backends.base import Backend, BuildRequest, first_problem
 from patchkit.verify.building.bindings import make_bindings
-from patchkit.verify.building.compiler import Compiler, Workshop
-from patchkit.verify.building.recipe import Target
+from patchkit.verify.building.cmake_targets import CMakeTarget
+from patchkit.verify.building.compiler import BuildContext, Compiler
 from patchkit.verify.building.tools import compiler, tool
 from patchkit.verify.building.variants import Build, Sources, Variant
-from patchkit.verify.building.workspace import Setup, configured
+from patchkit.verify.building.workspace import CMakeSetup, configured
 
 OPS_PROGRAM = "test-backend-ops"
 OPS_SOURCE = f"tests/{OPS_PROGRAM}.cpp"
@@ -32,13 +32,15 @@ _OF_A_BACKEND = re.compile(r"src/ggml-([\w-]+)/|include/ggml-(?!alloc|backend|cp
 
 
 class GgmlBackend(Backend):
-    session = "patchkit.verify.driver.graph:Graph"
+    session = "patchkit.verify.driver.graph:GraphSession"
 
     @abstractmethod
-    def setup(self) -> Setup:
+    def setup(self) -> CMakeSetup:
         """The options that switch this backend on."""
 
-    def objects(self, target: Target, compiler: Compiler, variant: Variant, request: Request) -> list[Path]:
+    def objects(
+        self, target: CMakeTarget, compiler: Compiler, variant: Variant, request: BuildRequest
+    ) -> list[Path]:
         """Compile what goes into the backend's own library."""
         return compiler.paths(target.units)
 
@@ -50,24 +52,24 @@ class GgmlBackend(Backend):
         return backend_of(path, sources) in ("", self.name)
 
     def cannot_build(self, sources: Sources) -> Problem | None:
-        if problem := obstacle(sources.need_ggml, compiler, lambda: (tool("cmake"), tool("ninja"))):
+        if problem := first_problem(sources.need_ggml, compiler, lambda: (tool("cmake"), tool("ninja"))):
             return problem
         if f"{sources.ggml}src/ggml-{self.name}/CMakeLists.txt" not in sources.upstream:
             return Problem(f"this version of ggml has no src/ggml-{self.name}")
         return None
 
-    def build(self, shop: Workshop, variant: Variant, request: Request) -> Build:
+    def build(self, context: BuildContext, variant: Variant, request: BuildRequest) -> Build:
         ggml = variant.sources.need_ggml()
         prefixes, cmake = _project(ggml, request.program)
         setup = self.setup()
         cpu = "ON" if request.program else "OFF"  # graphs run on one backend; programs lean on the CPU's
         setup = replace(setup, options={"GGML_CPU": cpu, **setup.options}, cmake=setup.cmake + cmake)
         goals, label = [request.program or "ggml"], f"{self.name}, {variant.label}"
-        with configured(shop, variant.files(*prefixes), setup, goals, label) as (compiler, targets):
+        with configured(context, variant.files(*prefixes), setup, goals, label) as (compiler, targets):
             return published(compiler, variant, self.assemble(compiler, targets, variant, request))
 
     def assemble(
-        self, compiler: Compiler, targets: Sequence[Target], variant: Variant, request: Request
+        self, compiler: Compiler, targets: Sequence[CMakeTarget], variant: Variant, request: BuildRequest
     ) -> dict[str, Path]:
         """Compile and link the targets. Gives the stored file for each one's output."""
         linked: dict[str, Path] = {}
@@ -90,7 +92,7 @@ def backend_of(path: str, sources: Sources) -> str:
 
 def published(compiler: Compiler, variant: Variant, linked: Mapping[str, Path]) -> Build:
     store, include = (
-        compiler.shop.store,
+        compiler.context.store,
         compiler.folder.parent / "tree" / variant.sources.need_ggml() / "include",
     )
     made = {Path(output).name: path for output, path in linked.items()}

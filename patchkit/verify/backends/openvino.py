@@ -11,17 +11,17 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from patchkit.core.errors import Problem
-from patchkit.verify.backends.base import Request
+from patchkit.verify.backends.base import BuildRequest
 from patchkit.verify.backends.cpu import host_copy_bandwidth
 from patchkit.verify.backends.ggml import GgmlBackend
 from patchkit.verify.building import tools
+from patchkit.verify.building.cmake_targets import CMakeTarget, Unit
 from patchkit.verify.building.compiler import Compiler, identity
-from patchkit.verify.building.recipe import Target, Unit
 from patchkit.verify.building.variants import Sources, Variant
-from patchkit.verify.building.workspace import Setup
-from patchkit.verify.cases import Case
-from patchkit.verify.processes import Exit
-from patchkit.verify.results import Outcome, Run
+from patchkit.verify.building.workspace import CMakeSetup
+from patchkit.verify.cases.declaration import Case
+from patchkit.verify.results import CaseRun, RunOutcome
+from patchkit.verify.running.processes import ProcessExit
 
 _DEVICE = "GGML_OPENVINO_DEVICE"
 _NO_OPENCL = Path(__file__).with_name("no_opencl")
@@ -54,7 +54,7 @@ class OpenVino(GgmlBackend):
             return Problem("OpenVINO is not installed", hint="pip install 'ggml-patchkit[openvino]'")
         return super().cannot_build(sources)
 
-    def setup(self) -> Setup:
+    def setup(self) -> CMakeSetup:
         folder, files, cmake = self._cmake_folder, {}, ""
         options = {"GGML_OPENVINO": "ON", "OpenVINO_DIR": str(folder)}
         if folder and (folder / "TBBConfig.cmake").exists():
@@ -68,9 +68,11 @@ class OpenVino(GgmlBackend):
             for path in sorted(_NO_OPENCL.rglob("*.*")):
                 files[f"no_opencl/{path.relative_to(_NO_OPENCL)}"] = path.read_text(encoding="utf-8")
             cmake += "list(PREPEND CMAKE_MODULE_PATH ${CMAKE_SOURCE_DIR}/no_opencl)\n"
-        return Setup(options, files=files, cmake=cmake)
+        return CMakeSetup(options, files=files, cmake=cmake)
 
-    def objects(self, target: Target, compiler: Compiler, variant: Variant, request: Request) -> list[Path]:
+    def objects(
+        self, target: CMakeTarget, compiler: Compiler, variant: Variant, request: BuildRequest
+    ) -> list[Path]:
         # The backend only translates graphs and OpenVINO computes, so only a timing needs it optimised.
         units = [unit if request.bench else unit.with_flags("-O0") for unit in target.units]
         units = _with_precompiled_headers(units, compiler)
@@ -93,7 +95,7 @@ class OpenVino(GgmlBackend):
             objects = compiler.compile(units)  # two files have private names that clash when joined
         return [stored.path for stored in objects.values()]
 
-    def refusal(self, case: Case) -> str:
+    def skip_reason(self, case: Case) -> str:
         if case.options.device.startswith("GPU") and not self._has_opencl:
             return "it needs an Intel GPU, and OpenCL's headers and loader to build with"
         return ""
@@ -101,11 +103,13 @@ class OpenVino(GgmlBackend):
     def environment(self, case: Case) -> Mapping[str, str]:
         return {_DEVICE: case.options.device} if case.options.device else {}
 
-    def review(self, case: Case, run: Run, ended: Exit) -> Run:
+    def interpret(self, case: Case, run: CaseRun, ended: ProcessExit) -> CaseRun:
         wanted = case.options.env.get(_DEVICE) or case.options.device or os.environ.get(_DEVICE) or "CPU"
         used = re.search(r"OpenVINO: using device (\S+)", ended.log)
         if "fallback to CPU" in ended.log or (used and used[1] != wanted):
-            return Run(Outcome.NOT_RUN, f"OpenVINO has no {wanted} device here, and fell back to the CPU")
+            return CaseRun(
+                RunOutcome.NOT_RUN, f"OpenVINO has no {wanted} device here, and fell back to the CPU"
+            )
         return replace(run, device=f"OpenVINO {wanted}{f' on {_processor()}' if wanted == 'CPU' else ''}")
 
     def copy_bandwidth(self) -> float | None:
@@ -120,7 +124,7 @@ def _with_precompiled_headers(units: list[Unit], compiler: Compiler) -> list[Uni
     stored = compiler.compile([header])[header].path
     # The compiler does not list what a precompiled header read, so its digest goes into the command.
     included = compiler.generate("openvino.h", f"// {stored.name}\n{text}")
-    compiler.shop.store.place(stored, compiler.folder / f"{included}.gch")
+    compiler.context.store.place(stored, compiler.folder / f"{included}.gch")
     return [unit.with_flags("-include", included) for unit in units]
 
 

@@ -6,29 +6,32 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from patchkit.core.errors import CannotRun
-from patchkit.verify.backends.base import Request, StartAgain
+from patchkit.verify.backends.base import BuildRequest, RebuildNeeded
 from patchkit.verify.backends.ggml import OPS_PROGRAM, GgmlBackend, published
+from patchkit.verify.building.cmake_targets import CMakeTarget
 from patchkit.verify.building.compiler import Compiler
-from patchkit.verify.building.recipe import Target
 from patchkit.verify.building.slices import Slice
 from patchkit.verify.building.store import Store
 from patchkit.verify.building.symbols import function_name, reached_stub
 from patchkit.verify.building.tools import digest
 from patchkit.verify.building.variants import Build, Variant
-from patchkit.verify.cases import Case
-from patchkit.verify.processes import Exit
-from patchkit.verify.results import Run
+from patchkit.verify.cases.declaration import Case
+from patchkit.verify.results import CaseRun
+from patchkit.verify.running.processes import ProcessExit
 
 
 class SlicedBackend(GgmlBackend):
     def assemble(
-        self, compiler: Compiler, targets: Sequence[Target], variant: Variant, request: Request
+        self, compiler: Compiler, targets: Sequence[CMakeTarget], variant: Variant, request: BuildRequest
     ) -> dict[str, Path]:
         if request.full or request.program not in ("", OPS_PROGRAM):  # another program may use any op
             return super().assemble(compiler, targets, variant, request)
-        store, own = compiler.shop.store, next(item for item in targets if item.name == f"ggml-{self.name}")
+        store, own = (
+            compiler.context.store,
+            next(item for item in targets if item.name == f"ggml-{self.name}"),
+        )
         # All that is known to be needed starts now, side by side, and for the next variant too.
-        part = Slice(compiler, own, variant, request.following, f"ggml_backend_{self.name}_reg")
+        part = Slice(compiler, own, variant, request.next_variant, f"ggml_backend_{self.name}_reg")
         part.add_files(request.files)
         part.add_functions(name for case in request.cases for name in store.recall(self._reached(case)) or ())
         compiler.start([unit for target in targets if target is not own for unit in target.units])
@@ -45,7 +48,7 @@ class SlicedBackend(GgmlBackend):
                 linked[target.output] = compiler.link(target, compiler.paths(target.units), linked)
         return linked
 
-    def review(self, case: Case, run: Run, ended: Exit) -> Run:
+    def interpret(self, case: Case, run: CaseRun, ended: ProcessExit) -> CaseRun:
         """Reaching a stub is no outcome. It is remembered, so that this case's slices hold that code."""
         if not (function := reached_stub(ended.log)):
             return run
@@ -56,14 +59,14 @@ class SlicedBackend(GgmlBackend):
         if function_name(function) in known:
             raise CannotRun(message, case.place, hint)
         store.remember(key, [*known, function_name(function)])
-        raise StartAgain(message, case.place, hint)
+        raise RebuildNeeded(message, case.place, hint)
 
     def _reached(self, case: Case) -> str:
         return digest("reached", self.name, case.id)
 
 
 def _ops(
-    cases: Sequence[Case], base: Build, trace: Callable[[Sequence[Case], Build], list[Run]], store: Store
+    cases: Sequence[Case], base: Build, trace: Callable[[Sequence[Case], Build], list[CaseRun]], store: Store
 ) -> set[str]:
     """The ops in the cases' graphs. A stale answer costs only time, since a stub would tell."""
     keys = {

@@ -15,9 +15,9 @@ from pathlib import Path
 
 from patchkit.core.errors import CannotRun, Problem
 from patchkit.core.files import File
+from patchkit.verify.building.cmake_targets import OBJECTS, CMakeTarget, Unit, cmake_inputs
 from patchkit.verify.building.mirror import mirror
-from patchkit.verify.building.recipe import OBJECTS, Target, Unit, cmake_inputs
-from patchkit.verify.building.store import Object, Store
+from patchkit.verify.building.store import Store, StoredFile
 from patchkit.verify.building.tools import BuildFailed, compiler, cores, digest, run
 
 Progress = Callable[[str, int], AbstractContextManager[Callable[[int], None]]]
@@ -38,7 +38,7 @@ def silent(label: str, total: int) -> Iterator[Callable[[int], None]]:
 
 
 @dataclass
-class Workshop:
+class BuildContext:
     """What all the builds of one verification share."""
 
     store: Store = field(default_factory=Store)
@@ -61,17 +61,17 @@ class Compiler:
     """Works in one build folder, on sources that stay as they are while it lives."""
 
     def __init__(
-        self, shop: Workshop, folder: Path, files: Iterable[str], env: Mapping[str, str], label: str
+        self, context: BuildContext, folder: Path, files: Iterable[str], env: Mapping[str, str], label: str
     ):
-        self.shop, self.folder, self.env, self.label = shop, folder, env, label
-        self._found: dict[Unit, Object] = {}
-        self._jobs: dict[Unit, Future[Object]] = {}
+        self.context, self.folder, self.env, self.label = context, folder, env, label
+        self._found: dict[Unit, StoredFile] = {}
+        self._jobs: dict[Unit, Future[StoredFile]] = {}
         self._others: list[Compiler] = []
         self._cleanup = ExitStack()
         self._states: dict[str, str] = {}
-        self._namesakes = defaultdict(list)
+        self._by_basename = defaultdict(list)
         for path in sorted(files):
-            self._namesakes[os.path.basename(path)].append(path)
+            self._by_basename[os.path.basename(path)].append(path)
 
     def generate(self, name: str, text: str) -> str:
         """Write a source of our own, and give its path for a Unit."""
@@ -80,15 +80,15 @@ class Compiler:
         (self.folder / path).write_text(text, encoding="utf-8")
         return path
 
-    def beside(self, files: Mapping[str, File], label: str) -> Compiler:
+    def for_variant(self, files: Mapping[str, File], label: str) -> Compiler:
         """A compiler for another variant's files, to `start` what that variant's build will ask for."""
-        scratch = self._cleanup.enter_context(self.shop.store.scratch())
+        scratch = self._cleanup.enter_context(self.context.store.scratch())
         mirror(files, scratch / "tree")
         (scratch / "build").mkdir()  # no link, since paths climb out of it to the tree
         for path in (*self.folder.parent.iterdir(), *self.folder.iterdir()):
             if path.name not in ("tree", "build"):
                 (scratch / path.relative_to(self.folder.parent)).symlink_to(path)
-        self._others.append(Compiler(self.shop, scratch / "build", files, self.env, label))
+        self._others.append(Compiler(self.context, scratch / "build", files, self.env, label))
         return self._others[-1]
 
     def start(self, units: Sequence[Unit]) -> None:
@@ -97,12 +97,12 @@ class Compiler:
         for unit in sorted(
             new, key=lambda unit: -(self.folder / unit.source).stat().st_size
         ):  # no long one last
-            if stored := self.shop.store.find(self._step(unit), self._state):
+            if stored := self.context.store.find(self._step(unit), self._state):
                 self._found[unit] = stored
             else:
-                self._jobs[unit] = self.shop.pool.submit(self._compile, unit)
+                self._jobs[unit] = self.context.pool.submit(self._compile, unit)
 
-    def compile(self, units: Sequence[Unit], counted: bool = True) -> dict[Unit, Object]:
+    def compile(self, units: Sequence[Unit], counted: bool = True) -> dict[Unit, StoredFile]:
         """What is not `counted` is too small a file of our own to be shown among those compiled."""
         self.start(units)
         jobs = {self._jobs[unit]: unit for unit in units if unit in self._jobs}
@@ -110,15 +110,15 @@ class Compiler:
             what = (
                 os.path.basename(next(iter(jobs.values())).source) if len(jobs) == 1 else f"{len(jobs)} files"
             )
-            progress = self.shop.progress if counted else silent
+            progress = self.context.progress if counted else silent
             with progress(f"{self.label}: compiling {what}", len(jobs)) as advance:
                 for job in as_completed(jobs):
                     self._found[jobs[job]] = job.result()
                     del self._jobs[jobs[job]]
                     advance(1)
         if counted:
-            self.shop.compiled += [unit.source for unit in jobs.values()]
-            self.shop.objects.update(self._found[unit].path for unit in units)
+            self.context.compiled += [unit.source for unit in jobs.values()]
+            self.context.objects.update(self._found[unit].path for unit in units)
         return {unit: self._found[unit] for unit in units}
 
     def paths(self, units: Sequence[Unit], counted: bool = True) -> list[Path]:
@@ -145,10 +145,10 @@ class Compiler:
                 jobs = [job for item in (self, *self._others) for job in item._jobs.values()]
                 wait([job for job in jobs if not job.cancel()])
 
-    def _compile(self, unit: Unit) -> Object:
+    def _compile(self, unit: Unit) -> StoredFile:
         variable = LAUNCHERS.get(Path(unit.source).suffix, LAUNCHERS[""])
         launcher = [*filter(None, os.environ.get(variable, "").split(";"))]  # a CMake list
-        with self.shop.store.scratch() as scratch:
+        with self.context.store.scratch() as scratch:
             made, listing = scratch / "made.o", scratch / "made.d"
             files = ["-MD", "-MT", "made", "-MF", str(listing), "-o", str(made), "-c", unit.source]
             step = f"compile {unit.source.removeprefix('../tree/')}"
@@ -163,25 +163,25 @@ class Compiler:
                 ) from None
             # Plain assembly is not preprocessed, so it gets no list.
             inputs = prerequisites(os.fsdecode(listing.read_bytes())) if listing.exists() else [unit.source]
-            return self.shop.store.keep(self._step(unit), inputs, self._state(inputs), made)
+            return self.context.store.keep(self._step(unit), inputs, self._state(inputs), made)
 
-    def link(self, target: Target, objects: Sequence[Path], linked: Mapping[str, Path]) -> Path:
+    def link(self, target: CMakeTarget, objects: Sequence[Path], linked: Mapping[str, Path]) -> Path:
         """`linked` has the outputs of the targets before this one."""
         words = [word for command in target.link for word in command]
         libraries = {word: linked[word] for word in words if word in linked}
         outside = [_stamp(word) for word in words if os.path.isabs(word) and os.path.isfile(word)]
         step = digest(target.link, [path.name for path in (*objects, *libraries.values())], outside)
-        if stored := self.shop.store.find(step, digest):
+        if stored := self.context.store.find(step, digest):
             return stored.path
         for name, path in linked.items():
-            self.shop.store.place(path, self.folder / name)
+            self.context.store.place(path, self.folder / name)
         output = self.folder / target.output
         output.parent.mkdir(parents=True, exist_ok=True)
         output.unlink(missing_ok=True)  # it may be a hard link into the store
         for command in target.link:
             filled = [item for word in command for item in (map(str, objects) if word == OBJECTS else [word])]
             run(filled, f"link {target.name}", self.folder, {**self.env, "LC_ALL": "C"})
-        return self.shop.store.keep(step, [], digest([]), output).path
+        return self.context.store.keep(step, [], digest([]), output).path
 
     def _step(self, unit: Unit) -> str:
         program = tuple(itertools.takewhile(lambda word: not word.startswith("-"), unit.command))
@@ -197,7 +197,7 @@ class Compiler:
                 content = _system_digest(path) if os.path.isabs(path) else _file_digest(self.folder / path)
                 # A new file of the same name may come earlier in the include path.
                 names = map(os.path.basename, (path, *self._probed_by(path)))
-                self._states[path] = content + "".join(str(self._namesakes.get(name)) for name in names)
+                self._states[path] = content + "".join(str(self._by_basename.get(name)) for name in names)
         return digest([(path, self._states[path]) for path in inputs])
 
     def _probed_by(self, path: str) -> list[str]:

@@ -14,7 +14,7 @@ def mirror(files: Mapping[str, File], folder: Path) -> None:
     present = set()
     for parent, _, names in os.walk(folder):
         present |= {os.path.join(parent, name) for name in names}
-    wanted = {os.path.join(folder, path): followed(files, path) for path in files}
+    wanted = {os.path.join(folder, path): resolve_link(files, path) for path in files}
     for path in present - {path for path, file in wanted.items() if file}:
         os.unlink(path)
     for path, file in wanted.items():
@@ -24,7 +24,7 @@ def mirror(files: Mapping[str, File], folder: Path) -> None:
             os.chmod(path, 0o755 if file.mode is Mode.EXECUTABLE else 0o644)
 
 
-def followed(files: Mapping[str, File], path: str) -> File | None:
+def resolve_link(files: Mapping[str, File], path: str) -> File | None:
     """The file at this path, or the one that a link there leads to."""
     file = files.get(path)
     if file and file.mode is Mode.SYMLINK:

@@ -7,9 +7,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from patchkit.core.errors import Problem
+from patchkit.verify.building.cmake_targets import CMakeTarget, Unit
 from patchkit.verify.building.compiler import Compiler
-from patchkit.verify.building.outline import Outline
-from patchkit.verify.building.recipe import Target, Unit
+from patchkit.verify.building.source_index import SourceIndex
 from patchkit.verify.building.symbols import function_name, is_data, stubs_source, undefined, unresolved
 from patchkit.verify.building.tools import BuildFailed, digest
 from patchkit.verify.building.tools import compiler as host_compiler
@@ -23,43 +23,48 @@ class Slice:
     """
 
     def __init__(
-        self, compiler: Compiler, target: Target, variant: Variant, following: Variant | None, entry: str
+        self,
+        compiler: Compiler,
+        target: CMakeTarget,
+        variant: Variant,
+        next_variant: Variant | None,
+        entry: str,
     ) -> None:
         """`entry` is the function by which other libraries come into this one."""
         self._compiler, self._target = compiler, target
         self._units = {unit.source.removeprefix("../tree/"): unit for unit in target.units}
         ggml = variant.sources.need_ggml()
-        self._outline = Outline(variant.files(ggml), self._units)
-        self._dispatcher = self._outline.dispatcher()
+        self._index = SourceIndex(variant.files(ggml), self._units)
+        self._dispatcher = self._index.dispatcher()
         self._chosen: set[str] = set()
         self._next: tuple[Compiler, set[str]] | None = None  # and the sources that differ there
-        if following:
-            paths = variant.changes.keys() | following.changes.keys()
-            differing = {path for path in paths if variant.tree.get(path) != following.tree.get(path)}
-            if sources := self._outline.readers(differing) & following.files(ggml).keys():
-                self._next = compiler.beside(following.files(ggml), following.label), sources
-        generated = self._units.keys() - set(self._outline.sources)
-        roots = self._outline.definers(entry)
+        if next_variant:
+            paths = variant.changes.keys() | next_variant.changes.keys()
+            differing = {path for path in paths if variant.tree.get(path) != next_variant.tree.get(path)}
+            if sources := self._index.sources_including(differing) & next_variant.files(ggml).keys():
+                self._next = compiler.for_variant(next_variant.files(ggml), next_variant.label), sources
+        generated = self._units.keys() - set(self._index.sources)
+        roots = self._index.sources_defining(entry)
         self._add({*roots, *generated, *filter(None, [self._dispatcher])})
 
     def add_files(self, paths: Collection[str]) -> None:
         """Changed sources, and the sources that include a changed header."""
         for path in sorted(paths):
-            readers = self._outline.readers([path])
+            readers = self._index.sources_including([path])
             if path in self._units or 2 * len(readers) <= len(self._units):
                 self._add(readers)
             else:
                 message = f"{len(readers)} sources of {self._target.name} include {path}"
                 message += "; only those that the cases need are compiled with its change"
-                self._compiler.shop.warn(Problem(message, hint="--full compiles them all", kind="slice"))
+                self._compiler.context.warn(Problem(message, hint="--full compiles them all", kind="slice"))
 
     def add_ops(self, ops: Collection[str]) -> None:
-        names = self._outline.named_for(ops, self._dispatcher) if self._dispatcher else ()
-        self._add({source for name in names for source in self._outline.definers(name)})
+        names = self._index.named_for(ops, self._dispatcher) if self._dispatcher else ()
+        self._add({source for name in names for source in self._index.sources_defining(name)})
 
     def add_functions(self, names: Iterable[str]) -> None:
         for name in names:
-            self._add(self._outline.definers(name) | self._outline.instantiators(name))
+            self._add(self._index.sources_defining(name) | self._index.sources_instantiating(name))
 
     def _add(self, sources: set[str]) -> None:
         new = sorted(sources - self._chosen)
@@ -74,7 +79,7 @@ class Slice:
         while True:
             sources = sorted(self._chosen)
             objects = self._compiler.paths([self._units[source] for source in sources])
-            needs = [undefined(path, self._compiler.shop.store) for path in objects]
+            needs = [undefined(path, self._compiler.context.store) for path in objects]
             names = {symbol: name for need in needs for symbol, name in need.items()}
             called = {
                 symbol
@@ -86,9 +91,11 @@ class Slice:
             for symbol in self._missing(objects, linked):
                 name = names.get(symbol, symbol)
                 function = function_name(name)
-                definers = self._outline.definers(function) - self._chosen
+                definers = self._index.sources_defining(function) - self._chosen
                 if not is_data(symbol, name) and (
-                    symbol not in called if definers else self._outline.instantiators(function) - self._chosen
+                    symbol not in called
+                    if definers
+                    else self._index.sources_instantiating(function) - self._chosen
                 ):
                     stubs[symbol] = name
                 else:
@@ -101,13 +108,13 @@ class Slice:
 
     def _may_define(self, name: str) -> set[str]:
         """For a variable, or a macro's work: sources that mention it, or else include a header that does."""
-        mentioners = self._outline.mentioners(name)
+        mentioners = self._index.files_mentioning(name)
         direct = (mentioners & self._units.keys()) - self._chosen
-        return direct or self._outline.readers(mentioners) - self._chosen
+        return direct or self._index.sources_including(mentioners) - self._chosen
 
     def _missing(self, objects: list[Path], linked: Mapping[str, Path]) -> list[str]:
         """What neither these objects nor any library defines. Only the linker knows all the libraries."""
-        store = self._compiler.shop.store
+        store = self._compiler.context.store
         key = digest("missing", self._target.link, [path.name for path in (*objects, *linked.values())])
         if (symbols := store.recall(key)) is None:
             link = tuple((*command, "-Wl,--no-demangle") for command in self._target.link[:1])

@@ -21,7 +21,7 @@ KEPT_DAYS = 30
 
 
 @dataclass(frozen=True)
-class Object:
+class StoredFile:
     path: Path  # its name is the digest of its content
     inputs: tuple[str, ...] = ()  # every file that the compiler read
 
@@ -39,7 +39,7 @@ class Store:
         with tempfile.TemporaryDirectory(dir=self.root / "scratch") as folder:
             yield Path(folder)
 
-    def find(self, step: str, state: Callable[[Sequence[str]], str]) -> Object | None:
+    def find(self, step: str, state: Callable[[Sequence[str]], str]) -> StoredFile | None:
         """What this step gave at a time when its inputs were in their present state."""
         for listing in (self.root / "steps" / step).glob("*.inputs"):
             inputs = json.loads(listing.read_text())
@@ -47,17 +47,17 @@ class Store:
             if entry.exists() and (path := self.root / "objects" / entry.read_text()).exists():
                 path.touch()  # in use, so `prune` keeps it
                 listing.parent.touch()
-                return Object(path, tuple(inputs))
+                return StoredFile(path, tuple(inputs))
         return None
 
-    def keep(self, step: str, inputs: Sequence[str], state: str, made: Path) -> Object:
+    def keep(self, step: str, inputs: Sequence[str], state: str, made: Path) -> StoredFile:
         path = self.root / "objects" / digest(made.read_bytes())
         made.replace(path)
         folder = self.root / "steps" / step
         folder.mkdir(exist_ok=True)
         self.write(folder / state, path.name.encode())
         self.write(folder / f"{digest(inputs)}.inputs", json.dumps(inputs).encode())
-        return Object(path, tuple(inputs))
+        return StoredFile(path, tuple(inputs))
 
     def add(self, data: bytes) -> Path:
         path = self.root / "objects" / digest(data)

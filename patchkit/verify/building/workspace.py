@@ -13,9 +13,9 @@ from pathlib import Path
 import locket
 
 from patchkit.core.files import File
-from patchkit.verify.building.compiler import LAUNCHERS, Compiler, Workshop, identity
+from patchkit.verify.building.cmake_targets import CMakeTarget, read_targets
+from patchkit.verify.building.compiler import LAUNCHERS, BuildContext, Compiler, identity
 from patchkit.verify.building.mirror import mirror
-from patchkit.verify.building.recipe import Target, read_targets
 from patchkit.verify.building.tools import compiler, digest, run, tool
 
 _WRAPPER = """\
@@ -41,7 +41,7 @@ _READ_BY_CMAKE = ("CC", "CXX", "CUDACXX", "CUDAHOSTCXX", "CFLAGS", "CXXFLAGS", "
 
 
 @dataclass(frozen=True)
-class Setup:
+class CMakeSetup:
     """How to configure."""
 
     options: Mapping[str, str] = field(default_factory=dict)  # -D for CMake
@@ -52,8 +52,8 @@ class Setup:
 
 @contextmanager
 def configured(
-    shop: Workshop, files: Mapping[str, File], setup: Setup, goals: Sequence[str], label: str
-) -> Iterator[tuple[Compiler, list[Target]]]:
+    context: BuildContext, files: Mapping[str, File], setup: CMakeSetup, goals: Sequence[str], label: str
+) -> Iterator[tuple[Compiler, list[CMakeTarget]]]:
     """Lay `files` out under tree/, and hold the folder until the block ends."""
     # CMake's cache would keep an option's old default, so other CMake files get another folder.
     scripts = sorted((path, file.sha256) for path, file in files.items() if _is_script(path))
@@ -64,7 +64,7 @@ def configured(
         *map(os.environ.get, _READ_BY_CMAKE),
     ]
     # Short names, as whole trees go below them and Windows ends a path at 260 characters.
-    folder = shop.store.root / "work" / digest(_WRAPPER, _OPTIONS, setup, scripts, toolchain)[:16]
+    folder = context.store.root / "work" / digest(_WRAPPER, _OPTIONS, setup, scripts, toolchain)[:16]
     with locket.lock_file(f"{folder}.lock"):
         mirror(files, folder / "tree")
         folder.touch()
@@ -73,11 +73,11 @@ def configured(
             if not stamp.exists():
                 shutil.rmtree(folder / "build", ignore_errors=True)  # a failed configure caches its failures
             stamp.unlink(missing_ok=True)
-            with shop.progress(f"{label}: configuring", 1) as advance:
+            with context.progress(f"{label}: configuring", 1) as advance:
                 _configure(folder, setup)
                 advance(1)
             stamp.write_text(listing)
-        with Compiler(shop, folder / "build", files, setup.env, label) as working:
+        with Compiler(context, folder / "build", files, setup.env, label) as working:
             yield working, read_targets(folder / "build", goals)
 
 
@@ -99,7 +99,7 @@ def _seen_by_cmake(files: Mapping[str, File]) -> str:
     return digest([(path, "" if path in unread else file.sha256) for path, file in sorted(files.items())])
 
 
-def _configure(folder: Path, setup: Setup) -> None:
+def _configure(folder: Path, setup: CMakeSetup) -> None:
     for name, text in {**setup.files, "CMakeLists.txt": _WRAPPER + setup.cmake}.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_text(text, encoding="utf-8")

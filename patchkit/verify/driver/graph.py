@@ -13,11 +13,11 @@ import numpy as np
 
 from patchkit.verify.building.tools import cores
 from patchkit.verify.driver.library import Library
-from patchkit.verify.driver.memory import Memory
-from patchkit.verify.driver.program import Programs
-from patchkit.verify.driver.session import ATOL, RTOL, Ended, Expectation, on_host
+from patchkit.verify.driver.memory import GraphMemory
+from patchkit.verify.driver.program import ProgramSession
+from patchkit.verify.driver.session import ATOL, RTOL, Expectation, StopRun, on_host
 from patchkit.verify.driver.tensor import Input, Tensor
-from patchkit.verify.results import Outcome
+from patchkit.verify.results import RunOutcome
 
 _MAX_NODES = 8192
 _ONLY_VIEWS = ("NONE", "VIEW", "RESHAPE", "PERMUTE", "TRANSPOSE")
@@ -28,14 +28,14 @@ class _Scope:
     """What `free` frees."""
 
     context: Any
-    memory: Memory | None
+    memory: GraphMemory | None
     tensors: list[Tensor] = field(default_factory=list)
     expected: list[Expectation] = field(default_factory=list)
     roots: list[Any] = field(default_factory=list)  # of the last graph that ran
     graph: Any = None
 
 
-class Graph(Programs):
+class GraphSession(ProgramSession):
     """`g.add(a, b)` calls ggml_add, and `g.TYPE_F16` is GGML_TYPE_F16: so for all in the tree's headers."""
 
     separates_tensors = False  # for a device that checks the bounds of each allocation
@@ -64,7 +64,7 @@ class Graph(Programs):
         size = 4 * _MAX_NODES * ggml.tensor_overhead() + 64 * ggml.graph_overhead_custom(_MAX_NODES, False)
         context = ggml.init({"mem_size": size, "mem_buffer": ggml.ffi.NULL, "no_alloc": True})
         separate = self.separates_tensors or self.job.case.options.separate or self.job.sanitized
-        return _Scope(context, Memory(ggml, context, self.handle, separate) if self.handle else None)
+        return _Scope(context, GraphMemory(ggml, context, self.handle, separate) if self.handle else None)
 
     # Making tensors
 
@@ -162,8 +162,8 @@ class Graph(Programs):
         """Run a graph that ought to fail, and give what the backend said, or "" if it did not fail."""
         try:
             self.run(*outputs)
-        except Ended as ended:
-            if ended.outcome is not Outcome.CRASH:
+        except StopRun as ended:
+            if ended.outcome is not RunOutcome.CRASH:
                 raise
             self._scope.roots, self._scope.graph = [], None  # or --bench would run it again
             return ended.detail
@@ -210,7 +210,7 @@ class Graph(Programs):
         if refused and not self.so_far.refused:
             self.record(refused=self.ggml.text(self.ggml.op_desc(refused[0])))
 
-    def _allocate(self, memory: Memory) -> None:
+    def _allocate(self, memory: GraphMemory) -> None:
         ggml, context = self.ggml, self._scope.context
         weights = [tensor.pointer for tensor in self._inputs() if tensor.is_weight]
         new, tensor = [], ggml.get_first_tensor(context)
@@ -227,7 +227,7 @@ class Graph(Programs):
     def _inputs(self) -> list[Input]:
         return [tensor for tensor in self._scope.tensors if isinstance(tensor, Input)]
 
-    def _compute(self, memory: Memory, nodes: list[Any]) -> None:
+    def _compute(self, memory: GraphMemory, nodes: list[Any]) -> None:
         ggml = self.ggml
         written = [node.view_src or node for node in nodes]
         for node in nodes:
@@ -239,18 +239,20 @@ class Graph(Programs):
         printed = len(self.log)
         if status := ggml.backend_graph_compute(self.handle, self._scope.graph):
             message = self.log[printed:].strip()
-            raise Ended(Outcome.CRASH, f"the graph failed with status {status}\n{message}".strip())
-        if where := memory.trespass():
-            raise Ended(Outcome.WRONG, f"it wrote outside its tensors, just {where}")
+            raise StopRun(RunOutcome.CRASH, f"the graph failed with status {status}\n{message}".strip())
+        if where := memory.overwritten_guard():
+            raise StopRun(RunOutcome.WRONG, f"it wrote outside its tensors, just {where}")
         for tensor in self._inputs():
             if tensor.pointer not in written and not tensor.is_intact():
-                raise Ended(Outcome.WRONG, f"it wrote over its input {tensor.name}")
+                raise StopRun(RunOutcome.WRONG, f"it wrote over its input {tensor.name}")
 
     def _repeat(self, times: int) -> None:
         compute = self.ggml.symbol("backend_graph_compute_async")
         for _ in range(times):
             if status := compute(self.handle, self._scope.graph):
-                raise Ended(Outcome.CRASH, f"the graph failed with status {status} when it was run again")
+                raise StopRun(
+                    RunOutcome.CRASH, f"the graph failed with status {status} when it was run again"
+                )
         self.ggml.symbol("backend_synchronize")(self.handle)
 
     def _bytes_moved(self) -> int:

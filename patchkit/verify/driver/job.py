@@ -11,8 +11,8 @@ from pathlib import Path
 
 from patchkit.core.errors import Problem
 from patchkit.verify.building.variants import Build
-from patchkit.verify.cases import Case
-from patchkit.verify.results import Run
+from patchkit.verify.cases.declaration import Case
+from patchkit.verify.results import CaseRun
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ class Job:
 
 @dataclass(frozen=True)
 class Reply:
-    run: Run
+    run: CaseRun
     finished: bool = False  # else it is what was known before the process ended
     problem: Problem | None = None  # a fault of the case or the harness
 

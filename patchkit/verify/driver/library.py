@@ -9,8 +9,8 @@ from typing import Any
 
 from patchkit.core.wording import did_you_mean
 from patchkit.verify.building.variants import Build
-from patchkit.verify.driver.session import Ended
-from patchkit.verify.results import Outcome
+from patchkit.verify.driver.session import StopRun
+from patchkit.verify.results import RunOutcome
 
 
 class Library:
@@ -32,8 +32,8 @@ class Library:
             except (AttributeError, self.ffi.error):
                 continue
         # Not an error: stock lacks the op that a patch adds.
-        raise Ended(
-            Outcome.UNSUPPORTED, f"this ggml has no {full}. {did_you_mean(full, self.parameters)}".strip()
+        raise StopRun(
+            RunOutcome.UNSUPPORTED, f"this ggml has no {full}. {did_you_mean(full, self.parameters)}".strip()
         )
 
     def __getattr__(self, name: str) -> Any:

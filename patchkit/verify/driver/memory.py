@@ -10,8 +10,8 @@ import numpy as np
 
 from patchkit.verify.driver.compare import Array
 from patchkit.verify.driver.library import Library
-from patchkit.verify.driver.session import Ended
-from patchkit.verify.results import Outcome
+from patchkit.verify.driver.session import StopRun
+from patchkit.verify.results import RunOutcome
 
 _GUARD_BYTES = 1024
 _NAN = 0xFF  # in every byte, it is NaN in every float type, and -1 in every integer
@@ -25,7 +25,7 @@ class _Guard:
     where: str
 
 
-class Memory:
+class GraphMemory:
     def __init__(self, library: Library, context: Any, backend: Any, separate: bool) -> None:
         """With `separate`, each tensor is an allocation of its own, whose edges a sanitizer can see."""
         self._library, self._context, self._separate = library, context, separate
@@ -42,7 +42,7 @@ class Memory:
             size = max(1, spans[-1][1]) if self._separate else _rounded(spans[-1][1] + margin, 4)
             buffer = library.backend_buft_alloc_buffer(self._type, size)
             if not buffer:
-                raise Ended(Outcome.NOT_RUN, f"the device has no room for {size:,} bytes")
+                raise StopRun(RunOutcome.NOT_RUN, f"the device has no room for {size:,} bytes")
             self._buffers.append(buffer)
             library.backend_buffer_set_usage(buffer, usage)
             library.backend_buffer_clear(buffer, _NAN)
@@ -79,7 +79,7 @@ class Memory:
         if size := self._library.nbytes(tensor):
             self._library.backend_tensor_memset(tensor, _NAN, 0, size)
 
-    def trespass(self) -> str:
+    def overwritten_guard(self) -> str:
         """Where a guard was written over, or "" if none was."""
         found = np.empty(_GUARD_BYTES, np.uint8)
         for guard in self._guards:

@@ -7,13 +7,13 @@ import signal
 import subprocess
 from collections.abc import Mapping
 
-from patchkit.verify.driver.session import Ended, Session
-from patchkit.verify.loader import search_variable
-from patchkit.verify.processes import STOPPED_FROM_OUTSIDE, Exit, last_lines
-from patchkit.verify.results import Outcome
+from patchkit.verify.driver.session import Session, StopRun
+from patchkit.verify.results import RunOutcome
+from patchkit.verify.running.loader import search_variable
+from patchkit.verify.running.processes import STOPPED_FROM_OUTSIDE, ProcessExit, last_lines
 
 
-class Programs(Session):
+class ProgramSession(Session):
     exit_status = 0  # of the last program
 
     def execute(self, *arguments: object, may_exit: int = 0, env: Mapping[str, str] = {}) -> str:
@@ -35,5 +35,7 @@ class Programs(Session):
             signal.raise_signal(signal.SIGKILL)  # that is no outcome, and the runner knows it by this
         self.exit_status = done.returncode
         if done.returncode not in (0, may_exit):
-            raise Ended(Outcome.CRASH, f"{name}: {Exit(done.returncode, '').cause}\n{last_lines(self.log)}")
+            raise StopRun(
+                RunOutcome.CRASH, f"{name}: {ProcessExit(done.returncode, '').cause}\n{last_lines(self.log)}"
+            )
         return done.stdout

@@ -16,8 +16,8 @@ import numpy as np
 
 from patchkit.verify.driver.compare import Array, compare
 from patchkit.verify.driver.job import Channel, Job, Phase, Reply
-from patchkit.verify.processes import read_log
-from patchkit.verify.results import Outcome, Run, Timing
+from patchkit.verify.results import CaseRun, RunOutcome, Timing
+from patchkit.verify.running.processes import read_log
 
 ATOL, RTOL = 1e-6, 1e-5
 _SAMPLES, _SAMPLE_SECONDS, _WARM_UP_SECONDS = 7, 0.01, 0.05
@@ -31,10 +31,10 @@ class Expectation:
     rtol: float
 
 
-class Ended(BaseException):
+class StopRun(BaseException):
     """Ends a run with an outcome. A case's own `except Exception` lets it through."""
 
-    def __init__(self, outcome: Outcome, detail: str) -> None:
+    def __init__(self, outcome: RunOutcome, detail: str) -> None:
         self.outcome, self.detail = outcome, detail
 
 
@@ -46,7 +46,7 @@ class Session:
         self.backend = job.backend
         self.folder = Path(job.case.place.file).parent  # where the case's own files are
         self.rng = np.random.default_rng([job.seed, zlib.crc32(job.case.id.encode())])
-        self.so_far = Run(Outcome.NOT_RUN)
+        self.so_far = CaseRun(RunOutcome.NOT_RUN)
         self._checks = 0
         self._channel = channel
         self._phase = channel.shared_phase()
@@ -64,15 +64,15 @@ class Session:
         """The run is `wrong`, with this message, unless the condition holds."""
         self._checks += 1
         if not holds and not self.job.trace:
-            raise Ended(Outcome.WRONG, fault)
+            raise StopRun(RunOutcome.WRONG, fault)
 
     def skip(self, reason: str) -> NoReturn:
         """The run is `not run`."""
-        raise Ended(Outcome.NOT_RUN, reason)
+        raise StopRun(RunOutcome.NOT_RUN, reason)
 
     def unsupported(self, reason: str) -> NoReturn:
         """The run is `unsupported`: this build lacks what the case needs."""
-        raise Ended(Outcome.UNSUPPORTED, reason)
+        raise StopRun(RunOutcome.UNSUPPORTED, reason)
 
     def file(self, path: str) -> Path:
         """A file of the tree under test, to read. The case lists it in `files`."""
@@ -124,7 +124,7 @@ class Session:
                 self.compare(item.output.read(), reference, item.atol, item.rtol, name)
 
     def record(self, **facts: Any) -> None:
-        """Note fields of the Run now, so that they outlive a crash."""
+        """Note fields of the CaseRun now, so that they outlive a crash."""
         self.so_far = replace(self.so_far, **facts)
         self._channel.answer(Reply(self.so_far))
 

@@ -7,20 +7,20 @@ from dataclasses import replace
 from pathlib import Path
 from pkgutil import resolve_name
 
-from patchkit.verify import catalog
-from patchkit.verify.cases import parameter_sets
-from patchkit.verify.driver.ending import watch_ending
+from patchkit.verify.cases import catalog
+from patchkit.verify.cases.declaration import parameter_sets
+from patchkit.verify.driver.exit_status import record_exit
 from patchkit.verify.driver.job import Channel, Reply
 from patchkit.verify.driver.reads import watch_reads
-from patchkit.verify.driver.session import Ended, Session
-from patchkit.verify.results import Outcome, Run
+from patchkit.verify.driver.session import Session, StopRun
+from patchkit.verify.results import CaseRun, RunOutcome
 
 
 def main(folder: Path) -> None:
     channel = Channel(folder)
     job = channel.job()
     if job.sanitized:
-        watch_ending(folder)
+        record_exit(folder)
     watch_reads(job.kernels, channel.note_read)
     try:
         function = catalog.load(Path(job.case.place.file), job.kernels)[job.case.name]
@@ -30,14 +30,16 @@ def main(folder: Path) -> None:
             session.open()
             function(session, **parameters)
             session.finish()
-            run = replace(session.so_far, outcome=Outcome.PASS)
-        except Ended as ended:
+            run = replace(session.so_far, outcome=RunOutcome.PASS)
+        except StopRun as ended:
             run = replace(session.so_far, outcome=ended.outcome, detail=ended.detail)
         channel.answer(Reply(run, finished=True))
     except (Exception, SystemExit) as error:
         problem = catalog.problem_in(error, job.kernels, job.case.place)
         known = channel.reply()
-        channel.answer(Reply(known.run if known else Run(Outcome.NOT_RUN), finished=True, problem=problem))
+        channel.answer(
+            Reply(known.run if known else CaseRun(RunOutcome.NOT_RUN), finished=True, problem=problem)
+        )
 
 
 if __name__ == "__main__":

@@ -15,13 +15,13 @@ from patchkit.registry.load import Registry
 from patchkit.tree.disk import short_hash
 from patchkit.tree.ignore import Ignored
 from patchkit.verify.building.variants import Sources
-from patchkit.verify.cases import Case
-from patchkit.verify.evidence.record import Basis, Read, Row
+from patchkit.verify.cases.declaration import Case
+from patchkit.verify.evidence.record import Basis, EvidenceRow, FileDigest
 
 _DIGITS = 12
 
 
-class Bases:
+class EvidenceHasher:
     def __init__(self, registry: Registry, upstream: Callable[[], Snapshot]) -> None:
         """`upstream` is asked for only where it is a folder here, which no hash pins."""
         self._registry, self._upstream = registry, upstream
@@ -39,7 +39,7 @@ class Bases:
         path, folder = Path(case.place.file), self._kernels
         return path.relative_to(folder).as_posix() if folder and path.is_relative_to(folder) else ""
 
-    def reads_of(self, case: Case, paths: Iterable[str]) -> tuple[Read, ...]:
+    def reads_of(self, case: Case, paths: Iterable[str]) -> tuple[FileDigest, ...]:
         """Those of the files that it read which `text_of` does not cover."""
         if not self._kernels or not self.file_of(case):
             return ()
@@ -47,16 +47,16 @@ class Bases:
         names = (Path(os.path.relpath(path, self._kernels)).as_posix() for path in others)
         return tuple(map(self._read, sorted(names)))
 
-    def is_edited(self, row: Row) -> bool:
+    def is_edited(self, row: EvidenceRow) -> bool:
         """Whether a file of its case has changed since."""
         return row.text != self.text_of(row.file) or any(read != self._read(read.file) for read in row.reads)
 
-    def _read_now(self, file: str) -> Read:
+    def _read_now(self, file: str) -> FileDigest:
         if not self._kernels or not os.path.isfile(path := self._kernels / file):
-            return Read(file, "gone")
+            return FileDigest(file, "gone")
         data = path.read_bytes()
         is_binary = b"\0" in data  # then a CR is a value, and no line ending
-        return Read(file, (hashlib.sha256(data).hexdigest() if is_binary else _digest(data))[:_DIGITS])
+        return FileDigest(file, (hashlib.sha256(data).hexdigest() if is_binary else _digest(data))[:_DIGITS])
 
     def _texts(self, case_file: Path) -> list[Path]:
         folders = filter(None, (case_file.parent, self._kernels))

@@ -16,6 +16,7 @@ from patchkit.core.errors import BadInput, Place
 from patchkit.core.files import File
 from patchkit.tree.disk import locked, write_file
 from patchkit.verify.evidence.record import Record, merged
+from patchkit.verify.results import RunOutcome
 
 FOLDER = "evidence"
 _MAX_BYTES = 64 << 20
@@ -105,8 +106,10 @@ def _typed(data: Any, kind: Any) -> Any:
         return kind(**{key: _typed(item, types[key]) for key, item in data.items()})
     if kind is float and type(data) in (int, float) and 0 <= data < math.inf:
         return data
-    if (type(data) is kind and kind is not float) or (
-        isinstance(data, str) and issubclass(get_origin(kind) or kind, Enum)
-    ):
-        return kind(data)
+    if kind is RunOutcome and isinstance(data, str):
+        if data not in [*RunOutcome]:
+            raise ValueError(f"{data!r} is not a valid Outcome")
+        return RunOutcome(data)
+    if type(data) is kind and kind is not float:
+        return data
     raise ValueError(f"{json.dumps(data)[:60]} is out of place")

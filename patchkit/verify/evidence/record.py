@@ -6,8 +6,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 from patchkit.core.errors import Place
-from patchkit.verify.cases import Case, Options
-from patchkit.verify.results import Outcome, Result, Run, Timing, Verdict
+from patchkit.verify.cases.declaration import Case, CaseOptions
+from patchkit.verify.results import CaseResult, CaseRun, CaseVerdict, RunOutcome, Timing
 
 
 @dataclass(frozen=True)
@@ -19,7 +19,7 @@ class Basis:
 
 
 @dataclass(frozen=True)
-class Read:
+class FileDigest:
     """A file that a case read, such as a stored reference."""
 
     file: str  # from the folder of cases
@@ -27,14 +27,14 @@ class Read:
 
 
 @dataclass(frozen=True)
-class Row:
+class EvidenceRow:
     """One result. A row with no basis only says that the patch has this case."""
 
     backend: str
     case: str
     part: str = ""
-    stock: Outcome = Outcome.NOT_RUN
-    patched: Outcome = Outcome.NOT_RUN
+    stock: RunOutcome = RunOutcome.NOT_RUN
+    patched: RunOutcome = RunOutcome.NOT_RUN
     stock_error: float | None = None
     patched_error: float | None = None
     stock_seconds: tuple[float, ...] = ()  # the three quartiles
@@ -51,16 +51,16 @@ class Row:
     basis: Basis | None = None
     file: str = ""  # the case's, in the folder of cases
     text: str = ""  # a digest of that file and its helpers
-    reads: tuple[Read, ...] = ()  # besides those
+    reads: tuple[FileDigest, ...] = ()  # besides those
 
     @property
-    def result(self) -> Result:
-        def run(outcome: Outcome, error: float | None, seconds: tuple[float, ...]) -> Run:
+    def result(self) -> CaseResult:
+        def run(outcome: RunOutcome, error: float | None, seconds: tuple[float, ...]) -> CaseRun:
             timing = Timing(seconds, self.bytes) if seconds else None  # three quartiles are their own
-            return Run(outcome, error=error, device=self.device, timing=timing)
+            return CaseRun(outcome, error=error, device=self.device, timing=timing)
 
-        return Result(
-            Case(self.case, {}, Options(bench=self.bench), Place(""), 0),
+        return CaseResult(
+            Case(self.case, {}, CaseOptions(bench=self.bench), Place(""), 0),
             self.backend,
             run(self.stock, self.stock_error, self.stock_seconds),
             run(self.patched, self.patched_error, self.patched_seconds),
@@ -72,7 +72,7 @@ class Row:
 
 
 @dataclass(frozen=True)
-class Compilation:
+class RecordedBuild:
     backend: str
     basis: Basis
     built: bool = True
@@ -85,19 +85,19 @@ class Compilation:
 class Record:
     listed: tuple[str, ...] = ()  # the patch's `cases` and `ops`
     backends: tuple[str, ...] = ()  # those that it touches
-    builds: tuple[Compilation, ...] = ()
-    rows: tuple[Row, ...] = ()
+    builds: tuple[RecordedBuild, ...] = ()
+    rows: tuple[EvidenceRow, ...] = ()
 
     @property
     def bases(self) -> set[Basis]:
         return {row.basis for row in self.rows if row.basis} | {build.basis for build in self.builds}
 
 
-Sighting = list[Row]  # one run of a case: a row, or one for each part of a program's tests
+RecordedRun = list[EvidenceRow]  # one run of a case: a row, or one for each part of a program's tests
 
 
-def by_case(rows: Iterable[Row]) -> dict[tuple[str, str], list[Row]]:
-    groups: dict[tuple[str, str], list[Row]] = {}
+def by_case(rows: Iterable[EvidenceRow]) -> dict[tuple[str, str], list[EvidenceRow]]:
+    groups: dict[tuple[str, str], list[EvidenceRow]] = {}
     for row in rows:
         groups.setdefault((row.backend, row.case), []).append(row)
     return groups
@@ -111,48 +111,50 @@ def merged(old: Record, new: Record, refresh: bool = False) -> Record:
     known = by_case(old.rows)
     rows = []
     for key, fresh in by_case(new.rows).items():
-        sightings = _sightings(known.get(key, []))
-        for sighting in _sightings(fresh):
-            sightings = _joined(sightings, sighting, refresh)
-        rows += [row for sighting in sightings for row in sighting] or fresh
+        runs = _recorded_runs(known.get(key, []))
+        for run in _recorded_runs(fresh):
+            runs = _with_run(runs, run, refresh)
+        rows += [row for run in runs for row in run] or fresh
     builds = [build for build in old.builds if build.backend in new.backends]
     for build in new.builds:
         builds = _with_build(builds, build)
     return replace(new, rows=tuple(rows), builds=tuple(sorted(builds, key=lambda b: (b.backend, b.alone))))
 
 
-def _conditions(row: Row) -> tuple[str, bool, int, bool]:
+def _conditions(row: EvidenceRow) -> tuple[str, bool, int, bool]:
     return row.device, row.alone, row.seed, row.sanitized
 
 
-def _sightings(rows: Iterable[Row]) -> list[Sighting]:
-    groups: dict[object, Sighting] = {}
+def _recorded_runs(rows: Iterable[EvidenceRow]) -> list[RecordedRun]:
+    groups: dict[object, RecordedRun] = {}
     for row in rows:
         groups.setdefault(_conditions(row), []).append(row)
     return [
-        group for group in groups.values() if any(row.result.verdict is not Verdict.NOT_RUN for row in group)
+        group
+        for group in groups.values()
+        if any(row.result.verdict is not CaseVerdict.NOT_RUN for row in group)
     ]
 
 
-def _joined(known: list[Sighting], new: Sighting, refresh: bool) -> list[Sighting]:
-    def is_outdone(old: Sighting) -> bool:
-        return old[0].device == new[0].device and _tells_as_much(new, old)
+def _with_run(known: list[RecordedRun], new: RecordedRun, refresh: bool) -> list[RecordedRun]:
+    def is_superseded(old: RecordedRun) -> bool:
+        return old[0].device == new[0].device and _covers(new, old)
 
     # A GPU and the emulator each see what the other cannot, so neither speaks for the other.
     apart = [old for old in known if old[0].emulated != new[0].emulated]
     known = [old for old in known if old not in apart and _is_of_same_files(old, new)]
     apart = [old for old in apart if new[0].emulated or _is_of_same_files(old, new)]
     # Only the same run can take a result back: a failure stays until it has been seen to pass.
-    known = [old for old in known if _conditions(old[0]) != _conditions(new[0]) or _tells_as_much(old, new)]
-    witnesses = [
-        old for old in known if not refresh or (old[0].device == new[0].device and not is_outdone(old))
+    known = [old for old in known if _conditions(old[0]) != _conditions(new[0]) or _covers(old, new)]
+    comparable = [
+        old for old in known if not refresh or (old[0].device == new[0].device and not is_superseded(old))
     ]
-    if not any(_tells_as_much(old, new) for old in witnesses):
-        known = [*(old for old in known if not is_outdone(old)), new]
+    if not any(_covers(old, new) for old in comparable):
+        known = [*(old for old in known if not is_superseded(old)), new]
     return sorted([*known, *apart], key=lambda rows: _conditions(rows[0]))
 
 
-def _is_of_same_files(old: Sighting, new: Sighting) -> bool:
+def _is_of_same_files(old: RecordedRun, new: RecordedRun) -> bool:
     before, now = old[0], new[0]
     if (before.basis, before.text) != (now.basis, now.text):
         return False
@@ -167,8 +169,8 @@ def _is_of_same_files(old: Sighting, new: Sighting) -> bool:
     )
 
 
-def _tells_as_much(one: Sighting, other: Sighting) -> bool:
-    def outcomes(rows: Sighting) -> set[tuple[str, Outcome, Outcome]]:
+def _covers(one: RecordedRun, other: RecordedRun) -> bool:
+    def outcomes(rows: RecordedRun) -> set[tuple[str, RunOutcome, RunOutcome]]:
         return {(row.part, row.stock, row.patched) for row in rows}
 
     return (
@@ -178,7 +180,7 @@ def _tells_as_much(one: Sighting, other: Sighting) -> bool:
     )
 
 
-def _speed(row: Row) -> int | None:
+def _speed(row: EvidenceRow) -> int | None:
     """1 for faster, -1 for slower, 0 for neither, and None if it was not timed."""
     result = row.result
     if not result.speedup:
@@ -186,7 +188,7 @@ def _speed(row: Row) -> int | None:
     return (1 if result.speedup > 1 else -1) if result.speed_differs else 0
 
 
-def _with_build(builds: list[Compilation], new: Compilation) -> list[Compilation]:
+def _with_build(builds: list[RecordedBuild], new: RecordedBuild) -> list[RecordedBuild]:
     others = [old for old in builds if old.backend != new.backend]
     for old in builds:
         if (old.backend, old.basis, old.built, new.built) == (new.backend, new.basis, True, True):
@@ -202,7 +204,7 @@ def _with_build(builds: list[Compilation], new: Compilation) -> list[Compilation
     return [*others, *pair]
 
 
-def _with_reads_of(old: Compilation, new: Compilation) -> Compilation:
+def _with_reads_of(old: RecordedBuild, new: RecordedBuild) -> RecordedBuild:
     """A source that an earlier build read stays compiled."""
     if new.partial and not old.partial:
         return replace(new, not_compiled=old.not_compiled, partial=False)

@@ -7,17 +7,17 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from patchkit.core.errors import CannotRun, Problem
-from patchkit.verify.backends.base import Backend, obstacle
+from patchkit.verify.backends.base import Backend, first_problem
 from patchkit.verify.backends.cuda import device, sanitizer
 from patchkit.verify.backends.cuda.emulated import EmulatedCuda
 from patchkit.verify.backends.cuda.toolkit import find_toolkit
 from patchkit.verify.backends.sliced import SlicedBackend
-from patchkit.verify.batches import run_batched
 from patchkit.verify.building.variants import Sources
-from patchkit.verify.building.workspace import Setup
-from patchkit.verify.cases import Case
-from patchkit.verify.processes import Exit, Launch, last_lines
-from patchkit.verify.results import Outcome, Run
+from patchkit.verify.building.workspace import CMakeSetup
+from patchkit.verify.cases.declaration import Case
+from patchkit.verify.results import CaseRun, RunOutcome
+from patchkit.verify.running.batches import run_batched
+from patchkit.verify.running.processes import Launch, ProcessExit, last_lines
 
 # ggml aborts on these as it does on a kernel's fault, but they say nothing of the code under test.
 _MACHINE_FAULT = re.compile(
@@ -29,7 +29,7 @@ _MEMORY_FOR_A_RUN = 4 << 30
 
 class Cuda(SlicedBackend):
     name = "cuda"
-    session = "patchkit.verify.backends.cuda.graph:CudaGraph"
+    session = "patchkit.verify.backends.cuda.graph:CudaGraphSession"
     ggml_device = "CUDA0"
     has_sanitizer = True
     uses_gpu = True
@@ -40,33 +40,33 @@ class Cuda(SlicedBackend):
         return max(1, min(super().jobs, device.find_device().memory // _MEMORY_FOR_A_RUN))
 
     def cannot_build(self, sources: Sources) -> Problem | None:
-        return super().cannot_build(sources) or obstacle(find_toolkit)
+        return super().cannot_build(sources) or first_problem(find_toolkit)
 
     def cannot_run(self) -> Problem | None:
-        problem = obstacle(device.find_device, lambda: device.need_driver(find_toolkit().major))
+        problem = first_problem(device.find_device, lambda: device.need_driver(find_toolkit().major))
         return problem and replace(problem, hint=f"--device emulated runs it with no GPU; {problem.hint}")
 
     def emulator(self, architecture: str = "") -> Backend:
         return EmulatedCuda(architecture)
 
-    def setup(self) -> Setup:
-        return Setup(find_toolkit().cmake_options(device.architectures()))
+    def setup(self) -> CMakeSetup:
+        return CMakeSetup(find_toolkit().cmake_options(device.architectures()))
 
-    def refusal(self, case: Case) -> str:
+    def skip_reason(self, case: Case) -> str:
         # Run plainly, it would pass on stock too, and make its patch look needless.
         if case.options.sanitize and not self.cannot_run() and not sanitizer.find_sanitizer():
             return sanitizer.MISSING
-        return super().refusal(case)
+        return super().skip_reason(case)
 
     def sanitizers(self) -> Sequence[Sequence[str]]:
         return sanitizer.prefixes()
 
-    def run_all(self, launches: Sequence[Launch], jobs: int) -> Iterator[tuple[int, Exit]]:
+    def run_all(self, launches: Sequence[Launch], jobs: int) -> Iterator[tuple[int, ProcessExit]]:
         return run_batched(launches, jobs)
 
-    def review(self, case: Case, run: Run, ended: Exit) -> Run:
-        run = sanitizer.review(super().review(case, run, ended), ended)
-        is_explained = run.outcome is Outcome.NOT_RUN or sanitizer.FINDING in run.detail
+    def interpret(self, case: Case, run: CaseRun, ended: ProcessExit) -> CaseRun:
+        run = sanitizer.interpret(super().interpret(case, run, ended), ended)
+        is_explained = run.outcome is RunOutcome.NOT_RUN or sanitizer.FINDING in run.detail
         if not is_explained and (fault := _MACHINE_FAULT.search(ended.log)):
             raise CannotRun(f"{case.id} could not use the GPU: {fault[0]}", detail=last_lines(ended.log))
         return run

@@ -16,7 +16,7 @@ _OLDEST_DRIVERS = {12: 525, 13: 580}  # for each major version of CUDA
 
 
 @dataclass(frozen=True)
-class Device:
+class Gpu:
     name: str
     capability: str  # "90" for compute capability 9.0
     memory: int  # bytes
@@ -34,7 +34,7 @@ def import_cupy() -> Any:
 
 
 @cache
-def find_device() -> Device:
+def find_device() -> Gpu:
     """Raises CannotRun where there is none. It makes no context, so it takes none of the GPU's memory."""
     runtime = import_cupy().cuda.runtime
     try:
@@ -46,7 +46,7 @@ def find_device() -> Device:
             need_driver(major)
             hint = f"{_needs(major)}, and none that new was found; {hint}"
         raise CannotRun("no CUDA device was found", hint=hint, detail=str(error)) from None
-    return Device(found["name"].decode(), f"{found['major']}{found['minor']}", found["totalGlobalMem"])
+    return Gpu(found["name"].decode(), f"{found['major']}{found['minor']}", found["totalGlobalMem"])
 
 
 def need_driver(major: int) -> None:

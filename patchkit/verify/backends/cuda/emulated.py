@@ -11,17 +11,17 @@ from patchkit.core.errors import BadInput, CannotRun, Problem
 from patchkit.emulator.devices import DEFAULT, DEVICES
 from patchkit.emulator.errors import CompilerFailed
 from patchkit.emulator.report import REPORT_FILE, Event, Location, read_report
-from patchkit.verify.backends.base import Request, obstacle
+from patchkit.verify.backends.base import BuildRequest, first_problem
 from patchkit.verify.backends.cuda.toolkit import REPLACED, find_runtime, find_toolkit
 from patchkit.verify.backends.sliced import SlicedBackend
+from patchkit.verify.building.cmake_targets import CMakeTarget
 from patchkit.verify.building.compiler import Compiler, silent
-from patchkit.verify.building.recipe import Target
 from patchkit.verify.building.tools import cores
 from patchkit.verify.building.variants import Sources, Variant
-from patchkit.verify.building.workspace import Setup, path_in_tree
-from patchkit.verify.cases import Case
-from patchkit.verify.processes import Exit, last_lines
-from patchkit.verify.results import Fault, Outcome, Run, SourceLine
+from patchkit.verify.building.workspace import CMakeSetup, path_in_tree
+from patchkit.verify.cases.declaration import Case
+from patchkit.verify.results import CaseRun, Fault, RunOutcome, SourceLine
+from patchkit.verify.running.processes import ProcessExit, last_lines
 
 _OF_NVIDIA = re.compile(rf"(.*/lib|-l)({'|'.join(REPLACED)}|cublasLt|cudadevrt)(_static)?(\.a|\.so[.\d]*)?")
 # The kernels must stay readable, and ggml must need no library but those that the emulator replaces.
@@ -31,7 +31,7 @@ _FLAGS = 'add_compile_options("$<$<COMPILE_LANGUAGE:CUDA>:-lineinfo;--no-compres
 
 class EmulatedCuda(SlicedBackend):
     name = "cuda"
-    session = "patchkit.verify.backends.cuda.graph:EmulatedGraph"
+    session = "patchkit.verify.backends.cuda.graph:EmulatedGraphSession"
     ggml_device = "CUDA0"
     is_emulated = True
     slowdown = 10
@@ -42,20 +42,22 @@ class EmulatedCuda(SlicedBackend):
         self._device = DEVICES[architecture or DEFAULT]
 
     def cannot_build(self, sources: Sources) -> Problem | None:
-        return super().cannot_build(sources) or obstacle(find_toolkit)
+        return super().cannot_build(sources) or first_problem(find_toolkit)
 
-    def setup(self) -> Setup:
+    def setup(self) -> CMakeSetup:
         # ptxas runs too: it refuses what no GPU could run, and its count of registers limits a launch.
-        return Setup(find_toolkit().cmake_options(str(self._device.architecture)) | _OPTIONS, cmake=_FLAGS)
+        return CMakeSetup(
+            find_toolkit().cmake_options(str(self._device.architecture)) | _OPTIONS, cmake=_FLAGS
+        )
 
     def assemble(
-        self, compiler: Compiler, targets: Sequence[Target], variant: Variant, request: Request
+        self, compiler: Compiler, targets: Sequence[CMakeTarget], variant: Variant, request: BuildRequest
     ) -> dict[str, Path]:
         runtime = find_runtime()
         try:
-            progress = silent if runtime.library.exists() else compiler.shop.progress
+            progress = silent if runtime.library.exists() else compiler.context.progress
             with progress("cuda: compiling the emulator", 1) as advance:
-                runtime.build(compiler.shop.jobs)
+                runtime.build(compiler.context.jobs)
                 advance(1)
         except CompilerFailed as failure:
             raise CannotRun(
@@ -68,8 +70,8 @@ class EmulatedCuda(SlicedBackend):
     def environment(self, case: Case) -> Mapping[str, str]:
         return find_runtime().environment(self._device, cores())
 
-    def review(self, case: Case, run: Run, ended: Exit) -> Run:
-        run, report = super().review(case, run, ended), read_report(ended.folder / REPORT_FILE)
+    def interpret(self, case: Case, run: CaseRun, ended: ProcessExit) -> CaseRun:
+        run, report = super().interpret(case, run, ended), read_report(ended.folder / REPORT_FILE)
         faults = _faults(report.faults)
         # None of these is the doing of the code under test, so none may count as its crash.
         if ended.timed_out and not faults:
@@ -81,20 +83,20 @@ class EmulatedCuda(SlicedBackend):
         if "CUDA error: out of memory" in ended.log:
             raise CannotRun(f"{case.id} needs more memory than the emulator has here", case.place)
         run = replace(run, device=self._device.name, faults=faults)
-        if run.outcome is Outcome.UNSUPPORTED and (run.refused or not faults):
+        if run.outcome is RunOutcome.UNSUPPORTED and (run.refused or not faults):
             return run
         if faults:
             found = "\n".join(f"{fault}: {fault.message}" for fault in faults)
-            return replace(run, outcome=Outcome.WRONG, detail=f"{found}\n{run.detail}".strip(), parts={})
+            return replace(run, outcome=RunOutcome.WRONG, detail=f"{found}\n{run.detail}".strip(), parts={})
         if report.lacking:
             where = f", at {line}" if (line := _line(report.lacking.location)) else ""
-            return Run(
-                Outcome.NOT_RUN, f"the emulator lacks {report.lacking.message}{where}", device=run.device
+            return CaseRun(
+                RunOutcome.NOT_RUN, f"the emulator lacks {report.lacking.message}{where}", device=run.device
             )
         return run
 
 
-def _relinked(target: Target, library: Path) -> Target:
+def _relinked(target: CMakeTarget, library: Path) -> CMakeTarget:
     def relink(command: tuple[str, ...]) -> tuple[str, ...]:
         kept = tuple(word for word in command if not _OF_NVIDIA.fullmatch(word))
         return kept if kept == command else (*kept, str(library), "-Xlinker", f"-rpath={library.parent}")

@@ -9,12 +9,12 @@ from typing import Any
 
 from patchkit.emulator.report import REPORT_FILE, REPORT_VARIABLE
 from patchkit.verify.backends.cuda.device import import_cupy
-from patchkit.verify.driver.graph import Graph
+from patchkit.verify.driver.graph import GraphSession
 
 _LARGE = 1 << 23  # elements; NumPy is done with fewer before CuPy has compiled its first kernel
 
 
-class CudaGraph(Graph):
+class CudaGraphSession(GraphSession):
     def open(self) -> None:
         super().open()
         for name in self.job.build.libraries:
@@ -27,7 +27,7 @@ class CudaGraph(Graph):
         return import_cupy()
 
 
-class EmulatedGraph(Graph):
+class EmulatedGraphSession(GraphSession):
     separates_tensors = True
 
     def open(self) -> None:

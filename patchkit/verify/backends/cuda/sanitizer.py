@@ -9,8 +9,8 @@ from dataclasses import replace
 
 from patchkit.core.errors import CannotRun
 from patchkit.verify.backends.cuda.toolkit import find_toolkit
-from patchkit.verify.processes import Exit
-from patchkit.verify.results import Outcome, Run
+from patchkit.verify.results import CaseRun, RunOutcome
+from patchkit.verify.running.processes import ProcessExit
 
 MISSING = "compute-sanitizer was not found, on the PATH or in the CUDA toolkit"
 FINDING = "compute-sanitizer: "
@@ -41,7 +41,7 @@ def prefixes() -> list[list[str]]:
     return [[*common, *memcheck], [*common, "--tool", "racecheck"]]
 
 
-def review(run: Run, ended: Exit) -> Run:
+def interpret(run: CaseRun, ended: ProcessExit) -> CaseRun:
     """A finding fails the run, a racecheck warning included. If the tool itself failed, nothing was shown."""
     if f"{_PREFIX} COMPUTE-SANITIZER" not in ended.log:
         return run
@@ -49,13 +49,13 @@ def review(run: Run, ended: Exit) -> Run:
     records = re.split(r"\n+(?=\S)", "\n".join(lines))  # a record's later lines are indented
     if finding := next(filter(_OF_A_KERNEL.search, records), None):
         detail = "\n".join(line[:300] for line in (FINDING + finding).splitlines()[:6])
-        if run.outcome is Outcome.UNSUPPORTED:
+        if run.outcome is RunOutcome.UNSUPPORTED:
             return replace(run, detail=f"{run.detail}\n{detail}")
-        outcome = Outcome.CRASH if run.outcome is Outcome.CRASH else Outcome.WRONG
+        outcome = RunOutcome.CRASH if run.outcome is RunOutcome.CRASH else RunOutcome.WRONG
         return replace(run, outcome=outcome, detail=detail, parts={})  # it is laid to no one test
     counts = [int(number or 0) for found in _SUMMARY.findall(ended.log) for number in found]
     trouble = next(filter(_OF_THE_TOOL.search, records), None)
-    if trouble or (run.outcome is Outcome.PASS and (any(counts) or not counts)):
+    if trouble or (run.outcome is RunOutcome.PASS and (any(counts) or not counts)):
         said = (trouble or (records[1] if any(counts) else "it gave no summary")).splitlines()[0]
-        return Run(Outcome.NOT_RUN, f"compute-sanitizer could not check it: {said}", device=run.device)
+        return CaseRun(RunOutcome.NOT_RUN, f"compute-sanitizer could not check it: {said}", device=run.device)
     return run

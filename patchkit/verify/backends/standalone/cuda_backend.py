@@ -1,0 +1,101 @@
+"""CUDA kernels, compiled and launched by CuPy."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from patchkit.core.errors import BadInput, CannotRun, Problem
+from patchkit.verify.backends.base import first_problem
+from patchkit.verify.backends.cuda import sanitizer
+from patchkit.verify.backends.cuda.device import Gpu, copy_bandwidth, find_device
+from patchkit.verify.backends.standalone.backend import StandaloneBackend
+from patchkit.verify.backends.standalone.includes import laid_out
+from patchkit.verify.backends.standalone.kernel import Compiled, Kernel, Unusable
+from patchkit.verify.backends.standalone.nvrtc import compile_kernel, find_nvrtc
+from patchkit.verify.building.tools import BuildFailed
+from patchkit.verify.building.variants import Sources
+from patchkit.verify.cases.declaration import Case
+from patchkit.verify.results import CaseRun, RunOutcome
+from patchkit.verify.running.processes import ProcessExit
+
+_WITHOUT_A_DEVICE = "90"
+_ARCHITECTURE = re.compile(r"sm_(\d+)(a?)")  # "a" is for that one GPU alone, and no later one
+# How ptxas and libcu++ say that an instruction is newer than the GPU.
+_NEEDS = re.compile(r"(?:requires \.target sm_|not_supported_before_SM_)(\d+)")
+
+
+class Cupy(StandaloneBackend):
+    name = "cupy"
+    session = "patchkit.verify.backends.standalone.cuda_session:CudaSession"
+    runs_at_once = 1  # a case may take most of the GPU's memory
+    has_sanitizer = True
+    compiles_without_device = True
+
+    def cannot_build(self, sources: Sources) -> Problem | None:
+        return first_problem(find_nvrtc)
+
+    def cannot_run(self) -> Problem | None:
+        if problem := first_problem(find_device):
+            return problem
+        return None if _target() else Problem(f"this NVRTC does not compile for {_describe(find_device())}")
+
+    def skip_reason(self, case: Case) -> str:
+        if case.options.device and not _ARCHITECTURE.fullmatch(case.options.device):
+            hint = (
+                'name the oldest that will do, as in device="sm_80", or the only one, as in device="sm_90a"'
+            )
+            raise BadInput(f"{case.options.device!r} is no CUDA architecture", case.place, hint)
+        if case.options.sanitize and _target() and not sanitizer.find_sanitizer():
+            return sanitizer.MISSING
+        return ""  # a kernel that is too new for the GPU is still compiled
+
+    def sanitizers(self) -> Sequence[Sequence[str]]:
+        return sanitizer.prefixes()
+
+    def interpret(self, case: Case, run: CaseRun, ended: ProcessExit) -> CaseRun:
+        return sanitizer.interpret(run, ended)
+
+    def copy_bandwidth(self) -> float:
+        return copy_bandwidth()
+
+    def toolchain(self) -> object:
+        return find_nvrtc(), _target()
+
+    def compile(self, kernel: Kernel, folder: Path) -> Compiled | Unusable:
+        device = _target()
+        present = int(device.capability if device else _WITHOUT_A_DEVICE)
+        asked = _ARCHITECTURE.fullmatch(kernel.device)
+        least, suffix = (int(asked[1]), asked[2]) if asked else (0, "")
+        level = least if suffix else max(least, present)
+        path = folder / laid_out(kernel.source)
+        flags = [*kernel.flags, *(f"-I{folder / laid_out(item)}" for item in kernel.include)]
+        while True:
+            if level not in find_nvrtc().architectures:
+                raise CannotRun(f"{path.name} needs sm_{level}, for which this NVRTC does not compile")
+            try:
+                compiled, _ = compile_kernel(path, kernel.entry, f"sm_{level}{suffix}", flags)
+                break
+            except BuildFailed as failure:
+                needed = max(map(int, _NEEDS.findall(failure.output)), default=0)
+                if needed <= level or suffix:
+                    raise
+                level = needed
+        if device and level != present:
+            reason = f"compiled, not run: it needs sm_{level}{suffix}, and this is {_describe(device)}"
+            return Unusable(RunOutcome.NOT_RUN, reason)
+        return compiled
+
+
+def _target() -> Gpu | None:
+    """The GPU, if there is one that NVRTC compiles for."""
+    try:
+        device = find_device()
+    except CannotRun:
+        return None
+    return device if int(device.capability) in find_nvrtc().architectures else None
+
+
+def _describe(device: Gpu) -> str:
+    return f"{device.name} (sm_{device.capability})"

@@ -1,0 +1,1 @@
+"""Cases: how one is declared, how they are found, and those that patchkit supplies."""

@@ -1,0 +1,1 @@
+"""The first stage: which cases run on which backends, for which patches."""

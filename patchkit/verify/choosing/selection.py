@@ -1,0 +1,239 @@
+"""Which cases run on which backends, for which patches."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from patchkit.core.errors import BadInput, CannotRun, Problem
+from patchkit.core.model import Patch, Rename
+from patchkit.core.plan import Plan
+from patchkit.core.wording import did_you_mean
+from patchkit.verify.backends.base import Backend
+from patchkit.verify.backends.ggml import backend_of
+from patchkit.verify.building.variants import Sources
+from patchkit.verify.building.workspace import SOURCE_SUFFIXES
+from patchkit.verify.cases.backend_ops import ops_case
+from patchkit.verify.cases.catalog import Catalog
+from patchkit.verify.cases.declaration import Case
+from patchkit.verify.choosing.options import VerifyOptions
+from patchkit.verify.judging.comments import is_prose
+
+OTHER = "other"  # stands for Metal, assembly, scripts: no run can show that a change there is needless
+
+
+@dataclass
+class BackendWork:
+    """One backend's share of the work."""
+
+    backend: Backend
+    patches: list[Patch] = field(default_factory=list)
+    cases: dict[str, Case] = field(default_factory=dict)  # by id
+    owners: dict[str, list[str]] = field(default_factory=dict)  # case id -> the patches that list it
+    unavailable: Problem | None = None  # why this machine cannot do it
+    compiles: bool = True  # whether it is built, which it may be in spite of an obstacle
+
+    def add(self, case: Case, patch: Patch | None) -> None:
+        self.cases[case.id] = case
+        owners = self.owners.setdefault(case.id, [])
+        if patch and patch.name not in owners:
+            owners.append(patch.name)
+
+    def cases_of(self, patch: Patch) -> list[Case]:
+        return [case for key, case in self.cases.items() if patch.name in self.owners[key]]
+
+
+class Selection:
+    def __init__(
+        self,
+        plan: Plan,
+        sources: Sources,
+        catalog: Catalog,
+        backends: Mapping[str, Backend],
+        options: VerifyOptions,
+    ) -> None:
+        self.sources, self.catalog, self.options = sources, catalog, options
+        self.warnings: list[Problem] = []
+        for name in options.backends:
+            self._known(name, backends, "backend")
+        self.backends = _on_device(backends, options)
+        for name in options.patches:
+            self._known(name, plan.patches, "patch")
+        names = dict.fromkeys(options.patches) or sorted(plan.patches)
+        self.patches = [plan.patches[name] for name in names]
+        self._named = [self.backends[name] for name in dict.fromkeys(options.backends)]
+        self._asked = {case.id: case for selector in options.cases for case in catalog.select(selector)}
+        if self._asked and not any(map(self._is_enabled, self._asked.values())):
+            raise BadInput(f"{next(iter(self._asked))} is only for timing", hint="add --bench")
+        for backend in self._named:
+            if problem := self._why_unavailable(backend):
+                raise CannotRun([problem])
+        self._work = {backend.name: BackendWork(backend) for backend in self._named}
+        self._assign([patch for patch in self.patches if not patch.parked])
+        busy = {name for name, item in self._work.items() if item.cases and not options.by_patch}
+        self._keep_shard(*options.shard)
+        self.left_to_other_shards = {name for name in busy if not self._work[name].cases}
+        self.work = [item for item in self._work.values() if item.cases or self._builds(item)]
+        for work in self.work:
+            if work.backend not in self._named:
+                backend = work.backend = self._or_emulator(work.backend)
+                work.unavailable = self._why_unavailable(backend)
+                work.compiles = not work.unavailable or (
+                    backend.compiles_without_device and not backend.cannot_build(sources)
+                )
+
+    def _or_emulator(self, backend: Backend) -> Backend:
+        if self.options.device or self.options.build_only or backend.cannot_build(self.sources):
+            return backend
+        if (emulator := backend.emulator()) and (missing := backend.cannot_run()):
+            hint = "`--device gpu` demands a real one"
+            self.warnings.append(
+                Problem(f"{missing.message}, so {backend.name} runs on the emulator", hint=hint)
+            )
+            self.backends[backend.name] = emulator
+        return self.backends[backend.name]
+
+    @staticmethod
+    def _known(name: str, known: Mapping[str, object], what: str) -> None:
+        if name not in known:
+            hint = did_you_mean(name, known) or (f"choose from {', '.join(known)}" if known else "")
+            raise BadInput(f"there is no {what} named {name!r}", hint=hint)
+
+    def touched(self, patch: Patch) -> list[Backend]:
+        if not patch.hunks:  # merged: its cases stay as regression tests
+            named = {name for case in self.listed_by(patch) for name in case.options.backends}
+            prefix = patch.name.partition("-")[0]
+            names = {prefix} & self.backends.keys() or named & self.backends.keys() or {"cpu"}
+            return [self.backends[name] for name in sorted(names)]
+        paths = {hunk.file for hunk in patch.hunks} | {
+            hunk.to for hunk in patch.hunks if isinstance(hunk, Rename)
+        }
+        return [
+            item
+            for item in self.backends.values()
+            if any(item.touched_by(path, self.sources) for path in paths if not is_prose(path))
+        ]
+
+    def missing_backends(self, patch: Patch) -> list[str]:
+        """ggml's backends, such as metal, if it changes only those that verify cannot build."""
+        names = {backend_of(hunk.file, self.sources) for hunk in patch.hunks if not is_prose(hunk.file)}
+        return [] if self.touched(patch) else sorted(filter(None, names))
+
+    def affected_backends(self, patch: Patch) -> list[str]:
+        """The names of the backends that it touches, and OTHER if it changes what none of them compiles."""
+        touched = self.touched(patch)
+
+        def is_seen(path: str) -> bool:
+            is_for_ggml = path.endswith((*SOURCE_SUFFIXES, "CMakeLists.txt", ".cmake"))
+            return is_prose(path) or any(
+                item.touched_by(path, self.sources) and (is_for_ggml or not item.ggml_device)
+                for item in touched
+            )
+
+        names = sorted(backend.name for backend in touched)
+        return names if all(is_seen(hunk.file) for hunk in patch.hunks) else [*names, OTHER]
+
+    def _assign(self, patches: list[Patch]) -> None:
+        reached = {backend.name: backend for patch in patches for backend in self.touched(patch)}
+        listed = set()
+        for patch in patches:
+            touched = self.touched(patch)
+            # cpu checks any case's reference. Another backend keeps to its own patches, if it has any.
+            untouched = [
+                item
+                for item in self._named
+                if self.options.patches or item.name == "cpu" or item.name not in reached
+            ]
+            backends = (
+                [item for item in self._named if item in touched or item in untouched]
+                if self._named
+                else touched
+            )
+            for backend in backends:
+                self._work_of(backend).patches.append(patch)
+            for case in filter(self._is_wanted, self.listed_by(patch)):
+                if backends:
+                    listed.add(case.id)
+                    self._place(case, backends, patch)
+                # A patch to the CPU's code may break a case that only another backend's patch lists.
+                if self._asked and not self._named and "cpu" in reached and reached["cpu"].accepts(case):
+                    self._work_of(reached["cpu"]).add(case, None)
+        for case in self._asked.values():
+            if case.id not in listed and self._is_enabled(case):
+                fitting = [item for item in reached.values() if item.accepts(case)]
+                default = [
+                    self.backends[name] for name in case.options.backends or ["cpu"] if name in self.backends
+                ]
+                self._place(case, self._named or fitting or default, None)
+
+    def listed_by(self, patch: Patch) -> list[Case]:
+        cases = [case for name in patch.cases for case in self.catalog.select(name, patch.place_of("cases"))]
+        return [*cases, *map(ops_case, patch.ops)]
+
+    def _is_wanted(self, case: Case) -> bool:
+        return self._is_enabled(case) and (not self._asked or case.id in self._asked)
+
+    def _is_enabled(self, case: Case) -> bool:
+        return self.options.bench or not case.options.bench
+
+    def _place(self, case: Case, backends: Sequence[Backend], patch: Patch | None) -> None:
+        """On the backends that take it. If none does, the first one reports it as not run."""
+        for name in case.options.backends:
+            if name not in self.backends:
+                raise BadInput(
+                    f"there is no backend named {name!r}", case.place, did_you_mean(name, self.backends)
+                )
+        for backend in [item for item in backends if item.accepts(case)] or backends[:1]:
+            self._work_of(backend).add(case, patch)
+
+    def _work_of(self, backend: Backend) -> BackendWork:
+        return self._work.setdefault(backend.name, BackendWork(backend))
+
+    def _keep_shard(self, index: int, total: int) -> None:
+        """Deal out patches where each has builds of its own, and otherwise cases."""
+        work = [self._work[name] for name in sorted(self._work)]
+        if self.options.by_patch:
+            self.patches = self.patches[index - 1 :: total]
+            names = {patch.name for patch in self.patches}
+            for item in work:
+                item.patches = [patch for patch in item.patches if patch.name in names]
+            mine = {
+                (item.backend.name, key)
+                for item in work
+                for key, owners in item.owners.items()
+                if names.intersection(owners) or (index == 1 and not owners)
+            }
+        else:
+            every = [(item.backend.name, key) for item in work for key in sorted(item.cases)]
+            mine = set(every[index - 1 :: total])
+        for item in work:
+            item.cases = {key: case for key, case in item.cases.items() if (item.backend.name, key) in mine}
+
+    def _builds(self, work: BackendWork) -> bool:
+        """Whether it has work even without a case."""
+        asked_to_build = self.options.build_only and work.backend in self._named
+        return asked_to_build or (self.options.by_patch and bool(work.patches))
+
+    def _why_unavailable(self, backend: Backend) -> Problem | None:
+        problem = backend.cannot_build(self.sources) or (
+            None if self.options.build_only else backend.cannot_run()
+        )
+        if not problem and self.options.sanitize and not (backend.has_sanitizer or backend.is_emulated):
+            problem = Problem(f"the {backend.name} backend has no sanitizer", hint="leave out --sanitize")
+        return problem
+
+
+def _on_device(backends: Mapping[str, Backend], options: VerifyOptions) -> dict[str, Backend]:
+    kind, colon, architecture = options.device.partition(":")
+    if options.device in ("", "gpu"):
+        return dict(backends)
+    if kind != "emulated" or (colon and not architecture):
+        hint = "choose from gpu, emulated, and emulated:ARCHITECTURE, as in emulated:sm_75"
+        raise BadInput(f"there is no device named {options.device!r}", hint=hint)
+    emulators = {name: found for name, item in backends.items() if (found := item.emulator(architecture))}
+    for name in options.backends:
+        if name not in emulators and (
+            backends[name].uses_gpu or emulators.keys().isdisjoint(options.backends)
+        ):
+            raise BadInput(f"the {name} backend has no emulated device", hint="leave out --device")
+    return {**backends, **emulators}

@@ -1,0 +1,1 @@
+"""The third stage: runs cases on builds, each in a process of its own."""
