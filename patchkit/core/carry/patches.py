@@ -136,6 +136,8 @@ def _in_view(item: Placed, view: View) -> Placed:
     """The hunk by its line numbers in a view that has more than its patch sees."""
     if not (item.splice and item.change and (keys := item.change.removed or item.change.added)):
         return item
+    if item.origin not in view.history:  # keys would split the file, which the plan then keeps
+        return item
     start = bisect_left(view.woven(item.origin).keys, keys[0])
     return replace(item, splice=item.splice.moved(start - item.splice.start))
 
@@ -144,8 +146,11 @@ def _window(item: Placed, seen: View, view: View) -> Window:
     """The lines that the anchor quotes in the view that its patch sees, as they stand in a larger one."""
     moved = _in_view(item, view).splice
     assert isinstance(item.hunk, Edit) and item.splice and moved
-    woven, keys = seen.woven(item.origin), view.woven(item.origin).keys
+    woven = seen.woven(item.origin)
     first, last = window_of(item.hunk, woven.text)
+    if item.origin not in view.history:
+        return first, last
+    keys = view.woven(item.origin).keys
     return (
         bisect_left(keys, woven.key(first)) if first < item.splice.start else moved.start,
         max(bisect_right(keys, woven.key(last - 1)), moved.end) if last > item.splice.end else moved.end,

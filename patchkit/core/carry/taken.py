@@ -39,7 +39,8 @@ def find_taken(plan: Plan, trees: Trees, marker: bytes) -> Taken:
     taken = Taken()
     for origin, history in plan.view().history.items():
         edits = [it for it in history if it.change and it.text_of == origin.patch]
-        if edits and (found := _versions(trees, history[0])):
+        own = trees.with_files({}, {}, {})  # `trees` would keep every text that it reads
+        if edits and (found := _versions(own, history[0])):
             pair, path = found
             _judge_file(taken, plan, pair, [*stretches(edits, pair, path, marker)], edits)
             trees.forget_old_texts()
