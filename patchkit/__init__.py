@@ -1,3 +1,42 @@
-"""Carry patches on a vendored source tree."""
+"""Carry patches on a vendored source tree. `patchkit.open` starts the Python API."""
 
 __version__ = "0.1.0"
+__all__ = [
+    "BadInput",
+    "CannotRun",
+    "Error",
+    "Failure",
+    "Problem",
+    "Progress",
+    "Project",
+    "Result",
+    "init",
+    "open",
+]
+
+# Every command runs this file, so it imports nothing until the API is used, not even `typing`.
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from patchkit.api import (
+        BadInput,
+        CannotRun,
+        Error,
+        Failure,
+        Problem,
+        Progress,
+        Project,
+        Result,
+        init,
+        open,
+    )
+else:
+
+    def __getattr__(name: str) -> object:
+        if name not in __all__:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        from patchkit import api
+
+        return getattr(api, name)
+
+    def __dir__() -> list[str]:
+        return [*globals(), *__all__]

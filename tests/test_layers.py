@@ -5,14 +5,31 @@ import ast
 import pytest
 from support import ROOT
 
-LAYERS = ["core", "formats", "tree", "registry", "branches", "bundle", "emulator", "verify", "cli"]
+from patchkit.cli.main import COMMANDS
+
+LAYERS = [
+    "core",
+    "formats",
+    "tree",
+    "registry",
+    "branches",
+    "bundle",
+    "emulator",
+    "verify",
+    "reports",
+    "ops",
+    "cli",
+]
+ORDER = [*LAYERS[:-1], "api", "cli"]
 IMPURE = {"os", "io", "pathlib", "shutil", "subprocess", "tempfile", "time", "random", "socket", "urllib"}
 # A case's process talks to the runner that started it.
 OWN_PROCESS = ROOT / "patchkit/verify/driver"
+# The program that patchkit.pyz starts with, which no layer runs.
+PYZ_MAIN = ROOT / "patchkit/bundle/pyz_main.py"
 
 
 def nodes(layer):
-    files = [*(ROOT / "patchkit" / layer).rglob("*.py")]
+    files = {*(ROOT / "patchkit" / layer).rglob("*.py"), *ROOT.glob(f"patchkit/{layer}.py")} - {PYZ_MAIN}
     assert files
     return [(path, node) for path in files for node in ast.walk(ast.parse(path.read_bytes()))]
 
@@ -29,11 +46,11 @@ def test_every_package_is_a_layer():
     assert {path.parent.name for path in ROOT.glob("patchkit/*/__init__.py")} == set(LAYERS)
 
 
-@pytest.mark.parametrize("layer", LAYERS[:-1])
+@pytest.mark.parametrize("layer", ORDER[:-1])
 def test_a_layer_imports_only_those_below_and_never_prints(layer):
-    above = LAYERS[LAYERS.index(layer) + 1 :]
+    above = ORDER[ORDER.index(layer) + 1 :]
     for path, name in imports(layer):
-        assert name[0] != "click" and not (name[0] == "patchkit" and name[1] in above), path
+        assert name[0] != "click" and not (name[0] == "patchkit" and {*name[1:2]} & {*above}), path
         assert layer != "core" or name[0] not in IMPURE, path
     forbidden = {"print", "sys.exit", *["open"] * (layer == "core")}
     for path, node in nodes(layer):
@@ -44,3 +61,14 @@ def test_a_layer_imports_only_those_below_and_never_prints(layer):
 def test_the_emulator_knows_nothing_else_of_patchkit():
     for path, name in imports("emulator"):
         assert name[0] != "patchkit" or name[1] == "emulator", path
+
+
+@pytest.mark.parametrize("folder", ["ops", "cli/commands"])
+def test_each_command_has_one_file(folder):
+    names = {path.stem.rstrip("_") for path in (ROOT / "patchkit" / folder).glob("[!_]*.py")}
+    assert names == set(COMMANDS)
+
+
+def test_no_operation_imports_another():
+    for path, name in imports("ops"):
+        assert name[:2] != ["patchkit", "ops"] or name[2] == "common", path

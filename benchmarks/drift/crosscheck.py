@@ -25,7 +25,7 @@ from typing import NamedTuple
 import click
 from releases import RELEASE, folder_of
 
-from patchkit.cli.output import table
+from patchkit.cli.render.terminal import table
 from patchkit.core.anchoring import edits_for
 from patchkit.core.anchors import Text
 from patchkit.core.carry.outcome import PatchResult

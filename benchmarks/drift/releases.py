@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from patchkit.cli.output import progress
+from patchkit.cli.render.terminal import progress
 from patchkit.tree.fetch import fetch
 from patchkit.tree.source import Source
 

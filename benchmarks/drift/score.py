@@ -23,7 +23,7 @@ import click
 from corpus import DRIFTED, Corpus
 from tools import TOOLS
 
-from patchkit.cli.output import table
+from patchkit.cli.render.terminal import table
 
 CORPORA = sorted(Path(__file__).parent.glob("*.json"))
 

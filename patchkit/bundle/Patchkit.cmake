@@ -36,14 +36,12 @@ function(patchkit_apply)
   string(REGEX REPLACE "[][*?]" "[\\0]" pattern "${registry}")
   file(GLOB unused CONFIGURE_DEPENDS "${pattern}/*.[tT][oO][mM][lL]")
 
-  set(command "${PATCHKIT_PYTHON}" -I -S -X utf8 "${pyz}" "--registry=${registry}"
-              apply ${from} "--into=${patched}" "--list-inputs=${patched}.inputs")
-  set(results RESULT_VARIABLE status OUTPUT_VARIABLE out ERROR_VARIABLE err ENCODING UTF-8)
-  execute_process(COMMAND ${command} ${results})
-  if(status EQUAL 3 AND err MATCHES "set PATCHKIT_CACHE") # a sandbox with no home to write to
-    execute_process(COMMAND "${CMAKE_COMMAND}" -E env "PATCHKIT_CACHE=${CMAKE_BINARY_DIR}/patchkit/.cache"
-                            ${command} ${results})
-  endif()
+  set(ENV{PATCHKIT_FALLBACK_CACHE} "${CMAKE_BINARY_DIR}/patchkit/.cache") # a sandbox has no home to write to
+  execute_process(
+    COMMAND "${PATCHKIT_PYTHON}" -I -S -X utf8 "${pyz}" "--registry=${registry}"
+            apply ${from} "--into=${patched}" "--list-inputs=${patched}.inputs"
+    RESULT_VARIABLE status OUTPUT_VARIABLE out ERROR_VARIABLE err ENCODING UTF-8)
+  unset(ENV{PATCHKIT_FALLBACK_CACHE})
   string(STRIP "${err}" err)
   if(NOT status EQUAL 0)
     string(REPLACE "\n" "\n " err " ${err}") # CMake wraps no line that is indented

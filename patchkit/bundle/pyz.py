@@ -8,32 +8,26 @@ import zipfile
 from collections.abc import Iterator
 from importlib.metadata import distribution
 from pathlib import Path
+from types import ModuleType
 
+import patchkit
 from patchkit import __version__
-from patchkit.tree.public_index import PUBLIC_INDEX
+from patchkit.bundle import pyz_main
+from patchkit.tree import public_index
 
 LIBRARIES = ("click", "locket", "pathspec", "tomli")
 _ROOT = Path(__file__).parents[2]
-_STARTS = ("patchkit.cli.entry", "patchkit.cli.apply", "patchkit.cli.check")
-
-_MAIN = """\
-import sys
-
-if sys.version_info < (3, 10):
-    sys.stderr.write("error: patchkit needs Python 3.10 or later, not %d.%d\\n" % sys.version_info[:2])
-    sys.exit(3)
-
-from patchkit.cli.entry import main
-
-main()
-"""
 
 
 def build_pyz() -> bytes:
     """The same versions give the same bytes on every system: no dates, and no compression."""
-    files = dict(_own_files()) | dict(_library_files())
-    files["patchkit/tree/public_index.py"] = f"PUBLIC_INDEX = {PUBLIC_INDEX!r}\n".encode()
-    files["__main__.py"] = _MAIN.encode()
+    files = {
+        "__main__.py": Path(pyz_main.__file__).read_bytes(),
+        _name(patchkit): f"__version__ = {__version__!r}\n".encode(),  # without the API, which imports all
+        _name(public_index): f"PUBLIC_INDEX = {public_index.PUBLIC_INDEX!r}\n".encode(),
+    }
+    _add_imports(files, files["__main__.py"])
+    files.update(_library_files())
     versions = [f"ggml-patchkit {__version__}", *(f"{it} {distribution(it).version}" for it in LIBRARIES)]
     files["VERSIONS"] = "".join(f"{line}\n" for line in versions).encode()
     buffer = io.BytesIO()
@@ -46,27 +40,28 @@ def build_pyz() -> bytes:
     return buffer.getvalue()
 
 
-def _own_files() -> Iterator[tuple[str, bytes]]:
-    todo, seen = list(_STARTS), set(_STARTS)
-    while todo:
-        module = todo.pop()
-        stem = module.replace(".", "/")
-        for name in (name for name in (f"{stem}.py", f"{stem}/__init__.py") if (_ROOT / name).is_file()):
-            source = (_ROOT / name).read_bytes()
-            yield name, source
-            needed = {
-                it for it in (*_imports(source), module.rpartition(".")[0]) if it.startswith("patchkit")
-            }
-            todo += needed - seen
-            seen |= needed
+def _name(module: ModuleType) -> str:
+    return Path(module.__file__ or "").relative_to(_ROOT).as_posix()
 
 
-def _imports(source: bytes) -> Iterator[str]:
-    """The package writes every import of its own as `from patchkit... import`."""
+def _add_imports(files: dict[str, bytes], source: bytes) -> None:
+    for name in _imported_files(source):
+        if name not in files and (_ROOT / name).is_file():
+            files[name] = (_ROOT / name).read_bytes()
+            _add_imports(files, files[name])
+
+
+def _imported_files(source: bytes) -> Iterator[str]:
+    """Where each import may be. The package writes every import of its own as `from patchkit... import`."""
     for node in ast.walk(ast.parse(source)):
-        if isinstance(node, ast.ImportFrom) and node.module:
-            yield node.module
-            yield from (f"{node.module}.{alias.name}" for alias in node.names if alias.name.islower())
+        if (
+            isinstance(node, ast.ImportFrom)
+            and (parts := (node.module or "").split("."))[0] == patchkit.__name__
+        ):
+            modules = [parts[: end + 1] for end in range(len(parts))]
+            modules += [[*parts, alias.name] for alias in node.names if alias.name.islower()]
+            for stem in map("/".join, modules):
+                yield from (f"{stem}.py", f"{stem}/__init__.py")
 
 
 def _library_files() -> Iterator[tuple[str, bytes]]:

@@ -6,10 +6,15 @@ import sys
 
 
 def main() -> None:
-    if "apply" in sys.argv:
-        from patchkit.cli import receipt
+    if fallback := os.environ.get("PATCHKIT_FALLBACK_CACHE"):
+        from patchkit.tree.cache import is_writable
 
-        if receipt.replay():
+        if not is_writable():
+            os.environ["PATCHKIT_CACHE"] = fallback
+    if "apply" in sys.argv:
+        from patchkit.cli import apply_cache
+
+        if apply_cache.replay():
             return
     gc.set_threshold(500_000)  # nearly all that a command makes lives to its end, so looking is a waste
     try:
@@ -28,12 +33,14 @@ def main() -> None:
 
 def _plain_apply(registry: str | None) -> None:
     """The everyday command has no options to parse, and importing click would be a tenth of its time."""
-    from patchkit.cli import applying, output
-    from patchkit.registry.load import find_registry
+    from patchkit.cli.render import terminal
+    from patchkit.cli.render.apply import show
+    from patchkit.ops.apply import apply
+    from patchkit.ops.common.context import Context
 
     try:
-        with output.running_command():
-            applying.apply(find_registry(registry))
+        with terminal.running_command():
+            show(apply(Context(registry, terminal.TerminalReporter())))
     except KeyboardInterrupt:
         sys.exit("\nAborted!")
     except BrokenPipeError:

@@ -1,4 +1,4 @@
-"""The `patchkit` group. Each command is the `command` of a module, imported when it is used."""
+"""The `patchkit` group. Each command is the `command` of the module of its name, imported when it is used."""
 
 from __future__ import annotations
 
@@ -7,13 +7,17 @@ from contextlib import contextmanager
 from importlib import import_module
 from importlib.util import find_spec
 from itertools import takewhile
+from keyword import iskeyword
 
 import click
 
 from patchkit import __version__
-from patchkit.cli import output
+from patchkit.cli import commands
+from patchkit.cli.render import terminal
 from patchkit.core.errors import Problem
 from patchkit.core.wording import did_you_mean
+from patchkit.ops.common.arguments import UsageError
+from patchkit.ops.common.result import Failure
 
 COMMANDS = (
     *("init", "vendor", "apply", "revert", "status", "diff", "check", "split"),
@@ -22,7 +26,7 @@ COMMANDS = (
 
 
 def _module(command: str) -> str:
-    return "patchkit.cli.import_" if command == "import" else f"patchkit.cli.{command}"
+    return f"{commands.__name__}.{command}{'_' if iskeyword(command) else ''}"
 
 
 class _Commands(click.Group):
@@ -47,8 +51,13 @@ class _Commands(click.Group):
             return super().parse_args(ctx, args)
 
     def invoke(self, ctx: click.Context) -> None:
-        with _usage_errors(ctx), output.running_command():
-            super().invoke(ctx)
+        with _usage_errors(ctx), terminal.running_command():
+            try:
+                super().invoke(ctx)
+            except UsageError as error:
+                name = ctx.invoked_subcommand or ""
+                used = click.Context(self.get_command(ctx, name) or self, ctx, name)
+                raise click.UsageError(str(error), used) from error
 
 
 @contextmanager
@@ -60,8 +69,8 @@ def _usage_errors(ctx: click.Context) -> Iterator[None]:
         if ctx.meta["json"]:
             hint = f"see `{(error.ctx or ctx).command_path} --help`"
             problem = Problem(error.format_message().strip(), hint=hint, kind="usage")
-            output.as_json.set(True)
-            output.result({"ok": False, "problems": [output.problem_json(problem)]}, "")
+            terminal.as_json.set(True)
+            terminal.print_result(Failure(problems=[problem]))
         raise
 
 

@@ -7,14 +7,15 @@ from typing import TYPE_CHECKING
 
 import click
 
-from patchkit.cli import output
-from patchkit.cli.project import Project
+from patchkit.cli.render import terminal
 from patchkit.core.errors import BadInput
-from patchkit.registry.load import CONFIG, find_registry, load_registry
+from patchkit.ops.common.context import Context
+from patchkit.registry.load import CONFIG, find_registry
 
 if TYPE_CHECKING:
     from click.shell_completion import CompletionItem
 
+FILE = click.Path(dir_okay=False, path_type=Path)
 FOLDER = click.Path(file_okay=False, path_type=Path)
 
 
@@ -35,22 +36,19 @@ class _PatchName(click.types.StringParamType):
 PATCH = _PatchName()
 
 from_option = click.option(
-    "--from", "from_folder", type=FOLDER, metavar="DIR", help="Take upstream from DIR, which is only read."
+    "--from", "from_", type=FOLDER, metavar="DIR", help="Take upstream from DIR, which is only read."
 )
 force_option = click.option("--force", is_flag=True, help="Overwrite hand edits.")
 dry_run_option = click.option("--dry-run", is_flag=True, help="Say what would happen, and change nothing.")
+message_option = click.option("-m", "--message", metavar="SUBJECT", help="Start a new patch.")
 json_option = click.option(
     "--json",
     is_flag=True,
     expose_value=False,
-    callback=lambda _context, _option, wanted: output.as_json.set(wanted),
+    callback=lambda _context, _option, wanted: terminal.as_json.set(wanted),
     help="Print the result as JSON.",
 )
 
 
-def registry_folder() -> Path:
-    return find_registry(click.get_current_context().obj)
-
-
-def open_project(from_folder: Path | None = None) -> Project:
-    return Project(load_registry(registry_folder()), from_folder)
+def context() -> Context:
+    return Context(click.get_current_context().obj, terminal.TerminalReporter())

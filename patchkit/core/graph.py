@@ -26,7 +26,8 @@ def check_names(patches: Mapping[str, Patch], keys: Iterable[str] = _VERBS) -> N
         Problem(
             f"{patch.name} {_VERBS[key]} {name!r}, and no patch has that name",
             patch.place_of(key),
-            did_you_mean(name, patches) or f"take it out of `{key}`",
+            did_you_mean(name, patches)
+            or f"delete {name!r} from `{key}` in this file, or bring back {name}.toml",
         )
         for key in keys
         for patch in patches.values()
@@ -62,7 +63,9 @@ def _cycle(patches: Mapping[str, Patch], cycle: list[str]) -> BadInput:
     path = " -> ".join(cycle)
     ordered = [(name, other) for name, other in pairwise(cycle) if other not in patches[name].requires]
     if not ordered:
-        hint = "take one of these out of `requires`, or make the patches one"
+        hint = (
+            "delete one of these names from `requires`, or join the patches with `patchkit assign A --to B`"
+        )
         return BadInput(f"`requires` goes in a cycle: {path}", patches[cycle[0]].place_of("requires"), hint)
     keys = "`after` goes" if len(ordered) == len(cycle) - 1 else "`after` and `requires` go"
     name, other = ordered[0]

@@ -14,6 +14,8 @@ from patchkit.core.wording import count, shown
 from patchkit.formats.diff_model import ADDED, CONTEXT, REMOVED, DiffHunk, Line
 from patchkit.formats.hunk_reader import SAVE_AGAIN
 
+_REFRESH = "apply it with `patch` or quilt, and make the diff again"
+
 
 class Reach(Enum):
     """How far from its stated line a hunk may land."""
@@ -165,6 +167,7 @@ class Target:
         if not unequal:
             return Problem(message, place, hint, kind="misfit")
         step, line, ours, other = unequal[0]
+        before, after = _margins(hunk)
         detail = f"the diff has: {shown(ours)!r}\nline {at + step + 1} is: {shown(other)!r}"
         if step >= len(old) - hunk.padding:
             message += f": it is {count(hunk.padding, 'line')} short of the counts after @@"
@@ -173,6 +176,11 @@ class Target:
             message, hint = f"{message}: only blanks differ", SAVE_AGAIN
         elif all(_ascii(ours) == _ascii(other) for _, _, ours, other in unequal) and other:
             message, hint = f"{message}: its accents are in another encoding", SAVE_AGAIN
+        elif all(step < before or step >= len(old) - after for step, *_ in unequal) and len(unequal) < len(
+            old
+        ):
+            message += ": only its context differs, and patchkit allows no fuzz"
+            hint = f"import the patches that it builds on first; if there are none, {_REFRESH}"
         return Problem(message, Place(place.file, line.number), hint, detail, kind="misfit")
 
     def _likeliest(self, old: list[Line], expected: int) -> int:

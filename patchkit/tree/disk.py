@@ -26,7 +26,7 @@ def writing_to_cache() -> Iterator[None]:
     except OSError as error:
         raise CannotRun(
             f"cannot write to the cache at {cache_folder()}: {error.strerror}",
-            hint="set PATCHKIT_CACHE to a folder that you can write to",  # Patchkit.cmake looks for this
+            hint="set PATCHKIT_CACHE to a folder that you can write to",
         ) from error
 
 

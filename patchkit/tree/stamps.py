@@ -15,6 +15,7 @@ Stamp = tuple[int, int, int, int]
 
 stamp_of = attrgetter("st_mtime_ns", "st_ctime_ns", "st_size", "st_ino")
 
+_MOST_ENTRIES = 256  # an entry that is dropped costs one slower run
 _SECOND = 10**9
 _TICK = _SECOND // 25  # longer than a step of the clock that any system stamps files by
 
@@ -44,8 +45,17 @@ def store(key: str, value: object) -> None:
         with open(temporary, "wb") as stream:
             stream.write(marshal.dumps((key, value)))  # type: ignore[arg-type]
         os.replace(temporary, _file(key))
+        _prune()
     except OSError:
         pass
+
+
+def _prune() -> None:
+    """Keep the newest entries. Every build folder and scratch tree leaves one, long after it is gone."""
+    entries = [*os.scandir(cache_folder("stamps"))]
+    if len(entries) > _MOST_ENTRIES:
+        for entry in sorted(entries, key=lambda entry: entry.stat().st_mtime_ns)[:-_MOST_ENTRIES]:
+            os.unlink(entry)
 
 
 def _file(key: str) -> str:

@@ -7,6 +7,7 @@ import os
 import re
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 from zlib import crc32
 
 from patchkit.core.errors import BadInput, Place
@@ -32,7 +33,7 @@ def mode_in(digest: Digest) -> Mode:
 
 @dataclass
 class State:
-    """Each table but `patches` is by path."""
+    """Each table but `patches` and `resolving` is by path."""
 
     patches: dict[str, str] = field(default_factory=dict)  # each applied patch's fingerprint
     originals: dict[str, Digest] = field(default_factory=dict)  # upstream's version of each patched path
@@ -40,6 +41,7 @@ class State:
     files: dict[str, Digest] = field(default_factory=dict)
     traces: dict[str, str] = field(default_factory=dict)  # in place: checksums of some lines that were added
     in_place: bool = False  # the tree is the only copy of its upstream
+    resolving: dict[str, list[str]] = field(default_factory=dict)  # a parked patch -> what `resolve` wrote
 
     def wrote(self, path: str, digest: Digest) -> bool:
         return digest == self.files.get(path, "") or digest == self.writing.get(path)
@@ -55,6 +57,8 @@ class State:
             table = getattr(self, name)
             rows = json.dumps({key: table[key] for key in sorted(table)}, separators=(",\n  ", ": "))[1:-1]
             parts.append(f'"{name}": {{\n  {rows}\n }}' if rows else f'"{name}": {{}}')
+        if self.resolving:
+            parts.append(f'"resolving": {json.dumps(self.resolving)}')
         return ("{\n " + ",\n ".join(parts) + "\n}\n").encode()
 
 
@@ -88,6 +92,7 @@ def parse_state(text: bytes, place: Place) -> State:
             state.files = {name: value.removesuffix(" x") for name, value in state.files.items()}
         if any({*map(type, data[name].values())} - {str} for name in _TABLES):
             raise TypeError("a digest is not a string")
+        state.resolving = _resolving(data)
         if any(path_fault(name) or not _DIGEST.fullmatch(value) for name, value in state.originals.items()):
             raise ValueError("an original has a bad path or digest")
     except (ValueError, TypeError, KeyError, AttributeError, RecursionError) as error:
@@ -97,3 +102,9 @@ def parse_state(text: bytes, place: Place) -> State:
             f"restore it from version control; or, if the registry has a [source], delete {STATE_FOLDER}",
         ) from error
     return state
+
+
+def _resolving(data: dict[str, Any]) -> dict[str, list[str]]:
+    """Older states have the paths in place of the patch's fingerprint, below a first line."""
+    earlier = {name: value.split("\n")[1:] for name, value in data["patches"].items() if " " in value}
+    return earlier | {name: [*map(os.fspath, paths)] for name, paths in data.get("resolving", {}).items()}

@@ -121,3 +121,9 @@ def test_one_patch_can_rename_and_replace_a_binary_file_that_another_adds(empty)
     empty("capture", "move", "--run", r"printf 'b\0' > new.bin")
     empty("apply")
     assert (read_files(empty.tree).get("old.bin"), (empty.tree / "new.bin").read_bytes()) == (None, b"b\0")
+
+
+def test_a_patchs_name_stands_for_all_of_its_hunks(work):
+    work("apply")
+    assert "half: 2 hunks removed; deleted" in work("assign", "half", "--to", "triple").out
+    assert work("check", "--applied").out == "3/3 hunks assigned to 1 patches\n"

@@ -295,3 +295,8 @@ def test_from_a_working_folder_that_revert_removes(work):
     done = run(PATCHKIT, work.registry, program=["sh", "-c", script], cwd=work.tree / "docs")
     assert f"{work.tree}: no patches applied" in done.out
     assert work.read("docs/README") == UPSTREAM["README"]
+
+
+def test_the_files_of_a_large_new_tree_are_counted(work):
+    write_files(work.upstream, {f"more/{number}.c": "" for number in range(20)})
+    assert work("apply").out == "create  24 files\ntree: 3 hunks of 2 patches, 24 files changed\n"

@@ -171,3 +171,10 @@ def test_a_login_in_a_source_is_in_no_message(serve, init):
     assert "git failed" in init(index, source=f"git+{url}/none@main", status=3).err
     assert init(index, source=url + FILE).json["source"] == index.url + FILE
     assert index.seen[-1] == (FILE, f"me:{SECRET}")
+
+
+def test_bump_and_report_show_no_login(serve, work):
+    url = serve().url + FILE
+    done = work("bump", "--to", url.replace("//", f"//{LOGIN}@"), "--json")
+    assert done.json["to"] == url
+    assert url in work("report", "half").out

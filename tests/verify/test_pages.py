@@ -5,8 +5,8 @@ from xml.etree import ElementTree
 
 import numpy as np
 
-from patchkit.cli import verify_html, verify_junit
 from patchkit.core.errors import Place, Problem
+from patchkit.reports import html, junit
 from patchkit.verify.cases.declaration import Case, CaseOptions
 from patchkit.verify.driver.compare import compare
 from patchkit.verify.results import CaseResult, CaseRun, PatchVerdict, RunOutcome, VerifyReport
@@ -35,14 +35,14 @@ def report():
 
 def test_junit_counts_each_finding_once():
     problems = [Problem("regressed", kind="regressed"), Problem(TEXT, kind="build", patches=("other",))]
-    root = ElementTree.fromstring(verify_junit.document(report(), problems))
+    root = ElementTree.fromstring(junit.document(report(), problems))
     assert [root.get(key) for key in ("tests", "failures", "errors", "skipped")] == ["4", "2", "0", "1"]
     assert root.find(".//failure").text == "stock: pass\npatched: wrong: " + TEXT.replace("\x1b", "\ufffd")
     assert root.find(".//skipped").get("message") == "no GPU"
 
 
 def test_the_page_stands_alone_and_shows_where_the_error_lies():
-    page = verify_html.page(TEXT, report(), [Problem(TEXT, detail=TEXT)])
+    page = html.page(TEXT, report(), [Problem(TEXT, detail=TEXT)])
     assert not re.search(r"<script|<link|src=|url\(|href=\"[^#]", page)
     assert set(re.findall(r'href="#([^"]+)"', page)) <= set(re.findall(r'id="([^"]+)"', page))
     assert '<path d="M2 1h1v1h-1z" class="x10">' in page

@@ -1,0 +1,1 @@
+"""One command a file. Each parses its arguments, calls its operation and shows the result."""

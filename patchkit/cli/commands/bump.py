@@ -1,0 +1,34 @@
+from __future__ import annotations
+
+from typing import Any
+
+import click
+
+from patchkit.cli.options import context, dry_run_option, force_option, json_option
+from patchkit.cli.render import terminal
+from patchkit.cli.render.bump import text
+from patchkit.ops.bump import bump
+
+
+@click.command("bump")
+@click.option("--to", metavar="SPEC", required=True, help="The new upstream.")
+@click.option(
+    "--subdir", metavar="DIR", help="Its folder in SPEC; . for the top. Default: as for the old one."
+)
+@click.option("--from", "from_", metavar="SPEC", help="The old upstream, if the pin no longer leads to it.")
+@click.option("--park", is_flag=True, help="Set patches in conflict aside, and move the rest.")
+@force_option
+@dry_run_option
+@json_option
+def command(**options: Any) -> None:
+    """Carry every hunk to a new upstream and move the pin, all or nothing.
+
+    A hunk follows its lines, and ends unchanged, re-anchored, moved, already upstream or in conflict.
+    SPEC is a folder, an archive or its URL, git+URL@REV or pypi:NAME==VERSION.
+
+    \b
+    Example:
+      patchkit bump --to pypi:pywhispercpp==1.5.1
+      patchkit bump --to git+https://github.com/ggml-org/whisper.cpp@master --subdir . --dry-run --json
+    """
+    terminal.show(bump(context(), **options), text)

@@ -1,0 +1,29 @@
+from __future__ import annotations
+
+from typing import Any
+
+import click
+
+from patchkit.cli.options import PATCH, context, from_option, json_option
+from patchkit.cli.render import terminal
+from patchkit.ops.diff import diff
+
+
+@click.command("diff")
+@click.argument("patches", metavar="[PATCH]...", type=PATCH, nargs=-1)
+@from_option
+@json_option
+def command(**options: Any) -> None:
+    """Print the patches as a diff that `git apply` takes.
+
+    The diff of some patches is against upstream plus the other patches that they require.
+
+    \b
+    Example:
+      patchkit diff cuda-ssm-conv-width | git -C ~/whisper.cpp apply
+    """
+    result = diff(context(), **options)
+    if terminal.as_json.get():
+        terminal.print_result(result)
+    else:
+        click.echo(result.diff, nl=False)

@@ -1,0 +1,29 @@
+from __future__ import annotations
+
+from typing import Any
+
+import click
+
+from patchkit.cli.options import PATCH, context, dry_run_option, force_option, json_option
+from patchkit.cli.render import terminal
+from patchkit.cli.render.resolve import text
+from patchkit.ops.resolve import resolve
+
+
+@click.command("resolve")
+@click.argument("patch", metavar="PATCH", type=PATCH)
+@click.option("--merged", is_flag=True, help="Upstream has made the patch needless: mark it merged.")
+@force_option
+@dry_run_option
+@json_option
+def command(**options: Any) -> None:
+    """Write a parked patch into the tree, with markers around its conflicts.
+
+    Edit each conflict into what the patch should now do; `patchkit capture PATCH` then finishes it.
+
+    \b
+    Example:
+      patchkit resolve cuda-ssm-conv-width
+      patchkit capture cuda-ssm-conv-width
+    """
+    terminal.show(resolve(context(), **options), text)

@@ -1,0 +1,1 @@
+"""Results as text, Markdown, JUnit XML and HTML."""

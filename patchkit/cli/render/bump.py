@@ -1,0 +1,94 @@
+"""The result of `bump`: what became of each patch and hunk."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+
+from patchkit.cli.render import terminal
+from patchkit.core.carry.outcome import Clash, HunkResult, Outcome, PatchResult
+from patchkit.core.wording import count, shown
+from patchkit.ops.bump import BumpResult, patch_outcome
+from patchkit.ops.common.carrying import old_place, review_rows, tally
+
+_MOST_LINES = 30
+# In text, `kept` is a verdict of `verify`, and `merged` is the status of a patch.
+_WORDS = {Outcome.KEPT.value: "unchanged", Outcome.MERGED.value: "already upstream"}
+
+
+def text(result: BumpResult) -> str:
+    hunks = result.hunks
+    summary = f"{count(len(hunks), 'hunk')} from {result.old} to {result.new}: {tally_text(hunks) or 'none'}"
+    return "\n\n".join(
+        [*_sections(result.patches, result.still_parked), "\n".join([summary, *_next_steps(result)])]
+    )
+
+
+def tally_text(hunks: Iterable[HunkResult]) -> str:
+    return ", ".join(f"{number} {_WORDS.get(name, name)}" for name, number in tally(hunks).items() if number)
+
+
+def _next_steps(result: BumpResult) -> Iterator[str]:
+    stuck = result.stuck
+    if result.dry_run:
+        yield terminal.DRY_RUN
+    elif not result.written:
+        yield f"Nothing was written. --park sets {count(len(stuck), 'patch')} aside and moves the rest."
+    elif result.moves_pin:
+        yield "The pin has moved, and the tree with it." if result.tree_is_new else "The pin has moved."
+    elif result.tree_is_new:
+        yield "Next: `patchkit apply --adopt`."
+    else:
+        yield "Next: `patchkit revert`, move the tree to the new upstream, then `patchkit apply --adopt`."
+    if result.written and stuck:
+        when = "Next" if result.moves_pin else "Then"
+        yield f"Parked {count(len(stuck), 'patch')}. {when}: `patchkit resolve {stuck[0]}`."
+
+
+def _sections(results: Sequence[PatchResult], parked: Sequence[str]) -> Iterator[str]:
+    rows = [(it.patch.name, _patch_words(it), tally_text(it.hunks)) for it in results]
+    rows += [(name, "still parked", "") for name in parked]
+    if rows:
+        yield terminal.table(rows, ("patch", "outcome", "hunks"))
+    if review := [row for it in results for row in review_rows(it.patch.name, it.hunks)]:
+        yield "\n".join(review)
+    for result in results:
+        for hunk in result.conflicts:
+            title = f"conflict: {result.patch.name}: {old_place(hunk)}: {hunk.note}"
+            yield "\n".join([title, *(f"  {row}" for row in _versions(hunk))])
+
+
+def _patch_words(result: PatchResult) -> str:
+    outcome = patch_outcome(result)
+    return f"waits for {', '.join(result.waits_for)}" if outcome == "waiting" else outcome
+
+
+def _versions(hunk: HunkResult) -> Iterator[str]:
+    for clash in hunk.clashes:
+        skipped = _same_at_start(clash)
+        yield from _quote("old upstream", clash.old, clash.old_start, skipped)
+        title, *rows = _quote(f"new upstream, {clash.path}", clash.new, clash.new_start, skipped)
+        yield title
+        yield from _context(clash.above, clash.new_start - len(clash.above))
+        yield from rows
+        yield from _context(clash.below, clash.new_start + len(clash.new))
+        yield from _quote("ours", clash.ours, None, skipped)
+
+
+def _same_at_start(clash: Clash) -> int:
+    """Of whole files, the part to show begins where they first differ."""
+    versions = [lines for lines in (clash.old, clash.new, clash.ours) if lines]
+    if max(map(len, versions), default=0) <= _MOST_LINES:
+        return 0
+    return next((n for n, lines in enumerate(zip(*versions, strict=False)) if len(set(lines)) > 1), 0)
+
+
+def _quote(title: str, lines: Sequence[bytes], start: int | None, skipped: int) -> Iterator[str]:
+    yield f"{title}:" if lines else f"{title}: no lines here"
+    for index, line in [*enumerate(lines)][skipped : skipped + _MOST_LINES]:
+        yield f"{'' if start is None else start + index + 1:>6} | {shown(line)}".rstrip()
+    if (left := len(lines) - skipped - _MOST_LINES) > 0:
+        yield f"{'':>6} | ... and {count(left, 'more line')}"
+
+
+def _context(lines: Sequence[bytes], start: int) -> Iterator[str]:
+    return (f"{number:>6} : {shown(line)}".rstrip() for number, line in enumerate(lines, start + 1))

@@ -1,0 +1,31 @@
+"""The result of `import`."""
+
+from __future__ import annotations
+
+from patchkit.cli.render import editing, terminal
+from patchkit.core.model import UNASSIGNED, Patch, Status
+from patchkit.core.wording import count
+from patchkit.ops.import_ import BranchImportResult, ImportResult
+
+
+def text(result: ImportResult | BranchImportResult) -> str:
+    if isinstance(result, BranchImportResult):
+        return editing.text(result)
+    named = [patch for patch in result.patches if patch.name != UNASSIGNED]
+    hunks = count(sum(len(patch.hunks) for patch in named), "hunk")
+    summary = f"{'would import' if result.dry_run else 'imported'} {hunks} in {count(len(named), 'patch')}"
+    if waiting := sum(len(patch.hunks) for patch in result.patches if patch.name == UNASSIGNED):
+        summary += f"; unassigned.toml has {count(waiting, 'hunk')} for `patchkit assign`"
+    rows = [_row(patch, patch.name in result.replaced) for patch in result.patches]
+    return f"{terminal.table(rows)}\n{summary}"
+
+
+def _row(patch: Patch, is_replaced: bool) -> tuple[str, ...]:
+    files = {hunk.file for hunk in patch.hunks}
+    where = min(files) if len(files) == 1 else count(len(files), "file")
+    remarks = ["replaced"] if is_replaced else []
+    if patch.status is not Status.PENDING:
+        remarks.append(patch.status.value)
+    if patch.requires:
+        remarks.append(f"requires {', '.join(patch.requires)}")
+    return patch.name, f"{count(len(patch.hunks), 'hunk')} in {where}", "; ".join(remarks)

@@ -1,0 +1,33 @@
+"""The result of `status`."""
+
+from __future__ import annotations
+
+from patchkit.cli.render import terminal
+from patchkit.core.model import Patch
+from patchkit.core.selection import name_of
+from patchkit.core.wording import count
+from patchkit.ops.status import PatchState, StatusResult
+
+
+def overview(result: StatusResult) -> str:
+    rows = [
+        (it.name, it.status.value, result.states[it.name].value, len(it.hunks), ", ".join(it.requires))
+        for it in result.patches
+    ]
+    table = (
+        terminal.table(rows, ("patch", "status", "tree", "hunks", "requires")) if rows else "no patches yet"
+    )
+    if edited := result.hand_edits:
+        table += f"\n\n{count(len(edited), 'file')} changed by hand; `patchkit capture NAME` keeps the edits:"
+    return "\n".join([table, *(f"  {path}" for path in edited)])
+
+
+def hunks(result: StatusResult) -> str:
+    return "\n\n".join(_hunks_of(patch, result.states[patch.name]) for patch in result.patches)
+
+
+def _hunks_of(patch: Patch, state: PatchState) -> str:
+    requires = f", requires {', '.join(patch.requires)}" if patch.requires else ""
+    after = f", after {', '.join(patch.after)}" if patch.after else ""
+    title = f"{patch.name} ({patch.status.value}, {state.value}{requires}{after}): {patch.subject}"
+    return "\n".join([title, *(f"  {name_of(patch, hunk)}" for hunk in patch.hunks)])

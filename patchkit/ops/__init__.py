@@ -1,0 +1,1 @@
+"""One operation a file. Each takes a `Context` and returns a `Result`; none prints or exits."""

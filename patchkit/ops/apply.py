@@ -1,0 +1,59 @@
+"""`patchkit apply`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from patchkit.core.errors import BadInput
+from patchkit.ops.common.apply_inputs import everything_read, write_inputs
+from patchkit.ops.common.arguments import StrPath
+from patchkit.ops.common.context import Context
+from patchkit.ops.common.sync import SyncResult, sync
+
+
+@dataclass(frozen=True, kw_only=True)
+class ApplyResult(SyncResult):
+    patches: Sequence[str]
+    hunks: int
+    parked: Sequence[str]
+    untracked: Sequence[str]  # files that were added by hand, and left alone
+    inputs: Sequence[str] = field(repr=False)  # if no file had to change: the files and folders that it read
+
+    def _json(self) -> dict[str, Any]:
+        return {**super()._json(), "patches": [*self.patches], "hunks": self.hunks, "parked": [*self.parked]}
+
+
+def apply(
+    context: Context,
+    *,
+    from_: StrPath | None = None,
+    into: StrPath | None = None,
+    force: bool = False,
+    adopt: bool = False,
+    list_inputs: StrPath | None = None,
+    dry_run: bool = False,
+) -> ApplyResult:
+    """Make the tree, or the folder `into`, upstream plus the patches."""
+    context = context.with_upstream(from_, adopt, force)
+    if adopt and not context.is_in_place:
+        raise BadInput("--adopt is for a tree that is its own upstream", hint="`patchkit bump` moves a pin")
+    folder = context.tree if into is None else Path(into).resolve()
+    if context.is_in_place and folder != context.tree:
+        context = context.with_upstream(context.tree)  # the tree is only read, as it is
+    survey = sync(context, folder, patched=True, force=force, dry_run=dry_run)
+    if list_inputs and not dry_run:
+        write_inputs(context, Path(list_inputs))
+    named = [Path(path) for path in (from_, into, list_inputs) if path]
+    return ApplyResult(
+        tree=survey.root,
+        files=survey.steps,
+        dry_run=dry_run,
+        patches=[patch.name for patch in context.plan.applied],
+        hunks=sum(len(patch.hunks) for patch in context.plan.applied),
+        parked=context.parked,
+        untracked=survey.strays,
+        inputs=[] if survey.steps else everything_read(context, survey, named),
+    )

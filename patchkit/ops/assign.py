@@ -1,0 +1,48 @@
+"""`patchkit assign`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+
+from patchkit.core.errors import BadInput, Problem
+from patchkit.core.model import Patch, Status
+from patchkit.core.plan import Plan
+from patchkit.core.selection import Owned, move, select
+from patchkit.ops.common.arguments import Names, UsageError, names_in
+from patchkit.ops.common.context import Context
+from patchkit.ops.common.editing import EditResult, patch_changes, receiving_patch
+from patchkit.registry.save import save
+
+
+def assign(
+    context: Context, hunks: Names, *, to: str, message: str | None = None, dry_run: bool = False
+) -> EditResult:
+    """Move hunks to another patch. The patched tree stays the same."""
+    chosen = [owned for name in names_in(hunks) for owned in _hunks_named(context.registry.patches, name)]
+    if not chosen:
+        raise UsageError("Give a HUNK, or a PATCH that has hunks.")
+    plan = context.plan.check()
+    if parked := [owner for owner, _ in chosen if owner in context.parked]:
+        raise BadInput(f"{parked[0]} is parked", hint=f"run `patchkit resolve {parked[0]}` first")
+    moved = move(plan, chosen, receiving_patch(plan, to, message))
+    if moved.patches[to].gets_branch:
+        context.reporter.warn(_no_longer_local(plan, {owner for owner, _ in chosen}, to))
+    if not dry_run:
+        save(context.registry, moved.patches.values())
+    return EditResult(patches=patch_changes(context, plan, moved), dry_run=dry_run)
+
+
+def _hunks_named(patches: Mapping[str, Patch], name: str) -> list[Owned]:
+    """A patch's name stands for all of its hunks, unless a patched file has that name too."""
+    is_file = any(hunk.file == name for patch in patches.values() for hunk in patch.hunks)
+    if name in patches and not is_file:
+        return [(name, hunk) for hunk in patches[name].hunks]
+    return [select(patches, name)]
+
+
+def _no_longer_local(plan: Plan, owners: set[str], target: str) -> Iterator[Problem]:
+    for name in sorted(name for name in owners if plan.patches[name].status is Status.LOCAL):
+        message = f"{name} is local, but {target} gets a branch and so goes upstream"
+        yield Problem(
+            message, hint=f'to keep it out of pull requests, give {target} status = "local" and a `reason`'
+        )

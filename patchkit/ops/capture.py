@@ -1,0 +1,116 @@
+"""`patchkit capture`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from patchkit.core.absorb import absorb
+from patchkit.core.anchors import CRLF, LF
+from patchkit.core.errors import Place, Problem
+from patchkit.core.files import Changes, File, Snapshot
+from patchkit.core.plan import Plan
+from patchkit.core.wording import count
+from patchkit.ops.common import resolution
+from patchkit.ops.common.arguments import Names, Paths, UsageError, names_in, paths_in
+from patchkit.ops.common.capture_choice import edited_paths, script_changes
+from patchkit.ops.common.context import Context
+from patchkit.ops.common.editing import EditResult, patch_changes, receiving_patch
+from patchkit.ops.common.sync import fingerprints
+from patchkit.registry.save import save
+from patchkit.tree.disk import cache_path, short_hash, write_file
+from patchkit.tree.edits import hand_edits
+from patchkit.tree.sync import Survey
+
+
+def capture(
+    context: Context,
+    patch: str,
+    paths: Paths = (),
+    *,
+    message: str | None = None,
+    run: str | None = None,
+    ignored: bool = False,
+    case: Names = (),
+    dry_run: bool = False,
+) -> EditResult:
+    """Turn hand edits in the tree, or what the shell command `run` does, into hunks of a patch."""
+    name, cases, chosen = patch, names_in(case), [*map(Path, paths_in(paths))]
+    if bad := [case for case in cases if not case.isprintable() or len(case.split()) != 1]:
+        raise UsageError(f"--case takes the name of a case, not {bad[0]!r}.")
+    if run is not None and not run.strip():
+        raise UsageError("--run takes a command.")
+    with context.writing(context.tree):
+        plan = context.plan.check()
+        survey = Survey(context.tree, context.upstream, plan.changes())
+        unfinished = _Unfinished(context.tree, name, run)
+        begun = resolution.to_finish(survey, plan, name, is_script=bool(run))
+        by_hand = {*survey.changed_by_hand, *(begun.paths if begun else ())}
+        edits: Changes = {}
+        seen = None
+        if unfinished.was_saved_as(plan):
+            context.reporter.note("finishing a capture that was cut short")
+            captured = plan
+        else:
+            target = plan.patches[name] if begun else receiving_patch(plan, name, message)
+            if new_cases := [case for case in dict.fromkeys(cases) if case not in target.cases]:
+                target = replace(target, cases=(*target.cases, *new_cases))
+            if run:
+                edits = script_changes(context, run, chosen, ignored)
+                # The script, or a person while it ran, may have edited the tree itself.
+                context = context.with_upstream(None)
+                by_hand = {*Survey(context.tree, context.upstream, plan.changes()).changed_by_hand}
+            elif by_hand or chosen or ignored or not (new_cases and target.hunks):  # a case may come alone
+                edits, seen = hand_edits(
+                    survey, plan, edited_paths(context, survey, chosen, ignored, begun), name
+                )
+            resolution.refuse_markers(context.tree, plan.view(), edits, is_resolving=bool(begun))
+            context.reporter.warn(_changed_endings(context.tree, plan.view(), edits))
+            captured = (resolution.finish if begun else absorb)(plan, target, edits, seen).check()
+        if not dry_run:
+            unfinished.begin(captured)
+            save(context.registry, captured.patches.values())
+            if context.has_tree:
+                # The edits are patchkit's own from here on, so they no longer stop an `apply`.
+                _update_tree(context, captured, leave=by_hand if run else by_hand - edits.keys())
+            unfinished.end()
+    return EditResult(patches=patch_changes(context, plan, captured), dry_run=dry_run)
+
+
+class _Unfinished:
+    """A note of what a capture is about to save. A script that ran twice could make its change twice."""
+
+    def __init__(self, tree: Path, name: str, run: str | None) -> None:
+        self._path = cache_path("captures", short_hash(str(tree), name, run or ""))
+
+    def begin(self, captured: Plan) -> None:
+        write_file(self._path, File(self._mark(captured)))
+
+    def was_saved_as(self, plan: Plan) -> bool:
+        return self._path.exists() and self._path.read_bytes() == self._mark(plan)
+
+    def end(self) -> None:
+        self._path.unlink()
+
+    @staticmethod
+    def _mark(plan: Plan) -> bytes:
+        marks = fingerprints(plan.applied).items()
+        return repr(sorted((name, mark, plan.patches[name].cases) for name, mark in marks)).encode()
+
+
+def _changed_endings(tree: Path, before: Snapshot, edits: Changes) -> Iterator[Problem]:
+    for path, new in edits.items():
+        old = before.get(path)
+        texts = [it.data for it in (old, new) if it and not it.is_binary and LF in it.data]
+        if {CRLF in text for text in texts} == {True, False}:
+            message = "its line endings were changed, and the patch takes that in"
+            yield Problem(message, Place(str(tree / path)), "if an editor did it, undo it and capture again")
+
+
+def _update_tree(context: Context, plan: Plan, leave: set[str]) -> None:
+    Survey(context.tree, context.upstream, plan.changes()).write(fingerprints(plan.applied), leave)
+    if leave:
+        context.reporter.note(
+            f"note: {count(len(leave), 'file')} edited by hand and not captured; see `patchkit status`"
+        )

@@ -1,0 +1,102 @@
+"""`patchkit check`."""
+
+from __future__ import annotations
+
+import re
+import shlex
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from patchkit.branches.stack import unsendable
+from patchkit.core.errors import Place, Problem
+from patchkit.core.model import UNASSIGNED
+from patchkit.core.ties import ties
+from patchkit.core.wording import count
+from patchkit.ops.common.arguments import StrPath
+from patchkit.ops.common.context import Context
+from patchkit.ops.common.result import Result, problem_json
+from patchkit.registry.load import CONFIG
+from patchkit.tree.originals import OwnUpstream
+from patchkit.tree.sync import Survey
+
+
+@dataclass(frozen=True, kw_only=True)
+class CheckResult(Result):
+    hunks: int
+    assigned: int  # the hunks that belong to a patch
+    patches: int
+    parked: Sequence[str]
+
+    def _json(self) -> dict[str, Any]:
+        return {
+            "hunks": self.hunks,
+            "assigned": self.assigned,
+            "patches": self.patches,
+            "parked": [*self.parked],
+            "warnings": [*map(problem_json, self.warnings)],
+            "problems": [],
+        }
+
+
+def check(
+    context: Context, *, applied: bool = False, strict: bool = False, from_: StrPath | None = None
+) -> CheckResult:
+    """Whether anchors fit, nothing conflicts, and every hunk and hand edit belongs to a patch."""
+    context = context.with_upstream(from_)
+    plan = context.plan
+    patches = [patch for patch in plan.applied if patch.name != UNASSIGNED]
+    assigned, total = (sum(len(patch.hunks) for patch in some) for some in (patches, plan.applied))
+    problems = [*plan.problems, *context.unassigned_problems(), *_tree_problems(context, applied)]
+    if not total:
+        hint = "add some with `patchkit capture` or `patchkit import`"
+        place = Place(str(context.registry.folder / CONFIG))
+        problems.append(Problem("there are no hunks to check", place, hint, kind="empty"))
+    warnings = [*_warnings(context)]
+    if strict:
+        problems, warnings = problems + warnings, []
+    context.reporter.warn(warnings)
+    return CheckResult(
+        hunks=total,
+        assigned=assigned,
+        patches=len(patches),
+        parked=context.parked,
+        problems=problems,
+        warnings=warnings,
+    )
+
+
+def _warnings(context: Context) -> Iterator[Problem]:
+    yield from map(context.parked_problem, context.parked)
+    yield from unsendable(context.plan, (patch for patch in context.plan.applied if patch.gets_branch))
+    yield from ties(context.plan)
+    source, upstream = context.registry.source, context.upstream
+    if source and source.kind == "git" and not re.fullmatch(r"[0-9a-f]{7,}", source.rev):
+        message = f"{source.rev!r} is no commit id, so two machines may get different sources"
+        hint = f"`patchkit bump --to {shlex.quote(source.spec(Path()))}` pins it"
+        yield Problem(message, context.registry.source_place, hint, kind="pin")
+    if isinstance(upstream, OwnUpstream) and upstream.checkout and upstream.checkout.failure:
+        yield upstream.checkout.failure
+
+
+def _tree_problems(context: Context, applied: bool) -> Iterator[Problem]:
+    if not context.has_tree:
+        if applied:
+            yield Problem(
+                f"there is no tree at {context.tree}", hint="run `patchkit apply`", kind="not-applied"
+            )
+        return
+    if context.plan.problems:
+        return  # what the tree should hold is unknown
+    survey = Survey(context.tree, context.upstream, context.plan.changes())
+    yield from survey.problems()
+    for path in survey.strays:
+        hint = (
+            "`patchkit capture NAME` keeps it as a patch; or delete it, or list it in the tree's .gitignore"
+        )
+        yield Problem("added by hand", Place(str(context.tree / path)), hint, kind="hand-edit")
+    if applied and (stale := survey.out_of_date):
+        message = f"the tree is not up to date in {count(len(stale), 'file')}"
+        place, detail = Place(str(context.tree / stale[0])), "\n".join(stale[:20])
+        yield Problem(message, place, "run `patchkit apply`", detail, kind="not-applied")

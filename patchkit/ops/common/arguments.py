@@ -1,0 +1,27 @@
+"""The arguments of operations. Whatever may be repeated on the command line is one value or several."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable
+
+from patchkit.core.errors import BadInput, Problem
+
+StrPath = str | os.PathLike[str]
+Names = str | Iterable[str]
+Paths = StrPath | Iterable[StrPath]
+
+
+class UsageError(BadInput):
+    """Arguments that are wrong whatever the registry holds."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__([Problem(message, kind="usage")])
+
+
+def names_in(names: Names) -> list[str]:
+    return [names] if isinstance(names, str) else [*names]
+
+
+def paths_in(paths: Paths) -> list[str]:
+    return [os.fspath(path) for path in ([paths] if isinstance(paths, str | os.PathLike) else paths)]

@@ -1,0 +1,130 @@
+"""What one operation works on: the registry, its upstream and their plan, each read when first used."""
+
+from __future__ import annotations
+
+import shlex
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from pathlib import Path
+
+from patchkit.core.errors import BadInput, Place, Problem
+from patchkit.core.files import Snapshot
+from patchkit.core.model import UNASSIGNED
+from patchkit.core.plan import Plan
+from patchkit.ops.common.arguments import StrPath
+from patchkit.ops.common.reporter import Reporter
+from patchkit.registry.load import CONFIG, Registry, find_registry, load_registry
+from patchkit.tree.disk import locked
+from patchkit.tree.fetch import fetch
+from patchkit.tree.originals import OwnUpstream, unpatched
+from patchkit.tree.state import state_file
+
+
+class Context:
+    def __init__(self, named: str | None, reporter: Reporter) -> None:
+        self.named = named  # the registry as the user named it, if they did
+        self.reporter = reporter
+        self._from_folder: Path | None = None
+        self._adopt = self._force = False
+
+    @cached_property
+    def registry(self) -> Registry:
+        return load_registry(find_registry(self.named))
+
+    def with_upstream(self, folder: StrPath | None, adopt: bool = False, force: bool = False) -> Context:
+        """The same registry, with upstream read afresh: from `folder` if there is one."""
+        other = Context(self.named, self.reporter)
+        other.registry = self.registry
+        other._from_folder = None if folder is None else Path(folder).resolve()
+        other._adopt, other._force = adopt, force
+        return other
+
+    def command_line(self, *words: str) -> str:
+        """A command to type next, on this registry."""
+        return shlex.join(["patchkit", *(["-r", self.named] if self.named else []), *words])
+
+    @property
+    def tree(self) -> Path:
+        if self.registry.tree is None:
+            place = Place(str(self.registry.folder / CONFIG))
+            raise BadInput("the registry names no `tree`", place, 'add tree = "DIR"')
+        return self.registry.tree
+
+    @cached_property
+    def upstream_folder(self) -> Path:
+        if self._from_folder:
+            return self._from_folder
+        if source := self.registry.source:
+            return fetch(source, self.reporter.task, self.registry.source_place, stays=True)[1].resolve()
+        return self.tree
+
+    @property
+    def is_in_place(self) -> bool:
+        """Whether the tree is its own upstream."""
+        return self.registry.source is None and self._from_folder is None
+
+    @cached_property
+    def upstream(self) -> Snapshot:
+        if not self.is_in_place:
+            return unpatched(self.upstream_folder)
+        if not self.tree.is_dir() or not any(self.tree.iterdir()):
+            raise BadInput(
+                f"the registry has no [source], and its tree {self.tree} is missing or empty",
+                Place(str(self.registry.folder / CONFIG)),
+                "if it is a submodule, run `git submodule update --init`; else name upstream with --from DIR",
+            )
+        return OwnUpstream(self.tree, self._adopt, self.registry.folder.resolve(), self._force)
+
+    @cached_property
+    def plan(self) -> Plan:
+        return Plan(self.upstream, self.registry.patches.values())
+
+    @property
+    def has_tree(self) -> bool:
+        tree = self.registry.tree
+        return tree is not None and tree != self._from_folder and tree.is_dir() and any(tree.iterdir())
+
+    @property
+    def parked(self) -> list[str]:
+        return [name for name, patch in self.registry.patches.items() if patch.parked]
+
+    def parked_problem(self, name: str) -> Problem:
+        place, hint = self.registry.patches[name].place_of("parked"), f"run `patchkit resolve {name}`"
+        return Problem(f"{name} is parked, so it is not applied", place, hint, kind="parked", patches=(name,))
+
+    def unassigned_problems(self) -> list[Problem]:
+        patch = self.registry.patches.get(UNASSIGNED)
+        if patch is None:
+            return []
+        from patchkit.core.selection import name_of
+
+        return [
+            Problem(
+                f"a hunk in {hunk.file} belongs to no patch",
+                hunk.place,
+                f"patchkit assign {shlex.quote(name_of(patch, hunk))} --to PATCH",
+                kind="unassigned",
+            )
+            for hunk in patch.hunks
+        ]
+
+    @contextmanager
+    def writing(self, folder: Path) -> Iterator[None]:
+        """Enter this before `upstream` is first read, since a tree patched in place is both."""
+        folder = folder.resolve()
+        if not (self.is_in_place and folder == self.tree):
+            require_apart(folder, self.upstream_folder, self.registry.folder)
+        if (tree := self.registry.tree) in folder.parents and state_file(self.tree).exists():
+            raise BadInput(f"{folder} is inside the tree {tree}", hint="choose a folder outside it")
+        with locked(folder):
+            yield
+
+
+def require_apart(folder: Path, upstream: Path, registry: Path) -> None:
+    """A folder that patchkit fills must not overlap what it is made from."""
+    if folder.is_relative_to(upstream) or upstream.is_relative_to(folder):
+        hint = "upstream is never written to: choose a folder outside it"
+        raise BadInput(f"{folder} overlaps upstream's folder {upstream}", hint=hint)
+    if registry.resolve().is_relative_to(folder):
+        raise BadInput(f"{folder} holds the registry itself", hint="choose another folder")

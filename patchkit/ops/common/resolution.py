@@ -1,0 +1,98 @@
+"""What passes from `resolve` to the `capture` that finishes it.
+
+It is recorded in the tree's state, until the next command that writes the tree.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+from patchkit.core.absorb import absorb
+from patchkit.core.carry.parked import leftover_marker, with_old_places
+from patchkit.core.errors import Finding, Place, Problem
+from patchkit.core.files import STATE_FOLDER, Changes, File, Snapshot
+from patchkit.core.model import Patch
+from patchkit.core.plan import Plan
+from patchkit.tree.disk import remove_file, write_file
+from patchkit.tree.originals import keep_originals
+from patchkit.tree.state import State, digest, read_state, state_file
+from patchkit.tree.sync import KEEP_IT, Survey
+
+
+class Resolution(NamedTuple):
+    name: str
+    paths: list[str]  # what `resolve` wrote, which counts as edited even where git ignores it
+
+
+def begin(survey: Survey, name: str, changes: Changes) -> None:
+    """Write the changes into the tree, which is up to date, as edits by hand.
+
+    Until the last is written they count as patchkit's own, so the next run takes back a part of them.
+    """
+    root = survey.root
+    state = read_state(root) or State()
+    for path, file in changes.items():
+        original = survey.upstream.get(path)
+        if survey.own and original:
+            keep_originals(root, [original])
+        state.originals[path] = digest(original)  # so that `apply --force` removes a new file too
+        state.files |= {path: digest(survey.wanted[path])} if path in survey.wanted else {}
+        state.writing[path] = digest(file)
+    write_file(state_file(root), File(state.to_bytes()))
+    for path, file in sorted(changes.items(), key=lambda item: item[1] is not None):
+        if file is None:
+            remove_file(root / path, root)
+        else:
+            write_file(root / path, file, root / STATE_FOLDER)
+    state.writing.clear()
+    state.resolving = {name: sorted(changes)}
+    write_file(state_file(root), File(state.to_bytes()))
+
+
+def under_way(survey: Survey) -> Resolution | None:
+    return next((Resolution(*item) for item in survey.state.resolving.items()), None)
+
+
+def require_clean(survey: Survey, force: bool, keep_it: str = KEEP_IT) -> None:
+    """Stop at a hand edit, and name the resolution if it belongs to one."""
+    if force or not survey.hand_edits:
+        return
+    if begun := under_way(survey):
+        hint = f"`patchkit capture {begun.name}` finishes it; --force discards its edits"
+        raise Finding(f"{begun.name} is being resolved in the tree", hint=hint)
+    raise Finding(survey.problems(keep_it))
+
+
+def to_finish(survey: Survey, plan: Plan, name: str, is_script: bool) -> Resolution | None:
+    """The resolution that capturing into this patch ends. During one, nothing else is captured."""
+    begun = under_way(survey)
+    if begun is None or begun.name not in plan.patches or not plan.patches[begun.name].parked:
+        return None
+    if begun.name != name or is_script:
+        hint = f"`patchkit capture {begun.name}` finishes it; `patchkit apply --force` discards its edits"
+        raise Finding(f"{begun.name} is being resolved in the tree", hint=hint)
+    return begun
+
+
+def refuse_markers(tree: Path, before: Snapshot, edits: Changes, is_resolving: bool) -> None:
+    """A line of = alone is a marker only after `resolve`; at other times it may underline a title."""
+    lines = {path: leftover_marker(before.get(path), file, is_resolving) for path, file in edits.items()}
+    hint = "keep the text that the patch should make, delete the markers, and capture again"
+    if problems := [
+        Problem("a conflict marker is left here", Place(str(tree / path), line), hint, kind="marker")
+        for path, line in lines.items()
+        if line
+    ]:
+        raise Finding(problems)
+
+
+def finish(plan: Plan, parked: Patch, edits: Changes, seen: Iterable[str] | None) -> Plan:
+    """The edits take the place of all of the parked patch's hunks."""
+    captured = absorb(plan, replace(parked, hunks=(), parked=None), edits, seen)
+    if not captured.patches[parked.name].hunks:
+        hint = f"if upstream has made it needless, run `patchkit resolve {parked.name} --merged`"
+        raise Finding(f"the tree has nothing left of {parked.name}", hint=hint)
+    return captured.with_patches(with_old_places(captured.patches[parked.name], parked))

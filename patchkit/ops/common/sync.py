@@ -1,0 +1,46 @@
+"""What `vendor`, `apply` and `revert` share: bringing a folder to a plan."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from patchkit.core.errors import Finding
+from patchkit.core.model import Patch, tree_fingerprint
+from patchkit.core.plan import Plan
+from patchkit.ops.common.context import Context
+from patchkit.ops.common.result import Result, from_cwd
+from patchkit.tree.sync import KEEP_IT, Step, Survey
+
+
+@dataclass(frozen=True, kw_only=True)
+class SyncResult(Result):
+    tree: Path
+    files: Sequence[Step]  # each has a `path` and an `action`
+    dry_run: bool
+
+    def _json(self) -> dict[str, Any]:
+        files = [{"path": step.path, "action": step.action} for step in self.files]
+        return {"tree": str(self.tree), "dry_run": self.dry_run, "files": files}
+
+
+def fingerprints(patches: Iterable[Patch]) -> dict[str, str]:
+    """A patch with no hunks is left out, as `save` deletes it."""
+    return {patch.name: tree_fingerprint(patch) for patch in patches if patch.hunks}
+
+
+def sync(context: Context, folder: Path, patched: bool, force: bool, dry_run: bool) -> Survey:
+    with context.writing(folder):
+        plan = context.plan.check() if patched else Plan(context.upstream, [])
+        survey = Survey(folder, context.upstream, plan.changes())
+        if survey.hand_edits and not force:
+            elsewhere = f"make the change in a patch, then delete {from_cwd(folder)}"
+            if survey.state.in_place:
+                elsewhere = "choose another folder"
+            raise Finding(survey.problems(KEEP_IT if folder == context.registry.tree else elsewhere))
+        if not dry_run:
+            has_no_source = context.registry.source is None and folder == context.registry.tree
+            survey.write(fingerprints(plan.applied), revertible=has_no_source)
+    return survey

@@ -1,0 +1,163 @@
+"""Which parts of a verification's report are warnings, and which fail the command."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from patchkit.core.errors import CannotRun, Finding, PatchkitError, Problem
+from patchkit.ops.common.context import Context
+from patchkit.reports.words import sides
+from patchkit.verify.backends.ggml import backend_of
+from patchkit.verify.building.project_targets import project_targets
+from patchkit.verify.results import CaseResult, CaseVerdict, PatchVerdict, RunOutcome
+from patchkit.verify.verification import Verification
+
+_SHOWN_FOR_A_CASE = 3  # failures; the table has them all
+_OWN_BUILD = "`patchkit split --run CMD` runs a build of your own on each branch"
+_ADVICE = {
+    PatchVerdict.UNVERIFIED: (
+        "lists no case, so nothing shows that it is right",
+        'add cases = ["NAME"] or ops = ["OP"]',
+    ),
+    PatchVerdict.NEEDLESS: (
+        "is perhaps no longer needed: all its cases pass without it",
+        "retire it if upstream has the fix; else add a case that shows the fault, or set speed = true",
+    ),
+    PatchVerdict.NO_FASTER: ("is a speed patch, and made no case faster", ""),
+    PatchVerdict.SLOWER: ("is a speed patch, and made a case slower", ""),
+}
+
+
+def warnings(context: Context, verification: Verification, strict: bool) -> list[Problem]:
+    doubts = {PatchVerdict.NEEDLESS, PatchVerdict.NO_FASTER, *([] if strict else [PatchVerdict.UNVERIFIED])}
+    return [
+        *(verification.unavailable if _did_anything(verification) else ()),
+        *verification.context.warnings,
+        *_of_patches(verification, doubts),
+        *(() if strict else _never_supported(verification)),
+        *(() if strict else _not_compiled(context, verification, strict)),
+    ]
+
+
+def error(context: Context, verification: Verification, strict: bool) -> PatchkitError | None:
+    report = verification.report
+    faults = {PatchVerdict.SLOWER, *([PatchVerdict.UNVERIFIED] if strict else [])}
+    problems = [*report.problems, *_failures(context, verification), *_of_patches(verification, faults)]
+    if strict:
+        problems += [*_never_supported(verification), *_not_compiled(context, verification, strict)]
+    if problems:
+        return Finding(problems)
+    if _did_anything(verification):
+        return None
+    if report.results or verification.unavailable:
+        return CannotRun(verification.unavailable or "no case could run here, so nothing is verified")
+    if report.reasons and report.reasons.keys() == report.patch_verdicts.keys():
+        reasons = "; ".join(dict.fromkeys(report.reasons.values()))
+        return Finding(f"there is no case to run: {reasons}", hint=_OWN_BUILD)
+    if verification.options.shard[1] > 1:
+        return Finding("this shard has no case to run", hint="use fewer shards")
+    hint = 'list cases in a patch, as in cases = ["softmax"], or pass --case NAME and --backend B'
+    return Finding("there is no case to run on any backend that the patches touch", hint=hint)
+
+
+def _did_anything(verification: Verification) -> bool:
+    if verification.options.build_only:
+        is_whole = verification.options.shard[1] == 1
+        return any(
+            not item.unavailable and (is_whole or item.patches or item.cases)
+            for item in verification.selection.work
+        )
+    return any(result.verdict is not CaseVerdict.NOT_RUN for result in verification.report.results)
+
+
+def _of_patches(verification: Verification, wanted: set[PatchVerdict]) -> Iterator[Problem]:
+    for name, verdict in verification.report.patch_verdicts.items():
+        patch = verification.plan.patches[name]
+        if verdict in wanted and patch.is_applied:
+            message, hint = _ADVICE[verdict]
+            yield Problem(f"{name} {message}", patch.place, hint, kind=verdict.name.lower(), patches=(name,))
+
+
+def _never_supported(verification: Verification) -> Iterator[Problem]:
+    """No other machine would run these either: a misspelt op looks like this."""
+    for name in verification.report.patch_verdicts:
+        results = [result for result in verification.report.results if name in result.patches]
+        if results and all(
+            it.stock.outcome is it.patched.outcome is RunOutcome.UNSUPPORTED for it in results
+        ):
+            message = f"every case of {name} is unsupported, before and after"
+            place = verification.plan.patches[name].place_of("cases")
+            yield Problem(message, place, "", results[0].patched.detail, "unverified", (name,))
+
+
+def _not_compiled(context: Context, verification: Verification, strict: bool) -> Iterator[Problem]:
+    """Where a backend was passed over, its own warning says enough."""
+    report, sources = verification.report, verification.sources
+    absent = {item.backend.name for item in verification.selection.work if not item.compiles}
+    for name, paths in report.not_compiled.items():
+        if not strict and all(backend_of(path, sources) in absent for path in paths):
+            continue
+        message = (
+            f"{name} changes {', '.join(paths)}, which {'was' if len(paths) == 1 else 'were'} not compiled"
+        )
+        hint = "; ".join(dict.fromkeys(_how_to_compile(context, name, path, verification) for path in paths))
+        yield Problem(
+            message, verification.plan.patches[name].place, hint, kind="not-compiled", patches=(name,)
+        )
+
+
+def _how_to_compile(context: Context, patch: str, path: str, verification: Verification) -> str:
+    sources, selection = verification.sources, verification.selection
+    owner = backend_of(path, sources)
+    if owner and owner not in selection.backends:
+        return f"verify has no backend for {owner}, but {_OWN_BUILD}"
+    built = {build.backend for build in verification.report.builds if build.patch == patch}
+    for name, backend in selection.backends.items():
+        is_left_out = name not in built or (
+            project_targets([path], sources) and not verification.options.by_patch
+        )
+        if (
+            is_left_out
+            and backend.touched_by(path, sources)
+            and (owner or not backend.ggml_device or backend.is_default)
+        ):
+            return f"try `{context.command_line('verify', '--backend', name, '--build-only', patch)}`"
+    if sources.ggml is None:
+        return f"list a case that has it as its `source`, or {_OWN_BUILD}"
+    if path.startswith(sources.ggml):
+        return f"this machine's build leaves it out, but {_OWN_BUILD}"
+    return f"list a case whose `program` is built from it, or {_OWN_BUILD}"
+
+
+def _failures(context: Context, verification: Verification) -> Iterator[Problem]:
+    by_case: dict[tuple[str, str, tuple[str, ...]], list[CaseResult]] = {}
+    for result in verification.report.results:
+        if result.verdict.is_bad:
+            by_case.setdefault((result.case.name, result.backend, result.patches), []).append(result)
+    for results in by_case.values():
+        for result in results[:_SHOWN_FOR_A_CASE]:
+            fails = "fails" if result.case.options.has_local_source else "fails before and after"
+            verdict = "regressed" if result.verdict is CaseVerdict.REGRESSED else fails
+            op = result.case.op
+            seed = "" if op else f", with seed {result.seed}"
+            message = f"{result.title} on {result.backend_label} {verdict}{seed}"
+            hint = f"repeat it with: {context.command_line(*_repeat(result, verification))}"
+            place = verification.plan.patches[result.patches[0]].place_of("ops") if op else result.case.place
+            yield Problem(message, place, hint, sides(result), result.verdict.value, result.patches)
+
+
+def _repeat(result: CaseResult, verification: Verification) -> list[str]:
+    words = ["verify", "--backend", result.backend]
+    if result.emulated:
+        words += ["--device", verification.options.device or "emulated"]
+    if result.alone:
+        words += ["--each", *result.patches]
+    if not result.case.op:
+        words += ["--case", result.case.id, "--seed", str(result.seed)]
+    elif not result.alone:
+        words += result.patches
+    if result.case.options.bench:
+        words.append("--bench")
+    if verification.options.sanitize:
+        words.append("--sanitize")
+    return words

@@ -1,0 +1,131 @@
+"""`patchkit import`."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from patchkit.core.errors import BadInput
+from patchkit.core.model import UNASSIGNED, Patch, name_fault
+from patchkit.core.plan import Plan
+from patchkit.formats.edit_scripts import read_scripts
+from patchkit.formats.script_import import import_edits
+from patchkit.formats.stacking import import_diffs, make_room, with_own_names
+from patchkit.ops.common.arguments import Paths, StrPath, UsageError, paths_in
+from patchkit.ops.common.context import Context
+from patchkit.ops.common.editing import EditResult, patch_changes, receiving_patch
+from patchkit.ops.common.import_inputs import Inputs, gather
+from patchkit.ops.common.result import Result
+from patchkit.registry.save import save
+from patchkit.tree.disk import locked
+
+
+@dataclass(frozen=True, kw_only=True)
+class ImportResult(Result):
+    patches: Sequence[Patch]
+    replaced: Collection[str]  # those that the registry had already
+    dry_run: bool
+
+    def _json(self) -> dict[str, Any]:
+        patches = [
+            {
+                "name": patch.name,
+                "subject": patch.subject,
+                "status": patch.status.value,
+                "hunks": len(patch.hunks),
+                "files": sorted({hunk.file for hunk in patch.hunks}),
+                "requires": list(patch.requires),
+                "replaced": patch.name in self.replaced,
+            }
+            for patch in self.patches
+        ]
+        return {"dry_run": self.dry_run, "patches": patches}
+
+
+@dataclass(frozen=True, kw_only=True)
+class BranchImportResult(EditResult):
+    branch: str
+    commit: str
+
+    def _json(self) -> dict[str, Any]:
+        return {**super()._json(), "branch": self.branch, "commit": self.commit}
+
+
+def import_(
+    context: Context,
+    files: Paths = (),
+    *,
+    strip: int | None = None,
+    name: str | None = None,
+    branch: tuple[StrPath, str] | None = None,
+    force: bool = False,
+    from_: StrPath | None = None,
+    dry_run: bool = False,
+) -> ImportResult | BranchImportResult:
+    """Make patches from diffs, mail, quilt series and edit scripts, or take review commits from a branch."""
+    paths = paths_in(files)
+    if branch and (paths or name or strip is not None):
+        raise UsageError("--branch goes without FILE, -p and --name.")
+    if not branch and not paths:
+        raise UsageError("Give a FILE, or - for standard input.")
+    if strip is not None and strip < 0:
+        raise UsageError("--strip takes a number from 0 up.")
+    context = context.with_upstream(from_)
+    if branch:
+        return _import_branch(context, Path(branch[0]), branch[1], force, dry_run)
+    inputs = gather(paths, strip)
+    plan, names = _import(context.plan, inputs, strip, name, force)
+    context.reporter.warn(inputs.notes)
+    if not dry_run:
+        save(context.registry, plan.patches.values())
+    replaced = (context.plan.patches.keys() & names) - {UNASSIGNED}
+    return ImportResult(patches=[plan.patches[it] for it in names], replaced=replaced, dry_run=dry_run)
+
+
+def _import(
+    plan: Plan, inputs: Inputs, level: int | None, name: str | None, force: bool
+) -> tuple[Plan, list[str]]:
+    diffs = with_own_names(inputs.diffs)
+    if name is not None:
+        if len(diffs) != 1 or inputs.scripts:
+            raise UsageError("--name goes with exactly one diff or mail.")
+        if fault := name_fault(name):
+            raise BadInput(f"a patch cannot be named {name!r}: {fault}")
+        patch = diffs[0].patch
+        subject = name if patch.subject == patch.name else patch.subject
+        diffs = [replace(diffs[0], patch=replace(patch, name=name, subject=subject))]
+    script = read_scripts(inputs.scripts, level or 0) if inputs.scripts else None
+    patches = [*(item.patch for item in diffs), *(script.patches if script else ())]
+    names = [patch.name for patch in patches]
+    if len(set(names)) < len(names):
+        raise BadInput("a diff and a pull request in PRS have the same name", hint="rename one of them")
+    plan, set_aside = make_room(plan, patches, force)
+    plan = import_diffs(plan.check(), diffs, inputs.notes)
+    if script:
+        plan = import_edits(plan, script, inputs.notes)
+    return plan.with_patches(*set_aside).check(), names
+
+
+def _import_branch(
+    context: Context, folder: Path, name: str, force: bool, dry_run: bool
+) -> BranchImportResult:
+    """`name` is the branch's or the patch's."""
+    from patchkit.branches.clone import Clone
+    from patchkit.branches.layout import Layout
+    from patchkit.branches.review import Review
+
+    registry, clone = context.registry, Clone(folder)
+    name = registry.patch(
+        name if name in registry.patches else name.removeprefix(registry.branch_prefix)
+    ).name
+    plan, branch = context.plan.check(), registry.branch_prefix + name
+    with locked(clone.git_folder):
+        review = Review(clone, branch, receiving_patch(plan, name, None), Layout(registry.path_map))
+        reviewed = review.taken_into(plan, registry.marker.encode(), force)
+        if not dry_run:
+            save(registry, reviewed.patches.values())
+            review.record()  # only once the registry has them
+    changes = patch_changes(context, plan, reviewed)
+    return BranchImportResult(patches=changes, dry_run=dry_run, branch=branch, commit=review.tip)

@@ -1,0 +1,61 @@
+"""`patchkit init`."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from patchkit.core.errors import BadInput
+from patchkit.core.urls import without_logins
+from patchkit.ops.common.arguments import StrPath
+from patchkit.ops.common.context import Context, require_apart
+from patchkit.ops.common.result import Result
+from patchkit.registry.load import CONFIG, KERNELS
+from patchkit.registry.save import create_registry
+from patchkit.tree.fetch import fetch
+from patchkit.tree.folder import Folder
+from patchkit.tree.originals import OwnUpstream, is_checkout
+from patchkit.tree.source import parse_spec
+from patchkit.tree.state import read_state
+from patchkit.tree.sync import sync_tree
+from patchkit.verify.cases.example import write_example
+
+
+@dataclass(frozen=True, kw_only=True)
+class InitResult(Result):
+    registry: Path
+    tree: Path
+    source: str | None  # the pinned SPEC
+    example: Path | None  # a first case, if upstream has ggml
+
+    def _json(self) -> dict[str, Any]:
+        return {"registry": str(self.registry), "tree": str(self.tree), "source": self.source}
+
+
+def init(
+    context: Context, *, tree: StrPath, source: StrPath | None = None, subdir: StrPath = ""
+) -> InitResult:
+    """Start a registry."""
+    tree = Path(tree).resolve()
+    folder = Path(context.named) if context.named else Path("patches", tree.name)
+    if (folder / CONFIG).exists():
+        raise BadInput(f"{folder} is already a registry", hint="`patchkit bump --to SPEC` moves its pin")
+    pinned = None
+    if source is not None:
+        pinned, upstream = fetch(parse_spec(os.fspath(source), os.fspath(subdir)), context.reporter.task)
+        require_apart(tree, upstream.resolve(), folder)
+    elif subdir:
+        raise BadInput("--subdir is a folder of --source, which is missing")
+    elif not tree.is_dir():
+        raise BadInput(
+            f"there is no folder {tree}", hint="name upstream with --source, and patchkit makes it"
+        )
+    create_registry(folder, tree, pinned)
+    if not pinned and not is_checkout(tree) and read_state(tree) is None:
+        # A record of the tree as it is, for `capture` to start from.
+        sync_tree(tree, OwnUpstream(tree, registry=folder.resolve()), {})
+    example = write_example(Folder(upstream if pinned else tree), folder / KERNELS)
+    spec = without_logins(pinned.spec()) if pinned else None
+    return InitResult(registry=folder, tree=tree, source=spec, example=example)

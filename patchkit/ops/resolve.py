@@ -1,0 +1,138 @@
+"""`patchkit resolve`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from patchkit.core.carry.outcome import HunkResult, Outcome
+from patchkit.core.carry.parked import carry_parked, leftover_marker, with_markers
+from patchkit.core.carry.patches import as_merged
+from patchkit.core.errors import BadInput, Finding, Place, Problem
+from patchkit.core.files import Changes, Snapshot, parent_folders
+from patchkit.core.model import Parked, Patch
+from patchkit.ops.common import resolution
+from patchkit.ops.common.carrying import hunk_json
+from patchkit.ops.common.context import Context
+from patchkit.ops.common.result import Result, from_cwd
+from patchkit.ops.common.sync import fingerprints
+from patchkit.registry.save import save
+from patchkit.tree.fetch import fetch
+from patchkit.tree.originals import unpatched
+from patchkit.tree.source import Source, parse_spec
+from patchkit.tree.sync import Survey
+
+
+@dataclass(frozen=True, kw_only=True)
+class ResolveResult(Result):
+    patch: str
+    merged: bool  # upstream has all of it, so nothing went into the tree
+    hunks: Sequence[HunkResult] = ()
+    markers: Sequence[Place] = ()  # the first conflict marker in each file
+    dry_run: bool
+
+    def _json(self) -> dict[str, Any]:
+        return {
+            "dry_run": self.dry_run,
+            "patch": self.patch,
+            "merged": self.merged,
+            "markers": [from_cwd(str(place)) for place in self.markers],
+            "hunks": [hunk_json(self.patch, hunk) for hunk in self.hunks],
+        }
+
+
+def resolve(
+    context: Context, patch: str, *, merged: bool = False, force: bool = False, dry_run: bool = False
+) -> ResolveResult:
+    """Write a parked patch into the tree, with markers around its conflicts."""
+    parked = _parked_patch(context, patch, merged)
+    with context.writing(context.tree):
+        base = None if merged else _base(context, parked)
+        if base is not None and context.is_in_place and not force:
+            _require_moved(context.upstream, base, parked)
+        plan = context.plan.check()
+        survey = Survey(context.tree, context.upstream, plan.changes())
+        resolution.require_clean(survey, force)
+        results = [] if merged else carry_parked(plan, parked, base, context.registry.marker.encode())
+        if all(result.outcome is Outcome.MERGED for result in results):
+            _require_upstream_has_it(patch, results)
+            if not dry_run:
+                save(context.registry, [as_merged(parked)])
+                if context.has_tree:
+                    survey.write(fingerprints(plan.applied))
+            return ResolveResult(patch=patch, merged=True, dry_run=dry_run)
+        changes = with_markers(plan.view(), patch, results)
+        _require_room(survey, changes)
+        if not dry_run:
+            survey.write(fingerprints(plan.applied))
+            resolution.begin(survey, patch, changes)
+    before = plan.view()
+    lines = {path: leftover_marker(before.get(path), file, False) for path, file in changes.items()}
+    markers = [Place(str(context.tree / path), line) for path, line in lines.items() if line]
+    return ResolveResult(patch=patch, merged=False, hunks=results, markers=markers, dry_run=dry_run)
+
+
+def _parked_patch(context: Context, name: str, merged: bool) -> Patch:
+    patch = context.registry.patch(name)
+    if not patch.parked:
+        hint = f"these are: {', '.join(context.parked)}" if context.parked else "no patch is"
+        raise BadInput(f"{name} is not parked", patch.place, hint)
+    below = context.plan.closure(patch.requires)
+    first = next((it for it in context.plan.patches if it in below and it in context.parked), None)
+    if first and not merged:
+        hint = f"run `patchkit resolve {first}` first"
+        raise Finding(f"{name} requires {first}, which is parked", patch.place_of("requires"), hint)
+    return patch
+
+
+def _require_moved(upstream: Snapshot, base: Snapshot, patch: Patch) -> None:
+    """On the old upstream the patch would fit, and come back with its conflicts unseen."""
+    assert patch.parked
+    is_unmoved = all(upstream.get(hunk.file) == base.get(hunk.file) for hunk in patch.hunks)
+    if is_unmoved and patch.parked.is_conflict:
+        message = f"the tree still holds the upstream that {patch.name} was parked on"
+        hint = "move the tree to the new upstream first; --force brings the patch back on this one"
+        raise Finding(message, patch.place_of("parked"), hint)
+
+
+def _require_upstream_has_it(name: str, results: list[HunkResult]) -> None:
+    if note := next((result.note for result in results if result.note), ""):
+        hint = f"delete its file, or keep its cases with `patchkit resolve {name} --merged`"
+        raise Finding(f"nothing is left of {name}: {note}", hint=hint)
+
+
+def _require_room(survey: Survey, changes: Changes) -> None:
+    made = {place for path, file in changes.items() if file for place in (path, *parent_folders(path))}
+    if in_the_way := [it for it in survey.unknown if it in made or changes.keys() & parent_folders(it)]:
+        hint = "move it aside, and resolve again"
+        raise Finding(
+            Problem("added by hand, and in the way", Place(str(survey.root / path)), hint, kind="hand-edit")
+            for path in in_the_way
+        )
+
+
+def _base(context: Context, patch: Patch) -> Snapshot | None:
+    """The upstream that the patch was parked on, or None if its folder is gone or holds the new one."""
+    assert patch.parked
+    registry = context.registry
+    try:
+        source = _source(patch.parked, registry.folder)
+        folder = fetch(source, context.reporter.task, patch.place_of("parked"))[1].resolve()
+    except BadInput as error:
+        context.reporter.note(
+            f"note: the old upstream is not to be had ({error}), so hunks go by their anchors"
+        )
+        return None
+    is_at_top = patch.parked.subdir or any((folder / hunk.file).exists() for hunk in patch.hunks)
+    if not is_at_top and registry.source and (folder / registry.source.subdir).is_dir():
+        folder /= registry.source.subdir
+    return None if folder == context.upstream_folder else unpatched(folder)
+
+
+def _source(parked: Parked, registry: Path) -> Source:
+    if parked.sha256 and not parked.base.startswith("pypi:"):
+        # An archive that has since been deleted may still be in the cache.
+        return Source("url", parked.base, "", parked.sha256, parked.subdir).rooted_at(registry)
+    return replace(parse_spec(parked.base, parked.subdir, registry), sha256=parked.sha256)

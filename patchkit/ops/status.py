@@ -1,0 +1,115 @@
+"""`patchkit status`."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from enum import Enum
+from typing import Any
+
+from patchkit.core.model import Patch, tree_fingerprint
+from patchkit.core.selection import kind_of, name_of
+from patchkit.ops.common.arguments import Names, StrPath, names_in
+from patchkit.ops.common.context import Context
+from patchkit.ops.common.result import Result
+from patchkit.tree.sync import Survey
+
+
+class PatchState(str, Enum):
+    """What the tree holds of a patch."""
+
+    APPLIED = "applied"
+    NOT_APPLIED = "not applied"
+    OUT_OF_DATE = "out of date"
+    EDITED = "edited"
+    BROKEN = "broken"
+    PARKED = "parked"
+    MERGED = "merged"
+
+
+@dataclass(frozen=True, kw_only=True)
+class StatusResult(Result):
+    patches: Sequence[Patch]
+    states: Mapping[str, PatchState]
+    hand_edits: Sequence[str]
+    removed: Sequence[str]  # patches that the tree has, and the registry no longer
+
+    @property
+    def ok(self) -> bool:
+        """To show a problem is no failure of `status`."""
+        return True
+
+    def _json(self) -> dict[str, Any]:
+        patches = [_patch_json(patch, self.states[patch.name]) for patch in self.patches]
+        return {
+            "patches": patches,
+            "hand_edits": [*self.hand_edits],
+            "removed": [*self.removed],
+            "problems": [],
+        }
+
+
+def status(context: Context, patches: Names = (), *, from_: StrPath | None = None) -> StatusResult:
+    """The state of each patch, or of the named ones."""
+    context = context.with_upstream(from_)
+    chosen = [*map(context.registry.patch, names_in(patches) or context.registry.patches)]
+    plan = context.plan
+    survey = Survey(context.tree, context.upstream, plan.changes()) if context.has_tree else None
+    removed = sorted(survey.state.patches.keys() - plan.patches.keys()) if survey else []
+    for name in removed:
+        context.reporter.note(
+            f"note: {name} is gone from the registry; `patchkit apply` takes it out of the tree"
+        )
+    context.reporter.warn(plan.problems)
+    return StatusResult(
+        patches=chosen,
+        states=_states(context, survey),
+        hand_edits=[*(step.path for step in survey.hand_edits), *survey.strays] if survey else [],
+        removed=removed,
+        problems=[*plan.problems],
+    )
+
+
+def _states(context: Context, survey: Survey | None) -> dict[str, PatchState]:
+    plan = context.plan
+    broken = {name for problem in plan.problems for name in problem.patches}
+    edited = {step.path for step in survey.hand_edits} if survey else set()
+    stale = set(survey.out_of_date) if survey else set()
+    recorded = survey.state.patches if survey else {}
+
+    def state(patch: Patch) -> PatchState:
+        if not patch.is_applied:
+            return PatchState.PARKED if patch.parked else PatchState.MERGED
+        if patch.name in broken:
+            return PatchState.BROKEN
+        paths = plan.paths_of(patch.name)
+        as_recorded = recorded.get(patch.name) == tree_fingerprint(patch)
+        if survey and paths.isdisjoint(stale | edited):
+            return PatchState.APPLIED
+        if as_recorded and (not survey or paths.isdisjoint(survey.reset)):
+            return PatchState.EDITED if paths & edited else PatchState.APPLIED
+        return (
+            PatchState.OUT_OF_DATE if patch.name in recorded and not as_recorded else PatchState.NOT_APPLIED
+        )
+
+    return {name: state(patch) for name, patch in plan.patches.items()}
+
+
+def _patch_json(patch: Patch, state: PatchState) -> dict[str, Any]:
+    return {
+        "name": patch.name,
+        "subject": patch.subject,
+        "status": patch.status.value,
+        "state": state.value,
+        "requires": list(patch.requires),
+        "after": list(patch.after),
+        "hunks": [
+            {
+                "file": it.file,
+                "kind": kind_of(it),
+                "line": it.place and it.place.line,
+                "key": name_of(patch, it),
+            }
+            for it in patch.hunks
+        ],
+    }

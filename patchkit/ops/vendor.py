@@ -1,0 +1,19 @@
+"""`patchkit vendor`."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from patchkit.ops.common.context import Context
+from patchkit.ops.common.sync import SyncResult, sync
+
+
+@dataclass(frozen=True, kw_only=True)
+class VendorResult(SyncResult):
+    name: str  # upstream's
+
+
+def vendor(context: Context, *, force: bool = False, dry_run: bool = False) -> VendorResult:
+    """Fetch upstream and lay it out as the tree, unpatched."""
+    survey = sync(context, context.tree, patched=False, force=force, dry_run=dry_run)
+    return VendorResult(tree=survey.root, files=survey.steps, dry_run=dry_run, name=context.registry.name)

@@ -1,0 +1,192 @@
+"""`patchkit verify`. What needs NumPy is imported when it runs, as NumPy is optional."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Mapping
+from contextlib import redirect_stdout
+from dataclasses import dataclass, replace
+from importlib.util import find_spec
+from io import StringIO
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from patchkit.core.errors import BadInput, CannotRun, PatchkitError, Place, Problem
+from patchkit.core.wording import count
+from patchkit.ops.common.arguments import Names, StrPath, UsageError, names_in
+from patchkit.ops.common.context import Context
+from patchkit.ops.common.result import Result
+from patchkit.reports import json as report_json
+from patchkit.tree.sync import Survey
+from patchkit.verify.choosing.options import VerifyOptions
+from patchkit.verify.evidence import files
+from patchkit.verify.evidence.basis import EvidenceHasher
+from patchkit.verify.evidence.record import Record
+from patchkit.verify.results import VerifyReport
+
+if TYPE_CHECKING:
+    from patchkit.verify.verification import Verification
+
+_UNRECORDED = "no evidence was recorded"
+
+
+@dataclass(frozen=True, kw_only=True)
+class VerifyResult(Result):
+    report: VerifyReport
+    evidence: Mapping[str, Record]  # by patch; `report --merge` reads it back from the JSON
+
+    def _json(self) -> dict[str, Any]:
+        evidence = {name: files.to_json(record) for name, record in self.evidence.items()}
+        return {**report_json.document(self.report), "evidence": evidence}
+
+
+class NothingRan(CannotRun):
+    """The machine could do none of the work. `result` says what was passed over."""
+
+    def __init__(self, result: VerifyResult) -> None:
+        super().__init__(result.problems)
+        self.result = result
+
+
+def verify(
+    context: Context,
+    patches: Names = (),
+    *,
+    backend: Names = (),
+    device: str = "",
+    case: Names = (),
+    each: bool = False,
+    hunks: bool = False,
+    bench: bool = False,
+    sanitize: bool = False,
+    build_only: bool = False,
+    full: bool = False,
+    strict: bool = False,
+    shard: str = "1/1",
+    seed: int = 0,
+    jobs: int | None = None,
+    gpu_jobs: int | None = None,
+    record: bool | None = None,
+    junit: StrPath | None = None,
+    html: StrPath | None = None,
+) -> VerifyResult:
+    """Build stock and patched, run cases on both, and compare with the references."""
+    if seed < 0 or any(number is not None and number < 1 for number in (jobs, gpu_jobs)):
+        raise UsageError("--seed takes a number from 0 up, and --jobs and --gpu-jobs one from 1 up.")
+    options = VerifyOptions(
+        patches=names_in(patches),
+        backends=names_in(backend),
+        cases=names_in(case),
+        each=each,
+        hunks=hunks,
+        bench=bench,
+        sanitize=sanitize,
+        build_only=build_only,
+        full=full,
+        seed=seed,
+        shard=_parse_shard(shard),
+        gpu_jobs=gpu_jobs,
+        device=device,
+    )
+    _require_tools()
+    from patchkit.ops.common import verify_findings
+
+    for path in (Path(it) for it in (junit, html) if it):
+        path.parent.mkdir(parents=True, exist_ok=True)  # before the long part, in case it cannot be
+        path.write_bytes(b"")  # an earlier run's file must not pass for this one's
+    name = context.registry.name
+    try:
+        verification = _prepare(context, options, jobs)
+        report = verification.run()
+    except PatchkitError as stop:
+        _write_pages(name, VerifyReport(), stop.problems, junit, html)
+        raise
+    evidence = _evidence(context, verification, record)
+    context.reporter.warn(verify_findings.warnings(context, verification, strict))
+    error = verify_findings.error(context, verification, strict)
+    result = VerifyResult(report=report, evidence=evidence, problems=error.problems if error else [])
+    _write_pages(name, report, result.problems, junit, html)
+    if isinstance(error, CannotRun):
+        raise NothingRan(result)
+    return result
+
+
+def _parse_shard(text: str) -> tuple[int, int]:
+    found = re.fullmatch(r"(\d{1,9})/(\d{1,9})", text)
+    if not found or not 1 <= int(found[1]) <= int(found[2]):
+        raise UsageError("Invalid value for '--shard': it must be I/N with I from 1 to N, such as 2/4.")
+    return int(found[1]), int(found[2])
+
+
+def _require_tools() -> None:
+    if not hasattr(os, "fork"):
+        raise CannotRun("verify needs a POSIX system, such as Linux", hint="on Windows, run it in WSL")
+    if missing := [name for name in ("numpy", "cffi") if not find_spec(name)]:
+        raise CannotRun(
+            f"verify needs {' and '.join(missing)}",
+            hint="in a clone of patchkit, run `pip install '.[verify]'`",
+        )
+
+
+def _prepare(context: Context, options: VerifyOptions, jobs: int | None) -> Verification:
+    from patchkit.verify.building.compiler import BuildContext
+    from patchkit.verify.building.tools import cores
+    from patchkit.verify.cases.catalog import Catalog
+    from patchkit.verify.verification import Verification
+
+    kernels = context.registry.kernels
+    with redirect_stdout(StringIO()) as printed:  # a case file may print
+        catalog = Catalog(kernels.resolve() if kernels else None)
+    for line in printed.getvalue().splitlines():
+        context.reporter.note(line)
+    builds = BuildContext(jobs=jobs or cores(), progress=context.reporter.task)
+    verification = Verification(context.plan, catalog, options, builds)
+    context.reporter.warn([*catalog.problems, *_uncaptured(context), *verification.selection.warnings])
+    return verification
+
+
+def _evidence(context: Context, verification: Verification, record: bool | None) -> dict[str, Record]:
+    """Gather and record it. A failure to record does not cost the results."""
+    from patchkit.verify.evidence.gather import gather
+
+    folder, reporter = context.registry.folder, context.reporter
+    records = gather(verification, EvidenceHasher(context.registry, lambda: context.upstream))
+    try:
+        if record is not False and (written := files.add(folder, records, refresh=bool(record))):
+            reporter.note(
+                f"Recorded new evidence for {count(len(written), 'patch')} in {folder / files.FOLDER}"
+            )
+    except BadInput as error:
+        reporter.warn(replace(item, message=f"{_UNRECORDED}: {item.message}") for item in error.problems)
+    except OSError as error:
+        place = Place(str(folder / files.FOLDER))
+        reporter.warn([Problem(f"{_UNRECORDED}: {error.strerror}", place, "--no-record does not try")])
+    return records
+
+
+def _write_pages(
+    name: str, report: VerifyReport, problems: list[Problem], junit: StrPath | None, html: StrPath | None
+) -> None:
+    if junit:
+        from patchkit.reports.junit import document
+
+        Path(junit).write_text(document(report, problems), encoding="utf-8")
+    if html:
+        from patchkit.reports.html import page
+
+        Path(html).write_text(page(name, report, problems), encoding="utf-8", errors="backslashreplace")
+
+
+def _uncaptured(context: Context) -> list[Problem]:
+    """Builds come from the registry, so an edit that is only in the tree is not in them."""
+    if not context.has_tree:
+        return []
+    survey = Survey(context.tree, context.upstream, context.plan.changes())
+    hint = "`patchkit capture PATCH` puts it in a patch"
+    return [
+        Problem(
+            "this hand edit is in no patch, so it is not verified", Place(str(context.tree / step.path)), hint
+        )
+        for step in survey.hand_edits
+    ]

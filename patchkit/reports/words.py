@@ -1,0 +1,152 @@
+"""How results are spelled, wherever they are shown."""
+
+from __future__ import annotations
+
+import math
+import os
+from collections import Counter
+
+from patchkit.core.wording import count
+from patchkit.verify.results import (
+    CaseResult,
+    CaseRun,
+    CaseVerdict,
+    PatchVerdict,
+    RunOutcome,
+    Timing,
+    VerifyReport,
+)
+
+TIMING_COLUMNS = "case", "backend", "stock", "GB/s", "patched", "GB/s", "of copy", "speedup"
+HUNK_COLUMNS = "hunk", "file", "verdict", ""
+_NEEDS = {True: "needed", False: "undefended", None: "not run"}
+MEANINGS = {
+    PatchVerdict.FIXED: "a case fails on stock and passes when patched",
+    PatchVerdict.KEPT: "the cases that ran pass before and after",
+    PatchVerdict.NEEDLESS: "all its cases pass without it",
+    PatchVerdict.FASTER: "by more than the spread of the timings",
+    PatchVerdict.NO_FASTER: "the difference is within the spread of the timings",
+    PatchVerdict.SLOWER: "by more than the spread of the timings",
+    PatchVerdict.NOT_TIMED: "its cases pass; --bench judges a speed patch",
+    PatchVerdict.REGRESSED: "a case passes on stock and fails when patched",
+    PatchVerdict.FAILING: "a case fails before and after",
+    PatchVerdict.PARTLY_RUN: (
+        "the cases that ran pass on stock too; those that might show the fault did not run"
+    ),
+    PatchVerdict.NOT_RUN: "none of its cases ran on a backend that it changes",
+    PatchVerdict.UNVERIFIED: "it lists no case",
+}
+
+
+def patch_verdict(report: VerifyReport, patch: str) -> str:
+    return report.patch_verdicts[patch].value + (" (emulated)" if report.is_emulated(patch) else "")
+
+
+def meaning(report: VerifyReport, patch: str) -> str:
+    if report.patch_verdicts[patch] is PatchVerdict.NOT_TIMED and report.is_emulated(patch):
+        return "its cases pass; only a GPU can judge a speed patch"
+    return report.reasons.get(patch) or MEANINGS.get(report.patch_verdicts[patch], "")
+
+
+def outcome(run: CaseRun) -> str:
+    if run.faults and run.outcome is RunOutcome.WRONG:
+        return f"{run.outcome.value} ({', '.join(dict.fromkeys(fault.kind for fault in run.faults))})"
+    if run.error is None:
+        return run.outcome.value
+    return f"{run.outcome.value} ({f'{run.error:.1e}' if math.isfinite(run.error) else 'not finite'})"
+
+
+def outcomes(result: CaseResult) -> tuple[str, str]:
+    return "-" if result.case.options.has_local_source else outcome(result.stock), outcome(result.patched)
+
+
+def verdict(result: CaseResult) -> str:
+    plain = (
+        {CaseVerdict.KEPT: "pass", CaseVerdict.FAILING: "fail"}
+        if result.case.options.has_local_source
+        else {}
+    )
+    return plain.get(result.verdict, result.verdict.value)
+
+
+def runs(result: CaseResult) -> dict[str, CaseRun]:
+    if result.case.options.has_local_source:
+        return {"kernel": result.patched}
+    return {"stock": result.stock, "patched": result.patched}
+
+
+def sides(result: CaseResult) -> str:
+    """What each side did, in full."""
+    return "\n".join(
+        f"{side}: {run.outcome.value}: {run.detail}".rstrip(": ") for side, run in runs(result).items()
+    )
+
+
+def why_not_run(result: CaseResult) -> str:
+    if result.part:
+        return f"{result.stock.outcome.value} on stock, {result.patched.outcome.value} when patched"
+    return result.patched.reason or result.stock.reason
+
+
+def duration(timing: Timing | None) -> str:
+    if not timing:
+        return ""
+    scale, unit = (1e6, "µs") if timing.median < 1e-3 else (1e3, "ms")
+    return f"{timing.median * scale:.1f} ± {timing.spread * scale:.1f} {unit}"
+
+
+def speedup(result: CaseResult) -> str:
+    return f"{result.speedup:.2f}x{'' if result.speed_differs else ' (noise)'}" if result.speedup else ""
+
+
+def timing_rows(report: VerifyReport) -> list[tuple[str, ...]]:
+    def side(timing: Timing | None) -> tuple[str, str]:
+        return duration(timing), f"{timing.bytes_per_second / 1e9:.2f}" if timing else ""
+
+    def of_copy(result: CaseResult) -> str:
+        copy, timing = report.copy_bandwidth.get(result.backend), result.patched.timing
+        return f"{timing.bytes_per_second / copy:.0%}" if copy and timing else ""
+
+    return [
+        (
+            item.title,
+            item.backend,
+            *side(None if item.case.options.has_local_source else item.stock.timing),
+            *side(item.patched.timing),
+            of_copy(item),
+            speedup(item),
+        )
+        for item in report.results
+        if item.stock.timing or item.patched.timing
+    ]
+
+
+def timing_notes(report: VerifyReport) -> list[str]:
+    copies = [
+        f"A plain copy on {name} moves {rate / 1e9:.1f} GB/s." for name, rate in report.copy_bandwidth.items()
+    ]
+    return ["Times are median ± interquartile range.", *copies] if timing_rows(report) else []
+
+
+def hunk_rows(report: VerifyReport) -> list[tuple[str, ...]]:
+    return [
+        (
+            f"{item.patch}.toml:{item.hunk.place.line}" if item.hunk.place else item.patch,
+            os.path.basename(item.hunk.file),
+            "comment" if item.comment_only else _NEEDS[item.needed],
+            item.reason,
+        )
+        for item in report.hunks
+    ]
+
+
+def total(report: VerifyReport) -> str:
+    tally = Counter(
+        map(verdict, sorted(report.results, key=lambda result: [*CaseVerdict].index(result.verdict)))
+    )
+    verdicts = ", ".join(f"{number} {word}" for word, number in tally.items())
+    devices = sorted({result.device for result in report.results if result.device})
+    where = f" on {' and '.join(devices)}" if devices else ""
+    return (
+        f"{verdicts or 'no cases'}{where}; {count(report.compiled, 'file')} compiled, {report.reused} reused"
+    )
