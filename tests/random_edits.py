@@ -2,10 +2,10 @@
 
 import shutil
 
-from patchkit.core.absorb import absorb
+from patchkit.core.editing.amend import amend
 from patchkit.core.files import File, Mode, split_lines
 from patchkit.core.model import Patch
-from patchkit.core.plan import Plan
+from patchkit.core.planning.plan import Plan
 from patchkit.tree.disk import write_file
 
 COMMON = [b"}", b"", b"    return 0;", b"{", b"caf\xe9", b"'''", b'"""\\', b"a\rb"]
@@ -72,6 +72,6 @@ def random_series(rng, length=6):
     for number in range(length):
         before, tree = tree, edited(rng, tree)
         name = f"{rng.choice('amz')}{number}"
-        grown = absorb(plan, Patch(name, name), difference(before, tree))
+        grown = amend(plan, Patch(name, name), difference(before, tree))
         plan = grown if grown.patches[name].hunks else plan
     return plan, tree

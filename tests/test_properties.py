@@ -7,11 +7,11 @@ from functools import cache
 import pytest
 from random_edits import difference, edited, random_series
 
-from patchkit.core.absorb import absorb
+from patchkit.core.editing.amend import amend
+from patchkit.core.editing.selection import move, name_of, select
 from patchkit.core.errors import Finding
 from patchkit.core.model import Patch
-from patchkit.core.plan import Plan
-from patchkit.core.selection import move, name_of, select
+from patchkit.core.planning.plan import Plan
 from patchkit.registry.load import load_registry
 from patchkit.registry.save import create_registry, save
 from patchkit.tree.folder import Folder
@@ -64,7 +64,7 @@ def test_any_subset_closed_under_requires_applies():
 
 def amended(rng, plan, tree, _):
     wanted = edited(rng, tree)
-    return absorb(plan, rng.choice(plan.applied), difference(tree, wanted)), wanted
+    return amend(plan, rng.choice(plan.applied), difference(tree, wanted)), wanted
 
 
 def moved(rng, plan, tree, new_name):

@@ -26,14 +26,14 @@ import click
 from releases import RELEASE, folder_of
 
 from patchkit.cli.render.terminal import table
-from patchkit.core.anchoring import edits_for
-from patchkit.core.anchors import Text
-from patchkit.core.carry.outcome import PatchResult
 from patchkit.core.carry.patches import carry
+from patchkit.core.carry.results import PatchResult
+from patchkit.core.editing.anchoring import edits_for
 from patchkit.core.files import File, Overlay, Snapshot, split_lines
 from patchkit.core.linediff import Splice, apply_splices
 from patchkit.core.model import Patch
-from patchkit.core.plan import Plan
+from patchkit.core.planning.anchors import Text
+from patchkit.core.planning.plan import Plan
 from patchkit.tree.folder import Folder
 
 SOURCE = re.compile(r"(ggml|src)/.*\.(c|cpp|cu|cuh|h|hpp|m|metal|comp|cl|txt)")

@@ -10,9 +10,9 @@ from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
-from patchkit.branches.fast_import import Moment
+from patchkit.branches.fast_import import Timestamp
 from patchkit.core.errors import BadInput, CannotRun
-from patchkit.formats.git_spelling import NO_ADDRESS
+from patchkit.formats.git_encoding import NO_ADDRESS
 from patchkit.tree.git import Commit, Git, GitFailed, require_git
 
 HEADS = "refs/heads/"
@@ -22,7 +22,7 @@ _RECORDS = "refs/patchkit/"
 
 class Tip(NamedTuple):
     id: str
-    moment: Moment
+    moment: Timestamp
 
 
 def _record_of(branch: str) -> str:
@@ -40,7 +40,7 @@ class Clone:
         require_git()
         self.folder, self.git = folder, Git(folder, is_bare)
         try:
-            common, below_top = self._whereabouts()
+            common, below_top = self._locations()
         except GitFailed as error:
             raise BadInput(f"{folder} is not a git repository", detail=error.problems[0].detail) from None
         if below_top:
@@ -48,7 +48,7 @@ class Clone:
             raise BadInput(f"{folder} is not a git repository, only a folder inside one", hint=hint)
         self.git_folder = (folder / os.fsdecode(common)).resolve()
 
-    def _whereabouts(self) -> list[bytes]:
+    def _locations(self) -> list[bytes]:
         question = ("rev-parse", "--git-common-dir", "--show-prefix")
         try:
             answer = self.git.run(*question)
@@ -64,13 +64,13 @@ class Clone:
             return Commit(self.git, commit_id)
         raise BadInput(f"{self.folder} has no commit {revision!r}", hint="run `git fetch` there")
 
-    def moment_of(self, commit: Commit) -> Moment:
+    def moment_of(self, commit: Commit) -> Timestamp:
         (text,) = self.git.objects([commit.id])
         committer = text.partition(b"\ncommitter ")[2].partition(b"\n")[0]
-        return Moment.parse(committer.rpartition(b">")[2].decode())
+        return Timestamp.parse(committer.rpartition(b">")[2].decode())
 
     @cached_property
-    def author(self) -> tuple[str, Moment]:
+    def author(self) -> tuple[str, Timestamp]:
         """The author that `git commit` would name here, and the time."""
         return self._identity("AUTHOR")
 
@@ -78,12 +78,12 @@ class Clone:
     def committer(self) -> str:
         return self._identity("COMMITTER")[0]
 
-    def _identity(self, role: str) -> tuple[str, Moment]:
+    def _identity(self, role: str) -> tuple[str, Timestamp]:
         try:
             name, bracket, when = self.git.text("var", f"GIT_{role}_IDENT").rpartition(">")
         except GitFailed:
-            return NOBODY, Moment(int(time.time()), "+0000")
-        return name + bracket, Moment.parse(when)
+            return NOBODY, Timestamp(int(time.time()), "+0000")
+        return name + bracket, Timestamp.parse(when)
 
     @cached_property
     def _refs(self) -> dict[str, Tip]:
@@ -91,7 +91,7 @@ class Clone:
             "for-each-ref", "--format=%(refname) %(objectname) %(committerdate:raw)", HEADS, _RECORDS
         )
         rows = (row.split(" ", 2) for row in listing.split("\n") if row)
-        return {name: Tip(id, Moment.parse(when or "0 +0000")) for name, id, when in rows}
+        return {name: Tip(id, Timestamp.parse(when or "0 +0000")) for name, id, when in rows}
 
     @property
     def branches(self) -> list[str]:

@@ -11,7 +11,7 @@ from tempfile import TemporaryFile
 from typing import NamedTuple
 
 from patchkit.core.files import Changes
-from patchkit.formats.git_spelling import name_and_address, quote_path
+from patchkit.formats.git_encoding import name_and_address, quote_path
 from patchkit.tree.git import Git
 
 _SCRATCH = b"refs/patchkit-scratch"
@@ -19,12 +19,12 @@ _MOST_PROCESSES = 4
 _QUICKLY = ("-c", "pack.compression=1", "-c", "fastimport.unpackLimit=0")
 
 
-class Moment(NamedTuple):
+class Timestamp(NamedTuple):
     seconds: int
     zone: str
 
     @classmethod
-    def parse(cls, raw: str) -> Moment:
+    def parse(cls, raw: str) -> Timestamp:
         seconds, zone = raw.split()
         return cls(int(seconds), zone)
 
@@ -36,7 +36,7 @@ class NewCommit:
     message: str
     author: str  # Name <mail>
     committer: str
-    moment: Moment
+    moment: Timestamp
     stands_alone: bool = False  # it is neither the parent nor the child of another new commit
 
 
@@ -55,7 +55,9 @@ def write_commits(git: Git, commits: Iterable[NewCommit], env: Mapping[str, str]
             files.enter_context(TemporaryFile()) for _ in range(min(_MOST_PROCESSES, os.cpu_count() or 1))
         ]
         with ExitStack() as processes:
-            pipes = [processes.enter_context(git.fed(*arguments, answer=it, env=env)) for it in answers]
+            pipes = [
+                processes.enter_context(git.with_input(*arguments, answer=it, env=env)) for it in answers
+            ]
             sent = [0] * len(pipes)
             for mark, commit in enumerate(commits, 1):
                 lane = sent.index(min(sent)) if commit.stands_alone else 0

@@ -9,16 +9,16 @@ from itertools import takewhile
 from typing import NamedTuple
 
 from patchkit.branches.clone import Clone
-from patchkit.branches.layout import Layout
-from patchkit.core.absorb import absorb
+from patchkit.branches.path_map import PathMap
 from patchkit.core.carry.parked import leftover_marker
+from patchkit.core.editing.amend import amend
 from patchkit.core.errors import BadInput, Finding, Problem
 from patchkit.core.files import Changes, File, Overlay, Snapshot, split_lines
 from patchkit.core.linediff import apply_splices, diff_lines
 from patchkit.core.merging import merge_files
+from patchkit.core.messages import one_line
 from patchkit.core.model import Patch
-from patchkit.core.plan import Plan
-from patchkit.core.wording import one_line
+from patchkit.core.planning.plan import Plan
 from patchkit.tree.git import Commit
 
 _MOST_COMMITS = 1000
@@ -41,7 +41,7 @@ class _Span(NamedTuple):
 class Review:
     """A patch's branch, as it is now and as patchkit last knew it."""
 
-    def __init__(self, clone: Clone, branch: str, patch: Patch, layout: Layout) -> None:
+    def __init__(self, clone: Clone, branch: str, patch: Patch, layout: PathMap) -> None:
         if (tip := clone.tip(branch)) is None:
             hint = (
                 f"`patchkit split` makes it; for a remote's, run `git branch {branch} origin/{branch}` there"
@@ -86,7 +86,7 @@ class Review:
         if marked := [path for path, file in edits.items() if leftover_marker(seen.get(path), file, False)]:
             hint = "finish that merge on the branch, and import it again"
             raise Finding(f"{self.branch} has a conflict marker left in {marked[0]}", hint=hint)
-        return absorb(plan, patch, edits, seen=()).check() if edits else plan.with_patches(patch)
+        return amend(plan, patch, edits, seen=()).check() if edits else plan.with_patches(patch)
 
     def record(self) -> None:
         """Let `split` replace these commits."""
@@ -134,7 +134,7 @@ class Review:
         old_base, known = self._commit(old.base), self._commit(self.known)
         wanted = {}
         for there in sorted(_differing(old_base, known) | _differing(base, tip)):
-            path = self._inward(there, ours)
+            path = self._to_registry(there, ours)
             then = self._merged(path, old_base.get(there), known.get(there), base.get(there))
             wanted[path] = self._merged(path, then, tip.get(there), ours.get(path))
         return wanted
@@ -149,7 +149,7 @@ class Review:
     def _replayed(self, start: str, end: str, onto: Snapshot) -> dict[str, File | None]:
         """The files that differ between two commits, with that difference made in `onto`."""
         old, new = self._commit(start), self._commit(end)
-        paths = {self._inward(there, onto): there for there in sorted(_differing(old, new))}
+        paths = {self._to_registry(there, onto): there for there in sorted(_differing(old, new))}
         return {
             path: self._merged(path, old.get(it), new.get(it), onto.get(path)) for path, it in paths.items()
         }
@@ -198,8 +198,8 @@ class Review:
     def _commit(self, commit_id: str) -> Commit:
         return Commit(self.clone.git, commit_id)
 
-    def _inward(self, there: str, tree: Snapshot) -> str:
-        paths = self.layout.inward(there)
+    def _to_registry(self, there: str, tree: Snapshot) -> str:
+        paths = self.layout.to_registry(there)
         if not paths:
             raise Finding(f"{self.branch} changes {there}, to which `map` under [split] sends no path")
         return next((path for path in paths if path in tree), paths[0])

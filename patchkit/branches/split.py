@@ -9,17 +9,17 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from patchkit.branches.clone import Clone
-from patchkit.branches.fast_import import Moment, NewCommit, identity, write_commits
-from patchkit.branches.layout import Target
+from patchkit.branches.fast_import import NewCommit, Timestamp, identity, write_commits
+from patchkit.branches.path_map import MappedCommit
 from patchkit.branches.stack import Heads, drafts, heads_below
 from patchkit.core import graph
 from patchkit.core.errors import Finding, Problem
 from patchkit.core.files import parent_folders
 from patchkit.core.model import Patch, Rename
-from patchkit.core.plan import Plan
+from patchkit.core.planning.plan import Plan
 
 if TYPE_CHECKING:
-    from patchkit.core.carry.outcome import PatchResult
+    from patchkit.core.carry.results import PatchResult
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class Branch:
 
 
 def carried_to(
-    target: Target, whole: Plan, names: Sequence[str], marker: bytes
+    target: MappedCommit, whole: Plan, names: Sequence[str], marker: bytes
 ) -> tuple[Plan, list[PatchResult]]:
     """These patches and what they require, on the target, and how each fared.
 
@@ -58,7 +58,7 @@ def carried_to(
 
 
 def make_commits(
-    clone: Clone, target: Target, plan: Plan, names: dict[str, str], marker: bytes, keep: bool
+    clone: Clone, target: MappedCommit, plan: Plan, names: dict[str, str], marker: bytes, keep: bool
 ) -> list[Branch]:
     """`names` has the branch of each patch that gets one. Without `keep`, the clone gains no object.
 
@@ -66,7 +66,7 @@ def make_commits(
     """
     _require_room(target, plan)
     (author, now), committer = clone.author, clone.committer
-    moments: dict[Heads, Moment] = {(): clone.moment_of(target.commit)}
+    moments: dict[Heads, Timestamp] = {(): clone.moment_of(target.commit)}
     positions: dict[Heads, str | int] = {(): target.commit.id}
 
     def commits() -> Iterator[NewCommit]:
@@ -117,13 +117,15 @@ def refusals(clone: Clone, branches: Sequence[Branch], force: bool) -> Iterator[
         yield Problem(message, patch.place, hint, kind=kind, patches=(patch.name,))
 
 
-def _require_room(target: Target, plan: Plan) -> None:
+def _require_room(target: MappedCommit, plan: Plan) -> None:
     touched = plan.view().touched
-    leaving = {target.layout.outward(path) for path in touched} - target.commit.submodules
+    leaving = {target.layout.to_repository(path) for path in touched} - target.commit.submodules
     made = (path for path, origin in touched.items() if origin)
     hint = "split in the repository that holds the file, with `map` under [split] if its path differs there"
     problems = [
-        Problem(f"cannot make {target.layout.outward(path)}: {rival} is in the way", hint=hint, kind="path")
+        Problem(
+            f"cannot make {target.layout.to_repository(path)}: {rival} is in the way", hint=hint, kind="path"
+        )
         for path in made
         if (rival := next((it for it in target.obstacles(path) if it not in leaving), ""))
     ]

@@ -9,14 +9,14 @@ from functools import cache
 from patchkit.core.errors import Problem
 from patchkit.core.files import Changes
 from patchkit.core.model import UNASSIGNED, Patch, Status
-from patchkit.core.plan import Plan
+from patchkit.core.planning.plan import Plan
 
 # The patches that a commit holds and that no other of them requires. () is the base.
 Heads = tuple[str, ...]
 
 
 @dataclass(frozen=True)
-class Draft:
+class PlannedCommit:
     heads: Heads
     parents: tuple[Heads, ...]
     changes: Changes  # from the first parent
@@ -25,7 +25,7 @@ class Draft:
     stands_alone: bool = False
 
 
-def unsendable(plan: Plan, patches: Iterable[Patch]) -> Iterator[Problem]:
+def local_dependencies(plan: Plan, patches: Iterable[Patch]) -> Iterator[Problem]:
     """A pull request cannot stand on something that never goes upstream."""
     for patch in patches:
         for name in sorted(plan.closure(patch.requires)):
@@ -45,7 +45,7 @@ def heads_below(plan: Plan, name: str) -> Heads:
     return tuple(sorted(below - plan.closure(it for other in below for it in plan.patches[other].requires)))
 
 
-def drafts(plan: Plan, marker: bytes) -> Iterator[Draft]:
+def drafts(plan: Plan, marker: bytes) -> Iterator[PlannedCommit]:
     """A commit for each applied patch, and a merge below one that requires several. Parents come first."""
     below = {patch.name: heads_below(plan, patch.name) for patch in plan.applied}
     built_on = {(name,) for heads in below.values() for name in heads} | {*below.values()}
@@ -63,8 +63,10 @@ def drafts(plan: Plan, marker: bytes) -> Iterator[Draft]:
         if len(heads) > 1 and heads not in merged:
             merged.add(heads)
             message = f"Merge {', '.join(heads[:-1])} and {heads[-1]}\n"
-            yield Draft(heads, tuple((name,) for name in heads), step(heads[:1], heads), message)
+            yield PlannedCommit(heads, tuple((name,) for name in heads), step(heads[:1], heads), message)
         body = patch.body.replace("\r\n", "\n").replace("\0", "").strip("\n").rstrip()
         message = f"{patch.subject}\n\n{body}\n" if body else f"{patch.subject}\n"
         own = (patch.name,)
-        yield Draft(own, (heads,), step(heads, own), message, patch.author, not heads and own not in built_on)
+        yield PlannedCommit(
+            own, (heads,), step(heads, own), message, patch.author, not heads and own not in built_on
+        )

@@ -15,7 +15,7 @@ from patchkit import __version__
 from patchkit.cli import commands
 from patchkit.cli.render import terminal
 from patchkit.core.errors import Problem
-from patchkit.core.wording import did_you_mean
+from patchkit.core.messages import did_you_mean
 from patchkit.ops.common.arguments import UsageError
 from patchkit.ops.common.result import Failure
 

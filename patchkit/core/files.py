@@ -83,7 +83,7 @@ def parent_folders(path: str) -> Iterator[str]:
 
 
 @lru_cache(4096)
-def path_fault(path: str) -> str:
+def path_error(path: str) -> str:
     """Why patchkit may not write to this path of a tree, or "" if it may."""
     parts = path.split("/")
     if "\\" in path:

@@ -8,8 +8,8 @@ from itertools import pairwise
 from operator import attrgetter
 
 from patchkit.core.errors import BadInput, Problem
+from patchkit.core.messages import did_you_mean
 from patchkit.core.model import Patch
-from patchkit.core.wording import did_you_mean
 
 Edges = Callable[[Patch], Iterable[str]]
 _REQUIRES: Edges = attrgetter("requires")

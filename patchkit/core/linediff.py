@@ -68,7 +68,7 @@ def merge_lines(base: Sequence[bytes], ours: Sequence[bytes], theirs: Sequence[b
     return apply_splices(base, splices) if all(a.end < b.start for a, b in pairwise(splices)) else None
 
 
-def joined(
+def join_close_splices(
     lines: Sequence[bytes], splices: Iterable[Splice], keep_apart: Callable[[int], bool] = lambda line: False
 ) -> list[Splice]:
     """Two rewrites with only a brace or a blank line between them read better as one."""
@@ -84,7 +84,7 @@ def joined(
     return result
 
 
-def slides(lines: Sequence[bytes], splice: Splice, low: int, high: int) -> Iterator[Splice]:
+def equivalent_splices(lines: Sequence[bytes], splice: Splice, low: int, high: int) -> Iterator[Splice]:
     """Each way to write the same insertion or deletion within lines [low, high), from the top down."""
     if splice.lines and splice.end > splice.start:
         yield splice

@@ -134,19 +134,19 @@ _REFUSED_IN_BRANCH = re.compile(
 )
 
 
-def branch_fault(name: str) -> str:
+def branch_name_error(name: str) -> str:
     """Why git would refuse this branch name, or "" if it would not."""
     found = _REFUSED_IN_BRANCH.search(name)
     return f"git refuses it as a branch name, because of {found[0]!r}" if found else ""
 
 
-def name_fault(name: str) -> str:
+def patch_name_error(name: str) -> str:
     """Why no patch can have this name, or "" if one can."""
     if name.lower() in ("upstream", UNASSIGNED):
         return "that name is reserved"
     if "/" in name:
         return "it names a file, so it has no '/' (see `prefix` under [split])"
-    return branch_fault(name)
+    return branch_name_error(name)
 
 
 def fingerprint(patch: Patch) -> str:

@@ -10,7 +10,7 @@ from itertools import islice
 
 from patchkit.core.errors import BadInput
 from patchkit.formats.diff_model import BinaryHunk
-from patchkit.formats.git_spelling import BASE85_LENGTHS
+from patchkit.formats.git_encoding import BASE85_LENGTHS
 from patchkit.formats.hunk_reader import SAVE_AGAIN, Cursor
 from patchkit.formats.limits import MOST_BYTES, check_size
 

@@ -10,20 +10,20 @@ from patchkit.core.files import File, Mode, Overlay, Snapshot, parent_folders
 from patchkit.formats.binary_patch import apply_delta
 from patchkit.formats.diff_model import FileDiff
 from patchkit.formats.diff_paths import fitting_level, in_tree
-from patchkit.formats.git_spelling import blob_id
-from patchkit.formats.hunk_fit import Ambiguous, Reach, Target
+from patchkit.formats.git_encoding import blob_id
+from patchkit.formats.hunk_fit import Ambiguous, OffsetLimit, TargetFile
 
 
 @dataclass
-class Applied:
+class AppliedDiff:
     changes: dict[str, File | None] = field(default_factory=dict)
     renames: dict[str, str] = field(default_factory=dict)  # new path -> old path
     notes: list[Problem] = field(default_factory=list)
 
 
-def apply_diff(files: Sequence[FileDiff], level: int, before: Snapshot, reach: Reach) -> Applied:
+def apply_diff(files: Sequence[FileDiff], level: int, before: Snapshot, reach: OffsetLimit) -> AppliedDiff:
     """Raises Finding with a problem for each file that does not fit."""
-    applied, failures = Applied(), []
+    applied, failures = AppliedDiff(), []
     now = Overlay(before, applied.changes)
     # git lists files by name, so one may take the place of another that leaves further down.
     leaving = {in_tree(file, level, before).old for file in files if file.renames or file.deletes}
@@ -64,7 +64,7 @@ def has_id(file: File, start: str) -> bool:
     return any(blob_id(file.data, algorithm).startswith(start) for algorithm in ("sha1", "sha256"))
 
 
-def _misfit(file: FileDiff, message: str, hint: str) -> Finding:
+def _mismatch(file: FileDiff, message: str, hint: str) -> Finding:
     return Finding([Problem(message, file.place, hint, kind="misfit")])
 
 
@@ -82,7 +82,7 @@ def _creates(file: FileDiff, old: File | None) -> bool:
 def _missing(file: FileDiff, written: FileDiff, level: int, tree: Snapshot) -> Finding:
     fits = fitting_level(written.old if file.old != file.new else written.new, tree)
     hint = "import the patch that adds it first" if fits in (None, level) else f"it has one with -p {fits}"
-    return _misfit(file, f"the tree has no file {file.old}", hint)
+    return _mismatch(file, f"the tree has no file {file.old}", hint)
 
 
 def _check_free(file: FileDiff, tree: Snapshot, leaving: set[str]) -> None:
@@ -90,14 +90,14 @@ def _check_free(file: FileDiff, tree: Snapshot, leaving: set[str]) -> None:
         if path in tree and path not in leaving:
             what = "it" if path == file.new else f"{path}, which is no folder"
             message = f"this diff makes {file.new}, but the tree already has {what}"
-            raise _misfit(file, message, "if upstream or another patch has this change, leave it out")
+            raise _mismatch(file, message, "if upstream or another patch has this change, leave it out")
 
 
-def _patched(file: FileDiff, old: File | None, reach: Reach, notes: list[Problem]) -> File | None:
+def _patched(file: FileDiff, old: File | None, reach: OffsetLimit, notes: list[Problem]) -> File | None:
     if file.binary:
         data = _binary(file, old)
     elif file.hunks:
-        target = Target(file.old, old.data if old else b"")
+        target = TargetFile(file.old, old.data if old else b"")
         data = target.patched(file.hunks, reach)
         notes += target.notes
     elif old and file.deletes and file.old_id and has_id(old, file.old_id):
@@ -106,7 +106,7 @@ def _patched(file: FileDiff, old: File | None, reach: Reach, notes: list[Problem
         data = old.data if old else b""
     if file.deletes and data:
         message = f"this diff deletes {file.old}, which has lines that the diff does not show"
-        raise _misfit(file, message, "make the diff again against this upstream")
+        raise _mismatch(file, message, "make the diff again against this upstream")
     if file.deletes or (file.is_pasted and file.hunks and not data):
         return None
     return File(data, file.mode or (old.mode if old else Mode.REGULAR))
@@ -119,5 +119,5 @@ def _binary(file: FileDiff, old: File | None) -> bytes:
         data = apply_delta(old.data if old else b"", file.binary.data)
     if data is None or (old and not has_id(old, file.old_id)):
         message = f"this binary patch is for another version of {file.old}"
-        raise _misfit(file, message, "make the diff again against this upstream")
+        raise _mismatch(file, message, "make the diff again against this upstream")
     return data

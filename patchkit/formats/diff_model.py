@@ -11,7 +11,7 @@ from patchkit.core.files import Mode
 CONTEXT, REMOVED, ADDED = b" ", b"-", b"+"
 
 
-class Line(NamedTuple):
+class DiffLine(NamedTuple):
     sign: bytes
     text: bytes  # with its ending, if it has one
     number: int  # in the diff
@@ -21,7 +21,7 @@ class Line(NamedTuple):
 class DiffHunk:
     place: Place
     start: int  # the index in the old file of its first line
-    lines: tuple[Line, ...]
+    lines: tuple[DiffLine, ...]
     resaved: bool = False  # the diff itself was saved with CRLF, so its line endings say nothing
     padding: int = 0  # blank lines of context that the counts ask for and the text lacks
 

@@ -7,8 +7,8 @@ from contextlib import suppress
 from datetime import datetime, timedelta, timezone
 from typing import NamedTuple
 
-from patchkit.core.wording import shown
-from patchkit.formats.git_spelling import QUOTED, unquote_path
+from patchkit.core.messages import printable
+from patchkit.formats.git_encoding import QUOTED, unquote_path
 
 _TIME = rb"\d{4}-\d\d-\d\d \d\d:\d\d:\d\d|[A-Z][a-z]{2} [A-Z][a-z]{2} +\d+ \d\d:\d\d:\d\d"
 # What diff, CVS, svn and hg put after a tab. Plain diff writes a tab in a name as it is.
@@ -17,14 +17,14 @@ _DATE_FORMS = ("%Y-%m-%d %H:%M:%S", "%a %b %d %H:%M:%S %Y")
 _EPOCH = datetime.fromtimestamp(0, timezone.utc)
 
 
-class Name(NamedTuple):
+class HeaderPath(NamedTuple):
     path: str  # "" for /dev/null
     is_missing: bool
     is_dated_1970: bool
     is_unclear: bool  # what follows the tab is no known label, so it may be more of the name
 
 
-def read_name(line: bytes) -> Name:
+def read_name(line: bytes) -> HeaderPath:
     text = line[4:].strip()
     if quoted := re.fullmatch(rb"(%s)(?:\s+(.*))?" % QUOTED, text, re.DOTALL):
         name, label, is_unclear = quoted[1], quoted[2] or b"", False
@@ -35,12 +35,12 @@ def read_name(line: bytes) -> Name:
         name, label = b"\t".join(fields[: at or 1]).rstrip(), fields[at].strip() if at else b""
         is_unclear = len(fields) > 1 and not at
     if name == b"/dev/null":
-        return Name("", True, False, False)
-    return Name(unquote_path(name), label == b"(nonexistent)", _is_epoch(label), is_unclear)
+        return HeaderPath("", True, False, False)
+    return HeaderPath(unquote_path(name), label == b"(nonexistent)", _is_epoch(label), is_unclear)
 
 
 def _is_epoch(label: bytes) -> bool:
-    text = re.sub(r"\.0+\b", "", shown(label))
+    text = re.sub(r"\.0+\b", "", printable(label))
     for form in _DATE_FORMS:
         with suppress(ValueError):
             return datetime.strptime(text, f"{form} %z") == _EPOCH

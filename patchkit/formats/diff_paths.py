@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 
-from patchkit.core.absorb import hunk_path_fault
+from patchkit.core.editing.amend import hunk_path_error
 from patchkit.core.errors import BadInput, Problem
-from patchkit.core.files import path_fault
+from patchkit.core.files import path_error
 from patchkit.formats.diff_model import FileDiff
 
 
@@ -24,7 +24,7 @@ def paths_at_any_level(files: Sequence[FileDiff]) -> set[str]:
 
 
 def has_file(tree: Collection[str], path: str) -> bool:
-    return not path_fault(path) and path in tree
+    return not path_error(path) and path in tree
 
 
 def fitting_level(path: str, tree: Collection[str]) -> int | None:
@@ -44,12 +44,12 @@ def guess_level(files: Sequence[FileDiff], tree: Collection[str]) -> int:
     if any(fits):
         return int(fits[1] > fits[0])
     top, slash, _ = files[0].new.partition("/")
-    is_prefix = slash and (top == "." or not path_fault(top))  # never make /x or ../x harmless by accident
+    is_prefix = slash and (top == "." or not path_error(top))  # never make /x or ../x harmless by accident
     is_bare = files[0].is_pasted and not files[0].is_git
     return int(bool(is_prefix) and not is_bare and not any(path.startswith(f"{top}/") for path in tree))
 
 
-def doubts(files: Sequence[FileDiff], level: int, tree: Collection[str]) -> Iterator[Problem]:
+def level_warnings(files: Sequence[FileDiff], level: int, tree: Collection[str]) -> Iterator[Problem]:
     """New files fit at any level, so nothing else would show that the guess was wrong."""
     if not all(file.creates for file in files):
         return
@@ -82,6 +82,6 @@ def in_tree(file: FileDiff, level: int, tree: Collection[str]) -> FileDiff:
     for path in (old, new):
         if not path:
             raise BadInput(f"nothing is left of {file.new} with -p {level}", file.place, "give a smaller -p")
-        if fault := hunk_path_fault(path):
+        if fault := hunk_path_error(path):
             raise BadInput(f"the path {path!r} {fault}", file.place, "correct it, or strip more with -p")
     return replace(file, old=old, new=new)

@@ -7,11 +7,11 @@ from dataclasses import dataclass, field
 
 from patchkit.core.errors import BadInput, Place, Problem
 from patchkit.core.files import Mode
-from patchkit.core.wording import count, shown
+from patchkit.core.messages import count, printable
 from patchkit.formats.binary_patch import read_binary
 from patchkit.formats.diff_model import FileDiff
 from patchkit.formats.diff_names import read_name
-from patchkit.formats.git_spelling import blob_id, unquote_path
+from patchkit.formats.git_encoding import blob_id, unquote_path
 from patchkit.formats.hunk_reader import HUNK_HEADER, SAVE_AGAIN, Cursor, read_hunk
 from patchkit.formats.limits import MOST_PATH
 
@@ -35,7 +35,7 @@ class Diff:
     preamble: bytes = b""  # the text above the first file
     files: list[FileDiff] = field(default_factory=list)
     notes: list[Problem] = field(default_factory=list)
-    hollow: list[Problem] = field(default_factory=list)  # about git headers with nothing under them
+    without_content: list[Problem] = field(default_factory=list)  # about git headers with nothing under them
 
 
 def read_diff(data: bytes, start: Place, is_mail: bool = False) -> Diff:
@@ -58,7 +58,7 @@ def read_diff(data: bytes, start: Place, is_mail: bool = False) -> Diff:
             diff.files[-1].hunks.append(read_hunk(cursor))
     for file in diff.files:
         _heed_dates(file)
-    diff.hollow = [_hollow(file) for file in diff.files if _lacks_content(file)]
+    diff.without_content = [_without_content(file) for file in diff.files if _lacks_content(file)]
     return diff
 
 
@@ -82,7 +82,7 @@ def _read_text(cursor: Cursor, in_preamble: bool, is_mail: bool) -> list[bytes]:
 def _unreadable(cursor: Cursor) -> BadInput | None:
     for pattern, cause, command in _UNREADABLE:
         if re.match(pattern, cursor.peek() + cursor.peek(1)[:80] * (rb"\n" in pattern)):
-            return BadInput(cause, cursor.place, f"make it again with `{command}`", shown(cursor.peek()))
+            return BadInput(cause, cursor.place, f"make it again with `{command}`", printable(cursor.peek()))
     return None
 
 
@@ -94,9 +94,11 @@ def _left_out(text: list[bytes], place: Place) -> list[Problem]:
     if changes := [(at, line) for at, line in stray if re.match(rb"\+(?!\d+\s)", line)]:
         at, line = changes[0]
         hint = "correct the counts of the hunk above it, or delete the line"
-        raise BadInput("this added line is in no hunk", Place(place.file, place.line + at), hint, shown(line))
+        raise BadInput(
+            "this added line is in no hunk", Place(place.file, place.line + at), hint, printable(line)
+        )
     message = f"left out {count(len(stray), 'line')} of text outside the diff"
-    detail = shown(b"".join(line for _, line in stray[:3]))
+    detail = printable(b"".join(line for _, line in stray[:3]))
     return [Problem(message, Place(place.file, place.line + stray[0][0]), detail=detail, kind="left-out")]
 
 
@@ -127,7 +129,7 @@ def _read_names(cursor: Cursor, file: FileDiff) -> FileDiff:
     while cursor and not cursor.peek().strip():
         cursor.take()
     if not cursor.peek().startswith(b"@@"):
-        raise BadInput("no hunk follows this file's names", file.place, SAVE_AGAIN, shown(cursor.peek()))
+        raise BadInput("no hunk follows this file's names", file.place, SAVE_AGAIN, printable(cursor.peek()))
     # A name that was cut short shows as a missing file, unless the diff makes that file.
     if new.is_unclear and (file.creates or cursor.peek().startswith(b"@@ -0,0 ")):
         hint = 'if it is part of the name, write that as "b/x\\ty.c"; if not, delete it'
@@ -151,7 +153,7 @@ def _read_git_header(cursor: Cursor) -> FileDiff:
         cursor.take()
     file.creates, file.deletes = b"new file mode" in fields, b"deleted file mode" in fields
     file.renames, file.copies = b"rename from" in fields, b"copy from" in fields
-    ids, _, index_mode = shown(fields.get(b"index", b"")).partition(" ")
+    ids, _, index_mode = printable(fields.get(b"index", b"")).partition(" ")
     file.old_id, _, file.new_id = ids.partition("..")
     _mode(index_mode.encode() or fields.get(b"deleted file mode"), file.place)
     file.mode = _mode(fields.get(b"new mode") or fields.get(b"new file mode"), file.place)
@@ -165,7 +167,9 @@ def _read_git_header(cursor: Cursor) -> FileDiff:
     elif cursor.peek().startswith(b"Binary files "):
         cursor.take()
     if not file.old or not file.new:
-        raise BadInput("cannot tell the two paths on this line apart", file.place, SAVE_AGAIN, shown(names))
+        raise BadInput(
+            "cannot tell the two paths on this line apart", file.place, SAVE_AGAIN, printable(names)
+        )
     return file
 
 
@@ -189,7 +193,9 @@ def _mode(number: bytes | None, place: Place) -> Mode | None:
         return Mode.EXECUTABLE if int(number, 8) & 0o100 else Mode.REGULAR
     if number == b"120000":
         return Mode.SYMLINK
-    cause = "a patch cannot move a submodule" if number == b"160000" else f"{shown(number)} is no file mode"
+    cause = (
+        "a patch cannot move a submodule" if number == b"160000" else f"{printable(number)} is no file mode"
+    )
     raise BadInput(cause, place, "take this file out of the diff")
 
 
@@ -202,7 +208,7 @@ def _lacks_content(file: FileDiff) -> bool:
     return file.old_id != file.new_id or not (file.renames or file.copies or file.mode)
 
 
-def _hollow(file: FileDiff) -> Problem:
+def _without_content(file: FileDiff) -> Problem:
     hint = (
         "git leaves out a binary file without --binary, and a web page hides a long diff until it is opened"
     )

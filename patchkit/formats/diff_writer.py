@@ -10,7 +10,7 @@ from types import MappingProxyType
 
 from patchkit.core.files import Changes, File, Mode, Snapshot, split_lines
 from patchkit.core.linediff import Splice, diff_lines
-from patchkit.formats.git_spelling import BASE85_LENGTHS, blob_id, quote_path
+from patchkit.formats.git_encoding import BASE85_LENGTHS, blob_id, quote_path
 
 CONTEXT = 3
 

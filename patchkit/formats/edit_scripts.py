@@ -6,24 +6,24 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from patchkit.core.editing.selection import matching_hunks
 from patchkit.core.errors import BadInput, Finding, Place, Problem
-from patchkit.core.files import path_fault
-from patchkit.core.model import UNASSIGNED, Edit, Patch, name_fault
-from patchkit.core.selection import fitting
-from patchkit.core.wording import count, did_you_mean, shown
+from patchkit.core.files import path_error
+from patchkit.core.messages import count, did_you_mean, printable
+from patchkit.core.model import UNASSIGNED, Edit, Patch, patch_name_error
 from patchkit.formats.diff_paths import stripped
-from patchkit.formats.incoming import name_from
+from patchkit.formats.patch_reader import name_from
 from patchkit.formats.script_reader import Scripts
 from patchkit.formats.script_values import HunkKey, Unknown
 
 
 @dataclass(frozen=True)
-class Scripted:
+class ScriptPatches:
     patches: list[Patch]  # without hunks; `unassigned` is last, if it is needed
     edits: list[tuple[str, Edit]]  # in the script's order, each with its patch's name
 
 
-def read_scripts(sources: Mapping[str, bytes], level: int = 0) -> Scripted:
+def read_scripts(sources: Mapping[str, bytes], level: int = 0) -> ScriptPatches:
     scripts = Scripts(sources)
     table, requests = _defined("EDITS", scripts, sources), _defined("PRS", scripts, sources)
     if table is None:
@@ -46,7 +46,7 @@ def read_scripts(sources: Mapping[str, bytes], level: int = 0) -> Scripted:
         raise Finding(problems)
     leftovers = [Patch(UNASSIGNED)] * (len(owners) < len(edits))
     owned = [(owners.get(number, UNASSIGNED), edit) for number, edit in enumerate(edits)]
-    return Scripted([*patches.values(), *leftovers], owned)
+    return ScriptPatches([*patches.values(), *leftovers], owned)
 
 
 def _defined(name: str, scripts: Scripts, sources: Mapping[str, bytes]) -> tuple[Any, Place] | None:
@@ -86,8 +86,8 @@ def _bytes(value: Any, place: Place) -> bytes:
 
 
 def _path(value: Any, level: int, place: Place) -> str:
-    path = stripped(shown(_bytes(value, place)), level)
-    if fault := path_fault(path):
+    path = stripped(printable(_bytes(value, place)), level)
+    if fault := path_error(path):
         raise BadInput(f"the path {path!r} {fault}", place, "correct it, or strip its first parts with -p")
     return path
 
@@ -108,12 +108,14 @@ def _edits(table: Any, file: Place, level: int) -> list[Edit]:
 
 def _request(row: Any, place: Place) -> tuple[Patch, list[HunkKey]]:
     *texts, hunks = _fields(row, ("branch", "subject", "body", "hunks"), place)
-    branch, subject, body = (shown(_bytes(text, place)) for text in texts)
+    branch, subject, body = (printable(_bytes(text, place)) for text in texts)
     rule = "the hunks are a list of H(path, key)"
     keys = [_key(key, rule, place) for key in _expect(hunks, list | tuple, rule, place)]
     if not keys:
         raise BadInput(f"{branch} has no hunks", place, "give it one, or take it out of PRS")
-    return Patch(name_from(branch) if name_fault(branch) else branch, subject or branch, body=body), keys
+    return Patch(
+        name_from(branch) if patch_name_error(branch) else branch, subject or branch, body=body
+    ), keys
 
 
 def _key(value: Any, rule: str, place: Place) -> HunkKey:
@@ -130,11 +132,11 @@ def _claim(key: HunkKey, patch: str, edits: list[Edit], owners: dict[int, str], 
     if type(key.key) is int:
         found = [in_file[key.key]] if -len(in_file) <= key.key < len(in_file) else []
     else:
-        text = shown(_bytes(key.key, key.place))
-        found = [in_file[at] for at in fitting([edits[number] for number in in_file], text)]
+        text = printable(_bytes(key.key, key.place))
+        found = [in_file[at] for at in matching_hunks([edits[number] for number in in_file], text)]
     if len(found) != 1:
         message = f"the key {key.key!r} fits {count(len(found), 'hunk')} of {path}; it must fit one"
-        listed = "\n".join(f"{edits[n].place}: {shown(edits[n].anchor)[:70]!r}" for n in found or in_file)
+        listed = "\n".join(f"{edits[n].place}: {printable(edits[n].anchor)[:70]!r}" for n in found or in_file)
         hint = "use a piece of one anchor" if in_file else did_you_mean(path, {edit.file for edit in edits})
         return [Problem(message, key.place, hint, listed, kind="key", patches=(patch,))]
     [number] = found

@@ -10,11 +10,11 @@ from heapq import heappop, heappush
 from patchkit.core.files import File, Overlay
 from patchkit.core.graph import predecessors
 from patchkit.core.model import Patch
-from patchkit.core.plan import Plan
-from patchkit.core.view import Origin, Placed, View
+from patchkit.core.planning.plan import Plan
+from patchkit.core.planning.view import FileId, PlacedHunk, View
 from patchkit.formats.diff_writer import write_diff
-from patchkit.formats.exported import write_exported
-from patchkit.formats.incoming import name_from
+from patchkit.formats.export_mail import write_exported
+from patchkit.formats.patch_reader import name_from
 from patchkit.formats.series import natural_order
 
 
@@ -51,7 +51,7 @@ def _in_order(plan: Plan) -> Iterator[Patch]:
 
 
 def _steps(plan: Plan) -> Iterator[tuple[Patch, bytes, bytes]]:
-    history: dict[Origin, list[Placed]] = {}
+    history: dict[FileId, list[PlacedHunk]] = {}
     so_far: dict[str, File | None] = {}
     before = Overlay(plan.upstream, so_far)
     for patch in _in_order(plan):

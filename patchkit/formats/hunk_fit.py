@@ -10,14 +10,14 @@ from itertools import groupby, takewhile
 from patchkit.core.errors import Finding, Place, Problem
 from patchkit.core.files import split_lines
 from patchkit.core.linediff import Splice
-from patchkit.core.wording import count, shown
-from patchkit.formats.diff_model import ADDED, CONTEXT, REMOVED, DiffHunk, Line
+from patchkit.core.messages import count, printable
+from patchkit.formats.diff_model import ADDED, CONTEXT, REMOVED, DiffHunk, DiffLine
 from patchkit.formats.hunk_reader import SAVE_AGAIN
 
 _REFRESH = "apply it with `patch` or quilt, and make the diff again"
 
 
-class Reach(Enum):
+class OffsetLimit(Enum):
     """How far from its stated line a hunk may land."""
 
     EXACT = auto()
@@ -42,7 +42,7 @@ def _margins(hunk: DiffHunk) -> tuple[int, int]:
     return before, after
 
 
-class Target:
+class TargetFile:
     """A file that hunks are fitted to."""
 
     def __init__(self, path: str, data: bytes) -> None:
@@ -50,7 +50,7 @@ class Target:
         self.lines = split_lines(data)
         self.notes: list[Problem] = []
 
-    def patched(self, hunks: Sequence[DiffHunk], reach: Reach) -> bytes:
+    def patched(self, hunks: Sequence[DiffHunk], reach: OffsetLimit) -> bytes:
         # Pages and difflib leave out "\ No newline at end of file".
         is_marked = any(not line.text.endswith(b"\n") for hunk in hunks for line in hunk.lines)
         lent = b""
@@ -77,20 +77,20 @@ class Target:
     def _holds(self, lines: Sequence[bytes], at: int) -> bool:
         return 0 <= at <= len(self.lines) and self._keys[at : at + len(lines)] == _with_lf(lines)
 
-    def _locate(self, hunk: DiffHunk, offset: int, reach: Reach) -> int:
+    def _locate(self, hunk: DiffHunk, offset: int, reach: OffsetLimit) -> int:
         old, expected = hunk.old, hunk.start + offset
         if self._holds(old, expected) and self._at_its_edge(hunk, expected):
             return expected
-        found = self.places(old) if old and reach is not Reach.EXACT else []
+        found = self.places(old) if old and reach is not OffsetLimit.EXACT else []
         found = [at for at in found if self._at_its_edge(hunk, at)] or found
         found = [at for at in found if not self._is_applied_at(hunk, at)]
         if not found:
-            raise Finding([self._misfit(hunk, expected, reach)])
+            raise Finding([self._mismatch(hunk, expected, reach)])
         nearest = min(found, key=lambda at: (abs(at - expected), -at))
         if len(found) > 1 and nearest != expected:
             lines = ", ".join(str(at + 1) for at in found[:8]) + ", ..." * (len(found) > 8)
             message = f"this hunk is not at line {expected + 1} of {self.path}, and fits at lines {lines}"
-            if reach is Reach.UNIQUE:
+            if reach is OffsetLimit.UNIQUE:
                 hint = "correct the line number after @@, or make the diff again with more context"
                 raise Ambiguous([Problem(message, hunk.place, hint, kind="ambiguous")])
             self.notes.append(
@@ -151,11 +151,11 @@ class Target:
             done, last = splice.end, (splice.start, splice.end)
         return b"".join(out + self.lines[done:])
 
-    def _misfit(self, hunk: DiffHunk, expected: int, reach: Reach) -> Problem:
+    def _mismatch(self, hunk: DiffHunk, expected: int, reach: OffsetLimit) -> Problem:
         message, place = f"this hunk does not fit {self.path}", hunk.place
         hint = "import the patches that it builds on first, or make it again against this upstream"
         old = [line for line in hunk.lines if line.sign in (CONTEXT, REMOVED)]
-        if reach is Reach.EXACT or not old:
+        if reach is OffsetLimit.EXACT or not old:
             return Problem(f"{message} at line {expected + 1}", place, hint, kind="misfit")
         if hunk.new and self.places(hunk.new) and any(line.sign == ADDED for line in hunk.lines):
             hint = "upstream or another patch has it; leave it out"
@@ -168,11 +168,14 @@ class Target:
             return Problem(message, place, hint, kind="misfit")
         step, line, ours, other = unequal[0]
         before, after = _margins(hunk)
-        detail = f"the diff has: {shown(ours)!r}\nline {at + step + 1} is: {shown(other)!r}"
+        detail = f"the diff has: {printable(ours)!r}\nline {at + step + 1} is: {printable(other)!r}"
         if step >= len(old) - hunk.padding:
             message += f": it is {count(hunk.padding, 'line')} short of the counts after @@"
             hint, detail = "correct the counts; if the diff was cut short, save it again", ""
-        elif all(shown(ours).split() == shown(other).split() for _, _, ours, other in unequal) and other:
+        elif (
+            all(printable(ours).split() == printable(other).split() for _, _, ours, other in unequal)
+            and other
+        ):
             message, hint = f"{message}: only blanks differ", SAVE_AGAIN
         elif all(_ascii(ours) == _ascii(other) for _, _, ours, other in unequal) and other:
             message, hint = f"{message}: its accents are in another encoding", SAVE_AGAIN
@@ -183,7 +186,7 @@ class Target:
             hint = f"import the patches that it builds on first; if there are none, {_REFRESH}"
         return Problem(message, Place(place.file, line.number), hint, detail, kind="misfit")
 
-    def _likeliest(self, old: list[Line], expected: int) -> int:
+    def _likeliest(self, old: list[DiffLine], expected: int) -> int:
         """Where most of the hunk's lines are, for a message."""
         steps = {b"".join(line.text.split()): step for step, line in enumerate(old)}
         votes = {min(expected, len(self.lines)): 0}

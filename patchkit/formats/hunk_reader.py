@@ -6,8 +6,8 @@ import re
 
 from patchkit.core.errors import BadInput, Place
 from patchkit.core.files import split_lines
-from patchkit.core.wording import count, shown
-from patchkit.formats.diff_model import ADDED, CONTEXT, REMOVED, DiffHunk, Line
+from patchkit.core.messages import count, printable
+from patchkit.formats.diff_model import ADDED, CONTEXT, REMOVED, DiffHunk, DiffLine
 
 HUNK_HEADER = re.compile(rb"@@ -(\d{1,9})(?:,(\d{1,9}))? \+\d{1,9}(?:,(\d{1,9}))? @@")
 MOST_PADDING = 3  # as in GNU patch
@@ -52,7 +52,7 @@ def read_hunk(cursor: Cursor) -> DiffHunk:
     found = HUNK_HEADER.match(header)
     if not found:
         hint = "a hunk starts like `@@ -12,6 +12,7 @@`; for a merge, use `git diff PARENT MERGE`"
-        raise BadInput("cannot read this hunk's line numbers", place, hint, shown(header))
+        raise BadInput("cannot read this hunk's line numbers", place, hint, printable(header))
     first, old_count, new_count = (int(number or 1) for number in found.groups())
     resaved = header.endswith(b"\r\n")
     lines, old_lack, new_lack = _read_body(cursor, old_count, new_count, resaved)
@@ -62,13 +62,13 @@ def read_hunk(cursor: Cursor) -> DiffHunk:
         raise _miscounted(cursor, place, (old_count, new_count), (old_lack, new_lack))
     if all(text.rstrip(b"\r\n").endswith((b" ", b"\t")) for text in (header, *(x.text for x in lines))):
         raise BadInput("blanks were added at the end of every line of this hunk", place, SAVE_AGAIN)
-    lines += [Line(CONTEXT, b"\n", place.line)] * old_lack  # editors drop blank lines at the end
+    lines += [DiffLine(CONTEXT, b"\n", place.line)] * old_lack  # editors drop blank lines at the end
     return DiffHunk(place, max(first - bool(old_count), 0), tuple(lines), resaved, old_lack)
 
 
-def _read_body(cursor: Cursor, old: int, new: int, resaved: bool) -> tuple[list[Line], int, int]:
+def _read_body(cursor: Cursor, old: int, new: int, resaved: bool) -> tuple[list[DiffLine], int, int]:
     """The lines that the counts cover, and how many each side still lacks."""
-    lines: list[Line] = []
+    lines: list[DiffLine] = []
     number = cursor.place.line - cursor.at
     while raw := cursor.peek():
         raw = raw[:-2] + b"\n" if resaved and raw.endswith(b"\r\n") else raw
@@ -84,7 +84,7 @@ def _read_body(cursor: Cursor, old: int, new: int, resaved: bool) -> tuple[list[
             if old_left + new_left > 1 and cursor.at_names() and cursor.peek(2).startswith(b"@@"):
                 break
             old, new = old_left, new_left
-            lines.append(Line(sign, raw[1:], number + cursor.at))
+            lines.append(DiffLine(sign, raw[1:], number + cursor.at))
         cursor.take()
     return lines, old, new
 
@@ -124,6 +124,6 @@ def _miscounted(cursor: Cursor, place: Place, counts: tuple[int, int], lack: tup
         return BadInput(f"{message}: a web page put no-break spaces in it", place, SAVE_AGAIN)
     if not rest and not _ends_a_hunk(stop):
         message += f": line {cursor.place.line} starts with none of space, + and - (was it wrapped?)"
-        return BadInput(message, place, SAVE_AGAIN, shown(stop))
+        return BadInput(message, place, SAVE_AGAIN, printable(stop))
     hint = f"if it was edited by hand, set the counts to {old} and {new}; if it was cut short, save it again"
     return BadInput(message, place, hint)

@@ -12,7 +12,7 @@ from email.message import Message
 from email.utils import unquote
 
 from patchkit.core.errors import BadInput, Place
-from patchkit.core.wording import shown
+from patchkit.core.messages import printable
 from patchkit.formats.limits import MOST_HEADER
 
 # The mailbox module would also split at a body's "From here on", which git does not escape.
@@ -68,7 +68,7 @@ def read_mail(data: bytes, start: Place) -> Mail | None:
     if not found:
         return None
     head = found[0].replace(b"\r\n", b"\n")
-    raw = email.message_from_string(shown(head))
+    raw = email.message_from_string(printable(head))
     if not ("from" in raw and "subject" in raw) and not any(name in raw for name in _ONLY_IN_MAIL):
         return None
     if long := [name for name, value in raw.items() if len(value) > MOST_HEADER]:

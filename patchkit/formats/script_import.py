@@ -4,18 +4,18 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from patchkit.core.absorb import absorb
-from patchkit.core.anchors import Text, splice_of
+from patchkit.core.editing.amend import amend
 from patchkit.core.errors import Problem
 from patchkit.core.files import File, Overlay, Snapshot
 from patchkit.core.linediff import Splice, apply_splices
 from patchkit.core.model import Edit
-from patchkit.core.plan import Plan
-from patchkit.formats.edit_scripts import Scripted
-from patchkit.formats.stacking import successor
+from patchkit.core.planning.anchors import Text, splice_of
+from patchkit.core.planning.plan import Plan
+from patchkit.formats.diff_import import replacement_patch
+from patchkit.formats.edit_scripts import ScriptPatches
 
 
-def import_edits(plan: Plan, script: Scripted, notes: list[Problem]) -> Plan:
+def import_edits(plan: Plan, script: ScriptPatches, notes: list[Problem]) -> Plan:
     """A script makes one edit after another, so an edit may be on what an earlier one wrote."""
     in_turn: dict[str, File | None] = {}
     tree = Overlay(plan.view(), in_turn)
@@ -35,11 +35,11 @@ def import_edits(plan: Plan, script: Scripted, notes: list[Problem]) -> Plan:
         else:
             standing[name].append(edit)  # the plan says what is wrong with one that does not fit
             own += filter(None, [splice])
-    patches = [successor(plan.patches, patch) for patch in script.patches]
+    patches = [replacement_patch(plan.patches, patch) for patch in script.patches]
     plan = plan.with_patches(*(replace(p, hunks=(*p.hunks, *standing[p.name])) for p in patches))
     for name, edit in stacked:
         if edited := _edited(edit, plan.check().view()):
-            plan = absorb(plan, plan.patches[name], {edit.file: edited})
+            plan = amend(plan, plan.patches[name], {edit.file: edited})
         else:
             plan = plan.with_patches(replace(plan.patches[name], hunks=(*plan.patches[name].hunks, edit)))
     result = plan.check().view()

@@ -58,7 +58,7 @@ class _Module(Evaluator):
                 self._follow(statement)
             except BadInput as error:
                 self.spend(statement)  # past a limit, stop here
-                self._spoil(statement, error)
+                self._invalidate(statement, error)
 
     def _follow(self, node: ast.stmt) -> None:
         match node:
@@ -125,7 +125,7 @@ class _Module(Evaluator):
         self.spend(node, steps=len(more))
         items.extend(more)
 
-    def _spoil(self, statement: ast.stmt, error: BadInput) -> None:
+    def _invalidate(self, statement: ast.stmt, error: BadInput) -> None:
         """Make unknown what the statement, or a function that it calls, may set or change."""
         nodes = list(self._reach(statement))
         names = {node.id for node in nodes if isinstance(node, ast.Name)}
@@ -139,7 +139,7 @@ class _Module(Evaluator):
         # A name that is bound anew no longer stands for what an earlier loop left in it.
         changed -= {name for name in _stored({*nodes} - grown) if isinstance(self.names.get(name), Unknown)}
         values = [module.names.get(name) for module in (self, *self._imported) for name in changed]
-        self._spoil_values(statement, values, Unknown(error))
+        self._invalidate_values(statement, values, Unknown(error))
         stored = {*_stored(ast.walk(statement))}
         stored.update(name for node in nodes if isinstance(node, ast.Global) for name in node.names)
         self.names |= {
@@ -147,7 +147,7 @@ class _Module(Evaluator):
             for name in stored
         }
 
-    def _spoil_values(self, statement: ast.stmt, values: list[Any], unknown: Unknown) -> None:
+    def _invalidate_values(self, statement: ast.stmt, values: list[Any], unknown: Unknown) -> None:
         """With all that they hold, since EDITS may share a list with any of them."""
         seen = set()
         while values:

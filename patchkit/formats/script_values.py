@@ -32,7 +32,7 @@ _ARITHMETIC: dict[type, Callable[[Any, Any], Any]] = {
 _CONVERSIONS: dict[int, Callable[[object], str]] = {ord("s"): str, ord("r"): repr, ord("a"): ascii}
 
 
-class Row(tuple[Any, ...]):
+class LocatedTuple(tuple[Any, ...]):
     """A tuple that knows where it was written."""
 
     place: Place
@@ -102,7 +102,7 @@ class Evaluator:
             case ast.List(items):
                 return list(self._items(items))
             case ast.Tuple(items):
-                row = Row(self._items(items))
+                row = LocatedTuple(self._items(items))
                 row.place = self.place(node)
                 return row
             case ast.Dict():

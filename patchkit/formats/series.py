@@ -6,19 +6,19 @@ import re
 from typing import NamedTuple
 
 from patchkit.core.errors import BadInput, Place
-from patchkit.core.files import path_fault
-from patchkit.core.wording import shown
+from patchkit.core.files import path_error
+from patchkit.core.messages import printable
 
 
-class Entry(NamedTuple):
+class SeriesEntry(NamedTuple):
     path: str
     level: int | None
     place: Place
 
 
-def read_series(data: bytes, file: str) -> list[Entry]:
-    entries: dict[str, Entry] = {}
-    for number, line in enumerate(map(shown, data.splitlines()), 1):
+def read_series(data: bytes, file: str) -> list[SeriesEntry]:
+    entries: dict[str, SeriesEntry] = {}
+    for number, line in enumerate(map(printable, data.splitlines()), 1):
         words, place = re.split(r"(?:^|\s)#", line, maxsplit=1)[0].split(), Place(file, number)
         if not words:
             continue
@@ -27,11 +27,11 @@ def read_series(data: bytes, file: str) -> list[Entry]:
         if options and not level:
             hint = "a line is a file name, then -pN if it needs one; for -R, reverse the diff itself"
             raise BadInput(f"cannot follow the option {options!r}", place, hint)
-        if fault := path_fault(path):
+        if fault := path_error(path):
             raise BadInput(f"the path {path!r} {fault}", place, "keep the patches in the series' folder")
         if path in entries:
             raise BadInput(f"{path} is listed twice", place, "delete one of the lines")
-        entries[path] = Entry(path, int(level[1]) if level else None, place)
+        entries[path] = SeriesEntry(path, int(level[1]) if level else None, place)
     return list(entries.values())
 
 

@@ -43,17 +43,17 @@ def apply(
     folder = context.tree if into is None else Path(into).resolve()
     if context.is_in_place and folder != context.tree:
         context = context.with_upstream(context.tree)  # the tree is only read, as it is
-    survey = sync(context, folder, patched=True, force=force, dry_run=dry_run)
+    sync_plan = sync(context, folder, patched=True, force=force, dry_run=dry_run)
     if list_inputs and not dry_run:
         write_inputs(context, Path(list_inputs))
     named = [Path(path) for path in (from_, into, list_inputs) if path]
     return ApplyResult(
-        tree=survey.root,
-        files=survey.steps,
+        tree=sync_plan.root,
+        files=sync_plan.steps,
         dry_run=dry_run,
         patches=[patch.name for patch in context.plan.applied],
         hunks=sum(len(patch.hunks) for patch in context.plan.applied),
         parked=context.parked,
-        untracked=survey.strays,
-        inputs=[] if survey.steps else everything_read(context, survey, named),
+        untracked=sync_plan.untracked,
+        inputs=[] if sync_plan.steps else everything_read(context, sync_plan, named),
     )

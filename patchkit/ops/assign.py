@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 
+from patchkit.core.editing.selection import OwnedHunk, move, select
 from patchkit.core.errors import BadInput, Problem
 from patchkit.core.model import Patch, Status
-from patchkit.core.plan import Plan
-from patchkit.core.selection import Owned, move, select
+from patchkit.core.planning.plan import Plan
 from patchkit.ops.common.arguments import Names, UsageError, names_in
 from patchkit.ops.common.context import Context
 from patchkit.ops.common.editing import EditResult, patch_changes, receiving_patch
@@ -32,7 +32,7 @@ def assign(
     return EditResult(patches=patch_changes(context, plan, moved), dry_run=dry_run)
 
 
-def _hunks_named(patches: Mapping[str, Patch], name: str) -> list[Owned]:
+def _hunks_named(patches: Mapping[str, Patch], name: str) -> list[OwnedHunk]:
     """A patch's name stands for all of its hunks, unless a patched file has that name too."""
     is_file = any(hunk.file == name for patch in patches.values() for hunk in patch.hunks)
     if name in patches and not is_file:

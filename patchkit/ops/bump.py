@@ -9,11 +9,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from patchkit.core.carry.outcome import HunkResult, PatchResult
 from patchkit.core.carry.patches import carry
+from patchkit.core.carry.results import HunkResult, PatchResult
 from patchkit.core.errors import BadInput, Problem
 from patchkit.core.model import Parked, Patch, Status
-from patchkit.core.plan import Plan
+from patchkit.core.planning.plan import Plan
 from patchkit.core.urls import without_logins
 from patchkit.ops.common import resolution
 from patchkit.ops.common.arguments import StrPath
@@ -27,7 +27,7 @@ from patchkit.tree.folder import Folder
 from patchkit.tree.git import Commit, Git
 from patchkit.tree.originals import is_checkout, unpatched
 from patchkit.tree.source import Source, parse_spec
-from patchkit.tree.sync import Survey
+from patchkit.tree.sync import SyncPlan
 
 _KEEP_IT = "`patchkit capture NAME` keeps the edit as a patch, which then moves too; --force discards it"
 _COMMITS_TRIED = 50
@@ -103,7 +103,9 @@ def bump(
         plan = context.plan.check()
         old = old or _source_of_own_upstream(context.tree, plan)
         if context.is_in_place:  # once the anchors have moved, an edit could no longer be captured
-            resolution.require_clean(Survey(context.tree, context.upstream, plan.changes()), force, _KEEP_IT)
+            resolution.require_clean(
+                SyncPlan(context.tree, context.upstream, plan.changes()), force, _KEEP_IT
+            )
         results = [*carry(plan, upstream, registry.marker.encode()).values()]
         goes_ahead = park or not any(result.is_stuck for result in results)
         if goes_ahead:
@@ -113,12 +115,12 @@ def bump(
                 it.patch.name: _carried_or_parked(it, base, new, registry.folder) for it in results
             }
             moved = Plan(upstream, carried.values()).check()
-            survey = _survey(context, moved, force, dry_run) if moves_tree else None
+            sync_plan = _survey(context, moved, force, dry_run) if moves_tree else None
             if not dry_run:
                 # The registry changes in one step. If the tree is left behind, `apply` brings it up.
                 save(registry, moved.patches.values(), new if registry.source else None)
-                if survey:
-                    survey.write(fingerprints(moved.applied))
+                if sync_plan:
+                    sync_plan.write(fingerprints(moved.applied))
     written = goes_ahead and not dry_run
     is_tree = new.kind == "path" and Path(new.location).resolve() == registry.tree
     return BumpResult(
@@ -180,15 +182,15 @@ def _carried_or_parked(result: PatchResult, old: Source, new: Source, registry: 
     return result.carried
 
 
-def _survey(context: Context, moved: Plan, force: bool, dry_run: bool) -> Survey:
+def _survey(context: Context, moved: Plan, force: bool, dry_run: bool) -> SyncPlan:
     """What it takes to bring the tree along, if nobody's edit is in the way."""
-    before = Survey(context.tree, context.upstream, context.plan.changes())
+    before = SyncPlan(context.tree, context.upstream, context.plan.changes())
     resolution.require_clean(before, force, _KEEP_IT)
     if not before.state.files:
         if dry_run:
             return before
         before.write(fingerprints(context.plan.applied))  # a record, to tell the old release's files by
-    after = Survey(context.tree, moved.upstream, moved.changes())
+    after = SyncPlan(context.tree, moved.upstream, moved.changes())
     resolution.require_clean(after, force, _KEEP_IT)
     return after
 

@@ -6,12 +6,12 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from patchkit.core.absorb import absorb
-from patchkit.core.anchors import CRLF, LF
+from patchkit.core.editing.amend import amend
 from patchkit.core.errors import Place, Problem
 from patchkit.core.files import Changes, File, Snapshot
-from patchkit.core.plan import Plan
-from patchkit.core.wording import count
+from patchkit.core.messages import count
+from patchkit.core.planning.anchors import CRLF, LF
+from patchkit.core.planning.plan import Plan
 from patchkit.ops.common import resolution
 from patchkit.ops.common.arguments import Names, Paths, UsageError, names_in, paths_in
 from patchkit.ops.common.capture_choice import edited_paths, script_changes
@@ -21,7 +21,7 @@ from patchkit.ops.common.sync import fingerprints
 from patchkit.registry.save import save
 from patchkit.tree.disk import cache_path, short_hash, write_file
 from patchkit.tree.edits import hand_edits
-from patchkit.tree.sync import Survey
+from patchkit.tree.sync import SyncPlan
 
 
 def capture(
@@ -43,10 +43,10 @@ def capture(
         raise UsageError("--run takes a command.")
     with context.writing(context.tree):
         plan = context.plan.check()
-        survey = Survey(context.tree, context.upstream, plan.changes())
+        sync_plan = SyncPlan(context.tree, context.upstream, plan.changes())
         unfinished = _Unfinished(context.tree, name, run)
-        begun = resolution.to_finish(survey, plan, name, is_script=bool(run))
-        by_hand = {*survey.changed_by_hand, *(begun.paths if begun else ())}
+        begun = resolution.to_finish(sync_plan, plan, name, is_script=bool(run))
+        by_hand = {*sync_plan.changed_by_hand, *(begun.paths if begun else ())}
         edits: Changes = {}
         seen = None
         if unfinished.was_saved_as(plan):
@@ -60,14 +60,14 @@ def capture(
                 edits = script_changes(context, run, chosen, ignored)
                 # The script, or a person while it ran, may have edited the tree itself.
                 context = context.with_upstream(None)
-                by_hand = {*Survey(context.tree, context.upstream, plan.changes()).changed_by_hand}
+                by_hand = {*SyncPlan(context.tree, context.upstream, plan.changes()).changed_by_hand}
             elif by_hand or chosen or ignored or not (new_cases and target.hunks):  # a case may come alone
                 edits, seen = hand_edits(
-                    survey, plan, edited_paths(context, survey, chosen, ignored, begun), name
+                    sync_plan, plan, edited_paths(context, sync_plan, chosen, ignored, begun), name
                 )
             resolution.refuse_markers(context.tree, plan.view(), edits, is_resolving=bool(begun))
             context.reporter.warn(_changed_endings(context.tree, plan.view(), edits))
-            captured = (resolution.finish if begun else absorb)(plan, target, edits, seen).check()
+            captured = (resolution.finish if begun else amend)(plan, target, edits, seen).check()
         if not dry_run:
             unfinished.begin(captured)
             save(context.registry, captured.patches.values())
@@ -109,7 +109,7 @@ def _changed_endings(tree: Path, before: Snapshot, edits: Changes) -> Iterator[P
 
 
 def _update_tree(context: Context, plan: Plan, leave: set[str]) -> None:
-    Survey(context.tree, context.upstream, plan.changes()).write(fingerprints(plan.applied), leave)
+    SyncPlan(context.tree, context.upstream, plan.changes()).write(fingerprints(plan.applied), leave)
     if leave:
         context.reporter.note(
             f"note: {count(len(leave), 'file')} edited by hand and not captured; see `patchkit status`"

@@ -9,17 +9,17 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from patchkit.branches.stack import unsendable
+from patchkit.branches.stack import local_dependencies
 from patchkit.core.errors import Place, Problem
+from patchkit.core.messages import count
 from patchkit.core.model import UNASSIGNED
-from patchkit.core.ties import ties
-from patchkit.core.wording import count
+from patchkit.core.planning.order_warnings import order_warnings
 from patchkit.ops.common.arguments import StrPath
 from patchkit.ops.common.context import Context
 from patchkit.ops.common.result import Result, problem_json
 from patchkit.registry.load import CONFIG
-from patchkit.tree.originals import OwnUpstream
-from patchkit.tree.sync import Survey
+from patchkit.tree.originals import InPlaceUpstream
+from patchkit.tree.sync import SyncPlan
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -69,14 +69,16 @@ def check(
 
 def _warnings(context: Context) -> Iterator[Problem]:
     yield from map(context.parked_problem, context.parked)
-    yield from unsendable(context.plan, (patch for patch in context.plan.applied if patch.gets_branch))
-    yield from ties(context.plan)
+    yield from local_dependencies(
+        context.plan, (patch for patch in context.plan.applied if patch.gets_branch)
+    )
+    yield from order_warnings(context.plan)
     source, upstream = context.registry.source, context.upstream
     if source and source.kind == "git" and not re.fullmatch(r"[0-9a-f]{7,}", source.rev):
         message = f"{source.rev!r} is no commit id, so two machines may get different sources"
         hint = f"`patchkit bump --to {shlex.quote(source.spec(Path()))}` pins it"
         yield Problem(message, context.registry.source_place, hint, kind="pin")
-    if isinstance(upstream, OwnUpstream) and upstream.checkout and upstream.checkout.failure:
+    if isinstance(upstream, InPlaceUpstream) and upstream.checkout and upstream.checkout.failure:
         yield upstream.checkout.failure
 
 
@@ -89,14 +91,14 @@ def _tree_problems(context: Context, applied: bool) -> Iterator[Problem]:
         return
     if context.plan.problems:
         return  # what the tree should hold is unknown
-    survey = Survey(context.tree, context.upstream, context.plan.changes())
-    yield from survey.problems()
-    for path in survey.strays:
+    sync_plan = SyncPlan(context.tree, context.upstream, context.plan.changes())
+    yield from sync_plan.problems()
+    for path in sync_plan.untracked:
         hint = (
             "`patchkit capture NAME` keeps it as a patch; or delete it, or list it in the tree's .gitignore"
         )
         yield Problem("added by hand", Place(str(context.tree / path)), hint, kind="hand-edit")
-    if applied and (stale := survey.out_of_date):
+    if applied and (stale := sync_plan.out_of_date):
         message = f"the tree is not up to date in {count(len(stale), 'file')}"
         place, detail = Place(str(context.tree / stale[0])), "\n".join(stale[:20])
         yield Problem(message, place, "run `patchkit apply`", detail, kind="not-applied")

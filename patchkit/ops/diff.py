@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from patchkit.core.errors import BadInput
-from patchkit.core.wording import shown
+from patchkit.core.messages import printable
 from patchkit.formats.diff_writer import write_diff
 from patchkit.ops.common.arguments import Names, StrPath, names_in
 from patchkit.ops.common.context import Context
@@ -21,7 +21,7 @@ class DiffResult(Result):
     on_top_of: Sequence[str]  # the patches that must be applied first
 
     def _json(self) -> dict[str, Any]:
-        return {"on_top_of": [*self.on_top_of], "files": [*self.files], "diff": shown(self.diff)}
+        return {"on_top_of": [*self.on_top_of], "files": [*self.files], "diff": printable(self.diff)}
 
 
 def diff(context: Context, patches: Names = (), *, from_: StrPath | None = None) -> DiffResult:

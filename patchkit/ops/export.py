@@ -10,8 +10,8 @@ from typing import Any
 from patchkit.core.errors import BadInput, Finding, Place, Problem
 from patchkit.core.files import File
 from patchkit.core.model import Patch, Status
+from patchkit.formats.export_mail import is_unedited
 from patchkit.formats.export_series import series_of
-from patchkit.formats.exported import is_unedited
 from patchkit.ops.common.arguments import StrPath
 from patchkit.ops.common.context import Context
 from patchkit.ops.common.result import Result

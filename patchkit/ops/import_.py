@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from patchkit.core.errors import BadInput
-from patchkit.core.model import UNASSIGNED, Patch, name_fault
-from patchkit.core.plan import Plan
+from patchkit.core.model import UNASSIGNED, Patch, patch_name_error
+from patchkit.core.planning.plan import Plan
+from patchkit.formats.diff_import import import_diffs, with_unique_names, without_replaced
 from patchkit.formats.edit_scripts import read_scripts
 from patchkit.formats.script_import import import_edits
-from patchkit.formats.stacking import import_diffs, make_room, with_own_names
 from patchkit.ops.common.arguments import Paths, StrPath, UsageError, paths_in
 from patchkit.ops.common.context import Context
 from patchkit.ops.common.editing import EditResult, patch_changes, receiving_patch
@@ -87,11 +87,11 @@ def import_(
 def _import(
     plan: Plan, inputs: Inputs, level: int | None, name: str | None, force: bool
 ) -> tuple[Plan, list[str]]:
-    diffs = with_own_names(inputs.diffs)
+    diffs = with_unique_names(inputs.diffs)
     if name is not None:
         if len(diffs) != 1 or inputs.scripts:
             raise UsageError("--name goes with exactly one diff or mail.")
-        if fault := name_fault(name):
+        if fault := patch_name_error(name):
             raise BadInput(f"a patch cannot be named {name!r}: {fault}")
         patch = diffs[0].patch
         subject = name if patch.subject == patch.name else patch.subject
@@ -101,7 +101,7 @@ def _import(
     names = [patch.name for patch in patches]
     if len(set(names)) < len(names):
         raise BadInput("a diff and a pull request in PRS have the same name", hint="rename one of them")
-    plan, set_aside = make_room(plan, patches, force)
+    plan, set_aside = without_replaced(plan, patches, force)
     plan = import_diffs(plan.check(), diffs, inputs.notes)
     if script:
         plan = import_edits(plan, script, inputs.notes)
@@ -113,7 +113,7 @@ def _import_branch(
 ) -> BranchImportResult:
     """`name` is the branch's or the patch's."""
     from patchkit.branches.clone import Clone
-    from patchkit.branches.layout import Layout
+    from patchkit.branches.path_map import PathMap
     from patchkit.branches.review import Review
 
     registry, clone = context.registry, Clone(folder)
@@ -122,7 +122,7 @@ def _import_branch(
     ).name
     plan, branch = context.plan.check(), registry.branch_prefix + name
     with locked(clone.git_folder):
-        review = Review(clone, branch, receiving_patch(plan, name, None), Layout(registry.path_map))
+        review = Review(clone, branch, receiving_patch(plan, name, None), PathMap(registry.path_map))
         reviewed = review.taken_into(plan, registry.marker.encode(), force)
         if not dry_run:
             save(registry, reviewed.patches.values())

@@ -16,7 +16,7 @@ from patchkit.registry.load import CONFIG, KERNELS
 from patchkit.registry.save import create_registry
 from patchkit.tree.fetch import fetch
 from patchkit.tree.folder import Folder
-from patchkit.tree.originals import OwnUpstream, is_checkout
+from patchkit.tree.originals import InPlaceUpstream, is_checkout
 from patchkit.tree.source import parse_spec
 from patchkit.tree.state import read_state
 from patchkit.tree.sync import sync_tree
@@ -55,7 +55,7 @@ def init(
     create_registry(folder, tree, pinned)
     if not pinned and not is_checkout(tree) and read_state(tree) is None:
         # A record of the tree as it is, for `capture` to start from.
-        sync_tree(tree, OwnUpstream(tree, registry=folder.resolve()), {})
+        sync_tree(tree, InPlaceUpstream(tree, registry=folder.resolve()), {})
     example = write_example(Folder(upstream if pinned else tree), folder / KERNELS)
     spec = without_logins(pinned.spec()) if pinned else None
     return InitResult(registry=folder, tree=tree, source=spec, example=example)

@@ -10,8 +10,8 @@ from typing import Any
 
 from patchkit.core.errors import BadInput, Place, Problem
 from patchkit.core.files import File
+from patchkit.core.messages import count
 from patchkit.core.model import UNASSIGNED, Patch
-from patchkit.core.wording import count
 from patchkit.ops.common.arguments import Paths, StrPath, UsageError, paths_in
 from patchkit.ops.common.context import Context
 from patchkit.ops.common.result import Result

@@ -7,9 +7,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from patchkit.core.carry.outcome import HunkResult, Outcome
 from patchkit.core.carry.parked import carry_parked, leftover_marker, with_markers
 from patchkit.core.carry.patches import as_merged
+from patchkit.core.carry.results import CarryOutcome, HunkResult
 from patchkit.core.errors import BadInput, Finding, Place, Problem
 from patchkit.core.files import Changes, Snapshot, parent_folders
 from patchkit.core.model import Parked, Patch
@@ -22,7 +22,7 @@ from patchkit.registry.save import save
 from patchkit.tree.fetch import fetch
 from patchkit.tree.originals import unpatched
 from patchkit.tree.source import Source, parse_spec
-from patchkit.tree.sync import Survey
+from patchkit.tree.sync import SyncPlan
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,21 +53,21 @@ def resolve(
         if base is not None and context.is_in_place and not force:
             _require_moved(context.upstream, base, parked)
         plan = context.plan.check()
-        survey = Survey(context.tree, context.upstream, plan.changes())
-        resolution.require_clean(survey, force)
+        sync_plan = SyncPlan(context.tree, context.upstream, plan.changes())
+        resolution.require_clean(sync_plan, force)
         results = [] if merged else carry_parked(plan, parked, base, context.registry.marker.encode())
-        if all(result.outcome is Outcome.MERGED for result in results):
+        if all(result.outcome is CarryOutcome.MERGED for result in results):
             _require_upstream_has_it(patch, results)
             if not dry_run:
                 save(context.registry, [as_merged(parked)])
                 if context.has_tree:
-                    survey.write(fingerprints(plan.applied))
+                    sync_plan.write(fingerprints(plan.applied))
             return ResolveResult(patch=patch, merged=True, dry_run=dry_run)
         changes = with_markers(plan.view(), patch, results)
-        _require_room(survey, changes)
+        _require_room(sync_plan, changes)
         if not dry_run:
-            survey.write(fingerprints(plan.applied))
-            resolution.begin(survey, patch, changes)
+            sync_plan.write(fingerprints(plan.applied))
+            resolution.begin(sync_plan, patch, changes)
     before = plan.view()
     lines = {path: leftover_marker(before.get(path), file, False) for path, file in changes.items()}
     markers = [Place(str(context.tree / path), line) for path, line in lines.items() if line]
@@ -103,12 +103,14 @@ def _require_upstream_has_it(name: str, results: list[HunkResult]) -> None:
         raise Finding(f"nothing is left of {name}: {note}", hint=hint)
 
 
-def _require_room(survey: Survey, changes: Changes) -> None:
+def _require_room(sync_plan: SyncPlan, changes: Changes) -> None:
     made = {place for path, file in changes.items() if file for place in (path, *parent_folders(path))}
-    if in_the_way := [it for it in survey.unknown if it in made or changes.keys() & parent_folders(it)]:
+    if in_the_way := [it for it in sync_plan.unknown if it in made or changes.keys() & parent_folders(it)]:
         hint = "move it aside, and resolve again"
         raise Finding(
-            Problem("added by hand, and in the way", Place(str(survey.root / path)), hint, kind="hand-edit")
+            Problem(
+                "added by hand, and in the way", Place(str(sync_plan.root / path)), hint, kind="hand-edit"
+            )
             for path in in_the_way
         )
 

@@ -12,5 +12,5 @@ def revert(
 ) -> SyncResult:
     """Take the patches out of the tree."""
     context = context.with_upstream(from_)
-    survey = sync(context, context.tree, patched=False, force=force, dry_run=dry_run)
-    return SyncResult(tree=survey.root, files=survey.steps, dry_run=dry_run)
+    sync_plan = sync(context, context.tree, patched=False, force=force, dry_run=dry_run)
+    return SyncResult(tree=sync_plan.root, files=sync_plan.steps, dry_run=dry_run)

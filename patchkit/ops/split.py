@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any
 
 from patchkit.branches import own_repository
 from patchkit.branches.clone import NOBODY, Clone
-from patchkit.branches.layout import Layout, Target
+from patchkit.branches.path_map import MappedCommit, PathMap
 from patchkit.branches.split import Branch, carried_to, make_commits, refusals
-from patchkit.branches.stack import unsendable
+from patchkit.branches.stack import local_dependencies
 from patchkit.core.errors import BadInput, Finding, Problem
 from patchkit.core.model import UNASSIGNED, Patch
 from patchkit.ops.common.arguments import Names, StrPath, names_in
@@ -21,7 +21,7 @@ from patchkit.tree.disk import locked
 from patchkit.tree.git import outside_any_repository
 
 if TYPE_CHECKING:
-    from patchkit.core.carry.outcome import PatchResult
+    from patchkit.core.carry.results import PatchResult
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -77,7 +77,7 @@ def split(
     if run is not None and not run.strip():
         raise BadInput("the command for --run is empty")
     context = context.with_upstream(from_)
-    registry, layout = context.registry, Layout(context.registry.path_map)
+    registry, layout = context.registry, PathMap(context.registry.path_map)
     marker, (wanted, refused) = registry.marker.encode(), _pull_requests(context, names_in(only))
     given = None if clone is None else Clone(Path(clone))
     place = given.git_folder if given else own_repository.own_repository(registry.folder)
@@ -85,7 +85,7 @@ def split(
         repository = given or own_repository.bring_up_to_date(place, context.upstream, layout, registry.name)
         if onto is None:
             _require_neutral_head(repository, context)
-        target = Target(repository.commit("HEAD" if onto is None else onto), layout, context.upstream)
+        target = MappedCommit(repository.commit("HEAD" if onto is None else onto), layout, context.upstream)
         plan, results = carried_to(target, context.plan, wanted, marker)
         _report_carrying(context, results, onto or "HEAD")
         names = {p.name: registry.branch_prefix + p.name for p in plan.applied if p.gets_branch}
@@ -122,7 +122,7 @@ def _pull_requests(context: Context, only: Sequence[str]) -> tuple[list[str], li
         if not patch.gets_branch:
             raise BadInput(f"{patch.name} gets no branch: it is {_why_no_branch(patch)}", patch.place)
     asked = [patch for patch in plan.applied if patch.gets_branch and (patch.name in only or not only)]
-    problems, refused = [*plan.problems, *context.unassigned_problems()], [*unsendable(plan, asked)]
+    problems, refused = [*plan.problems, *context.unassigned_problems()], [*local_dependencies(plan, asked)]
     left_out = {problem.patches[0] for problem in refused}
     wanted = [patch.name for patch in asked if patch.name not in left_out]
     if not asked and not problems:

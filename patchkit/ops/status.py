@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from enum import Enum
 from typing import Any
 
+from patchkit.core.editing.selection import kind_of, name_of
 from patchkit.core.model import Patch, tree_fingerprint
-from patchkit.core.selection import kind_of, name_of
 from patchkit.ops.common.arguments import Names, StrPath, names_in
 from patchkit.ops.common.context import Context
 from patchkit.ops.common.result import Result
-from patchkit.tree.sync import Survey
+from patchkit.tree.sync import SyncPlan
 
 
 class PatchState(str, Enum):
@@ -54,8 +54,8 @@ def status(context: Context, patches: Names = (), *, from_: StrPath | None = Non
     context = context.with_upstream(from_)
     chosen = [*map(context.registry.patch, names_in(patches) or context.registry.patches)]
     plan = context.plan
-    survey = Survey(context.tree, context.upstream, plan.changes()) if context.has_tree else None
-    removed = sorted(survey.state.patches.keys() - plan.patches.keys()) if survey else []
+    sync_plan = SyncPlan(context.tree, context.upstream, plan.changes()) if context.has_tree else None
+    removed = sorted(sync_plan.state.patches.keys() - plan.patches.keys()) if sync_plan else []
     for name in removed:
         context.reporter.note(
             f"note: {name} is gone from the registry; `patchkit apply` takes it out of the tree"
@@ -63,19 +63,19 @@ def status(context: Context, patches: Names = (), *, from_: StrPath | None = Non
     context.reporter.warn(plan.problems)
     return StatusResult(
         patches=chosen,
-        states=_states(context, survey),
-        hand_edits=[*(step.path for step in survey.hand_edits), *survey.strays] if survey else [],
+        states=_states(context, sync_plan),
+        hand_edits=[*(step.path for step in sync_plan.hand_edits), *sync_plan.untracked] if sync_plan else [],
         removed=removed,
         problems=[*plan.problems],
     )
 
 
-def _states(context: Context, survey: Survey | None) -> dict[str, PatchState]:
+def _states(context: Context, sync_plan: SyncPlan | None) -> dict[str, PatchState]:
     plan = context.plan
     broken = {name for problem in plan.problems for name in problem.patches}
-    edited = {step.path for step in survey.hand_edits} if survey else set()
-    stale = set(survey.out_of_date) if survey else set()
-    recorded = survey.state.patches if survey else {}
+    edited = {step.path for step in sync_plan.hand_edits} if sync_plan else set()
+    stale = set(sync_plan.out_of_date) if sync_plan else set()
+    recorded = sync_plan.state.patches if sync_plan else {}
 
     def state(patch: Patch) -> PatchState:
         if not patch.is_applied:
@@ -84,9 +84,9 @@ def _states(context: Context, survey: Survey | None) -> dict[str, PatchState]:
             return PatchState.BROKEN
         paths = plan.paths_of(patch.name)
         as_recorded = recorded.get(patch.name) == tree_fingerprint(patch)
-        if survey and paths.isdisjoint(stale | edited):
+        if sync_plan and paths.isdisjoint(stale | edited):
             return PatchState.APPLIED
-        if as_recorded and (not survey or paths.isdisjoint(survey.reset)):
+        if as_recorded and (not sync_plan or paths.isdisjoint(sync_plan.reset)):
             return PatchState.EDITED if paths & edited else PatchState.APPLIED
         return (
             PatchState.OUT_OF_DATE if patch.name in recorded and not as_recorded else PatchState.NOT_APPLIED

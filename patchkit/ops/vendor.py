@@ -15,5 +15,7 @@ class VendorResult(SyncResult):
 
 def vendor(context: Context, *, force: bool = False, dry_run: bool = False) -> VendorResult:
     """Fetch upstream and lay it out as the tree, unpatched."""
-    survey = sync(context, context.tree, patched=False, force=force, dry_run=dry_run)
-    return VendorResult(tree=survey.root, files=survey.steps, dry_run=dry_run, name=context.registry.name)
+    sync_plan = sync(context, context.tree, patched=False, force=force, dry_run=dry_run)
+    return VendorResult(
+        tree=sync_plan.root, files=sync_plan.steps, dry_run=dry_run, name=context.registry.name
+    )

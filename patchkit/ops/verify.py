@@ -13,12 +13,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from patchkit.core.errors import BadInput, CannotRun, PatchkitError, Place, Problem
-from patchkit.core.wording import count
+from patchkit.core.messages import count
 from patchkit.ops.common.arguments import Names, StrPath, UsageError, names_in
 from patchkit.ops.common.context import Context
 from patchkit.ops.common.result import Result
 from patchkit.reports import json as report_json
-from patchkit.tree.sync import Survey
+from patchkit.tree.sync import SyncPlan
 from patchkit.verify.choosing.options import VerifyOptions
 from patchkit.verify.evidence import files
 from patchkit.verify.evidence.basis import EvidenceHasher
@@ -182,11 +182,11 @@ def _uncaptured(context: Context) -> list[Problem]:
     """Builds come from the registry, so an edit that is only in the tree is not in them."""
     if not context.has_tree:
         return []
-    survey = Survey(context.tree, context.upstream, context.plan.changes())
+    sync_plan = SyncPlan(context.tree, context.upstream, context.plan.changes())
     hint = "`patchkit capture PATCH` puts it in a patch"
     return [
         Problem(
             "this hand edit is in no patch, so it is not verified", Place(str(context.tree / step.path)), hint
         )
-        for step in survey.hand_edits
+        for step in sync_plan.hand_edits
     ]

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from patchkit.core.errors import BadInput, Place
-from patchkit.core.files import File, parent_folders, path_fault
+from patchkit.core.files import File, parent_folders, path_error
 from patchkit.tree.disk import remove_file, remove_folder, write_file
 
 _STAGE = ".saving"
@@ -75,7 +75,7 @@ def _fault(folder: Path, name: str, staged: Path) -> str:
     path = folder / name
     try:
         os.fsencode(name)
-        if path_fault(name) or not path.parent.resolve().is_relative_to(folder.resolve()):
+        if path_error(name) or not path.parent.resolve().is_relative_to(folder.resolve()):
             return "leads outside the registry"
         is_blocked = path.is_dir() or any((folder / it).is_file() for it in parent_folders(name))
     except (OSError, ValueError):

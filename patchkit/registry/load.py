@@ -9,9 +9,9 @@ from typing import NamedTuple, get_args
 
 from patchkit.core import graph
 from patchkit.core.errors import BadInput, Place, Problem
-from patchkit.core.files import path_fault
-from patchkit.core.model import Patch, branch_fault
-from patchkit.core.wording import did_you_mean
+from patchkit.core.files import path_error
+from patchkit.core.messages import did_you_mean
+from patchkit.core.model import Patch, branch_name_error
 from patchkit.registry import journal
 from patchkit.registry.patch_file import read_patch
 from patchkit.registry.tables import Document, Table, read_toml
@@ -88,8 +88,8 @@ def load_registry(folder: Path) -> Registry:
     config.allow((*_CONFIG_KEYS, "source", "split"))
     source, split = config.table("source"), config.table("split")
     split.allow(("prefix", "map"), belongs_above=_CONFIG_KEYS)
-    if fault := branch_fault(split.line("prefix") + "x"):
-        split.complain("prefix", f"bad `prefix`: {fault}")
+    if fault := branch_name_error(split.line("prefix") + "x"):
+        split.report("prefix", f"bad `prefix`: {fault}")
     tree, kernels = (_folder(config, key, folder) for key in ("tree", "kernels"))
     registry = Registry(
         folder,
@@ -124,13 +124,13 @@ def _check_format(config: Document) -> None:
             "upgrade the ggml-patchkit package; then `patchkit cmake DIR` refreshes a committed patchkit.pyz",
         )
     if type(number) is not int or number < 1:
-        config.complain("format", "`format` is missing or wrong", f"write format = {FORMAT}")
+        config.report("format", "`format` is missing or wrong", f"write format = {FORMAT}")
 
 
 def _folder(config: Document, key: str, registry: Path) -> Path | None:
     value = config.line(key)
     if ".git" in value.lower().replace("\\", "/").split("/"):
-        config.complain(key, f"`{key}` leads into .git")
+        config.report(key, f"`{key}` leads into .git")
     return (registry / value).resolve() if value and "\0" not in value else None
 
 
@@ -138,19 +138,19 @@ def _source(table: Table, folder: Path) -> Source | None:
     table.allow((*get_args(Kind), "rev", "sha256", "subdir"), belongs_above=_CONFIG_KEYS)
     kinds = [kind for kind in _SOURCE_KEYS if kind in table]
     if len(kinds) != 1:
-        table.complain("", "[source] takes exactly one of `pypi`, `git`, `url` and `path`")
+        table.report("", "[source] takes exactly one of `pypi`, `git`, `url` and `path`")
         return None
     (kind,), complaints = kinds, len(table.problems)
     for key in (kind, *_SOURCE_KEYS[kind]):
         table.need(key, "it pins upstream; `patchkit init --source SPEC` works it out")
     for key in table.values.keys() & {"rev", "sha256"} - {*_SOURCE_KEYS[kind]}:
-        table.complain(key, f"a `{kind}` source has no `{key}`")
+        table.report(key, f"a `{kind}` source has no `{key}`")
     subdir = plain_subdir(table.line("subdir"))
     source = Source(kind, table.line(kind), table.line("rev"), table.sha256("sha256"), subdir)
     if len(table.problems) > complaints:
         return None
     if fault := source.fault():
-        table.complain(kind, fault)
+        table.report(kind, fault)
     return source.rooted_at(folder.resolve())
 
 
@@ -158,11 +158,11 @@ def _path_map(split: Table) -> dict[str, str]:
     mapping = split.get("map", dict)
     for old, new in mapping.items():
         if not isinstance(new, str):
-            split.complain("map", '`map` takes quoted folders, as in { "third_party/ggml/" = "ggml/" }')
+            split.report("map", '`map` takes quoted folders, as in { "third_party/ggml/" = "ggml/" }')
             return {}
         for path in filter(None, (old.rstrip("/"), new.rstrip("/"))):
-            if fault := path_fault(path):
-                split.complain("map", f"the path {path!r} {fault}")
+            if fault := path_error(path):
+                split.report("map", f"the path {path!r} {fault}")
     return {old.rstrip("/"): new.rstrip("/") for old, new in mapping.items()}
 
 

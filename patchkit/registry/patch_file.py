@@ -5,7 +5,8 @@ from __future__ import annotations
 from pathlib import Path
 
 from patchkit.core.errors import Place, Problem
-from patchkit.core.files import path_fault
+from patchkit.core.files import path_error
+from patchkit.core.messages import did_you_mean
 from patchkit.core.model import (
     UNASSIGNED,
     Chmod,
@@ -17,9 +18,8 @@ from patchkit.core.model import (
     Patch,
     Rename,
     Status,
-    name_fault,
+    patch_name_error,
 )
-from patchkit.core.wording import did_you_mean
 from patchkit.registry.tables import Document, Table
 from patchkit.tree.folder import MAX_FILE_BYTES
 
@@ -44,16 +44,14 @@ def read_patch(path: Path, data: bytes, problems: list[Problem]) -> Patch:
     document.allow((*PATCH_KEYS, "hunk"))
     if name != UNASSIGNED:
         document.need("subject", 'add a line such as subject = "cuda: fix the ..."')
-        if fault := name_fault(name):
-            document.complain("", f"a patch cannot be named {name!r}: {fault}", "rename the file")
+        if fault := patch_name_error(name):
+            document.report("", f"a patch cannot be named {name!r}: {fault}", "rename the file")
     status = _status(document)
     tables = document.tables("hunk")
     if status is Status.MERGED and tables:
-        document.complain("status", "a merged patch has no hunks", "delete them, since upstream has them now")
+        document.report("status", "a merged patch has no hunks", "delete them, since upstream has them now")
     if status is not Status.MERGED and name != UNASSIGNED and not document.values.get("hunk"):
-        document.complain(
-            "", "the patch has no [[hunk]]", 'add one, set status = "merged" or delete the file'
-        )
+        document.report("", "the patch has no [[hunk]]", 'add one, set status = "merged" or delete the file')
     return Patch(
         name,
         hunks=tuple(filter(None, (_hunk(table, path.parent) for table in tables))),
@@ -72,10 +70,10 @@ def _status(document: Document) -> Status:
     word, known = document.text("status") or "pending", [status.value for status in Status]
     if word not in known:
         hint = did_you_mean(word, known) or f"it is one of {', '.join(known)}"
-        document.complain("status", f"unknown status {word!r}", hint)
+        document.report("status", f"unknown status {word!r}", hint)
         return Status.PENDING
     if word == Status.LOCAL and not document.values.get("reason"):
-        document.complain("status", "a local patch needs a `reason`", "say why it never goes upstream")
+        document.report("status", "a local patch needs a `reason`", "say why it never goes upstream")
     return Status(word)
 
 
@@ -92,10 +90,10 @@ def _hunk(table: Table, folder: Path) -> Hunk | None:
         return None
     kind = next((key for key in _KINDS if key in table), None)
     if kind is None:
-        table.complain("", "the hunk has no `anchor`", "nor `content`, `delete`, `rename` or `executable`")
+        table.report("", "the hunk has no `anchor`", "nor `content`, `delete`, `rename` or `executable`")
         return None
     for key in table.values.keys() - {"file", kind, *_KINDS[kind]}:
-        table.complain(key, f"a hunk with `{kind}` cannot have `{key}`", "give each change its own [[hunk]]")
+        table.report(key, f"a hunk with `{kind}` cannot have `{key}`", "give each change its own [[hunk]]")
     file, place = _path(table, "file"), table.place()
     match kind:
         case "anchor":
@@ -104,11 +102,11 @@ def _hunk(table: Table, folder: Path) -> Hunk | None:
             return _content(table, file, folder)
         case "delete":
             if table.values["delete"] is not True:
-                table.complain("delete", "`delete` can only be true")
+                table.report("delete", "`delete` can only be true")
             return Delete(file, table.sha256("was"), place=place)
         case "rename":
             if table.values["rename"] == file:
-                table.complain("rename", "the hunk renames the file to its own name")
+                table.report("rename", "the hunk renames the file to its own name")
             return Rename(file, _path(table, "rename"), place=place)
     return Chmod(file, table.get("executable", bool), place=place)
 
@@ -116,8 +114,8 @@ def _hunk(table: Table, folder: Path) -> Hunk | None:
 def _path(table: Table, key: str) -> str:
     table.need(key)
     path = table.text(key)
-    if path and (fault := path_fault(path)):
-        table.complain(key, f"the path {path!r} {fault}")
+    if path and (fault := path_error(path)):
+        table.report(key, f"the path {path!r} {fault}")
         return ""
     return path
 
@@ -125,9 +123,9 @@ def _path(table: Table, key: str) -> str:
 def _edit(table: Table, file: str) -> Edit | None:
     table.need("anchor", "quote some text that occurs once in the file")
     if "replace" not in table:
-        table.complain("anchor", "`replace` is missing", "to delete the anchor's text, write replace = ''")
+        table.report("anchor", "`replace` is missing", "to delete the anchor's text, write replace = ''")
     elif table.values["anchor"] == table.values["replace"]:
-        table.complain("replace", "`replace` is the same as `anchor`, so the hunk changes nothing")
+        table.report("replace", "`replace` is the same as `anchor`, so the hunk changes nothing")
     encoding = table.text("encoding") or "utf-8"
     try:
         if "a\r\n".encode(encoding) != b"a\r\n":
@@ -135,7 +133,7 @@ def _edit(table: Table, file: str) -> Edit | None:
         anchor, replace = (table.text(key).encode(encoding) for key in ("anchor", "replace"))
     except (LookupError, ValueError) as error:
         hint = "name another `encoding`, or replace the whole file with `content`"
-        table.complain("encoding", f"cannot write the hunk in {encoding}: {error}", hint)
+        table.report("encoding", f"cannot write the hunk in {encoding}: {error}", hint)
         return None
     return Edit(file, anchor, replace, encoding, place=table.place())
 
@@ -145,11 +143,11 @@ def _content(table: Table, file: str, folder: Path) -> Content | None:
         return None
     path = folder / stored_at
     if not path.resolve().is_relative_to(folder.resolve()):
-        table.complain("content", f"{stored_at} is a symlink that leads outside the registry")
+        table.report("content", f"{stored_at} is a symlink that leads outside the registry")
     elif not path.is_file():
-        table.complain("content", f"there is no file {stored_at}", "the path starts at the registry's folder")
+        table.report("content", f"there is no file {stored_at}", "the path starts at the registry's folder")
     elif path.stat().st_size > MAX_FILE_BYTES:
-        table.complain("content", f"{stored_at} is over the limit of 2 GiB")
+        table.report("content", f"{stored_at} is over the limit of 2 GiB")
     else:
         executable = table.get("executable", bool) if "executable" in table else None
         return Content(

@@ -20,14 +20,14 @@ from patchkit.core.model import (
     Patch,
     Rename,
     Status,
-    name_fault,
+    patch_name_error,
 )
 from patchkit.registry import journal
-from patchkit.registry.layout import comments
 from patchkit.registry.load import CONFIG, FORMAT, Registry
 from patchkit.registry.patch_file import PATCH_KEYS
 from patchkit.registry.tables import decode
-from patchkit.registry.toml_text import spell_table, split_tables, update_table
+from patchkit.registry.toml_sections import comments
+from patchkit.registry.toml_text import format_table, split_tables, update_table
 from patchkit.tree.disk import locked
 from patchkit.tree.source import Source, relative_path
 
@@ -37,8 +37,8 @@ _GIT_RULES = {"files/.gitattributes": b"* -text\n", "files/.gitignore": b"!*\n"}
 
 def create_registry(folder: Path, tree: Path, source: Source | None) -> None:
     config = {"format": FORMAT, "name": folder.resolve().name, "tree": relative_path(tree, folder)}
-    text = spell_table(config) + (
-        "\n[source]\n" + spell_table(_source_values(source, folder)) if source else ""
+    text = format_table(config) + (
+        "\n[source]\n" + format_table(_source_values(source, folder)) if source else ""
     )
     journal.commit(folder, {CONFIG: text.encode()})
 
@@ -86,7 +86,9 @@ def check_new_names(known: Iterable[str], names: Iterable[str]) -> None:
     problems = []
     for name in (name for name in names if name != UNASSIGNED):
         twin = taken.setdefault(name.lower(), name)
-        if fault := name_fault(name) or (twin != name and f"only letter case sets it apart from {twin}"):
+        if fault := patch_name_error(name) or (
+            twin != name and f"only letter case sets it apart from {twin}"
+        ):
             problems.append(Problem(f"a patch cannot be named {name!r}: {fault}"))
     if problems:
         raise BadInput(problems)
@@ -111,7 +113,7 @@ class _Writer:
         head = self._tables(name)[0][2] if old else ""
         # Hunks written inline, and `parked` as a table of its own, are written anew.
         before = {**_patch_values(old), "hunk": []} if old else {}
-        head = update_table(head, before, _patch_values(patch)) if old else spell_table(_patch_values(patch))
+        head = update_table(head, before, _patch_values(patch)) if old else format_table(_patch_values(patch))
         self._texts[name] = head, "".join(map(self._hunk_text, patch.hunks))
 
     def write_source(self, source: Source) -> None:
@@ -122,7 +124,7 @@ class _Writer:
             tables["source"][1] = update_table(tables["source"][1], before, after)
         else:
             tables[""][1] = update_table(tables[""][1], {"source": {}}, {})
-            tables["source"] = ["\n[source]\n", spell_table(after)]
+            tables["source"] = ["\n[source]\n", format_table(after)]
         self._put(CONFIG, "".join(header + body for header, body in tables.values()))
 
     def finish(self) -> dict[str, bytes | None]:
@@ -158,7 +160,7 @@ class _Writer:
         old = self.old_hunks.pop(hunk.place, None)
         table = self._tables(Path(old.place.file).name).get(old.place.line) if old and old.place else None
         if old is None or table is None:
-            return "\n[[hunk]]\n" + spell_table(_hunk_values(hunk))
+            return "\n[[hunk]]\n" + format_table(_hunk_values(hunk))
         _, header, body = table
         return header + update_table(body, _hunk_values(old), _hunk_values(hunk))
 

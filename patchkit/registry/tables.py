@@ -10,14 +10,14 @@ from typing import Any
 import tomli
 
 from patchkit.core.errors import BadInput, Place, Problem
-from patchkit.core.wording import did_you_mean
-from patchkit.registry.layout import Section, sections
+from patchkit.core.messages import did_you_mean
+from patchkit.registry.toml_sections import Section, sections
 
 MAX_TOML_BYTES = 64 << 20
 _TYPE_NAMES = {str: "a string", bool: "true or false", int: "a number", list: "a list", dict: "a table"}
 _SHA256 = re.compile(r"[0-9a-f]{64}")
 # What editors, web pages and merges do to a line that then fails to parse.
-_SLIPS = {
+_COMMON_MISTAKES = {
     r"\r.": "its lines end in a lone CR: save it with LF or CRLF",
     r"\x00": "it looks like UTF-16: save it as UTF-8",
     r"^```": "remove the Markdown fence",
@@ -41,27 +41,27 @@ class Table:
     def place(self, key: str = "") -> Place:
         return Place(self.file, self.section.key_lines.get(key, self.section.line))
 
-    def complain(self, key: str, message: str, hint: str = "") -> None:
+    def report(self, key: str, message: str, hint: str = "") -> None:
         self.problems.append(Problem(message, self.place(key), hint, kind="format"))
 
     def allow(self, keys: Collection[str], belongs_above: Collection[str] = ()) -> None:
         for key in self.values:
             if key in belongs_above:
-                self.complain(key, f"{key!r} is inside a table", "move it above the file's first [table]")
+                self.report(key, f"{key!r} is inside a table", "move it above the file's first [table]")
             elif key not in keys:
                 hint = did_you_mean(key, keys) or f"the keys here are {', '.join(keys)}"
-                self.complain(key, f"unknown key {key!r}", hint)
+                self.report(key, f"unknown key {key!r}", hint)
 
     def need(self, key: str, why: str = "") -> None:
         value = self.values.get(key, "")
         if value == "" or (key == "subject" and not str(value).strip()):
-            self.complain(key, f"`{key}` is {'empty' if key in self else 'missing'}", why)
+            self.report(key, f"`{key}` is {'empty' if key in self else 'missing'}", why)
 
     def get(self, key: str, kind: type) -> Any:
         value = self.values.get(key, kind())
         if type(value) is kind:
             return value
-        self.complain(key, f"`{key}` must be {_TYPE_NAMES[kind]}")
+        self.report(key, f"`{key}` must be {_TYPE_NAMES[kind]}")
         return kind()
 
     def text(self, key: str) -> str:
@@ -70,23 +70,21 @@ class Table:
     def line(self, key: str) -> str:
         value = self.text(key)
         if re.search(r"[\x00-\x08\x0a-\x1f]", value):
-            self.complain(
-                key, f"`{key}` must be one line of plain text", "in '...', a backslash is no escape"
-            )
+            self.report(key, f"`{key}` must be one line of plain text", "in '...', a backslash is no escape")
         return value
 
     def words(self, key: str) -> tuple[str, ...]:
         values = self.get(key, list)
         if all(isinstance(value, str) and value for value in values):
             return tuple(dict.fromkeys(values))
-        self.complain(key, f"`{key}` must be a list of names")
+        self.report(key, f"`{key}` must be a list of names")
         return ()
 
     def sha256(self, key: str) -> str:
         written = self.text(key)
         value = written.strip().lower()
         if written and not _SHA256.fullmatch(value):
-            self.complain(key, f"`{key}` must be a sha256: 64 hexadecimal digits")
+            self.report(key, f"`{key}` must be a sha256: 64 hexadecimal digits")
         return value
 
 
@@ -99,7 +97,7 @@ class Document(Table):
             line = getattr(error, "lineno", 1)
             quoted = "".join(text.split("\n")[line - 1 : line])[:200]
             message = f"not valid TOML: {getattr(error, 'msg', error)}"
-            hint = next((hint for sign, hint in _SLIPS.items() if re.search(sign, quoted)), "")
+            hint = next((hint for sign, hint in _COMMON_MISTAKES.items() if re.search(sign, quoted)), "")
             raise BadInput(message, Place(str(path), line), hint, quoted.partition("\r")[0]) from error
         self.sections = sections(text)
         super().__init__(values, str(path), self.sections[0], problems)
@@ -113,7 +111,7 @@ class Document(Table):
         values = self.values.get(key, [])
         if isinstance(values, list) and all(isinstance(value, dict) for value in values):
             return self._tables(key, values)
-        self.complain(key, f"each {key} starts with [[{key}]], in double brackets")
+        self.report(key, f"each {key} starts with [[{key}]], in double brackets")
         return []
 
     def _tables(self, key: str, values: list[dict[str, Any]]) -> list[Table]:

@@ -8,14 +8,14 @@ from collections.abc import Mapping
 from itertools import pairwise
 from typing import Any
 
-from patchkit.registry.layout import Section, sections
+from patchkit.registry.toml_sections import Section, sections
 
 _NOT_LITERAL = re.compile(r"'''|[\x00-\x08\x0b-\x1f\x7f]")
 _NEEDS_ESCAPE = re.compile(r'\\|"(?="|\Z)|[\x00-\x08\x0b-\x1f\x7f]')
 _ONE_PLAIN_LINE = re.compile(r"[^'\x00-\x1f\x7f]*")
 
 
-def spell(value: Any) -> str:
+def format_value(value: Any) -> str:
     """Source text is written as it looks in the source wherever TOML can hold it so."""
     if isinstance(value, dict):
         return "{ " + ", ".join(f"{key} = {_basic(inner)}" for key, inner in value.items()) + " }"
@@ -33,8 +33,8 @@ def _basic(value: Any) -> str:
     return json.dumps(value, ensure_ascii=False).replace("\x7f", r"\u007f")
 
 
-def spell_table(values: Mapping[str, Any]) -> str:
-    return "".join(f"{key} = {spell(value)}\n" for key, value in values.items())
+def format_table(values: Mapping[str, Any]) -> str:
+    return "".join(f"{key} = {format_value(value)}\n" for key, value in values.items())
 
 
 def split_tables(text: str) -> list[tuple[Section, str, str]]:
@@ -74,5 +74,5 @@ def update_table(text: str, old: Mapping[str, Any], new: Mapping[str, Any]) -> s
         if key not in new:
             table.pop(key, None)
         elif key not in table or old.get(key) != new[key]:
-            table[key] = tomlkit.value(spell(new[key]))
+            table[key] = tomlkit.value(format_value(new[key]))
     return table.as_string()

@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 from typing import Any
 
+from patchkit.core.messages import printable
 from patchkit.core.model import Edit
-from patchkit.core.wording import shown
 from patchkit.verify.results import CaseResult, CaseRun, Fault, HunkVerdict, VerifyReport
 
 
@@ -74,5 +74,5 @@ def _hunk(result: HunkVerdict) -> dict[str, Any]:
         "comment_only": result.comment_only,
         "reason": result.reason,
         "line": hunk.place and hunk.place.line,
-        "anchor": shown(hunk.anchor) if isinstance(hunk, Edit) else None,
+        "anchor": printable(hunk.anchor) if isinstance(hunk, Edit) else None,
     }

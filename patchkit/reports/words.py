@@ -6,7 +6,7 @@ import math
 import os
 from collections import Counter
 
-from patchkit.core.wording import count
+from patchkit.core.messages import count
 from patchkit.verify.results import (
     CaseResult,
     CaseRun,

@@ -15,8 +15,8 @@ from pathlib import Path, PureWindowsPath
 from typing import NamedTuple
 
 from patchkit.core.errors import BadInput
-from patchkit.core.files import STATE_FOLDER, File, Mode, parent_folders, path_fault
-from patchkit.core.wording import did_you_mean
+from patchkit.core.files import STATE_FOLDER, File, Mode, parent_folders, path_error
+from patchkit.core.messages import did_you_mean
 from patchkit.tree.disk import create_file
 from patchkit.tree.folder import MAX_FILE_BYTES
 
@@ -99,7 +99,7 @@ def _staged(
             )
         if PureWindowsPath(name).anchor or ".." in PureWindowsPath(member.name).parts:
             raise BadInput(f"{label} holds {member.name!r}, which leads outside the tree")
-        if fault := path_fault(name.replace("\\", "_")):
+        if fault := path_error(name.replace("\\", "_")):
             if STATE_FOLDER in fault:
                 continue  # a .git folder, which is no part of the source
             raise BadInput(f"{label} holds {member.name!r}, which {fault}")

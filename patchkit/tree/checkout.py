@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 
-from patchkit.core.anchors import CRLF, LF
 from patchkit.core.errors import Place, Problem
 from patchkit.core.files import STATE_FOLDER, File, Snapshot
+from patchkit.core.planning.anchors import CRLF, LF
 from patchkit.tree.git import Commit, Git, GitFailed
 from patchkit.tree.state import State, mode_in, parse_state
 

@@ -9,7 +9,7 @@ from typing import cast
 from patchkit.core.files import Overlay, Snapshot
 from patchkit.tree import stamps
 from patchkit.tree.folder import Folder
-from patchkit.tree.pinned import Pinned
+from patchkit.tree.pinned import PinnedFolder
 from patchkit.tree.state import Digest, digest
 
 _Known = dict[str, tuple[stamps.Stamp, Digest]]
@@ -18,7 +18,7 @@ _WORTH_STORING = 32  # files; fewer are read again sooner than the record is rew
 
 def digests_of(files: Snapshot, paths: Iterable[str]) -> dict[str, Digest]:
     """A path that has no file gives ""."""
-    if isinstance(files, Pinned):
+    if isinstance(files, PinnedFolder):
         return {path: files.digests.get(path, "") for path in paths}
     if isinstance(files, Folder):
         return _in_folder(files, paths)

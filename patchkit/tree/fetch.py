@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 
 from patchkit.core.errors import BadInput, CannotRun, Place
 from patchkit.core.files import File
-from patchkit.core.wording import did_you_mean
+from patchkit.core.messages import did_you_mean
 from patchkit.tree.disk import cache_path, locked, remove_folder, short_hash, write_file
 from patchkit.tree.pinned import pin
 from patchkit.tree.source import Source
@@ -109,7 +109,7 @@ def _subfolder(root: Path, source: Source) -> Path:
 def _unpack_archive(source: Source, scratch: Path, progress: Progress) -> tuple[str, Path]:
     from patchkit.tree.archive import unpack_archive
     from patchkit.tree.download import Client
-    from patchkit.tree.index import find_sdist
+    from patchkit.tree.package_index import find_sdist
 
     archive = Path(source.location) if source.is_local else scratch / "archive"
     if not source.is_local:

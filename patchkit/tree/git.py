@@ -14,7 +14,7 @@ from typing import IO
 
 from patchkit.core.errors import CannotRun
 from patchkit.core.files import File, Mode, Snapshot
-from patchkit.formats.git_spelling import blob_id
+from patchkit.formats.git_encoding import blob_id
 
 OLDEST = (2, 30)  # whose rev-parse learned --end-of-options
 
@@ -64,7 +64,9 @@ class Git:
             return self._checked(process, *process.communicate(stdin))
 
     @contextmanager
-    def fed(self, *args: str, answer: IO[bytes], env: Mapping[str, str] | None = None) -> Iterator[IO[bytes]]:
+    def with_input(
+        self, *args: str, answer: IO[bytes], env: Mapping[str, str] | None = None
+    ) -> Iterator[IO[bytes]]:
         """Git's input, on which it works as it comes. A full pipe would stop it, so `answer` is a file."""
         from tempfile import TemporaryFile
 

@@ -7,19 +7,19 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from patchkit.core.errors import BadInput, Finding, Place, Problem
-from patchkit.core.files import STATE_FOLDER, File, Overlay, Snapshot, parent_folders, path_fault
+from patchkit.core.files import STATE_FOLDER, File, Overlay, Snapshot, parent_folders, path_error
 from patchkit.tree.cache import cache_folder
 from patchkit.tree.digests import digests_of
 from patchkit.tree.disk import remove_folder, write_file, writing_to_cache
 from patchkit.tree.folder import Folder, SourceFolder
 from patchkit.tree.ignore import Ignored
-from patchkit.tree.pinned import Pinned, is_pinned
+from patchkit.tree.pinned import PinnedFolder, is_pinned
 from patchkit.tree.state import Digest, State, mode_in, read_state
 
 ADOPT = "if upstream itself moved, `patchkit apply --adopt` takes the files as they are for upstream's"
 
 
-class OwnUpstream(Overlay):
+class InPlaceUpstream(Overlay):
     """The tree with what patchkit or a person changed put back.
 
     Originals of patched files are in `.patchkit/`. Those of other files come from git if the tree is a
@@ -86,7 +86,7 @@ class OwnUpstream(Overlay):
         drifted = [
             path for path in files if path not in self.state.originals and self._found[path] != files[path]
         ]
-        restored |= {path: None if path_fault(path) else recall(files[path]) for path in drifted}
+        restored |= {path: None if path_error(path) else cached_file(files[path]) for path in drifted}
         if lost := [path for path in drifted if restored[path] is None]:
             message = "edited by hand, and this machine has no copy of the original"
             hint = f"put the file back as it was; {ADOPT}"
@@ -107,7 +107,7 @@ def is_checkout(root: Path) -> bool:
 def unpatched(root: Path) -> Snapshot:
     """A folder named as upstream, seen through any patches that were applied to it in place."""
     if is_pinned(root):
-        return Pinned(root)
+        return PinnedFolder(root)
     tree, state = SourceFolder(root), read_state(root) or State()
     if not tree:
         hint = "if it is a submodule, run `git submodule update --init`" if root.is_dir() else ""
@@ -157,7 +157,7 @@ def drop_unused_originals(root: Path, state: State) -> None:
             path.unlink()
 
 
-def remember(files: Snapshot, digests: Mapping[str, Digest]) -> None:
+def cache_files(files: Snapshot, digests: Mapping[str, Digest]) -> None:
     """Copy these paths to the cache. One whose digest is there already is not read."""
     folder = cache_folder("files")
     for path, known in digests.items():
@@ -167,7 +167,7 @@ def remember(files: Snapshot, digests: Mapping[str, Digest]) -> None:
                 write_file(Path(folder, file.sha256), File(file.data))
 
 
-def recall(wanted: Digest) -> File | None:
+def cached_file(wanted: Digest) -> File | None:
     return _read_kept(Path(cache_folder("files")), wanted)
 
 

@@ -14,7 +14,7 @@ from patchkit.tree.folder import Folder
 from patchkit.tree.state import Digest, digest, mode_in
 
 
-class Pinned(Folder):
+class PinnedFolder(Folder):
     """It is never listed, and each file that is read is held against its digest."""
 
     @cached_property

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Literal
 
 from patchkit.core.errors import BadInput
-from patchkit.core.files import path_fault
+from patchkit.core.files import path_error
 
 Kind = Literal["pypi", "git", "url", "path"]
 
@@ -55,7 +55,7 @@ class Source:
             return f"{self.rev!r} is not a commit, a tag or a branch"
         if self.kind == "url" and not self.is_local and not _FETCHABLE.match(self.location):
             return f"{self.location!r} is not an http, https or file URL"
-        if self.subdir and (fault := path_fault(self.subdir)):
+        if self.subdir and (fault := path_error(self.subdir)):
             return f"the subdir {self.subdir!r} {fault}"
         return ""
 

@@ -11,7 +11,7 @@ from typing import Any
 from zlib import crc32
 
 from patchkit.core.errors import BadInput, Place
-from patchkit.core.files import STATE_FOLDER, File, Mode, path_fault
+from patchkit.core.files import STATE_FOLDER, File, Mode, path_error
 
 FORMAT = 1
 _TABLES = ("patches", "originals", "writing", "files", "traces")
@@ -93,7 +93,7 @@ def parse_state(text: bytes, place: Place) -> State:
         if any({*map(type, data[name].values())} - {str} for name in _TABLES):
             raise TypeError("a digest is not a string")
         state.resolving = _resolving(data)
-        if any(path_fault(name) or not _DIGEST.fullmatch(value) for name, value in state.originals.items()):
+        if any(path_error(name) or not _DIGEST.fullmatch(value) for name, value in state.originals.items()):
             raise ValueError("an original has a bad path or digest")
     except (ValueError, TypeError, KeyError, AttributeError, RecursionError) as error:
         raise BadInput(

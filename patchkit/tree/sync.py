@@ -8,9 +8,9 @@ from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
-from patchkit.core.anchors import CRLF, LF
 from patchkit.core.errors import BadInput, Finding, Place, Problem
 from patchkit.core.files import STATE_FOLDER, Changes, File, Overlay, Snapshot, parent_folders
+from patchkit.core.planning.anchors import CRLF, LF
 from patchkit.tree import originals
 from patchkit.tree.digests import digests_of
 from patchkit.tree.disk import locked, remove_file, remove_folder, write_file
@@ -21,7 +21,7 @@ from patchkit.tree.state import Digest, State, digest, read_state, state_file, t
 KEEP_IT = "`patchkit capture NAME` keeps the edit as a patch; `patchkit apply --force` discards it"
 
 
-class Step(NamedTuple):
+class SyncStep(NamedTuple):
     path: str
     has: Digest
     wants: Digest
@@ -31,21 +31,23 @@ class Step(NamedTuple):
         return "delete" if not self.wants else "change" if self.has else "create"
 
 
-class Survey:
+class SyncPlan:
     """How a folder differs from upstream plus changes. Hold the folder's lock from here to `write`."""
 
     def __init__(self, root: Path, upstream: Snapshot, changes: Changes) -> None:
         if root.exists() and not root.is_dir():
             raise BadInput(f"{root} is a file, not a folder")
         self.root, self.upstream, self.changes = root, upstream, changes
-        self.own = upstream if isinstance(upstream, originals.OwnUpstream) and upstream.root == root else None
+        self.own = (
+            upstream if isinstance(upstream, originals.InPlaceUpstream) and upstream.root == root else None
+        )
         self.tree = self.own.tree if self.own else Folder(root)
         self.wanted = Overlay(upstream, changes)
         self._recorded = read_state(root)
         self.state = self._recorded or State()
         self.ignored = Ignored(self.tree)
-        self.steps: list[Step] = []  # all that differs, hand edits included
-        self.hand_edits: list[Step] = []
+        self.steps: list[SyncStep] = []  # all that differs, hand edits included
+        self.hand_edits: list[SyncStep] = []
         self.reset: set[str] = set()  # patched files that somebody put back to upstream's
         watched = self.own.watched() if self.own else upstream
         paths = {*watched, *changes, *self.state.files, *self.state.originals, *self.state.writing}
@@ -57,10 +59,10 @@ class Survey:
         wanted = self._original | {path: digest(file) for path, file in changes.items()}
         self.files = {path: wants for path, wants in wanted.items() if wants}
         for path in sorted(path for path, wants in wanted.items() if found[path] != wants):
-            self._judge(Step(path, found[path], wanted[path]))
+            self._judge(SyncStep(path, found[path], wanted[path]))
         self._find_obstacles()
 
-    def _judge(self, step: Step) -> None:
+    def _judge(self, step: SyncStep) -> None:
         path, _, wants = step
         is_known = path in self.changes or path in self.state.originals
         is_ours = step.has in (self.written(path), self.state.writing.get(path))
@@ -77,7 +79,7 @@ class Survey:
         if not is_ours:
             self.hand_edits.append(step)
 
-    def _would_lose_upstream(self, step: Step) -> bool:
+    def _would_lose_upstream(self, step: SyncStep) -> bool:
         """A tree that was patched in place is the only copy of its upstream, and this is another."""
         if self.own or not self.state.in_place:
             return False
@@ -95,7 +97,7 @@ class Survey:
         folders = {folder for path in new for folder in parent_folders(path)}
         for path in self.unknown if new else ():
             if path in folders or not new.isdisjoint(parent_folders(path)):
-                self.hand_edits.append(Step(path, digest(self.tree[path]), ""))
+                self.hand_edits.append(SyncStep(path, digest(self.tree[path]), ""))
                 self.steps.append(self.hand_edits[-1])
 
     @cached_property
@@ -105,7 +107,7 @@ class Survey:
         return sorted(path for path in {*self.tree} - self.files.keys() - leaving if path not in self.wanted)
 
     @cached_property
-    def strays(self) -> list[str]:
+    def untracked(self) -> list[str]:
         return [path for path in self.unknown if path not in self.ignored]
 
     @property
@@ -121,7 +123,7 @@ class Survey:
     def changed_by_hand(self) -> list[str]:
         """A checkout in which every patched file was reset is unpatched, not edited."""
         reset = () if self.own and self.own.checkout and self.reset >= self.changes.keys() else self.reset
-        return sorted({*(step.path for step in self.hand_edits), *reset, *self.strays})
+        return sorted({*(step.path for step in self.hand_edits), *reset, *self.untracked})
 
     def problems(self, hint: str = KEEP_IT) -> list[Problem]:
         if self.own:
@@ -131,7 +133,7 @@ class Survey:
             for step in self.hand_edits
         ]
 
-    def _describe(self, step: Step) -> str:
+    def _describe(self, step: SyncStep) -> str:
         found, wanted = self.tree.get(step.path), self.wanted.get(step.path)
         if self._would_lose_upstream(step):
             return "this tree is its own upstream, and the file would be replaced from another"
@@ -192,7 +194,7 @@ class Survey:
             return state.traces[path]
         return trace_of(self.upstream.get(path), file)
 
-    def _halfway(self, steps: Iterable[Step], done: State) -> State:
+    def _halfway(self, steps: Iterable[SyncStep], done: State) -> State:
         """A record that is true of the tree at any moment of the writing."""
         patched = self.state.originals | done.originals
         if self.own:  # a new upstream's file must not pass for a patched version of the old one
@@ -213,14 +215,14 @@ class Survey:
 
     def _keep_copies(self, revertible: bool) -> None:
         # These let `capture` tell a hand edit from a later change of the registry.
-        originals.remember(self.wanted, {path: digest(file) for path, file in self.changes.items()})
+        originals.cache_files(self.wanted, {path: digest(file) for path, file in self.changes.items()})
         if not revertible:
             return
         patched = (self.upstream.get(path) for path in self.changes)
         originals.keep_originals(self.root, filter(None, patched))
         if self.own and not self.own.checkout:
             new = (path for path, wants in self.files.items() if self.state.files.get(path) != wants)
-            originals.remember(self.upstream, {path: self._original[path] for path in new})
+            originals.cache_files(self.upstream, {path: self._original[path] for path in new})
 
     def _record(self, state: State) -> None:
         write_file(state_file(self.root), File(state.to_bytes()))
@@ -245,10 +247,10 @@ def _carry_over(path: str, old: State, new: State) -> None:
             new_table[path] = old_table[path]
 
 
-def sync_tree(root: Path, upstream: Snapshot, changes: Changes) -> Survey:
+def sync_tree(root: Path, upstream: Snapshot, changes: Changes) -> SyncPlan:
     with locked(root):
-        survey = Survey(root, upstream, changes)
-        if survey.hand_edits:
-            raise Finding(survey.problems())
-        survey.write({})
-    return survey
+        sync_plan = SyncPlan(root, upstream, changes)
+        if sync_plan.hand_edits:
+            raise Finding(sync_plan.problems())
+        sync_plan.write({})
+    return sync_plan

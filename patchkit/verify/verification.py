@@ -9,7 +9,7 @@ from pathlib import Path
 
 from patchkit.core.errors import Problem
 from patchkit.core.model import Patch
-from patchkit.core.plan import Plan
+from patchkit.core.planning.plan import Plan
 from patchkit.verify.backends import load_backends
 from patchkit.verify.backends.base import Backend, RebuildNeeded
 from patchkit.verify.building.blame import blame

@@ -3,7 +3,7 @@
 from patchkit.core.carry.patches import carry
 from patchkit.core.files import File
 from patchkit.core.model import Edit, Patch
-from patchkit.core.plan import Plan
+from patchkit.core.planning.plan import Plan
 
 
 def snapshot(files):

@@ -9,14 +9,14 @@ from bisect import bisect, bisect_left
 from collections import Counter
 from itertools import combinations, count, product
 
-from patchkit.core.anchoring import edits_for
-from patchkit.core.carry.outcome import Outcome
 from patchkit.core.carry.patches import carry
+from patchkit.core.carry.results import CarryOutcome
+from patchkit.core.editing.anchoring import edits_for
 from patchkit.core.files import File
-from patchkit.core.linediff import Splice, slides
+from patchkit.core.linediff import Splice, equivalent_splices
 from patchkit.core.model import Patch
-from patchkit.core.plan import Plan
-from patchkit.core.view import Origin
+from patchkit.core.planning.plan import Plan
+from patchkit.core.planning.view import FileId
 
 PATH = "a.c"
 BOM = b"\xef\xbb\xbf"
@@ -73,7 +73,7 @@ class History:
     def add_patch(self, name):
         names = [*self.plan.patches]
         requires = (self.random.choice(names),) if names and self.random.random() < 0.3 else ()
-        text = self.plan.view(requires).woven(Origin(PATH)).text
+        text = self.plan.view(requires).woven(FileId(PATH)).text
         hunks = []
         for number in range(self.random.choice([1, 1, 1, 2])):
             splice = self.splice(len(text.lines), b"ours", not number or self.random.random() < 0.5)
@@ -93,7 +93,7 @@ class History:
         return type(edit)(PATH, above + edit.anchor + below, above + edit.replace + below)
 
     def lines_of(self, names):
-        woven = self.plan.view(names).woven(Origin(PATH))
+        woven = self.plan.view(names).woven(FileId(PATH))
         return dict(zip(woven.keys, woven.lines, strict=True))
 
     def add_upstream_edit(self):
@@ -107,7 +107,7 @@ class History:
             and set(lines[edit.start : edit.end]).isdisjoint(edit.lines)
             and (gone or edit.lines)
             and all(edit.end < it.start or it.end < edit.start for it in self.edits)
-            and len([*slides(lines, edit, 0, len(lines))]) == 1
+            and len([*equivalent_splices(lines, edit, 0, len(lines))]) == 1
             and not self.reads_as_patches(edit)
         ):
             self.edits = sorted([*self.edits, edit])
@@ -172,7 +172,9 @@ class History:
             return "conflict"
         tree = Plan(self.new, [it.carried for it in results]).check().view()
         verdict = "right" if tree[PATH].data in self.true_results() else "wrong"
-        has_review = any(hunk.note or hunk.outcome is Outcome.MOVED for it in results for hunk in it.hunks)
+        has_review = any(
+            hunk.note or hunk.outcome is CarryOutcome.MOVED for it in results for hunk in it.hunks
+        )
         return f"{verdict}, with a review line" if has_review else verdict
 
 

@@ -8,7 +8,7 @@ from carry.bumping import Bump, bump_edit, patch, snapshot
 
 from patchkit.core.carry.parked import carry_parked, with_markers
 from patchkit.core.model import Edit, Parked, Patch
-from patchkit.core.plan import Plan
+from patchkit.core.planning.plan import Plan
 
 SCALE = """\
 static void scale(float * dst, const float * src, int n) {
@@ -122,7 +122,7 @@ def test_a_line_does_not_pass_to_another_case():
 
 def test_a_conflict_holds_all_three_versions():
     bump = bump_edit(OLD, OLD.replace("* factor", "/ factor"), LINE, FIXED)
-    [clash] = bump.results["fix"].conflicts[0].clashes
+    [clash] = bump.results["fix"].conflicts[0].regions
     versions = [b"".join(lines).decode().strip() for lines in (clash.old, clash.new, clash.ours)]
     assert versions == [LINE, LINE.replace("*", "/"), FIXED]
 

@@ -8,9 +8,9 @@ from itertools import count
 import pytest
 from carry.bumping import Bump, patch
 
-from patchkit.core.anchoring import edits_for
-from patchkit.core.anchors import Text
+from patchkit.core.editing.anchoring import edits_for
 from patchkit.core.linediff import Splice
+from patchkit.core.planning.anchors import Text
 
 LENGTH = 15  # lines of a function
 COMMON = [
@@ -169,5 +169,5 @@ def test_forgetting_texts_between_patches_changes_no_result(monkeypatch):
 
     remembered = [it for seed in range(20) for it in results(seed)]
     assert {"kept", "moved", "conflict"} <= {hunk.outcome.value for it in remembered for hunk in it.hunks}
-    monkeypatch.setattr("patchkit.core.carry.trees._KEPT_BYTES", 0)
+    monkeypatch.setattr("patchkit.core.carry.tree_pair._KEPT_BYTES", 0)
     assert [it for seed in range(20) for it in results(seed)] == remembered

@@ -6,13 +6,13 @@ from dataclasses import replace
 import pytest
 from carry.bumping import Bump, patch
 
-from patchkit.core.anchoring import edits_for
-from patchkit.core.anchors import Text
 from patchkit.core.carry.parked import carry_parked, with_markers
+from patchkit.core.editing.anchoring import edits_for
 from patchkit.core.files import File, split_lines
 from patchkit.core.linediff import diff_lines
 from patchkit.core.model import Parked
-from patchkit.core.plan import Plan
+from patchkit.core.planning.anchors import Text
+from patchkit.core.planning.plan import Plan
 
 SCRAPS = [
     "",

@@ -8,8 +8,8 @@ from carry.bumping import Bump, bump_edit, patch
 from carry.histories import History
 
 from patchkit.core.model import Content
-from patchkit.core.plan import Plan
-from patchkit.core.ties import ties
+from patchkit.core.planning.order_warnings import order_warnings
+from patchkit.core.planning.plan import Plan
 
 
 def calls(names):
@@ -82,7 +82,7 @@ class TestInsertionsThatMeet:
     def test_after_keeps_their_order_whatever_their_names(self, first, second):
         bump = Bump(OLD, self.NEW, replace(LOCK, name=first), DROP, replace(LOG, name=second))
         assert (bump.text(), bump.results[second].carried.after) == (self.BOTH, (first,))
-        assert not [*ties(Plan(bump.new, [it.carried for it in bump.results.values()]))]
+        assert not [*order_warnings(Plan(bump.new, [it.carried for it in bump.results.values()]))]
 
     def test_an_after_that_would_now_swap_them_is_a_conflict(self):
         bump = Bump(OLD, self.NEW, replace(LOCK, after=("log",)), DROP, LOG)

@@ -19,7 +19,10 @@ def test_it_is_the_packages_own_code_and_the_same_each_time(bundle, tmp_path):
         "unchanged"
     }
     with zipfile.ZipFile(bundle / "patchkit.pyz") as archive:
-        assert archive.read("patchkit/core/plan.py") == (ROOT / "patchkit/core/plan.py").read_bytes()
+        assert (
+            archive.read("patchkit/core/planning/plan.py")
+            == (ROOT / "patchkit/core/planning/plan.py").read_bytes()
+        )
         assert {name.split("/")[1] for name in archive.namelist() if name.startswith("licenses/")} == {
             *("click", "locket", "pathspec", "tomli", "ggml-patchkit")
         }

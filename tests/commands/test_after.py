@@ -11,8 +11,8 @@ from support import Workspace, commit_all, edit, git, run, write_files
 
 from patchkit.core.files import File
 from patchkit.core.model import Edit, Patch, fingerprint, tree_fingerprint
-from patchkit.core.plan import Plan
-from patchkit.core.ties import ties
+from patchkit.core.planning.order_warnings import order_warnings
+from patchkit.core.planning.plan import Plan
 from patchkit.registry.load import load_registry
 
 ENUM = "enum op {\n    FIRST,\n    COUNT,\n};\n\nint one;\nint two;\nint three;\n"
@@ -210,7 +210,7 @@ def test_with_no_warning_no_renaming_changes_the_tree():
         for order in orders:
             pairs = [(it, n) for n, (_, after) in enumerate(shapes) for it in after]
             assert all(order.index(f"V{a}") < order.index(f"V{b}") for a, b in pairs), seed
-        if not [*ties(plans[0])]:
+        if not [*order_warnings(plans[0])]:
             quiet += 1
             assert orders == orders[:1] * 4, seed
     assert quiet > 50

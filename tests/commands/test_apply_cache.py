@@ -18,7 +18,7 @@ def apply(work, **options):
     done = run(
         "apply", program=[sys.executable, "-X", "importtime", "-m", "patchkit"], cwd=work.root, **options
     )
-    return done, " patchkit.core.plan\n" not in done.err
+    return done, " patchkit.core.planning.plan\n" not in done.err
 
 
 def same_size_and_time(path, old, new):

@@ -4,7 +4,7 @@ import pytest
 
 from patchkit.core.files import File
 from patchkit.core.model import Edit, Patch
-from patchkit.core.plan import Plan
+from patchkit.core.planning.plan import Plan
 from patchkit.verify.building.blame import blame
 from patchkit.verify.building.tools import BuildFailed
 

@@ -3,8 +3,8 @@
 from patchkit.core.files import File, Overlay
 from patchkit.formats.diff_apply import apply_diff
 from patchkit.formats.diff_paths import guess_level
-from patchkit.formats.hunk_fit import Reach
-from patchkit.formats.incoming import read_patches
+from patchkit.formats.hunk_fit import OffsetLimit
+from patchkit.formats.patch_reader import read_patches
 
 SOURCE = b'#include "mix.h"\n\nint mix(int a) {\n\treturn a + 1; // caf\xc3\xa9\n}\n\nint end;\n'
 RESULT = SOURCE.replace(b"a + 1", b"a + 2")
@@ -24,13 +24,13 @@ MAIL = (
 TREE = {"src/mix.c": SOURCE}
 
 
-def patched(diff, tree=TREE, level=None, reach=Reach.UNIQUE, notes=None):
+def patched(diff, tree=TREE, level=None, reach=OffsetLimit.UNIQUE, notes=None):
     """The tree's bytes, by path, after the diff."""
     files = {path: data if isinstance(data, File) else File(data) for path, data in tree.items()}
     return {path: file.data for path, file in patched_files(diff, files, level, reach, notes).items()}
 
 
-def patched_files(diff, files, level=None, reach=Reach.UNIQUE, notes=None):
+def patched_files(diff, files, level=None, reach=OffsetLimit.UNIQUE, notes=None):
     notes = [] if notes is None else notes
     for item in read_patches(diff, "x.diff", notes):
         applied = apply_diff(

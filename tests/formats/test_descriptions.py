@@ -5,7 +5,7 @@ from formats.diffs import DIFF, GIT_DIFF, MAIL, RESULT, patched
 
 from patchkit.core.errors import BadInput
 from patchkit.core.model import Patch, Status
-from patchkit.formats.incoming import STDIN, read_patches
+from patchkit.formats.patch_reader import STDIN, read_patches
 from patchkit.formats.series import read_series
 
 AUTHOR = "A U Thor <author@example.com>"

@@ -9,8 +9,8 @@ from formats.diffs import DIFF, GIT_DIFF, HUNK, MAIL, NAMES, RESULT, SOURCE, TRE
 from patchkit.core.errors import BadInput, Finding, PatchkitError
 from patchkit.core.files import File, Mode
 from patchkit.formats.diff_writer import write_diff
-from patchkit.formats.git_spelling import blob_id
-from patchkit.formats.hunk_fit import Reach
+from patchkit.formats.git_encoding import blob_id
+from patchkit.formats.hunk_fit import OffsetLimit
 
 FORMS = {
     "unified": DIFF,
@@ -229,7 +229,9 @@ def test_an_offset_is_taken_only_where_it_is_no_guess():
     twice, notes = {"src/mix.c": b"//\n" + SOURCE * 2}, []
     with pytest.raises(Finding, match="fits at lines 2, 9"):
         patched(DIFF, twice)
-    assert patched(DIFF, twice, reach=Reach.NEAREST, notes=notes) == {"src/mix.c": b"//\n" + RESULT + SOURCE}
+    assert patched(DIFF, twice, reach=OffsetLimit.NEAREST, notes=notes) == {
+        "src/mix.c": b"//\n" + RESULT + SOURCE
+    }
     assert "took 2, as quilt does" in notes[0].message
 
 

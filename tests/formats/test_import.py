@@ -8,13 +8,13 @@ from killing import stopped_at_each_write
 from random_edits import difference, edited, random_file, random_tree, write_tree
 from support import SCALE, UPSTREAM, Workspace, commit_all, edit, git, read_files, write_files
 
-from patchkit.core.absorb import absorb
+from patchkit.core.editing.amend import amend
 from patchkit.core.files import File
-from patchkit.core.plan import Plan
+from patchkit.core.planning.plan import Plan
 from patchkit.core.renames import find_renames
+from patchkit.formats.diff_import import import_diffs
 from patchkit.formats.diff_writer import write_diff
-from patchkit.formats.incoming import read_patches
-from patchkit.formats.stacking import import_diffs
+from patchkit.formats.patch_reader import read_patches
 from patchkit.registry.load import load_registry
 from patchkit.tree.folder import Folder
 
@@ -228,7 +228,7 @@ def test_importing_into_parts_gives_what_the_whole_plan_would(seed):
             text = write_diff(before, changes, renames)
             [item] = read_patches(text, f"{rng.choice('amz')}{number}.diff", [], in_series=True)
             series.append(item)
-            whole = absorb(whole, item.patch, changes, renames=renames)
+            whole = amend(whole, item.patch, changes, renames=renames)
     assert import_diffs(start, series, []).patches == whole.patches
 
 

@@ -4,7 +4,7 @@ import pytest
 
 from patchkit.core.errors import BadInput, Finding, PatchkitError
 from patchkit.core.files import File
-from patchkit.core.plan import Plan
+from patchkit.core.planning.plan import Plan
 from patchkit.formats.edit_scripts import read_scripts
 from patchkit.formats.script_import import import_edits
 

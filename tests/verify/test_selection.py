@@ -3,7 +3,7 @@
 import pytest
 from support import Workspace, edit, write_files
 
-from patchkit.core.plan import Plan
+from patchkit.core.planning.plan import Plan
 from patchkit.registry.load import load_registry
 from patchkit.tree.folder import Folder
 from patchkit.verify.backends import load_backends

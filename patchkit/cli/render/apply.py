@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from patchkit.cli import apply_cache
 from patchkit.cli.render import sync, terminal
-from patchkit.core.wording import count
+from patchkit.core.messages import count
 from patchkit.ops.apply import ApplyResult
 
 

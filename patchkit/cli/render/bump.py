@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 
 from patchkit.cli.render import terminal
-from patchkit.core.carry.outcome import Clash, HunkResult, Outcome, PatchResult
-from patchkit.core.wording import count, shown
+from patchkit.core.carry.results import CarryOutcome, ConflictRegion, HunkResult, PatchResult
+from patchkit.core.messages import count, printable
 from patchkit.ops.bump import BumpResult, patch_outcome
 from patchkit.ops.common.carrying import old_place, review_rows, tally
 
 _MOST_LINES = 30
 # In text, `kept` is a verdict of `verify`, and `merged` is the status of a patch.
-_WORDS = {Outcome.KEPT.value: "unchanged", Outcome.MERGED.value: "already upstream"}
+_WORDS = {CarryOutcome.KEPT.value: "unchanged", CarryOutcome.MERGED.value: "already upstream"}
 
 
 def text(result: BumpResult) -> str:
@@ -63,7 +63,7 @@ def _patch_words(result: PatchResult) -> str:
 
 
 def _versions(hunk: HunkResult) -> Iterator[str]:
-    for clash in hunk.clashes:
+    for clash in hunk.regions:
         skipped = _same_at_start(clash)
         yield from _quote("old upstream", clash.old, clash.old_start, skipped)
         title, *rows = _quote(f"new upstream, {clash.path}", clash.new, clash.new_start, skipped)
@@ -74,7 +74,7 @@ def _versions(hunk: HunkResult) -> Iterator[str]:
         yield from _quote("ours", clash.ours, None, skipped)
 
 
-def _same_at_start(clash: Clash) -> int:
+def _same_at_start(clash: ConflictRegion) -> int:
     """Of whole files, the part to show begins where they first differ."""
     versions = [lines for lines in (clash.old, clash.new, clash.ours) if lines]
     if max(map(len, versions), default=0) <= _MOST_LINES:
@@ -85,10 +85,10 @@ def _same_at_start(clash: Clash) -> int:
 def _quote(title: str, lines: Sequence[bytes], start: int | None, skipped: int) -> Iterator[str]:
     yield f"{title}:" if lines else f"{title}: no lines here"
     for index, line in [*enumerate(lines)][skipped : skipped + _MOST_LINES]:
-        yield f"{'' if start is None else start + index + 1:>6} | {shown(line)}".rstrip()
+        yield f"{'' if start is None else start + index + 1:>6} | {printable(line)}".rstrip()
     if (left := len(lines) - skipped - _MOST_LINES) > 0:
         yield f"{'':>6} | ... and {count(left, 'more line')}"
 
 
 def _context(lines: Sequence[bytes], start: int) -> Iterator[str]:
-    return (f"{number:>6} : {shown(line)}".rstrip() for number, line in enumerate(lines, start + 1))
+    return (f"{number:>6} : {printable(line)}".rstrip() for number, line in enumerate(lines, start + 1))

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from patchkit.cli.render import terminal
+from patchkit.core.messages import count
 from patchkit.core.model import Delete, Hunk, Rename
-from patchkit.core.wording import count
 from patchkit.ops.common.editing import EditResult, PatchChange, first_few
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from patchkit.core.wording import count
+from patchkit.core.messages import count
 from patchkit.ops.export import ExportResult
 
 

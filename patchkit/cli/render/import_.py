@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from patchkit.cli.render import editing, terminal
+from patchkit.core.messages import count
 from patchkit.core.model import UNASSIGNED, Patch, Status
-from patchkit.core.wording import count
 from patchkit.ops.import_ import BranchImportResult, ImportResult
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from patchkit.cli.render import terminal
 from patchkit.cli.render.bump import tally_text
-from patchkit.core.carry.outcome import HunkResult, Outcome
+from patchkit.core.carry.results import CarryOutcome, HunkResult
 from patchkit.ops.common.carrying import new_place, review_rows
 from patchkit.ops.common.result import from_cwd
 from patchkit.ops.resolve import ResolveResult
@@ -17,7 +17,7 @@ def text(result: ResolveResult) -> str:
 
 def _rows(result: ResolveResult) -> list[str]:
     name = result.patch
-    conflicts = [hunk for hunk in result.hunks if hunk.outcome is Outcome.CONFLICT]
+    conflicts = [hunk for hunk in result.hunks if hunk.outcome is CarryOutcome.CONFLICT]
     return [
         *review_rows(name, result.hunks),
         *(f"conflict: {new_place(it)}: {it.note}{_unmarked(it)}" for it in conflicts),
@@ -28,4 +28,4 @@ def _rows(result: ResolveResult) -> list[str]:
 
 
 def _unmarked(result: HunkResult) -> str:
-    return "" if result.clashes else " (markers cannot show this: leave the file as the patch should)"
+    return "" if result.regions else " (markers cannot show this: leave the file as the patch should)"

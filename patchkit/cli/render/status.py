@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from patchkit.cli.render import terminal
+from patchkit.core.editing.selection import name_of
+from patchkit.core.messages import count
 from patchkit.core.model import Patch
-from patchkit.core.selection import name_of
-from patchkit.core.wording import count
 from patchkit.ops.status import PatchState, StatusResult
 
 

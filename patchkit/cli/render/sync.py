@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from patchkit.core.wording import count
+from patchkit.core.messages import count
 from patchkit.ops.common.result import from_cwd
 from patchkit.ops.common.sync import SyncResult
 

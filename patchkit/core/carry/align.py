@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from itertools import count
 
-from patchkit.core.carry.text import Definition, Text
+from patchkit.core.carry.source_text import Definition, SourceText
 from patchkit.core.linediff import Splice, diff_lines
 
 _MOST_OVERLOADS = 500  # each is compared with each
@@ -27,7 +27,9 @@ class Alignment:
     Each pair is compared when a line in it is first asked for.
     """
 
-    def __init__(self, old: Text, new: Text, only: tuple[Definition, Definition] | None = None) -> None:
+    def __init__(
+        self, old: SourceText, new: SourceText, only: tuple[Definition, Definition] | None = None
+    ) -> None:
         """With `only`, that one pair is given, and no line outside it has a counterpart."""
         self.old, self.new, self._only = old, new, only
         self._forward: dict[int, int] = {}
@@ -48,7 +50,7 @@ class Alignment:
         """For an old definition, the new one with its whole text, else its first line, else its name."""
         if self._only:
             return dict([self._only])
-        likenesses: list[Callable[[Text, Definition], object]] = [
+        likenesses: list[Callable[[SourceText, Definition], object]] = [
             lambda text, it: tuple(text.keys[it.start : it.end]),
             lambda text, it: text.keys[it.start],
             lambda _, it: it.name,
@@ -76,7 +78,7 @@ class Alignment:
         return {
             olds[i]: news[j]
             for i, row in enumerate(apart)
-            if (j := clearly_least(row)) is not None and clearly_least([it[j] for it in apart]) == i
+            if (j := clear_minimum(row)) is not None and clear_minimum([it[j] for it in apart]) == i
         }
 
     @cached_property
@@ -108,14 +110,14 @@ class Alignment:
                 self._back[news[j]] = olds[i]
 
 
-def clearly_least(distances: list[int]) -> int | None:
+def clear_minimum(distances: list[int]) -> int | None:
     if not distances:
         return None
     least, *others = sorted(distances)
     return distances.index(least) if not others or others[0] > 1.5 * least else None
 
 
-def _outside(text: Text, marks: dict[Definition, bytes]) -> tuple[list[int], list[bytes]]:
+def _outside(text: SourceText, marks: dict[Definition, bytes]) -> tuple[list[int], list[bytes]]:
     """The indexes and keys of a text in which each marked definition is one line, at index -1."""
     indexes: list[int] = []
     keys: list[bytes] = []

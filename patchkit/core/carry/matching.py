@@ -10,8 +10,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import count
 
-from patchkit.core.carry.stretches import Stretch, change_of
-from patchkit.core.carry.text import indentation, is_solid
+from patchkit.core.carry.segments import Segment, change_of
+from patchkit.core.carry.source_text import indentation, is_significant
 
 _MOST_STATES = 50_000
 _MOST_WITHOUT_A_CHOICE = 1_000  # where upstream cannot have taken any hunk
@@ -26,11 +26,11 @@ class Match:
     pairs: dict[int, int]  # for each of the stretch's lines that the new upstream has, where in its stretch
 
 
-def closest(stretch: Stretch) -> list[Match]:
+def closest(segment: Segment) -> list[Match]:
     """All that tie for the least distance. Empty if the stretch is so changed that the search gives up."""
-    search = _Search(stretch)
-    goal = len(stretch.lines), len(stretch.news)
-    most = (_MOST_STATES if search.starting else _MOST_WITHOUT_A_CHOICE) + 4 * len(stretch.lines)
+    search = _SubsetSearch(segment)
+    goal = len(segment.lines), len(segment.news)
+    most = (_MOST_STATES if search.starting else _MOST_WITHOUT_A_CHOICE) + 4 * len(segment.lines)
     came_from: dict[State, tuple[State, bool] | None] = {}
     waiting: dict[int, list[tuple[State, tuple[State, bool] | None]]] = defaultdict(list)
     waiting[0] = [((0, 0, hunks), None) for hunks in search.choices(0, 0)]
@@ -59,43 +59,43 @@ def _pairs(came_from: dict[State, tuple[State, bool] | None], state: State) -> I
             yield state[:2]
 
 
-def possible(stretch: Stretch) -> int:
+def possible(segment: Segment) -> int:
     """The hunks of which the new upstream has every line that no other hunk removes."""
-    new, lacking = set(stretch.new_code), 0
-    for line, code in zip(stretch.lines, stretch.old_code, strict=True):
+    new, lacking = set(segment.new_code), 0
+    for line, code in zip(segment.lines, segment.old_code, strict=True):
         if not line.removers and code not in new:
             lacking |= line.writer
-    return sum(1 << number for number, needs in enumerate(stretch.needs) if not needs & lacking)
+    return sum(1 << number for number, needs in enumerate(segment.needs) if not needs & lacking)
 
 
-class _Search:
-    def __init__(self, stretch: Stretch) -> None:
-        self.stretch, self.lines, self.old, self.new = (
-            stretch,
-            stretch.lines,
-            stretch.old_code,
-            stretch.new_code,
+class _SubsetSearch:
+    def __init__(self, segment: Segment) -> None:
+        self.segment, self.lines, self.old, self.new = (
+            segment,
+            segment.lines,
+            segment.old_code,
+            segment.new_code,
         )
         self.starting: dict[int, list[int]] = defaultdict(list)
-        self.earlier: list[int] = [0] * len(stretch.items)  # the hunks that are decided before each
+        self.earlier: list[int] = [0] * len(segment.items)  # the hunks that are decided before each
         self.respacing = 0
-        decided, candidates = 0, possible(stretch)
-        for number in sorted(range(len(stretch.items)), key=lambda n: stretch.spans[n].start):
-            change = change_of(stretch.items[number])
+        decided, candidates = 0, possible(segment)
+        for number in sorted(range(len(segment.items)), key=lambda n: segment.spans[n].start):
+            change = change_of(segment.items[number])
             if candidates >> number & 1:
-                self.starting[stretch.spans[number].start].append(number)
-            if [*map(stretch.code, change.removed_lines)] == [*map(stretch.code, change.added_lines)]:
+                self.starting[segment.spans[number].start].append(number)
+            if [*map(segment.code, change.removed_lines)] == [*map(segment.code, change.added_lines)]:
                 self.respacing |= 1 << number
             self.earlier[number], decided = decided, decided | 1 << number
         # Upstream seldom writes, by chance, a line that we have too.
-        known = set(filter(is_solid, self.old))
+        known = set(filter(is_significant, self.old))
         self.costs = [1 + (code in known) for code in self.new]
 
     def choices(self, index: int, hunks: int) -> list[int]:
         """These hunks, with and without each that begins at this line."""
         found = [hunks]
         for number in self.starting.get(index, ()):
-            needs = self.stretch.needs[number]
+            needs = self.segment.needs[number]
             found += [it | needs for it in found if needs & ~it and not needs & ~it & self.earlier[number]]
         return found
 
@@ -116,11 +116,11 @@ class _Search:
                     yield self.costs[j], (i + 1, j + 1, following), False
 
     def _is_same(self, i: int, j: int) -> bool:
-        line, stretch = self.lines[i], self.stretch
+        line, segment = self.lines[i], self.segment
         if (line.writer | line.removers) & self.respacing:
-            return line.data == stretch.new_lines[j]
+            return line.data == segment.new_lines[j]
         if self.old[i] != self.new[j]:
             return False
         # Only its indentation tells one closing brace from the next.
-        is_brace = self.old[i].startswith(b"}") and not stretch.is_reindented
-        return not is_brace or indentation(line.data) == indentation(stretch.new_lines[j])
+        is_brace = self.old[i].startswith(b"}") and not segment.is_reindented
+        return not is_brace or indentation(line.data) == indentation(segment.new_lines[j])

@@ -8,17 +8,17 @@ from dataclasses import replace
 from itertools import combinations
 
 from patchkit.core import graph
-from patchkit.core.anchoring import edits_for
-from patchkit.core.carry.outcome import HunkResult, Outcome
-from patchkit.core.carry.trees import Trees
-from patchkit.core.linediff import Splice, apply_splices, slides
+from patchkit.core.carry.results import CarryOutcome, HunkResult
+from patchkit.core.carry.tree_pair import TreePair
+from patchkit.core.editing.anchoring import edits_for
+from patchkit.core.linediff import Splice, apply_splices, equivalent_splices
 from patchkit.core.model import UNASSIGNED, Hunk, Patch
-from patchkit.core.plan import Plan
-from patchkit.core.view import Placed, splices_in_order
-from patchkit.core.weave import Key, is_ordered_by_name
+from patchkit.core.planning.plan import Plan
+from patchkit.core.planning.view import PlacedHunk, splices_in_order
+from patchkit.core.planning.weave import Key, is_ordered_by_name
 
 
-def with_order_stated(new: Plan, results: Mapping[Placed, HunkResult]) -> Plan:
+def with_order_stated(new: Plan, results: Mapping[PlacedHunk, HunkResult]) -> Plan:
     """The plan with `after` where the insertions of two patches have met, and would go by name or swap."""
     was = {(item.patch, hunk): item for item, it in results.items() for hunk in it.carried}
     tried: set[tuple[str, str]] = set()
@@ -31,7 +31,7 @@ def with_order_stated(new: Plan, results: Mapping[Placed, HunkResult]) -> Plan:
     return new
 
 
-def _unordered(new: Plan, was: Mapping[tuple[str, Hunk], Placed]) -> Iterator[tuple[str, str]]:
+def _unordered(new: Plan, was: Mapping[tuple[str, Hunk], PlacedHunk]) -> Iterator[tuple[str, str]]:
     """Two patches in the order that their lines had. Near pairs come first, as `after` is transitive."""
     points: dict[object, dict[Key, tuple[str, Key]]] = defaultdict(dict)
     for item in new.placed():
@@ -47,7 +47,7 @@ def _unordered(new: Plan, was: Mapping[tuple[str, Hunk], Placed]) -> Iterator[tu
                 yield first, second
 
 
-def keep_order(trees: Trees, results: Iterable[tuple[Placed, HunkResult]]) -> Iterator[HunkResult]:
+def keep_order(trees: TreePair, results: Iterable[tuple[PlacedHunk, HunkResult]]) -> Iterator[HunkResult]:
     """New results for one patch's insertions that would change places: the first takes in the others."""
     points: dict[object, dict[Key, HunkResult]] = defaultdict(dict)
     for item, it in results:
@@ -58,18 +58,18 @@ def keep_order(trees: Trees, results: Iterable[tuple[Placed, HunkResult]]) -> It
             yield from _joined_if_swapped(trees, [point[key] for key in sorted(point)])
 
 
-def _joined_if_swapped(trees: Trees, results: list[HunkResult]) -> Iterator[HunkResult]:
+def _joined_if_swapped(trees: TreePair, results: list[HunkResult]) -> Iterator[HunkResult]:
     first = results[0]
     path, at, text = first.new_path, first.new_line - 1, trees.new_text(first.new_path)
     placed = Plan(trees.new, [Patch("", hunks=tuple(hunk for it in results for hunk in it.carried))]).placed()
-    splices = [next(slides(text.lines, it.splice, at, at)) for it in placed if it.splice]
+    splices = [next(equivalent_splices(text.lines, it.splice, at, at)) for it in placed if it.splice]
     if any(it.end > it.start for it in splices):
         return  # they take in a byte order mark or a line with no ending, and so have no order
     both = Splice(at, at, tuple(line for it in splices for line in it.lines))
     if apply_splices(text.lines, splices_in_order(placed)) == apply_splices(text.lines, [both]):
         return
     [edit] = edits_for(path, text, [both])
-    outcome = Outcome.REANCHORED if path == first.hunk.file else Outcome.MOVED
+    outcome = CarryOutcome.REANCHORED if path == first.hunk.file else CarryOutcome.MOVED
     for it in results:
         carried = (replace(edit, place=it.hunk.place),) if it is first else ()
         yield replace(it, outcome=outcome, carried=carried)

@@ -9,17 +9,17 @@ from dataclasses import replace
 from difflib import SequenceMatcher
 from itertools import pairwise
 
-from patchkit.core.anchors import CRLF, LF, Text
-from patchkit.core.carry.clash import clash_by_likeness
-from patchkit.core.carry.outcome import Clash, HunkResult, Outcome
+from patchkit.core.carry.conflict_regions import region_by_similarity
 from patchkit.core.carry.patches import carry, carry_patch
-from patchkit.core.carry.taken import find_taken
-from patchkit.core.carry.trees import Trees
+from patchkit.core.carry.results import CarryOutcome, ConflictRegion, HunkResult
+from patchkit.core.carry.tree_pair import TreePair
+from patchkit.core.carry.upstreamed import find_upstreamed
 from patchkit.core.files import File, Snapshot, split_lines
 from patchkit.core.linediff import Splice, apply_splices, diff_lines
 from patchkit.core.model import Content, Edit, Hunk, Patch
-from patchkit.core.plan import Plan
-from patchkit.core.view import View, splices_in_order
+from patchkit.core.planning.anchors import CRLF, LF, Text
+from patchkit.core.planning.plan import Plan
+from patchkit.core.planning.view import View, splices_in_order
 
 _MARKER = re.compile(rb"(?:<{7}|\|{7}|>{7})(?: .*)?\s*")
 _DIVIDER = re.compile(rb"={7}\s*")
@@ -34,16 +34,16 @@ def carry_parked(plan: Plan, patch: Patch, base: Snapshot | None, marker: bytes)
         then = {**below.patches, **{name: it.carried for name, it in carry(below, base, marker).items()}}
         unparked = replace(patch, parked=None)
         old = Plan(base, [*then.values(), unparked])
-        trees = Trees(base, plan.upstream)
-        taken = find_taken(old, trees, marker)
+        trees = TreePair(base, plan.upstream)
+        taken = find_upstreamed(old, trees, marker)
 
         def onto(view: View) -> tuple[HunkResult, ...]:
             return carry_patch(old, unparked, trees, view, view, marker, taken).hunks
 
         results = {id(it.hunk): it for it in onto(tree)}
-        if merged := [it for it in results.values() if it.outcome is Outcome.MERGED]:
+        if merged := [it for it in results.values() if it.outcome is CarryOutcome.MERGED]:
             upstream_has = {
-                id(it.hunk) for it in onto(plan.view(patch.requires)) if it.outcome is Outcome.MERGED
+                id(it.hunk) for it in onto(plan.view(patch.requires)) if it.outcome is CarryOutcome.MERGED
             }
             for it in (it for it in merged if id(it.hunk) not in upstream_has):
                 results[id(it.hunk)] = replace(
@@ -58,18 +58,18 @@ def _without_its_past(hunk: Hunk, tree: Snapshot) -> HunkResult:
     if not alone.problems:
         splice = alone.placed()[0].splice
         note, line = "placed by its anchor alone", splice.start + 1 if splice else 0
-        return HunkResult(hunk, Outcome.KEPT, (hunk,), note, new_path=hunk.file, new_line=line)
-    result = HunkResult(hunk, Outcome.CONFLICT, note=alone.problems[0].message, new_path=hunk.file)
+        return HunkResult(hunk, CarryOutcome.KEPT, (hunk,), note, new_path=hunk.file, new_line=line)
+    result = HunkResult(hunk, CarryOutcome.CONFLICT, note=alone.problems[0].message, new_path=hunk.file)
     if not isinstance(hunk, Edit):
         return result
-    clash = clash_by_likeness(hunk, tree[hunk.file].data if hunk.file in tree else b"")
-    return replace(result, new_line=clash.new_start + 1, clashes=(clash,))
+    region = region_by_similarity(hunk, tree[hunk.file].data if hunk.file in tree else b"")
+    return replace(result, new_line=region.new_start + 1, regions=(region,))
 
 
 def with_markers(tree: Snapshot, name: str, results: Sequence[HunkResult]) -> dict[str, File | None]:
     """The changes to the tree that make the carried hunks, and show each conflict."""
     hunks = [hunk for result in results for hunk in result.carried]
-    clashes: dict[str, list[Clash]] = defaultdict(list)
+    regions: dict[str, list[ConflictRegion]] = defaultdict(list)
     splices: dict[str, list[Splice]] = defaultdict(list)
     modes: dict[str, bool | None] = {}
 
@@ -77,14 +77,14 @@ def with_markers(tree: Snapshot, name: str, results: Sequence[HunkResult]) -> di
         return Content(path, data, tree[path].sha256 if path in tree else "", modes.get(path))
 
     for result in results:
-        for clash in result.clashes:
-            clashes[clash.path].append(clash)
+        for region in result.regions:
+            regions[region.path].append(region)
         splices[result.new_path] += result.landed
-        if result.outcome is Outcome.CONFLICT and isinstance(result.hunk, Content):
+        if result.outcome is CarryOutcome.CONFLICT and isinstance(result.hunk, Content):
             modes[result.new_path] = result.hunk.executable
-            if not result.clashes:
+            if not result.regions:
                 hunks.append(whole(result.new_path, result.hunk.data))  # binary, so ours stands
-    for path, found in clashes.items():
+    for path, found in regions.items():
         text = Text(tree[path].data if path in tree else b"")
         edits = [hunk for hunk in hunks if isinstance(hunk, Edit) and hunk.file == path]
         hunks = [hunk for hunk in hunks if hunk not in edits]
@@ -94,18 +94,18 @@ def with_markers(tree: Snapshot, name: str, results: Sequence[HunkResult]) -> di
     return Plan(tree, [Patch(name, hunks=tuple(hunks))]).check().changes()
 
 
-def _marked(text: Text, name: str, clashes: list[Clash], clean: list[Splice]) -> list[Splice]:
+def _marked(text: Text, name: str, regions: list[ConflictRegion], clean: list[Splice]) -> list[Splice]:
     ending = CRLF if CRLF in text.data else LF
     splices = list(clean)
-    for clash in _joined(clashes):
-        start, end = clash.new_start, clash.new_start + len(clash.new)
+    for region in _joined(regions):
+        start, end = region.new_start, region.new_start + len(region.new)
         # Lines that another change has taken cannot be shown again; the markers then stand after them.
         if taken := [it for it in splices if it.start < end and start < it.end]:
             start = end = max(it.end for it in taken)
         sections = (
             (b"<<<<<<< new upstream", text.lines[start:end]),
-            (b"||||||| old upstream", clash.old),
-            (b"=======", clash.ours),
+            (b"||||||| old upstream", region.old),
+            (b"=======", region.ours),
             (b">>>>>>> " + name.encode(), ()),
         )
         lines = [line.rstrip(CRLF) + ending for title, body in sections for line in (title, *body)]
@@ -120,18 +120,18 @@ def _span(splice: Splice) -> tuple[int, int]:
     return splice.start, splice.end
 
 
-def _joined(clashes: list[Clash]) -> list[Clash]:
+def _joined(regions: list[ConflictRegion]) -> list[ConflictRegion]:
     """Hunks in conflict over stretches that overlap share one set of markers, so no line shows twice."""
-    joined: list[Clash] = []
-    for clash in sorted(clashes, key=lambda it: (it.new_start, it.old_start)):
-        if joined and (both := _union(joined[-1], clash)):
+    joined: list[ConflictRegion] = []
+    for region in sorted(regions, key=lambda it: (it.new_start, it.old_start)):
+        if joined and (both := _union(joined[-1], region)):
             joined[-1] = both
         else:
-            joined.append(clash)
+            joined.append(region)
     return joined
 
 
-def _union(first: Clash, second: Clash) -> Clash | None:
+def _union(first: ConflictRegion, second: ConflictRegion) -> ConflictRegion | None:
     skip, new_skip = second.old_start - first.old_start, second.new_start - first.new_start
     shared = min(len(first.old) - skip, len(second.old))
     overlap = (shared > 0 or (skip == 0 and first.old == second.old)) and new_skip <= len(first.new)

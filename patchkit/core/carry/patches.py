@@ -10,18 +10,18 @@ from functools import cache, partial
 from itertools import groupby
 
 from patchkit.core import graph
-from patchkit.core.anchoring import Window, window_of
 from patchkit.core.carry.audit import audit
 from patchkit.core.carry.edits import FileCarrier
 from patchkit.core.carry.order import keep_order, with_order_stated
-from patchkit.core.carry.outcome import HunkResult, Outcome, PatchResult
-from patchkit.core.carry.taken import Taken, find_taken
-from patchkit.core.carry.trees import Trees
-from patchkit.core.carry.whole import WholeFileCarrier
+from patchkit.core.carry.results import CarryOutcome, HunkResult, PatchResult
+from patchkit.core.carry.tree_pair import TreePair
+from patchkit.core.carry.upstreamed import Upstreamed, find_upstreamed
+from patchkit.core.carry.whole_file import WholeFileCarrier
+from patchkit.core.editing.anchoring import Window, anchor_lines
 from patchkit.core.files import Snapshot
 from patchkit.core.model import UNASSIGNED, Chmod, Content, Delete, Edit, Hunk, Patch, Rename, Status
-from patchkit.core.plan import Plan
-from patchkit.core.view import Placed, View, splices_in_order
+from patchkit.core.planning.plan import Plan
+from patchkit.core.planning.view import PlacedHunk, View, splices_in_order
 
 _STACKS_TRIED = 8
 _MET = "on the new upstream, this hunk runs into another of its patch"
@@ -29,10 +29,10 @@ _MET = "on the new upstream, this hunk runs into another of its patch"
 
 def carry(plan: Plan, upstream: Snapshot, marker: bytes = b"") -> dict[str, PatchResult]:
     """What becomes of each applied patch of a sound plan on another upstream, in the plan's order."""
-    trees = Trees(plan.upstream, upstream)
+    trees = TreePair(plan.upstream, upstream)
     lengths = graph.chain_lengths(plan.patches)
     new = Plan(upstream, [replace(patch, hunks=()) for patch in plan.patches.values()])
-    taken = find_taken(plan, trees, marker)
+    taken = find_upstreamed(plan, trees, marker)
     results: dict[str, PatchResult] = {}
     for _, level in groupby(plan.applied, key=lambda patch: lengths[patch.name]):
         names = []
@@ -60,7 +60,7 @@ def carry(plan: Plan, upstream: Snapshot, marker: bytes = b"") -> dict[str, Patc
     return results
 
 
-def _by_item(plan: Plan, results: dict[str, PatchResult]) -> dict[Placed, HunkResult]:
+def _by_item(plan: Plan, results: dict[str, PatchResult]) -> dict[PlacedHunk, HunkResult]:
     by_hunk = {(name, id(it.hunk)): it for name, result in results.items() for it in result.hunks}
     return {item: by_hunk[item.patch, id(item.hunk)] for item in plan.placed()}
 
@@ -71,7 +71,13 @@ def _files_by_size(plan: Plan, patch: Patch) -> list[tuple[int, str]]:
 
 
 def carry_patch(
-    plan: Plan, patch: Patch, trees: Trees, onto: View, upstream: Snapshot, marker: bytes, taken: Taken
+    plan: Plan,
+    patch: Patch,
+    trees: TreePair,
+    onto: View,
+    upstream: Snapshot,
+    marker: bytes,
+    taken: Upstreamed,
 ) -> PatchResult:
     """The patch starts from a tree with the `taken` hunks in it, so only upstream's own changes are left."""
     seen, written = plan.view(patch.requires), plan.placed([patch.name])
@@ -104,7 +110,7 @@ def carry_patch(
         match hunk:
             case Edit() if item in taken.places:
                 path, line = taken.places[item]
-                result = HunkResult(hunk, Outcome.MERGED, new_path=path, new_line=line + 1)
+                result = HunkResult(hunk, CarryOutcome.MERGED, new_path=path, new_line=line + 1)
             case Edit():
                 assert item.splice
                 result = carrier(hunk.file).carry_edit(hunk, item.splice, windows[id(hunk)]())
@@ -121,8 +127,8 @@ def carry_patch(
         results[id(hunk)] = result
     for met in _meeting(views.new, [*results.values()]):
         splice = placed[id(met.hunk)].splice
-        clashes = (carrier(met.hunk.file).clash(splice),) if splice else ()
-        results[id(met.hunk)] = replace(_collided(met, _MET), clashes=clashes)
+        regions = (carrier(met.hunk.file).region(splice),) if splice else ()
+        results[id(met.hunk)] = replace(_collided(met, _MET), regions=regions)
     results |= {id(it.hunk): it for it in keep_order(views, ((placed[n], results[n]) for n in results))}
     results |= {
         id(it.hunk): replace(results[id(it.hunk)], old_line=it.splice.start + 1)
@@ -132,7 +138,7 @@ def carry_patch(
     return _patch_result(patch, (results[id(hunk)] for hunk in hunks))
 
 
-def _in_view(item: Placed, view: View) -> Placed:
+def _in_view(item: PlacedHunk, view: View) -> PlacedHunk:
     """The hunk by its line numbers in a view that has more than its patch sees."""
     if not (item.splice and item.change and (keys := item.change.removed or item.change.added)):
         return item
@@ -142,12 +148,12 @@ def _in_view(item: Placed, view: View) -> Placed:
     return replace(item, splice=item.splice.moved(start - item.splice.start))
 
 
-def _window(item: Placed, seen: View, view: View) -> Window:
+def _window(item: PlacedHunk, seen: View, view: View) -> Window:
     """The lines that the anchor quotes in the view that its patch sees, as they stand in a larger one."""
     moved = _in_view(item, view).splice
     assert isinstance(item.hunk, Edit) and item.splice and moved
     woven = seen.woven(item.origin)
-    first, last = window_of(item.hunk, woven.text)
+    first, last = anchor_lines(item.hunk, woven.text)
     if item.origin not in view.history:
         return first, last
     keys = view.woven(item.origin).keys
@@ -184,7 +190,7 @@ def _meeting(tree: Snapshot, results: list[HunkResult]) -> list[HunkResult]:
 def _patch_result(patch: Patch, results: Iterable[HunkResult]) -> PatchResult:
     results = tuple(results)
     hunks = tuple(hunk for result in results for hunk in result.carried)
-    if results and all(result.outcome is Outcome.MERGED for result in results):
+    if results and all(result.outcome is CarryOutcome.MERGED for result in results):
         return PatchResult(patch, results, as_merged(patch))
     return PatchResult(patch, results, patch if hunks == patch.hunks else replace(patch, hunks=hunks))
 
@@ -202,20 +208,20 @@ def _collisions(plan: Plan) -> Iterator[tuple[str, Hunk, str]]:
     for patch in plan.applied:
         placed = [item.hunk for item in plan.placed([patch.name])]
         if len(placed) < len(patch.hunks):
-            causes = "; ".join(it.message for it in plan.misfits() if patch.name in it.patches)
+            causes = "; ".join(it.message for it in plan.placement_errors() if patch.name in it.patches)
             reason = causes or "it needs a hunk that is in conflict"
             yield from ((patch.name, hunk, reason) for hunk in patch.hunks if hunk not in placed)
 
 
 def _collided(result: HunkResult, reason: str) -> HunkResult:
-    return replace(result, outcome=Outcome.CONFLICT, carried=(), note=reason)
+    return replace(result, outcome=CarryOutcome.CONFLICT, carried=(), note=reason)
 
 
 def _waiting(plan: Plan, result: PatchResult, results: dict[str, PatchResult]) -> PatchResult:
     if not result.patch.requires:
         return result
     below = [results[name] for name in sorted(plan.closure(result.patch.requires)) if name in results]
-    stuck = {id(it.hunk) for other in below for it in other.hunks if it.outcome is Outcome.CONFLICT}
+    stuck = {id(it.hunk) for other in below for it in other.hunks if it.outcome is CarryOutcome.CONFLICT}
     if not stuck:
         return result
     view = plan.view(result.patch.requires)
@@ -225,13 +231,15 @@ def _waiting(plan: Plan, result: PatchResult, results: dict[str, PatchResult]) -
         item = placed[id(hunk.hunk)]
         # What a hunk in conflict would add is missing from the new view, as if upstream had removed it.
         removes = isinstance(item.hunk, Delete) or bool(item.change and item.change.removed)
-        if hunk.outcome is not Outcome.CONFLICT and not (removes and hunk.outcome is Outcome.MERGED):
+        if hunk.outcome is not CarryOutcome.CONFLICT and not (
+            removes and hunk.outcome is CarryOutcome.MERGED
+        ):
             return hunk
         cause = next((it for it in _built_on(view, item) if id(it.hunk) in stuck), None)
         if cause is None:
             return hunk
         note = f"it builds on a hunk of {cause.patch} that is in conflict"
-        return replace(hunk, outcome=Outcome.CONFLICT, note=note, is_knock_on=True)
+        return replace(hunk, outcome=CarryOutcome.CONFLICT, note=note, is_follow_on=True)
 
     result = _patch_result(result.patch, map(explained, result.hunks))
     if result.carried.status is Status.MERGED:
@@ -239,7 +247,7 @@ def _waiting(plan: Plan, result: PatchResult, results: dict[str, PatchResult]) -
     return replace(result, waits_for=tuple(other.patch.name for other in below if other.conflicts))
 
 
-def _built_on(view: View, item: Placed) -> Iterator[Placed]:
+def _built_on(view: View, item: PlacedHunk) -> Iterator[PlacedHunk]:
     """The hunks that made this one's file, or wrote the lines at or beside its change."""
     yield from (other for other in view.history.get(item.origin, ()) if other.change is None)
     if item.splice:

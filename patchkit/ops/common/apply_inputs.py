@@ -14,7 +14,7 @@ from patchkit.tree.disk import write_if_changed
 from patchkit.tree.folder import Folder
 from patchkit.tree.pinned import is_pinned
 from patchkit.tree.state import state_file
-from patchkit.tree.sync import Survey
+from patchkit.tree.sync import SyncPlan
 
 # CMake's lists, Ninja and make each stumble over some other characters, so such files go unwatched.
 _LISTABLE = re.compile(r"(?:[\w ./+@,=~()-]|\[[\w.-]*\])*(?<! )")
@@ -43,9 +43,9 @@ def write_inputs(context: Context, listing: Path) -> None:
     write_if_changed(listing, File(os.fsencode("".join(f"{path.as_posix()}\n" for path in paths))))
 
 
-def everything_read(context: Context, survey: Survey, named: list[Path]) -> list[str]:
+def everything_read(context: Context, sync_plan: SyncPlan, named: list[Path]) -> list[str]:
     registry = context.registry
-    states = [*map(state_file, (survey.root, context.upstream_folder))]
+    states = [*map(state_file, (sync_plan.root, context.upstream_folder))]
     perhaps = [path for path in (*states, *registry.named_folders) if path.exists()]
     paths = (registry.folder, *_registry_files(registry), *named, *perhaps)
-    return [*map(str, paths), *dict.fromkeys([*_upstream_paths(context), *survey.tree.paths_on_disk()])]
+    return [*map(str, paths), *dict.fromkeys([*_upstream_paths(context), *sync_plan.tree.paths_on_disk()])]

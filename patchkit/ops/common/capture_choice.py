@@ -9,18 +9,18 @@ from pathlib import Path
 
 from patchkit.core.errors import BadInput, Finding, Problem
 from patchkit.core.files import STATE_FOLDER, Changes, parent_folders
-from patchkit.core.wording import count
+from patchkit.core.messages import count
 from patchkit.ops.common.context import Context
 from patchkit.ops.common.editing import first_few
 from patchkit.ops.common.resolution import Resolution
 from patchkit.ops.common.result import from_cwd
 from patchkit.tree.edits import ignored_edits, script_edits
-from patchkit.tree.sync import Survey
+from patchkit.tree.sync import SyncPlan
 
 
 def edited_paths(
     context: Context,
-    survey: Survey,
+    sync_plan: SyncPlan,
     paths: Sequence[Path],
     ignored: bool,
     begun: Resolution | None,
@@ -28,8 +28,8 @@ def edited_paths(
     if not context.has_tree:
         raise BadInput(f"there is no tree at {context.tree}", hint="run `patchkit apply`, then edit it")
     resolved = begun.paths if begun else []
-    edited = [*survey.changed_by_hand, *resolved]
-    covered = [path for path in ignored_edits(survey) if path not in resolved]
+    edited = [*sync_plan.changed_by_hand, *resolved]
+    covered = [path for path in ignored_edits(sync_plan) if path not in resolved]
     if chosen := _chosen(context, edited, covered, paths, ignored) + resolved:
         return sorted(set(chosen))
     hint = f"edit files under {from_cwd(context.tree)} first"

@@ -6,25 +6,27 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from patchkit.core.carry.outcome import HunkResult, Outcome
+from patchkit.core.carry.results import CarryOutcome, HunkResult
+from patchkit.core.editing.selection import kind_of
 from patchkit.core.errors import Problem
-from patchkit.core.selection import kind_of
-from patchkit.core.wording import shown
+from patchkit.core.messages import printable
 
 
 def tally(hunks: Iterable[HunkResult]) -> dict[str, int]:
     times = Counter(hunk.outcome for hunk in hunks)
-    return {outcome.value: times[outcome] for outcome in Outcome}
+    return {outcome.value: times[outcome] for outcome in CarryOutcome}
 
 
 def needs_review(hunk: HunkResult) -> bool:
-    return hunk.outcome is Outcome.MOVED or (bool(hunk.note) and hunk.outcome is not Outcome.CONFLICT)
+    return hunk.outcome is CarryOutcome.MOVED or (
+        bool(hunk.note) and hunk.outcome is not CarryOutcome.CONFLICT
+    )
 
 
 def hunk_json(patch: str, hunk: HunkResult) -> dict[str, Any]:
     versions = [
         {"old": _text(it.old), "new": _text(it.new), "ours": _text(it.ours), "new_line": it.new_start + 1}
-        for it in hunk.clashes
+        for it in hunk.regions
     ]
     return {
         "patch": patch,
@@ -47,7 +49,7 @@ def conflict_problem(patch: str, hunk: HunkResult, hint: str) -> Problem:
 
 def review_rows(patch: str, hunks: Iterable[HunkResult]) -> Iterator[str]:
     for hunk in filter(needs_review, hunks):
-        verb = "moved to" if hunk.outcome is Outcome.MOVED else "is at"
+        verb = "moved to" if hunk.outcome is CarryOutcome.MOVED else "is at"
         note = f" ({hunk.note})" if hunk.note else ""
         yield f"review: {patch}: {old_place(hunk)} {verb} {new_place(hunk)}{note}"
 
@@ -61,4 +63,4 @@ def old_place(hunk: HunkResult) -> str:
 
 
 def _text(lines: Sequence[bytes]) -> str:
-    return shown(b"".join(lines))
+    return printable(b"".join(lines))

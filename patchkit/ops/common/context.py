@@ -11,13 +11,13 @@ from pathlib import Path
 from patchkit.core.errors import BadInput, Place, Problem
 from patchkit.core.files import Snapshot
 from patchkit.core.model import UNASSIGNED
-from patchkit.core.plan import Plan
+from patchkit.core.planning.plan import Plan
 from patchkit.ops.common.arguments import StrPath
 from patchkit.ops.common.reporter import Reporter
 from patchkit.registry.load import CONFIG, Registry, find_registry, load_registry
 from patchkit.tree.disk import locked
 from patchkit.tree.fetch import fetch
-from patchkit.tree.originals import OwnUpstream, unpatched
+from patchkit.tree.originals import InPlaceUpstream, unpatched
 from patchkit.tree.state import state_file
 
 
@@ -74,7 +74,7 @@ class Context:
                 Place(str(self.registry.folder / CONFIG)),
                 "if it is a submodule, run `git submodule update --init`; else name upstream with --from DIR",
             )
-        return OwnUpstream(self.tree, self._adopt, self.registry.folder.resolve(), self._force)
+        return InPlaceUpstream(self.tree, self._adopt, self.registry.folder.resolve(), self._force)
 
     @cached_property
     def plan(self) -> Plan:
@@ -97,7 +97,7 @@ class Context:
         patch = self.registry.patches.get(UNASSIGNED)
         if patch is None:
             return []
-        from patchkit.core.selection import name_of
+        from patchkit.core.editing.selection import name_of
 
         return [
             Problem(

@@ -7,14 +7,14 @@ from dataclasses import dataclass
 from typing import Any
 
 from patchkit.core.errors import BadInput, Problem
+from patchkit.core.messages import did_you_mean
 from patchkit.core.model import UNASSIGNED, Content, Delete, Hunk, Patch, Rename, Status
-from patchkit.core.plan import Plan
-from patchkit.core.wording import did_you_mean
+from patchkit.core.planning.plan import Plan
 from patchkit.ops.common.context import Context
 from patchkit.ops.common.result import Result
-from patchkit.registry.layout import comments
 from patchkit.registry.load import Registry
 from patchkit.registry.save import check_new_names, head_text
+from patchkit.registry.toml_sections import comments
 
 _LISTED = 10
 

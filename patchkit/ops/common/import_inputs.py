@@ -9,9 +9,9 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from patchkit.core.errors import BadInput, Place, Problem
-from patchkit.core.wording import did_you_mean
-from patchkit.formats.incoming import DIFF_SIGN, STDIN, Incoming, read_patches, without_bom
+from patchkit.core.messages import did_you_mean
 from patchkit.formats.limits import MOST_BYTES, check_size
+from patchkit.formats.patch_reader import DIFF_SIGN, STDIN, ParsedPatch, read_patches, without_bom
 from patchkit.formats.series import natural_order, read_series
 
 SUFFIXES = (".patch", ".diff", ".mbox", ".eml")
@@ -19,7 +19,7 @@ SUFFIXES = (".patch", ".diff", ".mbox", ".eml")
 
 @dataclass
 class Inputs:
-    diffs: list[Incoming] = field(default_factory=list)
+    diffs: list[ParsedPatch] = field(default_factory=list)
     scripts: dict[str, bytes] = field(default_factory=dict)
     notes: list[Problem] = field(default_factory=list)
 

@@ -10,16 +10,16 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from patchkit.core.absorb import absorb
 from patchkit.core.carry.parked import leftover_marker, with_old_places
+from patchkit.core.editing.amend import amend
 from patchkit.core.errors import Finding, Place, Problem
 from patchkit.core.files import STATE_FOLDER, Changes, File, Snapshot
 from patchkit.core.model import Patch
-from patchkit.core.plan import Plan
+from patchkit.core.planning.plan import Plan
 from patchkit.tree.disk import remove_file, write_file
 from patchkit.tree.originals import keep_originals
 from patchkit.tree.state import State, digest, read_state, state_file
-from patchkit.tree.sync import KEEP_IT, Survey
+from patchkit.tree.sync import KEEP_IT, SyncPlan
 
 
 class Resolution(NamedTuple):
@@ -27,19 +27,19 @@ class Resolution(NamedTuple):
     paths: list[str]  # what `resolve` wrote, which counts as edited even where git ignores it
 
 
-def begin(survey: Survey, name: str, changes: Changes) -> None:
+def begin(sync_plan: SyncPlan, name: str, changes: Changes) -> None:
     """Write the changes into the tree, which is up to date, as edits by hand.
 
     Until the last is written they count as patchkit's own, so the next run takes back a part of them.
     """
-    root = survey.root
+    root = sync_plan.root
     state = read_state(root) or State()
     for path, file in changes.items():
-        original = survey.upstream.get(path)
-        if survey.own and original:
+        original = sync_plan.upstream.get(path)
+        if sync_plan.own and original:
             keep_originals(root, [original])
         state.originals[path] = digest(original)  # so that `apply --force` removes a new file too
-        state.files |= {path: digest(survey.wanted[path])} if path in survey.wanted else {}
+        state.files |= {path: digest(sync_plan.wanted[path])} if path in sync_plan.wanted else {}
         state.writing[path] = digest(file)
     write_file(state_file(root), File(state.to_bytes()))
     for path, file in sorted(changes.items(), key=lambda item: item[1] is not None):
@@ -52,23 +52,23 @@ def begin(survey: Survey, name: str, changes: Changes) -> None:
     write_file(state_file(root), File(state.to_bytes()))
 
 
-def under_way(survey: Survey) -> Resolution | None:
-    return next((Resolution(*item) for item in survey.state.resolving.items()), None)
+def under_way(sync_plan: SyncPlan) -> Resolution | None:
+    return next((Resolution(*item) for item in sync_plan.state.resolving.items()), None)
 
 
-def require_clean(survey: Survey, force: bool, keep_it: str = KEEP_IT) -> None:
+def require_clean(sync_plan: SyncPlan, force: bool, keep_it: str = KEEP_IT) -> None:
     """Stop at a hand edit, and name the resolution if it belongs to one."""
-    if force or not survey.hand_edits:
+    if force or not sync_plan.hand_edits:
         return
-    if begun := under_way(survey):
+    if begun := under_way(sync_plan):
         hint = f"`patchkit capture {begun.name}` finishes it; --force discards its edits"
         raise Finding(f"{begun.name} is being resolved in the tree", hint=hint)
-    raise Finding(survey.problems(keep_it))
+    raise Finding(sync_plan.problems(keep_it))
 
 
-def to_finish(survey: Survey, plan: Plan, name: str, is_script: bool) -> Resolution | None:
+def to_finish(sync_plan: SyncPlan, plan: Plan, name: str, is_script: bool) -> Resolution | None:
     """The resolution that capturing into this patch ends. During one, nothing else is captured."""
-    begun = under_way(survey)
+    begun = under_way(sync_plan)
     if begun is None or begun.name not in plan.patches or not plan.patches[begun.name].parked:
         return None
     if begun.name != name or is_script:
@@ -91,7 +91,7 @@ def refuse_markers(tree: Path, before: Snapshot, edits: Changes, is_resolving: b
 
 def finish(plan: Plan, parked: Patch, edits: Changes, seen: Iterable[str] | None) -> Plan:
     """The edits take the place of all of the parked patch's hunks."""
-    captured = absorb(plan, replace(parked, hunks=(), parked=None), edits, seen)
+    captured = amend(plan, replace(parked, hunks=(), parked=None), edits, seen)
     if not captured.patches[parked.name].hunks:
         hint = f"if upstream has made it needless, run `patchkit resolve {parked.name} --merged`"
         raise Finding(f"the tree has nothing left of {parked.name}", hint=hint)

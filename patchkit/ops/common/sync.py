@@ -9,16 +9,16 @@ from typing import Any
 
 from patchkit.core.errors import Finding
 from patchkit.core.model import Patch, tree_fingerprint
-from patchkit.core.plan import Plan
+from patchkit.core.planning.plan import Plan
 from patchkit.ops.common.context import Context
 from patchkit.ops.common.result import Result, from_cwd
-from patchkit.tree.sync import KEEP_IT, Step, Survey
+from patchkit.tree.sync import KEEP_IT, SyncPlan, SyncStep
 
 
 @dataclass(frozen=True, kw_only=True)
 class SyncResult(Result):
     tree: Path
-    files: Sequence[Step]  # each has a `path` and an `action`
+    files: Sequence[SyncStep]  # each has a `path` and an `action`
     dry_run: bool
 
     def _json(self) -> dict[str, Any]:
@@ -31,16 +31,16 @@ def fingerprints(patches: Iterable[Patch]) -> dict[str, str]:
     return {patch.name: tree_fingerprint(patch) for patch in patches if patch.hunks}
 
 
-def sync(context: Context, folder: Path, patched: bool, force: bool, dry_run: bool) -> Survey:
+def sync(context: Context, folder: Path, patched: bool, force: bool, dry_run: bool) -> SyncPlan:
     with context.writing(folder):
         plan = context.plan.check() if patched else Plan(context.upstream, [])
-        survey = Survey(folder, context.upstream, plan.changes())
-        if survey.hand_edits and not force:
+        sync_plan = SyncPlan(folder, context.upstream, plan.changes())
+        if sync_plan.hand_edits and not force:
             elsewhere = f"make the change in a patch, then delete {from_cwd(folder)}"
-            if survey.state.in_place:
+            if sync_plan.state.in_place:
                 elsewhere = "choose another folder"
-            raise Finding(survey.problems(KEEP_IT if folder == context.registry.tree else elsewhere))
+            raise Finding(sync_plan.problems(KEEP_IT if folder == context.registry.tree else elsewhere))
         if not dry_run:
             has_no_source = context.registry.source is None and folder == context.registry.tree
-            survey.write(fingerprints(plan.applied), revertible=has_no_source)
-    return survey
+            sync_plan.write(fingerprints(plan.applied), revertible=has_no_source)
+    return sync_plan

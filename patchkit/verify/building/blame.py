@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 
 from patchkit.core.errors import Problem
 from patchkit.core.model import Edit
-from patchkit.core.view import Placed, View
+from patchkit.core.planning.view import PlacedHunk, View
 from patchkit.verify.building.symbols import function_name
 from patchkit.verify.building.tools import BuildFailed
 
@@ -42,7 +42,7 @@ def blame(failure: BuildFailed, view: View, backend: str, suspects: Iterable[str
     return Problem(message, culprit.hunk.place, hint, excerpt(failure), "build", (culprit.patch,))
 
 
-def _candidates(failure: BuildFailed, view: View) -> Iterator[Placed | None]:
+def _candidates(failure: BuildFailed, view: View) -> Iterator[PlacedHunk | None]:
     """The surest clue first."""
     if found := _ERROR_AT.search(failure.output):
         path, line = filter(None, found.groups())
@@ -60,14 +60,14 @@ def _candidates(failure: BuildFailed, view: View) -> Iterator[Placed | None]:
         yield view.history[origin][0]
 
 
-def _nearest(view: View, path: str, line: int) -> Placed | None:
+def _nearest(view: View, path: str, line: int) -> PlacedHunk | None:
     """The hunk that wrote this line, or else the closest one in its file."""
     origin = view.touched.get(path)
     if not origin:
         return None
     numbers = {key: number for number, key in enumerate(view.woven(origin).keys)}
 
-    def distance(item: Placed) -> float:
+    def distance(item: PlacedHunk) -> float:
         written = [numbers[key] for key in item.change.added if key in numbers] if item.change else []
         return min((abs(number - line) for number in written), default=len(numbers))
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from patchkit.core.errors import BadInput, Place
-from patchkit.core.wording import count
+from patchkit.core.messages import count
 from patchkit.verify.backends.ggml import OPS_PROGRAM, OPS_SOURCE
 from patchkit.verify.building.tools import compiler, run
 from patchkit.verify.building.variants import Variant

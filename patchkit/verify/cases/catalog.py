@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from patchkit.core.errors import BadInput, Place, Problem
-from patchkit.core.wording import did_you_mean
+from patchkit.core.messages import did_you_mean
 from patchkit.verify.cases.declaration import Case, label, parameter_sets
 
 _searched: list[str] = []

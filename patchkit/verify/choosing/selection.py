@@ -6,9 +6,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from patchkit.core.errors import BadInput, CannotRun, Problem
+from patchkit.core.messages import did_you_mean
 from patchkit.core.model import Patch, Rename
-from patchkit.core.plan import Plan
-from patchkit.core.wording import did_you_mean
+from patchkit.core.planning.plan import Plan
 from patchkit.verify.backends.base import Backend
 from patchkit.verify.backends.ggml import backend_of
 from patchkit.verify.building.variants import Sources

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import Any
 
-from patchkit.core.wording import did_you_mean
+from patchkit.core.messages import did_you_mean
 from patchkit.verify.building.variants import Build
 from patchkit.verify.driver.session import StopRun
 from patchkit.verify.results import RunOutcome

@@ -9,7 +9,7 @@ from functools import cache, cached_property
 from pathlib import Path
 
 from patchkit.core import graph
-from patchkit.core.files import Snapshot, path_fault
+from patchkit.core.files import Snapshot, path_error
 from patchkit.core.model import Patch, fingerprint
 from patchkit.registry.load import Registry
 from patchkit.tree.disk import short_hash
@@ -65,7 +65,7 @@ class EvidenceHasher:
     def _text_of(self, file: str) -> str:
         if not file:
             return ""
-        if not self._kernels or path_fault(file) or not (path := self._kernels / file).is_file():
+        if not self._kernels or path_error(file) or not (path := self._kernels / file).is_file():
             return "gone"
         return short_hash(*(_digest(it.read_bytes()) for it in self._texts(path)))[:_DIGITS]
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from patchkit.core.model import Hunk, Patch
-from patchkit.core.plan import Plan
+from patchkit.core.planning.plan import Plan
 from patchkit.verify.building.tools import BuildFailed
 from patchkit.verify.building.variants import Sources, Variant
 from patchkit.verify.cases.declaration import Case
@@ -26,7 +26,7 @@ def judge_hunks(
             yield HunkVerdict(patch.name, hunk, False, "it changes only documentation", comment_only=True)
             continue
         rest = plan.with_patches(replace(patch, hunks=patch.hunks[:number] + patch.hunks[number + 1 :]))
-        if any(patch.name in problem.patches for problem in rest.misfits()):
+        if any(patch.name in problem.patches for problem in rest.placement_errors()):
             yield HunkVerdict(patch.name, hunk, True, "the patch's other hunks do not apply without it")
             continue
         without = Variant(f"{patch.name} less hunk {number + 1}", sources, rest.changes([patch.name]))

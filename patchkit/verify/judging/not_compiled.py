@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable, Iterator
 from typing import Protocol
 
 from patchkit.core.model import Chmod, Hunk, Patch, Rename
-from patchkit.core.plan import Plan
+from patchkit.core.planning.plan import Plan
 from patchkit.verify.building.variants import Sources
 from patchkit.verify.judging.comments import is_prose
 

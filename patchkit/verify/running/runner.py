@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from patchkit.core.errors import BadInput, CannotRun
-from patchkit.core.wording import count
+from patchkit.core.messages import count
 from patchkit.verify.backends.base import Backend, RebuildNeeded
 from patchkit.verify.backends.standalone.includes import files_of
 from patchkit.verify.backends.standalone.kernel import Kernel

@@ -13,7 +13,7 @@ from pathlib import Path
 from patchkit import __version__
 from patchkit.core.errors import BadInput, Finding, Problem
 from patchkit.core.files import Snapshot
-from patchkit.core.wording import count, did_you_mean
+from patchkit.core.messages import count, did_you_mean
 from patchkit.verify.backends.base import Backend, BuildRequest
 from patchkit.verify.backends.standalone.includes import files_of, laid_out
 from patchkit.verify.backends.standalone.kernel import Compiled, Kernel, Unusable, kernels_of

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from patchkit.core.errors import BadInput
-from patchkit.core.files import path_fault
-from patchkit.core.wording import did_you_mean
+from patchkit.core.files import path_error
+from patchkit.core.messages import did_you_mean
 from patchkit.verify.building.tools import digest
 from patchkit.verify.cases.declaration import Case
 from patchkit.verify.results import RunOutcome
@@ -63,7 +63,7 @@ def kernels_of(case: Case) -> list[Kernel]:
     if not options.source or not options.entry:
         hint = 'name both, as in @case(source="./scale.cu", entry="scale")'
         raise BadInput(f"{case.name} needs a source file and an entry point", case.place, hint)
-    if not options.has_local_source and (fault := path_fault(options.source)):
+    if not options.has_local_source and (fault := path_error(options.source)):
         hint = "a file beside the case starts with ./"
         raise BadInput(f"the source {options.source!r} {fault}", case.place, hint)
     top = Path(case.place.file).parent.as_posix() if options.has_local_source else ""

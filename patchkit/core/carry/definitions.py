@@ -1,0 +1,90 @@
+"""What became of a definition that upstream moved to another file, renamed, or broke up into helpers."""
+
+from __future__ import annotations
+
+from functools import cached_property
+
+from patchkit.core.carry.align import Alignment, clear_minimum
+from patchkit.core.carry.source_text import WORD, Definition
+from patchkit.core.carry.tree_pair import TreePair
+
+_RENAMED = 0.6  # the share of their words that a definition and its renamed self have in common, at least
+
+Located = tuple[str, Definition]  # in the new tree
+
+
+class DefinitionTracker:
+    def __init__(self, trees: TreePair, path: str, definition: Definition) -> None:
+        self.trees, self.path, self.definition = trees, path, definition
+        self.home = trees.new_path_of(path)
+        self.pair = trees.alignment(path, self.home)
+        self.partner = self.pair.partners.get(definition)
+
+    @cached_property
+    def same_named(self) -> list[Located]:
+        """Where it lives on under its name. Every shader has a `main`, so that leads to no other file."""
+        if self.partner:
+            return [(self.home, self.partner)]
+        name = self.definition.name
+        paths = {self.home, *(self.trees.mentioning(self.path, name) if name != b"main" else ())}
+        return [(path, it) for path in sorted(paths) for it in self._pair(path).arrived if it.name == name]
+
+    def uses(self, path: str, helper: Definition) -> bool:
+        """Whether it now calls this definition, directly or through others that are as new."""
+        if helper.name.startswith(self.definition.name + b"::"):
+            return True  # a member, now defined outside its class
+        own = self._pair(path)
+        reached = set().union(*(self.trees.new_text(at).words(it) for at, it in self.same_named))
+        waiting = {it for it in own.arrived if _called(it) != _called(self.definition)}
+        while called := {it for it in waiting if _called(it) in reached}:
+            if helper in called:
+                return True
+            waiting -= called
+            reached = reached.union(*map(own.new.words, called))
+        return False
+
+    def is_copy_of_another(self, path: str, new: Definition) -> bool:
+        """Whether a new definition is more like one that lives on beside it than like ours."""
+        own = self._pair(path)
+        words = own.new.words(new)
+        apart = len(words ^ self.pair.old.words(self.definition))
+        others = (it for old, it in own.partners.items() if it != self.partner or path != self.home)
+        return any(len(words ^ own.new.words(other)) < apart for other in others)
+
+    def new_definition(self) -> tuple[str, Alignment] | None:
+        """The one new definition that has taken over its text, with the two compared line by line."""
+        if self.partner or not self.same_named:
+            found = [(self.home, it) for it in self._renamed()]
+        else:
+            found = self.same_named
+        if len(found) != 1:
+            return None
+        path, new_definition = found[0]
+        return path, Alignment(
+            self.pair.old, self.trees.new_text(path), only=(self.definition, new_definition)
+        )
+
+    def _renamed(self) -> list[Definition]:
+        """The two are each other's nearest by a clear margin, among all that the file had and has."""
+        old, new = self.pair.old, self.pair.new
+        words, candidates = old.words(self.definition), [*self.pair.arrived, *filter(None, [self.partner])]
+        nearest = clear_minimum([len(words ^ new.words(it)) for it in candidates])
+        if nearest is None or (new_definition := candidates[nearest]) == self.partner:
+            return []
+        theirs = new.words(new_definition)
+        origin = clear_minimum([len(theirs ^ old.words(it)) for it in old.definitions])
+        is_mutual = origin is not None and old.definitions[origin] == self.definition
+        is_alike = len(words & theirs) >= _RENAMED * len(words | theirs)
+        return (
+            [new_definition]
+            if is_mutual and is_alike and (not self.partner or self.uses(self.home, new_definition))
+            else []
+        )
+
+    def _pair(self, path: str) -> Alignment:
+        return self.pair if path == self.home else self.trees.alignment(path, path)
+
+
+def _called(definition: Definition) -> bytes:
+    """Its name without the class."""
+    return b"".join(WORD.findall(definition.name)[-1:])

@@ -1,0 +1,136 @@
+"""Our lines, laid out as upstream now lays out the lines that they replace or stand beside."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Sequence
+
+from patchkit.core.carry.context import LineRange
+from patchkit.core.carry.source_text import BOM, indentation, is_significant
+from patchkit.core.linediff import trimmed
+from patchkit.core.planning.anchors import CRLF, LF
+
+_CHARACTER = re.compile(rb".")
+_STRING = re.compile(rb'"(?:\\.|[^"\\\n])*"')
+_LOOK = 6  # lines on either side that may show the new indentation
+
+
+def reindent(
+    old: LineRange, new: LineRange, ours: Sequence[bytes], guide: int = -1
+) -> tuple[bytes, ...] | None:
+    """The lines to put in place of `new`, or None if they would undo upstream's change to a string.
+
+    `guide` is the side, -1 for above and 1 for below, whose indentation counts first.
+    """
+    olds, news = [*map(_bare, old.lines)], [*map(_bare, new.lines)]
+    unchanged = dict(zip(olds, news, strict=True))
+    layout = _Indentation(old, new, guide)
+    lines = [unchanged.get(line) or layout.indented(_spaced(line, olds, news)) for line in map(_bare, ours)]
+    reworded = set(_STRING.findall(LF.join(news))) - set(_STRING.findall(LF.join(olds)))
+    if not reworded.issubset(_STRING.findall(LF.join(lines))):
+        return None
+    return _ended(lines, ours, old, new)
+
+
+def _bare(line: bytes) -> bytes:
+    return line.removeprefix(BOM).removesuffix(LF).removesuffix(b"\r")
+
+
+def _spaced(line: bytes, olds: list[bytes], news: list[bytes]) -> bytes:
+    """Our version of a line, with upstream's new spacing in the parts at each end that we left alone."""
+    if all(old.strip() == new.strip() for old, new in zip(olds, news, strict=True)):
+        return line
+    body = line.strip()
+
+    def shared(old: bytes) -> tuple[int, int]:
+        rest = trimmed(_CHARACTER.findall(old), _CHARACTER.findall(body))
+        return rest.start, len(old) - rest.end
+
+    pairs = ((old.strip(), new.strip()) for old, new in zip(olds, news, strict=True))
+    old, new = max(pairs, key=lambda pair: sum(shared(pair[0])))
+    head, tail = shared(old)
+    if 2 * (head + tail) < len(old):
+        return line
+    start, end = old[:head].rstrip(), old[len(old) - tail :].lstrip()
+    middle = body[len(start) : len(body) - len(end)]
+    return indentation(line) + _as_in(new, start) + middle + _as_in(new[::-1], end[::-1])[::-1]
+
+
+def _as_in(line: bytes, start: bytes) -> bytes:
+    """The beginning of the line that is `start` but for its spacing."""
+    found = re.match(rb"(?:\s*\S){%d}" % len(b"".join(start.split())), line)
+    return found[0] if found else start
+
+
+class _Indentation:
+    def __init__(self, old: LineRange, new: LineRange, guide: int) -> None:
+        self.texts = old.text, new.text
+        lines = ((_bare(a), _bare(b)) for a, b in _counterparts(old, new, guide))
+        pairs = [(indentation(a), indentation(b)) for a, b in lines if _is_code(a)]
+        self.reference = pairs[0] if pairs else (b"", b"")
+        self.known = dict(reversed(pairs[: max(old.size, 1)]))
+
+    def indented(self, line: bytes) -> bytes:
+        indent, (old, new) = indentation(line), self.reference
+        if not _is_code(line) or old == new != b"":
+            return line
+        old_step, new_step = (text.indent_step for text in self.texts)
+        if old == new and old_step == new_step:
+            return line
+        if indent in self.known:
+            return self.known[indent] + line[len(indent) :]
+        levels, spare = divmod(_width(indent) - _width(old), _width(old_step))
+        if levels < 0:
+            new = new[: max(len(new) + levels * len(new_step), 0)]
+        return new + new_step * levels + b" " * spare + line[len(indent) :]
+
+
+def _counterparts(old: LineRange, new: LineRange, guide: int) -> Iterator[tuple[bytes, bytes]]:
+    """Lines that both versions have: those of the runs, then those that adjoin them."""
+    yield from zip(old.lines, new.lines, strict=True)
+    # A brace beside the run may be one that upstream added, at another depth.
+    yield from sorted(
+        _adjoining(old, new, guide), key=lambda pair: not is_significant(b"".join(pair[0].split()))
+    )
+
+
+def _adjoining(old: LineRange, new: LineRange, guide: int) -> Iterator[tuple[bytes, bytes]]:
+    for step in (guide, -guide):
+        for offset in range(old.size, old.size + _LOOK) if step > 0 else range(-1, -1 - _LOOK, -1):
+            i, j = old.start + offset, new.start + offset
+            if min(i, j) < 0 or not old.text.keys[i : i + 1] == new.text.keys[j : j + 1] != []:
+                break
+            yield old.text.lines[i], new.text.lines[j]
+
+
+def _is_code(line: bytes) -> bool:
+    """Blank lines, and directives at the margin, do not move with the code around them."""
+    return bool(line.strip()) and not line.startswith(b"#")
+
+
+def _width(indent: bytes) -> int:
+    return len(indent.expandtabs(8))
+
+
+def _ended(lines: list[bytes], ours: Sequence[bytes], old: LineRange, new: LineRange) -> tuple[bytes, ...]:
+    """Give the lines their endings, and the byte order mark if they are the first."""
+    was, now = _ending(old), _ending(new)
+    ends = [now if was != now or not line.endswith(LF) else line[len(line.rstrip(CRLF)) :] for line in ours]
+    if lines and old.size:
+        ours_ends, old_ends, new_ends = (it[-1].endswith(LF) for it in (ours, old.lines, new.lines))
+        is_last = new.end == len(new.text.lines)
+        if is_last and not (new_ends if ours_ends == old_ends else ours_ends):
+            ends[-1] = b""
+        has_mark = ours[0].startswith(BOM)
+        if has_mark == old.lines[0].startswith(BOM):
+            has_mark = new.lines[0].startswith(BOM)
+        lines[0] = BOM * (has_mark and new.start == 0) + lines[0]
+    elif lines and ours[0].startswith(BOM) and new.start == 0:
+        lines[0] = BOM + lines[0]
+    return tuple(line + end for line, end in zip(lines, ends, strict=True))
+
+
+def _ending(run: LineRange) -> bytes:
+    near = run.text.lines[max(run.start - 1, 0) : run.start + 1]
+    ended = [line for line in (near[::-1] if run.size else near) if line.endswith(LF)]
+    return CRLF if ended and ended[0].endswith(CRLF) else LF

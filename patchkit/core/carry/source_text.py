@@ -1,0 +1,194 @@
+"""A file as line-following sees it: lines without their spacing, nested by indentation."""
+
+from __future__ import annotations
+
+import re
+from bisect import bisect_right
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+
+from patchkit.core.planning import anchors
+
+BOM = b"\xef\xbb\xbf"
+WORD = re.compile(rb"\w+")
+
+_FILLER = re.compile(rb"\W*(?:else|endif|break|continue|return|default|do|pragmaunroll)?\W*")
+_NOT_CODE = (b"#", b"//", b"/*", b"*")
+_LABELS = (b"case", b"default:")
+# An unindented line, and the indented ones under it with the blank lines, directives and braces among them.
+_BLOCK = re.compile(
+    rb"^[A-Za-z_].*\n(?:[{)#].*\n|\r?\n)*[ \t]+\S.*\n?(?:[ \t{)#/].*\n?|\r?\n|\w+:;?\s*\n)*(?:\}.*\n?)?", re.M
+)
+_INDENTED = re.compile(rb"^([ \t]*)\S.*[{:]\r?\n(?=\1([ \t]+)\S)", re.M)
+_COMMENT = re.compile(rb"//.*|/\*.*?(?:\*/|$)|^[ \t]*\*(?:[ /].*|$)", re.M)
+_DIRECTIVE = re.compile(rb"#[ \t]*(?:if|el|endif).*")
+_CALLED = re.compile(rb"(?<![\w:~])([\w:~]+)\s*(?:<[^()]*>)?\s*\(")
+_PREAMBLE = re.compile(rb"template\s*<[^<>\n]*>|.*__launch_bounds__\(.*\)\s*\n")  # the name follows
+_NOT_A_NAME = re.compile(rb"__\w+|if|else|elseif|for|foreach|while|switch|template|namespace|extern|sizeof")
+
+
+def keys_of(data: bytes) -> list[bytes]:
+    """Each line without its white space. Lines with equal keys are the same line, however indented."""
+    keys = data.removeprefix(BOM).translate(None, b" \t\r\f").split(b"\n")
+    return keys[:-1] if data.endswith(b"\n") or not data else keys
+
+
+def without_comments(data: bytes) -> bytes:
+    """The same number of lines, less what looks like a C comment."""
+    return _COMMENT.sub(b"", data)
+
+
+def is_significant(key: bytes) -> bool:
+    """Whether a line says something of its own, unlike a blank, a brace or `break;`."""
+    return not _FILLER.fullmatch(key) or not key.isascii()
+
+
+def indentation(line: bytes) -> bytes:
+    line = line.removeprefix(BOM)
+    return line[: len(line) - len(line.lstrip(b" \t"))]
+
+
+@dataclass(frozen=True)
+class Definition:
+    """A function, a type or a table at the top level of a file."""
+
+    name: bytes
+    start: int
+    end: int
+
+
+class SourceText(anchors.Text):
+    def __init__(self, data: bytes) -> None:
+        super().__init__(data)
+        self.keys = keys_of(data)
+        self._parents: dict[int, int | None] = {}
+        self._words: dict[Definition, set[bytes]] = {}
+        self._code: dict[tuple[int, int], dict[bytes, int]] = {}
+
+    @cached_property
+    def indent_step(self) -> bytes:
+        """What the file most often indents a block by."""
+        steps = Counter(found[2] for found in _INDENTED.finditer(self.data))
+        return steps.most_common(1)[0][0] if steps else b"    "
+
+    def find(self, keys: list[bytes]) -> list[int]:
+        """Every index at which these lines follow each other."""
+        longest, at, starts = max(keys, key=len), -1, []
+        for _ in range(self.keys.count(longest)):
+            at = self.keys.index(longest, at + 1)
+            starts.append(at - keys.index(longest))
+        return [start for start in starts if start >= 0 and self.keys[start : start + len(keys)] == keys]
+
+    def significant_from(self, index: int, step: int) -> Iterator[int]:
+        """The solid lines from `index` to the top (step -1) or to the bottom (step 1)."""
+        return (
+            n for n in range(index, len(self.keys) if step > 0 else -1, step) if is_significant(self.keys[n])
+        )
+
+    def code_from(self, index: int) -> int | None:
+        """The first line from `index` down whose indentation tells its block."""
+        lines = range(index, len(self.keys))
+        return next((n for n in lines if self.keys[n] and not self.keys[n].startswith(_NOT_CODE)), None)
+
+    @cached_property
+    def definitions(self) -> list[Definition]:
+        found = []
+        for line, block in self._search(_BLOCK):
+            preamble = _PREAMBLE.match(block)
+            if name := _name(block[preamble.end() if preamble else 0 :].partition(b"\n")[0]):
+                found.append(Definition(name, line, line + block.rstrip().count(b"\n") + 1))
+        return found
+
+    def _search(self, pattern: re.Pattern[bytes]) -> Iterator[tuple[int, bytes]]:
+        """Each match, after the index of the line that it starts in."""
+        line = offset = 0
+        for found in pattern.finditer(self.data):
+            line += self.data.count(b"\n", offset, found.start())
+            offset = found.start()
+            yield line, found[0]
+
+    def definition_at(self, index: int) -> Definition | None:
+        at = bisect_right(self.definitions, index, key=lambda definition: definition.start) - 1
+        return self.definitions[at] if at >= 0 and index < self.definitions[at].end else None
+
+    def words(self, definition: Definition) -> set[bytes]:
+        if definition not in self._words:
+            lines = self.lines[definition.start : definition.end]
+            self._words[definition] = set(WORD.findall(b"".join(lines)))
+        return self._words[definition]
+
+    def code(self, start: int, end: int) -> dict[bytes, int]:
+        """These lines less their comments, and where each is."""
+        if (start, end) not in self._code:
+            keys = keys_of(without_comments(b"".join(self.lines[start:end])))
+            self._code[start, end] = {key: index for index, key in enumerate(keys, start)}
+        return self._code[start, end]
+
+    def conditions(self, index: int) -> tuple[int, ...]:
+        """The lines `#if`, `#elif` and `#else` that begin the branches which are open above a line."""
+        starts, stacks = self._branches
+        return stacks[bisect_right(starts, index) - 1]
+
+    @cached_property
+    def _branches(self) -> tuple[list[int], list[tuple[int, ...]]]:
+        starts: list[int] = [0]
+        stacks: list[tuple[int, ...]] = [()]
+        for index, _ in self._search(_DIRECTIVE):
+            if (key := self.keys[index]).startswith((b"#if", b"#el", b"#endif")):
+                outer = stacks[-1] if key.startswith(b"#if") else stacks[-1][:-1]
+                starts.append(index + 1)
+                stacks.append(outer if key.startswith(b"#endif") else (*outer, index))
+        return starts, stacks
+
+    def enclosing(self, index: int) -> list[int]:
+        """The lines that open the blocks around a line, innermost first, with every label of a `case`."""
+        found = []
+        parent = self._parent(index)
+        while parent is not None:
+            found.append(parent)
+            while self.is_label(found[-1]) and found[-1] and self.is_label(found[-1] - 1):
+                found.append(found[-1] - 1)
+            parent = self._parent(parent)
+        return found
+
+    def is_label(self, index: int) -> bool:
+        return self.keys[index].startswith(_LABELS) and b":" in self.keys[index]
+
+    def _parent(self, index: int) -> int | None:
+        if index not in self._parents:
+            self._parents[index] = self._search_parent(index)
+        return self._parents[index]
+
+    def _search_parent(self, index: int) -> int | None:
+        if not self.keys[index]:
+            return None
+        # A closing brace belongs to the line that opened it, which is indented as it is.
+        depth = self._depth(index) + self.keys[index].startswith(b"}")
+        for above in range(index - 1, -1, -1) if depth else ():
+            key = self.keys[above]
+            if above in self._parents and key and not key.startswith(b"}") and self._depth(above) == depth:
+                return self._parents[above]  # a line of the same block
+            if not key or key.startswith(_NOT_CODE) or self._depth(above) >= depth:
+                continue
+            if key == b"{" or key.startswith(b")"):
+                depth = self._depth(above) + 1  # the statement that opens the block began further up
+            elif key.endswith((b";", b"}")) and not self.is_label(above):
+                depth = self._depth(above)  # a block that no statement opens
+            else:
+                return above
+        return None
+
+    def _depth(self, index: int) -> int:
+        return len(indentation(self.lines[index]).expandtabs(8))
+
+
+@lru_cache(4096)
+def _name(header: bytes) -> bytes:
+    """What a definition's first line calls it, or nothing for a statement such as CMake's `if (...)`."""
+    if called := _CALLED.findall(header):
+        return next((name for name in called if not _NOT_A_NAME.fullmatch(name)), b"")
+    words = WORD.findall(re.split(rb"[=\[{<]|:(?!:)|//|\bfinal\b", header)[0])
+    is_named = words and header.rstrip().endswith((b"{", b":")) and not _NOT_A_NAME.fullmatch(words[0])
+    return words[-1] if is_named else b""

@@ -1,0 +1,125 @@
+"""Which hunks upstream has taken. They are judged together, since each hides the context of the others."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from patchkit.core.carry.align import Alignment
+from patchkit.core.carry.linked_changes import LinkedChanges
+from patchkit.core.carry.matching import Match, closest, possible
+from patchkit.core.carry.segments import Segment, change_of, segments
+from patchkit.core.carry.source_text import SourceText, is_significant, keys_of
+from patchkit.core.carry.tree_pair import TreePair
+from patchkit.core.carry.uncertain import uncertain_hunks
+from patchkit.core.model import Content
+from patchkit.core.planning.plan import Plan
+from patchkit.core.planning.view import FileId, PlacedHunk, View, splices_in_order
+
+
+class Upstreamed:
+    def __init__(self) -> None:
+        self.places: dict[PlacedHunk, tuple[str, int]] = {}  # where upstream has each hunk that it took
+        self.doubtful: set[PlacedHunk] = set()  # taken or not, the text allows another reading
+        self.matches: dict[Segment, Match] = {}
+
+    def view(self, plan: Plan, names: Sequence[str], origins: set[FileId]) -> View:
+        """The old tree with these patches and, in these files, the hunks that upstream has too."""
+        seen = plan.view(names)
+        texts = {it: content.patch if (content := seen.last_content(it)) else "" for it in origins}
+        more = {it for it in self.places if texts.get(it.origin) == it.text_of}
+        if not more:
+            return seen
+        closure = plan.closure(names)
+        placed = plan.placed(closure | {it.patch for it in more})
+        return View(plan.base, (it for it in placed if it.patch in closure or it in more))
+
+
+def find_upstreamed(plan: Plan, trees: TreePair, marker: bytes) -> Upstreamed:
+    taken = Upstreamed()
+    for origin, history in plan.view().history.items():
+        edits = [it for it in history if it.change and it.text_of == origin.patch]
+        own = trees.with_files({}, {}, {})  # `trees` would keep every text that it reads
+        if edits and (found := _versions(own, history[0])):
+            pair, path = found
+            _judge_file(taken, plan, pair, [*segments(edits, pair, path, marker)], edits)
+            trees.forget_old_texts()
+    return taken
+
+
+def _versions(trees: TreePair, first: PlacedHunk) -> tuple[Alignment, str] | None:
+    """The file that a hunk is in, beside what upstream now has in its place, if that differs."""
+    path = first.origin.path
+    if first.creates and isinstance(first.hunk, Content):
+        is_new = path in trees.new and path not in trees.old
+        return (Alignment(trees.text(first.hunk.data), trees.new_text(path)), path) if is_new else None
+    new_path_of = trees.new_path_of(path)
+    if new_path_of not in trees.new or trees.old[path].data == trees.new[new_path_of].data:
+        return None
+    return trees.alignment(path, new_path_of), new_path_of
+
+
+def _judge_file(
+    taken: Upstreamed, plan: Plan, pair: Alignment, found: list[Segment], edits: list[PlacedHunk]
+) -> None:
+    chosen: dict[Segment, Match] = {}
+    doubtful: set[PlacedHunk] = set()
+    for segment in found:
+        if not (matches := closest(segment)):
+            taken.doubtful.update(it for it in segment.members(possible(segment)) if change_of(it).added)
+            continue
+        chosen[segment] = match = min(matches, key=lambda it: _oddness(segment, it))
+        for rival in matches:
+            if segment.code_with(rival.hunks) != segment.code_with(match.hunks):
+                doubtful.update(segment.members(rival.hunks ^ match.hunks))
+        for item, is_likely in uncertain_hunks(segment, match):
+            (taken.doubtful if is_likely else doubtful).add(item)
+    matched = [item for segment, match in chosen.items() for item in segment.members(match.hunks)]
+    if matched:
+        doubtful.update(_moved_not_deleted(pair, matched))
+        doubtful.update(_half_taken(plan, edits, set(matched) - doubtful))
+    for segment, match in chosen.items():
+        unsure = sum(1 << n for n, item in enumerate(segment.items) if item in doubtful)
+        for number, item in enumerate(segment.items):
+            if match.hunks >> number & 1 and segment.needs[number] & unsure:
+                doubtful.add(item)
+            elif match.hunks >> number & 1:
+                above = [j + 1 for i, j in match.pairs.items() if i < segment.spans[number].start]
+                taken.places[item] = segment.path, segment.news.start + max(above, default=0)
+    taken.doubtful |= doubtful
+    taken.matches |= chosen
+
+
+def _oddness(segment: Segment, match: Match) -> tuple[int, int]:
+    """Upstream takes whole patches more often than parts, and few hunks more often than many."""
+    some, others = ({it.patch for it in segment.members(hunks)} for hunks in (match.hunks, ~match.hunks))
+    return len(some & others), match.hunks.bit_count()
+
+
+def _moved_not_deleted(pair: Alignment, matched: list[PlacedHunk]) -> Iterator[PlacedHunk]:
+    """Deletions of a line that the new file has once more than it should."""
+    spare = Counter(pair.new.keys)
+    spare.subtract(pair.old.keys)
+    for change in map(change_of, matched):
+        spare.update(keys_of(b"".join(change.removed_lines)))
+        spare.subtract(keys_of(b"".join(change.added_lines)))
+    for item in matched:
+        removed = [*filter(is_significant, keys_of(b"".join(change_of(item).removed_lines)))]
+        if removed and not change_of(item).added and all(spare[key] > 0 for key in removed):
+            yield item
+
+
+def _half_taken(plan: Plan, edits: list[PlacedHunk], matched: set[PlacedHunk]) -> Iterator[PlacedHunk]:
+    """One end of a move, or one brace of a pair."""
+    for name in {it.patch for it in matched} & {it.patch for it in edits if it not in matched}:
+        own = [it for it in edits if it.patch == name]
+        text = plan.view(plan.patches[name].requires).woven(own[0].origin).text
+        links = LinkedChanges(SourceText(text.data), splices_in_order(own))
+        there = {it.splice for it in own if it in matched}
+        for item in own:
+            if item in matched and item.splice:
+                braces = links.other_braces(item.splice)
+                if not there.issuperset(links.moves.get(item.splice, ())) or (
+                    braces and there.isdisjoint(braces)
+                ):
+                    yield item

@@ -1,0 +1,159 @@
+"""Carrying the hunks that act on a whole file."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from itertools import pairwise
+
+from patchkit.core.carry.audit import UNEXPLAINED
+from patchkit.core.carry.edits import FileCarrier
+from patchkit.core.carry.follow import NotFollowed
+from patchkit.core.carry.results import CarryOutcome, ConflictRegion, HunkResult
+from patchkit.core.carry.source_text import keys_of
+from patchkit.core.carry.tree_pair import TreePair
+from patchkit.core.files import File, Mode, Snapshot, split_lines
+from patchkit.core.linediff import Splice, apply_splices, diff_lines, merge_lines
+from patchkit.core.model import Chmod, Content, Delete, Hunk, Rename
+from patchkit.core.planning.anchors import CRLF, LF
+
+_GONE = "upstream removed the file"
+
+
+@dataclass
+class WholeFileCarrier:
+    trees: TreePair
+    upstream: Snapshot  # the new one, without the patches that `trees` has on top
+    marker: bytes
+    later: Callable[[str], list[bytes]]
+
+    def rename(self, hunk: Rename) -> HunkResult:
+        new, new_path_of = self.trees.new, self.trees.new_path_of(hunk.file)
+        if new_path_of == hunk.to:
+            return _ended(hunk, CarryOutcome.MERGED, hunk.to)
+        if hunk.to in new and hunk.to not in self.trees.old:
+            return _conflict(hunk, f"upstream added {hunk.to}, the name that this hunk gives the file")
+        if new_path_of != hunk.file:
+            return _conflict(hunk, f"upstream gave the file another name, {new_path_of}", new_path_of)
+        return _carried(hunk, hunk) if hunk.file in new else _conflict(hunk, _GONE)
+
+    def delete(self, hunk: Delete) -> HunkResult:
+        path = self.trees.new_path_of(hunk.file)
+        old, new = self.trees.old[hunk.file], self.trees.new.get(path)
+        if new is None:
+            return _ended(hunk, CarryOutcome.MERGED, path)
+        if not self._same(old.data, new.data):
+            return _conflict(hunk, "upstream changed the file that this hunk deletes", path, old, new, b"")
+        return _carried(hunk, replace(hunk, file=path, was=self._was(hunk.was, path)))
+
+    def chmod(self, hunk: Chmod, is_own_file: bool) -> HunkResult:
+        if is_own_file:
+            return _carried(hunk, hunk)
+        path = self.trees.new_path_of(hunk.file) if hunk.file in self.trees.old else hunk.file
+        old, new = self.trees.old.get(hunk.file), self.trees.new.get(path)
+        if new is None:
+            return _conflict(hunk, _GONE)
+        if (old is None or old.mode != new.mode) and (new.mode is Mode.EXECUTABLE) == hunk.executable:
+            return _ended(hunk, CarryOutcome.MERGED, path)
+        return _carried(hunk, replace(hunk, file=path))
+
+    def create(self, hunk: Content, is_vacated: bool) -> HunkResult:
+        new = self.trees.new.get(hunk.file)
+        if new is None or is_vacated:
+            return _carried(hunk, hunk)
+        if any(self._same(ours, new.data) for ours in (hunk.data, *self.later(hunk.file))):
+            return self._merged(hunk, hunk.file)
+        return _conflict(
+            hunk, "upstream added a different file of this name", hunk.file, None, new, hunk.data
+        )
+
+    def overwrite(self, hunk: Content) -> HunkResult:
+        """Our file takes upstream's changes, as if its differences from the old one were hunks."""
+        path = self.trees.new_path_of(hunk.file)
+        old, new = self.trees.old[hunk.file], self.trees.new.get(path)
+        if new is None:
+            return _conflict(hunk, _GONE, path, old, None, hunk.data)
+        carried = replace(hunk, file=path, was=self._was(hunk.was, path))
+        if old.data == new.data:
+            return _carried(hunk, carried)
+        if self._same(hunk.data, new.data):
+            return self._merged(hunk, path)
+        if any(file.is_binary for file in (old, new, File(hunk.data))):
+            return _conflict(hunk, "upstream changed the binary file that this hunk replaces", path)
+        splices = diff_lines(split_lines(old.data), split_lines(hunk.data))
+        carrier = FileCarrier(self.trees, hunk.file, splices, self.marker, lambda: self.later(hunk.file))
+        landed, regions = _land(carrier, splices, path)
+        data = b"".join(apply_splices(split_lines(new.data), landed))
+        if regions:
+            result = _conflict(hunk, "upstream changed lines that this hunk's file changes too", path)
+            return replace(result, regions=tuple(regions), landed=tuple(landed))
+        if not landed:
+            result = self._merged(hunk, path)
+            is_plain = merge_lines(*map(keys_of, (old.data, hunk.data, new.data))) == keys_of(new.data)
+            return result if is_plain or result.note else replace(result, note=UNEXPLAINED)
+        return replace(
+            _carried(hunk, replace(carried, data=data)), note="our file took in upstream's changes"
+        )
+
+    def _merged(self, hunk: Content, path: str) -> HunkResult:
+        if hunk.executable in (None, self.trees.new[path].mode is Mode.EXECUTABLE):
+            return _ended(hunk, CarryOutcome.MERGED, path)
+        mode = Chmod(path, bool(hunk.executable), place=hunk.place)
+        return replace(_carried(hunk, mode), note="upstream has the text; only the mode is left")
+
+    def _same(self, ours: bytes, theirs: bytes) -> bool:
+        if b"\0" in ours:
+            return ours == theirs
+        return len({data.replace(CRLF, LF).replace(self.marker, b"") for data in (ours, theirs)}) == 1
+
+    def _was(self, was: str, path: str) -> str:
+        if path not in self.upstream:
+            return was and self.trees.new[path].sha256
+        file = self.upstream[path]
+        still_right = (it.sha256 for it in (file, self.trees.new[path], File(file.data.replace(CRLF, LF))))
+        return was if was in still_right else file.sha256
+
+
+def _land(
+    carrier: FileCarrier, splices: list[Splice], path: str
+) -> tuple[list[Splice], list[ConflictRegion]]:
+    landed: list[tuple[Splice, Splice]] = []
+    stuck = []
+    for splice in splices:
+        landings = carrier.carry(splice)
+        if isinstance(landings, NotFollowed) or landings[0].path != path:
+            stuck.append(splice)
+        else:
+            landed += [(it.splice, splice) for it in landings if it.splice]
+    landed.sort()
+    for (a, first), (b, second) in pairwise(landed):
+        if b.start < a.end or a.start == b.start:
+            stuck += [first, second]
+    return [new for new, old in landed if old not in stuck], [*map(carrier.region, sorted(set(stuck)))]
+
+
+def _carried(hunk: Hunk, carried: Hunk) -> HunkResult:
+    outcome = CarryOutcome.KEPT if carried == hunk else CarryOutcome.REANCHORED
+    outcome = outcome if carried.file == hunk.file else CarryOutcome.MOVED
+    return HunkResult(hunk, outcome, (carried,), new_path=carried.file)
+
+
+def _ended(hunk: Hunk, outcome: CarryOutcome, path: str) -> HunkResult:
+    return HunkResult(hunk, outcome, new_path=path)
+
+
+def _conflict(
+    hunk: Hunk,
+    reason: str,
+    path: str = "",
+    old: File | None = None,
+    new: File | None = None,
+    ours: bytes | None = None,
+) -> HunkResult:
+    result = HunkResult(hunk, CarryOutcome.CONFLICT, note=reason, new_path=path or hunk.file)
+    versions = [old.data if old else b"", new.data if new else b"", ours or b""]
+    if ours is None or any(b"\0" in data for data in versions):
+        return result
+    return replace(
+        result, regions=(ConflictRegion(result.new_path, 0, 0, *(tuple(split_lines(it)) for it in versions)),)
+    )

@@ -1,0 +1,1 @@
+"""Changing patches: adding edits to them, and moving hunks between them."""

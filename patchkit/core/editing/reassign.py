@@ -1,0 +1,241 @@
+"""Giving changes new owners, with the least `requires` that leaves the tree as it is.
+
+`capture`, `import` and `assign` all come down to this. The result is checked by planning it afresh.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import replace
+
+from patchkit.core import graph
+from patchkit.core.editing.rewrite import rewrite_hunks
+from patchkit.core.errors import Finding
+from patchkit.core.files import parent_folders
+from patchkit.core.model import Chmod, Content, Delete, Hunk, Patch, Rename
+from patchkit.core.planning.plan import Plan
+from patchkit.core.planning.view import FileId, PlacedHunk, View, by_file
+
+Dependency = tuple[str, str]  # the first patch requires the second
+
+
+def reassign(
+    plan: Plan,
+    placed: Sequence[PlacedHunk],
+    changed: Collection[str],
+    seen: Collection[str],
+    given: Sequence[Dependency] = (),
+) -> Plan:
+    """`placed` is all of the plan's hunks and perhaps more, each with its new owner as `patch`.
+
+    Only the patches `changed` gained or lost some. The view of the patches `seen` must come out unchanged.
+    """
+    work = _Reassignment(plan, placed, changed, seen)
+    needs = [*work.certain_needs(), *(need for need in given if not plan.requires(*need[::-1]))]
+    guessed: list[Dependency] = []
+    trial = work.attempt(needs)
+    while (missing := work.missing_needs(trial)) is not None:
+        if set(missing) <= set(guessed):
+            message = "no choice of `requires` keeps the lines of these patches in their order"
+            raise Finding(trial.problems or message, hint="give the change to another patch, or to a new one")
+        guessed += missing
+        trial = work.attempt([*needs, *guessed])
+    for need in guessed[:-1]:  # a later guess can make an earlier one needless
+        fewer = work.attempt([*needs, *(other for other in guessed if other != need)])
+        if work.missing_needs(fewer) is None:
+            trial, guessed = fewer, [other for other in guessed if other != need]
+    return trial
+
+
+class _Reassignment:
+    def __init__(
+        self, plan: Plan, placed: Sequence[PlacedHunk], changed: Collection[str], seen: Collection[str]
+    ):
+        self.plan, self.placed, self.changed, self.seen = plan, placed, changed, set(seen)
+        self.history = by_file(placed)
+        self.expected = View(plan.base, (item for item in placed if item.patch in self.seen))
+        self.affected = graph.dependents(plan.patches, changed)
+
+    def certain_needs(self) -> list[Dependency]:
+        """A hunk needs the patches that wrote the lines it changes, made its file or freed its path."""
+        origins = {item.origin for item in self.placed if item.patch in self.affected}
+        vacating = [
+            item for item in self.placed if not item.change and isinstance(item.hunk, Delete | Rename)
+        ]
+        needs = (
+            it
+            for origin in sorted(origins)
+            for it in _needs_in(self.history[origin], vacating, self.affected)
+        )
+        return [(name, other) for name, other in dict.fromkeys(needs) if name != other and other in self.seen]
+
+    def attempt(self, needs: Sequence[Dependency]) -> Plan:
+        patches = _with_requires(self.plan, needs)
+        self.affected = graph.dependents(patches, [*self.changed, *(name for name, _ in needs)])
+        names = (name for name in self.affected if patches[name].is_applied)
+        patches |= {name: self._rewritten(patches[name], graph.closure(patches, [name])) for name in names}
+        # An emptied patch is deleted, which shortens chains and so can reorder insertions: try it that way.
+        had_hunks = {name for name in self.affected if self.plan.patches[name].hunks}
+        emptied = {name for name in had_hunks if not patches[name].hunks}
+        self.affected |= {name for name, patch in patches.items() if not emptied.isdisjoint(patch.after)}
+        return self.plan.with_patches(
+            *(_bypassing(patches[name], emptied, patches) for name in self.affected)
+        )
+
+    def _rewritten(self, patch: Patch, sees: Collection[str]) -> Patch:
+        owned = by_file(item for item in self.placed if item.patch == patch.name)
+        above = graph.dependents(self.plan.patches, [patch.name])
+        hunks: list[Hunk] = []
+        for origin, items in owned.items():
+            visible = [item for item in self.history[origin] if item.patch in sees]
+            before = View(self.plan.base, (item for item in visible if item.patch != patch.name))
+            old = [item for item in items if not item.is_draft]
+            beside = (it for it in self.history[origin] if it.patch not in sees and it.patch not in above)
+            inserted = sorted(it.change.added[0] for it in beside if it.change and it.change.added)
+            hunks += rewrite_hunks(before, View(self.plan.base, visible), origin, old, inserted)
+        position = {hunk.place or hunk: number for number, hunk in enumerate(patch.hunks)}
+        hunks.sort(key=lambda hunk: position.get(hunk.place or hunk, len(patch.hunks)))
+        return replace(patch, hunks=tuple(hunks))
+
+    def missing_needs(self, trial: Plan) -> list[Dependency] | None:
+        """None if the trial is right. Otherwise what to require next: nothing, if no more would help."""
+        conflicts = trial.conflicts({item.origin for item in trial.placed(self.affected)})
+        wrong = trial.placement_errors() or conflicts
+        pairs = [(conflict.first.patch, conflict.second.patch) for conflict in conflicts]
+        origins = sorted({item.origin for item in self.placed if item.patch in self.affected})
+        if not wrong:
+            view = trial.view(self.seen)
+            origins = [origin for origin in origins if not self._comes_out_right(origin, view)]
+            if not origins:
+                return None
+            pairs = [pair for origin in origins for pair in self._out_of_order(origin, view)]
+        neighbours = (
+            (item.patch, name) for origin in origins for item in self.history[origin] for name in self.changed
+        )
+        return self._directed(trial, pairs) or self._directed(trial, [*dict.fromkeys(neighbours)])[:1]
+
+    def _comes_out_right(self, origin: FileId, view: View) -> bool:
+        path = self.expected.path_of(origin)
+        return path is None or view.get(path) == self.expected.file(origin)
+
+    def _out_of_order(self, origin: FileId, view: View) -> Iterator[tuple[str, str]]:
+        """The two patches whose insertions at one point have changed places."""
+        other = view.origin_at(self.expected.path_of(origin) or "")
+        if other is None:
+            return
+        ours, theirs = self.expected.woven(origin), view.woven(other)
+        lines = zip(ours.lines, theirs.lines, strict=False)
+        first = next((number for number, (a, b) in enumerate(lines) if a != b), 0)
+        wanted = self.expected.writers(origin).get(ours.key(first))
+        found = view.writers(other).get(theirs.key(first))
+        if wanted and found:
+            yield wanted.patch, found.patch
+
+    def _directed(self, trial: Plan, pairs: Sequence[tuple[str, str]]) -> list[Dependency]:
+        """In each pair of unrelated patches, the one that is being rewritten, or else the later, requires."""
+        last = {item.patch: number for number, item in enumerate(self.placed)}
+        needs: list[Dependency] = []
+        for pair in pairs:
+            below, above = sorted(pair, key=lambda name: (name in self.affected, last.get(name, 0)))
+            related = above == below or trial.requires(above, below) or trial.requires(below, above)
+            are_there = all(name in self.seen and trial.patches[name].hunks for name in pair)
+            if above in self.affected and not related and are_there and (above, below) not in needs:
+                needs.append((above, below))
+        return needs
+
+
+def _needs_in(
+    history: Sequence[PlacedHunk], vacating: Sequence[PlacedHunk], names: Collection[str]
+) -> Iterator[Dependency]:
+    """What the hunks of the patches `names` build on, in one file."""
+    writers: dict[object, PlacedHunk] = {}
+    for number, item in enumerate(history):
+        if item.patch in names:
+            below = _builds_on(item, history[:number], writers, vacating)
+            yield from ((item.patch, other.patch) for other in below)
+        if item.change:
+            writers.update(dict.fromkeys(item.change.added, item))
+        elif isinstance(item.hunk, Content):
+            writers.clear()
+
+
+def _builds_on(
+    item: PlacedHunk,
+    earlier: Sequence[PlacedHunk],
+    writers: Mapping[object, PlacedHunk],
+    vacating: Sequence[PlacedHunk],
+) -> Iterator[PlacedHunk]:
+    hunk = item.hunk
+    if earlier and earlier[0].creates:
+        yield earlier[0]
+    if item.creates or isinstance(hunk, Rename):
+        path = hunk.to if isinstance(hunk, Rename) else hunk.file
+        yield from (other for other in vacating if _in_the_way(other, item, path))
+    if item.change:
+        yield from (other for other in earlier if isinstance(other.hunk, Content))
+        yield from (writers[key] for key in item.change.removed if key in writers)
+        follows = item.change.added[0][:-1] if item.change.added else None
+        if (other := writers.get(follows)) and other.change and follows != other.change.added[-1]:
+            yield other
+        yield from (other for other in earlier if _shares_the_end(item, other))
+    elif isinstance(hunk, Delete):
+        yield from earlier
+    elif isinstance(hunk, Content):
+        yield from (other for other in earlier if not isinstance(other.hunk, Rename | Chmod))
+    else:
+        yield from (other for other in earlier if _sets_the_same(hunk, other.hunk))
+
+
+def _shares_the_end(item: PlacedHunk, earlier: PlacedHunk) -> bool:
+    """Only the last line may lack an ending, so what made room at the end of the file is needed."""
+    ours, theirs = item.change, earlier.change
+    if not (ours and ours.added and theirs and theirs.removed):
+        return False
+    if theirs.removed[-1] > ours.added[-1]:
+        return not ours.added_lines[-1].endswith(b"\n")
+    return not theirs.removed_lines[-1].endswith(b"\n")
+
+
+def _sets_the_same(hunk: Hunk, other: Hunk) -> bool:
+    sets_mode = isinstance(other, Content) and other.executable is not None
+    return type(other) is type(hunk) or (isinstance(hunk, Chmod) and sets_mode)
+
+
+def _in_the_way(vacating: PlacedHunk, item: PlacedHunk, path: str) -> bool:
+    old = vacating.hunk.file
+    related = old == path or old in parent_folders(path) or path in parent_folders(old)
+    return related and vacating.origin != item.origin and (item.is_draft or not vacating.is_draft)
+
+
+def _bypassing(patch: Patch, emptied: Collection[str], patches: Mapping[str, Patch]) -> Patch:
+    """The patch, naming in place of an emptied one what that one named."""
+
+    def bypassed(of: Patch, key: str) -> tuple[str, ...]:
+        names: list[str] = []
+        for name in getattr(of, key):
+            names += bypassed(patches[name], key) if name in emptied else [name]
+        return tuple(dict.fromkeys(names))
+
+    return replace(patch, requires=bypassed(patch, "requires"), after=bypassed(patch, "after"))
+
+
+def _with_requires(plan: Plan, needs: Sequence[Dependency]) -> dict[str, Patch]:
+    patches = dict(plan.patches)
+    for name, other in needs:
+        if name in graph.closure(patches, [other]):
+            raise Finding(
+                f"{name} would have to require {other}, which itself requires {name}",
+                patches[other].place_of("requires"),
+                f"the change builds on lines of {other}: give it to {other}, or to a new patch",
+            )
+        if name in graph.closure(patches, [other], graph.predecessors):
+            raise Finding(
+                f"{name} would have to require {other}, which `after` puts behind {name}",
+                patches[other].place_of("after"),
+                f"give the change to {other} or to a new patch, or take that out of `after`",
+            )
+        if other not in graph.closure(patches, [name]):
+            implied = graph.closure(patches, [other]).difference(plan.patches[name].requires)
+            requires = (*(below for below in patches[name].requires if below not in implied), other)
+            patches[name] = replace(patches[name], requires=requires)
+    return patches

@@ -1,0 +1,1 @@
+"""Placing every hunk in upstream, and weaving the patched files."""

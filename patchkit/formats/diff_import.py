@@ -1,0 +1,191 @@
+"""Turning diffs into patches: find the tree that each was made against, apply it, absorb the result."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence, Set
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from patchkit.core.editing.incremental import IncrementalPlan
+from patchkit.core.errors import BadInput, Finding, PatchkitError, Problem
+from patchkit.core.files import Snapshot, split_lines
+from patchkit.core.graph import dependents
+from patchkit.core.linediff import diff_lines
+from patchkit.core.messages import one_line
+from patchkit.core.model import UNASSIGNED, Patch, Status
+from patchkit.core.planning.plan import Plan
+from patchkit.formats.diff_apply import AppliedDiff, apply_diff, has_id
+from patchkit.formats.diff_model import FileDiff
+from patchkit.formats.diff_paths import guess_level, in_tree, level_warnings, paths_at_any_level
+from patchkit.formats.hunk_fit import Ambiguous, OffsetLimit, TargetFile
+from patchkit.formats.patch_reader import ParsedPatch
+
+
+class _Base(NamedTuple):
+    """A tree that a diff may have been made against."""
+
+    seen: Collection[str] | None  # None for every patch
+    tree: Snapshot
+    is_stack: bool = True
+
+
+def with_unique_names(incoming: Iterable[ParsedPatch]) -> list[ParsedPatch]:
+    """Namesakes get -2, -3 and so on. Letter case does not tell files apart on Windows or macOS."""
+    taken: dict[str, ParsedPatch] = {}
+    for item in incoming:
+        name, number = item.patch.name, 1
+        while name.lower() in taken:
+            number += 1
+            name = f"{item.patch.name}-{number}"
+        taken[name.lower()] = replace(item, patch=replace(item.patch, name=name))
+    return list(taken.values())
+
+
+def without_replaced(plan: Plan, patches: Sequence[Patch], force: bool) -> tuple[Plan, list[Patch]]:
+    """The plan less the hunks that these patches replace, and the patches on top of those, to put back."""
+    known = {name.lower(): patch for name, patch in plan.patches.items() if name != UNASSIGNED}
+    pairs = [(known[new.name.lower()], new) for new in patches if new.name.lower() in known]
+    if refused := [old for old, new in pairs if not force or old.name != new.name]:
+        hint = "replace it with --force, or give the new one another name (--name)"
+        raise Finding(
+            Problem(
+                f"there is already a patch {old.name}", old.place, hint, kind="exists", patches=(old.name,)
+            )
+            for old in refused
+        )
+    replaced = {old.name for old, _ in pairs}
+    above = [plan.patches[name] for name in dependents(plan.patches, replaced) - replaced]
+    emptied = [replace(old, hunks=(), requires=(), parked=None) for old, _ in pairs]
+    return plan.with_patches(*emptied, *(replace(patch, hunks=()) for patch in above)), above
+
+
+def replacement_patch(patches: Mapping[str, Patch], patch: Patch) -> Patch:
+    """A new patch, with whatever the one that it replaces says and it does not."""
+    patch = _plainly_worded(patch)
+    requires, after = (
+        tuple(name for name in names if name in patches and name != patch.name)
+        for names in (patch.requires, patch.after)
+    )
+    old = patches.get(patch.name)
+    if old is None:
+        return replace(patch, requires=requires, after=after)
+    keys = ("body", "author", "pr", "reason", "cases", "ops", "speed")
+    said = {key: value for key in keys if (value := getattr(patch, key))}
+    if patch.status is not Status.PENDING or old.status is Status.MERGED:
+        said["status"] = patch.status
+    subject = old.subject if patch.subject == patch.name else patch.subject
+    return replace(old, subject=subject, requires=requires or old.requires, after=after or old.after, **said)
+
+
+def _plainly_worded(patch: Patch) -> Patch:
+    """Mail can spell any character, and a patch's file holds only some."""
+    words: dict[str, Any] = {
+        key: one_line(getattr(patch, key)) for key in ("subject", "reason", "pr", "author")
+    }
+    words["subject"] = words["subject"] or patch.name * (patch.name != UNASSIGNED)
+    return replace(patch, body=patch.body.encode(errors="replace").decode(), **words)
+
+
+def import_diffs(plan: Plan, incoming: Sequence[ParsedPatch], notes: list[Problem]) -> Plan:
+    """Loose diffs that do not fit are reported together. A series stops at the first."""
+    problems: list[Problem] = []
+    growing, had_patches = IncrementalPlan(plan), any(patch.hunks for patch in plan.applied)
+    imported: set[str] = set()  # with all that they require
+    for item in incoming:
+        try:
+            level = guess_level(item.files, growing.paths) if item.level is None else item.level
+            bases = _bases(growing, paths_at_any_level(item.files), imported, had_patches)
+            seen, applied = _fit(item, level, bases)
+            if not applied.changes:
+                raise Finding("this diff changes nothing", item.place, "leave it out")
+            doubted = [*level_warnings(item.files, level, growing.paths)] if item.level is None else []
+            growing.amend(
+                replacement_patch(growing.patches, item.patch), applied.changes, seen, applied.renames or None
+            )
+        except BadInput as error:
+            raise BadInput(_blamed(error, item)) from None
+        except Finding as failure:
+            problems += _blamed(failure, item)
+            if item.is_stacked:
+                break
+        else:
+            notes += [*applied.notes, *doubted]
+            imported |= {item.patch.name, *growing.placements[item.patch.name].sees}
+    if problems:
+        raise Finding(problems)
+    return growing.whole()
+
+
+def _blamed(error: PatchkitError, item: ParsedPatch) -> Iterator[Problem]:
+    for problem in error.problems:
+        yield replace(
+            problem, place=problem.place or item.place, patches=problem.patches or (item.patch.name,)
+        )
+
+
+def _bases(growing: IncrementalPlan, paths: Set[str], imported: Set[str], had_patches: bool) -> list[_Base]:
+    """Every patch so far, then only this import's, then none."""
+    bases = [_Base(None, growing.view(paths))]
+    if imported and had_patches:
+        bases.append(_Base(imported, growing.view(paths, imported)))
+    return bases + [_Base((), growing.base.files, is_stack=False)] * bool(imported or had_patches)
+
+
+def _fit(item: ParsedPatch, level: int, bases: list[_Base]) -> tuple[Collection[str] | None, AppliedDiff]:
+    if item.is_stacked:
+        stacks = [base for base in bases if base.is_stack]
+        tries = [(base, reach) for reach in (OffsetLimit.EXACT, OffsetLimit.NEAREST) for base in stacks]
+        tries += [(base, OffsetLimit.EXACT) for base in bases if not base.is_stack]
+    else:
+        # git's hashes say what the diff was made against.
+        named = [base for base in bases if _is_named_by(item.files, level, base.tree)]
+        tries = [(base, OffsetLimit.EXACT) for base in named]
+        tries += [(base, reach) for reach in (OffsetLimit.EXACT, OffsetLimit.UNIQUE) for base in bases]
+    failures = []
+    for number, (base, reach) in enumerate(tries):
+        try:
+            applied = apply_diff(item.files, level, base.tree, reach)
+        except Ambiguous:
+            raise
+        except Finding as failure:
+            failures += [failure] * (reach is not OffsetLimit.EXACT)
+            continue
+        if not item.is_stacked and reach is OffsetLimit.EXACT and number >= len(named):
+            for other in bases[bases.index(base) + 1 :]:
+                _refuse_coincidence(item.files, level, base.tree, other.tree)
+        return base.seen, applied
+    raise failures[0]
+
+
+def _is_named_by(files: Sequence[FileDiff], level: int, tree: Snapshot) -> bool:
+    hashed = [in_tree(file, level, tree) for file in files if file.old_id and not file.creates]
+    return bool(hashed) and all(file.old in tree and has_id(tree[file.old], file.old_id) for file in hashed)
+
+
+def _refuse_coincidence(files: Sequence[FileDiff], level: int, stack: Snapshot, lower: Snapshot) -> None:
+    """Other patches may have pushed look-alike lines to just the numbers that the diff names."""
+    for file in (in_tree(file, level, stack) for file in files):
+        ours, theirs = stack.get(file.old), lower.get(file.old)
+        if not ours or not theirs or ours.data == theirs.data:
+            continue
+        target = TargetFile(file.old, ours.data)
+        vague = [hunk for hunk in file.hunks if not hunk.old or len(target.places(hunk.old)) > 1]
+        if not vague or not _fits_exactly(files, level, lower):
+            continue
+        splices = diff_lines(split_lines(theirs.data), target.lines)
+        for hunk in vague:
+            if sum(len(s.lines) - (s.end - s.start) for s in splices if s.end <= hunk.start):
+                message = (
+                    f"line {hunk.start + 1} of {file.old} fits this hunk both with and without the other"
+                )
+                message += " patches, and is not the same line"
+                hint = "if the diffs build on each other, list them in a `series`; else give it more context"
+                raise Ambiguous([Problem(message, hunk.place, hint, kind="ambiguous")])
+
+
+def _fits_exactly(files: Sequence[FileDiff], level: int, tree: Snapshot) -> bool:
+    try:
+        apply_diff(files, level, tree, OffsetLimit.EXACT)
+    except Finding:
+        return False
+    return True
