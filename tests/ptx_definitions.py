@@ -259,6 +259,8 @@ DEFINITIONS = [
         "T = T T u32 u32",
         lambda op, a, b, c, d: inserted(op, a, b, c, d) if max(c, d) < 256 else None,
     ),
+    ("bmsk.clamp.b32", "T = T T", lambda op, a, b: 2 ** min(b, 32) - 1 << min(a, 32)),
+    ("bmsk.wrap.b32", "T = T T", lambda op, a, b: 2 ** (b % 32) - 1 << a % 32),
     ("{dp4a,dp2a.lo,dp2a.hi}.{s32,u32}.{s32,u32}", "D = D T D", dot),
     (f"and.{{pred,{BITS}}}", "T = T T", lambda op, a, b: a & b),
     (f"or.{{pred,{BITS}}}", "T = T T", lambda op, a, b: a | b),

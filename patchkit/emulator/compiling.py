@@ -23,7 +23,7 @@ FLAGS = (
     *("-std=c++17", "-O3", "-fPIC", "-fno-semantic-interposition", f"-I{NATIVE}"),
     "-march=native" if platform.machine() == "x86_64" else "-mcpu=native",
     # PTX's integers wrap, its registers have no type, and each of its float operations rounds as it says.
-    *("-fwrapv", "-fno-strict-aliasing", "-ffp-contract=off", "-frounding-math"),
+    *("-fwrapv", "-fno-strict-aliasing", "-ffp-contract=off"),
     *("-fno-math-errno", "-fno-trapping-math"),
 )
 
@@ -45,19 +45,23 @@ def appearing(path: Path) -> Iterator[Path]:
 
 def compile_forms(forms: Sequence[Form], compiler: Sequence[str], cache: Path) -> list[str]:
     """Each form's library, as a path from the cache. Those that it lacks are compiled together."""
-    links = [cache / "forms" / form.symbol for form in forms]
-    if new := [(form, link) for form, link in zip(forms, links, strict=True) if not link.exists()]:
-        source = (
-            '#include "operations.h"\nnamespace emulator {\n'
-            + "".join(form.source for form, _ in new)
-            + "}\n"
+    new = [form for form in forms if not (cache / "forms" / form.symbol).exists()]
+    # The flag that other rounding modes need keeps loops from being vectorized.
+    _compile([form for form in new if form.rounding == "rn"], compiler, cache)
+    _compile([form for form in new if form.rounding != "rn"], [*compiler, "-frounding-math"], cache)
+    return [f"forms/{os.readlink(cache / 'forms' / form.symbol)}" for form in forms]
+
+
+def _compile(forms: Sequence[Form], compiler: Sequence[str], cache: Path) -> None:
+    if not forms:
+        return
+    functions = "".join(form.source for form in forms)
+    source = f'#include "operations.h"\nnamespace emulator {{\n{functions}}}\n'
+    library = cache / "forms" / f"{hashlib.sha256(source.encode()).hexdigest()[:20]}.so"
+    with appearing(library) as output:
+        run_compiler(
+            [*compiler, *FLAGS, "-shared", "-o", output, "-xc++", "-", "-xnone", cache / RUNTIME], source
         )
-        library = cache / "forms" / f"{hashlib.sha256(source.encode()).hexdigest()[:20]}.so"
-        with appearing(library) as output:
-            run_compiler(
-                [*compiler, *FLAGS, "-shared", "-o", output, "-xc++", "-", "-xnone", cache / RUNTIME], source
-            )
-        for _, link in new:
-            with suppress(FileExistsError):
-                link.symlink_to(library.name)
-    return [f"forms/{os.readlink(link)}" for link in links]
+    for form in forms:
+        with suppress(FileExistsError):
+            library.with_name(form.symbol).symlink_to(library.name)

@@ -83,6 +83,10 @@ class Form:
         return _bits(self.words["T"]) // 8 * int(self._in_cpp["vec"]) if "T" in self.words else 16
 
     @property
+    def rounding(self) -> str:
+        return (self.words.get("rnd") or self.words.get("irnd") or "rn")[:2]
+
+    @property
     def is_strong(self) -> bool:
         return bool(self.words.get("strong")) or self.row.syntax.startswith(("atom", "red{"))
 
@@ -119,7 +123,7 @@ class Form:
                 reads.append(f"const auto {name} = {kind}::unpack({bits});")
         loops = f"for (int half = 0; half < {halves}; ++half) EACH_LANE(lane)"
         loop = "\n".join([f"{loops} {{", *reads, f"{code};", *writes, "}"])
-        mode = (self.words.get("rnd") or self.words.get("irnd") or "rn")[:2]
+        mode = self.rounding
         return "\n".join(
             [*before, loop if mode == "rn" else f"rounding(Rounding::{mode}, [&] {{ {loop} }});", *after]
         )

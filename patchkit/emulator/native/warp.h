@@ -9,7 +9,7 @@ using Mask = u32;  // a bit for each lane, or for each warp of a block
 constexpr Mask all_lanes = ~0u;
 constexpr u32 poison = ~0u;  // NaN in every float type, and -1 in every integer
 
-#define EACH_LANE(lane) _Pragma("GCC unroll 1") for (u32 lane = 0; lane < 32; ++lane)
+#define EACH_LANE(lane) for (u32 lane = 0; lane < 32; ++lane)
 #define EACH_IN(mask, index) \
     for (Mask rest = (mask), index; rest && (index = first(rest), true); rest &= rest - 1)
 
@@ -85,10 +85,11 @@ struct Warp {
 
     template <class T> INLINE void write(const Instruction & in, int operand, Mask lanes, const T * results) {
         T * __restrict to = values<T>(in, operand);
-        if (lanes == all_lanes)
-            __builtin_memcpy(to, results, 32 * sizeof(T));
-        else
+        if (lanes == all_lanes) {
+            EACH_LANE(lane) to[lane] = results[lane];
+        } else {
             EACH_LANE(lane) to[lane] = lanes & bit.of[lane] ? results[lane] : to[lane];
+        }
     }
 
     // In scheduler.cpp
