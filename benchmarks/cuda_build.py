@@ -32,7 +32,7 @@ from patchkit.registry.load import load_registry
 from patchkit.tree.fetch import fetch
 from patchkit.verify.backends.cuda.device import architectures, find_device
 from patchkit.verify.backends.cuda.toolkit import find_toolkit
-from patchkit.verify.building.compiler import silent
+from patchkit.verify.building.context import silent
 from patchkit.verify.building.tools import cores, tool
 
 ROOT = Path(__file__).resolve().parents[1]

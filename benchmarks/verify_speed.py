@@ -25,7 +25,7 @@ from tabulate import tabulate
 
 from patchkit.registry.load import load_registry
 from patchkit.tree.fetch import fetch
-from patchkit.verify.building.compiler import silent
+from patchkit.verify.building.context import silent
 from patchkit.verify.building.tools import cores, tool
 
 ROOT = Path(__file__).resolve().parents[1]

@@ -130,7 +130,7 @@ def _require_tools() -> None:
 
 
 def _prepare(context: Context, options: VerifyOptions, jobs: int | None) -> Verification:
-    from patchkit.verify.building.compiler import BuildContext
+    from patchkit.verify.building.context import BuildContext
     from patchkit.verify.building.tools import cores
     from patchkit.verify.cases.catalog import Catalog
     from patchkit.verify.verification import Verification

@@ -23,7 +23,7 @@ class RunOutcome(str, Enum):
 
 class CaseVerdict(str, Enum):
     FIXED = "fixed"
-    KEPT = "kept"
+    KEPT = "kept"  # it passes on stock, and still passes when patched
     REGRESSED = "regressed"
     FAILING = "failing"
     NOT_RUN = "not run"
@@ -113,6 +113,7 @@ class CaseRun:
     parts: Mapping[str, RunOutcome] = field(default_factory=dict)  # of a program that runs many tests
     reads: frozenset[str] = frozenset()  # the paths of the case's own files that it read
     faults: tuple[Fault, ...] = ()
+    has_no_test: bool = False  # test-backend-ops knows no test of the op
     headline: str = ""  # a short form of `detail`, where its first line says too much
 
     @property
@@ -177,10 +178,10 @@ class HunkVerdict:
 
 
 class PatchVerdict(str, Enum):
-    """What the results say of a patch."""
+    """What the results say of a patch. JSON calls it `standing`."""
 
     FIXED = "fixed"
-    KEPT = "kept"
+    KEPT = "kept"  # so are its cases, but too little ran to call it needless
     NEEDLESS = "perhaps no longer needed"
     FASTER = "faster"
     NO_FASTER = "no faster"
@@ -196,15 +197,24 @@ class PatchVerdict(str, Enum):
 
 
 @dataclass(frozen=True)
-class BuildResult:
-    """At building a patch."""
+class Basis:
+    """Digests of what was verified."""
 
-    patch: str
+    patch: str  # with all that it requires
+    pin: str
+
+
+@dataclass(frozen=True)
+class BuildResult:
+    """Whether a patch builds on one backend. Evidence stores these fields under their names."""
+
     backend: str
-    alone: bool
-    built: bool
+    basis: Basis | None = None  # only in evidence
+    built: bool = True
+    alone: bool = False  # the build held only this patch and what it requires
     not_compiled: tuple[str, ...] = ()  # the patch's sources that this build did not read
     partial: bool = False  # some of those are this backend's own
+    patch: str = ""  # not in evidence, which has a file for each patch
 
 
 @dataclass
@@ -212,7 +222,7 @@ class VerifyReport:
     results: list[CaseResult] = field(default_factory=list)
     hunks: list[HunkVerdict] = field(default_factory=list)
     patch_verdicts: dict[str, PatchVerdict] = field(default_factory=dict)
-    reasons: dict[str, str] = field(default_factory=dict)  # patch -> why no machine could run its cases
+    reasons: dict[str, str] = field(default_factory=dict)  # patch -> why, where its verdict does not say
     not_compiled: dict[str, list[str]] = field(default_factory=dict)  # patch -> sources that no build read
     builds: list[BuildResult] = field(default_factory=list)
     problems: list[Problem] = field(default_factory=list)  # builds that a patch broke

@@ -13,22 +13,23 @@ from patchkit.core.planning.plan import Plan
 from patchkit.verify.backends import load_backends
 from patchkit.verify.backends.base import Backend, RebuildNeeded
 from patchkit.verify.building.blame import blame
-from patchkit.verify.building.compiler import BuildContext
+from patchkit.verify.building.context import BuildContext
 from patchkit.verify.building.tools import BuildFailed
 from patchkit.verify.building.variants import Build, Sources, Variant
-from patchkit.verify.cases.backend_ops import check_missing_tests, is_new_op, split_by_outcome
 from patchkit.verify.cases.catalog import Catalog
 from patchkit.verify.cases.declaration import Case
 from patchkit.verify.choosing.options import VerifyOptions
-from patchkit.verify.choosing.selection import BackendWork, Selection
+from patchkit.verify.choosing.selection import Selection
+from patchkit.verify.choosing.work import BackendWork
 from patchkit.verify.judging.hunks import judge_hunks
 from patchkit.verify.judging.not_compiled import changed_sources, missed_by_all, names_of, written_by
-from patchkit.verify.judging.patches import patch_verdict
+from patchkit.verify.judging.ops import check_missing_tests, is_new_op, split_by_outcome
+from patchkit.verify.judging.patches import patch_verdict, why_kept
 from patchkit.verify.results import BuildResult, CaseResult, CaseRun, PatchVerdict, RunOutcome, VerifyReport
 from patchkit.verify.running.harness import Harness
 from patchkit.verify.running.runner import Runner
 
-_MOST_RESTARTS = 50
+_MAX_REBUILDS = 50
 
 
 class Verification:
@@ -50,7 +51,7 @@ class Verification:
         return [item.unavailable for item in self.selection.work if item.unavailable]
 
     def run(self) -> VerifyReport:
-        for _ in range(_MOST_RESTARTS):
+        for _ in range(_MAX_REBUILDS):
             with suppress(RebuildNeeded):
                 return self._run()
         return self._run()
@@ -73,10 +74,22 @@ class Verification:
                     report.reasons[patch.name] = f"verify has no backend for {' or '.join(missing_backends)}"
                 if missed := self._not_compiled(patch):
                     report.not_compiled[patch.name] = missed
+                elif reason := self._explain(patch, found, touched):
+                    report.reasons[patch.name] = reason
         self.context.store.prune()
         report.compiled = len(self.context.compiled)
         report.reused = max(0, len(self.context.objects) - report.compiled)
         return report
+
+    def _explain(self, patch: Patch, found: PatchVerdict, touched: Collection[str]) -> str:
+        """For the verdicts that would mislead by themselves."""
+        if found is PatchVerdict.KEPT:
+            why = why_kept(patch, self.report, touched, self.options.is_partial)
+            return f"its cases pass with and without it; {why}"
+        was_built = any(build.patch == patch.name for build in self.report.builds)
+        if found is PatchVerdict.UNVERIFIED and self.options.build_only and was_built:
+            return "it compiles; to test what it computes, list a case in it"
+        return ""
 
     def _not_compiled(self, patch: Patch) -> list[str]:
         """Less what another shard builds, and what a failed build, itself a finding, may have read."""
@@ -130,9 +143,13 @@ class Verification:
             runs = not reason and not self.options.build_only
             builds = self._build_pair(harness, before if runs else None, after, runnable, tested, bool(alone))
             if builds and runs:
-                compared = harness.compare(*builds, runnable, self._to_time(work))
+                is_timed = self.options.bench and not work.backend.is_emulated
+                compared = harness.compare(*builds, runnable, work.cases_to_time() if is_timed else ())
                 pairs = dict(zip((case.id for case in runnable), compared, strict=True))
-            reason = f"compiled, not run: {reason}".removesuffix(": ") if builds else "the build failed"
+            if builds:
+                reason = f"compiled, not run: {reason}" if reason else "compiled, not run"
+            else:
+                reason = "the build failed"
         for case in cases:
             not_run = CaseRun(RunOutcome.NOT_RUN, skip_reasons[case.id] or reason)
             stock, patched = pairs.get(case.id, (not_run, not_run))
@@ -148,20 +165,11 @@ class Verification:
             return result
         op, place = result.case.op, self.plan.patches[result.patches[0]].place_of("ops")
         is_new = is_new_op(op, before, after)
-        if is_new and result.backend == "cpu":
-            message = f"{op} is new, so on cpu it is its own reference: it runs, but its values are unchecked"
+        if is_new and self.selection.backends[result.backend].is_reference:
+            message = f"{op} is new, so on {result.backend} it is its own reference"
+            message += ": it runs, but its values are unchecked"
             self.context.warn(Problem(message, place, "list a case for it too"))
         return check_missing_tests(result, is_new, place)
-
-    def _to_time(self, work: BackendWork) -> set[str]:
-        """The sets made for timing. Where the run or a speed patch has none, all of its cases."""
-        groups = [work.cases_of(patch) for patch in work.patches if patch.speed]
-        return {
-            case.id
-            for cases in ([*work.cases.values()], *groups)
-            for case in [case for case in cases if case.options.bench] or cases
-            if self.options.bench and not work.backend.is_emulated
-        }
 
     def _build_pair(
         self,
@@ -184,11 +192,13 @@ class Verification:
         except BuildFailed as failure:
             harness.build_baseline(self._variant("stock", []), two_sided)  # raises if no patch is to blame
             names = tested if alone else [patch.name for patch in self.plan.applied]
-            problem = blame(failure, self.plan.view(names), backend.name, touching(names), " alone" * alone)
+            problem = blame(failure, self.plan.view(names), backend.name, touching(names), alone)
             if problem not in self.report.problems:
                 self.report.problems.append(problem)
             broken = tested if alone else problem.patches
-            self.report.builds += [BuildResult(name, backend.name, alone, built=False) for name in broken]
+            self.report.builds += [
+                BuildResult(backend.name, built=False, alone=alone, patch=name) for name in broken
+            ]
             return None
         self.report.builds += [
             self._build_result(name, backend, after, patched, alone) for name in touching(tested)
@@ -206,7 +216,7 @@ class Verification:
         changed = changed_sources(self.plan.patches[name], self.plan, self.sources)
         missed = tuple(path for path in changed if not is_covered(path))
         partial = any(backend.touched_by(path, self.sources) for path in missed)
-        return BuildResult(name, backend.name, alone, True, missed, partial)
+        return BuildResult(backend.name, alone=alone, not_compiled=missed, partial=partial, patch=name)
 
     def _judge_hunks(self) -> None:
         applied = [patch for patch in self.selection.patches if patch.is_applied]

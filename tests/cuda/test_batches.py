@@ -3,8 +3,10 @@
 import os
 import signal
 
+from patchkit.verify.backends.base import Backend
 from patchkit.verify.building.variants import Build
 from patchkit.verify.cases.catalog import Catalog
+from patchkit.verify.driver import worker
 from patchkit.verify.driver.job import Channel, Job
 from patchkit.verify.running.batches import run_batched
 from patchkit.verify.running.processes import Launch
@@ -32,9 +34,8 @@ def run(folder, tasks):
     for number, (index, build) in enumerate(tasks):
         place = folder / str(number)
         place.mkdir()
-        session = "patchkit.verify.driver.session:Session"
-        Channel(place).send(Job(cases[index], folder, "any", session, "", Build(folder / build)))
-        launches.append(Launch(place, dict(os.environ), 60, function="patchkit.verify.driver.worker:main"))
+        Channel(place).send(Job(cases[index], folder, "any", Backend.session, "", Build(folder / build)))
+        launches.append(Launch(place, dict(os.environ), 60, function=worker.main))
     exits = sorted(run_batched(launches, 1))
     assert [index for index, _ in exits] == [*range(len(tasks))]
     pids = [ended.log.split()[-1] for _, ended in exits]

@@ -32,4 +32,5 @@ PTXAS = "ptxas error   : Entry function '_Z1kv' uses too much shared data (0x100
 )
 def test_the_patch_at_fault_is_named(step, output, patches):
     view = Plan(UPSTREAM, PATCHES).view(["first", "last"])
-    assert blame(BuildFailed(step, output), view, "cuda", ["first", "last"]).patches == patches
+    source = step.partition("compile ")[2]
+    assert blame(BuildFailed(step, output, source), view, "cuda", ["first", "last"]).patches == patches

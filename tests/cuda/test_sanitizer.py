@@ -3,7 +3,8 @@
 import pytest
 
 from patchkit.verify.backends.cuda import sanitizer
-from patchkit.verify.cases.backend_ops import ops_case, split_by_outcome
+from patchkit.verify.cases.backend_ops import ops_case
+from patchkit.verify.judging.ops import split_by_outcome
 from patchkit.verify.results import CaseResult, CaseRun, RunOutcome
 from patchkit.verify.running.processes import ProcessExit
 

@@ -6,7 +6,7 @@ import os
 import pytest
 
 from patchkit.core.files import File
-from patchkit.verify.building.compiler import BuildContext
+from patchkit.verify.building.context import BuildContext
 from patchkit.verify.building.store import KEPT_DAYS, Store
 from patchkit.verify.building.tools import BuildFailed
 from patchkit.verify.building.workspace import CMakeSetup, configured

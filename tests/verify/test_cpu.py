@@ -185,6 +185,8 @@ def test_each_catches_a_patch_that_leans_on_a_neighbour(pinned):
     work.patch("uses", edit(SILU, f"{SILU}    calls++;\n", VEC), cases=["silu"])
     done = work("verify", "--json")
     assert [item["standing"] for item in done.json["patches"]] == ["unverified", "perhaps no longer needed"]
+    assert "it compiles" in work("verify", "--build-only").out
+    assert "may have been left out" in work("verify", "--case", "silu").out
     assert "declares lists no case" in work("verify", "--strict", status=1).err
 
     [problem] = work("verify", "--each", "--json", status=1).json["problems"]

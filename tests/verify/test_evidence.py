@@ -13,8 +13,9 @@ from patchkit.registry.load import load_registry
 from patchkit.tree.folder import Folder
 from patchkit.verify.evidence import files
 from patchkit.verify.evidence.basis import EvidenceHasher
-from patchkit.verify.evidence.record import Basis, EvidenceRow, FileDigest, Record, RecordedBuild, merged
-from patchkit.verify.results import RunOutcome
+from patchkit.verify.evidence.merge import merged
+from patchkit.verify.evidence.record import EvidenceRow, FileDigest, Record
+from patchkit.verify.results import Basis, BuildResult, RunOutcome
 
 NOW, EARLIER = Basis("b", "pin"), Basis("a", "pin")
 TRIPLE = edit("* 2.0f", "* 3.0f")
@@ -65,7 +66,7 @@ def test_a_run_that_read_other_files_is_news_and_takes_back_no_other_failure():
 
 def test_a_source_that_any_run_compiled_stays_compiled():
     def left(*lists):
-        builds = [RecordedBuild("cuda", NOW, not_compiled=tuple(it), partial=bool(it)) for it in lists]
+        builds = [BuildResult("cuda", NOW, not_compiled=tuple(it), partial=bool(it)) for it in lists]
         [build] = reduce(merged, (record(builds=[build]) for build in builds)).builds
         return "".join(build.not_compiled), build.partial
 
@@ -92,7 +93,7 @@ def test_after_any_history_the_last_run_is_known_and_repeating_it_changes_nothin
         new = row(
             *(choose(["pass", "wrong"]) for _ in range(2)), device=choose("HT"), alone=alone, basis=basis
         )
-        news = record(new, builds=[RecordedBuild("cuda", basis, choose([False, True]), alone)])
+        news = record(new, builds=[BuildResult("cuda", basis, choose([False, True]), alone)])
         known = merged(known, news)
         assert any(
             (old.stock, old.patched, old.basis) == (new.stock, new.patched, basis) for old in known.rows
@@ -112,7 +113,7 @@ def seen(work, *rows, built=False):
     registry = load_registry(work.registry)
     basis = EvidenceHasher(registry, lambda: Folder(work.upstream)).of(registry.patch("triple"))
     rows = [replace(item, basis=basis) if item.basis else item for item in rows]
-    new = record(*rows, builds=[RecordedBuild("cuda", basis)] * built)
+    new = record(*rows, builds=[BuildResult("cuda", basis)] * built)
     files.add(work.registry, {"triple": new})
     return new
 

@@ -29,8 +29,8 @@ exit $status
 
 
 class Watched(Backend):
-    name, session, has_sanitizer = "any", "patchkit.verify.driver.session:Session", True
-    touched_by = build = None
+    name, has_sanitizer = "any", True
+    owns = build = None
 
     def __init__(self, tool):
         self.tool = tool

@@ -7,6 +7,7 @@ from patchkit.core.planning.plan import Plan
 from patchkit.registry.load import load_registry
 from patchkit.tree.folder import Folder
 from patchkit.verify.backends import load_backends
+from patchkit.verify.backends.ggml import GgmlBackend, GgmlLibrary
 from patchkit.verify.building.variants import Sources
 from patchkit.verify.cases.catalog import Catalog
 from patchkit.verify.choosing.options import VerifyOptions
@@ -43,11 +44,12 @@ def project(tmp_path):
     return work
 
 
-def chosen(work, **options):
+def chosen(work, more=(), **options):
     registry = load_registry(work.registry)
     plan = Plan(Folder(work.upstream), registry.patches.values())
+    backends = load_backends() | {backend.name: backend for backend in more}
     selection = Selection(
-        plan, Sources(plan.upstream), Catalog(registry.kernels), load_backends(), VerifyOptions(**options)
+        plan, Sources(plan.upstream), Catalog(registry.kernels), backends, VerifyOptions(**options)
     )
     return {f"{item.backend.name} {key}" for item in selection.work for key in item.cases}
 
@@ -72,6 +74,33 @@ GRID = {"cpu grid[n=1,shape=3x4]", "cpu grid[n=2,shape=3x4]"}
 )
 def test_choice(project, options, expected):
     assert chosen(project, **options) == expected
+
+
+@pytest.mark.parametrize(
+    ("cases", "options", "expected"),
+    [
+        (["plain"], {"patches": ["shared"]}, {"cpu plain"}),
+        (["plain"], {"patches": ["shared"], "backends": ["openvino"]}, {"openvino plain"}),
+        (["plain", "special"], {"patches": ["shared"]}, {"cpu plain", "openvino plain", "openvino special"}),
+        (["grid[n=1]"], {}, {*GRID, "openvino plain", "openvino grid[n=1,shape=3x4]"}),
+    ],
+)
+def test_shared_code_builds_only_the_backends_that_are_in_use(project, cases, options, expected):
+    project.patch("shared", edit("old", "new", "ggml/include/ggml.h"), cases=cases)
+    assert chosen(project, **options) == expected
+
+
+def test_a_backend_that_shared_code_leaves_out_is_named(project):
+    project.patch("shared", edit("old", "new", "ggml/include/ggml.h"), cases=["plain"])
+    said = project("verify", "shared", env={"CXX": "no-such-compiler"}, status=3).err
+    assert "shared changes code that all of ggml's backends share, and is not verified on openvino\n" in said
+
+
+def test_a_backend_is_known_by_what_it_declares(project):
+    class Apple(GgmlBackend):
+        name, ggml_device, library = "apple", "MTL0", GgmlLibrary.named("metal")
+
+    assert chosen(project, [Apple()], patches=["on-metal"]) == {"apple plain"}
 
 
 @pytest.mark.parametrize("each", [False, True])

@@ -9,8 +9,10 @@ from support import Workspace, run, write_files
 
 from patchkit.core.errors import CannotRun, Place
 from patchkit.verify.backends import load_backends
+from patchkit.verify.backends.cpu import Cpu
 from patchkit.verify.backends.cuda import backend as cuda
 from patchkit.verify.backends.cuda import device
+from patchkit.verify.backends.openvino import OpenVino
 from patchkit.verify.building.variants import Build
 from patchkit.verify.cases.backend_ops import ops_case
 from patchkit.verify.cases.declaration import Case, CaseOptions
@@ -25,10 +27,10 @@ def case(**options):
 def test_what_needs_linuxs_loader_is_not_run_on_macos(monkeypatch):
     needy = case(preload="a.cpp"), case(env={"LD_BIND_NOW": "1"}), ops_case("ADD")
     monkeypatch.setattr(sys, "platform", "linux")
-    assert not any(loader.skip_reason(item, "cpu") for item in needy)
+    assert not any(loader.skip_reason(item, Cpu()) for item in needy)
     monkeypatch.setattr(sys, "platform", "darwin")
-    assert all("macOS lacks" in loader.skip_reason(item, "cpu") for item in needy)
-    assert not loader.skip_reason(case(), "cpu") and not loader.skip_reason(ops_case("ADD"), "openvino")
+    assert all("macOS lacks" in loader.skip_reason(item, Cpu()) for item in needy)
+    assert not loader.skip_reason(case(), Cpu()) and not loader.skip_reason(ops_case("ADD"), OpenVino())
     assert loader.search_variable() == "DYLD_LIBRARY_PATH"
 
 

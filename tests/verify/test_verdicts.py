@@ -7,9 +7,9 @@ from patchkit.core.errors import BadInput, Place
 from patchkit.core.files import File
 from patchkit.core.model import Patch, Status
 from patchkit.verify.building.variants import Sources, Variant
-from patchkit.verify.cases.backend_ops import check_missing_tests, is_new_op, split_by_outcome
 from patchkit.verify.cases.declaration import Case, CaseOptions
 from patchkit.verify.judging.comments import only_comments_differ
+from patchkit.verify.judging.ops import check_missing_tests, is_new_op, split_by_outcome
 from patchkit.verify.judging.patches import patch_verdict
 from patchkit.verify.results import (
     BuildResult,
@@ -35,7 +35,7 @@ def timed(before, after, **options):
 
 
 def stands(*results, patch=PATCH, touched=("cpu",), partial=False, compiled=("cpu", "openvino")):
-    builds = [BuildResult("fix", backend, False, True) for backend in compiled]
+    builds = [BuildResult(backend, patch="fix") for backend in compiled]
     return patch_verdict(patch, VerifyReport(list(results), builds=builds), touched, partial).value
 
 
@@ -111,7 +111,9 @@ def test_stock_fails_for_want_of_a_test_only_where_it_lacks_the_op(op, expected)
     sources = Sources({header: File(b"GGML_OP_ADD1,")})
     added = {header: File(b"GGML_OP_ADD1, GGML_OP_ADD, GGML_UNARY_OP_CHOP,")}
     is_new = is_new_op(op, Variant("stock", sources, {}), Variant("patched", sources, added))
-    no_test = CaseRun(RunOutcome.UNSUPPORTED, f"test-backend-ops has no test of {op} on CPU")
+    no_test = CaseRun(
+        RunOutcome.UNSUPPORTED, f"test-backend-ops has no test of {op} on CPU", has_no_test=True
+    )
     found = replace(result("pass", "pass"), stock=no_test)
     assert check_missing_tests(found, is_new, Place("fix.toml")).verdict.value == expected
     wrong = replace(found, patched=CaseRun(RunOutcome.WRONG))

@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-from pkgutil import resolve_name
-
 from patchkit.verify.backends.base import Backend
-
-BACKENDS = {
-    "cpu": "patchkit.verify.backends.cpu:Cpu",
-    "openvino": "patchkit.verify.backends.openvino:OpenVino",
-    "cuda": "patchkit.verify.backends.cuda.backend:Cuda",
-    "cupy": "patchkit.verify.backends.standalone.cuda_backend:Cupy",
-    "wgsl": "patchkit.verify.backends.standalone.wgsl_backend:Wgsl",
-}
 
 
 def load_backends() -> dict[str, Backend]:
-    return {name: resolve_name(place)() for name, place in BACKENDS.items()}
+    """A new instance of each, by name, in the order in which they run."""
+    # Imported here, so that importing one backend does not import them all.
+    from patchkit.verify.backends.cpu import Cpu
+    from patchkit.verify.backends.cuda.backend import Cuda
+    from patchkit.verify.backends.openvino import OpenVino
+    from patchkit.verify.backends.standalone.cuda_backend import Cupy
+    from patchkit.verify.backends.standalone.wgsl_backend import Wgsl
+
+    return {backend.name: backend for backend in (Cpu(), OpenVino(), Cuda(), Cupy(), Wgsl())}

@@ -5,15 +5,19 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from patchkit.core.errors import CannotRun, Problem
 from patchkit.core.files import Snapshot
-from patchkit.verify.building.compiler import BuildContext
+from patchkit.verify.building.context import BuildContext
 from patchkit.verify.building.tools import cores
 from patchkit.verify.building.variants import Build, Sources, Variant
 from patchkit.verify.cases.declaration import Case
 from patchkit.verify.results import CaseRun, backend_label
 from patchkit.verify.running.processes import Launch, ProcessExit, run_all
+
+if TYPE_CHECKING:
+    from patchkit.verify.driver.session import Session
 
 
 @dataclass(frozen=True)
@@ -45,10 +49,10 @@ def first_problem(*probes: Callable[[], object]) -> Problem | None:
 
 
 class Backend(ABC):
-    name: str
-    session: str  # "module:Class": what a case gets as `g`
+    name: str  # as in --backend, a case's `backends` and the evidence
     ggml_device = ""  # for ggml_backend_init_by_name; empty where cases are not ggml graphs
     is_default = False  # it runs the cases that name no backend, and builds the project around ggml
+    is_reference = False  # test-backend-ops compares every backend with this one
     runs_at_once: int | None = None  # at most, however many cores there are
     uses_gpu = False  # then --gpu-jobs says how many run at once
     has_sanitizer = False
@@ -59,9 +63,24 @@ class Backend(ABC):
     def index_sources(self, cases: Sequence[Case], tree: Snapshot) -> None:  # noqa: B027
         """Called first, with every known case and the patched tree."""
 
+    @staticmethod
+    def session() -> type[Session]:
+        """The class of a case's `g`. Only the case's process calls this, and pays for its imports."""
+        from patchkit.verify.driver.session import Session
+
+        return Session
+
     @abstractmethod
+    def owns(self, path: str, sources: Sources) -> bool:
+        """Whether this file of the tree is the backend's own code."""
+
     def touched_by(self, path: str, sources: Sources) -> bool:
-        """Whether a change to this file of the tree can change the backend."""
+        """Whether a change to this file can change the backend: its own code, or code that it shares."""
+        return self.owns(path, sources)
+
+    def is_in(self, sources: Sources) -> bool:
+        """Whether this version of upstream has the backend."""
+        return True
 
     @abstractmethod
     def build(self, context: BuildContext, variant: Variant, request: BuildRequest) -> Build:
@@ -89,7 +108,7 @@ class Backend(ABC):
         return self.name in case.options.backends if case.options.backends else bool(self.ggml_device)
 
     def skip_reason(self, case: Case) -> str:
-        """Why this machine cannot run a case that the backend takes, or "" if it may."""
+        """Why this machine cannot run a case that the backend accepts, or "" if it may."""
         return f"{self.name} has no device named {case.options.device}" if case.options.device else ""
 
     def environment(self, case: Case) -> Mapping[str, str]:
@@ -103,7 +122,7 @@ class Backend(ABC):
         return run_all(launches, jobs)
 
     def interpret(self, case: Case, run: CaseRun, ended: ProcessExit) -> CaseRun:
-        """The last word on a run, given how its process ended. Raise for a fault of the harness."""
+        """Correct a run from its process's log and exit status. Raise for a fault of the harness."""
         return run
 
     def copy_bandwidth(self) -> float | None:

@@ -3,20 +3,20 @@
 from __future__ import annotations
 
 import time
+from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 
-from patchkit.verify.backends.ggml import GgmlBackend
+from patchkit.verify.backends.ggml import GgmlBackend, GgmlLibrary
 from patchkit.verify.building.tools import cores
-from patchkit.verify.building.workspace import CMakeSetup
 
 
 class Cpu(GgmlBackend):
     name = "cpu"
     ggml_device = "CPU"
+    library = GgmlLibrary.named("cpu")
+    cmake_options: Mapping[str, str] = {"GGML_CPU": "ON"}
     is_default = True
-
-    def setup(self) -> CMakeSetup:
-        return CMakeSetup({"GGML_CPU": "ON"})
+    is_reference = True
 
     def copy_bandwidth(self) -> float:
         return host_copy_bandwidth()

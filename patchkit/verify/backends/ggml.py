@@ -3,19 +3,23 @@
 from __future__ import annotations
 
 import re
-from abc import abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from patchkit.core.errors import Problem
 from patchkit.verify.backends.base import Backend, BuildRequest, first_problem
 from patchkit.verify.building.bindings import make_bindings
 from patchkit.verify.building.cmake_targets import CMakeTarget
-from patchkit.verify.building.compiler import BuildContext, Compiler
+from patchkit.verify.building.compiler import Compiler
+from patchkit.verify.building.context import BuildContext
 from patchkit.verify.building.tools import compiler, tool
 from patchkit.verify.building.variants import Build, Sources, Variant
 from patchkit.verify.building.workspace import CMakeSetup, configured
+
+if TYPE_CHECKING:
+    from patchkit.verify.driver.session import Session
 
 OPS_PROGRAM = "test-backend-ops"
 OPS_SOURCE = f"tests/{OPS_PROGRAM}.cpp"
@@ -31,12 +35,34 @@ target_link_libraries({OPS_PROGRAM} PRIVATE ggml Threads::Threads)
 _OF_A_BACKEND = re.compile(r"src/ggml-([\w-]+)/|include/ggml-(?!alloc|backend|cpp|opt)([\w-]+)\.h")
 
 
-class GgmlBackend(Backend):
-    session = "patchkit.verify.driver.graph:GraphSession"
+@dataclass(frozen=True)
+class GgmlLibrary:
+    """Where a backend is in ggml. Paths start at ggml's folder."""
 
-    @abstractmethod
+    folder: str
+    header: str
+    target: str  # in CMake
+    entry_point: str  # the function by which ggml registers it
+
+    @classmethod
+    def named(cls, name: str) -> GgmlLibrary:
+        """By ggml's own convention."""
+        return cls(f"src/ggml-{name}", f"include/ggml-{name}.h", f"ggml-{name}", f"ggml_backend_{name}_reg")
+
+
+class GgmlBackend(Backend):
+    library: GgmlLibrary
+    cmake_options: Mapping[str, str] = {}  # that switch it on
+
+    @staticmethod
+    def session() -> type[Session]:
+        from patchkit.verify.driver.graph import GraphSession
+
+        return GraphSession
+
     def setup(self) -> CMakeSetup:
-        """The options that switch this backend on."""
+        """Override it where the options depend on the machine."""
+        return CMakeSetup(self.cmake_options)
 
     def objects(
         self, target: CMakeTarget, compiler: Compiler, variant: Variant, request: BuildRequest
@@ -44,18 +70,27 @@ class GgmlBackend(Backend):
         """Compile what goes into the backend's own library."""
         return compiler.paths(target.units)
 
+    def owns(self, path: str, sources: Sources) -> bool:
+        if sources.ggml is None:
+            return False
+        folder, header = (sources.ggml + item for item in (self.library.folder, self.library.header))
+        return path == header or path.startswith(f"{folder}/")
+
     def touched_by(self, path: str, sources: Sources) -> bool:
         if sources.ggml is None:
             return False
         if not path.startswith(sources.ggml):
-            return self.name == "cpu"
-        return backend_of(path, sources) in ("", self.name)
+            return self.is_default
+        return self.owns(path, sources) or not backend_of(path, sources)
+
+    def is_in(self, sources: Sources) -> bool:
+        return f"{sources.ggml}{self.library.folder}/CMakeLists.txt" in sources.upstream
 
     def cannot_build(self, sources: Sources) -> Problem | None:
         if problem := first_problem(sources.need_ggml, compiler, lambda: (tool("cmake"), tool("ninja"))):
             return problem
-        if f"{sources.ggml}src/ggml-{self.name}/CMakeLists.txt" not in sources.upstream:
-            return Problem(f"this version of ggml has no src/ggml-{self.name}")
+        if not self.is_in(sources):
+            return Problem(f"this version of ggml has no {self.library.folder}")
         return None
 
     def build(self, context: BuildContext, variant: Variant, request: BuildRequest) -> Build:
@@ -74,7 +109,7 @@ class GgmlBackend(Backend):
         """Compile and link the targets. Gives the stored file for each one's output."""
         linked: dict[str, Path] = {}
         for target in targets:
-            if target.name == f"ggml-{self.name}":
+            if target.name == self.library.target:
                 objects = self.objects(target, compiler, variant, request)
             else:
                 objects = compiler.paths(target.units)

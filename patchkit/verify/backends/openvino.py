@@ -13,7 +13,7 @@ from pathlib import Path
 from patchkit.core.errors import Problem
 from patchkit.verify.backends.base import BuildRequest
 from patchkit.verify.backends.cpu import host_copy_bandwidth
-from patchkit.verify.backends.ggml import GgmlBackend
+from patchkit.verify.backends.ggml import GgmlBackend, GgmlLibrary
 from patchkit.verify.building import tools
 from patchkit.verify.building.cmake_targets import CMakeTarget, Unit
 from patchkit.verify.building.compiler import Compiler, identity
@@ -32,6 +32,7 @@ _COMMON_HEADERS = ("core/node.hpp", "frontend/node_context.hpp", "op/constant.hp
 class OpenVino(GgmlBackend):
     name = "openvino"
     ggml_device = "OPENVINO0"
+    library = GgmlLibrary.named("openvino")
 
     @cached_property
     def _cmake_folder(self) -> Path | None:
@@ -51,7 +52,7 @@ class OpenVino(GgmlBackend):
 
     def cannot_build(self, sources: Sources) -> Problem | None:
         if not self._cmake_folder:
-            return Problem("OpenVINO is not installed", hint="pip install 'ggml-patchkit[openvino]'")
+            return Problem("OpenVINO is not installed", hint=tools.install_hint("openvino"))
         return super().cannot_build(sources)
 
     def setup(self) -> CMakeSetup:

@@ -28,10 +28,10 @@ class SlicedBackend(GgmlBackend):
             return super().assemble(compiler, targets, variant, request)
         store, own = (
             compiler.context.store,
-            next(item for item in targets if item.name == f"ggml-{self.name}"),
+            next(item for item in targets if item.name == self.library.target),
         )
         # All that is known to be needed starts now, side by side, and for the next variant too.
-        part = Slice(compiler, own, variant, request.next_variant, f"ggml_backend_{self.name}_reg")
+        part = Slice(compiler, own, variant, request.next_variant, self.library.entry_point)
         part.add_files(request.files)
         part.add_functions(name for case in request.cases for name in store.recall(self._reached(case)) or ())
         compiler.start([unit for target in targets if target is not own for unit in target.units])

@@ -1,1 +1,1 @@
-"""From a variant of the tree to libraries, compiling only what no earlier build has compiled."""
+"""The second stage: turns a variant of the tree into libraries, compiling only what the cache lacks."""

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from patchkit.core.errors import CannotRun
+from patchkit.verify.building.includes import included_names
 from patchkit.verify.building.store import Store
 from patchkit.verify.building.tools import compiler, digest, run
 
@@ -39,8 +40,9 @@ def make_bindings(store: Store, include: Path) -> Path:
 
 def _preprocess(include: Path, scratch: Path) -> str:
     for header in include.glob("*.h"):
-        for name in re.findall(rb"#\s*include\s*<(\w+\.h)>", header.read_bytes()):
-            (scratch / name.decode()).touch()
+        for name in included_names(header.read_bytes()):
+            if re.fullmatch(r"\w+\.h", name) and not (include / name).exists():
+                (scratch / name).touch()
     flags = ["-xc", "-E", "-P", "-undef", "-nostdinc", "-I", str(include), "-I", str(scratch), "-"]
     code = run([*compiler(), *flags], "preprocess ggml.h", stdin=_INCLUDES)
     macros = run([*compiler(), "-dM", *flags], "preprocess ggml.h", stdin=_INCLUDES)

@@ -31,14 +31,17 @@ def excerpt(failure: BuildFailed) -> str:
     return "\n".join(line[:240] for line in lines[max(0, first - 1) :][:_SHOWN_LINES])
 
 
-def blame(failure: BuildFailed, view: View, backend: str, suspects: Iterable[str], how: str = "") -> Problem:
+def blame(
+    failure: BuildFailed, view: View, backend: str, suspects: Iterable[str], alone: bool = False
+) -> Problem:
     """`suspects` are the patches to name if no hunk can be."""
+    how = " alone" if alone else ""
     culprit = next(filter(None, _candidates(failure, view)), None)
     if not culprit:
         message = f"the patched tree does not build{how} for {backend}: {failure}"
         return Problem(message, detail=excerpt(failure), kind="build", patches=tuple(suspects))
     message = f"{culprit.patch}'s hunk in {culprit.hunk.file} does not build{how} for {backend}"
-    hint = "if it leans on another patch, add that one to `requires`" if how else ""
+    hint = "if it leans on another patch, add that one to `requires`" if alone else ""
     return Problem(message, culprit.hunk.place, hint, excerpt(failure), "build", (culprit.patch,))
 
 
@@ -55,7 +58,7 @@ def _candidates(failure: BuildFailed, view: View) -> Iterator[PlacedHunk | None]
             if isinstance(item.hunk, Edit) and name.search(item.hunk.anchor + b" " + item.hunk.replace):
                 yield item
     # ptxas names no line. The file is clue enough where one patch changes it.
-    origin = view.touched.get(str(failure).removeprefix("could not compile "))
+    origin = view.touched.get(failure.source)
     if origin and len({item.patch for item in view.history[origin]}) == 1:
         yield view.history[origin][0]
 

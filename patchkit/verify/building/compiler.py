@@ -6,21 +6,19 @@ import itertools
 import os
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor, as_completed, wait
-from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
-from dataclasses import dataclass, field
-from functools import cache, cached_property
+from collections.abc import Iterable, Mapping, Sequence
+from concurrent.futures import Future, as_completed, wait
+from contextlib import ExitStack, suppress
+from functools import cache
 from pathlib import Path
 
-from patchkit.core.errors import CannotRun, Problem
+from patchkit.core.errors import CannotRun
 from patchkit.core.files import File
 from patchkit.verify.building.cmake_targets import OBJECTS, CMakeTarget, Unit, cmake_inputs
+from patchkit.verify.building.context import BuildContext, silent
 from patchkit.verify.building.mirror import mirror
-from patchkit.verify.building.store import Store, StoredFile
-from patchkit.verify.building.tools import BuildFailed, compiler, cores, digest, run
-
-Progress = Callable[[str, int], AbstractContextManager[Callable[[int], None]]]
+from patchkit.verify.building.store import StoredFile
+from patchkit.verify.building.tools import BuildFailed, compiler, digest, run
 
 LAUNCHERS = {
     suffix: f"CMAKE_{name}_COMPILER_LAUNCHER" for suffix, name in ((".c", "C"), (".cu", "CUDA"), ("", "CXX"))
@@ -30,31 +28,6 @@ _READ_BY_COMPILERS = (
     *("CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH", "LIBRARY_PATH"),
     *("NVCC_CCBIN", "NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS"),
 )
-
-
-@contextmanager
-def silent(label: str, total: int) -> Iterator[Callable[[int], None]]:
-    yield lambda steps: None
-
-
-@dataclass
-class BuildContext:
-    """What all the builds of one verification share."""
-
-    store: Store = field(default_factory=Store)
-    jobs: int = field(default_factory=cores)
-    progress: Progress = silent
-    compiled: list[str] = field(default_factory=list)  # sources
-    objects: set[Path] = field(default_factory=set)  # every one that was used
-    warnings: list[Problem] = field(default_factory=list)
-
-    @cached_property
-    def pool(self) -> ThreadPoolExecutor:
-        return ThreadPoolExecutor(self.jobs)
-
-    def warn(self, problem: Problem) -> None:
-        if problem not in self.warnings:
-            self.warnings.append(problem)
 
 
 class Compiler:
@@ -151,13 +124,15 @@ class Compiler:
         with self.context.store.scratch() as scratch:
             made, listing = scratch / "made.o", scratch / "made.d"
             files = ["-MD", "-MT", "made", "-MF", str(listing), "-o", str(made), "-c", unit.source]
-            step = f"compile {unit.source.removeprefix('../tree/')}"
+            source = unit.source.removeprefix("../tree/")
+            step = f"compile {source}"
             try:
-                run([*launcher, *unit.command, *files], step, self.folder, self.env)
+                run([*launcher, *unit.command, *files], step, self.folder, self.env, source=source)
             except BuildFailed as failure:
                 if not launcher:
                     raise
-                run([*unit.command, *files], step, self.folder, self.env)  # raises if the source is at fault
+                # This raises if the source is at fault.
+                run([*unit.command, *files], step, self.folder, self.env, source=source)
                 raise CannotRun(
                     f"{failure} with {launcher[0]}", hint=f"unset {variable}", detail=failure.output
                 ) from None

@@ -12,8 +12,8 @@ from collections.abc import Collection, Iterable, Mapping
 from functools import cache
 
 from patchkit.core.files import File
+from patchkit.verify.building.includes import include_closure, included_names
 
-_INCLUDE = re.compile(rb'^[ \t]*#[ \t]*include[ \t]*["<]([^">\n]+)', re.MULTILINE)
 _RENAMING = re.compile(r"^[ \t]*#[ \t]*define[ \t]+(\w+)[ \t]+(\w+)[ \t\r]*$", re.MULTILINE)
 _NOT_CODE = re.compile(
     r'("(?:\\.|[^"\\\n])*")|//[^\n]*|/\*.*?\*/|^[ \t]*#(?:\\\r?\n|[^\n])*', re.DOTALL | re.MULTILINE
@@ -34,7 +34,7 @@ class SourceIndex:
         for path in files:
             self._by_basename[posixpath.basename(path)].append(path)
         self._included = cache(self._find_included)
-        self._reads = {source: self._closure(source) for source in self.sources}
+        self._reads = {source: include_closure([source], self._included) for source in self.sources}
         self._read_by_any = sorted(set().union(*self._reads.values()))
         self._definers: dict[str, set[str]] = defaultdict(set)
         for path in self._read_by_any:
@@ -88,17 +88,9 @@ class SourceIndex:
     def _code(self, path: str) -> str:
         return _without_comments(self._files[path].data)
 
-    def _closure(self, source: str) -> set[str]:
-        read, waiting = {source}, [source]
-        while waiting:
-            new = set(self._included(waiting.pop())) - read
-            read |= new
-            waiting += new
-        return read
-
     def _find_included(self, path: str) -> Iterable[str]:
         found = []
-        for name in (name.decode("latin-1") for name in _INCLUDE.findall(self._files[path].data)):
+        for name in included_names(self._files[path].data):
             beside = posixpath.normpath(posixpath.join(posixpath.dirname(path), name))
             elsewhere = self._by_basename.get(posixpath.basename(name), [])
             tail = f"/{name.rpartition('../')[2]}"

@@ -13,7 +13,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from patchkit.core.files import File
 from patchkit.tree.cache import cache_folder
+from patchkit.tree.disk import write_file
 from patchkit.verify.building.tools import digest
 
 _DAY = 24 * 3600
@@ -74,9 +76,8 @@ class Store:
         return json.loads(path.read_bytes()) if path.exists() else None
 
     def write(self, path: Path, data: bytes) -> None:
-        with self.scratch() as scratch:
-            (scratch / "new").write_bytes(data)
-            (scratch / "new").replace(path)
+        with self.scratch() as scratch:  # one for each write, since threads write at once
+            write_file(path, File(data), scratch)
 
     def publish(self, files: Mapping[str, Path]) -> Path:
         """A folder that holds these objects under these names."""

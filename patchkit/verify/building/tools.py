@@ -17,9 +17,10 @@ from patchkit.core.errors import CannotRun
 class BuildFailed(Exception):
     """CMake, the compiler or the linker refused the sources."""
 
-    def __init__(self, step: str, output: str) -> None:
+    def __init__(self, step: str, output: str, source: str = "") -> None:
         super().__init__(f"could not {step}")
         self.output = output
+        self.source = source  # the file that was being compiled, if one was
 
 
 def digest(*parts: object) -> str:
@@ -34,12 +35,16 @@ def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
+def install_hint(extra: str) -> str:
+    return f"install ggml-patchkit[{extra}]: run `pip install '.[{extra}]'` in a clone of patchkit"
+
+
 @cache
 def tool(name: str) -> str:
     """The one that came with patchkit's extras, whether or not their environment is activated."""
     if found := shutil.which(name, path=sysconfig.get_path("scripts")) or shutil.which(name):
         return found
-    raise CannotRun(f"{name} was not found", hint="pip install 'ggml-patchkit[verify]'")
+    raise CannotRun(f"{name} was not found", hint=install_hint("verify"))
 
 
 def compiler() -> list[str]:
@@ -53,7 +58,12 @@ def compiler() -> list[str]:
 
 
 def run(
-    command: Sequence[str], step: str, cwd: Path | None = None, env: Mapping[str, str] = {}, stdin: str = ""
+    command: Sequence[str],
+    step: str,
+    cwd: Path | None = None,
+    env: Mapping[str, str] = {},
+    stdin: str = "",
+    source: str = "",
 ) -> str:
     """The command's output. A variable that is empty in `env` is unset."""
     merged = {key: value for key, value in {**os.environ, **env}.items() if env.get(key) != ""}
@@ -63,7 +73,7 @@ def run(
     if done.returncode < 0 or any(sign in done.stderr for sign in _MACHINE_FAULTS):
         raise CannotRun(f"could not {step}: the machine stopped it", detail=done.stderr[-2000:])
     if done.returncode:
-        raise BuildFailed(step, done.stderr or done.stdout)
+        raise BuildFailed(step, done.stderr or done.stdout, source)
     return done.stdout
 
 

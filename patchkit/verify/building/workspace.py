@@ -14,7 +14,8 @@ import locket
 
 from patchkit.core.files import File
 from patchkit.verify.building.cmake_targets import CMakeTarget, read_targets
-from patchkit.verify.building.compiler import LAUNCHERS, BuildContext, Compiler, identity
+from patchkit.verify.building.compiler import LAUNCHERS, Compiler, identity
+from patchkit.verify.building.context import BuildContext
 from patchkit.verify.building.mirror import mirror
 from patchkit.verify.building.tools import compiler, digest, run, tool
 

@@ -3,19 +3,15 @@
 from __future__ import annotations
 
 import csv
-import re
 from collections import Counter
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from patchkit.core.errors import BadInput, Place
-from patchkit.core.messages import count
+from patchkit.core.errors import Place
 from patchkit.verify.backends.ggml import OPS_PROGRAM, OPS_SOURCE
 from patchkit.verify.building.tools import compiler, run
-from patchkit.verify.building.variants import Variant
 from patchkit.verify.cases.declaration import Case, case, parameter_sets
-from patchkit.verify.results import CaseResult, CaseRun, CaseVerdict, RunOutcome
+from patchkit.verify.results import RunOutcome
 from patchkit.verify.running.processes import last_lines
 
 if TYPE_CHECKING:
@@ -23,7 +19,6 @@ if TYPE_CHECKING:
 
 
 STOCK_CPU = "libggml-cpu.so"  # among a build's files, where it is to be the reference
-_NO_TEST = f"{OPS_PROGRAM} has no test of"
 
 
 @case(program=OPS_PROGRAM, files=[OPS_SOURCE], timeout=1800)
@@ -41,7 +36,8 @@ def backend_ops(g: ProgramSession) -> None:
         if parts.get(test) is not RunOutcome.WRONG:  # some tests are listed twice
             parts[test] = outcome if row["supported"] == "1" else RunOutcome.UNSUPPORTED
     if not parts:  # it exits 0 when it has run nothing
-        g.unsupported(f"{_NO_TEST} {op} on {device}")
+        g.record(has_no_test=True)
+        g.unsupported(f"{OPS_PROGRAM} has no test of {op} on {device}")
     tally = Counter(parts.values())
     g.check(tally[RunOutcome.WRONG] or not g.exit_status, "it failed, with no row for the test that did")
     g.record(parts=parts)
@@ -64,45 +60,3 @@ def _stock_reference(g: ProgramSession) -> dict[str, str]:
 def ops_case(op: str) -> Case:
     _, options = parameter_sets(backend_ops)[0]
     return Case(backend_ops.__name__, {"op": op}, options, Place(__file__), 0, op)
-
-
-def is_new_op(op: str, before: Variant, after: Variant) -> bool:
-    def declares(variant: Variant) -> bool:
-        header = variant.tree[f"{variant.sources.need_ggml()}include/ggml.h"].data.decode("latin-1")
-        return bool(re.search(rf"\bGGML_(\w+_)?OP_{re.escape(op.partition('(')[0])}\b", header))
-
-    return declares(after) and not declares(before)
-
-
-def check_missing_tests(result: CaseResult, is_new: bool, place: Place | None) -> CaseResult:
-    """Only stock may lack an op's tests, and that is a fault of stock's only if it lacks the op too."""
-    if result.patched.detail.startswith(_NO_TEST):
-        raise BadInput(result.patched.detail, place, "spell ops as in MUL_MAT or GELU_ERF")
-    if result.stock.detail.startswith(_NO_TEST) and result.verdict is CaseVerdict.FIXED and not is_new:
-        return replace(result, stock=CaseRun(RunOutcome.NOT_RUN, f"on stock, {result.stock.detail}"))
-    return result
-
-
-def split_by_outcome(result: CaseResult) -> list[CaseResult]:
-    """A result for each pair of outcomes among a program's tests, so that none hides behind another."""
-    before, after = result.stock.parts, result.patched.parts
-    if not before or not after:
-        return [result]
-    groups: dict[tuple[RunOutcome, RunOutcome], list[str]] = {}
-    for test in {**before, **after}:
-        pair = before.get(test, RunOutcome.NOT_RUN), after.get(test, RunOutcome.NOT_RUN)
-        groups.setdefault(pair, []).append(test)
-
-    def side(whole: CaseRun, outcome: RunOutcome, tests: list[str]) -> CaseRun:
-        detail = "" if outcome is RunOutcome.PASS else f"such as {tests[0]}"
-        return CaseRun(outcome, detail, device=whole.device)
-
-    return [
-        replace(
-            result,
-            part=count(len(tests), "test"),
-            stock=side(result.stock, stock, tests),
-            patched=side(result.patched, patched, tests),
-        )
-        for (stock, patched), tests in groups.items()
-    ]

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
 
 from patchkit.core.errors import BadInput, CannotRun, Problem
 from patchkit.core.messages import did_you_mean
-from patchkit.core.model import Patch, Rename
+from patchkit.core.model import Patch
 from patchkit.core.planning.plan import Plan
 from patchkit.verify.backends.base import Backend
 from patchkit.verify.backends.ggml import backend_of
@@ -16,31 +15,13 @@ from patchkit.verify.building.workspace import SOURCE_SUFFIXES
 from patchkit.verify.cases.backend_ops import ops_case
 from patchkit.verify.cases.catalog import Catalog
 from patchkit.verify.cases.declaration import Case
+from patchkit.verify.choosing.devices import on_device
 from patchkit.verify.choosing.options import VerifyOptions
+from patchkit.verify.choosing.work import BackendWork
 from patchkit.verify.judging.comments import is_prose
+from patchkit.verify.judging.not_compiled import written_by
 
 OTHER = "other"  # stands for Metal, assembly, scripts: no run can show that a change there is needless
-
-
-@dataclass
-class BackendWork:
-    """One backend's share of the work."""
-
-    backend: Backend
-    patches: list[Patch] = field(default_factory=list)
-    cases: dict[str, Case] = field(default_factory=dict)  # by id
-    owners: dict[str, list[str]] = field(default_factory=dict)  # case id -> the patches that list it
-    unavailable: Problem | None = None  # why this machine cannot do it
-    compiles: bool = True  # whether it is built, which it may be in spite of an obstacle
-
-    def add(self, case: Case, patch: Patch | None) -> None:
-        self.cases[case.id] = case
-        owners = self.owners.setdefault(case.id, [])
-        if patch and patch.name not in owners:
-            owners.append(patch.name)
-
-    def cases_of(self, patch: Patch) -> list[Case]:
-        return [case for key, case in self.cases.items() if patch.name in self.owners[key]]
 
 
 class Selection:
@@ -56,7 +37,8 @@ class Selection:
         self.warnings: list[Problem] = []
         for name in options.backends:
             self._known(name, backends, "backend")
-        self.backends = _on_device(backends, options)
+        self.backends = on_device(backends, options)
+        self._default = next(item for item in self.backends.values() if item.is_default)
         for name in options.patches:
             self._known(name, plan.patches, "patch")
         names = dict.fromkeys(options.patches) or sorted(plan.patches)
@@ -103,15 +85,13 @@ class Selection:
         if not patch.hunks:  # merged: its cases stay as regression tests
             named = {name for case in self.listed_by(patch) for name in case.options.backends}
             prefix = patch.name.partition("-")[0]
-            names = {prefix} & self.backends.keys() or named & self.backends.keys() or {"cpu"}
+            names = {prefix} & self.backends.keys() or named & self.backends.keys() or {self._default.name}
             return [self.backends[name] for name in sorted(names)]
-        paths = {hunk.file for hunk in patch.hunks} | {
-            hunk.to for hunk in patch.hunks if isinstance(hunk, Rename)
-        }
+        paths = _code_paths(patch)
         return [
             item
             for item in self.backends.values()
-            if any(item.touched_by(path, self.sources) for path in paths if not is_prose(path))
+            if any(item.touched_by(path, self.sources) for path in paths)
         ]
 
     def missing_backends(self, patch: Patch) -> list[str]:
@@ -134,15 +114,18 @@ class Selection:
         return names if all(is_seen(hunk.file) for hunk in patch.hunks) else [*names, OTHER]
 
     def _assign(self, patches: list[Patch]) -> None:
-        reached = {backend.name: backend for patch in patches for backend in self.touched(patch)}
+        chosen = {patch.name: self.touched(patch) for patch in patches}
+        if not self._named:
+            chosen = self._without_unused_backends(patches, chosen)
+        reached = {backend.name: backend for backends in chosen.values() for backend in backends}
         listed = set()
         for patch in patches:
-            touched = self.touched(patch)
-            # cpu checks any case's reference. Another backend keeps to its own patches, if it has any.
+            touched = chosen[patch.name]
+            # The default backend checks any case's reference. Others keep to their own patches, if any.
             untouched = [
                 item
                 for item in self._named
-                if self.options.patches or item.name == "cpu" or item.name not in reached
+                if self.options.patches or item.is_default or item.name not in reached
             ]
             backends = (
                 [item for item in self._named if item in touched or item in untouched]
@@ -156,15 +139,48 @@ class Selection:
                     listed.add(case.id)
                     self._place(case, backends, patch)
                 # A patch to the CPU's code may break a case that only another backend's patch lists.
-                if self._asked and not self._named and "cpu" in reached and reached["cpu"].accepts(case):
-                    self._work_of(reached["cpu"]).add(case, None)
+                if (
+                    self._asked
+                    and not self._named
+                    and self._default.name in reached
+                    and self._default.accepts(case)
+                ):
+                    self._work_of(self._default).add(case, None)
         for case in self._asked.values():
             if case.id not in listed and self._is_enabled(case):
                 fitting = [item for item in reached.values() if item.accepts(case)]
                 default = [
-                    self.backends[name] for name in case.options.backends or ["cpu"] if name in self.backends
+                    self.backends[name]
+                    for name in case.options.backends or [self._default.name]
+                    if name in self.backends
                 ]
                 self._place(case, self._named or fitting or default, None)
+
+    def _without_unused_backends(
+        self, patches: Sequence[Patch], touched: Mapping[str, list[Backend]]
+    ) -> dict[str, list[Backend]]:
+        """Shared code touches every backend, but that alone is no reason to spend minutes building one."""
+        used = {item.name for patch in patches for item in touched[patch.name] if self._uses(patch, item)}
+        for patch in patches:
+            skipped = [
+                it.name for it in touched[patch.name] if it.name not in used and it.is_in(self.sources)
+            ]
+            if skipped and (self.options.by_patch or any(map(self._is_wanted, self.listed_by(patch)))):
+                message = f"{patch.name} changes code that all of ggml's backends share"
+                message += f", and is not verified on {' or '.join(skipped)}"
+                self.warnings.append(Problem(message, hint=f"`--backend {skipped[0]}` builds that one"))
+        return {name: [item for item in backends if item.name in used] for name, backends in touched.items()}
+
+    def _uses(self, patch: Patch, backend: Backend) -> bool:
+        """Whether there is more reason to build this touched backend than the code that it shares."""
+        cases = [*self.listed_by(patch), *self._asked.values()]
+        return (
+            backend.is_default
+            or not patch.hunks
+            or any(backend.owns(path, self.sources) for path in _code_paths(patch))
+            or any(backend.name in case.options.backends for case in cases)
+            or (bool(self.options.device) and (backend.uses_gpu or backend.is_emulated))
+        )
 
     def listed_by(self, patch: Patch) -> list[Case]:
         cases = [case for name in patch.cases for case in self.catalog.select(name, patch.place_of("cases"))]
@@ -177,7 +193,7 @@ class Selection:
         return self.options.bench or not case.options.bench
 
     def _place(self, case: Case, backends: Sequence[Backend], patch: Patch | None) -> None:
-        """On the backends that take it. If none does, the first one reports it as not run."""
+        """On the backends that accept it. If none does, the first one reports it as not run."""
         for name in case.options.backends:
             if name not in self.backends:
                 raise BadInput(
@@ -223,17 +239,7 @@ class Selection:
         return problem
 
 
-def _on_device(backends: Mapping[str, Backend], options: VerifyOptions) -> dict[str, Backend]:
-    kind, colon, architecture = options.device.partition(":")
-    if options.device in ("", "gpu"):
-        return dict(backends)
-    if kind != "emulated" or (colon and not architecture):
-        hint = "choose from gpu, emulated, and emulated:ARCHITECTURE, as in emulated:sm_75"
-        raise BadInput(f"there is no device named {options.device!r}", hint=hint)
-    emulators = {name: found for name, item in backends.items() if (found := item.emulator(architecture))}
-    for name in options.backends:
-        if name not in emulators and (
-            backends[name].uses_gpu or emulators.keys().isdisjoint(options.backends)
-        ):
-            raise BadInput(f"the {name} backend has no emulated device", hint="leave out --device")
-    return {**backends, **emulators}
+def _code_paths(patch: Patch) -> list[str]:
+    """The files that it changes or moves a file to, less documentation."""
+    paths = {path for hunk in patch.hunks for path in (hunk.file, written_by(hunk))}
+    return [path for path in paths if not is_prose(path)]

@@ -105,16 +105,18 @@ class GraphSession(ProgramSession):
         ffi = self.ggml.ffi
         types = ffi.typeof(function).args
         names = [word or f"_{index}" for index, word in enumerate(self.ggml.parameters[f"ggml_{name}"])]
-        implied = int(bool(types) and types[0].cname == "struct ggml_context *")
+        takes_context = bool(types) and types[0].cname == "struct ggml_context *"
+        first = 1 if takes_context else 0  # of the arguments that the case gives
         kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
         signature = inspect.Signature(
-            [inspect.Parameter(_spelled(word), kind) for word in names[implied : len(types)]]
+            [inspect.Parameter(_spelled(word), kind) for word in names[first : len(types)]]
         )
 
         def call(*positional: Any, **named: Any) -> Any:
             try:
-                given = map(self._to_c, signature.bind(*positional, **named).args, types[implied:])
-                result = getattr(self.ggml, name)(*[self._scope.context][:implied], *given)
+                given = map(self._to_c, signature.bind(*positional, **named).args, types[first:])
+                context = [self._scope.context] if takes_context else []
+                result = getattr(self.ggml, name)(*context, *given)
             except TypeError as error:
                 raise TypeError(f"g.{name}{signature}: {error}") from None
             if (
@@ -138,7 +140,7 @@ class GraphSession(ProgramSession):
     # Running
 
     def expect(self, tensor: Tensor, reference: Any, atol: float = ATOL, rtol: float = RTOL) -> None:
-        """Make it an output of the next run, and hold it against an array, or a function that gives one."""
+        """Make it an output of the next run, and compare it with an array, or a function that gives one."""
         self.ggml.set_output(tensor.pointer)
         self._scope.expected.append(Expectation(tensor, reference, atol, rtol))
 

@@ -5,14 +5,21 @@ from __future__ import annotations
 import mmap
 import os
 import pickle
+from collections.abc import Callable
 from dataclasses import dataclass
 from enum import IntEnum
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from patchkit.core.errors import Problem
+from patchkit.core.files import File
+from patchkit.tree.disk import write_file
 from patchkit.verify.building.variants import Build
 from patchkit.verify.cases.declaration import Case
 from patchkit.verify.results import CaseRun
+
+if TYPE_CHECKING:
+    from patchkit.verify.driver.session import Session
 
 
 @dataclass(frozen=True)
@@ -20,7 +27,7 @@ class Job:
     case: Case
     kernels: Path
     backend: str
-    session: str
+    session: Callable[[], type[Session]]  # gives the class of the case's `g`
     ggml_device: str
     build: Build
     seed: int = 0
@@ -37,7 +44,7 @@ class Reply:
 
 
 class Phase(IntEnum):
-    """Where the process is, so that a death can be laid at the right door."""
+    """Where the process is, which tells a crash of the code under test from one of the harness."""
 
     STARTING = 0  # the code under test has not been entered yet
     INSIDE = 1
@@ -72,8 +79,7 @@ class Channel:
         return frozenset(os.fsdecode((self.folder / "reads").read_bytes()).split("\0")[:-1])
 
     def answer(self, reply: Reply) -> None:
-        (self.folder / "reply.new").write_bytes(pickle.dumps(reply))
-        (self.folder / "reply.new").replace(self.folder / "reply")
+        write_file(self.folder / "reply", File(pickle.dumps(reply)))
 
     def reply(self) -> Reply | None:
         path = self.folder / "reply"

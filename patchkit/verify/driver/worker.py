@@ -5,14 +5,13 @@ from __future__ import annotations
 import sys
 from dataclasses import replace
 from pathlib import Path
-from pkgutil import resolve_name
 
 from patchkit.verify.cases import catalog
 from patchkit.verify.cases.declaration import parameter_sets
 from patchkit.verify.driver.exit_status import record_exit
 from patchkit.verify.driver.job import Channel, Reply
 from patchkit.verify.driver.reads import watch_reads
-from patchkit.verify.driver.session import Session, StopRun
+from patchkit.verify.driver.session import StopRun
 from patchkit.verify.results import CaseRun, RunOutcome
 
 
@@ -25,7 +24,7 @@ def main(folder: Path) -> None:
     try:
         function = catalog.load(Path(job.case.place.file), job.kernels)[job.case.name]
         parameters, _ = parameter_sets(function)[job.case.index]
-        session: Session = resolve_name(job.session)(job, channel)
+        session = job.session()(job, channel)
         try:
             session.open()
             function(session, **parameters)

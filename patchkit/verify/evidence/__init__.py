@@ -1,1 +1,1 @@
-"""What `verify` has seen of each patch. Reading it takes no NumPy, compiler or network."""
+"""The last stage: records what was seen of each patch. Reading it takes no NumPy, compiler or network."""

@@ -16,7 +16,8 @@ from patchkit.tree.disk import short_hash
 from patchkit.tree.ignore import Ignored
 from patchkit.verify.building.variants import Sources
 from patchkit.verify.cases.declaration import Case
-from patchkit.verify.evidence.record import Basis, EvidenceRow, FileDigest
+from patchkit.verify.evidence.record import EvidenceRow, FileDigest
+from patchkit.verify.results import Basis
 
 _DIGITS = 12
 

@@ -15,7 +15,8 @@ from typing import Any, get_args, get_origin, get_type_hints
 from patchkit.core.errors import BadInput, Place
 from patchkit.core.files import File
 from patchkit.tree.disk import locked, write_file
-from patchkit.verify.evidence.record import Record, merged
+from patchkit.verify.evidence.merge import merged
+from patchkit.verify.evidence.record import Record
 from patchkit.verify.results import RunOutcome
 
 FOLDER = "evidence"
@@ -68,6 +69,8 @@ def to_json(value: Any) -> Any:
 def from_json(data: Any, path: Path, hint: str) -> Record:
     try:
         record: Record = _typed(data, Record)
+        if not all(build.basis for build in record.builds):
+            raise ValueError("the key 'basis' is missing")
         for row in record.rows:
             if any(
                 len(times) not in (0, 3) or 0 in times for times in (row.stock_seconds, row.patched_seconds)

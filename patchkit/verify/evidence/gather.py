@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from patchkit.core.model import UNASSIGNED, Patch
 from patchkit.verify.evidence.basis import EvidenceHasher, listed_by
-from patchkit.verify.evidence.record import Basis, EvidenceRow, Record, RecordedBuild, by_case
-from patchkit.verify.results import CaseResult, CaseRun, CaseVerdict
+from patchkit.verify.evidence.record import EvidenceRow, Record, by_case
+from patchkit.verify.results import Basis, CaseResult, CaseRun, CaseVerdict
 
 if TYPE_CHECKING:
     from patchkit.verify.verification import Verification
@@ -49,7 +50,7 @@ def _record(patch: Patch, verification: Verification, hasher: EvidenceHasher) ->
         or [EvidenceRow(backend.name, case.id, bench=case.options.bench)]
     ]
     builds = [
-        RecordedBuild(build.backend, basis, build.built, build.alone, build.not_compiled, build.partial)
+        replace(build, basis=basis, patch="")
         for build in report.builds
         if build.patch == patch.name and build.backend in names
     ]

@@ -7,17 +7,17 @@ from dataclasses import dataclass, field, replace
 
 from patchkit.core.model import Patch
 from patchkit.verify.evidence.basis import EvidenceHasher, listed_by
-from patchkit.verify.evidence.record import Basis, EvidenceRow, Record, RecordedBuild, by_case
+from patchkit.verify.evidence.record import EvidenceRow, Record, by_case
 from patchkit.verify.judging.not_compiled import missed_by_all
 from patchkit.verify.judging.patches import patch_verdict
-from patchkit.verify.results import BuildResult, PatchVerdict, VerifyReport
+from patchkit.verify.results import Basis, BuildResult, PatchVerdict, VerifyReport
 
 
 @dataclass(frozen=True)
 class EvidenceSummary:
     verdict: PatchVerdict  # by what is current
     rows: list[EvidenceRow] = field(default_factory=list)  # current, and cases that have not run
-    builds: list[RecordedBuild] = field(default_factory=list)  # current
+    builds: list[BuildResult] = field(default_factory=list)  # current
     stale_rows: list[EvidenceRow] = field(default_factory=list)  # of cases that have not run since
     stale: str = ""  # why some of the evidence is
     was: PatchVerdict | None = None  # by the stale evidence, where that said more than the current does
@@ -72,14 +72,11 @@ def _is_overridden(row: EvidenceRow, alone: Sequence[EvidenceRow]) -> bool:
 
 
 def _verdict(
-    patch: Patch, record: Record, rows: Iterable[EvidenceRow], builds: Iterable[RecordedBuild]
+    patch: Patch, record: Record, rows: Iterable[EvidenceRow], builds: Iterable[BuildResult]
 ) -> PatchVerdict:
     report = VerifyReport(
         [replace(row.result, patches=(patch.name,)) for row in rows],
-        builds=[
-            BuildResult(patch.name, it.backend, it.alone, it.built, it.not_compiled, it.partial)
-            for it in builds
-        ],
+        builds=[replace(build, patch=patch.name) for build in builds],
     )
     return patch_verdict(patch, report, record.backends, partial=False)
 

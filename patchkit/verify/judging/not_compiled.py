@@ -4,25 +4,18 @@ from __future__ import annotations
 
 import posixpath
 from collections.abc import Collection, Iterable, Iterator
-from typing import Protocol
 
 from patchkit.core.model import Chmod, Hunk, Patch, Rename
 from patchkit.core.planning.plan import Plan
 from patchkit.verify.building.variants import Sources
 from patchkit.verify.judging.comments import is_prose
+from patchkit.verify.results import BuildResult
 
 # What is not a source is listed, so that a language which nobody thought of is one.
 _SCRIPTS_AND_DATA = (
     *("", ".py", ".sh", ".bat", ".ps1", ".js", ".rb", ".pl", ".nix", ".html", ".css", ".svg"),
     *(".json", ".yml", ".yaml", ".toml", ".ini", ".cfg", ".lock", ".xml", ".csv", ".jinja", ".gbnf"),
 )
-
-
-class _Build(Protocol):
-    @property
-    def not_compiled(self) -> tuple[str, ...]: ...
-    @property
-    def built(self) -> bool: ...
 
 
 def written_by(hunk: Hunk) -> str:
@@ -57,7 +50,7 @@ def names_of(path: str, patches: Iterable[Patch]) -> Iterator[str]:
                 yield (path := hunk.to)
 
 
-def missed_by_all(builds: Collection[_Build]) -> list[str]:
+def missed_by_all(builds: Collection[BuildResult]) -> list[str]:
     """The sources that none of a patch's good builds read. Empty if it has none."""
     lists = [set(build.not_compiled) for build in builds if build.built]
     return sorted(set.intersection(*lists)) if lists else []

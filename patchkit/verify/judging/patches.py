@@ -39,12 +39,23 @@ def patch_verdict(
         return PatchVerdict.FIXED
     if any(map(_is_inconclusive, own)):
         return PatchVerdict.PARTLY_RUN
-    everywhere = {result.backend for result in own} >= set(touched)
-    compiled = whole >= set(touched)
-    # `ops` alone can show harm, but are too coarse to show that a fix is not needed.
-    if patch.is_applied and patch.cases and everywhere and compiled and not partial:
-        return PatchVerdict.NEEDLESS
-    return PatchVerdict.KEPT
+    return PatchVerdict.KEPT if why_kept(patch, report, touched, partial) else PatchVerdict.NEEDLESS
+
+
+def why_kept(patch: Patch, report: VerifyReport, touched: Collection[str], partial: bool) -> str:
+    """Why a patch whose cases pass on stock too is not called needless, or "" if it is."""
+    results = [result for result in report.results if patch.name in result.patches]
+    ran = {result.backend for result in results if _is_for_its_backend(result)}
+    compiled = {build.backend for build in report.builds if build.patch == patch.name and not build.partial}
+    if not patch.is_applied:
+        return "upstream has merged it"
+    if not patch.cases:
+        return "`ops` are too coarse to show that it is not needed"
+    if partial:
+        return "some of its cases may have been left out"
+    if not ran & compiled >= set(touched):
+        return "not all the code that it changes was built and run"
+    return ""
 
 
 def _is_for_its_backend(result: CaseResult) -> bool:

@@ -63,7 +63,7 @@ def _as_one(members: list[Launch], folder: Path) -> Launch:
         return members[0]
     folder.mkdir()
     (folder / _MEMBERS).write_bytes(pickle.dumps(members))
-    return Launch(folder, members[0].env, sum(item.timeout for item in members), function=f"{__name__}:main")
+    return Launch(folder, members[0].env, sum(item.timeout for item in members), function=main)
 
 
 def main(folder: Path) -> None:

@@ -10,7 +10,7 @@ from patchkit.core.errors import CannotRun
 from patchkit.verify.backends.base import Backend, BuildRequest
 from patchkit.verify.backends.ggml import OPS_PROGRAM, OPS_SOURCE
 from patchkit.verify.building.blame import excerpt
-from patchkit.verify.building.compiler import BuildContext
+from patchkit.verify.building.context import BuildContext
 from patchkit.verify.building.project_targets import project_targets
 from patchkit.verify.building.tools import BuildFailed
 from patchkit.verify.building.variants import Build, Variant
@@ -37,7 +37,7 @@ class Harness:
             return f"it is only for {', '.join(case.options.backends) or 'the backends of ggml'}"
         if missing := [path for path in case.options.files if path not in variant.tree]:
             return f"the tree has no {missing[0]}"
-        return loader.skip_reason(case, self.backend.name) or self.backend.skip_reason(case)
+        return loader.skip_reason(case, self.backend) or self.backend.skip_reason(case)
 
     def build(
         self,
@@ -48,7 +48,7 @@ class Harness:
     ) -> dict[str, Build]:
         """By program: "" is ggml alone. Raises BuildFailed."""
         builds, programs = {}, {case.options.program for case in cases} or {""}
-        if self.backend.name == "cpu" and self.options.by_patch:
+        if self.backend.is_default and self.options.by_patch:
             programs |= project_targets(self.files, variant.sources)
         for program in sorted(programs):
             served = [case for case in cases if case.options.program == program]
@@ -81,7 +81,7 @@ class Harness:
                 build = self.backend.build(self.context, tested, request)
         build = build or self.backend.build(self.context, variant, request)
         reference = {}
-        if self.backend.name == "cpu" and not self.options.build_only:
+        if self.backend.is_reference and not self.options.build_only:
             stock = self.backend.build(self.context, Variant("stock", variant.sources, {}), request)
             # Where the headers differ, stock's library could misread the patched build's graphs.
             if stock.bindings == build.bindings and STOCK_CPU in stock.libraries:

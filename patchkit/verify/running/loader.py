@@ -3,8 +3,12 @@
 from __future__ import annotations
 
 import sys
+from typing import TYPE_CHECKING
 
 from patchkit.verify.cases.declaration import Case
+
+if TYPE_CHECKING:
+    from patchkit.verify.backends.base import Backend
 
 PREFIXES = "LD_", "DYLD_"  # of its variables
 
@@ -17,11 +21,11 @@ def search_variable() -> str:
     return "DYLD_LIBRARY_PATH" if _is_macos() else "LD_LIBRARY_PATH"
 
 
-def skip_reason(case: Case, backend: str) -> str:
+def skip_reason(case: Case, backend: Backend) -> str:
     """macOS binds each call to a library at link time, so a preloaded function would silently go unused."""
     if not _is_macos():
         return ""
-    if case.op and backend == "cpu":
+    if case.op and backend.is_reference:
         return "stock's CPU backend becomes the reference through LD_PRELOAD, which macOS lacks"
     needed = (
         ["LD_PRELOAD"] if case.options.preload else [it for it in case.options.env if it.startswith("LD_")]

@@ -8,12 +8,11 @@ import os
 import signal
 import time
 from collections import deque
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from multiprocessing.connection import wait
 from multiprocessing.process import BaseProcess
 from pathlib import Path
-from pkgutil import resolve_name
 
 LOG = "log"
 STOPPED_FROM_OUTSIDE = {-signal.SIGKILL, -signal.SIGTERM, -signal.SIGINT, -signal.SIGHUP}  # as exit statuses
@@ -25,7 +24,7 @@ class Launch:
     env: Mapping[str, str]  # all of it
     timeout: float
     command: Sequence[str] = ()
-    function: str = ""  # "module:name", called with `folder` where there is no command
+    function: Callable[[Path], None] | None = None  # called with `folder` where there is no command
 
 
 @dataclass(frozen=True)
@@ -44,10 +43,12 @@ class ProcessExit:
 
 def run_all(launches: Sequence[Launch], jobs: int) -> Iterator[tuple[int, ProcessExit]]:
     """Each launch's index and exit, as it ends."""
+    # These import this module, and some need NumPy.
+    from patchkit.verify.backends import ggml
+    from patchkit.verify.driver import graph, worker
+
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(
-        ["patchkit.verify.driver.worker", "patchkit.verify.driver.graph", "numpy.random"]
-    )
+    context.set_forkserver_preload([worker.__name__, graph.__name__, ggml.__name__, "numpy.random"])
     waiting = deque(enumerate(launches))
     running: dict[BaseProcess, tuple[int, float]] = {}
     try:
@@ -100,7 +101,8 @@ def _start(launch: Launch) -> None:
     os.environ.update(launch.env)
     if launch.command:
         os.execvp(launch.command[0], list(launch.command))
-    resolve_name(launch.function)(launch.folder)
+    elif launch.function:
+        launch.function(launch.folder)
 
 
 def last_lines(log: str, count: int = 6) -> str:

@@ -5,12 +5,14 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from patchkit.core.errors import CannotRun, Problem
 from patchkit.verify.backends.base import Backend, first_problem
 from patchkit.verify.backends.cuda import device, sanitizer
 from patchkit.verify.backends.cuda.emulated import EmulatedCuda
 from patchkit.verify.backends.cuda.toolkit import find_toolkit
+from patchkit.verify.backends.ggml import GgmlLibrary
 from patchkit.verify.backends.sliced import SlicedBackend
 from patchkit.verify.building.variants import Sources
 from patchkit.verify.building.workspace import CMakeSetup
@@ -18,6 +20,9 @@ from patchkit.verify.cases.declaration import Case
 from patchkit.verify.results import CaseRun, RunOutcome
 from patchkit.verify.running.batches import run_batched
 from patchkit.verify.running.processes import Launch, ProcessExit, last_lines
+
+if TYPE_CHECKING:
+    from patchkit.verify.driver.session import Session
 
 # ggml aborts on these as it does on a kernel's fault, but they say nothing of the code under test.
 _MACHINE_FAULT = re.compile(
@@ -29,11 +34,17 @@ _MEMORY_FOR_A_RUN = 4 << 30
 
 class Cuda(SlicedBackend):
     name = "cuda"
-    session = "patchkit.verify.backends.cuda.graph:CudaGraphSession"
     ggml_device = "CUDA0"
+    library = GgmlLibrary.named("cuda")
     has_sanitizer = True
     uses_gpu = True
     runs_at_once = 8
+
+    @staticmethod
+    def session() -> type[Session]:
+        from patchkit.verify.backends.cuda.graph import CudaGraphSession
+
+        return CudaGraphSession
 
     @property
     def jobs(self) -> int:
@@ -66,7 +77,7 @@ class Cuda(SlicedBackend):
 
     def interpret(self, case: Case, run: CaseRun, ended: ProcessExit) -> CaseRun:
         run = sanitizer.interpret(super().interpret(case, run, ended), ended)
-        is_explained = run.outcome is RunOutcome.NOT_RUN or sanitizer.FINDING in run.detail
+        is_explained = run.outcome is RunOutcome.NOT_RUN or sanitizer.first_finding(ended.log)
         if not is_explained and (fault := _MACHINE_FAULT.search(ended.log)):
             raise CannotRun(f"{case.id} could not use the GPU: {fault[0]}", detail=last_lines(ended.log))
         return run

@@ -9,6 +9,7 @@ from functools import cache
 from typing import Any
 
 from patchkit.core.errors import CannotRun
+from patchkit.verify.building.tools import install_hint
 
 _WITHOUT_A_DEVICE = "90-real"  # H100
 _CUDA_OF_THE_EXTRAS = 13
@@ -28,7 +29,7 @@ def import_cupy() -> Any:
             warnings.simplefilter("ignore")  # about libraries that it may never need
             import cupy
     except ImportError as error:
-        hint = "pip install 'ggml-patchkit[cupy]'; --build-only needs neither it nor a GPU"
+        hint = f"{install_hint('cupy')}; --build-only needs neither CuPy nor a GPU"
         raise CannotRun("CuPy, which finds the GPU, cannot be imported", None, hint, str(error)) from None
     return cupy
 

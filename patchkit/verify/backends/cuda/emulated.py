@@ -6,6 +6,7 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from patchkit.core.errors import BadInput, CannotRun, Problem
 from patchkit.emulator.devices import DEFAULT, DEVICES
@@ -13,15 +14,20 @@ from patchkit.emulator.errors import CompilerFailed
 from patchkit.emulator.report import REPORT_FILE, Event, Location, read_report
 from patchkit.verify.backends.base import BuildRequest, first_problem
 from patchkit.verify.backends.cuda.toolkit import REPLACED, find_runtime, find_toolkit
+from patchkit.verify.backends.ggml import GgmlLibrary
 from patchkit.verify.backends.sliced import SlicedBackend
 from patchkit.verify.building.cmake_targets import CMakeTarget
-from patchkit.verify.building.compiler import Compiler, silent
+from patchkit.verify.building.compiler import Compiler
+from patchkit.verify.building.context import silent
 from patchkit.verify.building.tools import cores
 from patchkit.verify.building.variants import Sources, Variant
 from patchkit.verify.building.workspace import CMakeSetup, path_in_tree
 from patchkit.verify.cases.declaration import Case
 from patchkit.verify.results import CaseRun, Fault, RunOutcome, SourceLine
 from patchkit.verify.running.processes import ProcessExit, last_lines
+
+if TYPE_CHECKING:
+    from patchkit.verify.driver.session import Session
 
 _OF_NVIDIA = re.compile(rf"(.*/lib|-l)({'|'.join(REPLACED)}|cublasLt|cudadevrt)(_static)?(\.a|\.so[.\d]*)?")
 # The kernels must stay readable, and ggml must need no library but those that the emulator replaces.
@@ -31,10 +37,16 @@ _FLAGS = 'add_compile_options("$<$<COMPILE_LANGUAGE:CUDA>:-lineinfo;--no-compres
 
 class EmulatedCuda(SlicedBackend):
     name = "cuda"
-    session = "patchkit.verify.backends.cuda.graph:EmulatedGraphSession"
     ggml_device = "CUDA0"
+    library = GgmlLibrary.named("cuda")
     is_emulated = True
     slowdown = 10
+
+    @staticmethod
+    def session() -> type[Session]:
+        from patchkit.verify.backends.cuda.graph import EmulatedGraphSession
+
+        return EmulatedGraphSession
 
     def __init__(self, architecture: str = "") -> None:
         if architecture and architecture not in DEVICES:

@@ -13,7 +13,6 @@ from patchkit.verify.results import CaseRun, RunOutcome
 from patchkit.verify.running.processes import ProcessExit
 
 MISSING = "compute-sanitizer was not found, on the PATH or in the CUDA toolkit"
-FINDING = "compute-sanitizer: "
 _PREFIX = "========="
 _SUMMARY = re.compile(r"ERROR SUMMARY: (\d+) error|RACECHECK SUMMARY: .*\((\d+) errors?, (\d+) warning")
 # The tool counts its own troubles as errors too. What is wrong with a kernel names a thread, or a race.
@@ -41,18 +40,27 @@ def prefixes() -> list[list[str]]:
     return [[*common, *memcheck], [*common, "--tool", "racecheck"]]
 
 
+def first_finding(log: str) -> str | None:
+    """The first fault that the sanitizer saw in a kernel."""
+    return next(filter(_OF_A_KERNEL.search, _records(log)), None)
+
+
+def _records(log: str) -> list[str]:
+    lines = [line.partition(_PREFIX)[2][1:].rstrip() for line in log.splitlines() if _PREFIX in line]
+    return re.split(r"\n+(?=\S)", "\n".join(lines))  # a record's later lines are indented
+
+
 def interpret(run: CaseRun, ended: ProcessExit) -> CaseRun:
     """A finding fails the run, a racecheck warning included. If the tool itself failed, nothing was shown."""
     if f"{_PREFIX} COMPUTE-SANITIZER" not in ended.log:
         return run
-    lines = [line.partition(_PREFIX)[2][1:].rstrip() for line in ended.log.splitlines() if _PREFIX in line]
-    records = re.split(r"\n+(?=\S)", "\n".join(lines))  # a record's later lines are indented
-    if finding := next(filter(_OF_A_KERNEL.search, records), None):
-        detail = "\n".join(line[:300] for line in (FINDING + finding).splitlines()[:6])
+    records = _records(ended.log)
+    if finding := first_finding(ended.log):
+        detail = "\n".join(line[:300] for line in f"compute-sanitizer: {finding}".splitlines()[:6])
         if run.outcome is RunOutcome.UNSUPPORTED:
             return replace(run, detail=f"{run.detail}\n{detail}")
         outcome = RunOutcome.CRASH if run.outcome is RunOutcome.CRASH else RunOutcome.WRONG
-        return replace(run, outcome=outcome, detail=detail, parts={})  # it is laid to no one test
+        return replace(run, outcome=outcome, detail=detail, parts={})  # no single test is to blame
     counts = [int(number or 0) for found in _SUMMARY.findall(ended.log) for number in found]
     trouble = next(filter(_OF_THE_TOOL.search, records), None)
     if trouble or (run.outcome is RunOutcome.PASS and (any(counts) or not counts)):

@@ -16,9 +16,9 @@ from patchkit.core.errors import CannotRun
 from patchkit.emulator.runtime import Runtime
 from patchkit.tree.cache import cache_folder
 from patchkit.verify.building.compiler import prerequisites
-from patchkit.verify.building.tools import BuildFailed, compiler, digest, run
+from patchkit.verify.building.tools import BuildFailed, compiler, digest, install_hint, run
 
-INSTALL = "pip install 'ggml-patchkit[cuda]' brings a toolkit as wheels"
+INSTALL = f"{install_hint('cuda')}; it brings a toolkit as wheels"
 REPLACED = "cudart", "cublas"  # the libraries whose place the emulator takes
 _ROOT_VARIABLES = ("CUDAToolkit_ROOT", "CUDA_HOME", "CUDA_PATH")
 _USUAL_ROOT = "/usr/local/cuda"

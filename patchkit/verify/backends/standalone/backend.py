@@ -18,7 +18,7 @@ from patchkit.verify.backends.base import Backend, BuildRequest
 from patchkit.verify.backends.standalone.includes import files_of, laid_out
 from patchkit.verify.backends.standalone.kernel import Compiled, Kernel, Unusable, kernels_of
 from patchkit.verify.building.blame import excerpt
-from patchkit.verify.building.compiler import BuildContext
+from patchkit.verify.building.context import BuildContext
 from patchkit.verify.building.tools import BuildFailed, digest
 from patchkit.verify.building.variants import Build, Sources, Variant
 from patchkit.verify.cases.declaration import Case
@@ -47,7 +47,7 @@ class StandaloneBackend(Backend):
                     for path in (kernel.source, *files_of(kernel, tree)):
                         self._users.setdefault(path, (kernel, case))
 
-    def touched_by(self, path: str, sources: Sources) -> bool:
+    def owns(self, path: str, sources: Sources) -> bool:
         return path in self._users
 
     def build(self, context: BuildContext, variant: Variant, request: BuildRequest) -> Build:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from patchkit.core.errors import BadInput, CannotRun, Problem
 from patchkit.verify.backends.base import first_problem
@@ -20,6 +21,9 @@ from patchkit.verify.cases.declaration import Case
 from patchkit.verify.results import CaseRun, RunOutcome
 from patchkit.verify.running.processes import ProcessExit
 
+if TYPE_CHECKING:
+    from patchkit.verify.driver.session import Session
+
 _WITHOUT_A_DEVICE = "90"
 _ARCHITECTURE = re.compile(r"sm_(\d+)(a?)")  # "a" is for that one GPU alone, and no later one
 # How ptxas and libcu++ say that an instruction is newer than the GPU.
@@ -28,10 +32,15 @@ _NEEDS = re.compile(r"(?:requires \.target sm_|not_supported_before_SM_)(\d+)")
 
 class Cupy(StandaloneBackend):
     name = "cupy"
-    session = "patchkit.verify.backends.standalone.cuda_session:CudaSession"
     runs_at_once = 1  # a case may take most of the GPU's memory
     has_sanitizer = True
     compiles_without_device = True
+
+    @staticmethod
+    def session() -> type[Session]:
+        from patchkit.verify.backends.standalone.cuda_session import CudaSession
+
+        return CudaSession
 
     def cannot_build(self, sources: Sources) -> Problem | None:
         return first_problem(find_nvrtc)

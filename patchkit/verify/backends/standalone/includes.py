@@ -4,30 +4,26 @@ from __future__ import annotations
 
 import os
 import posixpath
-import re
+from functools import cache
 from pathlib import Path
 
 from patchkit.core.files import Snapshot
 from patchkit.verify.backends.standalone.kernel import Kernel
+from patchkit.verify.building.includes import include_closure, included_names
 from patchkit.verify.building.mirror import resolve_link
-
-_INCLUDE = re.compile(rb'#[ \t]*include[ \t]*["<]([^">\r\n]+)[">]')
 
 
 def files_of(kernel: Kernel, tree: Snapshot) -> dict[str, bytes]:
     """Its source and all that it may include, whatever the #ifs say. The compiler sees no other file."""
-    files: dict[str, bytes] = {}
-    wanted = [kernel.source, *kernel.files]
-    while wanted:
-        path = wanted.pop()
-        if path not in files and (data := _read(path, tree)) is not None:
-            files[path] = data
-            wanted += [
-                posixpath.normpath(posixpath.join(folder, os.fsdecode(name)))
-                for name in _INCLUDE.findall(data)
-                for folder in (posixpath.dirname(path), *kernel.include)
-            ]
-    return files
+    read = cache(lambda path: _read(path, tree))
+
+    def includes_of(path: str) -> list[str]:
+        folders = posixpath.dirname(path), *kernel.include
+        names = included_names(read(path) or b"")
+        return [posixpath.normpath(posixpath.join(folder, name)) for name in names for folder in folders]
+
+    paths = include_closure([kernel.source, *kernel.files], includes_of)
+    return {path: data for path in sorted(paths) if (data := read(path)) is not None}
 
 
 def _read(path: str, tree: Snapshot) -> bytes | None:

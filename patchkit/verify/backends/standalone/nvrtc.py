@@ -11,9 +11,8 @@ from pathlib import Path
 from patchkit.core.errors import CannotRun
 from patchkit.verify.backends.cuda.device import import_cupy
 from patchkit.verify.backends.standalone.kernel import Compiled, KernelParameter
-from patchkit.verify.building.tools import BuildFailed
+from patchkit.verify.building.tools import BuildFailed, install_hint
 
-_INSTALL = "pip install 'ggml-patchkit[cuda]' brings them as wheels"
 # Unmarked functions are for the device, as in CuPy; and a sanitizer names lines.
 _OPTIONS = ("--device-as-default-execution-space", "--generate-line-info")
 
@@ -34,7 +33,7 @@ def find_nvrtc() -> Nvrtc:
         options = cupy._core.core.assemble_cupy_compiler_options(())
     except RuntimeError as error:
         message = "NVRTC or CUDA's headers, which CUDA kernels need, were not found"
-        raise CannotRun(message, None, _INSTALL, str(error)) from None
+        raise CannotRun(message, None, install_hint("cuda"), str(error)) from None
     include = tuple(option[2:] for option in options if option.startswith("-I"))
     return Nvrtc((cupy.__version__, *version), architectures, include)
 
@@ -53,7 +52,7 @@ def compile_kernel(path: Path, entry: str, architecture: str, flags: Sequence[st
         ptx = nvrtc.getPTX(program).decode(errors="replace")
     except nvrtc.NVRTCError as error:
         step = f"compile {entry} of {path.name}" if entry else f"compile {path.name}"
-        raise BuildFailed(step, nvrtc.getProgramLog(program) or str(error)) from None
+        raise BuildFailed(step, nvrtc.getProgramLog(program) or str(error), path.name) from None
     finally:
         nvrtc.destroyProgram(program)
     header = re.search(rf"\.entry {re.escape(symbol)}\(([^)]*)\)", ptx)

@@ -76,7 +76,7 @@ class KernelSession(Session, ABC):
     # Running
 
     def expect(self, buffer: Buffer, reference: Any, atol: float = ATOL, rtol: float = RTOL) -> None:
-        """After the next run, hold it against an array, or a function that gives one."""
+        """After the next run, compare it with an array, or a function that gives one."""
         self._expected.append(Expectation(buffer, reference, atol, rtol))
 
     def run(self, *outputs: Buffer, times: int = 1) -> None:

@@ -11,6 +11,7 @@ from typing import Any
 
 from patchkit.core.errors import BadInput, CannotRun
 from patchkit.verify.backends.standalone.kernel import KernelParameter
+from patchkit.verify.building.tools import install_hint
 
 # What a shader's `enable` asks of the adapter.
 _FEATURES = {"f16": "shader-f16", "subgroups": "subgroup"}
@@ -24,7 +25,7 @@ def find_device() -> Any:
         import wgpu
         from wgpu.backends.wgpu_native.extras import set_instance_extras
     except ImportError as error:
-        hint = "pip install 'ggml-patchkit[wgsl]'"
+        hint = install_hint("wgsl")
         raise CannotRun("wgpu, which runs WGSL, cannot be imported", None, hint, str(error)) from None
     os.environ.setdefault("XDG_RUNTIME_DIR", "/")  # or Mesa prints an error about a display that we never use
     try:

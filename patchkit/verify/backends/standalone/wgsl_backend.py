@@ -6,6 +6,7 @@ import re
 from importlib.metadata import version
 from pathlib import Path
 from threading import Lock
+from typing import TYPE_CHECKING
 
 from patchkit.core.errors import Problem
 from patchkit.verify.backends.base import first_problem
@@ -17,12 +18,20 @@ from patchkit.verify.building.tools import BuildFailed
 from patchkit.verify.building.variants import Sources
 from patchkit.verify.results import RunOutcome
 
+if TYPE_CHECKING:
+    from patchkit.verify.driver.session import Session
+
 _ONE_AT_A_TIME = Lock()  # so that an error is raised by the call that made it
 
 
 class Wgsl(StandaloneBackend):
     name = "wgsl"
-    session = "patchkit.verify.backends.standalone.wgsl_session:WgslSession"
+
+    @staticmethod
+    def session() -> type[Session]:
+        from patchkit.verify.backends.standalone.wgsl_session import WgslSession
+
+        return WgslSession
 
     def cannot_build(self, sources: Sources) -> Problem | None:
         return first_problem(wgsl.find_device)  # wgpu compiles only for a device

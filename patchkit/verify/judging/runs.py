@@ -1,0 +1,84 @@
+"""The outcome of a run, from what its process answered and how it ended."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from patchkit.core.errors import BadInput, CannotRun
+from patchkit.verify.backends.base import Backend, RebuildNeeded
+from patchkit.verify.cases.declaration import Case
+from patchkit.verify.driver.exit_status import true_status
+from patchkit.verify.driver.job import Channel, Phase
+from patchkit.verify.results import CaseRun, RunOutcome
+from patchkit.verify.running.preload import preload_sources
+from patchkit.verify.running.processes import STOPPED_FROM_OUTSIDE, ProcessExit, last_lines
+
+
+def judge_sanitized_run(backend: Backend, case: Case, channel: Channel, ended: ProcessExit) -> CaseRun:
+    """`ended` is the sanitizer's end, and not the case's."""
+    reply = channel.reply()
+    if (reply and reply.finished) or (ended.status in STOPPED_FROM_OUTSIDE and not ended.timed_out):
+        return judge_run(backend, case, channel, ended)
+    if channel.phase() is Phase.STARTING:
+        said = "no answer in time" if ended.timed_out else last_lines(ended.log, 1).strip("= ") or ended.cause
+        return CaseRun(RunOutcome.NOT_RUN, f"the sanitizer could not start it: {said}")
+    ended = replace(ended, status=true_status(channel.folder, ended.status))
+    try:
+        return judge_run(backend, case, channel, ended)
+    except RebuildNeeded:
+        raise
+    except CannotRun:
+        run = backend.interpret(case, CaseRun(RunOutcome.CRASH), ended)
+        if run.outcome is RunOutcome.NOT_RUN:  # the sanitizer says that it gave up
+            return run
+        raise
+
+
+def judge_run(backend: Backend, case: Case, channel: Channel, ended: ProcessExit) -> CaseRun:
+    if case.options.preload and "cannot be preloaded" in ended.log:  # the loader only warns
+        raise CannotRun(
+            f"{case.id}: {case.options.preload} was not loaded", case.place, detail=ended.log[:500]
+        )
+    reply = channel.reply()
+    run = reply.run if reply else CaseRun(RunOutcome.NOT_RUN)
+    if reply and reply.problem:
+        raise BadInput(
+            [replace(reply.problem, message=f"{case.id} on {backend.name}: {reply.problem.message}")]
+        )
+    if not (reply and reply.finished):
+        has_computed = bool(run.ops) or not backend.ggml_device
+        run = replace(
+            run, outcome=RunOutcome.CRASH, detail=_describe_crash(case, channel.phase(), has_computed, ended)
+        )
+    if run.refused and not case.options.force and run.outcome is not RunOutcome.NOT_RUN:
+        anyway = f"run anyway: {run.outcome.value}" + (f", {run.detail}" if run.detail else "")
+        refused = f"supports_op refuses {run.refused}"
+        run = replace(run, outcome=RunOutcome.UNSUPPORTED, detail=f"{refused}; {anyway}", headline=refused)
+    run = backend.interpret(case, run, ended)
+    if run.outcome is not RunOutcome.PASS and not (run.outcome is RunOutcome.WRONG and run.error_map):
+        run = replace(run, error=None)  # it is that of checks passed on the way, and explains nothing
+    if not case.options.preload:
+        return replace(run, reads=channel.reads())
+    return replace(
+        run, device=f"a stand-in ({case.options.preload})", reads=channel.reads().union(preload_sources(case))
+    )
+
+
+def _describe_crash(case: Case, phase: Phase, has_computed: bool, ended: ProcessExit) -> str:
+    """How the code under test ended its process. Raises if something else did."""
+    said = last_lines(ended.log)
+    if ended.timed_out and phase is not Phase.INSIDE:
+        hint = "give it longer, as in @case(timeout=600)"
+        raise CannotRun(f"{case.id} ran out of time outside the code under test", case.place, hint, said)
+    if ended.timed_out:
+        return f"no answer in {case.options.timeout:g} s\n{said}".strip()
+    if ended.status in STOPPED_FROM_OUTSIDE:
+        raise CannotRun(
+            f"{case.id} was killed from outside; is there enough memory?", case.place, detail=said
+        )
+    # A kernel that spoils the heap may be found out only later, by a signal.
+    if phase is Phase.STARTING or (phase is Phase.OUTSIDE and (ended.status >= 0 or not has_computed)):
+        raise CannotRun(
+            f"{case.id} ended outside the code under test: {ended.cause}", case.place, detail=said
+        )
+    return f"{ended.cause}\n{said}".strip()
