@@ -35,7 +35,9 @@ def test_without_a_gpu_kernels_are_compiled_and_never_pass(kernels):
     work.patch("one", edit("return 2", "return 1", "include/one.cuh"), cases=["fill"])
     done = work.verify(env=NO_GPU, status=3)
     assert done.by_case["fill[type=float]"]["patched_detail"].startswith("compiled, not run")
-    assert done.json["patches"] == [{"patch": "one", "standing": "compiled, not run", "not_compiled": []}]
+    assert done.json["patches"] == [
+        {"patch": "one", "standing": "compiled, not run", "emulated": False, "not_compiled": []}
+    ]
     assert work.verify("--build-only", env=NO_GPU).json["files"] == {"compiled": 0, "reused": 1}
 
     # The second file is in no case that the patch lists.

@@ -240,7 +240,9 @@ def test_a_file_for_another_processor_does_not_count_as_compiled(pinned):
     work.patch("planted", edit('#include "ggml-quants.h"\n', "#error\n", file), cases=["silu"])
     done = work("verify", "--build-only", "--json")
     assert f"planted changes {file}, which was not compiled" in done.err
-    assert done.json["patches"] == [{"patch": "planted", "standing": "not run", "not_compiled": [file]}]
+    assert done.json["patches"] == [
+        {"patch": "planted", "standing": "not run", "emulated": False, "not_compiled": [file]}
+    ]
 
 
 @pytest.mark.parametrize("file", ["ggml-cpu/arch/s390/new.c", "ggml-cpu/arch/s390/new.S", "ggml-metal/new.h"])
@@ -263,7 +265,9 @@ def test_a_fix_does_not_vouch_for_a_shader_beside_it(pinned):
     for hunks, missed in (([mend], []), ([mend, edit("#version 450", "garbage", shader)], [shader])):
         work.patch("mends", *hunks, **keys)
         done = work("verify", "mends", "--each", "--strict", "--json", status=len(missed))
-        assert done.json["patches"] == [{"patch": "mends", "standing": "fixed", "not_compiled": missed}]
+        assert done.json["patches"] == [
+            {"patch": "mends", "standing": "fixed", "emulated": False, "not_compiled": missed}
+        ]
     assert f"**fixed** (1 fixed); **not compiled**: `{shader}`" in work("report", "mends").out
 
 

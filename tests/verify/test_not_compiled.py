@@ -77,7 +77,7 @@ def test_a_patch_for_a_backend_that_verify_lacks_is_not_run(project, keys):
     reason = "verify has no backend for metal"
     done = project("verify", "--json", status=1)
     assert done.json["patches"] == [
-        {"patch": "fix", "standing": "not run", "not_compiled": [METAL], "reason": reason}
+        {"patch": "fix", "standing": "not run", "emulated": False, "not_compiled": [METAL], "reason": reason}
     ]
     done = project("verify", status=1)
     assert reason in done.out and "split --run" in done.err and "cases =" not in done.err
