@@ -17,18 +17,11 @@ __all__ = [
 # Every command runs this file, so it imports nothing until the API is used, not even `typing`.
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from patchkit.api import (
-        BadInput,
-        CannotRun,
-        Error,
-        Failure,
-        Problem,
-        Progress,
-        Project,
-        Result,
-        init,
-        open,
-    )
+    from patchkit.api import Project, init, open
+    from patchkit.core.errors import BadInput, CannotRun, Problem
+    from patchkit.core.errors import PatchkitError as Error
+    from patchkit.ops.common.reporter import Progress
+    from patchkit.ops.common.result import Failure, Result
 else:
 
     def __getattr__(name: str) -> object:

@@ -8,8 +8,9 @@ from dataclasses import replace
 from functools import wraps
 from typing import Concatenate, ParamSpec, TypeVar
 
-from patchkit.core.errors import BadInput, CannotRun, Finding, Problem
+from patchkit.core.errors import BadInput, CannotRun, Finding, Problem  # noqa: F401 (the package offers these)
 from patchkit.core.errors import PatchkitError as Error
+from patchkit.core.urls import without_logins
 from patchkit.ops.apply import apply
 from patchkit.ops.assign import assign
 from patchkit.ops.bump import bump
@@ -34,19 +35,6 @@ from patchkit.ops.vendor import vendor
 from patchkit.ops.verify import verify
 from patchkit.registry.load import find_registry, load_registry
 
-__all__ = [
-    "BadInput",
-    "CannotRun",
-    "Error",
-    "Failure",
-    "Problem",
-    "Progress",
-    "Project",
-    "Result",
-    "init",
-    "open",
-]
-
 _Options = ParamSpec("_Options")
 _R = TypeVar("_R", bound=Result)
 _Callback = Callable[[Progress], object]
@@ -56,11 +44,30 @@ def _call(
     operation: Callable[[Context], _R], registry: str | None, progress: _Callback | None
 ) -> _R | Failure:
     reporter = CallbackReporter(progress)
+    result: _R | Failure
     try:
         with system_errors():
-            return replace(operation(Context(registry, reporter)), warnings=reporter.warnings)
+            result = operation(Context(registry, reporter))
     except Finding as finding:
-        return Failure(problems=finding.problems, warnings=reporter.warnings)
+        result = Failure(problems=finding.problems)
+    except Error as error:
+        error.problems, error.args = _without_logins(error.problems), (without_logins(str(error)),)
+        raise
+    return replace(
+        result, problems=_without_logins(result.problems), warnings=_without_logins(reporter.warnings)
+    )
+
+
+def _without_logins(problems: list[Problem]) -> list[Problem]:
+    return [
+        replace(
+            it,
+            message=without_logins(it.message),
+            hint=without_logins(it.hint),
+            detail=without_logins(it.detail),
+        )
+        for it in problems
+    ]
 
 
 def _method(

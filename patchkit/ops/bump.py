@@ -46,14 +46,14 @@ class BumpResult(Result):
 
     @property
     def ok(self) -> bool:
-        return not self.stuck
+        return not self.blocked
 
     @property
     def hunks(self) -> list[HunkResult]:
         return [hunk for patch in self.patches for hunk in patch.hunks]
 
     @property
-    def stuck(self) -> list[str]:
+    def blocked(self) -> list[str]:
         """The patches that are in conflict, or require one that is."""
         return [it.patch.name for it in self.patches if it.is_stuck]
 
@@ -64,7 +64,7 @@ class BumpResult(Result):
             "dry_run": self.dry_run,
             "written": self.written,
             "totals": tally(self.hunks),
-            "parked": [*self.still_parked, *(self.stuck if self.written else ())],
+            "parked": [*self.still_parked, *(self.blocked if self.written else ())],
             "patches": [
                 {"name": it.patch.name, "outcome": patch_outcome(it), "waits_for": [*it.waits_for]}
                 for it in self.patches

@@ -11,6 +11,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 from support import UPSTREAM, invoke, write_files
 
+import patchkit
+
 PAGE, FILE = "/simple/lib/", "/files/lib-1.0.tar.gz"
 SECRET = "s3cr:t@"
 LOGIN = "me:s3cr%3At%40"
@@ -178,3 +180,10 @@ def test_bump_and_report_show_no_login(serve, work):
     done = work("bump", "--to", url.replace("//", f"//{LOGIN}@"), "--json")
     assert done.json["to"] == url
     assert url in work("report", "half").out
+
+
+def test_an_error_of_the_api_shows_no_login(serve, work):
+    url = serve().url.replace("//", f"//{LOGIN}@") + FILE
+    with pytest.raises(patchkit.BadInput) as raised:
+        patchkit.open(work.registry).bump(to=url, subdir="absent")
+    assert FILE in str(raised.value) and "s3cr" not in f"{raised.value} {raised.value.problems}"

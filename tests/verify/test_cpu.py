@@ -8,6 +8,8 @@ import numpy as np
 import pytest
 from support import edit, read_files, write_files
 
+import patchkit
+
 pytestmark = pytest.mark.slow
 
 VEC = "ggml/src/ggml-cpu/vec.cpp"
@@ -440,3 +442,15 @@ def test_evidence_goes_stale_with_each_file_that_its_case_read(pinned):
     assert stale() == ["crashes"]
     rows = json.loads((work.registry / "evidence/planted.json").read_text())["rows"]
     assert [row["case"] for row in rows if "reads" not in row] == ["reads_nothing"]
+
+
+def test_the_api_gives_the_commands_result_and_prints_nothing(pinned, monkeypatch, capfd):
+    work = pinned("whisper.cpp", silu=f"print('loading')\n{SILU_CASE}")
+    work.patch("planted", edit(SILU, f"{SILU}return;\n", VEC), cases=["silu"])
+    monkeypatch.chdir(work.root)
+    seen = []
+    project = patchkit.open(progress=seen.append)
+    project.verify(record=False)  # from here on, every object is reused
+    result = project.verify(record=False)
+    assert capfd.readouterr() == ("", "") and patchkit.Progress("loading") in seen
+    assert not result.ok and result.to_json() == work("verify", "--no-record", "--json", status=1).json

@@ -28,20 +28,20 @@ def tally_text(hunks: Iterable[HunkResult]) -> str:
 
 
 def _next_steps(result: BumpResult) -> Iterator[str]:
-    stuck = result.stuck
+    blocked = result.blocked
     if result.dry_run:
         yield terminal.DRY_RUN
     elif not result.written:
-        yield f"Nothing was written. --park sets {count(len(stuck), 'patch')} aside and moves the rest."
+        yield f"Nothing was written. --park sets {count(len(blocked), 'patch')} aside and moves the rest."
     elif result.moves_pin:
         yield "The pin has moved, and the tree with it." if result.tree_is_new else "The pin has moved."
     elif result.tree_is_new:
         yield "Next: `patchkit apply --adopt`."
     else:
         yield "Next: `patchkit revert`, move the tree to the new upstream, then `patchkit apply --adopt`."
-    if result.written and stuck:
+    if result.written and blocked:
         when = "Next" if result.moves_pin else "Then"
-        yield f"Parked {count(len(stuck), 'patch')}. {when}: `patchkit resolve {stuck[0]}`."
+        yield f"Parked {count(len(blocked), 'patch')}. {when}: `patchkit resolve {blocked[0]}`."
 
 
 def _sections(results: Sequence[PatchResult], parked: Sequence[str]) -> Iterator[str]:
