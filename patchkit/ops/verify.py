@@ -19,6 +19,7 @@ from patchkit.ops.common.context import Context
 from patchkit.ops.common.result import Result
 from patchkit.reports import json as report_json
 from patchkit.tree.sync import SyncPlan
+from patchkit.verify.building.tools import cores, install_hint
 from patchkit.verify.choosing.options import VerifyOptions
 from patchkit.verify.evidence import files
 from patchkit.verify.evidence.basis import EvidenceHasher
@@ -123,15 +124,11 @@ def _require_tools() -> None:
     if not hasattr(os, "fork"):
         raise CannotRun("verify needs a POSIX system, such as Linux", hint="on Windows, run it in WSL")
     if missing := [name for name in ("numpy", "cffi") if not find_spec(name)]:
-        raise CannotRun(
-            f"verify needs {' and '.join(missing)}",
-            hint="in a clone of patchkit, run `pip install '.[verify]'`",
-        )
+        raise CannotRun(f"verify needs {' and '.join(missing)}", hint=install_hint("verify"))
 
 
 def _prepare(context: Context, options: VerifyOptions, jobs: int | None) -> Verification:
     from patchkit.verify.building.context import BuildContext
-    from patchkit.verify.building.tools import cores
     from patchkit.verify.cases.catalog import Catalog
     from patchkit.verify.verification import Verification
 
