@@ -5,7 +5,7 @@ WHISPER = $(PATCHKIT) -r patches/whisper.cpp
 LLAMA = $(PATCHKIT) -r patches/llama.cpp
 TRY = $(WHISPER) verify --no-record
 
-.PHONY: demo test quick lint check report openvino cuda kernels gpu gpu-kit gpu-series gpu-kernels transcribe bench
+.PHONY: demo test quick lint check report openvino cuda kernels gpu gpu-kit gpu-series gpu-kernels gpu-emulator transcribe bench
 
 demo: .venv/openvino.installed
 	@printf '\n== 1/4 Fetch whisper.cpp v1.8.5, and apply our patches in vendor/whisper.cpp\n'
@@ -14,7 +14,7 @@ demo: .venv/openvino.installed
 	@$(WHISPER) check
 	@printf '\n== 3/4 Make a git branch for each pull request\n'
 	@$(WHISPER) split
-	@printf '\n== 4/4 Build ggml without and with the patches, and hold both against float64 (minutes, the first time)\n'
+	@printf '\n== 4/4 Build ggml without and with the patches, and compare both with float64 references (minutes, the first time)\n'
 	@$(TRY) --backend openvino openvino-gelu-modes openvino-geglu-tanh
 
 test: lint
@@ -30,7 +30,7 @@ lint: .venv/dev.installed
 
 check: .venv/verify.installed
 	for registry in patches/*/; do \
-		$(PATCHKIT) -r $$registry check && $(PATCHKIT) -r $$registry report --check docs/UPSTREAMING.md || exit; \
+		$(PATCHKIT) -r $$registry check --strict && $(PATCHKIT) -r $$registry report --check docs/UPSTREAMING.md || exit; \
 	done
 
 report: .venv/verify.installed
@@ -41,7 +41,7 @@ openvino: .venv/openvino.installed
 	$(TRY) --backend openvino
 
 cuda: .venv/cuda.installed
-	$(TRY) --backend cuda --build-only
+	$(TRY) --backend cuda --device emulated
 
 # WGSL runs on any Vulkan driver. CUDA is compiled, and runs too where there is a GPU; exit 3 says that there is none.
 kernels: .venv/cuda.installed .venv/wgsl.installed
@@ -49,13 +49,16 @@ kernels: .venv/cuda.installed .venv/wgsl.installed
 	$(TRY) --backend cupy --case accumulate --case tma_weights --build-only
 	$(TRY) --case accumulate --case tma_weights || test $$? = 3
 
-# What a GPU machine with no network lacks, if it has CuPy, NumPy, CMake and ninja. Copy build/kit to it.
+# What a GPU machine with no network lacks, if it has CuPy, NumPy, CMake, ninja and pytest-xdist.
 KIT := $(CURDIR)/build/kit
 KIT_PYTHON ?= 3.12
+# That machine's, which need not be this one's. pip matches each name exactly.
+KIT_ARCH ?= x86_64
+KIT_PLATFORM ?= $(foreach libc,2014 _2_17 _2_28,manylinux$(libc)_$(KIT_ARCH))
 gpu-kit: .venv/verify.installed
 	rm -rf "$(KIT)"
 	$(BIN)/python -m pip install --quiet --no-compile --only-binary :all: --python-version $(KIT_PYTHON) \
-		--target "$(KIT)/packages" . cffi pycparser
+		$(addprefix --platform ,$(KIT_PLATFORM)) --target "$(KIT)/packages" . cffi pycparser
 	PATCHKIT_CACHE="$(KIT)/cache" $(WHISPER) check
 	tar -C "$(KIT)" -czf "$(KIT)/kit.tar.gz" packages cache/sources
 	rm -r "$(KIT)/packages" "$(KIT)/cache"
@@ -63,17 +66,19 @@ gpu-kit: .venv/verify.installed
 build/kit/packages:
 	tar -C "$(KIT)" -xzf "$(KIT)/kit.tar.gz"
 
+GPU_PARTS := gpu-series gpu-kernels gpu-emulator
+$(GPU_PARTS): PATCHKIT = $(GPU_PYTHON) -m patchkit
 ifneq ($(wildcard build/kit/kit.tar.gz),)
-gpu-series gpu-kernels: PATCHKIT = env PYTHONPATH="$(CURDIR):$(KIT)/packages" PATCHKIT_CACHE="$(KIT)/cache" \
-	$(PYTHON) -m patchkit
-gpu-series gpu-kernels: build/kit/packages
+GPU_PYTHON = env PYTHONPATH="$(CURDIR):$(KIT)/packages" PATCHKIT_CACHE="$(KIT)/cache" $(PYTHON)
+$(GPU_PARTS): build/kit/packages
 else
-gpu-series gpu-kernels: .venv/cuda.installed .venv/wgsl.installed
+GPU_PYTHON = $(BIN)/python
+$(GPU_PARTS): .venv/cuda.installed .venv/wgsl.installed .venv/dev.installed
 endif
 
 # Runs, sanitizes and times all that needs a GPU, and records the evidence. A failure does not stop the rest.
 gpu:
-	@$(MAKE) --keep-going --jobs=1 gpu-series gpu-kernels
+	@$(MAKE) --keep-going --jobs=1 $(GPU_PARTS)
 
 gpu-series:
 	@failed=0; set -x; \
@@ -90,14 +95,19 @@ gpu-kernels:
 	$(TRY) --case gru || test $$? = 3 || failed=1; \
 	exit $$failed
 
+# The emulator's tests, on the GPU: they show whether what the tests expect is what the hardware does.
+gpu-emulator:
+	TEST_DEVICE=gpu $(GPU_PYTHON) -m pytest -n auto --maxprocesses 6 --confcutdir tests/emulator tests/emulator
+
 # Stock and patched whisper.cpp both transcribe a recording. It downloads PyTorch and openai/whisper-tiny.
 transcribe: .venv/whisper.installed
 	$(TRY) --backend cpu --case transcribe
 
 # It needs quilt, and a machine that does nothing else.
-bench: .venv/verify.installed
+bench: .venv/cuda.installed .venv/dev.installed
 	$(BIN)/python -m benchmarks.speed
 	$(BIN)/python benchmarks/verify_speed.py
+	$(BIN)/python benchmarks/emulator_speed.py
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

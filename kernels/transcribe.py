@@ -44,7 +44,7 @@ def converted_model(g):
 
 def download(g):
     if not all(map(importlib.util.find_spec, ("torch", "transformers"))):
-        g.skip("converting the model needs pip install 'ggml-patchkit[whisper]'")
+        g.skip("converting the model needs the `whisper` extra: pip install '.[whisper]'")
     from huggingface_hub import snapshot_download
 
     try:

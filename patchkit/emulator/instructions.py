@@ -178,9 +178,6 @@ CONVERSIONS = [
     formula("cvt.rnd.D.T", "d:b32 <- a b",
             "d = Packed<$D>::put(a, 1) | Packed<$D>::put(b, 0)", D="f16x2 bf16x2", T="f32"),
     formula("cvt.rna.tf32.T", "d:b32 <- a", "d = to_tf32(a)", T="f32"),
-    formula("cvta.space.T", UNARY, "d = a + base_of($space)", T="u64"),
-    formula("cvta.to.space.T", UNARY, "d = a - base_of($space)", T="u64"),
-    formula("isspacep.space", "p:pred <- a:u64", "p = is_in($space, a)", space="global shared local"),
 ]
 
 # The translator turns each use of a special register into one of these.
@@ -234,6 +231,9 @@ MEMORY = [
     *atomic("xor", "b32 b64", "a ^ b"),
     *atomic("exch", "b32 b64", "b"),
     *atomic("cas", BITS, "a == b ? c : a", "b:B c:B"),
+    formula("cvta.space.T", UNARY, "d = a + base_of($space)", T="u64"),
+    formula("cvta.to.space.T", UNARY, "d = a - base_of($space)", T="u64"),
+    formula("isspacep.space", "p:pred <- a:u64", "p = is_in($space, a)", space="global shared local"),
     action("membar.level", "<-", "warp.fence()", level="cta gl sys"),
     action("fence{.kind}.scope", "<-", "warp.fence()", kind="sc acq_rel"),
     action("prefetch{.space}.level", "<- [a]", "", level="L1 L2"),

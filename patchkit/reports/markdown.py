@@ -115,6 +115,8 @@ def _verdict_words(summary: EvidenceSummary) -> str:
     deciding = [result for result in results if result.verdict.is_bad] or gains.get(verdict) or results
     if emulated and all(result.emulated for result in deciding if result.verdict is not CaseVerdict.NOT_RUN):
         words += ", emulated"
+        if not counts:
+            return f"{words} ({emulated})"
     return f"{words} ({'; '.join(filter(None, (', '.join(counts), emulated and f'emulated: {emulated}')))})"
 
 

@@ -147,6 +147,5 @@ def total(report: VerifyReport) -> str:
     verdicts = ", ".join(f"{number} {word}" for word, number in tally.items())
     devices = sorted({result.device for result in report.results if result.device})
     where = f" on {' and '.join(devices)}" if devices else ""
-    return (
-        f"{verdicts or 'no cases'}{where}; {count(report.compiled, 'file')} compiled, {report.reused} reused"
-    )
+    files = f"{count(report.compiled, 'file')} compiled, {report.reused} reused"
+    return f"{verdicts or 'nothing was run'}{where}; {files}"

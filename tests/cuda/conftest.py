@@ -2,7 +2,18 @@ import pytest
 import tomlkit
 from support import ROOT, Workspace, write_files
 
+from patchkit.core.errors import CannotRun
+from patchkit.verify.backends.cuda.toolkit import find_toolkit
+
 OUR_CASES = "softmax", "ssm_conv", "ssm_scan", "sum"
+
+
+@pytest.fixture
+def toolkit():
+    try:
+        return find_toolkit()
+    except CannotRun as error:
+        pytest.skip(f"{error}; `make cuda` installs one")
 
 
 @pytest.fixture

@@ -10,10 +10,7 @@ import pytest
 from doc_examples import run_examples
 from support import ROOT, edit, run, write_files
 
-from patchkit.core.errors import CannotRun
-from patchkit.verify.backends.cuda.toolkit import find_toolkit
-
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("toolkit")]
 
 STAND_INS = Path(__file__).with_name("stand_ins")
 SOFTMAX = "ggml/src/ggml-cuda/softmax.cu"
@@ -47,14 +44,6 @@ else
     echo "========= ERROR SUMMARY: 0 errors"
 fi
 """
-
-
-@pytest.fixture(autouse=True)
-def toolkit():
-    try:
-        return find_toolkit()
-    except CannotRun as error:
-        pytest.skip(f"{error}; `make cuda` installs one")
 
 
 @pytest.fixture
@@ -113,8 +102,9 @@ def test_a_function_that_nothing_defines_gets_no_stub(whisper):
     assert "undefined reference to `forgotten()'" in message
 
 
-def test_the_page_of_the_manual():
-    run_examples("docs/cuda.md", ROOT)
+@pytest.mark.parametrize("page", ["docs/cuda.md", "docs/emulator.md"])
+def test_the_page_of_the_manual(page):
+    run_examples(page, ROOT)
 
 
 def test_without_a_device_a_run_is_exit_3(whisper):
@@ -124,4 +114,4 @@ def test_without_a_device_a_run_is_exit_3(whisper):
         env={"CUDA_VISIBLE_DEVICES": ""},
         status=3,
     )
-    assert "--build-only" in done.err
+    assert "--build-only" in done.err and "--device emulated" in done.err

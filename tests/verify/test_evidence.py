@@ -48,6 +48,16 @@ def test_other_digits_or_another_device_are_not_news():
     assert after(row(), *others, refresh=True) == [*others]
 
 
+EMULATED = {"device": "emulated sm_90", "emulated": True}
+
+
+@pytest.mark.parametrize("refresh", [False, True])
+def test_emulated_evidence_stands_beside_a_gpus_and_never_replaces_it(refresh):
+    for gpu in (row(), row("pass"), row(patched="wrong"), row(basis=EARLIER)):
+        assert after(gpu, row(alone=True, **EMULATED), refresh=refresh) == [gpu, row(alone=True, **EMULATED)]
+    assert after(row(**EMULATED), row(), refresh=refresh) == [row(), row(**EMULATED)]
+
+
 def test_a_failure_stays_until_the_same_run_passes():
     for how in ({"device": "T"}, {"seed": 5}, {"alone": True}, {"sanitized": True}):
         failure = row(patched="wrong", **how)
@@ -146,6 +156,22 @@ def test_the_table(project):
     page = project("report", "triple").out
     assert "| `c` | cuda | wrong (5.0e-01) | pass (1.0e-07) | fixed | H |" in page
     assert "our whole series" in page and "Not run: `f` on cuda." in page
+
+
+def test_a_verdict_that_rests_on_the_emulator_says_so(project):
+    seen(project, row(alone=True, stock_faults=("race at a.cu:1 and a.cu:2",), **EMULATED))
+    assert cell(project) == "**fixed**, emulated (1 fixed)"
+    text = project("report", "triple").out
+    assert "| cuda (emulated) |" in text and "not on a GPU" in text and "`race at a.cu:1 and a.cu:2`" in text
+    seen(project, row("pass"))
+    assert cell(project) == "**fixed**, emulated (1 kept; emulated: 1 fixed)"
+    seen(project, row(alone=True))
+    assert cell(project) == "**fixed** (1 fixed; emulated: 1 fixed)"
+    results = project("report", "triple", "--json").json["patches"][0]["results"]
+    assert {result["device"]: result["emulated"] for result in results} == {
+        "H": False,
+        "emulated sm_90": True,
+    }
 
 
 def test_a_fix_that_was_a_neighbours_is_not_the_patchs(project):

@@ -29,7 +29,9 @@ _ADVICE = {
 
 
 def warnings(context: Context, verification: Verification, strict: bool) -> list[Problem]:
-    doubts = {PatchVerdict.NEEDLESS, PatchVerdict.NO_FASTER, *([] if strict else [PatchVerdict.UNVERIFIED])}
+    doubts = {PatchVerdict.NEEDLESS, PatchVerdict.NO_FASTER}
+    if not strict and not verification.options.build_only:  # which runs no case anyway
+        doubts.add(PatchVerdict.UNVERIFIED)
     return [
         *(verification.unavailable if _did_anything(verification) else ()),
         *verification.context.warnings,
@@ -51,11 +53,14 @@ def error(context: Context, verification: Verification, strict: bool) -> Patchki
         return None
     if report.results or verification.unavailable:
         return CannotRun(verification.unavailable or "no case could run here, so nothing is verified")
+    task = "nothing to build" if verification.options.build_only else "no case to run"
     if report.reasons and report.reasons.keys() == report.patch_verdicts.keys():
         reasons = "; ".join(dict.fromkeys(report.reasons.values()))
-        return Finding(f"there is no case to run: {reasons}", hint=_OWN_BUILD)
+        return Finding(f"there is {task}: {reasons}", hint=_OWN_BUILD)
     if verification.options.shard[1] > 1:
-        return Finding("this shard has no case to run", hint="use fewer shards")
+        return Finding(f"this shard has {task}", hint="use fewer shards")
+    if verification.options.build_only:
+        return Finding(f"there is {task}: no patch touches a backend", hint="name one with --backend B")
     hint = 'list cases in a patch, as in cases = ["softmax"], or pass --case NAME and --backend B'
     return Finding("there is no case to run on any backend that the patches touch", hint=hint)
 

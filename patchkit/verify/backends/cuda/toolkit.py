@@ -88,7 +88,7 @@ def _describe(nvcc: str) -> Toolkit | None:
 
 def _has_cublas(nvcc: Path) -> bool:
     try:
-        _locate(nvcc, "cublas_v2.h")
+        _headers_read(nvcc, "cublas_v2.h")
     except BuildFailed:
         return False
     return True
@@ -133,5 +133,10 @@ def find_runtime() -> Runtime:
 
 
 def _locate(nvcc: Path, header: str) -> Path:
-    rule = run([str(nvcc), "-x", "c++", "-M", "-include", header, os.devnull], f"find {header}")
-    return Path(next(path for path in prerequisites(rule) if path.endswith(f"/{header}")))
+    return Path(next(path for path in _headers_read(nvcc, header) if path.endswith(f"/{header}")))
+
+
+def _headers_read(nvcc: Path, header: str) -> list[str]:
+    return prerequisites(
+        run([str(nvcc), "-x", "c++", "-M", "-include", header, os.devnull], f"find {header}")
+    )
