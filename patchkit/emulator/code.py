@@ -44,6 +44,7 @@ class Instruction:
     guard: Guard | None = None
     target: Label | None = None
     lacks: str = ""
+    is_counted: bool = False  # it is the first of those that an instruction of PTX became
 
     def registers(self, results: bool) -> list[Register]:
         pairs = zip(self.form.parameters, self.operands, strict=True)

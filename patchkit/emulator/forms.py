@@ -56,7 +56,7 @@ class Form:
                 r"(?:(\d)\*)?(\[?)(\w+)\]?(\??):?(\w*)", text
             ):
                 address = "u32" if self.words.get("space") == "shared" else "u64"
-                found = address if bracket else self._types.get(kind or "T", kind)
+                found = address if bracket and not kind else self._types.get(kind or "T", kind)
                 parameters += [Parameter(name, found, side == 0, bool(bracket), bool(optional))] * int(
                     count or 1
                 )

@@ -65,10 +65,12 @@ class _Lowering:
             self._guard = (
                 Guard(self._register(item.guard.lstrip("! ")), item.guard[0] == "!") if item.guard else None
             )
+            start = len(self.code)
             try:
                 self._lower(item.opcode, item.operands)
             except Unsupported as lacking:  # it matters only if a thread gets there
                 self.emit("lacking").lacks = str(lacking)
+            self.code[start].is_counted = True
         self._guard = None
 
     def _lower(self, opcode: str, operands: list[str]) -> None:
@@ -136,7 +138,9 @@ class _Lowering:
             return Operand(self._address(symbol, offset, parameter.size))
         if not symbol and name[0] != "%":
             return Operand(Constant(parameter.size, literal(name, parameter.size)), offset)
-        if offset and not parameter.is_address:
+        # Some operands may be a number or a predicate, with another meaning.
+        is_other_kind = symbol is not None and symbol.is_predicate != (parameter.type == "pred")
+        if is_other_kind or (offset and not parameter.is_address):
             raise Unsupported(f"the operand {text}")
         register = self._register(name) if symbol else self._special(name)
         if register.size != parameter.size:

@@ -54,8 +54,9 @@ def translate(image: bytes, kernel: str, architecture: int, compile_forms: Compi
             else (-1, 0)
         )
         target = item.target.position if item.target else texts.get(item.lacks, 0)
+        location = texts[json.dumps(item.location)]
         rows.append(
-            (symbols[item.form.symbol], first_operand, *guard, target, texts[json.dumps(item.location)])
+            (symbols[item.form.symbol], first_operand, *guard, target, location, int(item.is_counted))
         )
         first_operand += len(item.operands)
     sizes = registers.size, registers.unwritten, 8 * LANES * len(constants), layout.parameters.size
@@ -88,7 +89,7 @@ def translate(image: bytes, kernel: str, architecture: int, compile_forms: Compi
 def _accesses(code: Sequence[Instruction], *spaces: str) -> list[Form]:
     """The forms that may reach one of these spaces. A generic address may be in any."""
     forms = (item.form for item in code if any(parameter.is_address for parameter in item.form.parameters))
-    return [form for form in forms if form.words["space"] in ("", *spaces)]
+    return [form for form in forms if form.words.get("space", "") in ("", *spaces)]
 
 
 def _shared_grain(code: Sequence[Instruction]) -> int:

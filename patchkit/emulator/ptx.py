@@ -42,6 +42,7 @@ class Symbol:
     count: int = 1  # of elements; 0 for dynamic shared memory
     alignment: int = 1
     initial: str = ""
+    is_predicate: bool = False
 
     @property
     def size(self) -> int:
@@ -172,6 +173,7 @@ def _symbols(declaration: str) -> list[Symbol]:
             math.prod(int(size or 0) for size in re.findall(r"\[(\d*)\]", sizes)),
             int(aligned[1]) if aligned else element,
             found[4] or "",
+            not kind[1],
         )
         for name, numbers, sizes in _DECLARED.findall(found[3])
         for number in (range(int(numbers)) if numbers else [""])

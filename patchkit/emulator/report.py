@@ -5,9 +5,10 @@ from __future__ import annotations
 import json
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 REPORT_VARIABLE = "PATCHKIT_EMULATOR_REPORT"  # names the file to write
+COUNTS_VARIABLE, COVERAGE_VARIABLE = "PATCHKIT_EMULATOR_COUNTS", "PATCHKIT_EMULATOR_COVERAGE"  # "1" for on
 REPORT_FILE = "emulator.jsonl"
 
 Location = tuple[tuple[str, int], ...]  # files and lines: an instruction's own, then each caller's
@@ -21,12 +22,23 @@ class Event:
     other: Location = ()  # the second access of a race, or where other threads wait
 
 
+class Counts(NamedTuple):
+    """native/counts.h says what each is."""
+
+    instructions: int = 0
+    sectors: int = 0
+    bank_conflicts: int = 0
+    barriers: int = 0
+
+
 @dataclass
 class Report:
     faults: list[Event] = field(default_factory=list)
     lacking: Event | None = None  # what ended the program
     defect: str = ""  # the emulator's own
     was_busy: bool = False  # the program ended while the emulator was at work
+    executed: set[tuple[str, int]] = field(default_factory=set)  # files and lines
+    counts: list[Counts] = field(default_factory=list)  # for each launch
 
 
 def read_report(path: Path) -> Report:
@@ -39,6 +51,10 @@ def read_report(path: Path) -> Report:
             report.faults.append(_event(fields))
         elif name == "lacks":
             report.lacking = report.lacking or _event(fields)
+        elif name == "executed":
+            report.executed.update((file, line) for frames in fields["locations"] for file, line in frames)
+        elif name == "counts":
+            report.counts.append(Counts(*fields["counts"]))
         elif name == "defect":
             report.defect = fields["message"]
     report.was_busy = depth > 0

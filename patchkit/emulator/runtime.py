@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
+from importlib.util import find_spec
 from pathlib import Path
 
 import locket
@@ -18,7 +19,16 @@ import locket
 from patchkit.emulator.compiling import FLAGS, NATIVE, RUNTIME, appearing, run_compiler
 from patchkit.emulator.devices import Device
 
-_HOT = "accesses", "barriers", "memory", "races", "scheduler"  # the rest is not worth optimizing
+_HOT = (
+    "accesses",
+    "api_cublas",
+    "barriers",
+    "copies",
+    "counts",
+    "memory",
+    "races",
+    "scheduler",
+)  # the rest is not worth optimizing
 _KEPT_SECONDS = 30 * 24 * 3600
 
 
@@ -74,6 +84,7 @@ class Runtime:
             "PATCHKIT_EMULATOR_CACHE": str(self.folder),
             "PATCHKIT_EMULATOR_TRANSLATOR": shlex.join(translator),
             "PATCHKIT_EMULATOR_DEVICE": " ".join([*map(str, device), device.name]),
+            "PATCHKIT_EMULATOR_BLAS": _blas(),
             "PATCHKIT_EMULATOR_THREADS": str(threads),
         }
 
@@ -105,3 +116,12 @@ class Runtime:
                 for name in names
             )
         )
+
+
+def _blas() -> str:
+    package = find_spec("scipy_openblas32")
+    return (
+        str(Path(package.origin).with_name("lib") / "libscipy_openblas.so")
+        if package and package.origin
+        else ""
+    )

@@ -33,11 +33,12 @@ class Device:
             find_runtime().build(2) if self.is_emulated else self.toolkit.root / "lib64/libcudart.so"
         )
 
-    def run(self, *command, architecture="sm_90", threads=2):
+    def run(self, *command, architecture="sm_90", threads=2, env=()):
         report = self.folder / "report"
         report.unlink(missing_ok=True)
         env = {
             **os.environ,
+            **dict(env),
             "LD_LIBRARY_PATH": f"{self.library.parent}:{os.environ.get('LD_LIBRARY_PATH', '')}",
         }
         if self.is_emulated:
@@ -54,12 +55,13 @@ class Device:
         if not program.exists():
             flags = f"-arch={architecture}", "-std=c++17", "-lineinfo", "-compress-mode=none", "-cudart=none"
             libraries = f"-L{self.toolkit.root}/lib64", "-Xlinker", self.library
+            libraries += () if self.is_emulated else ("-lcublas",)
             subprocess.run(
                 [self.toolkit.nvcc, *flags, HERE / f"{name}.cu", *libraries, "-o", program], check=True
             )
         return program
 
-    def launch(self, body, *arrays, grid=(1, 1, 1), block=(32, 1, 1), shared=0, before=""):
+    def launch(self, body, *arrays, grid=(1, 1, 1), block=(32, 1, 1), shared=0, before="", env=()):
         """In the body, `arrayN` is each array's address, and `thread` counts along x through the grid."""
         names = [f"array{number}" for number in range(len(arrays))]
         lines = [
@@ -77,7 +79,7 @@ class Device:
             [self.toolkit.root / "bin/ptxas", "-arch=sm_90", "-O0", file, "-o", os.devnull], check=True
         )
         file.write_bytes(pickle.dumps((ptx, grid, block, shared, arrays)))
-        ran = self.run(sys.executable, HERE / "launching.py", self.library, file)
+        ran = self.run(sys.executable, HERE / "launching.py", self.library, file, env=env)
         ran.arrays = None if ran.status else pickle.loads(file.read_bytes())
         return ran
 

@@ -177,3 +177,49 @@ def test_printf(device):
         cvta.global.u64 p, text; st.param.b64 [a], p; cvta.local.u64 p, list; st.param.b64 [b], p;
         call (count), vprintf, (a, b);"""
     assert device.launch(body, np.zeros(1), before=before, **ONE_THREAD).output == "hi -07 1.50 123456789 %\n"
+
+
+COPIES = """.shared .align 16 .b8 tiles[1024]; .reg .b32 at, t, a, b, c, d; mov.u32 at, tiles; mov.u32 t, %tid.x;
+    mad.lo.u32 at, t, 16, at; mad.lo.u64 array0, thread, 16, array0;
+    mad.lo.u64 array1, thread, 16, array1;
+    cp.async.cg.shared.global.L2::128B [at], [array0], 16; cp.async.commit_group;
+    min.u32 t, t, 16; cp.async.ca.shared.global [at+512], [array0], 16, t; cp.async.commit_group;"""
+READ = "ld.shared.v4.b32 {{a, b, c, d}}, [at+{0}]; st.global.v4.b32 [array1+{0}], {{a, b, c, d}};"
+SOURCE = (np.arange(512) % 200 + 1).astype(np.uint8).reshape(32, 16)
+
+
+def test_asynchronous_copies_land_by_groups_and_fill_with_zeros(device):
+    body = f"{COPIES} cp.async.wait_group 1; {READ.format(0)} cp.async.wait_all; {READ.format(512)}"
+    _, (whole, cut) = device.results(body, SOURCE, np.zeros((2, 32, 16), np.uint8))
+    assert (whole == SOURCE).all() and (cut == np.tril(SOURCE, -1)).all()
+
+
+def test_a_copy_that_nobody_waited_for_has_not_landed(emulator):
+    body = f"{COPIES} cp.async.wait_group 1; bar.sync 0; {READ.format(512)}"
+    assert (emulator.results(body, SOURCE, np.zeros((2, 32, 16), np.uint8))[1][1] == 255).all()
+    neighbours = f"{COPIES} bar.sync 0; cp.async.wait_all; xor.b32 at, at, 16; {READ.format(0)}"
+    assert {fault.kind for fault in emulator.launch(neighbours, SOURCE, np.zeros(128)).report.faults} == {
+        "race"
+    }
+
+
+@pytest.mark.parametrize(
+    ("space", "kind", "stride", "sectors", "conflicts"),
+    [
+        *(("global", "b32", stride, sectors, 0) for stride, sectors in ((0, 1), (4, 4), (8, 8), (32, 32))),
+        *(
+            ("shared", "b32", stride, 0, extra)
+            for stride, extra in ((0, 0), (4, 0), (8, 1), (128, 31), (132, 0))
+        ),
+        *(("shared", "b8", 1, 0, 0), ("shared", "b64", 8, 0, 0), ("shared", "b64", 16, 0, 2)),
+    ],
+)
+def test_counts(emulator, space, kind, stride, sectors, conflicts):
+    body = f""".shared .align 16 .b8 tile[8192]; .reg .b64 at, d; .reg .b32 lane;
+        mov.u64 at, {"tile" if space == "shared" else "array0"}; mov.u32 lane, %laneid;
+        mad.wide.u32 at, lane, {stride}, at; ld.{space}.{kind} d, [at]; bar.sync 0;"""
+    options = {"grid": (3, 1, 1), "block": (64, 1, 1), "env": {"PATCHKIT_EMULATOR_COUNTS": "1"}}
+    warps, prologue = 6, 7  # the instructions that `launch` puts around the body
+    assert emulator.launch(body, np.zeros(1024), **options).report.counts == [
+        (warps * (prologue + 5), warps * sectors, warps * conflicts, warps)
+    ]

@@ -21,7 +21,9 @@ def test_every_row_of_arithmetic_has_a_definition_to_be_tested_against():
     tested = []
     for op in (op for item in DEFINITIONS for op in instructions(*item)):
         names = [f"x{index}" for index in range(len(op.results + op.sources))]
-        kinds = ("b64" if "64" in kind else "b32" for kind in op.results + op.sources)
+        kinds = (
+            kind if kind == "pred" else "b64" if "64" in kind else "b32" for kind in op.results + op.sources
+        )
         declarations = "".join(f".reg .{kind} {name};" for kind, name in zip(kinds, names, strict=True))
         tested.append(lowered(f"{declarations} {op.opcode} {op.operands.format(*names)};")[-2].form.row)
     rows = [*table.INTEGERS, *table.LOGIC, *table.FLOATS, *table.COMPARISONS, *table.CONVERSIONS]

@@ -75,6 +75,7 @@ INLINE Mask each_target(WarpState & warp, Mask lanes, const Access & access, boo
             const u64 start = target.start, last = target.size - size;
             const Mask inside =
                 lanes & lanes_where([=](u32 lane) { return addresses[lane] - start <= last; });
+            if (block.counts_accesses) block.counts.add_access(target.space, inside, addresses, size);
             visit(target, inside);
             lanes &= ~inside;
         } else {

@@ -3,7 +3,10 @@
 
 #include <cuda_runtime_api.h>
 
+#include <functional>
 #include <mutex>
+
+#include "numbers.h"
 
 namespace emulator {
 
@@ -17,6 +20,9 @@ template <class Body> cudaError_t call(Body body) {
     const cudaError_t error = kernel_failure ? kernel_failure : body();
     return error ? last_error = error : error;
 }
+
+using Work = std::function<void()>;
+cudaError_t enqueue(cudaStream_t, Work);  // within `call`
 
 inline cudaError_t nothing_to_do() {
     return call([] { return cudaSuccess; });

@@ -1,4 +1,4 @@
-// The CUDA runtime: the device, its streams and events, and errors.
+// The CUDA runtime: the device, and errors.
 #include <cstdio>
 #include <utility>
 
@@ -30,6 +30,11 @@ Error describe(cudaError_t code) {
         ERROR(cudaErrorInvalidDevice, "invalid device ordinal"),
         ERROR(cudaErrorInvalidResourceHandle, "invalid resource handle"),
         ERROR(cudaErrorLaunchOutOfResources, "too many resources requested for launch"),
+        ERROR(cudaErrorIllegalState, "the operation cannot be performed in the present state"),
+        ERROR(cudaErrorStreamCaptureUnsupported, "operation not permitted when stream is capturing"),
+        ERROR(cudaErrorCapturedEvent,
+              "operation not permitted on an event last recorded in a capturing stream"),
+        ERROR(cudaErrorGraphExecUpdateFailure, "the graph update was not performed"),
         ERROR(cudaErrorAssert, "device-side assert triggered"),
         ERROR(cudaErrorLaunchFailure, "unspecified launch failure"),
         ERROR(cudaErrorCooperativeLaunchTooLarge, "too many blocks in cooperative launch"),
@@ -68,12 +73,6 @@ template <class Body> cudaError_t on_device(int device, Body body) {
     return call([&] { return device ? cudaErrorInvalidDevice : (body(), cudaSuccess); });
 }
 
-// Nothing is ever pending, so a stream or an event is no more than its number.
-template <class Handle> cudaError_t create(Handle * handle) {
-    static u64 last = 0x100;  // above the numbers of the default streams
-    return call([&] { return *handle = Handle(++last), cudaSuccess; });
-}
-
 }  // namespace
 
 extern "C" {
@@ -102,19 +101,4 @@ cudaError_t cudaDeviceGetAttribute(int * value, cudaDeviceAttr attribute, int de
 cudaError_t cudaDeviceGetPCIBusId(char * text, int size, int device) {
     return on_device(device, [&] { snprintf(text, size, "0000:00:00.0"); });
 }
-
-cudaError_t cudaStreamCreate(cudaStream_t * stream) { return create(stream); }
-cudaError_t cudaStreamCreateWithFlags(cudaStream_t * stream, unsigned) { return create(stream); }
-cudaError_t cudaStreamDestroy(cudaStream_t) { return nothing_to_do(); }
-cudaError_t cudaStreamSynchronize(cudaStream_t) { return nothing_to_do(); }
-cudaError_t cudaStreamWaitEvent(cudaStream_t, cudaEvent_t, unsigned) { return nothing_to_do(); }
-cudaError_t cudaStreamIsCapturing(cudaStream_t, cudaStreamCaptureStatus * status) {
-    return answer(status, cudaStreamCaptureStatusNone);
-}
-
-cudaError_t cudaEventCreate(cudaEvent_t * event) { return create(event); }
-cudaError_t cudaEventCreateWithFlags(cudaEvent_t * event, unsigned) { return create(event); }
-cudaError_t cudaEventDestroy(cudaEvent_t) { return nothing_to_do(); }
-cudaError_t cudaEventRecord(cudaEvent_t, cudaStream_t) { return nothing_to_do(); }
-cudaError_t cudaEventSynchronize(cudaEvent_t) { return nothing_to_do(); }
 }

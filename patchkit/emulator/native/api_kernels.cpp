@@ -41,9 +41,8 @@ template <class Body> cudaError_t with_kernel(const void * function, Body body) 
 
 cudaError_t launch(const void * function, const cudaLaunchConfig_t & config, bool is_cooperative,
                    void ** arguments) {
-    return with_kernel(function, [&](Kernel & kernel) {
-        return kernel.launch(config, is_cooperative, arguments, kernel_failure);
-    });
+    return with_kernel(function,
+                       [&](Kernel & kernel) { return kernel.launch(config, is_cooperative, arguments); });
 }
 
 thread_local std::vector<cudaLaunchConfig_t> configurations;

@@ -18,7 +18,7 @@ char * reach(const void * pointer, size_t size, bool must_be_known) {
 }
 
 cudaError_t copy(void * to, size_t to_pitch, const void * from, size_t from_pitch, size_t width,
-                 size_t height, cudaMemcpyKind kind) {
+                 size_t height, cudaMemcpyKind kind, cudaStream_t stream = nullptr) {
     return call([&] {
         if (!width || !height) return cudaSuccess;
         if (width > to_pitch || width > from_pitch) return cudaErrorInvalidPitchValue;
@@ -27,9 +27,10 @@ cudaError_t copy(void * to, size_t to_pitch, const void * from, size_t from_pitc
         char * source =
             reach(from, from_pitch * (height - 1) + width, within || kind == cudaMemcpyDeviceToHost);
         if (!target || !source) return cudaErrorInvalidValue;
-        for (size_t row = 0; row < height; ++row)
-            memmove(target + row * to_pitch, source + row * from_pitch, width);
-        return cudaSuccess;
+        return enqueue(stream, [=] {
+            for (size_t row = 0; row < height; ++row)
+                memmove(target + row * to_pitch, source + row * from_pitch, width);
+        });
     });
 }
 
@@ -74,8 +75,9 @@ cudaError_t cudaMemcpy(void * to, const void * from, size_t size, cudaMemcpyKind
     return copy(to, size, from, size, size, 1, kind);
 }
 
-cudaError_t cudaMemcpyAsync(void * to, const void * from, size_t size, cudaMemcpyKind kind, cudaStream_t) {
-    return cudaMemcpy(to, from, size, kind);
+cudaError_t cudaMemcpyAsync(void * to, const void * from, size_t size, cudaMemcpyKind kind,
+                            cudaStream_t stream) {
+    return copy(to, size, from, size, size, 1, kind, stream);
 }
 
 cudaError_t cudaMemcpy2D(void * to, size_t to_pitch, const void * from, size_t from_pitch, size_t width,
@@ -84,19 +86,19 @@ cudaError_t cudaMemcpy2D(void * to, size_t to_pitch, const void * from, size_t f
 }
 
 cudaError_t cudaMemcpy2DAsync(void * to, size_t to_pitch, const void * from, size_t from_pitch, size_t width,
-                              size_t height, cudaMemcpyKind kind, cudaStream_t) {
-    return copy(to, to_pitch, from, from_pitch, width, height, kind);
+                              size_t height, cudaMemcpyKind kind, cudaStream_t stream) {
+    return copy(to, to_pitch, from, from_pitch, width, height, kind, stream);
 }
 
-cudaError_t cudaMemset(void * pointer, int value, size_t size) {
+cudaError_t cudaMemsetAsync(void * pointer, int value, size_t size, cudaStream_t stream) {
     return call([&] {
         char * target = reach(pointer, size, true);
-        if (target) memset(target, value, size);
-        return target || !size ? cudaSuccess : cudaErrorInvalidValue;
+        if (!target) return size ? cudaErrorInvalidValue : cudaSuccess;
+        return enqueue(stream, [=] { memset(target, value, size); });
     });
 }
 
-cudaError_t cudaMemsetAsync(void * pointer, int value, size_t size, cudaStream_t) {
-    return cudaMemset(pointer, value, size);
+cudaError_t cudaMemset(void * pointer, int value, size_t size) {
+    return cudaMemsetAsync(pointer, value, size);
 }
 }

@@ -124,6 +124,7 @@ bool Block::release_barriers() {
 
 void Block::release(u32 number, Mask waiting, bool is_whole_block) {
     u32 tally[2] = {};
+    counts.barriers += count(waiting);
     EACH_IN(waiting, index) {
         for (const Path & path : warps[index].paths)
             tally[0] += count(path.lanes & path.arrival.votes), tally[1] += count(path.lanes);

@@ -2,12 +2,21 @@
 
 #include "machine.h"
 #include "report.h"
+#include "settings.h"
 
 namespace emulator {
 
 void Findings::fail(u64 block, int code) {
     const std::lock_guard<std::mutex> hold(lock);
     if (block < failed_block) failed_block = block, error = code;
+}
+
+void Findings::add_up(const Block & block) {
+    const std::lock_guard<std::mutex> hold(lock);
+    counts.add(block.counts);
+    executed.resize(block.executed.size());
+    for (size_t location = 0; location < executed.size(); ++location)
+        if (block.executed[location]) executed[location] = true;
 }
 
 int Findings::report(const Program & program) const {
@@ -17,6 +26,13 @@ int Findings::report(const Program & program) const {
         if (!is_cancelled(fault.block) && reported.insert({&program, location, other, kind}).second)
             report::fault(kind, fault.message, program.texts[location], program.texts[other]);
     }
+    if (settings().reports_counts) report::counts(counts);
+    static auto & covered = *new std::set<std::pair<const Program *, size_t>>;
+    std::string locations;
+    for (size_t location = 0; settings().reports_coverage && location < executed.size(); ++location)
+        if (executed[location] && covered.insert({&program, location}).second)
+            locations += ", " + program.texts[location];
+    if (!locations.empty()) report::executed("[" + locations.substr(2) + "]");
     return error;
 }
 

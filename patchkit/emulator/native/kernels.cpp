@@ -5,6 +5,7 @@
 #include <cstring>
 #include <fstream>
 
+#include "api.h"
 #include "machine.h"
 #include "memory.h"
 #include "report.h"
@@ -118,8 +119,7 @@ int Kernel::resident_blocks(int threads, size_t dynamic_shared) {
     return result.activeBlocksPerMultiprocessor;
 }
 
-cudaError_t Kernel::launch(const cudaLaunchConfig_t & config, bool is_cooperative, void ** arguments,
-                           cudaError_t & failure) {
+cudaError_t Kernel::launch(const cudaLaunchConfig_t & config, bool is_cooperative, void ** arguments) {
     const cudaDeviceProp device = device_properties();
     const dim3 grid = config.gridDim, block = config.blockDim;
     const u32 threads = block.x * block.y * block.z;
@@ -140,18 +140,15 @@ cudaError_t Kernel::launch(const cudaLaunchConfig_t & config, bool is_cooperativ
 
     std::string parameters(code.parameter_bytes, '\0');
     for (const Span & span : code.parameters) memcpy(&parameters[span.start], *arguments++, span.size);
-    const report::Busy busy;
-    const u64 workspace = is_cooperative ? allocate_zeros(8) : 0;
-    failure = cudaError_t(run({code,
-                               constants.data(),
-                               parameters,
-                               {grid.x, grid.y, grid.z},
-                               {block.x, block.y, block.z},
-                               config.dynamicSmemBytes,
-                               resident,
-                               workspace}));
-    memory::release(workspace);
-    return cudaSuccess;
+    Launch launch = {
+        code, constants.data(), parameters, {grid.x, grid.y, grid.z}, {block.x, block.y, block.z}};
+    launch.dynamic_shared = config.dynamicSmemBytes, launch.resident_blocks = resident;
+    return enqueue(config.stream, [=]() mutable {
+        const report::Busy busy;
+        launch.grid_workspace = is_cooperative ? allocate_zeros(8) : 0;
+        kernel_failure = cudaError_t(run(launch));
+        memory::release(launch.grid_workspace);
+    });
 }
 
 }  // namespace emulator

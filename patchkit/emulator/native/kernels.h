@@ -25,9 +25,7 @@ class Kernel {
     cudaError_t allow_dynamic_shared(int bytes);
     int resident_blocks(int threads, size_t dynamic_shared);  // on one multiprocessor
 
-    // The result says whether it could start. How it ended goes to `failure`.
-    cudaError_t launch(const cudaLaunchConfig_t &, bool is_cooperative, void ** arguments,
-                       cudaError_t & failure);
+    cudaError_t launch(const cudaLaunchConfig_t &, bool is_cooperative, void ** arguments);
 
   private:
     const Program & program();

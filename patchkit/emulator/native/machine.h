@@ -6,6 +6,7 @@
 #include <mutex>
 #include <tuple>
 
+#include "counts.h"
 #include "program.h"
 #include "races.h"
 
@@ -23,6 +24,8 @@ struct Launch {
 
 int run(const Launch &);  // a cudaError_t
 
+struct Block;
+
 // What the blocks of a launch find. The lowest block's account is kept, so the host's threads do not matter.
 class Findings {
   public:
@@ -34,6 +37,7 @@ class Findings {
     }
 
     void fail(u64 block, int error);
+    void add_up(const Block &);
     bool is_cancelled(u64 block) const { return block > failed_block; }
     int report(const Program &) const;  // gives the launch's error
 
@@ -47,6 +51,8 @@ class Findings {
     std::map<std::tuple<u32, u32, std::string>, Fault> faults;
     std::atomic<u64> failed_block{~u64(0)};
     int error = 0;
+    Counts counts;
+    std::vector<bool> executed;  // for each location
 };
 
 // Lanes of one warp that are at the same instruction.
@@ -57,7 +63,13 @@ struct Path {
     Arrival arrival;  // at a barrier; of a meeting, only `finish`
 };
 
-struct Block;
+struct PendingCopy {
+    u32 pc, size;
+    Mask lanes;
+    Access to;
+    u32 groups[32];  // how many each lane had committed when it began
+    char data[32 * 16];
+};
 
 struct WarpState : Warp {
     Block * block;
@@ -69,6 +81,8 @@ struct WarpState : Warp {
     u32 offered[32];                      // and what it brings
     u32 last_barrier, unmatched_barrier;  // pcs
     char * local;
+    std::vector<PendingCopy> copies;
+    u32 committed[32];
 
     void suspend(Path::State, u32 pc, Mask lanes, const Arrival & = {});
     bool end_meetings();
@@ -81,6 +95,7 @@ INLINE WarpState & state(Warp & warp) { return static_cast<WarpState &>(warp); }
 // Its memory serves one block of the grid after another.
 struct Block {
     Block(const Launch &, Findings &);
+    ~Block();
 
     void start(u64 index);
     bool run();  // until every thread has exited, waits or polls. False once it is done
@@ -112,6 +127,9 @@ struct Block {
     RaceChecker races;
     std::array<Barrier, 16> barriers;
     std::map<std::tuple<const char *, u32, u32>, bool> seen;  // faults
+    Counts counts;                                            // this and `executed` go on from block to block
+    std::vector<u8> executed;                                 // for each location
+    const bool counts_accesses;
     u32 stray_accesses = 0;
     bool has_stored = false, has_unmatched_barrier = false;
 

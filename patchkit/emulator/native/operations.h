@@ -67,6 +67,13 @@ INLINE void atomic(Warp & warp, const Instruction & in, Mask lanes, Update updat
     if (results) warp.write(in, 0, lanes, before), warp.poll();
 }
 
+// to, from, size, and perhaps how much of that to read
+INLINE void copy_async(Warp & warp, const Instruction & in, Mask lanes, int last_operand) {
+    const Access to = access<Space::shared>(warp, in, 0, false),
+                 from = access<Space::global>(warp, in, 1, false);
+    warp.copy_async(in, lanes, to, from, *warp.values<u32>(in, 2), warp.values<u32>(in, last_operand));
+}
+
 template <class T, class B> INLINE B add_bits(B a, B b, bool flushes = false) {
     using F = Format<T>;
     const auto flush = [=](B bits) { return flushes ? B(F::flush(bits)) : bits; };

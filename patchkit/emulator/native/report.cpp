@@ -48,6 +48,15 @@ void fault(const std::string & kind, const std::string & message, const std::str
     write_event("fault", ", \"kind\": " + quoted(kind) + ", \"message\": " + quoted(message) + places);
 }
 
+void executed(const std::string & locations) { write_event("executed", ", \"locations\": " + locations); }
+
+void counts(const Counts & it) {
+    std::string numbers;
+    for (u64 number : {it.instructions, it.sectors, it.bank_conflicts, it.barriers})
+        numbers += (numbers.empty() ? "" : ", ") + std::to_string(number);
+    write_event("counts", ", \"counts\": [" + numbers + "]");
+}
+
 void lacks(const std::string & what, const std::string & location) {
     write_event("lacks", ", \"message\": " + quoted(what) + ", \"location\": " + location);
     stop("the emulator lacks", what);

@@ -3,11 +3,16 @@
 
 #include <string>
 
+#include "counts.h"
+
 namespace emulator::report {
 
 // `location` and `other` are JSON.
 void fault(const std::string & kind, const std::string & message, const std::string & location,
            const std::string & other);
+
+void executed(const std::string & locations);
+void counts(const Counts &);
 
 // These end the process.
 [[noreturn]] void lacks(const std::string & what, const std::string & location = "[]");

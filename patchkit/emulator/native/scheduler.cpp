@@ -89,7 +89,10 @@ void WarpState::run() {
                 const u32 * guard = (const u32 *) (files[0] + in.guard);
                 lanes &= lanes_where([=](u32 lane) { return guard[lane] & 1; }) ^ in.inverted;
             }
-            if (lanes) in.execute(*this, in, lanes);
+            block->counts.instructions += in.is_counted;
+            if (!lanes) continue;
+            block->executed[in.location] = true;
+            in.execute(*this, in, lanes);
         }
         if (active) suspend(Path::ready, pc, active);
     }
@@ -114,7 +117,9 @@ Block::Block(const Launch & launch, Findings & findings)
       registers(warps.size() * launch.program.register_bytes + 64),
       local(warps.size() * 32 * launch.program.local_bytes + 1),
       shared(shared_spans.back().start + shared_spans.back().size + 1),
-      races(shared.size(), launch.program.shared_grain, warps.size()) {
+      races(shared.size(), launch.program.shared_grain, warps.size()),
+      executed(launch.program.texts.size()),
+      counts_accesses(settings().reports_counts) {
     char * aligned = registers.data() + -u64(registers.data()) % 64;
     for (u32 number = 0; number < warps.size(); ++number) {
         WarpState & warp = warps[number];
@@ -130,6 +135,8 @@ Block::Block(const Launch & launch, Findings & findings)
     }
 }
 
+Block::~Block() { findings.add_up(*this); }
+
 void Block::start(u64 number) {
     index = number, stray_accesses = 0, has_unmatched_barrier = false, barriers = {};
     seen.clear();
@@ -144,6 +151,7 @@ void Block::start(u64 number) {
         memset(warp.files[0], u8(poison), launch.program.unwritten_bytes);
         warp.live = low_bits<Mask>(threads_of(launch) - 32 * warp.index);
         warp.has_polled = false, warp.last_barrier = no_pc;
+        warp.copies.clear();
         warp.paths.assign(1, {Path::ready, 0, warp.live, {}});
     }
 }

@@ -19,6 +19,8 @@ Settings read_settings() {
     Settings it;
     it.cache = variable("CACHE"), it.translator = variable("TRANSLATOR"),
     it.report = variable("REPORT", "/dev/null");
+    it.blas = variable("BLAS", "");
+    it.reports_coverage = *variable("COVERAGE", ""), it.reports_counts = *variable("COUNTS", "");
     it.threads = atoi(variable("THREADS"));
     std::istringstream device(variable("DEVICE"));
     device >> it.architecture >> it.multiprocessors >> it.resident_threads >> it.resident_blocks;

@@ -6,7 +6,8 @@
 namespace emulator {
 
 struct Settings {
-    std::string cache, translator, report, device_name;
+    std::string cache, translator, report, device_name, blas;
+    bool reports_coverage, reports_counts;
     int threads;
     int architecture, multiprocessors, resident_threads, resident_blocks, shared_bytes, reserved_shared;
 };

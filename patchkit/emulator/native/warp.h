@@ -57,6 +57,7 @@ struct Instruction {
     Mask inverted;  // all lanes for @!p
     u32 target;     // of a branch
     u32 location;
+    u32 is_counted;  // 0 for what the translator adds
 };
 
 struct Access {
@@ -110,6 +111,12 @@ struct Warp {
     // In accesses.cpp. `data` has `size` bytes for each lane.
     template <int size> void load(const Instruction &, Mask, const Access &, void * data);
     template <int size> void store(const Instruction &, Mask, const Access &, const void * data);
+
+    // In copies.cpp. Past `bytes_read`, a lane's destination gets zeros.
+    void copy_async(const Instruction &, Mask, const Access & to, const Access & from, u32 size,
+                    const u32 * bytes_read);
+    void commit_copies(Mask);
+    void wait_for_copies(const Instruction &, Mask, u32 groups_left);
 
     // In printing.cpp
     int print(const Instruction &, u32 lane, u64 format, u64 arguments);

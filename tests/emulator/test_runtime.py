@@ -1,4 +1,4 @@
-"""The runtime's limits and error codes."""
+"""The CUDA runtime: its limits, its error codes, graphs and cuBLAS."""
 
 from pathlib import Path
 
@@ -30,3 +30,15 @@ def test_another_architecture_has_its_own_limits(emulator):
 def test_code_for_a_newer_architecture_is_not_run(emulator):
     lacking = emulator.run(emulator.build("limits"), architecture="sm_75").report.lacking
     assert "without plain PTX for sm_75" in lacking.message
+
+
+def test_graphs_and_cublas(device):
+    lines = device.run(device.build("libraries")).output.splitlines()
+    assert [line for line in lines if "illegal value" not in line] == [  # which NVIDIA's library prints
+        "product: 23 34 31 46",
+        "too small a pitch: 7",
+        "captured, not run: 5 6 7 8",
+        "run twice: 23 53 29 67",
+        "batches of halves: 2 4 12 16",
+        "solved: 1 2 3 4",
+    ]

@@ -1,0 +1,201 @@
+// The calls of cuBLAS that ggml makes, on OpenBLAS. Whatever the types, it multiplies and adds in float32.
+#include <dlfcn.h>
+#include <library_types.h>
+
+#include <vector>
+
+#include "api.h"
+#include "memory.h"
+#include "report.h"
+#include "settings.h"
+
+using namespace emulator;
+
+namespace {
+
+// As cublas_api.h has them. That header would bring all of CUDA's half types with it.
+enum Status { success = 0, invalid_value = 7, execution_failed = 13 };
+enum Compute {
+    in_f16 = 64,
+    in_f16_pedantic,
+    in_f32 = 68,
+    in_f32_pedantic,
+    fast_f16 = 74,
+    fast_bf16,
+    fast_tf32 = 77
+};
+
+struct Handle {
+    cudaStream_t stream = nullptr;
+};
+
+constexpr int column_major = 102, plain = 111, upper = 121, non_unit = 131, left = 141;  // CBLAS's numbers
+
+template <class... Arguments> void blas(const char * name, Arguments... arguments) {
+    static void * library = settings().blas.empty() ? nullptr : dlopen(settings().blas.c_str(), RTLD_NOW);
+    void * function = library ? dlsym(library, (std::string("scipy_cblas_") + name).c_str()) : nullptr;
+    if (!function) report::lacks("cuBLAS, for which it needs the Python package scipy-openblas32");
+    ((void (*)(Arguments...)) function)(arguments...);
+}
+
+char * reach(u64 address, size_t size) {
+    const Region region = memory::find(address);
+    if (region.holds(address, size)) return region.at(address);
+    report::fault("out-of-bounds", "an argument of cuBLAS does not lie within an allocation", "[]", "[]");
+    return nullptr;
+}
+
+// One matrix of each batch: at a stride from the first, or where an array on the device says.
+struct Matrices {
+    const void * start;
+    cudaDataType type;
+    int pitch;
+    s64 stride = 0;
+    bool is_indirect = false;
+    int rows = 0, columns = 0;
+
+    size_t element() const { return type == CUDA_R_32F ? 4 : 2; }
+
+    bool shape(int down, int across, bool transposed = false) {
+        if (type != CUDA_R_32F && type != CUDA_R_16F && type != CUDA_R_16BF)
+            report::lacks("cuBLAS on the type " + std::to_string(type));
+        rows = transposed ? across : down, columns = transposed ? down : across;
+        return rows >= 0 && columns >= 0 && pitch >= max(rows, 1);
+    }
+
+    template <class Visit> void each(int batch, Visit visit) const {
+        if (!rows || !columns) return;
+        const char * pointer = is_indirect ? reach(u64(start) + 8 * batch, 8) : nullptr;
+        const u64 address = !is_indirect ? u64(start) + batch * stride * element()
+                            : pointer    ? *(u64 *) pointer
+                                         : 0;
+        char * data = reach(address, (size_t(pitch) * (columns - 1) + rows) * element());
+        for (size_t column = 0; data && column < size_t(columns); ++column)
+            for (int row = 0; row < rows; ++row)
+                visit(data + (column * pitch + row) * element(), column * rows + row);
+    }
+
+    std::vector<f32> read(int batch) const {
+        std::vector<f32> values(size_t(rows) * columns, bit_cast<f32>(poison));
+        each(batch, [&](char * at, size_t i) {
+            values[i] = type == CUDA_R_32F   ? *(f32 *) at
+                        : type == CUDA_R_16F ? Format<f16>::to_f32(*(u16 *) at)
+                                             : Format<bf16>::to_f32(*(u16 *) at);
+        });
+        return values;
+    }
+
+    void write(int batch, const std::vector<f32> & values) const {
+        each(batch, [&](char * at, size_t i) {
+            if (type == CUDA_R_32F)
+                *(f32 *) at = values[i];
+            else
+                *(u16 *) at =
+                    type == CUDA_R_16F ? Format<f16>::pack(values[i]) : Format<bf16>::pack(values[i]);
+        });
+    }
+};
+
+template <class Body> Status for_each_batch(Handle * handle, bool is_valid, int batches, Body body) {
+    if (!is_valid || batches < 0) return invalid_value;
+    const auto work = [=] {
+        const report::Busy busy;
+        for (int batch = 0; batch < batches; ++batch) body(batch);
+    };
+    return call([&] { return enqueue(handle->stream, work); }) ? execution_failed : success;
+}
+
+Status multiply(Handle * handle, int op_a, int op_b, int m, int n, int k, const void * alpha, Matrices a,
+                Matrices b, const void * beta, Matrices c, int batches = 1, int compute = in_f32) {
+    const bool is_half = compute == in_f16 || compute == in_f16_pedantic;
+    if (!is_half && compute != in_f32 && compute != in_f32_pedantic &&
+        (compute < fast_f16 || compute > fast_tf32))
+        report::lacks("cuBLAS with the compute type " + std::to_string(compute));
+    const auto scalar = [&](const void * at) {
+        return is_half ? Format<f16>::to_f32(*(u16 *) at) : *(f32 *) at;
+    };
+    const f32 scale = scalar(alpha), kept = scalar(beta);
+    const bool is_valid = a.shape(m, k, op_a) && b.shape(k, n, op_b) && c.shape(m, n);
+    return for_each_batch(handle, is_valid, batches, [=](int batch) {
+        std::vector<f32> sums = kept ? c.read(batch) : std::vector<f32>(size_t(m) * n);
+        blas("sgemm", column_major, plain + bool(op_a), plain + bool(op_b), m, n, k, scale,
+             a.read(batch).data(), max(a.rows, 1), b.read(batch).data(), max(b.rows, 1), kept, sums.data(),
+             max(m, 1));
+        c.write(batch, sums);
+    });
+}
+
+constexpr cudaDataType floats = CUDA_R_32F;
+using Pointer = const void *;
+
+}  // namespace
+
+extern "C" {
+
+Status cublasCreate_v2(Handle ** handle) { return *handle = new Handle, success; }
+Status cublasDestroy_v2(Handle * handle) { return delete handle, success; }
+Status cublasSetStream_v2(Handle * handle, cudaStream_t stream) { return handle->stream = stream, success; }
+Status cublasSetMathMode(Handle *, int) { return success; }  // a mode only allows less precision
+
+const char * cublasGetStatusString(Status status) {
+    return status == success         ? "success"
+           : status == invalid_value ? "an unsupported value or parameter was passed to the function"
+                                     : "the function failed to launch on the GPU";
+}
+
+Status cublasSgemm_v2(Handle * handle, int op_a, int op_b, int m, int n, int k, Pointer alpha, Pointer a,
+                      int lda, Pointer b, int ldb, Pointer beta, Pointer c, int ldc) {
+    return multiply(handle, op_a, op_b, m, n, k, alpha, {a, floats, lda}, {b, floats, ldb}, beta,
+                    {c, floats, ldc});
+}
+
+Status cublasSgemmBatched(Handle * handle, int op_a, int op_b, int m, int n, int k, Pointer alpha, Pointer a,
+                          int lda, Pointer b, int ldb, Pointer beta, Pointer c, int ldc, int batches) {
+    return multiply(handle, op_a, op_b, m, n, k, alpha, {a, floats, lda, 0, true}, {b, floats, ldb, 0, true},
+                    beta, {c, floats, ldc, 0, true}, batches);
+}
+
+Status cublasSgemmStridedBatched(Handle * handle, int op_a, int op_b, int m, int n, int k, Pointer alpha,
+                                 Pointer a, int lda, s64 a_stride, Pointer b, int ldb, s64 b_stride,
+                                 Pointer beta, Pointer c, int ldc, s64 c_stride, int batches) {
+    return multiply(handle, op_a, op_b, m, n, k, alpha, {a, floats, lda, a_stride},
+                    {b, floats, ldb, b_stride}, beta, {c, floats, ldc, c_stride}, batches);
+}
+
+Status cublasGemmEx(Handle * handle, int op_a, int op_b, int m, int n, int k, Pointer alpha, Pointer a,
+                    cudaDataType a_type, int lda, Pointer b, cudaDataType b_type, int ldb, Pointer beta,
+                    Pointer c, cudaDataType c_type, int ldc, int compute, int) {
+    return multiply(handle, op_a, op_b, m, n, k, alpha, {a, a_type, lda}, {b, b_type, ldb}, beta,
+                    {c, c_type, ldc}, 1, compute);
+}
+
+Status cublasGemmBatchedEx(Handle * handle, int op_a, int op_b, int m, int n, int k, Pointer alpha, Pointer a,
+                           cudaDataType a_type, int lda, Pointer b, cudaDataType b_type, int ldb,
+                           Pointer beta, Pointer c, cudaDataType c_type, int ldc, int batches, int compute,
+                           int) {
+    return multiply(handle, op_a, op_b, m, n, k, alpha, {a, a_type, lda, 0, true}, {b, b_type, ldb, 0, true},
+                    beta, {c, c_type, ldc, 0, true}, batches, compute);
+}
+
+Status cublasGemmStridedBatchedEx(Handle * handle, int op_a, int op_b, int m, int n, int k, Pointer alpha,
+                                  Pointer a, cudaDataType a_type, int lda, s64 a_stride, Pointer b,
+                                  cudaDataType b_type, int ldb, s64 b_stride, Pointer beta, Pointer c,
+                                  cudaDataType c_type, int ldc, s64 c_stride, int batches, int compute, int) {
+    return multiply(handle, op_a, op_b, m, n, k, alpha, {a, a_type, lda, a_stride},
+                    {b, b_type, ldb, b_stride}, beta, {c, c_type, ldc, c_stride}, batches, compute);
+}
+
+Status cublasStrsmBatched(Handle * handle, int is_right, int is_upper, int op, int is_unit, int m, int n,
+                          const f32 * alpha, Pointer triangles, int lda, Pointer sides, int ldb,
+                          int batches) {
+    Matrices a = {triangles, floats, lda, 0, true}, b = {sides, floats, ldb, 0, true};
+    const int order = is_right ? n : m;
+    const bool is_valid = a.shape(order, order) && b.shape(m, n);
+    return for_each_batch(handle, is_valid, batches, [=, scale = *alpha](int batch) {
+        std::vector<f32> solved = b.read(batch);
+        blas("strsm", column_major, left + is_right, upper + !is_upper, plain + bool(op), non_unit + is_unit,
+             m, n, scale, a.read(batch).data(), max(order, 1), solved.data(), max(m, 1));
+        b.write(batch, solved);
+    });
+}
+}
