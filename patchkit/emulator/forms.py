@@ -9,7 +9,8 @@ from functools import cache, cached_property
 from string import Template
 
 from patchkit.emulator.errors import Unsupported
-from patchkit.emulator.instructions import CHOICES, TABLE, Row
+from patchkit.emulator.instructions import CHOICES, TABLE
+from patchkit.emulator.rows import Row
 
 _FLOATS = "f16", "bf16", "f32", "f64"
 _IN_CPP = {
@@ -24,6 +25,7 @@ _IN_CPP = {
     "f16x2": "f16",
     "bf16x2": "bf16",
     "const": "Space::global",
+    "shared::cluster": "Space::shared",  # a cluster is one block
     **{space: f"Space::{space}" for space in ("global", "shared", "local", "param")},
 }
 
@@ -55,7 +57,7 @@ class Form:
             for count, bracket, name, optional, kind in re.findall(
                 r"(?:(\d)\*)?(\[?)(\w+)\]?(\??):?(\w*)", text
             ):
-                address = "u32" if self.words.get("space") == "shared" else "u64"
+                address = "u32" if self.words.get("space", "").startswith("shared") else "u64"
                 found = address if bracket and not kind else self._types.get(kind or "T", kind)
                 parameters += [Parameter(name, found, side == 0, bool(bracket), bool(optional))] * int(
                     count or 1

@@ -4,7 +4,8 @@ A row's syntax is the ISA manual's: `{.x}` is optional. A name that the row or C
 of its words, and `$name` in the C++ is the word that was found. For another optional word it is a boolean.
 
 In the operands, results come before `<-`. Each is of type T unless it names another: W is twice as wide as T,
-and B is T's bits. `[a]` is an address, `4*a` is four operands, and `p?` may be left out.
+and B is T's bits. `[a]` is an address, as wide as `.space` has them unless it names a type. `4*a` is four
+operands, and `p?` may be left out.
 
 A formula is C++ for one lane. The rounding mode, `.ftz`, `.sat`, `.relu` and the two halves of a packed type
 are handled around it. An action is C++ for a whole warp; native/operations.h has what it calls.
@@ -12,7 +13,7 @@ are handled around it. An action is C++ for a whole warp; native/operations.h ha
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from patchkit.emulator.rows import Row, action, formula
 
 SIGNED, UNSIGNED, BITS = "s16 s32 s64", "u16 u32 u64", "b16 b32 b64"
 INTEGER = f"{SIGNED} {UNSIGNED}"
@@ -38,24 +39,6 @@ CHOICES = {
     "prefetch": "L2::64B L2::128B L2::256B",
     "axis": "x y z",
 }
-
-
-@dataclass(frozen=True)
-class Row:
-    syntax: str
-    operands: str
-    code: str
-    choices: dict[str, str]
-    is_formula: bool
-
-
-def formula(syntax: str, operands: str, code: str, **choices: str) -> Row:
-    return Row(syntax, operands, code, choices, is_formula=True)
-
-
-def action(syntax: str, operands: str, code: str, **choices: str) -> Row:
-    return Row(syntax, operands, code, choices, is_formula=False)
-
 
 UNARY, BINARY, TERNARY = "d <- a", "d <- a b", "d <- a b c"
 

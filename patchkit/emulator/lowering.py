@@ -215,5 +215,5 @@ class _Lowering:
 
 
 def _items(operand: str) -> list[str]:
-    """Of a vector or a list of arguments. Any other operand is one item."""
-    return operand[1:-1].replace(",", " ").split() if operand[0] in "{(" else [operand]
+    """Of a vector, a list of arguments, or a tensor map with coordinates. Any other operand is one item."""
+    return re.findall(r"[^\s,{}]+", operand[1:-1]) if operand[0] in "{(" or "," in operand else [operand]

@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import ctypes
 import math
-import os
 from typing import Any
 
-from patchkit.emulator.report import REPORT_FILE, REPORT_VARIABLE
 from patchkit.verify.backends.cuda.device import import_cupy
+from patchkit.verify.backends.cuda.emulated_session import EmulatedSession
 from patchkit.verify.driver.graph import GraphSession
 
 _LARGE = 1 << 23  # elements; NumPy is done with fewer before CuPy has compiled its first kernel
@@ -27,9 +26,5 @@ class CudaGraphSession(GraphSession):
         return import_cupy()
 
 
-class EmulatedGraphSession(GraphSession):
+class EmulatedGraphSession(EmulatedSession, GraphSession):
     separates_tensors = True
-
-    def open(self) -> None:
-        os.environ[REPORT_VARIABLE] = str(self._channel.folder / REPORT_FILE)
-        super().open()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import posixpath
+import re
 from functools import cache
 from pathlib import Path
 
@@ -36,3 +37,9 @@ def _read(path: str, tree: Snapshot) -> bytes | None:
 def laid_out(path: str) -> str:
     """Where a kernel's file is in the folder that is compiled."""
     return f"disk{path}" if posixpath.isabs(path) else f"tree/{path}"
+
+
+def path_on_disk(path: str) -> str:
+    """Undoes `laid_out` for a path as the compiler saw it. Empty unless the file is beside a case."""
+    found = re.search(r"/scratch/\w{8,}/disk(/.+)", os.path.normpath(path))
+    return found[1] if found else ""
