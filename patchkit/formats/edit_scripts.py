@@ -14,7 +14,7 @@ from patchkit.core.model import UNASSIGNED, Edit, Patch, patch_name_error
 from patchkit.formats.diff_paths import stripped
 from patchkit.formats.patch_reader import name_from
 from patchkit.formats.script_reader import Scripts
-from patchkit.formats.script_values import HunkKey, Unknown
+from patchkit.formats.script_values import HunkKey, Unknown, type_name
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ def read_scripts(sources: Mapping[str, bytes], level: int = 0) -> ScriptPatches:
             problems += _claim(key, patch.name, edits, owners, level)
     if problems:
         raise Finding(problems)
-    leftovers = [Patch(UNASSIGNED)] * (len(owners) < len(edits))
+    leftovers = [Patch(UNASSIGNED)] if len(owners) < len(edits) else []
     owned = [(owners.get(number, UNASSIGNED), edit) for number, edit in enumerate(edits)]
     return ScriptPatches([*patches.values(), *leftovers], owned)
 
@@ -66,7 +66,7 @@ def _expect(value: Any, kind: Any, rule: str, place: Place) -> Any:
         if isinstance(item, Unknown):
             raise item.error
     if not isinstance(value, kind):
-        raise BadInput(f"{rule}, but here is a {type(value).__name__.replace('Row', 'tuple')}", place)
+        raise BadInput(f"{rule}, but here is a {type_name(value)}", place)
     return value
 
 

@@ -1,4 +1,4 @@
-"""A script's top-level statements. One that cannot be followed spoils the values that it may change."""
+"""Following a script's top-level statements. One that cannot be followed makes values unknown."""
 
 from __future__ import annotations
 
@@ -126,26 +126,37 @@ class _Module(Evaluator):
         items.extend(more)
 
     def _invalidate(self, statement: ast.stmt, error: BadInput) -> None:
-        """Make unknown what the statement, or a function that it calls, may set or change."""
-        nodes = list(self._reach(statement))
-        names = {node.id for node in nodes if isinstance(node, ast.Name)}
-        changed = {_root(owner) for owner in _changed_in_place(nodes)}
-        # A loop variable or a parameter may stand for any of the lists in sight.
-        aliases = [*_aliases(nodes)]
-        if changed & {name for name, _ in aliases}:
-            changed = names
+        """Mark as unknown whatever the statement, or a function that it calls, may set or change.
+
+        Aliases are not traced: a name that the statement sets may stand for any value that it mentions.
+        """
+        nodes = list(self._reachable_nodes(statement))
+        mentioned = {node.id for node in nodes if isinstance(node, ast.Name)}
         grown = {node.target for node in nodes if isinstance(node, ast.AugAssign)}
-        changed |= set(map(_root, grown))
-        # A name that is bound anew no longer stands for what an earlier loop left in it.
-        changed -= {name for name in _stored({*nodes} - grown) if isinstance(self.names.get(name), Unknown)}
-        values = [module.names.get(name) for module in (self, *self._imported) for name in changed]
-        self._invalidate_values(statement, values, Unknown(error))
+        new = {node.targets[0] for node in nodes if isinstance(node, ast.Assign) and self._is_new(node.value)}
+        aliases = {*_stored({*nodes} - grown - new), *(it.arg for it in nodes if isinstance(it, ast.arg))}
+        traceable = {*self.names, *_stored(new)} - aliases - self._functions.keys()
+        changed = set(map(_root, _changed_in_place(nodes)))
+        changed = changed | set(map(_root, grown)) if changed <= traceable else mentioned
+        # A name that is set again no longer stands for what an earlier loop left in it.
+        reset = {name for name in _stored({*nodes} - grown) if isinstance(self.names.get(name), Unknown)}
+        self._invalidate_values(statement, self._values(changed - reset), Unknown(error))
         stored = {*_stored(ast.walk(statement))}
         stored.update(name for node in nodes if isinstance(node, ast.Global) for name in node.names)
-        self.names |= {
-            name: Unknown(error, tuple(self.names.get(root) for alias, root in aliases if alias == name))
-            for name in stored
-        }
+        alias = Unknown(error, tuple(self._values(mentioned)))
+        self.names |= {name: alias if name in aliases else Unknown(error) for name in stored}
+
+    def _is_new(self, value: ast.expr) -> bool:
+        """Whether this list or dict shares nothing with another value."""
+        match value:
+            case ast.Call(ast.Name("sorted" | "list"), [ast.Name(name)]):
+                return isinstance(self.names.get(name), dict)  # then it holds only keys
+            case ast.List([]) | ast.Dict([]):
+                return True
+        return False
+
+    def _values(self, names: set[str]) -> list[Any]:
+        return [module.names.get(name) for module in (self, *self._imported) for name in names]
 
     def _invalidate_values(self, statement: ast.stmt, values: list[Any], unknown: Unknown) -> None:
         """With all that they hold, since EDITS may share a list with any of them."""
@@ -169,7 +180,7 @@ class _Module(Evaluator):
                 case Evaluator():
                     values += value.names.values()
 
-    def _reach(self, statement: ast.stmt) -> Iterator[ast.AST]:
+    def _reachable_nodes(self, statement: ast.stmt) -> Iterator[ast.AST]:
         waiting: list[ast.AST] = [statement]
         uncalled = dict(self._functions)
         while waiting:
@@ -201,18 +212,6 @@ def _changed_in_place(nodes: list[ast.AST]) -> Iterator[ast.expr]:
                 yield owner
             case ast.AugAssign(target, _, ast.List() | ast.ListComp() | ast.Dict()):
                 yield target
-
-
-def _aliases(nodes: list[ast.AST]) -> Iterator[tuple[str, str]]:
-    """Names that are bound to something other than a new list or dict, each with the name it comes from."""
-    for node in nodes:
-        match node:
-            case ast.arg(name):
-                yield name, ""
-            case ast.Assign(_, ast.List() | ast.Dict()):
-                pass
-            case ast.For(target, value) | ast.comprehension(target, value) | ast.Assign([target, *_], value):
-                yield from ((name, _root(value)) for name in _stored(ast.walk(target)))
 
 
 def _root(node: ast.expr) -> str:

@@ -38,6 +38,10 @@ class LocatedTuple(tuple[Any, ...]):
     place: Place
 
 
+def type_name(value: object) -> str:
+    return "tuple" if isinstance(value, tuple) else type(value).__name__
+
+
 @dataclass(frozen=True)
 class HunkKey:
     """A call `H(path, key)`, or such a pair. The key is a piece of text, or an index."""
@@ -133,7 +137,7 @@ class Evaluator:
 
     def scalar(self, node: ast.expr) -> Any:
         if not isinstance(value := self.value(node), str | int | float):
-            raise self.refusal(node, f"expected text or a number, not a {type(value).__name__.lower()}")
+            raise self.refusal(node, f"expected text or a number, not a {type_name(value).lower()}")
         return value
 
     def _items(self, nodes: list[ast.expr]) -> Iterator[Any]:

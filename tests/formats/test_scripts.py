@@ -52,6 +52,12 @@ def test_expressions_have_the_values_that_python_gives(expression):
     assert read(edits=script).edits[0][1].replace == names["EDITS"]["f"][0][1].encode()
 
 
+@pytest.mark.parametrize("script", ['EDITS = ("f.c", [])', 'EDITS = {("f", "c"): []}'])
+def test_a_tuple_in_the_wrong_place_is_called_a_tuple(script):
+    with pytest.raises(BadInput, match="a tuple"):
+        read(edits=script)
+
+
 def test_a_list_is_repeated_in_place():
     script = 'A = ["x"]\nB = A\nB *= 3\nEDITS = {"f": [("?", "".join(A))]}'
     assert read(edits=script).edits[0][1].replace == b"xxx"
@@ -101,6 +107,11 @@ names.append("h.c")
         'ROWS = EDITS["f.c"]\nwhile more(): ROWS.append(("a", "b"))',
         'ROWS = EDITS.get("f.c")\nROWS.append(("a", "b"))',
         'ROWS = EDITS.get("f.c")\nROWS += [("a", "b")]',
+        'ROWS = list(EDITS.values())[0]\nROWS.append(("a", "b"))',
+        'ROWS: list = EDITS["f.c"] if FAST else []\nROWS.append(("a", "b"))',
+        'def rows(path): return EDITS[path]\nROWS = rows("f.c")\nROWS.append(("a", "b"))',
+        'def rows(path): return EDITS[path]\nrows("f.c").append(("a", "b"))',
+        'if (ROWS := EDITS.get("f.c")): ROWS.append(("a", "b"))',
         'if FAST: ROWS = EDITS["f.c"]\nROWS.append(("a", "b"))',
         'ROWS = EDITS["f.c"]\nif FAST: ROWS += MORE',
         'BASE = EDITS\nEDITS = {**BASE}\nif FAST: BASE["f.c"].append(("a", "b"))',
