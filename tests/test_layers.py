@@ -1,6 +1,7 @@
 """Imports point one way, the core is pure, and only cli/ prints or exits."""
 
 import ast
+from collections import Counter
 
 import pytest
 from support import ROOT
@@ -72,3 +73,9 @@ def test_each_command_has_one_file(folder):
 def test_no_operation_imports_another():
     for path, name in imports("ops"):
         assert name[:2] != ["patchkit", "ops"] or name[2] == "common", path
+
+
+def test_no_name_stands_for_two_classes():
+    found = (node for layer in LAYERS if layer != "emulator" for _, node in nodes(layer))
+    names = Counter(node.name for node in found if isinstance(node, ast.ClassDef))
+    assert [name for name, times in names.items() if times > 1] == []

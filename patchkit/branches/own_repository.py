@@ -19,7 +19,7 @@ def own_repository(registry: Path) -> Path:
     return cache_path("branches", f"{registry.name}-{short_hash(str(registry))[:8]}.git")
 
 
-def bring_up_to_date(folder: Path, upstream: Snapshot, layout: PathMap, title: str) -> Clone:
+def bring_up_to_date(folder: Path, upstream: Snapshot, path_map: PathMap, title: str) -> Clone:
     """Make the branch `upstream` hold upstream, with a new commit if it does not."""
     require_git()
     Git(folder.parent).run("init", "--quiet", "--bare", f"--initial-branch={BRANCH}", str(folder))
@@ -27,10 +27,10 @@ def bring_up_to_date(folder: Path, upstream: Snapshot, layout: PathMap, title: s
     old = clone.commit(HEADS + BRANCH) if clone.tip(BRANCH) else None
     changes: dict[str, File | None] = {
         path: file
-        for path, file in ((layout.to_repository(path), upstream[path]) for path in upstream)
+        for path, file in ((path_map.to_repository(path), upstream[path]) for path in upstream)
         if not (old and old.holds(path, file))
     }
-    changes |= dict.fromkeys({*(old or ())}.difference(map(layout.to_repository, upstream)))
+    changes |= dict.fromkeys({*(old or ())}.difference(map(path_map.to_repository, upstream)))
     if changes:
         who, now = clone.author
         commit = NewCommit([old.id] if old else [], changes, f"{title}\n", who, who, now)

@@ -1,4 +1,4 @@
-"""A commit of the pull requests' repository, seen under the paths that the registry uses."""
+"""Translating between the registry's paths and those of the repository that gets the branches."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ class PathMap:
         guesses = (*_moved(path, [(new, old) for old, new in self._folders]), path)
         return [guess for guess in guesses if self.to_repository(guess) == path]
 
-    def laid_out(self, changes: Changes) -> dict[str, File | None]:
+    def map_changes(self, changes: Changes) -> dict[str, File | None]:
         sources: dict[str, str] = {}
         for path in changes:
             if (rival := sources.setdefault(self.to_repository(path), path)) != path:
@@ -42,25 +42,25 @@ def _moved(path: str, folders: Iterable[tuple[str, str]]) -> Iterator[str]:
 class MappedCommit(Snapshot):
     """Files that upstream has too are read from there, which spares a partial clone their download."""
 
-    def __init__(self, commit: Commit, layout: PathMap, upstream: Snapshot) -> None:
-        self.commit, self.layout, self._upstream = commit, layout, upstream
+    def __init__(self, commit: Commit, path_map: PathMap, upstream: Snapshot) -> None:
+        self.commit, self.path_map, self._upstream = commit, path_map, upstream
 
     @cached_property
     def _names(self) -> list[str]:
-        guesses = filter(None, map(self.layout.to_registry, self.commit))
+        guesses = filter(None, map(self.path_map.to_registry, self.commit))
         return [next((path for path in some if path in self._upstream), some[0]) for some in guesses]
 
     def is_as_upstream(self, path: str) -> bool:
-        return self.commit.holds(self.layout.to_repository(path), self._upstream.get(path))
+        return self.commit.holds(self.path_map.to_repository(path), self._upstream.get(path))
 
     def preload(self, paths: Iterable[str]) -> None:
         self.commit.preload(
-            self.layout.to_repository(path) for path in paths if not self.is_as_upstream(path)
+            self.path_map.to_repository(path) for path in paths if not self.is_as_upstream(path)
         )
 
     def obstacles(self, path: str) -> Iterator[str]:
         """The files and submodules that a file written at this path would wipe out, above it or below."""
-        there, commit = self.layout.to_repository(path), self.commit
+        there, commit = self.path_map.to_repository(path), self.commit
         if there not in commit:
             yield from (
                 it for it in (there, *parent_folders(there)) if it in commit or it in commit.submodules
@@ -68,7 +68,7 @@ class MappedCommit(Snapshot):
             yield from (it for it in (*commit, *commit.submodules) if it.startswith(f"{there}/"))
 
     def __getitem__(self, path: str) -> File:
-        there = self.layout.to_repository(path)
+        there = self.path_map.to_repository(path)
         if there not in self.commit:
             raise KeyError(path)
         if not self.commit.has_read(there):
@@ -79,7 +79,7 @@ class MappedCommit(Snapshot):
         return self.commit[there]
 
     def __contains__(self, path: object) -> bool:
-        return isinstance(path, str) and self.layout.to_repository(path) in self.commit
+        return isinstance(path, str) and self.path_map.to_repository(path) in self.commit
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._names)

@@ -41,13 +41,13 @@ class _Span(NamedTuple):
 class Review:
     """A patch's branch, as it is now and as patchkit last knew it."""
 
-    def __init__(self, clone: Clone, branch: str, patch: Patch, layout: PathMap) -> None:
+    def __init__(self, clone: Clone, branch: str, patch: Patch, path_map: PathMap) -> None:
         if (tip := clone.tip(branch)) is None:
             hint = (
                 f"`patchkit split` makes it; for a remote's, run `git branch {branch} origin/{branch}` there"
             )
             raise BadInput(f"{clone.folder} has no branch {branch}", hint=hint)
-        self.clone, self.branch, self.patch, self.layout = clone, branch, patch, layout
+        self.clone, self.branch, self.patch, self.path_map = clone, branch, patch, path_map
         self.tip, self.known = tip.id, clone.recorded(branch)
 
     def taken_into(self, plan: Plan, marker: bytes, force: bool) -> Plan:
@@ -199,9 +199,9 @@ class Review:
         return Commit(self.clone.git, commit_id)
 
     def _to_registry(self, there: str, tree: Snapshot) -> str:
-        paths = self.layout.to_registry(there)
+        paths = self.path_map.to_registry(there)
         if not paths:
-            raise Finding(f"{self.branch} changes {there}, to which `map` under [split] sends no path")
+            raise Finding(f"{self.branch} changes {there}, which `map` under [split] does not cover")
         return next((path for path in paths if path in tree), paths[0])
 
     def _merged(self, path: str, base: File | None, theirs: File | None, ours: File | None) -> File | None:
@@ -214,7 +214,7 @@ class Review:
         if base and not ours:
             hint = "take that change off the branch, or pin an upstream that has the file"
             raise Finding(f"{self.branch} changes {path}, which the registry's tree lacks", hint=hint)
-        raise self._refusal(f"changes lines of {path} that the registry or its upstream has otherwise")
+        raise self._refusal(f"changes lines of {path} that are different in the registry or its upstream")
 
     def _refusal(self, cause: str) -> Finding:
         hint = (

@@ -11,11 +11,11 @@ from typing import TYPE_CHECKING
 from patchkit.branches.clone import Clone
 from patchkit.branches.fast_import import NewCommit, Timestamp, identity, write_commits
 from patchkit.branches.path_map import MappedCommit
-from patchkit.branches.stack import Heads, drafts, heads_below
+from patchkit.branches.stack import Heads, heads_below, planned_commits
 from patchkit.core import graph
 from patchkit.core.errors import Finding, Problem
 from patchkit.core.files import parent_folders
-from patchkit.core.model import Patch, Rename
+from patchkit.core.model import Patch
 from patchkit.core.planning.plan import Plan
 
 if TYPE_CHECKING:
@@ -43,8 +43,7 @@ def carried_to(
     There are no results if no patched file differs.
     """
     plan = whole.part(names)
-    hunks = [hunk for patch in plan.applied for hunk in patch.hunks]
-    paths = {hunk.file for hunk in hunks} | {hunk.to for hunk in hunks if isinstance(hunk, Rename)}
+    paths = {path for patch in plan.applied for path in patch.paths}
     if all(map(target.is_as_upstream, paths)):
         return plan, []
     from patchkit.core.carry.patches import carry
@@ -70,21 +69,21 @@ def make_commits(
     positions: dict[Heads, str | int] = {(): target.commit.id}
 
     def commits() -> Iterator[NewCommit]:
-        for position, draft in enumerate(drafts(plan, marker)):
-            dates = [moments[parent] for parent in draft.parents]
-            if len(draft.heads) == 1 and draft.heads[0] in names:
-                tip = clone.tip(names[draft.heads[0]])
+        for position, planned in enumerate(planned_commits(plan, marker)):
+            dates = [moments[parent] for parent in planned.parents]
+            if len(planned.heads) == 1 and planned.heads[0] in names:
+                tip = clone.tip(names[planned.heads[0]])
                 dates.insert(0, tip.moment if tip else now)
-            moments[draft.heads] = max(dates, key=lambda moment: moment.seconds)
-            positions[draft.heads] = position
+            moments[planned.heads] = max(dates, key=lambda moment: moment.seconds)
+            positions[planned.heads] = position
             yield NewCommit(
-                [positions[parent] for parent in draft.parents],
-                target.layout.laid_out(draft.changes),
-                draft.message,
-                identity(draft.author) if draft.author.strip() else author,
+                [positions[parent] for parent in planned.parents],
+                target.path_map.map_changes(planned.changes),
+                planned.message,
+                identity(planned.author) if planned.author.strip() else author,
                 committer,
-                moments[draft.heads],
-                draft.stands_alone,
+                moments[planned.heads],
+                planned.stands_alone,
             )
 
     with _object_store(clone, keep) as env:
@@ -119,12 +118,14 @@ def refusals(clone: Clone, branches: Sequence[Branch], force: bool) -> Iterator[
 
 def _require_room(target: MappedCommit, plan: Plan) -> None:
     touched = plan.view().touched
-    leaving = {target.layout.to_repository(path) for path in touched} - target.commit.submodules
+    leaving = {target.path_map.to_repository(path) for path in touched} - target.commit.submodules
     made = (path for path, origin in touched.items() if origin)
     hint = "split in the repository that holds the file, with `map` under [split] if its path differs there"
     problems = [
         Problem(
-            f"cannot make {target.layout.to_repository(path)}: {rival} is in the way", hint=hint, kind="path"
+            f"cannot make {target.path_map.to_repository(path)}: {rival} is in the way",
+            hint=hint,
+            kind="path",
         )
         for path in made
         if (rival := next((it for it in target.obstacles(path) if it not in leaving), ""))

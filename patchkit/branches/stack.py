@@ -1,10 +1,10 @@
-"""Which commits a registry's pull requests consist of."""
+"""Planning the commits of the pull requests' branches, and the parents of each."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from functools import cache
+from functools import partial
 
 from patchkit.core.errors import Problem
 from patchkit.core.files import Changes
@@ -27,36 +27,48 @@ class PlannedCommit:
 
 def local_dependencies(plan: Plan, patches: Iterable[Patch]) -> Iterator[Problem]:
     """A pull request cannot stand on something that never goes upstream."""
+    local = {it.name for it in plan.patches.values() if it.status is Status.LOCAL} | {UNASSIGNED}
     for patch in patches:
-        for name in sorted(plan.closure(patch.requires)):
-            if plan.patches[name].status is Status.LOCAL or name == UNASSIGNED:
-                kind = "belongs to no pull request" if name == UNASSIGNED else "is local"
-                yield Problem(
-                    f"{patch.name} requires {name}, which {kind}, so its pull request could not stand alone",
-                    patch.place_of("requires"),
-                    f"make {patch.name} local too, or send {name} upstream",
-                    kind="requires-local",
-                    patches=(patch.name, name),
-                )
+        for name in sorted(plan.closure(patch.requires) & local):
+            kind = "belongs to no pull request" if name == UNASSIGNED else "is local"
+            yield Problem(
+                f"{patch.name} requires {name}, which {kind}, so its pull request could not stand alone",
+                patch.place_of("requires"),
+                f"make {patch.name} local too, or send {name} upstream",
+                kind="requires-local",
+                patches=(patch.name, name),
+            )
 
 
 def heads_below(plan: Plan, name: str) -> Heads:
-    below = {other for other in plan.closure(plan.patches[name].requires) if plan.patches[other].is_applied}
-    return tuple(sorted(below - plan.closure(it for other in below for it in plan.patches[other].requires)))
+    """The applied patches that this one stands on, without those that another of them requires."""
+    below: set[str] = set()
+    todo = [*plan.patches[name].requires]
+    while todo:
+        if (other := todo.pop()) not in below:
+            below.add(other)
+            todo += () if plan.patches[other].is_applied else plan.patches[other].requires
+    applied = {other for other in below if plan.patches[other].is_applied}
+    return tuple(sorted(applied.difference(*(plan.placements[other].sees for other in applied))))
 
 
-def drafts(plan: Plan, marker: bytes) -> Iterator[PlannedCommit]:
+def _changes_between(plan: Plan, parent: Heads, heads: Heads, marker: bytes) -> Changes:
+    """Only the files of the patches that `heads` adds are woven."""
+    added = plan.placed(plan.closure(heads) - plan.closure(parent))
+    views = plan.view(parent), plan.view(heads)
+    changes = {}
+    for path in sorted({path for item in added for view in views if (path := view.path_of(item.origin))}):
+        old, new = (view.file(it, marker) if (it := view.origin_at(path)) else None for view in views)
+        if old != new:
+            changes[path] = new
+    return changes
+
+
+def planned_commits(plan: Plan, marker: bytes) -> Iterator[PlannedCommit]:
     """A commit for each applied patch, and a merge below one that requires several. Parents come first."""
     below = {patch.name: heads_below(plan, patch.name) for patch in plan.applied}
     built_on = {(name,) for heads in below.values() for name in heads} | {*below.values()}
-    remembered = cache(lambda heads: plan.changes(heads, marker))
-
-    def step(parent: Heads, heads: Heads) -> Changes:
-        old = remembered(parent)
-        new = remembered(heads) if heads in built_on else plan.changes(heads, marker)
-        undone = {path: plan.upstream.get(path) for path in old if path not in new}
-        return undone | {path: file for path, file in new.items() if path not in old or old[path] != file}
-
+    step = partial(_changes_between, plan, marker=marker)
     merged: set[Heads] = set()
     for patch in plan.applied:
         heads = below[patch.name]

@@ -1,1 +1,1 @@
-"""Patches, anchors, planning and relocation: bytes in, values out, no I/O."""
+"""Patches and the algorithms on them, without any I/O. The modules at this level are the shared values."""

@@ -1,4 +1,4 @@
-"""Who requires whom, and who comes after whom."""
+"""The graph that `requires` and `after` make of the patches."""
 
 from __future__ import annotations
 

@@ -23,6 +23,16 @@ class _Hunk:
     # (dataclasses.replace does) when a hunk is amended or moved.
     place: Place | None = field(default=None, compare=False, kw_only=True)
 
+    @property
+    def new_path(self) -> str:
+        """The file's path after this hunk."""
+        return self.file
+
+    @property
+    def paths(self) -> tuple[str, ...]:
+        """Every path that this hunk names."""
+        return (self.file,) if self.new_path == self.file else (self.file, self.new_path)
+
 
 @dataclass(frozen=True)
 class Edit(_Hunk):
@@ -55,6 +65,10 @@ class Rename(_Hunk):
     """Moves the file, with every edit that is made to it."""
 
     to: str
+
+    @property
+    def new_path(self) -> str:
+        return self.to
 
 
 @dataclass(frozen=True)
@@ -117,6 +131,11 @@ class Patch:
     def place_of(self, key: str) -> Place | None:
         """Where the patch's file sets this key."""
         return self.place and Place(self.place.file, self.key_lines.get(key, self.place.line))
+
+    @property
+    def paths(self) -> set[str]:
+        """Every path that the patch's hunks name."""
+        return {path for hunk in self.hunks for path in hunk.paths}
 
     @property
     def is_applied(self) -> bool:

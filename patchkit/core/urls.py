@@ -1,4 +1,4 @@
-"""The login in a URL, which no message may show."""
+"""Removing the login from a URL, so that no message shows a password."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Turning diffs into patches: find the tree that each was made against, apply it, absorb the result."""
+"""Turning diffs into patches: find the tree that each was made against, apply it, and amend a patch."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ class _Base(NamedTuple):
 
 
 def with_unique_names(incoming: Iterable[ParsedPatch]) -> list[ParsedPatch]:
-    """Namesakes get -2, -3 and so on. Letter case does not tell files apart on Windows or macOS."""
+    """A repeated name gets -2, -3 and so on. Letter case is ignored, as on Windows and macOS."""
     taken: dict[str, ParsedPatch] = {}
     for item in incoming:
         name, number = item.patch.name, 1
@@ -82,53 +82,59 @@ def _plainly_worded(patch: Patch) -> Patch:
     words: dict[str, Any] = {
         key: one_line(getattr(patch, key)) for key in ("subject", "reason", "pr", "author")
     }
-    words["subject"] = words["subject"] or patch.name * (patch.name != UNASSIGNED)
+    if not words["subject"] and patch.name != UNASSIGNED:
+        words["subject"] = patch.name
     return replace(patch, body=patch.body.encode(errors="replace").decode(), **words)
 
 
 def import_diffs(plan: Plan, incoming: Sequence[ParsedPatch], notes: list[Problem]) -> Plan:
     """Loose diffs that do not fit are reported together. A series stops at the first."""
     problems: list[Problem] = []
-    growing, had_patches = IncrementalPlan(plan), any(patch.hunks for patch in plan.applied)
+    so_far, had_patches = IncrementalPlan(plan), any(patch.hunks for patch in plan.applied)
     imported: set[str] = set()  # with all that they require
     for item in incoming:
         try:
-            level = guess_level(item.files, growing.paths) if item.level is None else item.level
-            bases = _bases(growing, paths_at_any_level(item.files), imported, had_patches)
+            level = guess_level(item.files, so_far.paths) if item.level is None else item.level
+            bases = _bases(so_far, paths_at_any_level(item.files), imported, had_patches)
             seen, applied = _fit(item, level, bases)
             if not applied.changes:
                 raise Finding("this diff changes nothing", item.place, "leave it out")
-            doubted = [*level_warnings(item.files, level, growing.paths)] if item.level is None else []
-            growing.amend(
-                replacement_patch(growing.patches, item.patch), applied.changes, seen, applied.renames or None
+            doubted = [*level_warnings(item.files, level, so_far.paths)] if item.level is None else []
+            so_far.amend(
+                replacement_patch(so_far.patches, item.patch),
+                applied.changes,
+                seen,
+                applied.renames or None,
             )
         except BadInput as error:
-            raise BadInput(_blamed(error, item)) from None
+            raise BadInput(_with_place(error, item)) from None
         except Finding as failure:
-            problems += _blamed(failure, item)
+            problems += _with_place(failure, item)
             if item.is_stacked:
                 break
         else:
             notes += [*applied.notes, *doubted]
-            imported |= {item.patch.name, *growing.placements[item.patch.name].sees}
+            imported |= {item.patch.name, *so_far.placements[item.patch.name].sees}
     if problems:
         raise Finding(problems)
-    return growing.whole()
+    return so_far.whole()
 
 
-def _blamed(error: PatchkitError, item: ParsedPatch) -> Iterator[Problem]:
+def _with_place(error: PatchkitError, item: ParsedPatch) -> Iterator[Problem]:
     for problem in error.problems:
         yield replace(
             problem, place=problem.place or item.place, patches=problem.patches or (item.patch.name,)
         )
 
 
-def _bases(growing: IncrementalPlan, paths: Set[str], imported: Set[str], had_patches: bool) -> list[_Base]:
+def _bases(so_far: IncrementalPlan, paths: Set[str], imported: Set[str], had_patches: bool) -> list[_Base]:
     """Every patch so far, then only this import's, then none."""
-    bases = [_Base(None, growing.view(paths))]
+    bases = [_Base(None, so_far.view(paths))]
     if imported and had_patches:
-        bases.append(_Base(imported, growing.view(paths, imported)))
-    return bases + [_Base((), growing.base.files, is_stack=False)] * bool(imported or had_patches)
+        bases.append(_Base(imported, so_far.view(paths, imported)))
+    if imported or had_patches:
+        bases.append(_Base((), so_far.base.files, is_stack=False))
+    return bases
 
 
 def _fit(item: ParsedPatch, level: int, bases: list[_Base]) -> tuple[Collection[str] | None, AppliedDiff]:
@@ -148,7 +154,8 @@ def _fit(item: ParsedPatch, level: int, bases: list[_Base]) -> tuple[Collection[
         except Ambiguous:
             raise
         except Finding as failure:
-            failures += [failure] * (reach is not OffsetLimit.EXACT)
+            if reach is not OffsetLimit.EXACT:
+                failures.append(failure)
             continue
         if not item.is_stacked and reach is OffsetLimit.EXACT and number >= len(named):
             for other in bases[bases.index(base) + 1 :]:

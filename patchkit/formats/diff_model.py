@@ -1,4 +1,4 @@
-"""A diff as it was read, before it meets a tree."""
+"""The parts of a parsed diff."""
 
 from __future__ import annotations
 

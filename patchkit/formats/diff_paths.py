@@ -58,7 +58,7 @@ def level_warnings(files: Sequence[FileDiff], level: int, tree: Collection[str])
     folders = {it.partition("/")[0] for it in tree if "/" in it} if inner else set()
     deeper = next((n for n, part in enumerate(inner, level + 1) if part in folders), None)
     if deeper and top not in folders:
-        hint = f"if that is not meant, -p {deeper} makes it {stripped(files[0].new, deeper)}"
+        hint = f"if that is wrong, -p {deeper} makes it {stripped(files[0].new, deeper)}"
         yield Problem(f"this creates {path}, in a folder that the tree lacks", files[0].place, hint)
 
 

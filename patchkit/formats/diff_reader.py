@@ -1,4 +1,4 @@
-"""Unified diffs, git diffs, and what is left of them when they are copied from a web page."""
+"""Parsing unified diffs and git diffs, also when they were copied from a web page."""
 
 from __future__ import annotations
 
@@ -81,7 +81,8 @@ def _read_text(cursor: Cursor, in_preamble: bool, is_mail: bool) -> list[bytes]:
 
 def _unreadable(cursor: Cursor) -> BadInput | None:
     for pattern, cause, command in _UNREADABLE:
-        if re.match(pattern, cursor.peek() + cursor.peek(1)[:80] * (rb"\n" in pattern)):
+        next_line = cursor.peek(1)[:80] if rb"\n" in pattern else b""
+        if re.match(pattern, cursor.peek() + next_line):
             return BadInput(cause, cursor.place, f"make it again with `{command}`", printable(cursor.peek()))
     return None
 
@@ -194,7 +195,9 @@ def _mode(number: bytes | None, place: Place) -> Mode | None:
     if number == b"120000":
         return Mode.SYMLINK
     cause = (
-        "a patch cannot move a submodule" if number == b"160000" else f"{printable(number)} is no file mode"
+        "a patch cannot move a submodule"
+        if number == b"160000"
+        else f"{printable(number)} is not a file mode"
     )
     raise BadInput(cause, place, "take this file out of the diff")
 

@@ -66,7 +66,7 @@ def _headers(patch: Patch, position: str) -> str:
         "X-Patchkit-After": " ".join(patch.after),
         "X-Patchkit-Cases": " ".join(patch.cases),
         "X-Patchkit-Ops": " ".join(patch.ops),
-        "X-Patchkit-Speed": "yes" * patch.speed,
+        "X-Patchkit-Speed": "yes" if patch.speed else "",
         "MIME-Version": "1.0",
     }
     lines = (f"{name}: {_encoded(value)}\n" for name, value in fields.items() if value)

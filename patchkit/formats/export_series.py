@@ -11,7 +11,7 @@ from patchkit.core.files import File, Overlay
 from patchkit.core.graph import predecessors
 from patchkit.core.model import Patch
 from patchkit.core.planning.plan import Plan
-from patchkit.core.planning.view import FileId, PlacedHunk, View
+from patchkit.core.planning.view import FileOrigin, PlacedHunk, View
 from patchkit.formats.diff_writer import write_diff
 from patchkit.formats.export_mail import write_exported
 from patchkit.formats.patch_reader import name_from
@@ -51,7 +51,7 @@ def _in_order(plan: Plan) -> Iterator[Patch]:
 
 
 def _steps(plan: Plan) -> Iterator[tuple[Patch, bytes, bytes]]:
-    history: dict[FileId, list[PlacedHunk]] = {}
+    history: dict[FileOrigin, list[PlacedHunk]] = {}
     so_far: dict[str, File | None] = {}
     before = Overlay(plan.upstream, so_far)
     for patch in _in_order(plan):

@@ -1,4 +1,4 @@
-"""How git spells paths, contents, binary data and authors."""
+"""How git writes paths, object ids, binary data and authors."""
 
 from __future__ import annotations
 

@@ -88,7 +88,7 @@ class TargetFile:
             raise Finding([self._mismatch(hunk, expected, reach)])
         nearest = min(found, key=lambda at: (abs(at - expected), -at))
         if len(found) > 1 and nearest != expected:
-            lines = ", ".join(str(at + 1) for at in found[:8]) + ", ..." * (len(found) > 8)
+            lines = ", ".join(str(at + 1) for at in found[:8]) + (", ..." if len(found) > 8 else "")
             message = f"this hunk is not at line {expected + 1} of {self.path}, and fits at lines {lines}"
             if reach is OffsetLimit.UNIQUE:
                 hint = "correct the line number after @@, or make the diff again with more context"
@@ -109,7 +109,7 @@ class TargetFile:
         """A hunk that adds lines beside its only context still fits after it has been applied."""
         growth = len(hunk.new) - len(hunk.old)
         before, after = _margins(hunk)
-        starts = [at] * (not after) + [at - growth] * (not before)
+        starts = [start for start, context in ((at, after), (at - growth, before)) if not context]
         return growth > 0 and any(self._holds(hunk.new, start) for start in starts)
 
     def _splices(self, hunk: DiffHunk, at: int) -> list[Splice]:

@@ -123,7 +123,7 @@ def _miscounted(cursor: Cursor, place: Place, counts: tuple[int, int], lack: tup
     if stop.startswith("\N{NO-BREAK SPACE}".encode()):
         return BadInput(f"{message}: a web page put no-break spaces in it", place, SAVE_AGAIN)
     if not rest and not _ends_a_hunk(stop):
-        message += f": line {cursor.place.line} starts with none of space, + and - (was it wrapped?)"
+        message += f": line {cursor.place.line} does not start with a space, + or - (was it wrapped?)"
         return BadInput(message, place, SAVE_AGAIN, printable(stop))
     hint = f"if it was edited by hand, set the counts to {old} and {new}; if it was cut short, save it again"
     return BadInput(message, place, hint)

@@ -1,4 +1,4 @@
-"""From the bytes of a file that holds diffs to the patches that it proposes."""
+"""Parsing a file that holds diffs or mails into patches that are not yet placed."""
 
 from __future__ import annotations
 

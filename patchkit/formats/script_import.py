@@ -44,9 +44,7 @@ def import_edits(plan: Plan, script: ScriptPatches, notes: list[Problem]) -> Pla
             plan = plan.with_patches(replace(plan.patches[name], hunks=(*plan.patches[name].hunks, edit)))
     result = plan.check().view()
     for path in (path for path in in_turn if path not in astray and in_turn[path] != result.get(path)):
-        message = (
-            f"{path} comes out otherwise than from the script, as insertions at one point go by patch name"
-        )
+        message = f"{path} differs from the script's result, because insertions at one point go by patch name"
         notes.append(Problem(message, hint="see `patchkit diff`; `after` sets another order", kind="order"))
     return plan
 

@@ -54,7 +54,7 @@ def _listed(folder: Path) -> list[tuple[str, bool]]:
         return BadInput(f"this record of a save is damaged: {cause}", Place(str(listing)), hint)
 
     if stage.is_symlink() or (stage.exists() and not stage.is_dir()):
-        raise damaged(f"{_STAGE} is no plain folder")
+        raise damaged(f"{_STAGE} is not a plain folder")
     if not os.path.lexists(listing):
         return []
     try:
@@ -79,7 +79,7 @@ def _fault(folder: Path, name: str, staged: Path) -> str:
             return "leads outside the registry"
         is_blocked = path.is_dir() or any((folder / it).is_file() for it in parent_folders(name))
     except (OSError, ValueError):
-        return "is no name that a file can have"
+        return "is not a valid file name"
     if is_blocked or name.split("/")[0] == _STAGE:
-        return "is no place for a file"
+        return "cannot be written as a file"
     return "was not staged as a file" if staged.is_symlink() or staged.is_dir() else ""

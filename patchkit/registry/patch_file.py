@@ -90,7 +90,9 @@ def _hunk(table: Table, folder: Path) -> Hunk | None:
         return None
     kind = next((key for key in _KINDS if key in table), None)
     if kind is None:
-        table.report("", "the hunk has no `anchor`", "nor `content`, `delete`, `rename` or `executable`")
+        table.report(
+            "", "the hunk has no `anchor`", "give it `anchor`, `content`, `delete`, `rename` or `executable`"
+        )
         return None
     for key in table.values.keys() - {"file", kind, *_KINDS[kind]}:
         table.report(key, f"a hunk with `{kind}` cannot have `{key}`", "give each change its own [[hunk]]")

@@ -141,7 +141,8 @@ class _Writer:
         for name, (head, hunks) in self._texts.items():
             for comment in comments(_old_text(self.registry, name)) if name in self.registry.files else ():
                 kept[comment] -= 1
-                head += f"{comment}\n" * (kept[comment] < 0)
+                if kept[comment] < 0:
+                    head += f"{comment}\n"
             self._put(name, (head + hunks).lstrip("\n"))
 
     def _tables(self, name: str) -> dict[int, tuple[str, str, str]]:

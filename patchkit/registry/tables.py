@@ -70,7 +70,11 @@ class Table:
     def line(self, key: str) -> str:
         value = self.text(key)
         if re.search(r"[\x00-\x08\x0a-\x1f]", value):
-            self.report(key, f"`{key}` must be one line of plain text", "in '...', a backslash is no escape")
+            self.report(
+                key,
+                f"`{key}` must be one line of plain text",
+                "in '...', a backslash does not escape anything",
+            )
         return value
 
     def words(self, key: str) -> tuple[str, ...]:

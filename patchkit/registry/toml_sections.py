@@ -1,4 +1,4 @@
-"""Where a TOML text's tables and keys are, which tomli does not say."""
+"""Finding the lines of a TOML text's tables and keys, which tomli does not report."""
 
 from __future__ import annotations
 

@@ -25,7 +25,7 @@ Progress = Callable[[str, int], AbstractContextManager[Callable[[int], None]]]
 _T = TypeVar("_T")
 
 _OFFLINE = "connect once, and the source is cached; or name a copy of it with `apply --from DIR`"
-_PASSING = (429, 500, 502, 503, 504, 520, 527)  # statuses that a second try may not meet
+_TRANSIENT = (429, 500, 502, 503, 504, 520, 527)  # statuses that a second try may not meet
 _RETRIES = 5
 _LONGEST_WAIT = 60  # seconds
 
@@ -78,7 +78,7 @@ class Client:
                     return take(response)
             except _Failed as failure:
                 error = failure.args[0]
-                if attempt >= retries or not _may_pass(error):
+                if attempt >= retries or not _is_transient(error):
                     raise _explained(error, split_login(url)[0]) from None
                 time.sleep(_wait(error, attempt))
                 attempt += 1
@@ -110,10 +110,10 @@ def _network(action: Callable[[], _T]) -> _T:
         raise _Failed(error.reason if isinstance(error, URLError) else error) from None
 
 
-def _may_pass(error: object) -> bool:
+def _is_transient(error: object) -> bool:
     """A machine that is offline is told so at once."""
     if isinstance(error, HTTPError):
-        return error.code in _PASSING
+        return error.code in _TRANSIENT
     return isinstance(error, ConnectionResetError | ConnectionAbortedError | IncompleteRead)
 
 

@@ -34,42 +34,42 @@ def fetch(
         if source.kind == "path":
             return source, _subfolder(Path(source.location), source)
         if stays := stays or source.kind == "pypi":  # an index never changes a release's file
-            source = _as_noted(source)
-        if not _home(source).is_dir():
+            source = _with_cached_hash(source)
+        if not _cached_folder(source).is_dir():
             asked, source = source, _fetch_once(source, progress)
             if stays and asked != source:
-                write_file(_note(asked), File((source.rev or source.sha256).encode()))
-        return source, _home(source)
+                write_file(_hash_file(asked), File((source.rev or source.sha256).encode()))
+        return source, _cached_folder(source)
     except (BadInput, CannotRun) as error:
         error.problems = [replace(problem, place=problem.place or place) for problem in error.problems]
         raise
 
 
-def _note(source: Source) -> Path:
+def _hash_file(source: Source) -> Path:
     from patchkit.tree.pip_config import indexes
 
     asked = indexes() if source.kind == "pypi" else [source.rev]
     return cache_path("sources", f"{short_hash(source.location, *asked)}.pin")
 
 
-def _as_noted(source: Source) -> Source:
-    if source.sha256 or _home(source).is_dir() or not _note(source).is_file():
+def _with_cached_hash(source: Source) -> Source:
+    if source.sha256 or _cached_folder(source).is_dir() or not _hash_file(source).is_file():
         return source
-    noted = _note(source).read_text()
+    noted = _hash_file(source).read_text()
     if source.kind == "git":
         return replace(source, rev=noted)
     known = replace(source, sha256=noted)
-    return known if _home(known).is_dir() else source
+    return known if _cached_folder(known).is_dir() else source
 
 
-def _home(source: Source) -> Path:
+def _cached_folder(source: Source) -> Path:
     # The location is part of the key, so that a new version beside an old hash is noticed.
     return cache_path("sources", short_hash(source.location, source.rev, source.sha256, source.subdir))
 
 
 def _fetch_once(source: Source, progress: Progress) -> Source:
     with _scratch(source) as scratch:
-        if _home(source).is_dir():
+        if _cached_folder(source).is_dir():
             return source  # another process fetched it meanwhile
         if source.kind == "git":
             rev, unpacked = _export_commit(source, scratch, progress)
@@ -77,8 +77,8 @@ def _fetch_once(source: Source, progress: Progress) -> Source:
         else:
             sha256, unpacked = _unpack_archive(source, scratch, progress)
             pinned = replace(source, sha256=sha256)
-        if not _home(pinned).is_dir():
-            pin(unpacked, _home(pinned))
+        if not _cached_folder(pinned).is_dir():
+            pin(unpacked, _cached_folder(pinned))
         return pinned
 
 

@@ -56,7 +56,7 @@ class Git:
     def __init__(self, folder: Path, is_bare: bool = False) -> None:
         """With safe.bareRepository=explicit, git opens a bare repository only by --git-dir."""
         self.folder = folder
-        self._options = ["-C", str(folder), *["--git-dir=."] * is_bare]
+        self._options = ["-C", str(folder), "--git-dir=."] if is_bare else ["-C", str(folder)]
         self._environment = outside_any_repository() | {"GIT_OPTIONAL_LOCKS": "0"}
 
     def run(self, *args: str, stdin: bytes = b"", env: Mapping[str, str] | None = None) -> bytes:
@@ -74,7 +74,7 @@ class Git:
             try:
                 with self._start(args, env, answer, err) as process:
                     assert process.stdin
-                    _widen(process.stdin)
+                    _enlarge_pipe(process.stdin)
                     yield process.stdin
             except BrokenPipeError:
                 if not process.wait():
@@ -124,7 +124,7 @@ class Git:
             yield batch[start : at - 1]
 
 
-def _widen(pipe: IO[bytes]) -> None:
+def _enlarge_pipe(pipe: IO[bytes]) -> None:
     """With room for whole files, neither side waits for the other."""
     if sys.platform == "linux":
         import fcntl

@@ -1,4 +1,4 @@
-"""Which login goes with a request: that of a URL to its own server alone, else the one in .netrc."""
+"""Choosing the login for a request: the URL's own if it goes to that server, or else one from .netrc."""
 
 from __future__ import annotations
 

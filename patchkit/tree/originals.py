@@ -1,4 +1,4 @@
-"""Upstream, for a tree that is its own upstream and is patched in place."""
+"""Recovering upstream's files from a tree that is patched in place."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from patchkit.tree.ignore import Ignored
 from patchkit.tree.pinned import PinnedFolder, is_pinned
 from patchkit.tree.state import Digest, State, mode_in, read_state
 
-ADOPT = "if upstream itself moved, `patchkit apply --adopt` takes the files as they are for upstream's"
+ADOPT = "if upstream itself changed, `patchkit apply --adopt` accepts these files as the new upstream"
 
 
 class InPlaceUpstream(Overlay):
@@ -39,10 +39,10 @@ class InPlaceUpstream(Overlay):
             from patchkit.tree.checkout import Checkout
 
             self.checkout = Checkout(root)
-        foreign = _foreign(state, self._found)
+        foreign = _changed_by_others(state, self._found)
         if adopt and not force:
             hint = "if upstream has them now, add --force; if you edited the file, `patchkit capture` it"
-            _require_untraced(self.tree, state, foreign, hint)
+            _require_no_patched_lines(self.tree, state, foreign, hint)
         adopted = {*foreign} if adopt else self._checked_out_anew(foreign)
         restored = {
             path: _original(root, path, was) for path, was in state.originals.items() if path not in adopted
@@ -62,7 +62,7 @@ class InPlaceUpstream(Overlay):
         """Where git put another commit's file: it is HEAD's, and has no line that a patch added."""
         known = (path for path in paths if self.state.originals[path])
         heads = self.checkout.as_committed(known, self.tree) if self.checkout else []
-        return {path for path in heads if not self.state.is_traced_in(path, self.tree.get(path))}
+        return {path for path in heads if not self.state.has_patched_lines(path, self.tree.get(path))}
 
     def _from_git(self) -> dict[str, File | None]:
         assert self.checkout
@@ -114,15 +114,15 @@ def unpatched(root: Path) -> Snapshot:
         raise BadInput(f"upstream's folder {root} {'has no files' if hint else 'does not exist'}", hint=hint)
     if not state.originals:
         return tree
-    foreign = _foreign(state, digests_of(tree, state.originals))
-    _require_untraced(tree, state, foreign, "`patchkit capture NAME` keeps the edit as a patch")
+    foreign = _changed_by_others(state, digests_of(tree, state.originals))
+    _require_no_patched_lines(tree, state, foreign, "`patchkit capture NAME` keeps the edit as a patch")
     if foreign and not state.in_place:
         raise Finding("changed since patchkit patched it", Place(str(root / foreign[0])))
     patched = state.originals.keys() - foreign
     return Overlay(tree, {path: _original(root, path, state.originals[path]) for path in patched})
 
 
-def _foreign(state: State, found: Mapping[str, Digest]) -> list[str]:
+def _changed_by_others(state: State, found: Mapping[str, Digest]) -> list[str]:
     """The patched paths that hold neither what patchkit wrote nor the original."""
     return [
         path
@@ -131,9 +131,9 @@ def _foreign(state: State, found: Mapping[str, Digest]) -> list[str]:
     ]
 
 
-def _require_untraced(tree: Folder, state: State, paths: Iterable[str], hint: str) -> None:
+def _require_no_patched_lines(tree: Folder, state: State, paths: Iterable[str], hint: str) -> None:
     """Taking such a file for upstream's would apply its patches twice."""
-    if traced := [path for path in paths if state.is_traced_in(path, tree.get(path))]:
+    if traced := [path for path in paths if state.has_patched_lines(path, tree.get(path))]:
         message = "changed since it was patched, and still has lines that a patch added"
         raise Finding(Problem(message, Place(str(tree.root / it)), hint, kind="hand-edit") for it in traced)
 

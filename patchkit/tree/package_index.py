@@ -23,7 +23,7 @@ def find_sdist(release: str) -> tuple[Client, str]:
     for index in indexes():
         client, page = Client(index), f"{index.rstrip('/')}/{name}/"
         try:
-            page, html = client.read(page + "index.html" * page.startswith("file:"))
+            page, html = client.read(f"{page}index.html" if page.startswith("file:") else page)
         except NotFound:
             continue
         except CannotRun as error:
@@ -35,7 +35,7 @@ def find_sdist(release: str) -> tuple[Client, str]:
                 try:
                     return client, urljoin(urljoin(page, links.base), link).partition("#")[0]
                 except ValueError:
-                    unreachable = unreachable or CannotRun(f"{page} has a link that is no URL: {link}")
+                    unreachable = unreachable or CannotRun(f"{page} has a link that is not a URL: {link}")
     raise unreachable or NotFound(f"pip's index has no source archive of {release}", hint="check the version")
 
 

@@ -39,12 +39,14 @@ def load(key: str) -> object:
 
 def store(key: str, value: object) -> None:
     """It only saves time, so a cache that is full or read-only is no fault."""
-    temporary = f"{_file(key)}.{os.getpid()}"
+    # An idle `apply` never gets here, so it does not pay for these imports.
+    from pathlib import Path
+
+    from patchkit.core.files import File
+    from patchkit.tree.disk import write_file
+
     try:
-        os.makedirs(os.path.dirname(temporary), exist_ok=True)
-        with open(temporary, "wb") as stream:
-            stream.write(marshal.dumps((key, value)))  # type: ignore[arg-type]
-        os.replace(temporary, _file(key))
+        write_file(Path(_file(key)), File(marshal.dumps((key, value))))  # type: ignore[arg-type]
         _prune()
     except OSError:
         pass

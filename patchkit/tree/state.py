@@ -46,7 +46,7 @@ class State:
     def wrote(self, path: str, digest: Digest) -> bool:
         return digest == self.files.get(path, "") or digest == self.writing.get(path)
 
-    def is_traced_in(self, path: str, file: File | None) -> bool:
+    def has_patched_lines(self, path: str, file: File | None) -> bool:
         """Whether this version of a path, which patchkit did not write, has lines that a patch added."""
         return bool(file and {*map(_checksum, file.data.splitlines())} & {*self.traces.get(path, "").split()})
 
@@ -62,7 +62,7 @@ class State:
         return ("{\n " + ",\n ".join(parts) + "\n}\n").encode()
 
 
-def trace_of(original: File | None, patched: File) -> str:
+def added_line_checksums(original: File | None, patched: File) -> str:
     added = {*patched.data.splitlines()}.difference(original.data.splitlines() if original else ())
     return " ".join(map(_checksum, sorted(added, key=lambda line: (-len(line.strip()), line))[:_TRACED]))
 

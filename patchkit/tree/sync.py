@@ -1,4 +1,4 @@
-"""Making a folder hold upstream plus changes: survey it first, then write only what differs."""
+"""Making a folder hold upstream plus changes: compare first, then write only what differs."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from patchkit.tree.digests import digests_of
 from patchkit.tree.disk import locked, remove_file, remove_folder, write_file
 from patchkit.tree.folder import Folder
 from patchkit.tree.ignore import Ignored
-from patchkit.tree.state import Digest, State, digest, read_state, state_file, trace_of
+from patchkit.tree.state import Digest, State, added_line_checksums, digest, read_state, state_file
 
 KEEP_IT = "`patchkit capture NAME` keeps the edit as a patch; `patchkit apply --force` discards it"
 
@@ -71,7 +71,7 @@ class SyncPlan:
             self.reset.add(path)
         if not is_ours and not is_known:
             if not wants and not self.written(path):
-                return  # a stray
+                return  # an untracked file
             is_ours = not step.has and path in self.ignored  # git drops such a file from a committed tree
         if self._would_lose_upstream(step):
             is_ours = False
@@ -92,7 +92,7 @@ class SyncPlan:
         return self.state.files.get(path, "")
 
     def _find_obstacles(self) -> None:
-        """A stray file where a folder must go, or strays in a folder where a file must go."""
+        """An untracked file where a folder must go, or such files in a folder where a file must go."""
         new = {step.path for step in self.steps if step.wants and not step.has}
         folders = {folder for path in new for folder in parent_folders(path)}
         for path in self.unknown if new else ():
@@ -136,7 +136,7 @@ class SyncPlan:
     def _describe(self, step: SyncStep) -> str:
         found, wanted = self.tree.get(step.path), self.wanted.get(step.path)
         if self._would_lose_upstream(step):
-            return "this tree is its own upstream, and the file would be replaced from another"
+            return "this tree is its own upstream, and another upstream's file would overwrite this one"
         if not found:
             return "deleted by hand"
         if not wanted:
@@ -168,7 +168,7 @@ class SyncPlan:
         self._keep_copies(revertible)
         scratch = self.root / STATE_FOLDER
         if steps:
-            self._record(self._halfway(steps, done))
+            self._record(self._interim_state(steps, done))
         for step in steps:
             if not step.wants:
                 remove_file(self.root / step.path, self.root)
@@ -192,9 +192,9 @@ class SyncPlan:
         )
         if is_as_recorded and path in state.traces and not state.writing:
             return state.traces[path]
-        return trace_of(self.upstream.get(path), file)
+        return added_line_checksums(self.upstream.get(path), file)
 
-    def _halfway(self, steps: Iterable[SyncStep], done: State) -> State:
+    def _interim_state(self, steps: Iterable[SyncStep], done: State) -> State:
         """A record that is true of the tree at any moment of the writing."""
         patched = self.state.originals | done.originals
         if self.own:  # a new upstream's file must not pass for a patched version of the old one
@@ -229,7 +229,7 @@ class SyncPlan:
 
 
 def _clear(path: Path) -> None:
-    """The survey found no file under this exact name."""
+    """The comparison found no file under this exact name."""
     if path.is_dir() and not any(inside.is_symlink() or not inside.is_dir() for inside in path.rglob("*")):
         remove_folder(path)
     elif os.path.lexists(path):

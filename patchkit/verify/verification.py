@@ -22,7 +22,7 @@ from patchkit.verify.choosing.options import VerifyOptions
 from patchkit.verify.choosing.selection import Selection
 from patchkit.verify.choosing.work import BackendWork
 from patchkit.verify.judging.hunks import judge_hunks
-from patchkit.verify.judging.not_compiled import changed_sources, missed_by_all, names_of, written_by
+from patchkit.verify.judging.not_compiled import changed_sources, missed_by_all, names_of
 from patchkit.verify.judging.ops import check_missing_tests, is_new_op, split_by_outcome
 from patchkit.verify.judging.patches import patch_verdict, why_kept
 from patchkit.verify.results import BuildResult, CaseResult, CaseRun, PatchVerdict, RunOutcome, VerifyReport
@@ -35,7 +35,7 @@ _MAX_REBUILDS = 50
 class Verification:
     def __init__(self, plan: Plan, catalog: Catalog, options: VerifyOptions, context: BuildContext) -> None:
         self.plan, self.options, self.context = plan.check(), options, context
-        edited = [written_by(hunk) for patch in plan.applied for hunk in patch.hunks]
+        edited = [hunk.new_path for patch in plan.applied for hunk in patch.hunks]
         self.sources = Sources(plan.upstream, edited)
         backends, patched = load_backends(), self._variant("patched", None).tree
         for backend in backends.values():

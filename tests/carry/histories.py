@@ -16,7 +16,7 @@ from patchkit.core.files import File
 from patchkit.core.linediff import Splice, equivalent_splices
 from patchkit.core.model import Patch
 from patchkit.core.planning.plan import Plan
-from patchkit.core.planning.view import FileId
+from patchkit.core.planning.view import FileOrigin
 
 PATH = "a.c"
 BOM = b"\xef\xbb\xbf"
@@ -73,7 +73,7 @@ class History:
     def add_patch(self, name):
         names = [*self.plan.patches]
         requires = (self.random.choice(names),) if names and self.random.random() < 0.3 else ()
-        text = self.plan.view(requires).woven(FileId(PATH)).text
+        text = self.plan.view(requires).woven(FileOrigin(PATH)).text
         hunks = []
         for number in range(self.random.choice([1, 1, 1, 2])):
             splice = self.splice(len(text.lines), b"ours", not number or self.random.random() < 0.5)
@@ -93,7 +93,7 @@ class History:
         return type(edit)(PATH, above + edit.anchor + below, above + edit.replace + below)
 
     def lines_of(self, names):
-        woven = self.plan.view(names).woven(FileId(PATH))
+        woven = self.plan.view(names).woven(FileOrigin(PATH))
         return dict(zip(woven.keys, woven.lines, strict=True))
 
     def add_upstream_edit(self):

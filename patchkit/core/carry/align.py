@@ -1,4 +1,4 @@
-"""Which lines of an old text stand where in a new one, if none left its definition or changed its order."""
+"""Pairing the lines of an old text with those of a new one. Lines keep their definition and order."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The last check of a bump: but for upstream's own changes, each stretch must read as it did before."""
+"""The last check of a bump: apart from upstream's own changes, each segment must read as before."""
 
 from __future__ import annotations
 
@@ -9,12 +9,12 @@ from patchkit.core.carry.matching import Match
 from patchkit.core.carry.results import CarryOutcome, HunkResult
 from patchkit.core.carry.segments import Segment, change_of
 from patchkit.core.carry.upstreamed import Upstreamed
-from patchkit.core.planning.view import FileId, PlacedHunk, View
+from patchkit.core.planning.view import FileOrigin, PlacedHunk, View
 from patchkit.core.planning.weave import Key
 
 UNEXPLAINED = "upstream seems to have this change, among changes of its own"
 _MAY_BE_MERGED = "upstream changed lines beside it, and may have this change already"
-_DISORDERED = "the lines here would not stand as they did"
+_DISORDERED = "after the bump, the lines around this hunk would not be the same or in the same order"
 
 
 def audit(
@@ -48,7 +48,7 @@ def _disordered(
     if not carried:
         return
     origins = {(it.patch, hunk): it for it in carried for hunk in results[it].carried}
-    edits = (it for it in tree.edits(FileId(segment.path)) if _is_within(it, segment))
+    edits = (it for it in tree.edits(FileOrigin(segment.path)) if _is_within(it, segment))
     landed = {it: origins[it.patch, it.hunk] for it in edits if (it.patch, it.hunk) in origins}
     if match.distance:  # upstream may have moved a hunk's lines away
         carried = [it for it in carried if it in landed.values() or not results[it].carried]
@@ -65,7 +65,7 @@ def _is_within(item: PlacedHunk, segment: Segment) -> bool:
 
 
 def _found(segment: Segment, match: Match, landed: Iterable[PlacedHunk]) -> list[bytes]:
-    """The stretch and its bounds with the carried hunks, less the lines that upstream added."""
+    """The segment and its bounds with the carried hunks, less the lines that upstream added."""
     kept = segment.bounds | {segment.news[j]: segment.new_lines[j] for j in match.pairs.values()}
     lines: dict[Key, bytes] = {(n,): line for n, line in kept.items()}
     for change in map(change_of, landed):

@@ -1,4 +1,4 @@
-"""The stretch of the new upstream to show, and to put conflict markers around, for a change in conflict."""
+"""Choosing the lines of the new upstream that a conflict shows and puts its markers around."""
 
 from __future__ import annotations
 

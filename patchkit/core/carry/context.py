@@ -1,4 +1,4 @@
-"""What speaks for, or against, two runs of equal lines being the same run."""
+"""Judging by the surrounding lines whether two ranges of equal lines are the same code."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from itertools import islice, takewhile
 from patchkit.core.carry.align import Alignment
 from patchkit.core.carry.source_text import Definition, SourceText, is_significant
 
-_REACH = 12  # solid lines, above and below, that are heard
+_REACH = 12  # significant lines, above and below, that count as context
 _FADE = 0.85  # each counts this much less than the one before it
 _CONDITION = re.compile(rb"#if|#el|\}?(?:else|if(?:constexpr)?\()")
 
@@ -39,7 +39,7 @@ class LineRange:
 
     @cached_property
     def significant(self) -> list[int]:
-        """The indexes of its solid lines, or of all its lines if none is."""
+        """The indexes of its significant lines, or of all its lines if none is."""
         every = range(self.start, self.end)
         return [index for index in every if is_significant(self.text.keys[index])] or [*every]
 
@@ -56,12 +56,12 @@ class LineRange:
 
     @property
     def conditions(self) -> dict[bytes, int]:
-        """The `#if`s that hold both before and after its first solid line."""
+        """The `#if`s that hold both before and after its first significant line."""
         before, after = (self.text.conditions(self.significant[0] + n) for n in (0, 1))
         return {self.text.keys[at]: at for at in before if at in after}
 
     def widened(self, side: int) -> LineRange | None:
-        """The run with the lines up to the nearest solid one above (-1) or below (1), if there is one."""
+        """The range, extended to the nearest significant line above (-1) or below (1), if there is one."""
         reached = next(self.text.significant_from(self.start - 1 if side < 0 else self.end, side), None)
         if reached is None:
             return None
@@ -73,7 +73,7 @@ class LineRange:
 
     @cached_property
     def neighbours(self) -> list[list[int]]:
-        """The nearest solid lines above it, and those below. Only its own definition has a say."""
+        """The nearest significant lines above it, and those below. Only its own definition counts."""
         inside = range(len(self.text.keys))
         if self.definition and self.end <= self.definition.end:
             inside = range(self.definition.start, self.definition.end)
@@ -98,7 +98,7 @@ def context_score(old: LineRange, new: LineRange) -> float:
 
 
 def has_neighbour(old: LineRange, new: LineRange) -> bool:
-    """Whether the nearest solid line on one side, at least, is the same for both."""
+    """Whether the nearest significant line on one side, at least, is the same for both."""
     return any(weight == 1 for _, _, weight in shared_context(old, new))
 
 

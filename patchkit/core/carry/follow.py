@@ -1,4 +1,4 @@
-"""Where a run of lines went. The answer is one place, or why there is none: never a best guess."""
+"""Finding where a range of lines went. The answer is one place or a reason, never a best guess."""
 
 from __future__ import annotations
 
@@ -109,7 +109,7 @@ class _RangeSearch:
         places = [*self._arrivals()]
         if same_named := [*filter(self._has_same_name, places)]:
             places, twins = same_named, [twin for twin in twins if twin.name == run.name]
-        scored = sorted(((self._came_along(run, it), it) for it in places), key=lambda it: -it[0])
+        scored = sorted(((self._moved_context_score(run, it), it) for it in places), key=lambda it: -it[0])
         if not scored:
             return CHANGED
         best, place = scored[0]
@@ -119,12 +119,14 @@ class _RangeSearch:
             return CHANGED
         if not self._may_enter(place):
             return ELSEWHERE
-        if any(self._came_along(twin, place) >= best * _CLOSE for twin in twins):
+        if any(self._moved_context_score(twin, place) >= best * _CLOSE for twin in twins):
             return AMBIGUOUS
         for theirs, rival in scored[1:]:
             if theirs < best * _CLOSE_AFTER_A_MOVE:
                 break
-            is_spoken_for = same_named or any(self._came_along(twin, rival) > theirs for twin in twins)
+            is_spoken_for = same_named or any(
+                self._moved_context_score(twin, rival) > theirs for twin in twins
+            )
             if theirs >= best * _CLOSE or not is_spoken_for:
                 return AMBIGUOUS
         if place.path != self.home and not same_named and self._has_better_origin(place):
@@ -175,7 +177,7 @@ class _RangeSearch:
                     if own.back(place.significant[0]) is None:
                         yield LineRange(path, self.trees.new_text(path), place.start, run.size)
 
-    def _came_along(self, run: LineRange, place: LineRange) -> float:
+    def _moved_context_score(self, run: LineRange, place: LineRange) -> float:
         """Support from the lines that moved too. One that also stayed behind was copied, not moved."""
         own = [(old, new, 1.0) for old, new in zip(run.significant[1:], place.significant[1:], strict=True)]
         return sum(
@@ -200,6 +202,6 @@ class _RangeSearch:
 
 
 def _body(run: LineRange) -> list[bytes]:
-    """The solid lines of the run's definition, after the first."""
+    """The significant lines of the run's definition, after the first."""
     assert run.definition
     return [*filter(is_significant, run.text.keys[run.definition.start + 1 : run.definition.end])]

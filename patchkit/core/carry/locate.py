@@ -14,7 +14,7 @@ from patchkit.core.carry.tree_pair import TreePair
 ABOVE, BELOW = -1, 1
 
 _SAME_POINT = NotFollowed("upstream put other lines between the two that this hunk inserts between")
-_SPLITS = NotFollowed("upstream put lines here that the insertion would part from their statement")
+_SPLITS = NotFollowed("upstream added lines here, and the insertion would split their statement")
 _OTHER_BLOCK = NotFollowed("upstream changed the block that this hunk inserts into")
 _ENDS_STATEMENT = re.compile(rb"|#(?!pragma).*|//.*|.*(?:[;{}:]|\*/)(?://.*)?")
 _ALIKE = 0.6  # a line this similar to an old one, in its place, is that line edited
@@ -32,7 +32,7 @@ def locate(trees: TreePair, run: LineRange, quoted: LineRange) -> Destination | 
     if any(map(is_significant, run.keys)):
         found = follow(trees, run)
         return found if isinstance(found, NotFollowed) else Destination(found)
-    # A brace or a point between lines has no identity but that of the nearest solid lines.
+    # A brace or a point between lines has no identity but that of the nearest significant lines.
     sides = {side: _by_neighbour(trees, run, side) for side in (ABOVE, BELOW)}
     places = {side: place for side, place in sides.items() if isinstance(place, LineRange)}
     if not places:

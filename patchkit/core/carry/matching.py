@@ -1,4 +1,4 @@
-"""Which sets of hunks bring a stretch of the old upstream closest to the new one.
+"""Which sets of hunks bring a segment of the old upstream closest to the new one.
 
 It is an edit distance in which each hunk may be applied for free. What is left is upstream's own work.
 """
@@ -16,18 +16,18 @@ from patchkit.core.carry.source_text import indentation, is_significant
 _MOST_STATES = 50_000
 _MOST_WITHOUT_A_CHOICE = 1_000  # where upstream cannot have taken any hunk
 
-State = tuple[int, int, int]  # the next of the stretch's lines, the next new line, and the hunks applied
+State = tuple[int, int, int]  # the next of the segment's lines, the next new line, and the hunks applied
 
 
 @dataclass(frozen=True)
 class Match:
     hunks: int
     distance: int
-    pairs: dict[int, int]  # for each of the stretch's lines that the new upstream has, where in its stretch
+    pairs: dict[int, int]  # for each of the segment's lines that the new upstream has, where in its segment
 
 
 def closest(segment: Segment) -> list[Match]:
-    """All that tie for the least distance. Empty if the stretch is so changed that the search gives up."""
+    """All that tie for the least distance. Empty if the segment is so changed that the search gives up."""
     search = _SubsetSearch(segment)
     goal = len(segment.lines), len(segment.news)
     most = (_MOST_STATES if search.starting else _MOST_WITHOUT_A_CHOICE) + 4 * len(segment.lines)

@@ -13,7 +13,7 @@ from patchkit.core.carry.source_text import WORD, SourceText, is_significant, ke
 from patchkit.core.carry.tree_pair import TreePair
 from patchkit.core.files import File
 
-_NEAR = 3  # solid lines on each side whose order must hold
+_NEAR = 3  # significant lines on each side whose order must hold
 _WIDEST = 40  # lines of context that may be needed to tell a deletion from its surroundings
 _SAME_WORDS = 0.8
 
@@ -44,7 +44,7 @@ def find_merged(
         or _still_has_removed(old, ours, place)
     ):
         return _find_includes(old, ours, patched.new_text(home), home)
-    if _gain(ours.keys, old, place) <= 0:
+    if _extra_copies(ours.keys, old, place) <= 0:
         return None  # lines like ours, which were there all along
     if old.size and isinstance(stays := follow(trees, old), LineRange) and not _overlap(stays, place):
         return None
@@ -83,12 +83,12 @@ def _find_between_neighbours(patched: TreePair, old: LineRange, ours: LineRange)
         return None
     found = replace(place, start=place.start + ours.start - wide.start, size=ours.size)
     removed = Counter(filter(is_significant, old.keys)) - Counter(ours.keys)
-    if any(_gain([key], old, found) >= 0 for key in removed):
+    if any(_extra_copies([key], old, found) >= 0 for key in removed):
         return None
     if at_top or at_bottom:  # the edge of the file is the neighbour
         is_there = not (at_top and place.start) and not (at_bottom and place.end < len(place.text.keys))
         return found if is_there else None
-    return found if _gain(wide.keys, old, found) > 0 else None
+    return found if _extra_copies(wide.keys, old, found) > 0 else None
 
 
 def _with_neighbours(run: LineRange) -> LineRange:
@@ -97,7 +97,7 @@ def _with_neighbours(run: LineRange) -> LineRange:
     return replace(run, start=start, size=end - start)
 
 
-def _gain(keys: list[bytes], old: LineRange, new: LineRange) -> int:
+def _extra_copies(keys: list[bytes], old: LineRange, new: LineRange) -> int:
     """How many more times these lines occur around the new run than around the old one."""
     if _is_inside(old) and _is_inside(new):
         return _times(keys, new) - _times(keys, old)
@@ -176,7 +176,12 @@ def find_variant(
 
     `taken` are the lines that upstream has from other hunks of the patch.
     """
-    if old.size and not ours.size and _edges(old) != _edges(place) and _gain(old.keys, old, place) < 0:
+    if (
+        old.size
+        and not ours.size
+        and _edges(old) != _edges(place)
+        and _extra_copies(old.keys, old, place) < 0
+    ):
         return place.start  # of several such runs upstream deleted one, perhaps ours
     code = [key for key in keys_of(without_comments(b"".join(ours.lines))) if is_significant(key)]
     before, after = _scope(old), _scope(place)

@@ -1,4 +1,4 @@
-"""Insertions at one point keep their order, though new anchors or a new point could swap them."""
+"""Keeping insertions at one point in their order, where new anchors or a new place could swap them."""
 
 from __future__ import annotations
 

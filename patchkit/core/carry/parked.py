@@ -1,4 +1,4 @@
-"""Bringing a parked patch back: into the tree with conflict markers, then from the tree into hunks."""
+"""Resolving a parked patch: writing it into the tree with conflict markers, and reading it back."""
 
 from __future__ import annotations
 
@@ -49,11 +49,11 @@ def carry_parked(plan: Plan, patch: Patch, base: Snapshot | None, marker: bytes)
                 results[id(it.hunk)] = replace(
                     it, note="another patch makes this change, and upstream does not"
                 )
-    return [results.get(id(hunk)) or _without_its_past(hunk, tree) for hunk in patch.hunks]
+    return [results.get(id(hunk)) or _by_anchor_alone(hunk, tree) for hunk in patch.hunks]
 
 
-def _without_its_past(hunk: Hunk, tree: Snapshot) -> HunkResult:
-    """The text that the hunk was written for is not to be had, so its anchor is all there is to go by."""
+def _by_anchor_alone(hunk: Hunk, tree: Snapshot) -> HunkResult:
+    """The text that the hunk was written for is unavailable, so only its anchor can place it."""
     alone = Plan(tree, [Patch("hunk", hunks=(hunk,))])
     if not alone.problems:
         splice = alone.placed()[0].splice
@@ -168,7 +168,7 @@ def with_old_places(patch: Patch, parked: Patch) -> Patch:
             return SequenceMatcher(None, new.replace.split(), old.replace.split()).ratio() + (
                 new.file == old.file
             )
-        return 2.0 * (new.file == old.file)
+        return 2.0 if new.file == old.file else 0.0
 
     hunks, used = list(patch.hunks), set()
     pairs = [(n, old) for n, new in enumerate(hunks) for old in parked.hunks if type(new) is type(old)]

@@ -1,4 +1,4 @@
-"""Carrying a registry: each patch from the view that it saw to the view that it will see."""
+"""Carrying all patches of a registry, each on top of the carried patches that it requires."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ from patchkit.core.planning.plan import Plan
 from patchkit.core.planning.view import PlacedHunk, View, splices_in_order
 
 _STACKS_TRIED = 8
-_MET = "on the new upstream, this hunk runs into another of its patch"
+_OVERLAPS = "on the new upstream, this hunk overlaps another hunk of the same patch"
 
 
 def carry(plan: Plan, upstream: Snapshot, marker: bytes = b"") -> dict[str, PatchResult]:
@@ -105,7 +105,7 @@ def carry_patch(
         return any(isinstance(it, kind) and it.file == path for r in results.values() for it in r.carried)
 
     # A new file may need a path that a rename or a deletion frees, and a mode may be that of a new file.
-    for hunk in sorted(hunks, key=lambda it: 2 * isinstance(it, Chmod) + isinstance(it, Content)):
+    for hunk in sorted(hunks, key=lambda it: (isinstance(it, Chmod), isinstance(it, Content))):
         item = placed[id(hunk)]
         match hunk:
             case Edit() if item in taken.places:
@@ -125,10 +125,10 @@ def carry_patch(
             case Chmod():
                 result = whole.chmod(hunk, hunk.file not in views.old and still_has(Content, hunk.file))
         results[id(hunk)] = result
-    for met in _meeting(views.new, [*results.values()]):
+    for met in _overlapping(views.new, [*results.values()]):
         splice = placed[id(met.hunk)].splice
         regions = (carrier(met.hunk.file).region(splice),) if splice else ()
-        results[id(met.hunk)] = replace(_collided(met, _MET), regions=regions)
+        results[id(met.hunk)] = replace(_collided(met, _OVERLAPS), regions=regions)
     results |= {id(it.hunk): it for it in keep_order(views, ((placed[n], results[n]) for n in results))}
     results |= {
         id(it.hunk): replace(results[id(it.hunk)], old_line=it.splice.start + 1)
@@ -167,11 +167,13 @@ def _later_versions(plan: Plan, name: str, view_of: Callable[[list[str]], View],
     """The file as each patch that builds on this one leaves it, and as they all do."""
     above = graph.dependents(plan.patches, [name]) - {name}
     touching = [it.patch for it in plan.placed(above) if it.hunk.file == path]
-    stacks = [[other] for other in dict.fromkeys(touching)][:_STACKS_TRIED] + [touching] * bool(touching)
+    stacks = [[other] for other in dict.fromkeys(touching)][:_STACKS_TRIED]
+    if touching:
+        stacks.append(touching)
     return [view[path].data for view in map(view_of, stacks) if path in view]
 
 
-def _meeting(tree: Snapshot, results: list[HunkResult]) -> list[HunkResult]:
+def _overlapping(tree: Snapshot, results: list[HunkResult]) -> list[HunkResult]:
     """Hunks of one patch that now overlap, or that start at one line and could come out in either order."""
     carried = tuple(hunk for result in results for hunk in result.carried)
     conflicts = Plan(tree, [Patch("", hunks=carried)]).conflicts() if len(carried) > 1 else []

@@ -1,4 +1,4 @@
-"""Our lines, laid out as upstream now lays out the lines that they replace or stand beside."""
+"""Giving our lines the indentation, spacing and line endings that upstream now uses around them."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ def reindent(
     reworded = set(_STRING.findall(LF.join(news))) - set(_STRING.findall(LF.join(olds)))
     if not reworded.issubset(_STRING.findall(LF.join(lines))):
         return None
-    return _ended(lines, ours, old, new)
+    return _with_endings(lines, ours, old, new)
 
 
 def _bare(line: bytes) -> bytes:
@@ -112,7 +112,9 @@ def _width(indent: bytes) -> int:
     return len(indent.expandtabs(8))
 
 
-def _ended(lines: list[bytes], ours: Sequence[bytes], old: LineRange, new: LineRange) -> tuple[bytes, ...]:
+def _with_endings(
+    lines: list[bytes], ours: Sequence[bytes], old: LineRange, new: LineRange
+) -> tuple[bytes, ...]:
     """Give the lines their endings, and the byte order mark if they are the first."""
     was, now = _ending(old), _ending(new)
     ends = [now if was != now or not line.endswith(LF) else line[len(line.rstrip(CRLF)) :] for line in ours]
@@ -124,7 +126,8 @@ def _ended(lines: list[bytes], ours: Sequence[bytes], old: LineRange, new: LineR
         has_mark = ours[0].startswith(BOM)
         if has_mark == old.lines[0].startswith(BOM):
             has_mark = new.lines[0].startswith(BOM)
-        lines[0] = BOM * (has_mark and new.start == 0) + lines[0]
+        if has_mark and new.start == 0:
+            lines[0] = BOM + lines[0]
     elif lines and ours[0].startswith(BOM) and new.start == 0:
         lines[0] = BOM + lines[0]
     return tuple(line + end for line, end in zip(lines, ends, strict=True))

@@ -1,4 +1,4 @@
-"""How the carrying of a hunk, and of a patch, ended."""
+"""The result of carrying a hunk or a patch."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ class CarryOutcome(str, Enum):
 
 @dataclass(frozen=True)
 class ConflictRegion:
-    """One stretch of a file in its three versions."""
+    """The lines of a conflict in three versions: old upstream, new upstream and ours."""
 
     path: str  # in the new upstream
     old_start: int

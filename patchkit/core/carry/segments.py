@@ -1,4 +1,4 @@
-"""The stretches of a file that our hunks change, each between two lines that plainly outlived the bump."""
+"""Cutting a file into segments around our hunks, at lines that both upstreams clearly share."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ class SegmentLine(NamedTuple):
 
 
 class Segment:
-    """It copies its lines, so that the analysis of their files can be let go."""
+    """A part of a file that hunks change. It copies its lines, so that the file's analysis can be freed."""
 
     def __init__(
         self, items: Sequence[PlacedHunk], pair: Alignment, olds: range, news: range, path: str, marker: bytes
@@ -119,7 +119,7 @@ def _ends(item: PlacedHunk) -> tuple[Key, Key]:
 
 
 class _Bounds:
-    """A stretch ends at a solid line that no hunk adds or removes, and that cannot be taken for another."""
+    """A segment ends at a significant line that no hunk changes and that cannot be mistaken for another."""
 
     def __init__(self, edits: Sequence[PlacedHunk], pair: Alignment) -> None:
         self.pair = pair

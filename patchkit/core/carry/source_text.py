@@ -1,4 +1,4 @@
-"""A file as line-following sees it: lines without their spacing, nested by indentation."""
+"""A source file prepared for following lines: spacing is ignored, and indentation gives the nesting."""
 
 from __future__ import annotations
 
@@ -82,7 +82,7 @@ class SourceText(anchors.Text):
         return [start for start in starts if start >= 0 and self.keys[start : start + len(keys)] == keys]
 
     def significant_from(self, index: int, step: int) -> Iterator[int]:
-        """The solid lines from `index` to the top (step -1) or to the bottom (step 1)."""
+        """The significant lines from `index` to the top (step -1) or to the bottom (step 1)."""
         return (
             n for n in range(index, len(self.keys) if step > 0 else -1, step) if is_significant(self.keys[n])
         )

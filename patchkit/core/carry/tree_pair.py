@@ -1,4 +1,4 @@
-"""Two snapshots side by side, and which files of the new one may hold lines of an old file."""
+"""The old and the new upstream, with indexes for finding the file that lines moved to."""
 
 from __future__ import annotations
 
@@ -23,7 +23,9 @@ _TARGETS = frozenset(
 _C_FAMILY = frozenset(
     {".c", ".cc", ".cpp", ".cxx", ".h", ".hh", ".hpp", ".inc", ".inl", ".cu", ".cuh", ".m", ".mm"}
 )
-_RENAMED = 0.5  # the share of their solid lines that a file and its renamed self have in common, at least
+_RENAMED = (
+    0.5  # the share of their significant lines that a file and its renamed self have in common, at least
+)
 _KEPT_BYTES = 2_000_000  # of source; as Texts, about ten times that
 
 
@@ -83,38 +85,38 @@ class TreePair:
         self,
         old: Snapshot,
         new: Snapshot,
-        _memory: _SharedCache | None = None,
+        _cache: _SharedCache | None = None,
         _patched: Set[str] = frozenset(),
     ) -> None:
         self.old, self.new = old, new
-        self._memory = _memory or _SharedCache(old, new)
+        self._cache = _cache or _SharedCache(old, new)
         self._patched = _patched  # files with lines that the memory, which is of upstream alone, lacks
         self._successors: dict[str, str] = {}
         self._read: dict[tuple[bool, str], SourceText] = {}
 
     def viewing(self, old: View, new: View) -> TreePair:
         """The same two upstreams, with patches on top."""
-        return TreePair(old, new, self._memory, {*old.touched, *new.touched})
+        return TreePair(old, new, self._cache, {*old.touched, *new.touched})
 
     def with_files(self, old: Changes, new: Changes, renamed: Mapping[str, str]) -> TreePair:
         """These trees with some files in other versions, and some renames known."""
-        trees = TreePair(Overlay(self.old, old), Overlay(self.new, new), self._memory, self._patched)
+        trees = TreePair(Overlay(self.old, old), Overlay(self.new, new), self._cache, self._patched)
         trees._successors.update(renamed)
         return trees
 
     def text(self, data: bytes) -> SourceText:
         """Equal bytes give the very same Text."""
-        texts = self._memory.texts
+        texts = self._cache.texts
         text = texts.pop(data, None) or SourceText(data)
         return texts.setdefault(text.data, text)
 
     def uncached_text(self, data: bytes) -> SourceText:
         """Like `text`, for a version that only one patch needs: it is not kept."""
-        return self._memory.texts.get(data) or SourceText(data)
+        return self._cache.texts.get(data) or SourceText(data)
 
     def forget_old_texts(self) -> None:
         """No view that is in use may be used afterwards, since its Texts may get twins."""
-        memory = self._memory
+        memory = self._cache
         sizes = accumulate(map(len, reversed(memory.texts)))
         for data in [*memory.texts][: sum(size > _KEPT_BYTES for size in sizes)]:
             del memory.texts[data]
@@ -129,14 +131,14 @@ class TreePair:
 
     def alignment(self, old_path: str, new_path: str) -> Alignment:
         texts = self.old_text(old_path), self.new_text(new_path)
-        if texts not in self._memory.alignments:
-            self._memory.alignments[texts] = Alignment(*texts)
-        return self._memory.alignments[texts]
+        if texts not in self._cache.alignments:
+            self._cache.alignments[texts] = Alignment(*texts)
+        return self._cache.alignments[texts]
 
     def uncached_alignment(self, path: str) -> Alignment:
         """A file's two versions, which are not kept: a common line sends a search through hundreds."""
         old, new = (self.uncached_text(_data(tree, path)) for tree in (self.old, self.new))
-        return self._memory.alignments.get((old, new)) or Alignment(old, new)
+        return self._cache.alignments.get((old, new)) or Alignment(old, new)
 
     def new_path_of(self, path: str) -> str:
         """The new name of a file that upstream renamed; for any other file, its own."""
@@ -152,18 +154,18 @@ class TreePair:
 
     def mentioning(self, path: str, name: bytes) -> list[str]:
         """The same, for files that have this name anywhere."""
-        patched = (it for it in self._memory.reachable(path) if it in self._patched)
-        return [*self._memory.mentioning(path, name), *(it for it in patched if name in _data(self.new, it))]
+        patched = (it for it in self._cache.reachable(path) if it in self._patched)
+        return [*self._cache.mentioning(path, name), *(it for it in patched if name in _data(self.new, it))]
 
     def sources(self, path: str, keys: list[bytes]) -> list[str]:
         """The files that upstream removed or changed, and that these lines may have come from."""
         return self._having(False, path, keys)
 
     def _having(self, is_new: bool, path: str, keys: list[bytes]) -> list[str]:
-        lines, index = _index(keys), self._memory.new_index if is_new else self._memory.old_index
+        lines, index = _index(keys), self._cache.new_index if is_new else self._cache.old_index
         return [
             it
-            for it in self._memory.reachable(path)
+            for it in self._cache.reachable(path)
             if (self._text(is_new, it).find(keys) if it in self._patched else lines in index(it))
         ]
 

@@ -1,4 +1,4 @@
-"""Beside a change of upstream's own, a brace or a deletion may be upstream's or ours."""
+"""Finding hunks that only seem merged: a brace or a deletion may be upstream's own work."""
 
 from __future__ import annotations
 

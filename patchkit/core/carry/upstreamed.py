@@ -14,7 +14,7 @@ from patchkit.core.carry.tree_pair import TreePair
 from patchkit.core.carry.uncertain import uncertain_hunks
 from patchkit.core.model import Content
 from patchkit.core.planning.plan import Plan
-from patchkit.core.planning.view import FileId, PlacedHunk, View, splices_in_order
+from patchkit.core.planning.view import FileOrigin, PlacedHunk, View, splices_in_order
 
 
 class Upstreamed:
@@ -23,7 +23,7 @@ class Upstreamed:
         self.doubtful: set[PlacedHunk] = set()  # taken or not, the text allows another reading
         self.matches: dict[Segment, Match] = {}
 
-    def view(self, plan: Plan, names: Sequence[str], origins: set[FileId]) -> View:
+    def view(self, plan: Plan, names: Sequence[str], origins: set[FileOrigin]) -> View:
         """The old tree with these patches and, in these files, the hunks that upstream has too."""
         seen = plan.view(names)
         texts = {it: content.patch if (content := seen.last_content(it)) else "" for it in origins}
@@ -53,10 +53,10 @@ def _versions(trees: TreePair, first: PlacedHunk) -> tuple[Alignment, str] | Non
     if first.creates and isinstance(first.hunk, Content):
         is_new = path in trees.new and path not in trees.old
         return (Alignment(trees.text(first.hunk.data), trees.new_text(path)), path) if is_new else None
-    new_path_of = trees.new_path_of(path)
-    if new_path_of not in trees.new or trees.old[path].data == trees.new[new_path_of].data:
+    new_path = trees.new_path_of(path)
+    if new_path not in trees.new or trees.old[path].data == trees.new[new_path].data:
         return None
-    return trees.alignment(path, new_path_of), new_path_of
+    return trees.alignment(path, new_path), new_path
 
 
 def _judge_file(
@@ -68,7 +68,7 @@ def _judge_file(
         if not (matches := closest(segment)):
             taken.doubtful.update(it for it in segment.members(possible(segment)) if change_of(it).added)
             continue
-        chosen[segment] = match = min(matches, key=lambda it: _oddness(segment, it))
+        chosen[segment] = match = min(matches, key=lambda it: _unlikelihood(segment, it))
         for rival in matches:
             if segment.code_with(rival.hunks) != segment.code_with(match.hunks):
                 doubtful.update(segment.members(rival.hunks ^ match.hunks))
@@ -90,7 +90,7 @@ def _judge_file(
     taken.matches |= chosen
 
 
-def _oddness(segment: Segment, match: Match) -> tuple[int, int]:
+def _unlikelihood(segment: Segment, match: Match) -> tuple[int, int]:
     """Upstream takes whole patches more often than parts, and few hunks more often than many."""
     some, others = ({it.patch for it in segment.members(hunks)} for hunks in (match.hunks, ~match.hunks))
     return len(some & others), match.hunks.bit_count()

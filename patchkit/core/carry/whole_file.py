@@ -28,20 +28,20 @@ class WholeFileCarrier:
     later: Callable[[str], list[bytes]]
 
     def rename(self, hunk: Rename) -> HunkResult:
-        new, new_path_of = self.trees.new, self.trees.new_path_of(hunk.file)
-        if new_path_of == hunk.to:
-            return _ended(hunk, CarryOutcome.MERGED, hunk.to)
+        new, new_path = self.trees.new, self.trees.new_path_of(hunk.file)
+        if new_path == hunk.to:
+            return _result(hunk, CarryOutcome.MERGED, hunk.to)
         if hunk.to in new and hunk.to not in self.trees.old:
             return _conflict(hunk, f"upstream added {hunk.to}, the name that this hunk gives the file")
-        if new_path_of != hunk.file:
-            return _conflict(hunk, f"upstream gave the file another name, {new_path_of}", new_path_of)
+        if new_path != hunk.file:
+            return _conflict(hunk, f"upstream gave the file another name, {new_path}", new_path)
         return _carried(hunk, hunk) if hunk.file in new else _conflict(hunk, _GONE)
 
     def delete(self, hunk: Delete) -> HunkResult:
         path = self.trees.new_path_of(hunk.file)
         old, new = self.trees.old[hunk.file], self.trees.new.get(path)
         if new is None:
-            return _ended(hunk, CarryOutcome.MERGED, path)
+            return _result(hunk, CarryOutcome.MERGED, path)
         if not self._same(old.data, new.data):
             return _conflict(hunk, "upstream changed the file that this hunk deletes", path, old, new, b"")
         return _carried(hunk, replace(hunk, file=path, was=self._was(hunk.was, path)))
@@ -54,7 +54,7 @@ class WholeFileCarrier:
         if new is None:
             return _conflict(hunk, _GONE)
         if (old is None or old.mode != new.mode) and (new.mode is Mode.EXECUTABLE) == hunk.executable:
-            return _ended(hunk, CarryOutcome.MERGED, path)
+            return _result(hunk, CarryOutcome.MERGED, path)
         return _carried(hunk, replace(hunk, file=path))
 
     def create(self, hunk: Content, is_vacated: bool) -> HunkResult:
@@ -82,22 +82,23 @@ class WholeFileCarrier:
             return _conflict(hunk, "upstream changed the binary file that this hunk replaces", path)
         splices = diff_lines(split_lines(old.data), split_lines(hunk.data))
         carrier = FileCarrier(self.trees, hunk.file, splices, self.marker, lambda: self.later(hunk.file))
-        landed, regions = _land(carrier, splices, path)
+        landed, regions = _carry_splices(carrier, splices, path)
         data = b"".join(apply_splices(split_lines(new.data), landed))
         if regions:
-            result = _conflict(hunk, "upstream changed lines that this hunk's file changes too", path)
+            result = _conflict(hunk, "upstream and this hunk's `content` file change the same lines", path)
             return replace(result, regions=tuple(regions), landed=tuple(landed))
         if not landed:
             result = self._merged(hunk, path)
             is_plain = merge_lines(*map(keys_of, (old.data, hunk.data, new.data))) == keys_of(new.data)
             return result if is_plain or result.note else replace(result, note=UNEXPLAINED)
         return replace(
-            _carried(hunk, replace(carried, data=data)), note="our file took in upstream's changes"
+            _carried(hunk, replace(carried, data=data)),
+            note="upstream's changes were merged into the `content` file",
         )
 
     def _merged(self, hunk: Content, path: str) -> HunkResult:
         if hunk.executable in (None, self.trees.new[path].mode is Mode.EXECUTABLE):
-            return _ended(hunk, CarryOutcome.MERGED, path)
+            return _result(hunk, CarryOutcome.MERGED, path)
         mode = Chmod(path, bool(hunk.executable), place=hunk.place)
         return replace(_carried(hunk, mode), note="upstream has the text; only the mode is left")
 
@@ -114,7 +115,7 @@ class WholeFileCarrier:
         return was if was in still_right else file.sha256
 
 
-def _land(
+def _carry_splices(
     carrier: FileCarrier, splices: list[Splice], path: str
 ) -> tuple[list[Splice], list[ConflictRegion]]:
     landed: list[tuple[Splice, Splice]] = []
@@ -138,7 +139,7 @@ def _carried(hunk: Hunk, carried: Hunk) -> HunkResult:
     return HunkResult(hunk, outcome, (carried,), new_path=carried.file)
 
 
-def _ended(hunk: Hunk, outcome: CarryOutcome, path: str) -> HunkResult:
+def _result(hunk: Hunk, outcome: CarryOutcome, path: str) -> HunkResult:
     return HunkResult(hunk, outcome, new_path=path)
 
 

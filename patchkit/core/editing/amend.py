@@ -1,4 +1,4 @@
-"""Folding edits of the patched tree into a patch."""
+"""Adding edits of the patched tree to a patch, as `git commit --amend` does to a commit."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from patchkit.core.linediff import Splice, diff_lines, equivalent_splices, join_
 from patchkit.core.model import Chmod, Content, Delete, Edit, Hunk, Patch, Rename
 from patchkit.core.planning.conflicts import find_conflicts
 from patchkit.core.planning.plan import Plan
-from patchkit.core.planning.view import FileId, PlacedHunk, View, by_file
+from patchkit.core.planning.view import FileOrigin, PlacedHunk, View, by_file
 from patchkit.core.planning.weave import Change, InsertionOrder
 from patchkit.core.renames import find_renames
 
@@ -62,8 +62,7 @@ def _without_undone(placed: list[PlacedHunk], name: str, edits: Changes) -> list
     """To bring back a file that the patch deletes is to drop that hunk, unless another file took its path."""
     deletions = [it for it in placed if it.patch == name and isinstance(it.hunk, Delete)]
     undone = [it for it in deletions if edits.get(it.hunk.file)]
-    arrivals = {(it.hunk.to, it.origin) for it in placed if undone and isinstance(it.hunk, Rename)}
-    arrivals |= {(it.hunk.file, it.origin) for it in placed if undone and it.creates}
+    arrivals = {(it.hunk.new_path, it.origin) for it in placed if undone and it.claims_path}
     dropped = {
         it for it in undone if all(origin == it.origin for path, origin in arrivals if path == it.hunk.file)
     }
@@ -76,14 +75,12 @@ def _refuse_conflicts(drafts: list[PlacedHunk], unseen: list[PlacedHunk], name: 
         history = by_file([*unseen, *drafts])
         conflicts = find_conflicts(history, lambda a, b: (a == name) == (b == name), history)
         if problems := [conflict.problem() for conflict in conflicts]:
-            hint = (
-                f"take that hunk out of the patch that requires {name}, and make its change again afterwards"
-            )
+            hint = f"delete that hunk from the patch that requires {name}, then make its change again"
             raise Finding(replace(problem, hint=hint) for problem in problems)
 
 
 def _drafts(view: View, name: str, edits: Changes, renames: Mapping[str, str]) -> Iterator[PlacedHunk]:
-    def draft(hunk: Hunk, origin: FileId) -> PlacedHunk:
+    def draft(hunk: Hunk, origin: FileOrigin) -> PlacedHunk:
         return PlacedHunk(name, hunk, origin, is_draft=True)
 
     renamed = set(renames.values())
@@ -100,7 +97,7 @@ def _drafts(view: View, name: str, edits: Changes, renames: Mapping[str, str]) -
             yield from [draft(Delete(path), origin)] if origin else []
         elif origin is None or old is None:
             content = Content(path, file.data, executable=file.mode is Mode.EXECUTABLE)
-            yield replace(draft(content, FileId(path, f"new in {name}")), creates=True)
+            yield replace(draft(content, FileOrigin(path, f"new in {name}")), creates=True)
         else:
             if path in renames:
                 yield draft(Rename(renames[path], path), origin)
@@ -115,7 +112,7 @@ def _drafts(view: View, name: str, edits: Changes, renames: Mapping[str, str]) -
                     yield replace(edit, splice=splice, change=_change(view, origin, splice))
 
 
-def _change(view: View, origin: FileId, splice: Splice) -> Change:
+def _change(view: View, origin: FileOrigin, splice: Splice) -> Change:
     """Lines added right after a replacement also follow all that it replaced, so they do not need it."""
     woven = view.woven(origin)
     change = woven.change(splice, _FIRST)
@@ -127,7 +124,7 @@ def _change(view: View, origin: FileId, splice: Splice) -> Change:
     return replace(change, added=tuple((*parent, key[-1]) for key in change.added))
 
 
-def _splices(view: View, origin: FileId, name: str, file: File) -> list[Splice]:
+def _splices(view: View, origin: FileOrigin, name: str, file: File) -> list[Splice]:
     """Where equal lines leave a choice, a change keeps off other patches' lines, then starts a block."""
     woven, writers = view.woven(origin), view.writers(origin)
     lines = woven.lines

@@ -1,4 +1,4 @@
-"""A plan that takes one patch after another, each at the cost of the hunks that are near it."""
+"""A plan that grows by one patch at a time. Each step looks only at the hunks near the new patch."""
 
 from __future__ import annotations
 
@@ -12,10 +12,10 @@ from patchkit.core.editing.reassign import reassign
 from patchkit.core.errors import Finding
 from patchkit.core.files import Changes, parent_folders
 from patchkit.core.graph import closure, predecessors
-from patchkit.core.model import Patch, Rename
+from patchkit.core.model import Patch
 from patchkit.core.planning.conflicts import find_conflicts
 from patchkit.core.planning.plan import Plan
-from patchkit.core.planning.view import FileId, PlacedHunk, View, by_file
+from patchkit.core.planning.view import FileOrigin, PlacedHunk, View, by_file
 from patchkit.core.planning.weave import WovenText
 
 _NEAR = 2  # lines
@@ -30,9 +30,11 @@ class IncrementalPlan:
         self.patches, self.placements = dict(plan.patches), dict(plan.placements)
         self.paths = set(plan.view())  # of the tree with every patch
         self._required = {name for patch in plan.patches.values() for name in predecessors(patch)}
-        self._history: dict[FileId, list[PlacedHunk]] = defaultdict(list)
-        self._files_at: dict[str, dict[FileId, None]] = defaultdict(dict)  # a folder's path ends in a slash
-        self._woven: dict[FileId, WovenText] = {}
+        self._history: dict[FileOrigin, list[PlacedHunk]] = defaultdict(list)
+        self._files_at: dict[str, dict[FileOrigin, None]] = defaultdict(
+            dict
+        )  # a folder's path ends in a slash
+        self._woven: dict[FileOrigin, WovenText] = {}
         self._index(plan.placed())
 
     def whole(self) -> Plan:
@@ -48,7 +50,7 @@ class IncrementalPlan:
     def amend(
         self, patch: Patch, edits: Changes, seen: Collection[str] | None, renames: Mapping[str, str] | None
     ) -> None:
-        """As the function of that name does."""
+        """Add these edits to the patch, as the function `amend` does."""
         known = self.placements.get(patch.name)
         if patch.name in self._required or (known and known.placed):  # hunks in any file may be written anew
             self._start_from(amend(self.whole(), patch, edits, seen, renames))
@@ -104,7 +106,7 @@ class IncrementalPlan:
         self.patches[name], self.placements[name] = part.patches[name], part.placements[name]
         self._required.update(predecessors(part.patches[name]))
         placed = part.placed([name])
-        paths = {path for item in placed if not item.change for path in _paths_of(item)}
+        paths = {path for item in placed if not item.change for path in item.hunk.paths}
         before = self.view(paths)
         self._index(placed)
         for item in placed:
@@ -116,13 +118,9 @@ class IncrementalPlan:
     def _index(self, placed: Iterable[PlacedHunk]) -> None:
         for item in placed:
             self._history[item.origin].append(item)
-            for path in _paths_of(item):
+            for path in item.hunk.paths:
                 for place in (path, *(f"{folder}/" for folder in parent_folders(path))):
                     self._files_at[place][item.origin] = None
-
-
-def _paths_of(item: PlacedHunk) -> tuple[str, ...]:
-    return (item.hunk.file, item.hunk.to) if isinstance(item.hunk, Rename) else (item.hunk.file,)
 
 
 def _neighbours(view: View, draft: PlacedHunk) -> Iterator[PlacedHunk]:

@@ -1,4 +1,4 @@
-"""Giving changes new owners, with the least `requires` that leaves the tree as it is.
+"""Moving changes between patches, and finding the fewest `requires` that keep the tree as it is.
 
 `capture`, `import` and `assign` all come down to this. The result is checked by planning it afresh.
 """
@@ -14,7 +14,7 @@ from patchkit.core.errors import Finding
 from patchkit.core.files import parent_folders
 from patchkit.core.model import Chmod, Content, Delete, Hunk, Patch, Rename
 from patchkit.core.planning.plan import Plan
-from patchkit.core.planning.view import FileId, PlacedHunk, View, by_file
+from patchkit.core.planning.view import FileOrigin, PlacedHunk, View, by_file
 
 Dependency = tuple[str, str]  # the first patch requires the second
 
@@ -114,11 +114,11 @@ class _Reassignment:
         )
         return self._directed(trial, pairs) or self._directed(trial, [*dict.fromkeys(neighbours)])[:1]
 
-    def _comes_out_right(self, origin: FileId, view: View) -> bool:
+    def _comes_out_right(self, origin: FileOrigin, view: View) -> bool:
         path = self.expected.path_of(origin)
         return path is None or view.get(path) == self.expected.file(origin)
 
-    def _out_of_order(self, origin: FileId, view: View) -> Iterator[tuple[str, str]]:
+    def _out_of_order(self, origin: FileOrigin, view: View) -> Iterator[tuple[str, str]]:
         """The two patches whose insertions at one point have changed places."""
         other = view.origin_at(self.expected.path_of(origin) or "")
         if other is None:
@@ -168,9 +168,8 @@ def _builds_on(
     hunk = item.hunk
     if earlier and earlier[0].creates:
         yield earlier[0]
-    if item.creates or isinstance(hunk, Rename):
-        path = hunk.to if isinstance(hunk, Rename) else hunk.file
-        yield from (other for other in vacating if _in_the_way(other, item, path))
+    if item.claims_path:
+        yield from (other for other in vacating if _in_the_way(other, item, hunk.new_path))
     if item.change:
         yield from (other for other in earlier if isinstance(other.hunk, Content))
         yield from (writers[key] for key in item.change.removed if key in writers)
@@ -232,7 +231,7 @@ def _with_requires(plan: Plan, needs: Sequence[Dependency]) -> dict[str, Patch]:
             raise Finding(
                 f"{name} would have to require {other}, which `after` puts behind {name}",
                 patches[other].place_of("after"),
-                f"give the change to {other} or to a new patch, or take that out of `after`",
+                f"give the change to {other} or to a new patch, or delete that `after`",
             )
         if other not in graph.closure(patches, [name]):
             implied = graph.closure(patches, [other]).difference(plan.patches[name].requires)

@@ -1,4 +1,4 @@
-"""Writing a patch's hunks anew, for a view that has changed or for changes that have joined it."""
+"""Rewriting a patch's hunks, after the text below it has changed or it has gained changes."""
 
 from __future__ import annotations
 
@@ -11,12 +11,12 @@ from patchkit.core.files import Mode
 from patchkit.core.linediff import Splice, apply_splices, diff_lines, join_close_splices
 from patchkit.core.model import Chmod, Content, Delete, Edit, Hunk, Rename
 from patchkit.core.planning.anchors import LF, splice_of
-from patchkit.core.planning.view import FileId, PlacedHunk, View
+from patchkit.core.planning.view import FileOrigin, PlacedHunk, View
 from patchkit.core.planning.weave import Key, WovenText
 
 
 def rewrite_hunks(
-    before: View, after: View, origin: FileId, old: Sequence[PlacedHunk], inserted: Sequence[Key]
+    before: View, after: View, origin: FileOrigin, old: Sequence[PlacedHunk], inserted: Sequence[Key]
 ) -> list[Hunk]:
     """Hunks that turn one file of `before` into that of `after`. Those in `old` are reused where they fit.
 
@@ -49,7 +49,7 @@ def _is_earlier_version(item: PlacedHunk, hunk: Hunk, splice: Splice | None, bef
 
 
 def _hunks(
-    before: View, after: View, origin: FileId, old: Sequence[Hunk], inserted: Sequence[Key]
+    before: View, after: View, origin: FileOrigin, old: Sequence[Hunk], inserted: Sequence[Key]
 ) -> Iterator[Hunk]:
     path, new_path = before.path_of(origin), after.path_of(origin)
     if path is None:

@@ -49,7 +49,9 @@ def select(patches: Mapping[str, Patch], name: str) -> OwnedHunk:
         near = did_you_mean(scope, {*patches, *(hunk.file for _, hunk in owned)})
         listed = _listed(patches, [pair for pair in owned if pair[0] == scope] or owned[:20])
         raise BadInput(
-            f"no hunk is in the file of {name!r}", hint=near or "a hunk is [PATCH:]FILE:KEY", detail=listed
+            f"{name!r} names no file that has a hunk",
+            hint=near or "a hunk is [PATCH:]FILE:KEY",
+            detail=listed,
         )
     key = name[len(in_file[0][1].file) + 1 :]
     found = [in_file[number] for number in matching_hunks([hunk for _, hunk in in_file], key)]

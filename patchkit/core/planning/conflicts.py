@@ -10,7 +10,7 @@ from typing import NamedTuple
 from patchkit.core.errors import Problem
 from patchkit.core.files import parent_folders
 from patchkit.core.model import Chmod, Content, Delete, Edit, Rename
-from patchkit.core.planning.view import FileId, PlacedHunk
+from patchkit.core.planning.view import FileOrigin, PlacedHunk
 from patchkit.core.planning.weave import BOTTOM
 
 
@@ -33,9 +33,9 @@ class Conflict(NamedTuple):
 
 
 def find_conflicts(
-    history: Mapping[FileId, Sequence[PlacedHunk]],
+    history: Mapping[FileOrigin, Sequence[PlacedHunk]],
     requires: Callable[[str, str], bool],
-    within: Iterable[FileId],
+    within: Iterable[FileOrigin],
 ) -> list[Conflict]:
     """Conflicts over any path, and inside the files `within`."""
     conflicts = [*_path_conflicts(history)]
@@ -53,13 +53,12 @@ def find_conflicts(
     return list(found.values())
 
 
-def _path_conflicts(history: Mapping[FileId, Sequence[PlacedHunk]]) -> Iterator[Conflict]:
+def _path_conflicts(history: Mapping[FileOrigin, Sequence[PlacedHunk]]) -> Iterator[Conflict]:
     claims: dict[str, list[PlacedHunk]] = {}
     for placed in history.values():
         for item in placed:
-            if item.change is None and (item.creates or isinstance(item.hunk, Rename)):
-                path = item.hunk.to if isinstance(item.hunk, Rename) else item.hunk.file
-                claims.setdefault(path, []).append(item)
+            if item.change is None and item.claims_path:
+                claims.setdefault(item.hunk.new_path, []).append(item)
     for path, rivals in claims.items():
         yield from (Conflict(a, b, f"both make {path}") for a, b in combinations(rivals, 2))
         for folder in parent_folders(path):

@@ -21,7 +21,7 @@ def show_matches(path: str, text: bytes, anchor: bytes) -> str:
     found = islice(occurrences(text, anchor), _MOST_MATCHES + 1)
     numbers = [text.count(LF, 0, at + blank_lead) for at in found]
     rows = [f"{path}:{n + 1}: {_row(lines[n]).strip()}" for n in dict.fromkeys(numbers[:_MOST_MATCHES])]
-    return "\n".join(rows + ["..."] * (len(numbers) > _MOST_MATCHES))
+    return "\n".join([*rows, "..."] if len(numbers) > _MOST_MATCHES else rows)
 
 
 def show_nearest(path: str, text: bytes, anchor: bytes) -> str:

@@ -1,4 +1,4 @@
-"""Insertions at one point whose order rests on the names of their patches."""
+"""Warnings for insertions at one point whose order depends only on the names of their patches."""
 
 from __future__ import annotations
 

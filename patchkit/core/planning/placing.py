@@ -1,4 +1,4 @@
-"""Finding each hunk of one patch in the view that the patch sees."""
+"""Finding where each hunk of one patch goes, in upstream plus the patches that it requires."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from patchkit.core.linediff import equivalent_splices
 from patchkit.core.messages import did_you_mean
 from patchkit.core.model import Chmod, Content, Delete, Edit, Hunk, Patch, Rename
 from patchkit.core.planning.anchors import CRLF, LF, occurrences, splice_of
-from patchkit.core.planning.view import FileId, PlacedHunk, View, by_file
+from patchkit.core.planning.view import FileOrigin, PlacedHunk, View, by_file
 from patchkit.core.planning.weave import InsertionOrder, WovenText, moved_behind
 
 _COUNTED = 100
@@ -52,15 +52,15 @@ class _Placer:
         self.renamed_from = {hunk.to: hunk.file for hunk in patch.hunks if isinstance(hunk, Rename)}
 
     def place(self, hunk: Hunk) -> PlacedHunk:
-        for path in (hunk.file, hunk.to) if isinstance(hunk, Rename) else (hunk.file,):
+        for path in hunk.paths:
             if fault := path_error(path):
                 raise _PlacementError("path", f"the path {path!r} {fault}")
         origin = self.view.origin_at(hunk.file)
         if isinstance(hunk, Content) and not hunk.was and (origin is None or hunk.file in self.vacated):
             self._require_free(hunk.file)
-            return PlacedHunk(self.name, hunk, FileId(hunk.file, self.name), creates=True)
+            return PlacedHunk(self.name, hunk, FileOrigin(hunk.file, self.name), creates=True)
         if isinstance(hunk, Chmod) and origin is None and hunk.file in self.written:
-            return PlacedHunk(self.name, hunk, FileId(hunk.file, self.name))
+            return PlacedHunk(self.name, hunk, FileOrigin(hunk.file, self.name))
         if origin is None:
             raise self._missing(hunk.file)
         if self.view.mode_of(origin) is Mode.SYMLINK and not isinstance(hunk, Delete):
@@ -73,7 +73,7 @@ class _Placer:
             self._require_known(hunk, origin)
         return PlacedHunk(self.name, hunk, origin)
 
-    def _edit(self, edit: Edit, origin: FileId) -> PlacedHunk:
+    def _edit(self, edit: Edit, origin: FileOrigin) -> PlacedHunk:
         woven = self.view.woven(origin)
         searched = woven.text.searched_by(edit)
         splice = splice_of(edit, woven.text)
@@ -115,7 +115,7 @@ class _Placer:
             f'give {seen} after = ["{last.patch}"] too, or anchor the hunk below its lines',
         )
 
-    def _require_known(self, hunk: Content | Delete, origin: FileId) -> None:
+    def _require_known(self, hunk: Content | Delete, origin: FileOrigin) -> None:
         """Replacing or deleting a file must not throw away something that the author never saw."""
         if origin.patch and not hunk.was:
             return
@@ -126,7 +126,7 @@ class _Placer:
             return
         verb = "deletes" if isinstance(hunk, Delete) else "replaces"
         cause = "is not the file that `was` names" if hunk.was else "exists, and the hunk has no `was`"
-        hint = f'if the hunk rightly {verb} the file as it is now, set was = "{upstream.sha256}"'
+        hint = f'if it is right that the hunk {verb} the file as it is now, set was = "{upstream.sha256}"'
         raise _PlacementError("was", f"{hunk.file} {cause}", hint)
 
     def _require_free(self, path: str) -> None:

@@ -13,7 +13,7 @@ from patchkit.core.files import File, Snapshot
 from patchkit.core.model import Edit, Hunk, Patch
 from patchkit.core.planning.conflicts import Conflict, find_conflicts
 from patchkit.core.planning.placing import place
-from patchkit.core.planning.view import CachedUpstream, FileId, PlacedHunk, View
+from patchkit.core.planning.view import CachedUpstream, FileOrigin, PlacedHunk, View
 
 
 class Placement(NamedTuple):
@@ -69,7 +69,7 @@ class Plan:
         return Plan(self.upstream, [self.patches[name] for name in self.closure(names)], like=self)
 
     def with_patches(self, *patches: Patch) -> Plan:
-        """The plan with these patches added, or in place of their namesakes."""
+        """The plan with these patches added, or replacing those of the same names."""
         return Plan(self.upstream, [*self.patches.values(), *patches], like=self)
 
     def closure(self, names: Iterable[str]) -> frozenset[str]:
@@ -103,7 +103,7 @@ class Plan:
         """A patch's files, by the names that they have with every patch applied."""
         return {self._whole.path_of(item.origin) or item.hunk.file for item in self.placements[name].placed}
 
-    def conflicts(self, within: Iterable[FileId] | None = None) -> list[Conflict]:
+    def conflicts(self, within: Iterable[FileOrigin] | None = None) -> list[Conflict]:
         history = self._whole.history
         return find_conflicts(history, self.requires, history if within is None else within)
 
@@ -136,7 +136,7 @@ class Plan:
         """A hint for an anchor that is in another hunk's replacement."""
         if not isinstance(hunk, Edit):
             return ""
-        for item in self._whole.history.get(FileId(hunk.file), ()):
+        for item in self._whole.history.get(FileOrigin(hunk.file), ()):
             other = item.hunk
             writes_it = isinstance(other, Edit) and hunk.anchor in other.replace
             if writes_it and hunk.anchor not in self.base.text(hunk.file).with_lf:

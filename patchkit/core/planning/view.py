@@ -1,9 +1,9 @@
-"""The tree as a set of placed hunks leaves it."""
+"""A view: upstream's files with some set of placed hunks applied."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cache, cached_property
 from typing import NamedTuple
 
@@ -13,8 +13,10 @@ from patchkit.core.model import Chmod, Content, Delete, Hunk, Rename
 from patchkit.core.planning.anchors import Text
 from patchkit.core.planning.weave import Change, Key, WovenText
 
+_WORTH_KEEPING = 16  # a weave of fewer changes is quick to redo, and keeping it would cost memory
 
-class FileId(NamedTuple):
+
+class FileOrigin(NamedTuple):
     """Which file, whatever it is renamed to: its first path, and the patch that made it ("" for upstream)."""
 
     path: str
@@ -27,13 +29,18 @@ class PlacedHunk:
 
     patch: str
     hunk: Hunk
-    origin: FileId
+    origin: FileOrigin
     splice: Splice | None = None  # by line number, in the patch's own view
     change: Change | None = None
     repeat: object = None  # equal for two insertions of the same lines at the same place
     text_of: str = ""  # the patch whose `content` the edit is in, if it is not in upstream's text
     creates: bool = False
     is_draft: bool = False  # a change that is not yet written as a hunk
+
+    @property
+    def claims_path(self) -> bool:
+        """Whether the hunk puts a file at a new path, which must therefore be free."""
+        return self.creates or isinstance(self.hunk, Rename)
 
     @property
     def inserted(self) -> Key:
@@ -49,6 +56,15 @@ class CachedUpstream:
         self.files = files
         self.file = cache(files.__getitem__)
         self.text = cache(lambda path: Text(self.file(path).data))
+        self._last_woven: dict[FileOrigin, WovenText] = {}
+
+    def weave(self, origin: FileOrigin, text: Text, changes: list[Change]) -> WovenText:
+        """Continue from the file's last weave if possible, so that a chain weaves each change only once."""
+        if len(changes) < _WORTH_KEEPING:
+            return WovenText(text, changes)
+        last = self._last_woven.get(origin)
+        self._last_woven[origin] = (last and last.continued(text, changes)) or WovenText(text, changes)
+        return self._last_woven[origin]
 
     @cached_property
     def folders(self) -> set[str]:
@@ -56,8 +72,8 @@ class CachedUpstream:
         return {folder for path in innermost for folder in parent_folders(f"{path}/")}
 
 
-def by_file(placed: Iterable[PlacedHunk]) -> dict[FileId, list[PlacedHunk]]:
-    history: dict[FileId, list[PlacedHunk]] = {}
+def by_file(placed: Iterable[PlacedHunk]) -> dict[FileOrigin, list[PlacedHunk]]:
+    history: dict[FileOrigin, list[PlacedHunk]] = {}
     for item in placed:
         history.setdefault(item.origin, []).append(item)
     return history
@@ -73,7 +89,7 @@ class View(Snapshot):
     """A file is woven when it is first read."""
 
     def __init__(
-        self, base: CachedUpstream, placed: Iterable[PlacedHunk], woven: Mapping[FileId, WovenText] = {}
+        self, base: CachedUpstream, placed: Iterable[PlacedHunk], woven: Mapping[FileOrigin, WovenText] = {}
     ) -> None:
         """Each hunk comes after those that it builds on. `woven` may have some of the files ready."""
         self.base = base
@@ -81,9 +97,11 @@ class View(Snapshot):
         self._woven = {origin: woven[origin] for origin in self.history if origin in woven}
 
     @cached_property
-    def touched(self) -> dict[str, FileId | None]:
+    def touched(self) -> dict[str, FileOrigin | None]:
         """The paths that may differ from upstream, with the file that is there now."""
-        left: dict[str, FileId | None] = {origin.path: None for origin in self.history if not origin.patch}
+        left: dict[str, FileOrigin | None] = {
+            origin.path: None for origin in self.history if not origin.patch
+        }
         return left | {path: origin for origin in self.history if (path := self.path_of(origin))}
 
     def __getitem__(self, path: str) -> File:
@@ -101,12 +119,12 @@ class View(Snapshot):
     def __len__(self) -> int:
         return sum(1 for _ in self)
 
-    def origin_at(self, path: str) -> FileId | None:
+    def origin_at(self, path: str) -> FileOrigin | None:
         if path in self.touched:
             return self.touched[path]
-        return FileId(path) if path in self.base.files else None
+        return FileOrigin(path) if path in self.base.files else None
 
-    def path_of(self, origin: FileId) -> str | None:
+    def path_of(self, origin: FileOrigin) -> str | None:
         if origin.patch and origin not in self.history:
             return None
         path = origin.path
@@ -117,34 +135,40 @@ class View(Snapshot):
                 path = item.hunk.to
         return path
 
-    def mode_of(self, origin: FileId) -> Mode:
+    def mode_of(self, origin: FileOrigin) -> Mode:
         for item in reversed(self.history.get(origin, ())):
             if isinstance(item.hunk, Chmod | Content) and item.hunk.executable is not None:
                 return Mode.EXECUTABLE if item.hunk.executable else Mode.REGULAR
         return Mode.REGULAR if origin.patch else self.base.file(origin.path).mode
 
-    def last_content(self, origin: FileId) -> PlacedHunk | None:
+    def last_content(self, origin: FileOrigin) -> PlacedHunk | None:
         """The hunk that last gave this file a whole new text."""
         history = reversed(self.history.get(origin, ()))
         return next((item for item in history if isinstance(item.hunk, Content)), None)
 
-    def edits(self, origin: FileId) -> Sequence[PlacedHunk]:
+    def edits(self, origin: FileOrigin) -> Sequence[PlacedHunk]:
         """The edits made to the file's present text."""
         history, content = self.history.get(origin, []), self.last_content(origin)
         return [item for item in history[history.index(content) if content else 0 :] if item.change]
 
-    def writers(self, origin: FileId) -> dict[Key, PlacedHunk]:
+    def writers(self, origin: FileOrigin) -> dict[Key, PlacedHunk]:
         """The hunk that added each line of the file's present text."""
         return {key: item for item in self.edits(origin) if item.change for key in item.change.added}
 
-    def woven(self, origin: FileId) -> WovenText:
+    def woven(self, origin: FileOrigin) -> WovenText:
         if origin not in self._woven:
-            self._woven[origin] = self._weave(origin, b"")
+            content = self._content(origin)
+            is_upstream = content is None and not origin.patch
+            text = self.base.text(origin.path) if is_upstream else Text(content or b"")
+            changes = [item.change for item in self.edits(origin) if item.change]
+            self._woven[origin] = self.base.weave(origin, text, changes)
         return self._woven[origin]
 
-    def file(self, origin: FileId, drop_marker: bytes = b"") -> File:
-        woven = self._weave(origin, drop_marker) if drop_marker else self.woven(origin)
-        return File(woven.text.data, self.mode_of(origin))
+    def file(self, origin: FileOrigin, drop_marker: bytes = b"") -> File:
+        data = self.woven(origin).text.data
+        if drop_marker and drop_marker in data:
+            data = b"".join(self._unmarked(origin, drop_marker))
+        return File(data, self.mode_of(origin))
 
     def changes(self, drop_marker: bytes = b"") -> dict[str, File | None]:
         changes = {}
@@ -163,20 +187,15 @@ class View(Snapshot):
             new: old for new, old in moves if new and old and new not in before and old not in self
         }
 
-    def _weave(self, origin: FileId, marker: bytes) -> WovenText:
-        upstream = Text(b"") if origin.patch else self.base.text(origin.path)
+    def _content(self, origin: FileOrigin) -> bytes | None:
+        item = self.last_content(origin)
+        return item.hunk.data if item and isinstance(item.hunk, Content) else None
 
-        def unmarked(lines: Iterable[bytes]) -> tuple[bytes, ...]:
-            return tuple(
-                line.replace(marker, b"") if marker in line and line not in upstream.lines else line
-                for line in lines
-            )
-
-        content = self.last_content(origin)
-        text = Text(content.hunk.data) if content and isinstance(content.hunk, Content) else upstream
-        changes = [item.change for item in self.edits(origin) if item.change]
-        if marker:
-            changes = [replace(change, added_lines=unmarked(change.added_lines)) for change in changes]
-            if content and not File(text.data).is_binary:
-                text = Text(b"".join(unmarked(text.lines)))
-        return WovenText(text, changes)
+    def _unmarked(self, origin: FileOrigin, marker: bytes) -> Iterator[bytes]:
+        """The file's lines without the marker. Upstream's own lines and binary content keep it."""
+        woven = self.woven(origin)
+        upstream = set() if origin.patch else set(self.base.text(origin.path).lines)
+        is_binary = File(self._content(origin) or b"").is_binary
+        for key, line in zip(woven.keys, woven.lines, strict=True):
+            is_added = len(key) > 1
+            yield line if line in upstream or (is_binary and not is_added) else line.replace(marker, b"")

@@ -94,6 +94,13 @@ class WovenText:
         woven.text = Text(b"".join(woven.lines))
         return woven
 
+    def continued(self, original: Text, changes: Sequence[Change]) -> WovenText | None:
+        """The weave of these changes into that text, or None unless this one is its beginning."""
+        done = len(self._changes)
+        if original.data != self._original.data or changes[:done] != self._changes:
+            return None
+        return self.extended(changes[done:]) if len(changes) > done else self
+
     @cached_property
     def _keyed(self) -> tuple[list[Key], list[bytes]]:
         lines = list(self._original.lines)

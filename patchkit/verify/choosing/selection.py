@@ -19,7 +19,6 @@ from patchkit.verify.choosing.devices import on_device
 from patchkit.verify.choosing.options import VerifyOptions
 from patchkit.verify.choosing.work import BackendWork
 from patchkit.verify.judging.comments import is_prose
-from patchkit.verify.judging.not_compiled import written_by
 
 OTHER = "other"  # stands for Metal, assembly, scripts: no run can show that a change there is needless
 
@@ -241,5 +240,4 @@ class Selection:
 
 def _code_paths(patch: Patch) -> list[str]:
     """The files that it changes or moves a file to, less documentation."""
-    paths = {path for hunk in patch.hunks for path in (hunk.file, written_by(hunk))}
-    return [path for path in paths if not is_prose(path)]
+    return [path for path in patch.paths if not is_prose(path)]

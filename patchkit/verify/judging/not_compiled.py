@@ -5,7 +5,7 @@ from __future__ import annotations
 import posixpath
 from collections.abc import Collection, Iterable, Iterator
 
-from patchkit.core.model import Chmod, Hunk, Patch, Rename
+from patchkit.core.model import Chmod, Patch, Rename
 from patchkit.core.planning.plan import Plan
 from patchkit.verify.building.variants import Sources
 from patchkit.verify.judging.comments import is_prose
@@ -18,14 +18,10 @@ _SCRIPTS_AND_DATA = (
 )
 
 
-def written_by(hunk: Hunk) -> str:
-    return hunk.to if isinstance(hunk, Rename) else hunk.file
-
-
 def changed_sources(patch: Patch, plan: Plan, sources: Sources) -> list[str]:
     """CMake's files are among them, and so is a source that it deletes."""
     changes = plan.changes([patch.name]) if patch.is_applied else {}
-    paths = {written_by(hunk) for hunk in patch.hunks if not isinstance(hunk, Chmod)}
+    paths = {hunk.new_path for hunk in patch.hunks if not isinstance(hunk, Chmod)}
     paths -= {hunk.file for hunk in patch.hunks if isinstance(hunk, Rename) and not changes.get(hunk.file)}
     files = {path: changes[path] or sources.upstream.get(path) for path in paths & changes.keys()}
     return sorted(path for path, file in files.items() if file and _is_source(path, file.data, sources))
