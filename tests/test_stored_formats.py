@@ -74,4 +74,4 @@ def test_an_earlier_commits_evidence_is_fresh_until_its_case_changes(earlier):
     assert known_part(report(), printed) == printed
     assert read_files(earlier) == before
     (earlier / "patches/whisper.cpp/kernels/rtol.txt").write_text("1\n")
-    assert report()["patches"][0]["standing"] == "stale"
+    assert [it["stale"] for it in report()["patches"][0]["results"]] == [True, True]

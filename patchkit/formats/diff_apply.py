@@ -88,7 +88,7 @@ def _missing(file: FileDiff, written: FileDiff, level: int, tree: Snapshot) -> F
 def _check_free(file: FileDiff, tree: Snapshot, leaving: set[str]) -> None:
     for path in (file.new, *parent_folders(file.new)):
         if path in tree and path not in leaving:
-            what = "it" if path == file.new else f"{path}, which is not a folder"
+            what = "it" if path == file.new else f"{path}, which is no folder"
             message = f"this diff makes {file.new}, but the tree already has {what}"
             raise _mismatch(file, message, "if upstream or another patch has this change, leave it out")
 
