@@ -5,7 +5,7 @@ WHISPER = $(PATCHKIT) -r patches/whisper.cpp
 LLAMA = $(PATCHKIT) -r patches/llama.cpp
 TRY = $(WHISPER) verify --no-record
 
-.PHONY: demo test quick lint check report openvino cuda kernels gpu gpu-kit gpu-series gpu-kernels gpu-emulator transcribe bench
+.PHONY: demo test quick lint check report openvino cuda conformance kernels gpu gpu-kit gpu-series gpu-kernels gpu-emulator transcribe bench
 
 demo: .venv/openvino.installed
 	@printf '\n== 1/4 Fetch whisper.cpp v1.8.5, and apply our patches in vendor/whisper.cpp\n'
@@ -42,6 +42,10 @@ openvino: .venv/openvino.installed
 
 cuda: .venv/cuda.installed
 	$(TRY) --backend cuda --device emulated
+
+# Upstream's own tests of every op, on the emulator. It goes on where it stopped. Try ARGS=--help.
+conformance: .venv/cuda.installed
+	$(BIN)/python benchmarks/conformance.py $(ARGS)
 
 # WGSL runs on any Vulkan driver. CUDA is compiled, and runs too where there is a GPU; exit 3 says that there is none.
 kernels: .venv/cuda.installed .venv/wgsl.installed

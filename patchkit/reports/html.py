@@ -55,6 +55,7 @@ def page(name: str, report: VerifyReport, problems: Sequence[Problem]) -> str:
         *_section("Sources that were not compiled", _not_compiled(report)),
         *_section("Errors before and after", _errors(numbered)),
         *_section("Timings", _table(words.TIMING_COLUMNS, words.timing_rows(report)), *_timing_notes(report)),
+        *_section("Counts, not times", _table(words.COUNT_COLUMNS, words.count_rows(report))),
         *_section("Hunks", _table(words.HUNK_COLUMNS, words.hunk_rows(report))),
         *_section("Failures, on either side", *(_failure(*item) for item in failures)),
     )

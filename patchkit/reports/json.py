@@ -56,7 +56,13 @@ def _run(side: str, run: CaseRun) -> dict[str, Any]:
         "bytes_per_second": run.timing.bytes_per_second,
     }
     error = run.error if run.error is not None and math.isfinite(run.error) else None  # JSON has no infinity
-    facts = {"error": error, "detail": run.detail, "timing": timing, "faults": [*map(_fault, run.faults)]}
+    facts: dict[str, Any] = {
+        "error": error,
+        "detail": run.detail,
+        "timing": timing,
+        "faults": [*map(_fault, run.faults)],
+    }
+    facts["counts"] = run.counts and run.counts._asdict()
     return {f"{side}_{key}": value for key, value in facts.items()}
 
 

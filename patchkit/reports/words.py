@@ -18,6 +18,8 @@ from patchkit.verify.results import (
 )
 
 TIMING_COLUMNS = "case", "backend", "stock", "GB/s", "patched", "GB/s", "of copy", "speedup"
+COUNT_COLUMNS = "case", "side", "warp instructions", "32-byte sectors", "bank conflicts", "barriers"
+COUNT_NOTE = "These are the emulator's counts for each case's last graph. They are not times."
 HUNK_COLUMNS = "hunk", "file", "verdict", ""
 _NEEDS = {True: "needed", False: "undefended", None: "not run"}
 MEANINGS = {
@@ -83,6 +85,12 @@ def sides(result: CaseResult) -> str:
 
 
 def why_not_run(result: CaseResult) -> str:
+    if (
+        result.part
+        and result.emulated
+        and result.stock.outcome is result.patched.outcome is RunOutcome.NOT_RUN
+    ):
+        return "too large to emulate"
     if result.part:
         return f"{result.stock.outcome.value} on stock, {result.patched.outcome.value} when patched"
     return result.patched.reason or result.stock.reason
@@ -126,6 +134,15 @@ def timing_notes(report: VerifyReport) -> list[str]:
         f"A plain copy on {name} moves {rate / 1e9:.1f} GB/s." for name, rate in report.copy_bandwidth.items()
     ]
     return ["Times are median ± interquartile range.", *copies] if timing_rows(report) else []
+
+
+def count_rows(report: VerifyReport) -> list[tuple[str, ...]]:
+    return [
+        (result.title, side, *(f"{number:,}" for number in run.counts))
+        for result in report.results
+        for side, run in runs(result).items()
+        if run.counts
+    ]
 
 
 def hunk_rows(report: VerifyReport) -> list[tuple[str, ...]]:

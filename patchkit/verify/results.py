@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from patchkit.core.errors import Problem
 from patchkit.core.model import Hunk
+from patchkit.emulator.report import Counts
 from patchkit.verify.cases.declaration import Case
 
 
@@ -113,6 +114,7 @@ class CaseRun:
     parts: Mapping[str, RunOutcome] = field(default_factory=dict)  # of a program that runs many tests
     reads: frozenset[str] = frozenset()  # the paths of the case's own files that it read
     faults: tuple[Fault, ...] = ()
+    counts: Counts | None = None  # where a real device has a timing
     has_no_test: bool = False  # test-backend-ops knows no test of the op
     headline: str = ""  # a short form of `detail`, where its first line says too much
 

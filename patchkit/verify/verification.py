@@ -42,7 +42,9 @@ class Verification:
             backend.index_sources(catalog.cases, patched)
         self.selection = Selection(plan, self.sources, catalog, backends, options)
         kernels = catalog.folder or Path(__file__).parent
-        self.runner = Runner(kernels, options.seed, options.sanitize, context.progress, options.gpu_jobs)
+        self.runner = Runner(
+            kernels, options.seed, options.sanitize, context.progress, options.gpu_jobs, counts=options.bench
+        )
         self.report = VerifyReport()
 
     @property
@@ -143,8 +145,9 @@ class Verification:
             runs = not reason and not self.options.build_only
             builds = self._build_pair(harness, before if runs else None, after, runnable, tested, bool(alone))
             if builds and runs:
-                is_timed = self.options.bench and not work.backend.is_emulated
-                compared = harness.compare(*builds, runnable, work.cases_to_time() if is_timed else ())
+                compared = harness.compare(
+                    *builds, runnable, work.cases_to_time() if self.options.bench else ()
+                )
                 pairs = dict(zip((case.id for case in runnable), compared, strict=True))
             if builds:
                 reason = f"compiled, not run: {reason}" if reason else "compiled, not run"

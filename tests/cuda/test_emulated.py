@@ -106,7 +106,7 @@ def test_plain_verify_finds_upstreams_race_and_every_output_says_emulated(racy):
     done = verify(racy, "--junit", "junit.xml", "--html", "page.html", "--bench")
     assert "so cuda runs on the emulator" in done.err and "nothing was timed" in done.err
     assert f"stock: race at {COMMON}:628 and {COMMON}:633" in done.out
-    assert "fixed (emulated)" in done.out and "GB/s" not in done.out
+    assert "fixed (emulated)" in done.out and "They are not times" in done.out and "GB/s" not in done.out
     tests = ElementTree.parse(racy.root / "junit.xml").findall("testsuite[@name='cuda (emulated)']/testcase")
     assert len(tests) == 3
     assert "fixed (emulated)" in (racy.root / "page.html").read_text()
@@ -115,6 +115,9 @@ def test_plain_verify_finds_upstreams_race_and_every_output_says_emulated(racy):
     (fault,) = result["stock_faults"]
     assert (fault["line"], fault["other"]) == (628, {"file": COMMON, "line": 633})
     assert (result["patched_faults"], result["patched_timing"], result["speedup"]) == ([], None, None)
+    # Rows of 1,500 floats straddle sectors. Each has one block of 32 warps, and the fix is one more barrier.
+    assert result["stock_counts"]["sectors"] == result["patched_counts"]["sectors"] >= 2 * 4 * 1500 / 8
+    assert (result["stock_counts"]["barriers"], result["patched_counts"]["barriers"]) == (2 * 128, 3 * 128)
     assert "--device emulated" in verify(racy, "--device", "gpu", status=3).err
 
 

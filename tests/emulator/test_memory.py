@@ -179,7 +179,8 @@ def test_printf(device):
     assert device.launch(body, np.zeros(1), before=before, **ONE_THREAD).output == "hi -07 1.50 123456789 %\n"
 
 
-COPIES = """.shared .align 16 .b8 tiles[1024]; .reg .b32 at, t, a, b, c, d; mov.u32 at, tiles; mov.u32 t, %tid.x;
+COPIES = """.shared .align 16 .b8 tiles[1024]; .reg .b32 at, t, a, b, c, d; mov.u32 at, tiles;
+    mov.u32 t, %tid.x;
     mad.lo.u32 at, t, 16, at; mad.lo.u64 array0, thread, 16, array0;
     mad.lo.u64 array1, thread, 16, array1;
     cp.async.cg.shared.global.L2::128B [at], [array0], 16; cp.async.commit_group;

@@ -18,7 +18,7 @@ _COLOURS = {
 
 
 def text(result: VerifyResult) -> str:
-    sections = _results, _faults, _timings, _hunks, _standings, words.total
+    sections = _results, _faults, _timings, _counts, _hunks, _standings, words.total
     return "\n\n".join(filter(None, (section(result.report) for section in sections)))
 
 
@@ -84,6 +84,11 @@ def _faults(report: VerifyReport) -> str:
 def _timings(report: VerifyReport) -> str:
     rows = words.timing_rows(report)
     return "\n".join((table(rows, words.TIMING_COLUMNS), *words.timing_notes(report))) if rows else ""
+
+
+def _counts(report: VerifyReport) -> str:
+    rows = words.count_rows(report)
+    return f"{table(rows, words.COUNT_COLUMNS)}\n{words.COUNT_NOTE}" if rows else ""
 
 
 def _hunks(report: VerifyReport) -> str:

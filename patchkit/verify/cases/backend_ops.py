@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import csv
 from collections import Counter
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -19,22 +20,20 @@ if TYPE_CHECKING:
 
 
 STOCK_CPU = "libggml-cpu.so"  # among a build's files, where it is to be the reference
+LARGEST_EMULATED = 4 << 20  # bytes of a tensor
 
 
 @case(program=OPS_PROGRAM, files=[OPS_SOURCE], timeout=1800)
 def backend_ops(g: ProgramSession) -> None:
     op, device, env = g.job.case.op, g.job.ggml_device, _stock_reference(g)
-    lines = g.execute("test", "-b", device, "-o", op, "--output", "csv", may_exit=1, env=env).splitlines()
+    limit = size_limit(LARGEST_EMULATED, Path()) if g.is_emulated else {}
+    lines = g.execute(*arguments(device, op), may_exit=1, env=env | limit).splitlines()
     if env and "the reference is stock" not in g.log:
         g.skip(f"{OPS_PROGRAM} did not take stock for its reference\n{last_lines(g.log)}")
-    # What a failing test prints lands in front of its row.
-    rows = csv.DictReader(line[line.index('"') :] for line in lines if line.endswith('"'))
     parts: dict[str, RunOutcome] = {}
-    for row in rows:
-        test = f"{row['op_name']}({row['op_params']})"
-        outcome = RunOutcome.WRONG if row["error_message"] else RunOutcome.PASS
+    for test, outcome in read_rows(lines):
         if parts.get(test) is not RunOutcome.WRONG:  # some tests are listed twice
-            parts[test] = outcome if row["supported"] == "1" else RunOutcome.UNSUPPORTED
+            parts[test] = outcome
     if not parts:  # it exits 0 when it has run nothing
         g.record(has_no_test=True)
         g.unsupported(f"{OPS_PROGRAM} has no test of {op} on {device}")
@@ -42,6 +41,8 @@ def backend_ops(g: ProgramSession) -> None:
     g.check(tally[RunOutcome.WRONG] or not g.exit_status, "it failed, with no row for the test that did")
     g.record(parts=parts)
     g.check(not tally[RunOutcome.WRONG], f"{tally[RunOutcome.WRONG]} of {len(parts)} tests fail")
+    if tally[RunOutcome.NOT_RUN] and not tally[RunOutcome.PASS]:
+        g.skip("its tests are too large to emulate")
     if not tally[RunOutcome.PASS]:
         g.unsupported(f"none of its {len(parts)} tests is supported")
 
@@ -50,11 +51,44 @@ def _stock_reference(g: ProgramSession) -> dict[str, str]:
     stock = g.file(OPS_SOURCE).parents[1] / STOCK_CPU
     if not stock.exists():
         return {}
-    source = Path(__file__).with_name("stock_reference.cpp")
-    run(
-        [*compiler(), "-shared", "-fPIC", str(source), "-o", "reference.so", "-ldl"], f"compile {source.name}"
-    )
-    return {"LD_PRELOAD": "./reference.so", "PATCHKIT_STOCK_CPU": str(stock)}
+    return {"LD_PRELOAD": _compiled("stock_reference", Path()), "PATCHKIT_STOCK_CPU": str(stock)}
+
+
+def size_limit(largest: int, folder: Path) -> dict[str, str]:
+    """Variables for a run in this folder, which then passes over each test with a tensor of more bytes."""
+    return {"LD_PRELOAD": _compiled("size_limit", folder), "PATCHKIT_LARGEST_TENSOR": str(largest)}
+
+
+def _compiled(name: str, folder: Path) -> str:
+    """A relative path, since LD_PRELOAD cannot hold a space."""
+    source = Path(__file__).with_name(f"{name}.cpp")
+    run([*compiler(), "-shared", "-fPIC", str(source), "-o", f"{name}.so", "-ldl"], f"compile {name}", folder)
+    return f"./{name}.so"
+
+
+def arguments(device: str, tests: str) -> list[str]:
+    """`tests` has ops or whole names of tests, with commas between. Empty, it stands for all."""
+    return ["test", "-b", device, "--output", "csv", *(["-o", tests] if tests else [])]
+
+
+def read_rows(lines: Iterable[str]) -> Iterator[tuple[str, RunOutcome]]:
+    """Each test's name and outcome, which is `not run` if it was too large."""
+    columns: list[str] = []
+    for line in lines:
+        if not line.endswith('"'):
+            continue
+        said, quote, rest = line.partition('"')  # what a test prints lands in front of its row
+        (cells,) = csv.reader([quote + rest])
+        if not columns:
+            columns = cells
+            continue
+        row = dict(zip(columns, cells, strict=False))
+        if row["supported"] == "1":
+            outcome = RunOutcome.WRONG if row["error_message"] else RunOutcome.PASS
+        else:
+            is_large = "<large>" in said and "<refused>" not in said
+            outcome = RunOutcome.NOT_RUN if is_large else RunOutcome.UNSUPPORTED
+        yield f"{row['op_name']}({row['op_params']})", outcome
 
 
 def ops_case(op: str) -> Case:

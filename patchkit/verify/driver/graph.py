@@ -38,8 +38,6 @@ class _Scope:
 class GraphSession(ProgramSession):
     """`g.add(a, b)` calls ggml_add, and `g.TYPE_F16` is GGML_TYPE_F16: so for all in the tree's headers."""
 
-    separates_tensors = False  # for a device that checks the bounds of each allocation
-
     def open(self) -> None:
         self.ggml = Library(self.job.build, self.under_test)
         self.handle = None if self.job.trace else self._open_backend()  # the ggml_backend_t
@@ -63,7 +61,7 @@ class GraphSession(ProgramSession):
         ggml = self.ggml
         size = 4 * _MAX_NODES * ggml.tensor_overhead() + 64 * ggml.graph_overhead_custom(_MAX_NODES, False)
         context = ggml.init({"mem_size": size, "mem_buffer": ggml.ffi.NULL, "no_alloc": True})
-        separate = self.separates_tensors or self.job.case.options.separate or self.job.sanitized
+        separate = self.is_emulated or self.job.case.options.separate or self.job.sanitized
         return _Scope(context, GraphMemory(ggml, context, self.handle, separate) if self.handle else None)
 
     # Making tensors

@@ -34,6 +34,7 @@ class Job:
     sanitized: bool = False
     bench: bool = False
     trace: bool = False  # only record the graphs' ops, which takes no backend
+    counts: bool = False  # of what the last graph costs, on an emulated device
 
 
 @dataclass(frozen=True)

@@ -131,6 +131,9 @@ class Harness:
 
     def _timed(self, tasks: list[Task], runs: list[CaseRun], wanted: Collection[str]) -> list[CaseRun]:
         """Stock and patched take turns, so that a drift in the machine's speed falls on both."""
+        if self.backend.is_emulated:  # it has counted already, and is never timed
+            pairs = zip(tasks, runs, strict=True)
+            return [run if case.id in wanted else replace(run, counts=None) for (case, _), run in pairs]
         half, runs = len(tasks) // 2, list(runs)
         turns = [
             index

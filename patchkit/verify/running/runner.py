@@ -34,6 +34,7 @@ class Runner:
     sanitize: bool = False
     progress: Progress = silent
     gpu_jobs: int | None = None
+    counts: bool = False
     _done: dict[tuple[str, str, Build], CaseRun] = field(default_factory=dict)
 
     def run(self, backend: Backend, tasks: Sequence[Task]) -> list[CaseRun]:
@@ -81,7 +82,9 @@ class Runner:
             launches = []
             for number, (case, build) in enumerate(tasks):
                 names = backend.name, backend.session, backend.ggml_device
-                job = Job(case, self.kernels, *names, build, self.seed, bool(prefix), bench, trace)
+                job = Job(
+                    case, self.kernels, *names, build, self.seed, bool(prefix), bench, trace, self.counts
+                )
                 launches.append(_prepare(job, backend, prefix, Path(scratch, str(number))))
             if trace:
                 exits = run_all(launches, cores())

@@ -69,7 +69,7 @@ class Emulated(Backend):
 
     def interpret(self, case: Case, run: CaseRun, ended: ProcessExit) -> CaseRun:
         run, report = super().interpret(case, run, ended), read_report(ended.folder / REPORT_FILE)
-        faults = _faults(report.faults, case)
+        faults = faults_of(report.faults, case)
         # None of these is the doing of the code under test, so none may count as its crash.
         if ended.timed_out and not faults:
             hint = "a kernel may loop for ever; if it is only large, raise @case(timeout=...)"
@@ -125,7 +125,7 @@ def _relinked(target: CMakeTarget, library: Path) -> CMakeTarget:
     return replace(target, link=tuple(map(relink, target.link)))
 
 
-def _faults(events: Sequence[Event], case: Case) -> tuple[Fault, ...]:
+def faults_of(events: Sequence[Event], case: Case) -> tuple[Fault, ...]:
     """One for each kind and place, however many kernels and instructions a line became."""
     faults = [
         Fault(it.kind, _line(it.location, case) or SourceLine("", 0), _line(it.other, case), it.message)

@@ -9,6 +9,7 @@ from typing import Any
 from patchkit.verify.backends.cuda.device import import_cupy
 from patchkit.verify.backends.cuda.emulated_session import EmulatedSession
 from patchkit.verify.driver.graph import GraphSession
+from patchkit.verify.driver.memory import GraphMemory
 
 _LARGE = 1 << 23  # elements; NumPy is done with fewer before CuPy has compiled its first kernel
 
@@ -27,4 +28,6 @@ class CudaGraphSession(GraphSession):
 
 
 class EmulatedGraphSession(EmulatedSession, GraphSession):
-    separates_tensors = True
+    def _compute(self, memory: GraphMemory, nodes: list[Any]) -> None:
+        with self.counting():
+            super()._compute(memory, nodes)
