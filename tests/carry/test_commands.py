@@ -44,10 +44,10 @@ def test_one_report_for_the_registry_and_nothing_written(work):
     done = work("bump", "--to", "new", status=1)
     assert done.out == (
         "patch    outcome           hunks\n"
-        "half     carried           1 unchanged, 1 moved\n"
-        "readme   merged            1 already upstream\n"
+        "half     carried           1 kept, 1 moved\n"
+        "readme   merged            1 merged\n"
         "triple   conflict          1 conflict\n"
-        "atop     waits for triple  1 unchanged\n"
+        "atop     waits for triple  1 kept\n"
         "\n"
         "review: half: src/scale.h:2 moved to scale.h:2\n"
         "\n"
@@ -63,7 +63,7 @@ def test_one_report_for_the_registry_and_nothing_written(work):
         "  ours:\n"
         "         |     return x * 3.0f;\n"
         "\n"
-        "5 hunks from upstream to new: 2 unchanged, 1 moved, 1 already upstream, 1 conflict\n"
+        "5 hunks from upstream to new: 2 kept, 1 moved, 1 merged, 1 conflict\n"
         "Nothing was written. --park sets 2 patches aside and moves the rest.\n"
     )
     assert done.err.startswith("patches/lib/triple.toml:3: error: triple: conflict in src/scale.c:4")
@@ -168,7 +168,7 @@ def test_unassigned_hunks_are_parked_and_resolved_like_any(empty):
 def test_a_half_merged_patch_with_a_conflict_comes_back_without_its_merged_half(empty):
     empty.patch("triple", edit("* 2.0f", "* 3.0f"), edit("+ 1.0f", "+ 0.5f"), edit("things", "it", "README"))
     empty("bump", "--to", release(empty, CLASHING.replace("1.0f", "0.5f")), "--park", status=1)
-    assert "1 unchanged, 1 already upstream, 1 conflict" in empty("resolve", "triple").out
+    assert "1 kept, 1 merged, 1 conflict" in empty("resolve", "triple").out
     empty.replace(MARKED, "    return 3;\n")
     empty("capture", "triple")
     assert sorted(it["replace"] for it in toml(empty, "triple")["hunk"]) == [
@@ -405,7 +405,7 @@ class TestATreeThatIsItsOwnUpstream:
         own("bump", "--to", f"git+tree@{own.new}", "--park", status=1)
         assert "move the tree to the new upstream first" in own("resolve", "triple", status=1).err
         (own.registry / "half.toml").unlink()
-        assert "1 unchanged" in own("resolve", "triple", "--force").out
+        assert "1 kept" in own("resolve", "triple", "--force").out
 
     def test_a_hand_edit_stops_the_bump(self, own):
         own("apply")

@@ -23,7 +23,8 @@ from patchkit.ops.bump import bump
 def command(**options: Any) -> None:
     """Carry every hunk to a new upstream and move the pin, all or nothing.
 
-    A hunk follows its lines, and ends unchanged, re-anchored, moved, already upstream or in conflict.
+    A hunk follows its lines, and ends kept (it fits as it is), re-anchored, moved, merged (upstream has
+    the change) or in conflict.
     SPEC is a folder, an archive or its URL, git+URL@REV or pypi:NAME==VERSION.
 
     \b

@@ -5,14 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 
 from patchkit.cli.render import terminal
-from patchkit.core.carry.results import CarryOutcome, ConflictRegion, HunkResult, PatchResult
+from patchkit.core.carry.results import ConflictRegion, HunkResult, PatchResult
 from patchkit.core.messages import count, printable
 from patchkit.ops.bump import BumpResult, patch_outcome
 from patchkit.ops.common.carrying import old_place, review_rows, tally
 
 _MOST_LINES = 30
-# In text, `kept` is a verdict of `verify`, and `merged` is the status of a patch.
-_WORDS = {CarryOutcome.KEPT.value: "unchanged", CarryOutcome.MERGED.value: "already upstream"}
 
 
 def text(result: BumpResult) -> str:
@@ -24,7 +22,7 @@ def text(result: BumpResult) -> str:
 
 
 def tally_text(hunks: Iterable[HunkResult]) -> str:
-    return ", ".join(f"{number} {_WORDS.get(name, name)}" for name, number in tally(hunks).items() if number)
+    return ", ".join(f"{number} {name}" for name, number in tally(hunks).items() if number)
 
 
 def _next_steps(result: BumpResult) -> Iterator[str]:
