@@ -47,11 +47,10 @@ cuda: .venv/cuda.installed
 conformance: .venv/cuda.installed
 	$(BIN)/python benchmarks/conformance.py $(ARGS)
 
-# WGSL runs on any Vulkan driver. CUDA is compiled, and runs too where there is a GPU; exit 3 says that there is none.
+# WGSL runs on any Vulkan driver, and CUDA on the emulator.
 kernels: .venv/cuda.installed .venv/wgsl.installed
 	$(TRY) --backend wgsl --case gru
-	$(TRY) --backend cupy --case accumulate --case tma_weights --build-only
-	$(TRY) --case accumulate --case tma_weights || test $$? = 3
+	$(TRY) --backend cupy --device emulated --case accumulate --case tma_weights
 
 # What a GPU machine with no network lacks, if it has CuPy, NumPy, CMake, ninja and pytest-xdist.
 KIT := $(CURDIR)/build/kit

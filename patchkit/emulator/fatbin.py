@@ -1,4 +1,4 @@
-"""Reads a fat binary: the PTX in it, and what ptxas made of that."""
+"""Reads and makes a fat binary: the PTX in it, and what ptxas made of that."""
 
 from __future__ import annotations
 
@@ -9,7 +9,17 @@ from patchkit.emulator.errors import Unsupported
 
 _MAGIC = b"\x50\xed\x55\xba"
 _PTX, _ELF = 1, 2
+_ENTRY = struct.Struct("<H2xIQ12xI")  # its kind, the sizes of its header and its data, and the architecture
 _REGISTER_COUNT = 0x2F  # an attribute in the section .nv.info
+
+
+def pack(architecture: int, ptx: bytes, cubin: bytes) -> bytes:
+    """For a compiler that gives the two apart. It has only the fields that the emulator reads."""
+    entries = b"".join(
+        _ENTRY.pack(kind, _ENTRY.size, len(data), architecture) + data
+        for kind, data in ((_PTX, ptx), (_ELF, cubin))
+    )
+    return struct.pack("<4sHHQ", _MAGIC, 1, 16, len(entries)) + entries
 
 
 def ptx_of(image: bytes, architecture: int) -> str:
@@ -33,7 +43,7 @@ def registers_of(image: bytes, architecture: int, kernel: str) -> int:
 def _entries(image: bytes) -> Iterator[tuple[int, int, bytes]]:
     (start,) = struct.unpack_from("<6xH", image)
     while start < len(image):
-        kind, header, size, architecture = struct.unpack_from("<H2xIQ12xI", image, start)
+        kind, header, size, architecture = _ENTRY.unpack_from(image, start)
         yield kind, architecture, image[start + header : start + header + size]
         start += header + size
 

@@ -13,6 +13,7 @@ are handled around it. An action is C++ for a whole warp; native/operations.h ha
 
 from __future__ import annotations
 
+from patchkit.emulator.asynchronous import BULK_COPIES, MBARRIERS
 from patchkit.emulator.rows import Row, action, formula
 
 SIGNED, UNSIGNED, BITS = "s16 s32 s64", "u16 u32 u64", "b16 b32 b64"
@@ -308,4 +309,5 @@ CONTROL = [
 TABLE = [
     *(*INTEGERS, *LOGIC, *FLOATS, *COMPARISONS, *CONVERSIONS, *SPECIAL_REGISTERS),
     *(*MEMORY, *WARPS, *BARRIERS, *MATRICES, *CONTROL),
+    *(*MBARRIERS, *BULK_COPIES),
 ]

@@ -23,6 +23,7 @@ _HOT = (
     "accesses",
     "api_cublas",
     "barriers",
+    "bulk_copies",
     "copies",
     "counts",
     "memory",

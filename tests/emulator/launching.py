@@ -1,12 +1,15 @@
 """`launching.py LIBRARY FILE` runs PTX through a CUDA runtime, NVIDIA's or the emulator's.
 
-The file holds a pickled launch, and afterwards its arrays as the kernel left them.
+The file holds a pickled launch, and afterwards its arrays as the kernel left them. A dict among the arrays
+stands for a tensor map of the first one; see encoding.py.
 """
 
 import ctypes
 import pickle
 import sys
 from pathlib import Path
+
+import encoding
 
 HOST_TO_DEVICE, DEVICE_TO_HOST = 1, 2
 
@@ -23,12 +26,18 @@ def launch(runtime, ptx, grid, block, shared, arrays):
     library, kernel = ctypes.c_void_p(), ctypes.c_void_p()
     call("cudaLibraryLoadData", ctypes.byref(library), ptx.encode(), None, None, 0, None, None, 0)
     call("cudaLibraryGetKernel", ctypes.byref(kernel), library, b"kernel")
+    maps = {index: fields for index, fields in enumerate(arrays) if isinstance(fields, dict)}
+    arrays = [encoding.blank() if index in maps else array for index, array in enumerate(arrays)]
     buffers = [
         (ctypes.c_void_p(), array.ctypes.data_as(ctypes.c_void_p), ctypes.c_size_t(array.nbytes))
         for array in arrays
     ]
-    for device, host, size in buffers:
+    for index, (device, host, size) in enumerate(buffers):
         call("cudaMalloc", ctypes.byref(device), size)
+        if index in maps and (
+            error := encoding.encode(runtime, host.value, buffers[0][0].value, **maps[index])
+        ):
+            sys.exit(f"cuTensorMapEncodeTiled gave error {error}")
         call("cudaMemcpy", device, host, size, HOST_TO_DEVICE)
     arguments = (ctypes.c_void_p * len(arrays))(*(ctypes.addressof(device) for device, _, _ in buffers))
     call("cudaLaunchKernel", kernel, Dim3(*grid), Dim3(*block), arguments, ctypes.c_size_t(shared), None)

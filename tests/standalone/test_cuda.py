@@ -30,10 +30,10 @@ def other(g):
 """
 
 
-def test_without_a_gpu_kernels_are_compiled_and_never_pass(kernels):
+def test_without_the_gpu_that_was_demanded_kernels_are_compiled_and_never_pass(kernels):
     work = kernels(TREE_CASES, TREE)
     work.patch("one", edit("return 2", "return 1", "include/one.cuh"), cases=["fill"])
-    done = work.verify(env=NO_GPU, status=3)
+    done = work.verify("--device", "gpu", env=NO_GPU, status=3)
     assert done.by_case["fill[type=float]"]["patched_detail"].startswith("compiled, not run")
     assert done.json["patches"] == [
         {"patch": "one", "standing": "compiled, not run", "emulated": False, "not_compiled": []}
@@ -46,7 +46,7 @@ def test_without_a_gpu_kernels_are_compiled_and_never_pass(kernels):
         ("src/other.cu", "{}", "{ two; }"),
     ):
         work.patch("one", edit(right, wrong, file), cases=["fill"])
-        problem = work.verify(env=NO_GPU, status=1).json["problems"][0]
+        problem = work.verify("--device", "gpu", env=NO_GPU, status=1).json["problems"][0]
         assert problem["message"] == f"one's hunk in {file} does not build for cupy"
         assert 'identifier "two" is undefined' in problem["detail"]
 
@@ -70,26 +70,9 @@ def stand_in(tmp_path_factory, cuda_headers):
     """The variables that put it into a command."""
     library = tmp_path_factory.mktemp("driver") / "libcuda.so.1"
     flags = "-std=c++17", "-fno-strict-aliasing", "-w", "-shared", "-fPIC", "-Wl,-soname,libcuda.so.1"
-    include = f"-I{STAND_IN}", f"-I{ROOT / 'kernels'}", "-idirafter", cuda_headers
+    include = f"-I{ROOT / 'kernels'}", "-idirafter", cuda_headers
     subprocess.run(["c++", *flags, *include, STAND_IN / "driver.cpp", "-o", library], check=True)
     return {"PYTHONPATH": str(STAND_IN), "STAND_IN_DRIVER": str(library), "PYTHONDONTWRITEBYTECODE": "1"}
-
-
-FEW_ROWS = """
-import accumulate
-
-@case(**accumulate.KERNEL)
-def few_rows(g):
-    accumulate.accumulate_past_32_bits(g, rows=3, width=1021)
-"""
-
-
-def test_our_cases_hold_on_a_model_of_the_gpu(kernels, stand_in):
-    weights = [f"weights_edges[stages={stages},tiles={tiles}]" for stages, tiles in ((1, 1), (3, 1), (4, 3))]
-    cases = ["accumulate", "few_rows", "weights_edges[tiles=3]", *weights]
-    results = kernels(FEW_ROWS).verify(cases=cases, env=stand_in).by_case
-    assert "no room" in results.pop("accumulate_past_32_bits[rows=257,width=16777213]")["patched_detail"]
-    assert {result["patched"] for result in results.values()} == {"pass"}
 
 
 def test_a_gpu_that_is_too_old_runs_only_what_it_can(kernels, stand_in):
@@ -142,6 +125,20 @@ def test_arguments_arrive_exactly_and_faults_are_caught(kernels, stand_in):
         ("wrong", "it wrote outside its buffers, just before other"),
         ("wrong", "it wrote over its input other"),
         ("wrong", "it wrote outside its buffers, just after other"),
+        ("crash", "cudaErrorLaunchFailure"),
+        ("not run", "it needs 233,472 bytes of shared memory, and this GPU leaves it 232,448"),
+    ]
+
+
+def test_arguments_arrive_exactly_on_the_emulator_which_needs_no_guards(kernels):
+    work = kernels(PROBES)
+    shutil.copy(STAND_IN / "probe.cu", work.cases)
+    results = work.verify("--device", "emulated", cases=["mine"], status=1).json["results"]
+    assert [(result["patched"], result["patched_detail"].partition(": ")[0]) for result in results] == [
+        ("pass", ""),
+        ("wrong", "out-of-bounds at ./probe.cu:16"),
+        ("wrong", "it wrote over its input other"),
+        ("wrong", "out-of-bounds at ./probe.cu:16"),
         ("crash", "cudaErrorLaunchFailure"),
         ("not run", "it needs 233,472 bytes of shared memory, and this GPU leaves it 232,448"),
     ]

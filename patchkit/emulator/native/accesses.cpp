@@ -3,6 +3,7 @@
 
 #include "machine.h"
 #include "memory.h"
+#include "transfers.h"
 
 namespace emulator {
 namespace {
@@ -103,6 +104,22 @@ __attribute__((cold)) void race(WarpState & warp, const RaceChecker::Event & ear
 
 }  // namespace
 
+void WarpState::race(const RaceChecker::Event & earlier, const RaceChecker::Event & later) {
+    emulator::race(*this, earlier, later);
+}
+
+char * WarpState::reach(u32 lane, Space space, u64 address, u32 size, u32 alignment, bool writes) {
+    const Target target = target_of(*this, address);
+    const bool is_inside = (space == Space::generic || space == target.space) && target.holds(address, size);
+    if (is_inside && address % alignment == 0) return target.at(address);
+    block->fault(is_inside ? "misaligned" : "out-of-bounds", pc - 1, Block::no_pc, [&] {
+        return action(*this, lane, writes, size) + place(target, address, space) +
+               (is_inside ? ", which must be aligned to " + std::to_string(alignment) : "");
+    });
+    block->abandon();
+    return nullptr;
+}
+
 template <int size> void Warp::load(const Instruction &, Mask lanes, const Access & access, void * data) {
     struct Value {
         char bytes[size];
@@ -116,6 +133,8 @@ template <int size> void Warp::load(const Instruction &, Mask lanes, const Acces
             const auto read = block.races.event(index, readers, warp.pc - 1, access.is_strong, false);
             block.races.read(target.at(address) - block.shared.data(), size, read,
                              [&](const RaceChecker::Event & earlier) { race(warp, earlier, read); });
+            if (block.transfers)
+                block.transfers->check(warp, target.at(address) - block.shared.data(), size, readers, false);
         };
         const u64 address = addresses[first(inside)];
         const bool is_shared = target.space == Space::shared;
@@ -154,6 +173,8 @@ void Warp::store(const Instruction &, Mask lanes, const Access & access, const v
             const auto write = block.races.event(index, bit.of[lane], warp.pc - 1, access.is_strong, true);
             block.races.write(to - block.shared.data(), size, write, changes,
                               [&](const RaceChecker::Event & earlier) { race(warp, earlier, write); });
+            if (block.transfers)
+                block.transfers->check(warp, to - block.shared.data(), size, bit.of[lane], true);
         }
     });
 }

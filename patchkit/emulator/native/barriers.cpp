@@ -3,6 +3,7 @@
 
 #include "machine.h"
 #include "report.h"
+#include "transfers.h"
 
 namespace emulator {
 
@@ -169,6 +170,7 @@ void Block::check_pairing(Mask waiting) {
 }
 
 void Block::report_deadlock() {
+    if (transfers && transfers->report_deadlock(*this)) return;
     // The fewest lanes are likely those that went astray, and the most are where all should be.
     std::map<u32, std::pair<u32, std::string>> waiting;
     for (const WarpState & warp : warps)

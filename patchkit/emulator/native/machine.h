@@ -3,6 +3,7 @@
 
 #include <atomic>
 #include <map>
+#include <memory>
 #include <mutex>
 #include <tuple>
 
@@ -25,6 +26,7 @@ struct Launch {
 int run(const Launch &);  // a cudaError_t
 
 struct Block;
+struct Transfers;
 
 // What the blocks of a launch find. The lowest block's account is kept, so the host's threads do not matter.
 class Findings {
@@ -88,6 +90,10 @@ struct WarpState : Warp {
     bool end_meetings();
     void run();
     std::string describe(u32 lane) const;
+
+    // In accesses.cpp. Where `reach` gives null, it has reported a fault and abandoned the block.
+    char * reach(u32 lane, Space, u64 address, u32 size, u32 alignment, bool writes);
+    void race(const RaceChecker::Event & earlier, const RaceChecker::Event & later);
 };
 
 INLINE WarpState & state(Warp & warp) { return static_cast<WarpState &>(warp); }
@@ -126,12 +132,13 @@ struct Block {
     std::vector<char> registers, local, shared;
     RaceChecker races;
     std::array<Barrier, 16> barriers;
+    std::shared_ptr<Transfers> transfers;                     // null until it uses an mbarrier or a bulk copy
     std::map<std::tuple<const char *, u32, u32>, bool> seen;  // faults
     Counts counts;                                            // this and `executed` go on from block to block
     std::vector<u8> executed;                                 // for each location
     const bool counts_accesses;
     u32 stray_accesses = 0;
-    bool has_stored = false, has_unmatched_barrier = false;
+    bool has_stored = false, has_unmatched_barrier = false, is_abandoned = false;
 
   private:
     void release(u32 barrier, Mask waiting, bool is_whole_block);

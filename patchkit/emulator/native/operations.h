@@ -1,6 +1,7 @@
 // The instructions that are more than a formula for each lane: memory, exchange within a warp, and matrices.
 #pragma once
 
+#include "asynchronous.h"
 #include "warp.h"
 
 namespace emulator {

@@ -26,6 +26,15 @@ void RaceChecker::release(u32 warp, Clock & into) {
 
 void RaceChecker::acquire(u32 warp, const Clock & from) { join(warps[warp].of_warps, from); }
 
+void RaceChecker::release_lanes(u32 warp, Mask lanes, Clock & into) {
+    ++now;
+    EACH_IN(lanes, lane) join(into, warps[warp].of_lanes[lane]), into[lane] = now;
+}
+
+void RaceChecker::acquire_lanes(u32 warp, Mask lanes, const Clock & from) {
+    EACH_IN(lanes, lane) join(warps[warp].of_lanes[lane], from);
+}
+
 bool RaceChecker::conflicts(const Event & earlier, const Event & later) const {
     const WarpClocks & own = warps[later.warp];
     if (earlier.is_strong && later.is_strong) return false;

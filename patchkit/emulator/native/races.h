@@ -35,6 +35,11 @@ class RaceChecker {
     void order_lanes(u32 warp, Mask lanes);
     void release(u32 warp, Clock & into);
     void acquire(u32 warp, const Clock & from);
+    void release_lanes(u32 warp, Mask lanes, Clock & into);
+    void acquire_lanes(u32 warp, Mask lanes, const Clock & from);
+    bool is_ordered(const Event & earlier, const Event & later) const {
+        return !is_recent(earlier) || !conflicts(earlier, later);
+    }
     void fence() { has_fence = true; }
 
   private:

@@ -11,6 +11,7 @@
 #include "machine.h"
 #include "report.h"
 #include "settings.h"
+#include "transfers.h"
 
 namespace emulator {
 
@@ -140,6 +141,7 @@ Block::~Block() { findings.add_up(*this); }
 void Block::start(u64 number) {
     index = number, stray_accesses = 0, has_unmatched_barrier = false, barriers = {};
     seen.clear();
+    transfers.reset(), is_abandoned = false;
     races.order_block();
     memset(shared.data(), u8(poison), shared.size());
     memset(local.data(), u8(poison), local.size());
@@ -157,16 +159,21 @@ void Block::start(u64 number) {
 }
 
 bool Block::run() {
+    if (transfers) transfers->start_turn(*this);
     for (WarpState & warp : warps)
         for (Path & path : warp.paths)
             if (path.state == Path::polling) path.state = Path::ready;
     do {
         for (WarpState & warp : warps) warp.run();
     } while (release_barriers());
-    return std::any_of(warps.begin(), warps.end(), [](const WarpState & warp) { return warp.live; });
+    const bool is_live =
+        std::any_of(warps.begin(), warps.end(), [](const WarpState & it) { return it.live; });
+    if (transfers && !is_live && !is_abandoned) transfers->finish(*this);
+    return is_live;
 }
 
 void Block::abandon() {
+    is_abandoned = true;
     for (WarpState & warp : warps) warp.exit(all_lanes), warp.paths.clear();
 }
 

@@ -66,7 +66,8 @@ class Selection:
     def _or_emulator(self, backend: Backend) -> Backend:
         if self.options.device or self.options.build_only or backend.cannot_build(self.sources):
             return backend
-        if (emulator := backend.emulator()) and (missing := backend.cannot_run()):
+        emulator = backend.emulator()
+        if emulator and (missing := backend.cannot_run()) and not emulator.cannot_build(self.sources):
             hint = "`--device gpu` demands a real one"
             self.warnings.append(
                 Problem(f"{missing.message}, so {backend.name} runs on the emulator", hint=hint)

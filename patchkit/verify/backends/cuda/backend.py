@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from patchkit.core.errors import CannotRun, Problem
 from patchkit.verify.backends.base import Backend, first_problem
 from patchkit.verify.backends.cuda import device, sanitizer
-from patchkit.verify.backends.cuda.emulated import EmulatedCuda
+from patchkit.verify.backends.cuda.emulated import EmulatedCuda, with_emulator_hint
 from patchkit.verify.backends.cuda.toolkit import find_toolkit
 from patchkit.verify.backends.ggml import GgmlLibrary
 from patchkit.verify.backends.sliced import SlicedBackend
@@ -55,7 +54,7 @@ class Cuda(SlicedBackend):
 
     def cannot_run(self) -> Problem | None:
         problem = first_problem(device.find_device, lambda: device.need_driver(find_toolkit().major))
-        return problem and replace(problem, hint=f"--device emulated runs it with no GPU; {problem.hint}")
+        return problem and with_emulator_hint(problem)
 
     def emulator(self, architecture: str = "") -> Backend:
         return EmulatedCuda(architecture)

@@ -37,6 +37,10 @@ _OPTIONS = {"GGML_CUDA_COMPRESSION_MODE": "none", "GGML_CUDA_NO_VMM": "ON", "GGM
 _FLAGS = 'add_compile_options("$<$<COMPILE_LANGUAGE:CUDA>:-lineinfo;--no-compress>")\n'
 
 
+def with_emulator_hint(problem: Problem) -> Problem:
+    return replace(problem, hint=f"--device emulated runs it with no GPU; {problem.hint}")
+
+
 class Emulated(Backend):
     """What every backend on the emulator does. It comes first among a backend's bases."""
 
@@ -44,6 +48,7 @@ class Emulated(Backend):
     slowdown = 10
 
     def __init__(self, architecture: str = "") -> None:
+        super().__init__()
         if architecture and architecture not in DEVICES:
             raise BadInput(f"the emulator has no {architecture!r}", hint=f"choose from {', '.join(DEVICES)}")
         self._device = DEVICES[architecture or DEFAULT]

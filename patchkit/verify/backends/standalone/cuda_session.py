@@ -1,47 +1,43 @@
-"""The `g` of a case whose source is CUDA. Only the kernels under test run on the GPU."""
+"""The `g` of a case whose source is CUDA. Only the kernels under test run on the device."""
 
 from __future__ import annotations
 
+import ctypes
 import math
-from collections.abc import Sequence
+from abc import abstractmethod
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
-from patchkit.verify.backends.cuda.device import find_device, import_cupy
 from patchkit.verify.backends.standalone import tensor_map
 from patchkit.verify.backends.standalone.buffer import Buffer
 from patchkit.verify.backends.standalone.kernel import Compiled, Kernel, KernelParameter
 from patchkit.verify.backends.standalone.session import KernelSession, Shape, launch_shape
 from patchkit.verify.driver.compare import Array
-from patchkit.verify.driver.session import StopRun
-from patchkit.verify.results import RunOutcome
-
-cupy = import_cupy()
-runtime = cupy.cuda.runtime
 
 _GRID_LIMITS, _BLOCK_LIMITS, _MOST_THREADS = ((1 << 31) - 1, 65535, 65535), (1024, 1024, 64), 1024
 _KINDS = {"f": "float", "i": "integer", "u": "integer", "b": "integer"}
-_OUT_OF_MEMORY = 2  # cudaErrorMemoryAllocation
-_UNKNOWN = 999  # cudaErrorUnknown, as where a sanitizer cannot attach to the device
+OUT_OF_MEMORY = 2  # cudaErrorMemoryAllocation
+_TO_DEVICE, _TO_HOST = 1, 2  # cudaMemcpyKind
 
 
 @dataclass(frozen=True)
-class _CudaAllocation:
+class CudaAllocation:
     """An allocation of its own, outside CuPy's pool, so that a sanitizer sees its edges."""
 
     address: int
+    memcpy: Callable[[int, int, int, int], object]
 
     def write(self, offset: int, data: Array) -> None:
         if data.size:
-            runtime.memcpy(self.address + offset, data.ctypes.data, data.size, runtime.memcpyHostToDevice)
+            self.memcpy(self.address + offset, data.ctypes.data, data.size, _TO_DEVICE)
 
     def read(self, offset: int, size: int) -> Array:
         data = np.empty(size, np.uint8)
         if size:
-            runtime.memcpy(data.ctypes.data, self.address + offset, size, runtime.memcpyDeviceToHost)
+            self.memcpy(data.ctypes.data, self.address + offset, size, _TO_HOST)
         return data
 
 
@@ -52,7 +48,7 @@ class Argument:
 
 
 @dataclass(frozen=True)
-class _Launch:
+class KernelLaunch:
     function: Any
     grid: tuple[int, ...]
     block: tuple[int, ...]
@@ -62,19 +58,14 @@ class _Launch:
 
 class CudaSession(KernelSession):
     def open(self) -> None:
-        self.record(device=find_device().name)
         super().open()
         self._functions: dict[Kernel, Any] = {}
-        try:
-            runtime.free(0)  # makes the context now, so that a busy GPU counts against no kernel
-        except runtime.CUDARuntimeError as error:
-            self.skip(f"compiled, not run: {error}")
 
     def pointer(self, buffer: Buffer, start: int = 0) -> Argument:
         """The address of an element, counted from the buffer's first."""
         if not 0 <= start <= math.prod(buffer.shape):
             raise ValueError(f"{buffer.name} has no element {start}")
-        assert isinstance(buffer.memory, _CudaAllocation)
+        assert isinstance(buffer.memory, CudaAllocation)
         address = buffer.memory.address + buffer.margin + int(start) * buffer.dtype.itemsize
         return Argument(np.array([address], np.uint64), buffer)
 
@@ -82,10 +73,12 @@ class CudaSession(KernelSession):
         self, buffer: Buffer, box: Sequence[int], shape: Sequence[int] = (), swizzle: int = 0
     ) -> Argument:
         """A CUtensorMap, by value. Copies read zeros outside `shape`, which is the buffer's by default."""
-        if int(find_device().capability) < 90:
-            self.skip(f"compiled, not run: tensor maps need sm_90, which {find_device().name} is not")
+        if self._architecture() < 90:
+            self.skip(f"compiled, not run: tensor maps need sm_90, and this is sm_{self._architecture()}")
         address = self.pointer(buffer).value.item()
-        record = tensor_map.encode(address, buffer.dtype, buffer.shape, shape or buffer.shape, box, swizzle)
+        record = tensor_map.encode(
+            self._driver(), address, buffer.dtype, buffer.shape, shape or buffer.shape, box, swizzle
+        )
         return Argument(record, buffer)
 
     def launch(self, grid: Shape, block: Shape, *arguments: object, shared: int = 0, entry: str = "") -> None:
@@ -105,7 +98,7 @@ class CudaSession(KernelSession):
                 )
         function = self._function(kernel, compiled)
         self._allow_shared(function, int(shared))
-        launch = _Launch(function, grid, block, tuple(item.value for item in given), int(shared))
+        launch = KernelLaunch(function, grid, block, tuple(item.value for item in given), int(shared))
         self._queue(launch, [item.buffer for item in given if item.buffer])
 
     def _argument(self, given: object) -> Argument:
@@ -124,38 +117,41 @@ class CudaSession(KernelSession):
 
     def _function(self, kernel: Kernel, compiled: Compiled) -> Any:
         if kernel not in self._functions:
-            cubin = Path(f"{kernel.key}.cubin").absolute()  # the run works in a scratch folder
-            cubin.write_bytes(compiled.code)
-            self._functions[kernel] = cupy.RawModule(path=str(cubin)).get_function(compiled.symbol)
+            self._functions[kernel] = self._load(kernel, compiled)
         return self._functions[kernel]
 
     def _allow_shared(self, function: Any, size: int) -> None:
         """Past 48 KiB, static and dynamic together, a kernel has to ask."""
         if size < 0:
             raise ValueError(f"shared={size} is negative")
-        if size > function.max_dynamic_shared_size_bytes:
-            most = runtime.getDeviceProperties(0)["sharedMemPerBlockOptin"] - function.shared_size_bytes
-            if size > most:
-                self.skip(f"it needs {size:,} bytes of shared memory, and this GPU leaves it {most:,}")
-            function.max_dynamic_shared_size_bytes = size
+        allowed, most = self._shared_limits(function)
+        if size > most:
+            self.skip(f"it needs {size:,} bytes of shared memory, and this GPU leaves it {most:,}")
+        if size > allowed:
+            self._ask_for_shared(function, size)
 
-    def _allocate(self, size: int) -> _CudaAllocation:
-        try:
-            return _CudaAllocation(runtime.malloc(max(1, size)))
-        except runtime.CUDARuntimeError as error:
-            if error.status == _OUT_OF_MEMORY:
-                self.skip(f"the device has no room for {size:,} bytes")
-            if error.status == _UNKNOWN:
-                self.skip(f"compiled, not run: {error}")
-            raise
+    def _no_room(self, size: int) -> NoReturn:
+        self.skip(f"the device has no room for {size:,} bytes")
 
-    def _submit(self, launches: Sequence[_Launch], times: int) -> None:
-        try:
-            for item in [*launches] * times:
-                item.function(item.grid, item.block, item.values, shared_mem=item.shared)
-            runtime.deviceSynchronize()
-        except (runtime.CUDARuntimeError, cupy.cuda.driver.CUDADriverError) as error:
-            raise StopRun(RunOutcome.CRASH, str(error)) from None
+    # For subclasses
+
+    @abstractmethod
+    def _architecture(self) -> int: ...
+
+    @abstractmethod
+    def _driver(self) -> ctypes.CDLL:
+        """The library that encodes tensor maps."""
+
+    @abstractmethod
+    def _load(self, kernel: Kernel, compiled: Compiled) -> Any:
+        """The function that a launch names."""
+
+    @abstractmethod
+    def _shared_limits(self, function: Any) -> tuple[int, int]:
+        """The dynamic shared memory that it may have now, and the most that it can ask for."""
+
+    @abstractmethod
+    def _ask_for_shared(self, function: Any, size: int) -> None: ...
 
 
 def _fits(dtype: np.dtype[Any], parameter: KernelParameter) -> bool:

@@ -44,7 +44,7 @@ class KernelParameter:
 
 @dataclass(frozen=True)
 class Compiled:
-    code: bytes  # a cubin, or WGSL that was found valid
+    code: bytes  # a cubin, a fat binary for the emulator, or WGSL that was found valid
     symbol: str
     parameters: tuple[KernelParameter, ...]
 

@@ -15,9 +15,11 @@ _SIZE = 128  # of a CUtensorMap, and its alignment
 _TYPES = {"u1": 0, "i1": 0, "u2": 1, "i2": 1, "u4": 2, "i4": 3, "u8": 4, "i8": 5, "f2": 6, "f4": 7, "f8": 8}
 _SWIZZLES = {0: 0, 32: 1, 64: 2, 128: 3}  # CUtensorMapSwizzle, by its span in bytes
 _NO_INTERLEAVE, _L2_128_BYTES, _FILL_WITH_ZEROS = 0, 2, 0
+_LAST_FAULTY_DRIVER, _SMALL_BYTES, _FAULTY_BIT = 13010, 128 << 10, 85
 
 
 def encode(
+    driver: ctypes.CDLL,
     address: int,
     dtype: np.dtype[Any],
     stored: Sequence[int],
@@ -34,7 +36,7 @@ def encode(
     def fastest_first(kind: Any, values: Sequence[int]) -> Any:
         return (kind * len(stored))(*reversed(values))
 
-    status = ctypes.CDLL("libcuda.so.1").cuTensorMapEncodeTiled(
+    status = driver.cuTensorMapEncodeTiled(
         ctypes.c_void_p(record.ctypes.data),
         _TYPES[dtype.str[1:]],
         len(stored),
@@ -50,7 +52,21 @@ def encode(
     )
     if status:
         raise ValueError(f"cuTensorMapEncodeTiled refused the tensor map, with CUresult {status}")
+    steps = zip(shape, [*strides, dtype.itemsize], strict=True)
+    _work_around_driver(driver, record, sum((size - 1) * stride for size, stride in steps) + dtype.itemsize)
     return record
+
+
+def _work_around_driver(driver: ctypes.CDLL, record: Array, span: int) -> None:
+    """For Blackwell, CUTLASS and Triton clear a bit that drivers up to CUDA 13.1 set for a small tensor.
+
+    `span` is the bytes from its first element to the end of its last.
+    """
+    version = ctypes.c_int()
+    if status := driver.cuDriverGetVersion(ctypes.byref(version)):
+        raise ValueError(f"cuDriverGetVersion failed, with CUresult {status}")
+    if version.value <= _LAST_FAULTY_DRIVER and span < _SMALL_BYTES:
+        record.view(np.uint8)[_FAULTY_BIT // 8] &= 0xFF ^ 1 << _FAULTY_BIT % 8
 
 
 def _check(
