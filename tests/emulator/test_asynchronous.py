@@ -7,6 +7,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from patchkit.emulator.report import COUNTS_VARIABLE
+
 pytestmark = pytest.mark.slow
 
 # Thread 0 is `one`. `full` and `other` are mbarriers, of which `full` waits for one arrival.
@@ -243,6 +245,12 @@ def test_a_copy_lands_no_sooner_than_it_must(emulator):
     body = START + FILLED + SYNC + copy_out(64) + wait()
     ran = emulator.launch(body, numbers(64), numbers(64), block=(64, 1, 1))
     assert np.isnan(ran.arrays[1].view(np.float32)).all()
+
+
+def test_a_box_counts_the_sectors_that_are_inside_its_tensor(emulator):
+    body, arrays = START + expect(128) + load_box((4, 5)) + wait(), (numbers(8, 64), numbers(1), {})
+    (counts,) = emulator.launch(body, *arrays, env={COUNTS_VARIABLE: "1"}).report.counts
+    assert counts.sectors == 3 * 2  # three of its four rows, which each lie across two
 
 
 def encoded(device, changes):

@@ -117,7 +117,8 @@ def test_with_no_gpu_a_patch_is_judged_on_the_emulator_and_not_timed(kernels):
     assert [(it["kind"], it["file"], it["line"]) for it in result["stock_faults"]] == [
         ("out-of-bounds", "fill.cu", 2)
     ]
-    assert "so cupy runs on the emulator" in done.err and "nothing was timed on cupy (emulated)" in done.err
+    assert result["patched_counts"]["sectors"] == 1
+    assert "so cupy runs on the emulator" in done.err
 
 
 def test_what_the_emulator_lacks_or_gets_wrong_is_not_the_kernels_crash(kernels):

@@ -41,8 +41,6 @@ class _FunctionAttributes(ctypes.Structure):
 
 
 class EmulatedCudaSession(EmulatedSession, CudaSession):
-    checks_bounds = True
-
     def open(self) -> None:
         super().open()
         self._runtime = ctypes.CDLL(str(Path(os.environ["PATCHKIT_EMULATOR_CACHE"], RUNTIME)))
@@ -95,10 +93,14 @@ class EmulatedCudaSession(EmulatedSession, CudaSession):
         self._check(self._runtime.cudaMemcpy(c_void_p(target), c_void_p(source), c_size_t(size), kind))
 
     def _submit(self, launches: Sequence[KernelLaunch], times: int) -> None:
-        for item in [*launches] * times:
-            arguments = (c_void_p * len(item.values))(*(value.ctypes.data for value in item.values))
-            status = self._runtime.cudaLaunchKernel(
-                item.function, _Dim3(*item.grid), _Dim3(*item.block), arguments, c_size_t(item.shared), None
-            )
-            if status := status or self._runtime.cudaDeviceSynchronize():
-                raise StopRun(RunOutcome.CRASH, self._describe(status))
+        with self.counting():
+            for item in [*launches] * times:
+                if status := self._launch(item) or self._runtime.cudaDeviceSynchronize():
+                    raise StopRun(RunOutcome.CRASH, self._describe(status))
+
+    def _launch(self, item: KernelLaunch) -> int:
+        arguments = (c_void_p * len(item.values))(*(value.ctypes.data for value in item.values))
+        shape = _Dim3(*item.grid), _Dim3(*item.block)
+        return int(
+            self._runtime.cudaLaunchKernel(item.function, *shape, arguments, c_size_t(item.shared), None)
+        )

@@ -29,7 +29,6 @@ Shape = int | Sequence[int]
 
 class KernelSession(Session, ABC):
     ggml_order = False
-    checks_bounds = False  # the device does, and guards would only hide an allocation's edges from it
 
     def open(self) -> None:
         self._kernels: list[tuple[Kernel, Compiled]] = []
@@ -68,7 +67,7 @@ class KernelSession(Session, ABC):
     def _new(
         self, name: str, role: Role, shape: tuple[int, ...], dtype: np.dtype[Any], given: Array | None = None
     ) -> Buffer:
-        is_bare = self.job.case.options.separate or self.job.sanitized or self.checks_bounds
+        is_bare = self.job.case.options.separate or self.job.sanitized or self.is_emulated
         margin = 0 if is_bare else GUARD_BYTES
         memory = self._allocate(math.prod(shape) * dtype.itemsize + 2 * margin)
         self._made += 1
