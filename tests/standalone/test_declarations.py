@@ -94,7 +94,7 @@ def test_bindings_go_by_group_and_binding_whatever_the_comments_say():
 )
 def test_a_tensor_map_names_the_rule_that_it_breaks(stored, shape, box, swizzle, message):
     with pytest.raises(ValueError, match=message):
-        tensor_map.encode(1024, np.dtype("f4"), stored, shape, box, swizzle)
+        tensor_map.encode(None, 1024, np.dtype("f4"), stored, shape, box, swizzle)
 
 
 def test_values_and_shapes_are_never_bent_to_fit():

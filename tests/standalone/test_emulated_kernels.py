@@ -90,7 +90,7 @@ TREE = {
     "event.cu": 'extern "C" __global__ void event(float * y) {\n    asm volatile("pmevent 1;");\n}\n',
 }
 TREE_CASES = """
-BROKEN_TRANSLATOR = {"PATCHKIT_EMULATOR_TRANSLATOR": "! cat"}
+BROKEN_TRANSLATOR = {"PATCHKIT_EMULATOR_TRANSLATOR": "! cat > /dev/null"}
 
 @case(source="fill.cu", entry="fill")
 def fill(g):
@@ -101,6 +101,10 @@ def fill(g):
 @case(source="event.cu", entry="event")
 def event(g):
     g.launch(1, 1, g.output(1))
+
+@case(source="fill.cu", entry="fill")
+def narrow_box(g):
+    g.tensor_map(g.random((8, 8)), (8, 8), swizzle=128)
 
 @case(source="fill.cu", entry="other", flags="-Dfill=other", env=BROKEN_TRANSLATOR)
 def untranslated(g):
@@ -123,11 +127,10 @@ def test_with_no_gpu_a_patch_is_judged_on_the_emulator_and_not_timed(kernels):
 
 def test_what_the_emulator_lacks_or_gets_wrong_is_not_the_kernels_crash(kernels):
     work = kernels(TREE_CASES, TREE)
-    result = work.verify(*EMULATED, cases=["event"], status=3).by_case["event"]
-    assert (result["patched"], result["patched_detail"]) == (
-        "not run",
-        "the emulator lacks the instruction pmevent, at event.cu:2",
-    )
-    assert "the emulator failed on untranslated" in str(
-        work.verify(*EMULATED, cases=["untranslated"], status=3).json
-    )
+    results = work.verify(*EMULATED, cases=["event", "narrow_box"], status=3).json["results"]
+    assert [(it["patched"], it["patched_detail"]) for it in results] == [
+        ("not run", "the emulator lacks the instruction pmevent, at event.cu:2"),
+        ("not run", "the emulator lacks tensor maps whose swizzle is wider than the box's rows"),
+    ]
+    (problem,) = work.verify(*EMULATED, cases=["untranslated"], status=3).json["problems"]
+    assert problem["message"] == "the emulator failed on untranslated: could not translate other"

@@ -10,8 +10,10 @@ from pathlib import Path
 
 from patchkit.emulator.compiling import RUNTIME
 from patchkit.verify.backends.cuda.emulated_session import EmulatedSession
+from patchkit.verify.backends.standalone.buffer import Buffer
 from patchkit.verify.backends.standalone.cuda_session import (
     OUT_OF_MEMORY,
+    Argument,
     CudaAllocation,
     CudaSession,
     KernelLaunch,
@@ -46,6 +48,12 @@ class EmulatedCudaSession(EmulatedSession, CudaSession):
         self._runtime = ctypes.CDLL(str(Path(os.environ["PATCHKIT_EMULATOR_CACHE"], RUNTIME)))
         self._runtime.cudaGetErrorName.restype = self._runtime.cudaGetErrorString.restype = ctypes.c_char_p
 
+    def tensor_map(
+        self, buffer: Buffer, box: Sequence[int], shape: Sequence[int] = (), swizzle: int = 0
+    ) -> Argument:
+        with self.under_test():  # the emulator ends the process where it lacks a mode
+            return super().tensor_map(buffer, box, shape, swizzle)
+
     def _check(self, status: int) -> None:
         """For a call that only a fault of patchkit's can fail."""
         if status:
@@ -75,7 +83,8 @@ class EmulatedCudaSession(EmulatedSession, CudaSession):
 
     def _shared_limits(self, function: c_void_p) -> tuple[int, int]:
         found = _FunctionAttributes()
-        self._check(self._runtime.cudaFuncGetAttributes(byref(found), function))
+        with self.under_test():  # it translates the kernel, which may end the process
+            self._check(self._runtime.cudaFuncGetAttributes(byref(found), function))
         return found.dynamic_shared, self._attribute(_MOST_SHARED) - found.static_shared
 
     def _ask_for_shared(self, function: c_void_p, size: int) -> None:
