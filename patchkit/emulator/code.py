@@ -44,7 +44,8 @@ class Instruction:
     guard: Guard | None = None
     target: Label | None = None
     lacks: str = ""
-    is_counted: bool = False  # it is the first of those that an instruction of PTX became
+    is_counted: bool = False  # it is PTX's own, and none that the translator added
+    dropped: int = 0  # of a load: a bit for each byte whose value nobody uses
 
     def registers(self, results: bool) -> list[Register]:
         pairs = zip(self.form.parameters, self.operands, strict=True)

@@ -70,7 +70,8 @@ class _Lowering:
                 self._lower(item.opcode, item.operands)
             except Unsupported as lacking:  # it matters only if a thread gets there
                 self.emit("lacking").lacks = str(lacking)
-            self.code[start].is_counted = True
+            if not any(emitted.is_counted for emitted in self.code[start:]):
+                self.code[start].is_counted = True
         self._guard = None
 
     def _lower(self, opcode: str, operands: list[str]) -> None:
@@ -121,7 +122,7 @@ class _Lowering:
                 kind = "s" if parameter.type[0] == "s" else "u"
                 widenings.append((f"cvt.{kind}64.{kind}32", result, result := Register(parameter.size)))
             operands.append(Operand(result))
-        self.code.append(Instruction(form, operands, self._location, self._guard))
+        self.code.append(Instruction(form, operands, self._location, self._guard, is_counted=True))
         for widening, wide, narrow in widenings:
             self.emit(widening, wide, narrow)
 

@@ -15,6 +15,7 @@ from patchkit.emulator.layout import Layout, initial_bytes, rounded_up
 from patchkit.emulator.lowering import lower
 from patchkit.emulator.ptx import Module
 from patchkit.emulator.registers import LANES, allocate
+from patchkit.emulator.speculation import mark_dropped_values
 
 Compile = Callable[[Sequence[Form]], list[str]]  # gives the library that holds each form
 _Item = TypeVar("_Item", bound=Hashable)
@@ -25,6 +26,7 @@ def translate(image: bytes, kernel: str, architecture: int, compile_forms: Compi
         module = Module(fatbin.ptx_of(image, architecture))
         directives = module.function(kernel).directives
         code, layout = lower(module, kernel)
+        code = mark_dropped_values(code)
     except Unsupported as lacking:
         directives, layout = {}, Layout()
         code = [Instruction(find_form("lacking", 0), [], (), lacks=str(lacking))]
@@ -56,7 +58,15 @@ def translate(image: bytes, kernel: str, architecture: int, compile_forms: Compi
         target = item.target.position if item.target else texts.get(item.lacks, 0)
         location = texts[json.dumps(item.location)]
         rows.append(
-            (symbols[item.form.symbol], first_operand, *guard, target, location, int(item.is_counted))
+            (
+                symbols[item.form.symbol],
+                first_operand,
+                *guard,
+                target,
+                item.dropped,
+                location,
+                int(item.is_counted),
+            )
         )
         first_operand += len(item.operands)
     sizes = registers.size, registers.unwritten, 8 * LANES * len(constants), layout.parameters.size
@@ -93,7 +103,9 @@ def _accesses(code: Sequence[Instruction], *spaces: str) -> list[Form]:
 
 
 def _shared_grain(code: Sequence[Instruction]) -> int:
-    return min([4, *(form.access_size for form in _accesses(code, "shared"))])
+    sizes = [form.access_size for form in _accesses(code, "shared")]
+    sizes += [item.form.access_size // len(item.registers(results=True)) for item in code if item.dropped]
+    return min([4, *sizes])
 
 
 def _blocks_may_talk(code: Sequence[Instruction]) -> bool:

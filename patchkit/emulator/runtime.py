@@ -77,7 +77,7 @@ class Runtime:
             sys.executable,
             "-S",
             "-m",
-            "patchkit.emulator",
+            str(__package__),
             str(self.folder),
             *self.compiler,
         ]

@@ -216,6 +216,7 @@ class BuildResult:
     alone: bool = False  # the build held only this patch and what it requires
     not_compiled: tuple[str, ...] = ()  # the patch's sources that this build did not read
     partial: bool = False  # some of those are this backend's own
+    emulated: bool = False
     patch: str = ""  # not in evidence, which has a file for each patch
 
 

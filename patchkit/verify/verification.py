@@ -200,7 +200,8 @@ class Verification:
                 self.report.problems.append(problem)
             broken = tested if alone else problem.patches
             self.report.builds += [
-                BuildResult(backend.name, built=False, alone=alone, patch=name) for name in broken
+                BuildResult(backend.name, built=False, alone=alone, emulated=backend.is_emulated, patch=name)
+                for name in broken
             ]
             return None
         self.report.builds += [
@@ -219,7 +220,14 @@ class Verification:
         changed = changed_sources(self.plan.patches[name], self.plan, self.sources)
         missed = tuple(path for path in changed if not is_covered(path))
         partial = any(backend.touched_by(path, self.sources) for path in missed)
-        return BuildResult(backend.name, alone=alone, not_compiled=missed, partial=partial, patch=name)
+        return BuildResult(
+            backend.name,
+            alone=alone,
+            not_compiled=missed,
+            partial=partial,
+            emulated=backend.is_emulated,
+            patch=name,
+        )
 
     def _judge_hunks(self) -> None:
         applied = [patch for patch in self.selection.patches if patch.is_applied]

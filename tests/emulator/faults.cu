@@ -60,6 +60,44 @@ KERNEL(an_atomic_meets_a_plain_read) {
     x[blockIdx.x * n + T] = tile[n / 128];  // other
 }
 
+KERNEL(a_counter_is_cleared_with_no_barrier) {
+    if (T == 0) *(int *) tile = 0;  // race
+    atomicAdd((int *) tile + n / 128, T);  // other
+}
+
+KERNEL(a_flag_is_set_before_the_data) {
+    volatile int * flag = (volatile int *) tile;
+    if (T == 0) *flag = 0;
+    __syncthreads();
+    if (T == 0) *flag = 1, __threadfence_block();
+    if (T == 0) tile[n / 64] = 1;  // race
+    if (T == 32) while (!*flag) {}
+    __threadfence_block();
+    if (T == 32) x[blockIdx.x] = tile[n / 64];  // other
+}
+
+KERNEL(two_warps_clear_a_flag_and_one_sets_it) {
+    if (T % 32 == 0) tile[n / 128] = 0;  // race
+    __syncwarp();
+    if (T == 32) tile[n / 256] = 1;  // other
+}
+
+KERNEL(one_value_is_stored_while_the_old_one_is_read) {
+    if (T == 0) x[blockIdx.x] = tile[n / 128];  // other
+    __syncwarp();
+    if (T % 32 == 0) tile[n / 256] = 1;  // race
+}
+
+KERNEL(a_speculated_load_that_is_kept) {
+    __shared__ float common;
+    float value = 0;
+    if (T == 0) common = n;
+    __syncthreads();
+    if (T == n - 64) common = n + 1;  // race
+    if (T == n - 24) value = common * 2;  // other
+    x[blockIdx.x * n + T] = value;
+}
+
 KERNEL(reads_past_the_end) {
     tile[T] = x[blockIdx.x * n + T + 1];  // out-of-bounds
 }
@@ -166,6 +204,25 @@ KERNEL(correct_with_a_byte_each) {
 KERNEL(correct_though_all_write_one_value) {
     tile[0] = n;
     RESULT(tile[n / 128] - n + T);
+}
+
+KERNEL(correct_though_the_compiler_widens_a_load) {
+    __shared__ float4 points[64];
+    points[T] = make_float4(T, 0, 0, 0);
+    __syncthreads();
+    points[(T + 32) % n].w = n;
+    const float4 & own = points[T % n];
+    RESULT(own.x + own.y + own.z);
+}
+
+KERNEL(correct_though_the_compiler_speculates_a_load) {
+    __shared__ float common;
+    float value = T;
+    if (T == 0) common = n;
+    __syncthreads();
+    if (T == n - 24) common = n - 44;
+    if (T == 2 * n - 88) value = common * 2;
+    RESULT(value);
 }
 
 KERNEL(correct_with_atomics) {

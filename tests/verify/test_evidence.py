@@ -58,6 +58,20 @@ def test_emulated_evidence_stands_beside_a_gpus_and_never_replaces_it(refresh):
     assert after(row(**EMULATED), row(), refresh=refresh) == [row(), row(**EMULATED)]
 
 
+def test_an_emulated_run_takes_back_no_failure_of_a_gpu_that_has_its_name():
+    failure, emulated = row(patched="wrong"), row(emulated=True)
+    assert after(failure, emulated, emulated) == [failure, emulated]
+
+
+def test_an_emulated_build_takes_back_only_its_own_failure():
+    def built(*builds):
+        return [it.built for it in reduce(merged, (record(builds=[build]) for build in builds)).builds]
+
+    good, bad = BuildResult("cuda", NOW), BuildResult("cuda", NOW, built=False)
+    assert built(bad, replace(good, emulated=True), replace(good, emulated=True)) == [False, True]
+    assert built(bad, good) == built(replace(bad, emulated=True), replace(good, emulated=True)) == [True]
+
+
 def test_a_failure_stays_until_the_same_run_passes():
     for how in ({"device": "T"}, {"seed": 5}, {"alone": True}, {"sanitized": True}):
         failure = row(patched="wrong", **how)

@@ -76,7 +76,8 @@ INLINE Mask each_target(WarpState & warp, Mask lanes, const Access & access, boo
             const u64 start = target.start, last = target.size - size;
             const Mask inside =
                 lanes & lanes_where([=](u32 lane) { return addresses[lane] - start <= last; });
-            if (block.counts_accesses) block.counts.add_access(target.space, inside, addresses, size);
+            if (block.counts_accesses && block.launch.program.code[warp.pc - 1].is_counted)
+                block.counts.add_access(target.space, inside, addresses, size);
             visit(target, inside);
             lanes &= ~inside;
         } else {
@@ -120,7 +121,7 @@ char * WarpState::reach(u32 lane, Space space, u64 address, u32 size, u32 alignm
     return nullptr;
 }
 
-template <int size> void Warp::load(const Instruction &, Mask lanes, const Access & access, void * data) {
+template <int size> void Warp::load(const Instruction & in, Mask lanes, const Access & access, void * data) {
     struct Value {
         char bytes[size];
     };
@@ -131,10 +132,14 @@ template <int size> void Warp::load(const Instruction &, Mask lanes, const Acces
     const Mask stray = each_target<size>(warp, lanes, access, false, [&](const Target & target, Mask inside) {
         const auto check = [&](u64 address, Mask readers) {
             const auto read = block.races.event(index, readers, warp.pc - 1, access.is_strong, false);
-            block.races.read(target.at(address) - block.shared.data(), size, read,
-                             [&](const RaceChecker::Event & earlier) { race(warp, earlier, read); });
-            if (block.transfers)
-                block.transfers->check(warp, target.at(address) - block.shared.data(), size, readers, false);
+            const u32 piece = in.dropped ? block.launch.program.shared_grain : size;
+            for (u32 at = 0; at < size; at += piece) {
+                if (in.dropped >> at & 1) continue;
+                const size_t offset = target.at(address + at) - block.shared.data();
+                block.races.read(offset, piece, read,
+                                 [&](const RaceChecker::Event & earlier) { race(warp, earlier, read); });
+                if (block.transfers) block.transfers->check(warp, offset, piece, readers, false);
+            }
         };
         const u64 address = addresses[first(inside)];
         const bool is_shared = target.space == Space::shared;

@@ -24,6 +24,8 @@ template <class Body> cudaError_t call(Body body) {
 using Work = std::function<void()>;
 cudaError_t enqueue(cudaStream_t, Work);  // within `call`
 
+cudaError_t unless_capturing(bool is_allowed_if_relaxed);  // for a call that cannot be part of a graph
+
 inline cudaError_t nothing_to_do() {
     return call([] { return cudaSuccess; });
 }

@@ -88,7 +88,9 @@ cudaError_t cudaGetDevice(int * device) { return *device = 0, cudaSuccess; }
 cudaError_t cudaSetDevice(int device) {
     return on_device(device, [] {});
 }
-cudaError_t cudaDeviceSynchronize() { return nothing_to_do(); }
+cudaError_t cudaDeviceSynchronize() {
+    return call([] { return unless_capturing(false); });
+}
 
 cudaError_t cudaGetDeviceProperties(cudaDeviceProp * properties, int device) {
     return on_device(device, [&] { *properties = device_properties(); });

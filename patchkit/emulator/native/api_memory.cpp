@@ -40,6 +40,7 @@ extern "C" {
 
 cudaError_t cudaMalloc(void ** pointer, size_t size) {
     return call([&] {
+        if (const cudaError_t refusal = unless_capturing(true)) return refusal;
         *pointer = size ? (void *) memory::allocate(size) : nullptr;
         return *pointer || !size ? cudaSuccess : cudaErrorMemoryAllocation;
     });

@@ -14,6 +14,8 @@ using Graph = std::vector<Work>;  // in the order of its capture, which is one t
 // The graph that each stream or event is a part of, while that is being captured.
 std::map<const void *, Graph *> & captures = *new std::map<const void *, Graph *>;
 
+bool is_relaxed = false;  // the mode of the last capture
+
 Graph * capture_of(const void * handle) {
     const auto found = captures.find(handle);
     return found == captures.end() ? nullptr : found->second;
@@ -34,6 +36,12 @@ cudaError_t synchronize(const void * handle, cudaError_t if_captured) {
 cudaError_t emulator::enqueue(cudaStream_t stream, Work work) {
     Graph * graph = capture_of(stream);
     graph ? graph->push_back(std::move(work)) : work();
+    return cudaSuccess;
+}
+
+cudaError_t emulator::unless_capturing(bool is_allowed_if_relaxed) {
+    for (const auto & [handle, graph] : captures)
+        if (graph && !(is_relaxed && is_allowed_if_relaxed)) return cudaErrorStreamCaptureUnsupported;
     return cudaSuccess;
 }
 
@@ -62,8 +70,9 @@ cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned
     });
 }
 
-cudaError_t cudaStreamBeginCapture(cudaStream_t stream, cudaStreamCaptureMode) {
+cudaError_t cudaStreamBeginCapture(cudaStream_t stream, cudaStreamCaptureMode mode) {
     return call([&] {
+        is_relaxed = mode == cudaStreamCaptureModeRelaxed;
         if (!stream || stream == cudaStreamLegacy) return cudaErrorStreamCaptureUnsupported;
         return capture_of(stream) ? cudaErrorIllegalState : (captures[stream] = new Graph, cudaSuccess);
     });

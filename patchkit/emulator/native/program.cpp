@@ -54,7 +54,8 @@ Program::Program(std::istream & from) {
     read_list(from, operands, [&](Operand & it) { from >> it.is_constant >> it.at >> it.offset; });
     read_list(from, code, [&](Instruction & in) {
         size_t function = 0, operand = 0;
-        from >> function >> operand >> in.guard >> in.inverted >> in.target >> in.location >> in.is_counted;
+        from >> function >> operand >> in.guard >> in.inverted >> in.target >> in.dropped >> in.location >>
+            in.is_counted;
         in.execute = functions.at(function);
         in.operands = operands.data() + operand;
     });

@@ -10,7 +10,7 @@ void join(RaceChecker::Clock & into, const RaceChecker::Clock & from) {
 }  // namespace
 
 RaceChecker::RaceChecker(size_t bytes, u32 grain, u32 warps)
-    : cells(bytes / grain + 1), warps(warps), shift(first(grain)) {}
+    : plain(bytes / grain + 1), warps(warps), shift(first(grain)) {}
 
 void RaceChecker::order_lanes(u32 warp, Mask lanes) {
     Clock known = {};
@@ -44,7 +44,8 @@ bool RaceChecker::conflicts(const Event & earlier, const Event & later) const {
         Mask known = bit.of[lane] & earlier.lanes;
         EACH_IN(earlier.lanes, other) known |= earlier.time < own.of_lanes[lane][other] ? bit.of[other] : 0;
         // All lanes of a write stored one value, so a reader need know of only one.
-        if (earlier.writes && !later.writes ? !known : known != earlier.lanes) return true;
+        if (earlier.writes && !earlier.is_strong && !later.writes ? !known : known != earlier.lanes)
+            return true;
     }
     return false;
 }
@@ -52,11 +53,12 @@ bool RaceChecker::conflicts(const Event & earlier, const Event & later) const {
 // A flag or a lock orders what its writer did before. Which thread had the fence is not checked.
 void RaceChecker::follow(const Event & write, const Event & read) {
     if (!has_fence) return;
-    if (write.warp == read.warp) return order_lanes(read.warp, write.lanes | read.lanes);
-    Clock known = warps[write.warp].of_warps;
-    known[write.warp] = write.time + 1;
-    ++now;
-    acquire(read.warp, known);
+    const bool is_same_warp = write.warp == read.warp;
+    const u32 writer = is_same_warp ? first(write.lanes) : write.warp;
+    Clock known = is_same_warp ? warps[write.warp].of_lanes[writer] : warps[write.warp].of_warps;
+    known[writer] = write.time + 1;
+    if (!is_same_warp) return acquire(read.warp, known);
+    EACH_IN(read.lanes, lane) join(warps[read.warp].of_lanes[lane], known);
 }
 
 }  // namespace emulator

@@ -10,19 +10,20 @@ namespace emulator {
 
 class RaceChecker {
   public:
-    using Clock =
-        std::array<u32, 32>;  // for each warp, or each lane: its accesses before this time are known
+    // For each warp, or each lane: its accesses before this time are known.
+    using Clock = std::array<u32, 32>;
 
     struct Event {
         u32 time;
         Mask lanes;
-        u32 pc : 25, warp : 5, is_strong : 1, writes : 1;
+        u32 pc : 24, warp : 5, is_strong : 1, writes : 1;
+        u32 is_outdated : 1;  // a read of a value that has changed since
     };
 
     RaceChecker(size_t bytes, u32 grain, u32 warps);
 
     Event event(u32 warp, Mask lanes, u32 pc, bool is_strong, bool writes) const {
-        return {now, lanes, pc, warp, is_strong, writes};
+        return {now, lanes, pc, warp, is_strong, writes, false};
     }
 
     // Each calls `race` with every earlier access that this one races with. Only one lane writes at a time.
@@ -30,6 +31,7 @@ class RaceChecker {
     template <class Race>
     INLINE void write(size_t offset, u32 size, const Event & write, bool changes, Race race);
 
+    void start_block() { order_block(), has_fence = false; }
     void order_block() { block_time = ++now; }
     void order_warp(u32 warp) { warps[warp].time = ++now; }
     void order_lanes(u32 warp, Mask lanes);
@@ -43,9 +45,13 @@ class RaceChecker {
     void fence() { has_fence = true; }
 
   private:
-    // Two reads are enough: a write is ordered after at most one of two that are not ordered themselves.
+    // Two are enough: an access is ordered after at most one of two that are not ordered themselves.
+    struct Latest {
+        Event last, other;
+    };
+
     struct Cell {
-        Event write, read, other_read;
+        Latest writes, reads;
     };
 
     struct WarpClocks {
@@ -57,48 +63,78 @@ class RaceChecker {
     bool is_recent(const Event & event) const { return event.time >= block_time; }
     bool conflicts(const Event & earlier, const Event & later) const;
     void follow(const Event & write, const Event & read);
+    INLINE void note(Latest &, const Event &) const;
+    template <class Race> INLINE void check(const Latest &, const Event &, Race) const;
+    std::vector<Cell> & cells_for(const Event &);
 
-    std::vector<Cell> cells;
+    // Strong accesses never race with each other, so they must not push a plain one out of its cell.
+    std::vector<Cell> plain, strong;
     std::vector<WarpClocks> warps;
     u32 shift, now = 1, block_time = 1;  // times only grow, so the next block needs no clean cells
     bool has_fence = false;
 };
 
+void RaceChecker::note(Latest & latest, const Event & event) const {
+    const Event & last = latest.last;
+    const bool is_same_warp = last.warp == event.warp;
+    if (is_same_warp && last.time == event.time && last.pc == event.pc && !last.is_outdated) {
+        latest.last.lanes |= event.lanes;
+        return;
+    }
+    // Another warp's access stays, since no barrier within this warp can order it.
+    const bool has_foreign = is_recent(latest.other) && latest.other.warp != event.warp;
+    if (!is_same_warp || (last.lanes & ~event.lanes && !has_foreign)) latest.other = last;
+    latest.last = event;
+}
+
+template <class Race> void RaceChecker::check(const Latest & latest, const Event & event, Race race) const {
+    if (is_recent(latest.last) && conflicts(latest.last, event)) race(latest.last);
+    if (is_recent(latest.other) && conflicts(latest.other, event)) race(latest.other);
+}
+
+inline std::vector<RaceChecker::Cell> & RaceChecker::cells_for(const Event & event) {
+    if (event.is_strong && strong.empty()) strong.resize(plain.size());
+    return event.is_strong ? strong : plain;
+}
+
 template <class Race> void RaceChecker::read(size_t offset, u32 size, const Event & read, Race race) {
-    for (Cell *cell = &cells[offset >> shift], *end = cell + (size >> shift); cell < end; ++cell) {
-        if (is_recent(cell->write)) {
-            if (conflicts(cell->write, read)) race(cell->write);
-            if (cell->write.is_strong && read.is_strong) follow(cell->write, read);
+    std::vector<Cell> & own = cells_for(read);
+    for (size_t index = offset >> shift; index < (offset + size) >> shift; ++index) {
+        // Two plain writes in a cell stored one value, so a reader need know of only one.
+        const Latest & writes = plain[index].writes;
+        if (is_recent(writes.last) && conflicts(writes.last, read) &&
+            (!is_recent(writes.other) || conflicts(writes.other, read)))
+            race(writes.last);
+        if (!strong.empty()) {
+            const Latest & atomics = strong[index].writes;
+            if (read.is_strong && is_recent(atomics.last)) follow(atomics.last, read);
+            check(atomics, read, race);
         }
-        const Event & last = cell->read;
-        const bool is_same_warp = last.warp == read.warp;
-        if (is_same_warp && last.time == read.time && last.pc == read.pc) {
-            cell->read.lanes |= read.lanes;
-            continue;
-        }
-        // Another warp's read stays, since no barrier within this warp can order it.
-        const bool has_foreign = is_recent(cell->other_read) && cell->other_read.warp != read.warp;
-        if (!is_same_warp || (last.lanes & ~read.lanes && !has_foreign)) cell->other_read = last;
-        cell->read = read;
+        note(own[index].reads, read);
     }
 }
 
 template <class Race>
 void RaceChecker::write(size_t offset, u32 size, const Event & write, bool changes, Race race) {
-    for (Cell *cell = &cells[offset >> shift], *end = cell + (size >> shift); cell < end; ++cell) {
-        if (is_recent(cell->write) && conflicts(cell->write, write)) {
-            // Threads that store one value are a common idiom, and nobody can tell which came first.
-            if (!changes) {
-                const Mask others = cell->write.warp == write.warp ? cell->write.lanes : 0;
-                cell->write = write, cell->write.lanes |= others;
-                continue;
-            }
-            race(cell->write);
+    std::vector<Cell> & own = cells_for(write);
+    for (size_t index = offset >> shift; index < (offset + size) >> shift; ++index) {
+        Cell & cell = plain[index];
+        // Threads that store one value are a common idiom, and only a reader of the old value could tell.
+        const bool is_repeat = !changes && !write.is_strong && is_recent(cell.writes.last);
+        if (!is_repeat) check(cell.writes, write, race);
+        check(cell.reads, write, [&](const Event & read) {
+            if (!is_repeat || read.is_outdated) race(read);
+        });
+        if (!strong.empty())
+            check(strong[index].writes, write, race), check(strong[index].reads, write, race);
+        if (is_repeat || write.is_strong) {
+            note(own[index].writes, write);
+        } else {
+            cell.writes = {write, {}};
+            cell.reads.last.is_outdated = cell.reads.other.is_outdated = true;
         }
-        if (is_recent(cell->read) && conflicts(cell->read, write)) race(cell->read);
-        if (is_recent(cell->other_read) && conflicts(cell->other_read, write)) race(cell->other_read);
-        cell->write = write;
     }
+    now += write.is_strong;  // what its thread does next is not published by this flag
 }
 
 }  // namespace emulator

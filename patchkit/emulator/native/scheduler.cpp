@@ -142,7 +142,7 @@ void Block::start(u64 number) {
     index = number, stray_accesses = 0, has_unmatched_barrier = false, barriers = {};
     seen.clear();
     transfers.reset(), is_abandoned = false;
-    races.order_block();
+    races.start_block();
     memset(shared.data(), u8(poison), shared.size());
     memset(local.data(), u8(poison), local.size());
     const u32 * grid = launch.grid;

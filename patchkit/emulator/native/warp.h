@@ -56,6 +56,7 @@ struct Instruction {
     s32 guard;      // where its predicate is, or -1
     Mask inverted;  // all lanes for @!p
     u32 target;     // of a branch
+    u32 dropped;    // of a load: a bit for each byte whose value nobody uses
     u32 location;
     u32 is_counted;  // 0 for what the translator adds
 };

@@ -80,6 +80,11 @@ def _of_patches(verification: Verification, wanted: set[PatchVerdict]) -> Iterat
         patch = verification.plan.patches[name]
         if verdict in wanted and patch.is_applied:
             message, hint = _ADVICE[verdict]
+            if verdict is PatchVerdict.NEEDLESS and verification.report.is_emulated(name):
+                message, hint = (
+                    f"{message} on the emulator",
+                    "some faults show only on a GPU, so try one first",
+                )
             yield Problem(f"{name} {message}", patch.place, hint, kind=verdict.name.lower(), patches=(name,))
 
 

@@ -29,8 +29,8 @@ def merged(old: Record, new: Record, refresh: bool = False) -> Record:
     return replace(new, rows=tuple(rows), builds=tuple(sorted(builds, key=lambda b: (b.backend, b.alone))))
 
 
-def _conditions(row: EvidenceRow) -> tuple[str, bool, int, bool]:
-    return row.device, row.alone, row.seed, row.sanitized
+def _conditions(row: EvidenceRow) -> tuple[bool, str, bool, int, bool]:
+    return row.emulated, row.device, row.alone, row.seed, row.sanitized
 
 
 def _recorded_runs(rows: Iterable[EvidenceRow]) -> list[RecordedRun]:
@@ -97,7 +97,11 @@ def _speed(row: EvidenceRow) -> int | None:
 
 
 def _with_build(builds: list[BuildResult], new: BuildResult) -> list[BuildResult]:
-    others = [old for old in builds if old.backend != new.backend]
+    # The emulator's build has other options and another architecture, so it takes back no other's failure.
+    others = [
+        old for old in builds if old.backend != new.backend or (new.emulated and _is_gpus_failure(old, new))
+    ]
+    builds = [old for old in builds if old not in others]
     for old in builds:
         if (old.backend, old.basis, old.built, new.built) == (new.backend, new.basis, True, True):
             new = _with_reads_of(old, new)
@@ -107,9 +111,13 @@ def _with_build(builds: list[BuildResult], new: BuildResult) -> list[BuildResult
         if (old.backend, old.basis, old.alone) == (new.backend, new.basis, not new.alone)
     ]
     pair = [*kept, new]
-    if all(build.built for build in pair):
-        pair = [replace(new, alone=any(build.alone for build in pair))]
+    if all(build.built for build in pair):  # then it does not matter for which device
+        pair = [replace(new, alone=any(build.alone for build in pair), emulated=False)]
     return [*others, *pair]
+
+
+def _is_gpus_failure(old: BuildResult, new: BuildResult) -> bool:
+    return not old.built and not old.emulated and old.basis == new.basis
 
 
 def _with_reads_of(old: BuildResult, new: BuildResult) -> BuildResult:

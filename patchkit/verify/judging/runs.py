@@ -59,9 +59,8 @@ def judge_run(backend: Backend, case: Case, channel: Channel, ended: ProcessExit
         run = replace(run, error=None)  # it is that of checks passed on the way, and explains nothing
     if not case.options.preload:
         return replace(run, reads=channel.reads())
-    return replace(
-        run, device=f"a stand-in ({case.options.preload})", reads=channel.reads().union(preload_sources(case))
-    )
+    device = f"a stand-in ({case.options.preload}){', emulated' if backend.is_emulated else ''}"
+    return replace(run, device=device, reads=channel.reads().union(preload_sources(case)))
 
 
 def _describe_crash(case: Case, phase: Phase, has_computed: bool, ended: ProcessExit) -> str:

@@ -1,0 +1,81 @@
+"""Finds the loads that the source did not ask for, so that they are not taken for races.
+
+The compiler widens three loads to a vector of four. It also turns `if (p) x = *at` into a load by every
+thread and a `selp`. In both cases it drops the extra values, so anyone may write them meanwhile.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+
+from patchkit.emulator.code import Guard, Instruction, Operand, Register
+
+_ALL_BYTES = 0xFFFFFFFF
+_Uses = dict[Register, list[int]]  # the positions that read each
+
+
+def mark_dropped_values(code: list[Instruction]) -> list[Instruction]:
+    """A load by every thread goes unchecked, and the threads that keep its value repeat it, checked."""
+    uses: _Uses = defaultdict(list)
+    for position, instruction in enumerate(code):
+        for register in instruction.registers(results=False):
+            uses[register].append(position)
+    labels = {item.target for item in code if item.target}
+    entries = {label.position for label in labels}
+    repeats = defaultdict(list)
+    for position, load in enumerate(code):
+        if not _is_plain_load(load):
+            continue
+        results = load.registers(results=True)
+        size = load.form.access_size // len(results)
+        load.dropped = sum((2**size - 1) << size * index for index, it in enumerate(results) if not uses[it])
+        if not load.guard and (choice := _choice_of(position, code, uses, entries)):
+            sinks = [Operand(Register(result.size)) for result in results]
+            repeats[choice[0]].append(
+                replace(load, operands=[*sinks, load.operands[-1]], guard=choice[1], is_counted=False)
+            )
+            load.dropped = _ALL_BYTES
+    for label in labels:
+        label.position += sum(len(items) for position, items in repeats.items() if position < label.position)
+    return [item for position, instruction in enumerate(code) for item in (*repeats[position], instruction)]
+
+
+def _is_plain_load(instruction: Instruction) -> bool:
+    form = instruction.form
+    return form.row.syntax.startswith("ld{") and form.words["space"] in ("", "shared") and not form.is_strong
+
+
+def _choice_of(
+    start: int, code: Sequence[Instruction], uses: _Uses, entries: set[int]
+) -> tuple[int, Guard] | None:
+    """Where all that comes of a load ends in `selp`s on one predicate: the first, and who keeps it."""
+    carriers, choices = set(code[start].registers(results=True)), []
+    last = max((use for register in carriers for use in uses[register]), default=start)
+    position = start
+    while (position := position + 1) <= last:
+        item = code[position]
+        is_straight = position not in entries and (
+            item.form.row.is_formula or item.form.row.syntax.startswith("ld{")
+        )
+        if not is_straight or code[start].operands[-1].value in item.registers(results=True):
+            return None
+        reads = [operand.value in carriers for operand in item.operands]
+        if carriers.isdisjoint(item.registers(results=False)):
+            continue
+        predicate = item.operands[-1].value
+        if (
+            item.form.row.syntax == "selp.T"
+            and sum(reads[1:3]) == 1
+            and not reads[3]
+            and isinstance(predicate, Register)
+        ):
+            choices.append((position, Guard(predicate, is_inverted=reads[2])))
+        elif item.form.row.is_formula:
+            carriers.update(item.registers(results=True))
+            last = max([last, *(use for register in item.registers(results=True) for use in uses[register])])
+        else:
+            return None
+    is_used_earlier = any(use <= start for register in carriers for use in uses[register])
+    return choices[0] if len({guard for _, guard in choices}) == 1 and not is_used_earlier else None
