@@ -61,20 +61,20 @@ def _patch_words(result: PatchResult) -> str:
 
 
 def _versions(hunk: HunkResult) -> Iterator[str]:
-    for clash in hunk.regions:
-        skipped = _same_at_start(clash)
-        yield from _quote("old upstream", clash.old, clash.old_start, skipped)
-        title, *rows = _quote(f"new upstream, {clash.path}", clash.new, clash.new_start, skipped)
+    for region in hunk.regions:
+        skipped = _same_at_start(region)
+        yield from _quote("old upstream", region.old, region.old_start, skipped)
+        title, *rows = _quote(f"new upstream, {region.path}", region.new, region.new_start, skipped)
         yield title
-        yield from _context(clash.above, clash.new_start - len(clash.above))
+        yield from _context(region.above, region.new_start - len(region.above))
         yield from rows
-        yield from _context(clash.below, clash.new_start + len(clash.new))
-        yield from _quote("ours", clash.ours, None, skipped)
+        yield from _context(region.below, region.new_start + len(region.new))
+        yield from _quote("ours", region.ours, None, skipped)
 
 
-def _same_at_start(clash: ConflictRegion) -> int:
+def _same_at_start(region: ConflictRegion) -> int:
     """Of whole files, the part to show begins where they first differ."""
-    versions = [lines for lines in (clash.old, clash.new, clash.ours) if lines]
+    versions = [lines for lines in (region.old, region.new, region.ours) if lines]
     if max(map(len, versions), default=0) <= _MOST_LINES:
         return 0
     return next((n for n, lines in enumerate(zip(*versions, strict=False)) if len(set(lines)) > 1), 0)

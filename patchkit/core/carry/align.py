@@ -86,7 +86,7 @@ class Alignment:
         return {new: old for old, new in self.partners.items()}
 
     @cached_property
-    def arrived(self) -> list[Definition]:
+    def added_definitions(self) -> list[Definition]:
         return [definition for definition in self.new.definitions if definition not in self.origins]
 
     def _compare(self, definition: Definition | None) -> None:

@@ -5,40 +5,40 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 
-from patchkit.core.carry.matching import Match
+from patchkit.core.carry.hunk_subsets import Match
+from patchkit.core.carry.merged_hunks import MergedHunks
 from patchkit.core.carry.results import CarryOutcome, HunkResult
 from patchkit.core.carry.segments import Segment, change_of
-from patchkit.core.carry.upstreamed import Upstreamed
 from patchkit.core.planning.view import FileOrigin, PlacedHunk, View
 from patchkit.core.planning.weave import Key
 
 UNEXPLAINED = "upstream seems to have this change, among changes of its own"
 _MAY_BE_MERGED = "upstream changed lines beside it, and may have this change already"
-_DISORDERED = "after the bump, the lines around this hunk would not be the same or in the same order"
+_OUT_OF_ORDER = "after the bump, the lines around this hunk would not be the same or in the same order"
 
 
 def audit(
-    taken: Upstreamed, results: Mapping[PlacedHunk, HunkResult], tree: View
+    taken: MergedHunks, results: Mapping[PlacedHunk, HunkResult], tree: View
 ) -> dict[PlacedHunk, HunkResult]:
     """New results for the hunks that need a review, or cannot stay. `tree` has the carried hunks."""
     changed = {}
     for item, result in results.items():
         is_sure = item in taken.places and item not in taken.doubtful
         if item.change and result.outcome is CarryOutcome.MERGED and not is_sure:
-            changed[item] = _noted(result, UNEXPLAINED)
+            changed[item] = _with_note(result, UNEXPLAINED)
         elif item in taken.doubtful and result.outcome is not CarryOutcome.CONFLICT:
-            changed[item] = _noted(result, _MAY_BE_MERGED)
+            changed[item] = _with_note(result, _MAY_BE_MERGED)
     for segment, match in taken.matches.items():
         if not any(it in changed and it not in taken.places for it in segment.items):
-            changed |= _disordered(segment, match, results, tree)
+            changed |= _out_of_order(segment, match, results, tree)
     return changed
 
 
-def _noted(result: HunkResult, note: str) -> HunkResult:
+def _with_note(result: HunkResult, note: str) -> HunkResult:
     return replace(result, note="; ".join(filter(None, (result.note, note))))
 
 
-def _disordered(
+def _out_of_order(
     segment: Segment, match: Match, results: Mapping[PlacedHunk, HunkResult], tree: View
 ) -> Iterator[tuple[PlacedHunk, HunkResult]]:
     outcomes = {it: results[it].outcome for it in segment.items}
@@ -52,11 +52,11 @@ def _disordered(
     landed = {it: origins[it.patch, it.hunk] for it in edits if (it.patch, it.hunk) in origins}
     if match.distance:  # upstream may have moved a hunk's lines away
         carried = [it for it in carried if it in landed.values() or not results[it].carried]
-    if _found(segment, match, landed) != _wanted(segment, match, carried):
+    if _actual_lines(segment, match, landed) != _expected_lines(segment, match, carried):
         is_certain = not match.distance and CarryOutcome.CONFLICT not in outcomes.values()
         for item in carried:
-            refused = replace(results[item], outcome=CarryOutcome.CONFLICT, carried=(), note=_DISORDERED)
-            yield item, refused if is_certain else _noted(results[item], _DISORDERED)
+            refused = replace(results[item], outcome=CarryOutcome.CONFLICT, carried=(), note=_OUT_OF_ORDER)
+            yield item, refused if is_certain else _with_note(results[item], _OUT_OF_ORDER)
 
 
 def _is_within(item: PlacedHunk, segment: Segment) -> bool:
@@ -64,7 +64,7 @@ def _is_within(item: PlacedHunk, segment: Segment) -> bool:
     return bool(keys) and (segment.news.start - 1,) <= keys[0] < (segment.news.stop + 1,)
 
 
-def _found(segment: Segment, match: Match, landed: Iterable[PlacedHunk]) -> list[bytes]:
+def _actual_lines(segment: Segment, match: Match, landed: Iterable[PlacedHunk]) -> list[bytes]:
     """The segment and its bounds with the carried hunks, less the lines that upstream added."""
     kept = segment.bounds | {segment.news[j]: segment.new_lines[j] for j in match.pairs.values()}
     lines: dict[Key, bytes] = {(n,): line for n, line in kept.items()}
@@ -75,7 +75,7 @@ def _found(segment: Segment, match: Match, landed: Iterable[PlacedHunk]) -> list
     return [segment.code(lines[key]) for key in sorted(lines)]
 
 
-def _wanted(segment: Segment, match: Match, carried: list[PlacedHunk]) -> list[bytes]:
+def _expected_lines(segment: Segment, match: Match, carried: list[PlacedHunk]) -> list[bytes]:
     """The same as it was before the bump, less the lines that upstream removed."""
     hunks = match.hunks | sum(1 << n for n, it in enumerate(segment.items) if it in carried)
     bounds = {n: segment.code(line) for n, line in segment.bounds.items()}

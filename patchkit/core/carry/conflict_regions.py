@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from difflib import SequenceMatcher
 
 from patchkit.core.carry.align import Alignment
-from patchkit.core.carry.context import LineRange
 from patchkit.core.carry.definitions import DefinitionTracker
 from patchkit.core.carry.results import ConflictRegion
 from patchkit.core.carry.source_text import WORD, SourceText, is_significant
+from patchkit.core.carry.surroundings import LineRange
 from patchkit.core.carry.tree_pair import TreePair
 from patchkit.core.files import split_lines
 from patchkit.core.model import Edit

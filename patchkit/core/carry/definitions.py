@@ -26,8 +26,13 @@ class DefinitionTracker:
         if self.partner:
             return [(self.home, self.partner)]
         name = self.definition.name
-        paths = {self.home, *(self.trees.mentioning(self.path, name) if name != b"main" else ())}
-        return [(path, it) for path in sorted(paths) for it in self._pair(path).arrived if it.name == name]
+        paths = {self.home, *(self.trees.files_mentioning(self.path, name) if name != b"main" else ())}
+        return [
+            (path, it)
+            for path in sorted(paths)
+            for it in self._pair(path).added_definitions
+            if it.name == name
+        ]
 
     def uses(self, path: str, helper: Definition) -> bool:
         """Whether it now calls this definition, directly or through others that are as new."""
@@ -35,8 +40,8 @@ class DefinitionTracker:
             return True  # a member, now defined outside its class
         own = self._pair(path)
         reached = set().union(*(self.trees.new_text(at).words(it) for at, it in self.same_named))
-        waiting = {it for it in own.arrived if _called(it) != _called(self.definition)}
-        while called := {it for it in waiting if _called(it) in reached}:
+        waiting = {it for it in own.added_definitions if _short_name(it) != _short_name(self.definition)}
+        while called := {it for it in waiting if _short_name(it) in reached}:
             if helper in called:
                 return True
             waiting -= called
@@ -67,7 +72,10 @@ class DefinitionTracker:
     def _renamed(self) -> list[Definition]:
         """The two are each other's nearest by a clear margin, among all that the file had and has."""
         old, new = self.pair.old, self.pair.new
-        words, candidates = old.words(self.definition), [*self.pair.arrived, *filter(None, [self.partner])]
+        words, candidates = (
+            old.words(self.definition),
+            [*self.pair.added_definitions, *filter(None, [self.partner])],
+        )
         nearest = clear_minimum([len(words ^ new.words(it)) for it in candidates])
         if nearest is None or (new_definition := candidates[nearest]) == self.partner:
             return []
@@ -85,6 +93,6 @@ class DefinitionTracker:
         return self.pair if path == self.home else self.trees.alignment(path, path)
 
 
-def _called(definition: Definition) -> bytes:
+def _short_name(definition: Definition) -> bytes:
     """Its name without the class."""
     return b"".join(WORD.findall(definition.name)[-1:])

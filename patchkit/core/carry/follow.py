@@ -6,9 +6,15 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from patchkit.core.carry.align import Alignment
-from patchkit.core.carry.context import LineRange, context_score, has_neighbour, same_blocks, shared_context
 from patchkit.core.carry.definitions import DefinitionTracker
 from patchkit.core.carry.source_text import is_significant
+from patchkit.core.carry.surroundings import (
+    LineRange,
+    context_score,
+    has_neighbour,
+    same_blocks,
+    shared_context,
+)
 from patchkit.core.carry.tree_pair import TreePair
 
 # These are amounts of evidence.support.

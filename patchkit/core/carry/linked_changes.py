@@ -38,12 +38,12 @@ class LinkedChanges:
         return [other for other in self.splices if self._opened(other) * self._opened(splice) < 0]
 
     @cached_property
-    def _times(self) -> Counter[bytes]:
+    def _occurrences(self) -> Counter[bytes]:
         return Counter(self.old.keys)
 
     def _identity(self, key: bytes, splice: Splice) -> object:
         """A line that the file has many times is the same line only within one definition."""
-        return key if self._times[key] == 1 else (key, self.old.definition_at(splice.start))
+        return key if self._occurrences[key] == 1 else (key, self.old.definition_at(splice.start))
 
     def _opened(self, splice: Splice) -> int:
         ours, old = b"".join(splice.lines), b"".join(self.old.lines[splice.start : splice.end])

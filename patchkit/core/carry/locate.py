@@ -6,9 +6,9 @@ import re
 from dataclasses import dataclass, replace
 from difflib import SequenceMatcher
 
-from patchkit.core.carry.context import LineRange, same_blocks
 from patchkit.core.carry.follow import AMBIGUOUS, CHANGED, ELSEWHERE, NotFollowed, follow
 from patchkit.core.carry.source_text import is_significant
+from patchkit.core.carry.surroundings import LineRange, same_blocks
 from patchkit.core.carry.tree_pair import TreePair
 
 ABOVE, BELOW = -1, 1
@@ -43,7 +43,7 @@ def locate(trees: TreePair, run: LineRange, quoted: LineRange) -> Destination | 
     return Destination(first) if others in ([], [first]) else AMBIGUOUS
 
 
-def closes_alike(trees: TreePair, run: LineRange, place: LineRange) -> bool:
+def closes_same_blocks(trees: TreePair, run: LineRange, place: LineRange) -> bool:
     """Whether each bare brace that closes a block from above the run still closes that block."""
     braces = (n for n, key in enumerate(run.keys) if key.startswith(b"}") and not is_significant(key))
     outer = (n for n in braces if max(run.text.enclosing(run.start + n), default=0) < run.start)
@@ -80,12 +80,12 @@ def _by_neighbour(trees: TreePair, run: LineRange, side: int) -> LineRange | Not
     # A neighbour beyond a closing brace says nothing of which block the brace closes.
     fillers = (n for n in range(wide.start, wide.end) if run.text.keys[n] and n not in wide.significant)
     lines = ((replace(run, start=n, size=1), replace(found, start=n + shift, size=1)) for n in fillers)
-    if not all(_encloses_alike(trees, *pair) for pair in lines):
+    if not all(_has_same_enclosing_block(trees, *pair) for pair in lines):
         return ELSEWHERE
     return replace(found, start=run.start + shift, size=run.size)
 
 
-def _encloses_alike(trees: TreePair, run: LineRange, place: LineRange) -> bool:
+def _has_same_enclosing_block(trees: TreePair, run: LineRange, place: LineRange) -> bool:
     """Whether the block around the line begins as it did or, in the same file, is that block edited."""
     old, new = ([it.text.keys[n] for n in it.text.enclosing(it.start)[:1]] for it in (run, place))
     if place.path != trees.new_path_of(run.path):

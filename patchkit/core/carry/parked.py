@@ -10,10 +10,10 @@ from difflib import SequenceMatcher
 from itertools import pairwise
 
 from patchkit.core.carry.conflict_regions import region_by_similarity
+from patchkit.core.carry.merged_hunks import find_merged_hunks
 from patchkit.core.carry.patches import carry, carry_patch
 from patchkit.core.carry.results import CarryOutcome, ConflictRegion, HunkResult
 from patchkit.core.carry.tree_pair import TreePair
-from patchkit.core.carry.upstreamed import find_upstreamed
 from patchkit.core.files import File, Snapshot, split_lines
 from patchkit.core.linediff import Splice, apply_splices, diff_lines
 from patchkit.core.model import Content, Edit, Hunk, Patch
@@ -35,7 +35,7 @@ def carry_parked(plan: Plan, patch: Patch, base: Snapshot | None, marker: bytes)
         unparked = replace(patch, parked=None)
         old = Plan(base, [*then.values(), unparked])
         trees = TreePair(base, plan.upstream)
-        taken = find_upstreamed(old, trees, marker)
+        taken = find_merged_hunks(old, trees, marker)
 
         def onto(view: View) -> tuple[HunkResult, ...]:
             return carry_patch(old, unparked, trees, view, view, marker, taken).hunks

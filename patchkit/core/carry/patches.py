@@ -12,10 +12,10 @@ from itertools import groupby
 from patchkit.core import graph
 from patchkit.core.carry.audit import audit
 from patchkit.core.carry.edits import FileCarrier
+from patchkit.core.carry.merged_hunks import MergedHunks, find_merged_hunks
 from patchkit.core.carry.order import keep_order, with_order_stated
 from patchkit.core.carry.results import CarryOutcome, HunkResult, PatchResult
 from patchkit.core.carry.tree_pair import TreePair
-from patchkit.core.carry.upstreamed import Upstreamed, find_upstreamed
 from patchkit.core.carry.whole_file import WholeFileCarrier
 from patchkit.core.editing.anchoring import Window, anchor_lines
 from patchkit.core.files import Snapshot
@@ -32,7 +32,7 @@ def carry(plan: Plan, upstream: Snapshot, marker: bytes = b"") -> dict[str, Patc
     trees = TreePair(plan.upstream, upstream)
     lengths = graph.chain_lengths(plan.patches)
     new = Plan(upstream, [replace(patch, hunks=()) for patch in plan.patches.values()])
-    taken = find_upstreamed(plan, trees, marker)
+    taken = find_merged_hunks(plan, trees, marker)
     results: dict[str, PatchResult] = {}
     for _, level in groupby(plan.applied, key=lambda patch: lengths[patch.name]):
         names = []
@@ -42,11 +42,11 @@ def carry(plan: Plan, upstream: Snapshot, marker: bytes = b"") -> dict[str, Patc
             names.append(patch.name)
             trees.forget_old_texts()
         new = new.with_patches(*(results[name].carried for name in names))
-    new = with_order_stated(new, _by_item(plan, results))
+    new = with_order_stated(new, _results_by_hunk(plan, results))
     for name, hunk, reason in _collisions(new):
         hunks = [_collided(it, reason) if hunk in it.carried else it for it in results[name].hunks]
         results[name] = _patch_result(results[name].patch, hunks)
-    audited = audit(taken, _by_item(plan, results), new.view())
+    audited = audit(taken, _results_by_hunk(plan, results), new.view())
     for name in {item.patch for item in audited}:
         changed = {id(item.hunk): audited[item] for item in plan.placed([name]) if item in audited}
         hunks = [changed.get(id(it.hunk), it) for it in results[name].hunks]
@@ -60,7 +60,7 @@ def carry(plan: Plan, upstream: Snapshot, marker: bytes = b"") -> dict[str, Patc
     return results
 
 
-def _by_item(plan: Plan, results: dict[str, PatchResult]) -> dict[PlacedHunk, HunkResult]:
+def _results_by_hunk(plan: Plan, results: dict[str, PatchResult]) -> dict[PlacedHunk, HunkResult]:
     by_hunk = {(name, id(it.hunk)): it for name, result in results.items() for it in result.hunks}
     return {item: by_hunk[item.patch, id(item.hunk)] for item in plan.placed()}
 
@@ -77,13 +77,13 @@ def carry_patch(
     onto: View,
     upstream: Snapshot,
     marker: bytes,
-    taken: Upstreamed,
+    taken: MergedHunks,
 ) -> PatchResult:
     """The patch starts from a tree with the `taken` hunks in it, so only upstream's own changes are left."""
     seen, written = plan.view(patch.requires), plan.placed([patch.name])
     origins = {item.origin for item in written if item.change}
     base = taken.view(plan, patch.requires, origins)
-    views = trees.viewing(base, onto)
+    views = trees.with_views(base, onto)
     placed = {id(item.hunk): item if item in taken.places else _in_view(item, base) for item in written}
     windows = {id(item.hunk): partial(_window, item, seen, base) for item in written}
     hunks = [hunk for hunk in patch.hunks if id(hunk) in placed]

@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Sequence
 
-from patchkit.core.carry.context import LineRange
 from patchkit.core.carry.source_text import BOM, indentation, is_significant
+from patchkit.core.carry.surroundings import LineRange
 from patchkit.core.linediff import trimmed
 from patchkit.core.planning.anchors import CRLF, LF
 
@@ -22,21 +22,24 @@ def reindent(
 
     `guide` is the side, -1 for above and 1 for below, whose indentation counts first.
     """
-    olds, news = [*map(_bare, old.lines)], [*map(_bare, new.lines)]
+    olds, news = [*map(_without_ending, old.lines)], [*map(_without_ending, new.lines)]
     unchanged = dict(zip(olds, news, strict=True))
     layout = _Indentation(old, new, guide)
-    lines = [unchanged.get(line) or layout.indented(_spaced(line, olds, news)) for line in map(_bare, ours)]
+    lines = [
+        unchanged.get(line) or layout.indented(_with_new_spacing(line, olds, news))
+        for line in map(_without_ending, ours)
+    ]
     reworded = set(_STRING.findall(LF.join(news))) - set(_STRING.findall(LF.join(olds)))
     if not reworded.issubset(_STRING.findall(LF.join(lines))):
         return None
     return _with_endings(lines, ours, old, new)
 
 
-def _bare(line: bytes) -> bytes:
+def _without_ending(line: bytes) -> bytes:
     return line.removeprefix(BOM).removesuffix(LF).removesuffix(b"\r")
 
 
-def _spaced(line: bytes, olds: list[bytes], news: list[bytes]) -> bytes:
+def _with_new_spacing(line: bytes, olds: list[bytes], news: list[bytes]) -> bytes:
     """Our version of a line, with upstream's new spacing in the parts at each end that we left alone."""
     if all(old.strip() == new.strip() for old, new in zip(olds, news, strict=True)):
         return line
@@ -65,7 +68,7 @@ def _as_in(line: bytes, start: bytes) -> bytes:
 class _Indentation:
     def __init__(self, old: LineRange, new: LineRange, guide: int) -> None:
         self.texts = old.text, new.text
-        lines = ((_bare(a), _bare(b)) for a, b in _counterparts(old, new, guide))
+        lines = ((_without_ending(a), _without_ending(b)) for a, b in _counterparts(old, new, guide))
         pairs = [(indentation(a), indentation(b)) for a, b in lines if _is_code(a)]
         self.reference = pairs[0] if pairs else (b"", b"")
         self.known = dict(reversed(pairs[: max(old.size, 1)]))

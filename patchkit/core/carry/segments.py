@@ -126,7 +126,7 @@ class _Bounds:
         changes = [*map(change_of, edits)]
         self._removed = {key[0] for it in changes for key in it.removed if len(key) == 1}
         self._added = {key for it in changes for key in keys_of(b"".join(it.added_lines))}
-        self._times = cache(_times)
+        self._occurrences = cache(_occurrences)
 
     def nearest(self, start: int, step: int) -> int:
         """The first bound from this old line up (-1) or down (1), or else the index just outside the file."""
@@ -158,8 +158,8 @@ class _Bounds:
         if line in self._removed or key in self._added or (new_line := self.pair.forward(line)) is None:
             return False
         places = (old, old.definition_at(line)), (new, new.definition_at(new_line))
-        return is_significant(key) and all(self._times(*place)[key] == 1 for place in places)
+        return is_significant(key) and all(self._occurrences(*place)[key] == 1 for place in places)
 
 
-def _times(text: SourceText, definition: Definition | None) -> Counter[bytes]:
+def _occurrences(text: SourceText, definition: Definition | None) -> Counter[bytes]:
     return Counter(text.keys[definition.start : definition.end] if definition else text.keys)

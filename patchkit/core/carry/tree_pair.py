@@ -57,9 +57,9 @@ class _SharedCache:
         self.reachable, self._changed = cache(self._reachable), cache(self._changed_in)
         self.old_index = cache(lambda path: _index(keys_of(_data(old, path))))
         self.new_index = cache(lambda path: _index(keys_of(_data(new, path))))
-        self.mentioning = cache(self._mentioning)
+        self.files_mentioning = cache(self._files_mentioning)
 
-    def _mentioning(self, path: str, name: bytes) -> list[str]:
+    def _files_mentioning(self, path: str, name: bytes) -> list[str]:
         return [other for other in self.reachable(path) if name in _data(self.new, other)]
 
     def _reachable(self, path: str) -> list[str]:
@@ -94,7 +94,7 @@ class TreePair:
         self._successors: dict[str, str] = {}
         self._read: dict[tuple[bool, str], SourceText] = {}
 
-    def viewing(self, old: View, new: View) -> TreePair:
+    def with_views(self, old: View, new: View) -> TreePair:
         """The same two upstreams, with patches on top."""
         return TreePair(old, new, self._cache, {*old.touched, *new.touched})
 
@@ -105,7 +105,7 @@ class TreePair:
         return trees
 
     def text(self, data: bytes) -> SourceText:
-        """Equal bytes give the very same Text."""
+        """Equal bytes give the very same SourceText."""
         texts = self._cache.texts
         text = texts.pop(data, None) or SourceText(data)
         return texts.setdefault(text.data, text)
@@ -115,7 +115,7 @@ class TreePair:
         return self._cache.texts.get(data) or SourceText(data)
 
     def forget_old_texts(self) -> None:
-        """No view that is in use may be used afterwards, since its Texts may get twins."""
+        """Views made before this must not be used after it: equal bytes may get a second SourceText."""
         memory = self._cache
         sizes = accumulate(map(len, reversed(memory.texts)))
         for data in [*memory.texts][: sum(size > _KEPT_BYTES for size in sizes)]:
@@ -152,10 +152,13 @@ class TreePair:
         """The files that upstream added or changed, and that these lines of a file may have moved to."""
         return self._having(True, path, keys)
 
-    def mentioning(self, path: str, name: bytes) -> list[str]:
+    def files_mentioning(self, path: str, name: bytes) -> list[str]:
         """The same, for files that have this name anywhere."""
         patched = (it for it in self._cache.reachable(path) if it in self._patched)
-        return [*self._cache.mentioning(path, name), *(it for it in patched if name in _data(self.new, it))]
+        return [
+            *self._cache.files_mentioning(path, name),
+            *(it for it in patched if name in _data(self.new, it)),
+        ]
 
     def sources(self, path: str, keys: list[bytes]) -> list[str]:
         """The files that upstream removed or changed, and that these lines may have come from."""

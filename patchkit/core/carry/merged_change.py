@@ -1,4 +1,4 @@
-"""Whether upstream now has a change of ours, in whole or in part."""
+"""Searching the new upstream for one change of ours, in whole or in part."""
 
 from __future__ import annotations
 
@@ -7,9 +7,9 @@ from collections.abc import Iterator, Set
 from dataclasses import replace
 from itertools import takewhile
 
-from patchkit.core.carry.context import LineRange
 from patchkit.core.carry.follow import follow
 from patchkit.core.carry.source_text import WORD, SourceText, is_significant, keys_of, without_comments
+from patchkit.core.carry.surroundings import LineRange
 from patchkit.core.carry.tree_pair import TreePair
 from patchkit.core.files import File
 
@@ -18,7 +18,7 @@ _WIDEST = 40  # lines of context that may be needed to tell a deletion from its 
 _SAME_WORDS = 0.8
 
 
-def find_merged(
+def find_merged_change(
     trees: TreePair, old: LineRange, ours: LineRange, marker: bytes, is_move: bool
 ) -> LineRange | None:
     """Where the new tree has `ours`, the lines that take the place of `old` in our patched file.
@@ -74,7 +74,7 @@ def _find_between_neighbours(patched: TreePair, old: LineRange, ours: LineRange)
     at_top, at_bottom = ours.widened(-1) is None, ours.widened(1) is None
     wide = _with_neighbours(ours)
     # Take in more of them until the lines are some that the old file did not have.
-    while not (at_top or at_bottom) and _times(wide.keys, old) and wide != _with_neighbours(wide):
+    while not (at_top or at_bottom) and _occurrences(wide.keys, old) and wide != _with_neighbours(wide):
         if wide.size > ours.size + _WIDEST:
             return None
         wide = _with_neighbours(wide)
@@ -100,11 +100,11 @@ def _with_neighbours(run: LineRange) -> LineRange:
 def _extra_copies(keys: list[bytes], old: LineRange, new: LineRange) -> int:
     """How many more times these lines occur around the new run than around the old one."""
     if _is_inside(old) and _is_inside(new):
-        return _times(keys, new) - _times(keys, old)
+        return _occurrences(keys, new) - _occurrences(keys, old)
     return len(new.text.find(keys)) - len(old.text.find(keys))
 
 
-def _times(keys: list[bytes], near: LineRange) -> int:
+def _occurrences(keys: list[bytes], near: LineRange) -> int:
     """How often these lines occur in, or reach into, the definition around a run; else in its file."""
     starts, around = near.text.find(keys), near.definition
     if around is None or not _is_inside(near):

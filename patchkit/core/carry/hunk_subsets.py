@@ -26,7 +26,7 @@ class Match:
     pairs: dict[int, int]  # for each of the segment's lines that the new upstream has, where in its segment
 
 
-def closest(segment: Segment) -> list[Match]:
+def closest_matches(segment: Segment) -> list[Match]:
     """All that tie for the least distance. Empty if the segment is so changed that the search gives up."""
     search = _SubsetSearch(segment)
     goal = len(segment.lines), len(segment.news)
@@ -59,7 +59,7 @@ def _pairs(came_from: dict[State, tuple[State, bool] | None], state: State) -> I
             yield state[:2]
 
 
-def possible(segment: Segment) -> int:
+def candidate_hunks(segment: Segment) -> int:
     """The hunks of which the new upstream has every line that no other hunk removes."""
     new, lacking = set(segment.new_code), 0
     for line, code in zip(segment.lines, segment.old_code, strict=True):
@@ -79,7 +79,7 @@ class _SubsetSearch:
         self.starting: dict[int, list[int]] = defaultdict(list)
         self.earlier: list[int] = [0] * len(segment.items)  # the hunks that are decided before each
         self.respacing = 0
-        decided, candidates = 0, possible(segment)
+        decided, candidates = 0, candidate_hunks(segment)
         for number in sorted(range(len(segment.items)), key=lambda n: segment.spans[n].start):
             change = change_of(segment.items[number])
             if candidates >> number & 1:

@@ -6,18 +6,18 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from patchkit.core.carry.align import Alignment
+from patchkit.core.carry.doubtful_matches import doubtful_hunks
+from patchkit.core.carry.hunk_subsets import Match, candidate_hunks, closest_matches
 from patchkit.core.carry.linked_changes import LinkedChanges
-from patchkit.core.carry.matching import Match, closest, possible
 from patchkit.core.carry.segments import Segment, change_of, segments
 from patchkit.core.carry.source_text import SourceText, is_significant, keys_of
 from patchkit.core.carry.tree_pair import TreePair
-from patchkit.core.carry.uncertain import uncertain_hunks
 from patchkit.core.model import Content
 from patchkit.core.planning.plan import Plan
 from patchkit.core.planning.view import FileOrigin, PlacedHunk, View, splices_in_order
 
 
-class Upstreamed:
+class MergedHunks:
     def __init__(self) -> None:
         self.places: dict[PlacedHunk, tuple[str, int]] = {}  # where upstream has each hunk that it took
         self.doubtful: set[PlacedHunk] = set()  # taken or not, the text allows another reading
@@ -35,8 +35,8 @@ class Upstreamed:
         return View(plan.base, (it for it in placed if it.patch in closure or it in more))
 
 
-def find_upstreamed(plan: Plan, trees: TreePair, marker: bytes) -> Upstreamed:
-    taken = Upstreamed()
+def find_merged_hunks(plan: Plan, trees: TreePair, marker: bytes) -> MergedHunks:
+    taken = MergedHunks()
     for origin, history in plan.view().history.items():
         edits = [it for it in history if it.change and it.text_of == origin.patch]
         own = trees.with_files({}, {}, {})  # `trees` would keep every text that it reads
@@ -60,24 +60,26 @@ def _versions(trees: TreePair, first: PlacedHunk) -> tuple[Alignment, str] | Non
 
 
 def _judge_file(
-    taken: Upstreamed, plan: Plan, pair: Alignment, found: list[Segment], edits: list[PlacedHunk]
+    taken: MergedHunks, plan: Plan, pair: Alignment, found: list[Segment], edits: list[PlacedHunk]
 ) -> None:
     chosen: dict[Segment, Match] = {}
     doubtful: set[PlacedHunk] = set()
     for segment in found:
-        if not (matches := closest(segment)):
-            taken.doubtful.update(it for it in segment.members(possible(segment)) if change_of(it).added)
+        if not (matches := closest_matches(segment)):
+            taken.doubtful.update(
+                it for it in segment.members(candidate_hunks(segment)) if change_of(it).added
+            )
             continue
         chosen[segment] = match = min(matches, key=lambda it: _unlikelihood(segment, it))
         for rival in matches:
             if segment.code_with(rival.hunks) != segment.code_with(match.hunks):
                 doubtful.update(segment.members(rival.hunks ^ match.hunks))
-        for item, is_likely in uncertain_hunks(segment, match):
+        for item, is_likely in doubtful_hunks(segment, match):
             (taken.doubtful if is_likely else doubtful).add(item)
     matched = [item for segment, match in chosen.items() for item in segment.members(match.hunks)]
     if matched:
         doubtful.update(_moved_not_deleted(pair, matched))
-        doubtful.update(_half_taken(plan, edits, set(matched) - doubtful))
+        doubtful.update(_partly_merged(plan, edits, set(matched) - doubtful))
     for segment, match in chosen.items():
         unsure = sum(1 << n for n, item in enumerate(segment.items) if item in doubtful)
         for number, item in enumerate(segment.items):
@@ -109,7 +111,7 @@ def _moved_not_deleted(pair: Alignment, matched: list[PlacedHunk]) -> Iterator[P
             yield item
 
 
-def _half_taken(plan: Plan, edits: list[PlacedHunk], matched: set[PlacedHunk]) -> Iterator[PlacedHunk]:
+def _partly_merged(plan: Plan, edits: list[PlacedHunk], matched: set[PlacedHunk]) -> Iterator[PlacedHunk]:
     """One end of a move, or one brace of a pair."""
     for name in {it.patch for it in matched} & {it.patch for it in edits if it not in matched}:
         own = [it for it in edits if it.patch == name]

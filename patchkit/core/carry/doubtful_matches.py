@@ -6,19 +6,19 @@ from collections import Counter
 from collections.abc import Iterator
 from itertools import pairwise
 
-from patchkit.core.carry.matching import Match, possible
+from patchkit.core.carry.hunk_subsets import Match, candidate_hunks
 from patchkit.core.carry.segments import Segment
 from patchkit.core.carry.source_text import is_significant
 from patchkit.core.planning.view import PlacedHunk
 
 
-def uncertain_hunks(segment: Segment, match: Match) -> Iterator[tuple[PlacedHunk, bool]]:
+def doubtful_hunks(segment: Segment, match: Match) -> Iterator[tuple[PlacedHunk, bool]]:
     """The hunks about which the match may be wrong, and for each whether it is likely right."""
     if not match.distance:
         return
     code, pairs = segment.old_code, {-1: -1, **match.pairs, len(segment.lines): len(segment.news)}
     present = [n for n, line in enumerate(segment.lines) if line.is_in(match.hunks)]
-    old, times, candidates = set(segment.code_with(0)), Counter(code), possible(segment)
+    old, times, candidates = set(segment.code_with(0)), Counter(code), candidate_hunks(segment)
 
     def is_intact(lines: list[int]) -> bool:
         return all(a in pairs and pairs.get(b) == pairs[a] + 1 for a, b in pairwise(lines))
