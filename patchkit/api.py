@@ -20,7 +20,8 @@ from patchkit.ops.cmake import cmake
 from patchkit.ops.common.arguments import StrPath
 from patchkit.ops.common.context import Context
 from patchkit.ops.common.reporter import CallbackReporter, Progress
-from patchkit.ops.common.result import Failure, Result, system_errors
+from patchkit.ops.common.result import Failure, Result
+from patchkit.ops.common.system_errors import system_errors
 from patchkit.ops.diff import diff
 from patchkit.ops.export import export
 from patchkit.ops.import_ import import_

@@ -16,7 +16,8 @@ from patchkit.core.model import Parked, Patch
 from patchkit.ops.common import resolution
 from patchkit.ops.common.carrying import hunk_json
 from patchkit.ops.common.context import Context
-from patchkit.ops.common.result import Result, from_cwd
+from patchkit.ops.common.paths import from_cwd
+from patchkit.ops.common.result import Result
 from patchkit.ops.common.sync import fingerprints
 from patchkit.registry.save import save
 from patchkit.tree.fetch import fetch

@@ -6,7 +6,7 @@ from patchkit.cli.render import terminal
 from patchkit.cli.render.bump import tally_text
 from patchkit.core.carry.results import CarryOutcome, HunkResult
 from patchkit.ops.common.carrying import new_place, review_rows
-from patchkit.ops.common.result import from_cwd
+from patchkit.ops.common.paths import from_cwd
 from patchkit.ops.resolve import ResolveResult
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from patchkit.branches.split import Branch
 from patchkit.cli.render import terminal
-from patchkit.ops.common.result import from_cwd
+from patchkit.ops.common.paths import from_cwd
 from patchkit.ops.split import SplitResult
 
 

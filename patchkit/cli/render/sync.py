@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from patchkit.core.messages import count
-from patchkit.ops.common.result import from_cwd
+from patchkit.ops.common.paths import from_cwd
 from patchkit.ops.common.sync import SyncResult
 
 _MOST_CREATED = 20

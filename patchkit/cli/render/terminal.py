@@ -14,7 +14,9 @@ from typing import NoReturn, TypeVar
 
 from patchkit.core.errors import Finding, PatchkitError, Problem
 from patchkit.core.urls import without_logins
-from patchkit.ops.common.result import Failure, Result, from_cwd, system_errors
+from patchkit.ops.common.paths import from_cwd
+from patchkit.ops.common.result import Failure, Result
+from patchkit.ops.common.system_errors import system_errors
 
 DRY_RUN = "Dry run: nothing was written."
 as_json = ContextVar("as_json", default=False)

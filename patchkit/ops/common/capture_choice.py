@@ -12,8 +12,8 @@ from patchkit.core.files import STATE_FOLDER, Changes, parent_folders
 from patchkit.core.messages import count
 from patchkit.ops.common.context import Context
 from patchkit.ops.common.editing import first_few
+from patchkit.ops.common.paths import from_cwd
 from patchkit.ops.common.resolution import Resolution
-from patchkit.ops.common.result import from_cwd
 from patchkit.tree.edits import ignored_edits, script_edits
 from patchkit.tree.sync import SyncPlan
 

@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import os
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from patchkit.core.errors import BadInput, CannotRun, Place, Problem
+from patchkit.core.errors import Problem
 from patchkit.core.urls import without_logins
+from patchkit.ops.common.paths import from_cwd
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,22 +37,6 @@ class Failure(Result):
         return False
 
 
-@contextmanager
-def system_errors() -> Iterator[None]:
-    """Turn the errors of the file system into patchkit's own."""
-    try:
-        yield
-    except RuntimeError as error:
-        if not str(error).startswith("Symlink loop"):  # how Path.resolve says it before Python 3.13
-            raise
-        raise BadInput(str(error)) from error
-    except BrokenPipeError:
-        raise  # the reader of the output has gone, so there is nobody to tell
-    except OSError as error:
-        place = Place(str(error.filename)) if error.filename else None
-        raise CannotRun(error.strerror or str(error), place) from error
-
-
 def problem_json(problem: Problem) -> dict[str, Any]:
     return {
         "kind": problem.kind,
@@ -65,11 +47,3 @@ def problem_json(problem: Problem) -> dict[str, Any]:
         "detail": without_logins(problem.detail),
         "hint": without_logins(problem.hint),
     }
-
-
-def from_cwd(path: str | os.PathLike[str]) -> str:
-    """A path under the working folder is shown relative to it."""
-    try:
-        return os.fspath(path).removeprefix(os.getcwd() + os.sep)
-    except FileNotFoundError:  # the working folder was one that a patch had made
-        return os.fspath(path)

@@ -11,7 +11,8 @@ from patchkit.core.errors import Finding
 from patchkit.core.model import Patch, tree_fingerprint
 from patchkit.core.planning.plan import Plan
 from patchkit.ops.common.context import Context
-from patchkit.ops.common.result import Result, from_cwd
+from patchkit.ops.common.paths import from_cwd
+from patchkit.ops.common.result import Result
 from patchkit.tree.sync import KEEP_IT, SyncPlan, SyncStep
 
 
