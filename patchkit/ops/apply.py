@@ -23,7 +23,13 @@ class ApplyResult(SyncResult):
     inputs: Sequence[str] = field(repr=False)  # if no file had to change: the files and folders that it read
 
     def _json(self) -> dict[str, Any]:
-        return {**super()._json(), "patches": [*self.patches], "hunks": self.hunks, "parked": [*self.parked]}
+        return {
+            **super()._json(),
+            "patches": [*self.patches],
+            "hunks": self.hunks,
+            "parked": [*self.parked],
+            "untracked": [*self.untracked],
+        }
 
 
 def apply(

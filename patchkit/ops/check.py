@@ -16,7 +16,7 @@ from patchkit.core.model import UNASSIGNED
 from patchkit.core.planning.order_warnings import order_warnings
 from patchkit.ops.common.arguments import StrPath
 from patchkit.ops.common.context import Context
-from patchkit.ops.common.result import Result, problem_json
+from patchkit.ops.common.result import Result
 from patchkit.registry.load import CONFIG
 from patchkit.tree.originals import InPlaceUpstream
 from patchkit.tree.sync import SyncPlan
@@ -35,7 +35,7 @@ class CheckResult(Result):
             "assigned": self.assigned,
             "patches": self.patches,
             "parked": [*self.parked],
-            "warnings": [*map(problem_json, self.warnings)],
+            "warnings": [],
             "problems": [],
         }
 

@@ -27,7 +27,12 @@ class ExportResult(Result):
 
     def _json(self) -> dict[str, Any]:
         patches = [{"patch": patch, "file": file} for patch, file in self.files.items()]
-        return {"folder": str(self.folder), "patches": patches, "left_out": [*self.left_out]}
+        return {
+            "folder": str(self.folder),
+            "patches": patches,
+            "left_out": [*self.left_out],
+            "dry_run": self.dry_run,
+        }
 
 
 def export(

@@ -60,7 +60,6 @@ def status(context: Context, patches: Names = (), *, from_: StrPath | None = Non
         context.reporter.note(
             f"note: {name} is gone from the registry; `patchkit apply` takes it out of the tree"
         )
-    context.reporter.warn(plan.problems)
     return StatusResult(
         patches=chosen,
         states=_states(context, sync_plan),

@@ -22,4 +22,6 @@ def command(**options: Any) -> None:
       patchkit status
       patchkit status cuda-ssm-conv-width
     """
-    terminal.show(status(context(), **options), hunks if options["patches"] else overview)
+    result = status(context(), **options)
+    terminal.report(result.problems)  # `show` reports only those that fail a command
+    terminal.show(result, hunks if options["patches"] else overview)

@@ -9,17 +9,20 @@ import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
+from dataclasses import replace
 from pathlib import Path
 from typing import NoReturn, TypeVar
 
 from patchkit.core.errors import Finding, PatchkitError, Problem
 from patchkit.core.urls import without_logins
 from patchkit.ops.common.paths import from_cwd
+from patchkit.ops.common.reporter import as_warning
 from patchkit.ops.common.result import Failure, Result
 from patchkit.ops.common.system_errors import system_errors
 
 DRY_RUN = "Dry run: nothing was written."
 as_json = ContextVar("as_json", default=False)
+_warnings: list[Problem] = []  # those of the running command, for its JSON
 _R = TypeVar("_R", bound=Result)
 
 
@@ -38,7 +41,7 @@ def fail(result: _R, text: Callable[[_R], str], status: int) -> NoReturn:
 
 def print_result(result: _R, text: Callable[[_R], str] = lambda result: "") -> str:
     if as_json.get():
-        return _print(json.dumps(result.to_json(), indent=2))
+        return _print(json.dumps(replace(result, warnings=_warnings).to_json(), indent=2))
     words = text(result)
     return words and _print(_inert(words))
 
@@ -48,7 +51,9 @@ class TerminalReporter:
         note(message)
 
     def warn(self, problems: Iterable[Problem]) -> None:
-        report(problems, "warning")
+        warnings = [*map(as_warning, problems)]
+        _warnings.extend(warnings)
+        report(warnings, "warning")
 
     def task(self, label: str, total: int) -> AbstractContextManager[Callable[[int], None]]:
         return progress(label, total)
@@ -120,6 +125,8 @@ def running_command() -> Iterator[None]:
             yield
     except PatchkitError as error:
         fail(Failure(problems=error.problems), lambda failure: "", error.exit_status)
+    finally:
+        _warnings.clear()
 
 
 def _on_github() -> bool:

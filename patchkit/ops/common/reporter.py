@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
@@ -31,6 +32,11 @@ class Progress(NamedTuple):
     total: int | None = None
 
 
+def as_warning(problem: Problem) -> Problem:
+    """A problem with no kind of its own has the kind `error`, which a warning is not."""
+    return replace(problem, kind="warning") if problem.kind == "error" else problem
+
+
 class CallbackReporter:
     """Passes progress to a function, and keeps the warnings for the result."""
 
@@ -42,7 +48,7 @@ class CallbackReporter:
         self._callback(Progress(without_logins(message)))
 
     def warn(self, problems: Iterable[Problem]) -> None:
-        self.warnings += problems
+        self.warnings += map(as_warning, problems)
 
     @contextmanager
     def task(self, label: str, total: int) -> Iterator[Callable[[int], None]]:

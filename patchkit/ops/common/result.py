@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from patchkit.core.errors import Problem
 from patchkit.core.urls import without_logins
@@ -20,10 +20,14 @@ class Result:
         """Whether the command would exit with 0."""
         return not self.problems
 
+    def __bool__(self) -> bool:
+        return self.ok
+
     def to_json(self) -> dict[str, Any]:
         """What the command prints under --json."""
         problems = {"problems": [*map(problem_json, self.problems)]} if self.problems else {}
-        return {"ok": self.ok, **self._json(), **problems}
+        warnings = {"warnings": [*map(problem_json, self.warnings)]} if self.warnings else {}
+        return {"ok": self.ok, **self._json(), **warnings, **problems}
 
     def _json(self) -> dict[str, Any]:
         return {}
@@ -35,6 +39,16 @@ class Failure(Result):
     @property
     def ok(self) -> Literal[False]:
         return False
+
+    def __bool__(self) -> Literal[False]:
+        return False
+
+    if not TYPE_CHECKING:  # a type checker would take it to mean that every field exists
+
+        def __getattr__(self, name):
+            problems = vars(self).get("problems", ())  # a copy has none while it is being made
+            reasons = "; ".join(f"{it.place}: {it.message}" if it.place else it.message for it in problems)
+            raise AttributeError(f"the result has no {name!r}, because the operation failed: {reasons}")
 
 
 def problem_json(problem: Problem) -> dict[str, Any]:
