@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from patchkit.core.errors import BadInput
+from patchkit.core.messages import count
 from patchkit.ops.common.apply_inputs import everything_read, write_inputs
 from patchkit.ops.common.arguments import StrPath
 from patchkit.ops.common.context import Context
 from patchkit.ops.common.sync import SyncResult, sync
+from patchkit.tree.sync import SyncPlan
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -20,6 +22,7 @@ class ApplyResult(SyncResult):
     hunks: int
     parked: Sequence[str]
     untracked: Sequence[str]  # files that were added by hand, and left alone
+    notes: Sequence[str] = field(repr=False)  # already reported; an idle `apply` repeats them
     inputs: Sequence[str] = field(repr=False)  # if no file had to change: the files and folders that it read
 
     def _json(self) -> dict[str, Any]:
@@ -52,6 +55,9 @@ def apply(
     sync_plan = sync(context, folder, patched=True, force=force, dry_run=dry_run)
     if list_inputs and not dry_run:
         write_inputs(context, Path(list_inputs))
+    notes = [*_notes(context, sync_plan, dry_run)]
+    for note in notes:
+        context.reporter.note(note)
     named = [Path(path) for path in (from_, into, list_inputs) if path]
     return ApplyResult(
         tree=sync_plan.root,
@@ -61,5 +67,17 @@ def apply(
         hunks=sum(len(patch.hunks) for patch in context.plan.applied),
         parked=context.parked,
         untracked=sync_plan.untracked,
+        notes=notes,
         inputs=[] if sync_plan.steps else everything_read(context, sync_plan, named),
     )
+
+
+def _notes(context: Context, sync_plan: SyncPlan, dry_run: bool) -> Iterator[str]:
+    removed = sorted(sync_plan.state.patches.keys() - context.registry.patches.keys())
+    if removed and sync_plan.steps:
+        verb, patches = "would take" if dry_run else "took", count(len(removed), "patch")
+        yield f"note: {verb} out {patches} that this registry does not have: {', '.join(removed)}"
+    for name in context.parked:
+        yield f"note: {name} is parked, so it is not applied"
+    if files := sync_plan.untracked:
+        yield f"note: left {count(len(files), 'file')} added by hand, such as {files[0]}"

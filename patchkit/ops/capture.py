@@ -73,7 +73,7 @@ def capture(
             save(context.registry, captured.patches.values())
             if context.has_tree:
                 # The edits are patchkit's own from here on, so they no longer stop an `apply`.
-                _update_tree(context, captured, leave=by_hand if run else by_hand - edits.keys())
+                _update_tree(context, plan, captured, leave=by_hand if run else by_hand - edits.keys())
             unfinished.end()
     return EditResult(patches=patch_changes(context, plan, captured), dry_run=dry_run)
 
@@ -108,8 +108,15 @@ def _changed_endings(tree: Path, before: Snapshot, edits: Changes) -> Iterator[P
             yield Problem(message, Place(str(tree / path)), "if an editor did it, undo it and capture again")
 
 
-def _update_tree(context: Context, plan: Plan, leave: set[str]) -> None:
-    SyncPlan(context.tree, context.upstream, plan.changes()).write(fingerprints(plan.applied), leave)
+def _update_tree(context: Context, before: Plan, after: Plan, leave: set[str]) -> None:
+    sync_plan = SyncPlan(context.tree, context.upstream, after.changes())
+    sync_plan.write(fingerprints(after.applied), leave)
+    written = {step.path for step in sync_plan.steps} - leave
+    missing = (patch.name for patch in before.applied if patch.name not in sync_plan.state.patches)
+    if applied := [name for name in missing if written & before.paths_of(name)]:
+        context.reporter.note(
+            f"note: also applied {count(len(applied), 'patch')} that the tree lacked: {', '.join(applied)}"
+        )
     if leave:
         context.reporter.note(
             f"note: {count(len(leave), 'file')} edited by hand and not captured; see `patchkit status`"

@@ -64,8 +64,12 @@ class TerminalReporter:
         return subprocess.call(command, shell=True, cwd=folder, env=env, stdout=2)
 
 
-def note(message: str) -> str:
-    return _print(_inert(without_logins(message)), err=True)
+def note(message: str) -> None:
+    _print(note_text(message), err=True)
+
+
+def note_text(message: str) -> str:
+    return _inert(without_logins(message))
 
 
 def _print(text: str, err: bool = False) -> str:
