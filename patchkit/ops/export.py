@@ -48,6 +48,10 @@ def export(
     if not context.is_in_place and folder.resolve().is_relative_to(context.upstream_folder):
         hint = "upstream is never written to: choose a folder outside it"
         raise BadInput(f"{folder} is inside upstream's folder", hint=hint)
+    tree, target = context.registry.tree, folder.resolve()
+    # A tree that is its own upstream may be the user's whole project, with a folder for patches.
+    if target == tree or (context.registry.source and tree in target.parents):
+        raise BadInput(f"the series would be written into the tree {tree}", hint="choose a folder outside it")
     plan = context.plan.check()
     mails = series_of(plan)
     exported = {patch.name for patch, _ in mails.values()}

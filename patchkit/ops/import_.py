@@ -66,6 +66,10 @@ def import_(
 ) -> ImportResult | BranchImportResult:
     """Make patches from diffs, mail, quilt series and edit scripts, or take review commits from a branch."""
     paths = paths_in(files)
+    if "" in paths:  # as a Path, it would be the working folder
+        raise UsageError("The name of a FILE is empty.")
+    if branch and (not isinstance(branch, tuple | list) or len(branch) != 2):
+        raise UsageError("--branch takes two values, CLONE and NAME.")
     if branch and (paths or name or strip is not None):
         raise UsageError("--branch goes without FILE, -p and --name.")
     if not branch and not paths:

@@ -8,8 +8,8 @@ from collections.abc import Iterable
 from patchkit.core.errors import BadInput, Problem
 
 StrPath = str | os.PathLike[str]
-Names = str | Iterable[str]
-Paths = StrPath | Iterable[StrPath]
+Names = str | Iterable[str] | None
+Paths = StrPath | Iterable[StrPath] | None
 
 
 class UsageError(BadInput):
@@ -20,8 +20,8 @@ class UsageError(BadInput):
 
 
 def names_in(names: Names) -> list[str]:
-    return [names] if isinstance(names, str) else [*names]
+    return [names] if isinstance(names, str) else [*(names or ())]
 
 
 def paths_in(paths: Paths) -> list[str]:
-    return [os.fspath(path) for path in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
+    return [os.fspath(path) for path in ([paths] if isinstance(paths, str | os.PathLike) else paths or ())]
