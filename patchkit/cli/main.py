@@ -47,17 +47,35 @@ class _Commands(click.Group):
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         # Parsing may stop before it reaches the option.
         ctx.meta["json"] = "--json" in takewhile("--".__ne__, args) and not ctx.resilient_parsing
+        name = next((it for it in args if it in COMMANDS), None)
         with _usage_errors(ctx):
-            return super().parse_args(ctx, args)
+            try:
+                return super().parse_args(ctx, args)
+            except click.NoSuchOption as error:
+                option = error.option_name
+                if name and _has_option(self.get_command(ctx, name), option):
+                    message = f"{option} goes after the command, as in `patchkit {name} {option}`."
+                    raise click.UsageError(message, ctx) from error
+                raise
 
     def invoke(self, ctx: click.Context) -> None:
         with _usage_errors(ctx), terminal.running_command():
             try:
                 super().invoke(ctx)
+            except click.NoSuchOption as error:
+                if not _has_option(self, option := error.option_name):
+                    raise
+                example = option if option == "--version" else f"{option} DIR {ctx.invoked_subcommand}"
+                message = f"{option} goes before the command, as in `patchkit {example}`."
+                raise click.UsageError(message, error.ctx) from error
             except UsageError as error:
                 name = ctx.invoked_subcommand or ""
                 used = click.Context(self.get_command(ctx, name) or self, ctx, name)
                 raise click.UsageError(str(error), used) from error
+
+
+def _has_option(command: click.Command | None, option: str) -> bool:
+    return command is not None and any(option in (*it.opts, *it.secondary_opts) for it in command.params)
 
 
 @contextmanager

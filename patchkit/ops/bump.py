@@ -42,6 +42,7 @@ class BumpResult(Result):
     dry_run: bool
     written: bool
     moves_pin: bool  # false where the tree is its own upstream
+    is_same_pin: bool
     tree_is_new: bool  # the tree holds the new upstream, or will once the result is written
 
     @property
@@ -86,7 +87,7 @@ def bump(
 ) -> BumpResult:
     """Carry every hunk to a new upstream and move the pin, all or nothing."""
     registry = context.registry
-    old = registry.source
+    old = pin = registry.source
     if from_:
         old, old_folder = _fetch(context, os.fspath(from_), None)
         context = context.with_upstream(old_folder)
@@ -131,6 +132,7 @@ def bump(
         dry_run=dry_run,
         written=written,
         moves_pin=registry.source is not None,
+        is_same_pin=pin is not None and (pin.spec(Path()), pin.subdir) == (new.spec(Path()), new.subdir),
         tree_is_new=moves_tree or is_tree,
         problems=[*_problems(results, written)],
     )

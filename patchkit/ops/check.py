@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 import shlex
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +19,7 @@ from patchkit.ops.common.context import Context
 from patchkit.ops.common.result import Result
 from patchkit.registry.load import CONFIG
 from patchkit.tree.originals import InPlaceUpstream
-from patchkit.tree.sync import SyncPlan
+from patchkit.tree.sync import KEEP_IT, SyncPlan
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,12 +48,14 @@ def check(
     plan = context.plan
     patches = [patch for patch in plan.applied if patch.name != UNASSIGNED]
     assigned, total = (sum(len(patch.hunks) for patch in some) for some in (patches, plan.applied))
-    problems = [*plan.problems, *context.unassigned_problems(), *_tree_problems(context, applied)]
+    can_compare = context.has_tree and not plan.problems  # else what the tree should hold is unknown
+    sync_plan = SyncPlan(context.tree, context.upstream, plan.changes()) if can_compare else None
+    problems = [*plan.problems, *context.unassigned_problems(), *_tree_problems(context, sync_plan, applied)]
     if not total:
         hint = "add some with `patchkit capture` or `patchkit import`"
         place = Place(str(context.registry.folder / CONFIG))
         problems.append(Problem("there are no hunks to check", place, hint, kind="empty"))
-    warnings = [*_warnings(context)]
+    warnings = [*_warnings(context, sync_plan)]
     if strict:
         problems, warnings = problems + warnings, []
     context.reporter.warn(warnings)
@@ -67,8 +69,11 @@ def check(
     )
 
 
-def _warnings(context: Context) -> Iterator[Problem]:
-    yield from map(context.parked_problem, context.parked)
+def _warnings(context: Context, sync_plan: SyncPlan | None) -> Iterator[Problem]:
+    resolving = context.being_resolved(sync_plan)
+    for name in context.parked:
+        problem = context.parked_problem(name)
+        yield replace(problem, hint=context.resolving_hint(sync_plan)) if name == resolving else problem
     yield from local_dependencies(
         context.plan, (patch for patch in context.plan.applied if patch.gets_branch)
     )
@@ -82,19 +87,19 @@ def _warnings(context: Context) -> Iterator[Problem]:
         yield upstream.checkout.failure
 
 
-def _tree_problems(context: Context, applied: bool) -> Iterator[Problem]:
+def _tree_problems(context: Context, sync_plan: SyncPlan | None, applied: bool) -> Iterator[Problem]:
     if not context.has_tree:
         if applied:
             yield Problem(
                 f"there is no tree at {context.tree}", hint="run `patchkit apply`", kind="not-applied"
             )
         return
-    if context.plan.problems:
-        return  # what the tree should hold is unknown
-    sync_plan = SyncPlan(context.tree, context.upstream, context.plan.changes())
-    yield from sync_plan.problems()
+    if sync_plan is None:
+        return
+    resolving = context.resolving_hint(sync_plan)
+    yield from sync_plan.problems(resolving or KEEP_IT)
     for path in sync_plan.untracked:
-        hint = (
+        hint = resolving or (
             "`patchkit capture NAME` keeps it as a patch; or delete it, or list it in the tree's .gitignore"
         )
         yield Problem("added by hand", Place(str(context.tree / path)), hint, kind="hand-edit")

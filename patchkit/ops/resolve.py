@@ -78,7 +78,9 @@ def resolve(
 def _parked_patch(context: Context, name: str, merged: bool) -> Patch:
     patch = context.registry.patch(name)
     if not patch.parked:
-        hint = f"these are: {', '.join(context.parked)}" if context.parked else "no patch is"
+        hint = "only `patchkit bump --park` parks a patch, and this registry has no parked one"
+        if context.parked:
+            hint = f"the parked patches are: {', '.join(context.parked)}"
         raise BadInput(f"{name} is not parked", patch.place, hint)
     below = context.plan.closure(patch.requires)
     first = next((it for it in context.plan.patches if it in below and it in context.parked), None)

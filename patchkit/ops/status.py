@@ -33,6 +33,7 @@ class StatusResult(Result):
     states: Mapping[str, PatchState]
     hand_edits: Sequence[str]
     removed: Sequence[str]  # patches that the tree has, and the registry no longer
+    resolving: str | None  # the parked patch that the hand edits belong to
 
     @property
     def ok(self) -> bool:
@@ -45,6 +46,7 @@ class StatusResult(Result):
             "patches": patches,
             "hand_edits": [*self.hand_edits],
             "removed": [*self.removed],
+            "resolving": self.resolving,
             "problems": [],
         }
 
@@ -65,6 +67,7 @@ def status(context: Context, patches: Names = (), *, from_: StrPath | None = Non
         states=_states(context, sync_plan),
         hand_edits=[*(step.path for step in sync_plan.hand_edits), *sync_plan.untracked] if sync_plan else [],
         removed=removed,
+        resolving=context.being_resolved(sync_plan),
         problems=[*plan.problems],
     )
 

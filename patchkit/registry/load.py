@@ -67,7 +67,21 @@ def find_registry(named: str | None) -> Path:
         hint = f"choose one, as in `patchkit -r {found[0]} ...`, or set PATCHKIT_REGISTRY"
         raise BadInput(f"there are several registries: {', '.join(map(str, found))}", hint=hint)
     hint = "name one with -r, or start one: `patchkit -r patches/NAME init --source SPEC --tree DIR`"
-    raise BadInput("there is no registry under patches/", hint=hint)
+    raise BadInput("there is no registry under patches/", hint=_nearby_hint(Path()) or hint)
+
+
+def _nearby_hint(folder: Path) -> str:
+    """Names the registries in this folder, or else in the nearest folder above it that has any."""
+    try:
+        start = folder.resolve()
+        for place in (start, *start.parents):
+            patterns = (".", "patches", "patches/*", *(["*"] if place == start else []))
+            found = {os.path.relpath(it.parent) for at in patterns for it in place.glob(f"{at}/{CONFIG}")}
+            if found:
+                return "did you mean " + " or ".join(f"`patchkit -r {it} ...`" for it in sorted(found)) + "?"
+    except OSError:
+        pass  # a hint is not worth an error of its own
+    return ""
 
 
 def load_registry(folder: Path) -> Registry:
@@ -76,6 +90,8 @@ def load_registry(folder: Path) -> Registry:
             journal.finish(folder)
     if not (folder / CONFIG).is_file():
         hint = f"start one: `patchkit -r {folder} init --source SPEC --tree DIR`"
+        if nearby := _nearby_hint(folder):
+            hint = nearby if folder.exists() else f"{nearby} If not, {hint}"
         raise BadInput(f"{folder} is not a registry: it has no {CONFIG}", hint=hint)
     names = sorted(name for name in os.listdir(folder) if name.lower().endswith(".toml") and name[0] != ".")
     files = {name: read_toml(folder / name) for name in names}

@@ -31,6 +31,8 @@ def _next_steps(result: BumpResult) -> Iterator[str]:
         yield terminal.DRY_RUN
     elif not result.written:
         yield f"Nothing was written. --park sets {count(len(blocked), 'patch')} aside and moves the rest."
+    elif result.is_same_pin:
+        yield "The pin already names this upstream."
     elif result.moves_pin:
         yield "The pin has moved, and the tree with it." if result.tree_is_new else "The pin has moved."
     elif result.tree_is_new:

@@ -21,7 +21,7 @@ def _rows(result: ResolveResult) -> list[str]:
     return [
         *review_rows(name, result.hunks),
         *(f"conflict: {new_place(it)}: {it.note}{_unmarked(it)}" for it in conflicts),
-        *(f"markers from {from_cwd(str(place))}" for place in result.markers),
+        *(f"conflict markers from {from_cwd(str(place))} onwards" for place in result.markers),
         f"{name} is in the tree: {tally_text(result.hunks)}",
         f"Next: {'edit each conflict, then ' if conflicts else ''}`patchkit capture {name}`.",
     ]

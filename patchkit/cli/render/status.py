@@ -17,7 +17,11 @@ def overview(result: StatusResult) -> str:
     table = (
         terminal.table(rows, ("patch", "status", "tree", "hunks", "requires")) if rows else "no patches yet"
     )
-    if edited := result.hand_edits:
+    edited = result.hand_edits
+    if name := result.resolving:
+        files = count(len(edited), "file")
+        table += f"\n\n{name} is being resolved in {files}; `patchkit capture {name}` finishes it:"
+    elif edited:
         table += f"\n\n{count(len(edited), 'file')} changed by hand; `patchkit capture NAME` keeps the edits:"
     return "\n".join([table, *(f"  {path}" for path in edited)])
 

@@ -19,6 +19,7 @@ from patchkit.tree.disk import locked
 from patchkit.tree.fetch import fetch
 from patchkit.tree.originals import InPlaceUpstream, unpatched
 from patchkit.tree.state import state_file
+from patchkit.tree.sync import SyncPlan
 
 
 class Context:
@@ -88,6 +89,18 @@ class Context:
     @property
     def parked(self) -> list[str]:
         return [name for name, patch in self.registry.patches.items() if patch.parked]
+
+    def being_resolved(self, sync_plan: SyncPlan | None) -> str | None:
+        """The parked patch that `resolve` wrote into the tree, where it counts as hand edits."""
+        names = sync_plan.state.resolving if sync_plan and sync_plan.hand_edits else ()
+        return next((name for name in names if name in self.parked), None)
+
+    def resolving_hint(self, sync_plan: SyncPlan | None) -> str:
+        """Empty unless a patch is being resolved."""
+        if name := self.being_resolved(sync_plan):
+            ways = f"`patchkit capture {name}` finishes it; `patchkit apply --force` discards its edits"
+            return f"{name} is being resolved in the tree: {ways}"
+        return ""
 
     def parked_problem(self, name: str) -> Problem:
         place, hint = self.registry.patches[name].place_of("parked"), f"run `patchkit resolve {name}`"

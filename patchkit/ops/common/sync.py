@@ -40,7 +40,8 @@ def sync(context: Context, folder: Path, patched: bool, force: bool, dry_run: bo
             elsewhere = f"make the change in a patch, then delete {from_cwd(folder)}"
             if sync_plan.state.in_place:
                 elsewhere = "choose another folder"
-            raise Finding(sync_plan.problems(KEEP_IT if folder == context.registry.tree else elsewhere))
+            keep_it = context.resolving_hint(sync_plan) or KEEP_IT
+            raise Finding(sync_plan.problems(keep_it if folder == context.registry.tree else elsewhere))
         if not dry_run:
             has_no_source = context.registry.source is None and folder == context.registry.tree
             sync_plan.write(fingerprints(plan.applied), revertible=has_no_source)
