@@ -160,6 +160,7 @@ def test_it_works_from_any_folder_and_sees_earlier_calls(work, project, monkeypa
         (lambda _: patchkit.open("absent"), patchkit.BadInput),
         (lambda it: it.status("absent"), patchkit.BadInput),
         (lambda it: it.import_(), patchkit.BadInput),
+        (lambda it: it.import_(""), patchkit.BadInput),
         (lambda it: it.assign([], to="half"), patchkit.BadInput),
         (lambda it: it.verify(shard="3/2"), patchkit.BadInput),
         (lambda it: it.verify(jobs=0), patchkit.BadInput),
@@ -172,6 +173,33 @@ def test_exit_2_and_3_are_errors(project, call, error):
     with pytest.raises(patchkit.Error) as raised:
         call(project)
     assert isinstance(raised.value, error) and raised.value.problems
+
+
+def test_a_failure_is_false_and_says_why_it_lacks_a_field(work, project):
+    assert project.apply()
+    broken(work)
+    result = project.apply()
+    assert not result and not project.check()
+    with pytest.raises(AttributeError, match=r"no 'tree'.*lost\.toml.*anchor not found"):
+        _ = result.tree
+
+
+def test_none_is_no_names_and_a_branch_is_a_pair(work, project):
+    cloned(work)
+    assert len(project.status(None).patches) == len(project.split("clone", only=None).branches) == 2
+    with pytest.raises(patchkit.BadInput, match="two values"):
+        project.import_(branch="clone")
+
+
+def test_the_notes_of_apply_go_to_the_callback(work):
+    parked(work)
+    write_files(work.tree, {"mine": ""})
+    seen = []
+    assert patchkit.open(work.registry, progress=seen.append).apply().to_json()["untracked"] == ["mine"]
+    assert [it.message for it in seen] == [
+        "note: triple is parked, so it is not applied",
+        "note: left 1 file added by hand, such as mine",
+    ]
 
 
 def test_progress_and_a_commands_output_go_to_the_callback(work, capfd):
