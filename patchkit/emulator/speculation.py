@@ -10,7 +10,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
-from patchkit.emulator.code import Guard, Instruction, Operand, Register
+from patchkit.emulator.code import Constant, Guard, Instruction, Operand, Register
 
 _ALL_BYTES = 0xFFFFFFFF
 _Uses = dict[Register, list[int]]  # the positions that read each
@@ -31,11 +31,17 @@ def mark_dropped_values(code: list[Instruction]) -> list[Instruction]:
         results = load.registers(results=True)
         size = load.form.access_size // len(results)
         load.dropped = sum((2**size - 1) << size * index for index, it in enumerate(results) if not uses[it])
-        if not load.guard and (choice := _choice_of(position, code, uses, entries)):
+        if load.guard or not (choice := _choice_of(position, code, uses)):
+            continue
+        chosen_at, keepers = choice
+        address = load.operands[-1]
+        if entries.isdisjoint(range(position + 1, chosen_at + 1)):
             sinks = [Operand(Register(result.size)) for result in results]
-            repeats[choice[0]].append(
-                replace(load, operands=[*sinks, load.operands[-1]], guard=choice[1], is_counted=False)
+            repeats[chosen_at].append(
+                replace(load, operands=[*sinks, address], guard=keepers, is_counted=False)
             )
+            load.dropped = _ALL_BYTES
+        elif isinstance(address.value, Constant):  # other paths join, so who made the load is not known there
             load.dropped = _ALL_BYTES
     for label in labels:
         label.position += sum(len(items) for position, items in repeats.items() if position < label.position)
@@ -47,18 +53,14 @@ def _is_plain_load(instruction: Instruction) -> bool:
     return form.row.syntax.startswith("ld{") and form.words["space"] in ("", "shared") and not form.is_strong
 
 
-def _choice_of(
-    start: int, code: Sequence[Instruction], uses: _Uses, entries: set[int]
-) -> tuple[int, Guard] | None:
+def _choice_of(start: int, code: Sequence[Instruction], uses: _Uses) -> tuple[int, Guard] | None:
     """Where all that comes of a load ends in `selp`s on one predicate: the first, and who keeps it."""
     carriers, choices = set(code[start].registers(results=True)), []
     last = max((use for register in carriers for use in uses[register]), default=start)
     position = start
     while (position := position + 1) <= last:
         item = code[position]
-        is_straight = position not in entries and (
-            item.form.row.is_formula or item.form.row.syntax.startswith("ld{")
-        )
+        is_straight = item.form.row.is_formula or item.form.row.syntax.startswith("ld{")
         if not is_straight or code[start].operands[-1].value in item.registers(results=True):
             return None
         reads = [operand.value in carriers for operand in item.operands]

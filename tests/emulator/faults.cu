@@ -94,6 +94,7 @@ KERNEL(a_speculated_load_that_is_kept) {
     if (T == 0) common = n;
     __syncthreads();
     if (T == n - 64) common = n + 1;  // race
+    __syncwarp();
     if (T == n - 24) value = common * 2;  // other
     x[blockIdx.x * n + T] = value;
 }
