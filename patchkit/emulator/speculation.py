@@ -79,5 +79,6 @@ def _choice_of(start: int, code: Sequence[Instruction], uses: _Uses) -> tuple[in
             last = max([last, *(use for register in item.registers(results=True) for use in uses[register])])
         else:
             return None
-    is_used_earlier = any(use <= start for register in carriers for use in uses[register])
-    return choices[0] if len({guard for _, guard in choices}) == 1 and not is_used_earlier else None
+    earlier = max((use for register in carriers for use in uses[register] if use <= start), default=-1)
+    is_loop_carried = earlier >= 0 and any(it.target and it.target.position <= earlier for it in code[start:])
+    return choices[0] if len({guard for _, guard in choices}) == 1 and not is_loop_carried else None
