@@ -18,6 +18,7 @@ from patchkit.ops.common.arguments import Names, StrPath, UsageError, names_in
 from patchkit.ops.common.context import Context
 from patchkit.ops.common.result import Result
 from patchkit.reports import json as report_json
+from patchkit.reports import lcov as report_lcov
 from patchkit.tree.sync import SyncPlan
 from patchkit.verify.building.tools import cores, install_hint
 from patchkit.verify.choosing.options import VerifyOptions
@@ -59,6 +60,7 @@ def verify(
     case: Names = (),
     each: bool = False,
     hunks: bool = False,
+    coverage: bool = False,
     bench: bool = False,
     sanitize: bool = False,
     build_only: bool = False,
@@ -71,16 +73,20 @@ def verify(
     record: bool | None = None,
     junit: StrPath | None = None,
     html: StrPath | None = None,
+    lcov: StrPath | None = None,
 ) -> VerifyResult:
     """Build stock and patched, run cases on both, and compare with the references."""
     if seed < 0 or any(number is not None and number < 1 for number in (jobs, gpu_jobs)):
         raise UsageError("--seed takes a number from 0 up, and --jobs and --gpu-jobs one from 1 up.")
+    if build_only and (coverage or lcov):
+        raise UsageError("--coverage and --lcov run the cases, so they do not go with --build-only.")
     options = VerifyOptions(
         patches=names_in(patches),
         backends=names_in(backend),
         cases=names_in(case),
         each=each,
         hunks=hunks,
+        coverage=coverage or bool(lcov),
         bench=bench,
         sanitize=sanitize,
         build_only=build_only,
@@ -93,7 +99,7 @@ def verify(
     _require_tools()
     from patchkit.ops.common import verify_findings
 
-    for path in (Path(it) for it in (junit, html) if it):
+    for path in (Path(it) for it in (junit, html, lcov) if it):
         path.parent.mkdir(parents=True, exist_ok=True)  # before the long part, in case it cannot be
         path.write_bytes(b"")  # an earlier run's file must not pass for this one's
     name = context.registry.name
@@ -108,6 +114,8 @@ def verify(
     error = verify_findings.error(context, verification, strict)
     result = VerifyResult(report=report, evidence=evidence, problems=error.problems if error else [])
     _write_pages(name, report, result.problems, junit, html)
+    if lcov:
+        Path(lcov).write_text(report_lcov.document(report), encoding="utf-8", errors="surrogateescape")
     if isinstance(error, CannotRun):
         raise NothingRan(result)
     return result

@@ -9,7 +9,15 @@ from xml.etree.ElementTree import Element, tostring
 
 from patchkit.core.errors import Problem
 from patchkit.reports import words
-from patchkit.verify.results import CaseResult, CaseRun, CaseVerdict, ErrorMap, VerifyReport
+from patchkit.verify.results import (
+    CaseResult,
+    CaseRun,
+    CaseVerdict,
+    ErrorMap,
+    HunkCoverage,
+    LineStatus,
+    VerifyReport,
+)
 
 Child = Element | str | None
 
@@ -57,6 +65,7 @@ def page(name: str, report: VerifyReport, problems: Sequence[Problem]) -> str:
         *_section("Timings", _table(words.TIMING_COLUMNS, words.timing_rows(report)), *_timing_notes(report)),
         *_section("Counts, not times", _table(words.COUNT_COLUMNS, words.count_rows(report))),
         *_section("Hunks", _table(words.HUNK_COLUMNS, words.hunk_rows(report))),
+        *_section("Coverage", *_coverage(report.coverage or ())),
         *_section("Failures, on either side", *(_failure(*item) for item in failures)),
     )
     return f"<!DOCTYPE html>\n{tostring(_tag('html', head, body, lang='en'), 'unicode', 'html')}\n"
@@ -156,6 +165,34 @@ def _errors(numbered: Sequence[tuple[int, CaseResult]]) -> Element | None:
 def _timing_notes(report: VerifyReport) -> list[Element]:
     notes = words.timing_notes(report)
     return [_tag("p", " ".join(notes))] if notes else []
+
+
+def _coverage(hunks: Sequence[HunkCoverage]) -> list[Child]:
+    if not hunks:
+        return []
+    rows: list[list[Child]] = [
+        [_tag("a", name, href=f"#hunk-{number}"), *cells]
+        for number, (name, *cells) in enumerate(map(words.coverage_row, hunks))
+    ]
+    listings = (_listing(*item) for item in enumerate(hunks))
+    return [_tag("p", words.coverage_total(hunks)), _table(words.COVERAGE_COLUMNS, rows), *listings]
+
+
+def _listing(number: int, item: HunkCoverage) -> Element:
+    """The lines that a hunk adds or changes. It is open where one of them did not run."""
+    lines = [
+        _tag(
+            "mark" if line.status is LineStatus.MISSED else "span",
+            f"{line.number:5} {'' if line.status is LineStatus.NO_CODE else line.status.value:12} ",
+            line.text.decode("utf-8", "replace").rstrip() + "\n",
+            kind=line.status.value.replace(" ", "-"),
+        )
+        for line in item.lines
+    ]
+    summary = _tag("summary", f"{words.hunk_name(item.patch, item.hunk)}, in {item.file}")
+    state = {"open": ""} if item.numbers(LineStatus.MISSED, LineStatus.NOT_COMPILED) else {}
+    text = _tag("pre", *lines) if lines else _tag("p", "No line of the file is this hunk's.")
+    return _tag("details", summary, text, id=f"hunk-{number}", **state)
 
 
 def _has_failure(result: CaseResult) -> bool:

@@ -7,7 +7,15 @@ from typing import Any
 
 from patchkit.core.messages import printable
 from patchkit.core.model import Edit
-from patchkit.verify.results import CaseResult, CaseRun, Fault, HunkVerdict, VerifyReport
+from patchkit.verify.results import (
+    CaseResult,
+    CaseRun,
+    Fault,
+    HunkCoverage,
+    HunkVerdict,
+    LineStatus,
+    VerifyReport,
+)
 
 
 def document(report: VerifyReport) -> dict[str, Any]:
@@ -24,6 +32,7 @@ def document(report: VerifyReport) -> dict[str, Any]:
             for name, verdict in report.patch_verdicts.items()
         ],
         "hunks": [*map(_hunk, report.hunks)],
+        **({} if report.coverage is None else {"coverage": [*map(_coverage, report.coverage)]}),
         "copy_bandwidth": report.copy_bandwidth,
         "files": {"compiled": report.compiled, "reused": report.reused},
     }
@@ -69,6 +78,20 @@ def _run(side: str, run: CaseRun) -> dict[str, Any]:
 def _fault(fault: Fault) -> dict[str, Any]:
     other = fault.other and fault.other._asdict()
     return {"kind": fault.kind, **fault.line._asdict(), "other": other, "message": fault.message}
+
+
+def _coverage(item: HunkCoverage) -> dict[str, Any]:
+    return {
+        "patch": item.patch,
+        "file": item.file,
+        "lines": len(item.executable),
+        "run": len(item.numbers(LineStatus.RUN)),
+        "missed": item.numbers(LineStatus.MISSED),
+        "not_compiled": item.numbers(LineStatus.NOT_COMPILED),
+        "not_measured": item.numbers(LineStatus.NOT_MEASURED),
+        "status": item.status.value,
+        "line": item.hunk.place and item.hunk.place.line,
+    }
 
 
 def _hunk(result: HunkVerdict) -> dict[str, Any]:

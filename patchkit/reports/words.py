@@ -5,12 +5,17 @@ from __future__ import annotations
 import math
 import os
 from collections import Counter
+from collections.abc import Sequence
+from itertools import groupby
 
 from patchkit.core.messages import count
+from patchkit.core.model import Hunk
 from patchkit.verify.results import (
     CaseResult,
     CaseRun,
     CaseVerdict,
+    HunkCoverage,
+    LineStatus,
     PatchVerdict,
     RunOutcome,
     Timing,
@@ -21,6 +26,7 @@ TIMING_COLUMNS = "case", "backend", "stock", "GB/s", "patched", "GB/s", "of copy
 COUNT_COLUMNS = "case", "side", "warp instructions", "32-byte sectors", "bank conflicts", "barriers"
 COUNT_NOTE = "These are the emulator's counts for each case's last graph. They are not times."
 HUNK_COLUMNS = "hunk", "file", "verdict", ""
+COVERAGE_COLUMNS = "hunk", "file", "lines", "run", "missed", ""
 _NEEDS = {True: "needed", False: "undefended", None: "not run"}
 MEANINGS = {
     PatchVerdict.FIXED: "a case fails on stock and passes when patched",
@@ -145,10 +151,51 @@ def count_rows(report: VerifyReport) -> list[tuple[str, ...]]:
     ]
 
 
+def hunk_name(patch: str, hunk: Hunk) -> str:
+    return f"{patch}.toml:{hunk.place.line}" if hunk.place else patch
+
+
+def line_ranges(numbers: Sequence[int]) -> str:
+    """As in "3, 7-9"."""
+    groups = ([it for _, it in run] for _, run in groupby(enumerate(numbers), lambda it: it[1] - it[0]))
+    return ", ".join(f"{run[0]}-{run[-1]}" if run[1:] else str(run[0]) for run in groups)
+
+
+def coverage_note(item: HunkCoverage) -> str:
+    """What its numbers do not say."""
+    if not item.is_instrumented or item.status is LineStatus.NO_CODE:
+        return item.status.value
+    causes = {LineStatus.NOT_COMPILED: "in a false #if", LineStatus.NOT_MEASURED: "on a GPU"}
+    return "; ".join(
+        f"{status.value}, {cause}: {line_ranges(numbers)}"
+        for status, cause in causes.items()
+        if (numbers := item.numbers(status))
+    )
+
+
+def coverage_row(item: HunkCoverage) -> tuple[str, ...]:
+    figures = len(item.executable), len(item.numbers(LineStatus.RUN))
+    return (
+        hunk_name(item.patch, item.hunk),
+        os.path.basename(item.file),
+        *(str(figure) if item.executable else "-" for figure in figures),
+        line_ranges(item.numbers(LineStatus.MISSED)),
+        coverage_note(item),
+    )
+
+
+def coverage_total(hunks: Sequence[HunkCoverage]) -> str:
+    tally = Counter(line.status for item in hunks for line in item.lines)
+    run, missed = tally[LineStatus.RUN], tally[LineStatus.MISSED]
+    others = (it for it in (LineStatus.NOT_COMPILED, LineStatus.NOT_MEASURED) if tally[it])
+    parts = [f"{run} of {count(run + missed, 'executable line')} ran"]
+    return "; ".join([*parts, *(f"{count(tally[it], 'line')} {it.value}" for it in others)]) + "."
+
+
 def hunk_rows(report: VerifyReport) -> list[tuple[str, ...]]:
     return [
         (
-            f"{item.patch}.toml:{item.hunk.place.line}" if item.hunk.place else item.patch,
+            hunk_name(item.patch, item.hunk),
             os.path.basename(item.hunk.file),
             "comment" if item.comment_only else _NEEDS[item.needed],
             item.reason,

@@ -179,6 +179,44 @@ class HunkVerdict:
     comment_only: bool = False
 
 
+class LineStatus(str, Enum):
+    """A hunk has the first of these that any of its lines has."""
+
+    RUN = "run"
+    NOT_MEASURED = "not measured"
+    MISSED = "missed"
+    NOT_COMPILED = "not compiled"
+    NO_CODE = "nothing to run"
+
+
+@dataclass(frozen=True)
+class CoveredLine:
+    number: int  # in the file that was built
+    text: bytes
+    status: LineStatus
+    in_tree: SourceLine | None  # with every patch applied, unless another patch replaces it
+
+
+@dataclass(frozen=True)
+class HunkCoverage:
+    patch: str
+    hunk: Hunk
+    file: str  # its name in the tree that was built
+    lines: tuple[CoveredLine, ...]  # those that the hunk adds or changes
+    is_instrumented: bool  # whether a measured build read the file
+
+    def numbers(self, *statuses: LineStatus) -> list[int]:
+        return [line.number for line in self.lines if line.status in statuses]
+
+    @property
+    def executable(self) -> list[int]:
+        return self.numbers(LineStatus.RUN, LineStatus.MISSED)
+
+    @property
+    def status(self) -> LineStatus:
+        return next(filter(self.numbers, LineStatus), LineStatus.NO_CODE)
+
+
 class PatchVerdict(str, Enum):
     """What the results say of a patch. JSON calls it `standing`."""
 
@@ -224,6 +262,7 @@ class BuildResult:
 class VerifyReport:
     results: list[CaseResult] = field(default_factory=list)
     hunks: list[HunkVerdict] = field(default_factory=list)
+    coverage: list[HunkCoverage] | None = None  # None unless it was asked for
     patch_verdicts: dict[str, PatchVerdict] = field(default_factory=dict)
     reasons: dict[str, str] = field(default_factory=dict)  # patch -> why, where its verdict does not say
     not_compiled: dict[str, list[str]] = field(default_factory=dict)  # patch -> sources that no build read

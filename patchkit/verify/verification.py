@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -21,11 +22,22 @@ from patchkit.verify.cases.declaration import Case
 from patchkit.verify.choosing.options import VerifyOptions
 from patchkit.verify.choosing.selection import Selection
 from patchkit.verify.choosing.work import BackendWork
+from patchkit.verify.coverage.gcov import find_gcov
+from patchkit.verify.coverage.hunks import hunk_coverage
+from patchkit.verify.coverage.measuring import Measurement
 from patchkit.verify.judging.hunks import judge_hunks
 from patchkit.verify.judging.not_compiled import changed_sources, missed_by_all, names_of
 from patchkit.verify.judging.ops import check_missing_tests, is_new_op, split_by_outcome
 from patchkit.verify.judging.patches import patch_verdict, why_kept
-from patchkit.verify.results import BuildResult, CaseResult, CaseRun, PatchVerdict, RunOutcome, VerifyReport
+from patchkit.verify.results import (
+    BuildResult,
+    CaseResult,
+    CaseRun,
+    HunkCoverage,
+    PatchVerdict,
+    RunOutcome,
+    VerifyReport,
+)
 from patchkit.verify.running.harness import Harness
 from patchkit.verify.running.runner import Runner
 
@@ -46,6 +58,12 @@ class Verification:
             kernels, options.seed, options.sanitize, context.progress, options.gpu_jobs, counts=options.bench
         )
         self.report = VerifyReport()
+        # By the patch that was built alone, or "" for the series.
+        self.measurements: dict[str, Measurement] = defaultdict(Measurement)
+        if options.coverage and any(
+            it.backend.ggml_device and not it.unavailable for it in self.selection.work
+        ):
+            find_gcov()  # before the long part
 
     @property
     def unavailable(self) -> list[Problem]:
@@ -60,6 +78,7 @@ class Verification:
 
     def _run(self) -> VerifyReport:
         self.report = VerifyReport()
+        self.measurements.clear()
         for work in self.selection.work:
             self._run_backend(work)
         if self.options.hunks:
@@ -78,10 +97,26 @@ class Verification:
                     report.not_compiled[patch.name] = missed
                 elif reason := self._explain(patch, found, touched):
                     report.reasons[patch.name] = reason
+        if self.options.coverage:
+            report.coverage = [*self._coverage()]
         self.context.store.prune()
         report.compiled = len(self.context.compiled)
         report.reused = max(0, len(self.context.objects) - report.compiled)
         return report
+
+    def _coverage(self) -> Iterator[HunkCoverage]:
+        tested = {patch.name for work in self.selection.work for patch in work.patches}
+        for patch in sorted(self.selection.patches, key=lambda patch: patch.name):
+            name = patch.name
+            # On the series, a case that the patch does not list may run its lines too.
+            if patch.is_applied and (
+                name in self.report.patch_verdicts or (name in tested and not self.options.each)
+            ):
+                alone = name if self.options.each else ""
+                view, unread = self.plan.view([alone] if alone else None), self._not_compiled(patch)
+                yield from hunk_coverage(
+                    self.plan, self.sources, patch, view, self.measurements[alone], unread
+                )
 
     def _explain(self, patch: Patch, found: PatchVerdict, touched: Collection[str]) -> str:
         """For the verdicts that would mislead by themselves."""
@@ -149,6 +184,10 @@ class Verification:
                     *builds, runnable, work.cases_to_time() if self.options.bench else ()
                 )
                 pairs = dict(zip((case.id for case in runnable), compared, strict=True))
+                is_shown = bool(alone) == self.options.each and (cases or not self.options.cases)
+                if self.options.coverage and work.backend.ggml_device and is_shown:
+                    patched_runs = [(case, pairs[case.id][1]) for case in runnable]
+                    self.measurements[alone].add(harness, after, patched_runs)
             if builds:
                 reason = f"compiled, not run: {reason}" if reason else "compiled, not run"
             else:

@@ -6,6 +6,8 @@ from xml.etree import ElementTree
 import pytest
 from support import ROOT, edit, run, write_files
 
+from patchkit.verify.backends.cuda.emulated import EmulatedCuda
+
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("toolkit")]
 
 SOFTMAX, COMMON = "ggml/src/ggml-cuda/softmax.cu", "ggml/src/ggml-cuda/common.cuh"
@@ -88,6 +90,28 @@ def test_each_planted_fault_is_found_at_its_line_and_what_is_lacking_is_named(pl
         16: ("not run", f"the emulator lacks the instruction pmevent, at {SOFTMAX}:{lines[16]}"),
         17: ("not run", "the emulator lacks the function cudaDeviceFlushGPUDirectRDMAWrites"),
     }
+
+
+def test_coverage_has_the_lines_of_both_host_and_device(planted):
+    done = emulated(planted, "--coverage", "--case", "rows[n=10]", "--case", "rows[n=12]", "--json", status=1)
+    kernel, host = done.json["coverage"]
+    assert (kernel["lines"], kernel["not_measured"]) == (len(PLANTED), [])
+    assert kernel["run"] >= 2
+    assert (host["lines"], host["run"], host["missed"]) == (1, 1, [])
+
+
+def test_on_a_gpu_device_lines_are_neither_run_nor_missed(planted, monkeypatch):
+    """The emulator stands in for a GPU, by telling nothing of what it executes."""
+    monkeypatch.setattr(EmulatedCuda, "is_emulated", False)
+    monkeypatch.setattr(EmulatedCuda, "uses_gpu", True)
+    monkeypatch.setattr(EmulatedCuda, "executable_lines", lambda *_: set())
+    monkeypatch.setattr(EmulatedCuda, "executed_lines", lambda *_: set())
+    options = "--backend", "cuda", "--device", "emulated", "--case", "rows[n=10]"
+    done = planted("verify", *options, "--coverage", "--strict", "--json")
+    kernel, host = done.json["coverage"]
+    assert (kernel["lines"], kernel["missed"], len(kernel["not_measured"])) == (0, [], len(PLANTED))
+    assert (host["lines"], host["run"]) == (1, 1)
+    assert "cannot be measured on a GPU" in done.err
 
 
 @pytest.mark.parametrize(

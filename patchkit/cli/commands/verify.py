@@ -27,12 +27,15 @@ _PAGE = click.Path(dir_okay=False, writable=True, path_type=Path)
 @click.option(
     "--hunks", is_flag=True, help="Leave out one hunk at a time, to find those that no case defends."
 )
+@click.option("--coverage", is_flag=True, help="Show which lines of each hunk the cases execute.")
 @click.option("--bench", is_flag=True, help="Time stock and patched too.")
 @click.option("--sanitize", is_flag=True, help="Run every case under the backend's sanitizer.")
 @click.option("--build-only", is_flag=True, help="Compile and link the patched tree. Needs no device.")
 @click.option("--full", is_flag=True, help="Build all of a backend, where a slice of it would do.")
 @click.option(
-    "--strict", is_flag=True, help="Fail on a patch that has no case, or a source that was not compiled."
+    "--strict",
+    is_flag=True,
+    help="Fail on a patch with no case, a source that was not compiled, or a hunk that no case covers.",
 )
 @click.option("--shard", metavar="I/N", default="1/1", help="Do the Ith of N shares of the work.")
 @click.option("--seed", metavar="N", type=click.IntRange(0), default=0, help="For the cases' random inputs.")
@@ -52,6 +55,7 @@ _PAGE = click.Path(dir_okay=False, writable=True, path_type=Path)
 )
 @click.option("--junit", type=_PAGE, help="Write the results as JUnit XML too.")
 @click.option("--html", type=_PAGE, help="Write the results as one HTML page too.")
+@click.option("--lcov", type=_PAGE, help="Write the coverage as an LCOV tracefile. Implies --coverage.")
 @json_option
 def command(**options: Any) -> None:
     """Build stock and patched, run cases on both, and compare with the references.
@@ -64,6 +68,7 @@ def command(**options: Any) -> None:
       patchkit verify --backend cpu --case softmax
       patchkit verify --backend cuda --device emulated
       patchkit verify --each --hunks --strict
+      patchkit verify --coverage --html coverage.html
     """
     try:
         terminal.show(verify(context(), **options), text)

@@ -18,7 +18,7 @@ _COLOURS = {
 
 
 def text(result: VerifyResult) -> str:
-    sections = _results, _faults, _timings, _counts, _hunks, _standings, words.total
+    sections = _results, _faults, _timings, _counts, _hunks, _coverage, _standings, words.total
     return "\n\n".join(filter(None, (section(result.report) for section in sections)))
 
 
@@ -93,6 +93,13 @@ def _counts(report: VerifyReport) -> str:
 
 def _hunks(report: VerifyReport) -> str:
     return table(words.hunk_rows(report), words.HUNK_COLUMNS) if report.hunks else ""
+
+
+def _coverage(report: VerifyReport) -> str:
+    if not report.coverage:
+        return ""
+    rows = [*map(words.coverage_row, report.coverage)]
+    return "\n".join((table(rows, words.COVERAGE_COLUMNS), words.coverage_total(report.coverage)))
 
 
 def _standings(report: VerifyReport) -> str:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from patchkit.core.errors import CannotRun, Finding, PatchkitError, Problem
+from patchkit.ops.common import coverage_findings
 from patchkit.ops.common.context import Context
 from patchkit.reports.words import sides
 from patchkit.verify.backends.ggml import backend_of
@@ -38,6 +39,7 @@ def warnings(context: Context, verification: Verification, strict: bool) -> list
         *_of_patches(verification, doubts),
         *(() if strict else _never_supported(verification)),
         *(() if strict else _not_compiled(context, verification, strict)),
+        *coverage_findings.warnings(verification, strict),
     ]
 
 
@@ -47,6 +49,7 @@ def error(context: Context, verification: Verification, strict: bool) -> Patchki
     problems = [*report.problems, *_failures(context, verification), *_of_patches(verification, faults)]
     if strict:
         problems += [*_never_supported(verification), *_not_compiled(context, verification, strict)]
+        problems += coverage_findings.findings(verification)
     if problems:
         return Finding(problems)
     if _did_anything(verification):

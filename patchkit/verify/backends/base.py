@@ -5,6 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from patchkit.core.errors import CannotRun, Problem
@@ -13,7 +14,7 @@ from patchkit.verify.building.context import BuildContext
 from patchkit.verify.building.tools import cores
 from patchkit.verify.building.variants import Build, Sources, Variant
 from patchkit.verify.cases.declaration import Case
-from patchkit.verify.results import CaseRun, backend_label
+from patchkit.verify.results import CaseRun, SourceLine, backend_label
 from patchkit.verify.running.processes import Launch, ProcessExit, run_all
 
 if TYPE_CHECKING:
@@ -32,6 +33,7 @@ class BuildRequest:
     baseline: bool = False  # it is the stock side
     next_variant: Variant | None = None  # what is built next, for a backend that would compile both at once
     trace: Callable[[Sequence[Case], Build], list[CaseRun]] | None = None  # finds the ops that cases use
+    instrument: bool = False  # for coverage of `files`
 
 
 class RebuildNeeded(CannotRun):
@@ -124,6 +126,17 @@ class Backend(ABC):
     def interpret(self, case: Case, run: CaseRun, ended: ProcessExit) -> CaseRun:
         """Correct a run from its process's log and exit status. Raise for a fault of the harness."""
         return run
+
+    def coverage_environment(self) -> Mapping[str, str]:
+        """What makes the device record the lines that it executes."""
+        return {}
+
+    def executable_lines(self, stored: Path) -> set[SourceLine]:
+        """The lines of an object's device code, if the device can tell which it executes."""
+        return set()
+
+    def executed_lines(self, ended: ProcessExit) -> set[SourceLine]:
+        return set()
 
     def copy_bandwidth(self) -> float | None:
         """Bytes read plus bytes written in a second, by a plain copy on the device."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -17,6 +18,7 @@ from patchkit.verify.building.context import BuildContext
 from patchkit.verify.building.tools import compiler, tool
 from patchkit.verify.building.variants import Build, Sources, Variant
 from patchkit.verify.building.workspace import CMakeSetup, configured
+from patchkit.verify.coverage.instrumenting import InstrumentingCompiler
 
 if TYPE_CHECKING:
     from patchkit.verify.driver.session import Session
@@ -100,8 +102,12 @@ class GgmlBackend(Backend):
         cpu = "ON" if request.program else "OFF"  # graphs run on one backend; programs lean on the CPU's
         setup = replace(setup, options={"GGML_CPU": cpu, **setup.options}, cmake=setup.cmake + cmake)
         goals, label = [request.program or "ggml"], f"{self.name}, {variant.label}"
-        with configured(context, variant.files(*prefixes), setup, goals, label) as (compiler, targets):
-            return published(compiler, variant, self.assemble(compiler, targets, variant, request))
+        make = partial(InstrumentingCompiler, request.files) if request.instrument else Compiler
+        with configured(context, variant.files(*prefixes), setup, goals, label, make) as (compiler, targets):
+            build = published(compiler, variant, self.assemble(compiler, targets, variant, request))
+            if isinstance(compiler, InstrumentingCompiler):
+                return replace(build, instrumented=compiler.instrumented())
+            return build
 
     def assemble(
         self, compiler: Compiler, targets: Sequence[CMakeTarget], variant: Variant, request: BuildRequest

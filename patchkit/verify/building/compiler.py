@@ -70,7 +70,7 @@ class Compiler:
         for unit in sorted(
             new, key=lambda unit: -(self.folder / unit.source).stat().st_size
         ):  # no long one last
-            if stored := self.context.store.find(self._step(unit), self._state):
+            if stored := self._stored(unit):
                 self._found[unit] = stored
             else:
                 self._jobs[unit] = self.context.pool.submit(self._compile, unit)
@@ -100,7 +100,10 @@ class Compiler:
     def files_read(self) -> frozenset[str]:
         """The tree's files that CMake read, and that the objects so far were made of."""
         inputs = {path for stored in self._found.values() for path in stored.inputs}
-        inputs.update(cmake_inputs(self.folder))
+        return self.in_tree(inputs.union(cmake_inputs(self.folder)))
+
+    def in_tree(self, inputs: Iterable[str]) -> frozenset[str]:
+        """Those of a tool's inputs that are the tree's, by their paths there."""
         paths, tree = (os.path.normpath(self.folder / path) for path in inputs), f"{self.folder.parent}/tree/"
         return frozenset(path.removeprefix(tree) for path in paths if path.startswith(tree))
 
@@ -118,27 +121,33 @@ class Compiler:
                 jobs = [job for item in (self, *self._others) for job in item._jobs.values()]
                 wait([job for job in jobs if not job.cancel()])
 
+    def _stored(self, unit: Unit) -> StoredFile | None:
+        return self.context.store.find(self._step(unit), self._state)
+
     def _compile(self, unit: Unit) -> StoredFile:
-        variable = LAUNCHERS.get(Path(unit.source).suffix, LAUNCHERS[""])
-        launcher = [*filter(None, os.environ.get(variable, "").split(";"))]  # a CMake list
         with self.context.store.scratch() as scratch:
             made, listing = scratch / "made.o", scratch / "made.d"
-            files = ["-MD", "-MT", "made", "-MF", str(listing), "-o", str(made), "-c", unit.source]
-            source = unit.source.removeprefix("../tree/")
-            step = f"compile {source}"
-            try:
-                run([*launcher, *unit.command, *files], step, self.folder, self.env, source=source)
-            except BuildFailed as failure:
-                if not launcher:
-                    raise
-                # This raises if the source is at fault.
-                run([*unit.command, *files], step, self.folder, self.env, source=source)
-                raise CannotRun(
-                    f"{failure} with {launcher[0]}", hint=f"unset {variable}", detail=failure.output
-                ) from None
+            self._run_compiler(unit, made, listing)
             # Plain assembly is not preprocessed, so it gets no list.
             inputs = prerequisites(os.fsdecode(listing.read_bytes())) if listing.exists() else [unit.source]
             return self.context.store.keep(self._step(unit), inputs, self._state(inputs), made)
+
+    def _run_compiler(self, unit: Unit, made: Path, listing: Path) -> None:
+        variable = LAUNCHERS.get(Path(unit.source).suffix, LAUNCHERS[""])
+        launcher = [*filter(None, os.environ.get(variable, "").split(";"))]  # a CMake list
+        files = ["-MD", "-MT", "made", "-MF", str(listing), "-o", str(made), "-c", unit.source]
+        source = unit.source.removeprefix("../tree/")
+        step = f"compile {source}"
+        try:
+            run([*launcher, *unit.command, *files], step, self.folder, self.env, source=source)
+        except BuildFailed as failure:
+            if not launcher:
+                raise
+            # This raises if the source is at fault.
+            run([*unit.command, *files], step, self.folder, self.env, source=source)
+            raise CannotRun(
+                f"{failure} with {launcher[0]}", hint=f"unset {variable}", detail=failure.output
+            ) from None
 
     def link(self, target: CMakeTarget, objects: Sequence[Path], linked: Mapping[str, Path]) -> Path:
         """`linked` has the outputs of the targets before this one."""

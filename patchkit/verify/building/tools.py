@@ -57,6 +57,10 @@ def compiler() -> list[str]:
     return words
 
 
+def c_compiler() -> list[str]:
+    return os.environ.get("CC", "").split() or ["cc"]
+
+
 def run(
     command: Sequence[str],
     step: str,

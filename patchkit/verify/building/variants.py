@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -59,6 +59,15 @@ class Variant:
 
 
 @dataclass(frozen=True)
+class Instrumented:
+    """What a build for coverage holds."""
+
+    objects: tuple[Path, ...]  # those with counters
+    notes: Mapping[str, Path]  # each one's .gcno file, by the stem of its .gcda file
+    skipped: Mapping[str, frozenset[int]]  # for each changed file that they read, its lines in a false #if
+
+
+@dataclass(frozen=True)
 class Build:
     """Equal builds behave alike, so a case runs on only one of them."""
 
@@ -67,3 +76,4 @@ class Build:
     bindings: Path | None = None  # what ggml's headers declare
     tree: Path | None = None  # the variant's own files, where cases read them
     read: frozenset[str] = field(default=frozenset(), compare=False)  # the tree's files that went into it
+    instrumented: Instrumented | None = field(default=None, compare=False)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 import shutil
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -53,7 +53,12 @@ class CMakeSetup:
 
 @contextmanager
 def configured(
-    context: BuildContext, files: Mapping[str, File], setup: CMakeSetup, goals: Sequence[str], label: str
+    context: BuildContext,
+    files: Mapping[str, File],
+    setup: CMakeSetup,
+    goals: Sequence[str],
+    label: str,
+    make_compiler: Callable[..., Compiler] = Compiler,
 ) -> Iterator[tuple[Compiler, list[CMakeTarget]]]:
     """Lay `files` out under tree/, and hold the folder until the block ends."""
     # CMake's cache would keep an option's old default, so other CMake files get another folder.
@@ -78,7 +83,7 @@ def configured(
                 _configure(folder, setup)
                 advance(1)
             stamp.write_text(listing)
-        with Compiler(context, folder / "build", files, setup.env, label) as working:
+        with make_compiler(context, folder / "build", files, setup.env, label) as working:
             yield working, read_targets(folder / "build", goals)
 
 

@@ -15,6 +15,7 @@ class VerifyOptions:
     cases: Sequence[str] = ()
     each: bool = False
     hunks: bool = False
+    coverage: bool = False
     bench: bool = False
     sanitize: bool = False
     build_only: bool = False
@@ -27,7 +28,11 @@ class VerifyOptions:
     @property
     def is_partial(self) -> bool:
         """Whether a patch may have cases that this run leaves out."""
-        return bool(self.cases) or (self.shard[1] > 1 and not self.by_patch)
+        return bool(self.cases) or self.shards_cases
+
+    @property
+    def shards_cases(self) -> bool:
+        return self.shard[1] > 1 and not self.by_patch
 
     @property
     def by_patch(self) -> bool:

@@ -35,6 +35,7 @@ class Job:
     bench: bool = False
     trace: bool = False  # only record the graphs' ops, which takes no backend
     counts: bool = False  # of what the last graph costs, on an emulated device
+    instrumented: bool = False
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import signal
 import sys
 from dataclasses import replace
 from pathlib import Path
@@ -39,6 +40,8 @@ def main(folder: Path) -> None:
         channel.answer(
             Reply(known.run if known else CaseRun(RunOutcome.NOT_RUN), finished=True, problem=problem)
         )
+    if job.instrumented:
+        signal.raise_signal(signal.SIGTERM)  # it makes coverage/dump.c write the counters
 
 
 if __name__ == "__main__":

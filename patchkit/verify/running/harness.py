@@ -45,6 +45,7 @@ class Harness:
         cases: Sequence[Case],
         baseline: bool = False,
         next_variant: Variant | None = None,
+        instrument: bool = False,
     ) -> dict[str, Build]:
         """By program: "" is ggml alone. Raises BuildFailed."""
         builds, programs = {}, {case.options.program for case in cases} or {""}
@@ -61,6 +62,7 @@ class Harness:
                 baseline,
                 next_variant,
                 self._trace,
+                instrument,
             )
             if program == OPS_PROGRAM:
                 builds[program] = self._build_ops(variant, request)
@@ -82,7 +84,9 @@ class Harness:
         build = build or self.backend.build(self.context, variant, request)
         reference = {}
         if self.backend.is_reference and not self.options.build_only:
-            stock = self.backend.build(self.context, Variant("stock", variant.sources, {}), request)
+            stock = self.backend.build(
+                self.context, Variant("stock", variant.sources, {}), replace(request, instrument=False)
+            )
             # Where the headers differ, stock's library could misread the patched build's graphs.
             if stock.bindings == build.bindings and STOCK_CPU in stock.libraries:
                 reference[STOCK_CPU] = (stock.folder / STOCK_CPU).read_bytes()

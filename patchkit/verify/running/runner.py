@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import sys
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -15,12 +15,13 @@ from patchkit.verify.building.context import Progress, silent
 from patchkit.verify.building.tools import cores
 from patchkit.verify.building.variants import Build
 from patchkit.verify.cases.declaration import Case
+from patchkit.verify.coverage import gcov
 from patchkit.verify.driver.job import Channel, Job
 from patchkit.verify.judging.runs import judge_run, judge_sanitized_run
 from patchkit.verify.results import CaseRun, RunOutcome
 from patchkit.verify.running import loader
 from patchkit.verify.running.preload import preload_library
-from patchkit.verify.running.processes import Launch, run_all
+from patchkit.verify.running.processes import Launch, ProcessExit, run_all
 
 _SANITIZER_SLOWDOWN = 10
 
@@ -96,6 +97,28 @@ class Runner:
                 runs[number] = _traced(channel) if trace else judge(backend, tasks[number][0], channel, ended)
                 advance(1)
         return [runs[number] for number in range(len(tasks))]
+
+    def run_instrumented(
+        self, backend: Backend, cases: Sequence[Case], build: Build, counters: Path
+    ) -> Iterator[tuple[Case, ProcessExit]]:
+        """Each exit comes while its run's folder is still there."""
+        if not cases:
+            return
+        label = f"{backend.name}: measuring the coverage of {count(len(cases), 'case')}"
+        with (
+            tempfile.TemporaryDirectory(prefix="patchkit-") as scratch,
+            self.progress(label, len(cases)) as advance,
+        ):
+            launches = []
+            for number, case in enumerate(cases):
+                names = backend.name, backend.session, backend.ggml_device
+                job = Job(case, self.kernels, *names, build, self.seed, instrumented=True)
+                launch = _prepare(job, backend, (), Path(scratch, str(number)))
+                variables = {**gcov.environment(counters, launch.folder), **backend.coverage_environment()}
+                launches.append(replace(launch, env={**launch.env, **variables}))
+            for number, ended in run_all(launches, self._jobs(backend)):
+                yield cases[number], ended
+                advance(1)
 
 
 def environment(backend: Backend, case: Case) -> dict[str, str]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -12,7 +12,8 @@ from typing import TYPE_CHECKING
 from patchkit.core.errors import BadInput, CannotRun, Problem
 from patchkit.emulator.devices import DEFAULT, DEVICES
 from patchkit.emulator.errors import CompilerFailed
-from patchkit.emulator.report import REPORT_FILE, Event, Location, read_report
+from patchkit.emulator.lines import executable_lines
+from patchkit.emulator.report import COVERAGE_VARIABLE, REPORT_FILE, Event, Location, read_report
 from patchkit.verify.backends.base import Backend, BuildRequest, first_problem
 from patchkit.verify.backends.cuda.toolkit import REPLACED, find_runtime, find_toolkit
 from patchkit.verify.backends.ggml import GgmlLibrary
@@ -72,6 +73,15 @@ class Emulated(Backend):
     def environment(self, case: Case) -> Mapping[str, str]:
         return find_runtime().environment(self._device, cores())
 
+    def coverage_environment(self) -> Mapping[str, str]:
+        return {COVERAGE_VARIABLE: "1"}
+
+    def executable_lines(self, stored: Path) -> set[SourceLine]:
+        return _in_tree(executable_lines(stored.read_bytes(), self._device.architecture))
+
+    def executed_lines(self, ended: ProcessExit) -> set[SourceLine]:
+        return _in_tree(read_report(ended.folder / REPORT_FILE).executed)
+
     def interpret(self, case: Case, run: CaseRun, ended: ProcessExit) -> CaseRun:
         run, report = super().interpret(case, run, ended), read_report(ended.folder / REPORT_FILE)
         faults = faults_of(report.faults, case)
@@ -128,6 +138,10 @@ def _relinked(target: CMakeTarget, library: Path) -> CMakeTarget:
         return kept if kept == command else (*kept, str(library), "-Xlinker", f"-rpath={library.parent}")
 
     return replace(target, link=tuple(map(relink, target.link)))
+
+
+def _in_tree(lines: Iterable[tuple[str, int]]) -> set[SourceLine]:
+    return {SourceLine(path, line) for file, line in lines if (path := path_in_tree(file))}
 
 
 def faults_of(events: Sequence[Event], case: Case) -> tuple[Fault, ...]:

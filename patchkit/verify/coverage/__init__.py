@@ -1,0 +1,1 @@
+"""`--coverage`: which lines of each hunk the cases execute."""

@@ -1,0 +1,37 @@
+// Linked into each instrumented library and program. gcov writes its counters only in exit(), which a
+// process that a signal ends never reaches.
+#include <fcntl.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+void __gcov_dump(void);
+
+static const int endings[] = {SIGABRT, SIGBUS, SIGFPE, SIGILL, SIGSEGV, SIGTERM, SIGTRAP};
+static struct sigaction previous[NSIG];
+static char pending[4096]; // this file exists until the counters are written
+
+static void dump(int number) {
+    __gcov_dump();
+    unlink(pending);
+    sigaction(number, &previous[number], NULL); // it may be another library's copy of this handler
+    raise(number);
+}
+
+__attribute__((constructor)) static void start(void) {
+    const char * stem = getenv("PATCHKIT_COVERAGE_PENDING");
+    if (!stem) {
+        return;
+    }
+    snprintf(pending, sizeof pending, "%s.%ld", stem, (long) getpid());
+    close(creat(pending, 0600));
+    const struct sigaction action = {.sa_handler = dump};
+    for (size_t i = 0; i < sizeof endings / sizeof *endings; i++) {
+        sigaction(endings[i], &action, &previous[endings[i]]);
+    }
+}
+
+__attribute__((destructor)) static void finish(void) {
+    unlink(pending);
+}
