@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import os
+import textwrap
 from collections import Counter
 from collections.abc import Sequence
 from itertools import groupby
@@ -179,7 +180,7 @@ def coverage_row(item: HunkCoverage) -> tuple[str, ...]:
         hunk_name(item.patch, item.hunk),
         os.path.basename(item.file),
         *(str(figure) if item.executable else "-" for figure in figures),
-        line_ranges(item.numbers(LineStatus.MISSED)),
+        textwrap.shorten(line_ranges(item.numbers(LineStatus.MISSED)), 48, placeholder=" ..."),
         coverage_note(item),
     )
 

@@ -25,6 +25,10 @@ BRANCHES = """\
     if (n == 36) {
         _Exit(0);
     }
+    static const std::map<int, std::string> names = {
+        {1, "one"},
+        {2, "two"},
+    };
 #ifdef NO_SUCH_MACRO
     seen = 0;
 #else
@@ -44,7 +48,7 @@ def planted(pinned):
     work = pinned("whisper.cpp", silu=CASES)
     work.patch(
         "branches",
-        edit(SILU, f"static volatile int seen;\n{SILU}{BRANCHES}", VEC),
+        edit(SILU, f"#include <map>\n#include <string>\nstatic volatile int seen;\n{SILU}{BRANCHES}", VEC),
         edit(SWIGLU, f"{SWIGLU}    seen = -1;\n", VEC),
         edit(SOFTMAX, f"#if 0\nint never() {{ return 1; }}\n#endif\n{SOFTMAX}", VEC),
         edit(LOG_SOFTMAX, f"// a comment\nint declared();\n{LOG_SOFTMAX}", VEC),
@@ -78,7 +82,7 @@ def test_each_hunk_has_its_lines_in_every_format(planted):
     assert [tuple(row[key] for key in keys) for row in done.json["coverage"]] == [
         ("above", 0, 0, [], [], "nothing to run"),
         ("above", 0, 0, [], [], "nothing to run"),
-        ("branches", 7, 5, missed[:2], [line_of(planted, "seen = 0")], "run"),
+        ("branches", 9, 7, missed[:2], [line_of(planted, "seen = 0")], "run"),
         ("branches", 1, 0, missed[2:], [], "missed"),
         ("branches", 0, 0, [], [line_of(planted, "int never")], "not compiled"),
         ("branches", 0, 0, [], [], "nothing to run"),
@@ -86,7 +90,7 @@ def test_each_hunk_has_its_lines_in_every_format(planted):
     assert {row["file"] for row in done.json["coverage"]} == {VEC}
 
     trace = (planted.root / "out/lcov.info").read_text()
-    assert trace.startswith(f"TN:\nSF:{VEC}\n") and trace.endswith("LF:8\nLH:5\nend_of_record\n")
+    assert trace.startswith(f"TN:\nSF:{VEC}\n") and trace.endswith("LF:10\nLH:7\nend_of_record\n")
     assert [*map(int, re.findall(r"DA:(\d+),0", trace))] == missed
     marked = re.findall(r"<mark[^>]*>(.*)", (planted.root / "page.html").read_text())
     assert [html.unescape(line).split(None, 2) for line in marked] == [
@@ -104,14 +108,14 @@ def test_strict_annotates_the_hunks_that_no_case_runs(planted):
     for (line, message), index, words in zip(annotations, (1, 2), ("has no line", "false #if"), strict=True):
         assert starts[index] <= int(line) < starts[index + 1] and words in message
     assert re.search(rf"branches.toml:\d+ +vec.cpp +1 +0 +{line_of(planted, 'seen = -1')}\n", done.out)
-    assert "5 of 8 executable lines ran; 2 lines not compiled." in done.out
+    assert "7 of 10 executable lines ran; 2 lines not compiled." in done.out
 
 
 @pytest.mark.slow
 def test_a_run_that_aborts_counts_and_one_that_cannot_is_named(planted):
     done = planted("verify", "--coverage", "--case", "silu[n=35]", "--case", "silu[n=36]", "--json", status=1)
     assert [result["patched"] for result in done.json["results"]] == ["crash", "crash"]
-    unreached = "seen = 34", "n == 36", "_Exit(0)", "seen = n"
+    unreached = "seen = 34", "n == 36", "_Exit(0)", '"one"', '"two"', "seen = n"
     assert done.json["coverage"][2]["missed"] == [line_of(planted, code) for code in unreached]
     assert "silu[n=36] ended with exit status 0 before it wrote its counters" in done.err
     assert "silu[n=35] ended" not in done.err
@@ -133,7 +137,7 @@ def test_alone_a_patch_has_only_its_own_cases_and_lines(planted):
     result = patchkit.open(planted.registry).verify(each=True, shard="2/2", coverage=True, lcov=trace)
     rows, in_tree = result.to_json()["coverage"], line_of(planted, "seen = 34")
     assert [row["patch"] for row in rows] == ["branches"] * 4
-    assert (rows[0]["run"], rows[0]["missed"][0]) == (4, in_tree - 2)
+    assert (rows[0]["run"], rows[0]["missed"][0]) == (6, in_tree - 2)
     assert f"DA:{in_tree},0\n" in trace.read_text()
 
 

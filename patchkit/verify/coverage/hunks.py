@@ -8,7 +8,7 @@ from patchkit.core.files import split_lines
 from patchkit.core.linediff import diff_lines
 from patchkit.core.model import Content, Patch
 from patchkit.core.planning.plan import Plan
-from patchkit.core.planning.view import FileId, PlacedHunk, View
+from patchkit.core.planning.view import FileOrigin, PlacedHunk, View
 from patchkit.core.planning.weave import Key
 from patchkit.verify.building.variants import Sources
 from patchkit.verify.coverage.measuring import Measurement
@@ -58,7 +58,7 @@ def _status(line: SourceLine, measured: Measurement) -> LineStatus:
     return LineStatus.MISSED if line in measured.executable else LineStatus.NO_CODE
 
 
-def _writers(plan: Plan, view: View, origin: FileId) -> dict[Key, PlacedHunk | None]:
+def _writers(plan: Plan, view: View, origin: FileOrigin) -> dict[Key, PlacedHunk | None]:
     """The hunk that last changed each line. As in `git blame`, to repeat a line is not to change it."""
     writers: dict[Key, PlacedHunk | None] = {}
     if (content := view.last_content(origin)) and isinstance(content.hunk, Content):
@@ -84,7 +84,7 @@ def _matches(old: Sequence[bytes], new: Sequence[bytes]) -> list[int | None]:
     return [*matches, *range(done, len(old))]
 
 
-def _lines_by_key(whole: View, origin: FileId, part: View) -> dict[Key, SourceLine]:
+def _lines_by_key(whole: View, origin: FileOrigin, part: View) -> dict[Key, SourceLine]:
     """Where the lines of a smaller view are, once every patch is applied."""
     path = whole.path_of(origin)
     if not path or whole.last_content(origin) is not part.last_content(origin):

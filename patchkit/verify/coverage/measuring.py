@@ -11,7 +11,7 @@ from patchkit.verify.building.tools import BuildFailed
 from patchkit.verify.building.variants import Build, Instrumented, Variant
 from patchkit.verify.cases.declaration import Case
 from patchkit.verify.coverage import gcov
-from patchkit.verify.coverage.source_lines import device_functions
+from patchkit.verify.coverage.source_lines import device_functions, initializer_lists
 from patchkit.verify.results import CaseRun, RunOutcome, SourceLine
 from patchkit.verify.running.harness import Harness
 
@@ -68,6 +68,11 @@ class Measurement:
                 made.notes,
             )
             host = {item for listing in listings for item in listing}
+        for path in made.skipped:
+            # In C++, gcov may give a table's row the count of the code that cleans up after an exception.
+            for rows in initializer_lists(variant.tree[path].data):
+                if (SourceLine(path, rows[-1]), True) in host:
+                    host |= {(line, True) for line in _in_file(path, rows) if (line, False) in host}
         on_device, on_both = set(), set()
         for path in made.skipped if backend.uses_gpu or backend.is_emulated else ():
             for function in device_functions(variant.tree[path].data):

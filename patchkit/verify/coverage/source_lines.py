@@ -14,6 +14,7 @@ _COMMENT_OR_STRING = re.compile(
 _DIRECTIVE = re.compile(rb"^(?:\xef\xbb\xbf)?[ \t]*#[ \t]*(\w*)(?:\\\r?\n|[^\n])*", re.MULTILINE)
 _CONDITIONALS = b"if", b"el", b"endif"  # how their names start
 _QUALIFIER = re.compile(rb"\b__(?:global|device|host)__\b")
+_INITIALIZER = re.compile(rb"=\s*\{[^;?]*\}\s*;")  # with no lambda and no choice in it
 _BRACKET = re.compile(rb"[(){};]")
 
 
@@ -35,6 +36,14 @@ def conditional_lines(data: bytes) -> list[int]:
     text = _bare(data)
     directives = (found for found in _DIRECTIVE.finditer(text) if found[1].startswith(_CONDITIONALS))
     return [_line_at(text, found.end()) for found in directives]
+
+
+def initializer_lists(data: bytes) -> list[range]:
+    text = _bare(data)
+    return [
+        range(_line_at(text, found.start()), _line_at(text, found.end()) + 1)
+        for found in _INITIALIZER.finditer(text)
+    ]
 
 
 def device_functions(data: bytes) -> Iterator[DeviceFunction]:
