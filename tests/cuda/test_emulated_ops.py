@@ -11,12 +11,12 @@ def test_a_broken_op_regresses_and_the_others_pass(tmp_path):
     source = tomlkit.parse((ROOT / "patches/llama.cpp/upstream.toml").read_text())["source"]
     work = Workspace(tmp_path, {}, tomlkit.dumps({"source": source.unwrap()}))
     hunk = edit("scale * x[i] + bias", "scale * x[i]", "ggml/src/ggml-cuda/scale.cu")
-    work.patch("no-bias", hunk, ops=["SCALE", "SUM_ROWS", "SOLVE_TRI", "ARGMAX"])
+    work.patch("no-bias", hunk, ops=["SCALE", "SUM_ROWS", "SOLVE_TRI", "FILL"])
     results = work("verify", "--backend", "cuda", "--device", "emulated", "--json", status=1).json["results"]
     verdicts = {}
     for result in results:
         verdicts.setdefault(result["parameters"]["op"], set()).add(result["verdict"])
     assert "regressed" in verdicts.pop("SCALE")
-    assert verdicts["ARGMAX"] == {"kept", "not run"}  # some of its tests are too large
+    assert verdicts["FILL"] == {"kept", "not run"}  # some of its tests are too large
     assert [found - {"not run"} for found in verdicts.values()] == [{"kept"}] * 3
     assert all(result["emulated"] and not result["stock_faults"] for result in results)
