@@ -8,7 +8,7 @@ from functools import partial
 
 from patchkit.core.errors import Problem
 from patchkit.core.files import Changes
-from patchkit.core.model import UNASSIGNED, Patch, Status
+from patchkit.core.model import UNASSIGNED, Patch
 from patchkit.core.planning.plan import Plan
 
 # The patches that a commit holds and that no other of them requires. () is the base.
@@ -27,10 +27,14 @@ class PlannedCommit:
 
 def local_dependencies(plan: Plan, patches: Iterable[Patch]) -> Iterator[Problem]:
     """A pull request cannot stand on something that never goes upstream."""
-    local = {it.name for it in plan.patches.values() if it.status is Status.LOCAL} | {UNASSIGNED}
+    local = {it.name for it in plan.patches.values() if it.status.stays_local} | {UNASSIGNED}
     for patch in patches:
         for name in sorted(plan.closure(patch.requires) & local):
-            kind = "belongs to no pull request" if name == UNASSIGNED else "is local"
+            kind = (
+                "belongs to no pull request"
+                if name == UNASSIGNED
+                else f"is {plan.patches[name].status.value}"
+            )
             yield Problem(
                 f"{patch.name} requires {name}, which {kind}, so its pull request could not stand alone",
                 patch.place_of("requires"),

@@ -2,6 +2,7 @@
 #
 #   patchkit_apply(REGISTRY <folder of patches>
 #                  [SOURCE_DIR <upstream>]     # default: the registry's own source
+#                  [WITH <option>...]          # also apply the patches with this `when`
 #                  OUT_VAR <variable>)
 #
 # Keeps a patched copy of upstream in the build folder and sets <variable> to its path. Upstream is only
@@ -16,9 +17,10 @@ cmake_policy(PUSH)
 cmake_policy(VERSION 3.18...4.1)
 
 function(patchkit_apply)
-  cmake_parse_arguments(PARSE_ARGV 0 arg "" "REGISTRY;SOURCE_DIR;OUT_VAR" "")
+  cmake_parse_arguments(PARSE_ARGV 0 arg "" "REGISTRY;SOURCE_DIR;OUT_VAR" "WITH")
   if(arg_UNPARSED_ARGUMENTS OR NOT arg_REGISTRY OR NOT arg_OUT_VAR)
-    message(FATAL_ERROR "Usage: patchkit_apply(REGISTRY <folder> [SOURCE_DIR <folder>] OUT_VAR <variable>)")
+    message(FATAL_ERROR "Usage: patchkit_apply(REGISTRY <folder> [SOURCE_DIR <folder>] [WITH <option>...] "
+                        "OUT_VAR <variable>)")
   endif()
   get_filename_component(registry "${arg_REGISTRY}" ABSOLUTE)
   set(from "")
@@ -28,10 +30,14 @@ function(patchkit_apply)
   elseif("SOURCE_DIR" IN_LIST ARGN)
     message(FATAL_ERROR "patchkit_apply: SOURCE_DIR is empty. Does FetchContent_MakeAvailable come first?")
   endif()
+  set(with ${arg_WITH}) # a quoted list becomes its items
+  list(REMOVE_ITEM with "")
+  list(SORT with)
+  list(TRANSFORM with PREPEND "--with=")
 
   set(pyz "${CMAKE_CURRENT_FUNCTION_LIST_DIR}/patchkit.pyz")
   _patchkit_find_python()
-  _patchkit_choose_folder(patched "${registry}" "${from}")
+  _patchkit_choose_folder(patched "${registry}" "${from}${with}")
   # The glob notices a patch that is added or deleted. It is made first, so that it misses none.
   string(REGEX REPLACE "[][*?]" "[\\0]" pattern "${registry}")
   file(GLOB unused CONFIGURE_DEPENDS "${pattern}/*.[tT][oO][mM][lL]")
@@ -39,7 +45,7 @@ function(patchkit_apply)
   set(ENV{PATCHKIT_FALLBACK_CACHE} "${CMAKE_BINARY_DIR}/patchkit/.cache") # a sandbox has no home to write to
   execute_process(
     COMMAND "${PATCHKIT_PYTHON}" -I -S -X utf8 "${pyz}" "--registry=${registry}"
-            apply ${from} "--into=${patched}" "--list-inputs=${patched}.inputs"
+            apply ${from} ${with} "--into=${patched}" "--list-inputs=${patched}.inputs"
     RESULT_VARIABLE status OUTPUT_VARIABLE out ERROR_VARIABLE err ENCODING UTF-8)
   unset(ENV{PATCHKIT_FALLBACK_CACHE})
   string(STRIP "${err}" err)
@@ -60,17 +66,17 @@ function(patchkit_apply)
   set(${arg_OUT_VAR} "${patched}" PARENT_SCOPE)
 endfunction()
 
-# The folder is named after the registry alone, so that another SOURCE_DIR recompiles only what differs.
-function(_patchkit_choose_folder variable registry from)
+# The folder is named after the registry alone, so that another SOURCE_DIR or WITH recompiles only what differs.
+function(_patchkit_choose_folder variable registry choices)
   get_filename_component(name "${registry}" NAME)
   set(folder "${CMAKE_CURRENT_BINARY_DIR}/patchkit/${name}")
   get_property(holder GLOBAL PROPERTY "patchkit ${folder}")
-  if(holder AND NOT holder STREQUAL "${registry} ${from}")
-    string(SHA1 hash "${registry} ${from}")
+  if(holder AND NOT holder STREQUAL "${registry} ${choices}")
+    string(SHA1 hash "${registry} ${choices}")
     string(SUBSTRING "${hash}" 0 8 hash)
     string(APPEND folder "-${hash}")
   endif()
-  set_property(GLOBAL PROPERTY "patchkit ${folder}" "${registry} ${from}")
+  set_property(GLOBAL PROPERTY "patchkit ${folder}" "${registry} ${choices}")
   set(${variable} "${folder}" PARENT_SCOPE)
 endfunction()
 

@@ -87,6 +87,11 @@ class Status(str, Enum):
     LOCAL = "local"
     BACKPORT = "backport"
     MERGED = "merged"
+    REJECTED = "rejected"
+
+    @property
+    def stays_local(self) -> bool:
+        return self in (Status.LOCAL, Status.REJECTED)
 
 
 @dataclass(frozen=True)
@@ -121,6 +126,7 @@ class Patch:
     author: str = ""
     requires: tuple[str, ...] = ()
     after: tuple[str, ...] = field(default=(), kw_only=True)  # whose insertions go first at a shared point
+    when: str = field(default="", kw_only=True)  # the option without which it is not applied
     parked: Parked | None = None
     cases: tuple[str, ...] = ()
     ops: tuple[str, ...] = ()  # for the tree's own test-backend-ops
@@ -166,6 +172,11 @@ def patch_name_error(name: str) -> str:
     if "/" in name:
         return "it names a file, so it has no '/' (see `prefix` under [split])"
     return branch_name_error(name)
+
+
+def option_name_error(name: str) -> str:
+    """Why no option can have this name, or "" if one can. It must be one word to a shell and to CMake."""
+    return "" if re.fullmatch(r"\w[\w.+-]*", name) else "it must be one word, such as flash or flash-attn"
 
 
 def fingerprint(patch: Patch) -> str:

@@ -9,7 +9,7 @@ from email.header import Header
 from email.utils import formataddr
 
 from patchkit.core.errors import BadInput, Place
-from patchkit.core.model import UNASSIGNED, Patch, Status, patch_name_error
+from patchkit.core.model import UNASSIGNED, Patch, Status, option_name_error, patch_name_error
 from patchkit.formats.git_encoding import NO_ADDRESS, name_and_address
 from patchkit.formats.mail import Mail
 
@@ -55,7 +55,10 @@ def _first_line(mail: bytes) -> bytes:
 
 
 def _headers(patch: Patch, position: str) -> str:
-    forwarded = {Status.LOCAL: "not-needed", Status.BACKPORT: "not-needed", Status.SUBMITTED: "yes"}
+    forwarded = {
+        **dict.fromkeys((Status.LOCAL, Status.BACKPORT), "not-needed"),
+        **dict.fromkeys((Status.SUBMITTED, Status.REJECTED), "yes"),
+    }
     fields = {
         "Subject": f"[PATCH {position}] {patch.subject or patch.name}",
         "Forwarded": patch.pr or forwarded.get(patch.status, "no"),
@@ -64,6 +67,7 @@ def _headers(patch: Patch, position: str) -> str:
         "X-Patchkit-Reason": patch.reason,
         "X-Patchkit-Requires": " ".join(patch.requires),
         "X-Patchkit-After": " ".join(patch.after),
+        "X-Patchkit-When": patch.when,
         "X-Patchkit-Cases": " ".join(patch.cases),
         "X-Patchkit-Ops": " ".join(patch.ops),
         "X-Patchkit-Speed": "yes" if patch.speed else "",
@@ -92,7 +96,8 @@ def read_exported(mail: Mail, message: str, place: Place) -> Patch:
         return mail.headers.get(f"x-patchkit-{name}", "")
 
     name, statuses = field("name"), {status.value: status for status in Status if status is not Status.MERGED}
-    if (name != UNASSIGNED and patch_name_error(name)) or field("status") not in statuses:
+    has_bad_option = field("when") and option_name_error(field("when"))
+    if (name != UNASSIGNED and patch_name_error(name)) or field("status") not in statuses or has_bad_option:
         raise BadInput("the X-Patchkit headers are damaged", place, "delete them, or export the patch again")
     body = re.sub(rf"(?m)^>(?={_LOADED})", "", message.strip("\n"))
     forwarded = mail.headers.get("forwarded", "")
@@ -108,6 +113,7 @@ def read_exported(mail: Mail, message: str, place: Place) -> Patch:
         pr="" if forwarded in ("no", "yes", "not-needed") else forwarded,
         requires=tuple(field("requires").split()),
         after=tuple(field("after").split()),
+        when=field("when"),
         cases=tuple(field("cases").split()),
         ops=tuple(field("ops").split()),
         speed=bool(field("speed")),

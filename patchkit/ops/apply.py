@@ -9,8 +9,10 @@ from typing import Any
 
 from patchkit.core.errors import BadInput
 from patchkit.core.messages import count
+from patchkit.core.planning.options import check_known, with_options
+from patchkit.core.planning.plan import Plan
 from patchkit.ops.common.apply_inputs import everything_read, write_inputs
-from patchkit.ops.common.arguments import StrPath
+from patchkit.ops.common.arguments import Names, StrPath, names_in
 from patchkit.ops.common.context import Context
 from patchkit.ops.common.sync import SyncResult, sync
 from patchkit.tree.sync import SyncPlan
@@ -21,6 +23,8 @@ class ApplyResult(SyncResult):
     patches: Sequence[str]
     hunks: int
     parked: Sequence[str]
+    options: Sequence[str]
+    left_out: Sequence[str]  # patches whose option was not given
     untracked: Sequence[str]  # files that were added by hand, and left alone
     notes: Sequence[str] = field(repr=False)  # already reported; an idle `apply` repeats them
     inputs: Sequence[str] = field(repr=False)  # if no file had to change: the files and folders that it read
@@ -31,6 +35,8 @@ class ApplyResult(SyncResult):
             "patches": [*self.patches],
             "hunks": self.hunks,
             "parked": [*self.parked],
+            "options": [*self.options],
+            "left_out": [*self.left_out],
             "untracked": [*self.untracked],
         }
 
@@ -40,22 +46,26 @@ def apply(
     *,
     from_: StrPath | None = None,
     into: StrPath | None = None,
+    with_: Names = (),
     force: bool = False,
     adopt: bool = False,
     list_inputs: StrPath | None = None,
     dry_run: bool = False,
 ) -> ApplyResult:
     """Make the tree, or the folder `into`, upstream plus the patches."""
-    context = context.with_upstream(from_, adopt, force)
+    context, options = context.with_upstream(from_, adopt, force), sorted(set(names_in(with_)))
+    check_known(context.registry.patches.values(), options)
     if adopt and not context.is_in_place:
         raise BadInput("--adopt is for a tree that is its own upstream", hint="`patchkit bump` moves a pin")
     folder = context.tree if into is None else Path(into).resolve()
     if context.is_in_place and folder != context.tree:
         context = context.with_upstream(context.tree)  # the tree is only read, as it is
-    sync_plan = sync(context, folder, patched=True, force=force, dry_run=dry_run)
+    sync_plan = sync(context, folder, patched=True, force=force, dry_run=dry_run, options=options)
+    plan = with_options(context.plan, options)
+    left_out = [patch.name for patch in context.plan.applied if patch.name not in plan.patches]
     if list_inputs and not dry_run:
         write_inputs(context, Path(list_inputs))
-    notes = [*_notes(context, sync_plan, dry_run)]
+    notes = [*_notes(context, plan, sync_plan, dry_run)]
     for note in notes:
         context.reporter.note(note)
     named = [Path(path) for path in (from_, into, list_inputs) if path]
@@ -63,21 +73,27 @@ def apply(
         tree=sync_plan.root,
         files=sync_plan.steps,
         dry_run=dry_run,
-        patches=[patch.name for patch in context.plan.applied],
-        hunks=sum(len(patch.hunks) for patch in context.plan.applied),
+        patches=[patch.name for patch in plan.applied],
+        hunks=sum(len(patch.hunks) for patch in plan.applied),
         parked=context.parked,
+        options=options,
+        left_out=left_out,
         untracked=sync_plan.untracked,
         notes=notes,
         inputs=[] if sync_plan.steps else everything_read(context, sync_plan, named),
     )
 
 
-def _notes(context: Context, sync_plan: SyncPlan, dry_run: bool) -> Iterator[str]:
+def _notes(context: Context, plan: Plan, sync_plan: SyncPlan, dry_run: bool) -> Iterator[str]:
     removed = sorted(sync_plan.state.patches.keys() - context.registry.patches.keys())
+    verb = "would take" if dry_run else "took"
     if removed and sync_plan.steps:
-        verb, patches = "would take" if dry_run else "took", count(len(removed), "patch")
+        patches = count(len(removed), "patch")
         yield f"note: {verb} out {patches} that this registry does not have: {', '.join(removed)}"
-    for name in context.parked:
+    for patch in context.plan.applied if sync_plan.steps else ():
+        if patch.name in sync_plan.state.patches and patch.name not in plan.patches:
+            yield f"note: {verb} out {patch.name}, which is applied only with the option {patch.when}"
+    for name in filter(plan.patches.__contains__, context.parked):
         yield f"note: {name} is parked, so it is not applied"
     if files := sync_plan.untracked:
         yield f"note: left {count(len(files), 'file')} added by hand, such as {files[0]}"

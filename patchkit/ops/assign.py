@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 
 from patchkit.core.editing.selection import OwnedHunk, move, select
 from patchkit.core.errors import BadInput, Problem
-from patchkit.core.model import Patch, Status
+from patchkit.core.model import Patch
 from patchkit.core.planning.plan import Plan
 from patchkit.ops.common.arguments import Names, UsageError, names_in
 from patchkit.ops.common.context import Context
-from patchkit.ops.common.editing import EditResult, patch_changes, receiving_patch
+from patchkit.ops.common.editing import EditResult, patch_changes, receiving_patch, refuse_new_need_of_option
 from patchkit.registry.save import save
 
 
@@ -24,9 +25,14 @@ def assign(
     plan = context.plan.check()
     if parked := [owner for owner, _ in chosen if owner in context.parked]:
         raise BadInput(f"{parked[0]} is parked", hint=f"run `patchkit resolve {parked[0]}` first")
-    moved = move(plan, chosen, receiving_patch(plan, to, message))
+    owners, target = {owner for owner, _ in chosen}, receiving_patch(plan, to, message)
+    if to not in plan.patches and len(options := {plan.patches[name].when for name in owners}) == 1:
+        target = replace(target, when=options.pop())
+    moved = move(plan, chosen, target)
+    refuse_new_need_of_option(plan, moved, "choose a patch with the same `when`")
+    context.reporter.warn(_with_another_option(plan, owners, target))
     if moved.patches[to].gets_branch:
-        context.reporter.warn(_no_longer_local(plan, {owner for owner, _ in chosen}, to))
+        context.reporter.warn(_no_longer_local(plan, owners, to))
     if not dry_run:
         save(context.registry, moved.patches.values())
     return EditResult(patches=patch_changes(context, plan, moved), dry_run=dry_run)
@@ -40,9 +46,17 @@ def _hunks_named(patches: Mapping[str, Patch], name: str) -> list[OwnedHunk]:
     return [select(patches, name)]
 
 
+def _with_another_option(plan: Plan, owners: set[str], target: Patch) -> Iterator[Problem]:
+    applied = f"only with the option {target.when}" if target.when else "with no option"
+    for name in sorted(name for name in owners if plan.patches[name].when != target.when):
+        yield Problem(f"what {name} gives to {target.name} is now applied {applied}", kind="option")
+
+
 def _no_longer_local(plan: Plan, owners: set[str], target: str) -> Iterator[Problem]:
-    for name in sorted(name for name in owners if plan.patches[name].status is Status.LOCAL):
-        message = f"{name} is local, but {target} gets a branch and so goes upstream"
+    for name in sorted(name for name in owners if plan.patches[name].status.stays_local):
+        message = (
+            f"{name} is {plan.patches[name].status.value}, but {target} gets a branch and so goes upstream"
+        )
         yield Problem(
             message, hint=f'to keep it out of pull requests, give {target} status = "local" and a `reason`'
         )

@@ -105,7 +105,7 @@ def bump(
         old = old or _source_of_own_upstream(context.tree, plan)
         if context.is_in_place:  # once the anchors have moved, an edit could no longer be captured
             resolution.require_clean(
-                SyncPlan(context.tree, context.upstream, plan.changes()), force, _KEEP_IT
+                SyncPlan(context.tree, context.upstream, context.in_tree(plan).changes()), force, _KEEP_IT
             )
         results = [*carry(plan, upstream, registry.marker.encode()).values()]
         goes_ahead = park or not any(result.is_stuck for result in results)
@@ -116,12 +116,12 @@ def bump(
                 it.patch.name: _carried_or_parked(it, base, new, registry.folder) for it in results
             }
             moved = Plan(upstream, carried.values()).check()
-            sync_plan = _survey(context, moved, force, dry_run) if moves_tree else None
+            sync_plan = _survey(context, context.in_tree(moved), force, dry_run) if moves_tree else None
             if not dry_run:
                 # The registry changes in one step. If the tree is left behind, `apply` brings it up.
                 save(registry, moved.patches.values(), new if registry.source else None)
                 if sync_plan:
-                    sync_plan.write(fingerprints(moved.applied))
+                    sync_plan.write(fingerprints(context.in_tree(moved).applied))
     written = goes_ahead and not dry_run
     is_tree = new.kind == "path" and Path(new.location).resolve() == registry.tree
     return BumpResult(
@@ -186,12 +186,13 @@ def _carried_or_parked(result: PatchResult, old: Source, new: Source, registry: 
 
 def _survey(context: Context, moved: Plan, force: bool, dry_run: bool) -> SyncPlan:
     """What it takes to bring the tree along, if nobody's edit is in the way."""
-    before = SyncPlan(context.tree, context.upstream, context.plan.changes())
+    held = context.in_tree(context.plan)
+    before = SyncPlan(context.tree, context.upstream, held.changes())
     resolution.require_clean(before, force, _KEEP_IT)
     if not before.state.files:
         if dry_run:
             return before
-        before.write(fingerprints(context.plan.applied))  # a record, to tell the old release's files by
+        before.write(fingerprints(held.applied))  # a record, to tell the old release's files by
     after = SyncPlan(context.tree, moved.upstream, moved.changes())
     resolution.require_clean(after, force, _KEEP_IT)
     return after

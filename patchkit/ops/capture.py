@@ -7,16 +7,18 @@ from dataclasses import replace
 from pathlib import Path
 
 from patchkit.core.editing.amend import amend
-from patchkit.core.errors import Place, Problem
+from patchkit.core.errors import BadInput, Place, Problem
 from patchkit.core.files import Changes, File, Snapshot
 from patchkit.core.messages import count
+from patchkit.core.model import UNASSIGNED, option_name_error
 from patchkit.core.planning.anchors import CRLF, LF
+from patchkit.core.planning.options import needed_by, with_options
 from patchkit.core.planning.plan import Plan
 from patchkit.ops.common import resolution
 from patchkit.ops.common.arguments import Names, Paths, UsageError, names_in, paths_in
 from patchkit.ops.common.capture_choice import edited_paths, script_changes
 from patchkit.ops.common.context import Context
-from patchkit.ops.common.editing import EditResult, patch_changes, receiving_patch
+from patchkit.ops.common.editing import EditResult, patch_changes, receiving_patch, refuse_new_need_of_option
 from patchkit.ops.common.sync import fingerprints
 from patchkit.registry.save import save
 from patchkit.tree.disk import cache_path, short_hash, write_file
@@ -30,6 +32,7 @@ def capture(
     paths: Paths = (),
     *,
     message: str | None = None,
+    when: str | None = None,
     run: str | None = None,
     ignored: bool = False,
     case: Names = (),
@@ -41,9 +44,16 @@ def capture(
         raise UsageError(f"--case takes the name of a case, not {bad[0]!r}.")
     if run is not None and not run.strip():
         raise UsageError("--run takes a command.")
+    if when is not None and (fault := option_name_error(when)):
+        raise UsageError(f"An option cannot be named {when!r}: {fault}.")
     with context.writing(context.tree):
         plan = context.plan.check()
-        sync_plan = SyncPlan(context.tree, context.upstream, plan.changes())
+        held = context.in_tree(plan).changes()
+        sync_plan = SyncPlan(context.tree, context.upstream, held)
+        # The tree keeps the edits, so it gains the options of the patch that takes them.
+        options = context.options | (needed_by(plan, name) if name in plan.patches else set())
+        options |= {when} if when else set()
+        visible = with_options(plan, options)
         unfinished = _Unfinished(context.tree, name, run)
         begun = resolution.to_finish(sync_plan, plan, name, is_script=bool(run))
         by_hand = {*sync_plan.changed_by_hand, *(begun.paths if begun else ())}
@@ -54,26 +64,38 @@ def capture(
             captured = plan
         else:
             target = plan.patches[name] if begun else receiving_patch(plan, name, message)
+            if when and when != target.when:
+                if name in plan.patches or name == UNASSIGNED:
+                    raise BadInput(
+                        "--when is for a new patch", target.place, "set `when` in the patch's file"
+                    )
+                target = replace(target, when=when)
             if new_cases := [case for case in dict.fromkeys(cases) if case not in target.cases]:
                 target = replace(target, cases=(*target.cases, *new_cases))
             if run:
-                edits = script_changes(context, run, chosen, ignored)
+                edits, seen = (
+                    script_changes(context, visible.view(), run, chosen, ignored),
+                    frozenset(visible.patches),
+                )
                 # The script, or a person while it ran, may have edited the tree itself.
                 context = context.with_upstream(None)
-                by_hand = {*SyncPlan(context.tree, context.upstream, plan.changes()).changed_by_hand}
+                by_hand = {*SyncPlan(context.tree, context.upstream, held).changed_by_hand}
             elif by_hand or chosen or ignored or not (new_cases and target.hunks):  # a case may come alone
                 edits, seen = hand_edits(
-                    sync_plan, plan, edited_paths(context, sync_plan, chosen, ignored, begun), name
+                    sync_plan, visible, edited_paths(context, sync_plan, chosen, ignored, begun), name
                 )
-            resolution.refuse_markers(context.tree, plan.view(), edits, is_resolving=bool(begun))
-            context.reporter.warn(_changed_endings(context.tree, plan.view(), edits))
+            resolution.refuse_markers(context.tree, visible.view(), edits, is_resolving=bool(begun))
+            context.reporter.warn(_changed_endings(context.tree, visible.view(), edits))
             captured = (resolution.finish if begun else amend)(plan, target, edits, seen).check()
+            refuse_new_need_of_option(plan, captured, "capture into that patch, or a new one with --when")
         if not dry_run:
             unfinished.begin(captured)
             save(context.registry, captured.patches.values())
             if context.has_tree:
                 # The edits are patchkit's own from here on, so they no longer stop an `apply`.
-                _update_tree(context, plan, captured, leave=by_hand if run else by_hand - edits.keys())
+                _update_tree(
+                    context, visible, captured, options, leave=by_hand if run else by_hand - edits.keys()
+                )
             unfinished.end()
     return EditResult(patches=patch_changes(context, plan, captured), dry_run=dry_run)
 
@@ -108,9 +130,10 @@ def _changed_endings(tree: Path, before: Snapshot, edits: Changes) -> Iterator[P
             yield Problem(message, Place(str(tree / path)), "if an editor did it, undo it and capture again")
 
 
-def _update_tree(context: Context, before: Plan, after: Plan, leave: set[str]) -> None:
+def _update_tree(context: Context, before: Plan, after: Plan, options: set[str], leave: set[str]) -> None:
+    after = with_options(after, options)
     sync_plan = SyncPlan(context.tree, context.upstream, after.changes())
-    sync_plan.write(fingerprints(after.applied), leave)
+    sync_plan.write(fingerprints(after.applied), leave, options=options)
     written = {step.path for step in sync_plan.steps} - leave
     missing = (patch.name for patch in before.applied if patch.name not in sync_plan.state.patches)
     if applied := [name for name in missing if written & before.paths_of(name)]:

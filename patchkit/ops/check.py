@@ -13,6 +13,7 @@ from patchkit.branches.stack import local_dependencies
 from patchkit.core.errors import Place, Problem
 from patchkit.core.messages import count
 from patchkit.core.model import UNASSIGNED
+from patchkit.core.planning.options import unmet_requires
 from patchkit.core.planning.order_warnings import order_warnings
 from patchkit.ops.common.arguments import StrPath
 from patchkit.ops.common.context import Context
@@ -49,8 +50,10 @@ def check(
     patches = [patch for patch in plan.applied if patch.name != UNASSIGNED]
     assigned, total = (sum(len(patch.hunks) for patch in some) for some in (patches, plan.applied))
     can_compare = context.has_tree and not plan.problems  # else what the tree should hold is unknown
-    sync_plan = SyncPlan(context.tree, context.upstream, plan.changes()) if can_compare else None
-    problems = [*plan.problems, *context.unassigned_problems(), *_tree_problems(context, sync_plan, applied)]
+    held = context.in_tree(plan)
+    sync_plan = SyncPlan(context.tree, context.upstream, held.changes()) if can_compare else None
+    problems = [*plan.problems, *unmet_requires(plan, ()), *context.unassigned_problems()]
+    problems += _tree_problems(context, sync_plan, applied)
     if not total:
         hint = "add some with `patchkit capture` or `patchkit import`"
         place = Place(str(context.registry.folder / CONFIG))
@@ -106,4 +109,5 @@ def _tree_problems(context: Context, sync_plan: SyncPlan | None, applied: bool) 
     if applied and (stale := sync_plan.out_of_date):
         message = f"the tree is not up to date in {count(len(stale), 'file')}"
         place, detail = Place(str(context.tree / stale[0])), "\n".join(stale[:20])
-        yield Problem(message, place, "run `patchkit apply`", detail, kind="not-applied")
+        options = "".join(f" --with {option}" for option in sorted(context.options))
+        yield Problem(message, place, f"run `patchkit apply{options}`", detail, kind="not-applied")

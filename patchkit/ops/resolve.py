@@ -13,6 +13,7 @@ from patchkit.core.carry.results import CarryOutcome, HunkResult
 from patchkit.core.errors import BadInput, Finding, Place, Problem
 from patchkit.core.files import Changes, Snapshot, parent_folders
 from patchkit.core.model import Parked, Patch
+from patchkit.core.planning.options import needed_by, with_options
 from patchkit.ops.common import resolution
 from patchkit.ops.common.carrying import hunk_json
 from patchkit.ops.common.context import Context
@@ -53,7 +54,8 @@ def resolve(
         base = None if merged else _base(context, parked)
         if base is not None and context.is_in_place and not force:
             _require_moved(context.upstream, base, parked)
-        plan = context.plan.check()
+        options = context.options | (set() if merged else needed_by(context.plan, patch))
+        plan = with_options(context.plan.check(), options)
         sync_plan = SyncPlan(context.tree, context.upstream, plan.changes())
         resolution.require_clean(sync_plan, force)
         results = [] if merged else carry_parked(plan, parked, base, context.registry.marker.encode())
@@ -62,12 +64,12 @@ def resolve(
             if not dry_run:
                 save(context.registry, [as_merged(parked)])
                 if context.has_tree:
-                    sync_plan.write(fingerprints(plan.applied))
+                    sync_plan.write(fingerprints(plan.applied), options=options)
             return ResolveResult(patch=patch, merged=True, dry_run=dry_run)
         changes = with_markers(plan.view(), patch, results)
         _require_room(sync_plan, changes)
         if not dry_run:
-            sync_plan.write(fingerprints(plan.applied))
+            sync_plan.write(fingerprints(plan.applied), options=options)
             resolution.begin(sync_plan, patch, changes)
     before = plan.view()
     lines = {path: leftover_marker(before.get(path), file, False) for path, file in changes.items()}

@@ -9,6 +9,7 @@ from typing import Any
 
 from patchkit.core.editing.selection import kind_of, name_of
 from patchkit.core.model import Patch, tree_fingerprint
+from patchkit.core.planning.plan import Plan
 from patchkit.ops.common.arguments import Names, StrPath, names_in
 from patchkit.ops.common.context import Context
 from patchkit.ops.common.result import Result
@@ -31,6 +32,7 @@ class PatchState(str, Enum):
 class StatusResult(Result):
     patches: Sequence[Patch]
     states: Mapping[str, PatchState]
+    options: Sequence[str]  # those that the tree was applied with
     hand_edits: Sequence[str]
     removed: Sequence[str]  # patches that the tree has, and the registry no longer
     resolving: str | None  # the parked patch that the hand edits belong to
@@ -44,6 +46,7 @@ class StatusResult(Result):
         patches = [_patch_json(patch, self.states[patch.name]) for patch in self.patches]
         return {
             "patches": patches,
+            "options": [*self.options],
             "hand_edits": [*self.hand_edits],
             "removed": [*self.removed],
             "resolving": self.resolving,
@@ -56,7 +59,8 @@ def status(context: Context, patches: Names = (), *, from_: StrPath | None = Non
     context = context.with_upstream(from_)
     chosen = [*map(context.registry.patch, names_in(patches) or context.registry.patches)]
     plan = context.plan
-    sync_plan = SyncPlan(context.tree, context.upstream, plan.changes()) if context.has_tree else None
+    held = context.in_tree(plan)
+    sync_plan = SyncPlan(context.tree, context.upstream, held.changes()) if context.has_tree else None
     removed = sorted(sync_plan.state.patches.keys() - plan.patches.keys()) if sync_plan else []
     for name in removed:
         context.reporter.note(
@@ -64,7 +68,8 @@ def status(context: Context, patches: Names = (), *, from_: StrPath | None = Non
         )
     return StatusResult(
         patches=chosen,
-        states=_states(context, sync_plan),
+        states=_states(plan, held, sync_plan),
+        options=sorted(context.options),
         hand_edits=[*(step.path for step in sync_plan.hand_edits), *sync_plan.untracked] if sync_plan else [],
         removed=removed,
         resolving=context.being_resolved(sync_plan),
@@ -72,8 +77,7 @@ def status(context: Context, patches: Names = (), *, from_: StrPath | None = Non
     )
 
 
-def _states(context: Context, sync_plan: SyncPlan | None) -> dict[str, PatchState]:
-    plan = context.plan
+def _states(plan: Plan, held: Plan, sync_plan: SyncPlan | None) -> dict[str, PatchState]:
     broken = {name for problem in plan.problems for name in problem.patches}
     edited = {step.path for step in sync_plan.hand_edits} if sync_plan else set()
     stale = set(sync_plan.out_of_date) if sync_plan else set()
@@ -84,7 +88,9 @@ def _states(context: Context, sync_plan: SyncPlan | None) -> dict[str, PatchStat
             return PatchState.PARKED if patch.parked else PatchState.MERGED
         if patch.name in broken:
             return PatchState.BROKEN
-        paths = plan.paths_of(patch.name)
+        if patch.name not in held.patches:
+            return PatchState.OUT_OF_DATE if patch.name in recorded else PatchState.NOT_APPLIED
+        paths = held.paths_of(patch.name)
         as_recorded = recorded.get(patch.name) == tree_fingerprint(patch)
         if sync_plan and paths.isdisjoint(stale | edited):
             return PatchState.APPLIED
@@ -105,6 +111,7 @@ def _patch_json(patch: Patch, state: PatchState) -> dict[str, Any]:
         "state": state.value,
         "requires": list(patch.requires),
         "after": list(patch.after),
+        "when": patch.when or None,
         "hunks": [
             {
                 "file": it.file,

@@ -187,7 +187,7 @@ def _uncaptured(context: Context) -> list[Problem]:
     """Builds come from the registry, so an edit that is only in the tree is not in them."""
     if not context.has_tree:
         return []
-    sync_plan = SyncPlan(context.tree, context.upstream, context.plan.changes())
+    sync_plan = SyncPlan(context.tree, context.upstream, context.in_tree(context.plan).changes())
     hint = "`patchkit capture PATCH` puts it in a patch"
     return [
         Problem(

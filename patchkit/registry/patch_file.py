@@ -18,13 +18,14 @@ from patchkit.core.model import (
     Patch,
     Rename,
     Status,
+    option_name_error,
     patch_name_error,
 )
 from patchkit.registry.tables import Document, Table
 from patchkit.tree.folder import MAX_FILE_BYTES
 
 # The keys of a patch that are plain values, in the order in which they are written.
-LINE_KEYS = ("subject", "reason", "pr", "author")
+LINE_KEYS = ("subject", "reason", "pr", "author", "when")
 LIST_KEYS = ("requires", "after", "cases", "ops")
 PATCH_KEYS = (*LINE_KEYS, "body", "status", *LIST_KEYS, "speed", "parked")
 
@@ -46,6 +47,8 @@ def read_patch(path: Path, data: bytes, problems: list[Problem]) -> Patch:
         document.need("subject", 'add a line such as subject = "cuda: fix the ..."')
         if fault := patch_name_error(name):
             document.report("", f"a patch cannot be named {name!r}: {fault}", "rename the file")
+    if isinstance(when := document.values.get("when"), str) and (fault := option_name_error(when)):
+        document.report("when", f"an option cannot be named {when!r}: {fault}")
     status = _status(document)
     tables = document.tables("hunk")
     if status is Status.MERGED and tables:
@@ -72,8 +75,8 @@ def _status(document: Document) -> Status:
         hint = did_you_mean(word, known) or f"it is one of {', '.join(known)}"
         document.report("status", f"unknown status {word!r}", hint)
         return Status.PENDING
-    if word == Status.LOCAL and not document.values.get("reason"):
-        document.report("status", "a local patch needs a `reason`", "say why it never goes upstream")
+    if Status(word).stays_local and not document.values.get("reason"):
+        document.report("status", f"a {word} patch needs a `reason`", "say why it never goes upstream")
     return Status(word)
 
 

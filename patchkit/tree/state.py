@@ -42,6 +42,7 @@ class State:
     traces: dict[str, str] = field(default_factory=dict)  # in place: checksums of some lines that were added
     in_place: bool = False  # the tree is the only copy of its upstream
     resolving: dict[str, list[str]] = field(default_factory=dict)  # a parked patch -> what `resolve` wrote
+    options: list[str] = field(default_factory=list)  # those that it was applied with
 
     def wrote(self, path: str, digest: Digest) -> bool:
         return digest == self.files.get(path, "") or digest == self.writing.get(path)
@@ -57,6 +58,8 @@ class State:
             table = getattr(self, name)
             rows = json.dumps({key: table[key] for key in sorted(table)}, separators=(",\n  ", ": "))[1:-1]
             parts.append(f'"{name}": {{\n  {rows}\n }}' if rows else f'"{name}": {{}}')
+        if self.options:
+            parts.append(f'"options": {json.dumps(self.options)}')
         if self.resolving:
             parts.append(f'"resolving": {json.dumps(self.resolving)}')
         return ("{\n " + ",\n ".join(parts) + "\n}\n").encode()
@@ -93,6 +96,9 @@ def parse_state(text: bytes, place: Place) -> State:
         if any({*map(type, data[name].values())} - {str} for name in _TABLES):
             raise TypeError("a digest is not a string")
         state.resolving = _resolving(data)
+        state.options = data.get("options", [])
+        if type(state.options) is not list or {*map(type, state.options)} - {str}:
+            raise TypeError("its options are not a list of names")
         if any(path_error(name) or not _DIGEST.fullmatch(value) for name, value in state.originals.items()):
             raise ValueError("an original has a bad path or digest")
     except (ValueError, TypeError, KeyError, AttributeError, RecursionError) as error:

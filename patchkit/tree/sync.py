@@ -148,17 +148,23 @@ class SyncPlan:
         return "edited by hand" if self._recorded else "differs from upstream, and no hunk explains it"
 
     def write(
-        self, patches: Mapping[str, str], leave: Collection[str] = (), revertible: bool = False
+        self,
+        patches: Mapping[str, str],
+        leave: Collection[str] = (),
+        revertible: bool = False,
+        options: Collection[str] | None = None,
     ) -> None:
         """Take every step but those for the paths in `leave`. `patches` are the fingerprints to record.
 
         `revertible` keeps the originals in the tree, as is always done for one that is its own upstream.
+        `options` are recorded too; by default the tree keeps its own.
         """
         steps = [step for step in self.steps if step.path not in leave]
         done = State(
             dict(patches), {path: self._original[path] for path in self.changes}, {}, dict(self.files)
         )
         done.in_place = done != State() and bool(self.own or (self.state.in_place and not self.hand_edits))
+        done.options = self.state.options if options is None else sorted(set(options))
         if revertible := revertible or done.in_place:
             done.traces = {path: self._trace(path, file) for path, file in self.changes.items() if file}
         for path in leave:
@@ -211,6 +217,7 @@ class SyncPlan:
             {path: value for path, value in files.items() if value},
             {path: f"{self.state.traces.get(path, '')} {done.traces.get(path, '')}" for path in traced},
             self.state.in_place or done.in_place,
+            options=done.options,
         )
 
     def _keep_copies(self, revertible: bool) -> None:

@@ -154,3 +154,21 @@ def test_the_example_shows_its_patch(tmp_path):
         run(*args, program=[CMAKE], cwd=example, env=with_tools())
     # The F16 table is off by about 2e-3.
     assert float(run(program=[example / "build/gelu"]).out.removeprefix("largest GELU error:")) < 1e-5
+
+
+def test_with_chooses_the_optional_patches(project):
+    project.patch("twenty", edit("return 10", "return 20", "ten.c"), when="big")
+    project.patch("note", edit("add_library", "# note\nadd_library", "CMakeLists.txt"), when="note")
+    project.lists(
+        'patchkit_apply(REGISTRY patches/lib WITH "${options}" OUT_VAR patched)\n'
+        "patchkit_apply(REGISTRY patches/lib OUT_VAR other WITH note)"
+    )
+    project.cmake("-B", "build", "-G", "Ninja")
+    assert project.build()[1] == 12
+    assert "with big and note" in project.cmake("-B", "build", "-Doptions=note;big").out
+    assert project.build() == ({"ten.c"}, 22)
+    [other] = project.root.glob("build/patchkit/lib-*/ten.c")
+    assert "return 10" in other.read_text()
+    project.cmake("-B", "build", "-Doptions=")
+    assert project.build() == ({"ten.c"}, 12)
+    assert "did you mean 'big'?" in project.cmake("-B", "build", "-Doptions=bigg", status=1).err

@@ -13,10 +13,14 @@ from patchkit.tree import stamps
 pytestmark = pytest.mark.thorough
 
 
-def apply(work, **options):
+def apply(work, *args, **options):
     """The result, and whether it came without a plan being made."""
     done = run(
-        "apply", program=[sys.executable, "-X", "importtime", "-m", "patchkit"], cwd=work.root, **options
+        "apply",
+        *args,
+        program=[sys.executable, "-X", "importtime", "-m", "patchkit"],
+        cwd=work.root,
+        **options,
     )
     return done, " patchkit.core.planning.plan\n" not in done.err
 
@@ -103,3 +107,11 @@ def test_only_the_newest_stamps_are_kept(monkeypatch):
         stamps.store(key, number)
         time.sleep(0.02)
     assert [*map(stamps.load, "abc")] == [None, 1, 2]
+
+
+def test_an_answer_holds_only_for_its_own_options(work):
+    work.patch("triple", edit("* 2.0f", "* 3.0f"), when="fast")
+    for args, factor in [((), "2.0f"), (("--with", "fast"), "3.0f"), ((), "2.0f")]:
+        assert not apply(work, *args)[1] and factor in work.read()
+        time.sleep(0.1)
+        assert [apply(work, *args)[1] for _ in range(2)] == [False, True]

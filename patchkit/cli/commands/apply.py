@@ -12,6 +12,9 @@ from patchkit.ops.apply import apply
 @click.command("apply")
 @from_option
 @click.option("--into", type=FOLDER, metavar="DIR", help="Keep a patched copy in DIR; leave the tree alone.")
+@click.option(
+    "--with", "with_", metavar="OPTION", multiple=True, help="Also apply the patches with this `when`."
+)
 @force_option
 @click.option("--adopt", is_flag=True, help="With no [source]: take changed files for a new upstream's.")
 @click.option(
@@ -30,6 +33,7 @@ def command(**options: Any) -> None:
     \b
     Example:
       patchkit apply
+      patchkit apply --with flash
       patchkit apply --from extern/whisper.cpp --into build/whisper.cpp
     """
     show(apply(context(), **options))

@@ -15,6 +15,7 @@ from patchkit.ops.capture import capture
 @click.argument("patch", metavar="PATCH")
 @click.argument("paths", metavar="[PATH]...", nargs=-1, type=click.Path(path_type=Path))
 @message_option
+@click.option("--when", metavar="OPTION", help="The new patch is applied only with this option.")
 @click.option(
     "--run", metavar="CMD", help="Record what this shell command does to a scratch copy of the tree."
 )

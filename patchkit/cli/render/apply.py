@@ -16,4 +16,9 @@ def show(result: ApplyResult) -> None:
 
 
 def _text(result: ApplyResult) -> str:
-    return sync.text(result, f"{count(result.hunks, 'hunk')} of {count(len(result.patches), 'patch')}")
+    summary = f"{count(result.hunks, 'hunk')} of {count(len(result.patches), 'patch')}"
+    if result.options:
+        summary += f" with {' and '.join(result.options)}"
+    if result.left_out:
+        summary += f" ({len(result.left_out)} optional left out)"
+    return sync.text(result, summary)

@@ -11,12 +11,14 @@ from patchkit.ops.status import PatchState, StatusResult
 
 def overview(result: StatusResult) -> str:
     rows = [
-        (it.name, it.status.value, result.states[it.name].value, len(it.hunks), ", ".join(it.requires))
+        (it.name, _status(it), result.states[it.name].value, len(it.hunks), ", ".join(it.requires))
         for it in result.patches
     ]
     table = (
         terminal.table(rows, ("patch", "status", "tree", "hunks", "requires")) if rows else "no patches yet"
     )
+    if result.options:
+        table += f"\n\nThe tree was applied with {' and '.join(result.options)}."
     edited = result.hand_edits
     if name := result.resolving:
         files = count(len(edited), "file")
@@ -30,8 +32,12 @@ def hunks(result: StatusResult) -> str:
     return "\n\n".join(_hunks_of(patch, result.states[patch.name]) for patch in result.patches)
 
 
+def _status(patch: Patch) -> str:
+    return patch.status.value + (f", when {patch.when}" if patch.when else "")
+
+
 def _hunks_of(patch: Patch, state: PatchState) -> str:
     requires = f", requires {', '.join(patch.requires)}" if patch.requires else ""
     after = f", after {', '.join(patch.after)}" if patch.after else ""
-    title = f"{patch.name} ({patch.status.value}, {state.value}{requires}{after}): {patch.subject}"
+    title = f"{patch.name} ({_status(patch)}, {state.value}{requires}{after}): {patch.subject}"
     return "\n".join([title, *(f"  {name_of(patch, hunk)}" for hunk in patch.hunks)])

@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 
 from patchkit.core.errors import BadInput, Finding, Problem
-from patchkit.core.files import STATE_FOLDER, Changes, parent_folders
+from patchkit.core.files import STATE_FOLDER, Changes, Snapshot, parent_folders
 from patchkit.core.messages import count
 from patchkit.ops.common.context import Context
 from patchkit.ops.common.editing import first_few
@@ -38,8 +38,10 @@ def edited_paths(
     raise Finding("the tree has no edits to capture", hint=hint)
 
 
-def script_changes(context: Context, run: str, paths: Sequence[Path], ignored: bool) -> Changes:
-    edits, covered = script_edits(context.plan.view(), partial(context.reporter.shell, run))
+def script_changes(
+    context: Context, before: Snapshot, run: str, paths: Sequence[Path], ignored: bool
+) -> Changes:
+    edits, covered = script_edits(before, partial(context.reporter.shell, run))
     chosen = _chosen(context, sorted(edits.keys() - covered), covered, paths, ignored)
     if not chosen:
         hint = "it runs in a scratch copy; if it edits the tree itself, capture that without --run"

@@ -11,6 +11,7 @@ from pathlib import Path
 from patchkit.core.errors import BadInput, Place, Problem
 from patchkit.core.files import Snapshot
 from patchkit.core.model import UNASSIGNED
+from patchkit.core.planning.options import options_of, with_options
 from patchkit.core.planning.plan import Plan
 from patchkit.ops.common.arguments import StrPath
 from patchkit.ops.common.reporter import Reporter
@@ -18,7 +19,7 @@ from patchkit.registry.load import CONFIG, Registry, find_registry, load_registr
 from patchkit.tree.disk import locked
 from patchkit.tree.fetch import fetch
 from patchkit.tree.originals import InPlaceUpstream, unpatched
-from patchkit.tree.state import state_file
+from patchkit.tree.state import read_state, state_file
 from patchkit.tree.sync import SyncPlan
 
 
@@ -80,6 +81,17 @@ class Context:
     @cached_property
     def plan(self) -> Plan:
         return Plan(self.upstream, self.registry.patches.values())
+
+    @cached_property
+    def options(self) -> set[str]:
+        """Those that the tree was last applied with."""
+        known = options_of(self.registry.patches.values())
+        state = read_state(self.tree) if known and self.has_tree else None
+        return known.intersection(state.options if state else ())
+
+    def in_tree(self, plan: Plan) -> Plan:
+        """The part of a plan that the tree is meant to hold."""
+        return with_options(plan, self.options)
 
     @property
     def has_tree(self) -> bool:

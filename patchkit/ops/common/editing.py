@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
-from patchkit.core.errors import BadInput, Problem
+from patchkit.core.errors import BadInput, Finding, Problem
 from patchkit.core.messages import did_you_mean
-from patchkit.core.model import UNASSIGNED, Content, Delete, Hunk, Patch, Rename, Status
+from patchkit.core.model import UNASSIGNED, Content, Delete, Hunk, Patch, Rename
+from patchkit.core.planning.options import unmet_requires
 from patchkit.core.planning.plan import Plan
 from patchkit.ops.common.context import Context
 from patchkit.ops.common.result import Result
@@ -76,6 +77,16 @@ def receiving_patch(plan: Plan, name: str, subject: str | None) -> Patch:
     return patch
 
 
+def refuse_new_need_of_option(before: Plan, after: Plan, hint: str) -> None:
+    """A plain `apply` must not stop working because a patch came to require one that has `when`."""
+    known = {problem.patches[0] for problem in unmet_requires(before, ())}
+    if new := [it for it in unmet_requires(after, ()) if it.patches[0] not in known]:
+        raise Finding(
+            replace(it, message=it.message.replace(" requires ", " would require ", 1), hint=hint)
+            for it in new
+        )
+
+
 def patch_changes(context: Context, before: Plan, after: Plan) -> list[PatchChange]:
     """Also warns of what a change loses, or keeps from going upstream."""
     known = {_file_effect(hunk) for patch in before.patches.values() for hunk in patch.hunks} | {None}
@@ -110,8 +121,9 @@ def _file_effect(hunk: Hunk) -> tuple[str | None, str | None] | None:
 
 
 def _builds_on_local(plan: Plan, patch: Patch, needs: list[str]) -> Iterator[Problem]:
-    if local := sorted(name for name in plan.closure(needs) if plan.patches[name].status is Status.LOCAL):
-        message = f"{patch.name} builds on the local patch {local[0]}, so `split` will refuse it"
+    if local := sorted(name for name in plan.closure(needs) if plan.patches[name].status.stays_local):
+        status = plan.patches[local[0]].status.value
+        message = f"{patch.name} builds on the {status} patch {local[0]}, so `split` will refuse it"
         hint = f"make {patch.name} local too, or send {local[0]} upstream"
         yield Problem(message, patch.place, hint, kind="requires-local")
 

@@ -9,6 +9,7 @@ from typing import Any
 
 from patchkit.core.errors import Finding
 from patchkit.core.model import Patch, tree_fingerprint
+from patchkit.core.planning.options import unmet_requires, with_options
 from patchkit.core.planning.plan import Plan
 from patchkit.ops.common.context import Context
 from patchkit.ops.common.paths import from_cwd
@@ -32,9 +33,11 @@ def fingerprints(patches: Iterable[Patch]) -> dict[str, str]:
     return {patch.name: tree_fingerprint(patch) for patch in patches if patch.hunks}
 
 
-def sync(context: Context, folder: Path, patched: bool, force: bool, dry_run: bool) -> SyncPlan:
+def sync(
+    context: Context, folder: Path, patched: bool, force: bool, dry_run: bool, options: Sequence[str] = ()
+) -> SyncPlan:
     with context.writing(folder):
-        plan = context.plan.check() if patched else Plan(context.upstream, [])
+        plan = _chosen(context.plan, options) if patched else Plan(context.upstream, [])
         sync_plan = SyncPlan(folder, context.upstream, plan.changes())
         if sync_plan.hand_edits and not force:
             elsewhere = f"make the change in a patch, then delete {from_cwd(folder)}"
@@ -44,5 +47,13 @@ def sync(context: Context, folder: Path, patched: bool, force: bool, dry_run: bo
             raise Finding(sync_plan.problems(keep_it if folder == context.registry.tree else elsewhere))
         if not dry_run:
             has_no_source = context.registry.source is None and folder == context.registry.tree
-            sync_plan.write(fingerprints(plan.applied), revertible=has_no_source)
+            sync_plan.write(fingerprints(plan.applied), revertible=has_no_source, options=options)
     return sync_plan
+
+
+def _chosen(plan: Plan, options: Sequence[str]) -> Plan:
+    """A fault in a patch that is left out stops nothing."""
+    chosen = with_options(plan, options)
+    if problems := [*chosen.problems, *unmet_requires(plan, options)]:
+        raise Finding(problems)
+    return chosen
