@@ -13,5 +13,6 @@ def load_backends() -> dict[str, Backend]:
     from patchkit.verify.backends.openvino import OpenVino
     from patchkit.verify.backends.standalone.cuda_backend import Cupy
     from patchkit.verify.backends.standalone.wgsl_backend import Wgsl
+    from patchkit.verify.backends.vulkan.backend import Vulkan
 
-    return {backend.name: backend for backend in (Cpu(), OpenVino(), Cuda(), Cupy(), Wgsl())}
+    return {backend.name: backend for backend in (Cpu(), OpenVino(), Cuda(), Vulkan(), Cupy(), Wgsl())}

@@ -58,7 +58,9 @@ class Backend(ABC):
     runs_at_once: int | None = None  # at most, however many cores there are
     uses_gpu = False  # then --gpu-jobs says how many run at once
     has_sanitizer = False
-    is_emulated = False  # then it checks every run as a sanitizer would, and times none
+    is_emulated = False  # then it times no run, and unless it has a sanitizer it checks each as one would
+    emulator_name = "the emulator"  # in messages
+    falls_back_to_emulator = False  # even when --backend names it
     slowdown = 1  # by which a case's time limit is multiplied
     compiles_without_device = False  # even when that was not asked for with --build-only
 

@@ -31,18 +31,22 @@ class CMakeTarget:
     output: str
     units: tuple[Unit, ...]
     link: tuple[tuple[str, ...], ...]  # commands; OBJECTS stands for the units' objects
+    runs: tuple[tuple[str, ...], ...] = ()  # of a generator: the commands by which the build runs it
 
 
 OBJECTS = "<objects>"
 _OWNER = re.compile(r"CMakeFiles/([^/]+)\.dir/")
 
 
-def read_targets(build: Path, goals: Sequence[str]) -> list[CMakeTarget]:
-    """What these goals need, each target after those that it links to."""
+def read_targets(build: Path, goals: Sequence[str], generator: str = "") -> list[CMakeTarget]:
+    """What these goals need, each target after those that it links to.
+
+    Generated files are made now, but for those of the target named `generator`, which is not built yet.
+    """
     ninja = [tool("ninja"), "-t"]
     edges = {edge["command"]: edge for edge in json.loads(run([*ninja, "compdb"], "read the build", build))}
     units: dict[str, Unit] = {}
-    targets = []
+    targets, runs = [], []
     for line in run([*ninja, "commands", *goals], f"find {', '.join(goals)}", build).splitlines():
         edge, commands = edges[line], _commands(line, build)
         output = edge["output"]
@@ -52,9 +56,11 @@ def read_targets(build: Path, goals: Sequence[str]) -> list[CMakeTarget]:
             link = tuple(_with_placeholder(words, objects) for words in commands)
             name = _OWNER.findall(objects[0])[0]
             targets.append(CMakeTarget(name, output, tuple(units[item] for item in objects), link))
+        elif generator and (own := [tuple(it) for it in commands if Path(it[0]).name == generator]):
+            runs += own
         else:
             run(["sh", "-c", line], f"generate {output}", build)
-    return targets
+    return [replace(target, runs=tuple(runs)) if target.name == generator else target for target in targets]
 
 
 def cmake_inputs(build: Path) -> list[str]:

@@ -23,6 +23,7 @@ from patchkit.verify.building.tools import BuildFailed, compiler, digest, run
 LAUNCHERS = {
     suffix: f"CMAKE_{name}_COMPILER_LAUNCHER" for suffix, name in ((".c", "C"), (".cu", "CUDA"), ("", "CXX"))
 }
+SHADER_SUFFIXES = ".comp", ".glsl"
 _PROBE = re.compile(rb'__has_include\w*\s*\(\s*["<]([^">]+)')
 _READ_BY_COMPILERS = (
     *("CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH", "LIBRARY_PATH"),
@@ -37,6 +38,7 @@ class Compiler:
         self, context: BuildContext, folder: Path, files: Iterable[str], env: Mapping[str, str], label: str
     ):
         self.context, self.folder, self.env, self.label = context, folder, env, label
+        self.left_out: set[str] = set()  # files that were read, but not all of their changed lines
         self._found: dict[Unit, StoredFile] = {}
         self._jobs: dict[Unit, Future[StoredFile]] = {}
         self._others: list[Compiler] = []
@@ -100,7 +102,7 @@ class Compiler:
     def files_read(self) -> frozenset[str]:
         """The tree's files that CMake read, and that the objects so far were made of."""
         inputs = {path for stored in self._found.values() for path in stored.inputs}
-        return self.in_tree(inputs.union(cmake_inputs(self.folder)))
+        return self.in_tree(inputs.union(cmake_inputs(self.folder))) - self.left_out
 
     def in_tree(self, inputs: Iterable[str]) -> frozenset[str]:
         """Those of a tool's inputs that are the tree's, by their paths there."""
@@ -135,6 +137,7 @@ class Compiler:
     def _run_compiler(self, unit: Unit, made: Path, listing: Path) -> None:
         variable = LAUNCHERS.get(Path(unit.source).suffix, LAUNCHERS[""])
         launcher = [*filter(None, os.environ.get(variable, "").split(";"))]  # a CMake list
+        launcher = [] if unit.source.endswith(SHADER_SUFFIXES) else launcher
         files = ["-MD", "-MT", "made", "-MF", str(listing), "-o", str(made), "-c", unit.source]
         source = unit.source.removeprefix("../tree/")
         step = f"compile {source}"

@@ -14,7 +14,7 @@ import locket
 
 from patchkit.core.files import File
 from patchkit.verify.building.cmake_targets import CMakeTarget, read_targets
-from patchkit.verify.building.compiler import LAUNCHERS, Compiler, identity
+from patchkit.verify.building.compiler import LAUNCHERS, SHADER_SUFFIXES, Compiler, identity
 from patchkit.verify.building.context import BuildContext
 from patchkit.verify.building.mirror import mirror
 from patchkit.verify.building.tools import compiler, digest, run, tool
@@ -49,6 +49,7 @@ class CMakeSetup:
     env: Mapping[str, str] = field(default_factory=dict)  # for CMake and the compilers
     files: Mapping[str, str] = field(default_factory=dict)  # written beside the wrapper CMakeLists.txt
     cmake: str = ""  # lines of that wrapper
+    generator: str = ""  # a program of the tree's that writes sources, which the backend runs by itself
 
 
 @contextmanager
@@ -84,7 +85,7 @@ def configured(
                 advance(1)
             stamp.write_text(listing)
         with make_compiler(context, folder / "build", files, setup.env, label) as working:
-            yield working, read_targets(folder / "build", goals)
+            yield working, read_targets(folder / "build", goals, setup.generator)
 
 
 def path_in_tree(path: str) -> str:
@@ -99,9 +100,11 @@ def _is_script(path: str) -> bool:
 
 def _seen_by_cmake(files: Mapping[str, File]) -> str:
     """Backends glob their sources, and a script may read any data file, or a source that it names."""
-    scripts = (file.data for path, file in files.items() if _is_script(path))
+    scripts = [file.data for path, file in files.items() if _is_script(path)]
     reads = os.fsdecode(b" ".join(call for script in scripts for call in _READS_A_FILE.findall(script)))
     unread = {it for it in files if it.endswith(SOURCE_SUFFIXES) and os.path.basename(it) not in reads}
+    named = os.fsdecode(b" ".join(scripts))  # CMake runs glslc on a few shaders, to learn what it can do
+    unread |= {it for it in files if it.endswith(SHADER_SUFFIXES) and os.path.basename(it) not in named}
     return digest([(path, "" if path in unread else file.sha256) for path, file in sorted(files.items())])
 
 

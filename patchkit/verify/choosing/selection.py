@@ -10,6 +10,7 @@ from patchkit.core.model import Patch
 from patchkit.core.planning.plan import Plan
 from patchkit.verify.backends.base import Backend
 from patchkit.verify.backends.ggml import backend_of
+from patchkit.verify.building.compiler import SHADER_SUFFIXES
 from patchkit.verify.building.variants import Sources
 from patchkit.verify.building.workspace import SOURCE_SUFFIXES
 from patchkit.verify.cases.backend_ops import ops_case
@@ -42,7 +43,8 @@ class Selection:
             self._known(name, plan.patches, "patch")
         names = dict.fromkeys(options.patches) or sorted(plan.patches)
         self.patches = [plan.patches[name] for name in names]
-        self._named = [self.backends[name] for name in dict.fromkeys(options.backends)]
+        named = [self.backends[name] for name in dict.fromkeys(options.backends)]
+        self._named = [self._or_emulator(item) if item.falls_back_to_emulator else item for item in named]
         self._asked = {case.id: case for selector in options.cases for case in catalog.select(selector)}
         if self._asked and not any(map(self._is_enabled, self._asked.values())):
             raise BadInput(f"{next(iter(self._asked))} is only for timing", hint="add --bench")
@@ -68,10 +70,9 @@ class Selection:
             return backend
         emulator = backend.emulator()
         if emulator and (missing := backend.cannot_run()) and not emulator.cannot_build(self.sources):
-            hint = "`--device gpu` demands a real one"
-            self.warnings.append(
-                Problem(f"{missing.message}, so {backend.name} runs on the emulator", hint=hint)
-            )
+            if not emulator.cannot_run():  # else that says what to install
+                message = f"{missing.message}, so {backend.name} runs on {emulator.emulator_name}"
+                self.warnings.append(Problem(message, hint="`--device gpu` demands a real one"))
             self.backends[backend.name] = emulator
         return self.backends[backend.name]
 
@@ -104,7 +105,7 @@ class Selection:
         touched = self.touched(patch)
 
         def is_seen(path: str) -> bool:
-            is_for_ggml = path.endswith((*SOURCE_SUFFIXES, "CMakeLists.txt", ".cmake"))
+            is_for_ggml = path.endswith((*SOURCE_SUFFIXES, *SHADER_SUFFIXES, "CMakeLists.txt", ".cmake"))
             return is_prose(path) or any(
                 item.touched_by(path, self.sources) and (is_for_ggml or not item.ggml_device)
                 for item in touched

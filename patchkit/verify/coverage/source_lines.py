@@ -33,9 +33,15 @@ def code_lines(data: bytes) -> set[int]:
 
 def conditional_lines(data: bytes) -> list[int]:
     """The last line of each #if, #elif, #else and #endif."""
-    text = _bare(data)
-    directives = (found for found in _DIRECTIVE.finditer(text) if found[1].startswith(_CONDITIONALS))
-    return [_line_at(text, found.end()) for found in directives]
+    return [line for line, name, _ in directives(data) if name.startswith(_CONDITIONALS)]
+
+
+def directives(data: bytes) -> Iterator[tuple[int, bytes, bytes]]:
+    """Each one's last line, its name, and its text. Only an #include keeps its string."""
+    text, lines = _bare(data), data.split(b"\n")
+    for found in _DIRECTIVE.finditer(text):
+        first, last = _line_at(text, found.start()), _line_at(text, found.end())
+        yield last, found[1], b"\n".join(lines[first - 1 : last]) if found[1] == b"include" else found[0]
 
 
 def initializer_lists(data: bytes) -> list[range]:

@@ -61,8 +61,13 @@ class GraphSession(ProgramSession):
         ggml = self.ggml
         size = 4 * _MAX_NODES * ggml.tensor_overhead() + 64 * ggml.graph_overhead_custom(_MAX_NODES, False)
         context = ggml.init({"mem_size": size, "mem_buffer": ggml.ffi.NULL, "no_alloc": True})
-        separate = self.is_emulated or self.job.case.options.separate or self.job.sanitized
-        return _Scope(context, GraphMemory(ggml, context, self.handle, separate) if self.handle else None)
+        memory = GraphMemory(ggml, context, self.handle, self._separates_tensors) if self.handle else None
+        return _Scope(context, memory)
+
+    @property
+    def _separates_tensors(self) -> bool:
+        """Whether each has an allocation of its own, whose bounds an emulator or a sanitizer checks."""
+        return self.is_emulated or self.job.case.options.separate or self.job.sanitized
 
     # Making tensors
 

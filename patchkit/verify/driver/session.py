@@ -39,7 +39,7 @@ class StopRun(BaseException):
 
 
 class Session:
-    is_emulated = False  # then each tensor has an allocation of its own, whose bounds the device checks
+    is_emulated = False
     ggml_order = True  # of the shapes and indices in messages; else NumPy's
 
     def __init__(self, job: Job, channel: Channel) -> None:

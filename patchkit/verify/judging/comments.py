@@ -24,6 +24,7 @@ _SYNTAX = {
         ".m",
         ".metal",
         ".comp",
+        ".glsl",
         ".wgsl",
     ),
     _CMAKE: (".cmake", "CMakeLists.txt"),

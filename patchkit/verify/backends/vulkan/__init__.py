@@ -1,0 +1,1 @@
+"""ggml's Vulkan backend, on a GPU or on a software driver."""

@@ -1,0 +1,86 @@
+"""The shaders of one build: a few are compiled now, so that a patch's errors show, and the rest on demand."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping
+from contextlib import suppress
+from pathlib import Path
+
+from patchkit.core.errors import Problem
+from patchkit.verify.backends.base import BuildRequest
+from patchkit.verify.backends.vulkan.lazy import files_by_shader, path_of, write_index
+from patchkit.verify.backends.vulkan.sampling import changed_blocks, readers_of_blocks, sample
+from patchkit.verify.building.cmake_targets import Unit
+from patchkit.verify.building.compiler import Compiler
+from patchkit.verify.building.tools import BuildFailed
+from patchkit.verify.building.variants import Variant
+
+
+class Shaders:
+    def __init__(
+        self, compiler: Compiler, variant: Variant, units: Mapping[str, Unit], failed: set[str]
+    ) -> None:
+        """`units` has every shader variant, by its name. One that does not compile joins `failed`."""
+        self._failed = failed
+        self._compiler, self._variant, self._units = compiler, variant, units
+        self._files = files_by_shader(variant.files(variant.sources.need_ggml()), units)
+        self._compiled: dict[str, Path] = {}
+
+    def index(self) -> Path:
+        return write_index(self._compiler, self._units, self._files, self._compiled)
+
+    def compile(self, names: Collection[str], suspect: str = "") -> None:
+        """`suspect` is the changed file to blame for an error on a line that no patch is near."""
+        units = {name: unit for name, unit in self._units.items() if name in names}
+        with suppress(BuildFailed):  # the loop meets it again, and knows whose it is
+            self._compiler.compile([*dict.fromkeys(units.values())])
+        for name, unit in units.items():
+            try:
+                (self._compiled[name],) = self._compiler.paths([unit], counted=False)
+            except BuildFailed as failure:
+                self._failed.add(name)
+                changed = self._files[path_of(unit)].keys() & self._variant.changes.keys()
+                source = suspect or min(changed, default=failure.source)
+                raise BuildFailed(f"compile the shader {name}", failure.output, source) from None
+
+    def compile_changes(self, request: BuildRequest, regenerated: Mapping[str, Collection[str]]) -> None:
+        """`regenerated` has the variants that a changed source of the generator adds or alters."""
+        readers = {
+            path: [name for name, unit in self._units.items() if path in self._files[path_of(unit)]]
+            for path in sorted(request.files)
+        }
+        # The generator's come last, so that a shader which fails by itself is not laid at its door.
+        groups = {path: names for path, names in (*readers.items(), *regenerated.items()) if names}
+        groups = dict(sorted(groups.items(), key=lambda item: item[0] in regenerated))
+        for path, names in groups.items():
+            chosen = names if request.full else sample({name: self._units[name] for name in names})
+            self.compile(chosen, path)
+        self._compile_blocks({path: names for path, names in readers.items() if names})
+        for path, names in groups.items():
+            if (done := len(self._compiled.keys() & names)) < len(names):
+                message = f"{len(names)} shader variants depend on {path}"
+                message += f"; {done} of them, and those that the cases need, are compiled with its change"
+                self._compiler.context.warn(Problem(message, hint="--full compiles them all", kind="slice"))
+
+    def _compile_blocks(self, readers: Mapping[str, Collection[str]]) -> None:
+        """See that glslc reads every changed line. A file with one that no variant holds is not compiled."""
+        units = {name: self._units[name] for names in readers.values() for name in names}
+        files = {path: file for unit in units.values() for path, file in self._files[path_of(unit)].items()}
+        upstream = self._variant.sources.upstream
+        blocks = {
+            path: changed_blocks(upstream[path].data if path in upstream else b"", files[path].data)
+            for path in readers
+        }
+        if not any(blocks.values()):
+            return
+        with self._compiler.context.store.scratch() as scratch:
+            try:
+                found = readers_of_blocks(units, files, blocks, scratch)
+            except BuildFailed:  # a directive is wrong in some variant, and glslc will say where
+                self.compile(units)
+                return
+        for (path, _), names in found.items():
+            if not names:
+                self._compiler.left_out.add(path)
+            elif self._compiled.keys().isdisjoint(names):
+                self.compile(names[:1], path)
