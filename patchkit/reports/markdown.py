@@ -168,9 +168,7 @@ def _method(patch: Patch, rows: Sequence[EvidenceRow]) -> str:
     sanitizer = " Some cases ran under a sanitizer." if any(row.sanitized for row in rows) else ""
     times = " Times are median ± interquartile range." if any(row.bytes for row in rows) else ""
     emulator = (
-        " Emulated cases ran the kernels' PTX on a CPU, not on a GPU."
-        if any(row.emulated for row in rows)
-        else ""
+        " Emulated cases ran the kernels on a CPU, not on a GPU." if any(row.emulated for row in rows) else ""
     )
     error = " The error is the largest absolute difference from the reference."
     return f"{builds}{error}{sanitizer}{emulator}{times}"

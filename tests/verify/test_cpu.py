@@ -260,11 +260,11 @@ def test_a_patch_with_a_file_that_was_not_compiled_is_never_needless(pinned, fil
 def test_a_fix_does_not_vouch_for_a_shader_beside_it(pinned):
     work, shader = (
         pinned("whisper.cpp", activation=SILU_CASE),
-        "ggml/src/ggml-vulkan/vulkan-shaders/silu.comp",
+        "ggml/src/ggml-opencl/kernels/silu.cl",
     )
     work.patch("breaks", edit(SILU, f"{SILU}    if (n == 33) return;\n", VEC), cases=["silu"])
     mend, keys = edit("n == 33", "n == -1", VEC), {"cases": ["silu"], "requires": ["breaks"]}
-    for hunks, missed in (([mend], []), ([mend, edit("#version 450", "garbage", shader)], [shader])):
+    for hunks, missed in (([mend], []), ([mend, edit("kernel_silu(", "garbage", shader)], [shader])):
         work.patch("mends", *hunks, **keys)
         done = work("verify", "mends", "--each", "--strict", "--json", status=len(missed))
         assert done.json["patches"] == [

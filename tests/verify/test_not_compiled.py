@@ -11,8 +11,8 @@ CPU, METAL = "ggml/src/ggml-cpu/cpu.c", "ggml/src/ggml-metal/kernels.metal"
 UNREAD = [
     METAL,
     "ggml/src/ggml-metal/CMakeLists.txt",
-    "ggml/src/ggml-vulkan/shaders/add.comp",
-    "ggml/src/ggml-vulkan/shaders/embed.py",
+    "ggml/src/ggml-opencl/shaders/add.comp",
+    "ggml/src/ggml-opencl/shaders/embed.py",
     "ggml/src/ggml-cpu/arch/s390/dot.S",
     "ggml/src/ggml-cpu/unused.inc",
     "ggml/src/ggml-future/add.zig",

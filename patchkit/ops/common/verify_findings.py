@@ -85,7 +85,7 @@ def _of_patches(verification: Verification, wanted: set[PatchVerdict]) -> Iterat
             message, hint = _ADVICE[verdict]
             if verdict is PatchVerdict.NEEDLESS and verification.report.is_emulated(name):
                 message, hint = (
-                    f"{message} on the emulator",
+                    f"{message} on an emulated device",
                     "some faults show only on a GPU, so try one first",
                 )
             yield Problem(f"{name} {message}", patch.place, hint, kind=verdict.name.lower(), patches=(name,))

@@ -10,6 +10,7 @@ import shutil
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from patchkit.verify.building.cmake_targets import CMakeTarget, Unit
 from patchkit.verify.building.compiler import Compiler
@@ -48,7 +49,7 @@ def generate(compiler: Compiler, target: CMakeTarget, objects: Sequence[Path]) -
     return Generated((path, text), source, {name: tuple(words) for name, words in shaders.items()})
 
 
-def _run_generator(compiler: Compiler, target: CMakeTarget, program: Path) -> list[object]:
+def _run_generator(compiler: Compiler, target: CMakeTarget, program: Path) -> list[Any]:
     folder, stand_in = compiler.folder, compiler.generate("glslc", _STAND_IN)
     (folder / stand_in).chmod(0o755)
     outputs, header = folder / next(_values(target, "--output-dir")), next(_values(target, "--target-hpp"))

@@ -26,7 +26,7 @@ def prefixes() -> list[Path]:
 
 
 def find_glslc() -> str:
-    for candidate in (*(prefix / "bin/glslc" for prefix in prefixes()), "glslc"):
+    for candidate in (*(f"{prefix}/bin/glslc" for prefix in prefixes()), "glslc"):
         if found := shutil.which(candidate):
             return os.path.abspath(found)
     raise CannotRun(
