@@ -130,6 +130,7 @@ class Patch:
     parked: Parked | None = None
     cases: tuple[str, ...] = ()
     ops: tuple[str, ...] = ()  # for the tree's own test-backend-ops
+    test: str = field(default="", kw_only=True)  # a shell command that passes once the patch is applied
     speed: bool = False  # it is meant to be faster, not to change a result
     place: Place | None = field(default=None, compare=False)
     key_lines: Mapping[str, int] = field(default_factory=dict, compare=False, repr=False)

@@ -69,7 +69,7 @@ def replacement_patch(patches: Mapping[str, Patch], patch: Patch) -> Patch:
     old = patches.get(patch.name)
     if old is None:
         return replace(patch, requires=requires, after=after)
-    keys = ("body", "author", "pr", "reason", "when", "cases", "ops", "speed")
+    keys = ("body", "author", "pr", "reason", "when", "cases", "ops", "test", "speed")
     said = {key: value for key in keys if (value := getattr(patch, key))}
     if patch.status is not Status.PENDING or old.status is Status.MERGED:
         said["status"] = patch.status

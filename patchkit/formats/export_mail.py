@@ -7,6 +7,7 @@ import hashlib
 import re
 from email.header import Header
 from email.utils import formataddr
+from urllib.parse import quote, unquote
 
 from patchkit.core.errors import BadInput, Place
 from patchkit.core.model import UNASSIGNED, Patch, Status, option_name_error, patch_name_error
@@ -70,6 +71,7 @@ def _headers(patch: Patch, position: str) -> str:
         "X-Patchkit-When": patch.when,
         "X-Patchkit-Cases": " ".join(patch.cases),
         "X-Patchkit-Ops": " ".join(patch.ops),
+        "X-Patchkit-Test": _quoted(patch.test),
         "X-Patchkit-Speed": "yes" if patch.speed else "",
         "MIME-Version": "1.0",
     }
@@ -83,6 +85,11 @@ def _encoded(value: str) -> str:
     if value.isascii() and value.isprintable() and "=?" not in value:
         return value
     return Header(value, "utf-8").encode()
+
+
+def _quoted(command: str) -> str:
+    """A header keeps no newline or run of spaces, so these are spelled as in a URL."""
+    return re.sub(r"[^ -~]|%|(?<= ) ", lambda found: quote(found[0]), command)
 
 
 def _sender(author: str) -> str:
@@ -116,5 +123,6 @@ def read_exported(mail: Mail, message: str, place: Place) -> Patch:
         when=field("when"),
         cases=tuple(field("cases").split()),
         ops=tuple(field("ops").split()),
+        test=unquote(field("test")).replace("\0", "").strip(),
         speed=bool(field("speed")),
     )

@@ -15,6 +15,7 @@ from patchkit.core.model import Patch, branch_name_error
 from patchkit.registry import journal
 from patchkit.registry.patch_file import read_patch
 from patchkit.registry.tables import Document, Table, read_toml
+from patchkit.registry.verify_tables import BackendDeclaration, CommandSettings, read_backends, read_commands
 from patchkit.tree.disk import locked
 from patchkit.tree.source import Kind, Source, plain_subdir
 
@@ -46,6 +47,8 @@ class Registry(NamedTuple):
     patches: Mapping[str, Patch]  # by name, in the order of the names
     files: Mapping[str, bytes]  # each TOML file as it was read
     named_folders: tuple[Path, ...]  # the tree and upstream as they are written, which may be by symlinks
+    commands: CommandSettings
+    backends: Mapping[str, BackendDeclaration]
 
     def patch(self, name: str) -> Patch:
         if name not in self.patches:
@@ -101,7 +104,7 @@ def load_registry(folder: Path) -> Registry:
     ]
     config = Document(folder / CONFIG, files[CONFIG], problems)
     _check_format(config)
-    config.allow((*_CONFIG_KEYS, "source", "split"))
+    config.allow((*_CONFIG_KEYS, "source", "split", "verify", "backend"))
     source, split = config.table("source"), config.table("split")
     split.allow(("prefix", "map"), belongs_above=_CONFIG_KEYS)
     if fault := branch_name_error(split.line("prefix") + "x"):
@@ -123,6 +126,8 @@ def load_registry(folder: Path) -> Registry:
             folder / str(config.values.get("tree", "")),
             folder.joinpath(*(str(source.values.get(key, "")) for key in ("path", "subdir"))),
         ),
+        commands=read_commands(config, _CONFIG_KEYS),
+        backends=read_backends(config, _CONFIG_KEYS),
     )
     if problems:
         raise BadInput(problems)

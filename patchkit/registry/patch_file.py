@@ -27,7 +27,7 @@ from patchkit.tree.folder import MAX_FILE_BYTES
 # The keys of a patch that are plain values, in the order in which they are written.
 LINE_KEYS = ("subject", "reason", "pr", "author", "when")
 LIST_KEYS = ("requires", "after", "cases", "ops")
-PATCH_KEYS = (*LINE_KEYS, "body", "status", *LIST_KEYS, "speed", "parked")
+PATCH_KEYS = (*LINE_KEYS, "body", "status", *LIST_KEYS, "test", "speed", "parked")
 
 # The key that makes each kind of hunk, and the other keys that it may have.
 _KINDS = {
@@ -60,6 +60,7 @@ def read_patch(path: Path, data: bytes, problems: list[Problem]) -> Patch:
         hunks=tuple(filter(None, (_hunk(table, path.parent) for table in tables))),
         body=document.text("body"),
         status=status,
+        test=document.command("test"),
         speed=document.get("speed", bool),
         parked=_parked(document.table("parked")) if "parked" in document else None,
         place=Place(str(path), 1),

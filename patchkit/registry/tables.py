@@ -77,6 +77,13 @@ class Table:
             )
         return value
 
+    def command(self, key: str) -> str:
+        """For a shell. It may have several lines."""
+        value = self.text(key).strip()
+        if "\0" in value:
+            self.report(key, f"`{key}` has a NUL in it, which no command can hold")
+        return value
+
     def words(self, key: str) -> tuple[str, ...]:
         values = self.get(key, list)
         if all(isinstance(value, str) and value for value in values):
