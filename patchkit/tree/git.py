@@ -1,4 +1,4 @@
-"""The one module that runs git."""
+"""Running git, and reading the files of a commit."""
 
 from __future__ import annotations
 
@@ -136,14 +136,16 @@ def _enlarge_pipe(pipe: IO[bytes]) -> None:
 class Commit(Snapshot):
     """The files of a commit, without its submodules. `preload` reads many for the price of one."""
 
-    def __init__(self, git: Git, commit_id: str) -> None:
-        self.git, self.id = git, commit_id
+    def __init__(self, git: Git, commit_id: str, prefix: str = "") -> None:
+        """With a `prefix`, which ends in a slash, only the files in that folder, named from there."""
+        self.git, self.id, self.prefix = git, commit_id, prefix
         self._blobs: dict[str, bytes] = {}
 
     @cached_property
     def _listing(self) -> dict[str, str]:
         rows = os.fsdecode(self.git.run("ls-tree", "-r", "-z", "--full-tree", self.id)).split("\0")[:-1]
-        return {path: about for about, _, path in (row.partition("\t") for row in rows)}
+        parts, prefix = (row.partition("\t") for row in rows), self.prefix
+        return {path.removeprefix(prefix): about for about, _, path in parts if path.startswith(prefix)}
 
     @cached_property
     def entries(self) -> dict[str, tuple[str, str]]:
