@@ -23,14 +23,17 @@ from patchkit.ops.common.reporter import CallbackReporter, Progress
 from patchkit.ops.common.result import Failure, Result
 from patchkit.ops.common.system_errors import system_errors
 from patchkit.ops.diff import diff
+from patchkit.ops.drop import drop
 from patchkit.ops.export import export
 from patchkit.ops.import_ import import_
 from patchkit.ops.init import InitResult
 from patchkit.ops.init import init as init_registry
+from patchkit.ops.mv import mv
 from patchkit.ops.report import report
 from patchkit.ops.resolve import resolve
 from patchkit.ops.revert import revert
 from patchkit.ops.split import split
+from patchkit.ops.squash import squash
 from patchkit.ops.status import status
 from patchkit.ops.vendor import vendor
 from patchkit.ops.verify import verify
@@ -109,6 +112,9 @@ class Project:
     split = _method(split)
     capture = _method(capture)
     assign = _method(assign)
+    mv = _method(mv)
+    drop = _method(drop)
+    squash = _method(squash)
     import_ = _method(import_)
     export = _method(export)
     bump = _method(bump)

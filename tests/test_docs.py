@@ -11,10 +11,11 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 @pytest.mark.thorough
-@pytest.mark.parametrize("page", ["commands", "ci", "split"])
+@pytest.mark.parametrize("page", ["commands", "ci", "split", "reorganizing"])
 def test_pages_on_a_small_project(work, page):
-    if page == "split":
+    if page in ("split", "reorganizing"):
         work.patch("louder", edit("3.0f", "4.0f"), requires=["triple"])
+    if page == "split":
         commit_all(write_files(work.root / "clone", UPSTREAM))
     run_examples(f"docs/{page}.md", work.root)
 

@@ -21,7 +21,8 @@ from patchkit.ops.common.result import Failure
 
 COMMANDS = (
     *("init", "vendor", "apply", "revert", "status", "diff", "check", "split"),
-    *("capture", "assign", "import", "export", "bump", "resolve", "verify", "report", "cmake"),
+    *("capture", "assign", "mv", "drop", "squash"),
+    *("import", "export", "bump", "resolve", "verify", "report", "cmake"),
 )
 
 

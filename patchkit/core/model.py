@@ -105,6 +105,7 @@ class Parked:
 
     # Part of the format: a key of its own would be refused by a patchkit.pyz that is already committed.
     CONFLICT: ClassVar[str] = "conflict with"
+    WAITING: ClassVar[str] = "waits for"
 
     @property
     def is_conflict(self) -> bool:

@@ -179,7 +179,7 @@ def _carried_or_parked(result: PatchResult, old: Source, new: Source, registry: 
     if result.is_stuck:
         files = ", ".join(dict.fromkeys(hunk.hunk.file for hunk in result.conflicts))
         reason = f"{Parked.CONFLICT} {without_logins(new.spec(registry))} in {files}"
-        reason = reason if files else f"waits for {', '.join(result.waits_for)}"
+        reason = reason if files else f"{Parked.WAITING} {', '.join(result.waits_for)}"
         return replace(result.patch, parked=Parked(reason, old.spec(registry), old.subdir, old.sha256))
     return result.carried
 

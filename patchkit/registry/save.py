@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import codecs
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
@@ -55,7 +55,33 @@ def save(registry: Registry, patches: Iterable[Patch], source: Source | None = N
         writer.write_patch(patch)
     if source and source != registry.source:
         writer.write_source(source)
+    commit(registry, files := writer.finish())
+    return list(files)
+
+
+def regrouped_files(
+    registry: Registry, patches: Mapping[str, Patch], made_of: Mapping[str, Sequence[str]]
+) -> dict[str, bytes | None]:
+    """The files that change if these become the registry's patches. `made_of` has each one's old names.
+
+    A patch takes over the file of the first of those, and the comments of the others.
+    """
+    writer, staying = _Writer(registry), {olds[0]: name for name, olds in made_of.items()}
+    for old, before in registry.patches.items():
+        if old not in staying:
+            writer.write_patch(Patch(old))
+        elif (patch := replace(patches[staying[old]], name=old)) != before:
+            writer.write_patch(patch, absorbed=made_of[staying[old]][1:])
     files = writer.finish()
+    for old, name in staying.items():
+        if old != name:
+            path = _file_name(registry, old)
+            files |= {f"{name}.toml": files.get(path, registry.files[path]), path: None}
+    return files
+
+
+def commit(registry: Registry, files: Mapping[str, bytes | None]) -> None:
+    """Write and delete files of the registry, all or nothing, unless one was edited since it was read."""
     with locked(registry.folder):
         for name in (name for name in files if name.lower().endswith(".toml") and "/" not in name):
             path = registry.folder / name
@@ -63,7 +89,6 @@ def save(registry: Registry, patches: Iterable[Patch], source: Source | None = N
                 raise CannotRun("changed while this command ran", Place(str(path)), "run the command again")
         if files:
             journal.commit(registry.folder, files)
-    return list(files)
 
 
 def head_text(registry: Registry, name: str) -> str:
@@ -101,9 +126,10 @@ class _Writer:
         self.patches = dict(registry.patches)
         self.old_hunks = {hunk.place: hunk for patch in self.patches.values() for hunk in patch.hunks}
         self._texts: dict[str, tuple[str, str]] = {}  # each new patch file's keys, and its hunks
+        self._absorbed: dict[str, list[str]] = {}  # the files whose comments each one takes in
         self._parts: dict[str, dict[int, tuple[str, str, str]]] = {}
 
-    def write_patch(self, patch: Patch) -> None:
+    def write_patch(self, patch: Patch, absorbed: Iterable[str] = ()) -> None:
         old = self.registry.patches.get(patch.name)
         name = _file_name(self.registry, patch.name)
         self.patches[patch.name] = patch = replace(patch, hunks=tuple(map(self._stored, patch.hunks)))
@@ -115,6 +141,7 @@ class _Writer:
         before = {**_patch_values(old), "hunk": []} if old else {}
         head = update_table(head, before, _patch_values(patch)) if old else format_table(_patch_values(patch))
         self._texts[name] = head, "".join(map(self._hunk_text, patch.hunks))
+        self._absorbed[name] = [_file_name(self.registry, other) for other in absorbed]
 
     def write_source(self, source: Source) -> None:
         folder, old = self.registry.folder, self.registry.source
@@ -133,13 +160,23 @@ class _Writer:
         for hunk in _contents(self.registry.patches.values()):
             if hunk.stored_at not in used:
                 self.files[hunk.stored_at] = None
+        if not used and any(_contents(self.registry.patches.values())):
+            self._remove_git_rules()
         return {name: data for name, data in self.files.items() if data != self.registry.files.get(name, 0)}
+
+    def _remove_git_rules(self) -> None:
+        """They go with the last stored file, unless the folder has something of the user's."""
+        folder = self.registry.folder
+        left = {f"files/{path.name}" for path in folder.glob("files/*")} - self.files.keys()
+        if all(name in _GIT_RULES and (folder / name).read_bytes() == _GIT_RULES[name] for name in left):
+            self.files |= dict.fromkeys(left)
 
     def _put_patches(self) -> None:
         """A comment whose hunk or key is gone moves under the keys at the top."""
         kept = Counter(comment for texts in self._texts.values() for comment in comments("".join(texts)))
         for name, (head, hunks) in self._texts.items():
-            for comment in comments(_old_text(self.registry, name)) if name in self.registry.files else ():
+            olds = (old for old in (name, *self._absorbed[name]) if old in self.registry.files)
+            for comment in (it for old in olds for it in comments(_old_text(self.registry, old))):
                 kept[comment] -= 1
                 if kept[comment] < 0:
                     head += f"{comment}\n"

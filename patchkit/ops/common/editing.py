@@ -99,7 +99,7 @@ def patch_changes(context: Context, before: Plan, after: Plan) -> list[PatchChan
         if change.old.hunks and not change.new.hunks:
             context.reporter.warn(_lost_with(context.registry, change.old))
         elif change.new.gets_branch:
-            context.reporter.warn(_builds_on_local(after, change.new, change.new_requires))
+            context.reporter.warn(builds_on_local(after, change.new, change.new_requires))
     return changes
 
 
@@ -120,7 +120,7 @@ def _file_effect(hunk: Hunk) -> tuple[str | None, str | None] | None:
     return None
 
 
-def _builds_on_local(plan: Plan, patch: Patch, needs: list[str]) -> Iterator[Problem]:
+def builds_on_local(plan: Plan, patch: Patch, needs: list[str]) -> Iterator[Problem]:
     if local := sorted(name for name in plan.closure(needs) if plan.patches[name].status.stays_local):
         status = plan.patches[local[0]].status.value
         message = f"{patch.name} builds on the {status} patch {local[0]}, so `split` will refuse it"

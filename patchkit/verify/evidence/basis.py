@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from functools import cache, cached_property
 from pathlib import Path
 
@@ -31,9 +31,7 @@ class EvidenceHasher:
         self._read = cache(self._read_now)
 
     def of(self, patch: Patch) -> Basis:
-        patches = self._registry.patches
-        prints = sorted(fingerprint(patches[name]) for name in graph.closure(patches, [patch.name]))
-        return Basis(short_hash(*prints)[:_DIGITS], self._pin[:_DIGITS])
+        return Basis(patch_digest(self._registry.patches, patch.name), self._pin[:_DIGITS])
 
     def file_of(self, case: Case) -> str:
         """Empty for a test of the tree's own."""
@@ -86,6 +84,11 @@ class EvidenceHasher:
 def _digest(data: bytes) -> str:
     """Without CR, so that checkouts with either line ending agree."""
     return hashlib.sha256(data.replace(b"\r", b"")).hexdigest()
+
+
+def patch_digest(patches: Mapping[str, Patch], name: str) -> str:
+    """Of a patch with all that it requires."""
+    return short_hash(*sorted(fingerprint(patches[it]) for it in graph.closure(patches, [name])))[:_DIGITS]
 
 
 def listed_by(patch: Patch) -> tuple[str, ...]:

@@ -42,7 +42,7 @@ def add(registry: Path, records: Mapping[str, Record], refresh: bool = False) ->
             new = merged(old, records[patch], refresh)
             if new != old and (new.bases or old.bases):
                 written.append(path_of(registry, patch))
-                write_file(written[-1], File(_text(new).encode()))
+                write_file(written[-1], File(text_of(new).encode()))
         return written
 
 
@@ -81,7 +81,7 @@ def from_json(data: Any, path: Path, hint: str) -> Record:
     return record
 
 
-def _text(record: Record) -> str:
+def text_of(record: Record) -> str:
     def spelled(key: str, value: list[Any]) -> str:
         if not isinstance(value[0], dict):
             return f'"{key}": {json.dumps(value)}'
