@@ -146,6 +146,11 @@ class Patch:
         return {path for hunk in self.hunks for path in hunk.paths}
 
     @property
+    def has_checks(self) -> bool:
+        """Whether it gives `verify` anything to run."""
+        return bool(self.cases or self.ops or self.test)
+
+    @property
     def is_applied(self) -> bool:
         return self.status is not Status.MERGED and self.parked is None
 

@@ -17,6 +17,7 @@ from patchkit.core.messages import count
 from patchkit.ops.common.arguments import Names, StrPath, UsageError, names_in
 from patchkit.ops.common.context import Context
 from patchkit.ops.common.result import Result
+from patchkit.registry.verify_tables import COMMAND
 from patchkit.reports import json as report_json
 from patchkit.reports import lcov as report_lcov
 from patchkit.tree.sync import SyncPlan
@@ -96,7 +97,10 @@ def verify(
         gpu_jobs=gpu_jobs,
         device=device,
     )
-    _require_tools()
+    if not hasattr(os, "fork"):
+        raise CannotRun("verify needs a POSIX system, such as Linux", hint="on Windows, run it in WSL")
+    if not _may_run_only_commands(context, options):
+        _require_numpy()
     from patchkit.ops.common import verify_findings
 
     for path in (Path(it) for it in (junit, html, lcov) if it):
@@ -128,9 +132,16 @@ def _parse_shard(text: str) -> tuple[int, int]:
     return int(found[1]), int(found[2])
 
 
-def _require_tools() -> None:
-    if not hasattr(os, "fork"):
-        raise CannotRun("verify needs a POSIX system, such as Linux", hint="on Windows, run it in WSL")
+def _may_run_only_commands(context: Context, options: VerifyOptions) -> bool:
+    """The project's own tests need neither the folder of cases nor NumPy."""
+    patches = [it for it in context.registry.patches.values() if it.name in (options.patches or [it.name])]
+    if {*options.backends} == {COMMAND}:
+        patches = [patch for patch in patches if patch.test or not patch.hunks]
+    has_commands = bool(context.registry.commands.build) or any(patch.test for patch in patches)
+    return has_commands and not options.cases and not any(patch.cases for patch in patches)
+
+
+def _require_numpy() -> None:
     if missing := [name for name in ("numpy", "cffi") if not find_spec(name)]:
         raise CannotRun(f"verify needs {' and '.join(missing)}", hint=install_hint("verify"))
 
@@ -140,13 +151,15 @@ def _prepare(context: Context, options: VerifyOptions, jobs: int | None) -> Veri
     from patchkit.verify.cases.catalog import Catalog
     from patchkit.verify.verification import Verification
 
-    kernels = context.registry.kernels
+    kernels = context.registry.kernels if find_spec("numpy") else None
     with redirect_stdout(StringIO()) as printed:  # a case file may print
         catalog = Catalog(kernels.resolve() if kernels else None)
     for line in printed.getvalue().splitlines():
         context.reporter.note(line)
     builds = BuildContext(jobs=jobs or cores(), progress=context.reporter.task)
-    verification = Verification(context.plan, catalog, options, builds)
+    verification = Verification(context.plan, context.registry, catalog, options, builds)
+    if any(work.backend.name != COMMAND for work in verification.selection.work):
+        _require_numpy()
     context.reporter.warn([*catalog.problems, *_uncaptured(context), *verification.selection.warnings])
     return verification
 

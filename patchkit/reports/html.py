@@ -8,6 +8,7 @@ from pathlib import Path
 from xml.etree.ElementTree import Element, tostring
 
 from patchkit.core.errors import Problem
+from patchkit.registry.verify_tables import COMMAND
 from patchkit.reports import words
 from patchkit.verify.results import (
     CaseResult,
@@ -58,6 +59,7 @@ def page(name: str, report: VerifyReport, problems: Sequence[Problem]) -> str:
         "body",
         _tag("h1", title),
         _tag("p", words.total(report)),
+        _tag("p", words.patch_count(report)) if report.gaps else None,
         *_section("Findings", *map(_finding, findings)),
         *_section("Patches against cases", _matrix(report)),
         *_section("Sources that were not compiled", _not_compiled(report)),
@@ -200,9 +202,8 @@ def _has_failure(result: CaseResult) -> bool:
 
 
 def _failure(number: int, result: CaseResult) -> Element:
-    title = _tag(
-        "h3", _badge(result.verdict.value), f" {result.title} on {result.backend_label}, seed {result.seed}"
-    )
+    seed = "" if result.backend == COMMAND else f", seed {result.seed}"
+    title = _tag("h3", _badge(result.verdict.value), f" {result.title} on {result.backend_label}{seed}")
     sides = (_side(*item) for item in words.runs(result).items())
     return _tag("section", title, _tag("div", *sides, kind="sides"), id=f"failure-{number}")
 

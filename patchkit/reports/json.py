@@ -31,6 +31,11 @@ def document(report: VerifyReport) -> dict[str, Any]:
             }
             for name, verdict in report.patch_verdicts.items()
         ],
+        "summary": {
+            "patches": len(report.gaps),
+            "ran": sum(not gap for gap in report.gaps.values()),
+            "not_run": [{"patch": name, **gap._asdict()} for name, gap in report.gaps.items() if gap],
+        },
         "hunks": [*map(_hunk, report.hunks)],
         **({} if report.coverage is None else {"coverage": [*map(_coverage, report.coverage)]}),
         "copy_bandwidth": report.copy_bandwidth,
@@ -101,6 +106,7 @@ def _hunk(result: HunkVerdict) -> dict[str, Any]:
         "file": hunk.file,
         "needed": result.needed,
         "comment_only": result.comment_only,
+        **({"test": True} if result.is_test else {}),
         "reason": result.reason,
         "line": hunk.place and hunk.place.line,
         "anchor": printable(hunk.anchor) if isinstance(hunk, Edit) else None,

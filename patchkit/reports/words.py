@@ -9,8 +9,9 @@ from collections import Counter
 from collections.abc import Sequence
 from itertools import groupby
 
-from patchkit.core.messages import count
+from patchkit.core.messages import count, one_line
 from patchkit.core.model import Hunk
+from patchkit.registry.verify_tables import COMMAND
 from patchkit.verify.results import (
     CaseResult,
     CaseRun,
@@ -43,7 +44,7 @@ MEANINGS = {
         "the cases that ran pass on stock too; those that might show the fault did not run"
     ),
     PatchVerdict.NOT_RUN: "none of its cases ran on a backend that it changes",
-    PatchVerdict.UNVERIFIED: "it lists no case",
+    PatchVerdict.UNVERIFIED: "it lists no case or test",
 }
 
 
@@ -198,7 +199,7 @@ def hunk_rows(report: VerifyReport) -> list[tuple[str, ...]]:
         (
             hunk_name(item.patch, item.hunk),
             os.path.basename(item.hunk.file),
-            "comment" if item.comment_only else _NEEDS[item.needed],
+            "comment" if item.comment_only else "test" if item.is_test else _NEEDS[item.needed],
             item.reason,
         )
         for item in report.hunks
@@ -213,4 +214,19 @@ def total(report: VerifyReport) -> str:
     devices = sorted({result.device for result in report.results if result.device})
     where = f" on {' and '.join(devices)}" if devices else ""
     files = f"{count(report.compiled, 'file')} compiled, {report.reused} reused"
+    if report.results and all(result.backend == COMMAND for result in report.results) and not report.reused:
+        return f"{verdicts}; {files}" if report.compiled else verdicts  # what a command compiles is not seen
     return f"{verdicts or 'nothing was run'}{where}; {files}"
+
+
+def patch_count(report: VerifyReport) -> str:
+    """One line: how many patches have a verdict that ran, and why the others have none."""
+    ran = [name for name, gap in report.gaps.items() if not gap]
+    line = f"{len(ran)} of {count(len(report.gaps), 'patch')} {'has' if len(ran) == 1 else 'have'}"
+    line += " a verdict that ran"
+    if emulated := sum(map(report.is_emulated, ran)):
+        line += f" ({emulated} emulated)"
+    for gap, number in Counter(filter(None, report.gaps.values())).most_common():
+        line += f"; {number} {'does' if number == 1 else 'do'} not: {gap.reason}"
+        line += f" ({gap.hint})" if gap.hint else ""
+    return one_line(line) + "."

@@ -13,6 +13,8 @@ from patchkit.core.model import Hunk
 from patchkit.emulator.report import Counts
 from patchkit.verify.cases.declaration import Case
 
+BUILD_FAILED = "the build failed"  # why a case did not run
+
 
 class RunOutcome(str, Enum):
     PASS = "pass"
@@ -116,6 +118,7 @@ class CaseRun:
     faults: tuple[Fault, ...] = ()
     counts: Counts | None = None  # where a real device has a timing
     has_no_test: bool = False  # test-backend-ops knows no test of the op
+    has_timed_out: bool = False  # a patch's `test` did
     headline: str = ""  # a short form of `detail`, where its first line says too much
 
     @property
@@ -146,7 +149,7 @@ class CaseResult:
 
     @property
     def title(self) -> str:
-        return f"{self.case.id} ({self.part})" if self.part else self.case.id
+        return f"{self.case.title} ({self.part})" if self.part else self.case.title
 
     @property
     def speedup(self) -> float | None:
@@ -177,6 +180,7 @@ class HunkVerdict:
     needed: bool | None  # None where nothing ran that could tell
     reason: str
     comment_only: bool = False
+    is_test: bool = False  # it goes to stock too, so it is not left out
 
 
 class LineStatus(str, Enum):
@@ -258,6 +262,13 @@ class BuildResult:
     patch: str = ""  # not in evidence, which has a file for each patch
 
 
+class Gap(NamedTuple):
+    """Why a patch has no verdict that ran."""
+
+    reason: str
+    hint: str  # what to add or install
+
+
 @dataclass
 class VerifyReport:
     results: list[CaseResult] = field(default_factory=list)
@@ -268,6 +279,8 @@ class VerifyReport:
     not_compiled: dict[str, list[str]] = field(default_factory=dict)  # patch -> sources that no build read
     builds: list[BuildResult] = field(default_factory=list)
     problems: list[Problem] = field(default_factory=list)  # builds that a patch broke
+    skipped_tests: list[Problem] = field(default_factory=list)  # commands that gave no verdict
+    gaps: dict[str, Gap | None] = field(default_factory=dict)  # each chosen patch; None if its verdict ran
     copy_bandwidth: dict[str, float] = field(default_factory=dict)  # backend -> bytes a second
     compiled: int = 0  # files
     reused: int = 0

@@ -8,11 +8,12 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from patchkit.core.errors import Problem
+from patchkit.core.errors import CannotRun, Problem
 from patchkit.core.model import Patch
 from patchkit.core.planning.plan import Plan
+from patchkit.registry.load import Registry
 from patchkit.verify.backends import load_backends
-from patchkit.verify.backends.base import Backend, RebuildNeeded
+from patchkit.verify.backends.base import Backend, RebuildNeeded, UpstreamDoesNotBuild
 from patchkit.verify.building.blame import blame
 from patchkit.verify.building.context import BuildContext
 from patchkit.verify.building.tools import BuildFailed
@@ -22,14 +23,19 @@ from patchkit.verify.cases.declaration import Case
 from patchkit.verify.choosing.options import VerifyOptions
 from patchkit.verify.choosing.selection import Selection
 from patchkit.verify.choosing.work import BackendWork
+from patchkit.verify.commands.comparison import CommandComparison
+from patchkit.verify.commands.harness import CommandHarness
+from patchkit.verify.commands.scratch_tree import ScratchTree
 from patchkit.verify.coverage.gcov import find_gcov
 from patchkit.verify.coverage.hunks import hunk_coverage
 from patchkit.verify.coverage.measuring import Measurement
-from patchkit.verify.judging.hunks import judge_hunks
+from patchkit.verify.judging.gaps import find_gaps
+from patchkit.verify.judging.hunks import BackendCases, judge_hunks
 from patchkit.verify.judging.not_compiled import changed_sources, missed_by_all, names_of
 from patchkit.verify.judging.ops import check_missing_tests, is_new_op, split_by_outcome
 from patchkit.verify.judging.patches import patch_verdict, why_kept
 from patchkit.verify.results import (
+    BUILD_FAILED,
     BuildResult,
     CaseResult,
     CaseRun,
@@ -45,14 +51,18 @@ _MAX_REBUILDS = 50
 
 
 class Verification:
-    def __init__(self, plan: Plan, catalog: Catalog, options: VerifyOptions, context: BuildContext) -> None:
+    def __init__(
+        self, plan: Plan, registry: Registry, catalog: Catalog, options: VerifyOptions, context: BuildContext
+    ) -> None:
         self.plan, self.options, self.context = plan.check(), options, context
         edited = [hunk.new_path for patch in plan.applied for hunk in patch.hunks]
         self.sources = Sources(plan.upstream, edited)
-        backends, patched = load_backends(), self._variant("patched", None).tree
+        backends, patched = load_backends(registry.backends), self._variant("patched", None).tree
         for backend in backends.values():
             backend.index_sources(catalog.cases, patched)
-        self.selection = Selection(plan, self.sources, catalog, backends, options)
+        self.selection = Selection(plan, self.sources, catalog, backends, options, registry.commands)
+        scratch = ScratchTree(self.sources, registry.commands, context, always_clean=options.full)
+        self.commands = CommandHarness(self.selection.command, scratch)
         kernels = catalog.folder or Path(__file__).parent
         self.runner = Runner(
             kernels, options.seed, options.sanitize, context.progress, options.gpu_jobs, counts=options.bench
@@ -80,7 +90,10 @@ class Verification:
         self.report = VerifyReport()
         self.measurements.clear()
         for work in self.selection.work:
-            self._run_backend(work)
+            if work.backend is self.commands.backend:
+                self._comparison(work).run()
+            else:
+                self._run_or_pass_over(work)
         if self.options.hunks:
             self._judge_hunks()
         report = self.report
@@ -97,6 +110,7 @@ class Verification:
                     report.not_compiled[patch.name] = missed
                 elif reason := self._explain(patch, found, touched):
                     report.reasons[patch.name] = reason
+        report.gaps = find_gaps(self.selection, report)
         if self.options.coverage:
             report.coverage = [*self._coverage()]
         self.context.store.prune()
@@ -120,9 +134,13 @@ class Verification:
 
     def _explain(self, patch: Patch, found: PatchVerdict, touched: Collection[str]) -> str:
         """For the verdicts that would mislead by themselves."""
+        if found is PatchVerdict.KEPT and self.selection.command.changes_only_tests(patch):
+            return "its test passes; it changes only test files, and those go to stock too"
         if found is PatchVerdict.KEPT:
             why = why_kept(patch, self.report, touched, self.options.is_partial)
             return f"its cases pass with and without it; {why}"
+        if found is PatchVerdict.BUILT and any(patch.name in it.patches for it in self.report.skipped_tests):
+            return "its test did not run on both sides"
         was_built = any(build.patch == patch.name for build in self.report.builds)
         if found is PatchVerdict.UNVERIFIED and self.options.build_only and was_built:
             return "it compiles; to test what it computes, list a case in it"
@@ -145,6 +163,22 @@ class Verification:
             return True
         elsewhere = bool(self.options.backends) and set(self.options.backends).isdisjoint(touched)
         return elsewhere and found is PatchVerdict.NOT_RUN
+
+    def _comparison(self, work: BackendWork) -> CommandComparison:
+        return CommandComparison(self.plan, self.sources, self.commands, self.options, work, self.report)
+
+    def _run_or_pass_over(self, work: BackendWork) -> None:
+        try:
+            self._run_backend(work)
+        except UpstreamDoesNotBuild as error:
+            if not work.backend.may_lack_toolkit:
+                raise
+            hint = f"install its toolkit, or correct `cmake` under [backend.{work.backend.name}]"
+            problem = replace(error.problems[0], hint=hint)
+            if work.backend.name in self.options.backends:
+                raise CannotRun([problem]) from None
+            work.unavailable, work.compiles = problem, False
+            raise RebuildNeeded([problem]) from None
 
     def _run_backend(self, work: BackendWork) -> None:
         cases = list(work.cases.values())
@@ -191,7 +225,7 @@ class Verification:
             if builds:
                 reason = f"compiled, not run: {reason}" if reason else "compiled, not run"
             else:
-                reason = "the build failed"
+                reason = BUILD_FAILED
         for case in cases:
             not_run = CaseRun(RunOutcome.NOT_RUN, skip_reasons[case.id] or reason)
             stock, patched = pairs.get(case.id, (not_run, not_run))
@@ -271,16 +305,8 @@ class Verification:
     def _judge_hunks(self) -> None:
         applied = [patch for patch in self.selection.patches if patch.is_applied]
         for patch in sorted(applied, key=lambda patch: patch.name):
-            backends = []
-            for work in self.selection.work:
-                if patch in work.patches and not work.unavailable:
-                    harness = self._harness(work, [patch.name])
-                    listed = [] if self.options.build_only else work.cases_of(patch)
-                    backends.append((harness, listed))
-                    if not self.options.each:  # so that a failure to build is a finding
-                        alone = self._variant(f"{patch.name} alone", [patch.name])
-                        cases = [case for case in listed if not harness.skip_reason(case, alone)]
-                        self._build_pair(harness, None, alone, cases, [patch.name], alone=True)
+            works = [work for work in self.selection.work if patch in work.patches and not work.unavailable]
+            backends = [self._built_alone(work, patch) for work in works]
             tried = {
                 case.id for harness, listed in backends for case in filter(harness.backend.accepts, listed)
             }
@@ -288,10 +314,24 @@ class Verification:
                 case.id not in tried and not (case.options.bench or case.options.has_local_source)
                 for case in self.selection.listed_by(patch)
             )
-            for found in judge_hunks(self.plan, self.sources, patch, backends):
+            for found in judge_hunks(self.plan, self.sources, patch, backends, self.commands.is_test):
                 if skips_cases and found.needed is False and not found.comment_only:
                     found = replace(found, needed=None, reason="some of the patch's cases were left out")
                 self.report.hunks.append(found)
+
+    def _built_alone(self, work: BackendWork, patch: Patch) -> BackendCases:
+        """Builds it, unless --each has, so that a failure to build is a finding."""
+        listed = [] if self.options.build_only else work.cases_of(patch)
+        if work.backend is self.commands.backend:
+            if not self.options.each:
+                self._comparison(work).build_alone(patch)
+            return self.commands, listed
+        harness = self._harness(work, [patch.name])
+        if not self.options.each:
+            alone = self._variant(f"{patch.name} alone", [patch.name])
+            cases = [case for case in listed if not harness.skip_reason(case, alone)]
+            self._build_pair(harness, None, alone, cases, [patch.name], alone=True)
+        return harness, listed
 
     def _harness(self, work: BackendWork, tested: Iterable[str]) -> Harness:
         files = frozenset(self.plan.changes(tested))

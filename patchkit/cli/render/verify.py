@@ -6,6 +6,7 @@ import click
 
 from patchkit.cli.render.terminal import table
 from patchkit.ops.verify import VerifyResult
+from patchkit.registry.verify_tables import COMMAND
 from patchkit.reports import words
 from patchkit.verify.results import CaseVerdict, Fault, VerifyReport
 
@@ -18,8 +19,12 @@ _COLOURS = {
 
 
 def text(result: VerifyResult) -> str:
-    sections = _results, _faults, _timings, _counts, _hunks, _coverage, _standings, words.total
+    sections = _results, _faults, _timings, _counts, _hunks, _coverage, _standings, _totals
     return "\n\n".join(filter(None, (section(result.report) for section in sections)))
+
+
+def _totals(report: VerifyReport) -> str:
+    return f"{words.total(report)}\n{words.patch_count(report)}" if report.gaps else words.total(report)
 
 
 def _results(report: VerifyReport) -> str:
@@ -44,6 +49,8 @@ def _results(report: VerifyReport) -> str:
     legend = []
     if not all(result.case.options.has_local_source for result in ran):
         legend.append(f"Stock is upstream {'with what the patch requires' if alone else 'as released'}.")
+    if any(result.backend == COMMAND for result in ran):
+        legend.append("For a command, both sides have the same files where [verify] `tests` matches.")
     if any(run.error is not None for result in ran for run in (result.stock, result.patched)):
         legend.append("The error is the largest difference from the case's reference.")
     return "\n".join(

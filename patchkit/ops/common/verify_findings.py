@@ -7,18 +7,21 @@ from collections.abc import Iterator
 from patchkit.core.errors import CannotRun, Finding, PatchkitError, Problem
 from patchkit.ops.common import coverage_findings
 from patchkit.ops.common.context import Context
+from patchkit.registry.verify_tables import COMMAND
 from patchkit.reports.words import sides
 from patchkit.verify.backends.ggml import backend_of
 from patchkit.verify.building.project_targets import project_targets
+from patchkit.verify.judging.gaps import declare_hint
 from patchkit.verify.results import CaseResult, CaseVerdict, PatchVerdict, RunOutcome
 from patchkit.verify.verification import Verification
 
 _SHOWN_FOR_A_CASE = 3  # failures; the table has them all
 _OWN_BUILD = "`patchkit split --run CMD` runs a build of your own on each branch"
+_DECLARE = "declare it as [backend.NAME] in upstream.toml"
 _ADVICE = {
     PatchVerdict.UNVERIFIED: (
         "lists no case, so nothing shows that it is right",
-        'add cases = ["NAME"] or ops = ["OP"]',
+        'add cases = ["NAME"], ops = ["OP"] or test = "COMMAND"',
     ),
     PatchVerdict.NEEDLESS: (
         "is perhaps no longer needed: all its cases pass without it",
@@ -38,6 +41,7 @@ def warnings(context: Context, verification: Verification, strict: bool) -> list
         *verification.context.warnings,
         *_of_patches(verification, doubts),
         *(() if strict else _never_supported(verification)),
+        *(() if strict else verification.report.skipped_tests),
         *(() if strict else _not_compiled(context, verification, strict)),
         *coverage_findings.warnings(verification, strict),
     ]
@@ -49,6 +53,7 @@ def error(context: Context, verification: Verification, strict: bool) -> Patchki
     problems = [*report.problems, *_failures(context, verification), *_of_patches(verification, faults)]
     if strict:
         problems += [*_never_supported(verification), *_not_compiled(context, verification, strict)]
+        problems += report.skipped_tests
         problems += coverage_findings.findings(verification)
     if problems:
         return Finding(problems)
@@ -59,11 +64,17 @@ def error(context: Context, verification: Verification, strict: bool) -> Patchki
     task = "nothing to build" if verification.options.build_only else "no case to run"
     if report.reasons and report.reasons.keys() == report.patch_verdicts.keys():
         reasons = "; ".join(dict.fromkeys(report.reasons.values()))
-        return Finding(f"there is {task}: {reasons}", hint=_OWN_BUILD)
+        return Finding(
+            f"there is {task}: {reasons}", hint=f"{_DECLARE}, or give the patch a `test`; {_OWN_BUILD}"
+        )
     if verification.options.shard[1] > 1:
         return Finding(f"this shard has {task}", hint="use fewer shards")
     if verification.options.build_only:
         return Finding(f"there is {task}: no patch touches a backend", hint="name one with --backend B")
+    if verification.sources.ggml is None or COMMAND in verification.options.backends:
+        return Finding(
+            "there is no case to run, and no test", hint='name one in a patch, as in test = "make check"'
+        )
     hint = 'list cases in a patch, as in cases = ["softmax"], or pass --case NAME and --backend B'
     return Finding("there is no case to run on any backend that the patches touch", hint=hint)
 
@@ -123,7 +134,7 @@ def _how_to_compile(context: Context, patch: str, path: str, verification: Verif
     sources, selection = verification.sources, verification.selection
     owner = backend_of(path, sources)
     if owner and owner not in selection.backends:
-        return f"verify has no backend for {owner}, but {_OWN_BUILD}"
+        return f"verify has no backend for {owner}: {declare_hint(owner)}, or {_OWN_BUILD}"
     built = {build.backend for build in verification.report.builds if build.patch == patch}
     for name, backend in selection.backends.items():
         is_left_out = name not in built or (
@@ -131,15 +142,16 @@ def _how_to_compile(context: Context, patch: str, path: str, verification: Verif
         )
         if (
             is_left_out
+            and name != COMMAND
             and backend.touched_by(path, sources)
             and (owner or not backend.ggml_device or backend.is_default)
         ):
             return f"try `{context.command_line('verify', '--backend', name, '--build-only', patch)}`"
     if sources.ggml is None:
-        return f"list a case that has it as its `source`, or {_OWN_BUILD}"
+        return f"give the patch a `test`, list a case that has it as its `source`, or {_OWN_BUILD}"
     if path.startswith(sources.ggml):
         return f"this machine's build leaves it out, but {_OWN_BUILD}"
-    return f"list a case whose `program` is built from it, or {_OWN_BUILD}"
+    return f"give the patch a `test`, list a case whose `program` is built from it, or {_OWN_BUILD}"
 
 
 def _failures(context: Context, verification: Verification) -> Iterator[Problem]:
@@ -152,7 +164,7 @@ def _failures(context: Context, verification: Verification) -> Iterator[Problem]
             fails = "fails" if result.case.options.has_local_source else "fails before and after"
             verdict = "regressed" if result.verdict is CaseVerdict.REGRESSED else fails
             op = result.case.op
-            seed = "" if op else f", with seed {result.seed}"
+            seed = "" if op or result.backend == COMMAND else f", with seed {result.seed}"
             message = f"{result.title} on {result.backend_label} {verdict}{seed}"
             hint = f"repeat it with: {context.command_line(*_repeat(result, verification))}"
             place = verification.plan.patches[result.patches[0]].place_of("ops") if op else result.case.place
@@ -165,7 +177,7 @@ def _repeat(result: CaseResult, verification: Verification) -> list[str]:
         words += ["--device", verification.options.device or "emulated"]
     if result.alone:
         words += ["--each", *result.patches]
-    if not result.case.op:
+    if not result.case.op and result.backend != COMMAND:
         words += ["--case", result.case.id, "--seed", str(result.seed)]
     elif not result.alone:
         words += result.patches

@@ -40,6 +40,10 @@ class RebuildNeeded(CannotRun):
     """A run showed that its build left something out, which the next build will hold."""
 
 
+class UpstreamDoesNotBuild(CannotRun):
+    """With no patch applied, so the machine is at fault."""
+
+
 def first_problem(*probes: Callable[[], object]) -> Problem | None:
     """What the first of these to raise CannotRun found missing."""
     try:
@@ -63,6 +67,7 @@ class Backend(ABC):
     falls_back_to_emulator = False  # even when --backend names it
     slowdown = 1  # by which a case's time limit is multiplied
     compiles_without_device = False  # even when that was not asked for with --build-only
+    may_lack_toolkit = False  # and only a failure to build upstream tells, so that passes it over
 
     def index_sources(self, cases: Sequence[Case], tree: Snapshot) -> None:  # noqa: B027
         """Called first, with every known case and the patched tree."""

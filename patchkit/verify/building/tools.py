@@ -74,7 +74,7 @@ def run(
     done = subprocess.run(
         command, cwd=cwd, env=merged, input=stdin, capture_output=True, encoding="utf-8", errors="replace"
     )
-    if done.returncode < 0 or any(sign in done.stderr for sign in _MACHINE_FAULTS):
+    if done.returncode < 0 or any(sign in done.stderr for sign in MACHINE_FAULTS):
         raise CannotRun(f"could not {step}: the machine stopped it", detail=done.stderr[-2000:])
     if done.returncode:
         raise BuildFailed(step, done.stderr or done.stdout, source)
@@ -82,4 +82,4 @@ def run(
 
 
 # These say nothing about the sources, so they must not count against a patch.
-_MACHINE_FAULTS = ("No space left on device", "Killed signal terminated program", "memory exhausted")
+MACHINE_FAULTS = ("No space left on device", "Killed signal terminated program", "memory exhausted")

@@ -38,7 +38,7 @@ _OPTIONS = {"CMAKE_BUILD_TYPE": "Release", "BUILD_SHARED_LIBS": "ON", "GGML_CCAC
 _OPTIONS |= {"GGML_METAL": "OFF", "GGML_BLAS": "OFF"}  # on macOS, ggml has them on by default
 SOURCE_SUFFIXES = (".c", ".cc", ".cpp", ".cu", ".cuh", ".h", ".hpp")
 _READS_A_FILE = re.compile(rb"(?i)\b(?:file\s*\(\s*(?:READ|STRINGS)|configure_file\s*\()[^)]*")
-_READ_BY_CMAKE = ("CC", "CXX", "CUDACXX", "CUDAHOSTCXX", "CFLAGS", "CXXFLAGS", "CUDAFLAGS", "LDFLAGS")
+READ_BY_CMAKE = ("CC", "CXX", "CUDACXX", "CUDAHOSTCXX", "CFLAGS", "CXXFLAGS", "CUDAFLAGS", "LDFLAGS")
 
 
 @dataclass(frozen=True)
@@ -68,7 +68,7 @@ def configured(
         tool("cmake"),
         tool("ninja"),
         identity(tuple(compiler())),
-        *map(os.environ.get, _READ_BY_CMAKE),
+        *map(os.environ.get, READ_BY_CMAKE),
     ]
     # Short names, as whole trees go below them and Windows ends a path at 260 characters.
     folder = context.store.root / "work" / digest(_WRAPPER, _OPTIONS, setup, scripts, toolchain)[:16]

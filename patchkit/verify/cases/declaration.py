@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 import itertools
+import re
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from numbers import Real
@@ -57,6 +58,11 @@ class Case:
     def id(self) -> str:
         settings = ",".join(f"{key}={label}" for key, label in self.labels.items())
         return f"{self.name}[{settings}]" if settings else self.name
+
+    @property
+    def title(self) -> str:
+        """The id on one line: that of a patch's `test` is its command."""
+        return re.sub(r"\s*\n\s*", " ", self.id)
 
 
 def case(

@@ -8,7 +8,9 @@ from patchkit.core.errors import BadInput, CannotRun, Problem
 from patchkit.core.messages import did_you_mean
 from patchkit.core.model import Patch
 from patchkit.core.planning.plan import Plan
+from patchkit.registry.verify_tables import COMMAND, CommandSettings
 from patchkit.verify.backends.base import Backend
+from patchkit.verify.backends.command import CommandBackend, command_cases
 from patchkit.verify.backends.ggml import backend_of
 from patchkit.verify.building.compiler import SHADER_SUFFIXES
 from patchkit.verify.building.variants import Sources
@@ -32,7 +34,10 @@ class Selection:
         catalog: Catalog,
         backends: Mapping[str, Backend],
         options: VerifyOptions,
+        commands: CommandSettings | None = None,
     ) -> None:
+        self.command = CommandBackend(commands or CommandSettings())
+        backends = {**backends, COMMAND: self.command}
         self.sources, self.catalog, self.options = sources, catalog, options
         self.warnings: list[Problem] = []
         for name in options.backends:
@@ -53,6 +58,7 @@ class Selection:
                 raise CannotRun([problem])
         self._work = {backend.name: BackendWork(backend) for backend in self._named}
         self._assign([patch for patch in self.patches if not patch.parked])
+        self._assign_commands([patch for patch in self.patches if not patch.parked])
         busy = {name for name, item in self._work.items() if item.cases and not options.by_patch}
         self._keep_shard(*options.shard)
         self.left_to_other_shards = {name for name in busy if not self._work[name].cases}
@@ -83,16 +89,23 @@ class Selection:
             raise BadInput(f"there is no {what} named {name!r}", hint=hint)
 
     def touched(self, patch: Patch) -> list[Backend]:
+        backends = self._touched_by_code(patch)
+        if patch.test and not patch.cases and not patch.ops:  # then shared code is for the project to build
+            backends = [it for it in backends if any(it.owns(path, self.sources) for path in patch.paths)]
+        is_only_build = self.command.settings.build and self.sources.ggml is None and _code_paths(patch)
+        return [*backends, self.command] if patch.test or is_only_build else backends
+
+    def _touched_by_code(self, patch: Patch) -> list[Backend]:
         if not patch.hunks:  # merged: its cases stay as regression tests
-            named = {name for case in self.listed_by(patch) for name in case.options.backends}
+            named = {name for case in self._cases_of(patch) for name in case.options.backends}
             prefix = patch.name.partition("-")[0]
             names = {prefix} & self.backends.keys() or named & self.backends.keys() or {self._default.name}
-            return [self.backends[name] for name in sorted(names)]
+            return [self.backends[name] for name in sorted(names - {COMMAND}) or [self._default.name]]
         paths = _code_paths(patch)
         return [
             item
             for item in self.backends.values()
-            if any(item.touched_by(path, self.sources) for path in paths)
+            if item is not self.command and any(item.touched_by(path, self.sources) for path in paths)
         ]
 
     def missing_backends(self, patch: Patch) -> list[str]:
@@ -106,16 +119,33 @@ class Selection:
 
         def is_seen(path: str) -> bool:
             is_for_ggml = path.endswith((*SOURCE_SUFFIXES, *SHADER_SUFFIXES, "CMakeLists.txt", ".cmake"))
-            return is_prose(path) or any(
-                item.touched_by(path, self.sources) and (is_for_ggml or not item.ggml_device)
-                for item in touched
+            is_tested = bool(patch.test) and not backend_of(path, self.sources)
+            return (
+                is_prose(path)
+                or is_tested
+                or any(
+                    item.touched_by(path, self.sources) and (is_for_ggml or not item.ggml_device)
+                    for item in touched
+                    if item is not self.command
+                )
             )
 
         names = sorted(backend.name for backend in touched)
-        return names if all(is_seen(hunk.file) for hunk in patch.hunks) else [*names, OTHER]
+        sees_all = all(is_seen(it.file) for it in patch.hunks) and not self.command.changes_only_tests(patch)
+        return names if sees_all else [*names, OTHER]
 
     def _assign(self, patches: list[Patch]) -> None:
-        chosen = {patch.name: self.touched(patch) for patch in patches}
+        named = [item for item in self._named if item is not self.command]
+        if self._named and not named:
+            if self._asked:
+                raise BadInput(
+                    f"the {COMMAND} backend runs no case", hint="name a patch to run only its `test`"
+                )
+            return
+        chosen = {
+            patch.name: [item for item in self.touched(patch) if item is not self.command]
+            for patch in patches
+        }
         if not self._named:
             chosen = self._without_unused_backends(patches, chosen)
         reached = {backend.name: backend for backends in chosen.values() for backend in backends}
@@ -124,9 +154,7 @@ class Selection:
             touched = chosen[patch.name]
             # The default backend checks any case's reference. Others keep to their own patches, if any.
             untouched = [
-                item
-                for item in self._named
-                if self.options.patches or item.is_default or item.name not in reached
+                item for item in named if self.options.patches or item.is_default or item.name not in reached
             ]
             backends = (
                 [item for item in self._named if item in touched or item in untouched]
@@ -135,7 +163,7 @@ class Selection:
             )
             for backend in backends:
                 self._work_of(backend).patches.append(patch)
-            for case in filter(self._is_wanted, self.listed_by(patch)):
+            for case in filter(self._is_wanted, self._cases_of(patch)):
                 if backends:
                     listed.add(case.id)
                     self._place(case, backends, patch)
@@ -155,7 +183,16 @@ class Selection:
                     for name in case.options.backends or [self._default.name]
                     if name in self.backends
                 ]
-                self._place(case, self._named or fitting or default, None)
+                self._place(case, named or fitting or default, None)
+
+    def _assign_commands(self, patches: list[Patch]) -> None:
+        if self._asked or (self._named and self.command not in self._named):
+            return
+        for patch in patches:
+            if self.command in self.touched(patch):
+                self._work_of(self.command).patches.append(patch)
+                for case in command_cases(patch):
+                    self._work_of(self.command).add(case, patch)
 
     def _without_unused_backends(
         self, patches: Sequence[Patch], touched: Mapping[str, list[Backend]]
@@ -166,7 +203,7 @@ class Selection:
             skipped = [
                 it.name for it in touched[patch.name] if it.name not in used and it.is_in(self.sources)
             ]
-            if skipped and (self.options.by_patch or any(map(self._is_wanted, self.listed_by(patch)))):
+            if skipped and (self.options.by_patch or any(map(self._is_wanted, self._cases_of(patch)))):
                 message = f"{patch.name} changes code that all of ggml's backends share"
                 message += f", and is not verified on {' or '.join(skipped)}"
                 self.warnings.append(Problem(message, hint=f"`--backend {skipped[0]}` builds that one"))
@@ -184,6 +221,9 @@ class Selection:
         )
 
     def listed_by(self, patch: Patch) -> list[Case]:
+        return [*self._cases_of(patch), *command_cases(patch)]
+
+    def _cases_of(self, patch: Patch) -> list[Case]:
         cases = [case for name in patch.cases for case in self.catalog.select(name, patch.place_of("cases"))]
         return [*cases, *map(ops_case, patch.ops)]
 
@@ -196,6 +236,8 @@ class Selection:
     def _place(self, case: Case, backends: Sequence[Backend], patch: Patch | None) -> None:
         """On the backends that accept it. If none does, the first one reports it as not run."""
         for name in case.options.backends:
+            if name == COMMAND:
+                raise BadInput(f"the {COMMAND} backend runs no case", case.place, "give the patch a `test`")
             if name not in self.backends:
                 raise BadInput(
                     f"there is no backend named {name!r}", case.place, did_you_mean(name, self.backends)
@@ -235,6 +277,8 @@ class Selection:
         problem = backend.cannot_build(self.sources) or (
             None if self.options.build_only else backend.cannot_run()
         )
+        if backend is self.command and self.options.build_only and not self.command.settings.build:
+            problem = Problem("upstream.toml has no command to build with", hint="set `build` under [verify]")
         if not problem and self.options.sanitize and not (backend.has_sanitizer or backend.is_emulated):
             problem = Problem(f"the {backend.name} backend has no sanitizer", hint="leave out --sanitize")
         return problem

@@ -47,7 +47,11 @@ class GraphSession(ProgramSession):
         ggml = self.ggml
         handle = ggml.backend_init_by_name(self.job.ggml_device.encode(), ggml.ffi.NULL)
         if not handle:
-            self.skip(f"ggml has no {self.job.ggml_device} device here")
+            devices = (ggml.backend_dev_get(index) for index in range(ggml.backend_dev_count()))
+            names = ", ".join(ggml.text(ggml.backend_dev_name(device)) for device in devices)
+            self.skip(
+                f"ggml has no {self.job.ggml_device} device here" + (f", only {names}" if names else "")
+            )
         device = ggml.backend_get_device(handle)
         self.record(device=ggml.text(ggml.backend_dev_description(device)).strip())
         setter = ggml.backend_reg_get_proc_address(

@@ -5,13 +5,14 @@ from __future__ import annotations
 import hashlib
 import os
 from collections.abc import Callable, Iterable, Mapping
-from functools import cache, cached_property
+from functools import cache
 from pathlib import Path
 
 from patchkit.core import graph
 from patchkit.core.files import Snapshot, path_error
 from patchkit.core.model import Patch, fingerprint
 from patchkit.registry.load import Registry
+from patchkit.registry.verify_tables import COMMAND
 from patchkit.tree.disk import short_hash
 from patchkit.tree.ignore import Ignored
 from patchkit.verify.building.variants import Sources
@@ -29,12 +30,22 @@ class EvidenceHasher:
         self._kernels = registry.kernels and registry.kernels.resolve()
         self.text_of = cache(self._text_of)
         self._read = cache(self._read_now)
+        self._pin = cache(self._pin_now)
 
     def of(self, patch: Patch) -> Basis:
-        return Basis(patch_digest(self._registry.patches, patch.name), self._pin[:_DIGITS])
+        return Basis(patch_digest(self._registry.patches, patch.name), self._pin(bool(patch.test))[:_DIGITS])
+
+    def settings_of(self, backend: str) -> str:
+        """Empty for a backend that upstream.toml says nothing of."""
+        commands, declared = self._registry.commands, self._registry.backends.get(backend)
+        if backend == COMMAND:
+            return short_hash(commands.build, *commands.tests)[:_DIGITS]
+        return short_hash(declared.device, repr(sorted(declared.cmake.items())))[:_DIGITS] if declared else ""
 
     def file_of(self, case: Case) -> str:
         """Empty for a test of the tree's own."""
+        if COMMAND in case.options.backends:
+            return ""
         path, folder = Path(case.place.file), self._kernels
         return path.relative_to(folder).as_posix() if folder and path.is_relative_to(folder) else ""
 
@@ -68,13 +79,12 @@ class EvidenceHasher:
             return "gone"
         return short_hash(*(_digest(it.read_bytes()) for it in self._texts(path)))[:_DIGITS]
 
-    @cached_property
-    def _pin(self) -> str:
+    def _pin_now(self, is_for_whole_tree: bool) -> str:
         source = self._registry.source
         if source and source.kind != "path":
             return short_hash(source.sha256, source.rev, source.subdir)
         upstream = self._upstream()
-        ignored, code = Ignored(upstream), Sources(upstream).ggml or ""
+        ignored, code = Ignored(upstream), "" if is_for_whole_tree else Sources(upstream).ggml or ""
         content = hashlib.sha256()
         for path in sorted(path for path in upstream if path.startswith(code) and path not in ignored):
             content.update(repr((path, _digest(upstream[path].data))).encode())
@@ -92,4 +102,4 @@ def patch_digest(patches: Mapping[str, Patch], name: str) -> str:
 
 
 def listed_by(patch: Patch) -> tuple[str, ...]:
-    return tuple(sorted((*patch.cases, *patch.ops)))
+    return tuple(sorted((*patch.cases, *patch.ops, *filter(None, [patch.test]))))

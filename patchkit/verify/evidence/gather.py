@@ -41,11 +41,11 @@ def _record(patch: Patch, verification: Verification, hasher: EvidenceHasher) ->
         for result in report.results
         if patch.name in result.patches and (result.part or result.verdict is not CaseVerdict.NOT_RUN)
     )
-    cases = {case.id: case for case in selection.listed_by(patch) if not case.options.has_local_source}
+    listed = [case for case in selection.listed_by(patch) if not case.options.has_local_source]
     rows = [
         row
         for backend in backends
-        for case in filter(backend.accepts, cases.values())
+        for case in {case.id: case for case in listed if backend.accepts(case)}.values()
         for row in ran.get((backend.name, case.id))
         or [EvidenceRow(backend.name, case.id, bench=case.options.bench)]
     ]
@@ -80,6 +80,7 @@ def _row(result: CaseResult, basis: Basis, hasher: EvidenceHasher, sanitized: bo
         file=hasher.file_of(result.case),
         text=hasher.text_of(hasher.file_of(result.case)),
         reads=hasher.reads_of(result.case, stock.reads | patched.reads),
+        settings=hasher.settings_of(result.backend),
     )
 
 

@@ -64,7 +64,7 @@ def _with_run(known: list[RecordedRun], new: RecordedRun, refresh: bool) -> list
 
 def _is_of_same_files(old: RecordedRun, new: RecordedRun) -> bool:
     before, now = old[0], new[0]
-    if (before.basis, before.text) != (now.basis, now.text):
+    if (before.basis, before.text, before.settings) != (now.basis, now.text, now.settings):
         return False
     if before.reads == now.reads:
         return True

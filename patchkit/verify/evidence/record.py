@@ -44,6 +44,7 @@ class EvidenceRow:
     file: str = ""  # the case's, in the folder of cases
     text: str = ""  # a digest of that file and its helpers
     reads: tuple[FileDigest, ...] = ()  # besides those
+    settings: str = ""  # a digest of what upstream.toml says of its backend
 
     @property
     def result(self) -> CaseResult:
@@ -65,7 +66,7 @@ class EvidenceRow:
 
 @dataclass(frozen=True)
 class Record:
-    listed: tuple[str, ...] = ()  # the patch's `cases` and `ops`
+    listed: tuple[str, ...] = ()  # the patch's `cases`, `ops` and `test`
     backends: tuple[str, ...] = ()  # those that it touches
     builds: tuple[BuildResult, ...] = ()
     rows: tuple[EvidenceRow, ...] = ()

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from patchkit.core.model import Patch
+from patchkit.registry.verify_tables import COMMAND
 from patchkit.verify.evidence.basis import EvidenceHasher, listed_by
 from patchkit.verify.evidence.record import EvidenceRow, Record, by_case
 from patchkit.verify.judging.not_compiled import missed_by_all
@@ -33,8 +34,9 @@ def summarize(patch: Patch, record: Record, hasher: EvidenceHasher) -> EvidenceS
     now = hasher.of(patch)
     is_relisted = record.listed != listed_by(patch)  # only `verify` can tell which rows still count
     edited = [row for row in record.rows if hasher.is_edited(row)]
+    reset = [row for row in record.rows if row.basis and row.settings != hasher.settings_of(row.backend)]
     stale_rows = [
-        row for row in record.rows if row.basis and (is_relisted or row.basis != now or row in edited)
+        row for row in record.rows if row.basis and (is_relisted or row.basis != now or row in edited + reset)
     ]
     rows = _most_specific(row for row in record.rows if row not in stale_rows)
     builds = [build for build in record.builds if build.basis == now]
@@ -46,7 +48,12 @@ def summarize(patch: Patch, record: Record, hasher: EvidenceHasher) -> EvidenceS
     if stale_rows or not (has_run or builds):
         old = {row.basis for row in stale_rows if row.basis} or record.bases
         was = None if has_run else _verdict(patch, record, _most_specific(record.rows), record.builds)
-        return replace(summary, stale=_why(old, now, bool(edited)), was=was)
+        others = {
+            "a case": bool(edited),
+            "its test": any(row.backend == COMMAND and row.case != patch.test for row in stale_rows),
+            "upstream.toml": bool(reset),
+        }
+        return replace(summary, stale=_why(old, now, others), was=was)
     return summary
 
 
@@ -81,10 +88,10 @@ def _verdict(
     return patch_verdict(patch, report, record.backends, partial=False)
 
 
-def _why(old: set[Basis], now: Basis, has_edited_case: bool) -> str:
+def _why(old: set[Basis], now: Basis, others: Mapping[str, bool]) -> str:
     changed = {
         "the patch": any(basis.patch != now.patch for basis in old),
         "the pin": any(basis.pin != now.pin for basis in old),
-        "a case": has_edited_case,
+        **others,
     }
     return f"{' and '.join(filter(changed.get, changed)) or 'its list of cases'} changed"

@@ -2,26 +2,45 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from typing import Any, Protocol
 
 from patchkit.core.model import Hunk, Patch
 from patchkit.core.planning.plan import Plan
+from patchkit.verify.backends.base import Backend
 from patchkit.verify.building.tools import BuildFailed
 from patchkit.verify.building.variants import Sources, Variant
 from patchkit.verify.cases.declaration import Case
 from patchkit.verify.judging.comments import is_prose, only_comments_differ
 from patchkit.verify.results import CaseRun, HunkVerdict, RunOutcome
-from patchkit.verify.running.harness import Harness
 
-BackendCases = tuple[Harness, Sequence[Case]]  # a backend that can run here, and the patch's cases on it
+
+class HunkHarness(Protocol):
+    """What `Harness` and `CommandHarness` have in common."""
+
+    backend: Backend
+
+    def skip_reason(self, case: Case, variant: Variant) -> str: ...
+    def build(self, variant: Variant, cases: Sequence[Case], /) -> Any: ...
+    def run(self, built: Any, cases: Sequence[Case], /) -> list[CaseRun]: ...
+
+
+BackendCases = tuple[HunkHarness, Sequence[Case]]  # a backend that can run here, and the patch's cases on it
 
 
 def judge_hunks(
-    plan: Plan, sources: Sources, patch: Patch, backends: Sequence[BackendCases]
+    plan: Plan,
+    sources: Sources,
+    patch: Patch,
+    backends: Sequence[BackendCases],
+    is_test: Callable[[str], bool],
 ) -> Iterator[HunkVerdict]:
     whole = Variant(f"{patch.name} alone", sources, plan.changes([patch.name]))
     for number, hunk in enumerate(patch.hunks):
+        if patch.test and all(map(is_test, hunk.paths)):
+            yield HunkVerdict(patch.name, hunk, None, "it goes to both sides", is_test=True)
+            continue
         if is_prose(hunk.file):
             yield HunkVerdict(patch.name, hunk, False, "it changes only documentation", comment_only=True)
             continue
@@ -60,7 +79,7 @@ def _judge(
             if after.outcome is RunOutcome.NOT_RUN:
                 unrun.append(case)
             elif not _passed(before) <= _passed(after):
-                return True, f"without it, {case.id} on {harness.backend.label} does not pass"
+                return True, f"without it, {case.title} on {harness.backend.label} does not pass"
         if unrun:
             doubt = f"{unrun[0].id} did not run on {harness.backend.label}"
         if passing or not cases:

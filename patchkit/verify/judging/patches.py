@@ -25,7 +25,7 @@ def patch_verdict(
         return PatchVerdict.REGRESSED
     if CaseVerdict.FAILING in verdicts:
         return PatchVerdict.FAILING
-    if not patch.cases and not patch.ops:
+    if not patch.has_checks:
         return PatchVerdict.UNVERIFIED
     # Results on a backend that it leaves alone check the cases, and say nothing of the patch.
     own = [result for result in results if result.backend in touched and _is_for_its_backend(result)]
@@ -49,7 +49,7 @@ def why_kept(patch: Patch, report: VerifyReport, touched: Collection[str], parti
     compiled = {build.backend for build in report.builds if build.patch == patch.name and not build.partial}
     if not patch.is_applied:
         return "upstream has merged it"
-    if not patch.cases:
+    if not patch.cases and not patch.test:
         return "`ops` are too coarse to show that it is not needed"
     if partial:
         return "some of its cases may have been left out"

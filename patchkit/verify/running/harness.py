@@ -6,8 +6,7 @@ from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
-from patchkit.core.errors import CannotRun
-from patchkit.verify.backends.base import Backend, BuildRequest
+from patchkit.verify.backends.base import Backend, BuildRequest, UpstreamDoesNotBuild
 from patchkit.verify.backends.ggml import OPS_PROGRAM, OPS_SOURCE
 from patchkit.verify.building.blame import excerpt
 from patchkit.verify.building.context import BuildContext
@@ -113,7 +112,7 @@ class Harness:
             if variant.changes:
                 raise
             message = f"upstream itself does not build for {self.backend.name} here: {failure}"
-            raise CannotRun(message, detail=excerpt(failure)) from None
+            raise UpstreamDoesNotBuild(message, detail=excerpt(failure)) from None
 
     def run(self, builds: dict[str, Build], cases: Sequence[Case]) -> list[CaseRun]:
         return self.runner.run(self.backend, _tasks(builds, cases))
