@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from patchkit.core.carry.patches import carry
 from patchkit.core.carry.results import HunkResult, PatchResult
@@ -29,6 +29,9 @@ from patchkit.tree.originals import is_checkout, unpatched
 from patchkit.tree.source import Source, parse_spec
 from patchkit.tree.sync import SyncPlan
 
+if TYPE_CHECKING:
+    from patchkit.ops.common.bump_verify import BumpVerification
+
 _KEEP_IT = "`patchkit capture NAME` keeps the edit as a patch, which then moves too; --force discards it"
 _COMMITS_TRIED = 50
 
@@ -44,10 +47,11 @@ class BumpResult(Result):
     moves_pin: bool  # false where the tree is its own upstream
     is_same_pin: bool
     tree_is_new: bool  # the tree holds the new upstream, or will once the result is written
+    verification: BumpVerification | None = None
 
     @property
     def ok(self) -> bool:
-        return not self.blocked
+        return not self.blocked and not self.problems
 
     @property
     def hunks(self) -> list[HunkResult]:
@@ -71,6 +75,7 @@ class BumpResult(Result):
                 for it in self.patches
             ],
             "hunks": [hunk_json(it.patch.name, hunk) for it in self.patches for hunk in it.hunks],
+            "verify": self.verification and self.verification.to_json(),
             "problems": [],
         }
 
@@ -82,6 +87,7 @@ def bump(
     subdir: StrPath | None = None,
     from_: StrPath | None = None,
     park: bool = False,
+    verify: bool = False,
     force: bool = False,
     dry_run: bool = False,
 ) -> BumpResult:
@@ -109,13 +115,22 @@ def bump(
             )
         results = [*carry(plan, upstream, registry.marker.encode()).values()]
         goes_ahead = park or not any(result.is_stuck for result in results)
-        if goes_ahead:
+        verification = None
+        if goes_ahead or verify:
             # A branch may move on before the patch is resolved.
             base = fetch(old, context.reporter.task, stays=True)[0] if old is registry.source else old
             carried = plan.patches | {
                 it.patch.name: _carried_or_parked(it, base, new, registry.folder) for it in results
             }
             moved = Plan(upstream, carried.values()).check()
+        if verify:
+            from patchkit.ops.common.bump_verify import verify_bump
+
+            if moves_tree:
+                _survey(context, context.in_tree(moved), force, dry_run=True)  # before the long part
+            verification = verify_bump(context, moved, results)
+            goes_ahead = goes_ahead and not verification.problems
+        if goes_ahead:
             sync_plan = _survey(context, context.in_tree(moved), force, dry_run) if moves_tree else None
             if not dry_run:
                 # The registry changes in one step. If the tree is left behind, `apply` brings it up.
@@ -134,7 +149,8 @@ def bump(
         moves_pin=registry.source is not None,
         is_same_pin=pin is not None and (pin.spec(Path()), pin.subdir) == (new.spec(Path()), new.subdir),
         tree_is_new=moves_tree or is_tree,
-        problems=[*_problems(results, written)],
+        verification=verification,
+        problems=[*_problems(results, written), *(verification.problems if verification else ())],
     )
 
 

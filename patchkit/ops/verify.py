@@ -2,13 +2,9 @@
 
 from __future__ import annotations
 
-import os
 import re
 from collections.abc import Mapping
-from contextlib import redirect_stdout
 from dataclasses import dataclass, replace
-from importlib.util import find_spec
-from io import StringIO
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -17,11 +13,10 @@ from patchkit.core.messages import count
 from patchkit.ops.common.arguments import Names, StrPath, UsageError, names_in
 from patchkit.ops.common.context import Context
 from patchkit.ops.common.result import Result
-from patchkit.registry.verify_tables import COMMAND
+from patchkit.ops.common.verifying import prepare, require_tools
 from patchkit.reports import json as report_json
 from patchkit.reports import lcov as report_lcov
 from patchkit.tree.sync import SyncPlan
-from patchkit.verify.building.tools import cores, install_hint
 from patchkit.verify.choosing.options import VerifyOptions
 from patchkit.verify.evidence import files
 from patchkit.verify.evidence.basis import EvidenceHasher
@@ -97,10 +92,7 @@ def verify(
         gpu_jobs=gpu_jobs,
         device=device,
     )
-    if not hasattr(os, "fork"):
-        raise CannotRun("verify needs a POSIX system, such as Linux", hint="on Windows, run it in WSL")
-    if not _may_run_only_commands(context, options):
-        _require_numpy()
+    require_tools(context, options)
     from patchkit.ops.common import verify_findings
 
     for path in (Path(it) for it in (junit, html, lcov) if it):
@@ -108,7 +100,9 @@ def verify(
         path.write_bytes(b"")  # an earlier run's file must not pass for this one's
     name = context.registry.name
     try:
-        verification = _prepare(context, options, jobs)
+        verification = prepare(context, context.plan, options, jobs)
+        selection = verification.selection
+        context.reporter.warn([*selection.catalog.problems, *_uncaptured(context), *selection.warnings])
         report = verification.run()
     except PatchkitError as stop:
         _write_pages(name, VerifyReport(), stop.problems, junit, html)
@@ -130,38 +124,6 @@ def _parse_shard(text: str) -> tuple[int, int]:
     if not found or not 1 <= int(found[1]) <= int(found[2]):
         raise UsageError("Invalid value for '--shard': it must be I/N with I from 1 to N, such as 2/4.")
     return int(found[1]), int(found[2])
-
-
-def _may_run_only_commands(context: Context, options: VerifyOptions) -> bool:
-    """The project's own tests need neither the folder of cases nor NumPy."""
-    patches = [it for it in context.registry.patches.values() if it.name in (options.patches or [it.name])]
-    if {*options.backends} == {COMMAND}:
-        patches = [patch for patch in patches if patch.test or not patch.hunks]
-    has_commands = bool(context.registry.commands.build) or any(patch.test for patch in patches)
-    return has_commands and not options.cases and not any(patch.cases for patch in patches)
-
-
-def _require_numpy() -> None:
-    if missing := [name for name in ("numpy", "cffi") if not find_spec(name)]:
-        raise CannotRun(f"verify needs {' and '.join(missing)}", hint=install_hint("verify"))
-
-
-def _prepare(context: Context, options: VerifyOptions, jobs: int | None) -> Verification:
-    from patchkit.verify.building.context import BuildContext
-    from patchkit.verify.cases.catalog import Catalog
-    from patchkit.verify.verification import Verification
-
-    kernels = context.registry.kernels if find_spec("numpy") else None
-    with redirect_stdout(StringIO()) as printed:  # a case file may print
-        catalog = Catalog(kernels.resolve() if kernels else None)
-    for line in printed.getvalue().splitlines():
-        context.reporter.note(line)
-    builds = BuildContext(jobs=jobs or cores(), progress=context.reporter.task)
-    verification = Verification(context.plan, context.registry, catalog, options, builds)
-    if any(work.backend.name != COMMAND for work in verification.selection.work):
-        _require_numpy()
-    context.reporter.warn([*catalog.problems, *_uncaptured(context), *verification.selection.warnings])
-    return verification
 
 
 def _evidence(context: Context, verification: Verification, record: bool | None) -> dict[str, Record]:

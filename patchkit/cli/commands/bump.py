@@ -17,6 +17,9 @@ from patchkit.ops.bump import bump
 )
 @click.option("--from", "from_", metavar="SPEC", help="The old upstream, if the pin no longer leads to it.")
 @click.option("--park", is_flag=True, help="Set patches in conflict aside, and move the rest.")
+@click.option(
+    "--verify", is_flag=True, help="Run the cases on the new upstream first. A regression stops it."
+)
 @force_option
 @dry_run_option
 @json_option

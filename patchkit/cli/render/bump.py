@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 
-from patchkit.cli.render import terminal
+from patchkit.cli.render import bump_verify, terminal
 from patchkit.core.carry.results import ConflictRegion, HunkResult, PatchResult
 from patchkit.core.messages import count, printable
 from patchkit.ops.bump import BumpResult, patch_outcome
@@ -16,8 +16,13 @@ _MOST_LINES = 30
 def text(result: BumpResult) -> str:
     hunks = result.hunks
     summary = f"{count(len(hunks), 'hunk')} from {result.old} to {result.new}: {tally_text(hunks) or 'none'}"
+    verified = [bump_verify.text(result.verification)] if result.verification else []
     return "\n\n".join(
-        [*_sections(result.patches, result.still_parked), "\n".join([summary, *_next_steps(result)])]
+        [
+            *_sections(result.patches, result.still_parked),
+            *verified,
+            "\n".join([summary, *_next_steps(result)]),
+        ]
     )
 
 
@@ -29,6 +34,8 @@ def _next_steps(result: BumpResult) -> Iterator[str]:
     blocked = result.blocked
     if result.dry_run:
         yield terminal.DRY_RUN
+    elif result.verification and result.verification.problems:
+        yield "Nothing was written, because the patches fail on the new upstream."
     elif not result.written:
         yield f"Nothing was written. --park sets {count(len(blocked), 'patch')} aside and moves the rest."
     elif result.is_same_pin:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from patchkit.core.errors import CannotRun, Finding, PatchkitError, Problem
 from patchkit.ops.common import coverage_findings
@@ -50,7 +50,11 @@ def warnings(context: Context, verification: Verification, strict: bool) -> list
 def error(context: Context, verification: Verification, strict: bool) -> PatchkitError | None:
     report = verification.report
     faults = {PatchVerdict.SLOWER, *([PatchVerdict.UNVERIFIED] if strict else [])}
-    problems = [*report.problems, *_failures(context, verification), *_of_patches(verification, faults)]
+    problems = [
+        *report.problems,
+        *failures(context, verification, report.results),
+        *_of_patches(verification, faults),
+    ]
     if strict:
         problems += [*_never_supported(verification), *_not_compiled(context, verification, strict)]
         problems += report.skipped_tests
@@ -154,9 +158,9 @@ def _how_to_compile(context: Context, patch: str, path: str, verification: Verif
     return f"give the patch a `test`, list a case whose `program` is built from it, or {_OWN_BUILD}"
 
 
-def _failures(context: Context, verification: Verification) -> Iterator[Problem]:
+def failures(context: Context, verification: Verification, among: Iterable[CaseResult]) -> Iterator[Problem]:
     by_case: dict[tuple[str, str, tuple[str, ...]], list[CaseResult]] = {}
-    for result in verification.report.results:
+    for result in among:
         if result.verdict.is_bad:
             by_case.setdefault((result.case.name, result.backend, result.patches), []).append(result)
     for results in by_case.values():

@@ -22,6 +22,7 @@ class VerifyOptions:
     full: bool = False
     seed: int = 0
     shard: tuple[int, int] = (1, 1)
+    parked: bool = False  # the cases of parked patches run too
     gpu_jobs: int | None = None
     device: str = ""  # "gpu", "emulated" or "emulated:sm_75"; else a GPU if there is one, or it was named
 

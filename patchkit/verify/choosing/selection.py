@@ -57,8 +57,9 @@ class Selection:
             if problem := self._why_unavailable(backend):
                 raise CannotRun([problem])
         self._work = {backend.name: BackendWork(backend) for backend in self._named}
-        self._assign([patch for patch in self.patches if not patch.parked])
-        self._assign_commands([patch for patch in self.patches if not patch.parked])
+        tested = [patch for patch in self.patches if options.parked or not patch.parked]
+        self._assign(tested)
+        self._assign_commands(tested)
         busy = {name for name, item in self._work.items() if item.cases and not options.by_patch}
         self._keep_shard(*options.shard)
         self.left_to_other_shards = {name for name in busy if not self._work[name].cases}
