@@ -27,8 +27,9 @@ def test_the_readme(tmp_path):
 
 
 @pytest.mark.thorough
-def test_the_registry_page(empty):
-    run_examples("docs/registry.md", empty.root)
+@pytest.mark.parametrize("page", ["registry", "layout"])
+def test_pages_with_a_registry_of_their_own(empty, page):
+    run_examples(f"docs/{page}.md", empty.root)
 
 
 @pytest.mark.slow

@@ -10,6 +10,8 @@ from patchkit.core.editing.incremental import IncrementalPlan
 from patchkit.core.errors import BadInput, Finding, PatchkitError, Problem
 from patchkit.core.files import Snapshot, split_lines
 from patchkit.core.graph import dependents
+from patchkit.core.layout.laid_out import LaidOut
+from patchkit.core.layout.rules import Layout
 from patchkit.core.linediff import diff_lines
 from patchkit.core.messages import one_line
 from patchkit.core.model import UNASSIGNED, Patch, Status
@@ -19,6 +21,7 @@ from patchkit.formats.diff_model import FileDiff
 from patchkit.formats.diff_paths import guess_level, in_tree, level_warnings, paths_at_any_level
 from patchkit.formats.hunk_fit import Ambiguous, OffsetLimit, TargetFile
 from patchkit.formats.patch_reader import ParsedPatch
+from patchkit.formats.tree_diffs import in_upstreams_terms
 
 
 class _Base(NamedTuple):
@@ -87,19 +90,31 @@ def _plainly_worded(patch: Patch) -> Patch:
     return replace(patch, body=patch.body.encode(errors="replace").decode(), **words)
 
 
-def import_diffs(plan: Plan, incoming: Sequence[ParsedPatch], notes: list[Problem]) -> Plan:
-    """Loose diffs that do not fit are reported together. A series stops at the first."""
+def import_diffs(
+    plan: Plan, incoming: Sequence[ParsedPatch], notes: list[Problem], layout: Layout | None = None
+) -> Plan:
+    """Loose diffs that do not fit are reported together. A series stops at the first.
+
+    With a `layout`, the diffs were made against the tree that it lays out.
+    """
     problems: list[Problem] = []
     so_far, had_patches = IncrementalPlan(plan), any(patch.hunks for patch in plan.applied)
     imported: set[str] = set()  # with all that they require
     for item in incoming:
         try:
-            level = guess_level(item.files, so_far.paths) if item.level is None else item.level
-            bases = _bases(so_far, paths_at_any_level(item.files), imported, had_patches)
-            seen, applied = _fit(item, level, bases)
+            paths = layout.all_targets(so_far.paths) if layout else so_far.paths
+            level = guess_level(item.files, paths) if item.level is None else item.level
+            if layout:  # any file may bear on the way back
+                whole = _bases(so_far, {*so_far.paths, *so_far.base.files}, imported, had_patches)
+                bases = [base._replace(tree=LaidOut(layout, base.tree)) for base in whole]
+            else:
+                bases = _bases(so_far, paths_at_any_level(item.files), imported, had_patches)
+            (seen, tree, _), applied = _fit(item, level, bases)
+            if isinstance(tree, LaidOut):
+                applied = in_upstreams_terms(applied, item.files, level, tree.check())
             if not applied.changes:
                 raise Finding("this diff changes nothing", item.place, "leave it out")
-            doubted = [*level_warnings(item.files, level, so_far.paths)] if item.level is None else []
+            doubted = [*level_warnings(item.files, level, paths)] if item.level is None else []
             so_far.amend(
                 replacement_patch(so_far.patches, item.patch),
                 applied.changes,
@@ -137,7 +152,7 @@ def _bases(so_far: IncrementalPlan, paths: Set[str], imported: Set[str], had_pat
     return bases
 
 
-def _fit(item: ParsedPatch, level: int, bases: list[_Base]) -> tuple[Collection[str] | None, AppliedDiff]:
+def _fit(item: ParsedPatch, level: int, bases: list[_Base]) -> tuple[_Base, AppliedDiff]:
     if item.is_stacked:
         stacks = [base for base in bases if base.is_stack]
         tries = [(base, reach) for reach in (OffsetLimit.EXACT, OffsetLimit.NEAREST) for base in stacks]
@@ -160,7 +175,7 @@ def _fit(item: ParsedPatch, level: int, bases: list[_Base]) -> tuple[Collection[
         if not item.is_stacked and reach is OffsetLimit.EXACT and number >= len(named):
             for other in bases[bases.index(base) + 1 :]:
                 _refuse_coincidence(item.files, level, base.tree, other.tree)
-        return base.seen, applied
+        return base, applied
     raise failures[0]
 
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from patchkit.core.errors import BadInput
+from patchkit.core.layout.rules import Layout
 from patchkit.core.messages import count
 from patchkit.core.planning.options import check_known, with_options
 from patchkit.core.planning.plan import Plan
@@ -59,7 +60,9 @@ def apply(
         raise BadInput("--adopt is for a tree that is its own upstream", hint="`patchkit bump` moves a pin")
     folder = context.tree if into is None else Path(into).resolve()
     if context.is_in_place and folder != context.tree:
+        context.require_plain_copy()
         context = context.with_upstream(context.tree)  # the tree is only read, as it is
+        context.registry = context.registry._replace(layout=Layout())  # so the copy has `ours` too
     sync_plan = sync(context, folder, patched=True, force=force, dry_run=dry_run, options=options)
     plan = with_options(context.plan, options)
     left_out = [patch.name for patch in context.plan.applied if patch.name not in plan.patches]
@@ -95,5 +98,8 @@ def _notes(context: Context, plan: Plan, sync_plan: SyncPlan, dry_run: bool) -> 
             yield f"note: {verb} out {patch.name}, which is applied only with the option {patch.when}"
     for name in filter(plan.patches.__contains__, context.parked):
         yield f"note: {name} is parked, so it is not applied"
+    patched = (path for path, file in plan.view().touched.items() if file)
+    if files := [path for path in patched if not sync_plan.layout.targets(path)]:
+        yield f"note: the tree has no place for {count(len(files), 'patched file')}, such as {min(files)}"
     if files := sync_plan.untracked:
         yield f"note: left {count(len(files), 'file')} added by hand, such as {files[0]}"

@@ -110,9 +110,7 @@ def bump(
         plan = context.plan.check()
         old = old or _source_of_own_upstream(context.tree, plan)
         if context.is_in_place:  # once the anchors have moved, an edit could no longer be captured
-            resolution.require_clean(
-                SyncPlan(context.tree, context.upstream, context.in_tree(plan).changes()), force, _KEEP_IT
-            )
+            resolution.require_clean(context.sync_plan(), force, _KEEP_IT)
         results = [*carry(plan, upstream, registry.marker.encode()).values()]
         goes_ahead = park or not any(result.is_stuck for result in results)
         verification = None
@@ -122,7 +120,7 @@ def bump(
             carried = plan.patches | {
                 it.patch.name: _carried_or_parked(it, base, new, registry.folder) for it in results
             }
-            moved = Plan(upstream, carried.values()).check()
+            moved = context.check_layout(Plan(upstream, carried.values()).check())
         if verify:
             from patchkit.ops.common.bump_verify import verify_bump
 
@@ -203,13 +201,13 @@ def _carried_or_parked(result: PatchResult, old: Source, new: Source, registry: 
 def _survey(context: Context, moved: Plan, force: bool, dry_run: bool) -> SyncPlan:
     """What it takes to bring the tree along, if nobody's edit is in the way."""
     held = context.in_tree(context.plan)
-    before = SyncPlan(context.tree, context.upstream, held.changes())
+    before = context.sync_plan(held)
     resolution.require_clean(before, force, _KEEP_IT)
     if not before.state.files:
         if dry_run:
             return before
-        before.write(fingerprints(held.applied))  # a record, to tell the old release's files by
-    after = SyncPlan(context.tree, moved.upstream, moved.changes())
+        before.check().write(fingerprints(held.applied))  # a record, to tell the old release's files by
+    after = SyncPlan(context.tree, moved.upstream, moved.changes(), context.registry.layout).check()
     resolution.require_clean(after, force, _KEEP_IT)
     return after
 

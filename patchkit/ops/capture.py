@@ -7,10 +7,13 @@ from dataclasses import replace
 from pathlib import Path
 
 from patchkit.core.editing.amend import amend
-from patchkit.core.errors import BadInput, Place, Problem
+from patchkit.core.errors import BadInput, Finding, Place, Problem
 from patchkit.core.files import Changes, File, Snapshot
+from patchkit.core.layout.laid_out import LaidOut, lay_out
+from patchkit.core.layout.rules import Layout
+from patchkit.core.layout.way_back import WayBack
 from patchkit.core.messages import count
-from patchkit.core.model import UNASSIGNED, option_name_error
+from patchkit.core.model import UNASSIGNED, Content, Edit, Patch, option_name_error
 from patchkit.core.planning.anchors import CRLF, LF
 from patchkit.core.planning.options import needed_by, with_options
 from patchkit.core.planning.plan import Plan
@@ -20,6 +23,7 @@ from patchkit.ops.common.capture_choice import edited_paths, script_changes
 from patchkit.ops.common.context import Context
 from patchkit.ops.common.editing import EditResult, patch_changes, receiving_patch, refuse_new_need_of_option
 from patchkit.ops.common.sync import fingerprints
+from patchkit.registry.load import CONFIG
 from patchkit.registry.save import save
 from patchkit.tree.disk import cache_path, short_hash, write_file
 from patchkit.tree.edits import hand_edits
@@ -48,8 +52,8 @@ def capture(
         raise UsageError(f"An option cannot be named {when!r}: {fault}.")
     with context.writing(context.tree):
         plan = context.plan.check()
-        held = context.in_tree(plan).changes()
-        sync_plan = SyncPlan(context.tree, context.upstream, held)
+        held = context.in_tree(plan)
+        sync_plan = context.sync_plan(held).check()
         # The tree keeps the edits, so it gains the options of the patch that takes them.
         options = context.options | (needed_by(plan, name) if name in plan.patches else set())
         options |= {when} if when else set()
@@ -57,6 +61,10 @@ def capture(
         unfinished = _Unfinished(context.tree, name, run)
         begun = resolution.to_finish(sync_plan, plan, name, is_script=bool(run))
         by_hand = {*sync_plan.changed_by_hand, *(begun.paths if begun else ())}
+        if by_hand:
+            _require_same_rewrites(context, sync_plan)
+        layout = begun.layout(sync_plan.layout, plan.patches[name]) if begun else sync_plan.layout
+        before = lay_out(layout, visible.view())
         edits: Changes = {}
         seen = None
         if unfinished.was_saved_as(plan):
@@ -74,19 +82,20 @@ def capture(
                 target = replace(target, cases=(*target.cases, *new_cases))
             if run:
                 edits, seen = (
-                    script_changes(context, visible.view(), run, chosen, ignored),
+                    script_changes(context, before, run, chosen, ignored),
                     frozenset(visible.patches),
                 )
                 # The script, or a person while it ran, may have edited the tree itself.
                 context = context.with_upstream(None)
-                by_hand = {*SyncPlan(context.tree, context.upstream, held).changed_by_hand}
+                by_hand = {*context.sync_plan(held).changed_by_hand}
             elif by_hand or chosen or ignored or not (new_cases and target.hunks):  # a case may come alone
-                edits, seen = hand_edits(
-                    sync_plan, visible, edited_paths(context, sync_plan, chosen, ignored, begun), name
-                )
-            resolution.refuse_markers(context.tree, visible.view(), edits, is_resolving=bool(begun))
-            context.reporter.warn(_changed_endings(context.tree, visible.view(), edits))
-            captured = (resolution.finish if begun else amend)(plan, target, edits, seen).check()
+                edited = edited_paths(context, sync_plan, chosen, ignored, begun)
+                edits, seen = hand_edits(sync_plan, visible, edited, name, layout)
+            resolution.refuse_markers(context.tree, before, edits, is_resolving=bool(begun))
+            context.reporter.warn(_changed_endings(context.tree, before, edits))
+            changes = _in_upstreams_terms(context.tree, layout, visible.view(seen), edits, target)
+            captured = (resolution.finish if begun else amend)(plan, target, changes, seen).check()
+            LaidOut(layout, captured.view()).check()
             refuse_new_need_of_option(plan, captured, "capture into that patch, or a new one with --when")
         if not dry_run:
             unfinished.begin(captured)
@@ -121,6 +130,24 @@ class _Unfinished:
         return repr(sorted((name, mark, plan.patches[name].cases) for name, mark in marks)).encode()
 
 
+def _require_same_rewrites(context: Context, sync_plan: SyncPlan) -> None:
+    """Read by other rewrites, an edit would bring the tree's old names into its patch."""
+    if sync_plan.state.files and sync_plan.state.rewrites != sync_plan.layout.rewrites_fingerprint:
+        raise Finding(
+            "the tree was edited by hand, and [[rewrite]] has changed since the last `apply`",
+            Place(str(context.registry.folder / CONFIG)),
+            "put [[rewrite]] back as it was, capture the edits, and then change it",
+        )
+
+
+def _in_upstreams_terms(tree: Path, layout: Layout, view: Snapshot, edits: Changes, patch: Patch) -> Changes:
+    if layout.is_plain:
+        return edits
+    written = [it.replace for it in patch.hunks if isinstance(it, Edit)]  # a parked patch's are not in view
+    written += [it.data for it in patch.hunks if isinstance(it, Content)]
+    return WayBack(layout, view, lambda path, line: Place(str(tree / path), line), written).changes(edits)
+
+
 def _changed_endings(tree: Path, before: Snapshot, edits: Changes) -> Iterator[Problem]:
     for path, new in edits.items():
         old = before.get(path)
@@ -132,11 +159,11 @@ def _changed_endings(tree: Path, before: Snapshot, edits: Changes) -> Iterator[P
 
 def _update_tree(context: Context, before: Plan, after: Plan, options: set[str], leave: set[str]) -> None:
     after = with_options(after, options)
-    sync_plan = SyncPlan(context.tree, context.upstream, after.changes())
+    sync_plan = context.sync_plan(after)
     sync_plan.write(fingerprints(after.applied), leave, options=options)
     written = {step.path for step in sync_plan.steps} - leave
     missing = (patch.name for patch in before.applied if patch.name not in sync_plan.state.patches)
-    if applied := [name for name in missing if written & before.paths_of(name)]:
+    if applied := [name for name in missing if written & sync_plan.layout.all_targets(before.paths_of(name))]:
         context.reporter.note(
             f"note: also applied {count(len(applied), 'patch')} that the tree lacked: {', '.join(applied)}"
         )

@@ -49,10 +49,10 @@ def check(
     plan = context.plan
     patches = [patch for patch in plan.applied if patch.name != UNASSIGNED]
     assigned, total = (sum(len(patch.hunks) for patch in some) for some in (patches, plan.applied))
-    can_compare = context.has_tree and not plan.problems  # else what the tree should hold is unknown
-    held = context.in_tree(plan)
-    sync_plan = SyncPlan(context.tree, context.upstream, held.changes()) if can_compare else None
-    problems = [*plan.problems, *unmet_requires(plan, ()), *context.unassigned_problems()]
+    misfits = plan.problems or context.layout_problems(plan)
+    can_compare = context.has_tree and not misfits  # else what the tree should hold is unknown
+    sync_plan = context.sync_plan() if can_compare else None
+    problems = [*misfits, *unmet_requires(plan, ()), *context.unassigned_problems()]
     problems += _tree_problems(context, sync_plan, applied)
     if not total:
         hint = "add some with `patchkit capture` or `patchkit import`"

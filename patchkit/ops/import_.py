@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from patchkit.core.errors import BadInput
+from patchkit.core.errors import BadInput, Finding
+from patchkit.core.layout.rules import Layout
 from patchkit.core.model import UNASSIGNED, Patch, patch_name_error
 from patchkit.core.planning.plan import Plan
 from patchkit.formats.diff_import import import_diffs, with_unique_names, without_replaced
@@ -60,6 +62,7 @@ def import_(
     strip: int | None = None,
     name: str | None = None,
     branch: tuple[StrPath, str] | None = None,
+    from_tree: bool = False,
     force: bool = False,
     from_: StrPath | None = None,
     dry_run: bool = False,
@@ -72,6 +75,8 @@ def import_(
         raise UsageError("--branch takes two values, CLONE and NAME.")
     if branch and (paths or name or strip is not None):
         raise UsageError("--branch goes without FILE, -p and --name.")
+    if from_tree and not paths:
+        raise UsageError("--from-tree goes with a FILE.")
     if not branch and not paths:
         raise UsageError("Give a FILE, or - for standard input.")
     if strip is not None and strip < 0:
@@ -80,7 +85,11 @@ def import_(
     if branch:
         return _import_branch(context, Path(branch[0]), branch[1], force, dry_run)
     inputs = gather(paths, strip)
-    plan, names = _import(context.plan, inputs, strip, name, force)
+    if from_tree and inputs.scripts:
+        raise UsageError("--from-tree takes diffs, not edit scripts.")
+    layout = context.registry.layout
+    with _hint_at_from_tree(not from_tree and bool(layout.entries or layout.rewrites)):
+        plan, names = _import(context.plan, inputs, strip, name, force, layout if from_tree else None)
     context.reporter.warn(inputs.notes)
     if not dry_run:
         save(context.registry, plan.patches.values())
@@ -88,8 +97,21 @@ def import_(
     return ImportResult(patches=[plan.patches[it] for it in names], replaced=replaced, dry_run=dry_run)
 
 
+@contextmanager
+def _hint_at_from_tree(may_help: bool) -> Iterator[None]:
+    try:
+        yield
+    except Finding as finding:
+        if may_help:
+            hint = "if it was made against the tree, after [[layout]] and [[rewrite]], add --from-tree"
+            finding.problems = [
+                replace(it, hint=hint) if it.kind == "misfit" else it for it in finding.problems
+            ]
+        raise
+
+
 def _import(
-    plan: Plan, inputs: Inputs, level: int | None, name: str | None, force: bool
+    plan: Plan, inputs: Inputs, level: int | None, name: str | None, force: bool, layout: Layout | None
 ) -> tuple[Plan, list[str]]:
     diffs = with_unique_names(inputs.diffs)
     if name is not None:
@@ -106,7 +128,7 @@ def _import(
     if len(set(names)) < len(names):
         raise BadInput("a diff and a pull request in PRS have the same name", hint="rename one of them")
     plan, set_aside = without_replaced(plan, patches, force)
-    plan = import_diffs(plan.check(), diffs, inputs.notes)
+    plan = import_diffs(plan.check(), diffs, inputs.notes, layout)
     if script:
         plan = import_edits(plan, script, inputs.notes)
     return plan.with_patches(*set_aside).check(), names

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from patchkit.core.errors import BadInput
+from patchkit.core.layout.rules import Layout
 from patchkit.core.urls import without_logins
 from patchkit.ops.common.arguments import StrPath
 from patchkit.ops.common.context import Context, require_apart
@@ -55,7 +56,7 @@ def init(
     create_registry(folder, tree, pinned)
     if not pinned and not is_checkout(tree) and read_state(tree) is None:
         # A record of the tree as it is, for `capture` to start from.
-        sync_tree(tree, InPlaceUpstream(tree, registry=folder.resolve()), {})
+        sync_tree(tree, InPlaceUpstream(tree, Layout(), registry=folder.resolve()), {})
     example = write_example(Folder(upstream if pinned else tree), folder / KERNELS)
     spec = without_logins(pinned.spec()) if pinned else None
     return InitResult(registry=folder, tree=tree, source=spec, example=example)

@@ -11,7 +11,9 @@ from patchkit.core.carry.parked import carry_parked, leftover_marker, with_marke
 from patchkit.core.carry.patches import as_merged
 from patchkit.core.carry.results import CarryOutcome, HunkResult
 from patchkit.core.errors import BadInput, Finding, Place, Problem
-from patchkit.core.files import Changes, Snapshot, parent_folders
+from patchkit.core.files import Changes, Overlay, Snapshot, parent_folders
+from patchkit.core.layout.laid_out import LaidOut, lay_out, lay_out_changes
+from patchkit.core.layout.rules import ASIDE, Layout
 from patchkit.core.model import Parked, Patch
 from patchkit.core.planning.options import needed_by, with_options
 from patchkit.ops.common import resolution
@@ -56,7 +58,7 @@ def resolve(
             _require_moved(context.upstream, base, parked)
         options = context.options | (set() if merged else needed_by(context.plan, patch))
         plan = with_options(context.plan.check(), options)
-        sync_plan = SyncPlan(context.tree, context.upstream, plan.changes())
+        sync_plan = context.sync_plan(plan).check()
         resolution.require_clean(sync_plan, force)
         results = [] if merged else carry_parked(plan, parked, base, context.registry.marker.encode())
         if all(result.outcome is CarryOutcome.MERGED for result in results):
@@ -66,15 +68,24 @@ def resolve(
                 if context.has_tree:
                     sync_plan.write(fingerprints(plan.applied), options=options)
             return ResolveResult(patch=patch, merged=True, dry_run=dry_run)
-        changes = with_markers(plan.view(), patch, results)
+        before, changes = _laid_out(sync_plan.layout, plan.view(), with_markers(plan.view(), patch, results))
         _require_room(sync_plan, changes)
         if not dry_run:
             sync_plan.write(fingerprints(plan.applied), options=options)
-            resolution.begin(sync_plan, patch, changes)
-    before = plan.view()
+            resolution.begin(sync_plan, patch, before, changes)
+    for path in (path for path in changes if path.startswith(ASIDE)):
+        source, there = path.removeprefix(ASIDE), from_cwd(context.tree / path)
+        context.reporter.note(f"note: the tree has no place for {source}, so it is at {there}")
     lines = {path: leftover_marker(before.get(path), file, False) for path, file in changes.items()}
     markers = [Place(str(context.tree / path), line) for path, line in lines.items() if line]
     return ResolveResult(patch=patch, merged=False, hunks=results, markers=markers, dry_run=dry_run)
+
+
+def _laid_out(layout: Layout, view: Snapshot, changes: Changes) -> tuple[Snapshot, Changes]:
+    """Every file must reach the tree, since `capture` makes the patch anew from what is there."""
+    layout = layout.naming(changes)
+    LaidOut(layout, Overlay(view, changes)).check()
+    return lay_out(layout, view), lay_out_changes(layout, view, changes)
 
 
 def _parked_patch(context: Context, name: str, merged: bool) -> Patch:

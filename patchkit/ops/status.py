@@ -60,7 +60,7 @@ def status(context: Context, patches: Names = (), *, from_: StrPath | None = Non
     chosen = [*map(context.registry.patch, names_in(patches) or context.registry.patches)]
     plan = context.plan
     held = context.in_tree(plan)
-    sync_plan = SyncPlan(context.tree, context.upstream, held.changes()) if context.has_tree else None
+    sync_plan = context.sync_plan(held) if context.has_tree else None
     removed = sorted(sync_plan.state.patches.keys() - plan.patches.keys()) if sync_plan else []
     for name in removed:
         context.reporter.note(
@@ -73,7 +73,7 @@ def status(context: Context, patches: Names = (), *, from_: StrPath | None = Non
         hand_edits=[*(step.path for step in sync_plan.hand_edits), *sync_plan.untracked] if sync_plan else [],
         removed=removed,
         resolving=context.being_resolved(sync_plan),
-        problems=[*plan.problems],
+        problems=[*(plan.problems or context.layout_problems(plan))],
     )
 
 
@@ -90,7 +90,7 @@ def _states(plan: Plan, held: Plan, sync_plan: SyncPlan | None) -> dict[str, Pat
             return PatchState.BROKEN
         if patch.name not in held.patches:
             return PatchState.OUT_OF_DATE if patch.name in recorded else PatchState.NOT_APPLIED
-        paths = held.paths_of(patch.name)
+        paths = sync_plan.layout.all_targets(held.paths_of(patch.name)) if sync_plan else set()
         as_recorded = recorded.get(patch.name) == tree_fingerprint(patch)
         if sync_plan and paths.isdisjoint(stale | edited):
             return PatchState.APPLIED

@@ -16,7 +16,6 @@ from patchkit.ops.common.result import Result
 from patchkit.ops.common.verifying import prepare, require_tools
 from patchkit.reports import json as report_json
 from patchkit.reports import lcov as report_lcov
-from patchkit.tree.sync import SyncPlan
 from patchkit.verify.choosing.options import VerifyOptions
 from patchkit.verify.evidence import files
 from patchkit.verify.evidence.basis import EvidenceHasher
@@ -162,7 +161,7 @@ def _uncaptured(context: Context) -> list[Problem]:
     """Builds come from the registry, so an edit that is only in the tree is not in them."""
     if not context.has_tree:
         return []
-    sync_plan = SyncPlan(context.tree, context.upstream, context.in_tree(context.plan).changes())
+    sync_plan = context.sync_plan()
     hint = "`patchkit capture PATCH` puts it in a patch"
     return [
         Problem(

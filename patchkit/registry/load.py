@@ -10,9 +10,11 @@ from typing import NamedTuple, get_args
 from patchkit.core import graph
 from patchkit.core.errors import BadInput, Place, Problem
 from patchkit.core.files import path_error
+from patchkit.core.layout.rules import Layout
 from patchkit.core.messages import did_you_mean
 from patchkit.core.model import Patch, branch_name_error
 from patchkit.registry import journal
+from patchkit.registry.layout_tables import read_layout
 from patchkit.registry.patch_file import read_patch
 from patchkit.registry.tables import Document, Table, read_toml
 from patchkit.registry.verify_tables import BackendDeclaration, CommandSettings, read_backends, read_commands
@@ -23,7 +25,7 @@ FORMAT = 1
 CONFIG = "upstream.toml"
 KERNELS = "kernels"  # the folder of cases, unless the registry names another
 
-_CONFIG_KEYS = ("format", "name", "tree", "marker", "kernels")
+_CONFIG_KEYS = ("format", "name", "tree", "marker", "kernels", "ours")
 _SOURCE_KEYS: dict[Kind, tuple[str, ...]] = {
     "pypi": ("sha256",),
     "url": ("sha256",),
@@ -42,6 +44,7 @@ class Registry(NamedTuple):
     kernels: Path | None
     source: Source | None
     source_place: Place
+    layout: Layout
     branch_prefix: str
     path_map: Mapping[str, str]
     patches: Mapping[str, Patch]  # by name, in the order of the names
@@ -104,7 +107,7 @@ def load_registry(folder: Path) -> Registry:
     ]
     config = Document(folder / CONFIG, files[CONFIG], problems)
     _check_format(config)
-    config.allow((*_CONFIG_KEYS, "source", "split", "verify", "backend"))
+    config.allow((*_CONFIG_KEYS, "source", "split", "layout", "rewrite", "verify", "backend"))
     source, split = config.table("source"), config.table("split")
     split.allow(("prefix", "map"), belongs_above=_CONFIG_KEYS)
     if fault := branch_name_error(split.line("prefix") + "x"):
@@ -118,6 +121,7 @@ def load_registry(folder: Path) -> Registry:
         kernels=kernels or (folder / KERNELS if (folder / KERNELS).is_dir() else None),
         source=_source(source, folder) if "source" in config else None,
         source_place=config.place("source"),
+        layout=read_layout(config, _CONFIG_KEYS),
         branch_prefix=split.text("prefix"),
         path_map=_path_map(split),
         patches=_patches(folder, files, problems),

@@ -146,13 +146,13 @@ class _Writer:
     def write_source(self, source: Source) -> None:
         folder, old = self.registry.folder, self.registry.source
         before, after = _source_values(old, folder) if old else {}, _source_values(source, folder)
-        tables = {name: [header, body] for name, header, body in self._tables(CONFIG).values()}
-        if "source" in tables:
-            tables["source"][1] = update_table(tables["source"][1], before, after)
+        tables = [[*table] for table in self._tables(CONFIG).values()]  # a name repeats, as in [[layout]]
+        if table := next((it for it in tables if it[0] == "source"), None):
+            table[2] = update_table(table[2], before, after)
         else:
-            tables[""][1] = update_table(tables[""][1], {"source": {}}, {})
-            tables["source"] = ["\n[source]\n", format_table(after)]
-        self._put(CONFIG, "".join(header + body for header, body in tables.values()))
+            tables[0][2] = update_table(tables[0][2], {"source": {}}, {})
+            tables.append(["source", "\n[source]\n", format_table(after)])
+        self._put(CONFIG, "".join(header + body for _, header, body in tables))
 
     def finish(self) -> dict[str, bytes | None]:
         self._put_patches()

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from typing import cast
 
 from patchkit.core.files import Overlay, Snapshot
+from patchkit.core.layout.laid_out import LaidOut
 from patchkit.tree import stamps
 from patchkit.tree.folder import Folder
 from patchkit.tree.pinned import PinnedFolder
@@ -22,11 +23,33 @@ def digests_of(files: Snapshot, paths: Iterable[str]) -> dict[str, Digest]:
         return {path: files.digests.get(path, "") for path in paths}
     if isinstance(files, Folder):
         return _in_folder(files, paths)
+    if isinstance(files, LaidOut):
+        return _laid_out(files, paths)
     if not isinstance(files, Overlay):
         return {path: digest(files.get(path)) for path in paths}
     wanted = set(paths)
     changed = {path: digest(file) for path, file in files.changes.items() if path in wanted}
     return digests_of(files.base, wanted - changed.keys()) | changed
+
+
+def _laid_out(tree: LaidOut, paths: Iterable[str]) -> dict[str, Digest]:
+    """What the rewrites make of a file is remembered by its path and its digest before them."""
+    found = dict.fromkeys(paths, "")
+    sources = {path: tree.source_of(path) for path in found if path in tree}
+    before = digests_of(tree.files, sources.values())
+    key = f"rewrites {tree.layout.rewrites_fingerprint}"
+    stored = cast(dict[tuple[str, Digest], Digest], (tree.layout.rewrites and stamps.load(key)) or {})
+    made = {}
+    for path, source in sources.items():
+        if (known := (path, before[source])) in stored:
+            found[path] = made[known] = stored[known]
+        elif tree.layout.rewrites_of(path):
+            found[path] = made[known] = digest(tree[path])
+        else:
+            found[path] = before[source]
+    if len(made.keys() - stored.keys()) > _WORTH_STORING:
+        stamps.store(key, made)
+    return found
 
 
 def _in_folder(folder: Folder, paths: Iterable[str]) -> dict[str, Digest]:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from patchkit.core.errors import BadInput, Place
 from patchkit.core.files import STATE_FOLDER, File, Mode, Snapshot
-from patchkit.tree.ignore import Ignored
+from patchkit.core.ignore import Ignored
 
 MAX_FILE_BYTES = 2 << 30
 _NOT_SOURCE = {".git", STATE_FOLDER}

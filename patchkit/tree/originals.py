@@ -8,11 +8,12 @@ from pathlib import Path
 
 from patchkit.core.errors import BadInput, Finding, Place, Problem
 from patchkit.core.files import STATE_FOLDER, File, Overlay, Snapshot, parent_folders, path_error
+from patchkit.core.ignore import Ignored
+from patchkit.core.layout.rules import Layout
 from patchkit.tree.cache import cache_folder
 from patchkit.tree.digests import digests_of
 from patchkit.tree.disk import remove_folder, write_file, writing_to_cache
 from patchkit.tree.folder import Folder, SourceFolder
-from patchkit.tree.ignore import Ignored
 from patchkit.tree.pinned import PinnedFolder, is_pinned
 from patchkit.tree.state import Digest, State, mode_in, read_state
 
@@ -27,19 +28,25 @@ class InPlaceUpstream(Overlay):
     """
 
     def __init__(
-        self, root: Path, adopt: bool = False, registry: Path | None = None, force: bool = False
+        self,
+        root: Path,
+        layout: Layout,
+        adopt: bool = False,
+        registry: Path | None = None,
+        force: bool = False,
     ) -> None:
         """A registry that lies inside the tree is no part of it."""
         inside = registry.relative_to(root).as_posix() if registry and registry.is_relative_to(root) else ""
         self.root, self.tree, self._registry = root, Folder(root, without=inside), inside
         self.state = state = read_state(root) or State()
+        self._is_ours = layout.is_ours
         self._found = digests_of(self.tree, {*state.files, *state.originals})
         self.checkout = None
         if is_checkout(root):
             from patchkit.tree.checkout import Checkout
 
             self.checkout = Checkout(root)
-        foreign = _changed_by_others(state, self._found)
+        foreign = [path for path in _changed_by_others(state, self._found) if not self._is_ours(path)]
         if adopt and not force:
             hint = "if upstream has them now, add --force; if you edited the file, `patchkit capture` it"
             _require_no_patched_lines(self.tree, state, foreign, hint)
@@ -71,13 +78,14 @@ class InPlaceUpstream(Overlay):
             path
             for path in self.checkout.dirty.difference(state.originals)
             if self._registry not in parent_folders(path)
+            and not self._is_ours(path)
             and state.files.get(path) != self._found.get(path, "")
         ]
         return dict(self.checkout.originals(edited, self.tree))
 
     def _from_cache(self) -> dict[str, File | None]:
-        files = self.state.files
-        if not files:
+        files = {path: known for path, known in self.state.files.items() if not self._is_ours(path)}
+        if not self.state.files:
             return {}
         ignored = Ignored(self.tree)
         restored: dict[str, File | None] = {

@@ -43,6 +43,7 @@ class State:
     in_place: bool = False  # the tree is the only copy of its upstream
     resolving: dict[str, list[str]] = field(default_factory=dict)  # a parked patch -> what `resolve` wrote
     options: list[str] = field(default_factory=list)  # those that it was applied with
+    rewrites: str = ""  # the fingerprint of the rewrites that the files went through
 
     def wrote(self, path: str, digest: Digest) -> bool:
         return digest == self.files.get(path, "") or digest == self.writing.get(path)
@@ -60,6 +61,8 @@ class State:
             parts.append(f'"{name}": {{\n  {rows}\n }}' if rows else f'"{name}": {{}}')
         if self.options:
             parts.append(f'"options": {json.dumps(self.options)}')
+        if self.rewrites:
+            parts.append(f'"rewrites": {json.dumps(self.rewrites)}')
         if self.resolving:
             parts.append(f'"resolving": {json.dumps(self.resolving)}')
         return ("{\n " + ",\n ".join(parts) + "\n}\n").encode()
@@ -95,7 +98,7 @@ def parse_state(text: bytes, place: Place) -> State:
             state.files = {name: value.removesuffix(" x") for name, value in state.files.items()}
         if any({*map(type, data[name].values())} - {str} for name in _TABLES):
             raise TypeError("a digest is not a string")
-        state.resolving = _resolving(data)
+        state.resolving, state.rewrites = _resolving(data), str(data.get("rewrites", ""))
         state.options = data.get("options", [])
         if type(state.options) is not list or {*map(type, state.options)} - {str}:
             raise TypeError("its options are not a list of names")

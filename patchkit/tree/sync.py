@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
 from patchkit.core.errors import BadInput, Finding, Place, Problem
 from patchkit.core.files import STATE_FOLDER, Changes, File, Overlay, Snapshot, parent_folders
+from patchkit.core.ignore import Ignored
+from patchkit.core.layout.laid_out import LaidOut, lay_out, lay_out_changes
+from patchkit.core.layout.rules import Layout
 from patchkit.core.planning.anchors import CRLF, LF
 from patchkit.tree import originals
 from patchkit.tree.digests import digests_of
 from patchkit.tree.disk import locked, remove_file, remove_folder, write_file
 from patchkit.tree.folder import Folder
-from patchkit.tree.ignore import Ignored
 from patchkit.tree.state import Digest, State, added_line_checksums, digest, read_state, state_file
 
 KEEP_IT = "`patchkit capture NAME` keeps the edit as a patch; `patchkit apply --force` discards it"
@@ -32,16 +34,22 @@ class SyncStep(NamedTuple):
 
 
 class SyncPlan:
-    """How a folder differs from upstream plus changes. Hold the folder's lock from here to `write`."""
+    """How a folder differs from upstream plus changes. Hold the folder's lock from here to `write`.
 
-    def __init__(self, root: Path, upstream: Snapshot, changes: Changes) -> None:
+    It takes both in upstream's terms. All that it holds and returns is in the tree's.
+    """
+
+    def __init__(self, root: Path, upstream: Snapshot, changes: Changes, layout: Layout) -> None:
         if root.exists() and not root.is_dir():
             raise BadInput(f"{root} is a file, not a folder")
-        self.root, self.upstream, self.changes = root, upstream, changes
+        self.root, self.layout = root, layout
         self.own = (
             upstream if isinstance(upstream, originals.InPlaceUpstream) and upstream.root == root else None
         )
         self.tree = self.own.tree if self.own else Folder(root)
+        self._placed = LaidOut(layout, Overlay(upstream, changes))
+        self.changes = changes = lay_out_changes(layout, upstream, changes)
+        self.upstream = upstream = self.own or lay_out(layout, upstream)
         self.wanted = Overlay(upstream, changes)
         self._recorded = read_state(root)
         self.state = self._recorded or State()
@@ -51,6 +59,7 @@ class SyncPlan:
         self.reset: set[str] = set()  # patched files that somebody put back to upstream's
         watched = self.own.watched() if self.own else upstream
         paths = {*watched, *changes, *self.state.files, *self.state.originals, *self.state.writing}
+        paths -= {*filter(layout.is_ours, paths)} if layout.ours else set()
         found = digests_of(self.tree, paths)
         if self.own:  # upstream is the tree but for these, so the files need no second look
             self._original = found | digests_of(upstream, paths & self.own.changes.keys())
@@ -93,18 +102,34 @@ class SyncPlan:
 
     def _find_obstacles(self) -> None:
         """An untracked file where a folder must go, or such files in a folder where a file must go."""
+        for path in self._in_the_way(lambda: self.unknown):
+            self.hand_edits.append(SyncStep(path, digest(self.tree[path]), ""))
+            self.steps.append(self.hand_edits[-1])
+
+    def _in_the_way(self, paths: Callable[[], Iterable[str]]) -> list[str]:
         new = {step.path for step in self.steps if step.wants and not step.has}
         folders = {folder for path in new for folder in parent_folders(path)}
-        for path in self.unknown if new else ():
-            if path in folders or not new.isdisjoint(parent_folders(path)):
-                self.hand_edits.append(SyncStep(path, digest(self.tree[path]), ""))
-                self.steps.append(self.hand_edits[-1])
+        return [
+            it for it in (paths() if new else ()) if it in folders or not new.isdisjoint(parent_folders(it))
+        ]
+
+    def check(self) -> SyncPlan:
+        """Stop at what not even --force can write."""
+        self._placed.check()
+        if ours := self._in_the_way(lambda: filter(self.layout.is_ours, self.tree)):
+            message, hint = (
+                "`ours` names this file, and it is in the way",
+                "move it, or change the [[layout]]",
+            )
+            raise Finding(Problem(message, Place(str(self.root / it)), hint, kind="layout") for it in ours)
+        return self
 
     @cached_property
     def unknown(self) -> list[str]:
-        """Files that are neither upstream's nor a patch's."""
+        """Files that are neither upstream's nor a patch's, and that `ours` does not name."""
         leaving = {step.path for step in self.steps}
-        return sorted(path for path in {*self.tree} - self.files.keys() - leaving if path not in self.wanted)
+        others = {*self.tree} - self.files.keys() - leaving
+        return sorted(path for path in others if path not in self.wanted and not self.layout.is_ours(path))
 
     @cached_property
     def untracked(self) -> list[str]:
@@ -163,11 +188,13 @@ class SyncPlan:
         done = State(
             dict(patches), {path: self._original[path] for path in self.changes}, {}, dict(self.files)
         )
+        done.rewrites = self.layout.rewrites_fingerprint
         done.in_place = done != State() and bool(self.own or (self.state.in_place and not self.hand_edits))
         done.options = self.state.options if options is None else sorted(set(options))
         if revertible := revertible or done.in_place:
             done.traces = {path: self._trace(path, file) for path, file in self.changes.items() if file}
-        for path in leave:
+        # In place, the original of a file that has become `ours` is the only copy.
+        for path in (*leave, *filter(self.layout.is_ours, self.state.originals if self.own else ())):
             _carry_over(path, self.state, done)
         if not steps and done == (self._recorded or State()):
             return
@@ -218,6 +245,7 @@ class SyncPlan:
             {path: f"{self.state.traces.get(path, '')} {done.traces.get(path, '')}" for path in traced},
             self.state.in_place or done.in_place,
             options=done.options,
+            rewrites=done.rewrites if done.rewrites == self.state.rewrites else "changing",
         )
 
     def _keep_copies(self, revertible: bool) -> None:
@@ -256,7 +284,7 @@ def _carry_over(path: str, old: State, new: State) -> None:
 
 def sync_tree(root: Path, upstream: Snapshot, changes: Changes) -> SyncPlan:
     with locked(root):
-        sync_plan = SyncPlan(root, upstream, changes)
+        sync_plan = SyncPlan(root, upstream, changes, Layout())
         if sync_plan.hand_edits:
             raise Finding(sync_plan.problems())
         sync_plan.write({})

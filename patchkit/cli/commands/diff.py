@@ -11,6 +11,7 @@ from patchkit.ops.diff import diff
 
 @click.command("diff")
 @click.argument("patches", metavar="[PATCH]...", type=PATCH, nargs=-1)
+@click.option("--tree", is_flag=True, help="Use the tree's paths and text, after [[layout]] and [[rewrite]].")
 @from_option
 @json_option
 def command(**options: Any) -> None:

@@ -29,6 +29,11 @@ from patchkit.ops.import_ import import_
     help="Take review commits on a branch that `split` made back into its patch.",
 )
 @click.option(
+    "--from-tree",
+    is_flag=True,
+    help="The diffs were made against the tree, after [[layout]] and [[rewrite]].",
+)
+@click.option(
     "--force", is_flag=True, help="Replace patches of the same names; with --branch, by what the branch has."
 )
 @from_option

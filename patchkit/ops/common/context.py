@@ -8,8 +8,9 @@ from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
 
-from patchkit.core.errors import BadInput, Place, Problem
+from patchkit.core.errors import BadInput, Finding, Place, Problem
 from patchkit.core.files import Snapshot
+from patchkit.core.layout.laid_out import LaidOut
 from patchkit.core.model import UNASSIGNED
 from patchkit.core.planning.options import options_of, with_options
 from patchkit.core.planning.plan import Plan
@@ -70,13 +71,23 @@ class Context:
     def upstream(self) -> Snapshot:
         if not self.is_in_place:
             return unpatched(self.upstream_folder)
+        self.require_plain_copy()
         if not self.tree.is_dir() or not any(self.tree.iterdir()):
             raise BadInput(
                 f"the registry has no [source], and its tree {self.tree} is missing or empty",
                 Place(str(self.registry.folder / CONFIG)),
                 "if it is a submodule, run `git submodule update --init`; else name upstream with --from DIR",
             )
-        return InPlaceUpstream(self.tree, self._adopt, self.registry.folder.resolve(), self._force)
+        registry = self.registry
+        return InPlaceUpstream(
+            self.tree, registry.layout, self._adopt, registry.folder.resolve(), self._force
+        )
+
+    def require_plain_copy(self) -> None:
+        """For a tree that is its own upstream."""
+        if rules := self.registry.layout.entries or self.registry.layout.rewrites:
+            message = "a tree with a [[layout]] or a [[rewrite]] cannot be its own upstream"
+            raise BadInput(message, rules[0].place, "add a [source], or name upstream with --from DIR")
 
     @cached_property
     def plan(self) -> Plan:
@@ -92,6 +103,20 @@ class Context:
     def in_tree(self, plan: Plan) -> Plan:
         """The part of a plan that the tree is meant to hold."""
         return with_options(plan, self.options)
+
+    def sync_plan(self, plan: Plan | None = None) -> SyncPlan:
+        """How the tree differs from a plan, by default from what it is meant to hold."""
+        plan = plan or self.in_tree(self.plan)
+        return SyncPlan(self.tree, self.upstream, plan.changes(), self.registry.layout)
+
+    def layout_problems(self, plan: Plan) -> list[Problem]:
+        tree = LaidOut(self.registry.layout, plan.view())
+        return tree.collisions() + tree.unmatched(plan.upstream)
+
+    def check_layout(self, plan: Plan) -> Plan:
+        if problems := self.layout_problems(plan):
+            raise Finding(problems)
+        return plan
 
     @property
     def has_tree(self) -> bool:

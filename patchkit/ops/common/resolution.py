@@ -14,6 +14,7 @@ from patchkit.core.carry.parked import leftover_marker, with_old_places
 from patchkit.core.editing.amend import amend
 from patchkit.core.errors import Finding, Place, Problem
 from patchkit.core.files import STATE_FOLDER, Changes, File, Snapshot
+from patchkit.core.layout.rules import ASIDE, Layout
 from patchkit.core.model import Patch
 from patchkit.core.planning.plan import Plan
 from patchkit.tree.disk import remove_file, write_file
@@ -26,8 +27,13 @@ class Resolution(NamedTuple):
     name: str
     paths: list[str]  # what `resolve` wrote, which counts as edited even where git ignores it
 
+    def layout(self, layout: Layout, parked: Patch) -> Layout:
+        """With the places that `resolve` gave to the patch's files."""
+        aside = (path.removeprefix(ASIDE) for path in self.paths if path.startswith(ASIDE))
+        return layout.naming([*aside, *filter(layout.targets, sorted(parked.paths))])
 
-def begin(sync_plan: SyncPlan, name: str, changes: Changes) -> None:
+
+def begin(sync_plan: SyncPlan, name: str, before: Snapshot, changes: Changes) -> None:
     """Write the changes into the tree, which is up to date, as edits by hand.
 
     Until the last is written they count as patchkit's own, so the next run takes back a part of them.
@@ -39,7 +45,7 @@ def begin(sync_plan: SyncPlan, name: str, changes: Changes) -> None:
         if sync_plan.own and original:
             keep_originals(root, [original])
         state.originals[path] = digest(original)  # so that `apply --force` removes a new file too
-        state.files |= {path: digest(sync_plan.wanted[path])} if path in sync_plan.wanted else {}
+        state.files |= {path: digest(before[path])} if path in before else {}
         state.writing[path] = digest(file)
     write_file(state_file(root), File(state.to_bytes()))
     for path, file in sorted(changes.items(), key=lambda item: item[1] is not None):

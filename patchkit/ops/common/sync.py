@@ -38,7 +38,9 @@ def sync(
 ) -> SyncPlan:
     with context.writing(folder):
         plan = _chosen(context.plan, options) if patched else Plan(context.upstream, [])
-        sync_plan = SyncPlan(folder, context.upstream, plan.changes())
+        if patched:
+            context.check_layout(context.plan)
+        sync_plan = SyncPlan(folder, context.upstream, plan.changes(), context.registry.layout).check()
         if sync_plan.hand_edits and not force:
             elsewhere = f"make the change in a patch, then delete {from_cwd(folder)}"
             if sync_plan.state.in_place:
