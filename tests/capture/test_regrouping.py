@@ -64,10 +64,8 @@ def test_mv_takes_everything_along(stack):
         "late", edit("x", "y"), requires=["triple"], parked={"reason": "waits for triple", "base": "x"}
     )
     done = stack("mv", "triple", "thrice")
-    assert done.out.splitlines()[:2] == [
-        "triple: renamed to thrice",
-        "half: now after thrice; no longer after triple",
-    ]
+    assert done.out == "triple: renamed to thrice\n"
+    assert (patches(stack)["louder"].requires, patches(stack)["half"].after) == (("thrice",), ("thrice",))
     assert (stack.registry / "thrice.toml").read_bytes() == text
     assert not [path for path in read_files(stack.registry) if "triple" in path]
     assert patches(stack)["late"].parked.reason == "waits for thrice"

@@ -5,14 +5,19 @@ from collections import Counter
 from dataclasses import replace
 
 import pytest
-from random_edits import random_series
+from random_edits import random_series, write_tree
+from support import Workspace, read_files
 
+import patchkit
 from patchkit.core.editing.renaming import rename, without
 from patchkit.core.editing.squashing import squash
 from patchkit.core.errors import Finding
 from patchkit.core.files import File
-from patchkit.core.model import Edit, Patch
+from patchkit.core.model import Content, Edit, Patch
+from patchkit.core.planning.options import needed_by
 from patchkit.core.planning.plan import Plan
+from patchkit.registry.load import load_registry
+from patchkit.registry.save import save
 
 SEEDS = range(80)
 
@@ -81,3 +86,40 @@ def test_drop_takes_out_one_patchs_lines_and_moves_no_other():
             assert "no `after` keeps" in str(error)
             refused += 1
     assert refused < len(SEEDS) / 20
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize("seed", range(12))
+def test_on_disk_each_option_keeps_its_tree_and_no_stored_file_is_left(tmp_path, seed):
+    rng = random.Random(seed)
+    plan = rng.choice([crowded, varied])(rng)
+    plan = plan.with_patches(replace(rng.choice(plan.applied), when="fast"))
+    work = Workspace(tmp_path, {})
+    write_tree(work.upstream, plan.upstream)
+    save(
+        load_registry(work.registry),
+        [replace(it, when="".join(needed_by(plan, it.name))) for it in plan.applied],
+    )
+    project = patchkit.open(work.registry)
+
+    def trees():
+        return [project.apply(with_=it).ok and read_files(work.tree) for it in ([], ["fast"])]
+
+    before = trees()
+    assert all(it is not False for it in before)
+    for number in range(4):
+        old = load_registry(work.registry).patches
+        name = rng.choice(sorted(old))
+        alike = [it for it in old if it != name and old[it].when == old[name].when]
+        registry = read_files(work.registry)
+        done = (
+            project.squash(rng.choice(alike), to=name)
+            if alike and number % 2
+            else project.mv(name, f"{rng.choice('az')}-{number}")
+        )
+        assert done.ok == (read_files(work.registry) != registry)
+        assert {*project.status().states.values()} == {"applied"}
+        assert trees() == before
+        hunks = (hunk for patch in load_registry(work.registry).patches.values() for hunk in patch.hunks)
+        stored = {f"files/{path.name}" for path in work.registry.glob("files/[!.]*")}
+        assert stored == {hunk.stored_at for hunk in hunks if isinstance(hunk, Content) and hunk.stored_at}

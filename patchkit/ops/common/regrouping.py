@@ -7,6 +7,7 @@ from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from typing import Any
 
+from patchkit.core.editing.renaming import with_new_names
 from patchkit.core.files import File
 from patchkit.core.model import tree_fingerprint
 from patchkit.core.planning.plan import Plan
@@ -51,7 +52,11 @@ def regroup(
                 commit(registry, files)
         if state and not dry_run and (renamed := _renamed(state, before, after, made_of)) != state:
             write_file(state_file(context.tree), File(renamed.to_bytes()))
-    olds = {name: replace(before.patches[names[0]], name=name) for name, names in made_of.items()}
+    new_names = dict.fromkeys(removed, to) if to else {}  # to follow a name is no change worth listing
+    olds = {
+        name: with_new_names(replace(before.patches[names[0]], name=name), new_names)
+        for name, names in made_of.items()
+    }
     return RegroupResult(
         patches=[PatchChange(olds[name], it, []) for name, it in after.patches.items() if it != olds[name]],
         removed=[*removed],
