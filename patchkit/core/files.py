@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from enum import Enum
 from functools import cached_property, lru_cache
+from itertools import dropwhile
 
 STATE_FOLDER = ".patchkit"
 
@@ -80,6 +81,16 @@ def parent_folders(path: str) -> Iterator[str]:
     """For a/b/c: a/b, then a."""
     while path := path.rpartition("/")[0]:
         yield path
+
+
+def link_error(path: str, target: str) -> str:
+    """Why a link at this path may not have this target, or "" if it may."""
+    parts = [part for part in target.split("/") if part not in ("", ".")]
+    # After a name, ".." could climb out of another link.
+    down = [*dropwhile("..".__eq__, parts)]
+    if target.startswith("/") or len(parts) - len(down) > path.count("/"):
+        return "leads outside the tree"
+    return path_error("/".join(down)) if down else "" if target else "is empty"
 
 
 @lru_cache(4096)

@@ -54,6 +54,11 @@ class Content(_Hunk):
 
 
 @dataclass(frozen=True)
+class Symlink(Content):
+    """A new link. As in git, its content is its target."""
+
+
+@dataclass(frozen=True)
 class Delete(_Hunk):
     """Removes the file whose sha256 is `was`."""
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 
 from patchkit.core.errors import Place, Problem
-from patchkit.core.files import path_error
+from patchkit.core.files import link_error, path_error
 from patchkit.core.messages import did_you_mean
 from patchkit.core.model import (
     UNASSIGNED,
@@ -18,6 +18,7 @@ from patchkit.core.model import (
     Patch,
     Rename,
     Status,
+    Symlink,
     option_name_error,
     patch_name_error,
 )
@@ -35,6 +36,7 @@ _KINDS = {
     "content": ("was", "executable"),
     "delete": ("was",),
     "rename": (),
+    "symlink": (),
     "executable": (),
 }
 _HUNK_KEYS = ("file", "replace", "encoding", "was", *_KINDS)
@@ -94,9 +96,7 @@ def _hunk(table: Table, folder: Path) -> Hunk | None:
         return None
     kind = next((key for key in _KINDS if key in table), None)
     if kind is None:
-        table.report(
-            "", "the hunk has no `anchor`", "give it `anchor`, `content`, `delete`, `rename` or `executable`"
-        )
+        table.report("", "the hunk has no `anchor`", f"give it one of `{'`, `'.join(_KINDS)}`")
         return None
     for key in table.values.keys() - {"file", kind, *_KINDS[kind]}:
         table.report(key, f"a hunk with `{kind}` cannot have `{key}`", "give each change its own [[hunk]]")
@@ -114,6 +114,10 @@ def _hunk(table: Table, folder: Path) -> Hunk | None:
             if table.values["rename"] == file:
                 table.report("rename", "the hunk renames the file to its own name")
             return Rename(file, _path(table, "rename"), place=place)
+        case "symlink":
+            if fault := link_error(file, target := table.text("symlink")):
+                table.report("symlink", f"the target {target!r} {fault}")
+            return Symlink(file, target.encode(), place=place)
     return Chmod(file, table.get("executable", bool), place=place)
 
 

@@ -20,6 +20,7 @@ from patchkit.core.model import (
     Patch,
     Rename,
     Status,
+    Symlink,
     patch_name_error,
 )
 from patchkit.registry import journal
@@ -204,7 +205,7 @@ class _Writer:
 
     def _stored(self, hunk: Hunk) -> Hunk:
         """A whole file gets a place under files/, or is rewritten where it is if no other hunk shares it."""
-        if not isinstance(hunk, Content):
+        if type(hunk) is not Content:
             return hunk
         sharing = [
             old for old in _contents(self.registry.patches.values()) if old.stored_at == hunk.stored_at
@@ -229,7 +230,7 @@ class _Writer:
 
 
 def _contents(patches: Iterable[Patch]) -> Iterator[Content]:
-    return (hunk for patch in patches for hunk in patch.hunks if isinstance(hunk, Content))
+    return (hunk for patch in patches for hunk in patch.hunks if type(hunk) is Content)
 
 
 def _without_blanks(values: Mapping[str, Any]) -> dict[str, Any]:
@@ -253,6 +254,8 @@ def _hunk_values(hunk: Hunk) -> dict[str, Any]:
     match hunk:
         case Edit():
             return {"file": hunk.file, **_edit_values(hunk)}
+        case Symlink():
+            values: dict[str, Any] = {"symlink": hunk.data.decode()}
         case Content():
             values = {"content": hunk.stored_at, "was": hunk.was, "executable": hunk.executable}
         case Delete():

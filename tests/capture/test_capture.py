@@ -252,7 +252,7 @@ def test_a_script_needs_no_tree(work):
         (["triple", "../elsewhere"], 2, "no edit in"),
         (["triple", "--run", "rm README; exit 4"], 1, "status 4"),
         (["triple", "--run", "true"], 1, "changed nothing"),
-        (["triple", "--run", "ln -s README link"], 2, "symlink"),
+        (["triple", "--run", "ln -s ../README link"], 2, "symlink"),
         (["triple", "--run", "echo > \"$(printf 'caf\\351')\""], 2, "not UTF-8"),
     ],
 )

@@ -14,9 +14,9 @@ from patchkit.core.carry.merged_hunks import find_merged_hunks
 from patchkit.core.carry.patches import carry, carry_patch
 from patchkit.core.carry.results import CarryOutcome, ConflictRegion, HunkResult
 from patchkit.core.carry.tree_pair import TreePair
-from patchkit.core.files import File, Snapshot, split_lines
+from patchkit.core.files import File, Mode, Snapshot, split_lines
 from patchkit.core.linediff import Splice, apply_splices, diff_lines
-from patchkit.core.model import Content, Edit, Hunk, Patch
+from patchkit.core.model import Content, Delete, Edit, Hunk, Patch, Symlink
 from patchkit.core.planning.anchors import CRLF, LF, Text
 from patchkit.core.planning.plan import Plan
 from patchkit.core.planning.view import View, splices_in_order
@@ -82,8 +82,10 @@ def with_markers(tree: Snapshot, name: str, results: Sequence[HunkResult]) -> di
         splices[result.new_path] += result.landed
         if result.outcome is CarryOutcome.CONFLICT and isinstance(result.hunk, Content):
             modes[result.new_path] = result.hunk.executable
-            if not result.regions:
-                hunks.append(whole(result.new_path, result.hunk.data))  # binary, so ours stands
+            if not result.regions:  # a binary file or a link, so ours stands
+                hunks += _in_place_of(tree.get(result.new_path), result.hunk) or [
+                    whole(result.new_path, result.hunk.data)
+                ]
     for path, found in regions.items():
         text = Text(tree[path].data if path in tree else b"")
         edits = [hunk for hunk in hunks if isinstance(hunk, Edit) and hunk.file == path]
@@ -92,6 +94,13 @@ def with_markers(tree: Snapshot, name: str, results: Sequence[HunkResult]) -> di
         marked = b"".join(apply_splices(text.lines, _marked(text, name, found, clean)))
         hunks.append(whole(path, marked))
     return Plan(tree, [Patch(name, hunks=tuple(hunks))]).check().changes()
+
+
+def _in_place_of(theirs: File | None, ours: Content) -> list[Hunk]:
+    """Nothing is written over a link or as one, so upstream's file goes first. Empty if neither is a link."""
+    if isinstance(ours, Symlink) or (theirs and theirs.mode is Mode.SYMLINK):
+        return [*([Delete(ours.file, theirs.sha256)] if theirs else ()), replace(ours, was="")]
+    return []
 
 
 def _marked(text: Text, name: str, regions: list[ConflictRegion], clean: list[Splice]) -> list[Splice]:

@@ -14,7 +14,7 @@ from patchkit.core.carry.source_text import keys_of
 from patchkit.core.carry.tree_pair import TreePair
 from patchkit.core.files import File, Mode, Snapshot, split_lines
 from patchkit.core.linediff import Splice, apply_splices, diff_lines, merge_lines
-from patchkit.core.model import Chmod, Content, Delete, Hunk, Rename
+from patchkit.core.model import Chmod, Content, Delete, Hunk, Rename, Symlink
 from patchkit.core.planning.anchors import CRLF, LF
 
 _GONE = "upstream removed the file"
@@ -61,11 +61,12 @@ class WholeFileCarrier:
         new = self.trees.new.get(hunk.file)
         if new is None or is_vacated:
             return _carried(hunk, hunk)
-        if any(self._same(ours, new.data) for ours in (hunk.data, *self.later(hunk.file))):
+        links = isinstance(hunk, Symlink), new.mode is Mode.SYMLINK
+        versions = hunk.data, *self.later(hunk.file)
+        if links[0] == links[1] and any(self._same(ours, new.data) for ours in versions):
             return self._merged(hunk, hunk.file)
-        return _conflict(
-            hunk, "upstream added a different file of this name", hunk.file, None, new, hunk.data
-        )
+        shown = None if any(links) else hunk.data
+        return _conflict(hunk, "upstream added a different file of this name", hunk.file, None, new, shown)
 
     def overwrite(self, hunk: Content) -> HunkResult:
         """Our file takes upstream's changes, as if its differences from the old one were hunks."""

@@ -9,10 +9,10 @@ from dataclasses import replace
 from patchkit.core.editing.anchoring import distinctiveness
 from patchkit.core.editing.reassign import Dependency, reassign
 from patchkit.core.errors import BadInput, Finding
-from patchkit.core.files import Changes, File, Mode, path_error, split_lines
+from patchkit.core.files import Changes, File, Mode, link_error, path_error, split_lines
 from patchkit.core.graph import dependents
 from patchkit.core.linediff import Splice, diff_lines, equivalent_splices, join_close_splices
-from patchkit.core.model import Chmod, Content, Delete, Edit, Hunk, Patch, Rename
+from patchkit.core.model import Chmod, Content, Delete, Edit, Hunk, Patch, Rename, Symlink
 from patchkit.core.planning.conflicts import find_conflicts
 from patchkit.core.planning.plan import Plan
 from patchkit.core.planning.view import FileOrigin, PlacedHunk, View, by_file
@@ -55,7 +55,24 @@ def draft_edits(
 
 def hunk_path_error(path: str) -> str:
     """Why no hunk can name this path, or "" if one can."""
-    return "is not UTF-8" if any("\ud800" <= char <= "\udfff" for char in path) else path_error(path)
+    return "is not UTF-8" if _has_raw_bytes(path) else path_error(path)
+
+
+def hunk_error(path: str, file: File | None) -> str:
+    """Why no hunk can put this file at this path, or "" if one can."""
+    if file and _is_link(file):
+        target = file.data.decode(errors="surrogateescape")
+        if fault := "is not UTF-8" if _has_raw_bytes(target) else link_error(path, target):
+            return f"is a symlink whose target {fault}"
+    return hunk_path_error(path)
+
+
+def _has_raw_bytes(name: str) -> bool:
+    return any("\ud800" <= char <= "\udfff" for char in name)
+
+
+def _is_link(file: File | None) -> bool:
+    return file is not None and file.mode is Mode.SYMLINK
 
 
 def _without_undone(placed: list[PlacedHunk], name: str, edits: Changes) -> list[PlacedHunk]:
@@ -83,20 +100,26 @@ def _drafts(view: View, name: str, edits: Changes, renames: Mapping[str, str]) -
     def draft(hunk: Hunk, origin: FileOrigin) -> PlacedHunk:
         return PlacedHunk(name, hunk, origin, is_draft=True)
 
+    # A link is only ever made or deleted.
+    renames = {
+        new: old for new, old in renames.items() if not (_is_link(edits.get(new)) or _is_link(view.get(old)))
+    }
     renamed = set(renames.values())
     for path, file in sorted(edits.items()):
         origin = None if path in renamed and path not in renames else view.origin_at(renames.get(path, path))
         old = view.file(origin) if origin else None
         if file == old and path not in renames:
             continue
-        is_link = file is not None and Mode.SYMLINK in (file.mode, old and old.mode)
-        if fault := "is a symlink" if is_link else hunk_path_error(path):
+        if fault := hunk_error(path, file):
             hint = "undo it or leave it out; `capture` takes only the PATHs that it is given"
             raise BadInput(f"no hunk can hold the change to {path!r}, which {fault}", hint=hint)
         if file is None:
             yield from [draft(Delete(path), origin)] if origin else []
-        elif origin is None or old is None:
-            content = Content(path, file.data, executable=file.mode is Mode.EXECUTABLE)
+        elif origin is None or old is None or _is_link(old) or _is_link(file):
+            yield from [draft(Delete(path), origin)] if origin else []
+            content = (Symlink if _is_link(file) else Content)(
+                path, file.data, executable=file.mode is Mode.EXECUTABLE
+            )
             yield replace(draft(content, FileOrigin(path, f"new in {name}")), creates=True)
         else:
             if path in renames:

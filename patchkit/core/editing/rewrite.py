@@ -9,7 +9,7 @@ from dataclasses import replace
 from patchkit.core.editing.anchoring import edits_for
 from patchkit.core.files import Mode
 from patchkit.core.linediff import Splice, apply_splices, diff_lines, join_close_splices
-from patchkit.core.model import Chmod, Content, Delete, Edit, Hunk, Rename
+from patchkit.core.model import Chmod, Content, Delete, Edit, Hunk, Rename, Symlink
 from patchkit.core.planning.anchors import LF, splice_of
 from patchkit.core.planning.view import FileOrigin, PlacedHunk, View
 from patchkit.core.planning.weave import Key, WovenText
@@ -55,7 +55,8 @@ def _hunks(
     if path is None:
         if new_path is not None:
             file = after.file(origin)
-            yield Content(new_path, file.data, executable=True if file.mode is Mode.EXECUTABLE else None)
+            kind = Symlink if file.mode is Mode.SYMLINK else Content
+            yield kind(new_path, file.data, executable=True if file.mode is Mode.EXECUTABLE else None)
         return
     was = "" if origin.patch else before.base.file(origin.path).sha256
     if new_path is None:

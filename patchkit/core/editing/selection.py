@@ -12,7 +12,7 @@ from patchkit.core.editing.reassign import reassign
 from patchkit.core.errors import BadInput
 from patchkit.core.files import split_lines
 from patchkit.core.messages import did_you_mean
-from patchkit.core.model import UNASSIGNED, Chmod, Content, Delete, Edit, Hunk, Patch, Rename
+from patchkit.core.model import UNASSIGNED, Chmod, Content, Delete, Edit, Hunk, Patch, Rename, Symlink
 from patchkit.core.planning.plan import Plan
 
 OwnedHunk = tuple[str, Hunk]  # a hunk and its patch's name
@@ -20,7 +20,7 @@ OwnedHunk = tuple[str, Hunk]  # a hunk and its patch's name
 
 def kind_of(hunk: Hunk) -> str:
     kinds = {Edit: "edit", Content: "content", Delete: "delete", Rename: "rename", Chmod: "executable"}
-    return kinds[type(hunk)]
+    return "symlink" if isinstance(hunk, Symlink) else kinds[type(hunk)]
 
 
 def matching_hunks(hunks: Sequence[Hunk], key: str) -> list[int]:

@@ -12,7 +12,7 @@ from patchkit.core.errors import Problem
 from patchkit.core.files import File, Mode, parent_folders, path_error
 from patchkit.core.linediff import equivalent_splices
 from patchkit.core.messages import did_you_mean
-from patchkit.core.model import Chmod, Content, Delete, Edit, Hunk, Patch, Rename
+from patchkit.core.model import Chmod, Content, Delete, Edit, Hunk, Patch, Rename, Symlink
 from patchkit.core.planning.anchors import CRLF, LF, occurrences, splice_of
 from patchkit.core.planning.view import FileOrigin, PlacedHunk, View, by_file
 from patchkit.core.planning.weave import InsertionOrder, WovenText, moved_behind
@@ -48,7 +48,7 @@ class _Placer:
         self.ahead = by_file(item for item in ahead if item.inserted)
         self.edits_in = Counter(hunk.file for hunk in patch.hunks)
         self.vacated = {hunk.file for hunk in patch.hunks if isinstance(hunk, Delete | Rename)}
-        self.written = {hunk.file for hunk in patch.hunks if isinstance(hunk, Content)}
+        self.written = {hunk.file for hunk in patch.hunks if type(hunk) is Content}
         self.renamed_from = {hunk.to: hunk.file for hunk in patch.hunks if isinstance(hunk, Rename)}
 
     def place(self, hunk: Hunk) -> PlacedHunk:
@@ -56,7 +56,8 @@ class _Placer:
             if fault := path_error(path):
                 raise _PlacementError("path", f"the path {path!r} {fault}")
         origin = self.view.origin_at(hunk.file)
-        if isinstance(hunk, Content) and not hunk.was and (origin is None or hunk.file in self.vacated):
+        is_free = origin is None or hunk.file in self.vacated
+        if isinstance(hunk, Symlink) or (isinstance(hunk, Content) and not hunk.was and is_free):
             self._require_free(hunk.file)
             return PlacedHunk(self.name, hunk, FileOrigin(hunk.file, self.name), creates=True)
         if isinstance(hunk, Chmod) and origin is None and hunk.file in self.written:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from patchkit.core.files import File, Mode, Snapshot, parent_folders
 from patchkit.core.linediff import Splice
-from patchkit.core.model import Chmod, Content, Delete, Hunk, Rename
+from patchkit.core.model import Chmod, Content, Delete, Hunk, Rename, Symlink
 from patchkit.core.planning.anchors import Text
 from patchkit.core.planning.weave import Change, Key, WovenText
 
@@ -137,6 +137,8 @@ class View(Snapshot):
 
     def mode_of(self, origin: FileOrigin) -> Mode:
         for item in reversed(self.history.get(origin, ())):
+            if isinstance(item.hunk, Symlink):
+                return Mode.SYMLINK
             if isinstance(item.hunk, Chmod | Content) and item.hunk.executable is not None:
                 return Mode.EXECUTABLE if item.hunk.executable else Mode.REGULAR
         return Mode.REGULAR if origin.patch else self.base.file(origin.path).mode

@@ -22,7 +22,7 @@ _LISTABLE = re.compile(r"(?:[\w ./+@,=~()-]|\[[\w.-]*\])*(?<! )")
 
 def _registry_files(registry: Registry) -> list[Path]:
     hunks = (hunk for patch in registry.patches.values() for hunk in patch.hunks)
-    stored = [hunk.stored_at for hunk in hunks if isinstance(hunk, Content)]
+    stored = [hunk.stored_at for hunk in hunks if type(hunk) is Content]
     return [registry.folder / name for name in (*registry.files, *stored)]
 
 
