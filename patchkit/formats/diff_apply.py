@@ -21,7 +21,9 @@ class AppliedDiff:
     notes: list[Problem] = field(default_factory=list)
 
 
-def apply_diff(files: Sequence[FileDiff], level: int, before: Snapshot, reach: OffsetLimit) -> AppliedDiff:
+def apply_diff(
+    files: Sequence[FileDiff], level: int, before: Snapshot, reach: OffsetLimit, fuzz: int = 0
+) -> AppliedDiff:
     """Raises Finding with a problem for each file that does not fit."""
     applied, failures = AppliedDiff(), []
     now = Overlay(before, applied.changes)
@@ -39,7 +41,7 @@ def apply_diff(files: Sequence[FileDiff], level: int, before: Snapshot, reach: O
             if creates or file.old != file.new:
                 _check_free(file, now, leaving - arrived)
                 arrived.add(file.new)
-            new = _patched(file, None if creates else old, reach, applied.notes)
+            new = _patched(file, None if creates else old, reach, fuzz, applied.notes)
         except Finding as failure:
             failures.append(failure)
             continue
@@ -93,12 +95,14 @@ def _check_free(file: FileDiff, tree: Snapshot, leaving: set[str]) -> None:
             raise _mismatch(file, message, "if upstream or another patch has this change, leave it out")
 
 
-def _patched(file: FileDiff, old: File | None, reach: OffsetLimit, notes: list[Problem]) -> File | None:
+def _patched(
+    file: FileDiff, old: File | None, reach: OffsetLimit, fuzz: int, notes: list[Problem]
+) -> File | None:
     if file.binary:
         data = _binary(file, old)
     elif file.hunks:
         target = TargetFile(file.old, old.data if old else b"")
-        data = target.patched(file.hunks, reach)
+        data = target.patched(file.hunks, reach, fuzz)
         notes += target.notes
     elif old and file.deletes and file.old_id and has_id(old, file.old_id):
         data = b""  # git diff --irreversible-delete

@@ -32,16 +32,21 @@ class _Base(NamedTuple):
     is_stack: bool = True
 
 
-def with_unique_names(incoming: Iterable[ParsedPatch]) -> list[ParsedPatch]:
+def unique_names(names: Iterable[str]) -> list[str]:
     """A repeated name gets -2, -3 and so on. Letter case is ignored, as on Windows and macOS."""
-    taken: dict[str, ParsedPatch] = {}
-    for item in incoming:
-        name, number = item.patch.name, 1
+    taken: dict[str, str] = {}
+    for wanted in names:
+        name, number = wanted, 1
         while name.lower() in taken:
             number += 1
-            name = f"{item.patch.name}-{number}"
-        taken[name.lower()] = replace(item, patch=replace(item.patch, name=name))
+            name = f"{wanted}-{number}"
+        taken[name.lower()] = name
     return list(taken.values())
+
+
+def with_unique_names(incoming: Sequence[ParsedPatch]) -> list[ParsedPatch]:
+    named = zip(incoming, unique_names(item.patch.name for item in incoming), strict=True)
+    return [replace(item, patch=replace(item.patch, name=name)) for item, name in named]
 
 
 def without_replaced(plan: Plan, patches: Sequence[Patch], force: bool) -> tuple[Plan, list[Patch]]:
@@ -176,7 +181,11 @@ def _fit(item: ParsedPatch, level: int, bases: list[_Base]) -> tuple[_Base, Appl
             for other in bases[bases.index(base) + 1 :]:
                 _refuse_coincidence(item.files, level, base.tree, other.tree)
         return base, applied
-    raise failures[0]
+    if not item.fuzz:
+        raise failures[0]
+    # `patch` knows only one tree: that with every patch so far.
+    reach = OffsetLimit.NEAREST if item.is_stacked else OffsetLimit.UNIQUE
+    return bases[0], apply_diff(item.files, level, bases[0].tree, reach, item.fuzz)
 
 
 def _is_named_by(files: Sequence[FileDiff], level: int, tree: Snapshot) -> bool:

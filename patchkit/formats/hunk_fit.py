@@ -1,8 +1,9 @@
-"""Where a diff's hunks go in a file. Every line must match; only the line numbers may be off."""
+"""Where a diff's hunks go in a file. The line numbers may be off and, with fuzz, the outer context."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from enum import Enum, auto
 from functools import cached_property
 from itertools import groupby, takewhile
@@ -14,7 +15,7 @@ from patchkit.core.messages import count, printable
 from patchkit.formats.diff_model import ADDED, CONTEXT, REMOVED, DiffHunk, DiffLine
 from patchkit.formats.hunk_reader import SAVE_AGAIN
 
-_REFRESH = "apply it with `patch` or quilt, and make the diff again"
+_BY_HAND = "make the change by hand where it belongs, and make the diff again"
 
 
 class OffsetLimit(Enum):
@@ -42,6 +43,10 @@ def _margins(hunk: DiffHunk) -> tuple[int, int]:
     return before, after
 
 
+def _listed(places: Sequence[int]) -> str:
+    return "lines " + ", ".join(str(at + 1) for at in places[:8]) + (", ..." if len(places) > 8 else "")
+
+
 class TargetFile:
     """A file that hunks are fitted to."""
 
@@ -49,17 +54,26 @@ class TargetFile:
         self.path, self.data = path, data
         self.lines = split_lines(data)
         self.notes: list[Problem] = []
+        self._fuzzy_start = 0  # of the last hunk that needed fuzz
 
-    def patched(self, hunks: Sequence[DiffHunk], reach: OffsetLimit) -> bytes:
+    def patched(self, hunks: Sequence[DiffHunk], reach: OffsetLimit, fuzz: int = 0) -> bytes:
         # Pages and difflib leave out "\ No newline at end of file".
         is_marked = any(not line.text.endswith(b"\n") for hunk in hunks for line in hunk.lines)
         lent = b""
         if self.data and not self.data.endswith(b"\n") and not is_marked:
             lent = b"\r\n" if b"".join(self.lines[-2:-1]).endswith(b"\r\n") else b"\n"
             self.lines[-1] += lent
-        offset, splices = 0, []
+        offset = 0
+        splices: list[tuple[Splice, DiffHunk]] = []
         for hunk in hunks:
-            at = self._locate(hunk, offset, reach)
+            if (at := self._locate(hunk, offset, reach)) is None:
+                done = splices[-1][0].end if splices else 0
+                if not (found := self._with_fuzz(hunk, fuzz, done)):
+                    raise Finding([self._mismatch(hunk, hunk.start + offset, reach, fuzz)])
+                hunk, at = found
+            elif at < self._fuzzy_start:
+                message = f"this hunk fits {self.path} above the place that fuzz found for an earlier one"
+                raise Ambiguous([Problem(message, hunk.place, _BY_HAND, kind="ambiguous")])
             offset = at - hunk.start
             splices += [(splice, hunk) for splice in self._splices(hunk, at)]
         return self._joined(splices).removesuffix(lent)
@@ -77,7 +91,7 @@ class TargetFile:
     def _holds(self, lines: Sequence[bytes], at: int) -> bool:
         return 0 <= at <= len(self.lines) and self._keys[at : at + len(lines)] == _with_lf(lines)
 
-    def _locate(self, hunk: DiffHunk, offset: int, reach: OffsetLimit) -> int:
+    def _locate(self, hunk: DiffHunk, offset: int, reach: OffsetLimit) -> int | None:
         old, expected = hunk.old, hunk.start + offset
         if self._holds(old, expected) and self._at_its_edge(hunk, expected):
             return expected
@@ -85,11 +99,10 @@ class TargetFile:
         found = [at for at in found if self._at_its_edge(hunk, at)] or found
         found = [at for at in found if not self._is_applied_at(hunk, at)]
         if not found:
-            raise Finding([self._mismatch(hunk, expected, reach)])
+            return None
         nearest = min(found, key=lambda at: (abs(at - expected), -at))
         if len(found) > 1 and nearest != expected:
-            lines = ", ".join(str(at + 1) for at in found[:8]) + (", ..." if len(found) > 8 else "")
-            message = f"this hunk is not at line {expected + 1} of {self.path}, and fits at lines {lines}"
+            message = f"this hunk is not at line {expected + 1} of {self.path}, and fits at {_listed(found)}"
             if reach is OffsetLimit.UNIQUE:
                 hint = "correct the line number after @@, or make the diff again with more context"
                 raise Ambiguous([Problem(message, hunk.place, hint, kind="ambiguous")])
@@ -97,6 +110,42 @@ class TargetFile:
                 Problem(f"{message}; took {nearest + 1}, as quilt does", hunk.place, kind="offset")
             )
         return nearest
+
+    def _with_fuzz(self, hunk: DiffHunk, most: int, done: int) -> tuple[DiffHunk, int] | None:
+        """The hunk less the context that `patch` would ignore, and its place, which is past `done`."""
+        before, after = _margins(hunk)
+        context = max(before, after)
+        for fuzz in range(1, min(most, context) + 1):
+            # Context that is missing on one side counts as ignored already.
+            top, bottom = fuzz - (context - before), fuzz - (context - after)
+            if self._fuzzy_places(hunk, hunk.new, top - 1, bottom - 1):
+                return None  # it has been applied, and more fuzz would apply it again
+            found = self._fuzzy_places(hunk, hunk.old, top, bottom)
+            if len(found) > 1:
+                message = f"with fuzz {fuzz}, this hunk fits {self.path} at {_listed(found)}"
+                raise Ambiguous([Problem(message, hunk.place, _BY_HAND, kind="ambiguous")])
+            if found and found[0] + before >= done:
+                message = f"this hunk went to line {found[0] + 1} of {self.path}, with fuzz {fuzz}"
+                self.notes.append(Problem(message, hunk.place, kind="fuzz"))
+                self._fuzzy_start = found[0]
+                top, end = max(top, 0), len(hunk.lines) - max(bottom, 0)
+                return replace(hunk, start=hunk.start + top, lines=hunk.lines[top:end]), found[0] + top
+            if found:
+                return None
+        return None
+
+    def _fuzzy_places(self, hunk: DiffHunk, side: list[bytes], top: int, bottom: int) -> list[int]:
+        """Where the side's first line may be, if these numbers of lines at its ends need not match.
+
+        A negative number is context that the hunk lacks, which ties it to that end of the file.
+        """
+        skipped = max(top, 0)
+        wanted = side[skipped : len(side) - max(bottom, 0)]
+        last = len(self.lines) - len(wanted)
+        found = [at for at in (self.places(wanted) if wanted else range(last + 1)) if skipped <= at <= last]
+        if top < 0 and hunk.start == 0:
+            return [at for at in found if at == 0]
+        return [at - skipped for at in found if bottom >= 0 or at == last]
 
     def _at_its_edge(self, hunk: DiffHunk, at: int) -> bool:
         """Less context on one side means that the file ended there."""
@@ -151,7 +200,7 @@ class TargetFile:
             done, last = splice.end, (splice.start, splice.end)
         return b"".join(out + self.lines[done:])
 
-    def _mismatch(self, hunk: DiffHunk, expected: int, reach: OffsetLimit) -> Problem:
+    def _mismatch(self, hunk: DiffHunk, expected: int, reach: OffsetLimit, fuzz: int) -> Problem:
         message, place = f"this hunk does not fit {self.path}", hunk.place
         hint = "import the patches that it builds on first, or make it again against this upstream"
         old = [line for line in hunk.lines if line.sign in (CONTEXT, REMOVED)]
@@ -182,8 +231,9 @@ class TargetFile:
         elif all(step < before or step >= len(old) - after for step, *_ in unequal) and len(unequal) < len(
             old
         ):
-            message += ": only its context differs, and patchkit allows no fuzz"
-            hint = f"import the patches that it builds on first; if there are none, {_REFRESH}"
+            message += f"{f' with fuzz {fuzz}' if fuzz else ''}: only its context differs"
+            way = "it may be applied already" if fuzz else "--fuzz 2 applies it as `patch` does"
+            hint = f"import the patches that it builds on first; if there are none, {way}"
         return Problem(message, Place(place.file, line.number), hint, detail, kind="misfit")
 
     def _likeliest(self, old: list[DiffLine], expected: int) -> int:

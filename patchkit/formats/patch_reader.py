@@ -38,6 +38,7 @@ class ParsedPatch:
     place: Place
     level: int | None = None  # patch's -p; None to guess it
     is_stacked: bool = False  # made on top of those before it, as in a quilt series or an mbox
+    fuzz: int = 0  # patch's --fuzz
 
 
 def without_bom(data: bytes) -> bytes:
@@ -136,12 +137,13 @@ def _no_diff(data: bytes, place: Place) -> BadInput:
 
 def _named(item: ParsedPatch, file: str, is_alone: bool) -> ParsedPatch:
     patch = item.patch
-    if is_alone and file != STDIN:
-        name = name_from(PurePath(file).stem)
-    else:
-        name = re.sub(r"\W+", "-", patch.subject.lower())[:60].strip("-") or "imported"
-    name = patch.name or name_from(name)
+    has_stem = is_alone and file != STDIN
+    name = patch.name or (name_from(PurePath(file).stem) if has_stem else name_from_subject(patch.subject))
     return replace(item, patch=replace(patch, name=name, subject=patch.subject or name))
+
+
+def name_from_subject(subject: str) -> str:
+    return name_from(re.sub(r"\W+", "-", subject.lower())[:60])
 
 
 def name_from(text: str) -> str:

@@ -18,6 +18,7 @@ from patchkit.formats.script_import import import_edits
 from patchkit.ops.common.arguments import Paths, StrPath, UsageError, paths_in
 from patchkit.ops.common.context import Context
 from patchkit.ops.common.editing import EditResult, patch_changes, receiving_patch
+from patchkit.ops.common.fork_import import ImportedCommit, import_fork
 from patchkit.ops.common.import_inputs import Inputs, gather
 from patchkit.ops.common.result import Result
 from patchkit.registry.save import save
@@ -47,6 +48,17 @@ class ImportResult(Result):
 
 
 @dataclass(frozen=True, kw_only=True)
+class ForkImportResult(ImportResult):
+    base: str
+    tip: str
+    commits: Sequence[ImportedCommit]
+
+    def _json(self) -> dict[str, Any]:
+        commits = [commit.to_json() for commit in self.commits]
+        return {**super()._json(), "base": self.base, "tip": self.tip, "commits": commits}
+
+
+@dataclass(frozen=True, kw_only=True)
 class BranchImportResult(EditResult):
     branch: str
     commit: str
@@ -63,28 +75,37 @@ def import_(
     name: str | None = None,
     branch: tuple[StrPath, str] | None = None,
     from_tree: bool = False,
+    fork: tuple[StrPath, str] | None = None,
+    fuzz: int = 0,
     force: bool = False,
     from_: StrPath | None = None,
     dry_run: bool = False,
 ) -> ImportResult | BranchImportResult:
-    """Make patches from diffs, mail, quilt series and edit scripts, or take review commits from a branch."""
+    """Make patches from diffs, mail, quilt series, edit scripts or a fork, or take review commits back."""
     paths = paths_in(files)
     if "" in paths:  # as a Path, it would be the working folder
         raise UsageError("The name of a FILE is empty.")
-    if branch and (not isinstance(branch, tuple | list) or len(branch) != 2):
-        raise UsageError("--branch takes two values, CLONE and NAME.")
-    if branch and (paths or name or strip is not None):
-        raise UsageError("--branch goes without FILE, -p and --name.")
+    for option, values, second in (("--branch", branch, "NAME"), ("--fork", fork, "BASE..TIP")):
+        if values and (not isinstance(values, tuple | list) or len(values) != 2):
+            raise UsageError(f"{option} takes two values, CLONE and {second}.")
+        if values and (paths or name or strip is not None or fuzz):
+            raise UsageError(f"{option} goes without FILE, -p, --name and --fuzz.")
+    if branch and fork:
+        raise UsageError("Give --branch or --fork, not both.")
     if from_tree and not paths:
         raise UsageError("--from-tree goes with a FILE.")
-    if not branch and not paths:
+    if not (branch or fork or paths):
         raise UsageError("Give a FILE, or - for standard input.")
-    if strip is not None and strip < 0:
-        raise UsageError("--strip takes a number from 0 up.")
+    for option, number in (("--strip", strip or 0), ("--fuzz", fuzz)):
+        if number < 0:
+            raise UsageError(f"{option} takes a number from 0 up.")
     context = context.with_upstream(from_)
     if branch:
         return _import_branch(context, Path(branch[0]), branch[1], force, dry_run)
+    if fork:
+        return _import_fork(context, Path(fork[0]), fork[1], force, dry_run)
     inputs = gather(paths, strip)
+    inputs.diffs = [replace(item, fuzz=fuzz) for item in inputs.diffs]
     if from_tree and inputs.scripts:
         raise UsageError("--from-tree takes diffs, not edit scripts.")
     layout = context.registry.layout
@@ -132,6 +153,26 @@ def _import(
     if script:
         plan = import_edits(plan, script, inputs.notes)
     return plan.with_patches(*set_aside).check(), names
+
+
+def _import_fork(context: Context, folder: Path, span: str, force: bool, dry_run: bool) -> ForkImportResult:
+    from patchkit.branches.clone import Clone
+    from patchkit.branches.fork import Fork
+
+    source = context.registry.source
+    fork = Fork(Clone(folder), span, context.upstream, source.subdir if source else "")
+    plan, names, commits = import_fork(context.plan, fork, force)
+    context.reporter.warn(fork.left_out())
+    if not dry_run:
+        save(context.registry, plan.patches.values())
+    return ForkImportResult(
+        patches=[plan.patches[name] for name in names],
+        replaced=(context.plan.patches.keys() & names) - {UNASSIGNED},
+        dry_run=dry_run,
+        base=fork.base,
+        tip=fork.tip,
+        commits=commits,
+    )
 
 
 def _import_branch(

@@ -85,6 +85,12 @@ def plain_subdir(subdir: str) -> str:
     return "" if subdir == "." else subdir.removeprefix("./").rstrip("/")
 
 
+def subdir_prefixes(subdir: str) -> list[str]:
+    """Where a clone may hold what a source has in `subdir`. For a/b: at a/b/, at b/, or at its top."""
+    parts = subdir.split("/") if subdir else []
+    return ["".join(f"{part}/" for part in parts[start:]) for start in range(len(parts) + 1)]
+
+
 def relative_path(path: Path, folder: Path) -> str:
     """A path as a registry stores it. One that shares only the root with the folder stays absolute."""
     path, folder = path.resolve(), folder.resolve()

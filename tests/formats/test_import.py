@@ -274,4 +274,4 @@ def test_a_series_in_one_file_of_repeated_lines_comes_out_as_written():
 def test_a_diff_that_needs_fuzz_is_told_so(empty, above, old, needs_fuzz):
     hunk = f"@@ -3,3 +3,3 @@\n {above} scale(float x) {{\n-    return x * {old};\n+    return x;\n }}\n"
     done = empty("import", "-", stdin=f"--- a/src/scale.c\n+++ b/src/scale.c\n{hunk}", status=1)
-    assert ("only its context differs, and patchkit allows no fuzz" in done.err) == needs_fuzz
+    assert ("--fuzz 2 applies it" in done.err) == needs_fuzz

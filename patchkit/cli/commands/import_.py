@@ -23,6 +23,19 @@ from patchkit.ops.import_ import import_
     "--name", help="Name the patch, when there is one. Default: the file's stem, or the mail's subject."
 )
 @click.option(
+    "--fuzz",
+    type=click.IntRange(min=0),
+    default=0,
+    metavar="N",
+    help="Ignore up to N lines of context at each end of a hunk that does not fit. `patch` uses 2.",
+)
+@click.option(
+    "--fork",
+    nargs=2,
+    metavar="CLONE BASE..TIP",
+    help="Make a patch of each of a fork's own commits. BASE is the upstream commit that it last merged.",
+)
+@click.option(
     "--branch",
     nargs=2,
     metavar="CLONE NAME",
@@ -40,7 +53,7 @@ from patchkit.ops.import_ import import_
 @dry_run_option
 @json_option
 def command(**options: Any) -> None:
-    """Make patches from diffs, mail, quilt series and edit scripts.
+    """Make patches from diffs, mail, quilt series, edit scripts or a fork.
 
     FILE is a unified or git diff (also one copied from a web page), a mail or an mbox, a quilt
     `series`, a folder of patches, a Python script that sets EDITS or PRS (read, never run), or - for
@@ -51,6 +64,7 @@ def command(**options: Any) -> None:
     Example:
       patchkit import debian/patches
       git format-patch --stdout origin/master | patchkit import -
+      patchkit import --fork ../whisper.cpp v1.8.5..our-branch
       patchkit import --branch ../whisper.cpp cuda-ssm-conv-width
     """
     terminal.show(import_(context(), **options), text)

@@ -2,10 +2,21 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 from patchkit.cli.render import editing, terminal
 from patchkit.core.messages import count
 from patchkit.core.model import UNASSIGNED, Patch, Status
-from patchkit.ops.import_ import BranchImportResult, ImportResult
+from patchkit.ops.import_ import BranchImportResult, ForkImportResult, ImportResult
+
+_SKIPPED = {
+    "upstream": "upstream has it",
+    "reverted": "a later commit reverts it",
+    "revert": "it reverts a skipped commit",
+    "conflict": "a merge replaced its changes",
+    "undone": "the tip has none of its changes",
+    "empty": "it changes no file of the tree",
+}
 
 
 def text(result: ImportResult | BranchImportResult) -> str:
@@ -17,7 +28,16 @@ def text(result: ImportResult | BranchImportResult) -> str:
     if waiting := sum(len(patch.hunks) for patch in result.patches if patch.name == UNASSIGNED):
         summary += f"; unassigned.toml has {count(waiting, 'hunk')} for `patchkit assign`"
     rows = [_row(patch, patch.name in result.replaced) for patch in result.patches]
-    return f"{terminal.table(rows)}\n{summary}"
+    commits = _commit_lines(result) if isinstance(result, ForkImportResult) else ()
+    return "\n".join(filter(None, (terminal.table(rows), *commits, summary)))
+
+
+def _commit_lines(result: ForkImportResult) -> Iterator[str]:
+    for commit in result.commits:
+        if not commit.patch:
+            yield f"skipped {commit.entry.title}: {_SKIPPED[commit.outcome]}"
+        elif commit.conflicts:
+            yield f"review: {commit.patch}: a merge replaced its changes in {', '.join(commit.conflicts)}"
 
 
 def _row(patch: Patch, is_replaced: bool) -> tuple[str, ...]:

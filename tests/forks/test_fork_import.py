@@ -1,0 +1,203 @@
+"""`import --fork` on small forks whose right patches are plain to see."""
+
+import pytest
+from forks.forking import files_in
+from support import SCALE, UPSTREAM, Workspace, commit_all, edit, git, read_files, write_files
+
+import patchkit
+
+DOUBLE = "    return x * 2.0f;\n"
+pytestmark = pytest.mark.thorough
+
+
+class Fork:
+    """A workspace whose upstream is the branch `main`, with the branch `fork` checked out in clone/."""
+
+    def __init__(self, root):
+        self.work, self.folder = Workspace(root), write_files(root / "clone", UPSTREAM)
+        commit_all(self.folder)
+        self.git("branch", "fork")
+
+    def git(self, *args):
+        return git(self.folder, *args)
+
+    def commit(self, subject, old="", new="", path="src/scale.c", on="fork"):
+        self.git("checkout", "-q", on)
+        text = (self.folder / path).read_text() if old else ""
+        assert old in text
+        write_files(self.folder, {path: text.replace(old, new) if old else new})
+        return commit_all(self.folder, subject)
+
+    def merge(self, text=None, path="src/scale.c"):
+        """With a `text`, the file is resolved to that."""
+        self.git("checkout", "-q", "fork")
+        self.git("merge", "-q", "--no-commit", "--no-ff", *["-Xours"] * bool(text), "main")
+        commit_all(write_files(self.folder, {path: text} if text else {}), "Merge upstream")
+
+    def run(self, *options, span="main..fork", status=0):
+        self.work.configure(f'[source]\ngit = "../../clone"\nrev = "{self.git("rev-parse", "main")}"\n')
+        return self.work("import", "--fork", "clone", span, *options, status=status)
+
+    def imported(self):
+        """Each patch's removed and added lines, and each commit's outcome."""
+        result = self.run("--json").json
+        self.work("apply")
+        assert files_in(self.work.tree) == files_in(self.folder)
+        diffs = {it["name"]: self.work("diff", it["name"]).out.splitlines() for it in result["patches"]}
+        lines = {
+            name: [it[0] + it[1:].strip() for it in diff if it[0] in "-+" and it[:3] not in ("---", "+++")]
+            for name, diff in diffs.items()
+        }
+        return lines, [it["outcome"] for it in result["commits"]]
+
+
+@pytest.fixture
+def fork(tmp_path):
+    return Fork(tmp_path)
+
+
+def test_the_whole_report(fork):
+    fork.commit("Triple\n\nIt was too quiet.", "2.0f", "3.0f")
+    fork.commit("Louder", "3.0f", "4.0f")
+    taken = fork.commit("Say more", "things", "floats", "README")
+    fork.commit("Say more, in upstream's words", "things", "floats", "README", on="main")
+    fork.merge()
+    before = read_files(fork.work.registry).keys()
+    assert "would import" in fork.run("--dry-run").out and read_files(fork.work.registry).keys() == before
+    assert fork.run().out == (
+        "triple  1 hunk in src/scale.c\n"
+        "louder  1 hunk in src/scale.c  requires triple\n"
+        f"skipped {taken[:9]} Say more: upstream has it\n"
+        "imported 2 hunks in 2 patches\n"
+    )
+    head = "subject = \"Triple\"\nbody = '''\nIt was too quiet.\n'''\nauthor = \"Test <test@example.com>\"\n"
+    assert (fork.work.registry / "triple.toml").read_text().startswith(head)
+
+
+@pytest.mark.parametrize(
+    ("resolved", "lines", "outcome"),
+    [
+        ("3.0f", {"triple": ["-return x * TWO;", "+return x * 3.0f;"]}, "imported"),
+        ("TWO", {}, "conflict"),
+        ("THREE", {"unassigned": ["-return x * TWO;", "+return x * THREE;"]}, "conflict"),
+    ],
+)
+def test_a_conflict_ends_as_the_merge_resolved_it(fork, resolved, lines, outcome):
+    fork.commit("Triple", "2.0f", "3.0f")
+    fork.commit("Name it", "2.0f", "TWO", on="main")
+    fork.merge(SCALE.replace("2.0f", resolved))
+    assert fork.imported() == (lines, [outcome])
+
+
+@pytest.mark.parametrize("both", ["ours();\ntheirs();\n", "theirs();\nours();\n"])
+def test_insertions_at_one_point_keep_the_order_of_the_merge(fork, both):
+    fork.commit("Ours", DOUBLE, f"ours();\n{DOUBLE}")
+    fork.commit("Theirs", DOUBLE, f"theirs();\n{DOUBLE}", on="main")
+    fork.merge(SCALE.replace(DOUBLE, both + DOUBLE))
+    assert fork.imported() == ({"ours": ["+ours();"]}, ["imported"])
+
+
+def test_a_change_follows_its_file_and_its_lines(fork):
+    fork.commit("Check", DOUBLE, f"check(x);\n{DOUBLE}")
+    fork.git("checkout", "-q", "main")
+    fork.git("mv", "src/scale.c", "scale.c")
+    commit_all(fork.folder, "Move")
+    fork.merge()
+    fork.commit("Rewrite", f"x) {{\n{DOUBLE}", "y) {\nfirst();\nreturn y + y;\n", "scale.c", on="main")
+    fork.merge(SCALE.replace(f"x) {{\n{DOUBLE}", "y) {\nfirst();\ncheck(x);\nreturn y + y;\n"), "scale.c")
+    assert fork.imported() == ({"check": ["+check(x);"]}, ["imported"])
+
+
+def test_what_was_taken_back_leaves_no_patch(fork):
+    reverted = fork.commit("Triple", "2.0f", "3.0f")
+    fork.commit("Half", "1.0f", "0.5f")
+    fork.git("revert", "--no-edit", reverted)
+    fork.commit("Notes", new="to do\n", path="notes")
+    fork.commit("Include", "#include", "#include <math.h>\n#include")
+    fork.git("commit", "--allow-empty", "-m", "Run CI")
+    fork.commit("Words", "things", "floats", "README", on="main")
+    fork.merge(SCALE.replace("1.0f", "0.5f"))
+    fork.git("rm", "-q", "notes")
+    fork.git("commit", "--amend", "--no-edit")
+    assert fork.imported() == (
+        {"half": ["-return x + 1.0f;", "+return x + 0.5f;"]},
+        ["reverted", "imported", "revert", "undone", "undone", "empty"],
+    )
+
+
+def test_a_file_that_a_merge_brought_back_is_not_deleted(fork):
+    fork.git("checkout", "-q", "fork")
+    fork.git("rm", "-q", "src/scale.c")
+    commit_all(fork.folder, "Remove")
+    fork.commit("Words", "things", "floats", "README", on="main")
+    fork.git("checkout", "-q", "fork")
+    fork.git("merge", "-q", "--no-commit", "-sours", "main")
+    fork.git("checkout", "main", ".")
+    commit_all(fork.folder, "Merge upstream")
+    fork.commit("Triple", "2.0f", "3.0f")
+    assert fork.imported() == ({"triple": ["-return x * 2.0f;", "+return x * 3.0f;"]}, ["undone", "imported"])
+
+
+def test_what_upstream_took_and_changed_is_skipped_and_its_revert_is_a_patch(fork):
+    triple, half = fork.commit("Triple", "2.0f", "3.0f"), fork.commit("Half", "1.0f", "0.5f")
+    fork.git("checkout", "-q", "main")
+    fork.git("cherry-pick", "-x", triple, half)
+    fork.merge()
+    fork.commit("Name it", "3.0f", "THREE", on="main")
+    fork.merge()
+    fork.git("revert", "--no-edit", half)
+    lines = {"revert-half": ["-return x + 0.5f;", "+return x + 1.0f;"]}
+    assert fork.imported() == (lines, ["upstream", "upstream", "imported"])
+
+
+def test_base_must_be_the_registrys_upstream_and_merged(fork):
+    fork.commit("Triple", "2.0f", "3.0f")
+    first = fork.git("rev-parse", "main")
+    fork.commit("Words", "things", "floats", "README", on="main")
+    assert f"fork has not merged main\n  hint: it last merged {first}" in fork.run(status=2).err
+    err = fork.run(span="main~..fork", status=2).err
+    assert "main~ is not the registry's upstream: they differ in 1 file\n    README: differs\n" in err
+    assert f"--source git+clone@{first}" in err
+    for span, cause in [("fork", "BASE..TIP"), ("main...fork", "BASE..TIP"), ("main..--all", "no commit")]:
+        assert cause in fork.run(span=span, status=2).err
+    assert "goes without FILE" in fork.run("x.diff", status=2).err
+    assert "not a git repository" in fork.work("import", "--fork", "upstream", "a..b", status=2).err
+    assert read_files(fork.work.registry).keys() == {"upstream.toml"}
+
+
+def test_importing_again_takes_force_and_no_other_patch_may_stay(fork):
+    fork.commit("Triple", "2.0f", "3.0f")
+    fork.run()
+    fork.commit("Louder", "3.0f", "4.0f")
+    assert "already a patch triple" in fork.run(status=1).err
+    fork.work.patch("words", edit("things", "floats", "README"))
+    assert "the registry has words" in fork.run("--force", status=1).err
+    (fork.work.registry / "words.toml").rename(fork.work.registry / "unassigned.toml")
+    fork.run("--force")
+    fork.work("apply")
+    assert files_in(fork.work.tree) == files_in(fork.folder)
+
+
+def test_a_subdir_a_submodule_and_a_bare_clone(fork):
+    fork.commit("Triple", "2.0f", "3.0f")
+    fork.commit("Words", "things", "floats", "README")
+    fork.git("update-index", "--add", "--cacheinfo", f"160000,{fork.git('rev-parse', 'main')},src/module")
+    fork.git("commit", "-qm", "Add a submodule")
+    fork.git("clone", "-q", "--bare", ".", "../bare")
+    fork.work.configure('[source]\ngit = "../../clone"\nrev = "main"\nsubdir = "src"\n')
+    result = patchkit.open(fork.work.registry).import_(fork=(fork.work.root / "bare", "main..fork"))
+    assert [(patch.name, patch.paths) for patch in result.patches] == [("triple", {"scale.c"})]
+    assert [it.message for it in result.warnings] == [
+        "left out the changes to 1 file outside src/",
+        "left out the change to the submodule src/module",
+    ]
+
+
+def test_a_link_out_of_the_tree_is_refused_only_if_the_tip_has_it(fork):
+    fork.commit("Triple", "2.0f", "3.0f")
+    (fork.folder / "models").symlink_to("../models")
+    commit_all(fork.folder, "Link")
+    assert "'models', which is a symlink whose target leads outside" in fork.run(status=2).err
+    (fork.folder / "models").unlink()
+    commit_all(fork.folder, "Unlink")
+    assert fork.imported()[0].keys() == {"triple"}
