@@ -5,7 +5,7 @@ WHISPER = $(PATCHKIT) -r patches/whisper.cpp
 LLAMA = $(PATCHKIT) -r patches/llama.cpp
 TRY = $(WHISPER) verify --no-record
 
-.PHONY: demo test quick lint check report openvino cuda conformance kernels gpu gpu-kit gpu-series gpu-kernels gpu-emulator transcribe bench
+.PHONY: demo test quick lint check report openvino own-tests cuda conformance kernels gpu gpu-kit gpu-series gpu-kernels gpu-emulator transcribe bench
 
 demo: .venv/openvino.installed
 	@printf '\n== 1/4 Fetch whisper.cpp v1.8.5, and apply our patches in vendor/whisper.cpp\n'
@@ -39,6 +39,9 @@ report: .venv/verify.installed
 openvino: .venv/openvino.installed
 	$(LLAMA) verify --no-record --backend openvino
 	$(TRY) --backend openvino
+
+own-tests: .venv/verify.installed
+	$(TRY) --backend command
 
 cuda: .venv/cuda.installed
 	$(TRY) --backend cuda --device emulated

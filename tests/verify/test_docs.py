@@ -7,6 +7,11 @@ def test_from_a_wrong_kernel_to_fixed(tmp_path):
     run_examples("docs/cases.md", tmp_path)
 
 
+@pytest.mark.slow
+def test_own_tests_page(empty):
+    run_examples("docs/own-tests.md", empty.root)
+
+
 @pytest.mark.thorough
 def test_evidence_page(work):
     run_examples("docs/evidence.md", work.root)

@@ -6,7 +6,7 @@ import shutil
 import subprocess
 
 import pytest
-from support import PATCHKIT, Workspace, edit
+from support import PATCHKIT, Workspace, edit, write_files
 from verify.own_tests import add_file, configure, outcomes, standings
 
 from patchkit.core.files import File
@@ -76,6 +76,37 @@ def test_what_an_incremental_build_would_miss(project, build, hunk, program):
     project.patch("fix", hunk, test=gives(7, program))
     for _ in range(2):
         assert outcomes(project("verify", "--json")) == FIXED
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("build", "program"), [("make", "./app"), ("cmake -B out && make -C out", "out/app")]
+)
+def test_a_working_copy_that_was_built_with_the_patch(project, build, program):
+    write_files(project.tree, {**TREE, ".gitignore": "out/\n*.o\napp\n"})
+    project.configure(f'[verify]\nbuild = "{build}"\n')
+    project.patch("a", FIX_A, test=gives(7, program))
+    project("apply")
+    subprocess.run(build, shell=True, cwd=project.tree, check=True)
+    before = state(project.tree)
+    assert outcomes(project("verify", "--json")) == FIXED
+    assert state(project.tree) == before
+
+
+@pytest.mark.slow
+def test_a_new_test_for_ctest(project):
+    write_files(project.upstream, {"tests/CMakeLists.txt": "# none\n"})
+    top = TREE["CMakeLists.txt"] + "enable_testing()\nadd_subdirectory(tests)\n"
+    write_files(project.upstream, {"CMakeLists.txt": top})
+    new = edit(
+        "none\n", f'none\nadd_test(NAME seven COMMAND sh -c "../{gives(7)}")\n', "tests/CMakeLists.txt"
+    )
+    project.patch("fix", FIX_A, new, test="ctest --test-dir out -R seven --no-tests=error")
+    build = "cmake -B out && cmake --build out"
+    configure(project, build=build)
+    assert "on stock, the command found no test to run" in project("verify", status=3).err
+    configure(project, build=build, tests=["tests/**"])
+    assert outcomes(project("verify", "--json")) == FIXED
 
 
 @pytest.mark.slow

@@ -16,9 +16,10 @@ from pathlib import Path
 
 import locket
 
-from patchkit.core.files import Changes, File
+from patchkit.core.files import Changes, File, Mode
 from patchkit.registry.verify_tables import COMMAND, CommandSettings
 from patchkit.tree.disk import create_file
+from patchkit.tree.ignore import Ignored
 from patchkit.verify.building.context import BuildContext
 from patchkit.verify.building.tools import BuildFailed, digest
 from patchkit.verify.building.variants import Sources, Variant
@@ -28,6 +29,8 @@ from patchkit.verify.commands.checkpoints import Checkpoint, Checkpoints
 from patchkit.verify.commands.outcomes import check_build
 from patchkit.verify.commands.shell import run_shell
 from patchkit.verify.running.processes import ProcessExit
+
+_MINUTE = 60
 
 
 class ScratchTree:
@@ -41,8 +44,15 @@ class ScratchTree:
         self._outputs: dict[str, set[str]] = {}
 
     @cached_property
+    def _upstream(self) -> dict[str, File]:
+        """Less the CMake build folders of a working copy, whose rules would build in that copy."""
+        upstream, cache = self.sources.upstream, "/CMakeCache.txt"
+        builds = tuple(f"{path.removesuffix(cache)}/" for path in upstream if path.endswith(cache))
+        return {path: upstream[path] for path in upstream if not path.startswith((*builds, cache[1:]))}
+
+    @cached_property
     def _folder(self) -> Path:
-        files = sorted((path, _mark(file)) for path, file in self.sources.under(("",)).items())
+        files = sorted((path, _mark(file)) for path, file in self._upstream.items())
         environment = [os.environ.get(name) for name in ("PATH", *READ_BY_CMAKE)]
         return (
             self.context.store.root / "work" / digest(COMMAND, files, self.settings.build, environment)[:16]
@@ -117,7 +127,11 @@ class ScratchTree:
 
     def _build_clean(self, checkpoints: Checkpoints, variant: Variant) -> Checkpoint:
         checkpoints.restore({})
-        _write(checkpoints.tree, variant.files(""))
+        changes = _changes(variant)
+        _lay_out(
+            checkpoints.tree, {path: file for path, file in self._upstream.items() if path not in changes}
+        )
+        _write(checkpoints.tree, {path: file for path, file in changes.items() if file})
         self._run_build(checkpoints.tree, variant)
         built = checkpoints.take(_edits(variant))
         checkpoints.keep(self._family(variant), built)
@@ -171,7 +185,7 @@ class ScratchTree:
 
 
 def _changes(variant: Variant) -> Changes:
-    upstream = variant.sources.under(("",))
+    upstream = variant.sources.upstream
     return {path: file for path, file in variant.changes.items() if file != upstream.get(path)}
 
 
@@ -192,6 +206,16 @@ def _write(tree: Path, files: dict[str, File]) -> None:
         (tree / path).parent.mkdir(parents=True, exist_ok=True)
         (tree / path).unlink(missing_ok=True)
         create_file(tree / path, file)
+
+
+def _lay_out(tree: Path, files: dict[str, File]) -> None:
+    """What may be the output of someone's own build is made to look older than every source."""
+    _write(tree, files)
+    ignored, now = Ignored(files), time.time()
+    for path, file in files.items():
+        if file.mode is not Mode.SYMLINK:
+            then = now - (2 if file.is_binary or path in ignored else 1) * _MINUTE
+            os.utime(tree / path, (then, then))
 
 
 def _wait_until_after(checkpoint: Checkpoint) -> None:
