@@ -17,9 +17,9 @@ from pathlib import Path
 import locket
 
 from patchkit.core.files import Changes, File, Mode
+from patchkit.core.ignore import Ignored
 from patchkit.registry.verify_tables import COMMAND, CommandSettings
 from patchkit.tree.disk import create_file
-from patchkit.tree.ignore import Ignored
 from patchkit.verify.building.context import BuildContext
 from patchkit.verify.building.tools import BuildFailed, digest
 from patchkit.verify.building.variants import Sources, Variant
