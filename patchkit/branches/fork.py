@@ -9,10 +9,10 @@ from patchkit.branches.clone import Clone
 from patchkit.core.errors import BadInput, Problem
 from patchkit.core.files import File, Mode, Snapshot
 from patchkit.core.fork.replay import ForkCommit, file_changes
+from patchkit.core.ignore import Ignored
 from patchkit.core.messages import count
 from patchkit.tree.git import Commit
 from patchkit.tree.history import History, LogEntry, TreeEntry
-from patchkit.tree.ignore import Ignored
 from patchkit.tree.source import subdir_prefixes
 
 MOST_COMMITS = 2000
