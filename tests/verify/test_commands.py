@@ -66,10 +66,11 @@ def test_what_is_no_fault_of_stock_is_no_fix(empty, settings, test, message):
     assert message in done.err and "fixed" not in done.out + empty("report").out
 
 
-@pytest.mark.parametrize("runner", ["sh", sys.executable])
+@pytest.mark.parametrize("runner", ["sh", sys.executable, "grep src/scale.c -f"])
 @pytest.mark.parametrize("options", [[], ["--each"]])
 def test_a_new_test_goes_to_both_sides(empty, runner, options):
-    text = IS_FIXED if runner == "sh" else "assert '3.0f' in open('src/scale.c').read()"
+    texts = {"sh": IS_FIXED, sys.executable: "assert '3.0f' in open('src/scale.c').read()"}
+    text = texts.get(runner, "3.0f")
     empty.patch("fix", FIX, add_file(empty, "tests/new", text), test=f"{runner} tests/new")
     done = empty("verify", "--json", *options, status=3)
     assert outcomes(done) == [("not run", "pass", "not run")] and "in `tests`" in done.err
@@ -154,9 +155,20 @@ def test_evidence_goes_stale(tmp_path, change, reason):
 
 def test_a_merged_patch_keeps_its_test(empty):
     empty.patch("old", status="merged", test="grep -q 2.0f src/scale.c")
-    assert standings(empty("verify", "--json")) == {"old": "kept"}
+    for options in ([], ["--each", "--hunks"]):
+        assert standings(empty("verify", "--json", *options)) == {"old": "kept"}
     empty.patch("fix", FIX)
     assert standings(empty("verify", "--json", status=1))["old"] == "regressed"
+
+
+def test_build_only(work):
+    work.patch("triple", FIX, test="kill -KILL $$")
+    assert "no command to build with" in work("verify", "--build-only", status=3).err
+    configure(work, build="true")
+    done = work("verify", "--build-only", "--json")
+    assert standings(done) == {"half": "unverified", "triple": "compiled, not run"}
+    configure(work, build="! grep -q 0.5f src/scale.c")
+    assert standings(work("verify", "--build-only", "--each", "--json", status=1))["half"] == "does not build"
 
 
 def test_it_needs_no_numpy(empty):

@@ -31,12 +31,13 @@ _RAN_A_TEST = re.compile(r"\d% tests passed|^Ran [1-9]\d* tests? in|\b[1-9]\d* (
 _NO_TARGET = re.compile(
     r"No rule to make target [`'][^']*'\. |ninja: error: unknown target|^Could not find executable "
     r"|^\S*python[\d.]*: (No module named|can't open file) |^ERROR: (file or directory )?not found: "
-    r"|unittest\.loader\._FailedTest",
+    r"|unittest\.loader\._FailedTest(?s:.*)^ModuleNotFoundError",
     re.M,
 )
 _SCRIPT = re.compile(
     r"(?<![\w.-])(?:(?:ba|da|z)?sh|python[\d.]*|node|perl|ruby|cmake -P)(?: +-\w+)* +['\"]?([^\s;&|'\"]+)"
 )
+_NAMED_AS_A_TEST = re.compile(r"(?i)(?<![a-z])(test|spec)s?(?![a-z])")
 _SHOWN_LINES = 12
 
 
@@ -84,9 +85,10 @@ def _what_is_missing(ended: ProcessExit, command: str, variant: Variant) -> str:
         return ""
     if ended.status in _CANNOT_EXECUTE:
         return f"a command was not found or not executable: {last_lines(ended.log, 1) or ended.cause}"
-    for script in map(posixpath.normpath, _SCRIPT.findall(command)):
-        if script in variant.sources.edited and script not in variant.tree:
-            return f"the script {script} was not found"
+    scripts = {*map(posixpath.normpath, _SCRIPT.findall(command))}
+    for path in sorted(path for path in variant.sources.edited if path not in variant.tree):
+        if path in scripts or (_NAMED_AS_A_TEST.search(path) and path in ended.log):
+            return f"{path} was not found"
     return "what the command names was not found" if _NO_TARGET.search(ended.log) else ""
 
 
