@@ -1,7 +1,10 @@
 import os
 
 import pytest
+import second_opinion
 from support import Workspace, edit
+
+second_opinion.install()
 
 
 @pytest.fixture(autouse=True)

@@ -17,10 +17,11 @@ from patchkit.formats.mail import Mail
 NO_NAME = "Unknown"
 BOUNDARY = "patchkit-copy-for-git"
 
-# Lines that git am or GNU patch would take for the end of the message, a header or a diff.
+# Lines that git am, GNU patch or unidiff would take for the end of the message, a header or a diff.
 # They get a ">" in front, as in an mbox, and so do those that have one already, which makes it reversible.
 _LOADED = (
     r">*[ \tX]*(?:- )*(?:---|\+\+\+ |\*\*\*|@@ -|diff -|Index:|Prereq:|From |\d[\d,]*[acd][\d,]*[ \t]*$"
+    r"|Binary files? .* (?:differ|has changed)|GIT binary patch|(?:new|deleted) file mode \d|\\ No newline"
     rf"|--{BOUNDARY})|>*(?:(?i:from|subject|date):|\[PATCH\])"
 )
 
