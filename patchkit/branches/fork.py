@@ -39,8 +39,7 @@ class Fork:
     def _require_merged(self) -> None:
         """Else the patches would undo all that upstream has done since."""
         common = self.history.merge_base(self.base, self.tip)
-        is_shallow = self.clone.git.text("rev-parse", "--is-shallow-repository") == "true"
-        if common != self.base and (common or not is_shallow):
+        if common != self.base and (common or not self.clone.git.is_shallow()):
             hint = f"it last merged {common}: make that BASE" if common else "they have no commit in common"
             raise BadInput(f"{self._names[1]} has not merged {self._names[0]}", hint=hint)
 

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from patchkit.branches.clone import Clone
+from patchkit.branches.upstream_history import Release
 from patchkit.core.carry.patches import carry
 from patchkit.core.carry.results import HunkResult, PatchResult
 from patchkit.core.errors import BadInput, Problem
@@ -21,10 +23,12 @@ from patchkit.ops.common.carrying import conflict_problem, hunk_json, tally
 from patchkit.ops.common.context import Context, require_apart
 from patchkit.ops.common.result import Result
 from patchkit.ops.common.sync import fingerprints
+from patchkit.ops.common.upstream_commits import upstream_commits
 from patchkit.registry.save import save
 from patchkit.tree.fetch import fetch
 from patchkit.tree.folder import Folder
 from patchkit.tree.git import Commit, Git
+from patchkit.tree.history import LogEntry
 from patchkit.tree.originals import is_checkout, unpatched
 from patchkit.tree.source import Source, parse_spec
 from patchkit.tree.sync import SyncPlan
@@ -47,6 +51,7 @@ class BumpResult(Result):
     moves_pin: bool  # false where the tree is its own upstream
     is_same_pin: bool
     tree_is_new: bool  # the tree holds the new upstream, or will once the result is written
+    commits: Mapping[int, LogEntry]  # upstream's, by the id() of the hunk that each merged or broke
     verification: BumpVerification | None = None
 
     @property
@@ -62,6 +67,13 @@ class BumpResult(Result):
         """The patches that are in conflict, or require one that is."""
         return [it.patch.name for it in self.patches if it.is_stuck]
 
+    def commit_behind(self, hunk: HunkResult) -> LogEntry | None:
+        return self.commits.get(id(hunk.hunk))
+
+    def _hunk_json(self, patch: str, hunk: HunkResult) -> dict[str, Any]:
+        entry = self.commit_behind(hunk)
+        return hunk_json(patch, hunk) | {"commit": entry and entry.id, "subject": entry and entry.subject}
+
     def _json(self) -> dict[str, Any]:
         return {
             "from": self.old,
@@ -74,7 +86,7 @@ class BumpResult(Result):
                 {"name": it.patch.name, "outcome": patch_outcome(it), "waits_for": [*it.waits_for]}
                 for it in self.patches
             ],
-            "hunks": [hunk_json(it.patch.name, hunk) for it in self.patches for hunk in it.hunks],
+            "hunks": [self._hunk_json(it.patch.name, hunk) for it in self.patches for hunk in it.hunks],
             "verify": self.verification and self.verification.to_json(),
             "problems": [],
         }
@@ -86,6 +98,7 @@ def bump(
     *,
     subdir: StrPath | None = None,
     from_: StrPath | None = None,
+    history: StrPath | None = None,
     park: bool = False,
     verify: bool = False,
     force: bool = False,
@@ -94,6 +107,7 @@ def bump(
     """Carry every hunk to a new upstream and move the pin, all or nothing."""
     registry = context.registry
     old = pin = registry.source
+    clone = None if history is None else Clone(Path(history))
     if from_:
         old, old_folder = _fetch(context, os.fspath(from_), None)
         context = context.with_upstream(old_folder)
@@ -112,6 +126,8 @@ def bump(
         if context.is_in_place:  # once the anchors have moved, an edit could no longer be captured
             resolution.require_clean(context.sync_plan(), force, _KEEP_IT)
         results = [*carry(plan, upstream, registry.marker.encode()).values()]
+        releases = Release(old, plan.upstream), Release(new, upstream)
+        commits = upstream_commits(context, results, *releases, clone)
         goes_ahead = park or not any(result.is_stuck for result in results)
         verification = None
         if goes_ahead or verify:
@@ -147,6 +163,7 @@ def bump(
         moves_pin=registry.source is not None,
         is_same_pin=pin is not None and (pin.spec(Path()), pin.subdir) == (new.spec(Path()), new.subdir),
         tree_is_new=moves_tree or is_tree,
+        commits=commits,
         verification=verification,
         problems=[*_problems(results, written), *(verification.problems if verification else ())],
     )

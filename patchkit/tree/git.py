@@ -109,6 +109,15 @@ class Git:
             require_git()  # an old one fails here for any revision
             return None
 
+    def is_shallow(self) -> bool:
+        return self.text("rev-parse", "--is-shallow-repository") == "true"
+
+    def object_ids(self, names: Iterable[str]) -> list[str | None]:
+        """For names such as COMMIT:PATH, from one process."""
+        lines = os.fsencode("".join(f"{name}\n" for name in names))
+        rows = self.run("cat-file", "--batch-check=%(objectname)", stdin=lines).split(b"\n")[:-1]
+        return [None if b" " in row else row.decode() for row in rows]
+
     def objects(self, ids: Iterable[str]) -> Iterator[bytes]:
         """The content of each object, from one process."""
         ids = list(ids)

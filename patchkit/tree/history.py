@@ -62,6 +62,12 @@ class History:
             for (old_mode, new_mode, old, new, _), path in zip(rows, fields[1::2], strict=True)
         }
 
+    def entries(self, commit: str, paths: Iterable[str]) -> dict[str, TreeEntry]:
+        """Those of the paths at which the commit has a file."""
+        rows = os.fsdecode(self._run("ls_tree", "-z", "--full-tree", commit, "--", *paths)).split("\0")[:-1]
+        found = ((path, about.split()) for about, _, path in (row.partition("\t") for row in rows))
+        return {path: TreeEntry(mode, id) for path, (mode, kind, id) in found if kind == "blob"}
+
     def merge_base(self, one: str, other: str) -> str:
         """Their newest common ancestor, or "" if the repository has none."""
         return self._run("merge_base", one, other, may_find_nothing=True).decode()

@@ -43,6 +43,9 @@ def test_one_report_for_the_registry_and_nothing_written(work):
     before = read_files(work.root, skip=())
     done = work("bump", "--to", "new", status=1)
     assert done.out == (
+        "4 patches: 1 in conflict, 1 waiting, 1 merged, 1 carried; 1 hunk to review\n"
+        "  triple  scale.c:4  upstream changed or removed these lines\n"
+        "\n"
         "patch    outcome           hunks\n"
         "half     carried           1 kept, 1 moved\n"
         "readme   merged            1 merged\n"

@@ -6,7 +6,7 @@ import click
 
 from patchkit.cli.options import context, dry_run_option, force_option, json_option
 from patchkit.cli.render import terminal
-from patchkit.cli.render.bump import text
+from patchkit.cli.render.bump import summary, text
 from patchkit.ops.bump import bump
 
 
@@ -16,6 +16,11 @@ from patchkit.ops.bump import bump
     "--subdir", metavar="DIR", help="Its folder in SPEC; . for the top. Default: as for the old one."
 )
 @click.option("--from", "from_", metavar="SPEC", help="The old upstream, if the pin no longer leads to it.")
+@click.option(
+    "--history",
+    metavar="CLONE",
+    help="Name the upstream commit behind each conflict and merge. Default: SPEC, if it is git.",
+)
 @click.option("--park", is_flag=True, help="Set patches in conflict aside, and move the rest.")
 @click.option(
     "--verify", is_flag=True, help="Run the cases on the new upstream first. A regression stops it."
@@ -35,4 +40,6 @@ def command(**options: Any) -> None:
       patchkit bump --to pypi:pywhispercpp==1.5.1
       patchkit bump --to git+https://github.com/ggml-org/whisper.cpp@master --subdir . --dry-run --json
     """
-    terminal.show(bump(context(), **options), text)
+    result = bump(context(), **options)
+    terminal.lead(summary(result))
+    terminal.show(result, text)

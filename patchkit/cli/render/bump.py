@@ -2,26 +2,52 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
 from patchkit.cli.render import bump_verify, terminal
-from patchkit.core.carry.results import ConflictRegion, HunkResult, PatchResult
+from patchkit.core.carry.results import CarryOutcome, ConflictRegion, HunkResult, PatchResult
 from patchkit.core.messages import count, printable
 from patchkit.ops.bump import BumpResult, patch_outcome
-from patchkit.ops.common.carrying import old_place, review_rows, tally
+from patchkit.ops.common.carrying import needs_review, old_place, review_rows, tally
 
 _MOST_LINES = 30
+_PATCH_WORDS = {"conflict": "in conflict", "waiting": "waiting", "merged": "merged", "carried": "carried"}
+
+
+def summary(result: BumpResult) -> str:
+    """The counts, and one line for each patch in conflict."""
+    times = Counter(map(patch_outcome, result.patches))
+    numbers = {words: times[key] for key, words in _PATCH_WORDS.items()}
+    numbers["still parked"] = len(result.still_parked)
+    parts = ", ".join(f"{number} {words}" for words, number in numbers.items() if number)
+    title = f"{count(sum(numbers.values()), 'patch')}: {parts}" if parts else "no patches"
+    if doubtful := sum(map(needs_review, result.hunks)):
+        title += f"; {count(doubtful, 'hunk')} to review"
+    rows = [_conflict_row(result, patch) for patch in result.patches if patch.conflicts]
+    return "\n".join([title, *(f"  {row}" for row in terminal.table(rows).splitlines())])
+
+
+def _conflict_row(result: BumpResult, patch: PatchResult) -> tuple[str, ...]:
+    first, *others = patch.conflicts
+    titles = [*dict.fromkeys(it.title for it in map(result.commit_behind, patch.conflicts) if it)]
+    cause = _and_more(titles[0], len(titles) - 1) if titles else first.note
+    return patch.patch.name, _and_more(old_place(first).rpartition("/")[2], len(others)), cause
+
+
+def _and_more(text: str, others: int) -> str:
+    return f"{text} (+{others})" if others else text
 
 
 def text(result: BumpResult) -> str:
     hunks = result.hunks
-    summary = f"{count(len(hunks), 'hunk')} from {result.old} to {result.new}: {tally_text(hunks) or 'none'}"
+    totals = f"{count(len(hunks), 'hunk')} from {result.old} to {result.new}: {tally_text(hunks) or 'none'}"
     verified = [bump_verify.text(result.verification)] if result.verification else []
     return "\n\n".join(
         [
-            *_sections(result.patches, result.still_parked),
+            *_sections(result),
             *verified,
-            "\n".join([summary, *_next_steps(result)]),
+            "\n".join([totals, *_next_steps(result)]),
         ]
     )
 
@@ -51,17 +77,27 @@ def _next_steps(result: BumpResult) -> Iterator[str]:
         yield f"Parked {count(len(blocked), 'patch')}. {when}: `patchkit resolve {blocked[0]}`."
 
 
-def _sections(results: Sequence[PatchResult], parked: Sequence[str]) -> Iterator[str]:
+def _sections(bump: BumpResult) -> Iterator[str]:
+    results, parked = bump.patches, bump.still_parked
     rows = [(it.patch.name, _patch_words(it), tally_text(it.hunks)) for it in results]
     rows += [(name, "still parked", "") for name in parked]
     if rows:
         yield terminal.table(rows, ("patch", "outcome", "hunks"))
+    merged = (
+        f"merged: {result.patch.name}: {entry.title}"
+        for result in results
+        for hunk in result.hunks
+        if hunk.outcome is CarryOutcome.MERGED and (entry := bump.commit_behind(hunk))
+    )
+    if lines := "\n".join(dict.fromkeys(merged)):
+        yield lines
     if review := [row for it in results for row in review_rows(it.patch.name, it.hunks)]:
         yield "\n".join(review)
     for result in results:
         for hunk in result.conflicts:
             title = f"conflict: {result.patch.name}: {old_place(hunk)}: {hunk.note}"
-            yield "\n".join([title, *(f"  {row}" for row in _versions(hunk))])
+            cause = [f"upstream's commit: {entry.title}"] if (entry := bump.commit_behind(hunk)) else []
+            yield "\n".join([title, *(f"  {row}" for row in (*cause, *_versions(hunk)))])
 
 
 def _patch_words(result: PatchResult) -> str:

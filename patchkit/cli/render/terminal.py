@@ -33,6 +33,12 @@ def show(result: _R, text: Callable[[_R], str]) -> str:
     return print_result(result, text)
 
 
+def lead(text: str) -> None:
+    """Print a summary above a result and its problems."""
+    if not as_json.get():
+        _print(_inert(f"{text}\n"))
+
+
 def fail(result: _R, text: Callable[[_R], str], status: int) -> NoReturn:
     report(result.problems)
     print_result(result, text)

@@ -1,0 +1,86 @@
+"""Naming the upstream commit behind each conflict and each merged hunk of a bump."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from contextlib import nullcontext
+from functools import cache, partial
+
+from patchkit.branches.clone import Clone
+from patchkit.branches.upstream_history import CommitRange, Release, find_range, source_histories
+from patchkit.core.carry.file_trial import carry_file
+from patchkit.core.carry.results import CarryOutcome, HunkResult, PatchResult
+from patchkit.core.errors import PatchkitError, Problem
+from patchkit.core.planning.plan import Plan
+from patchkit.ops.common.context import Context
+from patchkit.tree.history import History, LogEntry
+
+_UNNAMED = "upstream's commits are not named"
+
+
+def upstream_commits(
+    context: Context, results: Sequence[PatchResult], old: Release, new: Release, clone: Clone | None
+) -> dict[int, LogEntry]:
+    """By the hunk's id(). A bump never fails for want of history."""
+    merged = (it for result in results for it in result.hunks if it.outcome is CarryOutcome.MERGED)
+    hunks = [*(it for result in results for it in result.conflicts), *merged]
+    if not hunks or not (clone or new.source.kind == "git"):
+        return {}
+    first_names = {id(item.hunk): item.origin.path for item in context.plan.placed()}
+    files: dict[str, list[HunkResult]] = {}
+    for hunk in hunks:
+        files.setdefault(first_names[id(hunk.hunk)], []).append(hunk)
+    paths = {*files, *_paths(hunks)}
+    given = nullcontext([History(clone.git)]) if clone else None
+    try:
+        with given or source_histories(new.source, context.reporter.task) as histories:
+            if commits := next(filter(None, (find_range(it, old, new, paths) for it in histories)), None):
+                marker = context.registry.marker.encode()
+                searches = (_Search(commits, context.plan, marker, *file) for file in files.items())
+                return {id(hunk.hunk): it for search in searches for hunk, it in search.causes()}
+    except PatchkitError as error:
+        context.reporter.warn(
+            [Problem(f"{_UNNAMED}: {error}", detail=error.problems[0].detail, kind="history")]
+        )
+        return {}
+    where = clone.folder if clone else new.source.location
+    message = f"{_UNNAMED}: {where} has no history from the old upstream to the new one"
+    hint = "give --history a clone that has both; a shallow one needs `git fetch --unshallow`"
+    context.reporter.warn([Problem(message, hint=hint, kind="history")])
+    return {}
+
+
+def _paths(hunks: Iterable[HunkResult]) -> set[str]:
+    named = ((*it.hunk.paths, it.new_path, *(region.path for region in it.regions)) for it in hunks)
+    return {path for paths in named for path in paths if path}
+
+
+class _Search:
+    """For each hunk of a file, a commit at which a bump has its outcome, and at whose parent it has not."""
+
+    def __init__(
+        self, commits: CommitRange, plan: Plan, marker: bytes, path: str, hunks: list[HunkResult]
+    ) -> None:
+        def carried(paths: frozenset[str], commit: str) -> dict[int, HunkResult]:
+            return carry_file(plan, path, paths, commits.files(commit, paths), marker)
+
+        self._commits, self._hunks, self._carried = commits, hunks, cache(carried)
+        self._paths = frozenset({path, *_paths(hunks)})
+
+    def causes(self) -> list[tuple[HunkResult, LogEntry]]:
+        return [(hunk, entry) for hunk in self._hunks if (entry := self._cause(hunk))]
+
+    def _cause(self, hunk: HunkResult) -> LogEntry | None:
+        while entry := self._commits.first(self._paths, partial(self._shows, hunk)):
+            # The commit may only have moved the lines, from or to a file that was out of sight.
+            side = entry.id if hunk.outcome is CarryOutcome.CONFLICT else entry.parents[0]
+            wider = self._paths | self._commits.changed_by(entry)
+            found = self._carried(wider, side).get(id(hunk.hunk))
+            if not found or found.new_path in ("", *self._paths):
+                break
+            self._paths |= {found.new_path}
+        return entry
+
+    def _shows(self, hunk: HunkResult, commit: str) -> bool:
+        found = self._carried(self._paths, commit).get(id(hunk.hunk))
+        return found is not None and found.outcome is hunk.outcome
