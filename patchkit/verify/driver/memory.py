@@ -76,8 +76,13 @@ class GraphMemory:
 
     def poison(self, tensor: Any) -> None:
         """Fill it with NaN again, so that an earlier run's result cannot pass for this one's."""
-        if size := self._library.nbytes(tensor):
-            self._library.backend_tensor_memset(tensor, _NAN, 0, size)
+        library = self._library
+        size = library.nbytes(tensor)
+        filled = size - size % 4  # Vulkan fills only whole words
+        if filled:
+            library.backend_tensor_memset(tensor, _NAN, 0, filled)
+        if rest := bytes([_NAN]) * (size - filled):
+            library.backend_tensor_set(tensor, library.ffi.from_buffer(rest), filled, len(rest))
 
     def overwritten_guard(self) -> str:
         """Where a guard was written over, or "" if none was."""

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 from patchkit.core.errors import CannotRun, Problem
 from patchkit.verify.backends.base import Backend, BuildRequest, RebuildNeeded, first_problem
 from patchkit.verify.backends.ggml import GgmlBackend, GgmlLibrary
-from patchkit.verify.backends.vulkan import device, lazy, sdk
+from patchkit.verify.backends.vulkan import device, lazy, sdk, validation
 from patchkit.verify.backends.vulkan.generator import GENERATOR, Generated, generate, generated_sources
 from patchkit.verify.backends.vulkan.shaders import Shaders
 from patchkit.verify.building.cmake_targets import CMakeTarget
@@ -22,6 +22,7 @@ from patchkit.verify.building.context import BuildContext
 from patchkit.verify.building.variants import Build, Sources, Variant
 from patchkit.verify.building.workspace import CMakeSetup
 from patchkit.verify.cases.declaration import Case
+from patchkit.verify.driver.job import Channel
 from patchkit.verify.results import CaseRun
 from patchkit.verify.running.processes import ProcessExit, last_lines
 
@@ -40,6 +41,7 @@ class Vulkan(GgmlBackend):
     ggml_device = "Vulkan0"
     library = GgmlLibrary.named("vulkan")
     uses_gpu = True
+    has_sanitizer = True
     runs_at_once: int | None = 4
     falls_back_to_emulator = True
 
@@ -121,6 +123,21 @@ class Vulkan(GgmlBackend):
     def environment(self, case: Case) -> Mapping[str, str]:
         return {device.VISIBLE: str(self._device.number)}  # unasked, ggml ignores a software device
 
+    def skip_reason(self, case: Case) -> str:
+        # Run plainly, it would pass on stock too, and make its patch look needless.
+        if case.options.sanitize and not self.cannot_run() and not self._has_layer:
+            return f"{validation.MISSING}; {validation.HINT}"
+        return super().skip_reason(case)
+
+    def sanitizers(self) -> Sequence[Sequence[str]]:
+        if not self._has_layer:
+            raise CannotRun(validation.MISSING, hint=validation.HINT)
+        return validation.prefixes()
+
+    @cached_property
+    def _has_layer(self) -> bool:
+        return device.has_layer(validation.LAYER)
+
     def interpret(self, case: Case, run: CaseRun, ended: ProcessExit) -> CaseRun:
         if failed := lazy.FAILED.search(ended.log):
             # The next build compiles it, and so tells a fault of the shader from one of the machine.
@@ -135,6 +152,8 @@ class Vulkan(GgmlBackend):
         if fault := _MACHINE_FAULT.search(ended.log):
             message = f"{case.id} could not use {self._device.name}: {fault[1]}"
             raise CannotRun(message, case.place, detail=last_lines(ended.log))
+        if Channel(ended.folder).job().sanitized:
+            run = validation.interpret(run, ended.folder / "work")
         return replace(run, device=self._device.name, detail=lazy.COMPILING.sub("", run.detail).strip())
 
 

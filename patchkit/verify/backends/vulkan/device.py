@@ -5,12 +5,12 @@ from __future__ import annotations
 import json
 import os
 import sys
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from patchkit.core.errors import CannotRun
 from patchkit.verify.backends.vulkan.sdk import find_loader
 from patchkit.verify.building.tools import BuildFailed, run
-from patchkit.verify.driver import vulkan_devices
+from patchkit.verify.driver import vulkan_info
 
 VISIBLE = "GGML_VK_VISIBLE_DEVICES"
 _DISCRETE_GPU, _CPU = 2, 4  # VkPhysicalDeviceType
@@ -44,13 +44,19 @@ def find_software_device() -> VulkanDevice:
     raise CannotRun("Vulkan has no software driver here", hint=hint)
 
 
+def has_layer(name: str) -> bool:
+    return name in _ask()["layers"]
+
+
 def _devices() -> list[VulkanDevice]:
-    """Asked in another process, since drivers print, start threads and may crash."""
+    listed = enumerate(_ask()["devices"])
+    return [VulkanDevice(number, name, kind) for number, (name, kind, is_recent) in listed if is_recent]
+
+
+def _ask() -> Any:
+    """In another process, since drivers print, start threads and may crash."""
+    command = [sys.executable, "-I", vulkan_info.__file__, str(find_loader())]
     try:
-        said = run(
-            [sys.executable, "-I", vulkan_devices.__file__, str(find_loader())], "list Vulkan's devices"
-        )
+        return json.loads(run(command, "list Vulkan's devices").splitlines()[-1])
     except BuildFailed as failure:
         raise CannotRun(str(failure), detail=failure.output) from None
-    listed = enumerate(json.loads(said.splitlines()[-1]))
-    return [VulkanDevice(number, name, kind) for number, (name, kind, is_recent) in listed if is_recent]

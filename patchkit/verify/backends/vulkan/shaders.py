@@ -41,7 +41,8 @@ class Shaders:
                 self._failed.add(name)
                 changed = self._files[path_of(unit)].keys() & self._variant.changes.keys()
                 source = suspect or min(changed, default=failure.source)
-                raise BuildFailed(f"compile the shader {name}", failure.output, source) from None
+                output = f"In the variant {name}:\n{failure.output}"
+                raise BuildFailed(f"compile the shader {name}", output, source) from None
 
     def compile_changes(self, request: BuildRequest, regenerated: Mapping[str, Collection[str]]) -> None:
         """`regenerated` has the variants that a changed source of the generator adds or alters."""
