@@ -218,8 +218,14 @@ class Selection:
             or not patch.hunks
             or any(backend.owns(path, self.sources) for path in _code_paths(patch))
             or any(backend.name in case.options.backends for case in cases)
-            or (bool(self.options.device) and (backend.uses_gpu or backend.is_emulated))
+            or (bool(self.options.device) and self._takes_device(backend))
         )
+
+    def _takes_device(self, backend: Backend) -> bool:
+        """--device is seldom meant for a backend that falls back by itself, so that one may be missing."""
+        if backend.falls_back_to_emulator:
+            return not self._why_unavailable(backend)
+        return backend.uses_gpu or backend.is_emulated
 
     def listed_by(self, patch: Patch) -> list[Case]:
         return [*self._cases_of(patch), *command_cases(patch)]
