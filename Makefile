@@ -5,7 +5,7 @@ WHISPER = $(PATCHKIT) -r patches/whisper.cpp
 LLAMA = $(PATCHKIT) -r patches/llama.cpp
 TRY = $(WHISPER) verify --no-record
 
-.PHONY: demo test quick lint check report openvino own-tests cuda conformance kernels gpu gpu-kit gpu-series gpu-kernels gpu-emulator transcribe bench
+.PHONY: demo test quick lint check report openvino own-tests cuda vulkan conformance kernels gpu gpu-kit gpu-series gpu-kernels gpu-emulator transcribe bench
 
 demo: .venv/openvino.installed
 	@printf '\n== 1/4 Fetch whisper.cpp v1.8.5, and apply our patches in vendor/whisper.cpp\n'
@@ -45,6 +45,19 @@ own-tests: .venv/verify.installed
 
 cuda: .venv/cuda.installed
 	$(TRY) --backend cuda --device emulated
+
+# It needs a driver, such as Debian's mesa-vulkan-drivers. The tools come from conda-forge if they can.
+vulkan: .venv/verify.installed
+	$(TRY) --backend vulkan
+
+ifeq ($(VULKAN_SDK),)
+ifneq ($(shell command -v micromamba),)
+export VULKAN_SDK := $(CURDIR)/.venv/vulkan
+vulkan: .venv/vulkan/bin/glslc
+.venv/vulkan/bin/glslc: | $(BIN)/python
+	micromamba create --yes --quiet --prefix "$(VULKAN_SDK)" --channel conda-forge shaderc libvulkan-headers spirv-headers
+endif
+endif
 
 # Upstream's own tests of every op, on the emulator. It goes on where it stopped. Try ARGS=--help.
 conformance: .venv/cuda.installed

@@ -77,7 +77,7 @@ def test_our_patch_is_fixed_and_labelled(work, monkeypatch):
         ]
         assert all(it["emulated"] and "llvmpipe" in it["device"] for it in done.json["results"])
     assert done.json["files"]["compiled"] == 0
-    assert "**fixed**, emulated" in work("report").out
+    assert "emulated (4 fixed, 4 kept)" in work("report").out
     assert "--device emulated" in work("verify", "--backend", "vulkan", "--device", "gpu", status=3).err
 
 
@@ -96,6 +96,12 @@ def test_an_error_in_an_include_that_no_case_reaches_is_placed_at_its_hunk(work)
     (problem,) = verify(work, status=1).json["problems"]
     assert problem["message"] == f"typo's hunk in {GLU} does not build for vulkan"
     assert f"{GLU}:" in problem["detail"] and "'oops' : undeclared identifier" in problem["detail"]
+
+
+def test_an_include_cannot_be_moved_from_under_its_shaders(work):
+    work.patch("moves", {"file": GLU, "rename": f"{SHADERS}/moved.glsl"})
+    (problem,) = verify(work, "--build-only", status=1).json["problems"]
+    assert problem["patches"] == ["moves"] and "glu_main.glsl" in problem["detail"]
 
 
 def test_a_variant_outside_the_sample_is_compiled_if_only_it_has_the_change(work, monkeypatch):
@@ -121,9 +127,14 @@ def test_a_variant_that_fails_only_when_a_case_asks_for_it_is_a_failed_build(wor
 
 def test_what_glslc_never_read_is_not_compiled(work):
     orphan = f"{SHADERS}/orphan.glsl"
+    write_files(work.registry, {"files/orphan.glsl": "garbage\n"})
     dead = edit("void main() {\n", '#ifdef NEVER\n#include "orphan.glsl"\n#endif\nvoid main() {\n', GLU)
     work.patch(
-        "unread", dead, {"file": orphan, "content": "garbage\n"}, before_load("int x;"), cases=["silu"]
+        "unread",
+        dead,
+        {"file": orphan, "content": "files/orphan.glsl"},
+        before_load("int x;"),
+        cases=["silu"],
     )
     done = verify(work, "--strict", status=1)
     assert done.json["patches"][0]["not_compiled"] == [GLU, orphan]

@@ -20,7 +20,7 @@ _PAGE = click.Path(dir_okay=False, writable=True, path_type=Path)
     "--device",
     metavar="D",
     default="",
-    help="For cuda: gpu, emulated, or emulated:sm_75. Default: a GPU, or without --backend the emulator.",
+    help="gpu, emulated, or emulated:sm_75. Default: a GPU, else emulated, except with --backend cuda.",
 )
 @click.option("--case", metavar="NAME", multiple=True, help="Run only this case, or NAME[key=value].")
 @click.option("--each", is_flag=True, help="Build every patch alone, with only what it requires.")
@@ -46,7 +46,7 @@ _PAGE = click.Path(dir_okay=False, writable=True, path_type=Path)
     "--gpu-jobs",
     metavar="N",
     type=click.IntRange(1, 64),
-    help="Processes on the GPU at a time. Default: up to 8 for cuda, 1 for cupy.",
+    help="Processes on the GPU at a time. Default: up to 8 for cuda, 4 for vulkan, 1 for cupy.",
 )
 @click.option(
     "--record/--no-record",

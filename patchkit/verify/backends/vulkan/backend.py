@@ -86,9 +86,8 @@ class Vulkan(GgmlBackend):
         if not first_problem(sdk.find_spirv_headers):  # older ggml does without
             include = sdk.find_spirv_headers()
             options["CMAKE_PREFIX_PATH"] = str(include.parent)
-            cmake += f"set(CMAKE_CXX_STANDARD_INCLUDE_DIRECTORIES [=[{include}]=])\n" * (
-                include.parent != Path("/usr")
-            )
+            call = f"target_include_directories {self.library.target} SYSTEM PRIVATE [=[{include}]=]"
+            cmake += f"cmake_language(DEFER CALL {call})\n"
         files = {f"modules/{_MODULE.name}": _MODULE.read_text(encoding="utf-8")}
         return CMakeSetup(options, files=files, cmake=cmake, generator=GENERATOR)
 

@@ -67,7 +67,7 @@ def files_by_shader(files: Mapping[str, File], units: Mapping[str, Unit]) -> dic
             for path in sorted(include_closure([source], includes_of))
             if (file := resolve_link(files, path))
         }
-        for source in map(path_of, units.values())
+        for source in set(map(path_of, units.values()))
     }
 
 

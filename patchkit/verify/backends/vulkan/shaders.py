@@ -46,17 +46,19 @@ class Shaders:
 
     def compile_changes(self, request: BuildRequest, regenerated: Mapping[str, Collection[str]]) -> None:
         """`regenerated` has the variants that a changed source of the generator adds or alters."""
-        readers = {
-            path: [name for name, unit in self._units.items() if path in self._files[path_of(unit)]]
-            for path in sorted(request.files)
-        }
-        # The generator's come last, so that a shader which fails by itself is not laid at its door.
-        groups = {path: names for path, names in (*readers.items(), *regenerated.items()) if names}
-        groups = dict(sorted(groups.items(), key=lambda item: item[0] in regenerated))
+        sources, tree = self._variant.sources, self._variant.tree
+        before = files_by_shader(sources.under((sources.need_ggml(),)), self._units)
+        readers = {}
+        for path in sorted(request.files):
+            files = self._files if path in tree else before  # what read a deleted file must do without it
+            if names := [name for name, unit in self._units.items() if path in files[path_of(unit)]]:
+                readers[path] = names
+        # The generator's come last, so that it is not blamed for a shader's own error.
+        groups = {**readers, **regenerated}
         for path, names in groups.items():
             chosen = names if request.full else sample({name: self._units[name] for name in names})
             self.compile(chosen, path)
-        self._compile_blocks({path: names for path, names in readers.items() if names})
+        self._compile_blocks({path: names for path, names in readers.items() if path in tree})
         for path, names in groups.items():
             if (done := len(self._compiled.keys() & names)) < len(names):
                 message = f"{len(names)} shader variants depend on {path}"
