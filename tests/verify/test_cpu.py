@@ -3,6 +3,7 @@
 import json
 import py_compile
 import shlex
+import shutil
 
 import numpy as np
 import pytest
@@ -454,3 +455,16 @@ def test_the_api_gives_the_commands_result_and_prints_nothing(pinned, monkeypatc
     result = project.verify(record=False)
     assert capfd.readouterr() == ("", "") and patchkit.Progress("loading") in seen
     assert not result.ok and result.to_json() == work("verify", "--no-record", "--json", status=1).json
+
+
+def test_bump_sees_that_upstream_fixed_a_kernel_in_other_words(pinned):
+    work = pinned("whisper.cpp", silu=SILU_CASE)
+    work("vendor")
+    work.tree.rename(work.root / "new")
+    shutil.copytree(work.root / "new/ggml", work.upstream / "ggml")
+    faulty = (work.upstream / VEC).read_text().replace(SILU, f"{SILU}    if (n > 32) return;\n")
+    write_files(work.upstream, {VEC: faulty})
+    work.configure('[source]\npath = "../../upstream"\n')
+    work.patch("silu", edit("if (n > 32) return;", "if (n < 0) return;", VEC), cases=["silu"])
+    done = work("bump", "--to", "new", "--verify", "--json", status=1).json
+    assert (done["patches"][0]["outcome"], done["verify"]["fixed_upstream"]) == ("conflict", ["silu"])
