@@ -8,6 +8,9 @@ inputs:
   applied:
     description: Whether the committed tree must be up to date too.
     default: "false"
+  strict:
+    description: Whether warnings fail too, such as a parked patch.
+    default: "false"
 
 runs:
   using: composite
@@ -26,12 +29,18 @@ runs:
       env:
         REGISTRIES: ${{ inputs.registry }}
         APPLIED: ${{ inputs.applied }}
+        STRICT: ${{ inputs.strict }}
       run: |
         check=(check)
         case "$APPLIED" in
           true) check+=(--applied) ;;
           false) ;;
           *) echo "::error::applied must be true or false"; exit 2 ;;
+        esac
+        case "${STRICT:-false}" in
+          true) check+=(--strict) ;;
+          false) ;;
+          *) echo "::error::strict must be true or false"; exit 2 ;;
         esac
         status=0
         [[ "$REGISTRIES" = *[![:space:]]* ]] || REGISTRIES=""  # or blank lines alone would check nothing

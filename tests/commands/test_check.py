@@ -131,3 +131,11 @@ def test_the_action_checks_the_default_registry_when_its_list_is_blank(work):
     env = {"PATCHKIT": PATCHKIT, "REGISTRIES": "\n", "APPLIED": "false"}
     done = run(script, program=["bash", "-eo", "pipefail", "-c"], cwd=work.root, env=env)
     assert done.out == "3/3 hunks assigned to 2 patches\n"
+
+
+def test_the_action_is_strict_when_asked(work):
+    work.patch("triple", edit("absent", ""), parked={"base": "old"})
+    script = yaml.safe_load((ROOT / "action.yml").read_text())["runs"]["steps"][-1]["run"]
+    for strict, status in {"false": 0, "true": 1, "yes": 2}.items():
+        env = {"PATCHKIT": PATCHKIT, "REGISTRIES": "", "APPLIED": "false", "STRICT": strict}
+        run(script, program=["bash", "-eo", "pipefail", "-c"], cwd=work.root, env=env, status=status)
