@@ -44,7 +44,7 @@ class Shaders:
                 output = f"In the variant {name}:\n{failure.output}"
                 raise BuildFailed(f"compile the shader {name}", output, source) from None
 
-    def compile_changes(self, request: BuildRequest, regenerated: Mapping[str, Collection[str]]) -> None:
+    def compile_changes(self, request: BuildRequest, regenerated: Mapping[str, list[str]]) -> None:
         """`regenerated` has the variants that a changed source of the generator adds or alters."""
         sources, tree = self._variant.sources, self._variant.tree
         before = files_by_shader(sources.under((sources.need_ggml(),)), self._units)
