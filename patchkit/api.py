@@ -35,6 +35,7 @@ from patchkit.ops.revert import revert
 from patchkit.ops.split import split
 from patchkit.ops.squash import squash
 from patchkit.ops.status import status
+from patchkit.ops.sweep import sweep
 from patchkit.ops.vendor import vendor
 from patchkit.ops.verify import verify
 from patchkit.registry.load import find_registry, load_registry
@@ -120,6 +121,7 @@ class Project:
     bump = _method(bump)
     resolve = _method(resolve)
     verify = _method(verify)
+    sweep = _method(sweep)
     report = _method(report)
     cmake = _method(cmake)
 

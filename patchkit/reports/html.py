@@ -26,6 +26,7 @@ _WORST_FIRST = (
     CaseVerdict.REGRESSED,
     CaseVerdict.FAILING,
     CaseVerdict.FIXED,
+    CaseVerdict.DECLINED,
     CaseVerdict.KEPT,
     CaseVerdict.NOT_RUN,
 )

@@ -74,10 +74,14 @@ def _run(side: str, run: CaseRun) -> dict[str, Any]:
         "error": error,
         "detail": run.detail,
         "timing": timing,
-        "faults": [*map(_fault, run.faults)],
+        "faults": faults(run),
     }
     facts["counts"] = run.counts and run.counts._asdict()
     return {f"{side}_{key}": value for key, value in facts.items()}
+
+
+def faults(run: CaseRun) -> list[dict[str, Any]]:
+    return [*map(_fault, run.faults)]
 
 
 def _fault(fault: Fault) -> dict[str, Any]:

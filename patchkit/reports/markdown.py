@@ -58,7 +58,7 @@ def _patch_row(registry: Registry, patch: Patch, summary: EvidenceSummary) -> li
     # The figures are those of the results that gave the verdict.
     shown = (
         [result for result in ran if result.verdict.is_bad]
-        or [result for result in ran if result.verdict is CaseVerdict.FIXED]
+        or [result for result in ran if result.verdict.is_fix]
         or [result for result in ran if result.verdict is CaseVerdict.KEPT]
     )
     return [
@@ -107,7 +107,7 @@ def _verdict_words(summary: EvidenceSummary) -> str:
     if speedups := sorted(result.speedup or 1 for result in timed):
         counts.append(" to ".join(dict.fromkeys(f"{factor:.2f}x" for factor in (speedups[0], speedups[-1]))))
     gains = {
-        PatchVerdict.FIXED: [result for result in results if result.verdict is CaseVerdict.FIXED],
+        PatchVerdict.FIXED: [result for result in results if result.verdict.is_fix],
         PatchVerdict.FASTER: [result for result in timed if result.speed_differs],
     }
     if verdict in gains and not any(result.alone for result in gains[verdict]):

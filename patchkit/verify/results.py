@@ -26,6 +26,7 @@ class RunOutcome(str, Enum):
 
 class CaseVerdict(str, Enum):
     FIXED = "fixed"
+    DECLINED = "declined"  # it fails on stock, and the patch makes supports_op refuse it
     KEPT = "kept"  # it passes on stock, and still passes when patched
     REGRESSED = "regressed"
     FAILING = "failing"
@@ -35,8 +36,14 @@ class CaseVerdict(str, Enum):
     def is_bad(self) -> bool:
         return self in (CaseVerdict.REGRESSED, CaseVerdict.FAILING)
 
+    @property
+    def is_fix(self) -> bool:
+        return self in (CaseVerdict.FIXED, CaseVerdict.DECLINED)
 
-def verdict(stock: RunOutcome, patched: RunOutcome) -> CaseVerdict:
+
+def verdict(stock: RunOutcome, patched: RunOutcome, may_decline: bool = False) -> CaseVerdict:
+    if may_decline and stock in (RunOutcome.WRONG, RunOutcome.CRASH) and patched is RunOutcome.UNSUPPORTED:
+        return CaseVerdict.DECLINED
     if RunOutcome.NOT_RUN in (stock, patched) or stock is patched is RunOutcome.UNSUPPORTED:
         return CaseVerdict.NOT_RUN
     if patched is RunOutcome.PASS:
@@ -145,7 +152,7 @@ class CaseResult:
 
     @property
     def verdict(self) -> CaseVerdict:
-        return verdict(self.stock.outcome, self.patched.outcome)
+        return verdict(self.stock.outcome, self.patched.outcome, self.case.options.may_decline)
 
     @property
     def title(self) -> str:

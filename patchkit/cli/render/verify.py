@@ -10,8 +10,9 @@ from patchkit.registry.verify_tables import COMMAND
 from patchkit.reports import words
 from patchkit.verify.results import CaseVerdict, Fault, VerifyReport
 
-_COLOURS = {
+COLOURS = {
     CaseVerdict.FIXED: "green",
+    CaseVerdict.DECLINED: "green",
     CaseVerdict.REGRESSED: "red",
     CaseVerdict.FAILING: "red",
     CaseVerdict.NOT_RUN: "yellow",
@@ -34,7 +35,7 @@ def _results(report: VerifyReport) -> str:
         [
             *([", ".join(result.patches)] if alone else []),
             *(result.title, result.backend_label, *words.outcomes(result)),
-            click.style(words.verdict(result), fg=_COLOURS.get(result.verdict)),
+            click.style(words.verdict(result), fg=COLOURS.get(result.verdict)),
         ]
         for result in ran
     ]

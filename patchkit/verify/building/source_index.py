@@ -15,15 +15,15 @@ from patchkit.core.files import File
 from patchkit.verify.building.includes import include_closure, included_names
 
 _RENAMING = re.compile(r"^[ \t]*#[ \t]*define[ \t]+(\w+)[ \t]+(\w+)[ \t\r]*$", re.MULTILINE)
-_NOT_CODE = re.compile(
+NOT_CODE = re.compile(
     r'("(?:\\.|[^"\\\n])*")|//[^\n]*|/\*.*?\*/|^[ \t]*#(?:\\\r?\n|[^\n])*', re.DOTALL | re.MULTILINE
 )
-_HEAD = re.compile(r"^[A-Za-z_][^;{}]*\{", re.MULTILINE)  # ggml starts each definition at the margin
+HEAD = re.compile(r"^[A-Za-z_][^;{}]*\{", re.MULTILINE)  # ggml starts each definition at the margin
 # Not a macro, an attribute such as __launch_bounds__, or the type of a template's `float (*op)(float)`.
-_NAME = re.compile(r"\b(?!__|[A-Z_0-9]+\b)(\w+)\s*\((?!\s*\*)")
-_WORD = re.compile(r"\w+")
+NAME = re.compile(r"\b(?!__|[A-Z_0-9]+\b)(\w+)\s*\((?!\s*\*)")
+WORD = re.compile(r"\w+")
 # `case GGML_OP_ADD: ... break;`, or a table's row {"GGML_OP_ADD", ...}. Labels may stack, so it looks ahead.
-_BRANCH = re.compile(r'(?:case\s+|")GGML_(?:[A-Z]+_)?OP_(\w+)(?=(.*?(?:break;|return[^;]*;|\},)))', re.DOTALL)
+BRANCH = re.compile(r'(?:case\s+|")GGML_(?:[A-Z]+_)?OP_(\w+)(?=(.*?(?:break;|return[^;]*;|\},)))', re.DOTALL)
 
 
 class SourceIndex:
@@ -38,8 +38,8 @@ class SourceIndex:
         self._read_by_any = sorted(set().union(*self._reads.values()))
         self._definers: dict[str, set[str]] = defaultdict(set)
         for path in self._read_by_any:
-            for head in _HEAD.findall(self._code(path)):
-                if (name := _NAME.search(head)) and "static" not in head[: name.start()].split():
+            for head in HEAD.findall(self._code(path)):
+                if (name := NAME.search(head)) and "static" not in head[: name.start()].split():
                     self._definers[name[1]].add(path)
         for path in self._read_by_any:
             for old, new in _RENAMING.findall(files[path].data.decode("latin-1")):
@@ -65,7 +65,7 @@ class SourceIndex:
         """The source that hands the most ops to functions of other sources."""
 
         def handed_over(source: str) -> int:
-            words = {word for _, body in _BRANCH.findall(self._code(source)) for word in _WORD.findall(body)}
+            words = {word for _, body in BRANCH.findall(self._code(source)) for word in WORD.findall(body)}
             return sum(bool(self.sources_defining(word) - {source}) for word in words)
 
         return max(self.sources, key=handed_over, default=None)
@@ -73,14 +73,14 @@ class SourceIndex:
     def named_for(self, ops: Collection[str], source: str) -> set[str]:
         """Every name in this source's branches for these ops, and in its own functions that those call."""
         code, bodies = self._code(source), defaultdict(list)
-        heads = list(_HEAD.finditer(code))
+        heads = list(HEAD.finditer(code))
         for head, end in zip(heads, [*(head.start() for head in heads[1:]), len(code)], strict=False):
-            if found := _NAME.search(head[0]):
+            if found := NAME.search(head[0]):
                 bodies[found[1]].append(code[head.end() : end])
-        waiting = [body for op, body in _BRANCH.findall(code) if op in ops]
+        waiting = [body for op, body in BRANCH.findall(code) if op in ops]
         names: set[str] = set()
         while waiting:
-            for name in set(_WORD.findall(waiting.pop())) - names:
+            for name in set(WORD.findall(waiting.pop())) - names:
                 names.add(name)
                 waiting += bodies.get(name, ())
         return names
@@ -104,4 +104,4 @@ class SourceIndex:
 
 @cache
 def _without_comments(data: bytes) -> str:
-    return _NOT_CODE.sub(lambda found: found[1] or "", data.decode("latin-1"))
+    return NOT_CODE.sub(lambda found: found[1] or "", data.decode("latin-1"))

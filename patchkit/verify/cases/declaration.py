@@ -33,6 +33,7 @@ class CaseOptions:
     source: str = ""
     entry: tuple[str, ...] = ()
     flags: tuple[str, ...] = ()
+    may_decline: bool = False
 
     @property
     def has_local_source(self) -> bool:
@@ -83,6 +84,7 @@ def case(
     source: str = "",
     entry: str | Sequence[str] = (),
     flags: str | Sequence[str] = (),
+    may_decline: bool = False,
     **parameters: object,
 ) -> Callable[..., Any]:
     """Declare a case. Each list is an axis of a grid of parameter sets; stack `@case` for more sets.
@@ -101,10 +103,19 @@ def case(
     source:   a standalone .cu or .wgsl file: beside the case if it starts with ./ or ../, else in the tree.
     entry:    the kernels in that file to compile.
     flags:    for its compiler.
+    may_decline: a patch may cure its fault by making `supports_op` refuse the graph.
     """
     _check("text", _is_text, device=device, program=program, preload=preload, source=source)
     _check("text, or a list of it", _is_texts, backends=backends, files=files, entry=entry, flags=flags)
-    _check("True or False", _is_switch, sanitize=sanitize, separate=separate, bench=bench, force=force)
+    _check(
+        "True or False",
+        _is_switch,
+        sanitize=sanitize,
+        separate=separate,
+        bench=bench,
+        force=force,
+        may_decline=may_decline,
+    )
     _check("a number of seconds", lambda value: isinstance(value, Real), timeout=timeout)
     _check("a dict", lambda value: isinstance(value, Mapping | None), env=env)
     names = _several(backends or (source and ("wgsl" if source.endswith(".wgsl") else "cupy")))
@@ -124,6 +135,7 @@ def case(
         source,
         _several(entry),
         _several(flags),
+        may_decline,
     )
     axes = [value if isinstance(value, list) else [value] for value in parameters.values()]
     if not all(axes):

@@ -20,7 +20,7 @@ from patchkit.verify.driver.tensor import Input, Tensor
 from patchkit.verify.results import RunOutcome
 
 _MAX_NODES = 8192
-_ONLY_VIEWS = ("NONE", "VIEW", "RESHAPE", "PERMUTE", "TRANSPOSE")
+ONLY_VIEWS = ("NONE", "VIEW", "RESHAPE", "PERMUTE", "TRANSPOSE")
 
 
 @dataclass
@@ -75,8 +75,13 @@ class GraphSession(ProgramSession):
 
     # Making tensors
 
-    def input(self, values: Any, type: str = "", name: str = "", weight: bool = False) -> Input:
-        """A tensor with these values, which are in NumPy's order. The type defaults to f32, or i32."""
+    def input(
+        self, values: Any, type: str = "", name: str = "", weight: bool = False, stored: Any = None
+    ) -> Input:
+        """A tensor with these values, which are in NumPy's order. The type defaults to f32, or i32.
+
+        `stored` gives its bytes instead, and then only the shape of `values` counts.
+        """
         ggml, values = self.ggml, on_host(values)
         if values.ndim > 4:
             raise ValueError(f"a tensor has at most 4 dimensions, not {values.ndim}")
@@ -86,7 +91,7 @@ class GraphSession(ProgramSession):
         # Each has a name of its own: OpenVINO takes two inputs of one name for one.
         name = name or f"{'weight' if weight else 'input'}_{len(self._scope.tensors)}"
         ggml.set_name(pointer, name.encode())
-        tensor = Input(ggml, pointer, values, weight)
+        tensor = Input(ggml, pointer, values, weight, stored)
         self._scope.tensors.append(tensor)
         return tensor
 
@@ -163,9 +168,14 @@ class GraphSession(ProgramSession):
         nodes = self._nodes(roots)
         if not scope.memory:
             return  # a trace computes nothing
-        self._ask_support(nodes)
+        if not self.so_far.refused and (refused := self._first_refused(nodes)):
+            self.record(refused=refused)
         self._allocate(scope.memory)
         self.compute_and_check(partial(self._compute, scope.memory, nodes), expected, times)
+
+    def refuses(self, *outputs: Tensor) -> str:
+        """The first op of this graph that the backend's supports_op says no to, or ""."""
+        return self._first_refused(self._nodes([tensor.pointer for tensor in outputs]))
 
     def failure(self, *outputs: Tensor) -> str:
         """Run a graph that ought to fail, and give what the backend said, or "" if it did not fail."""
@@ -211,13 +221,15 @@ class GraphSession(ProgramSession):
                 ggml.build_forward_expand(scope.graph, root)
         nodes = [ggml.graph_node(scope.graph, index) for index in range(ggml.graph_n_nodes(scope.graph))]
         names = [ggml.text(name) for node in nodes for name in (ggml.op_name(node.op), ggml.op_desc(node))]
-        self.record(ops=tuple(dict.fromkeys((*self.so_far.ops, *names))))
-        return [node for node in nodes if ggml.text(ggml.op_name(node.op)) not in _ONLY_VIEWS]
+        if not set(names) <= set(self.so_far.ops):
+            self.record(ops=tuple(dict.fromkeys((*self.so_far.ops, *names))))
+        return [node for node in nodes if ggml.text(ggml.op_name(node.op)) not in ONLY_VIEWS]
 
-    def _ask_support(self, nodes: list[Any]) -> None:
-        refused = [node for node in nodes if not self.ggml.backend_supports_op(self.handle, node)]
-        if refused and not self.so_far.refused:
-            self.record(refused=self.ggml.text(self.ggml.op_desc(refused[0])))
+    def _first_refused(self, nodes: list[Any]) -> str:
+        refused = [
+            node for node in nodes if self.handle and not self.ggml.backend_supports_op(self.handle, node)
+        ]
+        return self.ggml.text(self.ggml.op_desc(refused[0])) if refused else ""
 
     def _allocate(self, memory: GraphMemory) -> None:
         ggml, context = self.ggml, self._scope.context
@@ -239,6 +251,7 @@ class GraphSession(ProgramSession):
     def _compute(self, memory: GraphMemory, nodes: list[Any]) -> None:
         ggml = self.ggml
         written = [node.view_src or node for node in nodes]
+        written += [tensor.pointer for tensor in self._inputs() if tensor.is_written]
         for node in nodes:
             if not node.view_src:
                 memory.poison(node)

@@ -6,14 +6,13 @@ import mmap
 import os
 import pickle
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from enum import IntEnum
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from patchkit.core.errors import Problem
-from patchkit.core.files import File
-from patchkit.tree.disk import write_file
 from patchkit.verify.building.variants import Build
 from patchkit.verify.cases.declaration import Case
 from patchkit.verify.results import CaseRun
@@ -81,8 +80,13 @@ class Channel:
         return frozenset(os.fsdecode((self.folder / "reads").read_bytes()).split("\0")[:-1])
 
     def answer(self, reply: Reply) -> None:
-        write_file(self.folder / "reply", File(pickle.dumps(reply)))
+        with (self.folder / "reply").open("ab") as file:  # a rename would wait for the disk
+            file.write(pickle.dumps(reply))
 
     def reply(self) -> Reply | None:
-        path = self.folder / "reply"
-        return pickle.loads(path.read_bytes()) if path.exists() else None
+        """The last one that was written whole."""
+        last = None
+        with suppress(FileNotFoundError, EOFError, pickle.UnpicklingError), (self.folder / "reply").open("rb") as file:
+            while True:
+                last = pickle.load(file)
+        return last

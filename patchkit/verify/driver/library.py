@@ -5,6 +5,8 @@ from __future__ import annotations
 import runpy
 from collections.abc import Callable
 from contextlib import AbstractContextManager
+from functools import cache
+from pathlib import Path
 from typing import Any
 
 from patchkit.core.messages import did_you_mean
@@ -13,11 +15,16 @@ from patchkit.verify.driver.session import StopRun
 from patchkit.verify.results import RunOutcome
 
 
+@cache
+def load_bindings(path: Path | None) -> dict[str, Any]:
+    return runpy.run_path(str(path))
+
+
 class Library:
     """`library.add` is ggml_add, and `library.TYPE_F32` is GGML_TYPE_F32."""
 
     def __init__(self, build: Build, under_test: Callable[[], AbstractContextManager[None]]) -> None:
-        bindings = runpy.run_path(str(build.bindings))
+        bindings = load_bindings(build.bindings)
         self.ffi, self.parameters = bindings["ffi"], bindings["PARAMETERS"]
         self._under_test = under_test
         # By full path, the lowest first: then no other ggml on the search path can answer to their names.

@@ -77,19 +77,22 @@ class Tensor:
 
 
 class Input(Tensor):
-    def __init__(self, library: Library, pointer: Any, values: Array, is_weight: bool) -> None:
+    def __init__(
+        self, library: Library, pointer: Any, values: Array, is_weight: bool, stored: Array | None = None
+    ) -> None:
         super().__init__(library, pointer)
         self.is_weight = is_weight
-        self.set(values)
+        self.is_written = False  # by an op whose result is another tensor
+        self.set(values, stored)
 
-    def set(self, values: Any) -> None:
+    def set(self, values: Any, stored: Array | None = None) -> None:
         """Give it other values, for the next run."""
         values = on_host(values)
         if ggml_shape(values.shape) != ggml_shape(self.ne[::-1]):
             raise ValueError(f"an array of shape {values.shape} does not fit a tensor of {list(self.ne)}")
         self._shape = values.shape
-        self._stored = self._encode(values)
-        self._intact = self._stored if self.type in NUMPY_TYPES else None
+        self.stored = self._encode(values) if stored is None else stored
+        self._intact = self.stored if self.type in NUMPY_TYPES else None
         self.is_uploaded = False
         vars(self).pop("values", None)
 
@@ -97,14 +100,14 @@ class Input(Tensor):
     def values(self) -> Array:
         """Exactly what the device is given, after rounding to the tensor's type: float64, or integers."""
         if self.type not in NUMPY_TYPES:
-            return self._decode(self._stored, self._shape).astype(np.float64)
-        values = self._stored.view(NUMPY_TYPES[self.type]).reshape(self._shape)
+            return self._decode(self.stored, self._shape).astype(np.float64)
+        values = self.stored.view(NUMPY_TYPES[self.type]).reshape(self._shape)
         return values.astype(np.float64 if self.type[0] == "f" else np.int64)
 
     def upload(self) -> None:
-        if self._stored.size:
-            data = self._library.ffi.from_buffer(self._stored)
-            self._library.backend_tensor_set(self.pointer, data, 0, self._stored.size)
+        if self.stored.size:
+            data = self._library.ffi.from_buffer(self.stored)
+            self._library.backend_tensor_set(self.pointer, data, 0, self.stored.size)
         # Backends repack quantized weights, so those do not read back as they were written.
         if self.type not in NUMPY_TYPES:
             self._intact = self._held()
@@ -116,7 +119,7 @@ class Input(Tensor):
     def _held(self) -> Array:
         """Repacked, it may take less room than ggml_nbytes, and what follows is not its own."""
         room = self._library.backend_buffer_get_alloc_size(self.pointer.buffer, self.pointer)
-        return self._first_bytes(min(room, self._stored.size))
+        return self._first_bytes(min(room, self.stored.size))
 
     def _encode(self, values: Array) -> Array:
         if self.type in NUMPY_TYPES:

@@ -81,6 +81,7 @@ def _row(result: CaseResult, basis: Basis, hasher: EvidenceHasher, sanitized: bo
         text=hasher.text_of(hasher.file_of(result.case)),
         reads=hasher.reads_of(result.case, stock.reads | patched.reads),
         settings=hasher.settings_of(result.backend),
+        may_decline=result.verdict is CaseVerdict.DECLINED,
     )
 
 

@@ -45,6 +45,7 @@ class EvidenceRow:
     text: str = ""  # a digest of that file and its helpers
     reads: tuple[FileDigest, ...] = ()  # besides those
     settings: str = ""  # a digest of what upstream.toml says of its backend
+    may_decline: bool = False
 
     @property
     def result(self) -> CaseResult:
@@ -53,7 +54,7 @@ class EvidenceRow:
             return CaseRun(outcome, error=error, device=self.device, timing=timing)
 
         return CaseResult(
-            Case(self.case, {}, CaseOptions(bench=self.bench), Place(""), 0),
+            Case(self.case, {}, CaseOptions(bench=self.bench, may_decline=self.may_decline), Place(""), 0),
             self.backend,
             run(self.stock, self.stock_error, self.stock_seconds),
             run(self.patched, self.patched_error, self.patched_seconds),

@@ -71,14 +71,14 @@ def _judge(
             builds = harness.build(without, cases)
         except BuildFailed as failure:
             return True, f"without it, {failure}"
-        passing = [(case, run) for case, run in zip(cases, full, strict=True) if _passed(run)]
+        passing = [(case, run) for case, run in zip(cases, full, strict=True) if _passed(case, run)]
         unrun = [case for case in listed if case not in cases and harness.backend.accepts(case)]
         unrun += [case for case, run in zip(cases, full, strict=True) if run.outcome is RunOutcome.NOT_RUN]
         runs = harness.run(builds, [case for case, _ in passing])
         for (case, before), after in zip(passing, runs, strict=True):
             if after.outcome is RunOutcome.NOT_RUN:
                 unrun.append(case)
-            elif not _passed(before) <= _passed(after):
+            elif not _passed(case, before) <= _passed(case, after):
                 return True, f"without it, {case.title} on {harness.backend.label} does not pass"
         if unrun:
             doubt = f"{unrun[0].id} did not run on {harness.backend.label}"
@@ -91,5 +91,8 @@ def _judge(
     return (None, doubt) if doubt else answer
 
 
-def _passed(run: CaseRun) -> set[str]:
-    return {name for name, outcome in (run.parts or {"": run.outcome}).items() if outcome is RunOutcome.PASS}
+def _passed(case: Case, run: CaseRun) -> set[str]:
+    if case.options.may_decline and run.outcome is RunOutcome.UNSUPPORTED:
+        return {"declined"}
+    passed = {name for name, it in (run.parts or {"": run.outcome}).items() if it is RunOutcome.PASS}
+    return passed | {"declined"} if passed and case.options.may_decline else passed

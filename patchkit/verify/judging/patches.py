@@ -35,7 +35,7 @@ def patch_verdict(
         return PatchVerdict.NOT_RUN if whole.isdisjoint(touched) else PatchVerdict.BUILT
     if patch.speed:
         return _by_speed(own)
-    if CaseVerdict.FIXED in verdicts:
+    if any(verdict.is_fix for verdict in verdicts):
         return PatchVerdict.FIXED
     if any(map(_is_inconclusive, own)):
         return PatchVerdict.PARTLY_RUN

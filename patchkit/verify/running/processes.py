@@ -43,40 +43,45 @@ class ProcessExit:
 
 def run_all(launches: Sequence[Launch], jobs: int) -> Iterator[tuple[int, ProcessExit]]:
     """Each launch's index and exit, as it ends."""
-    # These import this module, and some need NumPy.
-    from patchkit.verify.backends import ggml
-    from patchkit.verify.driver import graph, worker
-
-    context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload([worker.__name__, graph.__name__, ggml.__name__, "numpy.random"])
     waiting = deque(enumerate(launches))
     running: dict[BaseProcess, tuple[int, float]] = {}
     try:
         while waiting or running:
             while waiting and len(running) < jobs:
                 index, launch = waiting.popleft()
-                started = context.Process(target=_start, args=(launch,))
-                started.start()
-                running[started] = index, time.monotonic() + launch.timeout
+                running[start(launch)] = index, time.monotonic() + launch.timeout
             soonest = min(deadline for _, deadline in running.values())
             ended = wait([process.sentinel for process in running], max(0, soonest - time.monotonic()))
             for process, (index, deadline) in list(running.items()):
                 if process.sentinel in ended or time.monotonic() >= deadline:
                     timed_out = process.sentinel not in ended
-                    status = _end(process)
+                    status = end(process)
                     del running[process]
                     folder = launches[index].folder
                     yield index, ProcessExit(status, read_log(folder), timed_out, folder)
     finally:
         for process in running:
-            _end(process)
+            end(process)
 
 
 def read_log(folder: Path) -> str:
     return (folder / LOG).read_text("utf-8", "replace") if (folder / LOG).exists() else ""
 
 
-def _end(process: BaseProcess) -> int:
+def start(launch: Launch, *modules: str) -> BaseProcess:
+    """If it is the first, all later ones find these modules imported too."""
+    # These import this module, and some need NumPy.
+    from patchkit.verify.backends import ggml
+    from patchkit.verify.driver import graph, worker
+
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload([worker.__name__, graph.__name__, ggml.__name__, "numpy.random", *modules])
+    process = context.Process(target=_enter, args=(launch,))
+    process.start()
+    return process
+
+
+def end(process: BaseProcess) -> int:
     """End it, with whatever it started."""
     with contextlib.suppress(ProcessLookupError, PermissionError):
         os.killpg(process.pid or 0, signal.SIGKILL)
@@ -85,7 +90,7 @@ def _end(process: BaseProcess) -> int:
     return process.exitcode or 0
 
 
-def _start(launch: Launch) -> None:
+def _enter(launch: Launch) -> None:
     os.setsid()
     with contextlib.suppress(ImportError):  # without it, a crash may leave a core file
         import resource
@@ -95,7 +100,7 @@ def _start(launch: Launch) -> None:
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(log, 1)
     os.dup2(log, 2)
-    (launch.folder / "work").mkdir()
+    (launch.folder / "work").mkdir(exist_ok=True)
     os.chdir(launch.folder / "work")
     os.environ.clear()
     os.environ.update(launch.env)

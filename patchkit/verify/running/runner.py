@@ -86,7 +86,7 @@ class Runner:
                 job = Job(
                     case, self.kernels, *names, build, self.seed, bool(prefix), bench, trace, self.counts
                 )
-                launches.append(_prepare(job, backend, prefix, Path(scratch, str(number))))
+                launches.append(prepare(job, backend, prefix, Path(scratch, str(number))))
             if trace:
                 exits = run_all(launches, cores())
             else:
@@ -113,7 +113,7 @@ class Runner:
             for number, case in enumerate(cases):
                 names = backend.name, backend.session, backend.ggml_device
                 job = Job(case, self.kernels, *names, build, self.seed, instrumented=True)
-                launch = _prepare(job, backend, (), Path(scratch, str(number)))
+                launch = prepare(job, backend, (), Path(scratch, str(number)))
                 variables = {**gcov.environment(counters, launch.folder), **backend.coverage_environment()}
                 launches.append(replace(launch, env={**launch.env, **variables}))
             for number, ended in run_all(launches, self._jobs(backend)):
@@ -126,7 +126,7 @@ def environment(backend: Backend, case: Case) -> dict[str, str]:
     return {**os.environ, "GGML_NO_BACKTRACE": "1", **backend.environment(case), **case.options.env}
 
 
-def _prepare(job: Job, backend: Backend, prefix: Sequence[str], folder: Path) -> Launch:
+def prepare(job: Job, backend: Backend, prefix: Sequence[str], folder: Path) -> Launch:
     from patchkit.verify.driver import worker  # it needs NumPy
 
     folder.mkdir()

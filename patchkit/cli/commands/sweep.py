@@ -1,0 +1,40 @@
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from patchkit.cli.options import PATCH, context, json_option
+from patchkit.cli.render import terminal
+from patchkit.cli.render.sweep import text
+from patchkit.ops.sweep import sweep
+
+
+@click.command("sweep")
+@click.argument("patches", metavar="[PATCH]...", nargs=-1, type=PATCH)
+@click.option("--op", metavar="OP", multiple=True, help="Default: those that PATCH touches, or else all.")
+@click.option("--backend", metavar="B", multiple=True, help="Default: those that the patches touch, or cpu.")
+@click.option("--device", metavar="D", default="", help="gpu, emulated, or emulated:sm_75, as for verify.")
+@click.option(
+    "--budget",
+    metavar="SECONDS",
+    type=float,
+    help="Time for running, and not for building. Default: for each backend, 3 for each op and at least 60.",
+)
+@click.option("--seed", metavar="N", type=click.IntRange(0), default=0, help="Decides the graphs.")
+@click.option("--shard", metavar="I/N", default="1/1", help="Do the Ith of N shares of the work.")
+@click.option("--write", metavar="DIR", type=Path, help="Save each finding there as a case.")
+@json_option
+def command(**options: Any) -> None:
+    """Look for graphs that a backend gets wrong, on stock and patched.
+
+    It makes graphs of many types, shapes and layouts, and compares each result with float64. With PATCH, only
+    a graph that the patch breaks fails the command.
+
+    \b
+    Example:
+      patchkit sweep cuda-softmax-rows
+      patchkit sweep --op ROLL --backend cuda --device emulated --write kernels
+    """
+    terminal.show(sweep(context(), **options), text)

@@ -1,0 +1,132 @@
+"""`patchkit sweep`. What needs NumPy is imported when it runs, as NumPy is optional."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from patchkit.core.errors import BadInput, CannotRun, Problem
+from patchkit.core.messages import count
+from patchkit.ops.common.arguments import Names, StrPath, UsageError, names_in
+from patchkit.ops.common.context import Context
+from patchkit.ops.common.paths import from_cwd
+from patchkit.ops.common.result import Result
+from patchkit.ops.common.verify_setup import load_catalog, parse_shard, require_tools
+from patchkit.reports.json import faults
+from patchkit.verify.results import CaseVerdict
+
+if TYPE_CHECKING:
+    from patchkit.verify.sweep.findings import BackendTally, SweepFinding
+
+
+@dataclass(frozen=True, kw_only=True)
+class SweepResult(Result):
+    findings: list[SweepFinding]
+    backends: list[BackendTally]
+
+    @property
+    def graphs(self) -> int:
+        return sum(tally.graphs for tally in self.backends)
+
+    def _json(self) -> dict[str, Any]:
+        return {
+            "graphs": self.graphs,
+            "findings": [*map(_finding_json, self.findings)],
+            "backends": [*map(_tally_json, self.backends)],
+        }
+
+
+def sweep(
+    context: Context,
+    patches: Names = (),
+    *,
+    op: Names = (),
+    backend: Names = (),
+    device: str = "",
+    budget: float | None = None,
+    seed: int = 0,
+    shard: str = "1/1",
+    write: StrPath | None = None,
+) -> SweepResult:
+    """Look for graphs that a backend gets wrong, on stock and patched."""
+    if seed < 0 or (budget is not None and not 0 < budget < math.inf):
+        raise UsageError("--seed takes a number from 0 up, and --budget a number of seconds above 0.")
+    share, folder = parse_shard(shard), Path(write) if write else None
+    require_tools("sweep", "numpy", "cffi", "threadpoolctl")
+    from patchkit.verify.building.context import BuildContext
+    from patchkit.verify.sweep.case_files import with_free_names, write_cases
+    from patchkit.verify.sweep.sweeping import Sweep, SweepOptions
+
+    if folder and folder.exists() and not folder.is_dir():
+        raise BadInput(f"--write takes a folder, and {folder} is a file")
+    options = SweepOptions(names_in(patches), names_in(op), names_in(backend), device, budget, seed, share)
+    catalog, builds = load_catalog(context), BuildContext(progress=context.reporter.task)
+    sweeping = Sweep(context.plan, catalog, options, builds)
+    if folder:
+        folder.mkdir(parents=True, exist_ok=True)  # before the long part, in case it cannot be
+    report = sweeping.run()
+    context.reporter.warn(builds.warnings)
+    findings = [*with_free_names(report.findings, {case.name for case in catalog.cases}, folder)]
+    result = SweepResult(
+        findings=write_cases(findings, folder) if folder else findings, backends=report.backends
+    )
+    if not result.graphs:
+        raise CannotRun("no graph ran, so nothing was checked")
+    return replace(result, problems=_problems(result.findings, options.patches))
+
+
+def _problems(findings: list[SweepFinding], patches: Names) -> list[Problem]:
+    """Upstream's own faults do not count against the patches that were named."""
+    regressed = [finding for finding in findings if finding.verdict is CaseVerdict.REGRESSED]
+    problems = [
+        Problem(
+            f"{it.op} regressed on {it.backend_label}: {it.summary}",
+            detail=it.trial.graph.source,
+            patches=tuple(patches),
+            kind="regressed",
+        )
+        for it in regressed
+    ]
+    failing = {finding.group for finding in findings if finding.verdict is CaseVerdict.FAILING}
+    if failing and not patches:
+        problems.append(
+            Problem(f"the sweep found {count(len(failing), 'fault')} in upstream", kind="failing")
+        )
+    return problems
+
+
+def _finding_json(finding: SweepFinding) -> dict[str, Any]:
+    trial = finding.trial
+    return {
+        "op": finding.op,
+        "backend": finding.backend,
+        "emulated": finding.emulated,
+        "stock": trial.stock.outcome.value,
+        "patched": trial.patched.outcome.value,
+        "verdict": finding.verdict.value,
+        "case": finding.case,
+        "summary": finding.summary,
+        "kind": trial.symptom.kind.name.lower().replace("_", " "),
+        "group": finding.group,
+        "graphs": finding.graphs,
+        "source": trial.graph.source,
+        "file": finding.file and from_cwd(str(finding.file)),
+        "stock_detail": trial.stock.detail,
+        "patched_detail": trial.patched.detail,
+        "stock_faults": faults(trial.stock),
+        "patched_faults": faults(trial.patched),
+    }
+
+
+def _tally_json(tally: BackendTally) -> dict[str, Any]:
+    return {
+        "backend": tally.backend,
+        "emulated": tally.emulated,
+        "graphs": tally.graphs,
+        "seconds": round(tally.seconds, 1),
+        "graphs_per_second": round(tally.graphs / tally.seconds, 1) if tally.seconds else 0,
+        "ops": {op: {it.value: n for it, n in counts.items()} for op, counts in tally.outcomes.items()},
+        "not_generated": [*tally.not_generated],
+    }

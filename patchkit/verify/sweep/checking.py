@@ -1,0 +1,123 @@
+"""A `g` that follows each call in float64, so that a case needs no reference of its own."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from patchkit.verify.driver.compare import Array, compare
+from patchkit.verify.driver.graph import ONLY_VIEWS, GraphSession
+from patchkit.verify.driver.tensor import Input, Tensor
+from patchkit.verify.sweep.definitions import Definitions, load_definitions
+from patchkit.verify.sweep.evaluation import Evaluation, Region, Step, largest, rounding
+from patchkit.verify.sweep.inputs import Inputs, quantized_blocks
+from patchkit.verify.sweep.laws import own_answer
+
+# The tolerance is MARGIN times the largest change that any of SAMPLES disturbed evaluations shows.
+_MARGIN, _SAMPLES = 4, 8
+_SMALLEST_NORMAL = {"f16": 2.0**-14}  # a device may flush what is smaller to zero
+_ADDS_OPERAND = {"soft_max_add_sinks": "sinks", "flash_attn_ext_add_sinks": "sinks"}
+
+
+def checked(g: GraphSession) -> CheckedGraph:
+    """Wrap a case's `g`, so that `g.expect(tensor)` compares it with patchkit's own references."""
+    return CheckedGraph(g, definitions_in(g.job.kernels))
+
+
+@cache
+def definitions_in(kernels: Path) -> Definitions:
+    return load_definitions(kernels)
+
+
+class CheckedGraph:
+    def __init__(self, session: GraphSession, definitions: Definitions) -> None:
+        self._session, self._references = session, definitions.references
+        self._makers = Inputs(session)
+        self._inputs: list[Input] = []
+        self._calls: list[tuple[str, tuple[Any, ...], Tensor, dict[str, Any]]] = []
+        self._tensors: list[Tensor] = []
+
+    def __getattr__(self, name: str) -> Any:
+        if name in self._references:  # even `log`, which is something else on a plain `g`
+            return self._followed(name, self._session.__getattr__(name))
+        found = getattr(self._makers if hasattr(self._makers, name) else self._session, name)
+        return self._followed(name, found) if callable(found) else found
+
+    def _followed(self, name: str, function: Callable[..., Any]) -> Callable[..., Any]:
+        def call(*arguments: Any, **named: Any) -> Any:
+            result = function(*arguments, **named)
+            self._tensors += [result] if isinstance(result, Tensor) else []
+            if isinstance(result, Input):
+                self._inputs.append(result)
+            elif isinstance(result, Tensor) and self._op(result) not in ONLY_VIEWS:
+                if named:
+                    raise TypeError(f"after checked(g), give the arguments of g.{name} by position")
+                self._calls.append((name.removesuffix("_inplace"), arguments, result, {}))
+            elif name in _ADDS_OPERAND:
+                operands = next(operands for *_, made, operands in self._calls if made is arguments[0])
+                operands[_ADDS_OPERAND[name]] = arguments[1]
+            return result
+
+        return call
+
+    def _op(self, tensor: Tensor) -> str:
+        ggml = self._session.ggml
+        return ggml.text(ggml.op_name(tensor.pointer.op))
+
+    def expect(self, output: Tensor, batched: bool = False) -> None:
+        """Run the graph, unless the backend refuses it, and compare all memory that the output lies in."""
+        session = self._session
+        if refused := session.refuses(output):
+            session.unsupported(f"supports_op refuses {refused}")
+        steps = [
+            Step(
+                self._references.get(name) or own_answer(session, name, arguments, batched), arguments, *rest
+            )
+            for name, arguments, *rest in self._calls
+        ]
+        changed = [step.arguments[index] for step in steps for index in step.reference.writes]
+        for tensor in changed:
+            tensor.is_written = True
+        session.run(output)
+        if session.job.trace:
+            return
+        regions = {tensor: self._region(tensor) for tensor in self._tensors}
+        owners = {tensor.pointer: tensor for tensor in self._tensors if not tensor.pointer.view_src}
+        if not all(region.owner in owners for region in regions.values()):
+            raise ValueError("a function made a view of a tensor of its own; call its steps one by one")
+        compared = [owners[regions[tensor].owner] for tensor in (output, *changed)]
+        actual = [tensor.read().reshape(tensor.ne[::-1]) for tensor in compared]
+        inputs = {tensor.pointer: tensor.values for tensor in self._inputs}
+
+        @cache
+        def evaluation(seed: int | None) -> Evaluation:
+            return Evaluation(inputs, regions, seed).run(steps)
+
+        if steps and steps[-1].reference.unordered:
+            actual[0] = np.sort(actual[0])
+        for tensor, values in zip(compared, actual, strict=True):
+            self._compare(tensor, values, evaluation)
+
+    def _compare(self, tensor: Tensor, actual: Array, evaluation: Callable[[int | None], Evaluation]) -> None:
+        reference = evaluation(None).view(tensor)
+        atol, rtol = _SMALLEST_NORMAL.get(tensor.type, 1e-30), rounding(tensor.type)
+        if self._session.ggml.is_quantized(tensor.pointer.type):
+            atol = 2 * quantized_blocks(self._session, tensor.type)[1] * largest(reference)
+        change = 0.0
+        for seed in range(_SAMPLES):  # each can only widen the tolerance, so most graphs need few
+            if not compare(actual, reference, atol + _MARGIN * change, rtol).fault:
+                break
+            with np.errstate(invalid="ignore"):
+                change = max(change, largest(evaluation(seed).view(tensor) - reference))
+        self._session.compare(actual, reference, atol + _MARGIN * change, rtol)
+
+    def _region(self, tensor: Tensor) -> Region:
+        ggml, pointer = self._session.ggml, tensor.pointer
+        block, size = ggml.blck_size(pointer.type), ggml.type_size(pointer.type)
+        strides = tensor.nb[0] // size, *(stride // size * block for stride in tensor.nb[1:])
+        offset = pointer.view_offs // size * block
+        return Region(pointer.view_src or pointer, tensor.ne[::-1], strides[::-1], offset)

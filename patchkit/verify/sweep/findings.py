@@ -1,0 +1,155 @@
+"""What a sweep found, as values, in the words of a report."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from patchkit.verify.results import CaseVerdict, RunOutcome, backend_label
+from patchkit.verify.sweep.search import KnownFault
+from patchkit.verify.sweep.symptoms import Kind
+from patchkit.verify.sweep.trials import Trial
+
+_NOT_PACKED = ("permuted", "transposed", "padded", "strided")
+_ORDER = CaseVerdict.REGRESSED, CaseVerdict.FAILING, CaseVerdict.DECLINED, CaseVerdict.FIXED
+_MOST_VALUES = 3  # that a summary lists
+
+
+@dataclass(frozen=True)
+class SweepFinding:
+    op: str
+    backend: str
+    emulated: bool
+    trial: Trial
+    condition: str  # under which it fails
+    case: str
+    graphs: int  # that failed so
+    group: int = 0  # findings of one cause share it
+    file: Path | None = None  # where its case was written
+
+    @property
+    def verdict(self) -> CaseVerdict:
+        return self.trial.verdict
+
+    @property
+    def summary(self) -> str:
+        return f"{self.trial.symptom.words} {f'where {self.condition}' if self.condition else 'on any input'}"
+
+    @property
+    def backend_label(self) -> str:
+        return backend_label(self.backend, self.emulated)
+
+
+@dataclass(frozen=True)
+class BackendTally:
+    backend: str
+    emulated: bool
+    seconds: float
+    outcomes: Mapping[str, Mapping[RunOutcome, int]]  # by op, on the patched side
+    not_generated: Sequence[str]  # ops of the tree that were due, and that no generator makes
+
+    @property
+    def graphs(self) -> int:
+        return sum(sum(counts.values()) for counts in self.outcomes.values())
+
+    @property
+    def refused(self) -> int:
+        return sum(counts.get(RunOutcome.UNSUPPORTED, 0) for counts in self.outcomes.values())
+
+
+@dataclass
+class SweepReport:
+    findings: list[SweepFinding] = field(default_factory=list)
+    backends: list[BackendTally] = field(default_factory=list)
+
+
+def finding_of(op: str, backend: str, emulated: bool, fault: KnownFault) -> SweepFinding:
+    graph = fault.trial.graph
+    unusual = {name: [*seen] for name, seen in fault.values.items() if f"{name}.format" not in fault.values}
+    sizes = {name: size * graph.choices[name].multiple for name, size in graph.sizes.items()}
+    sizes = {name: size for name, size in sizes.items() if size > 8 or not unusual}
+    phrases = [
+        *(_phrase(*item) for item in unusual.items()),
+        *(f"{name} is {n}" for name, n in sizes.items()),
+    ]
+    words = [
+        *(_word(name, values[0]) for name, values in unusual.items()),
+        *map("%s_%d".__mod__, sizes.items()),
+    ]
+    name = re.sub(r"[^a-z0-9]+", "_", "_".join([op, *(words or ["plain"])]).lower()).strip("_")
+    return SweepFinding(op, backend, emulated, fault.trial, " and ".join(phrases), name, fault.graphs)
+
+
+def _phrase(name: str, values: Sequence[object]) -> str:
+    owner, _, kind = name.removesuffix(".format").rpartition(".")
+    if owner and kind != "type":
+        return f"{owner} is {kind}"
+    if values[0] is True:
+        return f"it is {name.replace('_', ' ').replace('then ', 'followed by ')}"
+    listed = [*map(str, values[:_MOST_VALUES]), *(["others"] if len(values) > _MOST_VALUES else [])]
+    subject = f"{owner}'s type" if owner else {"type": "the type", "then": "what follows"}.get(kind, kind)
+    return f"{subject} is {' or '.join(listed)}"
+
+
+def _word(name: str, value: object) -> str:
+    owner, _, kind = name.removesuffix(".format").removeprefix("a.").rpartition(".")
+    if kind in ("type", "then"):
+        return f"{owner}_{value}"
+    return f"{owner}_{kind}" if "." in name or value is True else f"{kind}_{value}"
+
+
+def ranked(findings: Iterable[SweepFinding]) -> list[SweepFinding]:
+    """The most serious first, with each group together. An op has one finding for a line that it stops at."""
+
+    def rank(finding: SweepFinding) -> tuple[object, ...]:
+        graph = finding.trial.graph
+        plainness = len(graph.unusual), len(graph.source), finding.case
+        return (
+            _ORDER.index(finding.verdict),
+            finding.trial.symptom.kind,
+            finding.backend,
+            finding.op,
+            *plainness,
+        )
+
+    groups: dict[object, list[SweepFinding]] = {}
+    for finding in sorted(findings, key=rank):
+        groups.setdefault((finding.backend, finding.verdict, _cause(finding)), []).append(finding)
+    return [
+        replace(finding, group=number)
+        for number, group in enumerate(groups.values(), 1)
+        for finding in _distinct(group)
+    ]
+
+
+def _cause(finding: SweepFinding) -> object:
+    symptom, graph = finding.trial.symptom, finding.trial.graph
+    if _names_its_line(finding):
+        return symptom.site
+    names = frozenset(re.sub(rf"\.({'|'.join(_NOT_PACKED)})$", ".layout", name) for name in graph.unusual)
+    layouts = frozenset(name for name in names if name.endswith(".layout"))
+    return (
+        finding.op,
+        symptom.site,
+        layouts or names,
+        not layouts and any(n > 8 for n in graph.sizes.values()),
+    )
+
+
+def _names_its_line(finding: SweepFinding) -> bool:
+    """A device's errors all come out at one line of the host's code."""
+    symptom = finding.trial.symptom
+    return (
+        symptom.kind is Kind.ABORT and symptom.words.startswith("an abort") and "error:" not in symptom.site
+    )
+
+
+def _distinct(group: Sequence[SweepFinding]) -> Iterator[SweepFinding]:
+    for op in dict.fromkeys(finding.op for finding in group):
+        same = [finding for finding in group if finding.op == op]
+        if _names_its_line(same[0]):
+            yield replace(same[0], graphs=sum(finding.graphs for finding in same))
+        else:
+            yield from same

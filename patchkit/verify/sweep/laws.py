@@ -1,0 +1,44 @@
+"""What stands in for the reference of an op that has none: the backend's own answer, on plainer inputs.
+
+A view must give what its packed copy gives, in place what out of place does, and a batch what its items do.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from patchkit.verify.driver.compare import Array
+from patchkit.verify.driver.graph import GraphSession
+from patchkit.verify.driver.tensor import Tensor
+from patchkit.verify.sweep.definitions import Reference
+
+
+def own_answer(session: GraphSession, function: str, tensors: Sequence[Any], batched: bool) -> Reference:
+    """`tensors` are the arguments of the call that is judged."""
+
+    def compute(*arguments: Any) -> Array:
+        inputs = [
+            session.input(values, tensor.type) if isinstance(tensor, Tensor) else values
+            for tensor, values in zip(tensors, arguments, strict=True)
+        ]
+        output: Tensor = getattr(session, function)(*inputs)
+        if session.refuses(output):
+            session.skip(f"{function} has no reference, and the backend refuses its packed form")
+        session.run(output)
+        values = output.read().astype(np.float64)
+        session.check(not np.isnan(values).any(), f"{function} gave NaN on packed inputs")
+        return values.reshape(output.ne[::-1])
+
+    def compute_each(*arguments: Any) -> Array:
+        count = max(len(item) for item in arguments if isinstance(item, np.ndarray))
+        items = [[_item(argument, index) for argument in arguments] for index in range(count)]
+        return np.concatenate([compute(*item) for item in items])
+
+    return Reference(function, compute_each if batched else compute)
+
+
+def _item(argument: Any, index: int) -> Any:
+    return argument[index % len(argument)][None] if isinstance(argument, np.ndarray) else argument

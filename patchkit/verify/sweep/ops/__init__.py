@@ -1,0 +1,1 @@
+"""A generator and a float64 reference for each op of ggml."""

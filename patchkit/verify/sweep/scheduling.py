@@ -1,0 +1,138 @@
+"""Shares a budget of time among the searches of one backend, on every core."""
+
+from __future__ import annotations
+
+import tempfile
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from patchkit.core.errors import BadInput, CannotRun
+from patchkit.verify.backends.base import Backend, RebuildNeeded
+from patchkit.verify.cases.declaration import Case
+from patchkit.verify.driver.job import Job
+from patchkit.verify.results import CaseRun, RunOutcome
+from patchkit.verify.sweep.builder import Graph
+from patchkit.verify.sweep.search import Search
+from patchkit.verify.sweep.worker import NoDevice, Worker
+
+_TURN_SECONDS = 0.2
+GRAPH_SECONDS = 30  # at most, for one graph
+_GRACE_SECONDS = 10  # past the budget, to finish shrinking
+_MOST_REPEATS = 2000  # in a row, after which a generator has nothing new
+
+
+@dataclass
+class Budget:
+    seconds: float
+    spent: float = 0
+    not_run: Counter[tuple[str, str]] = field(default_factory=Counter)  # by op and reason
+
+
+class _Sides:
+    """One thread's processes. Where the builds are equal, one run stands for both."""
+
+    def __init__(self, workers: Sequence[Worker], budget: Budget, deadline: float) -> None:
+        self._workers, self._budget, self._deadline = workers, budget, deadline
+        self._last: tuple[Graph, CaseRun | None] | None = None
+        self.case: Case
+
+    def patched(self, graph: Graph) -> CaseRun | None:
+        self._last = graph, self._run(self._workers[-1], graph)
+        return self._last[1]
+
+    def stock(self, graph: Graph) -> CaseRun | None:
+        if len(self._workers) == 1 and self._last and self._last[0] is graph:
+            return self._last[1]
+        return self._run(self._workers[0], graph)
+
+    def restart(self) -> None:
+        for worker in self._workers:
+            worker.restart()
+
+    def _run(self, worker: Worker, graph: Graph) -> CaseRun | None:
+        if (left := self._deadline - time.monotonic()) <= 0:
+            return None
+        try:
+            run = worker.run(self.case, graph.source, min(left, GRAPH_SECONDS))
+        except (RebuildNeeded, NoDevice, BadInput):
+            raise
+        except CannotRun as error:
+            run = CaseRun(RunOutcome.NOT_RUN, error.problems[0].message)
+        except TimeoutError:
+            if left < GRAPH_SECONDS:
+                return None
+            run = CaseRun(RunOutcome.NOT_RUN, f"no answer in {GRAPH_SECONDS} s from:\n{graph.source}")
+        if run.outcome is RunOutcome.NOT_RUN:
+            self._budget.not_run[self.case.op, run.detail] += 1
+            return None
+        return run
+
+
+@contextmanager
+def workers_for(backend: Backend, jobs: Sequence[Job]) -> Iterator[list[Worker]]:
+    with tempfile.TemporaryDirectory(prefix="patchkit-") as scratch:
+        workers = [Worker(backend, job, Path(scratch, str(number))) for number, job in enumerate(jobs)]
+        try:
+            yield workers
+        finally:
+            for worker in workers:
+                worker.stop()
+
+
+def spend(
+    budget: Budget,
+    searches: Sequence[Search],
+    cases: Mapping[str, Case],
+    backend: Backend,
+    jobs: Sequence[Job],
+    advance: Callable[[int], None],
+) -> None:
+    """The search that has had the least time goes next. `jobs` are stock's and patched's, or one for both."""
+    idle, lock, stopped = list(searches), threading.Lock(), threading.Event()
+    start = time.monotonic() - budget.spent
+    deadline = start + budget.seconds
+
+    def next_search(last: Search | None) -> Search | None:
+        with lock:
+            now = min(time.monotonic() - start, budget.seconds)
+            advance(int(now) - int(min(budget.spent, now)))
+            budget.spent = time.monotonic() - start
+            idle.extend(filter(None, [last]))
+            if not idle or stopped.is_set() or now >= budget.seconds:
+                return None
+            return idle.pop(min(range(len(idle)), key=lambda index: idle[index].seconds))
+
+    def work() -> None:
+        with workers_for(backend, jobs) as workers:
+            sides = _Sides(workers, budget, deadline + _GRACE_SECONDS)
+            search = next_search(None)
+            try:
+                while search:
+                    sides.case = cases[search.generator.op]
+                    search = next_search(search if _take_turn(search, sides) else None)
+            except BaseException:
+                stopped.set()
+                raise
+
+    with ThreadPoolExecutor(backend.jobs) as pool:
+        try:
+            for future in [pool.submit(work) for _ in range(backend.jobs)]:
+                future.result()
+        finally:
+            stopped.set()
+            budget.spent = time.monotonic() - start
+
+
+def _take_turn(search: Search, sides: _Sides) -> bool:
+    """False once the search has no new graph to give."""
+    start, repeats = time.monotonic(), 0
+    while repeats < _MOST_REPEATS and (repeats or time.monotonic() < start + _TURN_SECONDS):
+        repeats = 0 if search.step(sides) else repeats + 1
+    search.seconds += time.monotonic() - start
+    return not repeats

@@ -1,0 +1,158 @@
+"""The search for the faults of one op: try a graph, and shrink it if it fails in a way that is new."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+from patchkit.verify.results import CaseRun, RunOutcome
+from patchkit.verify.sweep.builder import Graph, Headers, generate
+from patchkit.verify.sweep.choices import Chooser, RandomChooser
+from patchkit.verify.sweep.definitions import Generator
+from patchkit.verify.sweep.shrinking import Shrinker
+from patchkit.verify.sweep.symptoms import Kind, Symptom, symptom_of
+from patchkit.verify.sweep.trials import Trial
+
+_RECHECK_EVERY = 16  # graphs that a known fault is expected to kill
+
+
+class Sides(Protocol):
+    """Each method gives None where the graph did not run."""
+
+    def stock(self, graph: Graph) -> CaseRun | None: ...
+
+    def patched(self, graph: Graph) -> CaseRun | None: ...
+
+    def restart(self) -> None: ...
+
+
+@dataclass
+class KnownFault:
+    trial: Trial  # the smallest
+    values: dict[str, dict[Any, None]]  # for each choice that it needs, the options that showed it
+    graphs: int = 1
+    expected: int = 0  # graphs that looked as if they would show it
+    surprises: int = 0  # those of them that passed
+
+    def covers(self, graph: Graph) -> bool:
+        """Whether the graph has what this fault needs, as far as is known."""
+        unusual, sizes = graph.unusual, graph.sizes
+        return all(name in unusual and unusual[name] in seen for name, seen in self.values.items()) and all(
+            sizes.get(name, 0) >= size for name, size in self.trial.graph.sizes.items()
+        )
+
+    def add(self, graph: Graph) -> None:
+        self.graphs += 1
+        for name, seen in self.values.items():
+            seen[graph.choices[name].value] = None
+
+
+@dataclass
+class OpResults:
+    """Shared by the searches of one op."""
+
+    faults: list[KnownFault] = field(default_factory=list)
+    outcomes: Counter[RunOutcome] = field(default_factory=Counter)  # of new graphs, on the patched side
+
+
+class Search:
+    def __init__(self, generator: Generator, headers: Headers, seed: str, results: OpResults) -> None:
+        self.generator, self.results = generator, results
+        self.seconds = 0.0
+        self._headers, self._chooser = headers, RandomChooser(seed)
+        self._seen: set[int] = set()
+
+    def step(self, sides: Sides) -> bool:
+        """Try the next graph. False if there was no new one."""
+        self._chooser.start()
+        graph = generate(self.generator, self._headers, self._chooser)
+        if not graph or hash(graph.source) in self._seen:
+            return False
+        self._seen.add(hash(graph.source))
+        known = next((it for it in self.results.faults if _is_costly(it) and it.covers(graph)), None)
+        if known:
+            known.expected += 1
+        trusted = known if known and known.expected % _RECHECK_EVERY > 0 else None
+        if trusted and _ends_process(trusted.trial.symptoms[1]):
+            return False
+        if not (patched := sides.patched(graph)):
+            return True
+        if symptom_of(patched).kind is not Kind.INVALID:
+            self.results.outcomes[patched.outcome] += 1
+        if trusted and symptom_of(patched) == trusted.trial.symptoms[1]:
+            return True
+        if stock := sides.stock(graph):
+            trial = Trial(graph, stock, patched)
+            if trial.is_finding or trial.is_invalid:
+                self._investigate(trial, sides)
+            elif known and patched.outcome is RunOutcome.PASS:
+                known.surprises += 1
+        return True
+
+    def _investigate(self, trial: Trial, sides: Sides) -> None:
+        shrinker = Shrinker(trial, self._attempts(trial, sides))
+        if self._is_known(shrinker):
+            return
+        sides.restart()  # an earlier graph may have spoiled the process
+        again = _run(shrinker.best.graph, sides)
+        if not again or again.symptoms != trial.symptoms:
+            return
+        smallest = shrinker.shrink()
+        twins = [it for it in self.results.faults if cause(it.trial) == cause(smallest)]
+        if twins:
+            twins[0].add(smallest.graph)
+        else:
+            values = {name: {value: None} for name, value in smallest.graph.unusual.items()}
+            self.results.faults.append(KnownFault(smallest, values))
+
+    def _is_known(self, shrinker: Shrinker) -> bool:
+        """It is if it stops failing once the choices that a known fault needs are taken away."""
+        for known in sorted(self.results.faults, key=lambda it: not it.values):
+            graph = shrinker.best.graph
+            if known.trial.symptoms != shrinker.best.symptoms or not graph.unusual.keys() >= set(
+                known.values
+            ):
+                continue
+            if known.values:
+                is_same = not shrinker.without(*known.values)
+            else:
+                is_same = known.covers(graph) and shrinker.without(*graph.unusual)
+            if is_same:
+                known.add(graph)
+                return True
+        return False
+
+    def _attempts(self, first: Trial, sides: Sides) -> Callable[[Mapping[str, Any]], Trial | None]:
+        trials: dict[str, Trial | None] = {first.graph.source: first}
+
+        def attempt(values: Mapping[str, Any]) -> Trial | None:
+            if not (graph := generate(self.generator, self._headers, Chooser(values))):
+                return None
+            if graph.source not in trials:
+                trials[graph.source] = _run(graph, sides)
+            trial = trials[graph.source]
+            return trial and Trial(graph, trial.stock, trial.patched)  # other choices may give one text
+
+        return attempt
+
+
+def cause(trial: Trial) -> object:
+    large = {name for name, size in trial.graph.sizes.items() if size > 8}
+    return trial.symptoms, trial.graph.unusual.keys(), large
+
+
+def _run(graph: Graph, sides: Sides) -> Trial | None:
+    patched = sides.patched(graph)
+    stock = patched and sides.stock(graph)
+    return Trial(graph, stock, patched) if stock and patched else None
+
+
+def _ends_process(symptom: Symptom) -> bool:
+    return symptom.kind in (Kind.MEMORY_FAULT, Kind.ABORT, Kind.INVALID)
+
+
+def _is_costly(fault: KnownFault) -> bool:
+    """Whether to spare the graphs that it covers. Once some of them pass, they could hide other faults."""
+    return any(map(_ends_process, fault.trial.symptoms)) and fault.surprises < 2

@@ -1,0 +1,98 @@
+"""The other end of a Worker. It loads all that it can, and then forks the process that runs the graphs."""
+
+from __future__ import annotations
+
+import os
+import traceback
+from dataclasses import replace
+from enum import Enum, auto
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import Any
+
+from threadpoolctl import threadpool_limits
+
+from patchkit.verify.cases.catalog import problem_in
+from patchkit.verify.driver.graph import GraphSession
+from patchkit.verify.driver.job import Channel, Reply
+from patchkit.verify.driver.library import load_bindings
+from patchkit.verify.driver.session import StopRun
+from patchkit.verify.results import RunOutcome
+from patchkit.verify.sweep.builder import Headers
+from patchkit.verify.sweep.checking import checked, definitions_in
+
+
+class Message(Enum):
+    """Besides these, a worker sends the text of a graph, and gets the exit status of a process that ended."""
+
+    OPEN = auto()
+    HEADERS = auto()
+    EXIT = auto()
+    DONE = auto()
+
+
+def serve(connection: Connection, folder: Path) -> None:
+    channel = Channel(folder)
+    job = channel.job()
+    session = job.session()(job, channel)
+    assert isinstance(session, GraphSession)
+    threadpool_limits(1, "blas")
+    load_bindings(job.build.bindings)
+    definitions_in(job.kernels)
+    while connection.recv() is Message.OPEN:
+        if not (child := os.fork()):
+            try:
+                _run_graphs(connection, session, channel)
+            except BaseException:
+                traceback.print_exc()
+            finally:
+                os._exit(1)
+        connection.send(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
+
+
+def _run_graphs(connection: Connection, session: GraphSession, channel: Channel) -> None:
+    session.open()
+    opened = session.so_far
+    connection.send(Message.DONE)
+    while (request := connection.recv()) is not Message.EXIT:
+        if request is Message.HEADERS:
+            connection.send(_headers(session))
+        else:
+            session.so_far = opened
+            channel.answer(_run(session, request))
+            connection.send(Message.DONE)
+
+
+def _run(session: GraphSession, source: str) -> Reply:
+    try:
+        try:
+            exec(source, {"g": checked(session)})  # patchkit wrote it, from a generator's calls
+            run = replace(session.so_far, outcome=RunOutcome.PASS)
+        except StopRun as ended:
+            run = replace(session.so_far, outcome=ended.outcome, detail=ended.detail)
+        if run.outcome is not RunOutcome.WRONG or run.error_map:  # else the heap may be spoiled
+            session.free()
+        return Reply(run, finished=True)
+    except Exception as error:
+        problem = problem_in(error, session.job.kernels, session.job.case.place)
+        return Reply(session.so_far, finished=True, problem=replace(problem, detail=source))
+
+
+def _headers(session: GraphSession) -> Headers:
+    ggml = session.ggml
+
+    def members(enum: str) -> dict[str, Any]:
+        try:
+            values = ggml.ffi.typeof(f"enum ggml_{enum}").relements
+        except ggml.ffi.error:  # an older ggml has no gated linear units
+            return {}
+        return {name.removeprefix(f"GGML_{enum.upper()}_"): value for name, value in values.items()}
+
+    ops = [name for enum in ("op", "unary_op", "glu_op") for name in members(enum) if name != "COUNT"]
+    types = {
+        name.lower(): (ggml.blck_size(value), ggml.type_size(value))
+        for name, value in members("type").items()
+        if name != "COUNT" and (ggml.blck_size(value) == 1 or ggml.get_type_traits(value).to_float)
+    }
+    functions = {name.removeprefix("ggml_"): names for name, names in ggml.parameters.items()}
+    return Headers(tuple(ops), functions, types)

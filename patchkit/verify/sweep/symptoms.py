@@ -1,0 +1,72 @@
+"""How a run failed, in a form that is equal for failures of one cause."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass, field
+from enum import IntEnum
+
+from patchkit.verify.results import CaseRun, CaseVerdict, RunOutcome
+
+_ABORT = re.compile(r"^(?:\S*/)?([\w.-]+\.\w+:\d+): (.+)", re.MULTILINE)  # as ggml_abort prints it
+_DEVICE_ERROR = re.compile(r"CUDA error: .+")
+_OF_MEMORY = re.compile(r"Segmentation|Bus error|malloc|free\(\)|corrupt|munmap|stack smashing|it wrote")
+
+
+class Kind(IntEnum):
+    """The most serious first."""
+
+    WRONG_VALUES = 0
+    MEMORY_FAULT = 1
+    ABORT = 2
+    REFUSAL = 3
+    INVALID = 4  # ggml's constructor does not accept the graph
+    NONE = 5
+
+
+@dataclass(frozen=True)
+class Symptom:
+    # With one bad index, the sizes decide whether values come out wrong or memory is hit. So those are equal.
+    site: str
+    kind: Kind = field(compare=False)
+    words: str = field(compare=False)
+
+    @property
+    def is_failure(self) -> bool:
+        return self.kind <= Kind.ABORT
+
+
+def symptom_of(run: CaseRun) -> Symptom:
+    if run.outcome is RunOutcome.PASS:
+        return Symptom("pass", Kind.NONE, "right values")
+    if run.outcome is RunOutcome.UNSUPPORTED:
+        return Symptom("refusal", Kind.REFUSAL, "a refusal")
+    if run.faults:
+        fault = run.faults[0]
+        return Symptom(f"{fault.kind} in {fault.line.file}", Kind.MEMORY_FAULT, str(fault))
+    if run.outcome is RunOutcome.WRONG and not _OF_MEMORY.match(run.detail):
+        return Symptom("", Kind.WRONG_VALUES, "wrong values")
+    abort = _ABORT.search(run.detail)
+    if not run.ops:
+        return Symptom(abort[1] if abort else "invalid", Kind.INVALID, "an invalid graph")
+    if abort:
+        message = error[0] if (error := _DEVICE_ERROR.search(run.detail)) else abort[2]
+        return Symptom(
+            f"{abort[1]} {error[0] if error else ''}", Kind.ABORT, f"an abort at {abort[1]} ({message})"
+        )
+    if _OF_MEMORY.search(run.detail):
+        words = "a write outside its output" if run.outcome is RunOutcome.WRONG else "a bad access to memory"
+        return Symptom("", Kind.MEMORY_FAULT, words)
+    message = run.detail.splitlines()[-1].strip()[:120]
+    return Symptom(re.sub(r"[\d_]+|\[.*\]", "", message), Kind.ABORT, f"a failure ({message})")
+
+
+def sweep_verdict(stock: Symptom, patched: Symptom) -> CaseVerdict:
+    """Unlike in `verify`, a graph that stock refused and the patch gets wrong is the patch's fault."""
+    if patched.is_failure:
+        return CaseVerdict.FAILING if stock.is_failure else CaseVerdict.REGRESSED
+    if patched.kind is Kind.NONE:
+        return CaseVerdict.KEPT if stock.kind is Kind.NONE else CaseVerdict.FIXED
+    if stock.is_failure:
+        return CaseVerdict.DECLINED
+    return CaseVerdict.REGRESSED if stock.kind is Kind.NONE else CaseVerdict.NOT_RUN
