@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -46,13 +47,14 @@ def sweep(
     backend: Names = (),
     device: str = "",
     budget: float | None = None,
+    graphs: int | None = None,
     seed: int = 0,
     shard: str = "1/1",
     write: StrPath | None = None,
 ) -> SweepResult:
     """Look for graphs that a backend gets wrong, on stock and patched."""
-    if seed < 0 or (budget is not None and not 0 < budget < math.inf):
-        raise UsageError("--seed takes a number from 0 up, and --budget a number of seconds above 0.")
+    if seed < 0 or not all(limit is None or 0 < limit < math.inf for limit in (budget, graphs)):
+        raise UsageError("--seed takes a number from 0 up, and --budget and --graphs one above 0.")
     share, folder = parse_shard(shard), Path(write) if write else None
     require_tools("sweep", "numpy", "cffi", "threadpoolctl")
     from patchkit.verify.building.context import BuildContext
@@ -61,9 +63,11 @@ def sweep(
 
     if folder and folder.exists() and not folder.is_dir():
         raise BadInput(f"--write takes a folder, and {folder} is a file")
-    options = SweepOptions(names_in(patches), names_in(op), names_in(backend), device, budget, seed, share)
+    options = SweepOptions(
+        names_in(patches), names_in(op), names_in(backend), device, budget, seed, share, graphs
+    )
     catalog, builds = load_catalog(context), BuildContext(progress=context.reporter.task)
-    sweeping = Sweep(context.plan, catalog, options, builds)
+    sweeping = Sweep(context.plan, context.registry, catalog, options, builds)
     if folder:
         folder.mkdir(parents=True, exist_ok=True)  # before the long part, in case it cannot be
     report = sweeping.run()
@@ -77,7 +81,7 @@ def sweep(
     return replace(result, problems=_problems(result.findings, options.patches))
 
 
-def _problems(findings: list[SweepFinding], patches: Names) -> list[Problem]:
+def _problems(findings: list[SweepFinding], patches: Sequence[str]) -> list[Problem]:
     """Upstream's own faults do not count against the patches that were named."""
     regressed = [finding for finding in findings if finding.verdict is CaseVerdict.REGRESSED]
     problems = [

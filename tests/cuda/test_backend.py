@@ -69,7 +69,8 @@ def on_stand_in(whisper, toolkit, tmp_path):
 
 
 def test_from_a_patch_to_verdicts_through_ggmls_own_dispatch(whisper, on_stand_in):
-    shutil.copy(ROOT / "patches/whisper.cpp/cuda-softmax-grid-limit.toml", whisper.registry)
+    for name in "grid-limit", "reduce-race":
+        shutil.copy(ROOT / f"patches/whisper.cpp/cuda-softmax-{name}.toml", whisper.registry)
     report = on_stand_in("--case", "idle", "--json", status=1).json
     results = {result["case"]: result for result in report["results"]}
     assert {case: (result["stock"], result["patched"]) for case, result in results.items()} == {

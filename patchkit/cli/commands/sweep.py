@@ -22,6 +22,7 @@ from patchkit.ops.sweep import sweep
     type=float,
     help="Time for running, and not for building. Default: for each backend, 3 for each op and at least 60.",
 )
+@click.option("--graphs", metavar="N", type=int, help="Stop after N graphs of each op, on any machine.")
 @click.option("--seed", metavar="N", type=click.IntRange(0), default=0, help="Decides the graphs.")
 @click.option("--shard", metavar="I/N", default="1/1", help="Do the Ith of N shares of the work.")
 @click.option("--write", metavar="DIR", type=Path, help="Save each finding there as a case.")

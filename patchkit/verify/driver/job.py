@@ -86,7 +86,10 @@ class Channel:
     def reply(self) -> Reply | None:
         """The last one that was written whole."""
         last = None
-        with suppress(FileNotFoundError, EOFError, pickle.UnpicklingError), (self.folder / "reply").open("rb") as file:
+        with (
+            suppress(FileNotFoundError, EOFError, pickle.UnpicklingError),
+            (self.folder / "reply").open("rb") as file,
+        ):
             while True:
                 last = pickle.load(file)
         return last

@@ -6,7 +6,7 @@ import math
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 from patchkit.verify.sweep.choices import SIZES, Choice, Chooser
 from patchkit.verify.sweep.definitions import Generator
@@ -35,7 +35,6 @@ class Discard(Exception):
 class Headers:
     """What one version of ggml declares."""
 
-    ops: tuple[str, ...]
     functions: Mapping[str, Sequence[str]]  # each one's parameters, by its name less `ggml_`
     types: Mapping[str, tuple[int, int]]  # the values and the bytes in a block
 
@@ -153,10 +152,12 @@ class GraphBuilder:
 
     # Calls
 
-    def __getattr__(self, name: str) -> Any:
+    def __getattr__(self, name: str) -> Callable[..., Variable]:
         if name.startswith("_"):
             raise AttributeError(name)
-        return Variable(f"g.{name}") if name[0].isupper() else self._caller(name)
+        if name[0].isupper():  # a constant, which is only ever an argument
+            return cast(Callable[..., Variable], Variable(f"g.{name}"))
+        return self._caller(name)
 
     def _caller(self, function: str) -> Callable[..., Variable]:
         def call(*arguments: Any) -> Variable:
@@ -193,7 +194,7 @@ class GraphBuilder:
         values: str = "random",
         **options: Any,
     ) -> Variable:
-        """An input of this shape, or a view of one. `values` names the method of Inputs that fills it."""
+        """An input of this shape, or a view of one. `values` names the method of InputMaker that fills it."""
         ne, block = (*ne, 1, 1, 1)[:4], self.block(type)
         self.assume(min(ne) > 0 and ne[0] % block == 0 and math.prod(ne) <= _MOST_ELEMENTS)
 

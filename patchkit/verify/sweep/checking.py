@@ -14,7 +14,7 @@ from patchkit.verify.driver.graph import ONLY_VIEWS, GraphSession
 from patchkit.verify.driver.tensor import Input, Tensor
 from patchkit.verify.sweep.definitions import Definitions, load_definitions
 from patchkit.verify.sweep.evaluation import Evaluation, Region, Step, largest, rounding
-from patchkit.verify.sweep.inputs import Inputs, quantized_blocks
+from patchkit.verify.sweep.inputs import InputMaker, quantized_blocks
 from patchkit.verify.sweep.laws import own_answer
 
 # The tolerance is MARGIN times the largest change that any of SAMPLES disturbed evaluations shows.
@@ -36,7 +36,7 @@ def definitions_in(kernels: Path) -> Definitions:
 class CheckedGraph:
     def __init__(self, session: GraphSession, definitions: Definitions) -> None:
         self._session, self._references = session, definitions.references
-        self._makers = Inputs(session)
+        self._makers = InputMaker(session)
         self._inputs: list[Input] = []
         self._calls: list[tuple[str, tuple[Any, ...], Tensor, dict[str, Any]]] = []
         self._tensors: list[Tensor] = []
@@ -74,10 +74,8 @@ class CheckedGraph:
         if refused := session.refuses(output):
             session.unsupported(f"supports_op refuses {refused}")
         steps = [
-            Step(
-                self._references.get(name) or own_answer(session, name, arguments, batched), arguments, *rest
-            )
-            for name, arguments, *rest in self._calls
+            Step(self._references.get(name) or own_answer(session, name, given, batched), given, made, added)
+            for name, given, made, added in self._calls
         ]
         changed = [step.arguments[index] for step in steps for index in step.reference.writes]
         for tensor in changed:

@@ -42,6 +42,9 @@ class Reference:
     unordered: bool = False  # the values of a row may come in any order
     writes: tuple[int, ...] = ()  # the arguments that it changes besides its result
 
+    def __call__(self, *arguments: Any, **named: Any) -> Any:
+        return self.function(*arguments, **named)
+
 
 def generator(op: str, volume: int = 1 << 19, batched: bool = False) -> Callable[..., Generator]:
     """Declare a function that makes graphs of an op.
@@ -53,14 +56,14 @@ def generator(op: str, volume: int = 1 << 19, batched: bool = False) -> Callable
     return lambda function: Generator(op.upper(), function, volume, batched)
 
 
-def reference(function: Callable[..., Any] | None = None, /, **options: Any) -> Any:
+def reference(function: Callable[..., Any] | None = None, /, **options: Any) -> Callable[..., Any]:
     """Declare what the ggml function of the same name computes. `options` are fields of Reference.
 
     It gets that function's arguments, with each tensor as a 4-D array in NumPy's order.
     """
 
     def declare(function: Callable[..., Any]) -> Reference:
-        return Reference(options.pop("name", function.__name__), function, **options)
+        return Reference(function.__name__, function, **options)
 
     return declare(function) if function else declare
 

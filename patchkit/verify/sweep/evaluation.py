@@ -79,7 +79,7 @@ class Evaluation:
         if self._rng and reference.precision:
             precision = _precision(step, arguments, result.size)
             arguments = [self._disturbed(item, precision) for item in arguments]
-        values = np.reshape(reference.function(*arguments, **named), result.shape)
+        values = np.reshape(reference(*arguments, **named), result.shape)
         if self._rng and precision:
             scale = max(largest(values), reference.floor)
             values = values + precision * scale * self._rng.uniform(-1, 1, values.shape)

@@ -68,6 +68,9 @@ class SweepReport:
 def finding_of(op: str, backend: str, emulated: bool, fault: KnownFault) -> SweepFinding:
     graph = fault.trial.graph
     unusual = {name: [*seen] for name, seen in fault.values.items() if f"{name}.format" not in fault.values}
+    formats = {
+        name: graph.choices[f"{name}.format"].value for name in unusual if f"{name}.format" in graph.choices
+    }
     sizes = {name: size * graph.choices[name].multiple for name, size in graph.sizes.items()}
     sizes = {name: size for name, size in sizes.items() if size > 8 or not unusual}
     phrases = [
@@ -75,7 +78,7 @@ def finding_of(op: str, backend: str, emulated: bool, fault: KnownFault) -> Swee
         *(f"{name} is {n}" for name, n in sizes.items()),
     ]
     words = [
-        *(_word(name, values[0]) for name, values in unusual.items()),
+        *(_word(name, formats.get(name, values[0])) for name, values in unusual.items()),
         *map("%s_%d".__mod__, sizes.items()),
     ]
     name = re.sub(r"[^a-z0-9]+", "_", "_".join([op, *(words or ["plain"])]).lower()).strip("_")

@@ -18,7 +18,7 @@ from patchkit.verify.driver.tensor import Input
 _BLOCKS = 61  # of a quantized type
 
 
-class Inputs:
+class InputMaker:
     """Each method takes a shape in ggml's order."""
 
     def __init__(self, session: GraphSession) -> None:
@@ -67,7 +67,9 @@ class Inputs:
         """Lower triangular, and far from singular."""
         shape = (*ne, 1)[::-1] if len(ne) == 1 else tuple(ne)[::-1]
         below = np.tril(self._rng.uniform(-1, 1, shape), -1) / ne[0]
-        return self._session.input(below + np.eye(*shape[-2:]) * self._rng.uniform(1, 2, shape), type)
+        return self._session.input(
+            below + np.eye(shape[-2], shape[-1]) * self._rng.uniform(1, 2, shape), type
+        )
 
 
 @cache

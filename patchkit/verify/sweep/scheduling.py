@@ -11,6 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
+from statistics import fmean
 
 from patchkit.core.errors import BadInput, CannotRun
 from patchkit.verify.backends.base import Backend, RebuildNeeded
@@ -24,7 +25,6 @@ from patchkit.verify.sweep.worker import NoDevice, Worker
 _TURN_SECONDS = 0.2
 GRAPH_SECONDS = 30  # at most, for one graph
 _GRACE_SECONDS = 10  # past the budget, to finish shrinking
-_MOST_REPEATS = 2000  # in a row, after which a generator has nothing new
 
 
 @dataclass
@@ -93,29 +93,35 @@ def spend(
     jobs: Sequence[Job],
     advance: Callable[[int], None],
 ) -> None:
-    """The search that has had the least time goes next. `jobs` are stock's and patched's, or one for both."""
-    idle, lock, stopped = list(searches), threading.Lock(), threading.Event()
-    start = time.monotonic() - budget.spent
+    """The search that has had the least time goes next. `jobs` are stock's and patched's, or one for both.
+
+    Progress is in percent.
+    """
+    lock, stopped, start, shown = threading.Lock(), threading.Event(), time.monotonic() - budget.spent, 0
     deadline = start + budget.seconds
 
-    def next_search(last: Search | None) -> Search | None:
+    def next_search() -> Search | None:
+        nonlocal shown
         with lock:
-            now = min(time.monotonic() - start, budget.seconds)
-            advance(int(now) - int(min(budget.spent, now)))
-            budget.spent = time.monotonic() - start
-            idle.extend(filter(None, [last]))
-            if not idle or stopped.is_set() or now >= budget.seconds:
+            spent = (time.monotonic() - start) / budget.seconds
+            percent = int(100 * min(1, max(spent, fmean(search.progress for search in searches))))
+            advance(percent - shown)
+            shown = percent
+            search = min((it for it in searches if not it.is_over), key=lambda it: it.seconds, default=None)
+            if not search or stopped.is_set() or spent >= 1:
                 return None
-            return idle.pop(min(range(len(idle)), key=lambda index: idle[index].seconds))
+            search.seconds += _TURN_SECONDS  # at once, so that the next thread takes another
+            return search
 
     def work() -> None:
         with workers_for(backend, jobs) as workers:
             sides = _Sides(workers, budget, deadline + _GRACE_SECONDS)
-            search = next_search(None)
             try:
-                while search:
-                    sides.case = cases[search.generator.op]
-                    search = next_search(search if _take_turn(search, sides) else None)
+                while search := next_search():
+                    sides.case, end = cases[search.generator.op], time.monotonic() + _TURN_SECONDS
+                    while time.monotonic() < end and not search.is_over:
+                        search.step(sides)
+                    search.seconds += time.monotonic() - end
             except BaseException:
                 stopped.set()
                 raise
@@ -127,12 +133,3 @@ def spend(
         finally:
             stopped.set()
             budget.spent = time.monotonic() - start
-
-
-def _take_turn(search: Search, sides: _Sides) -> bool:
-    """False once the search has no new graph to give."""
-    start, repeats = time.monotonic(), 0
-    while repeats < _MOST_REPEATS and (repeats or time.monotonic() < start + _TURN_SECONDS):
-        repeats = 0 if search.step(sides) else repeats + 1
-    search.seconds += time.monotonic() - start
-    return not repeats

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import threading
 from collections import Counter
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, Protocol
 
+from patchkit.core.errors import CannotRun
 from patchkit.verify.results import CaseRun, RunOutcome
 from patchkit.verify.sweep.builder import Graph, Headers, generate
 from patchkit.verify.sweep.choices import Chooser, RandomChooser
@@ -16,6 +18,7 @@ from patchkit.verify.sweep.symptoms import Kind, Symptom, symptom_of
 from patchkit.verify.sweep.trials import Trial
 
 _RECHECK_EVERY = 16  # graphs that a known fault is expected to kill
+_MOST_REPEATS = 2000  # in a row, after which a generator has nothing new
 
 
 class Sides(Protocol):
@@ -49,47 +52,67 @@ class KnownFault:
             seen[graph.choices[name].value] = None
 
 
-@dataclass
-class OpResults:
-    """Shared by the searches of one op."""
-
-    faults: list[KnownFault] = field(default_factory=list)
-    outcomes: Counter[RunOutcome] = field(default_factory=Counter)  # of new graphs, on the patched side
-
-
 class Search:
-    def __init__(self, generator: Generator, headers: Headers, seed: str, results: OpResults) -> None:
-        self.generator, self.results = generator, results
-        self.seconds = 0.0
-        self._headers, self._chooser = headers, RandomChooser(seed)
-        self._seen: set[int] = set()
+    """Several threads may step at once. They take their graphs from one sequence."""
 
-    def step(self, sides: Sides) -> bool:
-        """Try the next graph. False if there was no new one."""
-        self._chooser.start()
-        graph = generate(self.generator, self._headers, self._chooser)
-        if not graph or hash(graph.source) in self._seen:
-            return False
-        self._seen.add(hash(graph.source))
-        known = next((it for it in self.results.faults if _is_costly(it) and it.covers(graph)), None)
+    def __init__(self, generator: Generator, headers: Headers, seed: str, most_graphs: float) -> None:
+        self.generator = generator
+        self.faults: list[KnownFault] = []
+        self.outcomes: Counter[RunOutcome] = Counter()  # of new graphs, on the patched side
+        self.seconds = 0.0
+        self._has_no_more = False
+        self._headers, self._chooser, self._most_graphs = headers, RandomChooser(seed), most_graphs
+        self._seen: set[int] = set()
+        self._interrupted: list[Graph] = []
+        self._lock = threading.Lock()
+
+    @property
+    def is_over(self) -> bool:
+        return self._has_no_more and not self._interrupted
+
+    @property
+    def progress(self) -> float:
+        return 1 if self.is_over else len(self._seen) / self._most_graphs
+
+    def step(self, sides: Sides) -> None:
+        with self._lock:
+            graph = self._interrupted.pop() if self._interrupted else self._next_graph()
+            self._has_no_more |= not graph
+        try:
+            if graph:
+                self._try(graph, sides)
+        except CannotRun:  # its build lacked something, and the next will have it
+            self._interrupted += filter(None, [graph])
+            raise
+
+    def _next_graph(self) -> Graph | None:
+        for _ in range(_MOST_REPEATS if len(self._seen) < self._most_graphs else 0):
+            self._chooser.start()
+            graph = generate(self.generator, self._headers, self._chooser)
+            if graph and hash(graph.source) not in self._seen:
+                self._seen.add(hash(graph.source))
+                return graph
+        return None
+
+    def _try(self, graph: Graph, sides: Sides) -> None:
+        known = next((it for it in self.faults if _is_costly(it) and it.covers(graph)), None)
         if known:
             known.expected += 1
         trusted = known if known and known.expected % _RECHECK_EVERY > 0 else None
         if trusted and _ends_process(trusted.trial.symptoms[1]):
-            return False
+            return
         if not (patched := sides.patched(graph)):
-            return True
+            return
         if symptom_of(patched).kind is not Kind.INVALID:
-            self.results.outcomes[patched.outcome] += 1
+            self.outcomes[patched.outcome] += 1
         if trusted and symptom_of(patched) == trusted.trial.symptoms[1]:
-            return True
+            return
         if stock := sides.stock(graph):
             trial = Trial(graph, stock, patched)
             if trial.is_finding or trial.is_invalid:
                 self._investigate(trial, sides)
             elif known and patched.outcome is RunOutcome.PASS:
                 known.surprises += 1
-        return True
 
     def _investigate(self, trial: Trial, sides: Sides) -> None:
         shrinker = Shrinker(trial, self._attempts(trial, sides))
@@ -100,16 +123,16 @@ class Search:
         if not again or again.symptoms != trial.symptoms:
             return
         smallest = shrinker.shrink()
-        twins = [it for it in self.results.faults if cause(it.trial) == cause(smallest)]
+        twins = [it for it in self.faults if cause(it.trial) == cause(smallest)]
         if twins:
             twins[0].add(smallest.graph)
         else:
             values = {name: {value: None} for name, value in smallest.graph.unusual.items()}
-            self.results.faults.append(KnownFault(smallest, values))
+            self.faults.append(KnownFault(smallest, values))
 
     def _is_known(self, shrinker: Shrinker) -> bool:
         """It is if it stops failing once the choices that a known fault needs are taken away."""
-        for known in sorted(self.results.faults, key=lambda it: not it.values):
+        for known in sorted(self.faults, key=lambda it: not it.values):
             graph = shrinker.best.graph
             if known.trial.symptoms != shrinker.best.symptoms or not graph.unusual.keys() >= set(
                 known.values

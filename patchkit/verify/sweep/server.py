@@ -8,7 +8,6 @@ from dataclasses import replace
 from enum import Enum, auto
 from multiprocessing.connection import Connection
 from pathlib import Path
-from typing import Any
 
 from threadpoolctl import threadpool_limits
 
@@ -56,7 +55,7 @@ def _run_graphs(connection: Connection, session: GraphSession, channel: Channel)
     connection.send(Message.DONE)
     while (request := connection.recv()) is not Message.EXIT:
         if request is Message.HEADERS:
-            connection.send(_headers(session))
+            connection.send(headers_of(session))
         else:
             session.so_far = opened
             channel.answer(_run(session, request))
@@ -78,21 +77,11 @@ def _run(session: GraphSession, source: str) -> Reply:
         return Reply(session.so_far, finished=True, problem=replace(problem, detail=source))
 
 
-def _headers(session: GraphSession) -> Headers:
+def headers_of(session: GraphSession) -> Headers:
     ggml = session.ggml
-
-    def members(enum: str) -> dict[str, Any]:
-        try:
-            values = ggml.ffi.typeof(f"enum ggml_{enum}").relements
-        except ggml.ffi.error:  # an older ggml has no gated linear units
-            return {}
-        return {name.removeprefix(f"GGML_{enum.upper()}_"): value for name, value in values.items()}
-
-    ops = [name for enum in ("op", "unary_op", "glu_op") for name in members(enum) if name != "COUNT"]
     types = {
-        name.lower(): (ggml.blck_size(value), ggml.type_size(value))
-        for name, value in members("type").items()
-        if name != "COUNT" and (ggml.blck_size(value) == 1 or ggml.get_type_traits(value).to_float)
+        name.removeprefix("GGML_TYPE_").lower(): (ggml.blck_size(value), ggml.type_size(value))
+        for name, value in ggml.ffi.typeof("enum ggml_type").relements.items()
+        if value < ggml.TYPE_COUNT and (ggml.blck_size(value) == 1 or ggml.get_type_traits(value).to_float)
     }
-    functions = {name.removeprefix("ggml_"): names for name, names in ggml.parameters.items()}
-    return Headers(tuple(ops), functions, types)
+    return Headers({name.removeprefix("ggml_"): names for name, names in ggml.parameters.items()}, types)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 import tempfile
 from collections.abc import Collection, Iterator, Sequence
@@ -12,6 +13,8 @@ from pathlib import Path
 from patchkit.core.errors import BadInput, CannotRun, Finding, Place, Problem
 from patchkit.core.messages import count, did_you_mean
 from patchkit.core.planning.plan import Plan
+from patchkit.registry.load import Registry
+from patchkit.registry.verify_tables import COMMAND
 from patchkit.verify.backends import load_backends
 from patchkit.verify.backends.base import Backend, BuildRequest, RebuildNeeded
 from patchkit.verify.building.blame import blame, excerpt
@@ -30,7 +33,7 @@ from patchkit.verify.sweep.case_files import with_free_names, write_cases
 from patchkit.verify.sweep.definitions import USER_FILE, load_definitions
 from patchkit.verify.sweep.findings import BackendTally, SweepFinding, SweepReport, finding_of, ranked
 from patchkit.verify.sweep.scheduling import Budget, spend, workers_for
-from patchkit.verify.sweep.search import OpResults, Search
+from patchkit.verify.sweep.search import Search
 from patchkit.verify.sweep.touched_ops import touched_ops
 from patchkit.verify.sweep.trials import Trial
 
@@ -47,29 +50,33 @@ class SweepOptions:
     budget: float | None = None
     seed: int = 0
     shard: tuple[int, int] = (1, 1)
+    graphs: int | None = None  # of each op, at most
 
 
 class Sweep:
-    def __init__(self, plan: Plan, catalog: Catalog, options: SweepOptions, context: BuildContext) -> None:
+    def __init__(
+        self, plan: Plan, registry: Registry, catalog: Catalog, options: SweepOptions, context: BuildContext
+    ) -> None:
         self.plan, self.options, self.context, self.catalog = plan.check(), options, context, catalog
         self.sources = Sources(plan.upstream, [hunk.new_path for it in plan.applied for hunk in it.hunks])
         self.sources.need_ggml()
         self.generators = load_definitions(catalog.folder).generators
-        self.backends = self._choose_backends()
+        self.backends = self._choose_backends(registry)
         self.stock = Variant("stock", self.sources, {})
         self.patched = Variant("patched", self.sources, plan.changes(options.patches or None))
         self.ops = self._declared_ops()
         self.asked = [op for name in options.ops for op in self._named(name)]
 
-    def _choose_backends(self) -> list[Backend]:
+    def _choose_backends(self, registry: Registry) -> list[Backend]:
         options = self.options
         asked = VerifyOptions(options.patches, options.backends, device=options.device, each=True)
-        selection = Selection(self.plan, self.sources, self.catalog, load_backends(), asked)
-        named = [selection.backends[name] for name in dict.fromkeys(options.backends)]
-        if unfit := [backend.name for backend in named if not backend.ggml_device]:
-            raise BadInput(f"the {unfit[0]} backend runs no ggml graphs, so it cannot be swept")
-        if named:
-            return named
+        backends = load_backends(registry.backends)
+        for name in options.backends:
+            if name == COMMAND or (name in backends and not backends[name].ggml_device):
+                raise BadInput(f"the {name} backend runs no ggml graphs, so it cannot be swept")
+        selection = Selection(self.plan, self.sources, self.catalog, backends, asked)
+        if options.backends:
+            return [selection.backends[name] for name in dict.fromkeys(options.backends)]
         work = [item for item in selection.work if item.backend.ggml_device]
         missing = [item.unavailable for item in work if item.unavailable]
         if missing and len(missing) == len(work):
@@ -142,39 +149,34 @@ class Sweep:
         self, backend: Backend, ops: Sequence[str], tally: BackendTally
     ) -> tuple[list[SweepFinding], BackendTally]:
         options = self.options
-        seconds = max(_LEAST_SECONDS, _SECONDS_FOR_AN_OP * len(ops))
+        seconds = math.inf if options.graphs else max(_LEAST_SECONDS, _SECONDS_FOR_AN_OP * len(ops))
         budget = Budget(options.budget / len(self.backends) if options.budget else seconds)
         cases = {op: Case(f"sweep of {op}", {}, CaseOptions(), Place(__file__), 0, op) for op in ops}
-        results = {op: OpResults() for op in ops}
-        searches: list[Search] = []
+        searches: dict[str, Search] = {}
+        label = f"{backend.label}: sweeping {count(len(ops), 'op') if len(ops) > 3 else ', '.join(ops)}"
         while True:
             builds = self._build(backend, [*cases.values()])
             jobs = [self._job(backend, cases[ops[0]], build) for build in dict.fromkeys(builds)]
-            if not searches:
-                with workers_for(backend, jobs) as workers:
-                    headers = workers[-1].headers()
-                searches = [
-                    Search(
-                        self.generators[op], headers, f"{options.seed} {options.shard} {op} {n}", results[op]
-                    )
-                    for n in range(-(-backend.jobs // len(ops)))
-                    for op in ops
-                ]
-            label = f"{backend.label}: sweeping {count(len(ops), 'op') if len(ops) > 3 else ', '.join(ops)}"
-            with suppress(RebuildNeeded):
-                with self.context.progress(label, max(0, int(budget.seconds) - int(budget.spent))) as advance:
-                    spend(budget, searches, cases, backend, jobs, advance)
+            searches = searches or self._searches(backend, jobs[-1], ops)
+            with suppress(RebuildNeeded), self.context.progress(label, 100) as advance:
+                spend(budget, [*searches.values()], cases, backend, jobs, advance)
                 break
-        self._warn_of_gaps(backend, budget, results)
+        outcomes = {op: search.outcomes for op, search in searches.items()}
+        self._warn_of_gaps(backend, budget, [op for op in ops if not outcomes[op]])
         findings = [
             finding_of(op, backend.name, backend.is_emulated, fault)
-            for op in ops
-            for fault in results[op].faults
+            for op, search in searches.items()
+            for fault in search.faults
             if fault.trial.is_finding
         ]
-        outcomes = {op: results[op].outcomes for op in ops}
         confirmed = [*self._confirmed(backend, ranked(findings), builds)]
         return confirmed, replace(tally, seconds=budget.spent, outcomes=outcomes)
+
+    def _searches(self, backend: Backend, job: Job, ops: Sequence[str]) -> dict[str, Search]:
+        with workers_for(backend, [job]) as (worker,):
+            headers = worker.headers()
+        seed, most = f"{self.options.seed} {self.options.shard[0]}", self.options.graphs or math.inf
+        return {op: Search(self.generators[op], headers, f"{seed} {op}", most) for op in ops}
 
     def _job(self, backend: Backend, case: Case, build: Build) -> Job:
         kernels = self.catalog.folder or Path(__file__).parent
@@ -198,12 +200,12 @@ class Sweep:
             names = [*self.options.patches] or [patch.name for patch in self.plan.applied]
             raise Finding([blame(failure, self.plan.view(names), backend.name, names, False)]) from None
 
-    def _warn_of_gaps(self, backend: Backend, budget: Budget, results: dict[str, OpResults]) -> None:
+    def _warn_of_gaps(self, backend: Backend, budget: Budget, untried: Sequence[str]) -> None:
         for (op, reason), graphs in budget.not_run.items():
             first, _, rest = reason.partition("\n")
             message = f"{count(graphs, 'graph')} of {op} did not run on {backend.label}: {first}"
             self.context.warn(Problem(message, detail=rest))
-        if untried := [op for op, found in results.items() if not found.outcomes]:
+        if untried:
             message = f"no graph of {', '.join(untried)} ran on {backend.label}"
             self.context.warn(Problem(message, hint="--budget gives it longer"))
 

@@ -94,7 +94,9 @@ class Worker:
                 return self._connection.recv()
         except (EOFError, ConnectionError):
             said = last_lines(read_log(self._folder))
-            raise NoDevice("a process of the sweep was killed; is there enough memory?", detail=said) from None
+            raise NoDevice(
+                "a process of the sweep was killed; is there enough memory?", detail=said
+            ) from None
         self.stop()
         raise TimeoutError
 

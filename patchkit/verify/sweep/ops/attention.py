@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from patchkit.verify.driver.compare import Array
-from patchkit.verify.sweep.builder import FLOATS, PACKED, QUANTIZED, WHOLE_ROWS, GraphBuilder
+from patchkit.verify.sweep.builder import FLOATS, PACKED, QUANTIZED, WHOLE_ROWS, GraphBuilder, Variable
 from patchkit.verify.sweep.definitions import EXACT, HALF, SINGLE, generator, reference
 from patchkit.verify.sweep.ops._arrays import grouped, masked, softmax, tiled, transposed
 
@@ -16,7 +16,7 @@ _UNEQUAL_HEADS = (192, 128), (320, 256), (512, 512), (576, 512), (8, 8), (20, 12
 
 
 @generator("FLASH_ATTN_EXT", 1 << 19)
-def flash_attn_ext_graph(g: GraphBuilder) -> Any:
+def flash_attn_ext_graph(g: GraphBuilder) -> Variable:
     key_size, value_size = g.choice("head_size", *_HEADS, *_UNEQUAL_HEADS)
     type = g.type("f16", "f32", "bf16", QUANTIZED)
     keys = g.size("keys") if g.flag("ragged") else g.size("tiles", 1, 2, 3, 4, 17, 64, multiple=256)
@@ -50,7 +50,7 @@ def flash_attn_ext(
 
 
 @generator("LIGHTNING_INDEXER", 1 << 22)
-def lightning_indexer_graph(g: GraphBuilder) -> Any:
+def lightning_indexer_graph(g: GraphBuilder) -> Variable:
     size, heads = g.size("head_size", 128, 64, 32), g.size("heads", 1, 4, 32, 64)
     keys, tokens, batch = g.size("keys"), g.size("tokens"), g.size("ne3")
     q = g.tensor("q", (size, heads, tokens, batch), layout=WHOLE_ROWS)
@@ -68,7 +68,7 @@ def lightning_indexer(q: Array, k: Array, weights: Array, mask: Array) -> Any:
 
 
 @generator("TOP_K_MASK")
-def top_k_mask_graph(g: GraphBuilder) -> Any:
+def top_k_mask_graph(g: GraphBuilder) -> Variable:
     type, ne = g.type("f32", "f16"), g.shape()
     mask = g.tensor("m", g.broadcast("m", ne, (1, 2, 3)), type, WHOLE_ROWS)
     picks = g.tensor(
@@ -86,7 +86,7 @@ def top_k_mask(mask: Array, picks: Array, score: None, blocks: None, extra: Arra
 
 
 @generator("WIN_PART")
-def win_part_graph(g: GraphBuilder) -> Any:
+def win_part_graph(g: GraphBuilder) -> Variable:
     window = g.size("window", 1, 2, 3, 7)
     return g.win_part(g.tensor("a", g.shape(dimensions=3)), window)
 
@@ -98,7 +98,7 @@ def win_part(a: Array, window: int) -> Any:
 
 
 @generator("WIN_UNPART")
-def win_unpart_graph(g: GraphBuilder) -> Any:
+def win_unpart_graph(g: GraphBuilder) -> Variable:
     window, (channels, width, height, _) = g.size("window", 1, 2, 3, 7), g.shape(dimensions=3)
     windows = -(-width // window) * -(-height // window)
     return g.win_unpart(g.tensor("a", (channels, window, window, windows)), width, height, window)
@@ -112,7 +112,7 @@ def win_unpart(a: Array, width: int, height: int, window: int) -> Any:
 
 
 @generator("GET_REL_POS", 1 << 16)
-def get_rel_pos_graph(g: GraphBuilder) -> Any:
+def get_rel_pos_graph(g: GraphBuilder) -> Variable:
     side = g.size("side", 1, 2, 3, 14, 33)
     return g.get_rel_pos(g.tensor("a", (g.size("ne0"), 2 * side - 1), g.type("f16", *FLOATS)), side, side)
 
@@ -123,7 +123,7 @@ def get_rel_pos(a: Array, queries: int, keys: int) -> Any:
 
 
 @generator("ADD_REL_POS", 1 << 16)
-def add_rel_pos_graph(g: GraphBuilder) -> Any:
+def add_rel_pos_graph(g: GraphBuilder) -> Variable:
     side, ne1, ne2, ne3 = g.size("side", 1, 2, 3, 14), g.size("ne1"), g.size("ne2"), g.size("ne3")
     a = g.tensor("a", (side * side, ne1 * ne2, ne3), layout=PACKED)
     return g.call("add_rel_pos", a, *(g.tensor(name, (side, ne1, ne2, ne3), layout=PACKED) for name in "wh"))

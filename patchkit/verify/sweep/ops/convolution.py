@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from patchkit.verify.driver.compare import Array
-from patchkit.verify.sweep.builder import PACKED, GraphBuilder
+from patchkit.verify.sweep.builder import PACKED, GraphBuilder, Variable
 from patchkit.verify.sweep.definitions import EXACT, HALF, SINGLE, generator, reference
 
 _KERNELS = 1, 2, 3, 4, 5, 11
@@ -31,13 +31,13 @@ def _geometry(g: GraphBuilder, axes: int, dilated: bool = True) -> tuple[list[in
     return image, kernel, output, [*strides, *pads, *dilations]
 
 
-def _windows(x: Array, kernel: Sequence[int], settings: Sequence[int], outside: float = 0) -> Array:
+def _windows(x: Array, kernel: Sequence[int], settings: Sequence[int], outside: float = 0) -> Any:
     """Its last axes become those of the output, and then those of the kernel, which is in NumPy's order."""
     strides, pads, dilations = np.reshape(settings, (3, -1))[:, ::-1][:, -len(kernel) :]
     x = np.pad(x, [(0, 0)] * (x.ndim - len(kernel)) + [(pad, pad) for pad in pads], constant_values=outside)
     spans = [(size - 1) * dilation + 1 for size, dilation in zip(kernel, dilations, strict=True)]
-    view = np.lib.stride_tricks.sliding_window_view(x, spans, tuple(range(-len(kernel), 0)))  # type: ignore
-    return view[(..., *(slice(None, None, step) for step in (*strides, *dilations)))]  # type: ignore
+    steps: Any = (..., *(slice(None, None, step) for step in (*strides, *dilations)))
+    return np.lib.stride_tricks.sliding_window_view(x, spans, tuple(range(-len(kernel), 0)))[steps]
 
 
 def _scattered(shape: Sequence[int], values: Array, kernel: Sequence[int], settings: Sequence[int]) -> Array:
@@ -49,7 +49,7 @@ def _scattered(shape: Sequence[int], values: Array, kernel: Sequence[int], setti
 
 
 @generator("IM2COL")
-def im2col_graph(g: GraphBuilder) -> Any:
+def im2col_graph(g: GraphBuilder) -> Variable:
     is_2d = not g.flag("one_axis")
     image, kernel, _, settings = _geometry(g, 1 + is_2d)
     channels, batch, type = g.size("channels"), g.size("batch"), g.type("f32", "f16", name="output.type")
@@ -69,7 +69,7 @@ def im2col(w: Array, a: Array, *rest: Any) -> Array:
 
 
 @generator("IM2COL_BACK")
-def im2col_back_graph(g: GraphBuilder) -> Any:
+def im2col_back_graph(g: GraphBuilder) -> Variable:
     image, kernel, output, settings = _geometry(g, 2)
     channels, batch = g.size("channels"), g.size("batch")
     dy = g.tensor("a", (channels * math.prod(kernel), *output, batch), g.type())
@@ -84,7 +84,7 @@ def im2col_back(dy: Array, w: Array, ne: list[int], *rest: Any) -> Array:
 
 
 @generator("IM2COL_3D")
-def im2col_3d_graph(g: GraphBuilder) -> Any:
+def im2col_3d_graph(g: GraphBuilder) -> Variable:
     image, kernel, _, settings = _geometry(g, 3)
     channels, batch, type = g.size("channels"), g.size("batch"), g.type("f32", "f16", name="output.type")
     w = g.tensor("w", (*kernel, channels), type, ())
@@ -97,7 +97,7 @@ def im2col_3d(w: Array, a: Array, channels: int, *rest: Any) -> Array:
 
 
 @generator("COL2IM_1D")
-def col2im_1d_graph(g: GraphBuilder) -> Any:
+def col2im_1d_graph(g: GraphBuilder) -> Variable:
     _, kernel, output, (stride, pad, _) = _geometry(g, 1, dilated=False)
     g.assume((output[0] - 1) * stride + kernel[0] > 2 * pad)
     channels = g.size("channels")
@@ -114,7 +114,7 @@ def col2im_1d(a: Array, stride: int, channels: int, pad: int) -> Array:
 
 
 @generator("CONV_2D", 1 << 21)
-def conv_2d_graph(g: GraphBuilder) -> Any:
+def conv_2d_graph(g: GraphBuilder) -> Variable:
     image, kernel, _, settings = _geometry(g, 2)
     channels = g.size("channels")
     w = g.tensor("w", (*kernel, channels, g.size("filters")), g.type(name="w.type"))
@@ -127,7 +127,7 @@ def conv_2d_direct(w: Array, a: Array, *settings: int) -> Any:
 
 
 @generator("CONV_2D_DW")
-def conv_2d_dw_graph(g: GraphBuilder) -> Any:
+def conv_2d_dw_graph(g: GraphBuilder) -> Variable:
     image, kernel, _, settings = _geometry(g, 2)
     channels, batch, types = g.size("channels"), g.size("batch"), (g.type(name="w.type"), g.type())
     if not g.flag("channels_first"):
@@ -145,7 +145,7 @@ def conv_2d_dw_direct(w: Array, a: Array, *settings: int) -> Any:
 
 
 @generator("CONV_3D", 1 << 21)
-def conv_3d_graph(g: GraphBuilder) -> Any:
+def conv_3d_graph(g: GraphBuilder) -> Variable:
     image, kernel, _, settings = _geometry(g, 3)
     channels, batch, filters = g.size("channels"), g.size("batch"), g.size("filters")
     w = g.tensor("w", (*kernel, channels * filters), g.type(name="w.type"))
@@ -161,7 +161,7 @@ def conv_3d_direct(w: Array, a: Array, *rest: int) -> Any:
 
 
 @generator("CONV_TRANSPOSE_1D")
-def conv_transpose_1d_graph(g: GraphBuilder) -> Any:
+def conv_transpose_1d_graph(g: GraphBuilder) -> Variable:
     channels = g.size("channels")
     w = g.tensor(
         "w", (g.size("kernel", *_KERNELS, 16, 129), g.size("filters"), channels), g.type(name="w.type")
@@ -177,7 +177,7 @@ def conv_transpose_1d(w: Array, a: Array, stride: int, pad: int, dilation: int) 
 
 
 @generator("CONV_TRANSPOSE_2D")
-def conv_transpose_2d_graph(g: GraphBuilder) -> Any:
+def conv_transpose_2d_graph(g: GraphBuilder) -> Variable:
     kernel, channels = [g.size(f"kernel{axis}", *_KERNELS) for axis in (0, 1)], g.size("channels")
     w = g.tensor("w", (*kernel, g.size("filters"), channels), g.type(name="w.type"))
     a = g.tensor("a", (g.size("width"), g.size("height"), channels, g.size("batch")), g.type())
@@ -200,7 +200,7 @@ def _pooling(g: GraphBuilder, axes: int) -> tuple[list[int], list[int], list[Any
 
 
 @generator("POOL_1D")
-def pool_1d_graph(g: GraphBuilder) -> Any:
+def pool_1d_graph(g: GraphBuilder) -> Variable:
     ne, _, arguments = _pooling(g, 1)
     return g.pool_1d(g.tensor("a", ne, g.type()), *arguments)
 
@@ -212,7 +212,7 @@ def pool_1d(a: Array, kind: int, kernel: int, stride: int, pad: int) -> Any:
 
 
 @generator("POOL_2D")
-def pool_2d_graph(g: GraphBuilder) -> Any:
+def pool_2d_graph(g: GraphBuilder) -> Variable:
     ne, _, arguments = _pooling(g, 2)
     return g.pool_2d(g.tensor("a", ne, g.type()), *arguments)
 
@@ -224,7 +224,7 @@ def pool_2d(a: Array, kind: int, k0: int, k1: int, *settings: int) -> Any:
 
 
 @generator("POOL_2D_BACK")
-def pool_2d_back_graph(g: GraphBuilder) -> Any:
+def pool_2d_back_graph(g: GraphBuilder) -> Variable:
     ne, output, arguments = _pooling(g, 2)
     return g.pool_2d_back(g.tensor("a", output, g.type()), g.tensor("x", ne, values="distinct"), *arguments)
 
@@ -237,7 +237,7 @@ def pool_2d_back(dy: Array, x: Array, kind: int, k0: int, k1: int, *settings: in
 
 
 @generator("UPSCALE", 1 << 18)
-def upscale_graph(g: GraphBuilder) -> Any:
+def upscale_graph(g: GraphBuilder) -> Variable:
     a, mode = g.operand("f32"), g.choice("mode", "NEAREST", "BILINEAR", "BICUBIC")
     # Nearest takes powers of two: with other factors, rounding decides which of two values is taken.
     factors = (2, 1, 4, 0.5) if mode == "NEAREST" else (2, 1, 3, 1.5, 0.5, 0.4)

@@ -88,7 +88,7 @@ def _binary(name: str, g: GraphBuilder) -> Variable:
     if g.block(a.type) > 1:
         return g.call(name, a, g.tensor("b", a.ne))
     type, ne = g.type(a.type, *FLOATS, name="b.type"), g.broadcast("b", a.ne)
-    for operand in "bcdefghij".replace("g", "")[: g.choice("chained", 1, 2, 3, 8) if name != "sub" else 1]:
+    for operand in "bcdefhij"[: g.choice("chained", 1, 2, 3, 8) if name != "sub" else 1]:
         y = g.call(name, y, g.tensor(operand, ne, type, low=0.5, high=2))
     return y
 
@@ -123,9 +123,9 @@ def _broadcasting(function: Function, a: Array, b: Array) -> Any:
     return function(a, tiled(b, a.shape))
 
 
-def _xielu(x: Array, alpha_n: float, alpha_p: float, beta: float, eps: float) -> Array:
+def _xielu(x: Array, alpha_n: float, alpha_p: float, beta: float, eps: float) -> Any:
     below = (np.expm1(np.minimum(x, eps)) - x) * (beta + np.logaddexp(0, alpha_n))
-    return np.where(x > 0, np.logaddexp(0, alpha_p) * x * x, below) + beta * x  # type: ignore[no-any-return]
+    return np.where(x > 0, np.logaddexp(0, alpha_p) * x * x, below) + beta * x
 
 
 def _swiglu_oai(a: Array, b: Array, alpha: float, limit: float) -> Any:
@@ -158,35 +158,35 @@ REFERENCES = [
 
 
 @generator("XIELU")
-def xielu_graph(g: GraphBuilder) -> Any:
+def xielu_graph(g: GraphBuilder) -> Variable:
     return g.xielu(g.operand(low=-3, high=3), g.choice("alpha_n", 4.0, -1.0), 2.0, 0.5, -1e-6)
 
 
 @generator("LEAKY_RELU")
-def leaky_relu_graph(g: GraphBuilder) -> Any:
+def leaky_relu_graph(g: GraphBuilder) -> Variable:
     return g.leaky_relu(g.operand(), g.choice("slope", 0.125, 2.0), g.flag("in_place"))
 
 
 @generator("ADD1")
-def add1_graph(g: GraphBuilder) -> Any:
+def add1_graph(g: GraphBuilder) -> Variable:
     a = g.operand(*FLOATS, QUANTIZED, layout=EVEN_ROWS)
     return g.call("add1", a, g.tensor("b", [1], g.type(name="b.type"), PACKED))
 
 
 @generator("SCALE")
-def scale_graph(g: GraphBuilder) -> Any:
+def scale_graph(g: GraphBuilder) -> Variable:
     a = g.operand(layout=WHOLE_ROWS)
     y = g.call("scale_bias", a, 1.5, 0.25) if g.flag("bias") else g.call("scale", a, 1.5)
     return g.scale(g.tanh(y), 30.0) if g.flag("then_softcap") else y
 
 
 @generator("CLAMP")
-def clamp_graph(g: GraphBuilder) -> Any:
+def clamp_graph(g: GraphBuilder) -> Variable:
     return g.call("clamp", g.operand(), -0.5, 0.25)
 
 
 @generator("FILL")
-def fill_graph(g: GraphBuilder) -> Any:
+def fill_graph(g: GraphBuilder) -> Variable:
     return g.call("fill", g.operand("f32", "f16", layout=PACKED), g.choice("value", 1.5, 0.0))
 
 
@@ -199,7 +199,7 @@ BACKWARD = [generator(name)(partial(_backward, name)) for name in ("silu_back", 
 
 
 @generator("ADD_ID")
-def add_id_graph(g: GraphBuilder) -> Any:
+def add_id_graph(g: GraphBuilder) -> Variable:
     type, experts = g.type(), g.size("experts", 1, 2, 8, 33)
     a = g.tensor("a", g.shape(dimensions=3), type)
     b = g.tensor("b", (a.ne[0], experts), type)
@@ -212,7 +212,7 @@ def add_id(a: Array, b: Array, ids: Array) -> Any:
 
 
 @generator("ARANGE")
-def arange_graph(g: GraphBuilder) -> Any:
+def arange_graph(g: GraphBuilder) -> Variable:
     start, step = g.choice("start", 0.0, -3.0), g.choice("step", 1.0, 0.25)
     return g.arange(start, start + step * g.size("ne0"), step)
 
@@ -223,7 +223,7 @@ def arange(start: float, stop: float, step: float) -> Array:
 
 
 @generator("TIMESTEP_EMBEDDING")
-def timestep_embedding_graph(g: GraphBuilder) -> Any:
+def timestep_embedding_graph(g: GraphBuilder) -> Variable:
     steps = g.tensor("a", [g.size("steps")], g.type(), low=0, high=100)
     return g.timestep_embedding(steps, g.size("dim"), g.choice("max_period", 10000, 100))
 

@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 
 from patchkit.verify.driver.compare import Array
-from patchkit.verify.sweep.builder import PACKED, GraphBuilder
+from patchkit.verify.sweep.builder import PACKED, GraphBuilder, Variable
 from patchkit.verify.sweep.definitions import generator, reference
 from patchkit.verify.sweep.ops._arrays import sigmoid, softmax
 
 
 @generator("DSV4_HC_COMB", 1 << 17)
-def comb_graph(g: GraphBuilder) -> Any:
+def comb_graph(g: GraphBuilder) -> Variable:
     mixes = g.tensor("a", (24, g.size("tokens")))
     scale, base = g.tensor("scale", [3], layout=PACKED), g.tensor("base", [24], layout=PACKED)
     return g.dsv4_hc_comb(mixes, scale, base, g.choice("eps", 1e-6, 0.01), g.choice("iterations", 1, 2, 20))
@@ -28,7 +28,7 @@ def dsv4_hc_comb(mixes: Array, scale: Array, base: Array, eps: float, iterations
 
 
 @generator("DSV4_HC_PRE")
-def pre_graph(g: GraphBuilder) -> Any:
+def pre_graph(g: GraphBuilder) -> Variable:
     a = g.tensor("a", (g.size("ne0"), g.size("streams", 4, 1, 2, 8), g.size("tokens")))
     if g.has("dsv4_hc_pre_gated") and g.flag("gated"):
         return g.dsv4_hc_pre_gated(a, g.tensor("gate", a.ne), 0.5)
@@ -46,7 +46,7 @@ def dsv4_hc_pre_gated(x: Array, gate: Array, scale: float) -> Any:
 
 
 @generator("DSV4_HC_POST")
-def post_graph(g: GraphBuilder) -> Any:
+def post_graph(g: GraphBuilder) -> Variable:
     width, streams, tokens = g.size("ne0"), g.size("streams", 4, 1, 2, 8), g.size("tokens")
     x, residual = g.tensor("a", (width, tokens)), g.tensor("residual", (width, streams, tokens))
     post, comb = g.tensor("post", (streams, tokens)), g.tensor("comb", (streams, streams, tokens))

@@ -26,8 +26,8 @@ _FACTORS = 1, 2, 3, 33
 def _copy(name: str, g: GraphBuilder) -> Variable:
     a = g.operand(*ALL_TYPES)
     if name == "cont" and g.flag("flattened"):
-        return g.cont_2d(a, a.ne[0] * a.ne[1], a.ne[2] * a.ne[3])  # type: ignore[no-any-return]
-    return getattr(g, name)(a)  # type: ignore[no-any-return]
+        return g.cont_2d(a, a.ne[0] * a.ne[1], a.ne[2] * a.ne[3])
+    return g.dup(a) if name == "dup" else g.cont(a)
 
 
 COPIES = [generator(name)(partial(_copy, name)) for name in ("dup", "cont")]
@@ -42,22 +42,24 @@ REFERENCES = [
     Reference("diag", lambda a: np.where(np.eye(a.shape[-1]), a, 0), EXACT),
     Reference("tri", lambda a, kind: np.triu(a, kind) if kind < 2 else np.tril(a, 2 - kind), EXACT),
     Reference("diag_mask_zero", np.tril, EXACT),
-    Reference("diag_mask_inf", lambda a, past: np.where(np.tri(*a.shape[2:], past), a, -np.inf), EXACT),
+    Reference(
+        "diag_mask_inf", lambda a, past: np.where(np.tri(a.shape[2], a.shape[3], past), a, -np.inf), EXACT
+    ),
 ]
 
 
 @generator("CPY")
-def cpy_graph(g: GraphBuilder) -> Any:
+def cpy_graph(g: GraphBuilder) -> Variable:
     source = g.type(*ALL_TYPES)
     target = g.type(source, *FLOATS, QUANTIZED, "i32", name="b.type")
     ne = g.shape(max(source, target, key=g.block))
-    a = g.tensor("a", ne, source, **({"low": -9, "high": 9} if target == "i32" != source else {}))
+    a = g.tensor("a", ne, source, low=-9, high=9) if target == "i32" != source else g.tensor("a", ne, source)
     reshaped = {False: ne, "flat": (ne[0] * ne[1], ne[2] * ne[3]), "swapped": (ne[0], ne[3], ne[1], ne[2])}
     return g.cpy(a, g.tensor("b", reshaped[g.choice("b.reshaped", *reshaped)], target))
 
 
 @generator("CONCAT")
-def concat_graph(g: GraphBuilder) -> Any:
+def concat_graph(g: GraphBuilder) -> Variable:
     a, dim = g.operand(*ALL_TYPES), g.choice("dim", 0, 1, 2, 3)
     ne = [*a.ne]
     ne[dim] = g.size("added", multiple=g.block(a.type) if dim == 0 else 1)
@@ -65,7 +67,7 @@ def concat_graph(g: GraphBuilder) -> Any:
 
 
 @generator("ROLL")
-def roll_graph(g: GraphBuilder) -> Any:
+def roll_graph(g: GraphBuilder) -> Variable:
     a = g.operand(*FLOATS, "i32", layout=WHOLE_ROWS)
     shifts = [g.choice(f"shift{index}", 0, 1, -1, 5, -2) for index in range(4)]
     return g.roll(a, *(max(1 - size, min(size - 1, shift)) for size, shift in zip(a.ne, shifts, strict=True)))
@@ -76,13 +78,13 @@ def _repeated(g: GraphBuilder, ne: tuple[int, ...]) -> list[int]:
 
 
 @generator("REPEAT")
-def repeat_graph(g: GraphBuilder) -> Any:
+def repeat_graph(g: GraphBuilder) -> Variable:
     a = g.operand(*ALL_TYPES)
     return g.repeat_4d(a, *_repeated(g, a.ne))
 
 
 @generator("REPEAT_BACK")
-def repeat_back_graph(g: GraphBuilder) -> Any:
+def repeat_back_graph(g: GraphBuilder) -> Variable:
     type, ne = g.type(), g.shape()
     return g.repeat_back(g.tensor("a", _repeated(g, ne), type), g.tensor("b", ne, type, ()))
 
@@ -94,7 +96,7 @@ def repeat_back(a: Array, b: Array) -> Any:
 
 
 @generator("PAD")
-def pad_graph(g: GraphBuilder) -> Any:
+def pad_graph(g: GraphBuilder) -> Variable:
     a, is_circular = g.operand(), g.flag("circular")
     ends = [g.choice(f"{side}{index}", 0, 1, 3) for index in range(4) for side in ("left", "right")]
     g.assume(np.prod([size + sum(ends[2 * i : 2 * i + 2]) for i, size in enumerate(a.ne)]) < 1 << 21)
@@ -103,7 +105,7 @@ def pad_graph(g: GraphBuilder) -> Any:
 
 
 @generator("PAD_REFLECT_1D")
-def pad_reflect_1d_graph(g: GraphBuilder) -> Any:
+def pad_reflect_1d_graph(g: GraphBuilder) -> Variable:
     a = g.operand("f32", layout=PACKED)
     return g.pad_reflect_1d(
         a, *(min(a.ne[0] - 1, g.choice(side, 1, 0, 9, 300)) for side in ("left", "right"))
@@ -111,14 +113,14 @@ def pad_reflect_1d_graph(g: GraphBuilder) -> Any:
 
 
 @generator("DIAG", volume=1 << 17)
-def diag_graph(g: GraphBuilder) -> Any:
+def diag_graph(g: GraphBuilder) -> Variable:
     ne0 = g.size("ne0", 1, 2, 3, 8, 33, 257)
     ne = ne0, 1, g.size("ne2", multiple=ne0) // ne0, g.size("ne3")
     return g.diag(g.tensor("a", ne, g.type()))
 
 
 @generator("TRI")
-def tri_graph(g: GraphBuilder) -> Any:
+def tri_graph(g: GraphBuilder) -> Variable:
     side = g.size("side", 1, 2, 3, 8, 31, 33, 64, 129, 513)
     a = g.tensor("a", (side, side, g.size("ne2", multiple=side) // side, g.size("ne3")), g.type(), PACKED)
     return g.tri(a, getattr(g, f"TRI_TYPE_{g.choice('part', 'LOWER', 'LOWER_DIAG', 'UPPER', 'UPPER_DIAG')}"))
@@ -132,7 +134,7 @@ MASKS = [generator(name)(partial(_diag_mask, name)) for name in ("diag_mask_inf"
 
 
 @generator("GET_ROWS")
-def get_rows_graph(g: GraphBuilder) -> Any:
+def get_rows_graph(g: GraphBuilder) -> Variable:
     a = g.operand(*FLOATS, QUANTIZED, "i32")
     return g.get_rows(
         a, g.tensor("ids", (g.size("taken"), *a.ne[2:]), "i32", values="indices", below=a.ne[1])
@@ -145,7 +147,7 @@ def get_rows(a: Array, ids: Array) -> Array:
 
 
 @generator("GET_ROWS_BACK")
-def get_rows_back_graph(g: GraphBuilder) -> Any:
+def get_rows_back_graph(g: GraphBuilder) -> Variable:
     type, ne0, taken, rows = g.type(), g.size("ne0"), g.size("taken"), g.size("rows")
     ids = g.tensor("ids", [taken], "i32", PACKED, "indices", below=rows)
     return g.get_rows_back(g.tensor("a", (ne0, taken), type), ids, g.tensor("c", (ne0, rows), layout=()))
@@ -159,7 +161,7 @@ def get_rows_back(a: Array, ids: Array, like: Array) -> Array:
 
 
 @generator("SET_ROWS")
-def set_rows_graph(g: GraphBuilder) -> Any:
+def set_rows_graph(g: GraphBuilder) -> Variable:
     a = g.operand(*FLOATS, QUANTIZED, layout=WHOLE_ROWS)
     rows = max(1, a.ne[1] // g.choice("one_row_in", 1, 2, 5))
     b = g.tensor("b", (a.ne[0], rows, *a.ne[2:]), g.type(name="b.type"), WHOLE_ROWS)

@@ -28,7 +28,7 @@ def _gated(g: GraphBuilder, product: Callable[[str], Variable]) -> Variable:
 
 
 @generator("MUL_MAT", _VOLUME)
-def mul_mat_graph(g: GraphBuilder) -> Any:
+def mul_mat_graph(g: GraphBuilder) -> Variable:
     type = g.type(*FLOATS, QUANTIZED)
     k, m, n, batch = _depth(g, type), g.size("m"), g.size("n"), (g.size("ne2"), g.size("ne3"))
     results = [size * g.size(f"group{index}", *_GROUPS) for index, size in enumerate(batch, 2)]
@@ -36,9 +36,7 @@ def mul_mat_graph(g: GraphBuilder) -> Any:
     b = g.tensor("b", (k, n, *results), g.type(name="b.type"))
 
     def product(name: str) -> Variable:
-        y: Variable = g.mul_mat(
-            g.tensor(name, (k, m, *batch), type, WHOLE_ROWS, weight=not g.flag("scratch")), b
-        )
+        y = g.mul_mat(g.tensor(name, (k, m, *batch), type, WHOLE_ROWS, weight=not g.flag("scratch")), b)
         if g.has("mul_mat_set_prec") and g.flag("precise"):
             g.modify("mul_mat_set_prec", y, g.PREC_F32)
         for number in range(g.choice("then_add", 0, 1, 2)):
@@ -56,7 +54,7 @@ def mul_mat(a: Array, b: Array) -> Any:
 
 
 @generator("MUL_MAT_ID", _VOLUME)
-def mul_mat_id_graph(g: GraphBuilder) -> Any:
+def mul_mat_id_graph(g: GraphBuilder) -> Variable:
     type = g.type(*FLOATS, QUANTIZED)
     k, m, tokens = _depth(g, type), g.size("m"), g.size("tokens")
     experts = g.size("experts", 1, 2, 4, 8, 33, 128, 256, 513)
@@ -66,7 +64,7 @@ def mul_mat_id_graph(g: GraphBuilder) -> Any:
     ids = g.tensor("ids", (used, tokens), "i32", WHOLE_ROWS, "indices", below=experts, unique=True)
 
     def product(name: str) -> Variable:
-        y: Variable = g.mul_mat_id(g.tensor(name, (k, m, experts), type, WHOLE_ROWS, weight=True), b, ids)
+        y = g.mul_mat_id(g.tensor(name, (k, m, experts), type, WHOLE_ROWS, weight=True), b, ids)
         if g.flag("then_add_id"):
             y = g.add_id(y, g.tensor(f"{name}_bias", (m, experts), layout=PACKED), ids)
         return y
@@ -86,7 +84,7 @@ def mul_mat_id(a: Array, b: Array, ids: Array) -> Array:
 
 
 @generator("OUT_PROD", 1 << 21)
-def out_prod_graph(g: GraphBuilder) -> Any:
+def out_prod_graph(g: GraphBuilder) -> Variable:
     type = g.type(*FLOATS, QUANTIZED)
     m, n, k, batch = (
         g.size("m", multiple=g.block(type)),
@@ -105,7 +103,7 @@ def out_prod(a: Array, b: Array) -> Any:
 
 
 @generator("SOLVE_TRI", 1 << 20)
-def solve_tri_graph(g: GraphBuilder) -> Any:
+def solve_tri_graph(g: GraphBuilder) -> Variable:
     n = g.size("n", 1, 2, 3, 10, 31, 32, 33, 63, 64, 65, 128, 129, 200)
     k, batch = g.size("k"), (g.size("ne2", multiple=n) // n, g.size("ne3"))
     a = g.tensor("a", (n, n, *batch), layout=(), values="triangular")

@@ -18,7 +18,7 @@ _HEADS = 1, 2, 3, 4, 32
 
 
 @generator("SSM_CONV", 1 << 22)
-def ssm_conv_graph(g: GraphBuilder) -> Any:
+def ssm_conv_graph(g: GraphBuilder) -> Variable:
     width, channels = g.choice("width", 4, 3, 2, 5, 7, 9, 15, 31), g.size("channels", multiple=_tile(g, 128))
     a = g.tensor("a", (width - 1 + g.size("tokens"), channels, g.size("sequences")), g.type())
     y = g.ssm_conv(a, g.tensor("w", (width, channels), g.type(name="w.type")))
@@ -39,7 +39,7 @@ def ssm_conv(a: Array, w: Array) -> Any:
 
 
 @generator("SSM_SCAN", 1 << 22)
-def ssm_scan_graph(g: GraphBuilder) -> Any:
+def ssm_scan_graph(g: GraphBuilder) -> Variable:
     is_mamba2 = g.flag("mamba2")
     state = g.size("state", *((128, 256) if is_mamba2 else (16,)), *((8, 33, 64) if g.flag("ragged") else ()))
     head_size = g.size("head_size", 1, 2, 4, 5, multiple=_tile(g, 16)) if is_mamba2 else 1
@@ -110,7 +110,7 @@ def _times(matrix: Array, vector: Array) -> Any:
 
 
 @generator("RWKV_WKV6", 1 << 16)
-def rwkv_wkv6_graph(g: GraphBuilder) -> Any:
+def rwkv_wkv6_graph(g: GraphBuilder) -> Variable:
     operand, state, token = _linear_attention(g)
     first = g.tensor("first", token, layout=PACKED)
     return g.rwkv_wkv6(operand("k"), operand("v"), operand("r"), first, operand("decay", 0), state)
@@ -126,7 +126,7 @@ def rwkv_wkv6(k: Array, v: Array, r: Array, first: Array, decay: Array, state: A
 
 
 @generator("GATED_LINEAR_ATTN", 1 << 16)
-def gated_linear_attn_graph(g: GraphBuilder) -> Any:
+def gated_linear_attn_graph(g: GraphBuilder) -> Variable:
     operand, state, _ = _linear_attention(g)
     return g.gated_linear_attn(operand("k"), operand("v"), operand("q"), operand("gate", 0), state, 0.125)
 
@@ -141,7 +141,7 @@ def gated_linear_attn(k: Array, v: Array, q: Array, gate: Array, state: Array, s
 
 
 @generator("RWKV_WKV7", 1 << 16)
-def rwkv_wkv7_graph(g: GraphBuilder) -> Any:
+def rwkv_wkv7_graph(g: GraphBuilder) -> Variable:
     operand, state, _ = _linear_attention(g)
     a, b = operand("a", -0.1, 0.1), operand("b", -0.1, 0.1)  # small, or the state would grow without end
     return g.rwkv_wkv7(operand("r"), operand("w", 0, 0.9), operand("k"), operand("v"), a, b, state)
@@ -157,7 +157,7 @@ def rwkv_wkv7(*operands: Array) -> Array:
 
 
 @generator("GATED_DELTA_NET", 1 << 16)
-def gated_delta_net_graph(g: GraphBuilder) -> Any:
+def gated_delta_net_graph(g: GraphBuilder) -> Variable:
     size, key_heads = g.size("head_size", 16, 32, 64, 128, 8, 33), g.size("key_heads", *_HEADS)
     heads = key_heads * g.size("group", 1, 2, 3)
     rest = g.size("tokens", *_TOKENS), g.size("sequences", *_SEQUENCES)

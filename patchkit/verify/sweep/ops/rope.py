@@ -47,7 +47,7 @@ def _operand(g: GraphBuilder) -> Variable:
 
 
 @generator("ROPE")
-def rope_graph(g: GraphBuilder) -> Any:
+def rope_graph(g: GraphBuilder) -> Variable:
     a = _operand(g)
     y = rotated(g, a)
     if not (type := g.choice("then_set_rows", False, "f16", "f32")):
@@ -60,7 +60,7 @@ def rope_graph(g: GraphBuilder) -> Any:
 
 
 @generator("ROPE_BACK")
-def rope_back_graph(g: GraphBuilder) -> Any:
+def rope_back_graph(g: GraphBuilder) -> Variable:
     return rotated(g, _operand(g), backward=True)
 
 

@@ -66,7 +66,7 @@ REFERENCES = [
 
 
 @generator("GROUP_NORM")
-def group_norm_graph(g: GraphBuilder) -> Any:
+def group_norm_graph(g: GraphBuilder) -> Variable:
     a, groups = g.operand(), g.size("groups", 1, 2, 3, 32)
     g.assume(-(-a.ne[2] // groups) * (groups - 1) < a.ne[2])  # the last group has a channel
     y = g.call("group_norm", a, groups, _epsilon(g, a.ne[0] * a.ne[1]))
@@ -83,7 +83,7 @@ def group_norm(a: Array, groups: int, eps: float) -> Array:
 
 
 @generator("RMS_NORM_BACK")
-def rms_norm_back_graph(g: GraphBuilder) -> Any:
+def rms_norm_back_graph(g: GraphBuilder) -> Variable:
     dy = g.operand()
     return g.rms_norm_back(dy, g.tensor("x", dy.ne, dy.type), _epsilon(g, dy.ne[0]))
 
@@ -95,7 +95,7 @@ def rms_norm_back(dy: Array, x: Array, eps: float) -> Any:
 
 
 @generator("SOFT_MAX")
-def soft_max_graph(g: GraphBuilder) -> Any:
+def soft_max_graph(g: GraphBuilder) -> Variable:
     high = g.choice("range", 3, 150)
     a = g.operand(layout=PACKED, low=-high, high=high)
     mask, max_bias = None, 0.0
@@ -115,7 +115,7 @@ def soft_max_ext(a: Array, mask: Array | None, scale: float, max_bias: float, si
 
 
 @generator("SOFT_MAX_BACK")
-def soft_max_back_graph(g: GraphBuilder) -> Any:
+def soft_max_back_graph(g: GraphBuilder) -> Variable:
     dy = g.operand()
     y = g.tensor("p", dy.ne, dy.type, low=0, high=1)
     return g.call("soft_max_ext_back", dy, y, g.choice("scale", 1.0, 0.25), 0.0)
@@ -128,18 +128,18 @@ def _sortable(g: GraphBuilder, dimensions: int = 4) -> Variable:
 
 
 @generator("ARGMAX")
-def argmax_graph(g: GraphBuilder) -> Any:
+def argmax_graph(g: GraphBuilder) -> Variable:
     return g.argmax(_sortable(g, 2))
 
 
 @generator("ARGSORT")
-def argsort_graph(g: GraphBuilder) -> Any:
+def argsort_graph(g: GraphBuilder) -> Variable:
     if g.flag("routing"):
         return _routing(g)
     return g.argsort(_sortable(g), g.SORT_ORDER_DESC if g.flag("descending") else g.SORT_ORDER_ASC)
 
 
-def _routing(g: GraphBuilder) -> Any:
+def _routing(g: GraphBuilder) -> Variable:
     """The weights of the experts that each token goes to, which backends compute in one kernel."""
     experts, tokens = (
         g.size("experts", 2, 4, 8, 32, 33, 64, 128, 160, 256, 512),
@@ -161,12 +161,12 @@ def _routing(g: GraphBuilder) -> Any:
 
 
 @generator("TOP_K")
-def top_k_graph(g: GraphBuilder) -> Any:
+def top_k_graph(g: GraphBuilder) -> Variable:
     a = _sortable(g)
     return g.top_k(a, min(a.ne[0], g.choice("k", 1, 2, 7, 40, 500, 2048, 1 << 20)))
 
 
 @generator("COUNT_EQUAL")
-def count_equal_graph(g: GraphBuilder) -> Any:
+def count_equal_graph(g: GraphBuilder) -> Variable:
     a = g.operand("i32", "f32", values="indices", below=2)
     return g.count_equal(a, g.tensor("b", a.ne, a.type, values="indices", below=2))

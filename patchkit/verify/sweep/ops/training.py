@@ -19,7 +19,7 @@ def _logits_and_labels(g: GraphBuilder) -> tuple[Variable, Variable]:
 
 
 @generator("CROSS_ENTROPY_LOSS")
-def loss_graph(g: GraphBuilder) -> Any:
+def loss_graph(g: GraphBuilder) -> Variable:
     return g.cross_entropy_loss(*_logits_and_labels(g))
 
 
@@ -30,7 +30,7 @@ def cross_entropy_loss(logits: Array, labels: Array) -> Any:
 
 
 @generator("CROSS_ENTROPY_LOSS_BACK")
-def loss_back_graph(g: GraphBuilder) -> Any:
+def loss_back_graph(g: GraphBuilder) -> Variable:
     return g.cross_entropy_loss_back(g.tensor("dy", [1], layout=PACKED, low=0.5), *_logits_and_labels(g))
 
 
@@ -46,7 +46,7 @@ def _parameter(g: GraphBuilder) -> Variable:
 
 
 @generator("OPT_STEP_ADAMW")
-def adamw_graph(g: GraphBuilder) -> Any:
+def adamw_graph(g: GraphBuilder) -> Variable:
     a = _parameter(g)
     m, v = g.tensor("m", a.ne, a.type, ()), g.tensor("v", a.ne, a.type, (), low=0.1)
     settings = g.tensor("settings", [7], layout=PACKED, low=0.1, high=0.9)
@@ -62,7 +62,7 @@ def opt_step_adamw(a: Array, gradient: Array, m: Array, v: Array, settings: Arra
 
 
 @generator("OPT_STEP_SGD")
-def sgd_graph(g: GraphBuilder) -> Any:
+def sgd_graph(g: GraphBuilder) -> Variable:
     a = _parameter(g)
     settings = g.tensor("settings", [2], layout=PACKED, low=0.1, high=0.9)
     return g.opt_step_sgd(a, g.tensor("gradient", a.ne, a.type), settings)

@@ -1,0 +1,197 @@
+"""Generating, shrinking and grouping, with a backend that fails where the test says."""
+
+import ast
+import math
+from collections import defaultdict
+
+import pytest
+
+from patchkit.core.files import File
+from patchkit.verify.results import CaseRun, CaseVerdict, RunOutcome, verdict
+from patchkit.verify.sweep.builder import Headers, generate
+from patchkit.verify.sweep.choices import Chooser, RandomChooser
+from patchkit.verify.sweep.definitions import load_definitions
+from patchkit.verify.sweep.findings import finding_of, ranked
+from patchkit.verify.sweep.search import Search
+from patchkit.verify.sweep.symptoms import Kind, sweep_verdict, symptom_of
+from patchkit.verify.sweep.touched_ops import touched_ops
+
+
+class EveryFunction(defaultdict):
+    def __contains__(self, name):
+        return True
+
+
+TYPES = {"f32": (1, 4), "f16": (1, 2), "bf16": (1, 2), "i32": (1, 4), "i64": (1, 8), "q8_0": (32, 34)}
+HEADERS = Headers(EveryFunction(list), TYPES)
+GENERATORS = load_definitions(None).generators
+
+PASS, REFUSED = CaseRun(RunOutcome.PASS), CaseRun(RunOutcome.UNSUPPORTED)
+WRONG = CaseRun(RunOutcome.WRONG, "1 of 2 values are wrong", ops=("ROLL",))
+ABORT = CaseRun(RunOutcome.CRASH, "Aborted\n../tree/roll.c:7: GGML_ASSERT(f32) failed", ops=("ROLL",))
+SEGFAULT = CaseRun(RunOutcome.CRASH, "Segmentation fault", ops=("ROLL",))
+INVALID = CaseRun(RunOutcome.CRASH, "Aborted\n../tree/ggml.c:9: GGML_ASSERT(contiguous) failed")
+
+
+def graphs(op, seed, count):
+    chooser = RandomChooser(seed)
+    for _ in range(count):
+        chooser.start()
+        if graph := generate(GENERATORS[op], HEADERS, chooser):
+            yield graph
+
+
+def test_each_generator_is_seeded_and_its_choices_give_the_graph_again():
+    for op, generator in GENERATORS.items():
+        made = [*graphs(op, "a", 12)]
+        assert made and made == [*graphs(op, "a", 12)] != [*graphs(op, "b", 12)], op
+        assert generate(generator, HEADERS, Chooser({})), f"the plainest graph of {op} is discarded"
+        for graph in made:
+            ast.parse(graph.source)
+            assert generate(generator, HEADERS, Chooser(graph.values)) == graph
+
+
+def test_every_option_is_tried_soon():
+    made = [*graphs("NORM", "a", 600)]
+    tried = {item for graph in made for item in graph.values.items()}
+    assert {(name, size) for name in ("ne0", "ne1", "ne2", "ne3") for size in (33, 1025, 65536)} <= tried
+    assert {("type", "bf16"), ("in_place", True), ("a.offset", True), ("a.permuted", (0, 2, 1, 3))} <= tried
+    assert max(math.prod(graph.sizes.values()) for graph in made) <= GENERATORS["NORM"].volume
+
+
+class Backend:
+    def __init__(self, patched, stock=None):
+        self.rules, self.deaths = (stock or patched, patched), 0
+
+    def stock(self, graph):
+        return self.rules[0](defaultdict(bool, graph.values))
+
+    def patched(self, graph):
+        run = self.rules[1](defaultdict(bool, graph.values))
+        self.deaths += run.outcome is RunOutcome.CRASH
+        return run
+
+    def restart(self):
+        pass
+
+
+def search(backend, seed="a", steps=500):
+    searching = Search(GENERATORS["ROLL"], HEADERS, seed, steps)
+    while not searching.is_over:
+        searching.step(backend)
+    return ranked(finding_of("ROLL", "cpu", False, it) for it in searching.faults if it.trial.is_finding)
+
+
+def three_faults(it):
+    if it["type"] != "f32":
+        return ABORT
+    if it["ne2"] > 65535:
+        return SEGFAULT
+    return WRONG if (it["a.permuted"] or it["a.padded"]) and it["ne1"] > 1 else PASS
+
+
+@pytest.mark.parametrize("seed", "abc")
+def test_faults_are_shrunk_grouped_and_ranked(seed):
+    found = search(Backend(three_faults), seed)
+    assert [(it.group, it.case, it.trial.graph.sizes) for it in found] == [
+        (1, "roll_permuted", {"ne1": 2}),
+        (1, "roll_padded", {"ne1": 2}),
+        (2, "roll_ne2_65536", {"ne2": 65536}),
+        (3, "roll_f16", {}),
+    ]
+    assert found[0].summary == "wrong values where a is permuted"
+    assert found[3].summary.startswith("an abort at roll.c:7 (GGML_ASSERT(f32) failed) where the type is f16")
+
+
+def test_a_known_abort_seldom_costs_another_process():
+    backend = Backend(lambda it: PASS if it["type"] == "f32" else ABORT)
+    search(backend, steps=1000)
+    assert backend.deaths < sum("type=" in graph.source for graph in graphs("ROLL", "a", 1000)) / 5
+
+
+def test_a_common_fault_hides_no_other():
+    found = search(Backend(lambda it: WRONG if it["ne0"] > 2 or it["a.offset"] else PASS))
+    assert {it.case for it in found} == {"roll_ne0_3", "roll_offset"}
+
+
+def test_a_graph_that_ggml_cannot_make_is_no_finding():
+    assert not search(Backend(lambda it: INVALID if it["a.padded"] else PASS))
+
+
+def test_a_fault_of_stock_hides_no_regression():
+    found = search(Backend(lambda it: WRONG if it["ne3"] == 33 else PASS, stock=lambda it: PASS))
+    assert [(it.verdict, it.case) for it in found] == [(CaseVerdict.REGRESSED, "roll_ne3_33")]
+    both = Backend(lambda it: WRONG if it["a.offset"] else PASS, lambda it: ABORT if it["ne0"] > 1 else PASS)
+    assert {it.verdict.value for it in search(both)} == {"regressed", "failing", "fixed"}
+
+
+@pytest.mark.parametrize(
+    ("stock", "patched", "in_a_sweep", "where_it_may_decline"),
+    [
+        (WRONG, REFUSED, "declined", "declined"),
+        (ABORT, REFUSED, "declined", "declined"),
+        (PASS, REFUSED, "regressed", "regressed"),
+        (REFUSED, WRONG, "regressed", "failing"),
+        (REFUSED, PASS, "fixed", "fixed"),
+        (REFUSED, REFUSED, "not run", "not run"),
+        (WRONG, ABORT, "failing", "failing"),
+    ],
+)
+def test_verdicts(stock, patched, in_a_sweep, where_it_may_decline):
+    assert sweep_verdict(symptom_of(stock), symptom_of(patched)).value == in_a_sweep
+    assert verdict(stock.outcome, patched.outcome, may_decline=True).value == where_it_may_decline
+    assert verdict(stock.outcome, patched.outcome) is not CaseVerdict.DECLINED
+
+
+def test_a_bad_index_is_one_symptom_whatever_it_hits():
+    assert symptom_of(WRONG) == symptom_of(SEGFAULT) != symptom_of(ABORT)
+    assert [symptom_of(run).kind for run in (WRONG, SEGFAULT, ABORT, INVALID)] == [
+        Kind.WRONG_VALUES,
+        Kind.MEMORY_FAULT,
+        Kind.ABORT,
+        Kind.INVALID,
+    ]
+
+
+FILES = {
+    "ops.c": """\
+static void helper(void) { one(); }
+void do_add(void) { helper(); }
+void do_mul(void) { helper(); two(); }
+void do_roll(void) { three(); }
+void compute(int op) {
+    prepare();
+    switch (op) {
+        case GGML_OP_ADD: do_add(); break;
+        case GGML_OP_MUL: do_mul(); break;
+        case GGML_OP_ROLL: do_roll(); break;
+        case GGML_OP_SUM:
+        case GGML_GLU_OP_SWIGLU: four(); break;
+    }
+}
+""",
+    "swiglu.comp": '#include "head.glsl"\n#include "types.glsl"\n',
+    "matmul.comp": '#include "types.glsl"\n',
+    "head.glsl": "five\n",
+    "types.glsl": "six\n",
+}
+OPS = {"ADD", "MUL", "ROLL", "SUM", "SWIGLU"}
+
+
+@pytest.mark.parametrize(
+    ("word", "ops"),
+    [
+        ("one", {"ADD", "MUL"}),
+        ("two", {"MUL"}),
+        ("four", {"SUM", "SWIGLU"}),
+        ("prepare", OPS),
+        ("five", {"SWIGLU"}),
+        ("six", OPS),
+    ],
+)
+def test_the_ops_that_a_change_reaches(word, ops):
+    before, after = (
+        {path: File(text.replace(word, new).encode()) for path, text in FILES.items()}
+        for new in (word, "other")
+    )
+    assert touched_ops(before, after, OPS) == ops
