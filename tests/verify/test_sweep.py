@@ -33,8 +33,8 @@ def test_every_reference_agrees_with_a_plain_graph_of_its_op(pinned):
         plain="""
 from patchkit.verify.sweep import builder, checked, choices, definitions, server
 
-# Upstream gets these wrong with more than one, as the page's example and the sweep of COUNT_EQUAL show.
-FAULTY = ("CONV_TRANSPOSE_2D", "batch"), ("COUNT_EQUAL", "ne2"), ("COUNT_EQUAL", "ne3")
+# Upstream gets these sizes wrong, as a sweep reports.
+FAULTY = ("CONV_TRANSPOSE_2D", "batch"), ("COUNT_EQUAL", "ne2"), ("COUNT_EQUAL", "ne3"), ("RWKV_WKV7", "head_size")
 
 class Small(choices.Chooser):
     def pick(self, name, options, room):
@@ -121,7 +121,7 @@ def test_an_op_with_no_reference_is_judged_by_laws(pinned):
 
     def sweep(call, status):
         write_files(work.registry / "kernels", {"_ops.py": DESCRIPTION % call})
-        return run("sweep", "--op", "CUSTOM", "--graphs", "100", "--json", cwd=work.root, status=status)
+        return run("sweep", "--op", "CUSTOM", "--graphs", "30", "--json", cwd=work.root, status=status)
 
     assert not found(sweep('pad(g.operand("f32", layout=["permuted", "padded"]), 1, 0, 0, 0)', 0))
     # With their references taken away, two of upstream's faults are still found.

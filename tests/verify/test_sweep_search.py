@@ -161,10 +161,14 @@ void do_mul(void) { helper(); two(); }
 void do_roll(void) { three(); }
 void compute(int op) {
     prepare();
+    if (op == GGML_OP_MUL) eight();
     switch (op) {
         case GGML_OP_ADD: do_add(); break;
         case GGML_OP_MUL: do_mul(); break;
-        case GGML_OP_ROLL: do_roll(); break;
+        case GGML_OP_ROLL:
+            if (small) break;
+            do_roll(seven);
+            break;
         case GGML_OP_SUM:
         case GGML_GLU_OP_SWIGLU: four(); break;
     }
@@ -184,6 +188,8 @@ OPS = {"ADD", "MUL", "ROLL", "SUM", "SWIGLU"}
         ("one", {"ADD", "MUL"}),
         ("two", {"MUL"}),
         ("four", {"SUM", "SWIGLU"}),
+        ("seven", {"ROLL"}),
+        ("eight", {"MUL"}),
         ("prepare", OPS),
         ("five", {"SWIGLU"}),
         ("six", OPS),

@@ -5,7 +5,7 @@ from __future__ import annotations
 import tempfile
 import threading
 import time
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -31,7 +31,9 @@ _GRACE_SECONDS = 10  # past the budget, to finish shrinking
 class Budget:
     seconds: float
     spent: float = 0
-    not_run: Counter[tuple[str, str]] = field(default_factory=Counter)  # by op and reason
+    started: set[str] = field(default_factory=set)  # the ops of which a graph has run
+    # By op and reason, the details.
+    not_run: dict[tuple[str, str], list[str]] = field(default_factory=lambda: defaultdict(list))
 
 
 class _Sides:
@@ -60,17 +62,22 @@ class _Sides:
             return None
         try:
             run = worker.run(self.case, graph.source, min(left, GRAPH_SECONDS))
-        except (RebuildNeeded, NoDevice, BadInput):
+        except (RebuildNeeded, NoDevice):
             raise
+        except BadInput as error:
+            if self.case.op not in self._budget.started:  # else a rare mistake would cost all the findings
+                raise
+            run = CaseRun(RunOutcome.NOT_RUN, f"{error.problems[0].message}\n{graph.source}")
         except CannotRun as error:
             run = CaseRun(RunOutcome.NOT_RUN, error.problems[0].message)
         except TimeoutError:
             if left < GRAPH_SECONDS:
                 return None
-            run = CaseRun(RunOutcome.NOT_RUN, f"no answer in {GRAPH_SECONDS} s from:\n{graph.source}")
+            run = CaseRun(RunOutcome.NOT_RUN, f"no answer in {GRAPH_SECONDS} s\n{graph.source}")
         if run.outcome is RunOutcome.NOT_RUN:
-            self._budget.not_run[self.case.op, run.detail] += 1
+            self._budget.not_run[self.case.op, run.reason].append(run.detail)
             return None
+        self._budget.started.add(self.case.op)
         return run
 
 

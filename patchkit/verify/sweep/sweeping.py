@@ -201,10 +201,9 @@ class Sweep:
             raise Finding([blame(failure, self.plan.view(names), backend.name, names, False)]) from None
 
     def _warn_of_gaps(self, backend: Backend, budget: Budget, untried: Sequence[str]) -> None:
-        for (op, reason), graphs in budget.not_run.items():
-            first, _, rest = reason.partition("\n")
-            message = f"{count(graphs, 'graph')} of {op} did not run on {backend.label}: {first}"
-            self.context.warn(Problem(message, detail=rest))
+        for (op, reason), details in budget.not_run.items():
+            message = f"{count(len(details), 'graph')} of {op} did not run on {backend.label}: {reason}"
+            self.context.warn(Problem(message, detail=details[0].partition("\n")[2]))
         if untried:
             message = f"no graph of {', '.join(untried)} ran on {backend.label}"
             self.context.warn(Problem(message, hint="--budget gives it longer"))

@@ -5,7 +5,8 @@ from __future__ import annotations
 import posixpath
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from itertools import accumulate
 
 from patchkit.core.files import File
 from patchkit.core.linediff import diff_lines
@@ -14,6 +15,7 @@ from patchkit.verify.building.source_index import BRANCH, HEAD, NAME, NOT_CODE, 
 
 _MACRO = re.compile(r"^[ \t]*#[ \t]*define[ \t]+(\w+)(?:\\\r?\n|[^\n])*", re.MULTILINE)
 _TYPE = re.compile(r"\b(?:struct|class|enum|union)\s+(\w+)[^;(){}]*\{$")
+_OP = re.compile(r"GGML_(?:[A-Z]+_)?OP_(\w+)")
 _C_FAMILY = ".c", ".cpp", ".cu", ".cuh", ".h", ".hpp", ".m", ".inl", ".inc"
 _DISPATCHER = 4  # a function with branches for this many ops
 
@@ -30,9 +32,14 @@ class _Source:
             if (name := _TYPE.search(head[0]) or NAME.search(head[0]))
         ]
         self.definitions += [(found[1], *found.span(), found[0]) for found in _MACRO.finditer(text)]
-        self.branches = [
-            (found[1], found.start(), found.end(2), found[2]) for found in BRANCH.finditer(self.code)
-        ]
+        self.branches = [self._branch(found) for found in BRANCH.finditer(self.code)]
+
+    def _branch(self, found: re.Match[str]) -> tuple[str, int, int, str]:
+        """Past its first `break` or `return`, it goes on for as long as lines are indented under it."""
+        indent = found.start() - self.code.rfind("\n", 0, found.start()) - 1
+        after = re.compile(rf"\n {{0,{indent}}}\S").search(self.code, found.end(2))
+        end = after.start() if after and found[0].startswith("case") else found.end(2)
+        return found[1], found.start(), end, self.code[found.end() : end]
 
 
 def touched_ops(before: Mapping[str, File], after: Mapping[str, File], ops: Collection[str]) -> set[str]:
@@ -41,11 +48,9 @@ def touched_ops(before: Mapping[str, File], after: Mapping[str, File], ops: Coll
     users = _users(sources.values(), ops)
     touched: set[str] = set()
     for path in [path for path in after if before.get(path) != after[path]]:
+        changes = _changes(before.get(path), after[path]) if path in sources else []
         found = [
-            _ops_at(sources[path], start, end, users) & set(ops)
-            for start, end in (
-                _changed_spans(before.get(path), after[path], sources[path]) if path in sources else ()
-            )
+            (_ops_at(sources[path], start, end, users) | named) & set(ops) for start, end, named in changes
         ]
         if path not in sources or not all(found):
             # A helper that no branch leads to belongs with the rest of its change, as a new op's name does.
@@ -71,13 +76,13 @@ def _users(sources: Iterable[_Source], ops: Collection[str]) -> dict[str, set[st
     return users
 
 
-def _changed_spans(old: File | None, new: File, source: _Source) -> list[tuple[int, int]]:
+def _changes(old: File | None, new: File) -> Iterator[tuple[int, int, set[str]]]:
+    """Where each starts and ends in the new file, and the ops that its old or new text names."""
     lines = new.data.splitlines(keepends=True)
-    starts = [0]
-    for line in lines:
-        starts.append(starts[-1] + len(line))
-    splices = diff_lines(lines, old.data.splitlines(keepends=True) if old else [])
-    return [(starts[splice.start], starts[splice.end]) for splice in splices]
+    starts = [0, *accumulate(map(len, lines))]
+    for start, end, removed in diff_lines(lines, old.data.splitlines(keepends=True) if old else []):
+        text = b"".join([*lines[start:end], *removed]).decode("latin-1")
+        yield starts[start], starts[end], set(_OP.findall(text))
 
 
 def _ops_at(source: _Source, start: int, end: int, users: Mapping[str, set[str]]) -> set[str]:

@@ -28,6 +28,7 @@ def _geometry(g: GraphBuilder, axes: int, dilated: bool = True) -> tuple[list[in
         (out - 1) * stride + (size - 1) * dilation + 1 - 2 * pad + spare * (stride - 1)
         for out, size, stride, pad, dilation in zip(output, kernel, strides, pads, dilations, strict=True)
     ]
+    g.assume(min(image) > 0)
     return image, kernel, output, [*strides, *pads, *dilations]
 
 
