@@ -34,11 +34,11 @@ def test_every_reference_agrees_with_a_plain_graph_of_its_op(pinned):
 from patchkit.verify.sweep import builder, checked, choices, definitions, server
 
 # Upstream gets these sizes wrong, as a sweep reports.
-FAULTY = ("CONV_TRANSPOSE_2D", "batch"), ("COUNT_EQUAL", "ne2"), ("COUNT_EQUAL", "ne3"), ("RWKV_WKV7", "head_size")
+FAULTY = {"CONV_TRANSPOSE_2D": ["batch"], "COUNT_EQUAL": ["ne2", "ne3"], "RWKV_WKV7": ["head_size"]}
 
 class Small(choices.Chooser):
     def pick(self, name, options, room):
-        return options[0] if room is None or (op, name) in FAULTY else options[:3][-1]
+        return options[0] if room is None or name in FAULTY.get(op, ()) else options[:3][-1]
 
 @case
 def plain(g):
