@@ -69,6 +69,13 @@ def test_releases_are_found_by_their_files(work, upstream):
     assert upstream.named("--subdir", "vendor/lib", "--history", "clone", to=new) == NAMED
 
 
+def test_a_file_that_the_package_altered_does_not_hide_the_others(work, upstream):
+    (work.root / upstream.release() / "src/scale.h").write_text("// repackaged\n")
+    result = work("bump", "--to", "new", "--history", "clone", "--json", status=1).json
+    assert [it["commit"] for it in result["hunks"]] == [upstream.merging, None, upstream.breaking]
+    assert "no history of src/scale.h from" in result["warnings"][0]["message"]
+
+
 def test_a_url_is_fetched_only_as_deep_as_needed_and_once(work, upstream, monkeypatch):
     monkeypatch.setattr(upstream_history, "_DEPTHS", (2, 5, 100))
     spec = f"git+{upstream.folder.as_uri()}@main"

@@ -23,6 +23,7 @@ def test_it_is_the_packages_own_code_and_the_same_each_time(bundle, tmp_path):
             archive.read("patchkit/core/planning/plan.py")
             == (ROOT / "patchkit/core/planning/plan.py").read_bytes()
         )
+        assert not [name for name in archive.namelist() if name.startswith(("git/", "patchkit/tree/history"))]
         assert {name.split("/")[1] for name in archive.namelist() if name.startswith("licenses/")} == {
             *("click", "locket", "pathspec", "tomli", "ggml-patchkit")
         }

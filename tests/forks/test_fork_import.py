@@ -5,6 +5,7 @@ from forks.forking import files_in
 from support import SCALE, UPSTREAM, Workspace, commit_all, edit, git, read_files, write_files
 
 import patchkit
+from patchkit.registry.load import load_registry
 
 DOUBLE = "    return x * 2.0f;\n"
 pytestmark = pytest.mark.thorough
@@ -148,6 +149,16 @@ def test_what_upstream_took_and_changed_is_skipped_and_its_revert_is_a_patch(for
     fork.git("revert", "--no-edit", half)
     lines = {"revert-half": ["-return x + 0.5f;", "+return x + 1.0f;"]}
     assert fork.imported() == (lines, ["upstream", "upstream", "imported"])
+
+
+def test_any_message_makes_a_patch(fork):
+    fork.git("checkout", "-q", "fork")
+    messages = ["", "Upstream", "../unassigned", "Fix", "fix", "修正\r\n\r\n'''\x1b[0m\rone\r\ntwo\r\n"]
+    for number, message in enumerate(messages):
+        git(write_files(fork.folder, {f"{number}.c": "new\n"}), "add", ".")
+        fork.git("commit", "-qm", message, "--allow-empty-message", "--cleanup=verbatim")
+    assert [*fork.imported()[0]] == ["imported", "upstream-patch", "unassigned-patch", "fix", "fix-2", "修正"]
+    assert load_registry(fork.work.registry).patches["修正"].body == "'''\x1b[0m\rone\ntwo\n"
 
 
 def test_base_must_be_the_registrys_upstream_and_merged(fork):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from textwrap import shorten
 
 from patchkit.cli.render import bump_verify, terminal
 from patchkit.core.carry.results import CarryOutcome, ConflictRegion, HunkResult, PatchResult
@@ -12,6 +13,7 @@ from patchkit.ops.bump import BumpResult, patch_outcome
 from patchkit.ops.common.carrying import needs_review, old_place, review_rows, tally
 
 _MOST_LINES = 30
+_WIDEST = 70  # characters of a cause in the summary
 _PATCH_WORDS = {"conflict": "in conflict", "waiting": "waiting", "merged": "merged", "carried": "carried"}
 
 
@@ -29,9 +31,9 @@ def summary(result: BumpResult) -> str:
 
 
 def _conflict_row(result: BumpResult, patch: PatchResult) -> tuple[str, ...]:
-    first, *others = patch.conflicts
+    first, *others = sorted(patch.conflicts, key=lambda it: not result.commit_behind(it))
     titles = [*dict.fromkeys(it.title for it in map(result.commit_behind, patch.conflicts) if it)]
-    cause = _and_more(titles[0], len(titles) - 1) if titles else first.note
+    cause = _and_more(shorten((titles or [first.note])[0], _WIDEST, placeholder=" ..."), len(titles[1:]))
     return patch.patch.name, _and_more(old_place(first).rpartition("/")[2], len(others)), cause
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import nullcontext
 from functools import cache, partial
 
@@ -11,11 +11,10 @@ from patchkit.branches.upstream_history import CommitRange, Release, find_range,
 from patchkit.core.carry.file_trial import carry_file
 from patchkit.core.carry.results import CarryOutcome, HunkResult, PatchResult
 from patchkit.core.errors import PatchkitError, Problem
+from patchkit.core.messages import count
 from patchkit.core.planning.plan import Plan
 from patchkit.ops.common.context import Context
 from patchkit.tree.history import History, LogEntry
-
-_UNNAMED = "upstream's commits are not named"
 
 
 def upstream_commits(
@@ -30,24 +29,34 @@ def upstream_commits(
     files: dict[str, list[HunkResult]] = {}
     for hunk in hunks:
         files.setdefault(first_names[id(hunk.hunk)], []).append(hunk)
-    paths = {*files, *_paths(hunks)}
+    paths = {path: {path, *_paths(some)} for path, some in files.items()}
     given = nullcontext([History(clone.git)]) if clone else None
     try:
         with given or source_histories(new.source, context.reporter.task) as histories:
-            if commits := next(filter(None, (find_range(it, old, new, paths) for it in histories)), None):
-                marker = context.registry.marker.encode()
-                searches = (_Search(commits, context.plan, marker, *file) for file in files.items())
-                return {id(hunk.hunk): it for search in searches for hunk, it in search.causes()}
+            ranges, marker = _ranges(histories, old, new, paths), context.registry.marker.encode()
+            searches = (_Search(it, context.plan, marker, path, files[path]) for path, it in ranges.items())
+            found = {id(hunk.hunk): entry for search in searches for hunk, entry in search.causes()}
     except PatchkitError as error:
-        context.reporter.warn(
-            [Problem(f"{_UNNAMED}: {error}", detail=error.problems[0].detail, kind="history")]
-        )
+        message, detail = f"cannot read upstream's history: {error}", error.problems[0].detail
+        context.reporter.warn([Problem(message, detail=detail, kind="history")])
         return {}
-    where = clone.folder if clone else new.source.location
-    message = f"{_UNNAMED}: {where} has no history from the old upstream to the new one"
-    hint = "give --history a clone that has both; a shallow one needs `git fetch --unshallow`"
-    context.reporter.warn([Problem(message, hint=hint, kind="history")])
-    return {}
+    if lacking := sorted(files.keys() - ranges.keys()):
+        where = clone.folder if clone else new.source.location
+        what = lacking[0] if len(lacking) == 1 else count(len(lacking), "file")
+        message = f"{where} has no history of {what} from the old upstream to the new one"
+        hint = "give --history a clone that has both; a shallow one needs `git fetch --unshallow`"
+        context.reporter.warn([Problem(message, hint=hint, kind="history")])
+    return found
+
+
+def _ranges(
+    histories: Iterable[History], old: Release, new: Release, paths: Mapping[str, set[str]]
+) -> dict[str, CommitRange]:
+    """One range for all files or, since a package may have altered some, one for each."""
+    for history in histories:
+        if shared := find_range(history, old, new, set().union(*paths.values())):
+            return dict.fromkeys(paths, shared)
+    return {path: it for path, some in paths.items() if (it := find_range(history, old, new, some))}
 
 
 def _paths(hunks: Iterable[HunkResult]) -> set[str]:
