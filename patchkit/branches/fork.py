@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from functools import cached_property
+from itertools import permutations
 
 from patchkit.branches.clone import Clone
 from patchkit.core.errors import BadInput, Problem
@@ -68,8 +69,17 @@ class Fork:
     def cut_off(self) -> list[LogEntry]:
         return [entry for entry in self.own if self.history.is_cut_off(entry)]
 
+    @cached_property
+    def taken(self) -> set[str]:
+        """The own commits that were cherry-picked to or from upstream. Each merge brought their copies."""
+        merges = self.history.log("--merges", f"{self.base}..{self.tip}")
+        ours = {entry.id for entry in (*self.own, *merges)}
+        pairs = (pair for merge in merges for pair in permutations(merge.parents, 2))
+        return {id for a, b in pairs if a in ours and b not in ours for id in self.history.copied(a, b)}
+
     def commits(self) -> list[ForkCommit]:
-        readable = [entry for entry in self.own if entry not in self.cut_off]
+        """Those that are worth replaying."""
+        readable = [entry for entry in self.own if entry not in self.cut_off and entry.id not in self.taken]
         listings = [self._inside(self.history.changes(entry.id)) for entry in readable]
         self._read(*listings)
         return [*map(self._commit, readable, listings)]

@@ -72,9 +72,10 @@ class History:
         """Their newest common ancestor, or "" if the repository has none."""
         return self._run("merge_base", one, other, may_find_nothing=True).decode()
 
-    def has_copy(self, branch: str, commit: str) -> bool:
-        """Whether a commit of the branch has the same diff, as `git cherry` judges it."""
-        return self._run("cherry", branch, commit, f"{commit}^").startswith(b"-")
+    def copied(self, head: str, upstream: str) -> set[str]:
+        """The commits that only `head` has, and whose diff is that of one which only `upstream` has."""
+        rows = self._run("cherry", upstream, head).decode().splitlines()
+        return {row[2:] for row in rows if row.startswith("-")}
 
     def is_cut_off(self, entry: LogEntry) -> bool:
         """Whether a shallow clone ends at this commit, so that what it changed is unknown."""

@@ -151,6 +151,15 @@ def test_what_upstream_took_and_changed_is_skipped_and_its_revert_is_a_patch(for
     assert fork.imported() == (lines, ["upstream", "upstream", "imported"])
 
 
+def test_what_upstream_took_stays_skipped_if_a_merge_restores_it(fork):
+    triple = fork.commit("Triple", "2.0f", "3.0f")
+    fork.git("checkout", "-q", "main")
+    fork.git("cherry-pick", "-x", triple)
+    fork.commit("Name it", "3.0f", "THREE", on="main")
+    fork.merge(SCALE.replace("2.0f", "3.0f"))
+    assert fork.imported() == ({"unassigned": ["-return x * THREE;", "+return x * 3.0f;"]}, ["upstream"])
+
+
 def test_any_message_makes_a_patch(fork):
     fork.git("checkout", "-q", "fork")
     messages = ["", "Upstream", "../unassigned", "Fix", "fix", "修正\r\n\r\n'''\x1b[0m\rone\r\ntwo\r\n"]

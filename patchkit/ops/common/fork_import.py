@@ -40,8 +40,8 @@ def import_fork(plan: Plan, fork: Fork, force: bool) -> tuple[Plan, list[str], l
     _require_hunks_can_hold(to_tip)
     pruning = Pruning(Replayer(plan.upstream, to_tip), fork.commits())
     steps = pruning.pruned.steps
-    entries = [entry for entry in fork.own if entry.id in steps]
-    lasting = [entry for entry in entries if steps[entry.id].changes]
+    entries = [entry for entry in fork.own if entry not in fork.cut_off]
+    lasting = [entry for entry in entries if entry.id in steps and steps[entry.id].changes]
     names = unique_names(name_from_subject(entry.subject) for entry in lasting)
     name_of = {entry.id: name for entry, name in zip(lasting, names, strict=True)}
     work = [(_described(name_of[entry.id], entry), steps[entry.id]) for entry in lasting]
@@ -96,14 +96,14 @@ def _with_steps(plan: Plan, work: list[tuple[Patch, Step]]) -> Plan:
 
 
 def _judged(entry: LogEntry, patch: str, pruning: Pruning, fork: Fork) -> ImportedCommit:
+    if entry.id in fork.taken:
+        return ImportedCommit(entry, "upstream")
     first, last = pruning.whole.steps[entry.id], pruning.pruned.steps[entry.id]
     if patch:
         return ImportedCommit(entry, "imported", patch, last.conflicts)
     if not (first.sources or first.conflicts):
         return ImportedCommit(entry, "empty")
-    if not (first.changes or first.conflicts) or (
-        entry.parents and fork.history.has_copy(fork.base, entry.id)
-    ):
+    if not (first.changes or first.conflicts):
         return ImportedCommit(entry, "upstream")
     if entry.id in (*pruning.reverts, *pruning.reverts.values()):
         return ImportedCommit(entry, "revert" if entry.id in pruning.reverts else "reverted")
