@@ -2,7 +2,7 @@
 // Nothing can be computed on it. It prints which platform the backend picks.
 //
 // STAND_IN_PLATFORMS has a letter for each platform: N for another vendor's GPU, I for Intel's GPU, and C for
-// Intel's CPU runtime.
+// Intel's CPU runtime. With STAND_IN_ONLY_COUNTS, the loader counts its platforms but fails to list them.
 
 #include <cstdint>
 #include <cstdio>
@@ -30,6 +30,9 @@ enum : uint32_t { PLATFORM_VENDOR = 0x0903 };
 extern "C" {
 
 int32_t clGetPlatformIDs(uint32_t room, handle * platforms, uint32_t * count) {
+    if (room && getenv("STAND_IN_ONLY_COUNTS")) {
+        return INVALID_VALUE;
+    }
     const char * letters = getenv("STAND_IN_PLATFORMS");
     const uint32_t total = letters ? strlen(letters) : 0;
     for (uint32_t i = 0; i < room && i < total; i++) {
