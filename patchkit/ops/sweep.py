@@ -14,7 +14,7 @@ from patchkit.ops.common.arguments import Names, StrPath, UsageError, names_in
 from patchkit.ops.common.context import Context
 from patchkit.ops.common.paths import from_cwd
 from patchkit.ops.common.result import Result
-from patchkit.ops.common.verify_setup import load_catalog, parse_shard, require_tools
+from patchkit.ops.common.verifying import FOR_CASES, load_catalog, parse_shard, require
 from patchkit.reports.json import faults
 from patchkit.verify.results import CaseVerdict
 
@@ -56,7 +56,7 @@ def sweep(
     if seed < 0 or not all(limit is None or 0 < limit < math.inf for limit in (budget, graphs)):
         raise UsageError("--seed takes a number from 0 up, and --budget and --graphs one above 0.")
     share, folder = parse_shard(shard), Path(write) if write else None
-    require_tools("sweep", "numpy", "cffi", "threadpoolctl")
+    require("sweep", *FOR_CASES, "threadpoolctl")
     from patchkit.verify.building.context import BuildContext
     from patchkit.verify.sweep.case_files import with_free_names, write_cases
     from patchkit.verify.sweep.sweeping import Sweep, SweepOptions

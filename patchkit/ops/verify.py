@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -13,7 +12,7 @@ from patchkit.core.messages import count
 from patchkit.ops.common.arguments import Names, StrPath, UsageError, names_in
 from patchkit.ops.common.context import Context
 from patchkit.ops.common.result import Result
-from patchkit.ops.common.verifying import prepare, require_tools
+from patchkit.ops.common.verifying import parse_shard, prepare, require_tools
 from patchkit.reports import json as report_json
 from patchkit.reports import lcov as report_lcov
 from patchkit.verify.choosing.options import VerifyOptions
@@ -87,7 +86,7 @@ def verify(
         build_only=build_only,
         full=full,
         seed=seed,
-        shard=_parse_shard(shard),
+        shard=parse_shard(shard),
         gpu_jobs=gpu_jobs,
         device=device,
     )
@@ -116,13 +115,6 @@ def verify(
     if isinstance(error, CannotRun):
         raise NothingRan(result)
     return result
-
-
-def _parse_shard(text: str) -> tuple[int, int]:
-    found = re.fullmatch(r"(\d{1,9})/(\d{1,9})", text)
-    if not found or not 1 <= int(found[1]) <= int(found[2]):
-        raise UsageError("Invalid value for '--shard': it must be I/N with I from 1 to N, such as 2/4.")
-    return int(found[1]), int(found[2])
 
 
 def _evidence(context: Context, verification: Verification, record: bool | None) -> dict[str, Record]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from contextlib import redirect_stdout
 from importlib.util import find_spec
 from io import StringIO
@@ -10,20 +11,35 @@ from typing import TYPE_CHECKING
 
 from patchkit.core.errors import CannotRun
 from patchkit.core.planning.plan import Plan
+from patchkit.ops.common.arguments import UsageError
 from patchkit.ops.common.context import Context
 from patchkit.registry.verify_tables import COMMAND
 from patchkit.verify.building.tools import cores, install_hint
+from patchkit.verify.cases.catalog import Catalog
 from patchkit.verify.choosing.options import VerifyOptions
 
 if TYPE_CHECKING:
     from patchkit.verify.verification import Verification
 
+FOR_CASES = "numpy", "cffi"
+
+
+def parse_shard(text: str) -> tuple[int, int]:
+    found = re.fullmatch(r"(\d{1,9})/(\d{1,9})", text)
+    if not found or not 1 <= int(found[1]) <= int(found[2]):
+        raise UsageError("Invalid value for '--shard': it must be I/N with I from 1 to N, such as 2/4.")
+    return int(found[1]), int(found[2])
+
+
+def require(command: str, *packages: str) -> None:
+    if not hasattr(os, "fork"):
+        raise CannotRun(f"{command} needs a POSIX system, such as Linux", hint="on Windows, run it in WSL")
+    if missing := [name for name in packages if not find_spec(name)]:
+        raise CannotRun(f"{command} needs {' and '.join(missing)}", hint=install_hint("verify"))
+
 
 def require_tools(context: Context, options: VerifyOptions) -> None:
-    if not hasattr(os, "fork"):
-        raise CannotRun("verify needs a POSIX system, such as Linux", hint="on Windows, run it in WSL")
-    if not _may_run_only_commands(context, options):
-        _require_numpy()
+    require("verify", *(() if _may_run_only_commands(context, options) else FOR_CASES))
 
 
 def _may_run_only_commands(context: Context, options: VerifyOptions) -> bool:
@@ -35,23 +51,21 @@ def _may_run_only_commands(context: Context, options: VerifyOptions) -> bool:
     return has_commands and not options.cases and not any(patch.cases for patch in patches)
 
 
-def _require_numpy() -> None:
-    if missing := [name for name in ("numpy", "cffi") if not find_spec(name)]:
-        raise CannotRun(f"verify needs {' and '.join(missing)}", hint=install_hint("verify"))
-
-
-def prepare(context: Context, plan: Plan, options: VerifyOptions, jobs: int | None = None) -> Verification:
-    from patchkit.verify.building.context import BuildContext
-    from patchkit.verify.cases.catalog import Catalog
-    from patchkit.verify.verification import Verification
-
+def load_catalog(context: Context) -> Catalog:
     kernels = context.registry.kernels if find_spec("numpy") else None
     with redirect_stdout(StringIO()) as printed:  # a case file may print
         catalog = Catalog(kernels.resolve() if kernels else None)
     for line in printed.getvalue().splitlines():
         context.reporter.note(line)
+    return catalog
+
+
+def prepare(context: Context, plan: Plan, options: VerifyOptions, jobs: int | None = None) -> Verification:
+    from patchkit.verify.building.context import BuildContext
+    from patchkit.verify.verification import Verification
+
     builds = BuildContext(jobs=jobs or cores(), progress=context.reporter.task)
-    verification = Verification(plan, context.registry, catalog, options, builds)
+    verification = Verification(plan, context.registry, load_catalog(context), options, builds)
     if any(work.backend.name != COMMAND for work in verification.selection.work):
-        _require_numpy()
+        require("verify", *FOR_CASES)
     return verification
