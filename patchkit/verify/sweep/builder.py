@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, cast
 
-from patchkit.verify.sweep.choices import SIZES, Choice, Chooser
+from patchkit.verify.sweep.choices import Choice, Chooser
 from patchkit.verify.sweep.definitions import Generator
 
 Shape = tuple[int, ...]
@@ -23,7 +23,7 @@ EVEN_ROWS = (*PACKED, "padded")
 WHOLE_ROWS = (*EVEN_ROWS, "permuted", "strided")
 ANY_LAYOUT = (*WHOLE_ROWS, "transposed")
 
-_MOST_ELEMENTS = 1 << 22  # of one operand
+_MOST_ELEMENTS = 5 << 20  # of one operand
 _NOT_PERMUTED = (0, 1, 2, 3)
 
 
@@ -69,7 +69,7 @@ class Variable:
 
 
 def generate(generator: Generator, headers: Headers, chooser: Chooser) -> Graph | None:
-    builder = GraphBuilder(headers, chooser, generator.volume)
+    builder = GraphBuilder(headers, chooser, generator)
     try:
         output = generator.function(builder)
     except Discard:
@@ -83,10 +83,11 @@ def generate(generator: Generator, headers: Headers, chooser: Chooser) -> Graph 
 class GraphBuilder:
     """`g.add(a, b)` writes that call. The methods here make choices and operands."""
 
-    def __init__(self, headers: Headers, chooser: Chooser, volume: int) -> None:
+    def __init__(self, headers: Headers, chooser: Chooser, generator: Generator) -> None:
         self.lines: list[str] = []
         self.choices: dict[str, Choice] = {}
-        self._headers, self._chooser, self._room = headers, chooser, volume
+        self._headers, self._chooser, self._room = headers, chooser, generator.volume
+        self._sizes = generator.sizes
         self._names: Counter[str] = Counter()
 
     # Choices
@@ -102,7 +103,7 @@ class GraphBuilder:
 
     def size(self, name: str, *options: int, multiple: int = 1) -> int:
         """One of these or of the usual sizes, times `multiple`."""
-        options = options or SIZES
+        options = options or self._sizes
         number: int = self._chooser.choose(name, options, self._room // multiple)
         self.choices[name] = Choice(number, options, True, multiple)
         self._room //= number * multiple
@@ -221,6 +222,10 @@ class GraphBuilder:
         if axes != _NOT_PERMUTED:
             self.assign(name, "permute", variable, *axes)
         return Variable(name, ne, type)
+
+    def filling(self, name: str) -> str:
+        """For `values`. Zeros make the scale of a quantized block zero, and a kernel may divide by it."""
+        return "sparse" if self.flag(f"{name}.sparse") else "random"
 
     def operand(self, *types: str, layout: Collection[str] = ANY_LAYOUT, **options: Any) -> Variable:
         """The input `a`, of any shape and one of these types."""

@@ -95,8 +95,11 @@ class CheckedGraph:
         def evaluation(seed: int | None) -> Evaluation:
             return Evaluation(inputs, regions, seed).run(steps)
 
-        if steps and steps[-1].reference.unordered:
-            actual[0] = np.sort(actual[0])
+        if steps and steps[-1].result is output and (canonical := steps[-1].reference.canonical):
+            exact = evaluation(None)
+            given = [exact.view(it) if isinstance(it, Tensor) else it for it in steps[-1].arguments]
+            session.compare(canonical(actual[0], *given), canonical(exact.view(output), *given), 0, 0)
+            return
         for tensor, values in zip(compared, actual, strict=True):
             self._compare(tensor, values, evaluation)
 

@@ -14,6 +14,7 @@ from typing import Any
 from patchkit.core.errors import BadInput, Place
 from patchkit.verify.cases.catalog import problem_in
 from patchkit.verify.sweep import ops
+from patchkit.verify.sweep.choices import SIZES
 
 USER_FILE = "_ops.py"  # in the folder of cases
 
@@ -30,6 +31,7 @@ class Generator:
     function: Callable[..., Any]  # takes a GraphBuilder, and returns the graph's output
     volume: int  # the most that the product of its sizes may be
     batched: bool
+    sizes: tuple[int, ...]
 
 
 @dataclass(frozen=True)
@@ -39,21 +41,24 @@ class Reference:
     precision: float = FAST_MATH
     terms: Callable[..., int] | None = None  # the length of its sums, where that is not the length of a row
     floor: float = 0  # its errors are relative to results of at least this size
-    unordered: bool = False  # the values of a row may come in any order
+    # Where several results are right: takes a result and the arguments, and gives what they all share.
+    canonical: Callable[..., Any] | None = None
     writes: tuple[int, ...] = ()  # the arguments that it changes besides its result
 
     def __call__(self, *arguments: Any, **named: Any) -> Any:
         return self.function(*arguments, **named)
 
 
-def generator(op: str, volume: int = 1 << 19, batched: bool = False) -> Callable[..., Generator]:
+def generator(
+    op: str, volume: int = 1 << 19, batched: bool = False, sizes: tuple[int, ...] = SIZES
+) -> Callable[..., Generator]:
     """Declare a function that makes graphs of an op.
 
     batched: the op has no reference, and computes each index of dimension 3 on its own.
     """
     if not isinstance(op, str):
         raise TypeError('name the op, as in @generator("ROLL")')
-    return lambda function: Generator(op.upper(), function, volume, batched)
+    return lambda function: Generator(op.upper(), function, volume, batched, sizes)
 
 
 def reference(function: Callable[..., Any] | None = None, /, **options: Any) -> Callable[..., Any]:

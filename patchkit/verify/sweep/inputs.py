@@ -37,6 +37,13 @@ class InputMaker:
         scale = 100 if type in ("i8", "i16", "i32", "i64") else 1
         return self._session.input(scale * self._rng.uniform(low, high, shape), type, weight=weight)
 
+    def sparse(self, ne: Sequence[int], type: str = "f32") -> Input:
+        """The first row is all zeros, and so are about half of the others."""
+        values = self._rng.uniform(-1, 1, tuple(ne)[::-1])
+        rows = values.reshape(-1, ne[0])
+        rows[0] = rows[self._rng.random(len(rows)) < 0.5] = 0
+        return self._session.input(values, type)
+
     def distinct(self, ne: Sequence[int], type: str = "f32") -> Input:
         """No two values of a row are close, so they have one order."""
         size = math.prod(ne)

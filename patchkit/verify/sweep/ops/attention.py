@@ -23,7 +23,7 @@ def flash_attn_ext_graph(g: GraphBuilder) -> Variable:
     queries, kv_heads, batch = g.size("queries"), g.size("kv_heads"), g.size("ne3")
     heads = kv_heads * g.size("group", 1, 2, 3, 4, 6, 8, 12, 16, 20, 32)
     g.assume(queries * heads * batch * key_size <= 1 << 22)
-    q = g.tensor("q", (key_size, queries, heads, batch), layout=WHOLE_ROWS)
+    q = g.tensor("q", (key_size, queries, heads, batch), layout=WHOLE_ROWS, values=g.filling("q"))
     kv_batch = 1 if g.flag("kv.shared") else batch
     k = g.tensor("k", (key_size, keys, kv_heads, kv_batch), type, WHOLE_ROWS)
     value_type = g.type(type, *FLOATS, QUANTIZED, name="v.type")

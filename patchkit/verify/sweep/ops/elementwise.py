@@ -76,6 +76,11 @@ def _unary(name: str, g: GraphBuilder) -> Variable:
     else:
         high = g.choice("range", 3, 10, *([] if name in ("exp", "expm1") else [150]))
         a = g.operand(layout=layout, low=0.01 if name in ("sqrt", "log") else -high, high=high)
+    if name == "sin" and g.flag("snake"):
+        factor, scale = (
+            g.tensor(it, g.broadcast(it, (1, a.ne[1], 1, 1)), g.type(name="w.type")) for it in "wz"
+        )
+        return g.add(a, g.mul(g.sqr(g.sin(g.mul(a, factor))), scale))
     y = g.call(name, a)
     if name in ("silu", "sigmoid", "softplus", "gelu", "relu") and g.flag("then_mul"):
         b = g.tensor("b", g.broadcast("b", a.ne), a.type)

@@ -17,10 +17,12 @@ from patchkit.verify.sweep.builder import (
     GraphBuilder,
     Variable,
 )
+from patchkit.verify.sweep.choices import SIZES
 from patchkit.verify.sweep.definitions import EXACT, SINGLE, Reference, generator, reference
 from patchkit.verify.sweep.ops._arrays import tiled
 
 _FACTORS = 1, 2, 3, 33
+_LARGE_COPIES: dict[str, Any] = {"volume": 5 << 20, "sizes": (*SIZES, 65536 * 32 + 1)}  # past a grid of tiles
 
 
 def _copy(name: str, g: GraphBuilder) -> Variable:
@@ -30,7 +32,7 @@ def _copy(name: str, g: GraphBuilder) -> Variable:
     return g.dup(a) if name == "dup" else g.cont(a)
 
 
-COPIES = [generator(name)(partial(_copy, name)) for name in ("dup", "cont")]
+COPIES = [generator(name, **_LARGE_COPIES)(partial(_copy, name)) for name in ("dup", "cont")]
 REFERENCES = [
     *(Reference(name, lambda a, *rest: a, EXACT) for name in ("dup", "cont", "cont_2d", "cast", "cpy")),
     Reference("concat", lambda a, b, dim: np.concatenate([a, b], 3 - dim), EXACT),
@@ -48,12 +50,15 @@ REFERENCES = [
 ]
 
 
-@generator("CPY")
+@generator("CPY", **_LARGE_COPIES)
 def cpy_graph(g: GraphBuilder) -> Variable:
     source = g.type(*ALL_TYPES)
     target = g.type(source, *FLOATS, QUANTIZED, "i32", name="b.type")
     ne = g.shape(max(source, target, key=g.block))
-    a = g.tensor("a", ne, source, low=-9, high=9) if target == "i32" != source else g.tensor("a", ne, source)
+    if target == "i32" != source:
+        a = g.tensor("a", ne, source, low=-9, high=9)
+    else:
+        a = g.tensor("a", ne, source, values=g.filling("a") if source in FLOATS else "random")
     reshaped = {False: ne, "flat": (ne[0] * ne[1], ne[2] * ne[3]), "swapped": (ne[0], ne[3], ne[1], ne[2])}
     return g.cpy(a, g.tensor("b", reshaped[g.choice("b.reshaped", *reshaped)], target))
 
@@ -164,7 +169,7 @@ def get_rows_back(a: Array, ids: Array, like: Array) -> Array:
 def set_rows_graph(g: GraphBuilder) -> Variable:
     a = g.operand(*FLOATS, QUANTIZED, layout=WHOLE_ROWS)
     rows = max(1, a.ne[1] // g.choice("one_row_in", 1, 2, 5))
-    b = g.tensor("b", (a.ne[0], rows, *a.ne[2:]), g.type(name="b.type"), WHOLE_ROWS)
+    b = g.tensor("b", (a.ne[0], rows, *a.ne[2:]), g.type(name="b.type"), WHOLE_ROWS, g.filling("b"))
     ne = g.broadcast("ids", (rows, *a.ne[2:], 1), (1, 2))
     type = g.type("i64", "i32", name="ids.type")
     return g.set_rows(a, b, g.tensor("ids", ne, type, WHOLE_ROWS, "indices", below=a.ne[1], unique=True))

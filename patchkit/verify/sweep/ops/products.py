@@ -33,7 +33,7 @@ def mul_mat_graph(g: GraphBuilder) -> Variable:
     k, m, n, batch = _depth(g, type), g.size("m"), g.size("n"), (g.size("ne2"), g.size("ne3"))
     results = [size * g.size(f"group{index}", *_GROUPS) for index, size in enumerate(batch, 2)]
     g.assume(m * n * results[0] * results[1] <= 1 << 20)
-    b = g.tensor("b", (k, n, *results), g.type(name="b.type"))
+    b = g.tensor("b", (k, n, *results), g.type(name="b.type"), values=g.filling("b"))
 
     def product(name: str) -> Variable:
         y = g.mul_mat(g.tensor(name, (k, m, *batch), type, WHOLE_ROWS, weight=not g.flag("scratch")), b)
@@ -60,7 +60,9 @@ def mul_mat_id_graph(g: GraphBuilder) -> Variable:
     experts = g.size("experts", 1, 2, 4, 8, 33, 128, 256, 513)
     used = min(experts, g.choice("used", 1, 2, 4, 6, 8, 10, 32))
     g.assume(m * used * tokens <= 1 << 20)
-    b = g.tensor("b", (k, 1 if g.flag("b.shared") else used, tokens), g.type(name="b.type"))
+    b = g.tensor(
+        "b", (k, 1 if g.flag("b.shared") else used, tokens), g.type(name="b.type"), values=g.filling("b")
+    )
     ids = g.tensor("ids", (used, tokens), "i32", WHOLE_ROWS, "indices", below=experts, unique=True)
 
     def product(name: str) -> Variable:

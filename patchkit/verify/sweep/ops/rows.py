@@ -19,8 +19,8 @@ def _reduction(name: str, g: GraphBuilder) -> Variable:
 
 
 def _norm(name: str, g: GraphBuilder) -> Variable:
-    a = g.operand()
-    y = g.call(name, a, _epsilon(g, a.ne[0]))
+    a = g.operand(values=g.filling("a"))
+    y = g.call(name, a, _epsilon(g, 0 if g.flag("a.sparse") else a.ne[0]))
     then = g.choice("then", False, "mul", "mul_add", "scale", *(["mul_rope"] if name == "rms_norm" else []))
     if not then or then == "scale":
         return g.scale(y, 0.5) if then else y
@@ -42,6 +42,14 @@ def _standardized(x: Array, eps: float, axis: int | tuple[int, ...] = -1) -> Any
     return (x - x.mean(axis, keepdims=True)) / np.sqrt(x.var(axis, keepdims=True) + eps)
 
 
+def _chosen(indices: Array, a: Array, *rest: object) -> Array:
+    """The values at these indices, which are the same however ties are broken. NaN marks a bad row."""
+    indices = indices.astype(np.int64)
+    is_repeated = (np.diff(np.sort(indices)) == 0).any(-1, keepdims=True)
+    is_bad = is_repeated | (indices < 0) | (indices >= a.shape[-1])
+    return np.where(is_bad, np.nan, np.take_along_axis(a, indices % a.shape[-1], -1))
+
+
 GENERATORS = [
     *(generator(name)(partial(_reduction, name)) for name in ("sum", "sum_rows", "mean", "cumsum")),
     *(generator(name)(partial(_norm, name)) for name in ("norm", "rms_norm", "l2_norm")),
@@ -54,9 +62,13 @@ REFERENCES = [
     Reference("norm", _standardized),
     Reference("rms_norm", lambda a, eps: a / np.sqrt(np.mean(a * a, -1, keepdims=True) + eps)),
     Reference("l2_norm", lambda a, eps: a / np.maximum(np.linalg.norm(a, axis=-1, keepdims=True), eps)),
-    Reference("argmax", lambda a: a.argmax(-1), EXACT),
-    Reference("argsort", lambda a, descending: np.argsort(-a if descending else a), EXACT),
-    Reference("top_k", lambda a, k: np.sort(np.argsort(-a)[..., :k]), EXACT, unordered=True),
+    Reference(
+        "argmax", lambda a: a.argmax(-1), EXACT, canonical=lambda at, a: _chosen(at.reshape(1, 1, -1, 1), a)
+    ),
+    Reference("argsort", lambda a, down: np.argsort(-a if down else a), EXACT, canonical=_chosen),
+    Reference(
+        "top_k", lambda a, k: np.argsort(-a)[..., :k], EXACT, canonical=lambda *it: np.sort(_chosen(*it))
+    ),
     Reference("count_equal", lambda a, b: np.sum(a == b), EXACT),
     Reference("soft_max", softmax),
     Reference(
@@ -123,8 +135,7 @@ def soft_max_back_graph(g: GraphBuilder) -> Variable:
 
 def _sortable(g: GraphBuilder, dimensions: int = 4) -> Variable:
     type, ne = g.type(), g.shape(dimensions=dimensions)
-    g.assume(type == "f32" or np.prod(ne) <= 8)  # more would not stay distinct
-    return g.tensor("a", ne, type, values="distinct")
+    return g.tensor("a", ne, type, values=g.choice("filling", "distinct", "quarters", "mask"))
 
 
 @generator("ARGMAX")
