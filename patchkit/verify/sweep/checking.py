@@ -13,7 +13,7 @@ from patchkit.verify.driver.compare import Array, compare
 from patchkit.verify.driver.graph import ONLY_VIEWS, GraphSession
 from patchkit.verify.driver.tensor import Input, Tensor
 from patchkit.verify.sweep.definitions import Definitions, load_definitions
-from patchkit.verify.sweep.evaluation import Evaluation, Region, Step, largest, rounding
+from patchkit.verify.sweep.evaluation import Evaluation, Region, Node, largest, rounding
 from patchkit.verify.sweep.inputs import InputMaker, quantized_blocks
 from patchkit.verify.sweep.laws import own_answer
 
@@ -73,11 +73,11 @@ class CheckedGraph:
         session = self._session
         if refused := session.refuses(output):
             session.unsupported(f"supports_op refuses {refused}")
-        steps = [
-            Step(self._references.get(name) or own_answer(session, name, given, batched), given, made, added)
+        nodes = [
+            Node(self._references.get(name) or own_answer(session, name, given, batched), given, made, added)
             for name, given, made, added in self._calls
         ]
-        changed = [step.arguments[index] for step in steps for index in step.reference.writes]
+        changed = [node.arguments[index] for node in nodes for index in node.reference.writes]
         for tensor in changed:
             tensor.is_written = True
         session.run(output)
@@ -86,18 +86,18 @@ class CheckedGraph:
         regions = {tensor: self._region(tensor) for tensor in self._tensors}
         owners = {tensor.pointer: tensor for tensor in self._tensors if not tensor.pointer.view_src}
         if not all(region.owner in owners for region in regions.values()):
-            raise ValueError("a function made a view of a tensor of its own; call its steps one by one")
+            raise ValueError("a function made a view of a tensor of its own; call its parts one by one")
         compared = [owners[regions[tensor].owner] for tensor in (output, *changed)]
         actual = [tensor.read().reshape(tensor.ne[::-1]) for tensor in compared]
         inputs = {tensor.pointer: tensor.values for tensor in self._inputs}
 
         @cache
         def evaluation(seed: int | None) -> Evaluation:
-            return Evaluation(inputs, regions, seed).run(steps)
+            return Evaluation(inputs, regions, seed).run(nodes)
 
-        if steps and steps[-1].result is output and (canonical := steps[-1].reference.canonical):
+        if nodes and nodes[-1].result is output and (canonical := nodes[-1].reference.canonical):
             exact = evaluation(None)
-            given = [exact.view(it) if isinstance(it, Tensor) else it for it in steps[-1].arguments]
+            given = [exact.view(it) if isinstance(it, Tensor) else it for it in nodes[-1].arguments]
             session.compare(canonical(actual[0], *given), canonical(exact.view(output), *given), 0, 0)
             return
         for tensor, values in zip(compared, actual, strict=True):

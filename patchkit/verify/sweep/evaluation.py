@@ -32,7 +32,7 @@ class Region:
 
 
 @dataclass
-class Step:
+class Node:
     reference: Reference
     arguments: Sequence[Any]
     result: Tensor
@@ -52,15 +52,15 @@ class Evaluation:
     def __init__(
         self, inputs: Mapping[Any, Array], regions: Mapping[Tensor, Region], seed: int | None = None
     ) -> None:
-        """With a seed, each step adds errors."""
+        """With a seed, each node adds errors."""
         self.memory = {owner: values.reshape(-1).copy() for owner, values in inputs.items()}
         self._regions = regions
         self._rng = None if seed is None else np.random.default_rng(seed)
 
-    def run(self, steps: Sequence[Step]) -> Evaluation:
+    def run(self, nodes: Sequence[Node]) -> Evaluation:
         with np.errstate(all="ignore"):
-            for step in steps:
-                self._run(step)
+            for node in nodes:
+                self._run(node)
         return self
 
     def view(self, tensor: Tensor) -> Array:
@@ -71,21 +71,21 @@ class Evaluation:
         strides = [stride * values.itemsize for stride in region.strides]
         return np.lib.stride_tricks.as_strided(values, region.shape, strides)
 
-    def _run(self, step: Step) -> None:
-        reference = step.reference
-        arguments = [self.view(item) if isinstance(item, Tensor) else item for item in step.arguments]
-        named = {name: self.view(tensor) for name, tensor in step.named.items()}
-        result, precision = self.view(step.result), 0.0
+    def _run(self, node: Node) -> None:
+        reference = node.reference
+        arguments = [self.view(item) if isinstance(item, Tensor) else item for item in node.arguments]
+        named = {name: self.view(tensor) for name, tensor in node.named.items()}
+        result, precision = self.view(node.result), 0.0
         if self._rng and reference.precision:
-            precision = _precision(step, arguments, result.size)
+            precision = _precision(node, arguments, result.size)
             arguments = [self._disturbed(item, precision) for item in arguments]
         values = np.reshape(reference(*arguments, **named), result.shape)
         if self._rng and precision:
             scale = max(largest(values), reference.floor)
             values = values + precision * scale * self._rng.uniform(-1, 1, values.shape)
             for index in reference.writes:
-                self.view(step.arguments[index])[...] = arguments[index]
-        result[...] = np.trunc(values) if is_integer(step.result.type) else values
+                self.view(node.arguments[index])[...] = arguments[index]
+        result[...] = np.trunc(values) if is_integer(node.result.type) else values
 
     def _disturbed(self, value: Any, precision: float) -> Any:
         if not (self._rng and isinstance(value, np.ndarray) and value.dtype.kind == "f"):
@@ -93,14 +93,14 @@ class Evaluation:
         return value * (1 + precision * self._rng.uniform(-1, 1, value.shape))
 
 
-def _precision(step: Step, arguments: Sequence[Any], results: int) -> float:
+def _precision(node: Node, arguments: Sequence[Any], results: int) -> float:
     """The coarsest of the op's own, its types', and what the additions of a long sum lose."""
-    reference = step.reference
+    reference = node.reference
     arrays = [item for item in arguments if isinstance(item, np.ndarray)]
     lengths = [max(array.shape[-1], array.size // results) for array in arrays]
     terms = reference.terms(*arguments) if reference.terms else max(lengths, default=1)
     addition = 2.0**-12 if reference.precision >= HALF else 2.0**-24
-    types = [item.type for item in (*step.arguments, step.result) if isinstance(item, Tensor)]
+    types = [item.type for item in (*node.arguments, node.result) if isinstance(item, Tensor)]
     return max(reference.precision, addition * math.sqrt(terms), *map(rounding, types))
 
 

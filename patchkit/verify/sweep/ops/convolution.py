@@ -62,7 +62,7 @@ def im2col_graph(g: GraphBuilder) -> Variable:
 
 
 @reference(precision=EXACT)
-def im2col(w: Array, a: Array, *rest: Any) -> Array:
+def im2col(w: Array, a: Array, *rest: Any) -> Any:
     *settings, is_2d, _ = rest
     if is_2d:
         return np.moveaxis(_windows(a, w.shape[2:], settings), 1, 3)
@@ -79,7 +79,7 @@ def im2col_back_graph(g: GraphBuilder) -> Variable:
 
 
 @reference(precision=SINGLE)
-def im2col_back(dy: Array, w: Array, ne: list[int], *rest: Any) -> Array:
+def im2col_back(dy: Array, w: Array, ne: list[int], *rest: Any) -> Any:
     values = np.moveaxis(dy.reshape(*dy.shape[:3], *w.shape[1:]), 3, 1)
     return _scattered(ne[::-1], values, w.shape[2:], rest[:-1])
 
@@ -93,7 +93,7 @@ def im2col_3d_graph(g: GraphBuilder) -> Variable:
 
 
 @reference(precision=EXACT)
-def im2col_3d(w: Array, a: Array, channels: int, *rest: Any) -> Array:
+def im2col_3d(w: Array, a: Array, channels: int, *rest: Any) -> Any:
     return np.moveaxis(_windows(a.reshape(-1, channels, *a.shape[1:]), w.shape[1:], rest[:-1]), 1, 4)
 
 
