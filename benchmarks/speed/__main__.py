@@ -15,10 +15,9 @@ from pathlib import Path
 from tabulate import tabulate
 
 from benchmarks.drift.releases import folder_of
+from benchmarks.speed.prefixing import prefixing
 from benchmarks.speed.series import LLAMA, OLDER_WHISPER, WHISPER, edits_on, pinned, write_registry
-from benchmarks.speed.timing import ENV, Job, interleave, sh
-
-PATCHKIT = str(Path(sys.executable).with_name("patchkit"))
+from benchmarks.speed.timing import ENV, PATCHKIT, Job, bare_python, interleave, sh
 
 
 def project(root, upstream, patches, hunks, source=None):
@@ -89,12 +88,6 @@ def apply_rows(root, upstream, rounds):
         },
         "one `git apply` of everything": f"{floor.ms:.0f} ms",
     }
-
-
-def bare_python(root):
-    """With no package's start-up hook."""
-    sh(root, sys.executable, "-m", "venv", "--without-pip", "bare")
-    return root / "bare/bin/python"
 
 
 def split_rows(root, upstream, rounds):
@@ -181,7 +174,7 @@ def bump(scratch, rounds):
     return tabulate(rows, ["patches", "hunks", "`bump --park`"], tablefmt="github")
 
 
-PARTS = {"peers": against_peers, "growth": growth, "bump": bump}
+PARTS = {"peers": against_peers, "prefixing": prefixing, "growth": growth, "bump": bump}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

@@ -1,6 +1,7 @@
 """Timing whole processes in turn."""
 
 import os
+import resource
 import statistics
 import subprocess
 import sys
@@ -8,6 +9,8 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
+
+PATCHKIT = str(Path(sys.executable).with_name("patchkit"))
 
 # The peers' work, and ours, must not depend on who runs the benchmark.
 ENV = {name: value for name, value in os.environ.items() if not name.startswith(("PYTHON", "GIT_", "QUILT_"))}
@@ -23,6 +26,18 @@ def sh(folder, *command, allow=(0,)):
     return done.stdout
 
 
+def bare_python(root):
+    """With no package's start-up hook."""
+    sh(root, sys.executable, "-m", "venv", "--without-pip", "bare")
+    return root / "bare/bin/python"
+
+
+def cpu_seconds():
+    """Of all finished child processes."""
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return usage.ru_utime + usage.ru_stime
+
+
 @dataclass
 class Job:
     folder: Path
@@ -30,16 +45,22 @@ class Job:
     prepare: Callable[[], object] = lambda: None  # before each run, and not timed
     allow: tuple = (0,)
     times: list = field(default_factory=list)
+    cpu_times: list = field(default_factory=list)
 
     @property
     def ms(self):
         return 1000 * statistics.median(self.times)
 
+    @property
+    def cpu_ms(self):
+        return 1000 * statistics.median(self.cpu_times)
+
     def run(self):
         self.prepare()
-        start = time.perf_counter()
+        start, used = time.perf_counter(), cpu_seconds()
         sh(self.folder, *self.command, allow=self.allow)
         self.times.append(time.perf_counter() - start)
+        self.cpu_times.append(cpu_seconds() - used)
 
     def megabytes(self):
         """Of the largest process. A small launcher starts it, since a child inherits its parent's peak."""
@@ -58,4 +79,4 @@ def interleave(jobs, rounds):
         for job in jobs:
             job.run()
     for job in jobs:
-        del job.times[0]
+        del job.times[0], job.cpu_times[0]
