@@ -12,8 +12,9 @@ from benchmarks.speed.series import WHISPER, edits_on, pinned, write_registry
 from benchmarks.speed.timing import ENV, PATCHKIT, Job, bare_python, interleave, sh
 
 PREFIXED = {"ggml_": "wsp_ggml_", "GGML_": "WSP_GGML_", "gguf_": "wsp_gguf_", "GGUF_": "WSP_GGUF_"}
-# As quick as such a script gets: one sed for all files and names, in the C locale.
-SCRIPT = 'cp -R "$0" theirs && find theirs -type f -exec env LC_ALL=C sed -i "$@" {} +'
+COPY, SED = 'cp -R "$0" theirs', "find theirs -type f -exec env LC_ALL=C sed -i"
+ONE_SED = f'{COPY} && {SED} "$@" {{}} +'  # as quick as such a script gets
+SED_FOR_EACH = f'{COPY} && for each; do {SED} "$each" {{}} +; done'
 
 
 def prefixing(scratch, rounds):
@@ -32,11 +33,13 @@ def prefixing(scratch, rounds):
             shutil.rmtree(folder, ignore_errors=True)
 
     expressions = [f"--expression=s/{old}/{new}/g" for old, new in PREFIXED.items()]
-    script = ["sh", "-c", SCRIPT, upstream / "ggml", *expressions]
-    peer = Job(root, script, partial(shutil.rmtree, root / "theirs", ignore_errors=True))
+    clean = partial(shutil.rmtree, root / "theirs", ignore_errors=True)
+    usual, peer = (
+        Job(root, ["sh", "-c", it, upstream / "ggml", *expressions], clean) for it in (SED_FOR_EACH, ONE_SED)
+    )
     new = Job(root, [PATCHKIT, "apply"], from_nothing)
     again = Job(root, [PATCHKIT, "apply"], partial(sh, root, PATCHKIT, "vendor"))
-    interleave([peer, new, again], rounds * 3)
+    interleave([usual, peer, new, again], rounds * 3)
     sh(root, PATCHKIT, "vendor")
     sh(root, "diff", "-r", "--exclude=.patchkit", "tree", "theirs")
 
@@ -52,7 +55,8 @@ def prefixing(scratch, rounds):
 
     alone, faster = "{:.0f} ms".format, lambda ours, theirs: f"{ours:.0f} ms, {theirs / ours:.1f}x faster"
     rows = [
-        ["`cp` and `sed`", *against(peer, peer, alone)],
+        ["`cp`, and a `sed` for each name", *against(usual, usual, alone)],
+        ["`cp`, and one `sed` for all", *against(peer, peer, alone)],
         ["`apply`, with no tree", *against(new, peer, faster)],
         ["`apply`, on the unpatched tree", *against(again, peer, faster)],
         ["starting a bare Python", *against(bare, bare, alone)],

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from enum import Enum
 from functools import cached_property, lru_cache
@@ -91,6 +91,12 @@ def link_error(path: str, target: str) -> str:
     if target.startswith("/") or len(parts) - len(down) > path.count("/"):
         return "leads outside the tree"
     return path_error("/".join(down)) if down else "" if target else "is empty"
+
+
+def all_folders(paths: Iterable[str]) -> set[str]:
+    """Every folder that these files lie in, but the top."""
+    nearest = {path.rpartition("/")[0] for path in paths} - {""}
+    return nearest.union(*map(parent_folders, nearest))
 
 
 @lru_cache(4096)

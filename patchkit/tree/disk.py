@@ -76,7 +76,7 @@ def write_if_changed(path: Path, file: File) -> bool:
     return is_stale
 
 
-def create_file(path: Path, file: File) -> None:
+def create_file(path: Path | str, file: File) -> None:
     """Fails if the path exists."""
     if file.mode is Mode.SYMLINK:
         os.symlink(os.fsdecode(file.data), path)

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable, Collection, Iterable, Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
 from patchkit.core.errors import BadInput, Finding, Place, Problem
-from patchkit.core.files import STATE_FOLDER, Changes, File, Overlay, Snapshot, parent_folders
+from patchkit.core.files import STATE_FOLDER, Changes, File, Overlay, Snapshot, all_folders, parent_folders
 from patchkit.core.ignore import Ignored
 from patchkit.core.layout.laid_out import LaidOut, lay_out, lay_out_changes
 from patchkit.core.layout.rules import Layout
@@ -18,6 +17,7 @@ from patchkit.tree import originals
 from patchkit.tree.digests import digests_of
 from patchkit.tree.disk import locked, remove_file, remove_folder, write_file
 from patchkit.tree.folder import Folder
+from patchkit.tree.new_files import add_files
 from patchkit.tree.state import Digest, State, added_line_checksums, digest, read_state, state_file
 
 KEEP_IT = "`patchkit capture NAME` keeps the edit as a patch; `patchkit apply --force` discards it"
@@ -108,10 +108,9 @@ class SyncPlan:
 
     def _in_the_way(self, paths: Callable[[], Iterable[str]]) -> list[str]:
         new = {step.path for step in self.steps if step.wants and not step.has}
-        folders = {folder for path in new for folder in parent_folders(path)}
-        return [
-            it for it in (paths() if new else ()) if it in folders or not new.isdisjoint(parent_folders(it))
-        ]
+        others = [*paths()] if new else []
+        folders = all_folders(new) if others else set()
+        return [path for path in others if path in folders or not new.isdisjoint(parent_folders(path))]
 
     def check(self) -> SyncPlan:
         """Stop at what not even --force can write."""
@@ -206,10 +205,9 @@ class SyncPlan:
             if not step.wants:
                 remove_file(self.root / step.path, self.root)
         for step in steps:
-            if step.wants:
-                if not step.has:
-                    _clear(self.root / step.path)
+            if step.wants and step.has:
                 write_file(self.root / step.path, self.wanted[step.path], scratch)
+        add_files(self.root, [step.path for step in steps if not step.has], self.wanted)
         self._record(done)
         originals.drop_unused_originals(self.root, done)
         for leftover in scratch.glob(".patchkit-*.tmp"):
@@ -261,15 +259,6 @@ class SyncPlan:
 
     def _record(self, state: State) -> None:
         write_file(state_file(self.root), File(state.to_bytes()))
-
-
-def _clear(path: Path) -> None:
-    """The comparison found no file under this exact name."""
-    if path.is_dir() and not any(inside.is_symlink() or not inside.is_dir() for inside in path.rglob("*")):
-        remove_folder(path)
-    elif os.path.lexists(path):
-        cause = "a folder, or a file whose name differs only in case, is in the way"
-        raise Finding(f"cannot make this file: {cause}", Place(str(path)))
 
 
 def _carry_over(path: str, old: State, new: State) -> None:

@@ -8,6 +8,7 @@ import sys
 
 import pytest
 from flat import CORE, FILES, LAYOUT, PATCHED, PREFIX, Flat, flat_tree
+from killing import stopped_at_each_write
 from support import commit_all, edit, git, read_files, run, write_files
 
 from patchkit.core.ignore import matched_by
@@ -227,6 +228,29 @@ def test_a_change_of_layout_loses_no_edit(flat, rules, path):
     assert "// lib_one\n" in (flat.registry / "note.toml").read_text()
     flat.rules(**rules)
     flat("apply")
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize("full_disk", [False, True])
+def test_a_change_of_layout_can_be_stopped_at_any_write(flat, full_disk):
+    flat.rules([], [])
+    for _ in stopped_at_each_write(flat.root, "apply", full_disk=full_disk):
+        flat.rules()
+        flat("apply")
+        flat("check", "--applied")
+        assert flat.texts() == flat_tree(PATCHED)
+        assert not (flat.tree / ".patchkit/new").exists()
+
+
+def test_a_rule_may_be_for_an_optional_patch(flat):
+    flat.patch("flash", edit("return 1;", "return FLASH;", "core/src/lib.c"), when="flash")
+    flat.rules(rewrite=[*PREFIX, {"old": "FLASH", "new": "MY_FLASH"}])
+    flat("apply")
+    assert flat.texts() == flat_tree(PATCHED)
+    flat("apply", "--with", "flash")
+    flat.replace("MY_FLASH", "MY_FLASH + 1", "lib.c")
+    flat("capture", "flash")
+    assert "+    return FLASH + 1;" in flat("diff", "flash").out
 
 
 def test_ours_is_never_written_and_never_a_finding(flat):

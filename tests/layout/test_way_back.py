@@ -218,5 +218,4 @@ def test_any_rewrites_give_back_the_tree_or_refuse():
         assert dict(LaidOut(layout, found)) == dict(LaidOut(layout, after)), seed
         assert all(found[path] == file for path, file in before.items() if after[path] == file), seed
         outcomes["exact" if found == after else "other"] += 1
-    print(outcomes)
     assert outcomes["exact"] > 350 and outcomes["ambiguous"] > 50

@@ -8,7 +8,7 @@ from functools import cached_property
 from itertools import chain
 
 from patchkit.core.errors import Finding, Place, Problem
-from patchkit.core.files import Changes, File, Mode, Overlay, Snapshot, parent_folders
+from patchkit.core.files import Changes, File, Mode, Overlay, Snapshot, all_folders
 from patchkit.core.layout.rules import Layout, LayoutEntry, Rewrite
 from patchkit.core.messages import count, printable
 
@@ -40,7 +40,7 @@ class LaidOut(Snapshot):
         file = self.files[self.source_of(path)]
         if self.layout.rewrites_of(path) and is_rewritable(file):
             data = self.text_before(None, path, file)
-            file = self._made[path] = file if data is file.data else File(data, file.mode)
+            file = self._made[path] = file if data == file.data else File(data, file.mode)
         return file
 
     def __contains__(self, path: object) -> bool:
@@ -76,8 +76,9 @@ class LaidOut(Snapshot):
         if not self.layout.entries:
             return []
         pairs = [(path, *sources[:2]) for path, sources in self.sources.items() if len(sources) > 1]
-        folders = {folder: path for path in self for folder in parent_folders(path)}
-        pairs += [(it, self.source_of(it), self.source_of(folders[it])) for it in self if it in folders]
+        for folder in sorted(all_folders(self) & self.sources.keys()):
+            inside = next(path for path in self if path.startswith(f"{folder}/"))
+            pairs.append((folder, self.source_of(folder), self.source_of(inside)))
         hint = "`exclude` one of them, or give it another `to`"
         return [
             Problem(

@@ -6,6 +6,7 @@ A source is a path in upstream's terms, and a target is a path in the tree.
 from __future__ import annotations
 
 import hashlib
+import re
 from collections.abc import Iterable, Sequence
 from functools import cache
 from posixpath import basename, join
@@ -59,8 +60,8 @@ class Rewrite(NamedTuple):
         return self
 
     def apply(self, data: bytes) -> bytes:
-        old, new, *_ = self.spelled_for(data)
-        return data.replace(old, new)
+        rule = self.spelled_for(data)
+        return rule.new.join(_literal(rule.old).split(data))  # `bytes.replace` takes half as long again
 
 
 class Layout:
@@ -84,8 +85,8 @@ class Layout:
         return _matches(self.ours, target) and not target.startswith(ASIDE)
 
     def _targets(self, source: str) -> list[str]:
-        found = dict.fromkeys(entry.target(source) for entry in self._placing)
-        return [target for target in found if target and not self.is_ours(target)]
+        found = [target for entry in self._placing if (target := entry.target(source))]
+        return found and [target for target in dict.fromkeys(found) if not self.is_ours(target)]
 
     def all_targets(self, sources: Iterable[str]) -> set[str]:
         return {target for source in sources for target in self.targets(source)}
@@ -104,6 +105,11 @@ class Layout:
             return self
         named = [LayoutEntry(path, to) for path in sources for to in self.targets(path) or [ASIDE + path]]
         return Layout([*self._placing, *named], self.rewrites, self.ours)
+
+
+@cache
+def _literal(text: bytes) -> re.Pattern[bytes]:
+    return re.compile(re.escape(text))
 
 
 def _inside(folder: str, path: str) -> str:

@@ -7,7 +7,7 @@ from functools import cache, partial
 from posixpath import dirname
 
 from patchkit.core.errors import Finding, Place, Problem
-from patchkit.core.files import Changes, File, Overlay, Snapshot, parent_folders, split_lines
+from patchkit.core.files import Changes, File, Overlay, Snapshot, all_folders, parent_folders, split_lines
 from patchkit.core.layout.laid_out import LaidOut, is_rewritable
 from patchkit.core.layout.rules import Layout, Rewrite
 from patchkit.core.layout.unrewrite import NoWayBack, unrewrite
@@ -58,7 +58,7 @@ class WayBack:
         place = self._locate(path, 0)
         if self.layout.is_ours(path):
             raise _refusal("`ours` names this file, so no patch can make it", place, "leave it out")
-        folders = {folder for it in self.files for folder in (*parent_folders(it), "")}
+        folders = all_folders(self.files) | {""}
         froms = {entry.source for entry in self.layout.entries}
         # Only upstream says whether a `from` is a file or a folder.
         sources = [
