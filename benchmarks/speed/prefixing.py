@@ -50,21 +50,15 @@ def prefixing(scratch, rounds):
     if stamps(root / "tree") != written:
         sys.exit("an apply with nothing to do wrote to the tree")
 
-    def against(job, other, wording):
-        return [wording(job.ms, other.ms), wording(job.cpu_ms, other.cpu_ms)]
-
-    alone, faster = "{:.0f} ms".format, lambda ours, theirs: f"{ours:.0f} ms, {theirs / ours:.1f}x faster"
-    rows = [
-        ["`cp`, and a `sed` for each name", *against(usual, usual, alone)],
-        ["`cp`, and one `sed` for all", *against(peer, peer, alone)],
-        ["`apply`, with no tree", *against(new, peer, faster)],
-        ["`apply`, on the unpatched tree", *against(again, peer, faster)],
-        ["starting a bare Python", *against(bare, bare, alone)],
-        [
-            "`apply` with nothing to do, from the pyz",
-            *against(idle, bare, lambda a, b: f"{a:.0f} ms, {a / b:.1f}x that"),
-        ],
-    ]
+    jobs = {
+        "`cp`, and a `sed` for each name": usual,
+        "`cp`, and one `sed` for all names": peer,
+        "`apply`, with no tree": new,
+        "`apply`, on the unpatched tree": again,
+        "starting a bare Python": bare,
+        "`apply` with nothing to do, from the pyz": idle,
+    }
+    rows = [[name, f"{job.ms:.0f} ms", f"{job.cpu_ms:.0f} ms"] for name, job in jobs.items()]
     return tabulate(rows, ["job", "time", "processor time"], tablefmt="github")
 
 
