@@ -101,6 +101,10 @@ def test_upstreams_own_faults_do_not_fail_a_patch(pinned):
     work.patch("harmless", edit(SILU, f"{SILU}    if (n == 0) return;\n", VEC))
     result = patchkit.open(work.registry).sweep("harmless", op="ROLL", graphs=100)
     assert result.ok and {finding.verdict.value for finding in result.findings} == {"failing"}
+    printed = work("sweep", "harmless", "--op", "ROLL", "--graphs", "100", "--json").json
+    assert [it["source"] for it in printed["findings"]] == [
+        it["source"] for it in result.to_json()["findings"]
+    ]
 
 
 DESCRIPTION = """
