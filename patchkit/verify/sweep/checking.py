@@ -13,7 +13,7 @@ from patchkit.verify.driver.compare import Array, compare
 from patchkit.verify.driver.graph import ONLY_VIEWS, GraphSession
 from patchkit.verify.driver.tensor import Input, Tensor
 from patchkit.verify.sweep.definitions import Definitions, load_definitions
-from patchkit.verify.sweep.evaluation import Evaluation, Region, Node, largest, rounding
+from patchkit.verify.sweep.evaluation import Evaluation, Node, Region, largest, rounding
 from patchkit.verify.sweep.inputs import InputMaker, quantized_blocks
 from patchkit.verify.sweep.laws import own_answer
 
