@@ -212,6 +212,12 @@ def to_tf32(op, a):
     return None if a & 0x7FFFFFFF > 0x7F800000 else (a >> 13) + (a >> 12 & 1) << 13
 
 
+def from_e4m3(bits):
+    exponent, fraction = divmod(bits % 128, 8)
+    size = NAN if bits % 128 == 127 else math.ldexp(fraction + 8 * bool(exponent), max(exponent, 1) - 10)
+    return -size if bits & 128 else size
+
+
 SIGNED, BITS = "{s16,s32,s64}", "{b16,b32,b64}"
 INTEGER, ANY_INTEGER = "{s16,s32,s64,u16,u32,u64}", "{s8,s16,s32,s64,u8,u16,u32,u64}"
 MODE, WHOLE, FTZ = "{.rn,.rz,.rm,.rp}", "{.rni,.rzi,.rmi,.rpi}", "{,.ftz}"
@@ -361,6 +367,7 @@ DEFINITIONS = [
         lambda op, a: a,
     ),
     ("cvt{.rn,.rz}.{f16x2,bf16x2}.f32", "D = T T", lambda op, a, b: [b, a]),
+    ("cvt.rn.f16x2.e4m3x2", "f16x2 = b16", lambda op, a: [from_e4m3(a % 256), from_e4m3(a >> 8)]),
     ("cvt.rna.tf32.f32", "b32 = b32", to_tf32),
 ]
 

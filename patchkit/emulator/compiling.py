@@ -56,7 +56,7 @@ def _compile(forms: Sequence[Form], compiler: Sequence[str], cache: Path) -> Non
     if not forms:
         return
     functions = "".join(form.source for form in forms)
-    source = f'#include "operations.h"\nnamespace emulator {{\n{functions}}}\n'
+    source = f'#include "operations.h"\n#include "wmma.h"\nnamespace emulator {{\n{functions}}}\n'
     library = cache / "forms" / f"{hashlib.sha256(source.encode()).hexdigest()[:20]}.so"
     with appearing(library) as output:
         run_compiler(

@@ -39,6 +39,8 @@ CHOICES = {
     "evict": "L1::evict_normal L1::evict_first L1::evict_last L1::evict_unchanged L1::no_allocate",
     "prefetch": "L2::64B L2::128B L2::256B",
     "axis": "x y z",
+    "shape": "m16n16k16 m8n32k16 m32n8k16",
+    "layout": "row col",
 }
 
 UNARY, BINARY, TERNARY = "d <- a", "d <- a b", "d <- a b c"
@@ -161,6 +163,7 @@ CONVERSIONS = [
             "d = a", D="f16 bf16 f32 f64", T="f16 bf16 f32 f64"),
     formula("cvt.rnd.D.T", "d:b32 <- a b",
             "d = Packed<$D>::put(a, 1) | Packed<$D>::put(b, 0)", D="f16x2 bf16x2", T="f32"),
+    formula("cvt.rn.f16x2.e4m3x2", "d:b32 <- a:b16", "d = from_e4m3(a) | from_e4m3(a >> 8) << 16"),
     formula("cvt.rna.tf32.T", "d:b32 <- a", "d = to_tf32(a)", T="f32"),
 ]
 
@@ -279,6 +282,19 @@ def product(m: int, k: int, sums: str, factors: str, operands: str) -> Row:
     return action(syntax, operands, code, D=sums, A=factors, F=factors, C=sums, T="b32")
 
 
+def fragment(verb: str, matrix: str, kind: str, count: int) -> Row:
+    operands = f"{count}*d:b32 <- [a] stride:u32" if verb == "load" else f"<- [a] {count}*d:b32 stride:u32"
+    call = f"wmma::$shape::{matrix.replace('d', 'c').upper()}::{verb}<$space, $B, {count}>"
+    return action(f"wmma.{verb}.{matrix}.sync.aligned.layout.shape{{.space}}.T", operands,
+                  f"if (warp.converge(lanes)) {call}(warp, in, wmma::$layout)", T=kind)
+
+
+def fragment_product(sums: str, count: int) -> Row:
+    return action("wmma.mma.sync.aligned.layout.second.shape.D.C", f"{count}*d <- 8*a 8*b {count}*c",
+                  "if (warp.converge(lanes)) wmma::$shape::multiply<$D>(warp, in)",
+                  second="row col", D=sums, C=sums, T="b32")
+
+
 MATRICES = [
     action("ldmatrix.sync.aligned.m8n8.num{.trans}{.space}.b16", "$num*d:b32 <- [a]",
            "if (warp.converge(lanes)) load_matrix<$space, $num>(warp, in, $trans)", num="x1 x2 x4"),
@@ -293,6 +309,14 @@ MATRICES = [
     product(8, 16, "s32", "s8 u8", "2*d <- a b 2*c"),
     product(16, 16, "s32", "s8 u8", "4*d <- 2*a b 4*c"),
     product(16, 32, "s32", "s8 u8", "4*d <- 4*a 2*b 4*c"),
+    fragment("load", "a", "f16", 8),
+    fragment("load", "b", "f16", 8),
+    fragment("load", "c", "f16", 4),
+    fragment("load", "c", "f32", 8),
+    fragment("store", "d", "f16", 4),
+    fragment("store", "d", "f32", 8),
+    fragment_product("f16", 4),
+    fragment_product("f32", 8),
 ]
 
 CONTROL = [

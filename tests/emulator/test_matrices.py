@@ -94,6 +94,35 @@ def test_products(device, m, k, sums, left, right):
     assert run(device, code, np.concatenate(parts), count).tolist() == in_sums(a @ b + c).tolist()
 
 
+@pytest.mark.parametrize(
+    ("m", "n", "sums", "layouts"),
+    [
+        (16, 16, "f16", "row col row col"),
+        (8, 32, "f32", "row col col row"),
+        (32, 8, "f32", "col row row row"),
+    ],
+)
+def test_wmma(device, m, n, sums, layouts):
+    """Only what is in memory is defined. Rows are padded, so that the stride counts."""
+    rng, shape, stride = np.random.default_rng(m), f"m{m}n{n}k16", 48
+    a, b, c = (rng.integers(-9, 9, size) for size in ((m, 16), (16, n), (m, n)))
+    layout = dict(zip("abcd", layouts.split(), strict=True))
+    kind = {"a": "f16", "b": "f16", "c": sums, "d": sums}
+    held = {name: vector(name, 0, 4 if name in "cd" and sums == "f16" else 8) for name in "abcd"}
+
+    def stored(name, matrix):
+        lines = matrix if layout[name] == "row" else matrix.T
+        return np.pad(lines, ((0, 0), (0, stride - lines.shape[1]))).astype(f"float{kind[name][1:]}", "C")
+
+    form = {name: f"{name}.sync.aligned.{layout[name]}.{shape}.global.{kind[name]}" for name in "abcd"}
+    body = ".reg .b32 a<8>, b<8>, c<8>, d<8>;"
+    body += "".join(f"wmma.load.{form[it]} {held[it]}, [array{at}], {stride};" for at, it in enumerate("abc"))
+    body += f"""wmma.mma.sync.aligned.{layout["a"]}.{layout["b"]}.{shape}.{sums}.{sums}
+        {", ".join(held[name] for name in "dabc")}; wmma.store.{form["d"]} [array3], {held["d"]}, {stride};"""
+    found = device.results(body, *map(stored, "abcd", (a, b, c, 0 * c)))[3]
+    assert found.tolist() == stored("d", a @ b + c).tolist()
+
+
 def in_lanes(tiles):
     return np.ascontiguousarray(tiles).reshape(len(tiles), 64).view(np.uint32)
 

@@ -119,6 +119,12 @@ template <int exponent_bits, int fraction_bits> struct Narrow : Fields<u32, expo
 template <> struct Format<f16> : Narrow<5, 10> {};
 template <> struct Format<bf16> : Narrow<8, 7> {};
 
+// To f16, whose exponent has one more bit, and a bias of 8 more. It has no infinity.
+INLINE u32 from_e4m3(u8 bits) {
+    using F = Format<f16>;
+    return (bits & 127) == 127 ? F::nan : F::pack(F::unpack((bits & 128) << 8 | (bits & 127) << 7) * 256);
+}
+
 // Integers
 
 template <class T> INLINE T saturate(s128 x) { return T(clamp<s128>(x, lowest<T>, highest<T>)); }
