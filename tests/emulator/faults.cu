@@ -21,6 +21,15 @@ struct Entry {
 #define T threadIdx.x
 extern __shared__ float tile[];
 
+// A warp loads 32 words, and each lane gets the one of its own number.
+#define load_matrix(words)                                                \
+    [&] {                                                                 \
+        unsigned word;                                                    \
+        asm volatile("ldmatrix.sync.aligned.m8n8.x1.b16 {%0}, [%1];"      \
+                     : "=r"(word) : "l"((words) + T % 8 * 4) : "memory"); \
+        return __uint_as_float(word);                                     \
+    }()
+
 KERNEL(reads_before_a_write_lands) {
     tile[T] = x[T];  // race
     x[blockIdx.x * n + T] = tile[n - 1 - T];  // other
@@ -97,6 +106,17 @@ KERNEL(a_speculated_load_that_is_kept) {
     __syncwarp();
     if (T == n - 24) value = common * 2;  // other
     x[blockIdx.x * n + T] = value;
+}
+
+KERNEL(loads_the_matrix_of_another_warp) {
+    tile[T] = T;  // race
+    x[blockIdx.x * n + T] = load_matrix(tile + (~T & 32));  // other
+}
+
+KERNEL(takes_a_matrix_load_for_a_barrier) {
+    const float kept = tile[T ^ (n / 64)];  // other
+    x[blockIdx.x * n + T] = kept + load_matrix(tile + (T & 32));
+    tile[T] = T;  // race
 }
 
 KERNEL(reads_past_the_end) {
@@ -224,6 +244,13 @@ KERNEL(correct_though_the_compiler_speculates_a_load) {
     if (T == n - 24) common = n - 44;
     if (T == 2 * n - 88) value = common * 2;
     RESULT(value);
+}
+
+KERNEL(correct_when_a_warp_loads_its_own_matrix) {
+    for (int round = 0; round < n / 32; ++round) {
+        tile[T ^ 1] = (T ^ 1) + round;
+        RESULT(load_matrix(tile + (T & 32)) - round);
+    }
 }
 
 KERNEL(correct_with_atomics) {

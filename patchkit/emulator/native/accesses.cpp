@@ -129,9 +129,11 @@ template <int size> void Warp::load(const Instruction & in, Mask lanes, const Ac
     Block & block = *warp.block;
     Value * values = (Value *) data;
     const u64 * addresses = access.addresses;
+    const bool is_collective = warp.pc == warp.converged_at;
     const Mask stray = each_target<size>(warp, lanes, access, false, [&](const Target & target, Mask inside) {
         const auto check = [&](u64 address, Mask readers) {
-            const auto read = block.races.event(index, readers, warp.pc - 1, access.is_strong, false);
+            const auto read =
+                block.races.event(index, readers, warp.pc - 1, access.is_strong, false, is_collective);
             const u32 piece = in.dropped ? block.launch.program.shared_grain : size;
             for (u32 at = 0; at < size; at += piece) {
                 if (in.dropped >> at & 1) continue;
@@ -163,6 +165,7 @@ template <int size>
 void Warp::store(const Instruction &, Mask lanes, const Access & access, const void * data) {
     WarpState & warp = state(*this);
     Block & block = *warp.block;
+    const bool is_collective = warp.pc == warp.converged_at;
     each_target<size>(warp, lanes, access, true, [&](const Target & target, Mask inside) {
         char * base = target.at(0);
         const size_t stride = target.lane_stride;
@@ -175,7 +178,8 @@ void Warp::store(const Instruction &, Mask lanes, const Access & access, const v
             if (changes) block.has_stored = true;
             memcpy(to, value, size);
             if (!is_shared) continue;
-            const auto write = block.races.event(index, bit.of[lane], warp.pc - 1, access.is_strong, true);
+            const auto write =
+                block.races.event(index, bit.of[lane], warp.pc - 1, access.is_strong, true, is_collective);
             block.races.write(to - block.shared.data(), size, write, changes,
                               [&](const RaceChecker::Event & earlier) { race(warp, earlier, write); });
             if (block.transfers)

@@ -29,6 +29,7 @@ void Warp::meet(const Instruction & in, Mask lanes, const Mask * members, const 
 
 bool Warp::converge(Mask lanes) {
     WarpState & warp = state(*this);
+    warp.converged_at = warp.pc;
     if (lanes != live) warp.suspend(Path::converging, warp.pc, lanes);
     return lanes == live;
 }

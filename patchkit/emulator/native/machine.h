@@ -78,6 +78,7 @@ struct WarpState : Warp {
     Mask active;
     u32 pc, stop;  // the active lanes run until their pc reaches `stop`
     bool has_polled, has_run;
+    u32 converged_at = 0;  // `pc` during the last instruction that all lanes ran as one
     std::vector<Path> paths;              // the lanes that are not active
     Mask members[32];                     // whom each lane waits for in a meeting
     u32 offered[32];                      // and what it brings

@@ -39,7 +39,7 @@ bool RaceChecker::conflicts(const Event & earlier, const Event & later) const {
     const WarpClocks & own = warps[later.warp];
     if (earlier.is_strong && later.is_strong) return false;
     if (earlier.warp != later.warp) return earlier.time >= own.of_warps[earlier.warp];
-    if (earlier.time < own.time) return false;
+    if (earlier.time < own.time || earlier.is_collective || later.is_collective) return false;
     EACH_IN(later.lanes, lane) {
         Mask known = bit.of[lane] & earlier.lanes;
         EACH_IN(earlier.lanes, other) known |= earlier.time < own.of_lanes[lane][other] ? bit.of[other] : 0;

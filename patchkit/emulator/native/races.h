@@ -16,14 +16,15 @@ class RaceChecker {
     struct Event {
         u32 time;
         Mask lanes;
-        u32 pc : 24, warp : 5, is_strong : 1, writes : 1;
+        u32 pc : 23, warp : 5, is_strong : 1, writes : 1;
+        u32 is_collective : 1;  // the warp makes it as one, so it races only with other warps
         u32 is_outdated : 1;  // a read of a value that has changed since
     };
 
     RaceChecker(size_t bytes, u32 grain, u32 warps);
 
-    Event event(u32 warp, Mask lanes, u32 pc, bool is_strong, bool writes) const {
-        return {now, lanes, pc, warp, is_strong, writes, false};
+    Event event(u32 warp, Mask lanes, u32 pc, bool is_strong, bool writes, bool is_collective = false) const {
+        return {now, lanes, pc, warp, is_strong, writes, is_collective, false};
     }
 
     // Each calls `race` with every earlier access that this one races with. Only one lane writes at a time.
@@ -83,7 +84,8 @@ void RaceChecker::note(Latest & latest, const Event & event) const {
     }
     // Another warp's access stays, since no barrier within this warp can order it.
     const bool has_foreign = is_recent(latest.other) && latest.other.warp != event.warp;
-    if (!is_same_warp || (last.lanes & ~event.lanes && !has_foreign)) latest.other = last;
+    const bool says_more = last.lanes & ~event.lanes || event.is_collective > last.is_collective;
+    if (!is_same_warp || (says_more && !has_foreign)) latest.other = last;
     latest.last = event;
 }
 
