@@ -32,7 +32,7 @@ from patchkit.verify.coverage.measuring import Measurement
 from patchkit.verify.judging.gaps import find_gaps
 from patchkit.verify.judging.hunks import BackendCases, judge_hunks
 from patchkit.verify.judging.not_compiled import changed_sources, missed_by_all, names_of
-from patchkit.verify.judging.ops import check_missing_tests, is_new_op, split_by_outcome
+from patchkit.verify.judging.ops import check_missing_tests, compare_faults, is_new_op, split_by_outcome
 from patchkit.verify.judging.patches import patch_verdict, why_kept
 from patchkit.verify.results import (
     BUILD_FAILED,
@@ -235,6 +235,10 @@ class Verification:
             )
             result = replace(result, emulated=harness.backend.is_emulated)
             self.report.results += split_by_outcome(self._of_op(result, before, after) if case.op else result)
+            faults, shared = compare_faults(result, before.tree, after.tree)
+            self.report.results += faults
+            for problem in shared:
+                self.context.warn(problem)
 
     def _of_op(self, result: CaseResult, before: Variant, after: Variant) -> CaseResult:
         if result.patched.outcome is RunOutcome.NOT_RUN:

@@ -7,15 +7,18 @@ from patchkit.core.errors import BadInput, Place
 from patchkit.core.files import File
 from patchkit.core.model import Patch, Status
 from patchkit.verify.building.variants import Sources, Variant
+from patchkit.verify.cases.backend_ops import ops_case
 from patchkit.verify.cases.declaration import Case, CaseOptions
 from patchkit.verify.judging.comments import only_comments_differ
-from patchkit.verify.judging.ops import check_missing_tests, is_new_op, split_by_outcome
+from patchkit.verify.judging.ops import check_missing_tests, compare_faults, is_new_op, split_by_outcome
 from patchkit.verify.judging.patches import patch_verdict
 from patchkit.verify.results import (
     BuildResult,
     CaseResult,
     CaseRun,
+    Fault,
     RunOutcome,
+    SourceLine,
     Timing,
     VerifyReport,
     verdict,
@@ -139,3 +142,22 @@ def test_stock_fails_for_want_of_a_test_only_where_it_lacks_the_op(op, expected)
 )
 def test_comments(path, one, other, expected):
     assert only_comments_differ(path, {path: File(one.encode())}, {path: File(other.encode())}) is expected
+
+
+@pytest.mark.parametrize(
+    ("stock", "patched", "verdicts", "warnings"),
+    [
+        ([1], [2], [], 1),
+        ([1], [1, 2], ["regressed"], 1),
+        ([1, 2], [2], ["fixed"], 1),
+        ([1], [1], ["fixed", "regressed"], 0),
+    ],
+)
+def test_only_a_fault_that_one_side_has_decides_for_ops(stock, patched, verdicts, warnings):
+    trees = {"k.cu": File(b"old\nother\n")}, {"k.cu": File(b"new\nold\nother\n")}
+    faults = (tuple(Fault("race", SourceLine("k.cu", line)) for line in lines) for lines in (stock, patched))
+    runs = (CaseRun(RunOutcome.WRONG, parts={"ADD()": RunOutcome.PASS}, faults=it) for it in faults)
+    whole = CaseResult(ops_case("ADD"), "cuda", *runs)
+    results, shared = compare_faults(whole, *trees)
+    assert [it.verdict.value for it in (*split_by_outcome(whole), *results)] == ["kept", *verdicts]
+    assert [it.message for it in shared] == ["ADD has a fault on stock too: race at k.cu:2"] * warnings

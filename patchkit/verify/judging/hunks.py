@@ -94,5 +94,6 @@ def _judge(
 def _passed(case: Case, run: CaseRun) -> set[str]:
     if case.options.may_decline and run.outcome is RunOutcome.UNSUPPORTED:
         return {"declined"}
-    passed = {name for name, it in (run.parts or {"": run.outcome}).items() if it is RunOutcome.PASS}
+    outcomes = run.parts if run.parts and not run.faults else {"": run.outcome}
+    passed = {name for name, it in outcomes.items() if it is RunOutcome.PASS}
     return passed | {"declined"} if passed and case.options.may_decline else passed

@@ -5,10 +5,11 @@ from __future__ import annotations
 import re
 from dataclasses import replace
 
-from patchkit.core.errors import BadInput, Place
+from patchkit.core.errors import BadInput, Place, Problem
+from patchkit.core.files import Snapshot, split_lines
 from patchkit.core.messages import count
 from patchkit.verify.building.variants import Variant
-from patchkit.verify.results import CaseResult, CaseRun, CaseVerdict, RunOutcome
+from patchkit.verify.results import CaseResult, CaseRun, CaseVerdict, Fault, RunOutcome, SourceLine
 
 
 def is_new_op(op: str, before: Variant, after: Variant) -> bool:
@@ -51,3 +52,42 @@ def split_by_outcome(result: CaseResult) -> list[CaseResult]:
         )
         for (stock, patched), tests in groups.items()
     ]
+
+
+def compare_faults(
+    result: CaseResult, before: Snapshot, after: Snapshot
+) -> tuple[list[CaseResult], list[Problem]]:
+    """A result for the faults that only one side has, and a warning for each that both have.
+
+    The tests reach far more kernels than a patch touches, so upstream's faults must not decide its verdict.
+    """
+    if not result.stock.parts or not result.patched.parts:  # then the whole run has one outcome
+        return [], []
+    old, new = (
+        [
+            ((fault.kind, *(_text(line, tree) for line in (fault.line, fault.other))), fault)
+            for fault in run.faults
+        ]
+        for run, tree in ((result.stock, before), (result.patched, after))
+    )
+    shared = dict(old).keys() & dict(new).keys()
+    cured, added = (tuple(fault for key, fault in side if key not in shared) for side in (old, new))
+
+    def side(faults: tuple[Fault, ...]) -> CaseRun:
+        outcome = RunOutcome.WRONG if faults else RunOutcome.PASS
+        return CaseRun(outcome, "\n".join(map(str, faults)), device=result.device, faults=faults)
+
+    results = [
+        replace(result, part=count(len(stock + patched), "fault"), stock=side(stock), patched=side(patched))
+        for stock, patched in ((cured, ()), ((), added))
+        if stock or patched
+    ]
+    messages = (f"{result.case.op} has a fault on stock too: {fault}" for key, fault in new if key in shared)
+    return results, [*map(Problem, messages)]
+
+
+def _text(line: SourceLine | None, tree: Snapshot) -> object:
+    """What stays the same when a patch moves the line."""
+    if not line or line.file not in tree:
+        return line
+    return line.file, *split_lines(tree[line.file].data)[line.line - 1 : line.line]

@@ -99,7 +99,7 @@ class Emulated(Backend):
             return run
         if faults:
             found = "\n".join(f"{fault}: {fault.message}" for fault in faults)
-            return replace(run, outcome=RunOutcome.WRONG, detail=f"{found}\n{run.detail}".strip(), parts={})
+            return replace(run, outcome=RunOutcome.WRONG, detail=f"{found}\n{run.detail}".strip())
         if report.lacking:
             where = f", at {line}" if (line := _line(report.lacking.location, case)) else ""
             return CaseRun(
