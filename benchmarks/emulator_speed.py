@@ -1,6 +1,6 @@
 """The cases of our CUDA series on the emulator, against the same cases on the cpu backend.
 
-    python benchmarks/emulator_speed.py
+    python benchmarks/emulator_speed.py [REPEATS]
 
 Both are warm: nothing is compiled or translated. The emulator runs each case on stock and on patched. On cpu
 the two builds are equal, so each case runs once. Then a line of a kernel is edited and verified.
@@ -8,12 +8,15 @@ the two builds are equal, so each case runs once. Then a line of a kernel is edi
 
 from __future__ import annotations
 
+import ctypes
 import json
+import os
 import shutil
 import subprocess
 import sys
 import tempfile
 import time
+from contextlib import suppress
 from pathlib import Path
 from statistics import median
 from uuid import uuid4
@@ -24,14 +27,15 @@ from tabulate import tabulate
 ROOT = Path(__file__).resolve().parents[1]
 EMULATED, CPU = ("--backend", "cuda", "--device", "emulated"), ("--backend", "cpu")
 EDITED, LINE = "cuda-softmax-reduce-race", "// the sum goes through buf_iw too"
-REPEATS = 3
+REPEATS = int(sys.argv[1]) if sys.argv[1:] else 3
+PR_SET_CHILD_SUBREAPER = 36
 
 
-def verify(registry: Path, *arguments: str) -> tuple[float, int]:
-    """Seconds, and the most memory that all of its processes held at one time."""
+def verify(registry: Path, *arguments: str) -> tuple[float, float, int]:
+    """Seconds, CPU seconds, and the most memory that all of its processes held at one time."""
     command = [sys.executable, "-m", "patchkit", "-r", str(registry), "verify", "--no-record", "--json"]
     with tempfile.TemporaryFile() as output:
-        start, peak = time.perf_counter(), 0
+        start, before, peak = time.perf_counter(), cpu_seconds(), 0
         process = psutil.Popen([*command, *arguments], stdout=output, stderr=subprocess.DEVNULL)
         while process.poll() is None:
             peak = max(peak, resident(process))
@@ -40,7 +44,15 @@ def verify(registry: Path, *arguments: str) -> tuple[float, int]:
         output.seek(0)
         if not (report := json.load(output))["ok"]:
             sys.exit(json.dumps(report, indent=1))
-    return seconds, peak
+    return seconds, cpu_seconds() - before, peak
+
+
+def cpu_seconds() -> float:
+    """Of all that has run. The server that forks the cases outlives verify, and then becomes our child."""
+    with suppress(ChildProcessError):
+        while True:
+            os.wait()
+    return os.times().children_user + os.times().children_system
 
 
 def resident(process: psutil.Process) -> int:
@@ -50,7 +62,7 @@ def resident(process: psutil.Process) -> int:
         return 0
 
 
-def after_an_edit(registry: Path) -> tuple[float, int]:
+def after_an_edit(registry: Path) -> tuple[float, float, int]:
     """Each time it is other code, which no cache has seen."""
     text = (ROOT / "patches/whisper.cpp" / f"{EDITED}.toml").read_text()
     code = f"if (p.ncols == -{uuid4().int % 10**9 + 1}) return; {LINE}"
@@ -59,6 +71,7 @@ def after_an_edit(registry: Path) -> tuple[float, int]:
 
 
 def main() -> None:
+    ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     with tempfile.TemporaryDirectory() as scratch:
         shutil.copytree(ROOT / "kernels", Path(scratch, "kernels"))
         registry = Path(shutil.copytree(ROOT / "patches/whisper.cpp", Path(scratch, "patches/whisper.cpp")))
@@ -69,15 +82,13 @@ def main() -> None:
                 path.unlink()
         edits = [after_an_edit(registry) for _ in range(REPEATS + 1)]
     names = "the series on cpu", "the series, emulated", "from a one-line edit to its verdict"
-    runs = dict(
-        zip(names, (*zip(*turns[1:], strict=True), edits[1:]), strict=True)
-    )  # the first turn warms up
-    rows = [
-        (name, median(run[0] for run in all_), max(run[1] for run in all_) >> 20)
-        for name, all_ in runs.items()
-    ]
-    print(tabulate(rows, ("", "seconds", "peak MB"), "github", floatfmt=".1f"))
-    print(f"\nThe emulator takes {rows[1][1] / rows[0][1]:.1f} times as long as cpu.")
+    rows = []
+    for name, runs in zip(names, (*zip(*turns, strict=True), edits), strict=True):
+        seconds, cpu, peaks = zip(*runs[1:], strict=True)  # the first warms up
+        rows.append((name, median(seconds), median(cpu), max(peaks) >> 20))
+    print(tabulate(rows, ("", "seconds", "CPU seconds", "peak MB"), "github", floatfmt=".1f"))
+    wall, cpu = (rows[1][column] / rows[0][column] for column in (1, 2))
+    print(f"\nThe emulator takes {wall:.1f} times as long as cpu, and {cpu:.1f} times the CPU time.")
 
 
 if __name__ == "__main__":
