@@ -1,7 +1,8 @@
 """Upstream's test-backend-ops, on stock llama.cpp at our pin, on the emulator.
 
-Results are kept in build/conformance, so a run goes on where the last one stopped. To spread the work, give
-each machine a --shard, and copy their files into one such folder. It exits 1 unless 99% of those tried pass.
+Results are kept in build/conformance, so a run goes on where the last one stopped, unless the emulator or the
+pin has changed. To spread the work, give each machine a --shard, and copy their files into one such folder.
+It exits 1 unless 99% of those tried pass.
 """
 
 from __future__ import annotations
@@ -11,182 +12,280 @@ import json
 import os
 import random
 import re
+import resource
 import subprocess
 import sys
-import time
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from tempfile import NamedTemporaryFile
+from threading import Lock
 
 from tabulate import tabulate
 
+from patchkit.core.errors import BadInput, CannotRun, PatchkitError
+from patchkit.emulator.compiling import NATIVE
 from patchkit.emulator.devices import DEFAULT, DEVICES
 from patchkit.emulator.report import REPORT_VARIABLE, read_report
 from patchkit.registry.load import load_registry
 from patchkit.tree.fetch import fetch
 from patchkit.tree.folder import Folder
-from patchkit.verify.backends.base import BuildRequest
+from patchkit.verify.backends.base import BuildRequest, RebuildNeeded
 from patchkit.verify.backends.cuda.emulated import EmulatedCuda, faults_of
 from patchkit.verify.backends.ggml import OPS_PROGRAM
+from patchkit.verify.backends.sliced import SlicedBackend
 from patchkit.verify.building.context import BuildContext, silent
-from patchkit.verify.building.tools import cores
+from patchkit.verify.building.symbols import function_name
+from patchkit.verify.building.tools import cores, digest
 from patchkit.verify.building.variants import Sources, Variant
 from patchkit.verify.cases import backend_ops
-from patchkit.verify.results import RunOutcome
-from patchkit.verify.running.processes import last_lines
+from patchkit.verify.results import CaseRun, RunOutcome
+from patchkit.verify.running.processes import STOPPED_FROM_OUTSIDE, ProcessExit, last_lines
 
 ROOT = Path(__file__).resolve().parents[1]
-COLUMNS = "passed", "failed", "not run", "too large", "not sampled"
-BATCH = 100
+REGISTRY = ROOT / "patches/llama.cpp"
+TRIED = "passed", "failed", "not run"
+COLUMNS = *TRIED, "too large", "not sampled"
+BATCH = 150  # their names must fit in one argument
 CASE = backend_ops.ops_case("")
 
 
 @dataclass
 class Tried:
     test: str
-    outcome: str  # one of COLUMNS
-    seconds: float
+    outcome: str  # one of TRIED
     detail: str = ""
+    # A process reports each of these once, so they stand with the first test of a batch that has them.
     faults: list[str] = field(default_factory=list)
+    kernels: list[str] = field(default_factory=list)
 
 
 def op_of(test: str) -> str:
     return test.partition("(")[0]
 
 
-class Program:
-    def __init__(self, architecture: str, folder: Path) -> None:
-        backend, self.folder = EmulatedCuda(architecture), folder
-        source = load_registry(ROOT / "patches/llama.cpp").source
-        stock = Variant("stock", Sources(Folder(fetch(source, silent)[1])), {})
-        request = BuildRequest(program=OPS_PROGRAM, full=True)
-        self.path = backend.build(BuildContext(), stock, request).folder / OPS_PROGRAM
-        self.env = {**os.environ, **backend.environment(CASE), "GGML_NO_BACKTRACE": "1"}
-        self.env |= backend_ops.size_limit(backend_ops.LARGEST_EMULATED, folder)
+def build(architecture: str, ops: Sequence[str]) -> Path:
+    """A slice for these ops, or with none the whole backend."""
+    upstream = fetch(load_registry(REGISTRY).source, silent)[1]
+    cases = [*map(backend_ops.ops_case, ops)]
+    request = BuildRequest(cases, OPS_PROGRAM, full=not ops, trace=lambda cases, build: [])
+    stock = Variant("stock", Sources(Folder(upstream)), {})
+    return EmulatedCuda(architecture).build(BuildContext(), stock, request).folder / OPS_PROGRAM
 
-    def supported(self, ops: Sequence[str]) -> list[str]:
-        """The tests that the backend supports, with nothing run: to this limit, every tensor is too large."""
+
+class News:
+    """The faults and the kernels that a report has gained since the last call."""
+
+    def __init__(self, report: Path) -> None:
+        self._report, self._faults, self._kernels = report, 0, 0
+
+    def __call__(self) -> tuple[list[str], list[str]]:
+        report = read_report(self._report)
+        faults, kernels = faults_of(report.faults[self._faults :], CASE), report.kernels[self._kernels :]
+        self._faults, self._kernels = len(report.faults), len(report.kernels)
+        return [f"{fault}: {fault.message}" for fault in faults], kernels
+
+
+class Program:
+    def __init__(self, path: Path, architecture: str, folder: Path) -> None:
+        self.path, self.backend, self.folder = path, EmulatedCuda(architecture), folder
+        self.env = {**os.environ, **self.backend.environment(CASE)}
+        # Batches run side by side, so the reference's threads would only spin.
+        self.env |= {"GGML_NO_BACKTRACE": "1", "OMP_THREAD_LIMIT": "1"}
+
+    def supported(self, ops: Sequence[str]) -> dict[str, int]:
+        """Each test that the backend supports, and its largest tensor. With a limit of 0, none runs."""
         env = self.env | backend_ops.size_limit(0, self.folder)
         command = [self.path, *backend_ops.arguments("CUDA0", ",".join(ops))]
-        lines = subprocess.run(command, cwd=self.folder, env=env, capture_output=True, text=True).stdout
-        rows = backend_ops.read_rows(lines.splitlines())
-        return [*dict.fromkeys(test for test, outcome in rows if outcome is RunOutcome.NOT_RUN)]
+        done = subprocess.run(command, cwd=self.folder, env=env, capture_output=True, text=True)
+        if done.returncode:
+            self._grow_slice(ops[0] if ops else "", ProcessExit(done.returncode, done.stderr))
+            raise CannotRun("could not list the tests", detail=last_lines(done.stderr))
+        rows = backend_ops.read_rows(done.stdout.splitlines())
+        return {row.test: row.largest for row in rows if row.outcome is not RunOutcome.UNSUPPORTED}
+
+    def _grow_slice(self, op: str, ended: ProcessExit) -> None:
+        """Raises RebuildNeeded if the run ended at a stub."""
+        SlicedBackend.interpret(self.backend, backend_ops.ops_case(op), CaseRun(RunOutcome.CRASH), ended)
+
+    def kernels(self) -> set[str]:
+        library = self.path.with_name("libggml-cuda.so").read_bytes()
+        return {symbol.decode() for symbol in re.findall(rb"\.entry ([\w$]+)\(", library)}
 
     def run(self, tests: Sequence[str]) -> Iterator[Tried]:
-        """The program takes them in its own order, which is theirs. After a death, it starts again."""
+        """They are in the program's own order. After a death, it starts again."""
         waiting = list(tests)
         while waiting:
-            with NamedTemporaryFile("r") as report, NamedTemporaryFile("r") as log:
+            with NamedTemporaryFile() as report, NamedTemporaryFile() as log:
                 command = ["stdbuf", "-oL", self.path, *backend_ops.arguments("CUDA0", ",".join(waiting))]
                 env = self.env | {REPORT_VARIABLE: report.name}
-                start, seen = time.perf_counter(), 0
+                news = News(Path(report.name))
                 with subprocess.Popen(
-                    command, cwd=self.folder, env=env, stdout=-1, stderr=log, text=True
+                    command, cwd=self.folder, env=env, stdout=subprocess.PIPE, stderr=log, text=True
                 ) as process:
-                    for test, outcome in backend_ops.read_rows(line.rstrip() for line in process.stdout):
-                        faults = read_report(Path(report.name)).faults
-                        new = [f"{fault}: {fault.message}" for fault in faults_of(faults[seen:], CASE)]
-                        words = {RunOutcome.PASS: "passed", RunOutcome.WRONG: "failed"}
-                        yield Tried(
-                            test, words.get(outcome, "too large"), time.perf_counter() - start, faults=new
-                        )
-                        start, seen = time.perf_counter(), len(faults)
+                    for test, outcome, said in backend_ops.read_rows(map(str.rstrip, process.stdout)):
+                        yield Tried(test, "passed" if outcome is RunOutcome.PASS else "failed", said, *news())
                         waiting = [other for other in waiting if other != test]
+                ended = ProcessExit(process.returncode, Path(log.name).read_text(errors="replace"))
+                if ended.status in STOPPED_FROM_OUTSIDE:
+                    raise CannotRun(f"{OPS_PROGRAM} was stopped: {ended.cause}")
                 if waiting:
-                    lacking = read_report(Path(report.name)).lacking
-                    outcome = "not run" if lacking or process.returncode == 0 else "failed"
-                    yield Tried(
-                        waiting.pop(0), outcome, time.perf_counter() - start, last_lines(log.read(), 3)
-                    )
+                    self._grow_slice(op_of(waiting[0]), ended)
+                    is_lacking = read_report(Path(report.name)).lacking or not ended.status
+                    detail = f"{ended.cause}\n{last_lines(ended.log, 3)}"
+                    yield Tried(waiting.pop(0), "not run" if is_lacking else "failed", detail, *news())
 
 
-def sample(tests: Sequence[str], size: int, seed: int) -> set[str]:
-    """First a test for each value of each parameter, then one for each of those with each type, then any."""
-    shuffled = random.Random(seed).sample(tests, len(tests))
+def small_enough(sizes: Mapping[str, int], largest: int) -> list[str]:
+    """Of one op's tests. If none is, the smallest stands for the op."""
+    return [test for test, size in sizes.items() if size <= largest] or [min(sizes, key=sizes.__getitem__)]
+
+
+def sample(tests: Sequence[str], size: int, seed: int) -> list[str]:
+    """First a test for each mix of types, then for each value of each parameter, then for each such value
+    with each type, and then any. They keep their order."""
     seen: set[object] = set()
 
     def rank(test: str) -> int:
         values = re.findall(r"\w+=(?:\[[^\]]*\]|[^,)]*)", test)
-        types = [value for value in values if value.startswith("type")]
-        levels = [types, values, [(kind, value) for kind in types[:1] for value in values]]
+        types = tuple(value for value in values if "type" in value.partition("=")[0])
+        levels = [[types], values, [(types[:1], value) for value in values]]
         first_new = next((number for number, level in enumerate(levels) if not seen.issuperset(level)), 3)
         seen.update(*levels)
         return first_new
 
-    return set(sorted(shuffled, key=rank)[:size])
+    chosen = set(sorted(random.Random(seed).sample(tests, len(tests)), key=rank)[:size])
+    return [test for test in tests if test in chosen]
+
+
+class Results:
+    """Those of every shard, as far as this emulator and this pin gave them."""
+
+    def __init__(self, folder: Path, shard: str) -> None:
+        sources = sorted([*NATIVE.iterdir(), *NATIVE.parent.glob("*.py"), REGISTRY / "upstream.toml"])
+        version = digest(b"".join(path.read_bytes() for path in sources))[:12]
+        self._file, self._lock = folder / f"{version}-{shard}.jsonl", Lock()
+        self.by_test: dict[str, Tried] = {}
+        for file in sorted(folder.glob(f"{version}-*.jsonl")):
+            for line in file.read_text().splitlines():
+                self._note(Tried(**json.loads(line)))
+
+    def add(self, tried: Tried) -> None:
+        with self._lock, self._file.open("a") as file:
+            file.write(json.dumps(asdict(tried)) + "\n")
+            self._note(tried)
+
+    def _note(self, tried: Tried) -> None:
+        """Upstream lists some tests twice, and a pass must not hide a failure."""
+        first = self.by_test.setdefault(tried.test, tried)
+        if first is not tried:
+            first.faults += tried.faults
+            first.kernels += tried.kernels
+            if tried.outcome != "passed":
+                first.outcome, first.detail = tried.outcome, tried.detail
+
+
+def summarize(by_op: Mapping[str, Mapping[str, int]], known: Mapping[str, Tried], largest: int) -> bool:
+    def column(test: str, size: int) -> str:
+        return known[test].outcome if test in known else "too large" if size > largest else "not sampled"
+
+    tallies = {op: Counter(column(*item) for item in by_op[op].items()) for op in sorted(by_op)}
+    total = tallies["all"] = sum(tallies.values(), Counter())
+    rows = [(op, *map(tally.__getitem__, COLUMNS)) for op, tally in tallies.items()]
+    print(tabulate(rows, ("op", *COLUMNS), "github"))
+    results = [known[test] for tests in by_op.values() for test in tests if test in known]
+    for tried in results:
+        if tried.outcome != "passed":
+            print(f"\n{tried.outcome}: {tried.test}\n{tried.detail}".rstrip())
+    faults = {fault.partition(": ")[0]: (fault, it.test) for it in reversed(results) for fault in it.faults}
+    for fault, test in sorted(faults.values()):
+        print(f"\n{fault}\n  in or just after {test}")
+    print(f"\n{total['passed']} of {len(results)} tests pass, emulated.")
+    return total["passed"] >= 0.99 * len(results) > 0
+
+
+def summarize_kernels(compiled: set[str], launched: set[str]) -> None:
+    """A template counts once, however many instances it has."""
+    every, ran = (
+        {*map(function_name, subprocess.check_output("c++filt", input="\n".join(it), text=True).splitlines())}
+        for it in (compiled, compiled & launched)
+    )
+    print(f"They launch {len(ran)} of {len(every)} kernels, in {len(compiled & launched)} instances.")
+    print(f"Not launched: {', '.join(sorted(every - ran)) or 'none'}.")
+
+
+def conform(options: argparse.Namespace, folder: Path) -> bool:
+    program = Program(build(options.architecture, options.op), options.architecture, folder)
+    start = cpu_seconds()
+    by_op: dict[str, dict[str, int]] = defaultdict(dict)
+    supported = program.supported(options.op)
+    for test, size in supported.items():
+        by_op[op_of(test)][test] = size
+    if unknown := [op for op in options.op if op not in by_op]:
+        raise BadInput(f"the backend supports no test of {', '.join(unknown)}")
+    shard, shards = options.shard
+    results = Results(folder, f"{shard}-of-{shards}")
+    chosen = {
+        test
+        for sizes in by_op.values()
+        for test in sample(small_enough(sizes, options.largest), options.sample, options.seed)
+    }
+    share = [test for test in supported if test in chosen][shard - 1 :: shards]
+    due = [test for test in share if test not in results.by_test]
+
+    def run_batch(start: int) -> None:
+        for tried in program.run(due[start : start + BATCH]):
+            results.add(tried)
+
+    with ThreadPoolExecutor(cores()) as pool:
+        for number, _ in enumerate(pool.map(run_batch, range(0, len(due), BATCH)), 1):
+            print(f"{min(number * BATCH, len(due))} of {len(due)} tests", file=sys.stderr)
+    is_fine = summarize(by_op, results.by_test, options.largest)
+    if not options.op:
+        summarize_kernels(program.kernels(), {name for it in results.by_test.values() for name in it.kernels})
+    print(f"This run took {start:.0f} CPU seconds to build, and {cpu_seconds() - start:.0f} to test.")
+    return is_fine
+
+
+def cpu_seconds() -> float:
+    return sum(sum(resource.getrusage(who)[:2]) for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
+
+
+def shard(text: str) -> tuple[int, int]:
+    number, count = map(int, text.split("/"))
+    if not 1 <= number <= count:
+        raise ValueError(text)
+    return number, count
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--op", action="append", default=[], help="only this op; may be repeated")
-    parser.add_argument("--architecture", choices=DEVICES, default=DEFAULT)
-    parser.add_argument("--sample", type=int, default=400, help="the most tests of one op (default: 400)")
-    parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--shard", default="1/1", metavar="I/N")
-    parser.add_argument("--folder", type=Path, default=ROOT / "build/conformance")
+    add = parser.add_argument
+    add("--op", action="append", default=[], help="only this op, on a slice; may be repeated")
+    add("--architecture", choices=DEVICES, default=DEFAULT)
+    add("--sample", type=int, default=400, help="the most tests of one op (default: %(default)s)")
+    add(
+        "--largest", type=int, default=backend_ops.LARGEST_EMULATED, help="bytes of a tensor (default: 4 MiB)"
+    )
+    add("--seed", type=int, default=0)
+    add("--shard", type=shard, default="1/1", metavar="I/N")
+    add("--folder", type=Path, default=ROOT / "build/conformance")
     options = parser.parse_args()
-    shard, shards = map(int, options.shard.split("/"))
     folder = options.folder.resolve() / options.architecture
     folder.mkdir(parents=True, exist_ok=True)
-
-    program = Program(options.architecture, folder)
-    by_op = defaultdict(list)
-    for test in program.supported(options.op):
-        by_op[op_of(test)].append(test)
-    known = {
-        fields["test"]: Tried(**fields)
-        for file in folder.glob("*.jsonl")
-        for fields in map(json.loads, file.read_text().splitlines())
-    }
-    batches = []
-    for tests in by_op.values():
-        chosen = sample(tests, options.sample, options.seed)
-        due = [
-            test
-            for test in [test for test in tests if test in chosen][shard - 1 :: shards]
-            if test not in known
-        ]
-        batches += [due[start : start + BATCH] for start in range(0, len(due), BATCH)]
-
-    def run(batch: list[str]) -> None:
-        for tried in program.run(batch):
-            known[tried.test] = tried
-            with (folder / f"{shard}-of-{shards}.jsonl").open("a") as file:
-                file.write(json.dumps(asdict(tried)) + "\n")
-
-    with ThreadPoolExecutor(cores()) as pool:
-        for number, _ in enumerate(pool.map(run, batches), 1):
-            print(f"{number} of {len(batches)} batches", file=sys.stderr)
-    sys.exit(0 if summarize(by_op, known) else 1)
-
-
-def summarize(by_op: dict[str, list[str]], known: dict[str, Tried]) -> bool:
-    results = [known[test] for tests in by_op.values() for test in tests if test in known]
-    tallies = {
-        op: Counter(known[test].outcome if test in known else "not sampled" for test in by_op[op])
-        for op in sorted(by_op)
-    }
-    total = tallies["all"] = sum(tallies.values(), Counter())
-    print(
-        tabulate(
-            [(op, *map(tally.__getitem__, COLUMNS)) for op, tally in tallies.items()],
-            ("op", *COLUMNS),
-            "github",
-        )
-    )
-    for tried in results:
-        if tried.outcome in ("failed", "not run"):
-            print(f"\n{tried.outcome}: {tried.test}\n{tried.detail}".rstrip())
-    faults = {fault.partition(": ")[0]: (fault, tried.test) for tried in results for fault in tried.faults}
-    for fault, test in faults.values():
-        print(f"\n{fault}\n  in or just after {test}")
-    tried_count = total["passed"] + total["failed"] + total["not run"]
-    minutes = sum(tried.seconds for tried in results) / 60
-    print(f"\n{total['passed']} of {tried_count} tests pass, emulated, in {minutes:.0f} minutes of processes")
-    return total["passed"] >= 0.99 * tried_count > 0
+    while True:
+        try:
+            sys.exit(0 if conform(options, folder) else 1)
+        except RebuildNeeded:
+            print("the slice lacked a function, and gets it now", file=sys.stderr)
+        except PatchkitError as error:
+            for problem in error.problems:
+                print(
+                    *filter(None, (problem.message, problem.detail, problem.hint)), sep="\n", file=sys.stderr
+                )
+            sys.exit(error.exit_status)
 
 
 if __name__ == "__main__":

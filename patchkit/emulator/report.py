@@ -37,6 +37,7 @@ class Report:
     lacking: Event | None = None  # what ended the program
     defect: str = ""  # the emulator's own
     was_busy: bool = False  # the program ended while the emulator was at work
+    kernels: list[str] = field(default_factory=list)  # those that were launched, by their symbols
     executed: set[tuple[str, int]] = field(default_factory=set)  # files and lines
     counts: list[Counts] = field(default_factory=list)  # for each launch
 
@@ -51,6 +52,8 @@ def read_report(path: Path) -> Report:
             report.faults.append(_event(fields))
         elif name == "lacks":
             report.lacking = report.lacking or _event(fields)
+        elif name == "launched":
+            report.kernels.append(fields["kernel"])
         elif name == "executed":
             report.executed.update((file, line) for frames in fields["locations"] for file, line in frames)
         elif name == "counts":

@@ -4,6 +4,7 @@
 
 #include <cstring>
 #include <fstream>
+#include <utility>
 
 #include "api.h"
 #include "machine.h"
@@ -138,6 +139,7 @@ cudaError_t Kernel::launch(const cudaLaunchConfig_t & config, bool is_cooperativ
     const u32 resident = device.multiProcessorCount * resident_blocks(threads, config.dynamicSmemBytes);
     if (is_cooperative && u64(grid.x) * grid.y * grid.z > resident) return cudaErrorCooperativeLaunchTooLarge;
 
+    if (!std::exchange(was_launched, true)) report::launched(name);
     std::string parameters(code.parameter_bytes, '\0');
     for (const Span & span : code.parameters) memcpy(&parameters[span.start], *arguments++, span.size);
     Launch launch = {

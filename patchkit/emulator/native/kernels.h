@@ -36,6 +36,7 @@ class Kernel {
     std::unique_ptr<Program> translated;
     std::vector<char> constants;
     int dynamic_limit = -1;
+    bool was_launched = false;
 };
 
 cudaDeviceProp device_properties();

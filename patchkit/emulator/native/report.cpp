@@ -48,6 +48,8 @@ void fault(const std::string & kind, const std::string & message, const std::str
     write_event("fault", ", \"kind\": " + quoted(kind) + ", \"message\": " + quoted(message) + places);
 }
 
+void launched(const std::string & kernel) { write_event("launched", ", \"kernel\": " + quoted(kernel)); }
+
 void executed(const std::string & locations) { write_event("executed", ", \"locations\": " + locations); }
 
 void counts(const Counts & it) {

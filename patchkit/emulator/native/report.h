@@ -11,6 +11,7 @@ namespace emulator::report {
 void fault(const std::string & kind, const std::string & message, const std::string & location,
            const std::string & other);
 
+void launched(const std::string & kernel);  // for the first time
 void executed(const std::string & locations);
 void counts(const Counts &);
 

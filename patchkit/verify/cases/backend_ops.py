@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import csv
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from patchkit.core.errors import Place
 from patchkit.verify.backends.ggml import OPS_PROGRAM, OPS_SOURCE
@@ -23,6 +24,17 @@ STOCK_CPU = "libggml-cpu.so"  # among a build's files, where it is to be the ref
 LARGEST_EMULATED = 4 << 20  # bytes of a tensor
 
 
+class Row(NamedTuple):
+    test: str
+    outcome: RunOutcome  # `not run` if it was too large
+    said: str  # what the test printed, such as how large its error is
+
+    @property
+    def largest(self) -> int:
+        """The bytes of its largest tensor, if that is over the limit."""
+        return max(map(int, re.findall(r"<large (\d+)>", self.said)), default=0)
+
+
 @case(program=OPS_PROGRAM, files=[OPS_SOURCE], timeout=1800)
 def backend_ops(g: ProgramSession) -> None:
     op, device, env = g.job.case.op, g.job.ggml_device, _stock_reference(g)
@@ -31,7 +43,7 @@ def backend_ops(g: ProgramSession) -> None:
     if env and "the reference is stock" not in g.log:
         g.skip(f"{OPS_PROGRAM} did not take stock for its reference\n{last_lines(g.log)}")
     parts: dict[str, RunOutcome] = {}
-    for test, outcome in read_rows(lines):
+    for test, outcome, _ in read_rows(lines):
         if parts.get(test) is not RunOutcome.WRONG:  # some tests are listed twice
             parts[test] = outcome
     if not parts:  # it exits 0 when it has run nothing
@@ -71,8 +83,7 @@ def arguments(device: str, tests: str) -> list[str]:
     return ["test", "-b", device, "--output", "csv", *(["-o", tests] if tests else [])]
 
 
-def read_rows(lines: Iterable[str]) -> Iterator[tuple[str, RunOutcome]]:
-    """Each test's name and outcome, which is `not run` if it was too large."""
+def read_rows(lines: Iterable[str]) -> Iterator[Row]:
     columns: list[str] = []
     for line in lines:
         if not line.endswith('"'):
@@ -86,9 +97,9 @@ def read_rows(lines: Iterable[str]) -> Iterator[tuple[str, RunOutcome]]:
         if row["supported"] == "1":
             outcome = RunOutcome.WRONG if row["error_message"] else RunOutcome.PASS
         else:
-            is_large = "<large>" in said and "<refused>" not in said
+            is_large = "<large " in said and "<refused>" not in said
             outcome = RunOutcome.NOT_RUN if is_large else RunOutcome.UNSUPPORTED
-        yield f"{row['op_name']}({row['op_params']})", outcome
+        yield Row(f"{row['op_name']}({row['op_params']})", outcome, said.strip())
 
 
 def ops_case(op: str) -> Case:

@@ -10,7 +10,8 @@ extern "C" size_t ggml_nbytes(const void * tensor);
 extern "C" bool ggml_backend_supports_op(void * backend, const void * tensor) {
     static const auto real = reinterpret_cast<bool (*)(void *, const void *)>(dlsym(RTLD_NEXT, __func__));
     static const size_t limit = atoll(getenv("PATCHKIT_LARGEST_TENSOR"));
-    const char * reason = !real(backend, tensor) ? "<refused>" : ggml_nbytes(tensor) > limit ? "<large>" : "";
-    fputs(reason, stdout);
-    return !*reason;
+    const size_t size = ggml_nbytes(tensor);
+    if (!real(backend, tensor)) return printf("<refused>"), false;
+    if (size > limit) printf("<large %zu>", size);
+    return size <= limit;
 }
