@@ -4,6 +4,7 @@
 
 Both start from nothing, with one glslc, one compiler and every core. The full build ends at one library.
 The times of verify end at a verdict: stock and patched built, and the case run on each.
+Ctrl-C ends the full build early, and its figures are then lower bounds.
 """
 
 from __future__ import annotations
