@@ -75,7 +75,8 @@ class Runner:
         runs = {}
         label = f"{backend.name}: {'timing' if bench else 'tracing' if trace else 'running'}"
         with (
-            tempfile.TemporaryDirectory(prefix="patchkit-") as scratch,
+            # If judging one run raises, as at a stub, the others are still writing there.
+            tempfile.TemporaryDirectory(prefix="patchkit-", ignore_cleanup_errors=True) as scratch,
             self.progress(
                 f"{label} {count(len({case.id for case, _ in tasks}), 'case')}", len(tasks)
             ) as advance,
