@@ -16,6 +16,7 @@ from patchkit.verify.cases.catalog import problem_in
 from patchkit.verify.sweep import ops
 from patchkit.verify.sweep.choices import SIZES
 
+OP_MODULES = [f"{ops.__name__}.{found.name}" for found in pkgutil.iter_modules(ops.__path__)]
 USER_FILE = "_ops.py"  # in the folder of cases
 
 # The relative error that a right kernel may make in each value that it reads or writes.
@@ -95,8 +96,7 @@ def load_definitions(kernels: Path | None) -> Definitions:
 
 @cache
 def _built_in() -> list[Generator | Reference]:
-    modules = [import_module(f"{ops.__name__}.{found.name}") for found in pkgutil.iter_modules(ops.__path__)]
-    return _declared(value for module in modules for value in vars(module).values())
+    return _declared(value for name in OP_MODULES for value in vars(import_module(name)).values())
 
 
 def _declared(values: Iterable[object]) -> list[Generator | Reference]:

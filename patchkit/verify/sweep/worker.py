@@ -20,6 +20,7 @@ from patchkit.verify.running.processes import LOG, ProcessExit, last_lines, read
 from patchkit.verify.running.runner import prepare
 from patchkit.verify.sweep import server
 from patchkit.verify.sweep.builder import Headers
+from patchkit.verify.sweep.definitions import OP_MODULES
 from patchkit.verify.sweep.server import Message
 
 _START_SECONDS = 120
@@ -77,7 +78,7 @@ class Worker:
         if not self._server:
             self._connection, theirs = multiprocessing.Pipe()
             launch = replace(self._launch, function=partial(server.serve, theirs))
-            self._server = processes.start(launch, server.__name__)
+            self._server = processes.start(launch, server.__name__, *OP_MODULES)
             theirs.close()
         if not self._is_open:
             self._clear_folder()
