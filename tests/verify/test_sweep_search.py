@@ -77,7 +77,7 @@ class Backend:
 
 def search(backend, seed="a", steps=500):
     searching = Search(GENERATORS["ROLL"], HEADERS, seed, steps)
-    while not searching.is_over:
+    while not searching.queue.is_empty:
         searching.step(backend)
     return ranked(finding_of("ROLL", "cpu", False, it) for it in searching.faults if it.trial.is_finding)
 

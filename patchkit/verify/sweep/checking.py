@@ -14,7 +14,7 @@ from patchkit.verify.driver.graph import ONLY_VIEWS, GraphSession
 from patchkit.verify.driver.tensor import Input, Tensor
 from patchkit.verify.sweep.definitions import Definitions, load_definitions
 from patchkit.verify.sweep.evaluation import Evaluation, Node, Region, largest, rounding
-from patchkit.verify.sweep.inputs import InputMaker, quantized_blocks
+from patchkit.verify.sweep.inputs import InputMaker, quantization_error
 from patchkit.verify.sweep.laws import own_answer
 
 # The tolerance is MARGIN times the largest change that any of SAMPLES disturbed evaluations shows.
@@ -107,7 +107,7 @@ class CheckedGraph:
         reference = evaluation(None).view(tensor)
         atol, rtol = _SMALLEST_NORMAL.get(tensor.type, 1e-30), rounding(tensor.type)
         if self._session.ggml.is_quantized(tensor.pointer.type):
-            atol = 2 * quantized_blocks(self._session, tensor.type)[1] * largest(reference)
+            atol = 2 * quantization_error(self._session, tensor.type) * largest(reference)
         change = 0.0
         for seed in range(_SAMPLES):  # each can only widen the tolerance, so most graphs need few
             if not compare(actual, reference, atol + _MARGIN * change, rtol).fault:

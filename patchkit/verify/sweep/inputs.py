@@ -5,12 +5,9 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from functools import cache
-from typing import Any
 
 import numpy as np
 
-from patchkit.verify.building.store import Store
-from patchkit.verify.building.tools import digest
 from patchkit.verify.driver.compare import Array
 from patchkit.verify.driver.graph import GraphSession
 from patchkit.verify.driver.tensor import Input
@@ -28,10 +25,10 @@ class InputMaker:
     def random(
         self, ne: Sequence[int], low: float = -1, high: float = 1, type: str = "f32", weight: bool = False
     ) -> Input:
-        """Uniform values. Those of a quantized type are always from -1 to 1."""
+        """Uniform values. Those of a quantized type are always from about -1 to 1."""
         shape, ggml = tuple(ne)[::-1], self._session.ggml
         if (block := ggml.blck_size(ggml.symbol(f"TYPE_{type.upper()}"))) > 1:
-            blocks = quantized_blocks(self._session, type)[0]
+            blocks = _quantized_blocks(self._session, type)
             stored = blocks[self._rng.integers(len(blocks), size=math.prod(ne) // block)].reshape(-1)
             return self._session.input(np.broadcast_to(0.0, shape), type, weight=weight, stored=stored)
         scale = 100 if type in ("i8", "i16", "i32", "i64") else 1
@@ -80,14 +77,24 @@ class InputMaker:
 
 
 @cache
-def quantized_blocks(session: GraphSession, type: str) -> tuple[Array, float]:
-    """Blocks of random values, and the largest error of quantizing them. Some quantizers take seconds."""
-    store, key = Store(), digest("quantized blocks", type, _BLOCKS)
-    known: list[Any] | None = store.recall(key)
-    if known is None:
-        block = session.ggml.blck_size(session.ggml.symbol(f"TYPE_{type.upper()}"))
-        values = np.random.default_rng(0).uniform(-1, 1, (_BLOCKS, block))
-        tensor = session.input(values, type)
-        known = [tensor.stored.tobytes().hex(), float(np.abs(tensor.values - values).max())]
-        store.remember(key, known)
-    return np.frombuffer(bytes.fromhex(known[0]), np.uint8).reshape(_BLOCKS, -1), known[1]
+def _quantized_blocks(session: GraphSession, type: str) -> Array:
+    ggml, rng = session.ggml, np.random.default_rng(0)
+    number = ggml.symbol(f"TYPE_{type.upper()}")
+    block, size = ggml.blck_size(number), ggml.type_size(number)
+    if not type.startswith("iq"):
+        return session.input(rng.uniform(-1, 1, (_BLOCKS, block)), type).stored.reshape(_BLOCKS, size)
+    # These quantizers take seconds to start. Any bits are a valid block, so take those of the right scale.
+    blocks = rng.integers(256, size=(40 * _BLOCKS, size), dtype=np.uint8)
+    values = np.empty((len(blocks), block), np.float32)
+    buffer = ggml.ffi.from_buffer
+    ggml.get_type_traits(number).to_float(buffer(blocks), buffer("float[]", values), values.size)
+    with np.errstate(invalid="ignore"):
+        largest = np.abs(values).max(1)
+        return blocks[(largest > 0.5) & (largest < 1.5)]  # type: ignore[no-any-return]
+
+
+@cache
+def quantization_error(session: GraphSession, type: str) -> float:
+    """The largest, for values from -1 to 1."""
+    values = np.random.default_rng(0).uniform(-1, 1, (_BLOCKS, 256))
+    return float(np.abs(session.input(values, type).values - values).max())

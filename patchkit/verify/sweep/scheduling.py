@@ -23,7 +23,7 @@ from patchkit.verify.sweep.search import Search
 from patchkit.verify.sweep.worker import NoDevice, Worker
 
 _TURN_SECONDS = 0.2
-GRAPH_SECONDS = 30  # at most, for one graph
+_GRAPH_SECONDS = 10  # at most, for one graph, before the backend's slowdown
 _GRACE_SECONDS = 10  # past the budget, to finish shrinking
 
 
@@ -39,8 +39,8 @@ class Budget:
 class _Sides:
     """One thread's processes. Where the builds are equal, one run stands for both."""
 
-    def __init__(self, workers: Sequence[Worker], budget: Budget, deadline: float) -> None:
-        self._workers, self._budget, self._deadline = workers, budget, deadline
+    def __init__(self, workers: Sequence[Worker], budget: Budget, deadline: float, limit: float) -> None:
+        self._workers, self._budget, self._deadline, self._limit = workers, budget, deadline, limit
         self._last: tuple[Graph, CaseRun | None] | None = None
         self.case: Case
 
@@ -61,7 +61,7 @@ class _Sides:
         if (left := self._deadline - time.monotonic()) <= 0:
             return None
         try:
-            run = worker.run(self.case, graph.source, min(left, GRAPH_SECONDS))
+            run = worker.run(self.case, graph.source, min(left, self._limit))
         except (RebuildNeeded, NoDevice):
             raise
         except BadInput as error:
@@ -71,9 +71,9 @@ class _Sides:
         except CannotRun as error:
             run = CaseRun(RunOutcome.NOT_RUN, error.problems[0].message)
         except TimeoutError:
-            if left < GRAPH_SECONDS:
+            if left < self._limit:
                 return None
-            run = CaseRun(RunOutcome.NOT_RUN, f"no answer in {GRAPH_SECONDS} s\n{graph.source}")
+            run = CaseRun(RunOutcome.NOT_RUN, f"no answer in {self._limit:g} s\n{graph.source}")
         if run.outcome is RunOutcome.NOT_RUN:
             self._budget.not_run[self.case.op, run.reason].append(run.detail)
             return None
@@ -111,10 +111,12 @@ def spend(
         nonlocal shown
         with lock:
             spent = (time.monotonic() - start) / budget.seconds
-            percent = int(100 * min(1, max(spent, fmean(search.progress for search in searches))))
+            percent = int(100 * min(1, max(spent, fmean(search.queue.progress for search in searches))))
             advance(percent - shown)
             shown = percent
-            search = min((it for it in searches if not it.is_over), key=lambda it: it.seconds, default=None)
+            search = min(
+                (it for it in searches if not it.queue.is_empty), key=lambda it: it.seconds, default=None
+            )
             if not search or stopped.is_set() or spent >= 1:
                 return None
             search.seconds += _TURN_SECONDS  # at once, so that the next thread takes another
@@ -122,11 +124,11 @@ def spend(
 
     def work() -> None:
         with workers_for(backend, jobs) as workers:
-            sides = _Sides(workers, budget, deadline + _GRACE_SECONDS)
+            sides = _Sides(workers, budget, deadline + _GRACE_SECONDS, _GRAPH_SECONDS * backend.slowdown)
             try:
                 while search := next_search():
                     sides.case, end = cases[search.generator.op], time.monotonic() + _TURN_SECONDS
-                    while time.monotonic() < end and not search.is_over:
+                    while time.monotonic() < end and not search.queue.is_empty:
                         search.step(sides)
                     search.seconds += time.monotonic() - end
             except BaseException:

@@ -2,23 +2,21 @@
 
 from __future__ import annotations
 
-import threading
 from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from patchkit.core.errors import CannotRun
 from patchkit.verify.results import CaseRun, RunOutcome
 from patchkit.verify.sweep.builder import Graph, Headers, generate
-from patchkit.verify.sweep.choices import Chooser, RandomChooser
+from patchkit.verify.sweep.choices import Chooser
 from patchkit.verify.sweep.definitions import Generator
+from patchkit.verify.sweep.graph_queue import GraphQueue
 from patchkit.verify.sweep.shrinking import Shrinker
 from patchkit.verify.sweep.symptoms import Kind, Symptom, symptom_of
 from patchkit.verify.sweep.trials import Trial
 
 _RECHECK_EVERY = 16  # graphs that a known fault is expected to kill
-_MOST_REPEATS = 2000  # in a row, after which a generator has nothing new
 
 
 class Sides(Protocol):
@@ -53,46 +51,17 @@ class KnownFault:
 
 
 class Search:
-    """Several threads may step at once. They take their graphs from one sequence."""
-
     def __init__(self, generator: Generator, headers: Headers, seed: str, most_graphs: float) -> None:
-        self.generator = generator
+        self.generator, self._headers = generator, headers
+        self.queue = GraphQueue(generator, headers, seed, most_graphs)
         self.faults: list[KnownFault] = []
         self.outcomes: Counter[RunOutcome] = Counter()  # of new graphs, on the patched side
         self.seconds = 0.0
-        self._has_no_more = False
-        self._headers, self._chooser, self._most_graphs = headers, RandomChooser(seed), most_graphs
-        self._seen: set[int] = set()
-        self._interrupted: list[Graph] = []
-        self._lock = threading.Lock()
-
-    @property
-    def is_over(self) -> bool:
-        return self._has_no_more and not self._interrupted
-
-    @property
-    def progress(self) -> float:
-        return 1 if self.is_over else len(self._seen) / self._most_graphs
 
     def step(self, sides: Sides) -> None:
-        with self._lock:
-            graph = self._interrupted.pop() if self._interrupted else self._next_graph()
-            self._has_no_more |= not graph
-        try:
+        with self.queue.take() as graph:
             if graph:
                 self._try(graph, sides)
-        except CannotRun:  # its build lacked something, and the next will have it
-            self._interrupted += filter(None, [graph])
-            raise
-
-    def _next_graph(self) -> Graph | None:
-        for _ in range(_MOST_REPEATS if len(self._seen) < self._most_graphs else 0):
-            self._chooser.start()
-            graph = generate(self.generator, self._headers, self._chooser)
-            if graph and hash(graph.source) not in self._seen:
-                self._seen.add(hash(graph.source))
-                return graph
-        return None
 
     def _try(self, graph: Graph, sides: Sides) -> None:
         known = next((it for it in self.faults if _is_costly(it) and it.covers(graph)), None)
