@@ -89,8 +89,10 @@ def _phrase(name: str, values: Sequence[object]) -> str:
     owner, _, kind = name.removesuffix(".format").rpartition(".")
     if owner and kind != "type":
         return f"{owner} is {kind}"
+    if name.startswith("then_") and values[0] is True:
+        return f"{name.removeprefix('then_')} follows"
     if values[0] is True:
-        return f"it is {name.replace('_', ' ').replace('then ', 'followed by ')}"
+        return "it is in place" if name == "in_place" else f"{name} is on"
     listed = [*map(str, values[:_MOST_VALUES]), *(["others"] if len(values) > _MOST_VALUES else [])]
     subject = f"{owner}'s type" if owner else {"type": "the type", "then": "what follows"}.get(kind, kind)
     return f"{subject} is {' or '.join(listed)}"
@@ -130,7 +132,7 @@ def ranked(findings: Iterable[SweepFinding]) -> list[SweepFinding]:
 def _cause(finding: SweepFinding) -> object:
     symptom, graph = finding.trial.symptom, finding.trial.graph
     if _names_its_line(finding):
-        return symptom.site
+        return symptom.words if symptom.kind is Kind.MEMORY_FAULT else symptom.site
     names = frozenset(re.sub(rf"\.({'|'.join(_NOT_PACKED)})$", ".layout", name) for name in graph.unusual)
     layouts = frozenset(name for name in names if name.endswith(".layout"))
     return (
@@ -144,6 +146,8 @@ def _cause(finding: SweepFinding) -> object:
 def _names_its_line(finding: SweepFinding) -> bool:
     """A device's errors all come out at one line of the host's code."""
     symptom = finding.trial.symptom
+    if symptom.kind is Kind.MEMORY_FAULT:
+        return bool(symptom.site)
     return (
         symptom.kind is Kind.ABORT and symptom.words.startswith("an abort") and "error:" not in symptom.site
     )

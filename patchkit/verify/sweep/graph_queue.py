@@ -55,7 +55,7 @@ class GraphQueue:
             self._waiting[False] += filter(None, [graph])
             raise
         if graph:
-            self._seconds[self._is_large(graph)] += monotonic() - start
+            self._seconds[self.is_large(graph)] += monotonic() - start
 
     def _next(self) -> Graph | None:
         small, large = self._waiting[False], self._waiting[True]
@@ -73,11 +73,11 @@ class GraphQueue:
             graph = generate(self._generator, self._headers, self._chooser)
             if graph and hash(graph.source) not in self._seen:
                 self._seen.add(hash(graph.source))
-                self._waiting[self._is_large(graph)].append(graph)
+                self._waiting[self.is_large(graph)].append(graph)
                 return
         self._has_no_more = True
 
-    def _is_large(self, graph: Graph) -> bool:
+    def is_large(self, graph: Graph) -> bool:
         return _volume(graph) * _LARGE > self._generator.volume
 
     def _rank(self, graph: Graph) -> tuple[int, bool, int]:

@@ -18,19 +18,18 @@ from patchkit.verify.backends.base import Backend, RebuildNeeded
 from patchkit.verify.cases.declaration import Case
 from patchkit.verify.driver.job import Job
 from patchkit.verify.results import CaseRun, RunOutcome
+from patchkit.verify.sweep.budget import Budget
 from patchkit.verify.sweep.builder import Graph
 from patchkit.verify.sweep.search import Search
 from patchkit.verify.sweep.worker import NoDevice, Worker
 
 _TURN_SECONDS = 0.2
 _GRAPH_SECONDS = 10  # at most, for one graph, before the backend's slowdown
-_GRACE_SECONDS = 10  # past the budget, to finish shrinking
 
 
 @dataclass
-class Budget:
-    seconds: float
-    spent: float = 0
+class Schedule:
+    budget: Budget
     started: set[str] = field(default_factory=set)  # the ops of which a graph has run
     # By op and reason, the details.
     not_run: dict[tuple[str, str], list[str]] = field(default_factory=lambda: defaultdict(list))
@@ -39,10 +38,11 @@ class Budget:
 class _Sides:
     """One thread's processes. Where the builds are equal, one run stands for both."""
 
-    def __init__(self, workers: Sequence[Worker], budget: Budget, deadline: float, limit: float) -> None:
-        self._workers, self._budget, self._deadline, self._limit = workers, budget, deadline, limit
+    def __init__(self, workers: Sequence[Worker], schedule: Schedule, limit: float) -> None:
+        self._workers, self._schedule, self._limit = workers, schedule, limit
         self._last: tuple[Graph, CaseRun | None] | None = None
         self.case: Case
+        self.search: Search
 
     def patched(self, graph: Graph) -> CaseRun | None:
         self._last = graph, self._run(self._workers[-1], graph)
@@ -58,14 +58,15 @@ class _Sides:
             worker.restart()
 
     def _run(self, worker: Worker, graph: Graph) -> CaseRun | None:
-        if (left := self._deadline - time.monotonic()) <= 0:
+        budget, is_large, start = self._schedule.budget, self.search.queue.is_large(graph), time.monotonic()
+        if (left := budget.left_for(is_large)) <= 0:
             return None
         try:
             run = worker.run(self.case, graph.source, min(left, self._limit))
         except (RebuildNeeded, NoDevice):
             raise
         except BadInput as error:
-            if self.case.op not in self._budget.started:  # else a rare mistake would cost all the findings
+            if self.case.op not in self._schedule.started:  # else a rare mistake would cost all the findings
                 raise
             run = CaseRun(RunOutcome.NOT_RUN, f"{error.problems[0].message}\n{graph.source}")
         except CannotRun as error:
@@ -75,9 +76,11 @@ class _Sides:
                 return None
             run = CaseRun(RunOutcome.NOT_RUN, f"no answer in {self._limit:g} s\n{graph.source}")
         if run.outcome is RunOutcome.NOT_RUN:
-            self._budget.not_run[self.case.op, run.reason].append(run.detail)
+            self._schedule.not_run[self.case.op, run.reason].append(run.detail)
             return None
-        self._budget.started.add(self.case.op)
+        self._schedule.started.add(self.case.op)
+        if not is_large:
+            budget.ran_small_graph(time.monotonic() - start)
         return run
 
 
@@ -93,7 +96,7 @@ def workers_for(backend: Backend, jobs: Sequence[Job]) -> Iterator[list[Worker]]
 
 
 def spend(
-    budget: Budget,
+    schedule: Schedule,
     searches: Sequence[Search],
     cases: Mapping[str, Case],
     backend: Backend,
@@ -104,16 +107,15 @@ def spend(
 
     Progress is in percent.
     """
-    lock, stopped, start, shown = threading.Lock(), threading.Event(), time.monotonic() - budget.spent, 0
-    deadline = start + budget.seconds
+    lock, stopped, shown = threading.Lock(), threading.Event(), 0
 
     def next_search() -> Search | None:
         nonlocal shown
         with lock:
-            spent = (time.monotonic() - start) / budget.seconds
+            spent = schedule.budget.progress
             percent = int(100 * min(1, max(spent, fmean(search.queue.progress for search in searches))))
-            advance(percent - shown)
-            shown = percent
+            advance(max(0, percent - shown))
+            shown = max(shown, percent)
             search = min(
                 (it for it in searches if not it.queue.is_empty), key=lambda it: it.seconds, default=None
             )
@@ -124,10 +126,11 @@ def spend(
 
     def work() -> None:
         with workers_for(backend, jobs) as workers:
-            sides = _Sides(workers, budget, deadline + _GRACE_SECONDS, _GRAPH_SECONDS * backend.slowdown)
+            sides = _Sides(workers, schedule, _GRAPH_SECONDS * backend.slowdown)
             try:
                 while search := next_search():
-                    sides.case, end = cases[search.generator.op], time.monotonic() + _TURN_SECONDS
+                    sides.search, sides.case = search, cases[search.generator.op]
+                    end = time.monotonic() + _TURN_SECONDS
                     while time.monotonic() < end and not search.queue.is_empty:
                         search.step(sides)
                     search.seconds += time.monotonic() - end
@@ -135,10 +138,9 @@ def spend(
                 stopped.set()
                 raise
 
-    with ThreadPoolExecutor(backend.jobs) as pool:
+    with schedule.budget.running(), ThreadPoolExecutor(backend.jobs) as pool:
         try:
             for future in [pool.submit(work) for _ in range(backend.jobs)]:
                 future.result()
         finally:
             stopped.set()
-            budget.spent = time.monotonic() - start

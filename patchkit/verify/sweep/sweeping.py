@@ -29,10 +29,11 @@ from patchkit.verify.driver.graph import ONLY_VIEWS
 from patchkit.verify.driver.job import Job
 from patchkit.verify.results import CaseRun, CaseVerdict, RunOutcome
 from patchkit.verify.running.runner import Runner
+from patchkit.verify.sweep.budget import Budget
 from patchkit.verify.sweep.case_files import with_free_names, write_cases
 from patchkit.verify.sweep.definitions import USER_FILE, load_definitions
 from patchkit.verify.sweep.findings import BackendTally, SweepFinding, SweepReport, finding_of, ranked
-from patchkit.verify.sweep.scheduling import Budget, spend, workers_for
+from patchkit.verify.sweep.scheduling import Schedule, spend, workers_for
 from patchkit.verify.sweep.search import Search
 from patchkit.verify.sweep.touched_ops import touched_ops
 from patchkit.verify.sweep.trials import Trial
@@ -150,7 +151,8 @@ class Sweep:
     ) -> tuple[list[SweepFinding], BackendTally]:
         options = self.options
         seconds = math.inf if options.graphs else max(_LEAST_SECONDS, _SECONDS_FOR_AN_OP * len(ops))
-        budget = Budget(options.budget / len(self.backends) if options.budget else seconds)
+        seconds = options.budget / len(self.backends) if options.budget else seconds
+        schedule = Schedule(Budget(seconds, backend.jobs))
         cases = {op: Case(f"sweep of {op}", {}, CaseOptions(), Place(__file__), 0, op) for op in ops}
         searches: dict[str, Search] = {}
         label = f"{backend.label}: sweeping {count(len(ops), 'op') if len(ops) > 3 else ', '.join(ops)}"
@@ -159,10 +161,10 @@ class Sweep:
             jobs = [self._job(backend, cases[ops[0]], build) for build in dict.fromkeys(builds)]
             searches = searches or self._searches(backend, jobs[-1], ops)
             with suppress(RebuildNeeded), self.context.progress(label, 100) as advance:
-                spend(budget, [*searches.values()], cases, backend, jobs, advance)
+                spend(schedule, [*searches.values()], cases, backend, jobs, advance)
                 break
         outcomes = {op: search.outcomes for op, search in searches.items()}
-        self._warn_of_gaps(backend, budget, [op for op in ops if not outcomes[op]])
+        self._warn_of_gaps(backend, schedule, [op for op in ops if not outcomes[op]])
         findings = [
             finding_of(op, backend.name, backend.is_emulated, fault)
             for op, search in searches.items()
@@ -170,7 +172,7 @@ class Sweep:
             if fault.trial.is_finding
         ]
         confirmed = [*self._confirmed(backend, ranked(findings), builds)]
-        return confirmed, replace(tally, seconds=budget.spent, outcomes=outcomes)
+        return confirmed, replace(tally, seconds=schedule.budget.spent, outcomes=outcomes)
 
     def _searches(self, backend: Backend, job: Job, ops: Sequence[str]) -> dict[str, Search]:
         with workers_for(backend, [job]) as (worker,):
@@ -200,8 +202,8 @@ class Sweep:
             names = [*self.options.patches] or [patch.name for patch in self.plan.applied]
             raise Finding([blame(failure, self.plan.view(names), backend.name, names, False)]) from None
 
-    def _warn_of_gaps(self, backend: Backend, budget: Budget, untried: Sequence[str]) -> None:
-        for (op, reason), details in budget.not_run.items():
+    def _warn_of_gaps(self, backend: Backend, schedule: Schedule, untried: Sequence[str]) -> None:
+        for (op, reason), details in schedule.not_run.items():
             message = f"{count(len(details), 'graph')} of {op} did not run on {backend.label}: {reason}"
             self.context.warn(Problem(message, detail=details[0].partition("\n")[2]))
         if untried:

@@ -44,9 +44,6 @@ REFERENCES = [
     Reference("diag", lambda a: np.where(np.eye(a.shape[-1]), a, 0), EXACT),
     Reference("tri", lambda a, kind: np.triu(a, kind) if kind < 2 else np.tril(a, 2 - kind), EXACT),
     Reference("diag_mask_zero", np.tril, EXACT),
-    Reference(
-        "diag_mask_inf", lambda a, past: np.where(np.tri(a.shape[2], a.shape[3], past), a, -np.inf), EXACT
-    ),
 ]
 
 
@@ -133,6 +130,11 @@ def tri_graph(g: GraphBuilder) -> Variable:
 
 def _diag_mask(name: str, g: GraphBuilder) -> Variable:
     return g.call(name, g.operand(), g.choice("n_past", 0, 1, 5))
+
+
+@reference(precision=EXACT, canonical=lambda y, *rest: np.where(y < -3e38, -np.inf, y))  # CUDA's is finite
+def diag_mask_inf(a: Array, past: int) -> Array:
+    return np.where(np.tri(a.shape[2], a.shape[3], past), a, -np.inf)
 
 
 MASKS = [generator(name)(partial(_diag_mask, name)) for name in ("diag_mask_inf", "diag_mask_zero")]
