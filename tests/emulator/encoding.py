@@ -11,7 +11,7 @@ import numpy as np
 
 
 def blank():
-    room = np.zeros(256, np.uint8)
+    room = np.zeros(3 * 128, np.uint8)  # to align it, and for a `result_shift`
     return room[-room.ctypes.data % 128 :][:128]
 
 
