@@ -45,6 +45,19 @@ def ssm_conv_ragged(g):
         expect_conv(g, width, channels, tokens, 3, "bias+silu")
 
 
+@case(channels=[128, 33], backends="cuda")
+def ssm_conv_refusals(g, channels):
+    """The kernel asserts F32 and packed rows."""
+    x, weights, wider = g.random((4, channels)), g.random((4, channels)), g.random((5, channels))
+    inputs = {
+        "an F16 input": (g.random((4, channels), type="f16"), weights),
+        "F16 weights": (x, g.random((4, channels), type="f16")),
+        "padded rows": (g.view_2d(wider, 4, channels, wider.nb[1], 0), weights),
+    }
+    for name, operands in inputs.items():
+        g.check(g.refuses(g.ssm_conv(*operands)), f"supports_op accepts {name}")
+
+
 @case(tokens=[1, 512])
 def ssm_conv_mamba(g, tokens):
     """At the size of Mamba 2.8B."""
