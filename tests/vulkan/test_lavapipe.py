@@ -169,3 +169,19 @@ def test_the_validation_layer_sees_what_the_values_do_not(work, monkeypatch):
     assert "VUID-" in done.json["problems"][0]["detail"]
     monkeypatch.setenv("VK_LAYER_PATH", str(work.root))
     assert "vulkan-validationlayers" in verify(work, "--sanitize", status=3).out
+
+
+def test_the_sweep_does_not_blame_ggml_for_a_loop_that_the_driver_cut_short(work):
+    sums = """
+from patchkit.verify import case
+from patchkit.verify.sweep import checked
+
+@case(terms=[6000, 7000])
+def sums(g, terms):
+    g = checked(g)
+    g.expect(g.repeat_back(g.random((1, 1, 1, terms), low=0), g.random(1)))
+"""
+    write_files(work.registry / "kernels", {"sums.py": sums})
+    short, long = verify(work, "--backend", "vulkan", "--case", "sums").json["results"]
+    assert short["stock"] == "pass"
+    assert long["stock"] == "pass" or "may be the driver's" in long["stock_detail"]

@@ -38,6 +38,8 @@ class _Scope:
 class GraphSession(ProgramSession):
     """`g.add(a, b)` calls ggml_add, and `g.TYPE_F16` is GGML_TYPE_F16: so for all in the tree's headers."""
 
+    loop_limit: int | None = None  # the turns after which the device silently ends a kernel's loops
+
     def open(self) -> None:
         self.ggml = Library(self.job.build, self.under_test)
         self.handle = None if self.job.trace else self._open_backend()  # the ggml_backend_t

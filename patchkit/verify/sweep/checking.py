@@ -11,6 +11,7 @@ import numpy as np
 
 from patchkit.verify.driver.compare import Array, compare
 from patchkit.verify.driver.graph import ONLY_VIEWS, GraphSession
+from patchkit.verify.driver.session import StopRun
 from patchkit.verify.driver.tensor import Input, Tensor
 from patchkit.verify.sweep.definitions import Definitions, load_definitions
 from patchkit.verify.sweep.evaluation import Evaluation, Node, Region, largest, rounding
@@ -19,6 +20,7 @@ from patchkit.verify.sweep.laws import own_answer
 
 # The tolerance is MARGIN times the largest change that any of SAMPLES disturbed evaluations shows.
 _MARGIN, _SAMPLES = 4, 8
+_TURNS_FOR_A_TERM = 10  # of loops, as lavapipe counts them in a nest with one for each dimension
 _SMALLEST_NORMAL = {"f16": 2.0**-14}  # a device may flush what is smaller to zero
 _ADDS_OPERAND = {"soft_max_add_sinks": "sinks", "flash_attn_ext_add_sinks": "sinks"}
 
@@ -95,13 +97,18 @@ class CheckedGraph:
         def evaluation(seed: int | None) -> Evaluation:
             return Evaluation(inputs, regions, seed).run(nodes)
 
-        if nodes and nodes[-1].result is output and (canonical := nodes[-1].reference.canonical):
-            exact = evaluation(None)
-            given = [exact.view(it) if isinstance(it, Tensor) else it for it in nodes[-1].arguments]
-            session.compare(canonical(actual[0], *given), canonical(exact.view(output), *given), 0, 0)
-            return
-        for tensor, values in zip(compared, actual, strict=True):
-            self._compare(tensor, values, evaluation)
+        exact = evaluation(None)
+        try:
+            if nodes and nodes[-1].result is output and (canonical := nodes[-1].reference.canonical):
+                given = [exact.view(it) if isinstance(it, Tensor) else it for it in nodes[-1].arguments]
+                session.compare(canonical(actual[0], *given), canonical(exact.view(output), *given), 0, 0)
+            else:
+                for tensor, values in zip(compared, actual, strict=True):
+                    self._compare(tensor, values, evaluation)
+        except StopRun:
+            if (limit := session.loop_limit) and exact.longest_sum * _TURNS_FOR_A_TERM > limit:
+                session.skip(f"its wrong values may be the driver's, which ends loops after {limit:,} turns")
+            raise
 
     def _compare(self, tensor: Tensor, actual: Array, evaluation: Callable[[int | None], Evaluation]) -> None:
         reference = evaluation(None).view(tensor)

@@ -54,6 +54,7 @@ class Evaluation:
     ) -> None:
         """With a seed, each node adds errors."""
         self.memory = {owner: values.reshape(-1).copy() for owner, values in inputs.items()}
+        self.longest_sum = 1
         self._regions = regions
         self._rng = None if seed is None else np.random.default_rng(seed)
 
@@ -76,8 +77,10 @@ class Evaluation:
         arguments = [self.view(item) if isinstance(item, Tensor) else item for item in node.arguments]
         named = {name: self.view(tensor) for name, tensor in node.named.items()}
         result, precision = self.view(node.result), 0.0
+        terms = _terms(reference, arguments, result.size)
+        self.longest_sum = max(self.longest_sum, terms)
         if self._rng and reference.precision:
-            precision = _precision(node, arguments, result.size)
+            precision = _precision(node, terms)
             arguments = [self._disturbed(item, precision) for item in arguments]
         values = np.reshape(reference(*arguments, **named), result.shape)
         if self._rng and precision:
@@ -93,12 +96,15 @@ class Evaluation:
         return value * (1 + precision * self._rng.uniform(-1, 1, value.shape))
 
 
-def _precision(node: Node, arguments: Sequence[Any], results: int) -> float:
-    """The coarsest of the op's own, its types', and what the additions of a long sum lose."""
-    reference = node.reference
+def _terms(reference: Reference, arguments: Sequence[Any], results: int) -> int:
     arrays = [item for item in arguments if isinstance(item, np.ndarray)]
     lengths = [max(array.shape[-1], array.size // results) for array in arrays]
-    terms = reference.terms(*arguments) if reference.terms else max(lengths, default=1)
+    return reference.terms(*arguments) if reference.terms else max(lengths, default=1)
+
+
+def _precision(node: Node, terms: int) -> float:
+    """The coarsest of the op's own, its types', and what the additions of a long sum lose."""
+    reference = node.reference
     addition = 2.0**-12 if reference.precision >= HALF else 2.0**-24
     types = [item.type for item in (*node.arguments, node.result) if isinstance(item, Tensor)]
     return max(reference.precision, addition * math.sqrt(terms), *map(rounding, types))

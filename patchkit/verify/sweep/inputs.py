@@ -23,13 +23,18 @@ class InputMaker:
         self._rng = np.random.default_rng(0)
 
     def random(
-        self, ne: Sequence[int], low: float = -1, high: float = 1, type: str = "f32", weight: bool = False
+        self,
+        ne: int | Sequence[int],
+        low: float = -1,
+        high: float = 1,
+        type: str = "f32",
+        weight: bool = False,
     ) -> Input:
         """Uniform values. Those of a quantized type are always from about -1 to 1."""
-        shape, ggml = tuple(ne)[::-1], self._session.ggml
+        shape, ggml = tuple(np.atleast_1d(ne))[::-1], self._session.ggml
         if (block := ggml.blck_size(ggml.symbol(f"TYPE_{type.upper()}"))) > 1:
             blocks = _quantized_blocks(self._session, type)
-            stored = blocks[self._rng.integers(len(blocks), size=math.prod(ne) // block)].reshape(-1)
+            stored = blocks[self._rng.integers(len(blocks), size=math.prod(shape) // block)].reshape(-1)
             return self._session.input(np.broadcast_to(0.0, shape), type, weight=weight, stored=stored)
         scale = 100 if type in ("i8", "i16", "i32", "i64") else 1
         return self._session.input(scale * self._rng.uniform(low, high, shape), type, weight=weight)

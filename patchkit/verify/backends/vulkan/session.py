@@ -24,3 +24,4 @@ class VulkanSession(GraphSession):
 
 class EmulatedVulkanSession(VulkanSession):
     is_emulated = True
+    loop_limit = 65535  # lavapipe's, for all the loops of one invocation together
