@@ -1,6 +1,7 @@
 """The checkers, in both directions: each fault is found at its lines, and correct kernels have none."""
 
 import re
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -83,3 +84,9 @@ def test_what_it_lacks_is_named_once_a_thread_gets_there(emulator, code, lacking
     assert emulator.launch(body, np.zeros(1, np.uint32)).status == 0
     ran = emulator.launch(body, np.ones(1, np.uint32))
     assert ran.status and ran.report.lacking.message == lacking
+
+
+@pytest.mark.parametrize("name", ["cudaProfilerStart", "cublasSnrm2_v2", "cublasLtCreate"])
+def test_a_function_that_it_lacks_is_named_in_each_of_nvidias_libraries(emulator, name):
+    call = f"import ctypes; ctypes.CDLL({str(emulator.library)!r}).{name}()"
+    assert emulator.run(sys.executable, "-c", call).report.lacking.message == f"the function {name}"

@@ -152,3 +152,26 @@ def test_an_op_with_no_reference_is_judged_by_laws(pinned):
 )
 def test_bad_input(pinned, arguments, message):
     assert message in pinned("whisper.cpp")("sweep", *arguments, status=2).err
+
+
+def test_a_process_that_dies_between_two_graphs_does_not_end_the_sweep(pinned):
+    """As when a backend's own thread trips over what the last graph left."""
+    work = pinned("whisper.cpp")
+    late = """
+import os
+from multiprocessing.connection import Connection
+from patchkit.verify.sweep import generator, reference
+
+@generator("CUSTOM")
+def graph(g):
+    return g.sqr(g.tensor("a", [g.size("n")], layout=[]))
+
+@reference
+def sqr(a):
+    if a.size % 2:
+        Connection.recv = lambda _: os.abort()
+    return a * a
+"""
+    write_files(work.registry / "kernels", {"_ops.py": late})
+    done = work("sweep", "--op", "CUSTOM", "--graphs", "20", "--json")
+    assert done.json["graphs"] >= 5 and not done.json["findings"]

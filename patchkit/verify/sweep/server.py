@@ -38,7 +38,9 @@ def serve(connection: Connection, folder: Path) -> None:
     threadpool_limits(1, "blas")
     load_bindings(job.build.bindings)
     definitions_in(job.kernels)
-    while connection.recv() is Message.OPEN:
+    while True:
+        if connection.recv() is not Message.OPEN:
+            continue  # it was for a process that had died since its last graph
         if not (child := os.fork()):
             try:
                 _run_graphs(connection, session, channel)

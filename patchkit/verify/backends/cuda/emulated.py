@@ -32,7 +32,7 @@ from patchkit.verify.running.processes import ProcessExit, last_lines
 if TYPE_CHECKING:
     from patchkit.verify.driver.session import Session
 
-_OF_NVIDIA = re.compile(rf"(.*/lib|-l)({'|'.join(REPLACED)}|cublasLt|cudadevrt)(_static)?(\.a|\.so[.\d]*)?")
+_OF_NVIDIA = re.compile(rf"(.*/lib|-l)({'|'.join(REPLACED)}|cudadevrt)(_static)?(\.a|\.so[.\d]*)?")
 # The kernels must stay readable, and ggml must need no library but those that the emulator replaces.
 _OPTIONS = {"GGML_CUDA_COMPRESSION_MODE": "none", "GGML_CUDA_NO_VMM": "ON", "GGML_CUDA_NCCL": "OFF"}
 _FLAGS = 'add_compile_options("$<$<COMPILE_LANGUAGE:CUDA>:-lineinfo;--no-compress>")\n'

@@ -19,7 +19,7 @@ from patchkit.verify.building.compiler import prerequisites
 from patchkit.verify.building.tools import BuildFailed, compiler, digest, install_hint, run
 
 INSTALL = f"{install_hint('cuda')}; it brings a toolkit as wheels"
-REPLACED = "cudart", "cublas"  # the libraries whose place the emulator takes
+REPLACED = "cudart", "cublas", "cublasLt"  # the libraries whose place the emulator takes
 _ROOT_VARIABLES = ("CUDAToolkit_ROOT", "CUDA_HOME", "CUDA_PATH")
 _USUAL_ROOT = "/usr/local/cuda"
 
