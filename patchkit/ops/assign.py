@@ -11,8 +11,13 @@ from patchkit.core.model import Patch
 from patchkit.core.planning.plan import Plan
 from patchkit.ops.common.arguments import Names, UsageError, names_in
 from patchkit.ops.common.context import Context
-from patchkit.ops.common.editing import EditResult, patch_changes, receiving_patch, refuse_new_need_of_option
-from patchkit.registry.save import save
+from patchkit.ops.common.editing import (
+    EditResult,
+    patch_changes,
+    receiving_patch,
+    refuse_new_need_of_option,
+    save_edited,
+)
 
 
 def assign(
@@ -34,7 +39,7 @@ def assign(
     if moved.patches[to].gets_branch:
         context.reporter.warn(_no_longer_local(plan, owners, to))
     if not dry_run:
-        save(context.registry, moved.patches.values())
+        save_edited(context.registry, moved)
     return EditResult(patches=patch_changes(context, plan, moved), dry_run=dry_run)
 
 

@@ -21,10 +21,15 @@ from patchkit.ops.common import resolution
 from patchkit.ops.common.arguments import Names, Paths, UsageError, names_in, paths_in
 from patchkit.ops.common.capture_choice import edited_paths, script_changes
 from patchkit.ops.common.context import Context
-from patchkit.ops.common.editing import EditResult, patch_changes, receiving_patch, refuse_new_need_of_option
+from patchkit.ops.common.editing import (
+    EditResult,
+    patch_changes,
+    receiving_patch,
+    refuse_new_need_of_option,
+    save_edited,
+)
 from patchkit.ops.common.sync import fingerprints
 from patchkit.registry.load import CONFIG
-from patchkit.registry.save import save
 from patchkit.tree.disk import cache_path, short_hash, write_file
 from patchkit.tree.edits import hand_edits
 from patchkit.tree.sync import SyncPlan
@@ -99,7 +104,7 @@ def capture(
             refuse_new_need_of_option(plan, captured, "capture into that patch, or a new one with --when")
         if not dry_run:
             unfinished.begin(captured)
-            save(context.registry, captured.patches.values())
+            save_edited(context.registry, captured)
             if context.has_tree:
                 # The edits are patchkit's own from here on, so they no longer stop an `apply`.
                 _update_tree(

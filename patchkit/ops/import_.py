@@ -17,11 +17,10 @@ from patchkit.formats.edit_scripts import read_scripts
 from patchkit.formats.script_import import import_edits
 from patchkit.ops.common.arguments import Paths, StrPath, UsageError, paths_in
 from patchkit.ops.common.context import Context
-from patchkit.ops.common.editing import EditResult, patch_changes, receiving_patch
+from patchkit.ops.common.editing import EditResult, patch_changes, receiving_patch, save_edited
 from patchkit.ops.common.fork_import import ImportedCommit, import_fork
 from patchkit.ops.common.import_inputs import Inputs, gather
 from patchkit.ops.common.result import Result
-from patchkit.registry.save import save
 from patchkit.tree.disk import locked
 
 
@@ -113,7 +112,7 @@ def import_(
         plan, names = _import(context.plan, inputs, strip, name, force, layout if from_tree else None)
     context.reporter.warn(inputs.notes)
     if not dry_run:
-        save(context.registry, plan.patches.values())
+        save_edited(context.registry, plan)
     replaced = (context.plan.patches.keys() & names) - {UNASSIGNED}
     return ImportResult(patches=[plan.patches[it] for it in names], replaced=replaced, dry_run=dry_run)
 
@@ -164,7 +163,7 @@ def _import_fork(context: Context, folder: Path, span: str, force: bool, dry_run
     plan, names, commits = import_fork(context.plan, fork, force)
     context.reporter.warn(fork.left_out())
     if not dry_run:
-        save(context.registry, plan.patches.values())
+        save_edited(context.registry, plan)
     return ForkImportResult(
         patches=[plan.patches[name] for name in names],
         replaced=(context.plan.patches.keys() & names) - {UNASSIGNED},
@@ -192,7 +191,7 @@ def _import_branch(
         review = Review(clone, branch, receiving_patch(plan, name, None), PathMap(registry.path_map))
         reviewed = review.taken_into(plan, registry.marker.encode(), force)
         if not dry_run:
-            save(registry, reviewed.patches.values())
+            save_edited(registry, reviewed)
             review.record()  # only once the registry has them
     changes = patch_changes(context, plan, reviewed)
     return BranchImportResult(patches=changes, dry_run=dry_run, branch=branch, commit=review.tip)

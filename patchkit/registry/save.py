@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import codecs
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
@@ -44,10 +44,16 @@ def create_registry(folder: Path, tree: Path, source: Source | None) -> None:
     journal.commit(folder, {CONFIG: text.encode()})
 
 
-def save(registry: Registry, patches: Iterable[Patch], source: Source | None = None) -> list[str]:
+def save(
+    registry: Registry,
+    patches: Iterable[Patch],
+    source: Source | None = None,
+    belonging_to: Callable[[str], Iterable[str]] = lambda name: (),
+) -> list[str]:
     """Write the patches that differ from the registry's, and a new pin, all or nothing.
 
-    A patch that is left with no hunks, and is not merged, is deleted. Returns the files that changed.
+    A patch that is left with no hunks, and is not merged, is deleted, with the files `belonging_to` it.
+    Returns the files that changed.
     """
     changed = [patch for patch in patches if patch != registry.patches.get(patch.name)]
     check_new_names(registry.patches, (patch.name for patch in changed))
@@ -56,7 +62,9 @@ def save(registry: Registry, patches: Iterable[Patch], source: Source | None = N
         writer.write_patch(patch)
     if source and source != registry.source:
         writer.write_source(source)
-    commit(registry, files := writer.finish())
+    files = writer.finish()
+    files |= {name: None for patch in changed if _is_empty(patch) for name in belonging_to(patch.name)}
+    commit(registry, files)
     return list(files)
 
 
@@ -134,7 +142,7 @@ class _Writer:
         old = self.registry.patches.get(patch.name)
         name = _file_name(self.registry, patch.name)
         self.patches[patch.name] = patch = replace(patch, hunks=tuple(map(self._stored, patch.hunks)))
-        if not patch.hunks and patch.status is not Status.MERGED:
+        if _is_empty(patch):
             self.files[name] = None
             return
         head = self._tables(name)[0][2] if old else ""
@@ -227,6 +235,10 @@ class _Writer:
         return next(
             c for c in candidates if c.lower() not in taken and not (self.registry.folder / c).exists()
         )
+
+
+def _is_empty(patch: Patch) -> bool:
+    return not patch.hunks and patch.status is not Status.MERGED
 
 
 def _contents(patches: Iterable[Patch]) -> Iterator[Content]:

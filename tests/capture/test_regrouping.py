@@ -144,6 +144,16 @@ def test_drop_leaves_nothing_behind(stack):
     assert stack.read() == SCALE.replace("1.0f", "0.5f") and not (stack.tree / "table.bin").exists()
 
 
+@pytest.mark.parametrize("command", ["assign half --to triple", "capture half"])
+def test_a_patch_that_is_emptied_takes_its_evidence_along(stack, command):
+    if command.startswith("capture"):
+        stack.replace("0.5f", "1.0f")
+    stack(*command.split(), "--dry-run")
+    assert (stack.registry / "evidence/half.json").exists()
+    stack(*command.split())
+    assert sorted(read_files(stack.registry / "evidence")) == ["louder.json", "triple.json"]
+
+
 def test_a_stored_file_goes_with_its_last_patch(empty):
     empty("apply")
     write_files(empty.tree, {"one.bin": b"\0"})
