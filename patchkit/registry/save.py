@@ -165,10 +165,13 @@ class _Writer:
 
     def finish(self) -> dict[str, bytes | None]:
         self._put_patches()
-        used = {hunk.stored_at for hunk in _contents(self.patches.values())}
-        for hunk in _contents(self.registry.patches.values()):
-            if hunk.stored_at not in used:
-                self.files[hunk.stored_at] = None
+        folder, used = self.registry.folder, {hunk.stored_at for hunk in _contents(self.patches.values())}
+        unused = {hunk.stored_at for hunk in _contents(self.registry.patches.values())} - used
+        linked = {(folder / name).resolve() for name in used} if unused else set()
+        for name in sorted(unused):
+            # One that is kept elsewhere may serve more than its hunk, as a kernel that cases run does.
+            if name.startswith("files/") and folder.resolve() / name not in linked:
+                self.files[name] = None
         if not used and any(_contents(self.registry.patches.values())):
             self._remove_git_rules()
         return {name: data for name, data in self.files.items() if data != self.registry.files.get(name, 0)}

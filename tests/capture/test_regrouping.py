@@ -165,6 +165,19 @@ def test_a_stored_file_goes_with_its_last_patch(empty):
     assert [*read_files(empty.registry)] == ["upstream.toml"]
 
 
+@pytest.mark.parametrize("command", ["drop one", "bump --to new"])
+def test_a_file_that_serves_more_than_its_hunk_stays(empty, command):
+    write_files(empty.registry, {"kernels/add.cu": "add\n", "files/table": "1\n", "files/own": "2\n"})
+    (empty.registry / "files/link").symlink_to("table")
+    stored = {"add.cu": "kernels/add.cu", "table": "files/table", "own": "files/own"}
+    empty.patch("one", *({"file": path, "content": name} for path, name in stored.items()))
+    empty.patch("two", {"file": "copy", "content": "files/link"})
+    write_files(empty.root / "new", UPSTREAM | {"add.cu": "add\n", "table": "1\n", "own": "2\n"})
+    empty(*command.split())
+    left = sorted(path for path in read_files(empty.registry) if "/" in path)
+    assert left == ["files/link", "files/table", "kernels/add.cu"]
+
+
 def test_drop_takes_a_broken_parked_or_merged_patch(work):
     work.patch("broken", edit("nowhere", "x"))
     work.patch("parked", edit("nowhere", "x"), parked={"base": "old"})
