@@ -6,9 +6,10 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
+from patchkit.core.carry.parked import carry_parked, with_markers
 from patchkit.core.editing.amend import amend
 from patchkit.core.errors import BadInput, Finding, Place, Problem
-from patchkit.core.files import Changes, File, Snapshot
+from patchkit.core.files import Changes, File, Overlay, Snapshot
 from patchkit.core.layout.laid_out import LaidOut, lay_out
 from patchkit.core.layout.rules import Layout
 from patchkit.core.layout.way_back import WayBack
@@ -28,6 +29,7 @@ from patchkit.ops.common.editing import (
     refuse_new_need_of_option,
     save_edited,
 )
+from patchkit.ops.common.parked_base import parked_base
 from patchkit.ops.common.sync import fingerprints
 from patchkit.registry.load import CONFIG
 from patchkit.tree.disk import cache_path, short_hash, write_file
@@ -98,7 +100,9 @@ def capture(
                 edits, seen = hand_edits(sync_plan, visible, edited, name, layout)
             resolution.refuse_markers(context.tree, before, edits, is_resolving=bool(begun))
             context.reporter.warn(_changed_endings(context.tree, before, edits))
-            changes = _in_upstreams_terms(context.tree, layout, visible.view(seen), edits, target)
+            start = _as_resolved(context, visible, seen, target, layout, edits) if begun else {}
+            view = Overlay(visible.view(seen), start)
+            changes = {**start, **_in_upstreams_terms(context.tree, layout, view, edits, target)}
             captured = (resolution.finish if begun else amend)(plan, target, changes, seen).check()
             LaidOut(layout, captured.view()).check()
             refuse_new_need_of_option(plan, captured, "capture into that patch, or a new one with --when")
@@ -143,6 +147,18 @@ def _require_same_rewrites(context: Context, sync_plan: SyncPlan) -> None:
             Place(str(context.registry.folder / CONFIG)),
             "put [[rewrite]] back as it was, capture the edits, and then change it",
         )
+
+
+def _as_resolved(
+    context: Context, plan: Plan, seen: frozenset[str] | None, parked: Patch, layout: Layout, edits: Changes
+) -> Changes:
+    """What `resolve` wrote, before the rewrites. The tree alone cannot say what the patch's lines were."""
+    if not layout.rewrites:
+        return {}
+    plan = plan.part(seen or plan.patches)
+    results = carry_parked(plan, parked, parked_base(context, parked), context.registry.marker.encode())
+    written = with_markers(plan.view(), parked.name, results)
+    return {path: file for path, file in written.items() if edits.keys() & layout.targets(path)}
 
 
 def _in_upstreams_terms(tree: Path, layout: Layout, view: Snapshot, edits: Changes, patch: Patch) -> Changes:

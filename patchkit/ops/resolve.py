@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from pathlib import Path
+from dataclasses import dataclass
 from typing import Any
 
 from patchkit.core.carry.parked import carry_parked, leftover_marker, with_markers
@@ -14,18 +13,16 @@ from patchkit.core.errors import BadInput, Finding, Place, Problem
 from patchkit.core.files import Changes, Overlay, Snapshot, parent_folders
 from patchkit.core.layout.laid_out import LaidOut, lay_out, lay_out_changes
 from patchkit.core.layout.rules import ASIDE, Layout
-from patchkit.core.model import Parked, Patch
+from patchkit.core.model import Patch
 from patchkit.core.planning.options import needed_by, with_options
 from patchkit.ops.common import resolution
 from patchkit.ops.common.carrying import hunk_json
 from patchkit.ops.common.context import Context
+from patchkit.ops.common.parked_base import parked_base
 from patchkit.ops.common.paths import from_cwd
 from patchkit.ops.common.result import Result
 from patchkit.ops.common.sync import fingerprints
 from patchkit.registry.save import save
-from patchkit.tree.fetch import fetch
-from patchkit.tree.originals import unpatched
-from patchkit.tree.source import Source, parse_spec
 from patchkit.tree.sync import SyncPlan
 
 
@@ -53,7 +50,7 @@ def resolve(
     """Write a parked patch into the tree, with markers around its conflicts."""
     parked = _parked_patch(context, patch, merged)
     with context.writing(context.tree):
-        base = None if merged else _base(context, parked)
+        base = None if merged else parked_base(context, parked)
         if base is not None and context.is_in_place and not force:
             _require_moved(context.upstream, base, parked)
         options = context.options | (set() if merged else needed_by(context.plan, patch))
@@ -129,28 +126,3 @@ def _require_room(sync_plan: SyncPlan, changes: Changes) -> None:
             )
             for path in in_the_way
         )
-
-
-def _base(context: Context, patch: Patch) -> Snapshot | None:
-    """The upstream that the patch was parked on, or None if its folder is gone or holds the new one."""
-    assert patch.parked
-    registry = context.registry
-    try:
-        source = _source(patch.parked, registry.folder)
-        folder = fetch(source, context.reporter.task, patch.place_of("parked"))[1].resolve()
-    except BadInput as error:
-        context.reporter.note(
-            f"note: the old upstream is not to be had ({error}), so hunks go by their anchors"
-        )
-        return None
-    is_at_top = patch.parked.subdir or any((folder / hunk.file).exists() for hunk in patch.hunks)
-    if not is_at_top and registry.source and (folder / registry.source.subdir).is_dir():
-        folder /= registry.source.subdir
-    return None if folder == context.upstream_folder else unpatched(folder)
-
-
-def _source(parked: Parked, registry: Path) -> Source:
-    if parked.sha256 and not parked.base.startswith("pypi:"):
-        # An archive that has since been deleted may still be in the cache.
-        return Source("url", parked.base, "", parked.sha256, parked.subdir).rooted_at(registry)
-    return replace(parse_spec(parked.base, parked.subdir, registry), sha256=parked.sha256)

@@ -359,3 +359,30 @@ def test_resolve_keeps_hunks_in_files_that_the_tree_lacks(flat):
         "tests/more.c": "int lib_more;\n",
         "tests/test.c": "lib_resolved\n",
     }
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "header"),
+    [
+        ("API ", "", "int lib_two(void);\nAPI int lib_three(void);\n"),
+        ("API ", "", "API int lib_two(int a);\n"),
+        ("lib_", "lm_", "int lib_two(void);\nint lm_two(void), lib_two(void);\n"),
+    ],
+)
+def test_resolve_keeps_what_a_rewrite_hides_of_the_patch(tmp_path, old, new, header):
+    files = FILES | {"app/api.c": "API int api;\n"}
+    work = Flat(tmp_path, files)
+    work.rules(rewrite=[{"old": old, "new": new}])
+    declaration = edit("int lib_two(void);\n", header, "core/include/lib.h")
+    work.patch("three", edit("lib_one() + 1", "lib_one() + 2", "core/src/lib.c"), declaration)
+    work("apply")
+    write_files(work.root / "new", files | {"core/src/lib.c": CORE.replace("() + 1", "() + 9")})
+    work("bump", "--to", "new", "--park", status=1)
+    work("resolve", "three")
+    write_files(work.tree, {"lib.c": CORE.replace("() + 1", "() + 10").replace(old, new)})
+    work("capture", "three")
+    work("check", "--applied", "--strict")
+    work.rules([], [], source="new")
+    work("apply")
+    assert work.read("core/include/lib.h") == f"int lib_one(void);\n{header}"
+    assert work.read("core/src/lib.c") == CORE.replace("() + 1", "() + 10")

@@ -1,0 +1,39 @@
+"""The upstream that a parked patch's anchors refer to."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from pathlib import Path
+
+from patchkit.core.errors import BadInput
+from patchkit.core.files import Snapshot
+from patchkit.core.model import Parked, Patch
+from patchkit.ops.common.context import Context
+from patchkit.tree.fetch import fetch
+from patchkit.tree.originals import unpatched
+from patchkit.tree.source import Source, parse_spec
+
+
+def parked_base(context: Context, patch: Patch) -> Snapshot | None:
+    """The upstream that the patch was parked on, or None if its folder is gone or holds the new one."""
+    assert patch.parked
+    registry = context.registry
+    try:
+        source = _source(patch.parked, registry.folder)
+        folder = fetch(source, context.reporter.task, patch.place_of("parked"))[1].resolve()
+    except BadInput as error:
+        context.reporter.note(
+            f"note: the old upstream is not to be had ({error}), so hunks go by their anchors"
+        )
+        return None
+    is_at_top = patch.parked.subdir or any((folder / hunk.file).exists() for hunk in patch.hunks)
+    if not is_at_top and registry.source and (folder / registry.source.subdir).is_dir():
+        folder /= registry.source.subdir
+    return None if folder == context.upstream_folder else unpatched(folder)
+
+
+def _source(parked: Parked, registry: Path) -> Source:
+    if parked.sha256 and not parked.base.startswith("pypi:"):
+        # An archive that has since been deleted may still be in the cache.
+        return Source("url", parked.base, "", parked.sha256, parked.subdir).rooted_at(registry)
+    return replace(parse_spec(parked.base, parked.subdir, registry), sha256=parked.sha256)
