@@ -386,3 +386,27 @@ def test_resolve_keeps_what_a_rewrite_hides_of_the_patch(tmp_path, old, new, hea
     work("apply")
     assert work.read("core/include/lib.h") == f"int lib_one(void);\n{header}"
     assert work.read("core/src/lib.c") == CORE.replace("() + 1", "() + 10")
+
+
+def test_a_rule_for_what_a_parked_patch_adds_stops_nothing(flat):
+    write_files(flat.registry, {"files/new.c": "int new;\n"})
+    new_file = {"file": "extra/new.c", "content": "files/new.c"}
+    flat.patch("three", edit("lib_one() + 1", "lib_one() + TWO", "core/src/lib.c"), new_file)
+    flat.rules([*LAYOUT, {"from": "extra", "to": "."}], [*PREFIX, {"old": "TWO", "new": "2"}])
+    flat("apply")
+    newer = CORE.replace("() + 1", "() + 9")
+    write_files(flat.root / "new", FILES | {"core/src/lib.c": newer})
+    assert flat("bump", "--to", "new", "--park", "--json", status=1).json["parked"] == ["three"]
+    flat("apply")
+    assert flat.texts() == flat_tree(newer)
+
+
+def test_a_parked_patch_hides_no_rule_that_upstream_has_left(flat):
+    flat.patch(
+        "main", edit("main(void) {\n    return lib_two", "main(void) {\n    return 1 + lib_two", "app/main.c")
+    )
+    flat.rules(rewrite=[{"old": "main(void)", "new": "run(void)"}])
+    flat("apply")
+    write_files(flat.root / "new", {path: text for path, text in FILES.items() if path != "app/main.c"})
+    said = flat.refuses("bump", "--to", "new", "--park")
+    assert "upstream has no app" in said and "'main(void)' matches nothing" in said

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from itertools import chain
 
 from patchkit.core.errors import Finding, Place, Problem
-from patchkit.core.files import Changes, File, Mode, Overlay, Snapshot, all_folders
+from patchkit.core.files import Changes, File, Mode, Overlay, Snapshot, all_folders, split_lines
 from patchkit.core.layout.rules import Layout, LayoutEntry, Rewrite
+from patchkit.core.linediff import diff_lines
 from patchkit.core.messages import count, printable
+from patchkit.core.model import Content, Edit, Hunk, Patch, Rename
 
 
 def is_rewritable(file: File) -> bool:
@@ -93,13 +95,17 @@ class LaidOut(Snapshot):
     def _place_of(self, source: str, path: str) -> Place | None:
         return next(it.place for it in self.layout.entries if f"{it.target(source)}/".startswith(f"{path}/"))
 
-    def unmatched(self, stock: Snapshot) -> list[Problem]:
+    def unmatched(self, stock: Snapshot, parked: Sequence[Patch]) -> list[Problem]:
         """The entries and rewrites that do nothing, which is how a typo or a change in upstream shows.
 
         A rule may be for what a patch adds, or for what one removes, so a match in `stock` counts too.
+        So does one in what a `parked` patch adds, since that is to come back.
         """
-        trees = self, LaidOut(self.layout, stock)
-        entries = (it for it in self.layout.entries if not any(map(it.target, chain(self.files, stock))))
+        trees = self, LaidOut(self.layout, stock), LaidOut(self.layout, _added_text(parked))
+        made = [hunk.new_path for patch in parked for hunk in patch.hunks if _makes_path(hunk)]
+        entries = (
+            it for it in self.layout.entries if not any(map(it.target, chain(self.files, stock, made)))
+        )
         return [*map(self._places_nothing, entries)] + [
             Problem(
                 f"the rewrite of {printable(it.old)!r} matches nothing",
@@ -118,6 +124,25 @@ class LaidOut(Snapshot):
             cause = f"its patterns take none of the {count(found, 'file')} in {entry.source or 'upstream'}"
         hint = "patterns start at `from`; correct the entry or remove it" if found else "correct `from`"
         return Problem(f"this [[layout]] places nothing: {cause}", entry.place, hint, kind="layout")
+
+
+def _makes_path(hunk: Hunk) -> bool:
+    return isinstance(hunk, Rename) or (isinstance(hunk, Content) and not hunk.was)
+
+
+def _added_text(patches: Sequence[Patch]) -> Snapshot:
+    """By path. An anchor's lines are left out, as they are those of another upstream."""
+    texts: dict[str, bytes] = defaultdict(bytes)
+    for patch in patches:
+        renamed = {hunk.file: hunk.to for hunk in patch.hunks if isinstance(hunk, Rename)}
+        for hunk in patch.hunks:
+            path = renamed.get(hunk.file, hunk.file)
+            if isinstance(hunk, Edit):
+                splices = diff_lines(split_lines(hunk.anchor), split_lines(hunk.replace))
+                texts[path] += b"".join(line for splice in splices for line in splice.lines)
+            elif isinstance(hunk, Content):
+                texts[path] += hunk.data
+    return {path: File(data) for path, data in texts.items()}
 
 
 def lay_out(layout: Layout, files: Snapshot) -> Snapshot:

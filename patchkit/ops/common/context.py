@@ -111,7 +111,8 @@ class Context:
 
     def layout_problems(self, plan: Plan) -> list[Problem]:
         tree = LaidOut(self.registry.layout, plan.view())
-        return tree.collisions() + tree.unmatched(plan.upstream)
+        parked = [patch for patch in plan.patches.values() if patch.parked]
+        return tree.collisions() + tree.unmatched(plan.upstream, parked)
 
     def check_layout(self, plan: Plan) -> Plan:
         if problems := self.layout_problems(plan):
