@@ -12,8 +12,9 @@ from typing import TYPE_CHECKING, Any
 from patchkit.branches.clone import Clone
 from patchkit.branches.upstream_history import Release
 from patchkit.core.carry.patches import carry
-from patchkit.core.carry.results import HunkResult, PatchResult
+from patchkit.core.carry.results import CarryOutcome, HunkResult, PatchResult
 from patchkit.core.errors import BadInput, Problem
+from patchkit.core.layout.rules import Layout
 from patchkit.core.model import Parked, Patch, Status
 from patchkit.core.planning.plan import Plan
 from patchkit.core.urls import without_logins
@@ -144,6 +145,7 @@ def bump(
                 _survey(context, context.in_tree(moved), force, dry_run=True)  # before the long part
             verification = verify_bump(context, moved, results)
             goes_ahead = goes_ahead and not verification.problems
+        context.reporter.warn(_moved_out_of_tree(registry.layout, results))
         if goes_ahead:
             sync_plan = _survey(context, context.in_tree(moved), force, dry_run) if moves_tree else None
             if not dry_run:
@@ -227,6 +229,18 @@ def _survey(context: Context, moved: Plan, force: bool, dry_run: bool) -> SyncPl
     after = SyncPlan(context.tree, moved.upstream, moved.changes(), context.registry.layout).check()
     resolution.require_clean(after, force, _KEEP_IT)
     return after
+
+
+def _moved_out_of_tree(layout: Layout, results: Sequence[PatchResult]) -> Iterator[Problem]:
+    """The hunk is carried, yet the build may no longer have it."""
+    hint = "if the tree needs that file, give it a [[layout]], and keep it out of `ours`"
+    for result in results:
+        name = result.patch.name
+        moved = {it.new_path: it.hunk for it in result.hunks if it.outcome is CarryOutcome.MOVED}
+        for path, hunk in moved.items():
+            if not layout.targets(path):
+                message = f"{name} now changes {path}, which the tree has no place for"
+                yield Problem(message, hunk.place, hint, kind="layout", patches=(name,))
 
 
 def _problems(results: Sequence[PatchResult], is_parked: bool) -> Iterator[Problem]:

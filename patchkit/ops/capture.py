@@ -24,6 +24,7 @@ from patchkit.ops.common.capture_choice import edited_paths, script_changes
 from patchkit.ops.common.context import Context
 from patchkit.ops.common.editing import (
     EditResult,
+    first_few,
     patch_changes,
     receiving_patch,
     refuse_new_need_of_option,
@@ -106,6 +107,9 @@ def capture(
             captured = (resolution.finish if begun else amend)(plan, target, changes, seen).check()
             LaidOut(layout, captured.view()).check()
             refuse_new_need_of_option(plan, captured, "capture into that patch, or a new one with --when")
+            context.reporter.warn(context.layout_problems(captured))
+            if not run:
+                context.reporter.warn(_never_there(sync_plan))
         if not dry_run:
             unfinished.begin(captured)
             save_edited(context.registry, captured)
@@ -176,6 +180,15 @@ def _changed_endings(tree: Path, before: Snapshot, edits: Changes) -> Iterator[P
         if {CRLF in text for text in texts} == {True, False}:
             message = "its line endings were changed, and the patch takes that in"
             yield Problem(message, Place(str(tree / path)), "if an editor did it, undo it and capture again")
+
+
+def _never_there(sync_plan: SyncPlan) -> Iterator[Problem]:
+    """In a tree that patchkit did not write, a file that was deleted looks like one not yet written."""
+    absent = [step.path for step in sync_plan.steps if not step.has and step.path in sync_plan.upstream]
+    if absent and not (sync_plan.state.files or sync_plan.own):
+        message = f"the tree lacks {count(len(absent), 'file')} of upstream, which `capture` puts back"
+        hint = "to be without one, delete it and capture again, or leave it out with a [[layout]]"
+        yield Problem(message, None, hint, "\n".join(first_few(absent)), "missing")
 
 
 def _update_tree(context: Context, before: Plan, after: Plan, options: set[str], leave: set[str]) -> None:

@@ -17,7 +17,13 @@ from patchkit.formats.edit_scripts import read_scripts
 from patchkit.formats.script_import import import_edits
 from patchkit.ops.common.arguments import Paths, StrPath, UsageError, paths_in
 from patchkit.ops.common.context import Context
-from patchkit.ops.common.editing import EditResult, patch_changes, receiving_patch, save_edited
+from patchkit.ops.common.editing import (
+    EditResult,
+    new_needs_of_options,
+    patch_changes,
+    receiving_patch,
+    save_edited,
+)
 from patchkit.ops.common.fork_import import ImportedCommit, import_fork
 from patchkit.ops.common.import_inputs import Inputs, gather
 from patchkit.ops.common.result import Result
@@ -110,7 +116,9 @@ def import_(
     layout = context.registry.layout
     with _hint_at_from_tree(not from_tree and bool(layout.entries or layout.rewrites)):
         plan, names = _import(context.plan, inputs, strip, name, force, layout if from_tree else None)
-    context.reporter.warn(inputs.notes)
+    context.reporter.warn([*inputs.notes, *new_needs_of_options(context.plan, plan)])
+    if from_tree:
+        context.reporter.warn(context.layout_problems(plan))
     if not dry_run:
         save_edited(context.registry, plan)
     replaced = (context.plan.patches.keys() & names) - {UNASSIGNED}
@@ -161,7 +169,7 @@ def _import_fork(context: Context, folder: Path, span: str, force: bool, dry_run
     source = context.registry.source
     fork = Fork(Clone(folder), span, context.upstream, source.subdir if source else "")
     plan, names, commits = import_fork(context.plan, fork, force)
-    context.reporter.warn(fork.left_out())
+    context.reporter.warn([*fork.left_out(), *new_needs_of_options(context.plan, plan)])
     if not dry_run:
         save_edited(context.registry, plan)
     return ForkImportResult(
@@ -193,5 +201,6 @@ def _import_branch(
         if not dry_run:
             save_edited(registry, reviewed)
             review.record()  # only once the registry has them
+    context.reporter.warn(new_needs_of_options(plan, reviewed))
     changes = patch_changes(context, plan, reviewed)
     return BranchImportResult(patches=changes, dry_run=dry_run, branch=branch, commit=review.tip)

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from patchkit.core.editing.renaming import rename
-from patchkit.core.errors import BadInput, Problem
-from patchkit.core.model import UNASSIGNED, Status
+from patchkit.core.errors import BadInput
+from patchkit.core.model import UNASSIGNED
 from patchkit.ops.common.context import Context
 from patchkit.ops.common.regrouping import RegroupResult, regroup
 from patchkit.registry.save import check_new_names
@@ -12,7 +12,7 @@ from patchkit.registry.save import check_new_names
 
 def mv(context: Context, old: str, new: str, *, dry_run: bool = False) -> RegroupResult:
     """Rename a patch. The patched tree stays the same."""
-    patches, patch = context.registry.patches, context.registry.patch(old)
+    patches, old = context.registry.patches, context.registry.patch(old).name
     if UNASSIGNED in (old, new):
         raise BadInput(f"{UNASSIGNED} is not a patch", hint="`patchkit assign` moves hunks to and from it")
     if new in patches:
@@ -22,7 +22,4 @@ def mv(context: Context, old: str, new: str, *, dry_run: bool = False) -> Regrou
         raise BadInput(f"only letter case sets {new} apart from {old}", hint="go by way of a third name")
     check_new_names(patches, [new])
     renamed = rename(context.plan.check(), old, new)
-    if patch.status is Status.SUBMITTED:
-        message = f"{old} is submitted, and `split` will no longer update the branch of its pull request"
-        context.reporter.warn([Problem(message, kind="submitted", patches=(new,))])
     return regroup(context, renamed, [old], new, dry_run)

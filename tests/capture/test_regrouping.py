@@ -98,9 +98,31 @@ def test_mv_during_a_resolution(work):
     assert work("status", "--json").json["resolving"] == "thrice"
 
 
-def test_mv_of_a_submitted_patch_warns_of_its_branch(work):
+def test_drop_ends_a_resolution(work):
+    write_files(work.root / "new", UPSTREAM | {"src/scale.c": SCALE.replace("2.0f", "TWO")})
+    work("bump", "--to", "new", "--park", status=1)
+    work("resolve", "triple")
+    assert "what `resolve` wrote for triple stays in the tree" in work("drop", "triple").err
+    work.patch("other", edit("x", "y"), parked={"base": "old"})
+    work("mv", "other", "triple")
+    assert work("status", "--json").json["resolving"] is None
+    assert "scale.c: error: edited by hand" in work("bump", "--to", "upstream", status=1).err
+    work("apply", "--force")
+    assert work.read() == SCALE.replace("2.0f", "TWO").replace("1.0f", "0.5f")
+
+
+@pytest.mark.parametrize("command", ["mv triple thrice", "squash triple half --to both -m both"])
+def test_a_submitted_patch_that_loses_its_name_warns_of_its_branch(work, command):
     work.patch("triple", edit("* 2.0f", "* 3.0f"), status="submitted")
-    assert "no longer update the branch" in work("mv", "triple", "thrice").err
+    assert "triple is submitted, and `split` will no longer update" in work(*command.split()).err
+
+
+def test_squash_across_a_merged_patch_gives_a_hint_that_works(work):
+    work.patch("landed", status="merged", requires=["triple"])
+    work.patch("louder", edit("3.0f", "4.0f"), requires=["landed"])
+    assert "require triple in its place" in work("squash", "louder", "--to", "triple", status=1).err
+    work.patch("louder", edit("3.0f", "4.0f"), requires=["triple"])
+    work("squash", "louder", "--to", "triple")
 
 
 @pytest.mark.parametrize(

@@ -196,3 +196,10 @@ def test_when_and_rejected_survive_export_and_import(work, tmp_path):
     other("import", work.root / "series")
     [patch] = patchkit.open(other.registry).status("triple").patches
     assert (patch.status, patch.reason, patch.when, patch.pr) == ("rejected", "no", "loud", "")
+
+
+def test_import_warns_of_a_patch_that_needs_an_option(lib):
+    diff = "--- a/src/scale.c\n+++ b/src/scale.c\n@@ -8 +8 @@\n-    return x + 9.0f;\n+    return x;\n"
+    write_files(lib.root, {"top.patch": diff})
+    [warning] = lib("import", "top.patch", "--json").json["warnings"]
+    assert (warning["kind"], warning["patches"]) == ("requires-option", ["top", "flash"])

@@ -410,3 +410,32 @@ def test_a_parked_patch_hides_no_rule_that_upstream_has_left(flat):
     write_files(flat.root / "new", {path: text for path, text in FILES.items() if path != "app/main.c"})
     said = flat.refuses("bump", "--to", "new", "--park")
     assert "upstream has no app" in said and "'main(void)' matches nothing" in said
+
+
+def test_bump_warns_of_a_hunk_that_moves_out_of_the_tree(flat):
+    write_files(flat.root / "new", {path.replace("src/lib.c", "lib.c"): it for path, it in FILES.items()})
+    [warning] = flat("bump", "--to", "new", "--json").json["warnings"]
+    assert warning["message"] == "three now changes core/lib.c, which the tree has no place for"
+
+
+def test_capture_names_the_files_that_an_old_copy_lacks(tmp_path):
+    work = Flat(tmp_path)
+    write_files(work.tree, {path: text for path, text in flat_tree(PATCHED).items() if path != "main.c"})
+    [warning] = work("capture", "three", "-m", "three", "--json").json["warnings"]
+    assert (warning["kind"], warning["detail"]) == ("missing", "main.c")
+    (work.tree / "main.c").unlink()
+    assert work("capture", "three").err == ""
+    work("apply")
+    assert "main.c" not in work.texts()
+
+
+@pytest.mark.parametrize("command", ["capture new -m new", "import --from-tree new.patch", "drop three"])
+def test_a_rule_that_will_stop_apply_is_named_at_once(flat, command):
+    """With a mistyped rewrite, the copy's names would go into the patch unnoticed."""
+    flat.rules(
+        rewrite=[{"old": "+ 2", "new": "+ 3"} if "drop" in command else {**PREFIX[0], "files": ["*.cc"]}]
+    )
+    shutil.rmtree(flat.tree)
+    write_files(flat.tree, {"main.c": flat_tree()["main.c"]})
+    write_files(flat.root, {"new.patch": "--- a/lib.h\n+++ b/lib.h\n@@ -2,0 +3 @@\n+int three;\n"})
+    assert "matches nothing" in flat(*command.split()).err

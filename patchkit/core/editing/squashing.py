@@ -12,7 +12,7 @@ from patchkit.core.editing.insertion_order import neighbours, put_after
 from patchkit.core.editing.reassign import reassign
 from patchkit.core.editing.renaming import with_new_names
 from patchkit.core.errors import Finding
-from patchkit.core.model import Patch
+from patchkit.core.model import Patch, Status
 from patchkit.core.planning.options import needed_by, with_options
 from patchkit.core.planning.order_warnings import order_warnings
 from patchkit.core.planning.plan import Plan
@@ -47,10 +47,13 @@ def _refuse_patch_between(plan: Plan, members: Mapping[str, str]) -> None:
     for between in sorted(plan.closure(names).difference(names)):
         if below := [name for name in names if plan.requires(between, name)]:
             above = next(name for name in names if plan.requires(name, between))
+            is_merged = plan.patches[between].status is Status.MERGED  # and so cannot be squashed
             raise Finding(
                 f"{above} requires {between}, which requires {below[0]}",
                 plan.patches[between].place_of("requires"),
-                f"squash {between} too",
+                f"{between} is merged: require {below[0]} in its place"
+                if is_merged
+                else f"squash {between} too",
             )
 
 

@@ -77,10 +77,15 @@ def receiving_patch(plan: Plan, name: str, subject: str | None) -> Patch:
     return patch
 
 
+def new_needs_of_options(before: Plan, after: Plan) -> list[Problem]:
+    """What stops a plain `apply` now, and did not before."""
+    known = {problem.patches[0] for problem in unmet_requires(before, ())}
+    return [it for it in unmet_requires(after, ()) if it.patches[0] not in known]
+
+
 def refuse_new_need_of_option(before: Plan, after: Plan, hint: str) -> None:
     """A plain `apply` must not stop working because a patch came to require one that has `when`."""
-    known = {problem.patches[0] for problem in unmet_requires(before, ())}
-    if new := [it for it in unmet_requires(after, ()) if it.patches[0] not in known]:
+    if new := new_needs_of_options(before, after):
         raise Finding(
             replace(it, message=it.message.replace(" requires ", " would require ", 1), hint=hint)
             for it in new

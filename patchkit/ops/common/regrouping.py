@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from typing import Any
 
 from patchkit.core.editing.renaming import with_new_names
+from patchkit.core.errors import Problem
 from patchkit.core.files import File
-from patchkit.core.model import tree_fingerprint
+from patchkit.core.model import Status, tree_fingerprint
 from patchkit.core.planning.plan import Plan
 from patchkit.ops.common.context import Context
 from patchkit.ops.common.editing import EditResult, PatchChange
@@ -52,6 +53,7 @@ def regroup(
                 commit(registry, files)
         if state and not dry_run and (renamed := _renamed(state, before, after, made_of)) != state:
             write_file(state_file(context.tree), File(renamed.to_bytes()))
+    context.reporter.warn(_left_behind(context, before, after, removed, to, state))
     new_names = dict.fromkeys(removed, to) if to else {}  # to follow a name is no change worth listing
     olds = {
         name: with_new_names(replace(before.patches[names[0]], name=name), new_names)
@@ -67,6 +69,22 @@ def regroup(
     )
 
 
+def _left_behind(
+    context: Context, before: Plan, after: Plan, removed: Collection[str], to: str | None, state: State | None
+) -> Iterator[Problem]:
+    """What was there for the patches, and does not follow them."""
+    for name in removed:
+        if to and before.patches[name].status is Status.SUBMITTED:
+            message = f"{name} is submitted, and `split` will no longer update the branch of its pull request"
+            yield Problem(message, kind="submitted", patches=(to,))
+        if not to and state and name in state.resolving:
+            message = f"what `resolve` wrote for {name} stays in the tree, as edits by hand"
+            hint, paths = "`patchkit apply --force` discards them", "\n".join(state.resolving[name])
+            yield Problem(message, None, hint, paths, "hand-edit")
+    if not to and not after.problems:
+        yield from context.layout_problems(after)
+
+
 def _renamed(state: State, before: Plan, after: Plan, made_of: Mapping[str, Sequence[str]]) -> State:
     """A patch that the tree held as it was, it now holds as it is. One that was out of date stays so."""
     new_names = {old: name for name, olds in made_of.items() for old in olds}
@@ -74,5 +92,5 @@ def _renamed(state: State, before: Plan, after: Plan, made_of: Mapping[str, Sequ
     for name, olds in made_of.items():
         if all(state.patches.get(old) == tree_fingerprint(before.patches[old]) for old in olds):
             patches[name] = tree_fingerprint(after.patches[name])
-    resolving = {new_names.get(name, name): paths for name, paths in state.resolving.items()}
+    resolving = {new_names[name]: paths for name, paths in state.resolving.items() if name in new_names}
     return replace(state, patches=patches, resolving=resolving)
