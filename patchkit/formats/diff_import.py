@@ -15,6 +15,7 @@ from patchkit.core.layout.rules import Layout
 from patchkit.core.linediff import diff_lines
 from patchkit.core.messages import one_line
 from patchkit.core.model import UNASSIGNED, Patch, Status
+from patchkit.core.planning.options import with_options
 from patchkit.core.planning.plan import Plan
 from patchkit.formats.diff_apply import AppliedDiff, apply_diff, has_id
 from patchkit.formats.diff_model import FileDiff
@@ -96,24 +97,29 @@ def _plainly_worded(patch: Patch) -> Patch:
 
 
 def import_diffs(
-    plan: Plan, incoming: Sequence[ParsedPatch], notes: list[Problem], layout: Layout | None = None
+    plan: Plan,
+    incoming: Sequence[ParsedPatch],
+    notes: list[Problem],
+    layout: Layout | None = None,
+    options: Collection[str] = (),
 ) -> Plan:
     """Loose diffs that do not fit are reported together. A series stops at the first.
 
-    With a `layout`, the diffs were made against the tree that it lays out.
+    With a `layout`, the diffs were made against the tree that it lays out. `options` are the tree's.
     """
     problems: list[Problem] = []
     so_far, had_patches = IncrementalPlan(plan), any(patch.hunks for patch in plan.applied)
+    held = with_options(plan, options).patches.keys()
     imported: set[str] = set()  # with all that they require
     for item in incoming:
         try:
             paths = layout.all_targets(so_far.paths) if layout else so_far.paths
             level = guess_level(item.files, paths) if item.level is None else item.level
             if layout:  # any file may bear on the way back
-                whole = _bases(so_far, {*so_far.paths, *so_far.base.files}, imported, had_patches)
+                whole = _bases(so_far, {*so_far.paths, *so_far.base.files}, imported, had_patches, held)
                 bases = [base._replace(tree=LaidOut(layout, base.tree)) for base in whole]
             else:
-                bases = _bases(so_far, paths_at_any_level(item.files), imported, had_patches)
+                bases = _bases(so_far, paths_at_any_level(item.files), imported, had_patches, held)
             (seen, tree, _), applied = _fit(item, level, bases)
             if isinstance(tree, LaidOut):
                 applied = in_upstreams_terms(applied, item.files, level, tree.check())
@@ -147,9 +153,13 @@ def _with_place(error: PatchkitError, item: ParsedPatch) -> Iterator[Problem]:
         )
 
 
-def _bases(so_far: IncrementalPlan, paths: Set[str], imported: Set[str], had_patches: bool) -> list[_Base]:
-    """Every patch so far, then only this import's, then none."""
+def _bases(
+    so_far: IncrementalPlan, paths: Set[str], imported: Set[str], had_patches: bool, held: Set[str]
+) -> list[_Base]:
+    """Every patch so far, then less the optional ones that the tree lacks, then this import's, then none."""
     bases = [_Base(None, so_far.view(paths))]
+    if (seen := held | imported) < so_far.patches.keys():
+        bases.append(_Base(seen, so_far.view(paths, seen)))
     if imported and had_patches:
         bases.append(_Base(imported, so_far.view(paths, imported)))
     if imported or had_patches:

@@ -115,7 +115,7 @@ def import_(
         raise UsageError("--from-tree takes diffs, not edit scripts.")
     layout = context.registry.layout
     with _hint_at_from_tree(not from_tree and bool(layout.entries or layout.rewrites)):
-        plan, names = _import(context.plan, inputs, strip, name, force, layout if from_tree else None)
+        plan, names = _import(context, inputs, strip, name, force, layout if from_tree else None)
     context.reporter.warn([*inputs.notes, *new_needs_of_options(context.plan, plan)])
     if from_tree:
         context.reporter.warn(context.layout_problems(plan))
@@ -139,7 +139,7 @@ def _hint_at_from_tree(may_help: bool) -> Iterator[None]:
 
 
 def _import(
-    plan: Plan, inputs: Inputs, level: int | None, name: str | None, force: bool, layout: Layout | None
+    context: Context, inputs: Inputs, level: int | None, name: str | None, force: bool, layout: Layout | None
 ) -> tuple[Plan, list[str]]:
     diffs = with_unique_names(inputs.diffs)
     if name is not None:
@@ -155,8 +155,8 @@ def _import(
     names = [patch.name for patch in patches]
     if len(set(names)) < len(names):
         raise BadInput("a diff and a pull request in PRS have the same name", hint="rename one of them")
-    plan, set_aside = without_replaced(plan, patches, force)
-    plan = import_diffs(plan.check(), diffs, inputs.notes, layout)
+    plan, set_aside = without_replaced(context.plan, patches, force)
+    plan = import_diffs(plan.check(), diffs, inputs.notes, layout, context.options)
     if script:
         plan = import_edits(plan, script, inputs.notes)
     return plan.with_patches(*set_aside).check(), names

@@ -3,6 +3,7 @@
 import json
 import random
 from dataclasses import replace
+from difflib import unified_diff
 
 import pytest
 from random_edits import random_series
@@ -203,3 +204,16 @@ def test_import_warns_of_a_patch_that_needs_an_option(lib):
     write_files(lib.root, {"top.patch": diff})
     [warning] = lib("import", "top.patch", "--json").json["warnings"]
     assert (warning["kind"], warning["patches"]) == ("requires-option", ["top", "flash"])
+
+
+@pytest.mark.parametrize("options", [[], ["--with", "small"]])
+def test_import_takes_a_diff_of_the_tree_as_it_was_applied(lib, options):
+    lib.patch("small", edit("float shift(", "half shift("), when="small")
+    lib("apply", *options)
+    before = lib.read().splitlines(keepends=True)
+    after = [*before[:6], "// shifts\n", *before[6:]]
+    write_files(lib.root, {"note.patch": "".join(unified_diff(before, after, *["a/src/scale.c"] * 2))})
+    assert lib("import", "note.patch").err == ""
+    lib("apply", *options)
+    assert lib.read() == "".join(after)
+    lib("check", "--strict")
