@@ -27,7 +27,7 @@ int main() {
     cudaGraphExec_t instance;
     cublasHandle_t blas;
     cudaStreamCreate(&first), cudaStreamCreate(&second), cudaEventCreate(&fork), cudaEventCreate(&join);
-    cublasCreate(&blas), cublasSetStream(blas, first);
+    cublasCreate(&blas), cublasSetStream(blas, first), cublasSetWorkspace(blas, nullptr, 0);
     const float one = 1, zero = 0;
     float *a = upload<float>({1, 2, 99, 3, 4}), *b = upload<float>({5, 6, 7, 8}),
           *c = upload<float>({NAN, 0, 0, 0});

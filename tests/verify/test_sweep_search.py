@@ -3,6 +3,7 @@
 import ast
 import math
 from collections import defaultdict
+from dataclasses import replace
 
 import pytest
 
@@ -101,6 +102,20 @@ def test_faults_are_shrunk_grouped_and_ranked(seed):
     ]
     assert found[0].summary == "wrong values where a is permuted"
     assert found[3].summary.startswith("an abort at roll.c:7 (GGML_ASSERT(f32) failed) where the type is f16")
+
+
+@pytest.mark.parametrize(
+    ("run", "family", "groups"),
+    [
+        (WRONG, "", 2),
+        (WRONG, "UNARY", 1),
+        (CaseRun(RunOutcome.CRASH, "the graph failed\nbad optional access", ops=("ROLL",)), "", 1),
+    ],
+)
+def test_two_ops_share_a_group_only_if_they_share_code_or_a_message(run, family, groups):
+    (found,) = search(Backend(lambda it: run if it["a.padded"] else PASS), steps=100)
+    both = ranked(replace(found, op=op, family=family) for op in ("ABS", "NEG"))
+    assert len({it.group for it in both}) == groups
 
 
 def test_a_known_abort_seldom_costs_another_process():

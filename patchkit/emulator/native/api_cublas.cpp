@@ -136,6 +136,7 @@ Status cublasCreate_v2(Handle ** handle) { return *handle = new Handle, success;
 Status cublasDestroy_v2(Handle * handle) { return delete handle, success; }
 Status cublasSetStream_v2(Handle * handle, cudaStream_t stream) { return handle->stream = stream, success; }
 Status cublasSetMathMode(Handle *, int) { return success; }  // a mode only allows less precision
+Status cublasSetWorkspace_v2(Handle *, void *, size_t) { return success; }
 
 const char * cublasGetStatusString(Status status) {
     return status == success         ? "success"

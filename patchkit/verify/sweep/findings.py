@@ -26,6 +26,7 @@ class SweepFinding:
     condition: str  # under which it fails
     case: str
     graphs: int  # that failed so
+    family: str = ""  # UNARY or GLU, whose ops share their code
     group: int = 0  # findings of one cause share it
     file: Path | None = None  # where its case was written
 
@@ -65,7 +66,7 @@ class SweepReport:
     backends: list[BackendTally] = field(default_factory=list)
 
 
-def finding_of(op: str, backend: str, emulated: bool, fault: KnownFault) -> SweepFinding:
+def finding_of(op: str, backend: str, emulated: bool, fault: KnownFault, family: str = "") -> SweepFinding:
     graph = fault.trial.graph
     unusual = {name: [*seen] for name, seen in fault.values.items() if f"{name}.format" not in fault.values}
     formats = {
@@ -82,7 +83,7 @@ def finding_of(op: str, backend: str, emulated: bool, fault: KnownFault) -> Swee
         *map("%s_%d".__mod__, sizes.items()),
     ]
     name = re.sub(r"[^a-z0-9]+", "_", "_".join([op, *(words or ["plain"])]).lower()).strip("_")
-    return SweepFinding(op, backend, emulated, fault.trial, " and ".join(phrases), name, fault.graphs)
+    return SweepFinding(op, backend, emulated, fault.trial, " and ".join(phrases), name, fault.graphs, family)
 
 
 def _phrase(name: str, values: Sequence[object]) -> str:
@@ -135,8 +136,10 @@ def _cause(finding: SweepFinding) -> object:
         return symptom.words if symptom.kind is Kind.MEMORY_FAULT else symptom.site
     names = frozenset(re.sub(rf"\.({'|'.join(_NOT_PACKED)})$", ".layout", name) for name in graph.unusual)
     layouts = frozenset(name for name in names if name.endswith(".layout"))
+    if layouts and symptom.words.startswith("a failure"):  # the backend's own words, for any op
+        return symptom.site
     return (
-        finding.op,
+        finding.family if finding.family and layouts else finding.op,
         symptom.site,
         layouts or names,
         not layouts and any(n > 8 for n in graph.sizes.values()),

@@ -166,7 +166,7 @@ class Sweep:
         outcomes = {op: search.outcomes for op, search in searches.items()}
         self._warn_of_gaps(backend, schedule, [op for op in ops if not outcomes[op]])
         findings = [
-            finding_of(op, backend.name, backend.is_emulated, fault)
+            finding_of(op, backend.name, backend.is_emulated, fault, self.ops[op])
             for op, search in searches.items()
             for fault in search.faults
             if fault.trial.is_finding

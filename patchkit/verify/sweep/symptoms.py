@@ -57,8 +57,8 @@ def symptom_of(run: CaseRun) -> Symptom:
     if _OF_MEMORY.search(run.detail):
         words = "a write outside its output" if run.outcome is RunOutcome.WRONG else "a bad access to memory"
         return Symptom("", Kind.MEMORY_FAULT, words)
-    message = run.detail.splitlines()[-1].strip()[:120]
-    return Symptom(re.sub(r"[\d_]+|\[.*\]", "", message), Kind.ABORT, f"a failure ({message})")
+    message = run.detail.splitlines()[-1].strip()
+    return Symptom(re.sub(r"[\d_]+|\[.*\]", "", message), Kind.ABORT, f"a failure ({message[:120]})")
 
 
 def sweep_verdict(stock: Symptom, patched: Symptom) -> CaseVerdict:
