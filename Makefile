@@ -5,7 +5,7 @@ WHISPER = $(PATCHKIT) -r patches/whisper.cpp
 LLAMA = $(PATCHKIT) -r patches/llama.cpp
 TRY = $(WHISPER) verify --no-record
 
-.PHONY: demo test quick lint check report openvino own-tests cuda vulkan conformance kernels gpu gpu-kit gpu-series gpu-kernels gpu-emulator transcribe bench
+.PHONY: demo test quick lint check report openvino own-tests cuda vulkan sweep conformance kernels gpu gpu-kit gpu-series gpu-kernels gpu-emulator transcribe bench
 
 demo: .venv/openvino.installed
 	@printf '\n== 1/4 Fetch whisper.cpp v1.8.5, and apply our patches in vendor/whisper.cpp\n'
@@ -58,6 +58,12 @@ vulkan: .venv/vulkan/bin/glslc
 	micromamba create --yes --quiet --prefix "$(VULKAN_SDK)" --channel conda-forge shaderc libvulkan-headers spirv-headers
 endif
 endif
+
+# It fails if a patch breaks a graph that stock gets right or refuses.
+patches_in = $(basename $(notdir $(wildcard patches/$(1)*.toml)))
+sweep: .venv/cuda.installed
+	$(LLAMA) sweep --graphs 100 $(call patches_in,llama.cpp/cpu-)
+	$(WHISPER) sweep --graphs 100 --device emulated $(call patches_in,whisper.cpp/cuda-)
 
 # Upstream's own tests of every op, on the emulator. It goes on where it stopped. Try ARGS=--help.
 conformance: .venv/cuda.installed
