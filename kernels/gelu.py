@@ -15,7 +15,7 @@ def gelu(g, form):
         g.expect(g.gelu_erf(x), reference.gelu_erf(x.values), atol=2e-6)
 
 
-@case(backends="openvino")
+@case
 def gelu_erf_view(g):
     """The backend must get it right, or leave it to another."""
     x = g.random((1, 1, 2, 3))
