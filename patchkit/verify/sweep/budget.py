@@ -41,4 +41,4 @@ class Budget:
     def left_for(self, is_large: bool) -> float:
         """For a graph that starts now. A small one may have its kernel compiled first."""
         left = self._seconds + _GRACE_SECONDS - self.spent
-        return left if is_large or left <= 0 else left + self._seconds - min(self._seconds, self._compiling)
+        return left if is_large or left <= 0 else left + self._seconds - self._compiling

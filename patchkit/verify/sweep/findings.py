@@ -9,7 +9,6 @@ from pathlib import Path
 
 from patchkit.verify.results import CaseVerdict, RunOutcome, backend_label
 from patchkit.verify.sweep.search import KnownFault
-from patchkit.verify.sweep.symptoms import Kind
 from patchkit.verify.sweep.trials import Trial
 
 _NOT_PACKED = ("permuted", "transposed", "padded", "strided")
@@ -132,11 +131,11 @@ def ranked(findings: Iterable[SweepFinding]) -> list[SweepFinding]:
 
 def _cause(finding: SweepFinding) -> object:
     symptom, graph = finding.trial.symptom, finding.trial.graph
-    if _names_its_line(finding):
-        return symptom.words if symptom.kind is Kind.MEMORY_FAULT else symptom.site
+    if symptom.line:
+        return symptom.line
     names = frozenset(re.sub(rf"\.({'|'.join(_NOT_PACKED)})$", ".layout", name) for name in graph.unusual)
     layouts = frozenset(name for name in names if name.endswith(".layout"))
-    if layouts and symptom.words.startswith("a failure"):  # the backend's own words, for any op
+    if layouts and symptom.has_message:  # the same for any op
         return symptom.site
     return (
         finding.family if finding.family and layouts else finding.op,
@@ -146,20 +145,10 @@ def _cause(finding: SweepFinding) -> object:
     )
 
 
-def _names_its_line(finding: SweepFinding) -> bool:
-    """A device's errors all come out at one line of the host's code."""
-    symptom = finding.trial.symptom
-    if symptom.kind is Kind.MEMORY_FAULT:
-        return bool(symptom.site)
-    return (
-        symptom.kind is Kind.ABORT and symptom.words.startswith("an abort") and "error:" not in symptom.site
-    )
-
-
 def _distinct(group: Sequence[SweepFinding]) -> Iterator[SweepFinding]:
     for op in dict.fromkeys(finding.op for finding in group):
         same = [finding for finding in group if finding.op == op]
-        if _names_its_line(same[0]):
+        if same[0].trial.symptom.line:
             yield replace(same[0], graphs=sum(finding.graphs for finding in same))
         else:
             yield from same

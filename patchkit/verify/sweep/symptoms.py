@@ -30,6 +30,8 @@ class Symptom:
     site: str
     kind: Kind = field(compare=False)
     words: str = field(compare=False)
+    line: str = field(default="", compare=False)  # of the source, where that tells the cause
+    has_message: bool = field(default=False, compare=False)  # the backend failed, and said why
 
     @property
     def is_failure(self) -> bool:
@@ -43,7 +45,7 @@ def symptom_of(run: CaseRun) -> Symptom:
         return Symptom("refusal", Kind.REFUSAL, "a refusal")
     if run.faults:
         fault = run.faults[0]
-        return Symptom(f"{fault.kind} in {fault.line.file}", Kind.MEMORY_FAULT, str(fault))
+        return Symptom(f"{fault.kind} in {fault.line.file}", Kind.MEMORY_FAULT, str(fault), line=str(fault))
     if run.outcome is RunOutcome.WRONG and not _OF_MEMORY.match(run.detail):
         return Symptom("", Kind.WRONG_VALUES, "wrong values")
     abort = _ABORT.search(run.detail)
@@ -51,14 +53,15 @@ def symptom_of(run: CaseRun) -> Symptom:
         return Symptom(abort[1] if abort else "invalid", Kind.INVALID, "an invalid graph")
     if abort:
         message = error[0] if (error := _DEVICE_ERROR.search(run.detail)) else abort[2]
-        return Symptom(
-            f"{abort[1]} {error[0] if error else ''}", Kind.ABORT, f"an abort at {abort[1]} ({message})"
-        )
+        site, words = f"{abort[1]} {error[0] if error else ''}", f"an abort at {abort[1]} ({message})"
+        # A device's errors all come out at one line of the host's code.
+        return Symptom(site, Kind.ABORT, words, line="" if error else abort[1])
     if _OF_MEMORY.search(run.detail):
         words = "a write outside its output" if run.outcome is RunOutcome.WRONG else "a bad access to memory"
         return Symptom("", Kind.MEMORY_FAULT, words)
     message = run.detail.splitlines()[-1].strip()
-    return Symptom(re.sub(r"[\d_]+|\[.*\]", "", message), Kind.ABORT, f"a failure ({message[:120]})")
+    site = re.sub(r"[\d_]+|\[.*\]", "", message)
+    return Symptom(site, Kind.ABORT, f"a failure ({message[:120]})", has_message=True)
 
 
 def sweep_verdict(stock: Symptom, patched: Symptom) -> CaseVerdict:
