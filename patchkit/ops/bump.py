@@ -12,9 +12,8 @@ from typing import TYPE_CHECKING, Any
 from patchkit.branches.clone import Clone
 from patchkit.branches.upstream_history import Release
 from patchkit.core.carry.patches import carry
-from patchkit.core.carry.results import CarryOutcome, HunkResult, PatchResult
+from patchkit.core.carry.results import HunkResult, PatchResult
 from patchkit.core.errors import BadInput, Problem
-from patchkit.core.layout.rules import Layout
 from patchkit.core.model import Parked, Patch, Status
 from patchkit.core.planning.plan import Plan
 from patchkit.core.urls import without_logins
@@ -22,6 +21,7 @@ from patchkit.ops.common import resolution
 from patchkit.ops.common.arguments import StrPath
 from patchkit.ops.common.carrying import conflict_problem, hunk_json, tally
 from patchkit.ops.common.context import Context, require_apart
+from patchkit.ops.common.moved_tree import MovedTree, moved_tree
 from patchkit.ops.common.result import Result
 from patchkit.ops.common.sync import fingerprints
 from patchkit.ops.common.upstream_commits import upstream_commits
@@ -53,6 +53,7 @@ class BumpResult(Result):
     is_same_pin: bool
     tree_is_new: bool  # the tree holds the new upstream, or will once the result is written
     commits: Mapping[int, LogEntry]  # upstream's, by the id() of the hunk that each merged or broke
+    tree: MovedTree
     verification: BumpVerification | None = None
 
     @property
@@ -88,6 +89,8 @@ class BumpResult(Result):
                 for it in self.patches
             ],
             "hunks": [self._hunk_json(it.patch.name, hunk) for it in self.patches for hunk in it.hunks],
+            "entering": [*self.tree.entering],
+            "leaving": [*self.tree.leaving],
             "verify": self.verification and self.verification.to_json(),
             "problems": [],
         }
@@ -130,22 +133,23 @@ def bump(
         releases = Release(old, plan.upstream), Release(new, upstream)
         commits = upstream_commits(context, results, *releases, clone)
         goes_ahead = park or not any(result.is_stuck for result in results)
-        verification = None
+        verification, tree = None, MovedTree()
         if goes_ahead or verify:
             # A branch may move on before the patch is resolved.
             base = fetch(old, context.reporter.task, stays=True)[0] if old is registry.source else old
             carried = plan.patches | {
                 it.patch.name: _carried_or_parked(it, base, new, registry.folder) for it in results
             }
-            moved = context.check_layout(Plan(upstream, carried.values()).check())
-        if verify:
+            moved = Plan(upstream, carried.values()).check()
+            tree = moved_tree(context, moved, results)
+            goes_ahead = goes_ahead and not tree.problems
+        if verify and not tree.problems:
             from patchkit.ops.common.bump_verify import verify_bump
 
             if moves_tree:
                 _survey(context, context.in_tree(moved), force, dry_run=True)  # before the long part
             verification = verify_bump(context, moved, results)
             goes_ahead = goes_ahead and not verification.problems
-        context.reporter.warn(_moved_out_of_tree(registry.layout, results))
         if goes_ahead:
             sync_plan = _survey(context, context.in_tree(moved), force, dry_run) if moves_tree else None
             if not dry_run:
@@ -166,8 +170,13 @@ def bump(
         is_same_pin=pin is not None and (pin.spec(Path()), pin.subdir) == (new.spec(Path()), new.subdir),
         tree_is_new=moves_tree or is_tree,
         commits=commits,
+        tree=tree,
         verification=verification,
-        problems=[*_problems(results, written), *(verification.problems if verification else ())],
+        problems=[
+            *_problems(results, written),
+            *tree.problems,
+            *(verification.problems if verification else ()),
+        ],
     )
 
 
@@ -229,18 +238,6 @@ def _survey(context: Context, moved: Plan, force: bool, dry_run: bool) -> SyncPl
     after = SyncPlan(context.tree, moved.upstream, moved.changes(), context.registry.layout).check()
     resolution.require_clean(after, force, _KEEP_IT)
     return after
-
-
-def _moved_out_of_tree(layout: Layout, results: Sequence[PatchResult]) -> Iterator[Problem]:
-    """The hunk is carried, yet the build may no longer have it."""
-    hint = "if the tree needs that file, give it a [[layout]], and keep it out of `ours`"
-    for result in results:
-        name = result.patch.name
-        moved = {it.new_path: it.hunk for it in result.hunks if it.outcome is CarryOutcome.MOVED}
-        for path, hunk in moved.items():
-            if not layout.targets(path):
-                message = f"{name} now changes {path}, which the tree has no place for"
-                yield Problem(message, hunk.place, hint, kind="layout", patches=(name,))
 
 
 def _problems(results: Sequence[PatchResult], is_parked: bool) -> Iterator[Problem]:

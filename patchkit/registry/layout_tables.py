@@ -1,4 +1,4 @@
-"""Reading `[[layout]]`, `[[rewrite]]` and `ours`."""
+"""Reading `[[layout]]`, `[[rewrite]]`, `ours` and `unneeded`."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from patchkit.registry.tables import Document, Table
 def read_layout(config: Document, top_keys: Collection[str]) -> Layout:
     entries = [_entry(table, top_keys) for table in config.tables("layout")]
     rewrites = [_rewrite(table, top_keys) for table in config.tables("rewrite")]
-    return Layout(entries, rewrites, _patterns(config, "ours"))
+    return Layout(entries, rewrites, _patterns(config, "ours"), _patterns(config, "unneeded"), config.place())
 
 
 def _entry(table: Table, top_keys: Collection[str]) -> LayoutEntry:

@@ -25,7 +25,7 @@ FORMAT = 1
 CONFIG = "upstream.toml"
 KERNELS = "kernels"  # the folder of cases, unless the registry names another
 
-_CONFIG_KEYS = ("format", "name", "tree", "marker", "kernels", "ours")
+_CONFIG_KEYS = ("format", "name", "tree", "marker", "kernels", "ours", "unneeded")
 _SOURCE_KEYS: dict[Kind, tuple[str, ...]] = {
     "pypi": ("sha256",),
     "url": ("sha256",),

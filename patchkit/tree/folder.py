@@ -44,6 +44,10 @@ class Folder(Snapshot):
                         todo.append(f"{folder}{entry.name}/")
         return listing
 
+    @property
+    def links(self) -> list[str]:
+        return [path for path, is_link in self._is_link.items() if is_link]
+
     def paths_on_disk(self) -> list[str]:
         """Each file and folder. A symlink is left out, since it cannot change unless its folder does."""
         files = [path for path, is_link in self._is_link.items() if not is_link]

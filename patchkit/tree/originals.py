@@ -27,6 +27,8 @@ class InPlaceUpstream(Overlay):
     checkout, and else from the user's cache, which took a copy when patchkit first saw the tree.
     """
 
+    links = ()  # those that it has are not of patchkit's making, so they may lead anywhere
+
     def __init__(
         self,
         root: Path,

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from textwrap import shorten
 
-from patchkit.cli.render import bump_verify, terminal
+from patchkit.cli.render import bump_verify, moved_tree, terminal
 from patchkit.core.carry.results import CarryOutcome, ConflictRegion, HunkResult, PatchResult
 from patchkit.core.messages import count, printable
 from patchkit.ops.bump import BumpResult, patch_outcome
@@ -48,6 +48,7 @@ def text(result: BumpResult) -> str:
     return "\n\n".join(
         [
             *_sections(result),
+            *moved_tree.sections(result.tree),
             *verified,
             "\n".join([totals, *_next_steps(result)]),
         ]
@@ -62,6 +63,8 @@ def _next_steps(result: BumpResult) -> Iterator[str]:
     blocked = result.blocked
     if result.dry_run:
         yield terminal.DRY_RUN
+    elif result.tree.problems:
+        yield "Nothing was written, because the tree's rules do not fit the new upstream."
     elif result.verification and result.verification.problems:
         yield "Nothing was written, because the patches fail on the new upstream."
     elif not result.written:

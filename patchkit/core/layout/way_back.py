@@ -83,7 +83,7 @@ class WayBack:
         old = self.files[self.tree.source_of(old_path)] if old_path in self.tree else None
         base, data = old if old and is_rewritable(old) else File(b""), edited.data
         for rewrite in reversed(self.layout.rewrites_of(path)):
-            before = self.tree.text_before(rewrite, path, base)
+            before = self.layout.rewritten(path, base.data, until=rewrite)
             try:
                 data = unrewrite(rewrite, before, data, partial(self._text_before, rewrite, path))
             except NoWayBack as error:
@@ -97,12 +97,14 @@ class WayBack:
         return File(data, edited.mode)
 
     def _join_texts(self, rewrite: Rewrite, path: str) -> bytes:
-        return LF.join([*self.tree.texts_before(rewrite), self.tree.text_before(rewrite, path, self._known)])
+        return LF.join(
+            [*self.tree.texts_before(rewrite), self.layout.rewritten(path, self._known.data, rewrite)]
+        )
 
     def _side_effects(self, edits: Changes, changes: Changes) -> list[Problem]:
         """A file that is placed twice cannot change in one place alone."""
         wanted, made = Overlay(self.tree, edits), LaidOut(self.layout, Overlay(self.files, changes))
-        return made.collisions() or [
+        return made.problems() or [
             Problem(
                 f"the way back is ambiguous: {source} is placed at {' and '.join(targets)}, which now differ",
                 self._locate(targets[0], 0),

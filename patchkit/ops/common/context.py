@@ -11,6 +11,7 @@ from pathlib import Path
 from patchkit.core.errors import BadInput, Finding, Place, Problem
 from patchkit.core.files import Snapshot
 from patchkit.core.layout.laid_out import LaidOut
+from patchkit.core.layout.unmatched import unmatched_rules
 from patchkit.core.model import UNASSIGNED
 from patchkit.core.planning.options import options_of, with_options
 from patchkit.core.planning.plan import Plan
@@ -110,9 +111,8 @@ class Context:
         return SyncPlan(self.tree, self.upstream, plan.changes(), self.registry.layout)
 
     def layout_problems(self, plan: Plan) -> list[Problem]:
-        tree = LaidOut(self.registry.layout, plan.view())
-        parked = [patch for patch in plan.patches.values() if patch.parked]
-        return tree.collisions() + tree.unmatched(plan.upstream, parked)
+        layout = self.registry.layout
+        return LaidOut(layout, plan.view()).problems() + unmatched_rules(layout, plan)
 
     def check_layout(self, plan: Plan) -> Plan:
         if problems := self.layout_problems(plan):

@@ -1,0 +1,120 @@
+"""What the tree's sources include or call, and only upstream has. It is read from their text."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator
+from posixpath import basename, dirname, join, normpath
+from typing import NamedTuple
+
+from patchkit.core.layout.laid_out import LaidOut
+
+_COMPILED = (".c", ".cc", ".cpp", ".cxx", ".m", ".mm", ".cu", ".hip")
+_INCLUDED = (".h", ".hh", ".hpp", ".hxx", ".cuh", ".inc", ".inl", ".ipp", ".tpp", ".def")
+_OTHER = (".s", ".metal", ".cl", ".comp", ".glsl", ".wgsl")
+
+_COMMENT = re.compile(r"(?ms)^[ \t]*/\*.*?\*/")
+_DIRECTIVE = re.compile(r"[ \t]*#[ \t]*(\w+)[ \t]*(.*)")
+_NAME = re.compile(r'["<]([^">]+)[">]')
+_ONE_MACRO = re.compile(r"(?:defined[ \t(]*)?(\w+)[ \t)]*(?:&&[^|]*|/[/*].*)?\s*$")
+_DEFINE = re.compile(r"(?m)^[ \t]*#[ \t]*define[ \t]+(\w+)")
+_FUNCTION = re.compile(r"(?m)^(?=\w)([^;(){}=\n]*[ *&])?([\w:]+) ?\([^;{}]*\)\s*\{")
+_CALL = re.compile(r"(?<![\w.>:])([\w:]+)\(")
+
+
+class Need(NamedTuple):
+    missing: str  # in upstream
+    target: str  # the file in the tree that needs it
+    line: int
+    function: str  # "" for an include
+    macros: frozenset[str]  # the line counts only if a build defines all of these
+
+
+def is_source(path: str) -> bool:
+    return path.lower().endswith(_COMPILED + _INCLUDED + _OTHER)
+
+
+class Sources:
+    def __init__(self, tree: LaidOut, targets: Iterable[str], ours: Collection[str]) -> None:
+        """Only `targets` count as placed. `ours` are the user's own files in the tree."""
+        self._tree, self._targets = tree, sorted(targets)
+        self._placed = {*map(tree.source_of, self._targets)}
+        self._ours = ours
+        self._in_tree, self._in_upstream = _by_name([*self._targets, *ours]), _by_name(tree.files)
+        self._texts = {it: _code(tree[it].data) for it in self._targets if is_source(it)}
+        self._defined = {name for text in self._texts.values() for name in _DEFINE.findall(text)}
+
+    def mentions(self, word: str) -> bool:
+        return any(word in text and re.search(rf"\b{word}\b", text) for text in self._texts.values())
+
+    def needs(self, libraries: Iterable[str]) -> Iterator[Need]:
+        """`libraries` are the files of upstream in which to look for a function that the tree lacks."""
+        functions = self._functions_only_in(libraries)
+        for target, text in self._texts.items():
+            for number, line, macros in self._lines(text):
+                directive = _DIRECTIVE.match(line)
+                if directive and directive[1] in ("include", "import"):
+                    if (name := _NAME.match(directive[2])) and (missing := self._missing(target, name[1])):
+                        yield Need(missing, target, number, "", macros)
+                elif functions and line[:1].isspace():
+                    called = (it for it in _CALL.findall(line.partition("//")[0]) if it in functions)
+                    yield from (Need(functions[it], target, number, it, macros) for it in called)
+
+    def _lines(self, text: str) -> Iterator[tuple[int, str, frozenset[str]]]:
+        """Each with the macros of the #ifdefs around it, but for the compiler's and the tree's own."""
+        stack: list[str] = []
+        for number, line in enumerate(text.split("\n"), 1):
+            word, rest = found.groups() if (found := _DIRECTIVE.match(line)) else ("", "")
+            if word.startswith(("el", "endif")):
+                del stack[-1:]
+            if word.startswith(("el", "if")):
+                macro = found[1] if (found := _ONE_MACRO.match(rest)) and "ndef" not in word else "_"
+                stack.append("" if macro[0] in "_123456789" or macro in self._defined else macro)
+            if "0" not in stack:
+                yield number, line, frozenset(filter(None, stack))
+
+    def _missing(self, target: str, name: str) -> str:
+        """The file of upstream that this include means, unless the tree has it under that name."""
+        source, tree = self._tree.source_of(target), self._tree
+        in_tree = _found(self._in_tree, target, name)
+        if any(path in self._ours for path in in_tree):
+            return ""
+        meant = _found(self._in_upstream, source, name) or _found(self._in_upstream, source, f"{name}.in")
+        if not meant and not in_tree and tree.layout.rewrites:  # a rewrite renames no file
+            spelled = {*_NAME.findall(_code(tree.files[source].data))} - {name}
+            before = (it for it in spelled if _code(tree.layout.rewritten(target, os.fsencode(it))) == name)
+            meant = _found(self._in_upstream, source, min(before, default=name))
+        return "" if not meant or (in_tree and self._placed.intersection(meant)) else meant[0]
+
+    def _functions_only_in(self, libraries: Iterable[str]) -> dict[str, str]:
+        """The file that defines each, by its name in the tree."""
+        tree, found = self._tree, dict[str, str]()
+        caller = max(self._texts, key=lambda it: len(tree.layout.rewrites_of(it)), default="")
+        for path in sorted(it for it in libraries if it.endswith(_COMPILED) and it not in self._placed):
+            text = _code(tree.files[path].data)
+            names = [name for kind, name in _FUNCTION.findall(text) if "static" not in kind.split()]
+            if "main" not in names:
+                listed = tree.layout.rewritten(caller, os.fsencode(" ".join(names)))
+                found |= dict.fromkeys(_code(listed).split(), path)
+        defined = {name for text in self._texts.values() if found for _, name in _FUNCTION.findall(text)}
+        return {name: found[name] for name in found.keys() - defined - self._defined}
+
+
+def _code(data: bytes) -> str:
+    text = os.fsdecode(data.removeprefix(b"\xef\xbb\xbf"))
+    return _COMMENT.sub(lambda comment: "\n" * comment[0].count("\n"), text)
+
+
+def _by_name(paths: Iterable[str]) -> dict[str, list[str]]:
+    found = defaultdict(list)
+    for path in sorted(paths):
+        found[basename(path)].append(path)
+    return found
+
+
+def _found(by_name: dict[str, list[str]], includer: str, name: str) -> list[str]:
+    """The file beside the includer, or else each that some include path would give."""
+    paths, beside = by_name.get(basename(name), []), normpath(join(dirname(includer), name))
+    return [beside] if beside in paths else [it for it in paths if f"/{it}".endswith(f"/{normpath(name)}")]
