@@ -75,3 +75,43 @@ def random_series(rng, length=6):
         grown = amend(plan, Patch(name, name), difference(before, tree))
         plan = grown if grown.patches[name].hunks else plan
     return plan, tree
+
+
+def _block(rng):
+    name, field = rng.choice("abcdefgh"), rng.choice("xy")
+    return rng.choice(
+        [
+            f"typedef struct {{\n    int n;\n    int {field};\n}} {name};\n\n",
+            f"void {name}(void) {{\n    if ({field}) {{\n        return;\n    }}\n}}\n\n",
+            f"#ifdef {field}\n    sync();\n#endif\n",
+            f"    case {name}:\n        break;\n",
+            "}\n",
+            "\n",
+        ]
+    )
+
+
+def repetitive_file(rng):
+    """C in which most lines, and many blocks, occur more than once."""
+    data = "".join(_block(rng) for _ in range(rng.randint(1, 6))).encode()
+    return File(data.replace(b"\n", b"\r\n") if rng.random() < 0.1 else data)
+
+
+def shuffled(rng, file):
+    """With stretches of lines added, deleted, copied, moved or swapped, whoever wrote them."""
+    lines = split_lines(file.data)
+    for _ in range(rng.randint(1, 3)):
+        a, b, c, d = sorted(rng.randint(0, len(lines)) for _ in range(4))
+        match rng.choice(["add", "add", "add", "delete", "copy", "move", "move", "swap"]):
+            case "add":
+                lines[b:b] = split_lines(repetitive_file(rng).data)[: rng.randint(1, 12)]
+            case "delete":
+                del lines[b:c]
+            case "copy":
+                lines[d:d] = lines[b:c]
+            case "move":
+                lines[a:c] = lines[b:c] + lines[a:b]
+            case "swap":
+                lines[a:d] = lines[c:d] + lines[b:c] + lines[a:b]
+    data = b"".join(lines)
+    return File(data.rstrip() if rng.random() < 0.05 else data)

@@ -3,13 +3,16 @@
 import random
 from dataclasses import replace
 from functools import cache
+from itertools import permutations
 
 import pytest
-from random_edits import difference, edited, random_series
+from random_edits import difference, edited, random_series, repetitive_file, shuffled
 
 from patchkit.core.editing.amend import amend
+from patchkit.core.editing.incremental import IncrementalPlan
 from patchkit.core.editing.selection import move, name_of, select
 from patchkit.core.errors import Finding
+from patchkit.core.files import File
 from patchkit.core.model import Patch
 from patchkit.core.planning.plan import Plan
 from patchkit.registry.load import load_registry
@@ -46,6 +49,38 @@ def test_captured_edits_come_back_byte_for_byte():
         assert dict(as_saved(plan).view()) == tree
         stacked += any(len(patch.requires) > 1 for patch in plan.applied)
     assert stacked > len(SEEDS) / 10
+
+
+def shuffled_versions(seed):
+    rng = random.Random(seed)
+    files = [repetitive_file(rng)]
+    while len(files) < 8:
+        if (file := shuffled(rng, files[-1])) != files[-1]:
+            files.append(file)
+    return rng, [{"a.c": file} for file in files]
+
+
+def test_a_new_patch_can_make_any_text_of_any_other():
+    for seed in SEEDS:
+        rng, (upstream, *versions) = shuffled_versions(seed)
+        captured, imported = Plan(upstream, []), IncrementalPlan(Plan(upstream, []))
+        for number, tree in enumerate(versions):
+            patch = Patch(f"{rng.choice('amz')}{number}", "shuffle")
+            captured = amend(captured, patch, tree)
+            imported.amend(patch, tree, None, None)
+            assert dict(as_saved(captured).view()) == dict(as_saved(imported.whole()).view()) == tree, seed
+
+
+def test_a_move_past_the_lines_of_other_patches_requires_them():
+    """Alone, such a move changes nothing: upstream's lines keep their order."""
+    blocks = {name: f"struct {{\n    int x;\n    int y;\n}} {name};\n\n".encode() for name in "abcpq"}
+    upstream = {"a.h": File(b"".join(map(blocks.get, "abc")))}
+    plan = Plan(upstream, [])
+    for name, order in (("p", "abpc"), ("q", "abpqc")):
+        plan = amend(plan, Patch(name, name), {"a.h": File(b"".join(map(blocks.get, order)))})
+    for order in permutations("abpqc"):
+        tree = {"a.h": File(b"".join(map(blocks.get, order)))}
+        assert dict(as_saved(amend(plan, Patch("move", "move"), tree)).view()) == tree, order
 
 
 def test_the_order_of_patches_and_hunks_never_matters():

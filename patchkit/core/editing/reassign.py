@@ -5,13 +5,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import cached_property
 
 from patchkit.core import graph
 from patchkit.core.editing.rewrite import rewrite_hunks
-from patchkit.core.errors import Finding
+from patchkit.core.errors import Finding, Problem
 from patchkit.core.files import parent_folders
+from patchkit.core.linediff import trimmed
 from patchkit.core.model import Chmod, Content, Delete, Hunk, Patch, Rename
 from patchkit.core.planning.plan import Plan
 from patchkit.core.planning.view import FileOrigin, PlacedHunk, View, by_file
@@ -31,13 +33,12 @@ def reassign(
     Only the patches `changed` gained or lost some. The view of the patches `seen` must come out unchanged.
     """
     work = _Reassignment(plan, placed, changed, seen)
-    needs = [*work.certain_needs(), *(need for need in given if not plan.requires(*need[::-1]))]
+    needs = [*work.certain_needs, *(need for need in given if not plan.requires(*need[::-1]))]
     guessed: list[Dependency] = []
     trial = work.attempt(needs)
     while (missing := work.missing_needs(trial)) is not None:
         if set(missing) <= set(guessed):
-            message = "no choice of `requires` keeps the lines of these patches in their order"
-            raise Finding(trial.problems or message, hint="give the change to another patch, or to a new one")
+            raise Finding(trial.problems or work.disorder(trial))
         guessed += missing
         trial = work.attempt([*needs, *guessed])
     for need in guessed[:-1]:  # a later guess can make an earlier one needless
@@ -45,6 +46,12 @@ def reassign(
         if work.missing_needs(fewer) is None:
             trial, guessed = fewer, [other for other in guessed if other != need]
     return trial
+
+
+def with_needs(plan: Plan, needs: Iterable[Dependency]) -> Plan:
+    """The same tree, from patches that also have these `requires`. Their anchors change if they must."""
+    needs = [need for need in needs if not plan.requires(*need)]
+    return reassign(plan, plan.placed(), {name for name, _ in needs}, plan.patches, needs) if needs else plan
 
 
 class _Reassignment:
@@ -56,21 +63,21 @@ class _Reassignment:
         self.expected = View(plan.base, (item for item in placed if item.patch in self.seen))
         self.affected = graph.dependents(plan.patches, changed)
 
-    def certain_needs(self) -> list[Dependency]:
+    @cached_property
+    def certain_needs(self) -> dict[Dependency, PlacedHunk]:
         """A hunk needs the patches that wrote the lines it changes, made its file or freed its path."""
-        origins = {item.origin for item in self.placed if item.patch in self.affected}
         vacating = [
             item for item in self.placed if not item.change and isinstance(item.hunk, Delete | Rename)
         ]
         needs = (
             it
-            for origin in sorted(origins)
+            for origin in self._origins()
             for it in _needs_in(self.history[origin], vacating, self.affected)
         )
-        return [(name, other) for name, other in dict.fromkeys(needs) if name != other and other in self.seen]
+        return {(it.patch, other): it for it, other in needs if it.patch != other and other in self.seen}
 
     def attempt(self, needs: Sequence[Dependency]) -> Plan:
-        patches = _with_requires(self.plan, needs)
+        patches = _with_requires(self.plan, needs, self.certain_needs)
         self.affected = graph.dependents(patches, [*self.changed, *(name for name, _ in needs)])
         names = (name for name in self.affected if patches[name].is_applied)
         patches |= {name: self._rewritten(patches[name], graph.closure(patches, [name])) for name in names}
@@ -98,11 +105,14 @@ class _Reassignment:
         return replace(patch, hunks=tuple(hunks))
 
     def missing_needs(self, trial: Plan) -> list[Dependency] | None:
-        """None if the trial is right. Otherwise what to require next: nothing, if no more would help."""
+        """None if the trial is right. Otherwise what to require next: nothing, if no more would help.
+
+        At worst a new patch requires all others in its files. It then sees the very text that was edited.
+        """
         conflicts = trial.conflicts({item.origin for item in trial.placed(self.affected)})
         wrong = trial.placement_errors() or conflicts
         pairs = [(conflict.first.patch, conflict.second.patch) for conflict in conflicts]
-        origins = sorted({item.origin for item in self.placed if item.patch in self.affected})
+        origins = self._origins()
         if not wrong:
             view = trial.view(self.seen)
             origins = [origin for origin in origins if not self._comes_out_right(origin, view)]
@@ -114,6 +124,25 @@ class _Reassignment:
         )
         return self._directed(trial, pairs) or self._directed(trial, [*dict.fromkeys(neighbours)])[:1]
 
+    def disorder(self, trial: Plan) -> Iterator[Problem]:
+        """Where the trial is wrong."""
+        view, names = trial.view(self.seen), tuple(sorted(self.changed))
+        for origin in (it for it in self._origins() if not self._comes_out_right(it, view)):
+            path = self.expected.path_of(origin) or origin.path
+            line = self._first_difference(origin, view) + 1
+            message = (
+                f"no choice of `requires` for {', '.join(names)} keeps the order of lines at {path}:{line}"
+            )
+            hint = "give the change to a new patch"
+            yield Problem(message, self.plan.patches[names[0]].place, hint, kind="order", patches=names)
+
+    def _origins(self) -> list[FileOrigin]:
+        return sorted({item.origin for item in self.placed if item.patch in self.affected})
+
+    def _first_difference(self, origin: FileOrigin, view: View) -> int:
+        other = view.origin_at(self.expected.path_of(origin) or "")
+        return trimmed(self.expected.woven(origin).lines, view.woven(other).lines).start if other else 0
+
     def _comes_out_right(self, origin: FileOrigin, view: View) -> bool:
         path = self.expected.path_of(origin)
         return path is None or view.get(path) == self.expected.file(origin)
@@ -124,8 +153,7 @@ class _Reassignment:
         if other is None:
             return
         ours, theirs = self.expected.woven(origin), view.woven(other)
-        lines = zip(ours.lines, theirs.lines, strict=False)
-        first = next((number for number, (a, b) in enumerate(lines) if a != b), 0)
+        first = self._first_difference(origin, view)
         wanted = self.expected.writers(origin).get(ours.key(first))
         found = view.writers(other).get(theirs.key(first))
         if wanted and found:
@@ -138,7 +166,8 @@ class _Reassignment:
         for pair in pairs:
             below, above = sorted(pair, key=lambda name: (name in self.affected, last.get(name, 0)))
             related = above == below or trial.requires(above, below) or trial.requires(below, above)
-            are_there = all(name in self.seen and trial.patches[name].hunks for name in pair)
+            # A move past the lines of a patch out of sight changes nothing, and so has no hunks yet.
+            are_there = self.seen.issuperset(pair) and above in last and trial.patches[below].hunks
             if above in self.affected and not related and are_there and (above, below) not in needs:
                 needs.append((above, below))
         return needs
@@ -146,13 +175,13 @@ class _Reassignment:
 
 def _needs_in(
     history: Sequence[PlacedHunk], vacating: Sequence[PlacedHunk], names: Collection[str]
-) -> Iterator[Dependency]:
-    """What the hunks of the patches `names` build on, in one file."""
+) -> Iterator[tuple[PlacedHunk, str]]:
+    """The hunks of the patches `names` in one file, with each patch that they build on."""
     writers: dict[object, PlacedHunk] = {}
     for number, item in enumerate(history):
         if item.patch in names:
             below = _builds_on(item, history[:number], writers, vacating)
-            yield from ((item.patch, other.patch) for other in below)
+            yield from ((item, other.patch) for other in below)
         if item.change:
             writers.update(dict.fromkeys(item.change.added, item))
         elif isinstance(item.hunk, Content):
@@ -218,23 +247,26 @@ def _bypassing(patch: Patch, emptied: Collection[str], patches: Mapping[str, Pat
     return replace(patch, requires=bypassed(patch, "requires"), after=bypassed(patch, "after"))
 
 
-def _with_requires(plan: Plan, needs: Sequence[Dependency]) -> dict[str, Patch]:
+def _with_requires(
+    plan: Plan, needs: Sequence[Dependency], causes: Mapping[Dependency, PlacedHunk]
+) -> dict[str, Patch]:
     patches = dict(plan.patches)
     for name, other in needs:
-        if name in graph.closure(patches, [other]):
-            raise Finding(
-                f"{name} would have to require {other}, which itself requires {name}",
-                patches[other].place_of("requires"),
-                f"the change builds on lines of {other}: give it to {other}, or to a new patch",
-            )
         if name in graph.closure(patches, [other], graph.predecessors):
-            raise Finding(
-                f"{name} would have to require {other}, which `after` puts behind {name}",
-                patches[other].place_of("after"),
-                f"give the change to {other} or to a new patch, or delete that `after`",
-            )
+            raise _cycle(patches, name, other, causes.get((name, other)))
         if other not in graph.closure(patches, [name]):
             implied = graph.closure(patches, [other]).difference(plan.patches[name].requires)
             requires = (*(below for below in patches[name].requires if below not in implied), other)
             patches[name] = replace(patches[name], requires=requires)
     return patches
+
+
+def _cycle(patches: Mapping[str, Patch], name: str, other: str, cause: PlacedHunk | None) -> Finding:
+    message = f"{name} would have to require {other}"
+    if cause:
+        message = f"for its change in {cause.where}, {message}"
+    if name in graph.closure(patches, [other]):
+        hint = f"the change builds on lines of {other}: give it to {other}, or to a new patch"
+        return Finding(f"{message}, which itself requires {name}", patches[other].place_of("requires"), hint)
+    hint = f"give the change to {other} or to a new patch, or delete that `after`"
+    return Finding(f"{message}, which `after` puts behind {name}", patches[other].place_of("after"), hint)

@@ -21,14 +21,13 @@ class Conflict(NamedTuple):
 
     def problem(self) -> Problem:
         first, second = self.first, self.second
-        where = second.hunk.file + (f":{second.splice.start + 1}" if second.splice else "")
         other = f" ({first.hunk.place})" if first.hunk.place else ""
         if first.patch == second.patch:
             who, hint = f"two hunks of {first.patch}{other}", "make them one hunk"
         else:
             who = f"{second.patch} and {first.patch}{other}"
             hint = "keep the change in one patch, or make one require the other and anchor on its text"
-        message = f"conflict in {where}: {who} {self.cause}"
+        message = f"conflict in {second.where}: {who} {self.cause}"
         return Problem(message, second.hunk.place, hint, kind="conflict", patches=(second.patch, first.patch))
 
 

@@ -43,6 +43,11 @@ class PlacedHunk:
         return self.creates or isinstance(self.hunk, Rename)
 
     @property
+    def where(self) -> str:
+        """Its file and, for an edit, its line there."""
+        return self.hunk.file + (f":{self.splice.start + 1}" if self.splice else "")
+
+    @property
     def inserted(self) -> Key:
         """The key of the first line of a hunk that only adds lines, and () for any other."""
         change = self.change
