@@ -38,8 +38,10 @@ class Flat(Workspace):
         super().__init__(root, files)
         self.rules()
 
-    def rules(self, layout=LAYOUT, rewrite=PREFIX, ours=("/CMakeLists.txt", "own-*.c"), source="upstream"):
-        tables = {"ours": [*ours], "layout": layout, "rewrite": rewrite}
+    def rules(
+        self, layout=LAYOUT, rewrite=PREFIX, ours=("/CMakeLists.*", "own-*.c"), source="upstream", unneeded=()
+    ):
+        tables = {"ours": [*ours], "unneeded": [*unneeded], "layout": layout, "rewrite": rewrite}
         tables["source"] = source and {"path": f"../../{source}"}
         self.configure(tomlkit.dumps({key: value for key, value in tables.items() if value}))
 

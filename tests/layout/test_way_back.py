@@ -2,13 +2,13 @@
 
 import random
 import shutil
-from collections import Counter
+import tracemalloc
 
 import pytest
 from flat import FILES, LAYOUT, PATCHED, Flat, flat_tree
 from support import commit_all, git, write_files
 
-from patchkit.core.errors import Finding, Place
+from patchkit.core.errors import Place
 from patchkit.core.files import File, Overlay, split_lines
 from patchkit.core.layout.laid_out import LaidOut
 from patchkit.core.layout.rules import Layout, LayoutEntry, Rewrite
@@ -78,16 +78,20 @@ def test_a_name_without_its_prefix_is_refused(flat, way):
     assert {"capture": "tree/lib.c:4: ", "import": "fix.diff:10: "}[way] in error
 
 
-@pytest.mark.parametrize(
-    ("path", "message"),
-    [("new.c", "this new file could be core/src/new.c or app/new.c"), ("notes.txt", "no [[layout]] places")],
-)
-def test_a_new_file_needs_one_place_upstream(flat, way, path, message):
+def test_a_new_file_needs_a_place_upstream(flat, way):
     editor = Editor(flat, way)
-    write_files(flat.tree, {path: "new\n"})
-    assert message in editor.refused()
-    flat.rules(layout=[*LAYOUT, {"from": f"app/{path}", "to": "."}])
-    assert editor.taken()[f"app/{path}"] == "new\n"
+    write_files(flat.tree, {"notes.txt": "new\n"})
+    assert "no [[layout]] places" in editor.refused()
+    flat.rules(layout=[*LAYOUT, {"from": "app/notes.txt", "to": "."}])
+    assert editor.taken()["app/notes.txt"] == "new\n"
+
+
+@pytest.mark.parametrize("folder", ["app", "core/src"])
+def test_a_new_file_goes_where_most_of_its_kind_are(flat, way, folder):
+    write_files(flat.upstream, {f"{folder}/more.c": "more\n"})
+    editor = Editor(flat, way)
+    write_files(flat.tree, {"new.c": "new\n"})
+    assert editor.taken()[f"{folder}/new.c"] == "new\n"
 
 
 def test_a_file_that_is_placed_twice(flat, way):
@@ -107,10 +111,12 @@ RENAMED = {"a.c": "old_a();\n\nnew_b();\n\nold_c();\nnew_c();\n\nAPI int f;\n", 
     [
         ("new_a();", "new_a(new_b, new_d);", "old_a(new_b, old_d);"),
         ("new_b();", "new_b(1);", "new_b(1);\n\nold_c();\nnew_c();\n\nAPI"),
-        ("new_b();", "new_e();", "ambiguous: 'new_e' could come from 'new_e' or from 'old_e'"),
-        ("new_b();", "new_c(1);", "ambiguous: 'new_c' could come from"),
-        ("new_c();\nnew_c();", "new_c();", "ambiguous: the rewrite of 'old_' makes different lines alike"),
-        ("int f;", "long f;", "ambiguous: a rewrite removes 'API ' here"),
+        ("new_b();", "new_e();", "\n\nold_e();\n"),
+        ("new_b();", "new_c(1);", "\n\nnew_c(1);\n"),
+        ("new_c();\nnew_c();", "new_c();", "\n\nold_c();\n\nAPI"),
+        ("int f;", "long f;", "\nAPI long f;\n"),
+        ("int f;", "int g;\nint f(void);", "API int"),
+        ("new_a();", "new_" * 20, "old_" * 20),
     ],
 )
 def test_rewrites_that_lose_something(tmp_path, way, old, new, outcome):
@@ -118,16 +124,16 @@ def test_rewrites_that_lose_something(tmp_path, way, old, new, outcome):
     work.rules([], [{"old": "old_", "new": "new_"}, {"old": "API ", "new": ""}])
     editor = Editor(work, way)
     work.replace(old, new, "a.c")
-    assert outcome in (editor.refused() if "ambiguous" in outcome else editor.taken()["a.c"])
+    assert outcome in editor.taken()["a.c"]
 
 
 @pytest.mark.parametrize("is_shared", [False, True])
-def test_a_new_name_goes_back_if_only_one_rewrite_makes_its_prefix(tmp_path, way, is_shared):
+def test_a_new_name_goes_back_by_the_last_rewrite_that_makes_its_prefix(tmp_path, way, is_shared):
     work = Flat(tmp_path, {"a.c": "one_a();\ntwo_b();\n"})
     work.rules([], [{"old": "one_", "new": "x_"}, {"old": "two_", "new": "x_" if is_shared else "y_"}])
     editor = Editor(work, way)
     work.replace("x_a();", "x_a(x_new);", "a.c")
-    assert "ambiguous" in editor.refused() if is_shared else "one_a(one_new)" in editor.taken()["a.c"]
+    assert f"one_a({'two' if is_shared else 'one'}_new)" in editor.taken()["a.c"]
 
 
 def test_a_script_runs_on_the_laid_out_tree(flat):
@@ -206,16 +212,26 @@ def test_prefixes_always_give_back_the_very_edit():
         assert way_back(layout, before, after) == after, seed
 
 
-def test_any_rewrites_give_back_the_tree_or_refuse():
-    outcomes = Counter()
+def test_any_rewrites_give_back_the_tree():
     for seed in range(700):
         layout, before, after = random_case(random.Random(seed), PREFIXES + LOSSY)
-        try:
-            found = way_back(layout, before, after)
-        except Finding as finding:
-            outcomes[finding.problems[0].kind] += 1
-            continue
+        # A removal goes first. Behind another rewrite it may take half of what that one wrote.
+        layout = Layout(ENTRIES, sorted(layout.rewrites, key=lambda it: bool(it.new)))
+        found = way_back(layout, before, after)
         assert dict(LaidOut(layout, found)) == dict(LaidOut(layout, after)), seed
         assert all(found[path] == file for path, file in before.items() if after[path] == file), seed
-        outcomes["exact" if found == after else "other"] += 1
-    assert outcomes["exact"] > 350 and outcomes["ambiguous"] > 50
+
+
+def test_memory_follows_the_edited_files(tmp_path):
+    text = "".join(f"int old{n}_name;\n" for n in range(10)) + "// filler\n" * 10_000
+    work = Flat(tmp_path, {f"{n}.c": text for n in range(100)} | {"edited.c": "int old0_x;\n"})
+    work.rules([], [{"old": f"old{n}_", "new": f"new{n}_"} for n in range(10)])
+    work("apply")
+    work.replace("x;", "x, " + ", ".join(f"new{n}_y" for n in range(10)) + ";", "edited.c")
+    tracemalloc.start()
+    try:
+        work("capture", "fix", "-m", "Fix")
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert "old9_y" in work("diff").out and peak < 100 * len(text) / 2

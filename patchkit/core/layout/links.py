@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Mapping
 
 from patchkit.core.files import STATE_FOLDER, Mode, Overlay, Snapshot
@@ -16,7 +15,9 @@ def links_in(files: Snapshot) -> dict[str, str]:
         below = {path: text for path, text in links_in(files.base).items() if path not in files.changes}
         return below | links_in({path: file for path, file in files.changes.items() if file})
     found = ((path, files[path]) for path in getattr(files, "links", files))
-    return {path: os.fsdecode(file.data) for path, file in found if file.mode is Mode.SYMLINK}
+    return {
+        path: file.data.decode(errors="surrogateescape") for path, file in found if file.mode is Mode.SYMLINK
+    }
 
 
 def follow(path: str, links: Mapping[str, str]) -> str | None:
@@ -34,7 +35,7 @@ def follow(path: str, links: Mapping[str, str]) -> str | None:
                 return None
             if (hops := hops + 1) > _MOST_HOPS:
                 return path
-            left[:0] = text.replace(os.sep, "/").split("/")
+            left[:0] = text.replace("\\", "/").split("/")
         elif part not in ("", "."):
             done.append(part)
     return "/".join(done)

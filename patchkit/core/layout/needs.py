@@ -1,8 +1,7 @@
-"""What the tree's sources include or call, and only upstream has. It is read from their text."""
+"""What the tree's sources include or use, and only upstream has. It is read from their text."""
 
 from __future__ import annotations
 
-import os
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
@@ -17,11 +16,14 @@ _OTHER = (".s", ".metal", ".cl", ".comp", ".glsl", ".wgsl")
 
 _COMMENT = re.compile(r"(?ms)^[ \t]*/\*.*?\*/")
 _DIRECTIVE = re.compile(r"[ \t]*#[ \t]*(\w+)[ \t]*(.*)")
-_NAME = re.compile(r'["<]([^">]+)[">]')
+_NAME = re.compile(r'["<]([^">\n]+)[">]')
 _ONE_MACRO = re.compile(r"(?:defined[ \t(]*)?(\w+)[ \t)]*(?:&&[^|]*|/[/*].*)?\s*$")
 _DEFINE = re.compile(r"(?m)^[ \t]*#[ \t]*define[ \t]+(\w+)")
-_FUNCTION = re.compile(r"(?m)^(?=\w)([^;(){}=\n]*[ *&])?([\w:]+) ?\([^;{}]*\)\s*\{")
-_CALL = re.compile(r"(?<![\w.>:])([\w:]+)\(")
+_FUNCTION = re.compile(
+    r'(?m)^(?=\w)([\w:<>,*&" \t]*[ *&])?([A-Za-z][\w:]*) ?\((?:[^;{}()]|\([^;{}()]*\))*\)\s*\{'
+)
+# A call, or a name such as a table of functions has. One with no underscore is too likely a variable's.
+_USE = re.compile(r"(?<![\w.>:])([\w:]+(?=\()|[^\W_]+_\w+(?=[,;) ]))")
 
 
 class Need(NamedTuple):
@@ -36,7 +38,7 @@ def is_source(path: str) -> bool:
     return path.lower().endswith(_COMPILED + _INCLUDED + _OTHER)
 
 
-class Sources:
+class PlacedSources:
     def __init__(self, tree: LaidOut, targets: Iterable[str], ours: Collection[str]) -> None:
         """Only `targets` count as placed. `ours` are the user's own files in the tree."""
         self._tree, self._targets = tree, sorted(targets)
@@ -59,8 +61,8 @@ class Sources:
                     if (name := _NAME.match(directive[2])) and (missing := self._missing(target, name[1])):
                         yield Need(missing, target, number, "", macros)
                 elif functions and line[:1].isspace():
-                    called = (it for it in _CALL.findall(line.partition("//")[0]) if it in functions)
-                    yield from (Need(functions[it], target, number, it, macros) for it in called)
+                    used = (it for it in _USE.findall(line.partition("//")[0]) if it in functions)
+                    yield from (Need(functions[it], target, number, it, macros) for it in used)
 
     def _lines(self, text: str) -> Iterator[tuple[int, str, frozenset[str]]]:
         """Each with the macros of the #ifdefs around it, but for the compiler's and the tree's own."""
@@ -83,10 +85,13 @@ class Sources:
             return ""
         meant = _found(self._in_upstream, source, name) or _found(self._in_upstream, source, f"{name}.in")
         if not meant and not in_tree and tree.layout.rewrites:  # a rewrite renames no file
-            spelled = {*_NAME.findall(_code(tree.files[source].data))} - {name}
-            before = (it for it in spelled if _code(tree.layout.rewritten(target, os.fsencode(it))) == name)
+            spelled = _NAME.findall(_code(tree.files[source].data))
+            before = (it for it in spelled if self._rewritten(target, it) == name)
             meant = _found(self._in_upstream, source, min(before, default=name))
         return "" if not meant or (in_tree and self._placed.intersection(meant)) else meant[0]
+
+    def _rewritten(self, target: str, text: str) -> str:
+        return _code(self._tree.layout.rewritten(target, text.encode()))
 
     def _functions_only_in(self, libraries: Iterable[str]) -> dict[str, str]:
         """The file that defines each, by its name in the tree."""
@@ -96,14 +101,13 @@ class Sources:
             text = _code(tree.files[path].data)
             names = [name for kind, name in _FUNCTION.findall(text) if "static" not in kind.split()]
             if "main" not in names:
-                listed = tree.layout.rewritten(caller, os.fsencode(" ".join(names)))
-                found |= dict.fromkeys(_code(listed).split(), path)
+                found |= dict.fromkeys(self._rewritten(caller, " ".join(names)).split(), path)
         defined = {name for text in self._texts.values() if found for _, name in _FUNCTION.findall(text)}
         return {name: found[name] for name in found.keys() - defined - self._defined}
 
 
 def _code(data: bytes) -> str:
-    text = os.fsdecode(data.removeprefix(b"\xef\xbb\xbf"))
+    text = data.decode("utf-8-sig", "replace")
     return _COMMENT.sub(lambda comment: "\n" * comment[0].count("\n"), text)
 
 

@@ -128,6 +128,10 @@ class Layout:
     def is_unneeded(self, source: str) -> bool:
         return _matches(self.unneeded, source)
 
+    def lacks(self, source: str) -> bool:
+        """Whether the tree has no place for it, and `unneeded` does not say that this is meant."""
+        return not self.targets(source) and not self.is_unneeded(source)
+
     def _targets(self, source: str) -> list[str]:
         found = [target for entry in self._placing if (target := entry.target(source))]
         return found and [target for target in dict.fromkeys(found) if not self.is_ours(target)]

@@ -7,9 +7,10 @@ from functools import cache, cached_property
 from posixpath import dirname, splitext
 
 from patchkit.core.errors import Place, Problem
+from patchkit.core.ignore import matched_by
 from patchkit.core.layout.absent import PLACE_IT, absence_problems
 from patchkit.core.layout.laid_out import LaidOut, is_rewritable
-from patchkit.core.layout.needs import Need, Sources, is_source
+from patchkit.core.layout.needs import Need, PlacedSources, is_source
 from patchkit.core.layout.rules import Layout, Rewrite
 from patchkit.core.layout.unmatched import unmatched_ours, unmatched_patterns
 from patchkit.core.messages import count, printable
@@ -40,12 +41,9 @@ class TreeChange:
     def warnings(self) -> Iterator[Problem]:
         yield from (self._lacks(need) for need, is_compiled in self._needs if not is_compiled)
         new = (it for it in self._added if is_source(it) and dirname(it) in self._folders)
-        if paths := sorted(filter(self._is_left_out, new)):
+        if paths := sorted(filter(self._layout.lacks, new)):
             message = f"nothing places {count(len(paths), 'new source file')} beside those of the tree"
             yield Problem(message, self._layout.place, PLACE_IT, "\n".join(paths), "layout")
-
-    def _is_left_out(self, source: str) -> bool:
-        return not self._layout.targets(source) and not self._layout.is_unneeded(source)
 
     @cached_property
     def _folders(self) -> set[str]:
@@ -75,7 +73,7 @@ class TreeChange:
         layout = self._layout
         for new, old in sorted(self._renames.items()):
             message = f"upstream renamed {old} to {new}"
-            if layout.targets(old) and self._is_left_out(new):
+            if layout.targets(old) and layout.lacks(new):
                 yield Problem(f"{message}, which nothing places", layout.place, PLACE_IT, kind="layout")
             elif layout.targets(new) and not layout.targets(old):
                 message += ", which enters the tree though `ours` kept it out before"
@@ -102,8 +100,8 @@ class TreeChange:
         """The first new need of each file, and whether a build of the old tree may compile that line."""
         if self._layout.is_plain:
             return []
-        before = Sources(self._before, self._held, self._ours)
-        after = Sources(self._after, self._after, self._ours)
+        before = PlacedSources(self._before, self._held, self._ours)
+        after = PlacedSources(self._after, self._after, self._ours)
         near = {it for it in self._after.files if it in self._added or dirname(it) in self._folders}
         old = [*before.needs(near - self._added)]
         # The old tree could not be built with these, so no build of it defines them.
@@ -121,7 +119,7 @@ class TreeChange:
         return [*found.values()]
 
     def _lacks(self, need: Need) -> Problem:
-        what = f"calls {need.function} of" if need.function else "includes"
+        what = f"uses {need.function} of" if need.function else "includes"
         when = f" under {' and '.join(sorted(need.macros))}" if need.macros else ""
         targets = self._layout.targets(need.missing)
         fault = f"that name does not find at {targets[0]}" if targets else "nothing places"
@@ -130,7 +128,8 @@ class TreeChange:
 
 
 def _passed_over(tree: LaidOut, rewrite: Rewrite) -> set[str]:
-    """The files with `old` of which `files` says nothing."""
-    named = rewrite._replace(files=tuple(it.removeprefix("!") for it in rewrite.files))
-    files = ((it, tree[it]) for it in tree if not named.takes(it))
+    """The files with `old` of which no rewrite of that text says anything."""
+    alike = (it for it in tree.layout.rewrites if it.old == rewrite.old)
+    named = matched_by(tuple(pattern.removeprefix("!") for it in alike for pattern in it.files or ["*"]))
+    files = ((it, tree[it]) for it in tree if it not in named)
     return {target for target, file in files if is_rewritable(file) and rewrite.is_in(file.data)}

@@ -2,20 +2,20 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
-from functools import cache, partial
-from posixpath import dirname
+from functools import cached_property, partial
+from itertools import chain
+from posixpath import dirname, splitext
 
 from patchkit.core.errors import Finding, Place, Problem
 from patchkit.core.files import Changes, File, Overlay, Snapshot, all_folders, parent_folders, split_lines
 from patchkit.core.layout.laid_out import LaidOut, is_rewritable
 from patchkit.core.layout.rules import Layout, Rewrite
-from patchkit.core.layout.unrewrite import NoWayBack, unrewrite
+from patchkit.core.layout.unrewrite import NoWayBack, unrewrite, words_with
 from patchkit.core.messages import printable
 from patchkit.core.planning.anchors import LF
 from patchkit.core.renames import find_renames
-
-_BY_HAND = "write this change as a hunk, or `patchkit import` it as a diff against upstream"
 
 
 class WayBack:
@@ -34,7 +34,6 @@ class WayBack:
         self._locate = locate
         self.layout, self.files, self.tree = layout, files, LaidOut(layout, files)
         self._known = File(LF.join(known))
-        self._text_before = cache(self._join_texts)
 
     def changes(self, edits: Changes, renames: Mapping[str, str] | None = None) -> dict[str, File | None]:
         """The changes that come out as exactly these edits."""
@@ -67,46 +66,70 @@ class WayBack:
             if it not in froms & folders
             and not any(top in self.files for top in froms & {*parent_folders(it)})
         ]
-        named = [it for it in sources if it in froms]
-        sources = named or [it for it in sources if dirname(it) in folders] or sources
-        if len(sources) == 1:
-            return sources[0]
-        hint = "give it a [[layout]] of its own, whose `from` is its path upstream; or name it in `ours`"
         if not sources:
+            hint = "give it a [[layout]] of its own, whose `from` is its path upstream; or name it in `ours`"
             raise _refusal("no [[layout]] places a file here", place, hint)
-        message = f"the way back is ambiguous: this new file could be {' or '.join(sources)}"
-        raise _refusal(message, place, hint, kind="ambiguous")
+
+        def likelihood(source: str) -> tuple[int, ...]:
+            is_free = source not in folders and not any(it in self.files for it in parent_folders(source))
+            folder, extension = dirname(source), splitext(source)[1]
+            alike = sum(dirname(it) == folder and it.endswith(extension) for it in self.files)
+            return is_free, -len(self.layout.targets(source)), source in froms, folder in folders, alike
+
+        return max(sources, key=likelihood) if sources[1:] else sources[0]
 
     def _file(self, path: str, edited: File, old_path: str) -> File:
         if not is_rewritable(edited):
             return edited
         old = self.files[self.tree.source_of(old_path)] if old_path in self.tree else None
-        base, data = old if old and is_rewritable(old) else File(b""), edited.data
-        for rewrite in reversed(self.layout.rewrites_of(path)):
-            before = self.layout.rewritten(path, base.data, until=rewrite)
+        try:
+            data = self._text(path, old.data if old and is_rewritable(old) else b"", edited.data)
+        except Finding as refusal:
+            # An edit may make a match across its edge. Then the lines around it cannot stay as they were.
             try:
-                data = unrewrite(rewrite, before, data, partial(self._text_before, rewrite, path))
-            except NoWayBack as error:
-                quoted = printable(b"".join(split_lines(data)[error.line - 1 : error.line])).rstrip()
-                place = self._locate(path, error.line)
-                if not error.is_ambiguous:
-                    hint = "write it as the rest of the tree does"
-                    raise _refusal(error.message, place, hint, quoted) from None
-                message = f"the way back is ambiguous: {error.message}"
-                raise _refusal(message, place, _BY_HAND, quoted, "ambiguous") from None
+                data = self._text(path, b"", edited.data)
+            except Finding:
+                raise refusal from None
         return File(data, edited.mode)
 
-    def _join_texts(self, rewrite: Rewrite, path: str) -> bytes:
-        return LF.join(
-            [*self.tree.texts_before(rewrite), self.layout.rewritten(path, self._known.data, rewrite)]
-        )
+    def _text(self, path: str, base: bytes, data: bytes) -> bytes:
+        rewrites = self.layout.rewrites_of(path)
+        for number, rewrite in reversed([*enumerate(rewrites, 1)]):
+            before = self.layout.rewritten(path, base, until=rewrite)
+            try:
+                data = unrewrite(rewrites[:number], before, data, partial(self._is_upstreams, rewrite))
+            except NoWayBack as error:
+                was, new = (repr(printable(it)) for it in rewrite[:2])
+                raise _refusal(
+                    f"the tree cannot hold {was} here, since it is rewritten to {new}",
+                    self._locate(path, error.line),
+                    "write it as the rest of the tree does",
+                    printable(b"".join(split_lines(data)[error.line - 1 : error.line])).rstrip(),
+                ) from None
+        return data
+
+    def _is_upstreams(self, rewrite: Rewrite, word: bytes) -> bool:
+        return word in self._words[rewrite]
+
+    @cached_property
+    def _words(self) -> dict[Rewrite, set[bytes]]:
+        """The words that have a rewrite's `new` before its turn. Few do, and no file is kept."""
+        found: dict[Rewrite, set[bytes]] = defaultdict(set)
+        files = ((self.layout.rewrites_of(it), self.tree.files[self.tree.source_of(it)]) for it in self.tree)
+        for rewrites, file in chain(files, [(self.layout.rewrites, self._known)]):
+            data = file.data
+            for rewrite in rewrites if is_rewritable(file) else ():
+                spans = words_with(rewrite.spelled_for(data).new, data)
+                found[rewrite].update(data[start:end] for start, end in spans)
+                data = rewrite.apply(data)
+        return found
 
     def _side_effects(self, edits: Changes, changes: Changes) -> list[Problem]:
         """A file that is placed twice cannot change in one place alone."""
         wanted, made = Overlay(self.tree, edits), LaidOut(self.layout, Overlay(self.files, changes))
         return made.problems() or [
             Problem(
-                f"the way back is ambiguous: {source} is placed at {' and '.join(targets)}, which now differ",
+                f"{source} is placed at {' and '.join(targets)}, which now differ",
                 self._locate(targets[0], 0),
                 "make the same edit in each",
                 kind="ambiguous",
@@ -116,5 +139,5 @@ class WayBack:
         ]
 
 
-def _refusal(message: str, place: Place, hint: str, detail: str = "", kind: str = "layout") -> Finding:
-    return Finding([Problem(message, place, hint, detail, kind)])
+def _refusal(message: str, place: Place, hint: str, detail: str = "") -> Finding:
+    return Finding([Problem(message, place, hint, detail, "layout")])

@@ -48,6 +48,6 @@ def _hunks_that_leave(layout: Layout, results: Sequence[PatchResult]) -> Iterato
         name = result.patch.name
         hunks = (it for it in result.hunks if it.new_path and it.outcome is not CarryOutcome.MERGED)
         for path, hunk in {it.new_path: it.hunk for it in hunks if layout.targets(it.hunk.file)}.items():
-            if not layout.targets(path) and not layout.is_unneeded(path):
+            if layout.lacks(path):
                 message = f"{name} now changes {path}, which the tree has no place for"
                 yield Problem(message, hunk.place, PLACE_IT, kind="not-in-tree", patches=(name,))
