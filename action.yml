@@ -1,5 +1,5 @@
 name: patchkit check
-description: Fails, with annotations, if a hunk does not fit, conflicts, or belongs to no patch.
+description: Fails, with annotations, if a patch is parked, or a hunk does not fit, conflicts, or belongs to no patch.
 
 inputs:
   registry:
@@ -9,7 +9,10 @@ inputs:
     description: Whether the committed tree must be up to date too.
     default: "false"
   strict:
-    description: Whether warnings fail too, such as a parked patch.
+    description: Whether warnings fail too.
+    default: "false"
+  allow-parked:
+    description: Whether a parked patch is only a warning.
     default: "false"
 
 runs:
@@ -30,18 +33,16 @@ runs:
         REGISTRIES: ${{ inputs.registry }}
         APPLIED: ${{ inputs.applied }}
         STRICT: ${{ inputs.strict }}
+        ALLOW_PARKED: ${{ inputs.allow-parked }}
       run: |
         check=(check)
-        case "$APPLIED" in
-          true) check+=(--applied) ;;
-          false) ;;
-          *) echo "::error::applied must be true or false"; exit 2 ;;
-        esac
-        case "${STRICT:-false}" in
-          true) check+=(--strict) ;;
-          false) ;;
-          *) echo "::error::strict must be true or false"; exit 2 ;;
-        esac
+        for flag in "applied=$APPLIED" "strict=${STRICT:-false}" "allow-parked=${ALLOW_PARKED:-false}"; do
+          case "${flag#*=}" in
+            true) check+=("--${flag%%=*}") ;;
+            false) ;;
+            *) echo "::error::${flag%%=*} must be true or false"; exit 2 ;;
+          esac
+        done
         status=0
         [[ "$REGISTRIES" = *[![:space:]]* ]] || REGISTRIES=""  # or blank lines alone would check nothing
         while IFS= read -r registry; do

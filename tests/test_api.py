@@ -201,7 +201,7 @@ def test_the_notes_of_apply_go_to_the_callback(work):
     seen = []
     assert patchkit.open(work.registry, progress=seen.append).apply().to_json()["untracked"] == ["mine"]
     assert [it.message for it in seen] == [
-        "note: triple is parked, so it is not applied",
+        "warning: triple is parked, so it is not applied",
         "note: left 1 file added by hand, such as mine",
     ]
 

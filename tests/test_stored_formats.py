@@ -15,7 +15,7 @@ def stored(tmp_path):
 @pytest.mark.parametrize(("registry", "tree"), [("sourced", "tree"), ("own", "own")])
 def test_a_format_1_tree_is_up_to_date_and_reverts(stored, registry, tree):
     before = read_files(stored / tree)
-    for command in (["check", "--applied"], ["apply"]):
+    for command in (["check", "--applied", "--allow-parked"], ["apply"]):
         invoke("-r", f"patches/{registry}", *command, cwd=stored)
     assert read_files(stored / tree) == before
     invoke("-r", f"patches/{registry}", "revert", cwd=stored)

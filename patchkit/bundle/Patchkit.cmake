@@ -57,8 +57,17 @@ function(patchkit_apply)
   string(REGEX MATCHALL "(note|warning): [^\n]*" notes "${err}")
   foreach(line IN LISTS notes summary)
     string(STRIP "${line}" line)
-    message(STATUS "patchkit: ${line}")
+    if(line MATCHES "^warning: (.*)")
+      message(WARNING " patchkit: ${CMAKE_MATCH_1}")
+    else()
+      message(STATUS "patchkit: ${line}")
+    endif()
   endforeach()
+
+  # Upstream may stamp its build with `git rev-parse HEAD`. Git stops at this file, short of your repository.
+  if(NOT EXISTS "${patched}/../.git")
+    file(WRITE "${patched}/../.git" "gitdir: none\n")
+  endif()
 
   file(READ "${patched}.inputs" inputs)
   string(REGEX MATCHALL "[^\n]+" inputs "${inputs}")

@@ -53,6 +53,11 @@ def matched_by(patterns: tuple[str, ...]) -> Ignored:
     return Ignored({".gitignore": File("\n".join(patterns).encode())})
 
 
+def pattern_for(path: str) -> str:
+    """The pattern that matches this path alone."""
+    return "/" + re.sub(r"[][*?\\ ]", r"\\\g<0>", path)
+
+
 def pattern_error(pattern: str) -> str:
     """Why this line of a .gitignore could match no path, or "" if it could."""
     from pathspec import GitIgnoreSpec

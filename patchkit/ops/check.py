@@ -11,6 +11,9 @@ from typing import Any
 
 from patchkit.branches.stack import local_dependencies
 from patchkit.core.errors import Place, Problem
+from patchkit.core.layout.absent import absence_problems
+from patchkit.core.layout.laid_out import LaidOut
+from patchkit.core.layout.unmatched import unmatched_ours
 from patchkit.core.messages import count
 from patchkit.core.model import UNASSIGNED
 from patchkit.core.planning.options import unmet_requires
@@ -19,6 +22,8 @@ from patchkit.ops.common.arguments import StrPath
 from patchkit.ops.common.context import Context
 from patchkit.ops.common.result import Result
 from patchkit.registry.load import CONFIG
+from patchkit.tree.checkout import left_out_of_git
+from patchkit.tree.digests import digests_of
 from patchkit.tree.originals import InPlaceUpstream
 from patchkit.tree.sync import KEEP_IT, SyncPlan
 
@@ -42,9 +47,14 @@ class CheckResult(Result):
 
 
 def check(
-    context: Context, *, applied: bool = False, strict: bool = False, from_: StrPath | None = None
+    context: Context,
+    *,
+    applied: bool = False,
+    strict: bool = False,
+    allow_parked: bool = False,
+    from_: StrPath | None = None,
 ) -> CheckResult:
-    """Whether anchors fit, nothing conflicts, and every hunk and hand edit belongs to a patch."""
+    """Whether every patch fits and reaches the tree, and every hunk and hand edit belongs to a patch."""
     context = context.with_upstream(from_)
     plan = context.plan
     patches = [patch for patch in plan.applied if patch.name != UNASSIGNED]
@@ -53,14 +63,16 @@ def check(
     can_compare = context.has_tree and not misfits  # else what the tree should hold is unknown
     sync_plan = context.sync_plan() if can_compare else None
     problems = [*misfits, *unmet_requires(plan, ()), *context.unassigned_problems()]
+    problems += [] if misfits else _layout_problems(context, sync_plan)
     problems += _tree_problems(context, sync_plan, applied)
-    if not total:
+    if not total and not context.parked:
         hint = "add some with `patchkit capture` or `patchkit import`"
         place = Place(str(context.registry.folder / CONFIG))
         problems.append(Problem("there are no hunks to check", place, hint, kind="empty"))
     warnings = [*_warnings(context, sync_plan)]
     if strict:
         problems, warnings = problems + warnings, []
+    (warnings if allow_parked else problems).extend(_parked(context, sync_plan))
     context.reporter.warn(warnings)
     return CheckResult(
         hunks=total,
@@ -72,11 +84,26 @@ def check(
     )
 
 
-def _warnings(context: Context, sync_plan: SyncPlan | None) -> Iterator[Problem]:
+def _layout_problems(context: Context, sync_plan: SyncPlan | None) -> Iterator[Problem]:
+    layout, plan = context.registry.layout, context.plan
+    yield from absence_problems(layout, plan)
+    if sync_plan:
+        # A wildcard may only reserve names, and an ignored file may not have been built yet.
+        for pattern in unmatched_ours(layout, plan, sync_plan.tree):
+            if not {*pattern.text} & {*"*?["} and pattern.text.lstrip("!/") not in sync_plan.ignored:
+                yield pattern.problem()
+    elif layout.rewrites:  # only running them shows whether they keep to their limit
+        digests_of(tree := LaidOut(layout, plan.view()), tree)
+
+
+def _parked(context: Context, sync_plan: SyncPlan | None) -> Iterator[Problem]:
     resolving = context.being_resolved(sync_plan)
     for name in context.parked:
         problem = context.parked_problem(name)
         yield replace(problem, hint=context.resolving_hint(sync_plan)) if name == resolving else problem
+
+
+def _warnings(context: Context, sync_plan: SyncPlan | None) -> Iterator[Problem]:
     yield from local_dependencies(
         context.plan, (patch for patch in context.plan.applied if patch.gets_branch)
     )
@@ -106,7 +133,16 @@ def _tree_problems(context: Context, sync_plan: SyncPlan | None, applied: bool) 
             "`patchkit capture NAME` keeps it as a patch; or delete it, or list it in the tree's .gitignore"
         )
         yield Problem("added by hand", Place(str(context.tree / path)), hint, kind="hand-edit")
-    if applied and (stale := sync_plan.out_of_date):
+    lost = sync_plan.lost
+    ignored = [] if sync_plan.own else left_out_of_git(context.tree, sync_plan.files)
+    for paths, fault, hint in (
+        (lost, "the tree lacks", "run `patchkit apply`; if git ignores them, commit them with `git add -f`"),
+        (ignored, "the tree is committed, but git ignores", "commit them with `git add -f`"),
+    ):
+        if paths:
+            message = f"{fault} {len(paths)} of its files"
+            yield Problem(message, Place(str(context.tree / paths[0])), hint, "\n".join(paths), "missing")
+    if applied and (stale := sorted({*sync_plan.out_of_date} - {*lost})):
         message = f"the tree is not up to date in {count(len(stale), 'file')}"
         place, detail = Place(str(context.tree / stale[0])), "\n".join(stale[:20])
         options = "".join(f" --with {option}" for option in sorted(context.options))

@@ -8,6 +8,8 @@ from enum import Enum
 from typing import Any
 
 from patchkit.core.editing.selection import kind_of, name_of
+from patchkit.core.layout.absent import absent_patches
+from patchkit.core.layout.rules import Layout
 from patchkit.core.model import Patch, tree_fingerprint
 from patchkit.core.planning.plan import Plan
 from patchkit.ops.common.arguments import Names, StrPath, names_in
@@ -21,6 +23,7 @@ class PatchState(str, Enum):
 
     APPLIED = "applied"
     NOT_APPLIED = "not applied"
+    NOT_IN_TREE = "not in tree"
     OUT_OF_DATE = "out of date"
     EDITED = "edited"
     BROKEN = "broken"
@@ -68,7 +71,7 @@ def status(context: Context, patches: Names = (), *, from_: StrPath | None = Non
         )
     return StatusResult(
         patches=chosen,
-        states=_states(plan, held, sync_plan),
+        states=_states(context.registry.layout, plan, held, sync_plan),
         options=sorted(context.options),
         hand_edits=[*(step.path for step in sync_plan.hand_edits), *sync_plan.untracked] if sync_plan else [],
         removed=removed,
@@ -77,8 +80,9 @@ def status(context: Context, patches: Names = (), *, from_: StrPath | None = Non
     )
 
 
-def _states(plan: Plan, held: Plan, sync_plan: SyncPlan | None) -> dict[str, PatchState]:
+def _states(layout: Layout, plan: Plan, held: Plan, sync_plan: SyncPlan | None) -> dict[str, PatchState]:
     broken = {name for problem in plan.problems for name in problem.patches}
+    absent = {patch.name for patch in absent_patches(layout, plan)}
     edited = {step.path for step in sync_plan.hand_edits} if sync_plan else set()
     stale = set(sync_plan.out_of_date) if sync_plan else set()
     recorded = sync_plan.state.patches if sync_plan else {}
@@ -88,6 +92,8 @@ def _states(plan: Plan, held: Plan, sync_plan: SyncPlan | None) -> dict[str, Pat
             return PatchState.PARKED if patch.parked else PatchState.MERGED
         if patch.name in broken:
             return PatchState.BROKEN
+        if patch.name in absent:
+            return PatchState.NOT_IN_TREE
         if patch.name not in held.patches:
             return PatchState.OUT_OF_DATE if patch.name in recorded else PatchState.NOT_APPLIED
         paths = sync_plan.layout.all_targets(held.paths_of(patch.name)) if sync_plan else set()

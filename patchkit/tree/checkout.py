@@ -1,4 +1,4 @@
-"""What git knows of a tree that is patched in place."""
+"""What git knows of a tree."""
 
 from __future__ import annotations
 
@@ -58,6 +58,18 @@ class Checkout:
         commit = Commit(self._git, head)
         commit.preload([_STATE, *paths])
         return commit
+
+
+def left_out_of_git(root: Path, paths: Collection[str]) -> list[str]:
+    """Those that `git add` passes over, if git tracks any of the others. A clone would lack them."""
+    try:
+        tracked = Git(root).text("ls-files", "-z").split("\0")
+        if not any(path in paths for path in tracked):
+            return []
+        ignored = Git(root).text("ls-files", "-z", "--others", "--ignored", "--exclude-standard")
+    except GitFailed:  # there is no repository, or no git
+        return []
+    return [path for path in ignored.split("\0") if path in paths]
 
 
 def _as_checked_out(stored: File | None, now: File | None) -> File | None:

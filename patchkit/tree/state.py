@@ -83,8 +83,9 @@ def state_file(root: Path) -> Path:
 
 def read_state(root: Path) -> State | None:
     path = state_file(root)
-    if path.parent.is_symlink():
-        raise BadInput(f"{STATE_FOLDER} is a symlink", Place(str(path.parent)), "remove it")
+    for name in (STATE_FOLDER, f"{STATE_FOLDER}/originals", f"{STATE_FOLDER}/new"):
+        if (root / name).is_symlink():
+            raise BadInput(f"{name} is a symlink", Place(str(root / name)), "remove it")
     return parse_state(path.read_bytes(), Place(str(path))) if path.is_file() else None
 
 

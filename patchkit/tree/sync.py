@@ -81,7 +81,7 @@ class SyncPlan:
         if not is_ours and not is_known:
             if not wants and not self.written(path):
                 return  # an untracked file
-            is_ours = not step.has and path in self.ignored  # git drops such a file from a committed tree
+            is_ours = not step.has and path in self.ignored  # git drops such a file, so it is put back
         if self._would_lose_upstream(step):
             is_ours = False
         self.steps.append(step)
@@ -136,12 +136,19 @@ class SyncPlan:
 
     @property
     def out_of_date(self) -> list[str]:
-        """What the next `apply` would write, hand edits and ignored files aside."""
+        """What the next `apply` would write, hand edits aside."""
         edited = {step.path for step in self.hand_edits}
-        paths = (step.path for step in self.steps if step.path not in edited)
-        return [
-            path for path in paths if path in self.changes or path in self.tree or path not in self.ignored
-        ]
+        return [step.path for step in self.steps if step.path not in edited]
+
+    @property
+    def lost(self) -> list[str]:
+        """Files that the tree was given and lacks, as when git left them out of a commit."""
+        absent = [path for path in self.out_of_date if path not in self.tree]
+        if self.own:  # `git clean` takes a patch's new files away, and that loses nothing
+            return [path for path in absent if path in self.state.files and path in self.ignored]
+        if not self._recorded and any(path in self.tree for path in self.files):
+            return [path for path in absent if path in self.upstream]
+        return [path for path in absent if path in self.state.files]
 
     @property
     def changed_by_hand(self) -> list[str]:

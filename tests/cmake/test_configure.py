@@ -156,6 +156,34 @@ def test_the_example_shows_its_patch(tmp_path):
     assert float(run(program=[example / "build/gelu"]).out.removeprefix("largest GELU error:")) < 1e-5
 
 
+def test_every_configure_warns_of_a_parked_patch(project):
+    project.patch("later", edit("gone", "back", "one.c"), parked={"base": "../../upstream"})
+    for _ in range(4):  # from the third on, `apply` repeats what it printed before
+        said = project.cmake("-B", "build", "-G", "Ninja").err
+        assert "CMake Warning" in said and "later is parked" in said
+
+
+def test_the_copy_is_no_part_of_the_apps_repository(project):
+    stamp = "execute_process(COMMAND git rev-parse HEAD WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})\n"
+    project.patch("stamp", edit("add_library", f"{stamp}add_library", "CMakeLists.txt"))
+    head = commit_all(project.root)
+    done = project.cmake("-B", "build", "-G", "Ninja")
+    assert "not a git repository" in done.err and head not in done.out
+    git(project.root, "clean", "-fdxq")
+    assert not (project.root / "build").exists()
+
+
+def test_a_git_source_in_a_sandbox_with_no_home(project, tmp_path):
+    clone = shutil.copytree(project.upstream, tmp_path / "clone", ignore=shutil.ignore_patterns("odd"))
+    for answer in (10, 20):
+        write_files(clone, {"ten.c": f"int ten(void) {{ return {answer}; }}\n"})
+        project.configure(f'[source]\ngit = "{clone}"\nrev = "{commit_all(clone)}"\n')
+        project.cmake(
+            "-B", "build", "-G", "Ninja", env={"PATCHKIT_CACHE": str(project.root / "main.c/cache")}
+        )
+        assert f"return {answer}" in (project.root / "build/patchkit/lib/ten.c").read_text()
+
+
 def test_with_chooses_the_optional_patches(project):
     project.patch("twenty", edit("return 10", "return 20", "ten.c"), when="big")
     project.patch("note", edit("add_library", "# note\nadd_library", "CMakeLists.txt"), when="note")

@@ -52,12 +52,6 @@ def test_check_warns_where_names_decide_and_strict_fails(ops):
     assert applied(ops) == "A B"
 
 
-def test_strict_fails_on_a_parked_patch(work):
-    work.patch("later", edit("gone", "back"), parked={"reason": "conflict", "base": "../../upstream"})
-    work("check")
-    assert [it["kind"] for it in work("check", "--strict", "--json", status=1).json["problems"]] == ["parked"]
-
-
 def test_a_longer_chain_decides_with_no_warning(ops):
     ops.patch("base", edit("one", "uno", "op.h"))
     ops.patch("a", value("A"))

@@ -194,6 +194,8 @@ def test_no_symlink_leads_a_write_outside(work):
     work.patch("escape", {"file": "link/new", "content": "files/new"})
     assert "the symlink link is in the way" in work("apply", status=1).err
     (work.registry / "escape.toml").unlink()
+    assert "leads out of the tree" in work("vendor", status=1).err
+    (work.upstream / "link").unlink()
     work("vendor")
     shutil.rmtree(work.tree / "src")
     (work.tree / "src").symlink_to(outside)

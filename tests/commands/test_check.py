@@ -48,15 +48,10 @@ def test_hand_edits_are_found_and_ignored_files_passed_over(work):
     }
 
 
-def test_a_committed_tree_checks_in_a_fresh_clone(work, tmp_path_factory):
-    write_files(work.upstream, {"build/shipped": "git leaves this out of the commit\n"})
-    work("apply")
-    git(work.root, "init", "-q")
-    git(work.root, "add", "-f", "upstream", "patches")
-    git(work.root, "add", "tree")
-    git(work.root, "commit", "-qm", "vendor")
-    git(work.root, "clone", "-q", ".", clone := tmp_path_factory.mktemp("clone"))
-    work("-r", clone / "patches/lib", "check", "--applied")
+def test_a_parked_patch_fails_unless_it_is_allowed(empty):
+    empty.patch("later", edit("gone", "back"), parked={"reason": "conflict", "base": "../../upstream"})
+    assert [it["kind"] for it in empty("check", "--json", status=1).json["problems"]] == ["parked"]
+    assert [it["kind"] for it in empty("check", "--allow-parked", "--json").json["warnings"]] == ["parked"]
 
 
 def test_github_annotations_cannot_be_forged(work):
@@ -133,9 +128,17 @@ def test_the_action_checks_the_default_registry_when_its_list_is_blank(work):
     assert done.out == "3/3 hunks assigned to 2 patches\n"
 
 
-def test_the_action_is_strict_when_asked(work):
-    work.patch("triple", edit("absent", ""), parked={"base": "old"})
+def test_the_action_passes_its_flags_on(work):
     script = yaml.safe_load((ROOT / "action.yml").read_text())["runs"]["steps"][-1]["run"]
-    for strict, status in {"false": 0, "true": 1, "yes": 2}.items():
-        env = {"PATCHKIT": PATCHKIT, "REGISTRIES": "", "APPLIED": "false", "STRICT": strict}
-        run(script, program=["bash", "-eo", "pipefail", "-c"], cwd=work.root, env=env, status=status)
+
+    def action(**inputs):
+        env = {"PATCHKIT": PATCHKIT, "REGISTRIES": "", "APPLIED": "false", **inputs}
+        return run(
+            script, program=["bash", "-eo", "pipefail", "-c"], cwd=work.root, env=env, status=None
+        ).status
+
+    work.patch("triple", edit("* 2.0f", "* 3.0f"), status="local", reason="ours")
+    work.patch("more", edit("* 3.0f", "* 3.5f"), requires=["triple"])
+    assert [action(STRICT=it) for it in ("false", "true", "yes")] == [0, 1, 2]
+    work.patch("more", edit("absent", ""), parked={"base": "old"})
+    assert [action(ALLOW_PARKED=it) for it in ("false", "true", "yes")] == [1, 0, 2]

@@ -54,7 +54,7 @@ def test_commands_say_which_patch_is_being_resolved(work):
         assert "triple is being resolved" in said and "capture triple" in said
         assert "capture NAME" not in said and "resolve triple" not in said
     work("apply", "--force")
-    assert "resolve triple" in work("check").err
+    assert "resolve triple" in work("check", status=1).err
 
 
 def test_a_bump_to_the_pin_does_not_say_that_it_moved(work):

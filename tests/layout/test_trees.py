@@ -209,7 +209,7 @@ def test_any_layout_can_follow_any_other(flat):
     ]
     write_files(flat.tree, {"own-app.c": "mine\n"})
     for rules, expected in steps + steps[::-1]:
-        flat.rules(**rules)
+        flat.rules(**rules, unneeded=["lib.c"])
         flat("apply")
         flat("check", "--applied")
         assert flat.texts() == expected | {"own-app.c": "mine\n"}
@@ -410,12 +410,6 @@ def test_a_parked_patch_hides_no_rule_that_upstream_has_left(flat):
     write_files(flat.root / "new", {path: text for path, text in FILES.items() if path != "app/main.c"})
     said = flat.refuses("bump", "--to", "new", "--park")
     assert "upstream has no app" in said and "'main(void)' matches nothing" in said
-
-
-def test_bump_warns_of_a_hunk_that_moves_out_of_the_tree(flat):
-    write_files(flat.root / "new", {path.replace("src/lib.c", "lib.c"): it for path, it in FILES.items()})
-    [warning] = flat("bump", "--to", "new", "--json").json["warnings"]
-    assert warning["message"] == "three now changes core/lib.c, which the tree has no place for"
 
 
 def test_capture_names_the_files_that_an_old_copy_lacks(tmp_path):

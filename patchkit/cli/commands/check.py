@@ -12,13 +12,15 @@ from patchkit.ops.check import check
 
 @click.command("check")
 @click.option("--applied", is_flag=True, help="Also demand that the tree is up to date.")
-@click.option("--strict", is_flag=True, help="Also fail on warnings, such as a parked patch.")
+@click.option("--strict", is_flag=True, help="Also fail on warnings.")
+@click.option("--allow-parked", is_flag=True, help="Only warn of a parked patch.")
 @from_option
 @json_option
 def command(**options: Any) -> None:
-    """The CI gate: anchors fit, nothing conflicts, every hunk has a patch.
+    """The CI gate: every patch fits and is applied, every hunk has a patch.
 
-    If the tree is there, it must hold no edit that no hunk explains. Nothing is changed.
+    If the tree is there, it must lack no file and hold no edit that no hunk explains.
+    Nothing is changed.
 
     \b
     Example:
