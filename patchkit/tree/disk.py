@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import hashlib
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import locket
 
-from patchkit.core.errors import CannotRun
-from patchkit.core.files import File, Mode
+from patchkit.core.errors import CannotRun, Finding, Place
+from patchkit.core.files import File, Mode, all_folders
 from patchkit.tree.cache import cache_folder
 
 
@@ -67,6 +67,12 @@ def write_file(path: Path, file: File, scratch: Path | None = None) -> None:
         with suppress(OSError):
             temporary.unlink()
         raise OSError(error.errno, error.strerror, str(path)) from error
+
+
+def require_no_link_above(root: Path, paths: Iterable[str]) -> None:
+    for folder in sorted(all_folders(paths)):
+        if (root / folder).is_symlink():
+            raise Finding("a folder must go here, and this link is in the way", Place(str(root / folder)))
 
 
 def write_if_changed(path: Path, file: File) -> bool:

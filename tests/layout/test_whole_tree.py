@@ -169,16 +169,15 @@ def test_the_state_is_not_written_through_a_link(own, name):
 
 def test_resolve_does_not_write_through_a_link(tmp_path):
     work = Flat(tmp_path)
-    work.rules([], [])
+    work.rules([], [], ours=["/extra", "!/extra/"])
     write_files(work.registry, {"files/new.c": "int new;\n"})
     work.patch(
         "new",
         {"file": "extra/new.c", "content": "files/new.c"},
         edit("return 1;", "return 2;", "core/src/lib.c"),
     )
-    new = write_files(work.root / "new", FILES | {"core/src/lib.c": CORE.replace("return 1;", "return 3;")})
-    (new / "extra").symlink_to("app")
-    work("apply")
+    write_files(work.root / "new", FILES | {"core/src/lib.c": CORE.replace("return 1;", "return 3;")})
     work("bump", "--to", "new", "--park", status=1)
-    work("resolve", "new", status=None)
-    assert not (work.tree / "app/new.c").exists()
+    work("apply")
+    (work.tree / "extra").symlink_to(work.upstream)
+    assert "this link is in the way" in work.refuses("resolve", "new")

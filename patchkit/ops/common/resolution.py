@@ -17,7 +17,7 @@ from patchkit.core.files import STATE_FOLDER, Changes, File, Snapshot
 from patchkit.core.layout.rules import ASIDE, Layout
 from patchkit.core.model import Patch
 from patchkit.core.planning.plan import Plan
-from patchkit.tree.disk import remove_file, write_file
+from patchkit.tree.disk import remove_file, require_no_link_above, write_file
 from patchkit.tree.originals import keep_originals
 from patchkit.tree.state import State, digest, read_state, state_file
 from patchkit.tree.sync import KEEP_IT, SyncPlan
@@ -39,6 +39,7 @@ def begin(sync_plan: SyncPlan, name: str, before: Snapshot, changes: Changes) ->
     Until the last is written they count as patchkit's own, so the next run takes back a part of them.
     """
     root = sync_plan.root
+    require_no_link_above(root, changes)
     state = read_state(root) or State()
     for path, file in changes.items():
         original = sync_plan.upstream.get(path)
