@@ -102,7 +102,8 @@ def _patched(
         data = _binary(file, old)
     elif file.hunks:
         target = TargetFile(file.old, old.data if old else b"")
-        data = target.patched(file.hunks, reach, fuzz)
+        is_original = has_id(old, file.old_id) if old and file.old_id else None
+        data = target.patched(file.hunks, reach, fuzz, is_original)
         notes += target.notes
     elif old and file.deletes and file.old_id and has_id(old, file.old_id):
         data = b""  # git diff --irreversible-delete

@@ -24,6 +24,7 @@ class DiffHunk:
     lines: tuple[DiffLine, ...]
     resaved: bool = False  # the diff itself was saved with CRLF, so its line endings say nothing
     padding: int = 0  # blank lines of context that the counts ask for and the text lacks
+    heading: bytes = b""  # the start of a line above it, which `diff -p` puts after the @@
 
     @property
     def old(self) -> list[bytes]:

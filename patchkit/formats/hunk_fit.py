@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import re
+from bisect import bisect
 from collections.abc import Sequence
 from dataclasses import replace
 from enum import Enum, auto
 from functools import cached_property
-from itertools import groupby, takewhile
+from itertools import accumulate, groupby, takewhile
 
 from patchkit.core.errors import Finding, Place, Problem
 from patchkit.core.files import split_lines
@@ -15,6 +17,7 @@ from patchkit.core.messages import count, printable
 from patchkit.formats.diff_model import ADDED, CONTEXT, REMOVED, DiffHunk, DiffLine
 from patchkit.formats.hunk_reader import SAVE_AGAIN
 
+_HEADING = re.compile(rb"[A-Za-z_$]")
 _BY_HAND = "make the change by hand where it belongs, and make the diff again"
 
 
@@ -56,7 +59,10 @@ class TargetFile:
         self.notes: list[Problem] = []
         self._fuzzy_start = 0  # of the last hunk that needed fuzz
 
-    def patched(self, hunks: Sequence[DiffHunk], reach: OffsetLimit, fuzz: int = 0) -> bytes:
+    def patched(
+        self, hunks: Sequence[DiffHunk], reach: OffsetLimit, fuzz: int = 0, is_original: bool | None = None
+    ) -> bytes:
+        """`is_original` says whether the diff's hash is the file's, if it has one."""
         # Pages and difflib leave out "\ No newline at end of file".
         is_marked = any(not line.text.endswith(b"\n") for hunk in hunks for line in hunk.lines)
         lent = b""
@@ -65,6 +71,7 @@ class TargetFile:
             self.lines[-1] += lent
         offset = 0
         splices: list[tuple[Splice, DiffHunk]] = []
+        landed: list[tuple[DiffHunk, int]] = []
         for hunk in hunks:
             if (at := self._locate(hunk, offset, reach)) is None:
                 done = splices[-1][0].end if splices else 0
@@ -75,8 +82,52 @@ class TargetFile:
                 message = f"this hunk fits {self.path} above the place that fuzz found for an earlier one"
                 raise Ambiguous([Problem(message, hunk.place, _BY_HAND, kind="ambiguous")])
             offset = at - hunk.start
+            landed.append((hunk, offset))
             splices += [(splice, hunk) for splice in self._splices(hunk, at)]
+        if not is_original or any(offset for _, offset in landed):
+            self._check_places(landed, reach, is_original is False)
         return self._joined(splices).removesuffix(lent)
+
+    def _check_places(
+        self, landed: list[tuple[DiffHunk, int]], reach: OffsetLimit, is_other_version: bool
+    ) -> None:
+        """Where only a line number chose a hunk's place, nothing else in the diff may speak against it."""
+        is_other_version |= any(offset for _, offset in landed)
+        if not is_other_version and all(self._is_under_heading(it, it.start) for it, _ in landed):
+            return
+        places = [self.places(it.old) if it.old else range(len(self.lines) + 1) for it, _ in landed]
+        sure = [number for number, found in enumerate(places) if len(found) == 1]
+        offsets = [0, *(landed[number][1] for number in sure), None if is_other_version else 0]
+        for number, (hunk, offset) in enumerate(landed):
+            if len(places[number]) == 1:
+                continue
+            sure_above = bisect(sure, number)
+            above, below = offsets[sure_above : sure_above + 2]
+            at = hunk.start + offset
+            headed = [other for other in places[number] if self._is_under_heading(hunk, other)]
+            is_backed = offset == below or (sure_above and offset == above) or headed == [at]
+            if below is not None and below != offset and hunk.start + below in places[number]:
+                doubt = f"the hunks below put it at line {hunk.start + below + 1}"
+            elif headed and at not in headed:
+                doubt = f"its @@ line puts it in {printable(hunk.heading)!r}"
+            elif _margins(hunk) == (0, 0) and not above == offset == below:
+                doubt = "it has no context, and was made for another version of the file"
+            elif not is_backed and reach is not OffsetLimit.NEAREST:
+                doubt = f"it was made for another version of the file, and fits at {_listed(places[number])}"
+            else:
+                continue
+            message = f"this hunk fits at line {at + 1} of {self.path}, but {doubt}"
+            raise Finding([Problem(message, hunk.place, _BY_HAND, kind="ambiguous")])
+
+    def _is_under_heading(self, hunk: DiffHunk, at: int) -> bool:
+        return not hunk.heading or self._headings[min(at, len(self.lines))].startswith(hunk.heading)
+
+    @cached_property
+    def _headings(self) -> list[bytes]:
+        """What `diff -p` and git would quote for a hunk that starts at each line."""
+        return [
+            *accumulate(self.lines, lambda last, line: line if _HEADING.match(line) else last, initial=b"")
+        ]
 
     @cached_property
     def _keys(self) -> list[bytes]:

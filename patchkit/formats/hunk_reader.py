@@ -63,7 +63,8 @@ def read_hunk(cursor: Cursor) -> DiffHunk:
     if all(text.rstrip(b"\r\n").endswith((b" ", b"\t")) for text in (header, *(x.text for x in lines))):
         raise BadInput("blanks were added at the end of every line of this hunk", place, SAVE_AGAIN)
     lines += [DiffLine(CONTEXT, b"\n", place.line)] * old_lack  # editors drop blank lines at the end
-    return DiffHunk(place, max(first - bool(old_count), 0), tuple(lines), resaved, old_lack)
+    heading = header[found.end() :].strip()
+    return DiffHunk(place, max(first - bool(old_count), 0), tuple(lines), resaved, old_lack, heading)
 
 
 def _read_body(cursor: Cursor, old: int, new: int, resaved: bool) -> tuple[list[DiffLine], int, int]:
