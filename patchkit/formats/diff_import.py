@@ -50,8 +50,7 @@ def with_unique_names(incoming: Sequence[ParsedPatch]) -> list[ParsedPatch]:
     return [replace(item, patch=replace(item.patch, name=name)) for item, name in named]
 
 
-def without_replaced(plan: Plan, patches: Sequence[Patch], force: bool) -> tuple[Plan, list[Patch]]:
-    """The plan less the hunks that these patches replace, and the patches on top of those, to put back."""
+def require_free_names(plan: Plan, patches: Sequence[Patch], force: bool) -> None:
     known = {name.lower(): patch for name, patch in plan.patches.items() if name != UNASSIGNED}
     pairs = [(known[new.name.lower()], new) for new in patches if new.name.lower() in known]
     if refused := [old for old, new in pairs if not force or old.name != new.name]:
@@ -62,9 +61,14 @@ def without_replaced(plan: Plan, patches: Sequence[Patch], force: bool) -> tuple
             )
             for old in refused
         )
-    replaced = {old.name for old, _ in pairs}
+
+
+def without_replaced(plan: Plan, patches: Sequence[Patch], force: bool) -> tuple[Plan, list[Patch]]:
+    """The plan less the hunks that these patches replace, and the patches on top of those, to put back."""
+    require_free_names(plan, patches, force)
+    replaced = plan.patches.keys() & {patch.name for patch in patches} - {UNASSIGNED}
     above = [plan.patches[name] for name in dependents(plan.patches, replaced) - replaced]
-    emptied = [replace(old, hunks=(), requires=(), parked=None) for old, _ in pairs]
+    emptied = [replace(plan.patches[name], hunks=(), requires=(), parked=None) for name in replaced]
     return plan.with_patches(*emptied, *(replace(patch, hunks=()) for patch in above)), above
 
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from patchkit.core.editing.reassign import with_needs
 from patchkit.core.errors import BadInput, Finding
 from patchkit.core.layout.rules import Layout
 from patchkit.core.model import UNASSIGNED, Patch, patch_name_error
@@ -159,7 +160,11 @@ def _import(
     plan = import_diffs(plan.check(), diffs, inputs.notes, layout, context.options)
     if script:
         plan = import_edits(plan, script, inputs.notes)
-    return plan.with_patches(*set_aside).check(), names
+    plan = plan.with_patches(*set_aside).check()
+    # Among the new patches the diffs say what requires what. Of other patches they say nothing.
+    olds = (context.plan.patches[name] for name in context.plan.patches.keys() & names)
+    needs = [(old.name, other) for old in olds for other in old.requires if other not in names]
+    return with_needs(plan, sorted(needs)).check(), names
 
 
 def _import_fork(context: Context, folder: Path, span: str, force: bool, dry_run: bool) -> ForkImportResult:
@@ -168,10 +173,10 @@ def _import_fork(context: Context, folder: Path, span: str, force: bool, dry_run
 
     source = context.registry.source
     fork = Fork(Clone(folder), span, context.upstream, source.subdir if source else "")
-    plan, names, commits = import_fork(context.plan, fork, force)
+    plan, names, commits, files = import_fork(context.plan, context.registry.folder, fork, force)
     context.reporter.warn([*fork.left_out(), *new_needs_of_options(context.plan, plan)])
     if not dry_run:
-        save_edited(context.registry, plan)
+        save_edited(context.registry, plan, files)
     return ForkImportResult(
         patches=[plan.patches[name] for name in names],
         replaced=(context.plan.patches.keys() & names) - {UNASSIGNED},

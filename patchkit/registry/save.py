@@ -49,6 +49,7 @@ def save(
     patches: Iterable[Patch],
     source: Source | None = None,
     belonging_to: Callable[[str], Iterable[str]] = lambda name: (),
+    other_files: Mapping[str, bytes] = {},
 ) -> list[str]:
     """Write the patches that differ from the registry's, and a new pin, all or nothing.
 
@@ -62,7 +63,7 @@ def save(
         writer.write_patch(patch)
     if source and source != registry.source:
         writer.write_source(source)
-    files = writer.finish()
+    files = {**writer.finish(), **other_files}
     files |= {name: None for patch in changed if _is_empty(patch) for name in belonging_to(patch.name)}
     commit(registry, files)
     return list(files)

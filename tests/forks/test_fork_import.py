@@ -2,59 +2,13 @@
 
 import pytest
 from forks.forking import files_in
-from support import SCALE, UPSTREAM, Workspace, commit_all, edit, git, read_files, write_files
+from support import SCALE, commit_all, edit, git, read_files, write_files
 
 import patchkit
 from patchkit.registry.load import load_registry
 
 DOUBLE = "    return x * 2.0f;\n"
 pytestmark = pytest.mark.thorough
-
-
-class Fork:
-    """A workspace whose upstream is the branch `main`, with the branch `fork` checked out in clone/."""
-
-    def __init__(self, root):
-        self.work, self.folder = Workspace(root), write_files(root / "clone", UPSTREAM)
-        commit_all(self.folder)
-        self.git("branch", "fork")
-
-    def git(self, *args):
-        return git(self.folder, *args)
-
-    def commit(self, subject, old="", new="", path="src/scale.c", on="fork"):
-        self.git("checkout", "-q", on)
-        text = (self.folder / path).read_text() if old else ""
-        assert old in text
-        write_files(self.folder, {path: text.replace(old, new) if old else new})
-        return commit_all(self.folder, subject)
-
-    def merge(self, text=None, path="src/scale.c"):
-        """With a `text`, the file is resolved to that."""
-        self.git("checkout", "-q", "fork")
-        self.git("merge", "-q", "--no-commit", "--no-ff", *["-Xours"] * bool(text), "main")
-        commit_all(write_files(self.folder, {path: text} if text else {}), "Merge upstream")
-
-    def run(self, *options, span="main..fork", status=0):
-        self.work.configure(f'[source]\ngit = "../../clone"\nrev = "{self.git("rev-parse", "main")}"\n')
-        return self.work("import", "--fork", "clone", span, *options, status=status)
-
-    def imported(self):
-        """Each patch's removed and added lines, and each commit's outcome."""
-        result = self.run("--json").json
-        self.work("apply")
-        assert files_in(self.work.tree) == files_in(self.folder)
-        diffs = {it["name"]: self.work("diff", it["name"]).out.splitlines() for it in result["patches"]}
-        lines = {
-            name: [it[0] + it[1:].strip() for it in diff if it[0] in "-+" and it[:3] not in ("---", "+++")]
-            for name, diff in diffs.items()
-        }
-        return lines, [it["outcome"] for it in result["commits"]]
-
-
-@pytest.fixture
-def fork(tmp_path):
-    return Fork(tmp_path)
 
 
 def test_the_whole_report(fork):
@@ -192,7 +146,7 @@ def test_importing_again_takes_force_and_no_other_patch_may_stay(fork):
     assert "already a patch triple" in fork.run(status=1).err
     fork.work.patch("words", edit("things", "floats", "README"))
     assert "the registry has words" in fork.run("--force", status=1).err
-    (fork.work.registry / "words.toml").rename(fork.work.registry / "unassigned.toml")
+    (fork.work.registry / "words.toml").unlink()
     fork.run("--force")
     fork.work("apply")
     assert files_in(fork.work.tree) == files_in(fork.folder)
@@ -220,4 +174,57 @@ def test_a_link_out_of_the_tree_is_refused_only_if_the_tip_has_it(fork):
     assert "'models', which is a symlink whose target leads outside" in fork.run(status=2).err
     (fork.folder / "models").unlink()
     commit_all(fork.folder, "Unlink")
-    assert fork.imported()[0].keys() == {"triple"}
+    lines, outcomes = fork.imported()
+    assert lines.keys() == {"triple"} and outcomes == ["imported", "undone", "redundant"]
+
+
+def test_commits_that_build_on_what_a_merge_wrote_are_patches(fork):
+    fork.commit("Words", "things", "floats", "README", on="main")
+    write_files(fork.folder, {"notes": "one\ntwo\n"})
+    fork.merge(SCALE.replace("2.0f", "2.5f"))
+    fork.commit("Triple", "2.5f", "3.0f")
+    fork.commit("Louder", "3.0f", "4.0f")
+    fork.commit("Count", "two", "2", "notes")
+    assert fork.imported() == (
+        {
+            "triple": ["-return x * 2.0f;", "+return x * 3.0f;"],
+            "louder": ["-return x * 3.0f;", "+return x * 4.0f;"],
+            "count": ["+one", "+2"],
+        },
+        ["imported"] * 3,
+    )
+
+
+def test_upstream_is_not_credited_with_mending_a_merge(fork):
+    fork.commit("Words", "things", "floats", "README", on="main")
+    fork.merge(SCALE.replace(DOUBLE, ""))
+    mended = fork.commit("Restore the lost line", new=SCALE)
+    fork.commit("More words", "floats", "numbers", "README", on="main")
+    fork.merge()
+    assert f"skipped {mended[:9]} Restore the lost line: the tree has its result without it" in fork.run().out
+
+
+def test_upstream_is_not_credited_with_a_change_that_the_fork_made_twice(fork):
+    fork.git("branch", "topic")
+    fork.commit("Triple", "2.0f", "3.0f")
+    fork.commit("Triple too", "2.0f", "3.0f", on="topic")
+    fork.git("checkout", "-q", "fork")
+    fork.git("merge", "-q", "--no-edit", "topic")
+    assert fork.imported()[1] == ["imported", "redundant"]
+
+
+def test_a_commit_that_differs_from_upstreams_only_in_blanks_is_a_patch(fork):
+    fork.commit("Tab", "    return x * 2", "\treturn x * 2")
+    fork.commit("Two blanks", "    return x * 2", "  return x * 2", on="main")
+    fork.merge(SCALE.replace("    return x * 2", "\treturn x * 2"))
+    assert fork.imported()[1] == ["imported"]
+
+
+def test_lfs_pointers_are_named(fork):
+    pointer = f"version https://git-lfs.github.com/spec/v1\noid sha256:{'0' * 64}\nsize 9\n"
+    fork.commit("Add a model", new=pointer, path="tiny.bin")
+    assert "Git LFS pointers, not content, for 1 file\n    tiny.bin\n" in fork.run().err
+    write_files(fork.work.upstream, {"tiny.bin": "the model"})
+    fork.work.configure('[source]\npath = "../../upstream"\n')
+    refused = fork.work("import", "--fork", "clone", "fork..fork", status=2)
+    assert "tiny.bin: differs, and BASE has a Git LFS pointer" in refused.err

@@ -275,3 +275,13 @@ def test_a_diff_that_needs_fuzz_is_told_so(empty, above, old, needs_fuzz):
     hunk = f"@@ -3,3 +3,3 @@\n {above} scale(float x) {{\n-    return x * {old};\n+    return x;\n }}\n"
     done = empty("import", "-", stdin=f"--- a/src/scale.c\n+++ b/src/scale.c\n{hunk}", status=1)
     assert ("--fuzz 2 applies it" in done.err) == needs_fuzz
+
+
+def test_a_replaced_patch_still_requires_what_its_author_said(empty):
+    empty.patch("half", edit("1.0f", "0.5f"))
+    empty.patch("three", edit("2.0f", "2.5f"), requires=["half"])
+    write_files(empty.root, {"three.diff": THREE})
+    empty("import", "three.diff", "--force")
+    assert requires(empty) == {"half": (), "three": ("half",)}
+    empty("apply")
+    assert empty.read() == SCALE.replace("2.0f", "3.0f").replace("1.0f", "0.5f")

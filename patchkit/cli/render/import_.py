@@ -13,8 +13,9 @@ _SKIPPED = {
     "upstream": "upstream has it",
     "reverted": "a later commit reverts it",
     "revert": "it reverts a skipped commit",
-    "conflict": "a merge replaced its changes",
-    "undone": "the tip has none of its changes",
+    "conflict": "it conflicts with a merge in {}",
+    "redundant": "the tree has its result without it",
+    "undone": "its changes do not last to the tip",
     "empty": "it changes no file of the tree",
 }
 
@@ -34,10 +35,11 @@ def text(result: ImportResult | BranchImportResult) -> str:
 
 def _commit_lines(result: ForkImportResult) -> Iterator[str]:
     for commit in result.commits:
+        files = ", ".join(commit.conflicts)
         if not commit.patch:
-            yield f"skipped {commit.entry.title}: {_SKIPPED[commit.outcome]}"
-        elif commit.conflicts:
-            yield f"review: {commit.patch}: a merge replaced its changes in {', '.join(commit.conflicts)}"
+            yield f"skipped {commit.entry.title}: {_SKIPPED[commit.outcome].format(files)}"
+        elif files:
+            yield f"review: {commit.patch}: part of it conflicts with a merge in {files}"
 
 
 def _row(patch: Patch, is_replaced: bool) -> tuple[str, ...]:

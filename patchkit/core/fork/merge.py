@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from itertools import product
@@ -44,6 +45,17 @@ def distance(one: File | None, other: File | None) -> int:
         splices = splices_between(one.data, other.data)
         return sum(it.end - it.start + len(it.lines) for it in splices) + (one.mode != other.mode)
     return 0 if one == other else 1 + sum(file.data.count(b"\n") for file in (one, other) if file)
+
+
+def changed_lines(old: File | None, new: File | None) -> Iterator[tuple[object, int]]:
+    """How many more of each line, and of each mode, the new file has."""
+    gained = Counter(_parts(new))
+    gained.subtract(_parts(old))
+    return ((part, times) for part, times in gained.items() if times)
+
+
+def _parts(file: File | None) -> list[object]:
+    return [file.mode, *split_lines(file.data)] if file else []
 
 
 def merge(old: File | None, new: File | None, current: File | None, tip: File | None) -> Merged:

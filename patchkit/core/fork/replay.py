@@ -25,6 +25,7 @@ class ForkCommit:
     id: str
     changes: Sequence[FileChange]
     parent: Container[str]  # every path that its parent has
+    merged: Container[str]  # the paths that later merges changed
 
 
 @dataclass
@@ -35,7 +36,8 @@ class Step:
     renames: dict[str, str] = field(default_factory=dict)  # new path -> old path
     before: dict[str, File] = field(default_factory=dict)  # the changed files as they were
     sources: dict[str, FileChange] = field(default_factory=dict)  # the commit's own change behind each path
-    conflicts: list[str] = field(default_factory=list)  # the files in which some of its change was left out
+    conflicts: list[str] = field(default_factory=list)  # where a later merge overruled some of its change
+    forced: list[str] = field(default_factory=list)  # where it brings along the lines that it builds on
 
 
 class Replay(NamedTuple):
@@ -44,7 +46,9 @@ class Replay(NamedTuple):
 
     @property
     def distance(self) -> int:
-        return sum(distance(self.rest.before.get(path), file) for path, file in self.rest.changes.items())
+        """The lines that no commit explains. A forced change counts as one."""
+        left = sum(distance(self.rest.before.get(path), file) for path, file in self.rest.changes.items())
+        return left + sum(len(step.forced) for step in self.steps.values())
 
 
 def file_changes(before: Snapshot, changes: Changes) -> list[FileChange]:
@@ -77,6 +81,16 @@ class Replayer:
         rest.renames = find_renames(rest.before, rest.changes)
         return Replay(steps, rest)
 
+    def has_result(self, tree: Snapshot, commit: ForkCommit) -> bool:
+        """Whether the commit would leave this tree as it is."""
+        start = Overlay(tree, {})
+        files = ((it, tree.get(self._name_now(it, commit, start))) for it in commit.changes)
+        return all(
+            (it.old_path == it.new_path or it.old_path not in tree)
+            and self._merge(it.old, it.new, file, None) == (file, False)
+            for it, file in files
+        )
+
     def _step(self, commit: ForkCommit, tree: Overlay) -> Step:
         step = Step()
         now = Overlay(tree, step.changes)
@@ -84,11 +98,17 @@ class Replayer:
             source = self._name_now(change, commit, tree)
             path = source if change.old_path == change.new_path else change.new_path
             current = now.get(source)
-            file, has_conflict = self._merge(
-                change.old, change.new, current, self.tip.get(self._last_names.get(path, path))
-            )
+            tip = self.tip.get(self._last_names.get(path, path))
+            file, has_conflict = self._merge(change.old, change.new, current, tip)
+            if has_conflict and (change.new_path not in commit.merged or (tip and not current)):
+                # No merge overruled the commit. It builds on what a merge wrote or kept.
+                file, has_conflict = self._merge(change.old, change.new, current, change.new)
+                file, has_conflict = change.new if has_conflict else file, False
+                step.forced.append(path)
             is_new = file is not None and (path != source or current is None)
-            if hunk_error(path, file) or (is_new and _is_taken(path, now, source)):
+            if hunk_error(path, file):
+                continue  # the tip cannot have it either
+            if is_new and _is_taken(path, now, source):
                 step.conflicts.append(path)
                 continue
             step.conflicts += [path] if has_conflict else []

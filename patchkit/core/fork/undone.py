@@ -6,8 +6,8 @@ from collections import Counter, defaultdict
 from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from patchkit.core.files import File, split_lines
-from patchkit.core.fork.merge import is_text, splices_between
+from patchkit.core.files import split_lines
+from patchkit.core.fork.merge import changed_lines, is_text, splices_between
 from patchkit.core.fork.replay import FileChange, ForkCommit, Replay, Replayer, Step
 from patchkit.core.linediff import Splice, apply_splices
 
@@ -51,7 +51,8 @@ class Pruning:
         """A merge brings a file back if the other side changed it."""
         for path, file in self.pruned.steps[id].changes.items():
             steps = self.pruned.steps.values()
-            if not file and (path in self.pruned.rest.changes or any(path in it.conflicts for it in steps)):
+            missed = (path in it.conflicts or path in it.forced for it in steps)
+            if not file and (path in self.pruned.rest.changes or any(missed)):
                 self._try({id: self._without(id, [path])}, gain=1)
 
     def _drop_undone_lines(self, id: str) -> None:
@@ -74,16 +75,11 @@ def _reverts(replay: Replay) -> Iterator[tuple[str, str]]:
 
 
 def _effect(step: Step) -> _Effect:
-    """How many more of each line, and of each mode, the files have."""
-    gained: Counter[tuple[str, object]] = Counter()
-    for path, file in step.changes.items():
-        gained.update((path, part) for part in _parts(file))
-        gained.subtract((path, part) for part in _parts(step.before.get(path)))
-    return frozenset((path, part, times) for (path, part), times in gained.items() if times)
-
-
-def _parts(file: File | None) -> list[object]:
-    return [file.mode, *split_lines(file.data)] if file else []
+    return frozenset(
+        (path, part, times)
+        for path, file in step.changes.items()
+        for part, times in changed_lines(step.before.get(path), file)
+    )
 
 
 def _undone_splices(change: FileChange, path: str, rest: Step) -> list[Splice]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -108,7 +108,7 @@ def patch_changes(context: Context, before: Plan, after: Plan) -> list[PatchChan
     return changes
 
 
-def save_edited(registry: Registry, plan: Plan) -> None:
+def save_edited(registry: Registry, plan: Plan, other_files: Mapping[str, bytes] = {}) -> None:
     """A patch that is deleted for having no hunks takes its evidence along."""
 
     def evidence_of(name: str) -> list[str]:
@@ -117,7 +117,7 @@ def save_edited(registry: Registry, plan: Plan) -> None:
         path = path_of(registry.folder, name)
         return [path.relative_to(registry.folder).as_posix()] if path.is_file() else []
 
-    save(registry, plan.patches.values(), belonging_to=evidence_of)
+    save(registry, plan.patches.values(), belonging_to=evidence_of, other_files=other_files)
 
 
 def first_few(lines: list[str]) -> list[str]:

@@ -3,29 +3,33 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from patchkit.core.editing.amend import hunk_error
 from patchkit.core.editing.incremental import IncrementalPlan
 from patchkit.core.errors import BadInput, Finding, Problem
 from patchkit.core.files import Changes
-from patchkit.core.fork.replay import Replayer, Step
+from patchkit.core.fork.reimport import Record, record_of, reimported
+from patchkit.core.fork.replay import ForkCommit, Replayer, Step
 from patchkit.core.fork.undone import Pruning
 from patchkit.core.model import UNASSIGNED, Patch
 from patchkit.core.planning.plan import Plan
-from patchkit.formats.diff_import import replacement_patch, unique_names, without_replaced
+from patchkit.formats.diff_import import replacement_patch, require_free_names, unique_names
 from patchkit.formats.patch_reader import name_from_subject
 
 if TYPE_CHECKING:
     from patchkit.branches.fork import Fork
     from patchkit.tree.history import LogEntry
 
+RECORD = "fork.sums"  # in the registry
+
 
 @dataclass(frozen=True)
 class ImportedCommit:
     entry: LogEntry
-    outcome: str  # imported, upstream, reverted, revert, conflict, undone or empty
+    outcome: str  # imported, upstream, reverted, revert, conflict, redundant, undone or empty
     patch: str = ""
     conflicts: Sequence[str] = ()  # the files in which a merge made something else of its change
 
@@ -34,11 +38,20 @@ class ImportedCommit:
         return about | {"patch": self.patch or None, "conflicts": [*self.conflicts]}
 
 
-def import_fork(plan: Plan, fork: Fork, force: bool) -> tuple[Plan, list[str], list[ImportedCommit]]:
-    """The plan whose tree is the fork's tip, the names of its patches, and what became of each commit."""
+class ImportedFork(NamedTuple):
+    plan: Plan  # its tree is the fork's tip
+    names: list[str]
+    commits: list[ImportedCommit]
+    files: dict[str, bytes]  # to be saved with the patches
+
+
+def import_fork(plan: Plan, folder: Path, fork: Fork, force: bool) -> ImportedFork:
+    """`folder` is the registry's."""
     to_tip = fork.changes()
     _require_hunks_can_hold(to_tip)
-    pruning = Pruning(Replayer(plan.upstream, to_tip), fork.commits())
+    commits = {commit.id: commit for commit in fork.commits()}
+    replayer = Replayer(plan.upstream, to_tip)
+    pruning = Pruning(replayer, [*commits.values()])
     steps = pruning.pruned.steps
     entries = [entry for entry in fork.own if entry not in fork.cut_off]
     lasting = [entry for entry in entries if entry.id in steps and steps[entry.id].changes]
@@ -46,11 +59,29 @@ def import_fork(plan: Plan, fork: Fork, force: bool) -> tuple[Plan, list[str], l
     name_of = {entry.id: name for entry, name in zip(lasting, names, strict=True)}
     work = [(_described(name_of[entry.id], entry), steps[entry.id]) for entry in lasting]
     work += [(Patch(UNASSIGNED), pruning.pruned.rest)] if pruning.pruned.rest.changes else []
-    plan = _with_steps(_making_room(plan, [patch for patch, _ in work], force), work)
-    if plan.changes() != to_tip:
-        raise AssertionError("the patches do not give the fork's tree")
-    commits = [_judged(entry, name_of.get(entry.id, ""), pruning, fork) for entry in entries]
-    return plan, [patch.name for patch, _ in work], commits
+    _require_room(plan, [patch for patch, _ in work], force)
+    fresh = _with_steps(Plan(plan.upstream, [], like=plan), work)
+    plan = reimported(plan, fresh, _read_record(folder))
+    made = plan.changes()
+    if wrong := [path for path in {*made, *to_tip} if made.get(path, "") != to_tip.get(path, "")]:
+        raise AssertionError(f"the patches do not give the fork's {min(wrong)}")
+
+    def judged(entry: LogEntry) -> ImportedCommit:
+        if entry.id in name_of:
+            return ImportedCommit(entry, "imported", name_of[entry.id], steps[entry.id].conflicts)
+        if entry.id in fork.taken:
+            return ImportedCommit(entry, "upstream")
+        outcome = _why_skipped(entry, commits[entry.id], replayer, pruning, fork)
+        conflicts = pruning.whole.steps[entry.id].conflicts or steps[entry.id].conflicts
+        return ImportedCommit(entry, outcome, conflicts=conflicts if outcome == "conflict" else ())
+
+    files = {RECORD: "".join(f"{it}\n" for it in sorted(record_of(fresh))).encode()} if work else {}
+    return ImportedFork(plan, [patch.name for patch, _ in work], [*map(judged, entries)], files)
+
+
+def _read_record(folder: Path) -> Record:
+    path = folder / RECORD
+    return set(path.read_text("latin-1").split()) if path.exists() else set()
 
 
 def _require_hunks_can_hold(changes: Changes) -> None:
@@ -68,9 +99,9 @@ def _described(name: str, entry: LogEntry) -> Patch:
     return Patch(name, entry.subject, body=body and f"{body}\n", author=entry.author)
 
 
-def _making_room(plan: Plan, patches: list[Patch], force: bool) -> Plan:
+def _require_room(plan: Plan, patches: list[Patch], force: bool) -> None:
     """Any hunk that stayed would be a difference from the fork."""
-    without, _ = without_replaced(plan, patches, force)
+    require_free_names(plan, patches, force)
     replaced = {UNASSIGNED, *(patch.name for patch in patches)} if force else set()
     if in_the_way := [it for it in plan.applied if it.hunks and it.name not in replaced]:
         hint = "drop it, or import the fork into a new registry"
@@ -84,8 +115,6 @@ def _making_room(plan: Plan, patches: list[Patch], force: bool) -> Plan:
             )
             for it in in_the_way
         )
-    emptied = [replace(it, hunks=(), requires=(), after=()) for it in without.applied]
-    return without.with_patches(*emptied)
 
 
 def _with_steps(plan: Plan, work: list[tuple[Patch, Step]]) -> Plan:
@@ -95,16 +124,18 @@ def _with_steps(plan: Plan, work: list[tuple[Patch, Step]]) -> Plan:
     return so_far.whole().check()
 
 
-def _judged(entry: LogEntry, patch: str, pruning: Pruning, fork: Fork) -> ImportedCommit:
-    if entry.id in fork.taken:
-        return ImportedCommit(entry, "upstream")
-    first, last = pruning.whole.steps[entry.id], pruning.pruned.steps[entry.id]
-    if patch:
-        return ImportedCommit(entry, "imported", patch, last.conflicts)
-    if not (first.sources or first.conflicts):
-        return ImportedCommit(entry, "empty")
-    if not (first.changes or first.conflicts):
-        return ImportedCommit(entry, "upstream")
+def _why_skipped(
+    entry: LogEntry, commit: ForkCommit, replayer: Replayer, pruning: Pruning, fork: Fork
+) -> str:
+    if not commit.changes:
+        return "empty"
     if entry.id in (*pruning.reverts, *pruning.reverts.values()):
-        return ImportedCommit(entry, "revert" if entry.id in pruning.reverts else "reverted")
-    return ImportedCommit(entry, "conflict" if first.conflicts else "undone", conflicts=first.conflicts)
+        return "revert" if entry.id in pruning.reverts else "reverted"
+    # If upstream had the result all along, the commit only undoes something that the fork did.
+    if replayer.has_result(replayer.base, commit) and not replayer.has_result(
+        fork.upstream_of(entry), commit
+    ):
+        return "upstream"
+    if pruning.whole.steps[entry.id].conflicts or pruning.pruned.steps[entry.id].conflicts:
+        return "conflict"
+    return "redundant" if replayer.has_result(replayer.tip, commit) else "undone"
