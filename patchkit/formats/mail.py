@@ -16,7 +16,10 @@ from patchkit.core.messages import printable
 from patchkit.formats.limits import MOST_HEADER
 
 # The mailbox module would also split at a body's "From here on", which git does not escape.
-_SEPARATOR = re.compile(rb"^From \S+ .*\d\d:\d\d.*\n(?=[\w-]+:)", re.MULTILINE)
+# The first may have been quoted by a mail program, or copied from a terminal or a web page.
+_SEPARATOR = re.compile(
+    rb"(?:^|\A>|\A\x1b\[[\d;]*m)From[ \xc2\xa0]+\S+ .*\d\d:\d\d.*\n(?=[\w-]+:)", re.MULTILINE
+)
 _HEADERS = re.compile(rb"(?:[\w-]+:.*\n(?:[ \t].*\n)*)+")
 _IN_BODY = re.compile(r"(from|subject|date):(.*\n(?:[ \t].*\n)*)", re.IGNORECASE)
 _TRANSPORT = re.compile(

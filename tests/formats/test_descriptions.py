@@ -21,6 +21,11 @@ def test_format_patch(ending):
     assert read(MAIL.replace(b"\n", ending)) == [expected]
 
 
+@pytest.mark.parametrize("start", [">From ", "\x1b[33mFrom ", "From\N{NO-BREAK SPACE}"])
+def test_a_mail_whose_first_line_was_damaged(start):
+    assert read(start.encode() + MAIL.removeprefix(b"From ")) == read(MAIL)
+
+
 @pytest.mark.parametrize("ending", ["\n", "\r\n"])
 def test_dep3(ending):
     text = "Description: add two\n One was too few.\n .\n   indented\n"
