@@ -5,12 +5,13 @@ from __future__ import annotations
 import re
 from collections import Counter
 from collections.abc import Collection, Iterator
+from dataclasses import replace
 from functools import cached_property
 from itertools import permutations
 from typing import NamedTuple
 
 from patchkit.branches.clone import Clone
-from patchkit.core.errors import BadInput, Problem
+from patchkit.core.errors import BadInput, CannotRun, Problem
 from patchkit.core.files import File, Mode, Snapshot, parent_folders
 from patchkit.core.fork.merge import changed_lines
 from patchkit.core.fork.replay import ForkCommit, file_changes
@@ -196,10 +197,7 @@ class Fork:
             for path, sides in listing.items()
             if (whole := folder + path).startswith(self.prefix)
         }
-        entries = {it for sides in inside.values() for it in sides if it and it.mode != _SUBMODULE}
-        unread = [*entries - self._files.keys()]
-        for entry, data in zip(unread, self.clone.git.objects(it.id for it in unread), strict=True):
-            self._files[entry] = File(data, Mode(entry.mode))
+        self._load({it: path for path, sides in inside.items() for it in sides if it})
         files: _Files = {
             path: (old and self._files.get(old), new and self._files.get(new))
             for path, (old, new) in inside.items()
@@ -211,6 +209,16 @@ class Fork:
             elif submodule in inside and submodule not in self._tip.submodules and path not in self._tip:
                 files[path] = self._upstream[path], None
         return {path: (old, new) for path, (old, new) in files.items() if old != new}
+
+    def _load(self, paths: dict[TreeEntry, str]) -> None:
+        unread = [it for it in paths if it.mode != _SUBMODULE and it not in self._files]
+        objects = self.clone.git.objects(it.id for it in unread)
+        for entry in unread:
+            try:
+                self._files[entry] = File(next(objects), Mode(entry.mode))
+            except CannotRun as error:
+                detail = f"it is a version of {self.prefix}{paths[entry]}"
+                raise CannotRun(replace(it, detail=it.detail or detail) for it in error.problems) from None
 
     def _commit(self, entry: LogEntry) -> ForkCommit:
         folder, merged = self._merges_after[entry.id]

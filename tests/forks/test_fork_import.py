@@ -228,3 +228,11 @@ def test_lfs_pointers_are_named(fork):
     fork.work.configure('[source]\npath = "../../upstream"\n')
     refused = fork.work("import", "--fork", "clone", "fork..fork", status=2)
     assert "tiny.bin: differs, and BASE has a Git LFS pointer" in refused.err
+
+
+def test_an_object_that_the_clone_lacks_is_named_by_its_file(fork):
+    fork.commit("Triple", "2.0f", "3.0f")
+    id = fork.git("rev-parse", "fork:src/scale.c")
+    fork.commit("Louder", "3.0f", "4.0f")
+    (fork.folder / ".git/objects" / id[:2] / id[2:]).unlink()
+    assert f"lacks the object {id}\n    it is a version of src/scale.c" in fork.run(status=3).err
