@@ -27,8 +27,8 @@ def lines_of(path: Path) -> list[str]:
 class Case:
     """The edit puts a tag at the end of the line."""
 
-    def __init__(self, number: int, row: dict, old: Path) -> None:
-        self.name, self.tag = f"case-{number:03d}", f"/*PK{number}*/"
+    def __init__(self, number: int, row: dict, old: Path, form: str) -> None:
+        self.name, self.tag = f"case-{number:03d}", form % number
         self.file, self.line, self.kind, self.lands = row["file"], row["line"], row["kind"], row["lands"]
         self.disputed = row.get("disputed", {})
         self.before = lines_of(old / self.file)
@@ -44,11 +44,13 @@ class Case:
 
 
 class Corpus:
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, as_code: bool = False) -> None:
+        """The tag is a comment, or with `as_code` a word of the program."""
+        form = "PK%d_" if as_code else "/*PK%d*/"
         data = json.loads(path.read_bytes())
         self.title = f"{data['old']} to {data['new']}"
         self.old, self.new = folder_of(data["old"]), folder_of(data["new"])
-        self.cases = [Case(number, row, self.old) for number, row in enumerate(data["cases"])]
+        self.cases = [Case(number, row, self.old, form) for number, row in enumerate(data["cases"])]
         self._new_lines = data["new_lines"]
 
     def verdict(self, case: Case, spot: str | None) -> str:

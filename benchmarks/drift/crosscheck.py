@@ -39,7 +39,7 @@ from patchkit.tree.folder import Folder
 SOURCE = re.compile(r"(ggml|src)/.*\.(c|cpp|cu|cuh|h|hpp|m|metal|comp|cl|txt)")
 SHAPES = ("replace", "insert", "delete")
 JUDGEMENTS = ("same as git", "DIFFERS", "only patchkit", "only git", "neither")
-FATES = ("merged", "conflict", "CHANGED AGAIN")
+FATES = ("merged", "stopped", "CHANGED AGAIN")
 NEAR = 8  # lines between a random hunk and a change of upstream's, at most
 LARGEST = 30  # hunks in a patch of upstream's
 
@@ -109,7 +109,7 @@ def git_merge(old: Folder, new: Folder, trial: Trial) -> bytes | None:
 
 def judged(old: Folder, new: Folder, trial: Trial, result: PatchResult) -> str:
     theirs = git_merge(old, new, trial)
-    if result.conflicts:
+    if result.is_stuck:
         return "neither" if theirs is None else "only git"
     if theirs is None:
         return "only patchkit"
@@ -118,7 +118,7 @@ def judged(old: Folder, new: Folder, trial: Trial, result: PatchResult) -> str:
 
 
 def fate(result: PatchResult) -> str:
-    return "conflict" if result.conflicts else "CHANGED AGAIN" if result.carried.hunks else "merged"
+    return "stopped" if result.is_stuck else "CHANGED AGAIN" if result.carried.hunks else "merged"
 
 
 @click.command(help=__doc__)

@@ -5,7 +5,7 @@ A case ends in one of four ways:
   right      on a line that descends from the edited one
   wrong      on a line that descends from some other line, says the label
   rewritten  on a line that the labels call new, so they cannot judge it
-  refused    in a conflict, which is the answer where the line is gone
+  refused    in a conflict or a review, which is the answer where the line is gone
 
 "Disputed" counts the wrong ones at which the label seems to be at fault: see corpus.py.
 
@@ -37,7 +37,7 @@ def score(corpus: Corpus, name: str) -> tuple[object, ...]:
     verdicts = {case: corpus.verdict(case, spots.get(case)) for case in corpus.cases}
     wrong = [case for case in corpus.cases if verdicts[case] == "wrong"]
     disputed = [case for case in wrong if spots[case] == case.disputed.get("lands")]
-    for case in wrong if name == "patchkit" else ():
+    for case in wrong if name.startswith("patchkit") else ():
         remark = f"disputed: {case.disputed['why']}" if case in disputed else f"WRONG, not at {case.lands}"
         print(f"{case.name} {case.file}:{case.line} went to {spots[case]}; {remark}")
 
@@ -51,8 +51,9 @@ def score(corpus: Corpus, name: str) -> tuple[object, ...]:
 
 @click.command(help=__doc__)
 @click.argument("tools", type=click.Choice([*TOOLS]), nargs=-1)
-def main(tools: tuple[str, ...]) -> None:
-    for corpus in map(Corpus, CORPORA):
+@click.option("--code", is_flag=True, help="Make each edit a change of code, and not a comment.")
+def main(tools: tuple[str, ...], code: bool) -> None:
+    for corpus in (Corpus(path, code) for path in CORPORA):
         print(corpus.title)
         rows = [score(corpus, name) for name in tools or TOOLS]
         print(table(rows, ("tool", "intact", "drifted", "wrong", "disputed", "rewritten")), end="\n\n")

@@ -5,7 +5,8 @@ import re
 import shutil
 import subprocess
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 
 from corpus import Case, Corpus, lines_of
@@ -13,7 +14,7 @@ from corpus import Case, Corpus, lines_of
 Placements = Iterator[tuple[Case, str | None]]
 Tool = Callable[[Corpus, Path], Placements]
 
-_TAG = re.compile(r"/\*PK\d+\*/")
+_TAG = re.compile(r"/\*PK\d+\*/|\bPK\d+_")
 _ENV = {
     **os.environ,
     "GIT_CONFIG_GLOBAL": os.devnull,
@@ -25,7 +26,7 @@ def _run(*command: object, cwd: Path, stdin: bytes | None = None) -> subprocess.
     return subprocess.run([*map(str, command)], cwd=cwd, input=stdin, capture_output=True, env=_ENV)
 
 
-def patchkit(corpus: Corpus, work: Path) -> Placements:
+def patchkit(corpus: Corpus, work: Path, options: Sequence[str] = ()) -> Placements:
     """Import every case as a patch, bump with conflicts parked, apply, and look for the tags."""
 
     def call(*args: object, worst: int = 0) -> None:
@@ -38,7 +39,7 @@ def patchkit(corpus: Corpus, work: Path) -> Placements:
     call("init", "--source", corpus.old, "--tree", "tree")
     call("import", *(f"{case.name}.diff" for case in corpus.cases))
     before = os.times()
-    call("bump", "--to", corpus.new, "--park", worst=1)
+    call("bump", "--to", corpus.new, "--park", *options, worst=1)
     after = os.times()
     seconds = after.children_user + after.children_system - before.children_user - before.children_system
     print(
@@ -47,7 +48,7 @@ def patchkit(corpus: Corpus, work: Path) -> Placements:
     call("apply", "--into", "out")
     spots = {}
     for path in (work / "out").rglob("*"):
-        if path.is_file() and b"/*PK" in path.read_bytes():
+        if path.is_file() and b"PK" in path.read_bytes():
             file, lines = path.relative_to(work / "out").as_posix(), lines_of(path)
             # A file in which anything but the tags changed gets line 0, which is wrong for every case.
             untagged = [_TAG.sub("", line).split() for line in lines]
@@ -120,4 +121,5 @@ TOOLS: dict[str, tuple[Tool, str]] = {
     "anchors": (exact_anchors, sys.executable),
     "wiggle": (in_place("wiggle", "--replace", "{file}", "edit.diff"), "wiggle"),
     "patchkit": (patchkit, sys.executable),
+    "patchkit-accept": (partial(patchkit, options=["--accept", "all"]), sys.executable),
 }

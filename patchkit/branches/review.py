@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from patchkit.branches.clone import Clone
 from patchkit.branches.path_map import PathMap
-from patchkit.core.carry.parked import leftover_marker
+from patchkit.core.carry.markers import leftover_marker
 from patchkit.core.editing.amend import amend
 from patchkit.core.errors import BadInput, Finding, Problem
 from patchkit.core.files import Changes, File, Overlay, Snapshot, split_lines

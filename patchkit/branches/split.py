@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -36,7 +36,7 @@ class Branch:
 
 
 def carried_to(
-    target: MappedCommit, whole: Plan, names: Sequence[str], marker: bytes
+    target: MappedCommit, whole: Plan, names: Sequence[str], marker: bytes, accept: Container[str]
 ) -> tuple[Plan, list[PatchResult]]:
     """These patches and what they require, on the target, and how each fared.
 
@@ -51,7 +51,7 @@ def carried_to(
     target.preload(paths)
     # The patches in `after` are carried too, as the order of the others' lines may rest on them.
     wider = whole.part(graph.closure(whole.patches, names, graph.predecessors))
-    results = carry(wider, target, marker).values()
+    results = carry(wider, target, marker, accept).values()
     carried = Plan(target, [*wider.patches.values(), *(result.carried for result in results)])
     return carried.part(plan.patches), [result for result in results if result.patch.name in plan.patches]
 

@@ -40,6 +40,13 @@ from_option = click.option(
 )
 force_option = click.option("--force", is_flag=True, help="Overwrite hand edits.")
 dry_run_option = click.option("--dry-run", is_flag=True, help="Say what would happen, and change nothing.")
+accept_option = click.option(
+    "--accept",
+    metavar="PATCH",
+    type=PATCH,
+    multiple=True,
+    help="Take this patch's proposals, which are not proved; `all` takes every one.",
+)
 message_option = click.option("-m", "--message", metavar="SUBJECT", help="Start a new patch.")
 json_option = click.option(
     "--json",

@@ -12,14 +12,14 @@ from typing import TYPE_CHECKING, Any
 from patchkit.branches.clone import Clone
 from patchkit.branches.upstream_history import Release
 from patchkit.core.carry.patches import carry
-from patchkit.core.carry.results import HunkResult, PatchResult
+from patchkit.core.carry.results import CarryOutcome, HunkResult, PatchResult
 from patchkit.core.errors import BadInput, Problem
 from patchkit.core.model import Parked, Patch, Status
 from patchkit.core.planning.plan import Plan
 from patchkit.core.urls import without_logins
 from patchkit.ops.common import resolution
-from patchkit.ops.common.arguments import StrPath
-from patchkit.ops.common.carrying import conflict_problem, hunk_json, tally
+from patchkit.ops.common.arguments import Names, StrPath, accepted_patches
+from patchkit.ops.common.carrying import hunk_json, stuck_problem, tally
 from patchkit.ops.common.context import Context, require_apart
 from patchkit.ops.common.moved_tree import MovedTree, moved_tree
 from patchkit.ops.common.result import Result
@@ -52,7 +52,7 @@ class BumpResult(Result):
     moves_pin: bool  # false where the tree is its own upstream
     is_same_pin: bool
     tree_is_new: bool  # the tree holds the new upstream, or will once the result is written
-    commits: Mapping[int, LogEntry]  # upstream's, by the id() of the hunk that each merged or broke
+    commits: Mapping[HunkResult, LogEntry]  # upstream's, by the hunk that each merged or broke
     tree: MovedTree
     verification: BumpVerification | None = None
 
@@ -66,11 +66,11 @@ class BumpResult(Result):
 
     @property
     def blocked(self) -> list[str]:
-        """The patches that are in conflict, or require one that is."""
+        """The patches that are in conflict or under review, or require one that is."""
         return [it.patch.name for it in self.patches if it.is_stuck]
 
     def commit_behind(self, hunk: HunkResult) -> LogEntry | None:
-        return self.commits.get(id(hunk.hunk))
+        return self.commits.get(hunk)
 
     def _hunk_json(self, patch: str, hunk: HunkResult) -> dict[str, Any]:
         entry = self.commit_behind(hunk)
@@ -103,6 +103,7 @@ def bump(
     subdir: StrPath | None = None,
     from_: StrPath | None = None,
     history: StrPath | None = None,
+    accept: Names = (),
     park: bool = False,
     verify: bool = False,
     force: bool = False,
@@ -111,6 +112,7 @@ def bump(
     """Carry every hunk to a new upstream and move the pin, all or nothing."""
     registry = context.registry
     old = pin = registry.source
+    accepted = accepted_patches(registry, accept)
     clone = None if history is None else Clone(Path(history))
     if from_:
         old, old_folder = _fetch(context, os.fspath(from_), None)
@@ -129,7 +131,7 @@ def bump(
         old = old or _source_of_own_upstream(context.tree, plan)
         if context.is_in_place:  # once the anchors have moved, an edit could no longer be captured
             resolution.require_clean(context.sync_plan(), force, _KEEP_IT)
-        results = [*carry(plan, upstream, registry.marker.encode()).values()]
+        results = [*carry(plan, upstream, registry.marker.encode(), accepted).values()]
         releases = Release(old, plan.upstream), Release(new, upstream)
         commits = upstream_commits(context, results, *releases, clone)
         goes_ahead = park or not any(result.is_stuck for result in results)
@@ -182,7 +184,7 @@ def bump(
 
 def patch_outcome(result: PatchResult) -> str:
     if result.is_stuck:
-        return "conflict" if result.conflicts else "waiting"
+        return "conflict" if result.conflicts else "review" if result.stuck_hunks else "waiting"
     return "merged" if result.carried.status is Status.MERGED else "carried"
 
 
@@ -219,7 +221,7 @@ def _source_of_own_upstream(tree: Path, plan: Plan) -> Source:
 
 def _carried_or_parked(result: PatchResult, old: Source, new: Source, registry: Path) -> Patch:
     if result.is_stuck:
-        files = ", ".join(dict.fromkeys(hunk.hunk.file for hunk in result.conflicts))
+        files = ", ".join(dict.fromkeys(hunk.hunk.file for hunk in result.stuck_hunks))
         reason = f"{Parked.CONFLICT} {without_logins(new.spec(registry))} in {files}"
         reason = reason if files else f"{Parked.WAITING} {', '.join(result.waits_for)}"
         return replace(result.patch, parked=Parked(reason, old.spec(registry), old.subdir, old.sha256))
@@ -245,4 +247,9 @@ def _problems(results: Sequence[PatchResult], is_parked: bool) -> Iterator[Probl
         name = result.patch.name
         hint = f"run `patchkit resolve {name}`"
         hint = hint if is_parked else f"bump with --park, then {hint}"
-        yield from (conflict_problem(name, hunk, hint) for hunk in result.conflicts)
+        take = f"`patchkit resolve {name} --accept`" if is_parked else f"--accept {name}"
+        for hunk in result.stuck_hunks:
+            is_review = hunk.outcome is CarryOutcome.REVIEW
+            yield stuck_problem(
+                name, hunk, f"if the proposal is right, {take} takes it; else {hint}" if is_review else hint
+            )

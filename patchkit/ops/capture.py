@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from patchkit.core.carry.parked import carry_parked, with_markers
+from patchkit.core.carry.parked import carry_parked
 from patchkit.core.editing.amend import amend
 from patchkit.core.errors import BadInput, Finding, Place, Problem
 from patchkit.core.files import Changes, File, Overlay, Snapshot
@@ -160,8 +160,7 @@ def _as_resolved(
     if not layout.rewrites:
         return {}
     plan = plan.part(seen or plan.patches)
-    results = carry_parked(plan, parked, parked_base(context, parked), context.registry.marker.encode())
-    written = with_markers(plan.view(), parked.name, results)
+    _, written = carry_parked(plan, parked, parked_base(context, parked), context.registry.marker.encode())
     return {path: file for path, file in written.items() if edits.keys() & layout.targets(path)}
 
 

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from patchkit.core.carry.parked import carry_parked, leftover_marker, with_markers
+from patchkit.core.carry.markers import leftover_marker
+from patchkit.core.carry.parked import ANOTHER_PATCH, Resolved, carry_parked
 from patchkit.core.carry.patches import as_merged
 from patchkit.core.carry.results import CarryOutcome, HunkResult
 from patchkit.core.errors import BadInput, Finding, Place, Problem
@@ -45,9 +46,15 @@ class ResolveResult(Result):
 
 
 def resolve(
-    context: Context, patch: str, *, merged: bool = False, force: bool = False, dry_run: bool = False
+    context: Context,
+    patch: str,
+    *,
+    merged: bool = False,
+    accept: bool = False,
+    force: bool = False,
+    dry_run: bool = False,
 ) -> ResolveResult:
-    """Write a parked patch into the tree, with markers around its conflicts."""
+    """Write a parked patch into the tree, with markers around its conflicts and proposals."""
     parked = _parked_patch(context, patch, merged)
     with context.writing(context.tree):
         base = None if merged else parked_base(context, parked)
@@ -57,15 +64,18 @@ def resolve(
         plan = with_options(context.plan.check(), options)
         sync_plan = context.sync_plan(plan).check()
         resolution.require_clean(sync_plan, force)
-        results = [] if merged else carry_parked(plan, parked, base, context.registry.marker.encode())
+        marker = context.registry.marker.encode()
+        results, written = Resolved([], {}) if merged else carry_parked(plan, parked, base, marker, accept)
+        if all(it.is_merged for it in results) and any(it.note == ANOTHER_PATCH for it in results):
+            hint = f"delete its file, or keep its cases with `patchkit resolve {patch} --merged`"
+            raise Finding(f"nothing is left of {patch}: {ANOTHER_PATCH}", hint=hint)
         if all(result.outcome is CarryOutcome.MERGED for result in results):
-            _require_upstream_has_it(patch, results)
             if not dry_run:
                 save(context.registry, [as_merged(parked)])
                 if context.has_tree:
                     sync_plan.write(fingerprints(plan.applied), options=options)
             return ResolveResult(patch=patch, merged=True, dry_run=dry_run)
-        before, changes = _laid_out(sync_plan.layout, plan.view(), with_markers(plan.view(), patch, results))
+        before, changes = _laid_out(sync_plan.layout, plan.view(), written)
         _require_room(sync_plan, changes)
         if not dry_run:
             sync_plan.write(fingerprints(plan.applied), options=options)
@@ -108,12 +118,6 @@ def _require_moved(upstream: Snapshot, base: Snapshot, patch: Patch) -> None:
         message = f"the tree still holds the upstream that {patch.name} was parked on"
         hint = "move the tree to the new upstream first; --force brings the patch back on this one"
         raise Finding(message, patch.place_of("parked"), hint)
-
-
-def _require_upstream_has_it(name: str, results: list[HunkResult]) -> None:
-    if note := next((result.note for result in results if result.note), ""):
-        hint = f"delete its file, or keep its cases with `patchkit resolve {name} --merged`"
-        raise Finding(f"nothing is left of {name}: {note}", hint=hint)
 
 
 def _require_room(sync_plan: SyncPlan, changes: Changes) -> None:

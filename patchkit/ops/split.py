@@ -14,7 +14,7 @@ from patchkit.branches.split import Branch, carried_to, make_commits, refusals
 from patchkit.branches.stack import local_dependencies
 from patchkit.core.errors import BadInput, Finding, Problem
 from patchkit.core.model import UNASSIGNED, Patch
-from patchkit.ops.common.arguments import Names, StrPath, names_in
+from patchkit.ops.common.arguments import Names, StrPath, accepted_patches, names_in
 from patchkit.ops.common.context import Context
 from patchkit.ops.common.result import Result
 from patchkit.tree.disk import locked
@@ -68,6 +68,7 @@ def split(
     *,
     onto: str | None = None,
     only: Names = (),
+    accept: Names = (),
     run: str | None = None,
     force: bool = False,
     from_: StrPath | None = None,
@@ -79,6 +80,7 @@ def split(
     context = context.with_upstream(from_)
     registry, layout = context.registry, PathMap(context.registry.path_map)
     marker, (wanted, refused) = registry.marker.encode(), _pull_requests(context, names_in(only))
+    accepted = accepted_patches(registry, accept)
     given = None if clone is None else Clone(Path(clone))
     place = given.git_folder if given else own_repository.own_repository(registry.folder)
     with locked(place):
@@ -86,7 +88,7 @@ def split(
         if onto is None:
             _require_neutral_head(repository, context)
         target = MappedCommit(repository.commit("HEAD" if onto is None else onto), layout, context.upstream)
-        plan, results = carried_to(target, context.plan, wanted, marker)
+        plan, results = carried_to(target, context.plan, wanted, marker, accepted)
         _report_carrying(context, results, onto or "HEAD")
         names = {p.name: registry.branch_prefix + p.name for p in plan.applied if p.gets_branch}
         branches = make_commits(repository, target, plan.check(), names, marker, keep=not dry_run)
@@ -147,13 +149,21 @@ def _require_neutral_head(clone: Clone, context: Context) -> None:
 def _report_carrying(context: Context, results: Sequence[PatchResult], onto: str) -> None:
     if not results:
         return
-    from patchkit.ops.common.carrying import conflict_problem, review_rows
+    from patchkit.ops.common.carrying import noteworthy_rows, proposal_rows, stuck_problem
 
     hint = f"`patchkit bump` moves the registry to {onto}; `--only PATCH` splits the other patches"
-    if problems := [conflict_problem(it.patch.name, hunk, hint) for it in results for hunk in it.conflicts]:
+    problems = [
+        stuck_problem(name, hunk, f"if this is right, give --accept {name}", "\n".join(proposal_rows(hunk)))
+        if hunk.proposal
+        else stuck_problem(name, hunk, hint)
+        for result in results
+        for name in [result.patch.name]
+        for hunk in result.stuck_hunks
+    ]
+    if problems:
         raise Finding(problems)
     for result in results:
-        for row in review_rows(result.patch.name, result.hunks):
+        for row in noteworthy_rows(result.patch.name, result.hunks):
             context.reporter.note(row)
 
 

@@ -1,16 +1,10 @@
-"""Seeded histories whose true result is known: patches crowd one spot, and upstream takes some and edits too.
-
-`python tests/carry/histories.py COUNT [FIRST_SEED]` tallies how their bumps end, and names the wrong ones.
-"""
+"""Seeded histories whose true result is known: patches crowd one spot, and upstream takes some and edits."""
 
 import random
 import sys
 from bisect import bisect, bisect_left
-from collections import Counter
 from itertools import combinations, count, product
 
-from patchkit.core.carry.patches import carry
-from patchkit.core.carry.results import CarryOutcome
 from patchkit.core.editing.anchoring import edits_for
 from patchkit.core.files import File
 from patchkit.core.linediff import Splice, equivalent_splices
@@ -165,25 +159,3 @@ class History:
             for edit, point in reversed([*zip(self.edits, points, strict=True)]):
                 lines[point:point] = edit.lines
             yield self.spelled(lines)
-
-    def verdict(self):
-        results = carry(self.plan, self.new).values()
-        if any(it.is_stuck for it in results):
-            return "conflict"
-        tree = Plan(self.new, [it.carried for it in results]).check().view()
-        verdict = "right" if tree[PATH].data in self.true_results() else "wrong"
-        has_review = any(
-            hunk.note or hunk.outcome is CarryOutcome.MOVED for it in results for hunk in it.hunks
-        )
-        return f"{verdict}, with a review line" if has_review else verdict
-
-
-def main(size, first=0):
-    verdicts = {seed: History(seed).verdict() for seed in range(first, first + size)}
-    for verdict, times in sorted(Counter(verdicts.values()).items()):
-        print(f"{times:6} {verdict}")
-    print("wrong seeds:", *[seed for seed, verdict in verdicts.items() if verdict == "wrong"][:50])
-
-
-if __name__ == "__main__":
-    main(*map(int, sys.argv[1:]))

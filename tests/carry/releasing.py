@@ -4,6 +4,8 @@ import tomlkit
 from support import SCALE, UPSTREAM, write_files
 
 CLASHING = SCALE.replace("x * 2.0f", "x * TWO")
+LINE = "    return x * 2.0f;\n"
+GUARDED = SCALE.replace(LINE, f"    if (x > 0) {{\n    {LINE}    }}\n    return 0;\n")
 MARKED = """\
 <<<<<<< new upstream
     return x * TWO;

@@ -43,7 +43,7 @@ def test_one_report_for_the_registry_and_nothing_written(work):
     before = read_files(work.root, skip=())
     done = work("bump", "--to", "new", status=1)
     assert done.out == (
-        "4 patches: 1 in conflict, 1 waiting, 1 merged, 1 carried; 1 hunk to review\n"
+        "4 patches: 1 in conflict, 1 waiting, 1 merged, 1 carried\n"
         "  triple  scale.c:4  upstream changed or removed these lines\n"
         "\n"
         "patch    outcome           hunks\n"
@@ -52,7 +52,7 @@ def test_one_report_for_the_registry_and_nothing_written(work):
         "triple   conflict          1 conflict\n"
         "atop     waits for triple  1 kept\n"
         "\n"
-        "review: half: src/scale.h:2 moved to scale.h:2\n"
+        "moved: half: src/scale.h:2 is at scale.h:2\n"
         "\n"
         "conflict: triple: src/scale.c:4: upstream changed or removed these lines\n"
         "  old upstream:\n"
@@ -171,7 +171,7 @@ def test_unassigned_hunks_are_parked_and_resolved_like_any(empty):
 def test_a_half_merged_patch_with_a_conflict_comes_back_without_its_merged_half(empty):
     empty.patch("triple", edit("* 2.0f", "* 3.0f"), edit("+ 1.0f", "+ 0.5f"), edit("things", "it", "README"))
     empty("bump", "--to", release(empty, CLASHING.replace("1.0f", "0.5f")), "--park", status=1)
-    assert "1 kept, 1 merged, 1 conflict" in empty("resolve", "triple").out
+    assert "1 kept, 1 merged, 1 conflict" in empty("resolve", "triple", "--accept").out
     empty.replace(MARKED, "    return 3;\n")
     empty("capture", "triple")
     assert sorted(it["replace"] for it in toml(empty, "triple")["hunk"]) == [

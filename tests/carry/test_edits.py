@@ -4,9 +4,9 @@ import re
 from dataclasses import replace
 
 import pytest
-from carry.bumping import Bump, bump_edit, patch, snapshot
+from carry.bumping import Bump, bump_edit, patch, proposal, snapshot
 
-from patchkit.core.carry.parked import carry_parked, with_markers
+from patchkit.core.carry.parked import carry_parked
 from patchkit.core.model import Edit, Parked, Patch
 from patchkit.core.planning.plan import Plan
 
@@ -57,10 +57,17 @@ def test_the_replacement_takes_the_new_indentation(step):
     assert bump.text() == OLD.replace(LINE, guarded).replace("    ", step)
 
 
+def test_an_insertion_keeps_its_depth_beside_a_function_that_was_indented_anew():
+    helper = "static int twice(int n) {\n    return 2 * n;\n}\n\n"
+    new, start = OLD + COPY, "static float sum"
+    old = new.replace(SCALE, SCALE.replace("    ", "  "))
+    assert bump_edit(old, new, start, helper + start).text() == new.replace(start, helper + start)
+
+
 def test_an_insertion_goes_as_deep_as_its_neighbour():
     body = SCALE.splitlines(keepends=True)
     wrapped = "".join([body[0], "    if (n) {\n", *("    " + line for line in body[1:-1]), "    }\n}\n"])
-    bump = bump_edit(SCALE, wrapped, CHECK, CHECK + "    prefetch(src);\n")
+    bump = bump_edit(SCALE, wrapped, CHECK, CHECK + "    prefetch(src);\n", accept=["fix"])
     assert bump.text() == wrapped.replace(CHECK, CHECK + "        prefetch(src);\n")
 
 
@@ -88,14 +95,16 @@ def test_a_function_that_moved_within_its_file():
     assert bump.text() == new.replace(loop, loop.replace("i++", "i += 2")).replace("dst[i] =", "dst[i] +=")
 
 
-def test_a_renamed_function_is_pointed_out():
+def test_a_renamed_function_needs_no_review():
     bump = bump_edit(OLD, OLD.replace("scale(", "multiply("), LINE, FIXED)
-    assert (bump.outcomes, bump.notes) == (["kept"], ["was in scale, is now in multiply"])
+    assert (bump.outcomes, bump.notes) == (["kept"], [])
 
 
 def test_lines_follow_into_a_helper_that_their_function_calls():
     new = OLD.replace(SCALE, COPY + "\nstatic void scale(float * dst, const float * src, int n) {\n%s}\n")
-    assert bump_edit(OLD, new % "    scale_rows(dst, src, n);\n", LINE, FIXED).outcomes == ["kept"]
+    calling = new % "    scale_rows(dst, src, n);\n"
+    reason = "was in `scale`, is now in `scale_rows`"
+    assert proposal(OLD, calling, LINE, FIXED) == (reason, calling.replace(LINE, FIXED))
     assert bump_edit(OLD, new % "    abort();\n", LINE, FIXED).outcomes == ["conflict"]
 
 
@@ -161,33 +170,35 @@ class TestOtherFiles:
 class TestInsertions:
     ADDED = "    prefetch(src);\n"
 
-    def test_stays_by_the_line_that_the_anchor_quotes(self):
-        new = OLD.replace(CHECK, CHECK + "    lock_rows(n);\n")
-        bump = bump_edit(OLD, new, CHECK, CHECK + self.ADDED)
-        assert (bump.outcomes, bump.text()) == (["kept"], new.replace(CHECK, CHECK + self.ADDED))
+    def test_among_upstreams_new_lines_it_is_proposed_by_the_line_that_the_anchor_quotes(self):
+        new, reason = (
+            OLD.replace(CHECK, CHECK + "    lock_rows(n);\n"),
+            "upstream added lines at the same point",
+        )
+        loop = "    for (int i = 0; i < n; i++) {\n        dst"
+        assert proposal(OLD, new, CHECK, CHECK + self.ADDED) == (
+            reason,
+            new.replace(CHECK, CHECK + self.ADDED),
+        )
+        assert proposal(OLD, new, loop, self.ADDED + loop) == (reason, new.replace(loop, self.ADDED + loop))
 
-    def test_between_two_quoted_lines_that_upstream_parted(self):
-        new = OLD.replace(CHECK, CHECK + "    lock_rows(n);\n")
-        assert bump_edit(OLD, new, CHECK + "    for", CHECK + self.ADDED + "    for").outcomes == ["conflict"]
-
-    def test_beside_a_line_that_was_edited(self):
-        edited = CHECK.replace("n)", "n, true)")
-        bump = bump_edit(OLD, OLD.replace(CHECK, edited), CHECK, CHECK + self.ADDED)
-        assert bump.text() == OLD.replace(CHECK, edited + self.ADDED)
-        assert bump.notes == ["upstream changed the line above it"]
-
-    def test_beside_a_line_that_is_gone(self):
-        assert bump_edit(OLD, OLD.replace(CHECK, ""), CHECK, CHECK + self.ADDED).outcomes == ["conflict"]
-
-    @pytest.mark.parametrize("around", ["    if (debug) {\n    %s    }\n", "#ifdef DEBUG\n%s#endif\n"])
-    def test_never_into_a_block_that_upstream_put_around_one_neighbour(self, around):
-        new = OLD.replace(CHECK, around % CHECK)
-        assert bump_edit(OLD, new, CHECK, CHECK + self.ADDED).outcomes == ["conflict"]
+    @pytest.mark.parametrize(
+        "theirs",
+        [
+            CHECK.replace("n)", "n, true)"),
+            "",
+            f"    if (debug) {{\n    {CHECK}    }}\n",
+            f"#ifdef A\n{CHECK}#endif\n",
+        ],
+    )
+    def test_beside_a_line_that_upstream_edited_removed_or_wrapped(self, theirs):
+        _, text = proposal(OLD, OLD.replace(CHECK, theirs), CHECK, CHECK + self.ADDED)
+        assert text == OLD.replace(CHECK, theirs + self.ADDED)
 
     def test_never_between_a_new_template_line_and_its_function(self):
         new = OLD.replace("static float", "template <int N>\nstatic float")
-        bump = bump_edit(OLD, new, "static float sum", "int helper;\nstatic float sum")
-        assert bump.outcomes == ["conflict"]
+        _, text = proposal(OLD, new, "static float sum", "int helper;\nstatic float sum")
+        assert text == new.replace("template", "int helper;\ntemplate")
 
 
 class TestMerged:
@@ -218,15 +229,13 @@ class TestMerged:
 
     def test_in_a_function_that_then_moved_to_another_file(self):
         new = {"a.c": HEAD + SUM, "b.c": SCALE.replace(LINE, FIXED)}
-        edit = Edit("a.c", LINE.encode(), FIXED.encode())
-        assert Bump({"a.c": OLD}, new, Patch("fix", hunks=(edit,))).outcomes == ["merged"]
+        assert Bump({"a.c": OLD}, new, patch("fix", (LINE, FIXED)), accept=["fix"]).outcomes == ["merged"]
 
     def test_an_include_that_upstream_sorted_in_elsewhere(self):
         args = "<stdio.h>\n", "<stdio.h>\n#include <assert.h>\n"
-        assert bump_edit(OLD, "#include <assert.h>\n" + OLD, *args).outcomes == ["merged"]
-        assert bump_edit(OLD, "#if DEBUG\n#include <assert.h>\n#endif\n" + OLD, *args).outcomes == [
-            "conflict"
-        ]
+        new, guarded = "#include <assert.h>\n" + OLD, "#if DEBUG\n#include <assert.h>\n#endif\n" + OLD
+        assert proposal(OLD, new, *args)[1] == new
+        assert bump_edit(OLD, guarded, *args).text() == guarded.replace(*args)
 
     @pytest.mark.parametrize(
         "new",
@@ -236,10 +245,8 @@ class TestMerged:
             OLD.replace("    flush", "    // why\n    prefetch(src, n);\n    flush"),
         ],
     )
-    def test_a_variant_of_our_change_is_a_conflict(self, new):
-        assert bump_edit(OLD, new, CHECK, CHECK + "    // why\n    prefetch(src, n);\n").outcomes == [
-            "conflict"
-        ]
+    def test_a_variant_of_our_change_stops_the_bump(self, new):
+        assert bump_edit(OLD, new, CHECK, CHECK + "    // why\n    prefetch(src, n);\n").stops
 
     def test_our_text_in_another_function_is_not_our_change(self):
         new = OLD + "\n" + COPY.replace(LINE, FIXED)
@@ -250,7 +257,7 @@ class TestMerged:
 
     def test_upstream_kept_a_line_that_we_remove(self):
         new = OLD.replace(CHECK, "    assert(n > 0);\n" + CHECK)
-        assert bump_edit(OLD, new, CHECK, "    assert(n > 0);\n").outcomes == ["conflict"]
+        assert bump_edit(OLD, new, CHECK, "    assert(n > 0);\n").stops
 
 
 def test_a_line_that_the_hunk_only_spans_may_change():
@@ -284,7 +291,7 @@ def test_line_endings_are_those_of_the_new_file(old_end, new_end):
     ],
 )
 def test_the_edges_of_a_file(old, new, anchor, ours, expected):
-    assert bump_edit(old, new, anchor, ours).text() == expected
+    assert bump_edit(old, new, anchor, ours, accept=["fix"]).text() == expected
 
 
 class TestNearCopies:
@@ -312,14 +319,14 @@ class TestNearCopies:
     def test_a_brace_that_now_closes_another_block(self):
         old = "bool ok(int op) {\n    if (op) {\n        return fits(op);\n    }\n    return false;\n}\n"
         new = "bool ok(int op) {\n    if (!op) {\n        return false;\n    }\n    return fits(op);\n}\n"
-        assert bump_edit(old, new, "false;\n}", "true;\n} // ok").outcomes == ["conflict"]
+        assert bump_edit(old, new, "false;\n}", "true;\n} // ok").stops
 
     def test_the_end_of_a_new_case(self):
         case = "        case {0}: {{\n            run_{0}();\n            return;\n        }}\n".format
         run = "void run(int op) {{\n    switch (op) {{\n{}    }}\n    fall_back();\n}}\n".format
         end = "            return;\n        }\n    }\n"
         bump = bump_edit(run(case("ADD")), run(case("ADD") + case("MUL")), end, "            sync();\n" + end)
-        assert bump.outcomes == ["conflict"]
+        assert bump.text() == run(case("ADD").replace("return", "sync();\n            return") + case("MUL"))
 
 
 def test_the_second_of_two_equal_blocks_in_a_function_that_moved_to_another_file():
@@ -334,12 +341,7 @@ def test_the_second_of_two_equal_blocks_in_a_function_that_moved_to_another_file
 def test_a_member_that_is_now_defined_outside_its_class():
     member = "".join("    " + line for line in SCALE.splitlines(keepends=True))
     new = "struct ops {\n    static void scale();\n};\n\n" + SCALE.replace("scale(", "ops::scale(")
-    assert bump_edit(f"struct ops {{\n{member}}};\n", new, LINE, FIXED).text() == new.replace(LINE, FIXED)
-
-
-def test_a_new_condition_around_the_lines_is_pointed_out():
-    bump = bump_edit(OLD, OLD.replace(CHECK, f"    if (debug) {{\n    {CHECK}    }}\n"), "dst, n)", "dst, 1)")
-    assert (bump.outcomes, bump.notes) == (["kept"], ["is now under `if (debug) {`"])
+    assert proposal(f"struct ops {{\n{member}}};\n", new, LINE, FIXED)[1] == new.replace(LINE, FIXED)
 
 
 class TestHunksThatBelongTogether:
@@ -366,16 +368,16 @@ class TestHunksThatBelongTogether:
 
     def test_a_line_that_upstream_moved_elsewhere_is_not_doubled(self):
         new = OLD.replace(CHECK, "").replace("    const float factor", CHECK + "    const float factor")
-        assert "conflict" in self.outcomes(new, self.MOVE)
+        assert "review" in self.outcomes(new, self.MOVE)
 
     def test_upstreams_closing_brace_is_not_ours(self):
         fix = patch("fix", (CHECK, "    if (n) {\n" + CHECK), (self.FLUSH, self.FLUSH + "    }\n"))
         new = OLD.replace(self.FLUSH, f"    if (dst) {{\n{self.FLUSH}    }}\n")
-        assert self.outcomes(new, fix) == ["kept", "conflict"]
+        assert self.outcomes(new, fix) == ["kept", "review"]
 
     def test_upstream_took_one_of_two_equal_changes(self):
         first, second = (CHECK, CHECK + "    sync(dst);\n"), (self.FLUSH, self.FLUSH + "    sync(dst);\n")
-        bump = Bump({"a.c": OLD}, {"a.c": OLD.replace(*first)}, patch("fix", first, second))
+        bump = Bump({"a.c": OLD}, {"a.c": OLD.replace(*first)}, patch("fix", first, second), accept=["fix"])
         assert (bump.outcomes, bump.text()) == (["merged", "kept"], OLD.replace(*first).replace(*second))
 
 
@@ -400,5 +402,5 @@ class TestTwoInsertionsAtOnePoint:
     def test_keep_their_order_beside_a_conflict(self, names):
         parked = replace(self.fix(names, ("total = 0", "total = 1")), parked=Parked("conflict", "old"))
         new = snapshot({"a.c": OLD.replace("total = 0", "total = 2")})
-        results = carry_parked(Plan(new, [parked]), parked, snapshot({"a.c": OLD}), b"")
-        assert self.calls(with_markers(new, "fix", results)["a.c"].data.decode()) == names
+        _, changes = carry_parked(Plan(new, [parked]), parked, snapshot({"a.c": OLD}), b"")
+        assert self.calls(changes["a.c"].data.decode()) == names

@@ -47,12 +47,12 @@ def upstream(work):
     return upstream
 
 
-NAMED = {("triple", "conflict", "name the factor"), ("half", "merged", "shift by a half")}
+NAMED = {("triple", "conflict", "name the factor"), ("half", "review", "shift by a half")}
 
 
 def test_the_summary_and_the_details_name_the_commits(work, upstream):
     before = read_files(upstream.folder, skip=())
-    out = work("bump", "--to", "git+clone@main", status=1).out
+    out = work("bump", "--to", "git+clone@main", "--accept", "half", status=1).out
     breaking = f"{upstream.breaking[:9]} name the factor"
     assert out.startswith(f"2 patches: 1 in conflict, 1 carried\n  triple  scale.c:4  {breaking}\n\n")
     assert f"\nmerged: half: {upstream.merging[:9]} shift by a half\n" in out

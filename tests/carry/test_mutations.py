@@ -119,9 +119,13 @@ def trial(seed, kind):
     for _ in range(8):
         program.mutate()
     new = program.lines()
-    bump = Bump({"a.c": text_of(old)}, {path: text_of(it) for path, it in new.items()}, fix)
-    trees = list(acceptable(old, new, start, end, added))
-    if bump.outcomes == ["conflict"]:
+    sides = {"a.c": text_of(old)}, {path: text_of(it) for path, it in new.items()}
+    trees, bump = list(acceptable(old, new, start, end, added)), Bump(*sides, fix)
+    if bump.outcomes == ["review"]:
+        accepted = Bump(*sides, fix, accept=["fix"])
+        if {path: accepted.text(path).split() for path in new} in trees:
+            return "right"
+    if bump.stops:
         return "missed" if trees else "refused"
     if bump.outcomes == ["merged"]:
         left = {line.identity for lines in new.values() for line in lines} & {
@@ -152,8 +156,8 @@ def test_a_change_that_upstream_took_is_never_made_twice(kind):
             program.mutate()
         new = {path: text_of(lines) for path, lines in program.lines().items()}
         outcomes.update(Bump({"a.c": old}, new, fix).outcomes)
-    assert set(outcomes) <= {"merged", "conflict"}
-    assert outcomes["merged"] > 4 * outcomes["conflict"]
+    assert set(outcomes) <= {"merged", "review", "conflict"}
+    assert outcomes["merged"] > 3 * (outcomes["review"] + outcomes["conflict"])
 
 
 def test_forgetting_texts_between_patches_changes_no_result(monkeypatch):

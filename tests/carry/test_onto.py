@@ -32,14 +32,16 @@ def test_new_indentation_and_line_endings(work, onto):
 
 def test_a_move_to_another_file_is_pointed_out(onto):
     done = onto(None, **{"src/ops.c": SCALE})
-    assert "review: triple: src/scale.c:4 moved to src/ops.c:4" in done.out + done.err
+    assert "moved: triple: src/scale.c:4 is at src/ops.c:4" in done.out + done.err
     assert onto.show("triple:src/ops.c") == SCALE.replace("2.0f", "3.0f")
 
 
 def test_merged_and_half_merged_patches(work, onto):
     work.patch("atop", edit("3.0f;", "3.0f; // thrice"), requires=["triple"])
     merged = SCALE.replace("2.0f", "3.0f").replace("1.0f", "0.5f")
-    onto(merged)
+    assert "hint: if this is right, give --accept half" in onto(merged, status=1).err
+    assert onto.branches() == ["main"]
+    assert "accepted: half: src/scale.c:8" in work("split", "clone", "--onto", "main", "--accept", "half").err
     assert onto.branches() == ["atop", "half", "main"]
     assert git(work.root / "clone", "diff", "--name-only", "main", "half") == "src/scale.h"
     assert onto.show("atop:src/scale.c") == merged.replace("3.0f;", "3.0f; // thrice")

@@ -1,7 +1,7 @@
 import shutil
 
 import pytest
-from carry.releasing import CLASHING, release
+from carry.releasing import CLASHING, GUARDED, release
 from doc_examples import run_examples
 from support import SCALE, UPSTREAM, commit_all, write_files
 
@@ -19,4 +19,5 @@ def test_the_examples_run(work):
         write_files(clone, {"src/scale.c": CLASHING.replace("1.0f", "0.5f")}), "scale: name the factor"
     )
     shutil.copytree(clone, work.root / "release-3", ignore=lambda *_: [".git"])
+    release(work, GUARDED, "release-4")
     run_examples("docs/bump.md", work.root)

@@ -70,8 +70,10 @@ def test_a_patch_that_upstream_has_is_merged_and_keeps_its_cases():
     assert (carried.status, carried.hunks, carried.cases) == (Status.MERGED, (), ("add",))
 
 
-def test_a_half_merged_patch_keeps_its_other_half():
-    bump = Bump({"a.c": OLD}, {"a.c": OURS}, patch("fix", ("two = 1", "two = 22"), ("six = 5", "six = 66")))
+def test_a_half_merged_patch_keeps_its_other_half_once_it_is_accepted():
+    fix = patch("fix", ("two = 1", "two = 22"), ("six = 5", "six = 66"))
+    assert Bump({"a.c": OLD}, {"a.c": OURS}, fix).outcomes == ["review", "kept"]
+    bump = Bump({"a.c": OLD}, {"a.c": OURS}, fix, accept=["fix"])
     assert (bump.outcomes, bump.results["fix"].carried.status) == (["merged", "kept"], Status.PENDING)
     assert bump.text() == OURS.replace("= 5", "= 66")
 
@@ -97,7 +99,7 @@ class TestStacks:
         ],
     )
     def test_upstream_takes_some_or_all(self, new, outcomes):
-        bump = Bump({"a.c": OLD}, {"a.c": new}, self.LOWER, self.UPPER)
+        bump = Bump({"a.c": OLD}, {"a.c": new}, self.LOWER, self.UPPER, accept=["lower"] * (new == self.HALF))
         assert (bump.outcomes, bump.text()) == (outcomes, self.BOTH)
 
     def test_a_stack_moves_together(self):

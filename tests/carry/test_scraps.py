@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 from carry.bumping import Bump, patch
 
-from patchkit.core.carry.parked import carry_parked, with_markers
+from patchkit.core.carry.parked import carry_parked
 from patchkit.core.editing.anchoring import edits_for
 from patchkit.core.files import File, split_lines
 from patchkit.core.linediff import diff_lines
@@ -61,12 +61,12 @@ def trials():
 def test_a_patch_either_applies_or_can_be_shown_with_markers(trials):
     for seed, (old, _, new, fix) in trials.items():
         bump = Bump(old, new, fix)
-        if "conflict" not in bump.outcomes:
+        if not bump.stops:
             assert "a.c" in bump.tree, seed
             continue
         parked = replace(fix, parked=Parked("conflict", "old"))
-        results = carry_parked(Plan(new, [parked]), parked, old, b"")
-        assert b">>>>>>> fix" in with_markers(new, "fix", results)["a.c"].data, seed
+        _, changes = carry_parked(Plan(new, [parked]), parked, old, b"")
+        assert b">>>>>>> fix" in changes["a.c"].data, seed
 
 
 def test_an_upstream_that_is_our_patched_tree_is_left_alone(trials):

@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from patchkit.cli.options import context, dry_run_option, force_option, json_option
+from patchkit.cli.options import accept_option, context, dry_run_option, force_option, json_option
 from patchkit.cli.render import terminal
 from patchkit.cli.render.bump import summary, text
 from patchkit.ops.bump import bump
@@ -21,7 +21,8 @@ from patchkit.ops.bump import bump
     metavar="CLONE",
     help="Name the upstream commit behind each conflict and merge. Default: SPEC, if it is git.",
 )
-@click.option("--park", is_flag=True, help="Set patches in conflict aside, and move the rest.")
+@accept_option
+@click.option("--park", is_flag=True, help="Set aside the patches that stop the bump, and move the rest.")
 @click.option(
     "--verify", is_flag=True, help="Run the cases on the new upstream first. A regression stops it."
 )
@@ -31,8 +32,8 @@ from patchkit.ops.bump import bump
 def command(**options: Any) -> None:
     """Carry every hunk to a new upstream and move the pin, all or nothing.
 
-    A hunk follows its lines, and ends kept (it fits as it is), re-anchored, moved, merged (upstream has
-    the change) or in conflict.
+    A hunk follows its lines, and ends kept (it fits as it is), re-anchored, moved or merged (upstream has
+    the change). A conflict stops the bump, and so does a review: a proposal that cannot be proved.
     SPEC is a folder, an archive or its URL, git+URL@REV or pypi:NAME==VERSION.
 
     \b

@@ -13,11 +13,12 @@ from patchkit.ops.resolve import resolve
 @click.command("resolve")
 @click.argument("patch", metavar="PATCH", type=PATCH)
 @click.option("--merged", is_flag=True, help="Upstream has made the patch needless: mark it merged.")
+@click.option("--accept", is_flag=True, help="Take its proposals, and mark only its conflicts.")
 @force_option
 @dry_run_option
 @json_option
 def command(**options: Any) -> None:
-    """Write a parked patch into the tree, with markers around its conflicts.
+    """Write a parked patch into the tree, with markers around its conflicts and proposals.
 
     Edit each conflict into what the patch should now do; `patchkit capture PATCH` then finishes it.
 

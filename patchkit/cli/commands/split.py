@@ -4,7 +4,15 @@ from typing import Any
 
 import click
 
-from patchkit.cli.options import FOLDER, PATCH, context, dry_run_option, from_option, json_option
+from patchkit.cli.options import (
+    FOLDER,
+    PATCH,
+    accept_option,
+    context,
+    dry_run_option,
+    from_option,
+    json_option,
+)
 from patchkit.cli.render import terminal
 from patchkit.cli.render.split import text
 from patchkit.ops.split import split
@@ -16,6 +24,7 @@ from patchkit.ops.split import split
 @click.option(
     "--only", metavar="PATCH", type=PATCH, multiple=True, help="Only this patch, and what it requires."
 )
+@accept_option
 @click.option("--run", metavar="CMD", help="Run a shell command in a scratch checkout of each branch.")
 @click.option("--force", is_flag=True, help="Overwrite commits that split did not write.")
 @from_option

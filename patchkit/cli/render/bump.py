@@ -10,29 +10,35 @@ from patchkit.cli.render import bump_verify, moved_tree, terminal
 from patchkit.core.carry.results import CarryOutcome, ConflictRegion, HunkResult, PatchResult
 from patchkit.core.messages import count, printable
 from patchkit.ops.bump import BumpResult, patch_outcome
-from patchkit.ops.common.carrying import needs_review, old_place, review_rows, tally
+from patchkit.ops.common.carrying import new_place, noteworthy_rows, old_place, proposal_rows, tally
 
 _MOST_LINES = 30
 _WIDEST = 70  # characters of a cause in the summary
-_PATCH_WORDS = {"conflict": "in conflict", "waiting": "waiting", "merged": "merged", "carried": "carried"}
+_PATCH_WORDS = {
+    "conflict": "in conflict",
+    "review": "to review",
+    "waiting": "waiting",
+    "merged": "merged",
+    "carried": "carried",
+}
 
 
 def summary(result: BumpResult) -> str:
-    """The counts, and one line for each patch in conflict."""
+    """The counts, and one line for each patch that stops the bump."""
     times = Counter(map(patch_outcome, result.patches))
     numbers = {words: times[key] for key, words in _PATCH_WORDS.items()}
     numbers["still parked"] = len(result.still_parked)
     parts = ", ".join(f"{number} {words}" for words, number in numbers.items() if number)
     title = f"{count(sum(numbers.values()), 'patch')}: {parts}" if parts else "no patches"
-    if doubtful := sum(map(needs_review, result.hunks)):
-        title += f"; {count(doubtful, 'hunk')} to review"
-    rows = [_conflict_row(result, patch) for patch in result.patches if patch.conflicts]
+    rows = [_conflict_row(result, patch) for patch in result.patches if patch.stuck_hunks]
     return "\n".join([title, *(f"  {row}" for row in terminal.table(rows).splitlines())])
 
 
 def _conflict_row(result: BumpResult, patch: PatchResult) -> tuple[str, ...]:
-    first, *others = sorted(patch.conflicts, key=lambda it: not result.commit_behind(it))
-    titles = [*dict.fromkeys(it.title for it in map(result.commit_behind, patch.conflicts) if it)]
+    first, *others = sorted(
+        patch.stuck_hunks, key=lambda it: (bool(it.proposal), not result.commit_behind(it))
+    )
+    titles = [*dict.fromkeys(it.title for it in map(result.commit_behind, patch.stuck_hunks) if it)]
     cause = _and_more(shorten((titles or [first.note])[0], _WIDEST, placeholder=" ..."), len(titles[1:]))
     return patch.patch.name, _and_more(old_place(first).rpartition("/")[2], len(others)), cause
 
@@ -69,6 +75,8 @@ def _next_steps(result: BumpResult) -> Iterator[str]:
         yield "Nothing was written, because the patches fail on the new upstream."
     elif not result.written:
         yield f"Nothing was written. --park sets {count(len(blocked), 'patch')} aside and moves the rest."
+        if any(hunk.proposal for hunk in result.hunks):
+            yield "--accept PATCH takes a patch's proposals."
     elif result.is_same_pin:
         yield "The pin already names this upstream."
     elif result.moves_pin:
@@ -96,18 +104,25 @@ def _sections(bump: BumpResult) -> Iterator[str]:
     )
     if lines := "\n".join(dict.fromkeys(merged)):
         yield lines
-    if review := [row for it in results for row in review_rows(it.patch.name, it.hunks)]:
-        yield "\n".join(review)
+    if notes := [row for it in results for row in noteworthy_rows(it.patch.name, it.hunks)]:
+        yield "\n".join(notes)
     for result in results:
-        for hunk in result.conflicts:
-            title = f"conflict: {result.patch.name}: {old_place(hunk)}: {hunk.note}"
+        for hunk in result.stuck_hunks:
+            title = f"{hunk.outcome.value}: {result.patch.name}: {old_place(hunk)}: {hunk.note}"
             cause = [f"upstream's commit: {entry.title}"] if (entry := bump.commit_behind(hunk)) else []
-            yield "\n".join([title, *(f"  {row}" for row in (*cause, *_versions(hunk)))])
+            shown = _proposal(hunk) if hunk.proposal else _versions(hunk)
+            yield "\n".join([title, *(f"  {row}".rstrip() for row in (*cause, *shown))])
 
 
 def _patch_words(result: PatchResult) -> str:
     outcome = patch_outcome(result)
     return f"waits for {', '.join(result.waits_for)}" if outcome == "waiting" else outcome
+
+
+def _proposal(hunk: HunkResult) -> Iterator[str]:
+    what = "drop the hunk, as upstream has it at" if hunk.is_merged else "carry it to"
+    yield f"proposal: {what} {new_place(hunk)}"
+    yield from proposal_rows(hunk)
 
 
 def _versions(hunk: HunkResult) -> Iterator[str]:

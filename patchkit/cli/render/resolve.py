@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from patchkit.cli.render import terminal
 from patchkit.cli.render.bump import tally_text
-from patchkit.core.carry.results import CarryOutcome, HunkResult
-from patchkit.ops.common.carrying import new_place, review_rows
+from patchkit.core.carry.results import HunkResult
+from patchkit.ops.common.carrying import new_place, noteworthy_rows
 from patchkit.ops.common.paths import from_cwd
 from patchkit.ops.resolve import ResolveResult
 
@@ -17,10 +17,10 @@ def text(result: ResolveResult) -> str:
 
 def _rows(result: ResolveResult) -> list[str]:
     name = result.patch
-    conflicts = [hunk for hunk in result.hunks if hunk.outcome is CarryOutcome.CONFLICT]
+    conflicts = [hunk for hunk in result.hunks if hunk.is_stuck]
     return [
-        *review_rows(name, result.hunks),
-        *(f"conflict: {new_place(it)}: {it.note}{_unmarked(it)}" for it in conflicts),
+        *noteworthy_rows(name, result.hunks),
+        *(f"{it.outcome.value}: {new_place(it)}: {it.note}{_unmarked(it)}" for it in conflicts),
         *(f"conflict markers from {from_cwd(str(place))} onwards" for place in result.markers),
         f"{name} is in the tree: {tally_text(result.hunks)}",
         f"Next: {'edit each conflict, then ' if conflicts else ''}`patchkit capture {name}`.",

@@ -5,37 +5,48 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 
+from patchkit.core.carry.edits import SEEMS_MERGED
 from patchkit.core.carry.hunk_subsets import Match
 from patchkit.core.carry.merged_hunks import MergedHunks
+from patchkit.core.carry.partial_merges import partial_merges
 from patchkit.core.carry.results import CarryOutcome, HunkResult
 from patchkit.core.carry.segments import Segment, change_of
 from patchkit.core.planning.view import FileOrigin, PlacedHunk, View
 from patchkit.core.planning.weave import Key
 
-UNEXPLAINED = "upstream seems to have this change, among changes of its own"
 _MAY_BE_MERGED = "upstream changed lines beside it, and may have this change already"
 _OUT_OF_ORDER = "after the bump, the lines around this hunk would not be the same or in the same order"
 
 
-def audit(
+def merge_doubts(
+    taken: MergedHunks, results: Mapping[PlacedHunk, HunkResult]
+) -> dict[PlacedHunk, HunkResult]:
+    """New results for the hunks that upstream may or may not have."""
+    changed = {
+        item: it.doubted(SEEMS_MERGED if it.outcome is CarryOutcome.MERGED else _MAY_BE_MERGED)
+        for item, it in results.items()
+        if item in taken.doubtful
+    }
+    return changed | {
+        item: changed.get(item, results[item]).doubted(why) for item, why in partial_merges(results)
+    }
+
+
+def out_of_order(
     taken: MergedHunks, results: Mapping[PlacedHunk, HunkResult], tree: View
 ) -> dict[PlacedHunk, HunkResult]:
-    """New results for the hunks that need a review, or cannot stay. `tree` has the carried hunks."""
-    changed = {}
-    for item, result in results.items():
-        is_sure = item in taken.places and item not in taken.doubtful
-        if item.change and result.outcome is CarryOutcome.MERGED and not is_sure:
-            changed[item] = _with_note(result, UNEXPLAINED)
-        elif item in taken.doubtful and result.outcome is not CarryOutcome.CONFLICT:
-            changed[item] = _with_note(result, _MAY_BE_MERGED)
+    """New results for the hunks of each segment that does not read as before."""
+    changed: dict[PlacedHunk, HunkResult] = {}
     for segment, match in taken.matches.items():
-        if not any(it in changed and it not in taken.places for it in segment.items):
+        if all(it in results and _is_plain(taken, it, results[it]) for it in segment.items):
             changed |= _out_of_order(segment, match, results, tree)
     return changed
 
 
-def _with_note(result: HunkResult, note: str) -> HunkResult:
-    return replace(result, note="; ".join(filter(None, (result.note, note))))
+def _is_plain(taken: MergedHunks, item: PlacedHunk, result: HunkResult) -> bool:
+    """Whether the segment's match explains the result, and the hunk is still in one piece."""
+    is_doubtful = item in taken.doubtful or result.outcome is CarryOutcome.MERGED
+    return item in taken.places or not (is_doubtful or len(result.carried) > 1)
 
 
 def _out_of_order(
@@ -56,7 +67,7 @@ def _out_of_order(
         is_certain = not match.distance and CarryOutcome.CONFLICT not in outcomes.values()
         for item in carried:
             refused = replace(results[item], outcome=CarryOutcome.CONFLICT, carried=(), note=_OUT_OF_ORDER)
-            yield item, refused if is_certain else _with_note(results[item], _OUT_OF_ORDER)
+            yield item, refused if is_certain else results[item].doubted(_OUT_OF_ORDER)
 
 
 def _is_within(item: PlacedHunk, segment: Segment) -> bool:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from difflib import SequenceMatcher
 
 from patchkit.core.carry.align import Alignment
-from patchkit.core.carry.definitions import DefinitionTracker
+from patchkit.core.carry.definitions import successor
 from patchkit.core.carry.results import ConflictRegion
 from patchkit.core.carry.source_text import WORD, SourceText, is_significant
 from patchkit.core.carry.surroundings import LineRange
@@ -24,13 +24,8 @@ def conflict_region(
     trees: TreePair, run: LineRange, ours: Sequence[bytes], quoted: LineRange | None
 ) -> ConflictRegion:
     """`quoted` is the lines of the anchor."""
-    new_definition = (
-        DefinitionTracker(trees, run.path, run.definition).new_definition() if run.definition else None
-    )
-    path, pair = new_definition or (
-        trees.new_path_of(run.path),
-        trees.alignment(run.path, trees.new_path_of(run.path)),
-    )
+    home = trees.new_path_of(run.path)
+    path, pair = successor(trees, run) or (home, trees.alignment(run.path, home))
     olds, news = _between_survivors(pair, run)
     is_far = max(len(olds), len(news)) > run.size + _SLACK
     if is_far or news.stop < news.start:
@@ -40,16 +35,19 @@ def conflict_region(
         olds = range(min(shown.start, run.start), max(shown.end, run.end))
         alike = _most_alike(shown, pair.new, news) or _most_alike(shown, pair.new, scope)
         news = alike or range(news.start, news.start)
-    old, new = pair.old.lines, pair.new.lines
+    old = pair.old.lines
+    return region_at(
+        LineRange(run.path, pair.old, olds.start, len(olds)),
+        LineRange(path, pair.new, news.start, len(news)),
+        (*old[olds.start : run.start], *ours, *old[run.end : olds.stop]),
+    )
+
+
+def region_at(old: LineRange, new: LineRange, ours: Sequence[bytes]) -> ConflictRegion:
+    lines = new.text.lines
+    above, below = lines[max(new.start - _CONTEXT, 0) : new.start], lines[new.end : new.end + _CONTEXT]
     return ConflictRegion(
-        path,
-        olds.start,
-        news.start,
-        old=tuple(old[olds.start : olds.stop]),
-        new=tuple(new[news.start : news.stop]),
-        ours=(*old[olds.start : run.start], *ours, *old[run.end : olds.stop]),
-        above=tuple(new[max(news.start - _CONTEXT, 0) : news.start]),
-        below=tuple(new[news.stop : news.stop + _CONTEXT]),
+        new.path, old.start, new.start, *map(tuple, (old.lines, new.lines, ours, above, below))
     )
 
 

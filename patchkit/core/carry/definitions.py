@@ -6,6 +6,7 @@ from functools import cached_property
 
 from patchkit.core.carry.align import Alignment, clear_minimum
 from patchkit.core.carry.source_text import WORD, Definition
+from patchkit.core.carry.surroundings import LineRange
 from patchkit.core.carry.tree_pair import TreePair
 
 _RENAMED = 0.6  # the share of their words that a definition and its renamed self have in common, at least
@@ -91,6 +92,11 @@ class DefinitionTracker:
 
     def _pair(self, path: str) -> Alignment:
         return self.pair if path == self.home else self.trees.alignment(path, path)
+
+
+def successor(trees: TreePair, run: LineRange) -> tuple[str, Alignment] | None:
+    """The new definition that took over the text of the one around a run, if there is one."""
+    return DefinitionTracker(trees, run.path, run.definition).new_definition() if run.definition else None
 
 
 def _short_name(definition: Definition) -> bytes:

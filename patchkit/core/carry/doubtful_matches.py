@@ -43,5 +43,5 @@ def doubtful_hunks(segment: Segment, match: Match) -> Iterator[tuple[PlacedHunk,
             has_side = any(map(is_intact, (above + own, own + below))) if own else is_clear
             if not has_side or len(novel) + is_clear < 2:
                 yield item, has_side or (bool(novel) and is_intact(own))
-        elif sum(map(is_unique, span)) + is_clear < 2:
+        elif not is_clear and sum(map(is_unique, span)) < 2:
             yield item, True

@@ -1,30 +1,23 @@
-"""Searching the new upstream for one change of ours, in whole or in part."""
+"""Searching the new upstream for one change of ours, and where it stands."""
 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator, Set
 from dataclasses import replace
 from itertools import takewhile
 
 from patchkit.core.carry.follow import follow
-from patchkit.core.carry.source_text import WORD, SourceText, is_significant, keys_of, without_comments
+from patchkit.core.carry.source_text import SourceText, is_significant
 from patchkit.core.carry.surroundings import LineRange
 from patchkit.core.carry.tree_pair import TreePair
 from patchkit.core.files import File
 
 _NEAR = 3  # significant lines on each side whose order must hold
 _WIDEST = 40  # lines of context that may be needed to tell a deletion from its surroundings
-_SAME_WORDS = 0.8
 
 
-def find_merged_change(
-    trees: TreePair, old: LineRange, ours: LineRange, marker: bytes, is_move: bool
-) -> LineRange | None:
-    """Where the new tree has `ours`, the lines that take the place of `old` in our patched file.
-
-    `is_move` says that the patch adds elsewhere what it removes here, or the other way round.
-    """
+def find_merged_change(trees: TreePair, old: LineRange, ours: LineRange, marker: bytes) -> LineRange | None:
+    """Where the new tree has `ours`, the lines that take the place of `old` in our patched file."""
     home = trees.new_path_of(old.path)
     new = trees.text(trees.new_text(home).data.replace(marker, b"")) if marker else trees.new_text(home)
     added = [key for key in ours.keys if is_significant(key) and key not in old.keys]
@@ -33,7 +26,7 @@ def find_merged_change(
     unmarked = {home: File(new.data)} if new is not trees.new_text(home) else {}
     patched = trees.with_files({old.path: File(ours.text.data)}, unmarked, {old.path: home})
     ours = LineRange(ours.path, patched.old_text(ours.path), ours.start, ours.size)
-    if (added or is_move) and (found := _find_with_surroundings(patched, old, ours)):
+    if added and (found := _find_with_surroundings(patched, old, ours)):
         return found
     if not added:
         return _find_between_neighbours(patched, old, ours)
@@ -128,14 +121,7 @@ def _is_in_order(ours: LineRange, place: LineRange) -> bool:
 
 def _still_has_removed(old: LineRange, ours: LineRange, place: LineRange) -> bool:
     removed = set(old.keys) - {b"", *ours.keys}
-    return any(
-        now in removed and now != wanted for now, wanted in zip(_edges(place), _edges(ours), strict=True)
-    )
-
-
-def _edges(run: LineRange) -> tuple[bytes, bytes]:
-    keys = run.text.keys
-    return keys[run.start - 1] if run.start else b"", keys[run.end] if run.end < len(keys) else b""
+    return any(now in removed and now != wanted for now, wanted in zip(place.edges, ours.edges, strict=True))
 
 
 def _overlap(a: LineRange, b: LineRange) -> bool:
@@ -143,19 +129,12 @@ def _overlap(a: LineRange, b: LineRange) -> bool:
 
 
 def _find_includes(old: LineRange, ours: LineRange, new: SourceText, path: str) -> LineRange | None:
-    """An added #include is merged wherever upstream sorted it in, unless that is under a further #if."""
+    """An added #include is merged wherever upstream sorted it in."""
     wanted = [key for key in ours.keys if key]
     if old.size or not all(key.startswith(b"#include") and key not in old.text.keys for key in wanted):
         return None
     found = [new.keys.index(key) for key in wanted if key in new.keys]
-    conditions = _conditions(ours.text, ours.start)
-    if len(found) < len(wanted) or any(not _conditions(new, index) <= conditions for index in found):
-        return None
-    return LineRange(path, new, found[0], 1)
-
-
-def _conditions(text: SourceText, index: int) -> set[bytes]:
-    return {text.keys[at] for at in text.conditions(index)}
+    return LineRange(path, new, found[0], 1) if len(found) == len(wanted) else None
 
 
 def is_repeated_at(old: LineRange, place: LineRange, ours: list[bytes]) -> bool:
@@ -167,53 +146,3 @@ def is_repeated_at(old: LineRange, place: LineRange, ours: list[bytes]) -> bool:
         return sum(1 for side in sides for _ in takewhile(lambda n: keys[n : n + size] == ours, side))
 
     return not old.size and any(ours) and beside(place) > beside(old)
-
-
-def find_variant(
-    trees: TreePair, old: LineRange, place: LineRange, ours: LineRange, taken: Set[bytes]
-) -> int | None:
-    """A line of the new tree that looks like part of our change, which must not be made a second time.
-
-    `taken` are the lines that upstream has from other hunks of the patch.
-    """
-    if (
-        old.size
-        and not ours.size
-        and _edges(old) != _edges(place)
-        and _extra_copies(old.keys, old, place) < 0
-    ):
-        return place.start  # of several such runs upstream deleted one, perhaps ours
-    code = [key for key in keys_of(without_comments(b"".join(ours.lines))) if is_significant(key)]
-    before, after = _scope(old), _scope(place)
-    novel = [key for key in code if key not in before and key not in taken]
-    found = [after[key] for key in novel if key in after]
-    if found and 2 * len(found) >= len(novel):
-        return min(found)
-    defined = {it.name for it in SourceText(b"".join(ours.lines)).definitions}
-    defined -= {it.name for it in old.text.definitions}
-    if defined and (twice := [it.start for it in place.text.definitions if it.name in defined]):
-        return twice[0]
-    if old.size or place.path != trees.new_path_of(old.path):
-        return None
-    fresh = sorted(_inserted_around(trees, old, place))
-    words, theirs = _words(ours.lines), _words([place.text.lines[index] for index in fresh])
-    return fresh[0] if words and len(words & theirs) >= _SAME_WORDS * len(words) else None
-
-
-def _words(lines: list[bytes]) -> set[bytes]:
-    return set(WORD.findall(without_comments(b"".join(lines))))
-
-
-def _scope(run: LineRange) -> dict[bytes, int]:
-    """The code of the definition around a run, or else of the whole file, and where each line of it is."""
-    start, end = (run.definition.start, run.definition.end) if run.definition else (0, len(run.text.keys))
-    return run.text.code(start, end)
-
-
-def _inserted_around(trees: TreePair, old: LineRange, point: LineRange) -> Iterator[int]:
-    pair = trees.alignment(old.path, point.path)
-    for side in (
-        point.text.significant_from(point.start - 1, -1),
-        point.text.significant_from(point.start, 1),
-    ):
-        yield from takewhile(lambda index: pair.back(index) is None, side)

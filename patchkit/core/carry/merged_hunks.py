@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
+from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from patchkit.core.carry.align import Alignment
 from patchkit.core.carry.doubtful_matches import doubtful_hunks
 from patchkit.core.carry.hunk_subsets import Match, candidate_hunks, closest_matches
-from patchkit.core.carry.linked_changes import LinkedChanges
+from patchkit.core.carry.proof import difference
 from patchkit.core.carry.segments import Segment, change_of, segments
 from patchkit.core.carry.source_text import SourceText, is_significant, keys_of
+from patchkit.core.carry.surroundings import LineRange
 from patchkit.core.carry.tree_pair import TreePair
 from patchkit.core.model import Content
 from patchkit.core.planning.plan import Plan
-from patchkit.core.planning.view import FileOrigin, PlacedHunk, View, splices_in_order
+from patchkit.core.planning.view import FileOrigin, PlacedHunk, View
+from patchkit.core.planning.weave import WovenText
 
 
 class MergedHunks:
@@ -79,7 +82,8 @@ def _judge_file(
     matched = [item for segment, match in chosen.items() for item in segment.members(match.hunks)]
     if matched:
         doubtful.update(_moved_not_deleted(pair, matched))
-        doubtful.update(_partly_merged(plan, edits, set(matched) - doubtful))
+        rest = [it for it in plan.view().history[edits[0].origin] if it in matched or it.creates]
+        doubtful.update(_in_other_scopes(View(plan.base, rest).woven(edits[0].origin), pair.new, chosen))
     for segment, match in chosen.items():
         unsure = sum(1 << n for n, item in enumerate(segment.items) if item in doubtful)
         for number, item in enumerate(segment.items):
@@ -111,17 +115,23 @@ def _moved_not_deleted(pair: Alignment, matched: list[PlacedHunk]) -> Iterator[P
             yield item
 
 
-def _partly_merged(plan: Plan, edits: list[PlacedHunk], matched: set[PlacedHunk]) -> Iterator[PlacedHunk]:
-    """One end of a move, or one brace of a pair."""
-    for name in {it.patch for it in matched} & {it.patch for it in edits if it not in matched}:
-        own = [it for it in edits if it.patch == name]
-        text = plan.view(plan.patches[name].requires).woven(own[0].origin).text
-        links = LinkedChanges(SourceText(text.data), splices_in_order(own))
-        there = {it.splice for it in own if it in matched}
-        for item in own:
-            if item in matched and item.splice:
-                braces = links.other_braces(item.splice)
-                if not there.issuperset(links.moves.get(item.splice, ())) or (
-                    braces and there.isdisjoint(braces)
-                ):
-                    yield item
+def _in_other_scopes(woven: WovenText, new: SourceText, chosen: dict[Segment, Match]) -> Iterator[PlacedHunk]:
+    """Hunks whose lines upstream has in other blocks, or under other conditions. `woven` has all of them."""
+    old = SourceText(woven.text.data)
+    for segment, match in chosen.items():
+        was, now = (LineRange(segment.path, text, 0, 0) for text in (old, new))
+        for number, (item, span) in enumerate(zip(segment.items, segment.spans, strict=True)):
+            if not match.hunks >> number & 1:
+                continue
+            # The line below counts too, as the hunk may end in an `if` without braces.
+            below = min((n for n in match.pairs if n >= span.stop), default=None)
+            pairs = [
+                (bisect_left(woven.keys, segment.lines[n].key), segment.news[match.pairs[n]])
+                for n in (*span, below)
+                if n in match.pairs and n is not None and segment.old_code[n]
+            ]
+            if below is None and segment.news.stop < len(new.lines):
+                pairs.append((bisect_left(woven.keys, (segment.olds.stop,)), segment.news.stop))
+            scopes = ((was.outline.scope(i), now.outline.scope(j)) for i, j in pairs if i < len(old.lines))
+            if any(difference(*it, was, now) for it in scopes):
+                yield item

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from itertools import combinations
 
 from patchkit.core import graph
-from patchkit.core.carry.results import CarryOutcome, HunkResult
+from patchkit.core.carry.results import HunkResult
 from patchkit.core.carry.tree_pair import TreePair
 from patchkit.core.editing.anchoring import edits_for
 from patchkit.core.linediff import Splice, apply_splices, equivalent_splices
@@ -47,15 +47,18 @@ def _unordered(new: Plan, was: Mapping[tuple[str, Hunk], PlacedHunk]) -> Iterato
                 yield first, second
 
 
-def keep_order(trees: TreePair, results: Iterable[tuple[PlacedHunk, HunkResult]]) -> Iterator[HunkResult]:
+def keep_order(trees: TreePair, results: Mapping[PlacedHunk, HunkResult]) -> dict[PlacedHunk, HunkResult]:
     """New results for one patch's insertions that would change places: the first takes in the others."""
-    points: dict[object, dict[Key, HunkResult]] = defaultdict(dict)
-    for item, it in results:
-        if item.change and item.change.added and not item.change.removed and it.carried:
-            points[item.origin, it.old_line, it.new_path, it.new_line][item.change.added[0]] = it
-    for point in points.values():
-        if len(point) > 1:
-            yield from _joined_if_swapped(trees, [point[key] for key in sorted(point)])
+    points: dict[object, list[PlacedHunk]] = defaultdict(list)
+    for item in sorted((item for item in results if item.inserted), key=lambda it: it.inserted):
+        if (it := results[item]).carried:
+            points[item.origin, it.old_line, it.new_path, it.new_line].append(item)
+    return {
+        item: joined
+        for items in points.values()
+        if len(items) > 1
+        for item, joined in zip(items, _joined_if_swapped(trees, [results[it] for it in items]), strict=False)
+    }
 
 
 def _joined_if_swapped(trees: TreePair, results: list[HunkResult]) -> Iterator[HunkResult]:
@@ -69,7 +72,5 @@ def _joined_if_swapped(trees: TreePair, results: list[HunkResult]) -> Iterator[H
     if apply_splices(text.lines, splices_in_order(placed)) == apply_splices(text.lines, [both]):
         return
     [edit] = edits_for(path, text, [both])
-    outcome = CarryOutcome.REANCHORED if path == first.hunk.file else CarryOutcome.MOVED
     for it in results:
-        carried = (replace(edit, place=it.hunk.place),) if it is first else ()
-        yield replace(it, outcome=outcome, carried=carried)
+        yield it.carried_as(replace(edit, place=it.hunk.place)) if it is first else it.carried_as()

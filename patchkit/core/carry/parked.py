@@ -1,64 +1,105 @@
-"""Resolving a parked patch: writing it into the tree with conflict markers, and reading it back."""
+"""Resolving a parked patch: carrying it into the tree, and reading it back."""
 
 from __future__ import annotations
 
-import re
-from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable
 from dataclasses import replace
 from difflib import SequenceMatcher
-from itertools import pairwise
+from typing import NamedTuple
 
-from patchkit.core.carry.conflict_regions import region_by_similarity
+from patchkit.core.carry.audit import merge_doubts, out_of_order
+from patchkit.core.carry.conflict_regions import region_at, region_by_similarity
+from patchkit.core.carry.markers import with_markers
 from patchkit.core.carry.merged_hunks import find_merged_hunks
-from patchkit.core.carry.patches import carry, carry_patch
-from patchkit.core.carry.results import CarryOutcome, ConflictRegion, HunkResult
+from patchkit.core.carry.patches import built_on, carry, carry_patch
+from patchkit.core.carry.results import CarryOutcome, HunkResult
+from patchkit.core.carry.source_text import SourceText
+from patchkit.core.carry.surroundings import LineRange
 from patchkit.core.carry.tree_pair import TreePair
-from patchkit.core.files import File, Mode, Snapshot, split_lines
-from patchkit.core.linediff import Splice, apply_splices, diff_lines
-from patchkit.core.model import Content, Delete, Edit, Hunk, Patch, Symlink
-from patchkit.core.planning.anchors import CRLF, LF, Text
+from patchkit.core.files import File, Snapshot
+from patchkit.core.model import Content, Edit, Hunk, Patch
 from patchkit.core.planning.plan import Plan
-from patchkit.core.planning.view import View, splices_in_order
+from patchkit.core.planning.view import PlacedHunk, View
 
-_MARKER = re.compile(rb"(?:<{7}|\|{7}|>{7})(?: .*)?\s*")
-_DIVIDER = re.compile(rb"={7}\s*")
+ANOTHER_PATCH = "another patch makes this change, and upstream does not"
 
 
-def carry_parked(plan: Plan, patch: Patch, base: Snapshot | None, marker: bytes) -> list[HunkResult]:
-    """The hunks of a parked patch, carried from `base` to the tree with all of the plan's patches."""
-    tree, results = plan.view(), {}
-    if base is not None:
+class Resolved(NamedTuple):
+    hunks: list[HunkResult]
+    changes: dict[str, File | None]  # to the tree with all of the plan's patches
+
+
+def carry_parked(
+    plan: Plan, patch: Patch, base: Snapshot | None, marker: bytes, accept: bool = False
+) -> Resolved:
+    """A parked patch, carried from `base` into the plan's tree, with markers around what is not proved."""
+    patch = replace(patch, parked=None)
+    carrier = None if base is None else _ParkedCarrier(plan, patch, base, marker)
+    first = carrier.as_in_a_bump() if carrier else {}
+    done: dict[Hunk, HunkResult] = {
+        hunk: it
+        for hunk, it in first.items()
+        if isinstance(hunk, Edit) and not it.is_stuck and (accept or not it.note)
+    }
+    placed = _with_carried(plan, patch, done.values())
+    if placed.problems:  # another patch is in the way
+        done, placed = {hunk: it for hunk, it in done.items() if not it.carried}, plan
+    # Markers go into the tree, so the rest is carried again, onto the lines of all patches.
+    tree, rest = placed.view(), {}
+    again = carrier.onto(tree) if carrier and len(done) < len(patch.hunks) else {}
+    for hunk in (it for it in patch.hunks if it not in done):
+        result = again.get(hunk) or _by_anchor_alone(hunk, plan, patch, tree)
+        if hunk in first:
+            is_unmerged = result.is_merged and not first[hunk].is_merged
+            result = replace(result, note=ANOTHER_PATCH) if is_unmerged else result.doubted(first[hunk].note)
+        rest[hunk] = result if accept else result.held_for_review()
+    changes = tree.since(plan.view())[0] | with_markers(tree, patch.name, [*rest.values()])
+    return Resolved([done.get(hunk) or rest[hunk] for hunk in patch.hunks], changes)
+
+
+class _ParkedCarrier:
+    """It carries the hunks that fit the old upstream."""
+
+    def __init__(self, plan: Plan, patch: Patch, base: Snapshot, marker: bytes) -> None:
+        self.plan, self.patch, self.marker = plan, patch, marker
         # What the patch requires has moved on since, so it is carried back to make the old view.
-        below = Plan(plan.upstream, (plan.patches[name] for name in plan.closure(patch.requires)))
-        then = {**below.patches, **{name: it.carried for name, it in carry(below, base, marker).items()}}
-        unparked = replace(patch, parked=None)
-        old = Plan(base, [*then.values(), unparked])
-        trees = TreePair(base, plan.upstream)
-        taken = find_merged_hunks(old, trees, marker)
+        below = plan.part(patch.requires)
+        back = (it.carried for it in carry(below, base, marker).values())
+        self.old = Plan(base, [*below.patches.values(), *back, patch])
+        self.trees = TreePair(base, plan.upstream)
+        self.taken = find_merged_hunks(self.old, self.trees, marker)
 
-        def onto(view: View) -> tuple[HunkResult, ...]:
-            return carry_patch(old, unparked, trees, view, view, marker, taken).hunks
+    def as_in_a_bump(self) -> dict[Hunk, HunkResult]:
+        """Onto upstream and what the patch requires, so that no other patch passes for upstream's change."""
+        results = self._carry(self.plan.view(self.patch.requires))
+        tree = _with_carried(self.plan, self.patch, results.values()).view([self.patch.name])
+        results |= out_of_order(self.taken, results, tree)
+        results |= merge_doubts(self.taken, results)
+        return {item.hunk: it for item, it in results.items()}
 
-        results = {id(it.hunk): it for it in onto(tree)}
-        if merged := [it for it in results.values() if it.outcome is CarryOutcome.MERGED]:
-            upstream_has = {
-                id(it.hunk) for it in onto(plan.view(patch.requires)) if it.outcome is CarryOutcome.MERGED
-            }
-            for it in (it for it in merged if id(it.hunk) not in upstream_has):
-                results[id(it.hunk)] = replace(
-                    it, note="another patch makes this change, and upstream does not"
-                )
-    return [results.get(id(hunk)) or _by_anchor_alone(hunk, tree) for hunk in patch.hunks]
+    def onto(self, view: View) -> dict[Hunk, HunkResult]:
+        return {item.hunk: it for item, it in self._carry(view).items()}
+
+    def _carry(self, view: View) -> dict[PlacedHunk, HunkResult]:
+        return carry_patch(self.old, self.patch, self.trees, view, view, self.marker, self.taken)
 
 
-def _by_anchor_alone(hunk: Hunk, tree: Snapshot) -> HunkResult:
+def _with_carried(plan: Plan, patch: Patch, results: Iterable[HunkResult]) -> Plan:
+    return plan.with_patches(replace(patch, hunks=tuple(hunk for it in results for hunk in it.carried)))
+
+
+def _by_anchor_alone(hunk: Hunk, plan: Plan, patch: Patch, tree: Snapshot) -> HunkResult:
     """The text that the hunk was written for is unavailable, so only its anchor can place it."""
     alone = Plan(tree, [Patch("hunk", hunks=(hunk,))])
     if not alone.problems:
-        splice = alone.placed()[0].splice
-        note, line = "placed by its anchor alone", splice.start + 1 if splice else 0
-        return HunkResult(hunk, CarryOutcome.KEPT, (hunk,), note, new_path=hunk.file, new_line=line)
+        result = HunkResult(hunk, CarryOutcome.KEPT, (hunk,), new_path=hunk.file)
+        if (splice := alone.placed()[0].splice) is None:
+            return result
+        run = LineRange(hunk.file, SourceText(tree[hunk.file].data), splice.start, splice.end - splice.start)
+        result = replace(result, new_line=splice.start + 1, regions=(region_at(run, run, splice.lines),))
+        return (
+            result if _builds_on_required(hunk, plan, patch) else result.doubted("only its anchor places it")
+        )
     result = HunkResult(hunk, CarryOutcome.CONFLICT, note=alone.problems[0].message, new_path=hunk.file)
     if not isinstance(hunk, Edit):
         return result
@@ -66,106 +107,10 @@ def _by_anchor_alone(hunk: Hunk, tree: Snapshot) -> HunkResult:
     return replace(result, new_line=region.new_start + 1, regions=(region,))
 
 
-def with_markers(tree: Snapshot, name: str, results: Sequence[HunkResult]) -> dict[str, File | None]:
-    """The changes to the tree that make the carried hunks, and show each conflict."""
-    hunks = [hunk for result in results for hunk in result.carried]
-    regions: dict[str, list[ConflictRegion]] = defaultdict(list)
-    splices: dict[str, list[Splice]] = defaultdict(list)
-    modes: dict[str, bool | None] = {}
-
-    def whole(path: str, data: bytes) -> Content:
-        return Content(path, data, tree[path].sha256 if path in tree else "", modes.get(path))
-
-    for result in results:
-        for region in result.regions:
-            regions[region.path].append(region)
-        splices[result.new_path] += result.landed
-        if result.outcome is CarryOutcome.CONFLICT and isinstance(result.hunk, Content):
-            modes[result.new_path] = result.hunk.executable
-            if not result.regions:  # a binary file or a link, so ours stands
-                hunks += _in_place_of(tree.get(result.new_path), result.hunk) or [
-                    whole(result.new_path, result.hunk.data)
-                ]
-    for path, found in regions.items():
-        text = Text(tree[path].data if path in tree else b"")
-        edits = [hunk for hunk in hunks if isinstance(hunk, Edit) and hunk.file == path]
-        hunks = [hunk for hunk in hunks if hunk not in edits]
-        clean = [*splices[path], *splices_in_order(Plan(tree, [Patch(name, hunks=tuple(edits))]).placed())]
-        marked = b"".join(apply_splices(text.lines, _marked(text, name, found, clean)))
-        hunks.append(whole(path, marked))
-    return Plan(tree, [Patch(name, hunks=tuple(hunks))]).check().changes()
-
-
-def _in_place_of(theirs: File | None, ours: Content) -> list[Hunk]:
-    """Nothing is written over a link or as one, so upstream's file goes first. Empty if neither is a link."""
-    if isinstance(ours, Symlink) or (theirs and theirs.mode is Mode.SYMLINK):
-        return [*([Delete(ours.file, theirs.sha256)] if theirs else ()), replace(ours, was="")]
-    return []
-
-
-def _marked(text: Text, name: str, regions: list[ConflictRegion], clean: list[Splice]) -> list[Splice]:
-    ending = CRLF if CRLF in text.data else LF
-    splices = list(clean)
-    for region in _joined(regions):
-        start, end = region.new_start, region.new_start + len(region.new)
-        # Lines that another change has taken cannot be shown again; the markers then stand after them.
-        if taken := [it for it in splices if it.start < end and start < it.end]:
-            start = end = max(it.end for it in taken)
-        sections = (
-            (b"<<<<<<< new upstream", text.lines[start:end]),
-            (b"||||||| old upstream", region.old),
-            (b"=======", region.ours),
-            (b">>>>>>> " + name.encode(), ()),
-        )
-        lines = [line.rstrip(CRLF) + ending for title, body in sections for line in (title, *body)]
-        if start == len(text.lines) and text.data[-1:] not in (b"", LF):
-            lines.insert(0, ending)
-        splices.append(Splice(start, end, tuple(lines)))
-    return sorted(splices, key=_span)
-
-
-def _span(splice: Splice) -> tuple[int, int]:
-    """To sort by, so that insertions at one point stay in their order."""
-    return splice.start, splice.end
-
-
-def _joined(regions: list[ConflictRegion]) -> list[ConflictRegion]:
-    """Hunks in conflict over stretches that overlap share one set of markers, so no line shows twice."""
-    joined: list[ConflictRegion] = []
-    for region in sorted(regions, key=lambda it: (it.new_start, it.old_start)):
-        if joined and (both := _union(joined[-1], region)):
-            joined[-1] = both
-        else:
-            joined.append(region)
-    return joined
-
-
-def _union(first: ConflictRegion, second: ConflictRegion) -> ConflictRegion | None:
-    skip, new_skip = second.old_start - first.old_start, second.new_start - first.new_start
-    shared = min(len(first.old) - skip, len(second.old))
-    overlap = (shared > 0 or (skip == 0 and first.old == second.old)) and new_skip <= len(first.new)
-    if skip < 0 or not overlap or first.old[skip : skip + shared] != second.old[:shared]:
-        return None
-    later = (it.moved(skip) for it in diff_lines(second.old, second.ours))
-    changes = sorted([*diff_lines(first.old, first.ours), *later], key=_span)
-    if any(a.end > b.start for a, b in pairwise(changes)):
-        return None
-    old = first.old + second.old[shared:]
-    new = first.new + second.new[len(first.new) - new_skip :]
-    return replace(first, old=old, new=new, ours=tuple(apply_splices(old, changes)))
-
-
-def leftover_marker(before: File | None, after: File | None, with_divider: bool) -> int:
-    """The number of a line that is a conflict marker and was not in the file before, or 0."""
-    if after is None or after.is_binary:
-        return 0
-    allowed = Counter(split_lines(before.data if before else b""))
-    for number, line in enumerate(split_lines(after.data), 1):
-        if _MARKER.fullmatch(line.lstrip()) or (with_divider and _DIVIDER.fullmatch(line.lstrip())):
-            allowed[line] -= 1
-            if allowed[line] < 0:
-                return number
-    return 0
+def _builds_on_required(hunk: Hunk, plan: Plan, patch: Patch) -> bool:
+    """Whether the hunk changes lines of a patch that it requires, which a person has just placed."""
+    placed = plan.with_patches(replace(patch, hunks=(hunk,))).placed([patch.name])
+    return any(any(built_on(plan.view(patch.requires), item)) for item in placed)
 
 
 def with_old_places(patch: Patch, parked: Patch) -> Patch:

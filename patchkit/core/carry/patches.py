@@ -4,21 +4,27 @@ from __future__ import annotations
 
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Container, Iterator
 from dataclasses import replace
 from functools import cache, partial
 from itertools import groupby
+from typing import cast
 
 from patchkit.core import graph
-from patchkit.core.carry.audit import audit
+from patchkit.core.carry.audit import merge_doubts, out_of_order
+from patchkit.core.carry.conflict_regions import region_at
 from patchkit.core.carry.edits import FileCarrier
 from patchkit.core.carry.merged_hunks import MergedHunks, find_merged_hunks
 from patchkit.core.carry.order import keep_order, with_order_stated
 from patchkit.core.carry.results import CarryOutcome, HunkResult, PatchResult
+from patchkit.core.carry.segments import change_of
+from patchkit.core.carry.source_text import SourceText, keys_of
+from patchkit.core.carry.surroundings import LineRange
 from patchkit.core.carry.tree_pair import TreePair
 from patchkit.core.carry.whole_file import WholeFileCarrier
 from patchkit.core.editing.anchoring import Window, anchor_lines
 from patchkit.core.files import Snapshot
+from patchkit.core.linediff import Splice
 from patchkit.core.model import UNASSIGNED, Chmod, Content, Delete, Edit, Hunk, Patch, Rename, Status
 from patchkit.core.planning.plan import Plan
 from patchkit.core.planning.view import PlacedHunk, View, splices_in_order
@@ -27,42 +33,39 @@ _STACKS_TRIED = 8
 _OVERLAPS = "on the new upstream, this hunk overlaps another hunk of the same patch"
 
 
-def carry(plan: Plan, upstream: Snapshot, marker: bytes = b"") -> dict[str, PatchResult]:
-    """What becomes of each applied patch of a sound plan on another upstream, in the plan's order."""
+def carry(
+    plan: Plan, upstream: Snapshot, marker: bytes = b"", accept: Container[str] = ()
+) -> dict[str, PatchResult]:
+    """What becomes of each applied patch of a sound plan on another upstream, in the plan's order.
+
+    What is not proved gets the outcome `review`, except in the patches to `accept`.
+    """
     trees = TreePair(plan.upstream, upstream)
     lengths = graph.chain_lengths(plan.patches)
     new = Plan(upstream, [replace(patch, hunks=()) for patch in plan.patches.values()])
     taken = find_merged_hunks(plan, trees, marker)
-    results: dict[str, PatchResult] = {}
+    hunks: dict[PlacedHunk, HunkResult] = {}
     for _, level in groupby(plan.applied, key=lambda patch: lengths[patch.name]):
-        names = []
+        carried = []
         for patch in sorted(level, key=partial(_files_by_size, plan)):  # so that few are analysed twice
-            view = new.view(patch.requires)
-            results[patch.name] = carry_patch(plan, patch, trees, view, upstream, marker, taken)
-            names.append(patch.name)
+            hunks |= carry_patch(plan, patch, trees, new.view(patch.requires), upstream, marker, taken)
+            carried.append(_patch_result(plan, patch, hunks).carried)
             trees.forget_old_texts()
-        new = new.with_patches(*(results[name].carried for name in names))
-    new = with_order_stated(new, _results_by_hunk(plan, results))
+        new = new.with_patches(*carried)
+    new = with_order_stated(new, hunks)
+    origins = {(item.patch, hunk): item for item, it in hunks.items() for hunk in it.carried}
     for name, hunk, reason in _collisions(new):
-        hunks = [_collided(it, reason) if hunk in it.carried else it for it in results[name].hunks]
-        results[name] = _patch_result(results[name].patch, hunks)
-    audited = audit(taken, _results_by_hunk(plan, results), new.view())
-    for name in {item.patch for item in audited}:
-        changed = {id(item.hunk): audited[item] for item in plan.placed([name]) if item in audited}
-        hunks = [changed.get(id(it.hunk), it) for it in results[name].hunks]
-        results[name] = _patch_result(results[name].patch, hunks)
-    results = {patch.name: results[patch.name] for patch in plan.applied}
-    for name, result in results.items():
-        result = _waiting(plan, result, results)
-        if (after := new.patches[name].after) != result.patch.after:
+        hunks[origins[name, hunk]] = _collided(hunks[origins[name, hunk]], reason)
+    hunks |= out_of_order(taken, hunks, new.view())
+    hunks |= merge_doubts(taken, hunks)
+    hunks |= {item: it.held_for_review() for item, it in hunks.items() if item.patch not in accept}
+    results: dict[str, PatchResult] = {}
+    for patch in plan.applied:
+        result = _waiting(plan, patch, hunks, results)
+        if (after := new.patches[patch.name].after) != patch.after:
             result = replace(result, carried=replace(result.carried, after=after))
-        results[name] = result
+        results[patch.name] = result
     return results
-
-
-def _results_by_hunk(plan: Plan, results: dict[str, PatchResult]) -> dict[PlacedHunk, HunkResult]:
-    by_hunk = {(name, id(it.hunk)): it for name, result in results.items() for it in result.hunks}
-    return {item: by_hunk[item.patch, id(item.hunk)] for item in plan.placed()}
 
 
 def _files_by_size(plan: Plan, patch: Patch) -> list[tuple[int, str]]:
@@ -78,42 +81,39 @@ def carry_patch(
     upstream: Snapshot,
     marker: bytes,
     taken: MergedHunks,
-) -> PatchResult:
+) -> dict[PlacedHunk, HunkResult]:
     """The patch starts from a tree with the `taken` hunks in it, so only upstream's own changes are left."""
     seen, written = plan.view(patch.requires), plan.placed([patch.name])
     origins = {item.origin for item in written if item.change}
     base = taken.view(plan, patch.requires, origins)
     views = trees.with_views(base, onto)
-    placed = {id(item.hunk): item if item in taken.places else _in_view(item, base) for item in written}
-    windows = {id(item.hunk): partial(_window, item, seen, base) for item in written}
-    hunks = [hunk for hunk in patch.hunks if id(hunk) in placed]
-    renames = {it.file: it.to for it in hunks if isinstance(it, Rename)}
+    renames = {it.hunk.file: it.hunk.to for it in written if isinstance(it.hunk, Rename)}
     done = {a: b for a, b in renames.items() if a not in views.new and b in views.new and b not in views.old}
     views = views.with_files({}, {}, done)
     later = cache(partial(_later_versions, plan, patch.name, partial(taken.view, plan, origins=origins)))
     whole = WholeFileCarrier(views, upstream, marker, later)
 
+    placed = {item: _in_view(item, base) for item in written if item not in taken.places}
+
     @cache
     def carrier(path: str) -> FileCarrier:
-        own = (it for it in placed.values() if it.hunk.file == path and it not in taken.places)
-        splices = splices_in_order(own)
-        return FileCarrier(views, path, splices, marker, partial(later, renames.get(path, path)))
+        own = [item for item in placed if item.hunk.file == path and item.splice]
+        windows = {placed[item].splice: _window(item, seen, base) for item in own}
+        changes = {it: windows[it] for it in splices_in_order(map(placed.__getitem__, own))}
+        return FileCarrier(views, path, changes, marker, partial(later, renames.get(path, path)))
 
-    results: dict[int, HunkResult] = {}
+    results: dict[PlacedHunk, HunkResult] = {}
 
     def still_has(kind: type, path: str) -> bool:
         return any(isinstance(it, kind) and it.file == path for r in results.values() for it in r.carried)
 
     # A new file may need a path that a rename or a deletion frees, and a mode may be that of a new file.
-    for hunk in sorted(hunks, key=lambda it: (isinstance(it, Chmod), isinstance(it, Content))):
-        item = placed[id(hunk)]
-        match hunk:
+    for item in sorted(written, key=lambda it: (isinstance(it.hunk, Chmod), isinstance(it.hunk, Content))):
+        match hunk := item.hunk:
             case Edit() if item in taken.places:
-                path, line = taken.places[item]
-                result = HunkResult(hunk, CarryOutcome.MERGED, new_path=path, new_line=line + 1)
+                result = _merged(item, views, *taken.places[item])
             case Edit():
-                assert item.splice
-                result = carrier(hunk.file).carry_edit(hunk, item.splice, windows[id(hunk)]())
+                result = carrier(hunk.file).carry_edit(hunk, cast(Splice, placed[item].splice))
             case Rename():
                 result = whole.rename(hunk)
             case Delete():
@@ -124,18 +124,25 @@ def carry_patch(
                 result = whole.overwrite(hunk)
             case Chmod():
                 result = whole.chmod(hunk, hunk.file not in views.old and still_has(Content, hunk.file))
-        results[id(hunk)] = result
-    for met in _overlapping(views.new, [*results.values()]):
-        splice = placed[id(met.hunk)].splice
-        regions = (carrier(met.hunk.file).region(splice),) if splice else ()
-        results[id(met.hunk)] = replace(_collided(met, _OVERLAPS), regions=regions)
-    results |= {id(it.hunk): it for it in keep_order(views, ((placed[n], results[n]) for n in results))}
-    results |= {
-        id(it.hunk): replace(results[id(it.hunk)], old_line=it.splice.start + 1)
-        for it in written
-        if it.splice
-    }
-    return _patch_result(patch, (results[id(hunk)] for hunk in hunks))
+        results[item] = result
+    for item in _overlapping(views.new, results):
+        splice = placed[item].splice
+        regions = carrier(item.hunk.file).regions(splice, is_conflict=True) if splice else ()
+        results[item] = replace(_collided(results[item], _OVERLAPS), regions=regions)
+    results |= keep_order(views, results)
+    return {it: replace(results[it], old_line=it.splice.start + 1 if it.splice else 0) for it in written}
+
+
+def _merged(item: PlacedHunk, views: TreePair, path: str, line: int) -> HunkResult:
+    """`line` is in upstream alone, and patches below this one may have moved it."""
+    change, text = change_of(item), views.new_text(path)
+    ours = keys_of(b"".join(change.added_lines))
+    found = text.find(ours) if ours else []
+    start = min(found, key=lambda it: abs(it - line), default=min(line, len(text.lines)))
+    old = LineRange(path, SourceText(b"".join(change.removed_lines)), 0, len(change.removed_lines))
+    region = region_at(old, LineRange(path, text, start, len(ours) if found else 0), change.added_lines)
+    region = replace(region, old_start=cast(Splice, item.splice).start)
+    return HunkResult(item.hunk, CarryOutcome.MERGED, new_path=path, new_line=line + 1, regions=(region,))
 
 
 def _in_view(item: PlacedHunk, view: View) -> PlacedHunk:
@@ -173,24 +180,24 @@ def _later_versions(plan: Plan, name: str, view_of: Callable[[list[str]], View],
     return [view[path].data for view in map(view_of, stacks) if path in view]
 
 
-def _overlapping(tree: Snapshot, results: list[HunkResult]) -> list[HunkResult]:
+def _overlapping(tree: Snapshot, results: dict[PlacedHunk, HunkResult]) -> list[PlacedHunk]:
     """Hunks of one patch that now overlap, or that start at one line and could come out in either order."""
-    carried = tuple(hunk for result in results for hunk in result.carried)
+    carried = tuple(hunk for result in results.values() for hunk in result.carried)
     conflicts = Plan(tree, [Patch("", hunks=carried)]).conflicts() if len(carried) > 1 else []
-    overlapping = {id(item.hunk) for conflict in conflicts for item in (conflict.first, conflict.second)}
+    overlapping = {item.hunk for conflict in conflicts for item in (conflict.first, conflict.second)}
     origins = defaultdict(set)
-    for result in (it for it in results if it.new_line and it.carried):
+    for result in (it for it in results.values() if it.new_line and it.carried):
         origins[result.new_path, result.new_line].add(result.old_line)
     return [
-        it
-        for it in results
-        if overlapping.intersection(map(id, it.carried))
-        or (it.carried and len(origins[it.new_path, it.new_line]) > 1)
+        item
+        for item, it in results.items()
+        if overlapping.intersection(it.carried) or (it.carried and len(origins[it.new_path, it.new_line]) > 1)
     ]
 
 
-def _patch_result(patch: Patch, results: Iterable[HunkResult]) -> PatchResult:
-    results = tuple(results)
+def _patch_result(plan: Plan, patch: Patch, found: dict[PlacedHunk, HunkResult]) -> PatchResult:
+    by_hunk = {item.hunk: found[item] for item in plan.placed([patch.name])}
+    results = tuple(by_hunk[hunk] for hunk in patch.hunks if hunk in by_hunk)
     hunks = tuple(hunk for result in results for hunk in result.carried)
     if results and all(result.outcome is CarryOutcome.MERGED for result in results):
         return PatchResult(patch, results, as_merged(patch))
@@ -216,40 +223,38 @@ def _collisions(plan: Plan) -> Iterator[tuple[str, Hunk, str]]:
 
 
 def _collided(result: HunkResult, reason: str) -> HunkResult:
-    return replace(result, outcome=CarryOutcome.CONFLICT, carried=(), note=reason)
+    return replace(result, outcome=CarryOutcome.CONFLICT, carried=(), note=reason, regions=())
 
 
-def _waiting(plan: Plan, result: PatchResult, results: dict[str, PatchResult]) -> PatchResult:
-    if not result.patch.requires:
-        return result
-    below = [results[name] for name in sorted(plan.closure(result.patch.requires)) if name in results]
-    stuck = {id(it.hunk) for other in below for it in other.hunks if it.outcome is CarryOutcome.CONFLICT}
-    if not stuck:
-        return result
-    view = plan.view(result.patch.requires)
-    placed = {id(item.hunk): item for item in plan.placed([result.patch.name])}
-
-    def explained(hunk: HunkResult) -> HunkResult:
-        item = placed[id(hunk.hunk)]
-        # What a hunk in conflict would add is missing from the new view, as if upstream had removed it.
-        removes = isinstance(item.hunk, Delete) or bool(item.change and item.change.removed)
-        if hunk.outcome is not CarryOutcome.CONFLICT and not (
-            removes and hunk.outcome is CarryOutcome.MERGED
-        ):
-            return hunk
-        cause = next((it for it in _built_on(view, item) if id(it.hunk) in stuck), None)
-        if cause is None:
-            return hunk
-        note = f"it builds on a hunk of {cause.patch} that is in conflict"
-        return replace(hunk, outcome=CarryOutcome.CONFLICT, note=note, is_follow_on=True)
-
-    result = _patch_result(result.patch, map(explained, result.hunks))
+def _waiting(
+    plan: Plan, patch: Patch, hunks: dict[PlacedHunk, HunkResult], results: dict[str, PatchResult]
+) -> PatchResult:
+    """The patch's result, in the light of the `results` of those that it requires."""
+    below = [results[name] for name in sorted(plan.closure(patch.requires)) if name in results]
+    if any(it.conflicts for it in below):
+        view = plan.view(patch.requires)
+        for item in plan.placed([patch.name]):
+            hunks[item] = _explained(item, hunks, view)
+    result = _patch_result(plan, patch, hunks)
     if result.carried.status is Status.MERGED:
         return result
-    return replace(result, waits_for=tuple(other.patch.name for other in below if other.conflicts))
+    return replace(result, waits_for=tuple(it.patch.name for it in below if it.stuck_hunks))
 
 
-def _built_on(view: View, item: PlacedHunk) -> Iterator[PlacedHunk]:
+def _explained(item: PlacedHunk, hunks: dict[PlacedHunk, HunkResult], view: View) -> HunkResult:
+    """What a hunk in conflict would add is missing from the new view, as if upstream had removed it."""
+    hunk = hunks[item]
+    removes = isinstance(item.hunk, Delete) or bool(item.change and item.change.removed)
+    if not hunk.is_stuck and not (removes and hunk.is_merged):
+        return hunk
+    cause = next((it for it in built_on(view, item) if hunks[it].outcome is CarryOutcome.CONFLICT), None)
+    if cause is None:
+        return replace(hunk, is_follow_on=hunk.outcome is CarryOutcome.REVIEW)
+    note = f"it builds on a hunk of {cause.patch} that is in conflict"
+    return replace(hunk, outcome=CarryOutcome.CONFLICT, note=note, is_follow_on=True)
+
+
+def built_on(view: View, item: PlacedHunk) -> Iterator[PlacedHunk]:
     """The hunks that made this one's file, or wrote the lines at or beside its change."""
     yield from (other for other in view.history.get(item.origin, ()) if other.change is None)
     if item.splice:

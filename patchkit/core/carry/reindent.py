@@ -91,19 +91,19 @@ class _Indentation:
 def _counterparts(old: LineRange, new: LineRange, guide: int) -> Iterator[tuple[bytes, bytes]]:
     """Lines that both versions have: those of the runs, then those that adjoin them."""
     yield from zip(old.lines, new.lines, strict=True)
-    # A brace beside the run may be one that upstream added, at another depth.
-    yield from sorted(
-        _adjoining(old, new, guide), key=lambda pair: not is_significant(b"".join(pair[0].split()))
-    )
+    yield from sorted(_adjoining(old, new, guide), key=lambda pair: not is_significant(pair[0]))
 
 
 def _adjoining(old: LineRange, new: LineRange, guide: int) -> Iterator[tuple[bytes, bytes]]:
+    """Only lines in the run's own block tell how deep it now stands."""
+    blocks = [it.outline.scope_above(it.start) for it in (old, new)]
     for step in (guide, -guide):
         for offset in range(old.size, old.size + _LOOK) if step > 0 else range(-1, -1 - _LOOK, -1):
             i, j = old.start + offset, new.start + offset
             if min(i, j) < 0 or not old.text.keys[i : i + 1] == new.text.keys[j : j + 1] != []:
                 break
-            yield old.text.lines[i], new.text.lines[j]
+            if [old.outline.scope(i), new.outline.scope(j)] == blocks:
+                yield old.text.lines[i], new.text.lines[j]
 
 
 def _is_code(line: bytes) -> bool:

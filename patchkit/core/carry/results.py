@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum
 
+from patchkit.core.carry.surroundings import LineRange
 from patchkit.core.linediff import Splice
 from patchkit.core.model import Hunk, Patch
 
@@ -14,7 +15,30 @@ class CarryOutcome(str, Enum):
     REANCHORED = "re-anchored"
     MOVED = "moved"
     MERGED = "merged"
+    REVIEW = "review"
     CONFLICT = "conflict"
+
+
+@dataclass(frozen=True, eq=False)
+class CarriedChange:
+    """One change of lines, and the place that is proposed for it in the new tree."""
+
+    old: LineRange
+    ours: tuple[bytes, ...]  # what takes the place of `old`
+    place: LineRange
+    lines: tuple[bytes, ...] | None = None  # what takes the place of `place`; None if upstream has it already
+    doubt: str = ""  # about the place
+
+    @property
+    def old_splice(self) -> Splice:
+        return Splice(self.old.start, self.old.end, self.ours)
+
+    @property
+    def new_splice(self) -> Splice:
+        return Splice(self.place.start, self.place.end, self.lines or ())
+
+
+Doubt = tuple[CarriedChange, str]
 
 
 @dataclass(frozen=True)
@@ -36,13 +60,38 @@ class HunkResult:
     hunk: Hunk
     outcome: CarryOutcome
     carried: tuple[Hunk, ...] = ()  # what takes the hunk's place
-    note: str = ""  # why it is a conflict; for any other outcome, what a person should review
+    note: str = ""  # why it is a conflict; for any other outcome, why it is not proved
     old_line: int = 0  # these count from 1, and are 0 for a whole file
     new_path: str = ""
     new_line: int = 0
     regions: tuple[ConflictRegion, ...] = ()
     is_follow_on: bool = False  # a conflict only in that it builds on a required hunk which is in conflict
     landed: tuple[Splice, ...] = ()  # of a whole file in conflict, the changes that did find their place
+    proposal: CarryOutcome | None = None  # under review, the outcome that it has once it is accepted
+
+    @property
+    def is_merged(self) -> bool:
+        return CarryOutcome.MERGED in (self.outcome, self.proposal)
+
+    @property
+    def is_stuck(self) -> bool:
+        return self.outcome in (CarryOutcome.REVIEW, CarryOutcome.CONFLICT)
+
+    def carried_as(self, *hunks: Hunk) -> HunkResult:
+        outcome = CarryOutcome.KEPT if hunks == (self.hunk,) else CarryOutcome.REANCHORED
+        is_moved = self.new_path != self.hunk.file
+        return replace(self, outcome=CarryOutcome.MOVED if is_moved else outcome, carried=hunks)
+
+    def doubted(self, *reasons: str) -> HunkResult:
+        """With more reasons for a review. A conflict has reason enough."""
+        notes = dict.fromkeys(filter(None, (self.note, *reasons)))
+        return self if self.outcome is CarryOutcome.CONFLICT else replace(self, note="; ".join(notes))
+
+    def held_for_review(self) -> HunkResult:
+        """If it is not proved, `carried` becomes a proposal."""
+        if self.is_stuck or not self.note:
+            return self
+        return replace(self, outcome=CarryOutcome.REVIEW, proposal=self.outcome)
 
 
 @dataclass(frozen=True)
@@ -50,13 +99,17 @@ class PatchResult:
     patch: Patch
     hunks: tuple[HunkResult, ...]
     carried: Patch  # on the new upstream, less any hunk in conflict
-    waits_for: tuple[str, ...] = ()  # the patches in conflict that it requires, directly or not
+    waits_for: tuple[str, ...] = ()  # the stuck patches that it requires, directly or not
+
+    @property
+    def stuck_hunks(self) -> list[HunkResult]:
+        """Its own, which will not go away when the patches that it waits for are resolved."""
+        return [it for it in self.hunks if it.is_stuck and not it.is_follow_on]
 
     @property
     def conflicts(self) -> list[HunkResult]:
-        """Its own, which will not go away when the patches that it waits for are resolved."""
-        return [it for it in self.hunks if it.outcome is CarryOutcome.CONFLICT and not it.is_follow_on]
+        return [it for it in self.stuck_hunks if it.outcome is CarryOutcome.CONFLICT]
 
     @property
     def is_stuck(self) -> bool:
-        return bool(self.conflicts or self.waits_for)
+        return bool(self.stuck_hunks or self.waits_for)

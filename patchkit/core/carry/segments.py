@@ -32,7 +32,7 @@ class Segment:
         self, items: Sequence[PlacedHunk], pair: Alignment, olds: range, news: range, path: str, marker: bytes
     ) -> None:
         """Each item comes after those that it builds on. `path` is in the new upstream."""
-        self.items, self.news, self.path, self.marker = items, news, path, marker
+        self.items, self.olds, self.news, self.path, self.marker = items, olds, news, path, marker
         old, new = pair.old, pair.new
         self._old_lines = {n: old.lines[n] for n in olds}
         self.new_lines = new.lines[news.start : news.stop]

@@ -10,6 +10,8 @@ from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
 from patchkit.core.planning import anchors
+from patchkit.core.scopes.blocks import Scanner
+from patchkit.core.scopes.outline import Outline, scanner_for
 
 BOM = b"\xef\xbb\xbf"
 WORD = re.compile(rb"\w+")
@@ -27,6 +29,41 @@ _DIRECTIVE = re.compile(rb"#[ \t]*(?:if|el|endif).*")
 _CALLED = re.compile(rb"(?<![\w:~])([\w:~]+)\s*(?:<[^()]*>)?\s*\(")
 _PREAMBLE = re.compile(rb"template\s*<[^<>\n]*>|.*__launch_bounds__\(.*\)\s*\n")  # the name follows
 _NOT_A_NAME = re.compile(rb"__\w+|if|else|elseif|for|foreach|while|switch|template|namespace|extern|sizeof")
+_PROSE = re.compile(rb'//.*|/\*(?s:.*?)\*/|"(?:\\.|[^"\\\n])*"')
+_NOT_IN_A_NAME = bytes(n if WORD.match(bytes([n])) else 32 for n in range(256))
+_TYPE = rb"(?!(?:return|else|goto|new|delete|throw|do|using|template)\b)[A-Za-z_][\w:]*(?:<[^;()]*>)?[ \t*&]+"
+_NAME = rb"(?!(?:final|if|void|bool|char|int|long|float|double|decltype|__\w+)\b)([A-Za-z_]\w*)"
+_DECLARATION = re.compile(
+    rb"^[ \t]*(?:(?:%s)+?%s[ \t]*(?:[;,(\[{]|=(?!=)|:(?!:))" % (_TYPE, _NAME)
+    + rb"|\#[ \t]*define[ \t]+(\w+)|([A-Z]\w*)[ \t]*(?:=[^;\n]*)?,)",
+    re.M,
+)
+_PARAMETER = re.compile(rb"[(,]\s*(?:%s)+(?<!&& )%s\s*(?=[,):]|=(?!=))" % (_TYPE, _NAME))
+
+
+class Names:
+    """The names in some code, outside its comments and strings."""
+
+    def __init__(self, data: bytes) -> None:
+        self._data = data
+
+    @cached_property
+    def used(self) -> set[bytes]:
+        return words_in(_PROSE.sub(b"", self._data))
+
+    @cached_property
+    def declared(self) -> set[bytes]:
+        """What a line begins by declaring. A `case` and a member of an enumeration count."""
+        return {b"".join(it) for it in _DECLARATION.findall(_PROSE.sub(b"", self._data))}
+
+    @cached_property
+    def local(self) -> set[bytes]:
+        """Those, with parameters and the variables of loops."""
+        return self.declared.union(_PARAMETER.findall(_PROSE.sub(b"", self._data)))
+
+
+def words_in(data: bytes) -> set[bytes]:
+    return set(data.translate(_NOT_IN_A_NAME).split())
 
 
 def keys_of(data: bytes) -> list[bytes]:
@@ -65,7 +102,28 @@ class SourceText(anchors.Text):
         self.keys = keys_of(data)
         self._parents: dict[int, int | None] = {}
         self._words: dict[Definition, set[bytes]] = {}
-        self._code: dict[tuple[int, int], dict[bytes, int]] = {}
+        self._names: dict[Definition | None, Names] = {}
+        self._outlines: dict[Scanner, Outline] = {}
+
+    def outline(self, path: str) -> Outline:
+        """The path tells the language."""
+        scanner = scanner_for(path)
+        if scanner not in self._outlines:
+            self._outlines[scanner] = Outline(scanner, self.lines)
+        return self._outlines[scanner]
+
+    def names(self, definition: Definition | None = None) -> Names:
+        """In one definition, or in the whole file."""
+        if definition not in self._names:
+            data = b"".join(self.lines[definition.start : definition.end]) if definition else self.data
+            self._names[definition] = Names(data)
+        return self._names[definition]
+
+    @cached_property
+    def globals(self) -> set[bytes]:
+        """The names that unindented lines declare, and the members of enumerations."""
+        unindented = Names(b"".join(it for it in self.lines if not indentation(it))).declared
+        return unindented.union(filter(bytes.isupper, self.names().declared))
 
     @cached_property
     def indent_step(self) -> bytes:
@@ -86,11 +144,6 @@ class SourceText(anchors.Text):
         return (
             n for n in range(index, len(self.keys) if step > 0 else -1, step) if is_significant(self.keys[n])
         )
-
-    def code_from(self, index: int) -> int | None:
-        """The first line from `index` down whose indentation tells its block."""
-        lines = range(index, len(self.keys))
-        return next((n for n in lines if self.keys[n] and not self.keys[n].startswith(_NOT_CODE)), None)
 
     @cached_property
     def definitions(self) -> list[Definition]:
@@ -118,13 +171,6 @@ class SourceText(anchors.Text):
             lines = self.lines[definition.start : definition.end]
             self._words[definition] = set(WORD.findall(b"".join(lines)))
         return self._words[definition]
-
-    def code(self, start: int, end: int) -> dict[bytes, int]:
-        """These lines less their comments, and where each is."""
-        if (start, end) not in self._code:
-            keys = keys_of(without_comments(b"".join(self.lines[start:end])))
-            self._code[start, end] = {key: index for index, key in enumerate(keys, start)}
-        return self._code[start, end]
 
     def conditions(self, index: int) -> tuple[int, ...]:
         """The lines `#if`, `#elif` and `#else` that begin the branches which are open above a line."""

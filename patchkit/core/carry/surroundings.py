@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,10 +9,10 @@ from itertools import islice, takewhile
 
 from patchkit.core.carry.align import Alignment
 from patchkit.core.carry.source_text import Definition, SourceText, is_significant
+from patchkit.core.scopes.outline import Outline
 
 _REACH = 12  # significant lines, above and below, that count as context
 _FADE = 0.85  # each counts this much less than the one before it
-_CONDITION = re.compile(rb"#if|#el|\}?(?:else|if(?:constexpr)?\()")
 
 
 @dataclass(frozen=True)
@@ -33,6 +32,10 @@ class LineRange:
     def lines(self) -> list[bytes]:
         return self.text.lines[self.start : self.end]
 
+    @property
+    def outline(self) -> Outline:
+        return self.text.outline(self.path)
+
     @cached_property
     def keys(self) -> list[bytes]:
         return self.text.keys[self.start : self.end]
@@ -49,6 +52,12 @@ class LineRange:
             return self.text.definition_at(self.significant[0])
         around = self.text.definition_at(self.start)
         return around if around and around.start < self.start else None
+
+    @property
+    def edges(self) -> tuple[bytes, bytes]:
+        """The keys of the line above and the line below."""
+        keys = self.text.keys
+        return keys[self.start - 1] if self.start else b"", keys[self.end] if self.end < len(keys) else b""
 
     @property
     def name(self) -> bytes:
@@ -117,15 +126,6 @@ def same_blocks(pair: Alignment, old: LineRange, new: LineRange) -> bool:
     left = (pair.forward(index) for key, index in old_blocks.items() if key not in new_blocks)
     entered = (pair.back(index) for key, index in new_blocks.items() if key not in old_blocks)
     return all(index is None for index in (*left, *entered))
-
-
-def new_condition(old: LineRange, new: LineRange) -> int | None:
-    """An `if`, `else` or `#if` that upstream put around the run, beyond those that it had."""
-    before, now = (
-        {key: at for key, at in (_around(run)[1] | run.conditions).items() if _CONDITION.match(key)}
-        for run in (old, new)
-    )
-    return max(at for key, at in now.items() if key not in before) if len(now) > len(before) else None
 
 
 def _around(run: LineRange) -> tuple[set[bytes], dict[bytes, int]]:

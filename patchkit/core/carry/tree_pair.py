@@ -11,7 +11,7 @@ from posixpath import basename, splitext
 from zlib import crc32
 
 from patchkit.core.carry.align import Alignment
-from patchkit.core.carry.source_text import SourceText, is_significant, keys_of
+from patchkit.core.carry.source_text import SourceText, is_significant, keys_of, words_in
 from patchkit.core.files import Changes, Mode, Overlay, Snapshot
 from patchkit.core.planning.view import View
 
@@ -58,6 +58,14 @@ class _SharedCache:
         self.old_index = cache(lambda path: _index(keys_of(_data(old, path))))
         self.new_index = cache(lambda path: _index(keys_of(_data(new, path))))
         self.files_mentioning = cache(self._files_mentioning)
+        self.lost_names = cache(self._lost_names)
+
+    def _lost_names(self, language: str) -> set[bytes]:
+        paths, left = self._changed(language), set[bytes]()
+        for path in paths:
+            left |= words_in(_data(self.new, path))
+        texts = (SourceText(data) for path in paths if words_in(data := _data(self.old, path)) - left)
+        return {name for text in texts for name in text.globals} - left
 
     def _files_mentioning(self, path: str, name: bytes) -> list[str]:
         return [other for other in self.reachable(path) if name in _data(self.new, other)]
@@ -159,6 +167,10 @@ class TreePair:
             *self._cache.files_mentioning(path, name),
             *(it for it in patched if name in _data(self.new, it)),
         ]
+
+    def lost_names(self, path: str) -> set[bytes]:
+        """What upstream declared in files of this one's language, and has in none that it changed."""
+        return self._cache.lost_names(_language(path))
 
     def sources(self, path: str, keys: list[bytes]) -> list[str]:
         """The files that upstream removed or changed, and that these lines may have come from."""

@@ -6,8 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from itertools import pairwise
 
-from patchkit.core.carry.audit import UNEXPLAINED
-from patchkit.core.carry.edits import FileCarrier
+from patchkit.core.carry.edits import SEEMS_MERGED, FileCarrier
 from patchkit.core.carry.follow import NotFollowed
 from patchkit.core.carry.results import CarryOutcome, ConflictRegion, HunkResult
 from patchkit.core.carry.source_text import keys_of
@@ -82,26 +81,28 @@ class WholeFileCarrier:
         if any(file.is_binary for file in (old, new, File(hunk.data))):
             return _conflict(hunk, "upstream changed the binary file that this hunk replaces", path)
         splices = diff_lines(split_lines(old.data), split_lines(hunk.data))
-        carrier = FileCarrier(self.trees, hunk.file, splices, self.marker, lambda: self.later(hunk.file))
-        landed, regions = _carry_splices(carrier, splices, path)
-        data = b"".join(apply_splices(split_lines(new.data), landed))
-        if regions:
+        changes = {it: (it.start, it.end) for it in splices}
+        carrier = FileCarrier(self.trees, hunk.file, changes, self.marker, lambda: self.later(hunk.file))
+        stuck = _stuck_splices(carrier, path)
+        shown = stuck or [it for it in splices if carrier.doubts[it]]
+        regions = tuple(region for it in shown for region in carrier.regions(it, bool(stuck)))
+        landed = sorted(new for it in splices if it not in shown for new in carrier.new_splices(it))
+        if stuck:
             result = _conflict(hunk, "upstream and this hunk's `content` file change the same lines", path)
-            return replace(result, regions=tuple(regions), landed=tuple(landed))
-        if not landed:
-            result = self._merged(hunk, path)
-            is_plain = merge_lines(*map(keys_of, (old.data, hunk.data, new.data))) == keys_of(new.data)
-            return result if is_plain or result.note else replace(result, note=UNEXPLAINED)
-        return replace(
-            _carried(hunk, replace(carried, data=data)),
-            note="upstream's changes were merged into the `content` file",
-        )
+            return replace(result, regions=regions, landed=tuple(landed))
+        made = sorted(new for it in splices for new in carrier.new_splices(it))
+        doubts = {why: None for it in shown for why in carrier.doubts[it]}
+        is_plain = merge_lines(*map(keys_of, (old.data, hunk.data, new.data))) == keys_of(new.data)
+        if is_plain and not made and doubts.keys() <= {SEEMS_MERGED}:
+            return self._merged(hunk, path)
+        data = b"".join(apply_splices(split_lines(new.data), made))
+        result = _carried(hunk, replace(carried, data=data)) if made else self._merged(hunk, path)
+        return replace(result, regions=regions, landed=tuple(landed)).doubted(*doubts)
 
     def _merged(self, hunk: Content, path: str) -> HunkResult:
         if hunk.executable in (None, self.trees.new[path].mode is Mode.EXECUTABLE):
             return _result(hunk, CarryOutcome.MERGED, path)
-        mode = Chmod(path, bool(hunk.executable), place=hunk.place)
-        return replace(_carried(hunk, mode), note="upstream has the text; only the mode is left")
+        return _carried(hunk, Chmod(path, bool(hunk.executable), place=hunk.place))
 
     def _same(self, ours: bytes, theirs: bytes) -> bool:
         if b"\0" in ours:
@@ -116,28 +117,22 @@ class WholeFileCarrier:
         return was if was in still_right else file.sha256
 
 
-def _carry_splices(
-    carrier: FileCarrier, splices: list[Splice], path: str
-) -> tuple[list[Splice], list[ConflictRegion]]:
-    landed: list[tuple[Splice, Splice]] = []
-    stuck = []
-    for splice in splices:
-        landings = carrier.carry(splice)
-        if isinstance(landings, NotFollowed) or landings[0].path != path:
-            stuck.append(splice)
-        else:
-            landed += [(it.splice, splice) for it in landings if it.splice]
-    landed.sort()
+def _stuck_splices(carrier: FileCarrier, path: str) -> list[Splice]:
+    """The changes that found no place in this file, or the same place as another."""
+    stuck = {
+        splice
+        for splice, landings in carrier.landings.items()
+        if isinstance(landings, NotFollowed) or landings[0].place.path != path
+    }
+    landed = sorted((new, it) for it in carrier.splices if it not in stuck for new in carrier.new_splices(it))
     for (a, first), (b, second) in pairwise(landed):
         if b.start < a.end or a.start == b.start:
-            stuck += [first, second]
-    return [new for new, old in landed if old not in stuck], [*map(carrier.region, sorted(set(stuck)))]
+            stuck |= {first, second}
+    return sorted(stuck)
 
 
 def _carried(hunk: Hunk, carried: Hunk) -> HunkResult:
-    outcome = CarryOutcome.KEPT if carried == hunk else CarryOutcome.REANCHORED
-    outcome = outcome if carried.file == hunk.file else CarryOutcome.MOVED
-    return HunkResult(hunk, outcome, (carried,), new_path=carried.file)
+    return _result(hunk, CarryOutcome.KEPT, carried.file).carried_as(carried)
 
 
 def _result(hunk: Hunk, outcome: CarryOutcome, path: str) -> HunkResult:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
-from patchkit.core.carry.results import CarryOutcome, PatchResult
+from patchkit.core.carry.results import PatchResult
 from patchkit.core.errors import CannotRun, Problem
 from patchkit.core.messages import count
 from patchkit.core.model import UNASSIGNED, Parked, Patch, Status
@@ -123,7 +123,7 @@ def _added_tests_on_stock(
     is_test = CommandBackend(context.registry.commands).is_test
     tests_only = {name: patch for name, patch in plan.patches.items() if patch.status is Status.MERGED}
     for it in carried:
-        if not any(hunk.outcome is CarryOutcome.CONFLICT and is_test(hunk.hunk.file) for hunk in it.hunks):
+        if not any(hunk.is_stuck and is_test(hunk.hunk.file) for hunk in it.hunks):
             hunks = tuple(hunk for hunk in it.carried.hunks if is_test(hunk.file))
             tests_only[it.patch.name] = replace(it.carried, hunks=hunks)
     for patch in _with_absent_tests(context, plan):

@@ -10,7 +10,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from patchkit.core.carry.parked import leftover_marker, with_old_places
+from patchkit.core.carry.markers import leftover_marker
+from patchkit.core.carry.parked import with_old_places
 from patchkit.core.editing.amend import amend
 from patchkit.core.errors import Finding, Place, Problem
 from patchkit.core.files import STATE_FOLDER, Changes, File, Snapshot

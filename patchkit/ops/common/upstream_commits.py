@@ -1,4 +1,4 @@
-"""Naming the upstream commit behind each conflict and each merged hunk of a bump."""
+"""Naming the upstream commit behind each hunk that stops a bump or is merged."""
 
 from __future__ import annotations
 
@@ -9,9 +9,10 @@ from functools import cache, partial
 from patchkit.branches.clone import Clone
 from patchkit.branches.upstream_history import CommitRange, Release, find_range, source_histories
 from patchkit.core.carry.file_trial import carry_file
-from patchkit.core.carry.results import CarryOutcome, HunkResult, PatchResult
+from patchkit.core.carry.results import HunkResult, PatchResult
 from patchkit.core.errors import PatchkitError, Problem
 from patchkit.core.messages import count
+from patchkit.core.model import Hunk
 from patchkit.core.planning.plan import Plan
 from patchkit.ops.common.context import Context
 from patchkit.tree.history import History, LogEntry
@@ -19,23 +20,26 @@ from patchkit.tree.history import History, LogEntry
 
 def upstream_commits(
     context: Context, results: Sequence[PatchResult], old: Release, new: Release, clone: Clone | None
-) -> dict[int, LogEntry]:
-    """By the hunk's id(). A bump never fails for want of history."""
-    merged = (it for result in results for it in result.hunks if it.outcome is CarryOutcome.MERGED)
-    hunks = [*(it for result in results for it in result.conflicts), *merged]
+) -> dict[HunkResult, LogEntry]:
+    """A bump never fails for want of history."""
+    hunks = {
+        hunk: result.patch.name
+        for result in results
+        for hunk in (*result.stuck_hunks, *(it for it in result.hunks if it.is_merged))
+    }
     if not hunks or not (clone or new.source.kind == "git"):
         return {}
-    first_names = {id(item.hunk): item.origin.path for item in context.plan.placed()}
-    files: dict[str, list[HunkResult]] = {}
-    for hunk in hunks:
-        files.setdefault(first_names[id(hunk.hunk)], []).append(hunk)
+    first_names = {(item.patch, item.hunk): item.origin.path for item in context.plan.placed()}
+    files: dict[str, dict[HunkResult, str]] = {}
+    for hunk, name in hunks.items():
+        files.setdefault(first_names[name, hunk.hunk], {})[hunk] = name
     paths = {path: {path, *_paths(some)} for path, some in files.items()}
     given = nullcontext([History(clone.git)]) if clone else None
     try:
         with given or source_histories(new.source, context.reporter.task) as histories:
             ranges, marker = _ranges(histories, old, new, paths), context.registry.marker.encode()
             searches = (_Search(it, context.plan, marker, path, files[path]) for path, it in ranges.items())
-            found = {id(hunk.hunk): entry for search in searches for hunk, entry in search.causes()}
+            found = {hunk: entry for search in searches for hunk, entry in search.causes()}
     except PatchkitError as error:
         message, detail = f"cannot read upstream's history: {error}", error.problems[0].detail
         context.reporter.warn([Problem(message, detail=detail, kind="history")])
@@ -68,9 +72,11 @@ class _Search:
     """For each hunk of a file, a commit at which a bump has its outcome, and at whose parent it has not."""
 
     def __init__(
-        self, commits: CommitRange, plan: Plan, marker: bytes, path: str, hunks: list[HunkResult]
+        self, commits: CommitRange, plan: Plan, marker: bytes, path: str, hunks: Mapping[HunkResult, str]
     ) -> None:
-        def carried(paths: frozenset[str], commit: str) -> dict[int, HunkResult]:
+        """`hunks` has the name of each one's patch."""
+
+        def carried(paths: frozenset[str], commit: str) -> dict[tuple[str, Hunk], HunkResult]:
             return carry_file(plan, path, paths, commits.files(commit, paths), marker)
 
         self._commits, self._hunks, self._carried = commits, hunks, cache(carried)
@@ -82,14 +88,14 @@ class _Search:
     def _cause(self, hunk: HunkResult) -> LogEntry | None:
         while entry := self._commits.first(self._paths, partial(self._shows, hunk)):
             # The commit may only have moved the lines, from or to a file that was out of sight.
-            side = entry.id if hunk.outcome is CarryOutcome.CONFLICT else entry.parents[0]
+            side = entry.parents[0] if hunk.is_merged else entry.id
             wider = self._paths | self._commits.changed_by(entry)
-            found = self._carried(wider, side).get(id(hunk.hunk))
+            found = self._carried(wider, side).get((self._hunks[hunk], hunk.hunk))
             if not found or found.new_path in ("", *self._paths):
                 break
             self._paths |= {found.new_path}
         return entry
 
     def _shows(self, hunk: HunkResult, commit: str) -> bool:
-        found = self._carried(self._paths, commit).get(id(hunk.hunk))
-        return found is not None and found.outcome is hunk.outcome
+        found = self._carried(self._paths, commit).get((self._hunks[hunk], hunk.hunk))
+        return found is not None and (found.is_merged if hunk.is_merged else found.outcome is hunk.outcome)

@@ -1,0 +1,136 @@
+"""The check of a carried change: its lines must stand in the same blocks, under the same conditions.
+
+A line that closes a block or begins an `else` has its partner in its scope, so one comparison covers those.
+"""
+
+from __future__ import annotations
+
+from bisect import bisect_right
+from collections.abc import Iterator, Sequence
+from itertools import pairwise, zip_longest
+from typing import NamedTuple
+
+from patchkit.core.carry.results import CarriedChange, Doubt
+from patchkit.core.carry.source_text import is_significant
+from patchkit.core.carry.surroundings import LineRange
+from patchkit.core.carry.tree_pair import TreePair
+from patchkit.core.messages import printable
+from patchkit.core.scopes.blocks import Block, BlockKind, Scope
+from patchkit.core.scopes.outline import code_of
+
+
+class _Effect(NamedTuple):
+    """What our changes do to one of upstream's lines."""
+
+    cause: int  # the number of the nearest change above it
+    left: tuple[BlockKind, ...]  # the blocks that it is taken out of
+    entered: tuple[BlockKind, ...]
+    is_significant: bool
+
+
+def scope_doubts(trees: TreePair, changes: Sequence[CarriedChange]) -> Iterator[Doubt]:
+    """`changes` are all that one patch makes to one file, in their old order."""
+    for first, second in pairwise(changes):
+        if first.place.path != second.place.path:
+            yield second, f"the hunk above it in its file is now in {first.place.path}"
+            return
+        if first.place.end > second.place.start:
+            yield second, "it has changed places with the hunk above it"
+            return
+    old, new = changes[0].old, changes[0].place
+    before = old.outline.patched(it.old_splice for it in changes)
+    after = new.outline.patched(it.new_splice for it in changes)
+    for change, was, now in zip(changes, before.added, after.added, strict=True):
+        ours = ((a, b) for line, a, b in zip(change.ours, was, now, strict=True) if line.strip())
+        scopes = [*ours, *_removed_scopes(change)]
+        if not _is_only_comment(change, scopes):
+            reasons = (difference(*it, old, new) for it in scopes)
+            if reason := next(filter(None, reasons), "") or _changed_edge(trees, change):
+                yield change, reason
+    for change, line in _otherwise_affected(trees, changes, before.others, after.others):
+        quoted = printable(new.text.lines[line].strip())
+        yield change, f"it has another effect than before on the blocks around line {line + 1}, `{quoted}`"
+        return
+
+
+def difference(was: Scope, now: Scope, old: LineRange, new: LineRange) -> str:
+    """How a line's scope in the new file differs from that in the old one, or "" if it is the same."""
+    if was == now:
+        return ""
+    # Upstream may give a statement more labels, or rename its function.
+    has_labels = any(it.kind is BlockKind.LABEL for it in was)
+    now = tuple(it for it in now if it.kind is not BlockKind.LABEL or it in was or not has_labels)
+    pairs = (it for it in zip_longest(was, now) if it[0] != it[1] and not _is_renamed(*it, old, new))
+    left, entered = next(pairs, (None, None))
+    if left and entered and left not in now and entered not in was:
+        return f"was {left}, is now {entered}"
+    if left and left not in now:
+        return f"is no longer {left}"
+    return f"is now {entered}" if entered else f"is no longer {left}" if left else ""
+
+
+def _is_renamed(was: Block | None, now: Block | None, old: LineRange, new: LineRange) -> bool:
+    if not (was and now and was.kind is now.kind is BlockKind.NAMED):
+        return False
+    return was.text not in new.text.names().used and now.text not in old.text.names().used
+
+
+def _is_only_comment(change: CarriedChange, scopes: Sequence[tuple[Scope, Scope]]) -> bool:
+    """A change of comments or spacing means the same under any condition."""
+    is_quoted = any(
+        it.kind in (BlockKind.STRING, BlockKind.COMMENT) for pair in scopes for side in pair for it in side
+    )
+    path = change.old.path
+    return not is_quoted and code_of(path, change.old.lines) == code_of(path, change.ours)
+
+
+def _changed_edge(trees: TreePair, change: CarriedChange) -> str:
+    """Lines that we add are written for their neighbours, and have no order among upstream's new ones."""
+    old, new = change.old, change.place
+    if len(change.ours) <= old.size:
+        return ""
+    pair = trees.alignment(old.path, new.path)
+    sides = ("above", old.start - 1, new.start - 1), ("below", old.end, new.end)
+    for (side, i, j), was, now in zip(sides, old.edges, new.edges, strict=True):
+        if was != now and 0 <= i < len(old.text.keys) and pair.forward(i) is not None and old.size:
+            return f"upstream added lines right {side} it"
+        is_sibling = was == now != b"" and old.outline.scope(i) == old.outline.scope_above(old.start)
+        if is_sibling and (why := difference(old.outline.scope(i), new.outline.scope(j), old, new)):
+            return f"the line {side} it {why}"
+    return ""
+
+
+def _removed_scopes(change: CarriedChange) -> Iterator[tuple[Scope, Scope]]:
+    old, new = change.old, change.place
+    for offset in (n for n, key in enumerate(old.keys) if key):
+        yield old.outline.scope(old.start + offset), new.outline.scope(new.start + offset)
+
+
+def _otherwise_affected(
+    trees: TreePair, changes: Sequence[CarriedChange], before: dict[int, Scope], after: dict[int, Scope]
+) -> Iterator[tuple[CarriedChange, int]]:
+    """Upstream's lines that a change puts into a block, or takes out of one, as it did not before."""
+    old, new = changes[0].old, changes[0].place
+    pair = trees.alignment(old.path, new.path)
+    was = _effects(old, [it.old.start for it in changes], before)
+    now = _effects(new, [it.place.start for it in changes], after)
+    known = set(was.values())
+    for line, effect in now.items():
+        # Only a significant line can be told from its twins.
+        origin = pair.back(line) if effect.is_significant else None
+        if effect not in known if origin is None else effect != was.get(origin):
+            yield changes[effect.cause], line
+    for origin, effect in was.items():
+        if effect.is_significant and (escaped := pair.forward(origin)) is not None and escaped not in now:
+            yield changes[effect.cause], escaped
+
+
+def _effects(file: LineRange, starts: list[int], patched: dict[int, Scope]) -> dict[int, _Effect]:
+    effects = {}
+    for line, scope in patched.items():
+        without = file.outline.scope(line)
+        left = tuple(it.kind for it in without if it not in scope)
+        entered = tuple(it.kind for it in scope if it not in without)
+        if code := b"".join(code_of(file.path, file.text.lines[line : line + 1])).replace(b" ", b""):
+            effects[line] = _Effect(bisect_right(starts, line) - 1, left, entered, is_significant(code))
+    return effects

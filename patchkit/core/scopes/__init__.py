@@ -1,0 +1,1 @@
+"""Which blocks each line of a file stands in, and under which conditions."""

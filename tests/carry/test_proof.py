@@ -1,0 +1,229 @@
+"""What a bump can prove, and what it must stop for. Each case gives the old file, ours and upstream's."""
+
+from dataclasses import replace
+
+import pytest
+from carry.bumping import Bump, patch
+
+from patchkit.core.editing.anchoring import edits_for
+from patchkit.core.files import File, split_lines
+from patchkit.core.linediff import diff_lines
+from patchkit.core.model import Content
+from patchkit.core.planning.anchors import Text
+
+
+def text(code):
+    """`|` ends a line."""
+    return code.replace("|", "\n") + "\n"
+
+
+def function(body):
+    return "void run(int n) {|" + "".join(f"    {line}|" for line in body.split("|")) + "}"
+
+
+def made(name, old, ours, path="a.c"):
+    old, ours = text(old).encode(), text(ours).encode()
+    return patch(name, *edits_for(path, Text(old), diff_lines(split_lines(old), split_lines(ours))))
+
+
+def bump(old, ours, new, path="a.c"):
+    return Bump({path: text(old)}, {path: text(new)}, made("fix", old, ours, path))
+
+
+@pytest.mark.parametrize(
+    ("was", "now", "reason"),
+    [
+        ("%s", "if (n) {|%s|}", "is now under `if (n)`"),
+        ("%s", "#if 0|%s|#endif", "is now under `#if 0`"),
+        ("%s", "/*|%s|*/", "is now in a comment"),
+        ("%s", "while (more()) {|%s|}", "is now in the loop on `more()`"),
+        ("if (n) {|%s|}", "%s", "is no longer under `if (n)`"),
+        ("if (n) {|%s|}", "if (!n) {|%s|}", "was under `if (n)`, is now under `if (!n)`"),
+        ("if (a &&|b) {|%s|}", "if (a &&|c) {|%s|}", "was under `if (a && b)`, is now under `if (a && c)`"),
+        ("#ifdef A|%s|#endif", "#ifndef A|%s|#endif", "is now under `#if !defined(A)`"),
+        ("#if A|#else|%s|#endif", "#if A|#elif B|#else|%s|#endif", "is now in the `#else` of `#if B`"),
+        ("if (a) x(); else {|%s|}", "if (b) x(); else {|%s|}", "is now in the `else` of `if (b)`"),
+        ("for (; i < n;) {|%s|}", "for (; i < m;) {|%s|}", "is now in the loop on `i < m`"),
+        ("switch (n) {|case A:|case B:|%s|}", "switch (n) {|case A:|%s|}", "is no longer under `case B:`"),
+    ],
+)
+@pytest.mark.parametrize("ours", ["fixed();", "second();|added();", "if (ok)|second();"])
+def test_lines_that_come_under_other_conditions(was, now, reason, ours):
+    body = "first();|%s|third();|fourth();"
+    old, mine, new = (
+        function(a % (body % b)) for a, b in ((was, "second();"), (was, ours), (now, "second();"))
+    )
+    result = bump(old, mine, new)
+    assert set(result.outcomes) == {"review"}
+    assert reason in result.notes[0]
+
+
+@pytest.mark.parametrize(
+    ("was", "now"),
+    [
+        ("if (n>0) {|%s|}", "if (n > 0) // why {|{|%s|}"),
+        ("#ifdef A|%s|#endif", "#if defined(A)|%s|#endif // A"),
+        ("for (int i = 0; i < n; i++) {|%s|}", "for (long i = 0; i < n; ++i) {|%s|}"),
+        ("switch (n) {|case A:|%s|}", "switch (n) {|case A:|case B:|%s|}"),
+        ("%s", 'log("if (n) {");|%s'),
+        ("%s", "#if A|if (a) {|#else|if (b) {|#endif|x();|}|%s"),
+    ],
+)
+def test_other_words_for_the_same_conditions(was, now):
+    old, ours = "first();|second();|third();", "first();|fixed();|third();"
+    assert bump(function(was % old), function(was % ours), function(now % old)).text() == text(
+        function(now % ours)
+    )
+
+
+@pytest.mark.parametrize(
+    ("path", "was", "now"),
+    [
+        ("CMakeLists.txt", "if(A)|%s|endif()", "if(A)|else()|%s|endif()"),
+        ("x.cmake", "IF (A AND|B)|%s|ENDIF ()", "IF (A AND|C)|%s|ENDIF ()"),
+        ("Makefile", "%s", "ifdef CUDA|%s|endif"),
+        ("x.sh", "%s", "if test -d x; then|%s|fi"),
+        ("x.py", "if a:|    b()|else:|%s", "if c:|    b()|else:|%s"),
+    ],
+)
+def test_conditions_in_other_languages(path, was, now):
+    old, ours = "    one(1)|    two(2)|    three(3)", "    one(1)|    two(22)|    three(3)"
+    assert bump(was % old, was % ours, now % old, path).outcomes == ["review"]
+    assert bump(was % old, was % ours, "# new|" + was % old, path).outcomes == ["kept"]
+
+
+@pytest.mark.parametrize(
+    ("old", "ours", "new"),
+    [
+        pytest.param(
+            "if (a) {|one();|two();|}",
+            "if (a) {|one();|2;|} else {|mine();|}",
+            "if (a) {|one();|two();|} else {|x();|}",
+            id="two-elses",
+        ),
+        pytest.param(
+            "#if A|one();|#endif",
+            "#if A|1;|#else|mine();|#endif",
+            "#if A|one();|#else|x();|#endif",
+            id="two-#elses",
+        ),
+        pytest.param(
+            "if (a) {|one();|two();|}",
+            "if (a && b) {|one();|two();|}",
+            "if (a) {|one();|two();|} else {|x();|}",
+            id="a-new-else-on-a-condition-that-we-change",
+        ),
+        pytest.param(
+            "if (a) {|one();|two();|}|three();|four();",
+            "if (a && b) {|one();|two();|}|three();|four();",
+            "if (a) {|one();|two();|three();|}|four();",
+            id="a-line-that-enters-a-block-that-we-change",
+        ),
+        pytest.param(
+            "one();|two();|three();|four();|five();",
+            "#if A|one();|two();|three();|#endif|four();|five();",
+            "one();|#if B|two();|three();|four();|#endif|five();",
+            id="blocks-that-cross",
+        ),
+        pytest.param(
+            "if (a) {|one();|}|end();",
+            "if (b) {|if (a) {|one();|}|}|end();",
+            "if (a) {|one();|more();|}|end();",
+            id="a-line-that-would-leave-its-block",
+        ),
+        pytest.param(
+            "one();|two();|end();", "one();|1;|2;|end();", "one();|if (a)|two();|end();", id="no-braces"
+        ),
+        pytest.param(
+            "int size = n;|one();|two();|three();",
+            "int size = n;|one();|two(size);|three();",
+            "int count = n;|one();|two();|three();",
+            id="a-name-that-upstream-took-away",
+        ),
+        pytest.param(
+            "int size = n;|one();|two();|three();",
+            "one();|two();|three();",
+            "int size = n;|one();|two();|three(size);",
+            id="a-name-that-we-take-away",
+        ),
+        pytest.param(
+            "switch (n) {|case A:|a();|case B:|b();|}",
+            "switch (n) {|case C:|mine();|case A:|a();|case B:|b();|}",
+            "switch (n) {|case A:|a();|case B:|b();|case C:|theirs();|}",
+            id="one-case-twice",
+        ),
+    ],
+)
+def test_changes_that_do_not_go_together(old, ours, new):
+    assert bump(function(old), function(ours), function(new)).stops
+
+
+def test_a_comment_may_come_under_any_condition():
+    old, wrapped = function("one();|two();|three();"), function("if (n) {|one();|two();|three();|}")
+    assert bump(old, old.replace("two();", "two(); // why"), wrapped).outcomes == ["kept"]
+    assert bump(old, old.replace("two();", 'two("// why");'), wrapped).outcomes == ["review"]
+
+
+def test_a_function_that_upstream_renamed_in_its_header():
+    old = {"a.h": "int size_of(int n);\n", "a.c": text(function("one();|two();|three();"))}
+    new = {"a.h": "int bytes_in(int n);\n", "a.c": "// new\n" + old["a.c"]}
+    notes = Bump(old, new, patch("fix", ("two()", "two(size_of(n))"))).notes
+    assert notes == ["it uses `size_of`, which upstream no longer has there"]
+
+
+def test_our_line_in_another_case_is_no_variant_of_ours():
+    frame = "switch (n) {|case A:|return a;|%scase B:|return b;|case C:|return %sc;|}"
+    guard, case = "is_float(n) &&|", "case D:|return is_float(n) &&|d;|"
+    old, ours, new, both = (function(frame % it) for it in (("", ""), ("", guard), (case, ""), (case, guard)))
+    assert bump(old, ours, new).text() == text(both)
+
+
+class TestMerged:
+    OLD, OURS = function("load();|store();"), function("load();|sync();|store();")
+    OPS = "enum op {|OP_A,|%sOP_B,|OP_C,|%sOP_COUNT,|};|int x;|static_assert(OP_COUNT == %d);"
+
+    @pytest.mark.parametrize("form", ["#ifdef DEBUG|%s|#endif", "if (n)|%s", "if (n) {|%s|}", "/*|%s|*/"])
+    def test_a_line_that_upstream_has_under_a_condition_is_kept(self, form):
+        result = bump(self.OLD, self.OURS, self.OURS.replace("sync();", form % "sync();")).results["fix"]
+        assert result.is_stuck
+        assert result.carried.hunks
+
+    def test_a_replacement_that_upstream_has_under_a_condition(self):
+        old, ours = (function(f"one();|{it}|three();") for it in ("two();", "two(n);"))
+        assert bump(old, ours, function("#if A|one();|two(n);|three();|#endif")).outcomes == ["review"]
+
+    def test_both_sides_raise_one_count(self):
+        sides = self.OPS % ("", "", 3), self.OPS % ("", "OP_MINE,|", 4), self.OPS % ("OP_THEIRS,|", "", 4)
+        assert bump(*sides).outcomes == ["kept", "review"]
+
+    def test_the_count_is_a_patch_of_its_own(self):
+        old, new = self.OPS % ("", "", 3), {"a.c": text(self.OPS % ("OP_THEIRS,|", "", 4))}
+        op, count = (
+            made("op", old, self.OPS % ("", "OP_MINE,|", 3)),
+            made("count", old, self.OPS % ("", "", 4)),
+        )
+        assert Bump({"a.c": text(old)}, new, op, count).results["count"].is_stuck
+
+    def test_the_count_is_in_a_whole_file(self):
+        old, ours, new = (
+            text(self.OPS % it) for it in (("", "", 3), ("", "OP_MINE,|", 4), ("OP_X,|", "", 4))
+        )
+        whole = Content("a.c", ours.encode(), File(old.encode()).sha256)
+        assert Bump({"a.c": old}, {"a.c": new}, patch("fix", whole)).outcomes == ["review"]
+
+    def test_an_include_that_both_sides_add_says_nothing_of_the_rest(self):
+        top, more = "#include <a.h>|%sint x;|", "#include <b.h>|"
+        assert bump(top % "" + self.OLD, top % more + self.OURS, top % more + self.OLD).outcomes == [
+            "merged",
+            "kept",
+        ]
+
+
+def test_a_patch_waits_for_a_review_below_it():
+    old, new = {"a.c": text(function("one();|two();"))}, {"a.c": text(function("if (n) {|one();|two();|}"))}
+    stack = (
+        patch("lower", ("one()", "one(1)")),
+        replace(patch("upper", ("one(1)", "one(2)")), requires=("lower",)),
+    )
+    assert Bump(old, new, *stack).results["upper"].waits_for == ("lower",)
+    assert "one(2)" in Bump(old, new, *stack, accept=["lower", "upper"]).text()
