@@ -8,7 +8,7 @@ import pytest
 from flat import FILES, LAYOUT, PATCHED, Flat, flat_tree
 from support import commit_all, git, write_files
 
-from patchkit.core.errors import Place
+from patchkit.core.errors import Finding, Place
 from patchkit.core.files import File, Overlay, split_lines
 from patchkit.core.layout.laid_out import LaidOut
 from patchkit.core.layout.rules import Layout, LayoutEntry, Rewrite
@@ -213,13 +213,23 @@ def test_prefixes_always_give_back_the_very_edit():
 
 
 def test_any_rewrites_give_back_the_tree():
-    for seed in range(700):
+    for seed in [*range(800), 3903, 4978, 35610]:
         layout, before, after = random_case(random.Random(seed), PREFIXES + LOSSY)
-        # A removal goes first. Behind another rewrite it may take half of what that one wrote.
-        layout = Layout(ENTRIES, sorted(layout.rewrites, key=lambda it: bool(it.new)))
         found = way_back(layout, before, after)
         assert dict(LaidOut(layout, found)) == dict(LaidOut(layout, after)), seed
         assert all(found[path] == file for path, file in before.items() if after[path] == file), seed
+
+
+def test_a_removal_that_takes_part_of_a_prefix():
+    layout = Layout(ENTRIES, [Rewrite(b"lib_", b"my_lib_"), Rewrite(b"extern my_", b"")])
+    after = {"src/a.c": File(b"extern lib_one(lib_two);\n" * 1000)}
+    assert way_back(layout, {"src/a.c": File(b"\n")}, after) == after
+
+
+def test_a_missing_prefix_is_not_explained_by_removed_text_inside_the_name():
+    layout = Layout(ENTRIES, [Rewrite(b"lib_", b"my_lib_"), Rewrite(b"static ", b"")])
+    with pytest.raises(Finding, match="cannot hold 'lib_'"):
+        WayBack(layout, {"src/a.c": File(b"\n")}, Place).changes({"a.c": File(b"lib_one();\n")})
 
 
 def test_memory_follows_the_edited_files(tmp_path):

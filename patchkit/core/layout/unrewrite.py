@@ -9,7 +9,8 @@ from __future__ import annotations
 import re
 from bisect import bisect_left
 from collections.abc import Callable, Iterator, Sequence
-from itertools import accumulate, combinations, pairwise
+from functools import reduce
+from itertools import accumulate, combinations, pairwise, product
 
 from patchkit.core.files import split_lines
 from patchkit.core.layout.rules import Rewrite
@@ -51,6 +52,32 @@ def unrewrite(
     if not before and rule.new and rewrite.apply(found := edited.replace(rule.new, rule.old)) == edited:
         return found  # a match began outside its word
     raise NoWayBack(diff_lines(split_lines(edited), split_lines(made))[0].start + 1)
+
+
+def made_whole(rewrite: Rewrite, later: Sequence[Rewrite], text: bytes) -> Iterator[bytes]:
+    """Texts in which a bare `old` is part of a `new` again, which a `later` rewrite had cut into.
+
+    Those rewrites make the same of each as of `text`.
+    """
+    rule, *others = (it.spelled_for(text) for it in (rewrite, *later))
+
+    def final(text: bytes) -> bytes:
+        return reduce(lambda data, it: it.apply(data), later, text)
+
+    def bare(text: bytes) -> list[int]:
+        return _starts(rule.old, text.replace(rule.new, bytes(len(rule.new))))
+
+    places, wanted = bare(text), final(text)
+    for other, shift in product(others, range(-len(rule.new), len(rule.new) + 1)) if places else ():
+        for chosen in dict.fromkeys([(*places,), (places[0],)]):  # all at once first, as there may be many
+            starts = [
+                at + shift for at in chosen if at + shift >= 0 and text.startswith(other.new, at + shift)
+            ]
+            gaps = pairwise([-len(other.new), *starts, len(text)])
+            found = other.old.join(text[above + len(other.new) : below] for above, below in gaps)
+            is_whole = found.count(rule.new) > text.count(rule.new) and len(bare(found)) < len(places)
+            if is_whole and final(found) == wanted:
+                yield found
 
 
 def words_with(part: bytes, text: bytes) -> list[tuple[int, int]]:

@@ -12,10 +12,12 @@ from patchkit.core.errors import Finding, Place, Problem
 from patchkit.core.files import Changes, File, Overlay, Snapshot, all_folders, parent_folders, split_lines
 from patchkit.core.layout.laid_out import LaidOut, is_rewritable
 from patchkit.core.layout.rules import Layout, Rewrite
-from patchkit.core.layout.unrewrite import NoWayBack, unrewrite, words_with
+from patchkit.core.layout.unrewrite import NoWayBack, made_whole, unrewrite, words_with
 from patchkit.core.messages import printable
 from patchkit.core.planning.anchors import LF
 from patchkit.core.renames import find_renames
+
+_MOST_TRIES = 500  # dead ends in one file
 
 
 class WayBack:
@@ -92,21 +94,28 @@ class WayBack:
                 raise refusal from None
         return File(data, edited.mode)
 
-    def _text(self, path: str, base: bytes, data: bytes) -> bytes:
-        rewrites = self.layout.rewrites_of(path)
-        for number, rewrite in reversed([*enumerate(rewrites, 1)]):
-            before = self.layout.rewritten(path, base, until=rewrite)
+    def _text(self, path: str, base: bytes, edited: bytes) -> bytes:
+        """Undoes the rewrites from the last. Where that fails, a later one may have hidden its work."""
+        rewrites, refusals = self.layout.rewrites_of(path), list[Finding]()
+        left = [[edited]]  # trails, each with the text after the last rewrite, the last but one, and so on
+        while left and len(refusals) < _MOST_TRIES:
+            trail = left.pop()
+            done, data = rewrites[: len(rewrites) + 1 - len(trail)], trail[-1]
+            if not done:
+                return data
+            rewrite, before = done[-1], self.layout.rewritten(path, base, until=done[-1])
             try:
-                data = unrewrite(rewrites[:number], before, data, partial(self._is_upstreams, rewrite))
+                left.append([*trail, unrewrite(done, before, data, partial(self._is_upstreams, rewrite))])
             except NoWayBack as error:
+                for undone in range(1, len(trail)):
+                    others = made_whole(rewrite, rewrites[-undone:], trail[undone])
+                    left += [[*trail[:undone], it] for it in others][::-1]
                 was, new = (repr(printable(it)) for it in rewrite[:2])
-                raise _refusal(
-                    f"the tree cannot hold {was} here, since it is rewritten to {new}",
-                    self._locate(path, error.line),
-                    "write it as the rest of the tree does",
-                    printable(b"".join(split_lines(data)[error.line - 1 : error.line])).rstrip(),
-                ) from None
-        return data
+                message = f"the tree cannot hold {was} here, since it is rewritten to {new}"
+                text = printable(b"".join(split_lines(data)[error.line - 1 : error.line])).rstrip()
+                hint = "write it as the rest of the tree does"
+                refusals.append(_refusal(message, self._locate(path, error.line), hint, text))
+        raise refusals[0]
 
     def _is_upstreams(self, rewrite: Rewrite, word: bytes) -> bool:
         return word in self._words[rewrite]
