@@ -11,8 +11,9 @@ from typing import Any
 
 from patchkit.branches.stack import local_dependencies
 from patchkit.core.errors import Place, Problem
-from patchkit.core.layout.absent import absence_problems
+from patchkit.core.layout.absent import absence_problems, binary_sources, kept_out_by_chance
 from patchkit.core.layout.laid_out import LaidOut
+from patchkit.core.layout.rules import has_wildcard
 from patchkit.core.layout.unmatched import unmatched_ours
 from patchkit.core.messages import count
 from patchkit.core.model import UNASSIGNED
@@ -87,13 +88,16 @@ def check(
 def _layout_problems(context: Context, sync_plan: SyncPlan | None) -> Iterator[Problem]:
     layout, plan = context.registry.layout, context.plan
     yield from absence_problems(layout, plan)
+    yield from binary_sources(tree := LaidOut(layout, plan.view())) if layout.rewrites else ()
     if sync_plan:
+        yield from kept_out_by_chance(layout, plan, sync_plan.tree)
         # A wildcard may only reserve names, and an ignored file may not have been built yet.
         for pattern in unmatched_ours(layout, plan, sync_plan.tree):
-            if not {*pattern.text} & {*"*?["} and pattern.text.lstrip("!/") not in sync_plan.ignored:
+            may_be_missing = has_wildcard(pattern.text) or pattern.text.lstrip("!/") in sync_plan.ignored
+            if pattern.is_overruled or not may_be_missing:
                 yield pattern.problem()
     elif layout.rewrites:  # only running them shows whether they keep to their limit
-        digests_of(tree := LaidOut(layout, plan.view()), tree)
+        digests_of(tree, tree)
 
 
 def _parked(context: Context, sync_plan: SyncPlan | None) -> Iterator[Problem]:

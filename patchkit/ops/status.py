@@ -8,7 +8,7 @@ from enum import Enum
 from typing import Any
 
 from patchkit.core.editing.selection import kind_of, name_of
-from patchkit.core.layout.absent import absent_patches
+from patchkit.core.layout.absent import absence_problems, absent_patches
 from patchkit.core.layout.rules import Layout
 from patchkit.core.model import Patch, tree_fingerprint
 from patchkit.core.planning.plan import Plan
@@ -83,6 +83,7 @@ def status(context: Context, patches: Names = (), *, from_: StrPath | None = Non
 def _states(layout: Layout, plan: Plan, held: Plan, sync_plan: SyncPlan | None) -> dict[str, PatchState]:
     broken = {name for problem in plan.problems for name in problem.patches}
     absent = {patch.name for patch in absent_patches(layout, plan)}
+    absent |= {name for problem in absence_problems(layout, plan) for name in problem.patches}
     edited = {step.path for step in sync_plan.hand_edits} if sync_plan else set()
     stale = set(sync_plan.out_of_date) if sync_plan else set()
     recorded = sync_plan.state.patches if sync_plan else {}
@@ -100,6 +101,8 @@ def _states(layout: Layout, plan: Plan, held: Plan, sync_plan: SyncPlan | None) 
         as_recorded = recorded.get(patch.name) == tree_fingerprint(patch)
         if sync_plan and paths.isdisjoint(stale | edited):
             return PatchState.APPLIED
+        if as_recorded and sync_plan and _has_other_rules(sync_plan, paths & stale):
+            return PatchState.OUT_OF_DATE
         if as_recorded and (not sync_plan or paths.isdisjoint(sync_plan.reset)):
             return PatchState.EDITED if paths & edited else PatchState.APPLIED
         return (
@@ -107,6 +110,13 @@ def _states(layout: Layout, plan: Plan, held: Plan, sync_plan: SyncPlan | None) 
         )
 
     return {name: state(patch) for name, patch in plan.patches.items()}
+
+
+def _has_other_rules(sync_plan: SyncPlan, paths: set[str]) -> bool:
+    """Whether these files were last written with other rewrites, or had no place then."""
+    state, layout = sync_plan.state, sync_plan.layout
+    is_rewritten = state.rewrites != layout.rewrites_fingerprint
+    return any(is_rewritten or (layout.entries and it not in state.files) for it in paths)
 
 
 def _patch_json(patch: Patch, state: PatchState) -> dict[str, Any]:

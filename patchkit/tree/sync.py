@@ -132,7 +132,8 @@ class SyncPlan:
 
     @cached_property
     def untracked(self) -> list[str]:
-        return [path for path in self.unknown if path not in self.ignored]
+        in_the_way = {step.path for step in self.steps}
+        return [path for path in self.unknown if path not in self.ignored and path not in in_the_way]
 
     @property
     def out_of_date(self) -> list[str]:

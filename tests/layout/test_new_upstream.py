@@ -103,13 +103,14 @@ def test_a_file_that_ours_stood_in_for_is_renamed(flat):
         ('#include "lib_table.h"', "core/include/lib_table.h"),
         ('#ifndef SMALL\n#include "table.h"\n#endif', "extra/table.h"),
         ('#ifdef SMALL\n#else\n#include "table.h"\n#endif', "extra/table.h"),
+        ('#ifdef NDEBUG\n#include "table.h"\n#endif', "extra/table.h"),
         ('#ifdef __GNUC__\n#include "table.h"\n#endif', "extra/table.h"),
         ('#define BIG\n#if defined(BIG)\n#include "table.h"\n#endif', "extra/table.h"),
     ],
 )
 def test_a_new_include_that_the_tree_cannot_find(flat, lines, header):
     bump = release(flat, {LIB: f"{lines}\n{CORE}", header: "\n"})
-    assert f"now includes {header}, which" in flat.refuses(*bump)
+    assert f"now includes {header}" in flat.refuses(*bump)
     flat.rules(unneeded=[f"/{header}"])
     flat(*bump)
     assert not builds(flat)
@@ -121,21 +122,27 @@ def test_a_header_of_the_same_name_is_no_stand_in(flat):
 
 
 @pytest.mark.parametrize(
-    ("lines", "is_named"),
+    "lines",
     [
-        ('#ifdef USE_GPU\n#include "gpu/table.h"\n#endif', True),
-        ('#if 0\n#include "gpu/table.h"\n#endif', False),
-        ('/* Use it so:\n#include "gpu/table.h"\n*/', False),
-        ('#include <stdio.h>\n#include "own-table.c"', False),
+        '#if 0\n#include "gpu/table.h"\n#endif',
+        '/* Use it so:\n#include "gpu/table.h"\n*/',
+        '#include <stdio.h>\n#include "own-table.c"',
     ],
 )
-def test_an_include_that_breaks_no_build(flat, lines, is_named):
+def test_an_include_that_breaks_no_build(flat, lines):
     write_files(flat.tree, {"own-table.c": "\n"})
-    done = flat(
-        *release(flat, {LIB: f"{lines}\n{CORE}", "core/src/gpu/table.h": "", "core/src/own-table.c": ""})
-    )
-    assert ("includes core/src/gpu/table.h under USE_GPU" in done.err) == is_named
+    assert flat(*release(flat, {LIB: f"{lines}\n{CORE}", "core/src/gpu/table.h": ""})).err == ""
     assert builds(flat)
+
+
+@pytest.mark.parametrize(("flags", "status"), [("", 0), ("add_definitions(-DUSE_NPU)\n", 1)])
+def test_another_backend_stops_nothing_unless_a_placed_build_file_turns_it_on(flat, flags, status):
+    gpu, npu = (f'#ifdef USE_{it.upper()}\n#include "gpu/{it}.h"\n#endif\n' for it in ("gpu", "npu"))
+    write_files(flat.upstream, files := FILES | {LIB: gpu + CORE, "core/src/gpu/gpu.h": ""})
+    flat.rules([*LAYOUT, {"from": "core/src/CMakeLists.txt", "to": "."}], ours=[])
+    flat("apply")
+    changes = {LIB: npu + gpu + CORE, "core/src/gpu/npu.h": "", "core/src/CMakeLists.txt": flags}
+    assert "npu.h under USE_NPU" in flat(*release(flat, changes, files), status=status).err
 
 
 def test_what_the_tree_always_lacked_stops_nothing(flat):
@@ -174,9 +181,32 @@ def test_a_function_that_moves_to_a_file_that_nothing_places(flat):
     assert builds(flat)
 
 
-def test_a_new_source_beside_the_placed_ones_is_named(flat):
-    [warning] = flat(*release(flat, {"core/src/more.cpp": "int more;\n"}), "--json").json["warnings"]
-    assert warning["detail"] == "core/src/more.cpp"
+@pytest.mark.parametrize(
+    ("path", "more"),
+    [
+        ("core/src/more.cpp", {}),
+        ("core/src/own-more.c", {}),
+        ("far/more.cpp", {"core/src/CMakeLists.txt": "add_library(core ../../far/more.cpp)"}),
+        ("far/more.cpp", {"core/include/more.h": ""}),
+        ("far/more.cpp", {LIB: f"extern int lib_table[];\n{CORE}"}),
+        ("far/more.cpp", {LIB: f"struct lib_box {{\n    int size() const;\n}};\n{CORE}"}),
+    ],
+)
+def test_a_new_source_that_the_build_may_want(flat, path, more):
+    layout = [*LAYOUT, {"from": "core/src/CMakeLists.txt", "to": "lib.cmake"}]
+    flat.rules(layout)
+    flat("apply")
+    text = "int lib_table[2] = {1, 2};\nint lib_box::size() const {\n    return 1;\n}\n"
+    bump = release(flat, {path: text} | more)
+    assert path in flat.refuses(*bump)
+    flat.rules(layout, unneeded=[f"/{path}"])
+    flat(*bump)
+
+
+def test_a_new_header_that_nothing_names_is_only_listed(flat):
+    bump = release(flat, {"core/src/more.h": "int more;\n", "core/src/gpu/more.c": "int more;\n"})
+    [warning] = flat(*bump, "--json").json["warnings"]
+    assert warning["detail"] == "core/src/more.h"
 
 
 @pytest.mark.parametrize("has_more", [False, True])

@@ -16,6 +16,7 @@ from support import commit_all, edit, git, read_files, write_files
         ("exclude", ["gpu/", "src/*.c"]),
         ("exclude", ["gpu/", "!gpu/sum.c"]),
         ("include", ["*.c", "/simd-*.c"]),
+        ("include", ["*.c", "*.{h,hpp}"]),
         ("files", ["*.c", "/core/src/lib.c"]),
     ],
 )
@@ -25,6 +26,34 @@ def test_a_pattern_that_names_something_must_match(flat, command, key, patterns)
     else:
         flat.rules([{**LAYOUT[0], key: patterns}, *LAYOUT[1:]])
     assert f"{patterns[-1]!r} of `{key}` matches nothing" in flat.refuses(command)
+
+
+@pytest.mark.parametrize(
+    ("key", "patterns"),
+    [
+        ("exclude", ["gpu/", "!gpu/add.c"]),
+        ("include", ["*.c", "!gpu/"]),
+        ("include", ["lib.c", "cpu/", "!cpu/*.c"]),
+    ],
+)
+def test_a_negation_must_take_something_back(flat, key, patterns):
+    flat.rules([{**LAYOUT[0], key: patterns}, *LAYOUT[1:]])
+    assert f"{patterns[-1]!r} of `{key}` takes nothing back" in flat.refuses("apply")
+
+
+def test_a_wildcard_in_ours_takes_no_source_away_unnoticed(flat):
+    flat.rules(ours=["ma*"])
+    (flat.tree / "main.c").unlink()
+    assert "keeps upstream's app/main.c out" in flat.refuses("check")
+    flat.rules(ours=["ma*", "!/main.c"])
+    flat("apply", "--force")
+    flat("check")
+
+
+@pytest.mark.parametrize("data", [b"int lib_x; // \0\n", "int lib_x;\n".encode("utf-16")])
+def test_a_source_that_a_rewrite_takes_for_binary(flat, data):
+    (flat.upstream / "app/x.c").write_bytes(data)
+    assert "x.c has 'lib_', and a NUL byte" in flat.refuses("check")
 
 
 def test_a_type_of_file_need_not_be_there(flat):
@@ -58,6 +87,39 @@ def test_a_patch_with_no_byte_in_the_tree_is_not_applied(flat, rules, cause):
     assert f"warning: no byte of three is in the tree: {cause}" in done.err
     assert flat("status", "--json").json["patches"][0]["state"] == "not in tree"
     assert cause in flat.refuses("check", "--allow-parked")
+
+
+@pytest.mark.parametrize(
+    ("path", "hunk"),
+    [
+        ("core/src/cpu/add.c", edit("a + 1", "a + 2", "core/src/cpu/add.c")),
+        ("core/src/new.cuh", {"file": "core/src/new.cuh", "content": "files/new"}),
+        ("far/named.h", {"file": "far/named.h", "content": "files/new"}),
+        ("far/main.c", {"file": "app/main.c", "rename": "far/main.c"}),
+    ],
+)
+def test_a_patch_of_which_the_tree_misses_a_part(flat, path, hunk):
+    ours = ["/cpu/add.c"] * ("anchor" in hunk)
+    write_files(flat.registry, {"files/new": "new\n"})
+    flat.patch("half", edit('"lib.h"', '"lib.h"\n#include "named.h"', "core/src/lib.c"), hunk)
+    flat.rules(ours=ours)
+    assert f"warning: part of half is not in the tree: it has no place for {path}" in flat("apply").err
+    assert flat("status", "half", "--json").json["patches"][0]["state"] == "not in tree"
+    assert path in flat.refuses("check")
+    flat.rules(ours=ours, unneeded=[f"/{path}"])
+    flat("check")
+
+
+def test_a_fix_may_come_with_a_test_that_the_tree_lacks(flat):
+    flat.patch("both", edit("return 1;", "return 0;", "core/src/lib.c"), edit("== 1", "== 0", "tests/test.c"))
+    flat("check", "--strict")
+
+
+def test_a_patch_is_not_applied_until_its_new_place_is_written(flat):
+    flat.patch("test", edit("== 1", "> 0", "tests/test.c"))
+    flat("apply")
+    flat.rules([*LAYOUT, {"from": "tests", "to": "."}])
+    assert flat("status", "test", "--json").json["patches"][0]["state"] == "out of date"
 
 
 def test_a_patch_may_be_for_its_pull_request_alone(flat):
@@ -111,6 +173,8 @@ def test_rewrites_that_feed_each_other_are_refused(tmp_path, command):
         ({"app/root.c": "/"}, "leads out of the tree"),
         ({"app/up.c": "cpu/top.c/..", "core/src/cpu/top.c": ".."}, "leads out of the tree"),
         ({"core/src/cpu/api.c": "../main.c", "core/src/main.c": None}, "no longer leads to"),
+        ({"core/src/cpu/gpu.c": "../gpu/add.c"}, "leads nowhere"),
+        ({"core/src/more.c": "gpu"}, "leads nowhere"),
     ],
 )
 def test_a_link_that_the_layout_leads_astray(flat, command, links, fault):

@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterator
 from functools import cached_property
+from posixpath import dirname
 
 from patchkit.core.errors import Finding, Place, Problem
 from patchkit.core.files import Changes, File, Mode, Overlay, Snapshot, all_folders
 from patchkit.core.layout.links import follow, links_in
-from patchkit.core.layout.rules import Layout, Rewrite
+from patchkit.core.layout.rules import Layout, Rewrite, inside
 from patchkit.core.planning.view import View
 
 _MOST_KEPT = 32 << 20  # bytes of rewritten files, which `apply` reads once to compare and once to write
@@ -33,6 +34,11 @@ class LaidOut(Snapshot):
             for target in self.layout.targets(source):
                 found[target].append(source)
         return dict(found)
+
+    @cached_property
+    def folders(self) -> set[str]:
+        """Those of upstream that the tree takes a file from."""
+        return {dirname(sources[0]) for sources in self.sources.values()}
 
     def source_of(self, target: str) -> str:
         return self.sources[target][0]
@@ -101,18 +107,25 @@ class LaidOut(Snapshot):
         hint = "name it in `ours` or `exclude` it, or place what it leads to where it now looks"
         for target, source in placed.items():
             end, meant = follow(target, links), follow(source, theirs)
-            if end is None:
-                fault = "leads out of the tree"
-            elif meant and meant in self.files and not self.layout.is_ours(end):
-                homes = self.layout.targets(meant)
-                if end in homes or not (homes or end in self):
-                    continue
-                fault = f"no longer leads to upstream's {meant}"
-            else:
-                continue
-            yield Problem(
-                f"the link {target} -> {links[target]} {fault}", self.layout.place, hint, kind="link"
-            )
+            if fault := "leads out of the tree" if end is None else meant and self._astray(end, meant):
+                message = f"the link {target} -> {links[target]} {fault}"
+                yield Problem(message, self.layout.place, hint, kind="link")
+
+    def _astray(self, end: str, meant: str) -> str:
+        """How the tree's file or folder `end` fails to be upstream's `meant`, if it does."""
+        layout = self.layout
+        if not layout.entries or layout.is_ours(end):
+            return ""
+        behind = [meant] if meant in self.files else [it for it in self.files if inside(meant, it)]
+        places = {it: end + it.removeprefix(meant) for it in behind}
+        found = {it for it, at in places.items() if at in layout.targets(it) or layout.is_ours(at)}
+        if any(layout.targets(it) or at in self for it, at in places.items() if it not in found):
+            return f"no longer leads to upstream's {meant}"
+        return (
+            f"leads nowhere, as nothing places {meant}"
+            if not found and any(map(layout.lacks, behind))
+            else ""
+        )
 
 
 def _uncached(files: Snapshot) -> Snapshot:

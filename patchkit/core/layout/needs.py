@@ -13,6 +13,7 @@ from patchkit.core.layout.laid_out import LaidOut
 _COMPILED = (".c", ".cc", ".cpp", ".cxx", ".m", ".mm", ".cu", ".hip")
 _INCLUDED = (".h", ".hh", ".hpp", ".hxx", ".cuh", ".inc", ".inl", ".ipp", ".tpp", ".def")
 _OTHER = (".s", ".metal", ".cl", ".comp", ".glsl", ".wgsl")
+_BUILD = ("CMakeLists.txt", ".cmake", "Makefile", ".mk", "meson.build")
 
 _COMMENT = re.compile(r"(?ms)^[ \t]*/\*.*?\*/")
 _DIRECTIVE = re.compile(r"[ \t]*#[ \t]*(\w+)[ \t]*(.*)")
@@ -20,8 +21,11 @@ _NAME = re.compile(r'["<]([^">\n]+)[">]')
 _ONE_MACRO = re.compile(r"(?:defined[ \t(]*)?(\w+)[ \t)]*(?:&&[^|]*|/[/*].*)?\s*$")
 _DEFINE = re.compile(r"(?m)^[ \t]*#[ \t]*define[ \t]+(\w+)")
 _FUNCTION = re.compile(
-    r'(?m)^(?=\w)([\w:<>,*&" \t]*[ *&])?([A-Za-z][\w:]*) ?\((?:[^;{}()]|\([^;{}()]*\))*\)\s*\{'
+    r'(?m)^(?=\w)([\w:<>,*&" \t]*[ *&])?([A-Za-z][\w:]*) ?\((?:[^;{}()]|\([^;{}()]*\))*\)(?: const)?\s*\{'
 )
+_VARIABLE = re.compile(r"(?m)^(?!static|extern|typedef|using)\w[\w:<>*& ]*[ *&](\w+)(?:\[.*\])? *=")
+# A variable or a class, whose use is too hard to see. It counts as used where it is declared.
+_DECLARED = re.compile(r"\bextern [^(;]*?(\w+)(?:\[.*\])? *;|^\s*(?:class|struct) (\w+) *(?:[:{]|$)")
 # A call, or a name such as a table of functions has. One with no underscore is too likely a variable's.
 _USE = re.compile(r"(?<![\w.>:])([\w:]+(?=\()|[^\W_]+_\w+(?=[,;) ]))")
 
@@ -38,6 +42,15 @@ def is_source(path: str) -> bool:
     return path.lower().endswith(_COMPILED + _INCLUDED + _OTHER)
 
 
+def is_header(path: str) -> bool:
+    return path.lower().endswith(_INCLUDED)
+
+
+def names_in(texts: Iterable[bytes]) -> set[str]:
+    """What could be a macro's name or a file's."""
+    return {name.decode() for text in texts for name in re.findall(rb"\w[\w+-]*(?:\.\w+)*", text)}
+
+
 class PlacedSources:
     def __init__(self, tree: LaidOut, targets: Iterable[str], ours: Collection[str]) -> None:
         """Only `targets` count as placed. `ours` are the user's own files in the tree."""
@@ -47,6 +60,8 @@ class PlacedSources:
         self._in_tree, self._in_upstream = _by_name([*self._targets, *ours]), _by_name(tree.files)
         self._texts = {it: _code(tree[it].data) for it in self._targets if is_source(it)}
         self._defined = {name for text in self._texts.values() for name in _DEFINE.findall(text)}
+        builds = (tree[it].data for it in self._targets if it.endswith(_BUILD))
+        self.named_by_build = names_in(it.replace(b"-D", b" ") for it in builds)
 
     def mentions(self, word: str) -> bool:
         return any(word in text and re.search(rf"\b{word}\b", text) for text in self._texts.values())
@@ -60,9 +75,12 @@ class PlacedSources:
                 if directive and directive[1] in ("include", "import"):
                     if (name := _NAME.match(directive[2])) and (missing := self._missing(target, name[1])):
                         yield Need(missing, target, number, "", macros)
-                elif functions and line[:1].isspace():
-                    used = (it for it in _USE.findall(line.partition("//")[0]) if it in functions)
-                    yield from (Need(functions[it], target, number, it, macros) for it in used)
+                elif functions:
+                    code = line.partition("//")[0]
+                    used = _USE.findall(code) if line[:1].isspace() else []
+                    used += [f"@{variable or kind}" for variable, kind in _DECLARED.findall(code)]
+                    for it in filter(functions.__contains__, used):
+                        yield Need(functions[it], target, number, it.lstrip("@"), macros)
 
     def _lines(self, text: str) -> Iterator[tuple[int, str, frozenset[str]]]:
         """Each with the macros of the #ifdefs around it, but for the compiler's and the tree's own."""
@@ -94,15 +112,18 @@ class PlacedSources:
         return _code(self._tree.layout.rewritten(target, text.encode()))
 
     def _functions_only_in(self, libraries: Iterable[str]) -> dict[str, str]:
-        """The file that defines each, by its name in the tree."""
+        """The file that defines each, by its name in the tree. A variable or a class has @ in front."""
         tree, found = self._tree, dict[str, str]()
         caller = max(self._texts, key=lambda it: len(tree.layout.rewrites_of(it)), default="")
         for path in sorted(it for it in libraries if it.endswith(_COMPILED) and it not in self._placed):
             text = _code(tree.files[path].data)
             names = [name for kind, name in _FUNCTION.findall(text) if "static" not in kind.split()]
+            owners = [name.split("::")[-2] for name in names if "::" in name]
+            names += [f"@{name}" for name in (*owners, *_VARIABLE.findall(text))]
             if "main" not in names:
                 found |= dict.fromkeys(self._rewritten(caller, " ".join(names)).split(), path)
         defined = {name for text in self._texts.values() if found for _, name in _FUNCTION.findall(text)}
+        defined |= {f"@{name}" for text in self._texts.values() if found for name in _VARIABLE.findall(text)}
         return {name: found[name] for name in found.keys() - defined - self._defined}
 
 

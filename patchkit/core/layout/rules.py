@@ -132,6 +132,13 @@ class Layout:
         """Whether the tree has no place for it, and `unneeded` does not say that this is meant."""
         return not self.targets(source) and not self.is_unneeded(source)
 
+    def keeps_out(self, source: str) -> bool:
+        """Whether `ours` has a path at which it would be placed."""
+        return any(self.is_ours(target) for entry in self._placing if (target := entry.target(source)))
+
+    def excludes(self, source: str) -> bool:
+        return any(_matches(it.exclude, inside(it.source, source)) for it in self.entries)
+
     def _targets(self, source: str) -> list[str]:
         found = [target for entry in self._placing if (target := entry.target(source))]
         return found and [target for target in dict.fromkeys(found) if not self.is_ours(target)]
@@ -181,5 +188,9 @@ def inside(folder: str, path: str) -> str:
     return path[len(prefix) :] if path.startswith(prefix) else ""
 
 
+def has_wildcard(pattern: str) -> bool:
+    return not {*pattern}.isdisjoint("*?[")
+
+
 def _matches(patterns: tuple[str, ...], path: str) -> bool:
-    return bool(patterns) and path in matched_by(patterns)
+    return bool(patterns and path) and path in matched_by(patterns)

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from functools import cache, cached_property
-from posixpath import dirname, splitext
+from posixpath import basename, dirname, splitext
 
 from patchkit.core.errors import Place, Problem
 from patchkit.core.ignore import matched_by
-from patchkit.core.layout.absent import PLACE_IT, absence_problems
+from patchkit.core.layout.absent import PLACE_IT, absence_problems, binary_sources
 from patchkit.core.layout.laid_out import LaidOut, is_rewritable
-from patchkit.core.layout.needs import Need, PlacedSources, is_source
+from patchkit.core.layout.needs import Need, PlacedSources, is_header, is_source
 from patchkit.core.layout.rules import Layout, Rewrite
 from patchkit.core.layout.unmatched import unmatched_ours, unmatched_patterns
 from patchkit.core.messages import count, printable
@@ -36,19 +36,42 @@ class TreeChange:
             *self._renamed_past_a_rule(),
             *(problem for rewrite in self._layout.rewrites for problem in self._not_rewritten(rewrite)),
             *(self._lacks(need) for need, is_compiled in self._needs if is_compiled),
+            *binary_sources(self._after),
+            *self._unplaced(it for it, matters in self._new_sources.items() if matters),
         ]
 
     def warnings(self) -> Iterator[Problem]:
         yield from (self._lacks(need) for need, is_compiled in self._needs if not is_compiled)
-        new = (it for it in self._added if is_source(it) and dirname(it) in self._folders)
-        if paths := sorted(filter(self._layout.lacks, new)):
+        yield from self._unplaced(it for it, matters in self._new_sources.items() if not matters)
+
+    def _unplaced(self, paths: Iterable[str]) -> Iterator[Problem]:
+        if paths := sorted(paths):
             message = f"nothing places {count(len(paths), 'new source file')} beside those of the tree"
             yield Problem(message, self._layout.place, PLACE_IT, "\n".join(paths), "layout")
 
     @cached_property
-    def _folders(self) -> set[str]:
-        """Those of upstream that the tree takes a file from."""
-        return {dirname(sources[0]) for sources in self._after.sources.values()}
+    def _new_sources(self) -> dict[str, bool]:
+        """Those near the tree that it lacks, and whether a build may want each.
+
+        Only a header can be seen to be unused: a static constructor has no caller.
+        """
+        layout, (before, after) = self._layout, self._sources
+        listed, needed = after.named_by_build - before.named_by_build, {it.missing for it, _ in self._needs}
+        headers = {_stem(it) for it in self._added if is_header(it) and layout.targets(it)}
+        found = {}
+        for path in (it for it in self._added - needed if is_source(it) and layout.lacks(it)):
+            if basename(path) in listed or layout.keeps_out(path):
+                found[path] = True
+            elif not layout.excludes(path) and (
+                dirname(path) in self._after.folders or _stem(path) in headers
+            ):
+                found[path] = not is_header(path)
+        return found
+
+    @cached_property
+    def _sources(self) -> tuple[PlacedSources, PlacedSources]:
+        before, after, ours = self._before, self._after, self._ours
+        return PlacedSources(before, self._held, ours), PlacedSources(after, after, ours)
 
     def _patterns(self) -> Iterator[Problem]:
         layout, ours = self._layout, self._ours
@@ -98,15 +121,19 @@ class TreeChange:
     @cached_property
     def _needs(self) -> list[tuple[Need, bool]]:
         """The first new need of each file, and whether a build of the old tree may compile that line."""
-        if self._layout.is_plain:
-            return []
-        before = PlacedSources(self._before, self._held, self._ours)
-        after = PlacedSources(self._after, self._after, self._ours)
-        near = {it for it in self._after.files if it in self._added or dirname(it) in self._folders}
+        before, after = self._sources
+        near = {it for it in self._after.files if it in self._added or dirname(it) in self._after.folders}
         old = [*before.needs(near - self._added)]
         # The old tree could not be built with these, so no build of it defines them.
         undefined = {it.macros for it in old if it.macros and not it.function}
-        is_new: Callable[[str], bool] = cache(lambda macro: not before.mentions(macro))
+        families = tuple(it[: it.rindex("_") + 1] for macros in undefined for it in macros if "_" in it)
+
+        @cache
+        def is_new(macro: str) -> bool:
+            """Another switch of that kind. Any other macro, such as NDEBUG, may come from the toolchain."""
+            is_switch = macro.startswith(families)
+            return is_switch and macro not in after.named_by_build and not before.mentions(macro)
+
         found: dict[str, tuple[Need, bool]] = {}
         for need in after.needs(near):
             name = need.function or need.missing
@@ -125,6 +152,10 @@ class TreeChange:
         fault = f"that name does not find at {targets[0]}" if targets else "nothing places"
         message = f"{Place(need.target, need.line)} now {what} {need.missing}{when}, which {fault}"
         return Problem(message, self._layout.place, PLACE_IT, kind="layout")
+
+
+def _stem(path: str) -> str:
+    return splitext(basename(path))[0]
 
 
 def _passed_over(tree: LaidOut, rewrite: Rewrite) -> set[str]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from functools import partial
 from posixpath import basename
 from typing import NamedTuple
 
@@ -29,14 +30,21 @@ class Pattern(NamedTuple):
     key: str
     text: str
     place: Place | None
+    is_overruled: bool = False  # a `!` whose files the list takes all the same
 
     @property
     def is_file_type(self) -> bool:
         """Such as *.c, which a list may have just in case. Any other pattern names something."""
-        return all(part.startswith("*") for part in self.text.removeprefix("!").strip("/").split("/"))
+        parts = self.text.removeprefix("!").strip("/").split("/")
+        return all(part.startswith("*") for part in parts) and {*self.text}.isdisjoint("{,| ")
 
     def problem(self, fault: str = "matches nothing") -> Problem:
         hint = f"{_HINTS[self.key]}; correct it or remove it"
+        if self.is_overruled:
+            fault, hint = (
+                "takes nothing back",
+                "match files, not folders, on both sides of `!`: `gpu/*`, not `gpu/`",
+            )
         kind = "rewrite" if self.key == "files" else "layout"
         return Problem(f"the pattern {self.text!r} of `{self.key}` {fault}", self.place, hint, kind=kind)
 
@@ -64,10 +72,7 @@ def unmatched_rules(layout: Layout, plan: Plan) -> list[Problem]:
 
 
 def unmatched_patterns(layout: Layout, plan: Plan, with_file_types: bool = True) -> Iterator[Pattern]:
-    def unmatched(key: str, texts: Iterable[str], place: Place | None, paths: set[str]) -> Iterator[Pattern]:
-        patterns = (Pattern(key, text, place) for text in texts)
-        return (it for it in patterns if (with_file_types or not it.is_file_type) and not _matches(it, paths))
-
+    unmatched = partial(_unmatched, with_file_types=with_file_types)
     sources = _sources(plan)
     for entry in (it for it in layout.entries if it.include or it.exclude):
         paths = {basename(it) if it == entry.source else inside(entry.source, it) for it in sources} - {""}
@@ -83,8 +88,24 @@ def unmatched_ours(layout: Layout, plan: Plan, on_disk: Iterable[str]) -> list[P
     if not layout.ours:
         return []
     paths = {*on_disk, *Layout(layout.entries).all_targets(_sources(plan))}
-    patterns = (Pattern("ours", text, layout.place) for text in layout.ours)
-    return [it for it in patterns if not _matches(it, paths)]
+    return [*_unmatched("ours", layout.ours, layout.place, paths)]
+
+
+def _unmatched(
+    key: str, texts: tuple[str, ...], place: Place | None, paths: set[str], with_file_types: bool = True
+) -> Iterator[Pattern]:
+    for number, text in enumerate(texts):
+        pattern = Pattern(key, text, place)
+        if text.startswith("!") and _takes_nothing_back(texts, number, paths):
+            yield pattern._replace(is_overruled=True)
+        elif (with_file_types or not pattern.is_file_type) and not _matches(pattern, paths):
+            yield pattern
+
+
+def _takes_nothing_back(texts: tuple[str, ...], number: int, paths: set[str]) -> bool:
+    """As in git, `!` fails on a file in a folder that matched, and on a folder whose files did."""
+    named = [*filter(matched_by((texts[number][1:],)).__contains__, paths)]
+    return bool(named) and all(map(matched_by(texts).__contains__, named))
 
 
 def _matches(pattern: Pattern, paths: set[str]) -> bool:
