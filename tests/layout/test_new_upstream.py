@@ -103,7 +103,7 @@ def test_a_file_that_ours_stood_in_for_is_renamed(flat):
         ('#include "lib_table.h"', "core/include/lib_table.h"),
         ('#ifndef SMALL\n#include "table.h"\n#endif', "extra/table.h"),
         ('#ifdef SMALL\n#else\n#include "table.h"\n#endif', "extra/table.h"),
-        ('#ifdef NDEBUG\n#include "table.h"\n#endif', "extra/table.h"),
+        ('#ifdef linux\n#include "table.h"\n#endif', "extra/table.h"),
         ('#ifdef __GNUC__\n#include "table.h"\n#endif', "extra/table.h"),
         ('#define BIG\n#if defined(BIG)\n#include "table.h"\n#endif', "extra/table.h"),
     ],
