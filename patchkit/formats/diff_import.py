@@ -172,15 +172,18 @@ def _bases(
 
 
 def _fit(item: ParsedPatch, level: int, bases: list[_Base]) -> tuple[_Base, AppliedDiff]:
+    exact, anywhere = OffsetLimit.EXACT, OffsetLimit.UNIQUE
+    if item.in_series:
+        exact, anywhere = OffsetLimit.STATED, OffsetLimit.NEAREST
+    # git's hashes say what the diff was made against.
+    named = [base for base in bases if not item.in_series and _is_named_by(item.files, level, base.tree)]
+    tries = [(base, exact) for base in named]
     if item.is_stacked:
         stacks = [base for base in bases if base.is_stack]
-        tries = [(base, reach) for reach in (OffsetLimit.EXACT, OffsetLimit.NEAREST) for base in stacks]
-        tries += [(base, OffsetLimit.EXACT) for base in bases if not base.is_stack]
+        tries += [(base, reach) for reach in (exact, anywhere) for base in stacks]
+        tries += [(base, exact) for base in bases if not base.is_stack]
     else:
-        # git's hashes say what the diff was made against.
-        named = [base for base in bases if _is_named_by(item.files, level, base.tree)]
-        tries = [(base, OffsetLimit.EXACT) for base in named]
-        tries += [(base, reach) for reach in (OffsetLimit.EXACT, OffsetLimit.UNIQUE) for base in bases]
+        tries += [(base, reach) for reach in (exact, anywhere) for base in bases]
     failures = []
     for number, (base, reach) in enumerate(tries):
         try:
@@ -188,18 +191,17 @@ def _fit(item: ParsedPatch, level: int, bases: list[_Base]) -> tuple[_Base, Appl
         except Ambiguous:
             raise
         except Finding as failure:
-            if reach is not OffsetLimit.EXACT:
+            if reach is anywhere:
                 failures.append(failure)
             continue
-        if not item.is_stacked and reach is OffsetLimit.EXACT and number >= len(named):
+        if not item.is_stacked and reach is exact and number >= len(named):
             for other in bases[bases.index(base) + 1 :]:
                 _refuse_coincidence(item.files, level, base.tree, other.tree)
         return base, applied
     if not item.fuzz:
         raise failures[0]
     # `patch` knows only one tree: that with every patch so far.
-    reach = OffsetLimit.NEAREST if item.is_stacked else OffsetLimit.UNIQUE
-    return bases[0], apply_diff(item.files, level, bases[0].tree, reach, item.fuzz)
+    return bases[0], apply_diff(item.files, level, bases[0].tree, anywhere, item.fuzz)
 
 
 def _is_named_by(files: Sequence[FileDiff], level: int, tree: Snapshot) -> bool:
@@ -230,7 +232,7 @@ def _refuse_coincidence(files: Sequence[FileDiff], level: int, stack: Snapshot, 
 
 def _fits_exactly(files: Sequence[FileDiff], level: int, tree: Snapshot) -> bool:
     try:
-        apply_diff(files, level, tree, OffsetLimit.EXACT)
+        apply_diff(files, level, tree, OffsetLimit.STATED)
     except Finding:
         return False
     return True

@@ -19,6 +19,10 @@ from patchkit.formats.hunk_reader import SAVE_AGAIN
 
 _HEADING = re.compile(rb"[A-Za-z_$]")
 _BY_HAND = "make the change by hand where it belongs, and make the diff again"
+_MORE_EVIDENCE = (
+    "make the diff again with `git diff`, or with more context; "
+    "if `patch` puts it in the right place, list it in a `series` and import that"
+)
 
 
 class OffsetLimit(Enum):
@@ -26,7 +30,16 @@ class OffsetLimit(Enum):
 
     EXACT = auto()
     UNIQUE = auto()  # anywhere, if its lines occur once
+    STATED = auto()  # as EXACT, but the line number needs nothing to bear it out, as with GNU patch
     NEAREST = auto()  # at the nearest of several places, as with GNU patch
+
+    @property
+    def is_exact(self) -> bool:
+        return self in (OffsetLimit.EXACT, OffsetLimit.STATED)
+
+    @property
+    def is_quilts(self) -> bool:
+        return self in (OffsetLimit.STATED, OffsetLimit.NEAREST)
 
 
 class Ambiguous(Finding):
@@ -91,33 +104,54 @@ class TargetFile:
     def _check_places(
         self, landed: list[tuple[DiffHunk, int]], reach: OffsetLimit, is_other_version: bool
     ) -> None:
-        """Where only a line number chose a hunk's place, nothing else in the diff may speak against it."""
+        """Where only a line number chose a hunk's place, the rest of the diff must bear it out.
+
+        A series means what quilt makes of it, so there it is enough that nothing speaks against the place.
+        """
         is_other_version |= any(offset for _, offset in landed)
-        if not is_other_version and all(self._is_under_heading(it, it.start) for it, _ in landed):
+        is_as_stated = not is_other_version and all(self._is_under_heading(it, it.start) for it, _ in landed)
+        if is_as_stated and reach.is_quilts:
             return
-        places = [self.places(it.old) if it.old else range(len(self.lines) + 1) for it, _ in landed]
+        places = [self._fits(hunk, hunk.start + offset) for hunk, offset in landed]
         sure = [number for number, found in enumerate(places) if len(found) == 1]
-        offsets = [0, *(landed[number][1] for number in sure), None if is_other_version else 0]
+        offsets = [0, *(landed[number][1] for number in sure), None]
+        bounds = [0, *(places[number][0] for number in sure), len(self.lines)]
         for number, (hunk, offset) in enumerate(landed):
-            if len(places[number]) == 1:
-                continue
-            sure_above = bisect(sure, number)
+            at, is_sure, sure_above = hunk.start + offset, len(places[number]) == 1, bisect(sure, number)
             above, below = offsets[sure_above : sure_above + 2]
-            at = hunk.start + offset
+            top, bottom = bounds[sure_above : sure_above + 2]
+            last, last_offset = landed[max(number - 1, 0)]
             headed = [other for other in places[number] if self._is_under_heading(hunk, other)]
-            is_backed = offset == below or (sure_above and offset == above) or headed == [at]
-            if below is not None and below != offset and hunk.start + below in places[number]:
-                doubt = f"the hunks below put it at line {hunk.start + below + 1}"
-            elif headed and at not in headed:
-                doubt = f"its @@ line puts it in {printable(hunk.heading)!r}"
-            elif _margins(hunk) == (0, 0) and not above == offset == below:
-                doubt = "it has no context, and was made for another version of the file"
-            elif not is_backed and reach is not OffsetLimit.NEAREST:
-                doubt = f"it was made for another version of the file, and fits at {_listed(places[number])}"
-            else:
+            is_between = above == offset == below and bool(sure_above or not is_other_version)
+            has_moved = hunk.heading and headed == [at] and not reach.is_quilts  # with its function
+            if last.start < hunk.start and at < last.start + last_offset and not has_moved:
+                doubt = "that is above the hunk before it"
+            elif is_sure and (headed or not offset or reach.is_quilts or not self._has_heading(hunk)):
                 continue
+            elif (headed or is_sure) and at not in headed:
+                doubt = f"its @@ line puts it in {printable(hunk.heading)!r}"
+            elif below is not None and below != offset and hunk.start + below in places[number]:
+                doubt = f"the hunks below put it at line {hunk.start + below + 1}"
+            elif _margins(hunk) == (0, 0) and is_other_version and not is_between:
+                doubt = "it has no context, and was made for another version of the file"
+            elif is_between or reach.is_quilts or [it for it in headed if top <= it <= bottom] == [at]:
+                continue
+            else:
+                fits = f"it fits at {_listed(places[number])}" if hunk.old else "it has no context"
+                message = f"only its number puts this hunk at line {at + 1} of {self.path}: {fits}"
+                raise Ambiguous([Problem(message, hunk.place, _MORE_EVIDENCE, kind="ambiguous")])
             message = f"this hunk fits at line {at + 1} of {self.path}, but {doubt}"
             raise Finding([Problem(message, hunk.place, _BY_HAND, kind="ambiguous")])
+
+    def _has_heading(self, hunk: DiffHunk) -> bool:
+        """Not if it is gone, or was chosen by other rules, such as those for Objective-C."""
+        return any(line.startswith(hunk.heading) for line in self._headings)
+
+    def _fits(self, hunk: DiffHunk, at: int) -> Sequence[int]:
+        """Every place that the lines of a hunk allow, of which `at` is one."""
+        if not hunk.old:
+            return range(len(self.lines) + 1) if hunk.start or at else [0]
+        return [other for other in self.places(hunk.old) if other == at or self._at_its_edge(hunk, other)]
 
     def _is_under_heading(self, hunk: DiffHunk, at: int) -> bool:
         return not hunk.heading or self._headings[min(at, len(self.lines))].startswith(hunk.heading)
@@ -146,7 +180,7 @@ class TargetFile:
         old, expected = hunk.old, hunk.start + offset
         if self._holds(old, expected) and self._at_its_edge(hunk, expected):
             return expected
-        found = self.places(old) if old and reach is not OffsetLimit.EXACT else []
+        found = self.places(old) if old and not reach.is_exact else []
         found = [at for at in found if self._at_its_edge(hunk, at)] or found
         found = [at for at in found if not self._is_applied_at(hunk, at)]
         if not found:
@@ -255,7 +289,7 @@ class TargetFile:
         message, place = f"this hunk does not fit {self.path}", hunk.place
         hint = "import the patches that it builds on first, or make it again against this upstream"
         old = [line for line in hunk.lines if line.sign in (CONTEXT, REMOVED)]
-        if reach is OffsetLimit.EXACT or not old:
+        if reach.is_exact or not old:
             return Problem(f"{message} at line {expected + 1}", place, hint, kind="misfit")
         if hunk.new and self.places(hunk.new) and any(line.sign == ADDED for line in hunk.lines):
             hint = "upstream or another patch has it; leave it out"

@@ -38,6 +38,7 @@ class ParsedPatch:
     place: Place
     level: int | None = None  # patch's -p; None to guess it
     is_stacked: bool = False  # made on top of those before it, as in a quilt series or an mbox
+    in_series: bool = False  # so it means what quilt makes of it
     fuzz: int = 0  # patch's --fuzz
 
 
@@ -111,7 +112,9 @@ def _read(
         )
     else:
         patch = describe(Patch(""), f"{message}\n{fields}")
-    yield ParsedPatch(patch, tuple(diff.files), place, is_stacked=in_series or not is_alone)
+    yield ParsedPatch(
+        patch, tuple(diff.files), place, is_stacked=in_series or not is_alone, in_series=in_series
+    )
 
 
 def _text(preamble: bytes, mail: Mail | None, place: Place, notes: list[Problem]) -> str:
