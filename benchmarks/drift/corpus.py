@@ -45,8 +45,8 @@ class Case:
 
 class Corpus:
     def __init__(self, path: Path, as_code: bool = False) -> None:
-        """The tag is a comment, or with `as_code` a word of the program."""
-        form = "PK%d_" if as_code else "/*PK%d*/"
+        """The tag is a comment, or with `as_code` a statement."""
+        form = "PK%d_;" if as_code else "/*PK%d*/"
         data = json.loads(path.read_bytes())
         self.title = f"{data['old']} to {data['new']}"
         self.old, self.new = folder_of(data["old"]), folder_of(data["new"])

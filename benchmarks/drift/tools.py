@@ -14,7 +14,7 @@ from corpus import Case, Corpus, lines_of
 Placements = Iterator[tuple[Case, str | None]]
 Tool = Callable[[Corpus, Path], Placements]
 
-_TAG = re.compile(r"/\*PK\d+\*/|\bPK\d+_")
+_TAG = re.compile(r"/\*PK\d+\*/|\bPK\d+_;")
 _ENV = {
     **os.environ,
     "GIT_CONFIG_GLOBAL": os.devnull,

@@ -11,6 +11,8 @@ from patchkit.core.linediff import diff_lines
 from patchkit.core.model import Content
 from patchkit.core.planning.anchors import Text
 
+BRANCHED = "#if A|if ({}) {{|#else|if (b) {{|#endif|%s|}}"
+
 
 def text(code):
     """`|` ends a line."""
@@ -43,6 +45,7 @@ def bump(old, ours, new, path="a.c"):
         ("#ifdef A|%s|#endif", "#ifndef A|%s|#endif", "is now under `#if !defined(A)`"),
         ("#if A|#else|%s|#endif", "#if A|#elif B|#else|%s|#endif", "is now in the `#else` of `#if B`"),
         ("if (a) x(); else {|%s|}", "if (b) x(); else {|%s|}", "is now in the `else` of `if (b)`"),
+        (BRANCHED.format("a"), BRANCHED.format("c"), "is now under `if (c or b)`"),
         ("for (; i < n;) {|%s|}", "for (; i < m;) {|%s|}", "is now in the loop on `i < m`"),
         ("switch (n) {|case A:|case B:|%s|}", "switch (n) {|case A:|%s|}", "is no longer under `case B:`"),
     ],

@@ -77,9 +77,8 @@ def _is_renamed(was: Block | None, now: Block | None, old: LineRange, new: LineR
 
 def _is_only_comment(change: CarriedChange, scopes: Sequence[tuple[Scope, Scope]]) -> bool:
     """A change of comments or spacing means the same under any condition."""
-    is_quoted = any(
-        it.kind in (BlockKind.STRING, BlockKind.COMMENT) for pair in scopes for side in pair for it in side
-    )
+    kinds = {block.kind for pair in scopes for side in pair for block in side}
+    is_quoted = not kinds.isdisjoint({BlockKind.STRING, BlockKind.COMMENT})
     path = change.old.path
     return not is_quoted and code_of(path, change.old.lines) == code_of(path, change.ours)
 

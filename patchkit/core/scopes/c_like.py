@@ -53,6 +53,7 @@ class _Code(NamedTuple):
 class _Branch(NamedTuple):
     conditions: Scope
     start: _Code
+    last_end: _Code | None = None  # of the branch before
 
 
 class CScanner(NamedTuple):
@@ -109,11 +110,23 @@ class CScanner(NamedTuple):
         done = self._replace(directive=())
         if name.startswith(b"if"):
             return done._replace(branches=(*self.branches, _Branch((_condition(name, rest),), self.code)))
-        if name.startswith(b"el") and self.branches:
-            conditions, start = self.branches[-1]
-            conditions = next_branch(conditions, _condition(name, rest) if rest else None)
-            return done._replace(code=start, branches=(*self.branches[:-1], _Branch(conditions, start)))
-        return done._replace(branches=self.branches[:-1]) if name == b"endif" else done
+        if not self.branches or not name.startswith((b"el", b"endif")):
+            return done
+        *outer, (conditions, start, last_end) = self.branches
+        end = _joined(last_end, self.code) if last_end else self.code
+        if name == b"endif":
+            return done._replace(code=end, branches=(*outer,))
+        conditions = next_branch(conditions, _condition(name, rest) if rest else None)
+        return done._replace(code=start, branches=(*outer, _Branch(conditions, start, end)))
+
+
+def _joined(first: _Code, second: _Code) -> _Code:
+    """Where two branches each open a block in their own way, the lines below are under both conditions."""
+    a, b = (it.frames[-1] if it.frames else None for it in (first, second))
+    if not (a and b) or len(first.frames) != len(second.frames) or a.block == b.block:
+        return second
+    both = b._replace(block=b.block._replace(text=a.block.text + b" or " + b.block.text))
+    return second._replace(frames=(*second.frames[:-1], both))
 
 
 def code_lines(lines: Iterable[bytes]) -> Iterator[bytes]:
