@@ -51,7 +51,8 @@ def carried_to(
     target.preload(paths)
     # The patches in `after` are carried too, as the order of the others' lines may rest on them.
     wider = whole.part(graph.closure(whole.patches, names, graph.predecessors))
-    results = carry(wider, target, marker, accept).values()
+    others = (it for it in whole.patches.values() if it.name not in wider.patches)
+    results = carry(wider, target, marker, accept, others).values()
     carried = Plan(target, [*wider.patches.values(), *(result.carried for result in results)])
     return carried.part(plan.patches), [result for result in results if result.patch.name in plan.patches]
 

@@ -150,8 +150,9 @@ class TestOtherFiles:
         assert FIXED in bump.text("ggml-cuda/math/basic.cu")
 
     def test_split(self):
-        bump = self.bump({"ggml-cuda/ops.cu": HEAD + SUM, "ggml-cuda/scale.cuh": SCALE})
-        assert (bump.outcomes, bump.text("ggml-cuda/scale.cuh")) == (["moved"], SCALE.replace(LINE, FIXED))
+        bump = self.bump({"ggml-cuda/ops.cu": HEAD + SUM, "ggml-cuda/scale.cuh": HEAD + SCALE})
+        assert bump.outcomes == ["moved"]
+        assert bump.text("ggml-cuda/scale.cuh") == HEAD + SCALE.replace(LINE, FIXED)
 
     @pytest.mark.parametrize("left", [{}, {"ggml-cuda/ops.cu": HEAD + SUM}])
     @pytest.mark.parametrize("path", ["ggml-sycl/ops.cpp", "ggml-newchip/ops.cu", "backends/sycl/ops.cpp"])
@@ -333,7 +334,7 @@ def test_the_second_of_two_equal_blocks_in_a_function_that_moved_to_another_file
     calls = "".join(f"        launch_{n}(dst);\n" for n in range(30))
     old = f"void launch(int n) {{\n    if (n) {{\n{calls}    }}\n    if (n > 8) {{\n{calls}    }}\n}}\n"
     anchor = f"n > 8) {{\n{calls}"
-    ours = anchor.replace("launch_15(dst)", "launch_15(src)")
+    ours = anchor.replace("launch_15(dst)", "launch_15(dst + 1)")
     bump = Bump({"a.c": old + SUM}, {"a.c": SUM, "b.c": old}, patch("fix", (anchor, ours)))
     assert bump.text("b.c") == old.replace(anchor, ours)
 

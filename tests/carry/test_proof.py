@@ -161,6 +161,99 @@ def test_changes_that_do_not_go_together(old, ours, new):
     assert bump(function(old), function(ours), function(new)).stops
 
 
+@pytest.mark.parametrize(
+    ("old", "ours", "theirs"),
+    [
+        ("size_t size = n;|alloc(size);", ("= n", "= n * 4"), ("(size)", "(size << 2)")),
+        ("int r = n > 0|? a()|: b();", ("a()", "a() + 1"), (">", "<=")),
+        ("if (n) {|a();|}|b();", ("a();", "fix(); a();"), (" {|a();|}", "|a();")),
+        ("a();|for (;;) b();", ("a();", "a(1);|#pragma unroll"), ("for", "int k;|for")),
+        ("int t[] = {|1,|0,|0,|2,|};", ("0,|2", "7,|2"), ("2,", "0,|2,")),
+    ],
+)
+def test_changes_on_adjacent_lines_that_bear_on_each_other(old, ours, theirs):
+    assert bump(*map(function, (old, old.replace(*ours), old.replace(*theirs)))).stops
+
+
+def test_adjacent_statements_on_different_variables():
+    old, ours, new, both = (function(f"a(x{i});|b(y{j});") for j in ("", 1) for i in ("", 1))
+    assert bump(old, ours, new).text() == text(both)
+
+
+@pytest.mark.parametrize(
+    "theirs",
+    [
+        "int count = n;|one();|two();|three();|four(t->size);",
+        "one();|two();|three();|int size = n;",
+        "{|int size = n;|}|one();|two();|three();",
+        "#ifdef A|int size = n;|#endif|one();|two();|three();",
+        "one();|two();|three();|for (int size = 0;;) {|}",
+    ],
+)
+def test_a_variable_that_is_out_of_our_reach(theirs):
+    old = function("int size = n;|one();|two();|three();")
+    result = bump(old, old.replace("two()", "two(size)"), function(theirs))
+    assert result.notes == ["`size` would be used where it is not declared"]
+
+
+@pytest.mark.parametrize(
+    ("path", "old", "ours", "theirs"),
+    [
+        ("a.c", function("a();|b();|c();"), ("b();", "int k;"), ("int n", "int n, int k")),
+        ("a.c", function("if (n) {|a();|b();|c();|}"), ("c()", "c(n)"), ("a();", "int n = 0;")),
+        ("a.c", "#define M(x) \\|a(x); \\|b(); \\|c()", ("c()", "c(x)"), ("(x)", "(y)")),
+        ("a.c", "struct s {|int old;|};|" + function("a();|b();"), ("b()", "b(s.old)"), ("old", "new_")),
+        ("a.py", "def f(size):|    a()|    b()|    c()", ("b()", "b(size)"), ("size", "count")),
+        ("a.py", "f(|  a=1,|  b=2,|  c=3,|)", ("a=1,", "a=1,|  k=1,"), ("c=3,", "c=3,|  k=2,")),
+        ("a.cmake", "set(SRC a.c)|a()|b()|c()", ("b()", "list(APPEND SRC m.c)"), ("SRC", "SOURCES")),
+    ],
+)
+def test_other_names_that_clash(path, old, ours, theirs):
+    assert bump(old, old.replace(*ours), old.replace(*theirs), path).outcomes == ["review"]
+
+
+class TestMovedFunctions:
+    HELPER, RUN = "int helper(void) {|    return 1;|}|", function("one();|two();|three();") + "|"
+
+    def test_above_a_function_that_our_line_calls(self):
+        old = self.HELPER + "int x;|" + self.RUN
+        assert bump(old, old.replace("two()", "two(helper())"), self.RUN + self.HELPER + "int x;|").stops
+
+    @pytest.mark.parametrize(("ours", "outcome"), [("two(sqrtf(n))", "review"), ("two(n)", "moved")])
+    def test_away_from_a_header(self, ours, outcome):
+        top = "#include <math.h>|" + self.HELPER
+        old, new = {"a.c": text(top + self.RUN)}, {"a.c": text(top), "b.c": text(self.RUN)}
+        assert Bump(old, new, patch("fix", ("two()", ours))).outcomes == [outcome]
+
+
+@pytest.mark.parametrize("new", ["BC", "BA", "C"])
+@pytest.mark.parametrize(
+    ("frame", "twin"),
+    [
+        ("struct t table[] = {|%s};", "    [{0}] = {{|        .size = 32,|        .is_set = true,|    }},|"),
+        ("%s", "void to_{0}(type_{0} x) {{|    one(x);|    two(32);|    three(x);|}}|"),
+        ("%s", "template <>|void to<{0}>(int x) {{|    one(x);|    two(32);|    three(x);|}}|"),
+    ],
+)
+def test_a_hunk_is_never_proved_on_a_twin(frame, twin, new):
+    old = frame % (twin.format("A") + twin.format("B"))
+    result = bump(old, old.replace("32", "64", 1), frame % "".join(map(twin.format, new)))
+    fixed = (twin.format(it).replace("32", "64" if it == "A" else "32") for it in new)
+    assert result.stops or ("A" in new and result.text() == text(frame % "".join(fixed)))
+
+
+def test_a_short_function_that_was_renamed():
+    old = "void f(int a,|       int b,|       int c) {|    g();|}"
+    assert bump(old, old.replace("int c", "long c"), old.replace("f(", "h(")).outcomes == ["kept"]
+
+
+def test_a_new_file_follows_its_folder():
+    old, new = {"k/a.cu": "int a;\n"}, {"src/k/a.cu": "int a;\n"}
+    fix = patch("fix", Content("k/mine.cu", b"int mine;\n"))
+    assert Bump(old, new, fix).notes == ["upstream has moved or emptied k/"]
+    assert {*Bump(old, new, fix, accept=["fix"]).tree} == {"src/k/a.cu", "src/k/mine.cu"}
+
+
 def test_a_comment_may_come_under_any_condition():
     old, wrapped = function("one();|two();|three();"), function("if (n) {|one();|two();|three();|}")
     assert bump(old, old.replace("two();", "two(); // why"), wrapped).outcomes == ["kept"]
@@ -171,7 +264,7 @@ def test_a_function_that_upstream_renamed_in_its_header():
     old = {"a.h": "int size_of(int n);\n", "a.c": text(function("one();|two();|three();"))}
     new = {"a.h": "int bytes_in(int n);\n", "a.c": "// new\n" + old["a.c"]}
     notes = Bump(old, new, patch("fix", ("two()", "two(size_of(n))"))).notes
-    assert notes == ["it uses `size_of`, which upstream no longer has there"]
+    assert notes == ["it uses `size_of`, which upstream does not have there"]
 
 
 def test_our_line_in_another_case_is_no_variant_of_ours():

@@ -1,8 +1,8 @@
 """A proposal that cannot be proved, as a user meets it in `bump` and `resolve`."""
 
 import pytest
-from carry.releasing import GUARDED, LINE, release, toml
-from support import SCALE, edit, read_files
+from carry.releasing import CLASHING, GUARDED, LINE, MARKED, release, toml
+from support import SCALE, Workspace, commit_all, edit, read_files, write_files
 
 PROPOSED = GUARDED.replace("2.0f", "3.0f").replace("1.0f", "0.5f")
 
@@ -56,6 +56,33 @@ class TestParked:
         work("resolve", "triple", "--accept")
         work("capture", "triple")
         assert (work.read(), "parked" in toml(work, "triple")) == (PROPOSED, False)
+
+
+def test_a_count_stays_for_review_in_resolve_and_split(tmp_path):
+    files = {"src/scale.c": "enum { A,\n B,\n C,\n};\n", "n.h": "#define N 3\n"}
+    work = Workspace(tmp_path, files)
+    work.patch("op", edit(" C,\n", " C,\n MINE,\n"))
+    work.patch("count", edit("3", "4", "n.h"))
+    commit_all(
+        write_files(tmp_path / "new", {"src/scale.c": "enum { U, A,\n B,\n C,\n};\n", "n.h": "#define N 4\n"})
+    )
+    work("split", "new", "--only", "count", status=1)
+    work("bump", "--to", "new", "--park", status=1)
+    work("resolve", "count")
+    assert "<<<<<<<" in work.read("n.h")
+
+
+def test_an_anchor_alone_does_not_prove_a_hunk_under_a_new_if(empty):
+    empty.patch("lower", edit("x * 2.0f", "x * 3.0f"))
+    empty.patch(
+        "upper", edit("    return x * 3.0f;\n", "    log(x);\n    return x * 3.0f;\n"), requires=["lower"]
+    )
+    empty("bump", "--to", release(empty, CLASHING), "--park", status=1)
+    empty("resolve", "lower")
+    empty.replace(MARKED.replace("triple", "lower"), "    if (x)\n    return x * 3.0f;\n")
+    empty("capture", "lower")
+    empty("resolve", "upper")
+    assert "<<<<<<<" in empty.read()
 
 
 def test_resolve_does_not_take_another_patchs_lines_for_upstreams(empty):

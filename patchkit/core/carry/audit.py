@@ -11,6 +11,7 @@ from patchkit.core.carry.merged_hunks import MergedHunks
 from patchkit.core.carry.partial_merges import partial_merges
 from patchkit.core.carry.results import CarryOutcome, HunkResult
 from patchkit.core.carry.segments import Segment, change_of
+from patchkit.core.model import Patch
 from patchkit.core.planning.view import FileOrigin, PlacedHunk, View
 from patchkit.core.planning.weave import Key
 
@@ -19,7 +20,7 @@ _OUT_OF_ORDER = "after the bump, the lines around this hunk would not be the sam
 
 
 def merge_doubts(
-    taken: MergedHunks, results: Mapping[PlacedHunk, HunkResult]
+    taken: MergedHunks, results: Mapping[PlacedHunk, HunkResult], patches: Iterable[Patch]
 ) -> dict[PlacedHunk, HunkResult]:
     """New results for the hunks that upstream may or may not have."""
     changed = {
@@ -28,7 +29,7 @@ def merge_doubts(
         if item in taken.doubtful
     }
     return changed | {
-        item: changed.get(item, results[item]).doubted(why) for item, why in partial_merges(results)
+        item: changed.get(item, results[item]).doubted(why) for item, why in partial_merges(results, patches)
     }
 
 

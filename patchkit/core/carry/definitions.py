@@ -5,7 +5,7 @@ from __future__ import annotations
 from functools import cached_property
 
 from patchkit.core.carry.align import Alignment, clear_minimum
-from patchkit.core.carry.source_text import WORD, Definition
+from patchkit.core.carry.source_text import Definition
 from patchkit.core.carry.surroundings import LineRange
 from patchkit.core.carry.tree_pair import TreePair
 
@@ -41,8 +41,8 @@ class DefinitionTracker:
             return True  # a member, now defined outside its class
         own = self._pair(path)
         reached = set().union(*(self.trees.new_text(at).words(it) for at, it in self.same_named))
-        waiting = {it for it in own.added_definitions if _short_name(it) != _short_name(self.definition)}
-        while called := {it for it in waiting if _short_name(it) in reached}:
+        waiting = {it for it in own.added_definitions if it.short_name != self.definition.short_name}
+        while called := {it for it in waiting if it.short_name in reached}:
             if helper in called:
                 return True
             waiting -= called
@@ -83,7 +83,11 @@ class DefinitionTracker:
         theirs = new.words(new_definition)
         origin = clear_minimum([len(theirs ^ old.words(it)) for it in old.definitions])
         is_mutual = origin is not None and old.definitions[origin] == self.definition
-        is_alike = len(words & theirs) >= _RENAMED * len(words | theirs)
+        was, now = (
+            old.keys[self.definition.start + 1 : self.definition.end],
+            new.keys[new_definition.start + 1 : new_definition.end],
+        )
+        is_alike = was == now or len(words & theirs) >= _RENAMED * len(words | theirs)
         return (
             [new_definition]
             if is_mutual and is_alike and (not self.partner or self.uses(self.home, new_definition))
@@ -97,8 +101,3 @@ class DefinitionTracker:
 def successor(trees: TreePair, run: LineRange) -> tuple[str, Alignment] | None:
     """The new definition that took over the text of the one around a run, if there is one."""
     return DefinitionTracker(trees, run.path, run.definition).new_definition() if run.definition else None
-
-
-def _short_name(definition: Definition) -> bytes:
-    """Its name without the class."""
-    return b"".join(WORD.findall(definition.name)[-1:])

@@ -11,8 +11,7 @@ from patchkit.core.carry.doubtful_matches import doubtful_hunks
 from patchkit.core.carry.hunk_subsets import Match, candidate_hunks, closest_matches
 from patchkit.core.carry.proof import difference
 from patchkit.core.carry.segments import Segment, change_of, segments
-from patchkit.core.carry.source_text import SourceText, is_significant, keys_of
-from patchkit.core.carry.surroundings import LineRange
+from patchkit.core.carry.source_text import SourceText, is_significant, keys_of, without_comments
 from patchkit.core.carry.tree_pair import TreePair
 from patchkit.core.model import Content
 from patchkit.core.planning.plan import Plan
@@ -104,13 +103,17 @@ def _unlikelihood(segment: Segment, match: Match) -> tuple[int, int]:
 
 def _moved_not_deleted(pair: Alignment, matched: list[PlacedHunk]) -> Iterator[PlacedHunk]:
     """Deletions of a line that the new file has once more than it should."""
-    spare = Counter(pair.new.keys)
-    spare.subtract(pair.old.keys)
+
+    def code(data: bytes) -> list[bytes]:
+        return keys_of(without_comments(data))
+
+    spare = Counter(code(pair.new.data))
+    spare.subtract(code(pair.old.data))
     for change in map(change_of, matched):
-        spare.update(keys_of(b"".join(change.removed_lines)))
-        spare.subtract(keys_of(b"".join(change.added_lines)))
+        spare.update(code(b"".join(change.removed_lines)))
+        spare.subtract(code(b"".join(change.added_lines)))
     for item in matched:
-        removed = [*filter(is_significant, keys_of(b"".join(change_of(item).removed_lines)))]
+        removed = [*filter(is_significant, code(b"".join(change_of(item).removed_lines)))]
         if removed and not change_of(item).added and all(spare[key] > 0 for key in removed):
             yield item
 
@@ -119,7 +122,7 @@ def _in_other_scopes(woven: WovenText, new: SourceText, chosen: dict[Segment, Ma
     """Hunks whose lines upstream has in other blocks, or under other conditions. `woven` has all of them."""
     old = SourceText(woven.text.data)
     for segment, match in chosen.items():
-        was, now = (LineRange(segment.path, text, 0, 0) for text in (old, new))
+        was, now = old.outline(segment.path), new.outline(segment.path)
         for number, (item, span) in enumerate(zip(segment.items, segment.spans, strict=True)):
             if not match.hunks >> number & 1:
                 continue
@@ -132,6 +135,6 @@ def _in_other_scopes(woven: WovenText, new: SourceText, chosen: dict[Segment, Ma
             ]
             if below is None and segment.news.stop < len(new.lines):
                 pairs.append((bisect_left(woven.keys, (segment.olds.stop,)), segment.news.stop))
-            scopes = ((was.outline.scope(i), now.outline.scope(j)) for i, j in pairs if i < len(old.lines))
-            if any(difference(*it, was, now) for it in scopes):
+            scopes = ((was.scope(i), now.scope(j)) for i, j in pairs if i < len(old.lines))
+            if any(difference(a, b) for a, b in scopes):
                 yield item

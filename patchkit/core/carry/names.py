@@ -1,47 +1,93 @@
-"""The check of the names in a carried change: neither side may use one that the other took away."""
+"""The check of the names in carried changes: together, the two sides must misuse none that each used well."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+import re
+from collections.abc import Iterator, Sequence
+from itertools import groupby
 
 from patchkit.core.carry.results import CarriedChange, Doubt
-from patchkit.core.carry.source_text import Names
 from patchkit.core.carry.surroundings import LineRange
 from patchkit.core.carry.tree_pair import TreePair
 from patchkit.core.linediff import Splice, apply_splices
 from patchkit.core.messages import printable
+from patchkit.core.scopes.names import Misuse, declared_in, misuses, variables_in, without_prose, words_in
 from patchkit.core.scopes.outline import is_c_like
 
 
 def name_doubts(trees: TreePair, changes: Sequence[CarriedChange]) -> Iterator[Doubt]:
-    """`changes` are all that one patch makes to one file, and do not overlap."""
-    for change in (it for it in changes if is_c_like(it.old.path)):
-        old, new, ours = change.old, change.place, Names(b"".join(change.ours))
-        olds = [it.old_splice for it in changes]
-        news = sorted(it.new_splice for it in changes if it.place.path == new.path)
-        for name in sorted(ours.used):
-            if _is_lost(trees, name, old, new) and name not in _names_around(new, news).local:
-                yield change, f"it uses `{printable(name)}`, which upstream no longer has there"
-        for name in sorted(Names(b"".join(old.lines)).local - ours.used):
-            is_global = not old.outline.scope_above(old.start)
-            was, now = (_names_around(*it, is_global) for it in ((old, olds), (new, news)))
-            if name in now.used - now.local - was.used:
-                yield change, f"it removes `{printable(name)}`, which upstream now uses"
+    """`changes` are all that one patch makes to one file, in order."""
+    for _, some in groupby(changes, key=lambda it: (_function(it.old), _function(it.place))):
+        together = [*some]
+        if found := min(_local_misuses(together), key=lambda it: it[0], default=None):
+            change = next((it for it in together if found[0] in words_in(b"".join(it.ours))), together[0])
+            yield change, f"`{printable(found[0])}` {found[1].value}"
+    old, new = changes[0].old, changes[0].place
+    ours = _code(old, [it.old_splice for it in changes])
+    both = _code(new, [it.new_splice for it in changes])
+    theirs = _code(new, [])
+    own = declared_in(old.path, without_prose(old.path, b"".join(it for c in changes for it in c.ours)))
+    known = words_in(theirs)
+    unindented = declared_in(old.path, b"".join(it for it in old.text.lines if it[:1] not in b" \t"))
+    for change in changes:
+        added, removed = (without_prose(old.path, b"".join(it)) for it in (change.ours, change.old.lines))
+        for name in sorted(words_in(added) - own - known):
+            if trees.has_lost(old.path, name) or _is_left_behind(trees, change, name):
+                yield change, f"it uses `{printable(name)}`, which upstream does not have there"
+        for name in sorted((variables_in(added) | declared_in(old.path, removed)) & unindented):
+            was_sound = all(_is_declared_first(old.path, it, name) for it in (ours, theirs))
+            if was_sound and not _is_declared_first(old.path, both, name):
+                yield change, f"`{printable(name)}` {Misuse.UNDECLARED.value}"
 
 
-def _is_lost(trees: TreePair, name: bytes, old: LineRange, new: LineRange) -> bool:
-    if old.definition and name in old.text.names(old.definition).local:
-        return name not in new.text.names(new.definition).used
-    if name in new.text.names().used:
+def _is_left_behind(trees: TreePair, change: CarriedChange, name: bytes) -> bool:
+    """Whether the change went to another file, away from what may have declared a name that it uses."""
+    old, new = change.old, change.place
+    if new.path == trees.new_path_of(old.path) or name not in variables_in(b"".join(change.ours)):
         return False
-    was_declared_here = name in old.text.names().used and name in old.text.globals
-    return (was_declared_here and old.path != new.path) or name in trees.lost_names(old.path)
+    includes = {key for key in old.text.keys if key.startswith(b"#include")}
+    return name in words_in(old.text.data) or not includes.issubset(new.text.keys)
 
 
-def _names_around(run: LineRange, splices: Iterable[Splice], is_global: bool = False) -> Names:
-    """In the run's definition, or else its file, with the splices made."""
-    around = None if is_global else run.definition
-    start, end = (around.start, around.end) if around else (0, len(run.text.lines))
-    inside = (it.moved(-start) for it in splices if start <= it.end and it.start <= end)
-    clipped = (it._replace(start=max(it.start, 0)) for it in inside)
-    return Names(b"".join(apply_splices(run.text.lines[start:end], clipped)))
+def _local_misuses(changes: Sequence[CarriedChange]) -> set[tuple[bytes, Misuse, bytes]]:
+    """Of changes in one function."""
+    old, new = changes[0].old, changes[0].place
+    lines = (line for it in changes for line in (*it.ours, *it.old.lines))
+    names = variables_in(without_prose(old.path, b"".join(lines)))
+    versions = (
+        _lines(new, [it.new_splice for it in changes]),
+        _lines(old, [it.old_splice for it in changes]),
+        _lines(new, []),
+    )
+    both, ours, theirs = (set(misuses(old.path, it, names)) for it in versions)
+    return both - ours - theirs
+
+
+def _function(run: LineRange) -> range:
+    """The definition or macro around a run. Outside those it is the run in C, and the file in a script."""
+    lines, start, end = run.text.lines, run.start, run.end
+    if run.definition:
+        return range(run.definition.start, run.definition.end)
+    while start and lines[start - 1].rstrip().endswith(b"\\"):
+        start -= 1
+    return range(start, end) if is_c_like(run.path) else range(len(lines))
+
+
+def _lines(run: LineRange, splices: Sequence[Splice]) -> list[bytes]:
+    around = _function(run)
+    start = min((around.start, *(it.start for it in splices)))
+    end = max((around.stop, *(it.end for it in splices)))
+    return apply_splices(run.text.lines[start:end], (it.moved(-start) for it in splices))
+
+
+def _code(file: LineRange, splices: Sequence[Splice]) -> bytes:
+    return without_prose(file.path, b"".join(apply_splices(file.text.lines, splices)))
+
+
+def _is_declared_first(path: str, code: bytes, name: bytes) -> bool:
+    """Whether the first line that has this name declares it, if any line has."""
+    found = re.search(rb"%s\b(?<![\w.>]%s)" % (name, name), code)
+    if not found:
+        return True
+    start = code.rfind(b"\n", 0, found.start()) + 1
+    return name in declared_in(path, code[start : found.end()] + code[found.end() :].partition(b"\n")[0])

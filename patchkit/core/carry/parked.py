@@ -17,6 +17,7 @@ from patchkit.core.carry.source_text import SourceText
 from patchkit.core.carry.surroundings import LineRange
 from patchkit.core.carry.tree_pair import TreePair
 from patchkit.core.files import File, Snapshot
+from patchkit.core.linediff import Splice
 from patchkit.core.model import Content, Edit, Hunk, Patch
 from patchkit.core.planning.plan import Plan
 from patchkit.core.planning.view import PlacedHunk, View
@@ -74,7 +75,7 @@ class _ParkedCarrier:
         results = self._carry(self.plan.view(self.patch.requires))
         tree = _with_carried(self.plan, self.patch, results.values()).view([self.patch.name])
         results |= out_of_order(self.taken, results, tree)
-        results |= merge_doubts(self.taken, results)
+        results |= merge_doubts(self.taken, results, self.plan.patches.values())
         return {item.hunk: it for item, it in results.items()}
 
     def onto(self, view: View) -> dict[Hunk, HunkResult]:
@@ -97,14 +98,18 @@ def _by_anchor_alone(hunk: Hunk, plan: Plan, patch: Patch, tree: Snapshot) -> Hu
             return result
         run = LineRange(hunk.file, SourceText(tree[hunk.file].data), splice.start, splice.end - splice.start)
         result = replace(result, new_line=splice.start + 1, regions=(region_at(run, run, splice.lines),))
-        return (
-            result if _builds_on_required(hunk, plan, patch) else result.doubted("only its anchor places it")
-        )
+        is_sure = _builds_on_required(hunk, plan, patch) and _keeps_the_blocks(run, splice)
+        return result if is_sure else result.doubted("only its anchor places it")
     result = HunkResult(hunk, CarryOutcome.CONFLICT, note=alone.problems[0].message, new_path=hunk.file)
     if not isinstance(hunk, Edit):
         return result
     region = region_by_similarity(hunk, tree[hunk.file].data if hunk.file in tree else b"")
     return replace(result, new_line=region.new_start + 1, regions=(region,))
+
+
+def _keeps_the_blocks(run: LineRange, splice: Splice) -> bool:
+    [added], others = run.outline.patched([splice])
+    return not others and set(added) <= {run.outline.scope_above(run.start)}
 
 
 def _builds_on_required(hunk: Hunk, plan: Plan, patch: Patch) -> bool:

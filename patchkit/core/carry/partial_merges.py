@@ -6,30 +6,41 @@ Two sides that each add an op and raise the count of ops by one have not made th
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 from patchkit.core.carry.results import CarryOutcome, HunkResult
-from patchkit.core.model import Content
+from patchkit.core.model import Content, Edit, Hunk, Patch
+from patchkit.core.planning.anchors import LF
 from patchkit.core.planning.view import PlacedHunk
 from patchkit.core.scopes.outline import code_of
 
-_COUNTS = re.compile(rb"count|num|size|len|max|total|last|assert|\bn_|\[ ?\d", re.I)
+_COUNTS = re.compile(rb"(?i:count|num|size|len|max|total|last|assert|define|const|\bn_)|\[ ?\d|^[A-Z_]+ =")
 _INCLUDE = re.compile(rb"# include ")
 _NUMBER = re.compile(rb"\d+")
 
 
-def partial_merges(results: Mapping[PlacedHunk, HunkResult]) -> Iterator[tuple[PlacedHunk, str]]:
+def partial_merges(
+    results: Mapping[PlacedHunk, HunkResult], patches: Iterable[Patch]
+) -> Iterator[tuple[PlacedHunk, str]]:
+    """`patches` are all of the registry's, whether they have results or not."""
     merged = [item for item, it in results.items() if it.outcome is CarryOutcome.MERGED]
-    unmerged = {item.patch for item in results.keys() - merged}
-    resizing = {item.patch for item in results if merged and _changes_length(item)}
+    if not merged:
+        return
+    taken = {(item.patch, item.hunk) for item in merged}
+    rest = [
+        (patch.name, hunk) for patch in patches for hunk in patch.hunks if (patch.name, hunk) not in taken
+    ]
+    unmerged, adds_lines = {name for name, _ in rest}, any(_changes_length(hunk) for _, hunk in rest)
+    explained = {item.patch for item in merged if _changes_length(item.hunk)}
     for item in merged:
+        line = _renumbered(item) if item.patch not in explained else b""
         if item.patch in unmerged and _changes_code(item):
             yield (
                 item,
-                "upstream has this hunk but not the rest of its patch, so it may be for another change",
+                "upstream has this hunk but not the rest of its patch, so it may be another change",
             )
-        elif resizing & unmerged and item.patch not in resizing and _changes_a_count(item):
-            yield item, "upstream changed this count as we do, but lacks lines of ours that it may count"
+        elif (adds_lines and _COUNTS.search(line)) or (rest and b"version" in line.lower()):
+            yield item, "upstream changed this number as we do, but lacks other patches that it may count"
 
 
 def _code(item: PlacedHunk) -> tuple[list[bytes], list[bytes]]:
@@ -44,11 +55,13 @@ def _changes_code(item: PlacedHunk) -> bool:
     return old != new or (isinstance(item.hunk, Content) and not item.creates)
 
 
-def _changes_length(item: PlacedHunk) -> bool:
-    old, new = _code(item)
-    return len(new) != len(old)
+def _changes_length(hunk: Hunk) -> bool:
+    return isinstance(hunk, Content) or (
+        isinstance(hunk, Edit) and hunk.anchor.count(LF) != hunk.replace.count(LF)
+    )
 
 
-def _changes_a_count(item: PlacedHunk) -> bool:
-    old, new = map(b"\n".join, _code(item))
-    return old != new and _NUMBER.split(old) == _NUMBER.split(new) and bool(_COUNTS.search(new))
+def _renumbered(item: PlacedHunk) -> bytes:
+    """The hunk's code, if it changes nothing but numbers."""
+    old, new = map(LF.join, _code(item))
+    return new if old != new and _NUMBER.split(old) == _NUMBER.split(new) else b""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
-from collections.abc import Callable, Container, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from dataclasses import replace
 from functools import cache, partial
 from itertools import groupby
@@ -34,11 +34,16 @@ _OVERLAPS = "on the new upstream, this hunk overlaps another hunk of the same pa
 
 
 def carry(
-    plan: Plan, upstream: Snapshot, marker: bytes = b"", accept: Container[str] = ()
+    plan: Plan,
+    upstream: Snapshot,
+    marker: bytes = b"",
+    accept: Container[str] = (),
+    others: Iterable[Patch] = (),
 ) -> dict[str, PatchResult]:
     """What becomes of each applied patch of a sound plan on another upstream, in the plan's order.
 
-    What is not proved gets the outcome `review`, except in the patches to `accept`.
+    What is not proved gets the outcome `review`, except in the patches to `accept`. `others` are the
+    registry's patches that the plan leaves out.
     """
     trees = TreePair(plan.upstream, upstream)
     lengths = graph.chain_lengths(plan.patches)
@@ -57,7 +62,7 @@ def carry(
     for name, hunk, reason in _collisions(new):
         hunks[origins[name, hunk]] = _collided(hunks[origins[name, hunk]], reason)
     hunks |= out_of_order(taken, hunks, new.view())
-    hunks |= merge_doubts(taken, hunks)
+    hunks |= merge_doubts(taken, hunks, [*plan.patches.values(), *others])
     hunks |= {item: it.held_for_review() for item, it in hunks.items() if item.patch not in accept}
     results: dict[str, PatchResult] = {}
     for patch in plan.applied:

@@ -1,4 +1,4 @@
-"""The check of a carried change: its lines must stand in the same blocks, under the same conditions.
+"""The checks of a carried change. Above all, its lines must stand in the same blocks and conditions.
 
 A line that closes a block or begins an `else` has its partner in its scope, so one comparison covers those.
 """
@@ -10,13 +10,19 @@ from collections.abc import Iterator, Sequence
 from itertools import pairwise, zip_longest
 from typing import NamedTuple
 
+from patchkit.core.carry.definitions import successor
+from patchkit.core.carry.names import name_doubts
+from patchkit.core.carry.neighbours import neighbour_doubts
 from patchkit.core.carry.results import CarriedChange, Doubt
 from patchkit.core.carry.source_text import is_significant
 from patchkit.core.carry.surroundings import LineRange
 from patchkit.core.carry.tree_pair import TreePair
+from patchkit.core.carry.variants import variant_doubts
 from patchkit.core.messages import printable
 from patchkit.core.scopes.blocks import Block, BlockKind, Scope
 from patchkit.core.scopes.outline import code_of
+
+Renaming = tuple[bytes, bytes]
 
 
 class _Effect(NamedTuple):
@@ -28,7 +34,7 @@ class _Effect(NamedTuple):
     is_significant: bool
 
 
-def scope_doubts(trees: TreePair, changes: Sequence[CarriedChange]) -> Iterator[Doubt]:
+def doubts(trees: TreePair, changes: Sequence[CarriedChange]) -> Iterator[Doubt]:
     """`changes` are all that one patch makes to one file, in their old order."""
     for first, second in pairwise(changes):
         if first.place.path != second.place.path:
@@ -37,15 +43,23 @@ def scope_doubts(trees: TreePair, changes: Sequence[CarriedChange]) -> Iterator[
         if first.place.end > second.place.start:
             yield second, "it has changed places with the hunk above it"
             return
+    yield from _scope_doubts(trees, changes)
+    yield from neighbour_doubts(trees, changes)
+    yield from variant_doubts(changes)
+    if not all(it.is_only_comment for it in changes):
+        yield from name_doubts(trees, changes)
+
+
+def _scope_doubts(trees: TreePair, changes: Sequence[CarriedChange]) -> Iterator[Doubt]:
     old, new = changes[0].old, changes[0].place
     before = old.outline.patched(it.old_splice for it in changes)
     after = new.outline.patched(it.new_splice for it in changes)
     for change, was, now in zip(changes, before.added, after.added, strict=True):
         ours = ((a, b) for line, a, b in zip(change.ours, was, now, strict=True) if line.strip())
-        scopes = [*ours, *_removed_scopes(change)]
-        if not _is_only_comment(change, scopes):
-            reasons = (difference(*it, old, new) for it in scopes)
-            if reason := next(filter(None, reasons), "") or _changed_edge(trees, change):
+        if not change.is_only_comment:
+            renamed = _renaming(trees, change)
+            reasons = (difference(a, b, renamed) for a, b in (*ours, *_removed_scopes(change)))
+            if reason := next(filter(None, reasons), "") or _wrapped_neighbour(change, renamed):
                 yield change, reason
     for change, line in _otherwise_affected(trees, changes, before.others, after.others):
         quoted = printable(new.text.lines[line].strip())
@@ -53,14 +67,14 @@ def scope_doubts(trees: TreePair, changes: Sequence[CarriedChange]) -> Iterator[
         return
 
 
-def difference(was: Scope, now: Scope, old: LineRange, new: LineRange) -> str:
+def difference(was: Scope, now: Scope, renamed: Renaming | None = None) -> str:
     """How a line's scope in the new file differs from that in the old one, or "" if it is the same."""
     if was == now:
         return ""
     # Upstream may give a statement more labels, or rename its function.
     has_labels = any(it.kind is BlockKind.LABEL for it in was)
     now = tuple(it for it in now if it.kind is not BlockKind.LABEL or it in was or not has_labels)
-    pairs = (it for it in zip_longest(was, now) if it[0] != it[1] and not _is_renamed(*it, old, new))
+    pairs = (it for it in zip_longest(was, now) if it[0] != it[1] and not _is_renamed(*it, renamed))
     left, entered = next(pairs, (None, None))
     if left and entered and left not in now and entered not in was:
         return f"was {left}, is now {entered}"
@@ -69,32 +83,30 @@ def difference(was: Scope, now: Scope, old: LineRange, new: LineRange) -> str:
     return f"is now {entered}" if entered else f"is no longer {left}" if left else ""
 
 
-def _is_renamed(was: Block | None, now: Block | None, old: LineRange, new: LineRange) -> bool:
-    if not (was and now and was.kind is now.kind is BlockKind.NAMED):
-        return False
-    return was.text not in new.text.names().used and now.text not in old.text.names().used
+def _is_renamed(was: Block | None, now: Block | None, renamed: Renaming | None) -> bool:
+    is_name = was and now and was.kind is now.kind and was.kind in (BlockKind.NAMED, BlockKind.PARENTHESES)
+    return bool(was and now and is_name and (was.text, now.text) == renamed)
 
 
-def _is_only_comment(change: CarriedChange, scopes: Sequence[tuple[Scope, Scope]]) -> bool:
-    """A change of comments or spacing means the same under any condition."""
-    kinds = {block.kind for pair in scopes for side in pair for block in side}
-    is_quoted = not kinds.isdisjoint({BlockKind.STRING, BlockKind.COMMENT})
-    path = change.old.path
-    return not is_quoted and code_of(path, change.old.lines) == code_of(path, change.ours)
-
-
-def _changed_edge(trees: TreePair, change: CarriedChange) -> str:
-    """Lines that we add are written for their neighbours, and have no order among upstream's new ones."""
+def _renaming(trees: TreePair, change: CarriedChange) -> Renaming | None:
+    """Of the function around a change. The old name is gone, and no other function is as like the new one."""
     old, new = change.old, change.place
-    if len(change.ours) <= old.size:
-        return ""
-    pair = trees.alignment(old.path, new.path)
+    if not (old.definition and new.definition) or old.name == new.name:
+        return None
+    path, pair = successor(trees, old) or ("", None)
+    if not pair or (path, pair.partners[old.definition]) != (new.path, new.definition):
+        return None
+    is_gone = all(it.name != old.name for it in new.text.definitions)
+    return (old.definition.short_name, new.definition.short_name) if is_gone else None
+
+
+def _wrapped_neighbour(change: CarriedChange, renamed: Renaming | None) -> str:
+    """Lines that we add are written for the statements beside them."""
+    old, new = change.old, change.place
     sides = ("above", old.start - 1, new.start - 1), ("below", old.end, new.end)
     for (side, i, j), was, now in zip(sides, old.edges, new.edges, strict=True):
-        if was != now and 0 <= i < len(old.text.keys) and pair.forward(i) is not None and old.size:
-            return f"upstream added lines right {side} it"
         is_sibling = was == now != b"" and old.outline.scope(i) == old.outline.scope_above(old.start)
-        if is_sibling and (why := difference(old.outline.scope(i), new.outline.scope(j), old, new)):
+        if is_sibling and (why := difference(old.outline.scope(i), new.outline.scope(j), renamed)):
             return f"the line {side} it {why}"
     return ""
 

@@ -8,6 +8,8 @@ from enum import Enum
 from patchkit.core.carry.surroundings import LineRange
 from patchkit.core.linediff import Splice
 from patchkit.core.model import Hunk, Patch
+from patchkit.core.scopes.blocks import BlockKind
+from patchkit.core.scopes.outline import code_of
 
 
 class CarryOutcome(str, Enum):
@@ -28,6 +30,13 @@ class CarriedChange:
     place: LineRange
     lines: tuple[bytes, ...] | None = None  # what takes the place of `place`; None if upstream has it already
     doubt: str = ""  # about the place
+
+    @property
+    def is_only_comment(self) -> bool:
+        """A change of comments or spacing means the same under any condition, and beside any code."""
+        scopes = (it.outline.scope_above(it.start) for it in (self.old, self.place))
+        is_quoted = any(it.kind in (BlockKind.STRING, BlockKind.COMMENT) for scope in scopes for it in scope)
+        return not is_quoted and code_of(self.old.path, self.old.lines) == code_of(self.old.path, self.ours)
 
     @property
     def old_splice(self) -> Splice:

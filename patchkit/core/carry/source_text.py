@@ -29,41 +29,6 @@ _DIRECTIVE = re.compile(rb"#[ \t]*(?:if|el|endif).*")
 _CALLED = re.compile(rb"(?<![\w:~])([\w:~]+)\s*(?:<[^()]*>)?\s*\(")
 _PREAMBLE = re.compile(rb"template\s*<[^<>\n]*>|.*__launch_bounds__\(.*\)\s*\n")  # the name follows
 _NOT_A_NAME = re.compile(rb"__\w+|if|else|elseif|for|foreach|while|switch|template|namespace|extern|sizeof")
-_PROSE = re.compile(rb'//.*|/\*(?s:.*?)\*/|"(?:\\.|[^"\\\n])*"')
-_NOT_IN_A_NAME = bytes(n if WORD.match(bytes([n])) else 32 for n in range(256))
-_TYPE = rb"(?!(?:return|else|goto|new|delete|throw|do|using|template)\b)[A-Za-z_][\w:]*(?:<[^;()]*>)?[ \t*&]+"
-_NAME = rb"(?!(?:final|if|void|bool|char|int|long|float|double|decltype|__\w+)\b)([A-Za-z_]\w*)"
-_DECLARATION = re.compile(
-    rb"^[ \t]*(?:(?:%s)+?%s[ \t]*(?:[;,(\[{]|=(?!=)|:(?!:))" % (_TYPE, _NAME)
-    + rb"|\#[ \t]*define[ \t]+(\w+)|([A-Z]\w*)[ \t]*(?:=[^;\n]*)?,)",
-    re.M,
-)
-_PARAMETER = re.compile(rb"[(,]\s*(?:%s)+(?<!&& )%s\s*(?=[,):]|=(?!=))" % (_TYPE, _NAME))
-
-
-class Names:
-    """The names in some code, outside its comments and strings."""
-
-    def __init__(self, data: bytes) -> None:
-        self._data = data
-
-    @cached_property
-    def used(self) -> set[bytes]:
-        return words_in(_PROSE.sub(b"", self._data))
-
-    @cached_property
-    def declared(self) -> set[bytes]:
-        """What a line begins by declaring. A `case` and a member of an enumeration count."""
-        return {b"".join(it) for it in _DECLARATION.findall(_PROSE.sub(b"", self._data))}
-
-    @cached_property
-    def local(self) -> set[bytes]:
-        """Those, with parameters and the variables of loops."""
-        return self.declared.union(_PARAMETER.findall(_PROSE.sub(b"", self._data)))
-
-
-def words_in(data: bytes) -> set[bytes]:
-    return set(data.translate(_NOT_IN_A_NAME).split())
 
 
 def keys_of(data: bytes) -> list[bytes]:
@@ -95,6 +60,11 @@ class Definition:
     start: int
     end: int
 
+    @property
+    def short_name(self) -> bytes:
+        """Without its class."""
+        return b"".join(WORD.findall(self.name)[-1:])
+
 
 class SourceText(anchors.Text):
     def __init__(self, data: bytes) -> None:
@@ -102,7 +72,6 @@ class SourceText(anchors.Text):
         self.keys = keys_of(data)
         self._parents: dict[int, int | None] = {}
         self._words: dict[Definition, set[bytes]] = {}
-        self._names: dict[Definition | None, Names] = {}
         self._outlines: dict[Scanner, Outline] = {}
 
     def outline(self, path: str) -> Outline:
@@ -111,19 +80,6 @@ class SourceText(anchors.Text):
         if scanner not in self._outlines:
             self._outlines[scanner] = Outline(scanner, self.lines)
         return self._outlines[scanner]
-
-    def names(self, definition: Definition | None = None) -> Names:
-        """In one definition, or in the whole file."""
-        if definition not in self._names:
-            data = b"".join(self.lines[definition.start : definition.end]) if definition else self.data
-            self._names[definition] = Names(data)
-        return self._names[definition]
-
-    @cached_property
-    def globals(self) -> set[bytes]:
-        """The names that unindented lines declare, and the members of enumerations."""
-        unindented = Names(b"".join(it for it in self.lines if not indentation(it))).declared
-        return unindented.union(filter(bytes.isupper, self.names().declared))
 
     @cached_property
     def indent_step(self) -> bytes:

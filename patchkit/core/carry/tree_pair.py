@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import re
 from array import array
+from collections import defaultdict
 from collections.abc import Mapping, Sequence, Set
-from functools import cache
+from functools import cache, cached_property
 from itertools import accumulate
-from posixpath import basename, splitext
+from posixpath import basename, dirname, splitext
 from zlib import crc32
 
 from patchkit.core.carry.align import Alignment
-from patchkit.core.carry.source_text import SourceText, is_significant, keys_of, words_in
-from patchkit.core.files import Changes, Mode, Overlay, Snapshot
+from patchkit.core.carry.source_text import SourceText, is_significant, keys_of
+from patchkit.core.files import Changes, Mode, Overlay, Snapshot, all_folders
 from patchkit.core.planning.view import View
+from patchkit.core.scopes.names import declared_in, without_prose, words_in
 
 # Code for one of these is a near-copy of the code for the others, and never its continuation.
 _TARGETS = frozenset(
@@ -58,14 +60,25 @@ class _SharedCache:
         self.old_index = cache(lambda path: _index(keys_of(_data(old, path))))
         self.new_index = cache(lambda path: _index(keys_of(_data(new, path))))
         self.files_mentioning = cache(self._files_mentioning)
-        self.lost_names = cache(self._lost_names)
+        self.lost_words = cache(self._lost_words)
 
-    def _lost_names(self, language: str) -> set[bytes]:
+    def _lost_words(self, language: str) -> dict[bytes, list[str]]:
+        """The words that no changed file has any more, with the files that had each."""
         paths, left = self._changed(language), set[bytes]()
         for path in paths:
             left |= words_in(_data(self.new, path))
-        texts = (SourceText(data) for path in paths if words_in(data := _data(self.old, path)) - left)
-        return {name for text in texts for name in text.globals} - left
+        lost = defaultdict(list)
+        for path in paths:
+            for word in words_in(_data(self.old, path)) - left:
+                lost[word].append(path)
+        return lost
+
+    @cached_property
+    def emptied_folders(self) -> dict[str, list[str]]:
+        emptied: dict[str, list[str]] = {it: [] for it in all_folders(self.old) - all_folders(self.new)}
+        for path in self.old:
+            emptied.get(dirname(path), []).append(path)
+        return emptied
 
     def _files_mentioning(self, path: str, name: bytes) -> list[str]:
         return [other for other in self.reachable(path) if name in _data(self.new, other)]
@@ -168,9 +181,17 @@ class TreePair:
             *(it for it in patched if name in _data(self.new, it)),
         ]
 
-    def lost_names(self, path: str) -> set[bytes]:
-        """What upstream declared in files of this one's language, and has in none that it changed."""
-        return self._cache.lost_names(_language(path))
+    def has_lost(self, path: str, name: bytes) -> bool:
+        """Whether upstream declared this name in a file of this one's language, and has it no more."""
+        files = self._cache.lost_words(_language(path)).get(name, ())
+        lines = (
+            (it, line) for it in files for line in _data(self._cache.old, it).splitlines() if name in line
+        )
+        return any(name in declared_in(it, without_prose(it, line)) for it, line in lines)
+
+    def emptied_folders(self) -> Mapping[str, Sequence[str]]:
+        """The folders that upstream no longer has, with the files that were right in each."""
+        return self._cache.emptied_folders
 
     def sources(self, path: str, keys: list[bytes]) -> list[str]:
         """The files that upstream removed or changed, and that these lines may have come from."""

@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
 from patchkit.core.carry.results import CarriedChange, Doubt
-from patchkit.core.carry.source_text import Names, SourceText, is_significant, keys_of, without_comments
+from patchkit.core.carry.source_text import SourceText, is_significant, keys_of, without_comments
 from patchkit.core.carry.surroundings import LineRange
 from patchkit.core.messages import printable
 from patchkit.core.scopes.blocks import BlockKind, Scope
+from patchkit.core.scopes.names import declared_in, without_prose
 from patchkit.core.scopes.outline import is_c_like
 
 _NO_BLOCKS = BlockKind.DIRECTIVE_IF, BlockKind.DIRECTIVE_ELSE, BlockKind.LABEL, BlockKind.STATEMENT
+_ENTRY = re.compile(rb"""^[ \t]*(?:(\.?\w+|\[\w+\])[ \t]*=(?!=)|(["']\w+["'])[ \t]*:)[^;\n]*[,{]\s*$""", re.M)
+_NUMBERED = re.compile(rb"^[ \t]*[A-Z]\w*[ \t]*(= ?\d+),", re.M)
 
 Lines = list[tuple[bytes, Scope]]
 
@@ -20,25 +24,25 @@ Lines = list[tuple[bytes, Scope]]
 def variant_doubts(changes: Sequence[CarriedChange]) -> Iterator[Doubt]:
     """`changes` are all that one patch makes to one file, in their old order."""
     patched = changes[0].old.outline.patched(it.old_splice for it in changes)
-    added = {text: _Additions(changes[0].old.text, text) for text in {it.place.text for it in changes}}
+    theirs = _Additions(changes[0].old.path, changes[0].old.text, changes[0].place.text)
     for change, scopes in zip(changes, patched.added, strict=True):
-        ours, theirs = [*zip(change.ours, scopes, strict=True)], added[change.place.text]
+        ours = [*zip(change.ours, scopes, strict=True)]
         if reason := _declared_twice(change, ours, theirs) or _written_twice(change, ours, theirs):
             yield change, reason
-        if not change.ours and _has_lost_a_twin(change.old, change.place):
-            yield change, "upstream deleted lines like these, and perhaps the very same"
+        if _is_one_of_twins(change):
+            yield change, "upstream added or deleted lines like these, so it may be meant for another"
 
 
 class _Additions:
     """The lines that the new file has more often than the old one."""
 
-    def __init__(self, old: SourceText, new: SourceText) -> None:
+    def __init__(self, path: str, old: SourceText, new: SourceText) -> None:
         more = set(filter(is_significant, Counter(new.keys) - Counter(old.keys)))
         self.by_code: dict[bytes, list[int]] = defaultdict(list)
-        self.by_name: dict[bytes, list[int]] = defaultdict(list)  # that they declare
+        self.by_name: dict[bytes, list[int]] = defaultdict(list)  # that they claim
         for index in (n for n, key in enumerate(new.keys) if key in more):
             self.by_code[_code(new.lines[index])].append(index)
-            for name in Names(new.lines[index]).declared:
+            for name in _claims(path, new.lines[index]):
                 self.by_name[name].append(index)
 
 
@@ -46,16 +50,23 @@ def _declared_twice(change: CarriedChange, ours: Lines, theirs: _Additions) -> s
     """In one block, under any `#if`. A `case` counts as a declaration."""
     old, new = change.old, change.place
     block = _blocks(old.outline.scope_above(old.start))
-    if not is_c_like(old.path) or any(it.kind in (BlockKind.PARENTHESES, BlockKind.COMMENT) for it in block):
+    if any(it.kind in (BlockKind.PARENTHESES, BlockKind.COMMENT) for it in block):
         return ""
     code = b"".join(line for line, scope in ours if _blocks(scope) == block)
     block = _blocks(new.outline.scope_above(new.start))
-    for name in sorted(Names(code).declared - Names(b"".join(old.lines)).declared):
+    for name in sorted(_claims(old.path, code) - _claims(old.path, b"".join(old.lines))):
         for at in theirs.by_name.get(name, ()):
             is_new = new.text.keys[at] not in old.text.keys[_region(old).start : _region(old).stop]
             if at in _region(new) and is_new and _blocks(new.outline.scope(at)) == block:
                 return f"upstream has added `{printable(name)}` too, at line {at + 1}"
     return ""
+
+
+def _claims(path: str, data: bytes) -> set[bytes]:
+    """What a block may have only once: a name in C, and the key or the number of an entry in a list."""
+    keys = {b"".join(it) for it in _ENTRY.findall(without_comments(data))}
+    numbers = set(_NUMBERED.findall(data))
+    return keys | (declared_in(path, without_prose(path, data)) | numbers if is_c_like(path) else set())
 
 
 def _written_twice(change: CarriedChange, ours: Lines, theirs: _Additions) -> str:
@@ -75,14 +86,19 @@ def _written_twice(change: CarriedChange, ours: Lines, theirs: _Additions) -> st
     return ""
 
 
-def _has_lost_a_twin(old: LineRange, new: LineRange) -> bool:
-    """Of two equal runs in one block, upstream deleted one, and the other has new neighbours."""
+def _is_one_of_twins(change: CarriedChange) -> bool:
+    """Whether its block has more or fewer such lines, and only their position told them apart."""
+    old, new = change.old, change.place
 
     def twins(run: LineRange) -> int:
         scope = run.outline.scope(run.start)
-        return sum(run.outline.scope(n) == scope for n in run.text.find(run.keys))
+        return sum(run.outline.scope(n) == scope for n in run.text.find(run.keys) if n in _region(run))
 
-    return old.size > 0 and old.edges != new.edges and twins(new) < twins(old)
+    if not any(old.keys) or change.is_only_comment:
+        return False
+    if old.keys[-1] in new.edges[:1] or old.keys[0] in new.edges[1:]:
+        return twins(new) != twins(old)
+    return not change.ours and old.edges != new.edges and twins(new) < twins(old)
 
 
 def _blocks(scope: Scope) -> Scope:

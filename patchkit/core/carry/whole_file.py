@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from itertools import pairwise
+from posixpath import basename, dirname, join
 
 from patchkit.core.carry.edits import SEEMS_MERGED, FileCarrier
 from patchkit.core.carry.follow import NotFollowed
@@ -34,7 +36,11 @@ class WholeFileCarrier:
             return _conflict(hunk, f"upstream added {hunk.to}, the name that this hunk gives the file")
         if new_path != hunk.file:
             return _conflict(hunk, f"upstream gave the file another name, {new_path}", new_path)
-        return _carried(hunk, hunk) if hunk.file in new else _conflict(hunk, _GONE)
+        if hunk.file not in new:
+            return _conflict(hunk, _GONE)
+        return _carried(hunk, replace(hunk, to=self._in_new_folder(hunk.to))).doubted(
+            self._folder_doubt(hunk.to)
+        )
 
     def delete(self, hunk: Delete) -> HunkResult:
         path = self.trees.new_path_of(hunk.file)
@@ -59,7 +65,8 @@ class WholeFileCarrier:
     def create(self, hunk: Content, is_vacated: bool) -> HunkResult:
         new = self.trees.new.get(hunk.file)
         if new is None or is_vacated:
-            return _carried(hunk, hunk)
+            path = self._in_new_folder(hunk.file)
+            return _carried(hunk, replace(hunk, file=path)).doubted(self._folder_doubt(hunk.file))
         links = isinstance(hunk, Symlink), new.mode is Mode.SYMLINK
         versions = hunk.data, *self.later(hunk.file)
         if links[0] == links[1] and any(self._same(ours, new.data) for ours in versions):
@@ -98,6 +105,18 @@ class WholeFileCarrier:
         data = b"".join(apply_splices(split_lines(new.data), made))
         result = _carried(hunk, replace(carried, data=data)) if made else self._merged(hunk, path)
         return replace(result, regions=regions, landed=tuple(landed)).doubted(*doubts)
+
+    def _folder_doubt(self, path: str) -> str:
+        folder = dirname(path)
+        return f"upstream has moved or emptied {folder}/" if folder in self.trees.emptied_folders() else ""
+
+    def _in_new_folder(self, path: str) -> str:
+        """Beside its old neighbours, if upstream moved them all."""
+        siblings = self.trees.emptied_folders().get(dirname(path), ())
+        folders = Counter(
+            dirname(new) for it in siblings if (new := self.trees.new_path_of(it)) in self.trees.new
+        )
+        return join(folders.most_common(1)[0][0], basename(path)) if folders else path
 
     def _merged(self, hunk: Content, path: str) -> HunkResult:
         if hunk.executable in (None, self.trees.new[path].mode is Mode.EXECUTABLE):

@@ -17,12 +17,14 @@ class BlockKind(str, Enum):
 
     IF = "under `if ({})`"
     ELSE = "in the `else` of `if ({})`"
+    STRAY_ELSE = "after an `else` that has no `if`"
     DIRECTIVE_IF = "under `#if {}`"
     DIRECTIVE_ELSE = "in the `#else` of `#if {}`"
     SWITCH = "in `switch ({})`"
     LABEL = "under `{}:`"
     LOOP = "in the loop on `{}`"
     NAMED = "in `{}`"  # a function, a type, a table or a macro
+    ENTRY = "in the entry `{}`"
     BRACES = "in a pair of braces"
     PARENTHESES = "in `{}(...)`"
     STATEMENT = "in the middle of a statement"
@@ -62,5 +64,5 @@ def next_branch(branch: Scope, condition: Block | None) -> Scope:
     negations = {BlockKind.IF: BlockKind.ELSE, BlockKind.DIRECTIVE_IF: BlockKind.DIRECTIVE_ELSE}
     earlier = [Block(negations.get(it.kind, it.kind), it.text) for it in branch]
     if earlier == [*branch]:  # it follows an `else`, and so has no partner
-        earlier.append(Block(BlockKind.ELSE))
+        earlier.append(Block(BlockKind.STRAY_ELSE))
     return (*earlier, condition) if condition else (*earlier,)

@@ -32,6 +32,7 @@ _CONTROL = {
     b"for": BlockKind.LOOP,
 }
 _LABELS = (b"case", b"default")
+_LOOP_PRAGMAS = (b"unroll",), (b"omp",)  # they belong to the statement below
 _LONGEST = 256  # tokens of a statement that are kept, so that a long table takes linear time
 
 Tokens = tuple[bytes, ...]
@@ -108,6 +109,8 @@ class CScanner(NamedTuple):
         if goes_on:
             return self._replace(directive=tokens)
         done = self._replace(directive=())
+        if name == b"pragma" and rest[:1] in _LOOP_PRAGMAS and b"barrier" not in rest:
+            return done._replace(code=self.code._replace(statement=(b"#",)))
         if name.startswith(b"if"):
             return done._replace(branches=(*self.branches, _Branch((_condition(name, rest),), self.code)))
         if not self.branches or not name.startswith((b"el", b"endif")):
@@ -179,10 +182,7 @@ def _read_token(code: _Code, token: bytes) -> _Code:
             return _Code((*frames[:-1], frames[-1]._replace(closer=b"}")))
         if statement == (b"extern", b'"C"'):
             return _Code(frames)  # it is often under `#ifdef __cplusplus`, and changes no line's meaning
-        name = _name(statement)
-        return _Code(
-            (*frames, _Frame(Block(BlockKind.NAMED if name else BlockKind.BRACES, name), b"}", statement))
-        )
+        return _Code((*frames, _Frame(_block(statement), b"}", statement)))
     if token == b"}":
         return _close_braces(frames)
     if closer == b")":
@@ -190,7 +190,9 @@ def _read_token(code: _Code, token: bytes) -> _Code:
     if token == b";" or (token == b"," and closer == b"}" and _is_list(frames)):
         return _end_statement(frames)
     if token == b"else":
-        *outer, partner = code.last_if or (*frames, _Frame(Block(BlockKind.IF), b";"))
+        if not code.last_if:
+            return _Code((*frames, _Frame(Block(BlockKind.STRAY_ELSE), b";")))
+        *outer, partner = code.last_if
         return _Code((*outer, _Frame(Block(BlockKind.ELSE, partner.block.text), b";")))
     if token == b"do":
         return _Code((*frames, _Frame(Block(BlockKind.LOOP, b"do"), b";")))
@@ -222,7 +224,7 @@ def _close_braces(frames: tuple[_Frame, ...]) -> _Code:
     if not frames:
         return _Code()
     outer, last = frames[:-1], frames[-1]
-    if last.block.kind not in (BlockKind.NAMED, BlockKind.BRACES):
+    if last.block.kind not in (BlockKind.NAMED, BlockKind.ENTRY, BlockKind.BRACES):
         return _end_statement((*outer, last._replace(closer=b";")))
     return _Code(outer, (*last.before, b"{}")) if _closer(outer) in (b")", b";") else _Code(outer)
 
@@ -242,6 +244,16 @@ def _is_list(frames: tuple[_Frame, ...]) -> bool:
         if frame.before or frame.block.kind is not BlockKind.BRACES:
             return frame.before[-1:] in ((b"=",), (b"return",)) or b"enum" in frame.before[:2]
     return False
+
+
+def _block(header: Tokens) -> Block:
+    if header[:1] in ((b"[",), (b".",)) and b"=" in header:
+        return Block.of(BlockKind.ENTRY, header[: header.index(b"=")])
+    if not (name := _name(header)):
+        return Block(BlockKind.BRACES)
+    # Each specialization of a template is a function of its own.
+    arguments = re.search(rb"\b%s (<[^()]*>)(?: [(:]|$)" % name, b" ".join(header))
+    return Block(BlockKind.NAMED, name + (arguments[1].replace(b" ", b"") if arguments else b""))
 
 
 def _name(header: Tokens) -> bytes:

@@ -32,12 +32,16 @@ class IndentScanner(NamedTuple):
     headers: tuple[_Header, ...] = ()  # with the last line, which the next may be indented under
     branches: tuple[Scope, ...] = ()
     unfinished: bytes = b""  # a condition that goes on in the next line
+    is_in_string: bool = False
 
     @property
     def scope(self) -> Scope:
-        return self._scope(self.headers[:-1])
+        return (Block(BlockKind.STRING),) if self.is_in_string else self._scope(self.headers[:-1])
 
     def read(self, line: bytes) -> tuple[Scope, IndentScanner]:
+        is_quote = line.count(b'"""') % 2 == 1
+        if self.is_in_string or is_quote:
+            return self.scope, self._replace(is_in_string=self.is_in_string != is_quote)
         code = b"" if line.lstrip().startswith((b"#", b"//")) else _COMMENT.sub(b"", line).strip()
         indent = len(line.expandtabs()) - len(line.expandtabs().lstrip())
         outer = tuple(it for it in self.headers if it.indent < indent)

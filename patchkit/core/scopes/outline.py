@@ -8,7 +8,6 @@ from collections.abc import Iterable, Sequence
 from functools import cache, lru_cache
 from typing import NamedTuple
 
-from patchkit.core.files import split_lines
 from patchkit.core.linediff import Splice
 from patchkit.core.scopes.blocks import Scanner, Scope
 from patchkit.core.scopes.c_like import CScanner, code_lines
@@ -91,15 +90,15 @@ class Outline:
             self._sections[number] = _scan(self._entries[number], self._text(number))
         return index - self._starts[number], *self._sections[number]
 
-    def _text(self, section: int) -> bytes:
+    def _text(self, section: int) -> tuple[bytes, ...]:
         start, end, *_ = *self._starts[section : section + 2], None
-        return b"".join(self._lines[start:end])
+        return tuple(self._lines[start:end])
 
 
-def _scan(scanner: Scanner, text: bytes) -> tuple[list[Scope], list[Scanner]]:
+def _scan(scanner: Scanner, lines: tuple[bytes, ...]) -> tuple[list[Scope], list[Scanner]]:
     """The scope of each line, and what is open before each and at the end."""
     scopes, scanners = [], [scanner]
-    for line in split_lines(text):
+    for line in lines:
         scope, scanner = scanner.read(line)
         scopes.append(scope)
         scanners.append(scanner)
@@ -107,5 +106,5 @@ def _scan(scanner: Scanner, text: bytes) -> tuple[list[Scope], list[Scanner]]:
 
 
 @lru_cache(4096)
-def _after(scanner: Scanner, text: bytes) -> Scanner:
-    return _scan(scanner, text)[1][-1]
+def _after(scanner: Scanner, lines: tuple[bytes, ...]) -> Scanner:
+    return _scan(scanner, lines)[1][-1]

@@ -1,0 +1,94 @@
+"""The names that code declares and uses. Patterns find them, so an unusual declaration may go unseen."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Sequence
+from enum import Enum
+
+from patchkit.core.scopes.blocks import Block, BlockKind
+from patchkit.core.scopes.outline import Outline, is_c_like, scanner_for
+
+_PROSE = re.compile(rb'//.*|/\*(?s:.*?)\*/|"(?:\\.|[^"\\\n])*"')
+_SCRIPT_COMMENT = re.compile(rb"(?:^|(?<=\s))#.*", re.M)
+_NOT_IN_A_NAME = bytes(n if bytes([n]).isalnum() or n == ord("_") else ord(" ") for n in range(256))
+_KEYWORD = (
+    rb"auto|bool|break|case|char|const|continue|default|do|double|else|enum|false|float|for|if|int|long"
+    rb"|return|short|sizeof|static|struct|switch|true|unsigned|void|while"
+)
+_VARIABLE = re.compile(rb"(?<![\w.])(?<!->)(?<!::)(?!(?:%s)\b)[A-Za-z_]\w*" % _KEYWORD)
+_TYPE = rb"(?!(?:return|else|goto|new|delete|throw|do|using|template)\b)[A-Za-z_][\w:]*(?:<[^;()]*>)?[ \t*&]+"
+_NAME = rb"(?!(?:%s|final|decltype|__\w+)\b)([A-Za-z_]\w*)" % _KEYWORD
+_DECLARATION = re.compile(
+    rb"^[ \t]*(?:(?:%s)+?%s[ \t]*(?:[;,()\[{]|=(?!=)|:(?!:)|\r?$)" % (_TYPE, _NAME)
+    + rb"|\#[ \t]*define[ \t]+(\w+)|([A-Z]\w*)[ \t]*(?:=[^;\n]*)?,)",
+    re.M,
+)
+_PARAMETER = re.compile(rb"[(,]\s*(?:%s)+(?<!&& )%s\s*(?=[,):\[]|=(?!=))" % (_TYPE, _NAME))
+_UNTYPED_PARAMETERS = re.compile(rb"^\s*(?:#\s*define|def)\s+\w+\(([^)]*)")
+_ASSIGNMENT = re.compile(
+    rb"^[ \t]*(\w+)[ \t]*(?::[^=\n]*)?=(?!=)|\b(?:def|class|for|as|import)[ \t]+(\w+)"
+    rb"|\b(?i:set|option|foreach|function|macro|add_library|add_executable)[ \t]*\(\s*(\w+)",
+    re.M,
+)
+_NO_BLOCKS = BlockKind.LABEL, BlockKind.STATEMENT, BlockKind.PARENTHESES
+
+
+class Misuse(Enum):
+    UNDECLARED = "would be used where it is not declared"
+    REDECLARED = "would be declared twice"
+    HIDDEN = "would mean another variable"
+
+
+def without_prose(path: str, data: bytes) -> bytes:
+    """The same number of lines, less comments and, in C, strings. A script's strings may name variables."""
+    if not is_c_like(path):
+        return _SCRIPT_COMMENT.sub(b"", data)
+    return _PROSE.sub(lambda it: b"\n" * it[0].count(b"\n"), data)
+
+
+def words_in(code: bytes) -> set[bytes]:
+    return set(code.translate(_NOT_IN_A_NAME).split())
+
+
+def variables_in(code: bytes) -> set[bytes]:
+    """The names that are neither keywords nor those of members."""
+    return set(_VARIABLE.findall(code))
+
+
+def declared_in(path: str, code: bytes) -> set[bytes]:
+    """What lines begin by declaring. A `case` and a member of an enumeration count."""
+    return {b"".join(it) for it in (_DECLARATION if is_c_like(path) else _ASSIGNMENT).findall(code)}
+
+
+def locals_in(path: str, line: bytes) -> set[bytes]:
+    """Those, with parameters and the variables of loops."""
+    untyped = _UNTYPED_PARAMETERS.match(line)
+    return declared_in(path, line).union(_PARAMETER.findall(line), words_in(untyped[1] if untyped else b""))
+
+
+def misuses(path: str, lines: Sequence[bytes], names: set[bytes]) -> Iterator[tuple[bytes, Misuse, bytes]]:
+    """Of these names, in one function, with the line where that matters.
+
+    A name from outside the function counts as undeclared.
+    """
+    outline, has_blocks = Outline(scanner_for(path), lines), is_c_like(path)
+    declarations: list[tuple[bytes, frozenset[Block]]] = []
+    for index, code in enumerate(without_prose(path, b"".join(lines)).split(b"\n")[: len(lines)]):
+        # Taken after the line, so that a parameter or a loop's variable is in the block that it opens.
+        after = frozenset(
+            it for it in outline.scope_above(index + 1) if has_blocks and it.kind not in _NO_BLOCKS
+        )
+        if used := variables_in(code) & names:
+            declared = locals_in(path, code)
+            for name in used:
+                earlier = [blocks for other, blocks in declarations if other == name]
+                if name in declared:
+                    declarations.append((name, after))
+                    if has_blocks and after in earlier:
+                        yield name, Misuse.REDECLARED, b""
+                elif not earlier:
+                    yield name, Misuse.UNDECLARED, b""
+                elif has_blocks and len(set(earlier)) > 1:
+                    yield name, Misuse.HIDDEN, b"".join(code.split())
+        declarations = [it for it in declarations if it[1] <= after]
