@@ -129,9 +129,9 @@ def test_conditions_in_other_languages(path, was, now):
             id="blocks-that-cross",
         ),
         pytest.param(
-            "if (a) {|one();|}|end();",
-            "if (b) {|if (a) {|one();|}|}|end();",
-            "if (a) {|one();|more();|}|end();",
+            "if (a) {|  one();|}|end();",
+            "if (b) {|  if (a) {|    one();|  }|}|end();",
+            "if (a) {|  one();|  more();|}|end();",
             id="a-line-that-would-leave-its-block",
         ),
         pytest.param(
@@ -190,9 +190,10 @@ def test_adjacent_statements_on_different_variables():
         "one();|two();|three();|for (int size = 0;;) {|}",
     ],
 )
-def test_a_variable_that_is_out_of_our_reach(theirs):
-    old = function("int size = n;|one();|two();|three();")
-    result = bump(old, old.replace("two()", "two(size)"), function(theirs))
+@pytest.mark.parametrize("one", ["one();", "#define ONE \\|1|one();"])
+def test_a_variable_that_is_out_of_our_reach(theirs, one):
+    old = function(f"int size = n;|{one}|two();|three();")
+    result = bump(old, old.replace("two()", "two(size)"), function(theirs.replace("one();", one)))
     assert result.notes == ["`size` would be used where it is not declared"]
 
 

@@ -105,7 +105,7 @@ class CScanner(NamedTuple):
         name, rest = b"".join(tokens[1:2]), tokens[2:]
         if name == b"define" and goes_on:
             macro = _Frame(Block.of(BlockKind.NAMED, rest[:1]), b"}")
-            return self._replace(code=_Code((macro,)), around_macro=self.code, directive=())
+            return self._replace(code=_Code((*self.code.frames, macro)), around_macro=self.code, directive=())
         if goes_on:
             return self._replace(directive=tokens)
         done = self._replace(directive=())
