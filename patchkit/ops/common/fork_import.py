@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from patchkit.core.editing.amend import hunk_error
 from patchkit.core.editing.incremental import IncrementalPlan
-from patchkit.core.errors import BadInput, Finding, Problem
+from patchkit.core.errors import BadInput, Problem
 from patchkit.core.files import Changes
-from patchkit.core.fork.reimport import Record, record_of, reimported
+from patchkit.core.fork.reimport import RECORD, Record, kept_names, record_of, reimported
 from patchkit.core.fork.replay import ForkCommit, Replayer, Step
 from patchkit.core.fork.undone import Pruning
 from patchkit.core.model import UNASSIGNED, Patch
@@ -22,8 +22,6 @@ from patchkit.formats.patch_reader import name_from_subject
 if TYPE_CHECKING:
     from patchkit.branches.fork import Fork
     from patchkit.tree.history import LogEntry
-
-RECORD = "fork.sums"  # in the registry
 
 
 @dataclass(frozen=True)
@@ -56,12 +54,14 @@ def import_fork(plan: Plan, folder: Path, fork: Fork, force: bool) -> ImportedFo
     entries = [entry for entry in fork.own if entry not in fork.cut_off]
     lasting = [entry for entry in entries if entry.id in steps and steps[entry.id].changes]
     names = unique_names(name_from_subject(entry.subject) for entry in lasting)
-    name_of = {entry.id: name for entry, name in zip(lasting, names, strict=True)}
+    marks = {name: _marks(entry, steps[entry.id]) for entry, name in zip(lasting, names, strict=True)}
+    kept = kept_names(marks, record := _read_record(folder))
+    name_of = {entry.id: kept[name] for entry, name in zip(lasting, names, strict=True)}
     work = [(_described(name_of[entry.id], entry), steps[entry.id]) for entry in lasting]
     work += [(Patch(UNASSIGNED), pruning.pruned.rest)] if pruning.pruned.rest.changes else []
-    _require_room(plan, [patch for patch, _ in work], force)
+    require_free_names(plan, [patch for patch, _ in work], force)
     fresh = _with_steps(Plan(plan.upstream, [], like=plan), work)
-    plan = reimported(plan, fresh, _read_record(folder))
+    plan = reimported(plan, fresh, record, force)
     made = plan.changes()
     if wrong := [path for path in {*made, *to_tip} if made.get(path, "") != to_tip.get(path, "")]:
         raise AssertionError(f"the patches do not give the fork's {min(wrong)}")
@@ -75,8 +75,12 @@ def import_fork(plan: Plan, folder: Path, fork: Fork, force: bool) -> ImportedFo
         conflicts = pruning.whole.steps[entry.id].conflicts or steps[entry.id].conflicts
         return ImportedCommit(entry, outcome, conflicts=conflicts if outcome == "conflict" else ())
 
-    files = {RECORD: "".join(f"{it}\n" for it in sorted(record_of(fresh))).encode()} if work else {}
-    return ImportedFork(plan, [patch.name for patch, _ in work], [*map(judged, entries)], files)
+    record = record_of(fresh, {kept[name]: it for name, it in marks.items()})
+    files = {RECORD: "".join(f"{it}\n" for it in sorted(record)).encode()} if work else {}
+    names = [*dict.fromkeys([*(patch.name for patch, _ in work), *plan.patches])]
+    return ImportedFork(
+        plan, [it for it in names if plan.placements[it].placed], [*map(judged, entries)], files
+    )
 
 
 def _read_record(folder: Path) -> Record:
@@ -99,22 +103,10 @@ def _described(name: str, entry: LogEntry) -> Patch:
     return Patch(name, entry.subject, body=body and f"{body}\n", author=entry.author)
 
 
-def _require_room(plan: Plan, patches: list[Patch], force: bool) -> None:
-    """Any hunk that stayed would be a difference from the fork."""
-    require_free_names(plan, patches, force)
-    replaced = {UNASSIGNED, *(patch.name for patch in patches)} if force else set()
-    if in_the_way := [it for it in plan.applied if it.hunks and it.name not in replaced]:
-        hint = "drop it, or import the fork into a new registry"
-        raise Finding(
-            Problem(
-                f"the registry has {it.name}, so its tree would not be the fork's",
-                it.place,
-                hint,
-                kind="exists",
-                patches=(it.name,),
-            )
-            for it in in_the_way
-        )
+def _marks(entry: LogEntry, step: Step) -> list[str]:
+    """A rebase changes a commit's id, and seldom its message or its files."""
+    files = repr(sorted(step.changes))
+    return [entry.id, entry.body + files, files, entry.body, name_from_subject(entry.subject)]
 
 
 def _with_steps(plan: Plan, work: list[tuple[Patch, Step]]) -> Plan:
