@@ -100,8 +100,10 @@ def _assigned(
 def _holder(item: PlacedHunk, here: list[PlacedHunk], record: Record) -> PlacedHunk | None:
     """The hunk that stands for this change of the fork's. `assign` may have joined it to another."""
 
-    def distance(other: PlacedHunk) -> tuple[bool, ...]:
-        return _effect(other) != _effect(item), bool(other.change), other.patch != item.patch
+    def distance(other: PlacedHunk) -> tuple[int, ...]:
+        ours, theirs = ({*b"".join(_lines(it)).splitlines()} for it in (item, other))
+        is_other = _effect(other) != _effect(item)
+        return is_other, -len(ours & theirs), bool(other.change), other.patch != item.patch
 
     near = [it for it in here if _effect(it) == _effect(item) or _touches(it, item)]
     mine = [it for it in near if _hunk_sum(it.patch, it.hunk) not in record]
