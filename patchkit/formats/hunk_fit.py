@@ -18,6 +18,7 @@ from patchkit.formats.diff_model import ADDED, CONTEXT, REMOVED, DiffHunk, DiffL
 from patchkit.formats.hunk_reader import SAVE_AGAIN
 
 _HEADING = re.compile(rb"[A-Za-z_$]")
+_USUAL_CONTEXT = 3  # lines; when so many match at the very line stated, that is no accident
 _BY_HAND = "make the change by hand where it belongs, and make the diff again"
 _MORE_EVIDENCE = (
     "make the diff again with `git diff`, or with more context; "
@@ -110,7 +111,8 @@ class TargetFile:
         """
         is_other_version |= any(offset for _, offset in landed)
         is_as_stated = not is_other_version and all(self._is_under_heading(it, it.start) for it, _ in landed)
-        if is_as_stated and reach.is_quilts:
+        has_context = all(max(_margins(hunk)) >= _USUAL_CONTEXT for hunk, _ in landed)
+        if is_as_stated and (reach.is_quilts or has_context):
             return
         places = [self._fits(hunk, hunk.start + offset) for hunk, offset in landed]
         sure = [number for number, found in enumerate(places) if len(found) == 1]

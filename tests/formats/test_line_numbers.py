@@ -33,6 +33,11 @@ def test_an_insertion_is_borne_out_by_the_hash_or_by_hunks_around_it(diff):
     assert b"  line 5\nnew\n" in patched(diff, {"f": TEXT})["f"]
 
 
+def test_a_plain_diff_of_the_second_of_two_equal_blocks():
+    block, hunk = b"a\nb\nc\nd\ne\nf\n", b"@@ -7,6 +7,7 @@\n a\n b\n c\n+new\n d\n e\n f\n"
+    assert patched(NAMES + hunk, {"f": block * 2})["f"] == block + block.replace(b"d", b"new\nd")
+
+
 @pytest.mark.parametrize(
     ("diff", "text"),
     [
