@@ -19,7 +19,7 @@ from patchkit.core.planning.options import needed_by, with_options
 from patchkit.ops.common import resolution
 from patchkit.ops.common.carrying import hunk_json
 from patchkit.ops.common.context import Context
-from patchkit.ops.common.parked_base import parked_base
+from patchkit.ops.common.parked_base import is_unmoved, parked_base
 from patchkit.ops.common.paths import from_cwd
 from patchkit.ops.common.result import Result
 from patchkit.ops.common.sync import fingerprints
@@ -112,9 +112,7 @@ def _parked_patch(context: Context, name: str, merged: bool) -> Patch:
 
 def _require_moved(upstream: Snapshot, base: Snapshot, patch: Patch) -> None:
     """On the old upstream the patch would fit, and come back with its conflicts unseen."""
-    assert patch.parked
-    is_unmoved = all(upstream.get(hunk.file) == base.get(hunk.file) for hunk in patch.hunks)
-    if is_unmoved and patch.parked.is_conflict:
+    if is_unmoved(upstream, base, patch):
         message = f"the tree still holds the upstream that {patch.name} was parked on"
         hint = "move the tree to the new upstream first; --force brings the patch back on this one"
         raise Finding(message, patch.place_of("parked"), hint)

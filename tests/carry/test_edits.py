@@ -266,7 +266,7 @@ def test_a_line_that_the_hunk_only_spans_may_change():
     ours = anchor.replace("const float", "const double").replace("int i", "long i")
     new = OLD.replace("check_bounds", "check")
     expected = OLD.replace(anchor, ours).replace("check_bounds", "check")
-    assert bump_edit(OLD, new, anchor, ours).text() == expected
+    assert bump_edit(OLD, new, anchor, ours, accept=["fix"]).text() == expected
 
 
 @pytest.mark.parametrize("old_end", ["\n", "\r\n"])

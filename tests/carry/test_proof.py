@@ -46,6 +46,9 @@ def bump(old, ours, new, path="a.c"):
         ("#if A|#else|%s|#endif", "#if A|#elif B|#else|%s|#endif", "is now in the `#else` of `#if B`"),
         ("if (a) x(); else {|%s|}", "if (b) x(); else {|%s|}", "is now in the `else` of `if (b)`"),
         (BRANCHED.format("a"), BRANCHED.format("c"), "is now under `if (c or b)`"),
+        ("do {|%s|} while (0);", "do {|%s|} while (n--);", "the `do` loop around it has another condition"),
+        ("try {} catch (A a) {|%s|}", "try {} catch (B a) {|%s|}", "is now in `catch (B a)`"),
+        ('f(R"(|%s|)");', 'f(R"(|if (n) {|%s|}|)");', "in a string"),
         ("for (; i < n;) {|%s|}", "for (; i < m;) {|%s|}", "is now in the loop on `i < m`"),
         ("switch (n) {|case A:|case B:|%s|}", "switch (n) {|case A:|%s|}", "is no longer under `case B:`"),
     ],
@@ -86,6 +89,9 @@ def test_other_words_for_the_same_conditions(was, now):
         ("x.cmake", "IF (A AND|B)|%s|ENDIF ()", "IF (A AND|C)|%s|ENDIF ()"),
         ("Makefile", "%s", "ifdef CUDA|%s|endif"),
         ("x.sh", "%s", "if test -d x; then|%s|fi"),
+        ("x.sh", "case $1 in|a)|%s|esac", "case $1 in|b)|%s|esac"),
+        ("x.cmake", "%s", "#[[|%s|]]"),
+        ("x.wgsl", "#ifdef A|%s|#endif", "#ifdef A|#else|%s|#endif"),
         ("x.py", "if a:|    b()|else:|%s", "if c:|    b()|else:|%s"),
     ],
 )
@@ -165,6 +171,10 @@ def test_changes_that_do_not_go_together(old, ours, new):
     ("old", "ours", "theirs"),
     [
         ("size_t size = n;|alloc(size);", ("= n", "= n * 4"), ("(size)", "(size << 2)")),
+        ("a();|b(p);", ("b(p)", "b(p->n)"), ("a();", "a();|free(p);")),
+        ("a();|b();", ("b()", "b(1)"), ("a();", "a();|return;")),
+        ("auto f = [&]() {|a();|};", ("a()", "a(n++)"), ("[&]", "[]")),
+        ("a();|b();|c();|free(p);", ("b()", "b(p)"), ("a();|b();|c();|free(p);", "free(p);|a();|b();|c();")),
         ("int r = n > 0|? a()|: b();", ("a()", "a() + 1"), (">", "<=")),
         ("if (n) {|a();|}|b();", ("a();", "fix(); a();"), (" {|a();|}", "|a();")),
         ("a();|for (;;) b();", ("a();", "a(1);|#pragma unroll"), ("for", "int k;|for")),
@@ -194,7 +204,7 @@ def test_adjacent_statements_on_different_variables():
 def test_a_variable_that_is_out_of_our_reach(theirs, one):
     old = function(f"int size = n;|{one}|two();|three();")
     result = bump(old, old.replace("two()", "two(size)"), function(theirs.replace("one();", one)))
-    assert result.notes == ["`size` would be used where it is not declared"]
+    assert "`size` would be used where it is not declared" in result.notes[0]
 
 
 @pytest.mark.parametrize(
@@ -219,6 +229,25 @@ class TestMovedFunctions:
     def test_above_a_function_that_our_line_calls(self):
         old = self.HELPER + "int x;|" + self.RUN
         assert bump(old, old.replace("two()", "two(helper())"), self.RUN + self.HELPER + "int x;|").stops
+
+    def test_away_from_what_another_patch_adds(self):
+        old, new = {"a.c": text(self.HELPER + self.RUN)}, {"a.c": text(self.HELPER), "b.c": text(self.RUN)}
+        patches = (
+            patch("macro", ("int helper", "#define FAST 1\nint helper")),
+            patch("use", ("two()", "two(FAST)")),
+        )
+        assert Bump(old, new, *patches).results["use"].is_stuck
+
+    @pytest.mark.parametrize(
+        "new",
+        [
+            {"a.c": HELPER + '#ifdef A|#include "b.inc"|#endif', "b.inc": RUN},
+            {"a.c": HELPER, "b.c": RUN.replace("two", "new_two"), "tests/copy.c": RUN},
+        ],
+    )
+    def test_to_a_file_that_may_not_be_built(self, new):
+        new = {path: text(it) for path, it in new.items()}
+        assert Bump({"a.c": text(self.HELPER + self.RUN)}, new, patch("fix", ("two()", "two(n)"))).stops
 
     @pytest.mark.parametrize(("ours", "outcome"), [("two(sqrtf(n))", "review"), ("two(n)", "moved")])
     def test_away_from_a_header(self, ours, outcome):
@@ -251,7 +280,7 @@ def test_a_short_function_that_was_renamed():
 def test_a_new_file_follows_its_folder():
     old, new = {"k/a.cu": "int a;\n"}, {"src/k/a.cu": "int a;\n"}
     fix = patch("fix", Content("k/mine.cu", b"int mine;\n"))
-    assert Bump(old, new, fix).notes == ["upstream has moved or emptied k/"]
+    assert Bump(old, new, fix).notes == ["upstream moved the files beside it to src/k/"]
     assert {*Bump(old, new, fix, accept=["fix"]).tree} == {"src/k/a.cu", "src/k/mine.cu"}
 
 

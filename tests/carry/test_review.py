@@ -52,6 +52,11 @@ class TestParked:
         assert "=======\n        return x * 3.0f;\n>>>>>>> triple\n" in work.read()
         work("capture", "triple", status=1)
 
+    def test_an_old_upstream_that_was_updated_in_place_proves_nothing(self, work):
+        release(work, GUARDED, name="upstream")
+        work("resolve", "triple")
+        assert "<<<<<<<" in work.read()
+
     def test_resolve_accepts_it(self, work):
         work("resolve", "triple", "--accept")
         work("capture", "triple")

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import replace
 
 from patchkit.core.carry.edits import SEEMS_MERGED
 from patchkit.core.carry.hunk_subsets import Match
 from patchkit.core.carry.merged_hunks import MergedHunks
+from patchkit.core.carry.moves import left_behind
 from patchkit.core.carry.partial_merges import partial_merges
 from patchkit.core.carry.results import CarryOutcome, HunkResult
 from patchkit.core.carry.segments import Segment, change_of
@@ -19,18 +20,18 @@ _MAY_BE_MERGED = "upstream changed lines beside it, and may have this change alr
 _OUT_OF_ORDER = "after the bump, the lines around this hunk would not be the same or in the same order"
 
 
-def merge_doubts(
-    taken: MergedHunks, results: Mapping[PlacedHunk, HunkResult], patches: Iterable[Patch]
+def registry_doubts(
+    taken: MergedHunks, results: Mapping[PlacedHunk, HunkResult], patches: Collection[Patch]
 ) -> dict[PlacedHunk, HunkResult]:
-    """New results for the hunks that upstream may or may not have."""
+    """New results for the hunks that are in doubt only in the light of other hunks and patches."""
     changed = {
         item: it.doubted(SEEMS_MERGED if it.outcome is CarryOutcome.MERGED else _MAY_BE_MERGED)
         for item, it in results.items()
         if item in taken.doubtful
     }
-    return changed | {
-        item: changed.get(item, results[item]).doubted(why) for item, why in partial_merges(results, patches)
-    }
+    for item, reason in (*partial_merges(results, patches), *left_behind(results, patches)):
+        changed[item] = changed.get(item, results[item]).doubted(reason)
+    return changed
 
 
 def out_of_order(

@@ -17,6 +17,9 @@ from patchkit.core.scopes.outline import code_of
 _ASSIGNED = re.compile(
     rb"^(?![ \t]*(?:for|def)\b)[^=(\n]*?(\w+)(?:\[.*?\])*\s*(?:[-+*/|&^]?=(?!=)|\+\+|--)", re.M
 )
+_CALLED = re.compile(rb"\w+\s*\(|\b\w+_t\b|#\s*\w+")
+_JUMP = re.compile(rb"^\s*(?:return|break|continue|goto|throw|abort|exit|GGML_ABORT)\b", re.M)
+_CAPTURES = re.compile(rb"(?<![\w\]])\[[^\]]*\](?=\s*\()")
 _POINTER = re.compile(rb"[(,]\s*(?:[\w:]+\s+)*?[\w:]+\s*([*&]+)\s*(\w+)(?=\s*[,)])")
 
 
@@ -58,11 +61,18 @@ def _go_together(change: CarriedChange, step: int, was: LineRange, now: LineRang
         return False  # nothing says what comes first
     if any(_is_mid_statement(it, it.start if step < 0 else it.end) for it in (change.old, change.place)):
         return False
+    if step > 0:
+        return set(_ASSIGNED.findall(old + ours)).isdisjoint(variables_in(before + theirs))
+    if now.outline.scope_above(now.start) == now.outline.scope_above(now.end):
+        is_cut_off = len(_JUMP.findall(theirs)) > len(_JUMP.findall(before))
+        return not is_cut_off and _operands(old + ours).isdisjoint(_operands(before + theirs))
+    # They open its block, whose condition and variables have checks of their own.
     retyped = {name for _, name in set(_POINTER.findall(before)) - set(_POINTER.findall(theirs))}
-    written, read = {*_ASSIGNED.findall(old + ours)}, variables_in(old + ours)
-    return written.isdisjoint(variables_in(before + theirs)) and read.isdisjoint(
-        retyped.union(_ASSIGNED.findall(before + theirs))
-    )
+    return retyped.isdisjoint(variables_in(ours)) and _CAPTURES.findall(before) == _CAPTURES.findall(theirs)
+
+
+def _operands(code: bytes) -> set[bytes]:
+    return variables_in(_CALLED.sub(b"(", code))
 
 
 def _is_mid_statement(run: LineRange, point: int) -> bool:

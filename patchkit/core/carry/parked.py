@@ -7,7 +7,7 @@ from dataclasses import replace
 from difflib import SequenceMatcher
 from typing import NamedTuple
 
-from patchkit.core.carry.audit import merge_doubts, out_of_order
+from patchkit.core.carry.audit import out_of_order, registry_doubts
 from patchkit.core.carry.conflict_regions import region_at, region_by_similarity
 from patchkit.core.carry.markers import with_markers
 from patchkit.core.carry.merged_hunks import find_merged_hunks
@@ -75,7 +75,7 @@ class _ParkedCarrier:
         results = self._carry(self.plan.view(self.patch.requires))
         tree = _with_carried(self.plan, self.patch, results.values()).view([self.patch.name])
         results |= out_of_order(self.taken, results, tree)
-        results |= merge_doubts(self.taken, results, self.plan.patches.values())
+        results |= registry_doubts(self.taken, results, self.plan.patches.values())
         return {item.hunk: it for item, it in results.items()}
 
     def onto(self, view: View) -> dict[Hunk, HunkResult]:

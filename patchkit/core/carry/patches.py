@@ -11,7 +11,7 @@ from itertools import groupby
 from typing import cast
 
 from patchkit.core import graph
-from patchkit.core.carry.audit import merge_doubts, out_of_order
+from patchkit.core.carry.audit import out_of_order, registry_doubts
 from patchkit.core.carry.conflict_regions import region_at
 from patchkit.core.carry.edits import FileCarrier
 from patchkit.core.carry.merged_hunks import MergedHunks, find_merged_hunks
@@ -30,6 +30,7 @@ from patchkit.core.planning.plan import Plan
 from patchkit.core.planning.view import PlacedHunk, View, splices_in_order
 
 _STACKS_TRIED = 8
+_UNLIKE = "upstream has a file of the new name, but it is not like the old one"
 _OVERLAPS = "on the new upstream, this hunk overlaps another hunk of the same patch"
 
 
@@ -62,7 +63,7 @@ def carry(
     for name, hunk, reason in _collisions(new):
         hunks[origins[name, hunk]] = _collided(hunks[origins[name, hunk]], reason)
     hunks |= out_of_order(taken, hunks, new.view())
-    hunks |= merge_doubts(taken, hunks, [*plan.patches.values(), *others])
+    hunks |= registry_doubts(taken, hunks, [*plan.patches.values(), *others])
     hunks |= {item: it.held_for_review() for item, it in hunks.items() if item.patch not in accept}
     results: dict[str, PatchResult] = {}
     for patch in plan.applied:
@@ -94,6 +95,7 @@ def carry_patch(
     views = trees.with_views(base, onto)
     renames = {it.hunk.file: it.hunk.to for it in written if isinstance(it.hunk, Rename)}
     done = {a: b for a, b in renames.items() if a not in views.new and b in views.new and b not in views.old}
+    unlike = {a for a, b in done.items() if views.new_path_of(a) != b}
     views = views.with_files({}, {}, done)
     later = cache(partial(_later_versions, plan, patch.name, partial(taken.view, plan, origins=origins)))
     whole = WholeFileCarrier(views, upstream, marker, later)
@@ -120,7 +122,7 @@ def carry_patch(
             case Edit():
                 result = carrier(hunk.file).carry_edit(hunk, cast(Splice, placed[item].splice))
             case Rename():
-                result = whole.rename(hunk)
+                result = whole.rename(hunk).doubted(_UNLIKE if hunk.file in unlike else "")
             case Delete():
                 result = whole.delete(hunk)
             case Content() if item.creates:

@@ -11,6 +11,7 @@ from itertools import pairwise, zip_longest
 from typing import NamedTuple
 
 from patchkit.core.carry.definitions import successor
+from patchkit.core.carry.moves import move_doubts
 from patchkit.core.carry.names import name_doubts
 from patchkit.core.carry.neighbours import neighbour_doubts
 from patchkit.core.carry.results import CarriedChange, Doubt
@@ -45,6 +46,7 @@ def doubts(trees: TreePair, changes: Sequence[CarriedChange]) -> Iterator[Doubt]
             return
     yield from _scope_doubts(trees, changes)
     yield from neighbour_doubts(trees, changes)
+    yield from move_doubts(trees, changes)
     yield from variant_doubts(changes)
     if not all(it.is_only_comment for it in changes):
         yield from name_doubts(trees, changes)
@@ -61,6 +63,8 @@ def _scope_doubts(trees: TreePair, changes: Sequence[CarriedChange]) -> Iterator
             reasons = (difference(a, b, renamed) for a, b in (*ours, *_removed_scopes(change)))
             if reason := next(filter(None, reasons), "") or _wrapped_neighbour(change, renamed):
                 yield change, reason
+            if [*_loop_ends(change.old)] != [*_loop_ends(change.place)]:
+                yield change, "the `do` loop around it has another condition"
     for change, line in _otherwise_affected(trees, changes, before.others, after.others):
         quoted = printable(new.text.lines[line].strip())
         yield change, f"it has another effect than before on the blocks around line {line + 1}, `{quoted}`"
@@ -109,6 +113,18 @@ def _wrapped_neighbour(change: CarriedChange, renamed: Renaming | None) -> str:
         if is_sibling and (why := difference(old.outline.scope(i), new.outline.scope(j), renamed)):
             return f"the line {side} it {why}"
     return ""
+
+
+def _loop_ends(run: LineRange) -> Iterator[bytes]:
+    """The last line of each `do` loop around a run, whose condition is not in the run's scope."""
+    scope, line = run.outline.scope_above(run.start), run.end
+    for depth in reversed([n for n, it in enumerate(scope) if it == Block(BlockKind.LOOP, b"do")]):
+        while (
+            line < len(run.text.keys) and run.outline.scope_above(line + 1)[: depth + 1] == scope[: depth + 1]
+        ):
+            line += 1
+        below = code_of(run.path, run.text.lines[line : line + 2])
+        yield next((it for it in below if b"while" in it), b"")
 
 
 def _removed_scopes(change: CarriedChange) -> Iterator[tuple[Scope, Scope]]:

@@ -76,6 +76,7 @@ class HunkResult:
     regions: tuple[ConflictRegion, ...] = ()
     is_follow_on: bool = False  # a conflict only in that it builds on a required hunk which is in conflict
     landed: tuple[Splice, ...] = ()  # of a whole file in conflict, the changes that did find their place
+    has_moved: bool = False  # to another file, or past another function
     proposal: CarryOutcome | None = None  # under review, the outcome that it has once it is accepted
 
     @property

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from array import array
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence, Set
 from functools import cache, cached_property
 from itertools import accumulate
@@ -13,7 +13,7 @@ from zlib import crc32
 
 from patchkit.core.carry.align import Alignment
 from patchkit.core.carry.source_text import SourceText, is_significant, keys_of
-from patchkit.core.files import Changes, Mode, Overlay, Snapshot, all_folders
+from patchkit.core.files import Changes, Mode, Overlay, Snapshot
 from patchkit.core.planning.view import View
 from patchkit.core.scopes.names import declared_in, without_prose, words_in
 
@@ -74,11 +74,11 @@ class _SharedCache:
         return lost
 
     @cached_property
-    def emptied_folders(self) -> dict[str, list[str]]:
-        emptied: dict[str, list[str]] = {it: [] for it in all_folders(self.old) - all_folders(self.new)}
+    def files_by_folder(self) -> dict[str, list[str]]:
+        files = defaultdict(list)
         for path in self.old:
-            emptied.get(dirname(path), []).append(path)
-        return emptied
+            files[dirname(path)].append(path)
+        return files
 
     def _files_mentioning(self, path: str, name: bytes) -> list[str]:
         return [other for other in self.reachable(path) if name in _data(self.new, other)]
@@ -189,9 +189,15 @@ class TreePair:
         )
         return any(name in declared_in(it, without_prose(it, line)) for it, line in lines)
 
-    def emptied_folders(self) -> Mapping[str, Sequence[str]]:
-        """The folders that upstream no longer has, with the files that were right in each."""
-        return self._cache.emptied_folders
+    def new_folder_of(self, path: str) -> str:
+        """For a file of ours: where the files like it went, if upstream moved them all away."""
+        folder = dirname(path)
+        siblings = self._cache.files_by_folder.get(folder, [])
+        siblings = [it for it in siblings if _language(it) == _language(path)] or siblings
+        if any(it in self.new for it in siblings):
+            return folder
+        moved = Counter(dirname(new) for new in map(self.new_path_of, siblings) if new in self.new)
+        return moved.most_common(1)[0][0] if moved else folder
 
     def sources(self, path: str, keys: list[bytes]) -> list[str]:
         """The files that upstream removed or changed, and that these lines may have come from."""
@@ -208,7 +214,8 @@ class TreePair:
     def _renamed(self, path: str) -> str:
         added = [other for other in self.new if other not in self.old and may_move(path, other)]
         same = [other for other in added if self.new[other].data == self.old[path].data]
-        if same:
+        stem = splitext(path)[0]
+        if same and not any(splitext(it)[0] == stem for it in added if it not in same):
             same = [other for other in same if basename(other) == basename(path)] or same
             return same[0] if len(same) == 1 else ""
         lines = {key for key in self.old_text(path).keys if is_significant(key)}

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from itertools import pairwise
@@ -38,9 +37,8 @@ class WholeFileCarrier:
             return _conflict(hunk, f"upstream gave the file another name, {new_path}", new_path)
         if hunk.file not in new:
             return _conflict(hunk, _GONE)
-        return _carried(hunk, replace(hunk, to=self._in_new_folder(hunk.to))).doubted(
-            self._folder_doubt(hunk.to)
-        )
+        path, reason = self._in_new_folder(hunk.to)
+        return _carried(hunk, replace(hunk, to=path)).doubted(reason)
 
     def delete(self, hunk: Delete) -> HunkResult:
         path = self.trees.new_path_of(hunk.file)
@@ -65,8 +63,8 @@ class WholeFileCarrier:
     def create(self, hunk: Content, is_vacated: bool) -> HunkResult:
         new = self.trees.new.get(hunk.file)
         if new is None or is_vacated:
-            path = self._in_new_folder(hunk.file)
-            return _carried(hunk, replace(hunk, file=path)).doubted(self._folder_doubt(hunk.file))
+            path, reason = self._in_new_folder(hunk.file)
+            return _carried(hunk, replace(hunk, file=path)).doubted(reason)
         links = isinstance(hunk, Symlink), new.mode is Mode.SYMLINK
         versions = hunk.data, *self.later(hunk.file)
         if links[0] == links[1] and any(self._same(ours, new.data) for ours in versions):
@@ -106,17 +104,11 @@ class WholeFileCarrier:
         result = _carried(hunk, replace(carried, data=data)) if made else self._merged(hunk, path)
         return replace(result, regions=regions, landed=tuple(landed)).doubted(*doubts)
 
-    def _folder_doubt(self, path: str) -> str:
-        folder = dirname(path)
-        return f"upstream has moved or emptied {folder}/" if folder in self.trees.emptied_folders() else ""
-
-    def _in_new_folder(self, path: str) -> str:
-        """Beside its old neighbours, if upstream moved them all."""
-        siblings = self.trees.emptied_folders().get(dirname(path), ())
-        folders = Counter(
-            dirname(new) for it in siblings if (new := self.trees.new_path_of(it)) in self.trees.new
-        )
-        return join(folders.most_common(1)[0][0], basename(path)) if folders else path
+    def _in_new_folder(self, path: str) -> tuple[str, str]:
+        """The path for a file of ours, and why that needs a review."""
+        folder = self.trees.new_folder_of(path)
+        reason = f"upstream moved the files beside it to {folder or '.'}/" if folder != dirname(path) else ""
+        return join(folder, basename(path)), reason
 
     def _merged(self, hunk: Content, path: str) -> HunkResult:
         if hunk.executable in (None, self.trees.new[path].mode is Mode.EXECUTABLE):

@@ -21,6 +21,7 @@ class BlockKind(str, Enum):
     DIRECTIVE_IF = "under `#if {}`"
     DIRECTIVE_ELSE = "in the `#else` of `#if {}`"
     SWITCH = "in `switch ({})`"
+    CATCH = "in `catch ({})`"
     LABEL = "under `{}:`"
     LOOP = "in the loop on `{}`"
     NAMED = "in `{}`"  # a function, a type, a table or a macro

@@ -23,10 +23,12 @@ _PLAIN = re.compile(
     rb"""(?:(?!(?:if|else|for|while|do|switch|case|default)\b)(?:[^{}#"'/]|"[^"()\\]*"|/(?![/*]))*;)?"""
     rb"\s*(?://.*[^\\])?"
 )
+_STRUCTURE = re.compile(rb"[{}]|^#\s*(?:if|el|endif)|\b(?:if|else)\b")
 _MACRO_LINE = re.compile(rb"[A-Z][A-Z0-9_]+(?:\(.*\))?|@[^{]*")  # a statement without a semicolon
 _NOT_A_NAME = re.compile(rb"__\w+|decltype|alignas|noexcept|final|\W.*")
 _CONTROL = {
     b"if": BlockKind.IF,
+    b"catch": BlockKind.CATCH,
     b"switch": BlockKind.SWITCH,
     b"while": BlockKind.LOOP,
     b"for": BlockKind.LOOP,
@@ -61,6 +63,7 @@ class CScanner(NamedTuple):
     code: _Code = _Code()
     branches: tuple[_Branch, ...] = ()
     closer: bytes = b""  # what ends the comment or raw string that is open
+    quoted: int = 0  # a raw string often holds a kernel, so this sums up its blocks so far
     directive: Tokens = ()  # one that goes on in the next line
     around_macro: _Code | None = None
 
@@ -69,7 +72,8 @@ class CScanner(NamedTuple):
         conditions = (it for branch in self.branches for it in branch.conditions)
         scope = (*conditions, *(frame.block for frame in self.code.frames))
         if self.closer:
-            return (*scope, Block(BlockKind.COMMENT if self.closer == b"*/" else BlockKind.STRING))
+            string = Block(BlockKind.STRING, b"%x" % self.quoted)
+            return (*scope, Block(BlockKind.COMMENT) if self.closer == b"*/" else string)
         is_continued = self.directive or (self.code.statement and _closer(self.code.frames) != b")")
         return (*scope, Block(BlockKind.STATEMENT)) if is_continued else scope
 
@@ -78,7 +82,11 @@ class CScanner(NamedTuple):
         if self._is_at_rest and _PLAIN.fullmatch(line) and line.count(b"(") == line.count(b")"):
             return self.scope, self
         tokens, closer = _tokens(line, self.closer)
-        goes_on, after = tokens[-1:] == (b"\\",), self._replace(closer=closer)
+        quoted = crc32(line, self.quoted) if _STRUCTURE.search(line) else self.quoted
+        goes_on, after = (
+            tokens[-1:] == (b"\\",),
+            self._replace(closer=closer, quoted=quoted if self.closer and closer else 0),
+        )
         tokens = tokens[: len(tokens) - goes_on]
         if self.directive or (tokens[:1] == (b"#",) and not self.around_macro):
             return self.scope, after._read_directive(self.directive + tokens, goes_on)
@@ -249,6 +257,8 @@ def _is_list(frames: tuple[_Frame, ...]) -> bool:
 def _block(header: Tokens) -> Block:
     if header[:1] in ((b"[",), (b".",)) and b"=" in header:
         return Block.of(BlockKind.ENTRY, header[: header.index(b"=")])
+    if header and header[0] in _CONTROL:  # WGSL needs no parentheses
+        return Block.of(_CONTROL[header[0]], header[1:])
     if not (name := _name(header)):
         return Block(BlockKind.BRACES)
     # Each specialization of a template is a function of its own.

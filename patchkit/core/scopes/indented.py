@@ -9,6 +9,7 @@ from patchkit.core.scopes.blocks import Block, BlockKind, Scope, next_branch
 
 _TOKEN = re.compile(rb"\w+|\S")
 _COMMENT = re.compile(rb"(?:^|\s)(?:#|//)[^\"']*$")
+_QUOTE, _BRACKET = re.compile(rb'"""'), re.compile(rb"\[=*\[|\]=*\]")  # around text of many lines
 _DEFINITION = re.compile(rb"(?:\w+\s+)*?(?:def|class|func|fn|function|macro)\b\W*(\w+)")
 _BRANCH = re.compile(rb"\}?\s*(?:else\s*if|elif|else|except|finally|catch)\b")
 
@@ -19,7 +20,10 @@ CMAKE = re.compile(
     re.I,
 )
 MAKE = re.compile(rb"(?:(?P<start>(?=ifn?(?:eq|def)\b))|(?P<branch>else\b)|(?P<end>endif\b))(?P<rest>.*)")
-SHELL = re.compile(rb"(?:(?P<start>if(?!.*\bfi\b))|(?P<branch>elif|else)|(?P<end>fi))\b(?P<rest>.*)")
+SHELL = re.compile(
+    rb"(?:(?:(?P<start>if(?!.*\bfi\b)|case(?!.*\besac\b))|(?P<branch>elif|else)|(?P<end>fi|esac))\b"
+    rb"|(?P<label>(?=[\w*|.-]+\)$)))(?P<rest>.*)"
+)
 
 
 class _Header(NamedTuple):
@@ -39,7 +43,9 @@ class IndentScanner(NamedTuple):
         return (Block(BlockKind.STRING),) if self.is_in_string else self._scope(self.headers[:-1])
 
     def read(self, line: bytes) -> tuple[Scope, IndentScanner]:
-        is_quote = line.count(b'"""') % 2 == 1
+        is_quote = (
+            len(_QUOTE.findall(line) if self.keywords is not CMAKE else _BRACKET.findall(line)) % 2 == 1
+        )
         if self.is_in_string or is_quote:
             return self.scope, self._replace(is_in_string=self.is_in_string != is_quote)
         code = b"" if line.lstrip().startswith((b"#", b"//")) else _COMMENT.sub(b"", line).strip()
@@ -67,6 +73,9 @@ class IndentScanner(NamedTuple):
             kind = BlockKind.LOOP if start.lower() in (b"foreach", b"while") else BlockKind.IF
             block = Block.of(BlockKind.NAMED, tokens[:1]) if is_named else Block.of(kind, tokens)
             return self._replace(branches=(*self.branches, (block,)))
+        if found.groupdict().get("label") is not None and self.branches:
+            branch: Scope = (self.branches[-1][0], Block.of(BlockKind.LABEL, tokens[:-1]))
+            return self._replace(branches=(*self.branches[:-1], branch))
         if found["branch"] and self.branches:
             branch = next_branch(self.branches[-1], Block.of(BlockKind.IF, tokens) if tokens else None)
             return self._replace(branches=(*self.branches[:-1], branch))

@@ -15,7 +15,8 @@ from patchkit.core.scopes.indented import CMAKE, MAKE, SHELL, IndentScanner
 
 _BOM = b"\xef\xbb\xbf"
 _SCANNERS: dict[str, Scanner] = {
-    r".*\.([ch](c|h|pp|xx|\+\+)?|in[cl]|[it]pp|cuh?|hip|mm?|metal|cl|comp|[gh]lsl|java)": CScanner(),
+    r".*\.([ch](c|h|pp|xx|\+\+)?|in[cl]|[it]pp|cuh?|hip|mm?|java)": CScanner(),
+    r".*\.(metal|cl|comp|[gh]lsl|wgsl|tmpl)": CScanner(),
     r"cmakelists\.txt|.*\.cmake": IndentScanner(CMAKE),
     r"(gnu)?makefile.*|.*\.mk": IndentScanner(MAKE),
     r".*\.(ba)?sh": IndentScanner(SHELL),

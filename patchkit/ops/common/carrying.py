@@ -55,7 +55,7 @@ def proposal_rows(hunk: HunkResult) -> Iterator[str]:
         ours, first = region.new if hunk.is_merged else region.ours, region.new_start - len(region.above) + 1
         old, new = (len(region.above) + len(it) + len(region.below) for it in (region.new, ours))
         yield from (f"--- a/{region.path}", f"+++ b/{region.path}", f"@@ -{first},{old} +{first},{new} @@")
-        change = [(" ", ours)] if hunk.is_merged else [("-", region.new), ("+", ours)]
+        change = [(" ", ours)] if ours == region.new else [("-", region.new), ("+", ours)]
         for sign, lines in ((" ", region.above), *change, (" ", region.below)):
             yield from (sign + printable(line.rstrip(b"\r\n")) for line in lines)
 

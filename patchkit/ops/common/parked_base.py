@@ -29,7 +29,20 @@ def parked_base(context: Context, patch: Patch) -> Snapshot | None:
     is_at_top = patch.parked.subdir or any((folder / hunk.file).exists() for hunk in patch.hunks)
     if not is_at_top and registry.source and (folder / registry.source.subdir).is_dir():
         folder /= registry.source.subdir
-    return None if folder == context.upstream_folder else unpatched(folder)
+    if folder == context.upstream_folder:
+        return None
+    base = unpatched(folder)
+    # No digest pins a folder. If the patch's files are as in the new upstream, it was updated in place.
+    is_updated = (
+        source.kind == "path" and not context.is_in_place and is_unmoved(context.upstream, base, patch)
+    )
+    return None if is_updated else base
+
+
+def is_unmoved(upstream: Snapshot, base: Snapshot, patch: Patch) -> bool:
+    """Whether the patch was parked for a conflict, which these two upstreams could not have given."""
+    assert patch.parked
+    return patch.parked.is_conflict and all(upstream.get(it.file) == base.get(it.file) for it in patch.hunks)
 
 
 def _source(parked: Parked, registry: Path) -> Source:

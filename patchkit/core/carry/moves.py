@@ -1,0 +1,85 @@
+"""The checks of a change whose lines upstream moved. It may depend on what they left behind."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from posixpath import basename
+
+from patchkit.core.carry.definitions import DefinitionTracker
+from patchkit.core.carry.results import CarriedChange, Doubt, HunkResult
+from patchkit.core.carry.source_text import is_significant
+from patchkit.core.carry.surroundings import LineRange
+from patchkit.core.carry.tree_pair import TreePair
+from patchkit.core.messages import printable
+from patchkit.core.model import Edit, Patch
+from patchkit.core.planning.view import PlacedHunk
+from patchkit.core.scopes.names import declared_in, variables_in, without_prose
+from patchkit.core.scopes.outline import is_c_like
+
+
+def move_doubts(trees: TreePair, changes: Sequence[CarriedChange]) -> Iterator[Doubt]:
+    for change in (it for it in changes if not it.is_only_comment):
+        old, new = change.old, change.place
+        if (line := _crossing_line(old, new)) is not None:
+            yield change, f"upstream moved `{printable(new.text.lines[line].strip())}` to its other side"
+        if new.path == trees.new_path_of(old.path):
+            continue
+        if old.definition and len(DefinitionTracker(trees, old.path, old.definition).same_named) > 1:
+            yield change, f"more than one file now has a `{printable(old.name)}`"
+        if not is_c_like(new.path) or _is_included_under_a_condition(trees, old, new.path):
+            yield change, f"{new.path} may be read under other conditions"
+
+
+def has_moved(trees: TreePair, change: CarriedChange) -> bool:
+    """Whether its function went to another file, or past another function."""
+    old, new = change.old, change.place
+    if new.path != trees.new_path_of(old.path):
+        return True
+    pairs = trees.alignment(old.path, new.path).partners.items()
+    return any(was and (was.start < old.start) != (now.start < new.start) for was, now in pairs)
+
+
+def left_behind(
+    results: Mapping[PlacedHunk, HunkResult], patches: Iterable[Patch]
+) -> Iterator[tuple[PlacedHunk, str]]:
+    """Hunks that moved, and may use what another patch adds to their old file without requiring it."""
+    moved = [item for item, it in results.items() if it.has_moved and isinstance(item.hunk, Edit)]
+    edits = [(patch.name, it) for patch in patches for it in patch.hunks if moved and isinstance(it, Edit)]
+    for item in moved:
+        assert isinstance(item.hunk, Edit)
+        path = item.hunk.file
+        used = variables_in(without_prose(path, item.hunk.replace)) - variables_in(item.hunk.anchor)
+        for name, other in (it for it in edits if it[0] != item.patch and it[1].file == path):
+            declared = declared_in(path, other.replace) - declared_in(path, other.anchor)
+            adds_header = other.replace.count(b"#include") > other.anchor.count(b"#include")
+            if used & declared or (used and adds_header and results[item].new_path != path):
+                yield item, f"it has moved, and may need what {name} adds to {path}"
+
+
+def _crossing_line(old: LineRange, new: LineRange) -> int | None:
+    """A statement in the change's block, or in one around it, that is now on its other side."""
+    was, now = _unique_lines(old), _unique_lines(new)
+    blocks = set(new.outline.scope_above(new.start))
+    crossing = (at for key, at in now.items() if key in was and (was[key] < old.start) != (at < new.start))
+    return next((at for at in crossing if blocks.issuperset(new.outline.scope(at))), None)
+
+
+def _unique_lines(run: LineRange) -> dict[bytes, int]:
+    """The code that its function has once, apart from the run."""
+    if not run.definition:
+        return {}
+    lines = range(run.definition.start + 1, run.definition.end)
+    keys = run.text.keys
+    times = Counter(keys[lines.start : lines.stop])
+    code = (n for n in lines if times[keys[n]] == 1 and is_significant(keys[n]) and keys[n][:2] != b"//")
+    return {keys[n]: n for n in code if not run.start <= n < run.end}
+
+
+def _is_included_under_a_condition(trees: TreePair, old: LineRange, path: str) -> bool:
+    home = trees.new_path_of(old.path)
+    text, name = trees.new_text(home), basename(path).encode() + b'"'
+    includes = (n for n, key in enumerate(text.keys) if key.startswith(b"#include") and key.endswith(name))
+    return any(
+        not set(text.outline(home).scope(n)) <= set(old.outline.scope_above(old.start)) for n in includes
+    )
