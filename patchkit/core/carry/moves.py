@@ -14,7 +14,7 @@ from patchkit.core.carry.tree_pair import TreePair
 from patchkit.core.messages import printable
 from patchkit.core.model import Edit, Patch
 from patchkit.core.planning.view import PlacedHunk
-from patchkit.core.scopes.names import declared_in, variables_in, without_prose
+from patchkit.core.scopes.names import globals_in, variables_in, without_prose
 from patchkit.core.scopes.outline import is_c_like
 
 
@@ -51,7 +51,7 @@ def left_behind(
         path = item.hunk.file
         used = variables_in(without_prose(path, item.hunk.replace)) - variables_in(item.hunk.anchor)
         for name, other in (it for it in edits if it[0] != item.patch and it[1].file == path):
-            declared = declared_in(path, other.replace) - declared_in(path, other.anchor)
+            declared = globals_in(path, other.replace) - globals_in(path, other.anchor)
             adds_header = other.replace.count(b"#include") > other.anchor.count(b"#include")
             if used & declared or (used and adds_header and results[item].new_path != path):
                 yield item, f"it has moved, and may need what {name} adds to {path}"

@@ -11,7 +11,15 @@ from patchkit.core.carry.surroundings import LineRange
 from patchkit.core.carry.tree_pair import TreePair
 from patchkit.core.linediff import Splice, apply_splices
 from patchkit.core.messages import printable
-from patchkit.core.scopes.names import Misuse, declared_in, misuses, variables_in, without_prose, words_in
+from patchkit.core.scopes.names import (
+    Misuse,
+    declared_in,
+    globals_in,
+    misuses,
+    variables_in,
+    without_prose,
+    words_in,
+)
 from patchkit.core.scopes.outline import is_c_like
 
 
@@ -28,7 +36,7 @@ def name_doubts(trees: TreePair, changes: Sequence[CarriedChange]) -> Iterator[D
     theirs = _code(new, [])
     own = declared_in(old.path, without_prose(old.path, b"".join(it for c in changes for it in c.ours)))
     known = words_in(theirs)
-    unindented = declared_in(old.path, b"".join(it for it in old.text.lines if it[:1] not in b" \t"))
+    unindented = globals_in(old.path, old.text.data)
     for change in changes:
         added, removed = (without_prose(old.path, b"".join(it)) for it in (change.ours, change.old.lines))
         for name in sorted(words_in(added) - own - known):

@@ -31,6 +31,7 @@ _ASSIGNMENT = re.compile(
     rb"|\b(?i:set|option|foreach|function|macro|add_library|add_executable)[ \t]*\(\s*(\w+)",
     re.M,
 )
+_INDENTED_LINE = re.compile(rb"^[ \t].*", re.M)
 _NO_BLOCKS = BlockKind.LABEL, BlockKind.STATEMENT, BlockKind.PARENTHESES
 
 
@@ -61,8 +62,13 @@ def declared_in(path: str, code: bytes) -> set[bytes]:
     return {b"".join(it) for it in (_DECLARATION if is_c_like(path) else _ASSIGNMENT).findall(code)}
 
 
+def globals_in(path: str, code: bytes) -> set[bytes]:
+    """What unindented lines declare."""
+    return declared_in(path, _INDENTED_LINE.sub(b"", code))
+
+
 def locals_in(path: str, line: bytes) -> set[bytes]:
-    """Those, with parameters and the variables of loops."""
+    """What a line declares, with parameters and the variables of loops."""
     untyped = _UNTYPED_PARAMETERS.match(line)
     return declared_in(path, line).union(_PARAMETER.findall(line), words_in(untyped[1] if untyped else b""))
 
