@@ -83,7 +83,7 @@ KIT_PLATFORM ?= $(foreach libc,2014 _2_17 _2_28,manylinux$(libc)_$(KIT_ARCH))
 gpu-kit: .venv/verify.installed
 	rm -rf "$(KIT)"
 	$(BIN)/python -m pip install --quiet --no-compile --only-binary :all: --python-version $(KIT_PYTHON) \
-		$(addprefix --platform ,$(KIT_PLATFORM)) --target "$(KIT)/packages" . cffi pycparser threadpoolctl
+		$(addprefix --platform ,$(KIT_PLATFORM)) --target "$(KIT)/packages" . cffi pycparser threadpoolctl gguf
 	PATCHKIT_CACHE="$(KIT)/cache" $(WHISPER) check
 	tar -C "$(KIT)" -czf "$(KIT)/kit.tar.gz" packages cache/sources
 	rm -r "$(KIT)/packages" "$(KIT)/cache"

@@ -20,10 +20,10 @@ from typing import Any
 import tomlkit
 from tabulate import tabulate
 
+from patchkit.difftest.building.context import silent
+from patchkit.difftest.tools import cores, tool
 from patchkit.registry.load import load_registry
 from patchkit.tree.fetch import fetch
-from patchkit.verify.building.context import silent
-from patchkit.verify.building.tools import cores, tool
 
 ROOT = Path(__file__).resolve().parents[1]
 PR_SET_CHILD_SUBREAPER = 36

@@ -18,7 +18,7 @@ import sys
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from tempfile import NamedTemporaryFile
 from threading import Lock
@@ -26,23 +26,25 @@ from threading import Lock
 from tabulate import tabulate
 
 from patchkit.core.errors import BadInput, CannotRun, PatchkitError
+from patchkit.difftest.building.context import BuildContext, silent
+from patchkit.difftest.building.symbols import function_name
+from patchkit.difftest.driver import backend_ops
+from patchkit.difftest.driver.backend_ops import OPS_PROGRAM
+from patchkit.difftest.processes import STOPPED_FROM_OUTSIDE, ProcessExit, last_lines
+from patchkit.difftest.running.runner import Runner
+from patchkit.difftest.running.side import Side
+from patchkit.difftest.runs import CaseRun, RunOutcome
+from patchkit.difftest.target import BuildRequest
+from patchkit.difftest.targets.cuda.emulated import emulated_cuda, faults_of
+from patchkit.difftest.targets.sliced import check_stubs
+from patchkit.difftest.tools import cores, digest
+from patchkit.difftest.trees import Sources, Variant
 from patchkit.emulator.compiling import NATIVE
 from patchkit.emulator.devices import DEFAULT, DEVICES
 from patchkit.emulator.report import REPORT_VARIABLE, read_report
 from patchkit.registry.load import load_registry
 from patchkit.tree.fetch import fetch
 from patchkit.tree.folder import Folder
-from patchkit.verify.backends.base import BuildRequest, RebuildNeeded
-from patchkit.verify.backends.cuda.emulated import EmulatedCuda, faults_of
-from patchkit.verify.backends.ggml import OPS_PROGRAM
-from patchkit.verify.backends.sliced import SlicedBackend
-from patchkit.verify.building.context import BuildContext, silent
-from patchkit.verify.building.symbols import function_name
-from patchkit.verify.building.tools import cores, digest
-from patchkit.verify.building.variants import Sources, Variant
-from patchkit.verify.cases import backend_ops
-from patchkit.verify.results import CaseRun, RunOutcome
-from patchkit.verify.running.processes import STOPPED_FROM_OUTSIDE, ProcessExit, last_lines
 
 ROOT = Path(__file__).resolve().parents[1]
 REGISTRY = ROOT / "patches/llama.cpp"
@@ -66,13 +68,16 @@ def op_of(test: str) -> str:
     return test.partition("(")[0]
 
 
-def build(architecture: str, ops: Sequence[str]) -> Path:
-    """A slice for these ops, or with none the whole backend."""
+class SliceGrew(Exception):
+    """A test called a function that the slice lacked."""
+
+
+def slice_for(architecture: str, ops: Sequence[str]) -> Side:
+    """With no ops, the whole backend."""
     upstream = fetch(load_registry(REGISTRY).source, silent)[1]
-    cases = [*map(backend_ops.ops_case, ops)]
-    request = BuildRequest(cases, OPS_PROGRAM, full=not ops, trace=lambda cases, build: [])
+    request = BuildRequest([*map(backend_ops.ops_case, ops or [""])], full=not ops)
     stock = Variant("stock", Sources(Folder(upstream)), {})
-    return EmulatedCuda(architecture).build(BuildContext(), stock, request).folder / OPS_PROGRAM
+    return Side(emulated_cuda(architecture), stock, request, BuildContext(), Runner(ROOT)).build()
 
 
 class News:
@@ -89,9 +94,9 @@ class News:
 
 
 class Program:
-    def __init__(self, path: Path, architecture: str, folder: Path) -> None:
-        self.path, self.backend, self.folder = path, EmulatedCuda(architecture), folder
-        self.env = {**os.environ, **self.backend.environment(CASE)}
+    def __init__(self, side: Side, folder: Path) -> None:
+        self.side, self.path, self.folder = side, side.builds[OPS_PROGRAM].folder / OPS_PROGRAM, folder
+        self.env = {**os.environ, **side.target.device.environment(CASE)}
         # Batches run side by side, so the reference's threads would only spin.
         self.env |= {"GGML_NO_BACKTRACE": "1", "OMP_THREAD_LIMIT": "1"}
 
@@ -107,8 +112,12 @@ class Program:
         return {row.test: row.largest for row in rows if row.outcome is not RunOutcome.UNSUPPORTED}
 
     def _grow_slice(self, op: str, ended: ProcessExit) -> None:
-        """Raises RebuildNeeded if the run ended at a stub."""
-        SlicedBackend.interpret(self.backend, backend_ops.ops_case(op), CaseRun(RunOutcome.CRASH), ended)
+        """Raises SliceGrew if the run ended at a stub."""
+        case = backend_ops.ops_case(op)
+        job = self.side.runner.job(self.side.target, *self.side.task(case))
+        if (stopped := check_stubs(job, CaseRun(RunOutcome.CRASH), ended)).needs:
+            replace(self.side, builds={}).grow([(case, stopped)])
+            raise SliceGrew
 
     def kernels(self) -> set[str]:
         library = self.path.with_name("libggml-cuda.so").read_bytes()
@@ -217,7 +226,7 @@ def summarize_kernels(compiled: set[str], launched: set[str]) -> None:
 
 
 def conform(options: argparse.Namespace, folder: Path) -> bool:
-    program = Program(build(options.architecture, options.op), options.architecture, folder)
+    program = Program(slice_for(options.architecture, options.op), folder)
     start = cpu_seconds()
     by_op: dict[str, dict[str, int]] = defaultdict(dict)
     supported = program.supported(options.op)
@@ -278,7 +287,7 @@ def main() -> None:
     while True:
         try:
             sys.exit(0 if conform(options, folder) else 1)
-        except RebuildNeeded:
+        except SliceGrew:
             print("the slice lacked a function, and gets it now", file=sys.stderr)
         except PatchkitError as error:
             for problem in error.problems:

@@ -15,9 +15,9 @@ from pathlib import Path
 from build_cost import Cost, Registry, full_build, measured, table, whisper
 
 from patchkit.core.errors import CannotRun
-from patchkit.verify.backends.cuda.device import architectures, find_device
-from patchkit.verify.backends.cuda.toolkit import find_toolkit
-from patchkit.verify.building.tools import cores
+from patchkit.difftest.targets.cuda.device import architectures, find_device
+from patchkit.difftest.targets.cuda.toolkit import find_toolkit
+from patchkit.difftest.tools import cores
 
 CASE = "softmax_whisper"
 KERNEL, LINE = "ggml/src/ggml-cuda/softmax.cu", "    const float inv_sum = 1.0f / tmp;\n"

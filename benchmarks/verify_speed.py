@@ -23,10 +23,10 @@ from statistics import median
 import tomlkit
 from tabulate import tabulate
 
+from patchkit.difftest.building.context import silent
+from patchkit.difftest.tools import cores, tool
 from patchkit.registry.load import load_registry
 from patchkit.tree.fetch import fetch
-from patchkit.verify.building.context import silent
-from patchkit.verify.building.tools import cores, tool
 
 ROOT = Path(__file__).resolve().parents[1]
 KERNEL = "ggml/src/ggml-cpu/vec.cpp"

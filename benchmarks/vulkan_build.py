@@ -15,8 +15,10 @@ from pathlib import Path
 
 from build_cost import ROOT, Cost, Registry, full_build, measured, table, whisper
 
-from patchkit.verify.backends.vulkan.backend import Vulkan
-from patchkit.verify.building.tools import cores
+from patchkit.difftest.targets.vulkan.backend import vulkan
+from patchkit.difftest.tools import cores
+from patchkit.difftest.trees import Sources
+from patchkit.tree.folder import Folder
 
 CASE, SHADERS = "swiglu_strides", "ggml/src/ggml-vulkan/vulkan-shaders"
 EDITS = {
@@ -37,7 +39,8 @@ def verdict(registry: Registry) -> Cost:
 
 
 def main() -> None:
-    upstream, options = whisper(), Vulkan().setup().options
+    upstream = whisper()
+    options = vulkan().builder.setup(Sources(Folder(upstream))).options
     with tempfile.TemporaryDirectory(prefix="vulkan-build-") as scratch:
         registry = Registry(upstream, Path(scratch))
         shutil.copy(ROOT / "patches/whisper.cpp/vulkan-glu-strides.toml", registry.folder)

@@ -14,6 +14,7 @@ from patchkit.core.urls import without_logins
 from patchkit.ops.apply import apply
 from patchkit.ops.assign import assign
 from patchkit.ops.bump import bump
+from patchkit.ops.cache import cache
 from patchkit.ops.capture import capture
 from patchkit.ops.check import check
 from patchkit.ops.cmake import cmake
@@ -124,6 +125,7 @@ class Project:
     sweep = _method(sweep)
     report = _method(report)
     cmake = _method(cmake)
+    cache = _method(cache)
 
 
 def open(registry: StrPath | None = None, *, progress: _Callback | None = None) -> Project:

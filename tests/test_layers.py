@@ -1,7 +1,9 @@
 """Imports point one way, the core is pure, and only cli/ prints or exits."""
 
 import ast
-from collections import Counter
+from collections import Counter, defaultdict
+from graphlib import TopologicalSorter
+from pathlib import Path
 
 import pytest
 from support import ROOT
@@ -16,6 +18,8 @@ LAYERS = [
     "branches",
     "bundle",
     "emulator",
+    "graphs",
+    "difftest",
     "verify",
     "reports",
     "ops",
@@ -24,7 +28,7 @@ LAYERS = [
 ORDER = [*LAYERS[:-1], "api", "cli"]
 IMPURE = {"os", "io", "pathlib", "shutil", "subprocess", "tempfile", "time", "random", "socket", "urllib"}
 # A case's process talks to the runner that started it.
-OWN_PROCESS = ROOT / "patchkit/verify/driver"
+OWN_PROCESS = ROOT / "patchkit/difftest/driver"
 # The program that patchkit.pyz starts with, which no layer runs.
 PYZ_MAIN = ROOT / "patchkit/bundle/pyz_main.py"
 
@@ -57,6 +61,42 @@ def test_a_layer_imports_only_those_below_and_never_prints(layer):
     for path, node in nodes(layer):
         if isinstance(node, ast.Call) and not path.is_relative_to(OWN_PROCESS):
             assert ast.unparse(node.func) not in forbidden, f"{path}:{node.lineno}"
+
+
+# Inside these packages too, each part imports only those before it.
+INSIDE = {
+    "graphs": "choices graph definitions evaluation builder shrinking ops",
+    "difftest": "cases runs failures trees processes tools catalog parts building driver target running "
+    "measuring reach engine search targets",
+    "verify": "options results example blame pairs targets judging evidence selection hunk_lines "
+    "reaching gaps hunks new_upstream verification gather sweep",
+}
+
+
+@pytest.mark.parametrize("package", INSIDE)
+def test_the_parts_of_a_package_are_layers(package):
+    order, folder = INSIDE[package].split(), ROOT / "patchkit" / package
+    assert {path.stem for path in folder.glob("[!_]*")} == set(order)
+    for path, name in imports(package):
+        part = path.relative_to(folder).parts[0].removesuffix(".py")
+        if name[:2] == ["patchkit", package] and part in order:
+            assert order.index(name[2]) <= order.index(part), f"{path} imports {name[2]}"
+
+
+def test_no_files_of_those_packages_import_each_other_in_a_circle():
+    needs = defaultdict(set)
+    for path, name in (item for package in INSIDE for item in imports(package)):
+        modules = (ROOT.joinpath(*name[:length]).with_suffix(".py") for length in (len(name), len(name) - 1))
+        needs[path].update(filter(Path.exists, modules))
+    assert len([*TopologicalSorter(needs).static_order()]) > 100
+
+
+def test_the_engine_knows_no_patch_and_graphs_start_no_process():
+    of_patches = ["patchkit", "core", "model"], ["patchkit", "core", "planning"]
+    for path, name in (*imports("difftest"), *imports("graphs")):
+        assert name[:2] != ["patchkit", "registry"] and name[:3] not in of_patches, path
+    for path, name in imports("graphs"):
+        assert name[0] not in ("subprocess", "multiprocessing", "os"), path
 
 
 def test_the_emulator_knows_nothing_else_of_patchkit():

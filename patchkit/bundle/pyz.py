@@ -13,7 +13,6 @@ from types import ModuleType
 import patchkit
 from patchkit import __version__
 from patchkit.bundle import pyz_main
-from patchkit.tree import public_index
 
 LIBRARIES = ("click", "locket", "pathspec", "tomli")
 _ROOT = Path(__file__).parents[2]
@@ -24,7 +23,6 @@ def build_pyz() -> bytes:
     files = {
         "__main__.py": Path(pyz_main.__file__).read_bytes(),
         _name(patchkit): f"__version__ = {__version__!r}\n".encode(),  # without the API, which imports all
-        _name(public_index): f"PUBLIC_INDEX = {public_index.PUBLIC_INDEX!r}\n".encode(),
     }
     _add_imports(files, files["__main__.py"])
     files.update(_library_files())

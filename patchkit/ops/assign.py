@@ -16,8 +16,8 @@ from patchkit.ops.common.editing import (
     patch_changes,
     receiving_patch,
     refuse_new_need_of_option,
-    save_edited,
 )
+from patchkit.registry.save import save
 
 
 def assign(
@@ -39,7 +39,7 @@ def assign(
     if moved.patches[to].gets_branch:
         context.reporter.warn(_no_longer_local(plan, owners, to))
     if not dry_run:
-        save_edited(context.registry, moved)
+        save(context.registry, moved.patches.values())
     return EditResult(patches=patch_changes(context, plan, moved), dry_run=dry_run)
 
 

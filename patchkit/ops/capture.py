@@ -28,11 +28,11 @@ from patchkit.ops.common.editing import (
     patch_changes,
     receiving_patch,
     refuse_new_need_of_option,
-    save_edited,
 )
 from patchkit.ops.common.parked_base import parked_base
 from patchkit.ops.common.sync import fingerprints
 from patchkit.registry.load import CONFIG
+from patchkit.registry.save import save
 from patchkit.tree.disk import cache_path, short_hash, write_file
 from patchkit.tree.edits import hand_edits
 from patchkit.tree.sync import SyncPlan
@@ -112,7 +112,7 @@ def capture(
                 context.reporter.warn(_never_there(sync_plan))
         if not dry_run:
             unfinished.begin(captured)
-            save_edited(context.registry, captured)
+            save(context.registry, captured.patches.values())
             if context.has_tree:
                 # The edits are patchkit's own from here on, so they no longer stop an `apply`.
                 _update_tree(

@@ -23,11 +23,11 @@ from patchkit.ops.common.editing import (
     new_needs_of_options,
     patch_changes,
     receiving_patch,
-    save_edited,
 )
 from patchkit.ops.common.fork_import import ImportedCommit, import_fork
 from patchkit.ops.common.import_inputs import Inputs, gather
 from patchkit.ops.common.result import Result
+from patchkit.registry.save import save
 from patchkit.tree.disk import locked
 
 
@@ -121,7 +121,7 @@ def import_(
     if from_tree:
         context.reporter.warn(context.layout_problems(plan))
     if not dry_run:
-        save_edited(context.registry, plan)
+        save(context.registry, plan.patches.values())
     replaced = (context.plan.patches.keys() & names) - {UNASSIGNED}
     return ImportResult(patches=[plan.patches[it] for it in names], replaced=replaced, dry_run=dry_run)
 
@@ -176,7 +176,7 @@ def _import_fork(context: Context, folder: Path, span: str, force: bool, dry_run
     plan, names, commits, files = import_fork(context.plan, context.registry.folder, fork, force)
     context.reporter.warn([*fork.left_out(), *new_needs_of_options(context.plan, plan)])
     if not dry_run:
-        save_edited(context.registry, plan, files)
+        save(context.registry, plan.patches.values(), other_files=files)
     return ForkImportResult(
         patches=[plan.patches[name] for name in names],
         replaced=(context.plan.patches.keys() & names) - {UNASSIGNED},
@@ -204,7 +204,7 @@ def _import_branch(
         review = Review(clone, branch, receiving_patch(plan, name, None), PathMap(registry.path_map))
         reviewed = review.taken_into(plan, registry.marker.encode(), force)
         if not dry_run:
-            save_edited(registry, reviewed)
+            save(registry, reviewed.patches.values())
             review.record()  # only once the registry has them
     context.reporter.warn(new_needs_of_options(plan, reviewed))
     changes = patch_changes(context, plan, reviewed)

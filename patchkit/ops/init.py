@@ -21,7 +21,7 @@ from patchkit.tree.originals import InPlaceUpstream, is_checkout
 from patchkit.tree.source import parse_spec
 from patchkit.tree.state import read_state
 from patchkit.tree.sync import sync_tree
-from patchkit.verify.cases.example import write_example
+from patchkit.verify.example import write_example
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -12,13 +12,14 @@ from patchkit.core.messages import count
 from patchkit.ops.common.arguments import Names, StrPath, UsageError, names_in
 from patchkit.ops.common.context import Context
 from patchkit.ops.common.result import Result
-from patchkit.ops.common.verifying import parse_shard, prepare, require_tools
+from patchkit.ops.common.verifying import NothingRan, parse_shard, prepare, require_tools
+from patchkit.registry.load import EVIDENCE
 from patchkit.reports import json as report_json
 from patchkit.reports import lcov as report_lcov
-from patchkit.verify.choosing.options import VerifyOptions
 from patchkit.verify.evidence import files
 from patchkit.verify.evidence.basis import EvidenceHasher
 from patchkit.verify.evidence.record import Record
+from patchkit.verify.options import VerifyOptions
 from patchkit.verify.results import VerifyReport
 
 if TYPE_CHECKING:
@@ -35,14 +36,6 @@ class VerifyResult(Result):
     def _json(self) -> dict[str, Any]:
         evidence = {name: files.to_json(record) for name, record in self.evidence.items()}
         return {**report_json.document(self.report), "evidence": evidence}
-
-
-class NothingRan(CannotRun):
-    """The machine could do none of the work. `result` says what was passed over."""
-
-    def __init__(self, result: VerifyResult) -> None:
-        super().__init__(result.problems)
-        self.result = result
 
 
 def verify(
@@ -119,19 +112,17 @@ def verify(
 
 def _evidence(context: Context, verification: Verification, record: bool | None) -> dict[str, Record]:
     """Gather and record it. A failure to record does not cost the results."""
-    from patchkit.verify.evidence.gather import gather
+    from patchkit.verify.gather import gather
 
     folder, reporter = context.registry.folder, context.reporter
     records = gather(verification, EvidenceHasher(context.registry, lambda: context.upstream))
     try:
         if record is not False and (written := files.add(folder, records, refresh=bool(record))):
-            reporter.note(
-                f"Recorded new evidence for {count(len(written), 'patch')} in {folder / files.FOLDER}"
-            )
+            reporter.note(f"Recorded new evidence for {count(len(written), 'patch')} in {folder / EVIDENCE}")
     except BadInput as error:
         reporter.warn(replace(item, message=f"{_UNRECORDED}: {item.message}") for item in error.problems)
     except OSError as error:
-        place = Place(str(folder / files.FOLDER))
+        place = Place(str(folder / EVIDENCE))
         reporter.warn([Problem(f"{_UNRECORDED}: {error.strerror}", place, "--no-record does not try")])
     return records
 

@@ -23,6 +23,7 @@ from patchkit.tree.source import Kind, Source, plain_subdir
 
 FORMAT = 1
 CONFIG = "upstream.toml"
+EVIDENCE = "evidence"  # the folder where `verify` records its results
 KERNELS = "kernels"  # the folder of cases, unless the registry names another
 
 _CONFIG_KEYS = ("format", "name", "tree", "marker", "kernels", "ours", "unneeded")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import codecs
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
@@ -24,7 +24,7 @@ from patchkit.core.model import (
     patch_name_error,
 )
 from patchkit.registry import journal
-from patchkit.registry.load import CONFIG, FORMAT, Registry
+from patchkit.registry.load import CONFIG, EVIDENCE, FORMAT, Registry
 from patchkit.registry.patch_file import PATCH_KEYS
 from patchkit.registry.tables import decode
 from patchkit.registry.toml_sections import comments
@@ -48,49 +48,44 @@ def save(
     registry: Registry,
     patches: Iterable[Patch],
     source: Source | None = None,
-    belonging_to: Callable[[str], Iterable[str]] = lambda name: (),
-    other_files: Mapping[str, bytes] = {},
+    *,
+    made_of: Mapping[str, Sequence[str]] = {},
+    other_files: Mapping[str, bytes | None] = {},
+    dry_run: bool = False,
 ) -> list[str]:
-    """Write the patches that differ from the registry's, and a new pin, all or nothing.
+    """Write the patches that differ from the registry's, and a new pin, all or nothing. Gives the files.
 
-    A patch that is left with no hunks, and is not merged, is deleted, with the files `belonging_to` it.
-    Returns the files that changed.
+    A patch that is left with no hunks, and is not merged, is deleted with its evidence. One that is `made_of`
+    others takes over the file of the first of those, and the comments of the rest.
     """
-    changed = [patch for patch in patches if patch != registry.patches.get(patch.name)]
-    check_new_names(registry.patches, (patch.name for patch in changed))
-    writer = _Writer(registry)
-    for patch in changed:
-        writer.write_patch(patch)
+    writer, patches = _Writer(registry), [*patches]
+    old_names = {patch.name: made_of.get(patch.name, [patch.name]) for patch in patches}
+    check_new_names(
+        registry.patches,
+        (it.name for it in patches if it.name not in made_of and it != registry.patches.get(it.name)),
+    )
+    emptied = []
+    for patch in patches:
+        first, *absorbed = old_names[patch.name]
+        if (renamed := replace(patch, name=first) if first != patch.name else patch) != registry.patches.get(
+            first
+        ):
+            writer.write_patch(renamed, absorbed)
+            emptied += [f"{EVIDENCE}/{first}.json"] * _is_empty(patch)
     if source and source != registry.source:
         writer.write_source(source)
-    files = {**writer.finish(), **other_files}
-    files |= {name: None for patch in changed if _is_empty(patch) for name in belonging_to(patch.name)}
-    commit(registry, files)
+    files = writer.finish() | {name: None for name in emptied if (registry.folder / name).is_file()}
+    for name, (first, *_) in old_names.items():
+        if first != name:
+            path = _file_name(registry, first)
+            files |= {f"{name}.toml": files.get(path, registry.files[path]), path: None}
+    files |= other_files
+    if not dry_run:
+        _commit(registry, files)
     return list(files)
 
 
-def regrouped_files(
-    registry: Registry, patches: Mapping[str, Patch], made_of: Mapping[str, Sequence[str]]
-) -> dict[str, bytes | None]:
-    """The files that change if these become the registry's patches. `made_of` has each one's old names.
-
-    A patch takes over the file of the first of those, and the comments of the others.
-    """
-    writer, staying = _Writer(registry), {olds[0]: name for name, olds in made_of.items()}
-    for old, before in registry.patches.items():
-        if old not in staying:
-            writer.write_patch(Patch(old))
-        elif (patch := replace(patches[staying[old]], name=old)) != before:
-            writer.write_patch(patch, absorbed=made_of[staying[old]][1:])
-    files = writer.finish()
-    for old, name in staying.items():
-        if old != name:
-            path = _file_name(registry, old)
-            files |= {f"{name}.toml": files.get(path, registry.files[path]), path: None}
-    return files
-
-
-def commit(registry: Registry, files: Mapping[str, bytes | None]) -> None:
+def _commit(registry: Registry, files: Mapping[str, bytes | None]) -> None:
     """Write and delete files of the registry, all or nothing, unless one was edited since it was read."""
     with locked(registry.folder):
         for name in (name for name in files if name.lower().endswith(".toml") and "/" not in name):

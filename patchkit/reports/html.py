@@ -8,23 +8,17 @@ from pathlib import Path
 from xml.etree.ElementTree import Element, tostring
 
 from patchkit.core.errors import Problem
+from patchkit.difftest.runs import CaseRun, CaseVerdict, ErrorMap, LineStatus
 from patchkit.registry.verify_tables import COMMAND
 from patchkit.reports import words
-from patchkit.verify.results import (
-    CaseResult,
-    CaseRun,
-    CaseVerdict,
-    ErrorMap,
-    HunkCoverage,
-    LineStatus,
-    VerifyReport,
-)
+from patchkit.verify.results import CaseResult, HunkCoverage, VerifyReport
 
 Child = Element | str | None
 
 _WORST_FIRST = (
     CaseVerdict.REGRESSED,
     CaseVerdict.FAILING,
+    CaseVerdict.FLAKY,
     CaseVerdict.FIXED,
     CaseVerdict.DECLINED,
     CaseVerdict.KEPT,
@@ -50,7 +44,7 @@ def page(name: str, report: VerifyReport, problems: Sequence[Problem]) -> str:
         _tag("style", style),
     )
     findings = [
-        problem for problem in problems if problem.kind not in (CaseVerdict.REGRESSED, CaseVerdict.FAILING)
+        problem for problem in problems if problem.kind not in [it for it in CaseVerdict if it.is_bad]
     ]
     numbered = [*enumerate(report.results)]
     failures = sorted(

@@ -7,15 +7,8 @@ from typing import Any
 
 from patchkit.core.messages import printable
 from patchkit.core.model import Edit
-from patchkit.verify.results import (
-    CaseResult,
-    CaseRun,
-    Fault,
-    HunkCoverage,
-    HunkVerdict,
-    LineStatus,
-    VerifyReport,
-)
+from patchkit.difftest.runs import CaseRun, Fault, LineStatus
+from patchkit.verify.results import CaseResult, HunkCoverage, HunkVerdict, VerifyReport
 
 
 def document(report: VerifyReport) -> dict[str, Any]:
@@ -27,6 +20,7 @@ def document(report: VerifyReport) -> dict[str, Any]:
                 "standing": verdict.value,
                 "emulated": report.is_emulated(name),
                 "not_compiled": report.not_compiled.get(name, []),
+                **({"reach": fact.value} if (fact := report.reach(name)) else {}),
                 **({"reason": report.reasons[name]} if name in report.reasons else {}),
             }
             for name, verdict in report.patch_verdicts.items()

@@ -8,8 +8,9 @@ from xml.etree import ElementTree
 from xml.etree.ElementTree import Element, SubElement
 
 from patchkit.core.errors import Problem
+from patchkit.difftest.runs import CaseVerdict
 from patchkit.reports import words
-from patchkit.verify.results import CaseResult, CaseVerdict, VerifyReport
+from patchkit.verify.results import CaseResult, VerifyReport
 
 _NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 _COUNTED = {"tests": "testcase", "failures": "failure", "errors": "error", "skipped": "skipped"}
@@ -23,7 +24,7 @@ def document(report: VerifyReport, problems: Sequence[Problem]) -> str:
             root, label, (_of_result(result) for result in report.results if result.backend_label == label)
         )
     if others := [
-        problem for problem in problems if problem.kind not in (CaseVerdict.REGRESSED, CaseVerdict.FAILING)
+        problem for problem in problems if problem.kind not in [it for it in CaseVerdict if it.is_bad]
     ]:
         _suite(root, "patches", map(_of_problem, others))
     names = [

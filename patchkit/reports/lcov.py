@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from patchkit.verify.results import LineStatus, VerifyReport
+from patchkit.difftest.runs import LineStatus
+from patchkit.verify.results import VerifyReport
 
 
 def document(report: VerifyReport) -> str:

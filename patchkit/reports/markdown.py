@@ -9,13 +9,14 @@ from urllib.parse import quote
 
 from patchkit.core.model import Patch
 from patchkit.core.urls import without_logins
+from patchkit.difftest.runs import CaseRun, CaseVerdict, RunOutcome
 from patchkit.registry.load import Registry
 from patchkit.registry.verify_tables import COMMAND
 from patchkit.reports.words import duration, outcome, speedup
 from patchkit.verify.evidence.record import EvidenceRow
 from patchkit.verify.evidence.summary import EvidenceSummary
 from patchkit.verify.judging.patches import deciding_timings
-from patchkit.verify.results import CaseRun, CaseVerdict, PatchVerdict, RunOutcome
+from patchkit.verify.results import PatchVerdict
 
 # An underscore inside a word marks nothing up.
 _MARKUP = re.compile(r"[\\`*\[\]<>|&~$]|(?<![^\W_])_|_(?![^\W_])")

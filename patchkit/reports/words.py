@@ -11,18 +11,9 @@ from itertools import groupby
 
 from patchkit.core.messages import count, one_line
 from patchkit.core.model import Hunk
+from patchkit.difftest.runs import CaseRun, CaseVerdict, LineStatus, Reach, RunOutcome, Timing
 from patchkit.registry.verify_tables import COMMAND
-from patchkit.verify.results import (
-    CaseResult,
-    CaseRun,
-    CaseVerdict,
-    HunkCoverage,
-    LineStatus,
-    PatchVerdict,
-    RunOutcome,
-    Timing,
-    VerifyReport,
-)
+from patchkit.verify.results import CaseResult, HunkCoverage, PatchVerdict, VerifyReport
 
 TIMING_COLUMNS = "case", "backend", "stock", "GB/s", "patched", "GB/s", "of copy", "speedup"
 COUNT_COLUMNS = "case", "side", "warp instructions", "32-byte sectors", "bank conflicts", "barriers"
@@ -40,11 +31,18 @@ MEANINGS = {
     PatchVerdict.NOT_TIMED: "its cases pass; --bench judges a speed patch",
     PatchVerdict.REGRESSED: "a case passes on stock and fails when patched",
     PatchVerdict.FAILING: "a case fails before and after",
+    PatchVerdict.FLAKY: "a case ended in two ways on one build",
+    PatchVerdict.NOT_REACHED: "its tests do not run what it changes",
     PatchVerdict.PARTLY_RUN: (
         "the cases that ran pass on stock too; those that might show the fault did not run"
     ),
     PatchVerdict.NOT_RUN: "none of its cases ran on a backend that it changes",
     PatchVerdict.UNVERIFIED: "it lists no case or test",
+}
+_NEAREST_FACTS: dict[Reach | None, str] = {
+    Reach.FILES: "lines not counted, but its files were used",
+    Reach.OUTCOME: "lines not counted, but it makes the difference",
+    Reach.COMPILED: "lines not counted, but its files were compiled",
 }
 
 
@@ -55,7 +53,8 @@ def patch_verdict(report: VerifyReport, patch: str) -> str:
 def meaning(report: VerifyReport, patch: str) -> str:
     if report.patch_verdicts[patch] is PatchVerdict.NOT_TIMED and report.is_emulated(patch):
         return "its cases pass; only a GPU can judge a speed patch"
-    return report.reasons.get(patch) or MEANINGS.get(report.patch_verdicts[patch], "")
+    words = report.reasons.get(patch) or MEANINGS.get(report.patch_verdicts[patch], "")
+    return "; ".join(filter(None, (words, _NEAREST_FACTS.get(report.reach(patch)))))
 
 
 def outcome(run: CaseRun) -> str:
@@ -67,20 +66,16 @@ def outcome(run: CaseRun) -> str:
 
 
 def outcomes(result: CaseResult) -> tuple[str, str]:
-    return "-" if result.case.options.has_local_source else outcome(result.stock), outcome(result.patched)
+    return outcome(result.stock) if result.case.is_of_tree else "-", outcome(result.patched)
 
 
 def verdict(result: CaseResult) -> str:
-    plain = (
-        {CaseVerdict.KEPT: "pass", CaseVerdict.FAILING: "fail"}
-        if result.case.options.has_local_source
-        else {}
-    )
+    plain = {} if result.case.is_of_tree else {CaseVerdict.KEPT: "pass", CaseVerdict.FAILING: "fail"}
     return plain.get(result.verdict, result.verdict.value)
 
 
 def runs(result: CaseResult) -> dict[str, CaseRun]:
-    if result.case.options.has_local_source:
+    if not result.case.is_of_tree:
         return {"kernel": result.patched}
     return {"stock": result.stock, "patched": result.patched}
 
@@ -127,7 +122,7 @@ def timing_rows(report: VerifyReport) -> list[tuple[str, ...]]:
         (
             item.title,
             item.backend,
-            *side(None if item.case.options.has_local_source else item.stock.timing),
+            *side(item.stock.timing if item.case.is_of_tree else None),
             *side(item.patched.timing),
             of_copy(item),
             speedup(item),

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
@@ -12,10 +13,10 @@ from patchkit.core.ignore import Ignored
 from patchkit.core.layout.rules import Layout
 from patchkit.tree.cache import cache_folder
 from patchkit.tree.digests import digests_of
-from patchkit.tree.disk import remove_folder, write_file, writing_to_cache
+from patchkit.tree.disk import cache_path, remove_folder, short_hash, write_file, writing_to_cache
 from patchkit.tree.folder import Folder, SourceFolder
 from patchkit.tree.pinned import PinnedFolder, is_pinned
-from patchkit.tree.state import Digest, State, mode_in, read_state
+from patchkit.tree.state import Digest, State, mode_in, read_state, state_file
 
 ADOPT = "if upstream itself changed, `patchkit apply --adopt` accepts these files as the new upstream"
 
@@ -167,14 +168,30 @@ def drop_unused_originals(root: Path, state: State) -> None:
             path.unlink()
 
 
-def cache_files(files: Snapshot, digests: Mapping[str, Digest]) -> None:
-    """Copy these paths to the cache. One whose digest is there already is not read."""
-    folder = cache_folder("files")
+def cache_files(root: Path, files: Snapshot, digests: Mapping[str, Digest]) -> None:
+    """Copy these paths to the cache, for the tree at `root`. One that is there already is not read."""
+    folder, note = cache_folder("files"), cache_path("trees", short_hash(str(root.resolve())))
+    if not note.exists():
+        with writing_to_cache():
+            write_file(note, File(os.fsencode(root.resolve())))
     for path, known in digests.items():
         if known and not os.path.exists(f"{folder}/{known[:64]}"):
             file = files[path]
             with writing_to_cache():
                 write_file(Path(folder, file.sha256), File(file.data))
+
+
+def prune_cached_files() -> None:
+    """Keep only those that the state of some tree still names."""
+    used = set()
+    for note in Path(cache_folder("trees")).glob("[!.]*"):
+        if (state := state_file(Path(os.fsdecode(note.read_bytes())))).exists():
+            used.update(re.findall(rb"[0-9a-f]{64}", state.read_bytes()))
+        else:
+            note.unlink()
+    for path in Path(cache_folder("files")).glob("*"):
+        if os.fsencode(path.name) not in used:
+            path.unlink()
 
 
 def cached_file(wanted: Digest) -> File | None:

@@ -34,6 +34,4 @@ def pip_setting(name: str) -> str:
 
 
 def indexes() -> list[str]:
-    from patchkit.tree.public_index import PUBLIC_INDEX
-
-    return [pip_setting("index-url") or PUBLIC_INDEX, *pip_setting("extra-index-url").split()]
+    return [pip_setting("index-url") or "https://pypi.org/simple/", *pip_setting("extra-index-url").split()]

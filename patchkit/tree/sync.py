@@ -256,14 +256,16 @@ class SyncPlan:
 
     def _keep_copies(self, revertible: bool) -> None:
         # These let `capture` tell a hand edit from a later change of the registry.
-        originals.cache_files(self.wanted, {path: digest(file) for path, file in self.changes.items()})
+        originals.cache_files(
+            self.root, self.wanted, {path: digest(file) for path, file in self.changes.items()}
+        )
         if not revertible:
             return
         patched = (self.upstream.get(path) for path in self.changes)
         originals.keep_originals(self.root, filter(None, patched))
         if self.own and not self.own.checkout:
             new = (path for path, wants in self.files.items() if self.state.files.get(path) != wants)
-            originals.cache_files(self.upstream, {path: self._original[path] for path in new})
+            originals.cache_files(self.root, self.upstream, {path: self._original[path] for path in new})
 
     def _record(self, state: State) -> None:
         write_file(state_file(self.root), File(state.to_bytes()))

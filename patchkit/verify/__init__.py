@@ -1,5 +1,5 @@
 """Build stock and patched, run cases on both, compare. Case files need only `case`."""
 
-from patchkit.verify.cases.declaration import case
+from patchkit.difftest.cases import case
 
 __all__ = ["case"]

@@ -6,12 +6,13 @@ import pytest
 from killing import stopped_at_each_write
 from support import SCALE, UPSTREAM, Workspace, edit, read_files, write_files
 
+from patchkit.difftest.runs import RunOutcome
 from patchkit.registry.load import load_registry
 from patchkit.tree.folder import Folder
 from patchkit.verify.evidence import files
 from patchkit.verify.evidence.basis import EvidenceHasher, listed_by
 from patchkit.verify.evidence.record import EvidenceRow, Record
-from patchkit.verify.results import BuildResult, RunOutcome
+from patchkit.verify.results import BuildResult
 
 ANN, BOB = "Ann <ann@example.com>", "Bob <bob@example.com>"
 

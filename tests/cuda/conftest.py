@@ -3,7 +3,7 @@ import tomlkit
 from support import ROOT, Workspace, write_files
 
 from patchkit.core.errors import CannotRun
-from patchkit.verify.backends.cuda.toolkit import find_toolkit
+from patchkit.difftest.targets.cuda.toolkit import find_toolkit
 
 OUR_CASES = "softmax", "ssm_conv", "ssm_scan", "sum"
 

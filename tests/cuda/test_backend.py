@@ -31,13 +31,14 @@ def watched(g):
 def computes(g):
     g.expect(g.soft_max(g.random(1)), [1])
 """
-# It finds a race in the first run that racecheck is given, which is stock's.
+# It finds a race in the first job that it is given, which is stock's, whenever that comes again.
 SANITIZER = """\
 #!/bin/sh
 while [ "${1#--}" != "$1" ]; do [ "$1" = --tool ] && tool=$2; shift 2; done
 echo "========= COMPUTE-SANITIZER"
 "$@"
-if [ $tool = racecheck ] && [ "$(basename "$4")" = 0 ]; then
+[ -e "$0.first" ] || [ "$(basename "$4")" != 0 ] || cp "$4/job" "$0.first"
+if [ $tool = racecheck ] && cmp -s "$4/job" "$0.first"; then
     echo "========= Error: Race reported between Write access at soft_max_f32"
     echo "========= RACECHECK SUMMARY: 1 hazard displayed (1 error, 0 warnings)"
 else

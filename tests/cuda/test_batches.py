@@ -3,13 +3,12 @@
 import os
 import signal
 
-from patchkit.verify.backends.base import Backend
-from patchkit.verify.building.variants import Build
-from patchkit.verify.cases.catalog import Catalog
-from patchkit.verify.driver import worker
-from patchkit.verify.driver.job import Channel, Job
-from patchkit.verify.running.batches import run_batched
-from patchkit.verify.running.processes import Launch
+from patchkit.difftest.catalog import Catalog
+from patchkit.difftest.driver.job import Channel, Job
+from patchkit.difftest.processes import Launch
+from patchkit.difftest.running.batches import run_batched
+from patchkit.difftest.target import Device
+from patchkit.difftest.trees import Build
 
 CASES = """
 import os, signal
@@ -34,8 +33,8 @@ def run(folder, tasks):
     for number, (index, build) in enumerate(tasks):
         place = folder / str(number)
         place.mkdir()
-        Channel(place).send(Job(cases[index], folder, "any", Backend.session, "", Build(folder / build)))
-        launches.append(Launch(place, dict(os.environ), 60, function=worker.main))
+        Channel(place).send(Job(cases[index], folder, "any", Device.session, "", Build(folder / build)))
+        launches.append(Launch(place, dict(os.environ), 60, function="patchkit.difftest.driver.worker:main"))
     exits = sorted(run_batched(launches, 1))
     assert [index for index, _ in exits] == [*range(len(tasks))]
     pids = [ended.log.split()[-1] for _, ended in exits]

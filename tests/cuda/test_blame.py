@@ -5,8 +5,8 @@ import pytest
 from patchkit.core.files import File
 from patchkit.core.model import Edit, Patch
 from patchkit.core.planning.plan import Plan
-from patchkit.verify.building.blame import blame
-from patchkit.verify.building.tools import BuildFailed
+from patchkit.difftest.tools import BuildFailed
+from patchkit.verify.blame import blame
 
 UPSTREAM = {"op.cu": File(b"one\ntwo\nthree\n"), "own.cu": File(b"four\n"), "common.cuh": File(b"five\n")}
 PATCHES = [

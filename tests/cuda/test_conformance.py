@@ -9,6 +9,11 @@ import pytest
 from support import ROOT, run
 
 from patchkit.core.errors import CannotRun
+from patchkit.difftest.driver.backend_ops import OPS_PROGRAM
+from patchkit.difftest.running.runner import Runner
+from patchkit.difftest.running.side import Side
+from patchkit.difftest.targets.cuda.emulated import emulated_cuda
+from patchkit.difftest.trees import Build
 
 SCRIPT = ROOT / "benchmarks/conformance.py"
 conformance = SimpleNamespace(**run_path(str(SCRIPT)))
@@ -37,10 +42,11 @@ for deed in re.findall(r"OP\\((\\w+)\\)", sys.argv[-1]):
 
 @pytest.fixture
 def program(tmp_path, toolkit):
-    path = tmp_path / "program"
+    path = tmp_path / OPS_PROGRAM
     path.write_text(f"#!{sys.executable} -S\n{STAND_IN}")
     path.chmod(0o755)
-    return conformance.Program(path, "sm_90", tmp_path)
+    side = Side(emulated_cuda(), None, None, None, Runner(tmp_path), builds={OPS_PROGRAM: Build(tmp_path)})
+    return conformance.Program(side, tmp_path)
 
 
 @pytest.mark.slow

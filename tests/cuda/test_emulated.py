@@ -1,12 +1,14 @@
 """verify on the emulated device, with faults planted in ggml's real softmax kernel."""
 
 import shutil
+from dataclasses import replace
 from xml.etree import ElementTree
 
 import pytest
 from support import ROOT, edit, run, write_files
 
-from patchkit.verify.backends.cuda.emulated import EmulatedCuda
+from patchkit.difftest.target import nothing
+from patchkit.difftest.targets.cuda import emulated as parts
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("toolkit")]
 
@@ -102,10 +104,11 @@ def test_coverage_has_the_lines_of_both_host_and_device(planted):
 
 def test_on_a_gpu_device_lines_are_neither_run_nor_missed(planted, monkeypatch):
     """The emulator stands in for a GPU, by telling nothing of what it executes."""
-    monkeypatch.setattr(EmulatedCuda, "is_emulated", False)
-    monkeypatch.setattr(EmulatedCuda, "uses_gpu", True)
-    monkeypatch.setattr(EmulatedCuda, "executable_lines", lambda *_: set())
-    monkeypatch.setattr(EmulatedCuda, "executed_lines", lambda *_: set())
+    real, gpu = (
+        parts.emulated_device,
+        {"emulator": "", "is_gpu": True, "counting": {}, "executable_lines": nothing},
+    )
+    monkeypatch.setattr(parts, "emulated_device", lambda *given: replace(real(*given), **gpu))
     options = "--backend", "cuda", "--device", "emulated", "--case", "rows[n=10]"
     done = planted("verify", *options, "--coverage", "--strict", "--json")
     kernel, host = done.json["coverage"]

@@ -20,3 +20,13 @@ def test_a_broken_op_regresses_and_the_others_pass(tmp_path):
     assert verdicts["FILL"] == {"kept", "not run"}  # some of its tests are too large
     assert [found - {"not run"} for found in verdicts.values()] == [{"kept"}] * 3
     assert all(result["emulated"] and not result["stock_faults"] for result in results)
+
+
+def test_a_kernel_is_not_right_for_agreeing_with_a_patched_cpu(tmp_path):
+    source = tomlkit.parse((ROOT / "patches/llama.cpp/upstream.toml").read_text())["source"]
+    work = Workspace(tmp_path, {}, tomlkit.dumps({"source": source.unwrap()}))
+    on_cuda = edit("scale * x[i] + bias", "scale * x[i]", "ggml/src/ggml-cuda/scale.cu")
+    bias = "    memcpy(&b, (float *) dst->op_params + 1, sizeof(float));\n"
+    work.patch("no-bias", on_cuda, edit(bias, "    b = 0;\n", "ggml/src/ggml-cpu/ops.cpp"), ops=["SCALE"])
+    done = work("verify", "--backend", "cuda", "--device", "emulated", "--json", status=1)
+    assert done.json["patches"][0]["standing"] == "regressed"

@@ -2,13 +2,14 @@
 
 import pytest
 
-from patchkit.verify.backends.cuda import sanitizer
-from patchkit.verify.cases.backend_ops import ops_case
-from patchkit.verify.judging.ops import split_by_outcome
-from patchkit.verify.results import CaseResult, CaseRun, RunOutcome
-from patchkit.verify.running.processes import ProcessExit
+from patchkit.difftest.driver.backend_ops import ops_case
+from patchkit.difftest.parts import split_by_outcome
+from patchkit.difftest.processes import ProcessExit
+from patchkit.difftest.runs import CaseRun, RunOutcome
+from patchkit.difftest.targets.cuda import sanitizer
+from patchkit.verify.results import CaseResult
 
-PASS, WRONG, CRASH, UNSUPPORTED, NOT_RUN = RunOutcome
+PASS, WRONG, CRASH, UNSUPPORTED, NOT_RUN, _ = RunOutcome
 
 STRAY_READ = """\
 Invalid __global__ read of size 4 bytes

@@ -6,9 +6,9 @@ from uuid import uuid4
 import pytest
 from support import edit, write_files
 
-from patchkit.verify.backends import cpu, openvino
-from patchkit.verify.backends.sliced import SlicedBackend
-from patchkit.verify.building.slices import Slice
+from patchkit.difftest.building.slices import Slice
+from patchkit.difftest.targets import built_in, cpu, openvino
+from patchkit.difftest.targets.sliced import check_stubs, sliced
 
 pytestmark = pytest.mark.slow
 
@@ -38,29 +38,23 @@ UNARY = "ggml/src/ggml-cpu/unary-ops.cpp"
 SCALE = "ggml/src/ggml-openvino/openvino/op/scale.cpp"
 
 
-class SlicedCpu(SlicedBackend, cpu.Cpu):
-    pass
+def sliced_openvino(assembly):
+    """With the flags of the whole build, whose objects it then shares."""
+    units = [unit.with_flags("-O0") for unit in assembly.own.units]
+    own = replace(assembly.own, units=tuple(openvino._with_precompiled_headers(units, assembly.compiler)))
+    return sliced(replace(assembly, targets=[own if it is assembly.own else it for it in assembly.targets]))
 
 
-class SlicedOpenVino(SlicedBackend, openvino.OpenVino):
-    def assemble(self, compiler, targets, variant, request):
-        """With the flags of the whole build, whose objects it then shares."""
-
-        def hastened(target):
-            units = openvino._with_precompiled_headers(
-                [unit.with_flags("-O0") for unit in target.units], compiler
-            )
-            return replace(target, units=tuple(units))
-
-        targets = [hastened(target) if target.name == "ggml-openvino" else target for target in targets]
-        return super().assemble(compiler, targets, variant, request)
+def with_slices(target, assemble):
+    builder = replace(target.builder, assemble=assemble)
+    return replace(target, builder=builder, checkers=[check_stubs, *target.checkers])
 
 
 @pytest.fixture
 def verify(whisper, monkeypatch):
     """Gives the verdicts, the report's count of files, and the names of the sources in the last slice."""
-    monkeypatch.setattr(cpu, "Cpu", SlicedCpu)
-    monkeypatch.setattr(openvino, "OpenVino", SlicedOpenVino)
+    monkeypatch.setattr(built_in, "cpu", lambda: with_slices(cpu.cpu(), sliced))
+    monkeypatch.setattr(built_in, "openvino", lambda: with_slices(openvino.openvino(), sliced_openvino))
     write_files(whisper.registry, {"kernels/small.py": CASES.format(new=uuid4().hex)})
     slices, link = [], Slice.link
     monkeypatch.setattr(Slice, "link", lambda self, linked: slices.append(self) or link(self, linked))

@@ -3,8 +3,8 @@
 import pytest
 
 from patchkit.core.files import File
-from patchkit.verify.building.source_index import SourceIndex
-from patchkit.verify.building.symbols import function_name, is_data, unresolved
+from patchkit.difftest.building.source_index import SourceIndex
+from patchkit.difftest.building.symbols import function_name, is_data, unresolved
 
 TREE = {
     "gpu/main.cu": """\

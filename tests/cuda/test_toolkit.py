@@ -7,7 +7,7 @@ import pytest
 from support import write_files
 
 from patchkit.core.errors import CannotRun
-from patchkit.verify.backends.cuda import device, toolkit
+from patchkit.difftest.targets.cuda import device, toolkit
 
 # Like the real one, it takes the folder that it was called in for its own.
 NVCC = """\

@@ -10,9 +10,9 @@ from pathlib import Path
 import pytest
 
 from patchkit.core.errors import CannotRun
+from patchkit.difftest.targets.cuda.toolkit import find_runtime, find_toolkit
 from patchkit.emulator.devices import DEVICES
 from patchkit.emulator.report import REPORT_VARIABLE, Report, read_report
-from patchkit.verify.backends.cuda.toolkit import find_runtime, find_toolkit
 
 HERE = Path(__file__).parent
 

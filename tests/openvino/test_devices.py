@@ -1,19 +1,25 @@
 """A run counts only on the device that its case asked for."""
 
+from pathlib import Path
+
 import pytest
 
 from patchkit.core.errors import Place
-from patchkit.verify.backends.openvino import OpenVino
-from patchkit.verify.cases.declaration import Case, CaseOptions
-from patchkit.verify.results import CaseRun, RunOutcome
-from patchkit.verify.running.processes import ProcessExit
+from patchkit.difftest.cases import Case, CaseOptions
+from patchkit.difftest.driver.job import Job
+from patchkit.difftest.processes import ProcessExit
+from patchkit.difftest.runs import CaseRun, RunOutcome
+from patchkit.difftest.targets.openvino import check_device
+from patchkit.difftest.trees import Build
 
 FALLBACK = "GGML OpenVINO Backend: device GPU is not available, fallback to CPU\n"
 
 
 def review(outcome, log):
     case = Case("example", {}, CaseOptions(device="GPU"), Place("example.py"), 0)
-    return OpenVino().interpret(case, CaseRun(outcome), ProcessExit(0, log))
+    return check_device(
+        Job(case, Path(), "openvino", "", "", Build(Path())), CaseRun(outcome), ProcessExit(0, log)
+    )
 
 
 @pytest.mark.parametrize("outcome", [RunOutcome.PASS, RunOutcome.WRONG, RunOutcome.CRASH])

@@ -33,7 +33,7 @@ def kernels(tmp_path):
 
 
 def _probe(module, expression):
-    code = f"from patchkit.verify.backends.standalone.{module} import *; print({expression})"
+    code = f"from patchkit.difftest.targets.standalone.{module} import *; print({expression})"
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     if "CannotRun" in done.stderr:
         pytest.skip(done.stderr.splitlines()[-1])

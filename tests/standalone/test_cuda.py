@@ -52,7 +52,7 @@ def test_without_the_gpu_that_was_demanded_kernels_are_compiled_and_never_pass(k
 
 
 def test_the_loaders_ptx_keeps_the_order_that_the_copy_engine_needs():
-    from patchkit.verify.backends.standalone.nvrtc import compile_kernel
+    from patchkit.difftest.targets.standalone.nvrtc import compile_kernel
 
     compiled, ptx = compile_kernel(ROOT / "kernels/tma_weights.cu", "matvec_tma<1, 1>", "sm_90", [])
     assert [(item.kind, item.size) for item in compiled.parameters] == [

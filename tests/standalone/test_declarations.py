@@ -9,12 +9,12 @@ from support import ROOT
 
 from patchkit.core.errors import BadInput, Place
 from patchkit.core.files import File, Mode
-from patchkit.verify.backends.standalone import tensor_map, wgsl
-from patchkit.verify.backends.standalone.buffer import as_type
-from patchkit.verify.backends.standalone.includes import files_of
-from patchkit.verify.backends.standalone.kernel import Kernel, kernels_of
-from patchkit.verify.backends.standalone.session import launch_shape
-from patchkit.verify.cases.declaration import Case, CaseOptions
+from patchkit.difftest.cases import Case, CaseOptions
+from patchkit.difftest.targets.standalone import tensor_map, wgsl
+from patchkit.difftest.targets.standalone.buffer import as_type
+from patchkit.difftest.targets.standalone.includes import files_of
+from patchkit.difftest.targets.standalone.kernel import Kernel, kernels_of
+from patchkit.difftest.targets.standalone.session import launch_shape
 
 
 def declared(**options):

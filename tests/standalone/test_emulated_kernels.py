@@ -68,7 +68,7 @@ def test_a_broken_loader_is_wrong_at_the_lines_to_blame(kernels):
 
 
 def test_the_emulator_gets_the_count_of_registers_that_limits_a_launch():
-    from patchkit.verify.backends.standalone.nvrtc import compile_kernel
+    from patchkit.difftest.targets.standalone.nvrtc import compile_kernel
 
     compiled, ptx = compile_kernel(ROOT / "kernels/accumulate.cu", "accumulate", "sm_80", [])
     image = fatbin.pack(80, ptx.encode(), compiled.code)

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from patchkit.verify.backends.standalone.tensor_map import encode
+from patchkit.difftest.targets.standalone.tensor_map import encode
 
 
 @pytest.mark.parametrize(

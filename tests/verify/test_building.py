@@ -6,10 +6,10 @@ import os
 import pytest
 
 from patchkit.core.files import File
-from patchkit.verify.building.context import BuildContext
-from patchkit.verify.building.store import KEPT_DAYS, Store
-from patchkit.verify.building.tools import BuildFailed
-from patchkit.verify.building.workspace import CMakeSetup, configured
+from patchkit.difftest.building.context import BuildContext
+from patchkit.difftest.building.store import KEPT_DAYS, Store
+from patchkit.difftest.building.workspace import CMakeSetup, configured
+from patchkit.difftest.tools import BuildFailed
 
 pytestmark = pytest.mark.slow
 

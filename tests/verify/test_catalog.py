@@ -3,8 +3,8 @@ from dataclasses import fields
 import pytest
 from support import write_files
 
-from patchkit.verify.cases.catalog import Catalog
-from patchkit.verify.cases.declaration import CaseOptions
+from patchkit.difftest.cases import CaseOptions
+from patchkit.difftest.catalog import Catalog
 
 CASE = (
     "from patchkit.verify import case\nimport _limits\n@case(limit=_limits.LIMIT)\ndef {}(g, limit): pass\n"

@@ -22,7 +22,8 @@ IS_FIXED = "grep -q '3.0f' src/scale.c"
     ("test", "expected", "standing", "status"),
     [
         (IS_FIXED, ("wrong", "pass", "fixed"), "fixed", 0),
-        ("true", ("pass", "pass", "kept"), "perhaps no longer needed", 0),
+        ("grep -q scale src/scale.c", ("pass", "pass", "kept"), "perhaps no longer needed", 0),
+        ("grep -q scale src/scale.h", ("pass", "pass", "kept"), "not reached", 0),
         (f"! {IS_FIXED}", ("pass", "wrong", "regressed"), "regressed", 1),
         ("exit 255", ("wrong", "wrong", "failing"), "failing", 1),
         (f"{IS_FIXED} || kill -SEGV $$", ("crash", "pass", "fixed"), "fixed", 0),
@@ -53,7 +54,7 @@ def test_verdicts(empty, test, expected, standing, status):
         ({}, f"{IS_FIXED} || printf 'a:\\n\\tkill -9 $$$$' | make -f -", "on stock was killed from outside"),
         ({}, f"{IS_FIXED} || cp README /dev/full", "No space left on device"),
         ({"timeout": 2}, f"{IS_FIXED} && sleep 1.1 || sleep 9", "on stock, it timed out after 2 s"),
-        ({"build": IS_FIXED}, IS_FIXED, "upstream itself does not build here"),
+        ({"build": IS_FIXED}, IS_FIXED, "upstream itself does not build for command"),
         ({"build": "no-such-tool"}, IS_FIXED, "a command was not found"),
         ({"build": "kill -KILL $$"}, IS_FIXED, "the build of stock was killed from outside"),
         ({"build": "sleep 60", "build_timeout": 0.2}, IS_FIXED, "the build of stock timed out"),
@@ -72,9 +73,6 @@ def test_a_new_test_goes_to_both_sides(empty, runner, options):
     texts = {"sh": IS_FIXED, sys.executable: "assert '3.0f' in open('src/scale.c').read()"}
     text = texts.get(runner, "3.0f")
     empty.patch("fix", FIX, add_file(empty, "tests/new", text), test=f"{runner} tests/new")
-    done = empty("verify", "--json", *options, status=3)
-    assert outcomes(done) == [("not run", "pass", "not run")] and "in `tests`" in done.err
-    configure(empty, tests=["tests/**"])
     assert outcomes(empty("verify", "--json", *options)) == [("wrong", "pass", "fixed")]
 
 
@@ -110,7 +108,7 @@ def test_each_and_hunks(empty):
     empty.patch("fix", FIX, idle, new, test="sh tests/new")
     empty.patch("rides", edit("1.0f", "0.5f"), test=IS_FIXED)
     empty.patch("more", edit("3.0f", "3.0f + 7"), requires=["fix"], test="grep -q '+ 7' src/scale.c")
-    assert set(standings(empty("verify", "--json")).values()) == {"fixed"}
+    assert standings(empty("verify", "--json")) == {"fix": "fixed", "more": "fixed", "rides": "not reached"}
     done = empty("verify", "--each", "--hunks", "--json", status=1)
     assert standings(done) == {"fix": "fixed", "more": "fixed", "rides": "failing"}
     assert [item["needed"] for item in done.json["hunks"]] == [True, False, None, True, None]
@@ -223,8 +221,8 @@ def test_the_last_line_counts_every_patch(tmp_path):
 def test_a_test_says_nothing_of_a_backend_that_it_does_not_build(tmp_path):
     metal = "ggml/src/ggml-metal/a.m"
     work = Workspace(tmp_path, {metal: "old\n", "ggml/include/ggml.h": ""})
-    work.patch("mac", edit("old", "new", metal), test="true")
+    work.patch("mac", edit("old", "new", metal), test=f"cat {metal}")
     [found] = work("verify", "--json").json["patches"]
-    assert (found["standing"], found["not_compiled"]) == ("kept", [metal])
+    assert (found["standing"], found["not_compiled"]) == ("not reached", [metal])
     configure(work, build=f"cp {metal} libggml-metal.a")
     assert work("verify", "--json", "--strict").json["patches"][0]["not_compiled"] == []

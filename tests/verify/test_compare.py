@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from patchkit.verify.driver.compare import compare
+from patchkit.difftest.driver.compare import compare
 
 NAN, INF = np.nan, np.inf
 

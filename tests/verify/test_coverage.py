@@ -7,7 +7,7 @@ import pytest
 from support import edit, write_files
 
 import patchkit
-from patchkit.verify.coverage.source_lines import code_lines, conditional_lines, device_functions
+from patchkit.difftest.building.source_lines import code_lines, conditional_lines, device_functions
 
 VEC = "ggml/src/ggml-cpu/vec.cpp"
 SILU = "void ggml_vec_silu_f32(const int n, float * y, const float * x) {\n"
@@ -104,7 +104,7 @@ def test_strict_annotates_the_hunks_that_no_case_runs(planted):
     text = (planted.registry / "branches.toml").read_text().splitlines()
     starts = [number for number, line in enumerate(text, 1) if line == "[[hunk]]"]
     annotations = re.findall(r"::error file=patches/lib/branches.toml,line=(\d+)::(.*)", done.out)
-    assert len(annotations) == done.out.count("::error") == 2
+    assert len(annotations) == done.out.count("::error") - done.out.count("::above is not reached") == 2
     for (line, message), index, words in zip(annotations, (1, 2), ("has no line", "false #if"), strict=True):
         assert starts[index] <= int(line) < starts[index + 1] and words in message
     assert re.search(rf"branches.toml:\d+ +vec.cpp +1 +0 +{line_of(planted, 'seen = -1')}\n", done.out)

@@ -18,6 +18,7 @@ SILU = "void ggml_vec_silu_f32(const int n, float * y, const float * x) {\n"
 SUM = "    return sum;\n}\n\nggml_float ggml_vec_log_soft_max_f32"
 SOFTMAX_OFF_BY_A_THOUSANDTH = edit(SUM, SUM.replace("sum;", "sum * 1.001;"), VEC)
 
+HARMLESS = edit(SILU, f"{SILU}    if (n < 0) return;\n", VEC)
 SILU_CASE = """
 def silu_of(g):
     x = g.random(33)
@@ -253,7 +254,7 @@ def test_a_patch_with_a_file_that_was_not_compiled_is_never_needless(pinned, fil
     work = pinned("whisper.cpp", activation=SILU_CASE)
     write_files(work.registry, {"files/new": "#error\n"})
     unread = {"file": f"ggml/src/{file}", "content": "files/new"}
-    work.patch("planted", SOFTMAX_OFF_BY_A_THOUSANDTH, unread, cases=["silu"])
+    work.patch("planted", HARMLESS, unread, cases=["silu"])
     for command in ("verify", "report"):
         assert work(command, "--json").json["patches"][0]["standing"] == "kept"
 
@@ -269,7 +270,13 @@ def test_a_fix_does_not_vouch_for_a_shader_beside_it(pinned):
         work.patch("mends", *hunks, **keys)
         done = work("verify", "mends", "--each", "--strict", "--json", status=len(missed))
         assert done.json["patches"] == [
-            {"patch": "mends", "standing": "fixed", "emulated": False, "not_compiled": missed}
+            {
+                "patch": "mends",
+                "standing": "fixed",
+                "emulated": False,
+                "not_compiled": missed,
+                "reach": "lines",
+            }
         ]
     assert f"**fixed** (1 fixed); **not compiled**: `{shader}`" in work("report", "mends").out
 
@@ -286,7 +293,7 @@ def test_bench_does_not_time_a_graph_that_ought_to_fail(pinned):
 
 def test_bench_times_both_sides_beside_a_copy(pinned):
     work = pinned("whisper.cpp", activation=SILU_CASE)
-    work.patch("quick", SOFTMAX_OFF_BY_A_THOUSANDTH, cases=["silu"], speed=True)
+    work.patch("quick", HARMLESS, cases=["silu"], speed=True)
     assert work("verify", "--json").json["patches"][0]["standing"] == "not timed"
     done = work("verify", "--bench", "--json", status=None).json
     assert done["patches"][0]["standing"] in ("faster", "no faster", "slower")

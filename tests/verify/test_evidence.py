@@ -9,13 +9,14 @@ from functools import reduce
 import pytest
 from support import edit, read_files, run, write_files
 
+from patchkit.difftest.runs import RunOutcome
 from patchkit.registry.load import load_registry
 from patchkit.tree.folder import Folder
 from patchkit.verify.evidence import files
 from patchkit.verify.evidence.basis import EvidenceHasher
 from patchkit.verify.evidence.merge import merged
 from patchkit.verify.evidence.record import EvidenceRow, FileDigest, Record
-from patchkit.verify.results import Basis, BuildResult, RunOutcome
+from patchkit.verify.results import Basis, BuildResult
 
 NOW, EARLIER = Basis("b", "pin"), Basis("a", "pin")
 TRIPLE = edit("* 2.0f", "* 3.0f")

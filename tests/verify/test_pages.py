@@ -6,10 +6,11 @@ from xml.etree import ElementTree
 import numpy as np
 
 from patchkit.core.errors import Place, Problem
+from patchkit.difftest.cases import Case, CaseOptions
+from patchkit.difftest.driver.compare import compare
+from patchkit.difftest.runs import CaseRun, RunOutcome
 from patchkit.reports import html, junit
-from patchkit.verify.cases.declaration import Case, CaseOptions
-from patchkit.verify.driver.compare import compare
-from patchkit.verify.results import CaseResult, CaseRun, PatchVerdict, RunOutcome, VerifyReport
+from patchkit.verify.results import CaseResult, PatchVerdict, VerifyReport
 
 TEXT = '</pre><script>"&\x1b[0m'
 PASS = CaseRun(RunOutcome.PASS, error=1e-7)

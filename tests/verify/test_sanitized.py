@@ -1,14 +1,17 @@
 """Real processes under a stand-in that, like compute-sanitizer, exits 255 however its target died."""
 
+from dataclasses import replace
+
 import pytest
 from support import write_files
 
 from patchkit.core.errors import CannotRun
-from patchkit.verify.backends.base import Backend
-from patchkit.verify.backends.cuda import sanitizer
-from patchkit.verify.building.variants import Build
-from patchkit.verify.cases.catalog import Catalog
-from patchkit.verify.running.runner import Runner
+from patchkit.difftest.catalog import Catalog
+from patchkit.difftest.running.launching import in_processes
+from patchkit.difftest.running.runner import Runner
+from patchkit.difftest.target import Device, Target
+from patchkit.difftest.targets.cuda import sanitizer
+from patchkit.difftest.trees import Build
 
 CASE = """
 import ctypes, os, signal
@@ -28,27 +31,15 @@ exit $status
 """
 
 
-class Watched(Backend):
-    name, has_sanitizer = "any", True
-    owns = build = None
-
-    def __init__(self, tool):
-        self.tool = tool
-
-    def sanitizers(self):
-        return [[str(self.tool)]]
-
-    def interpret(self, case, run, ended):
-        return sanitizer.interpret(run, ended)
-
-
 @pytest.fixture
 def watch(tmp_path):
     def run(does, tool=BANNER + RUNS, timeout=60):
         write_files(tmp_path, {"act.py": CASE.format(does=does, timeout=timeout), "tool": tool})
         (tmp_path / "tool").chmod(0o755)
         [case] = Catalog(tmp_path).cases
-        return Runner(tmp_path).run(Watched(tmp_path / "tool"), [(case, Build(tmp_path))])[0]
+        watching = replace(sanitizer.SANITIZER, prefixes=lambda: [[str(tmp_path / "tool")]])
+        target = Target("any", None, Device(), in_processes, sanitizer=watching)
+        return Runner(tmp_path).run(target, [(case, Build(tmp_path))])[0]
 
     return run
 

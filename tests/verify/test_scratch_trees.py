@@ -10,7 +10,7 @@ from support import PATCHKIT, Workspace, edit, write_files
 from verify.own_tests import add_file, configure, outcomes, standings
 
 from patchkit.core.files import File
-from patchkit.verify.commands import checkpoints
+from patchkit.difftest.targets.command import checkpoints
 
 TREE = {
     "main.c": '#include "c.h"\nint a(void), b(void);\n#ifndef EXTRA\n#define EXTRA 0\n#endif\n'
@@ -103,9 +103,9 @@ def test_a_new_test_for_ctest(project):
     )
     project.patch("fix", FIX_A, new, test="ctest --test-dir out -R seven --no-tests=error")
     build = "cmake -B out && cmake --build out"
-    configure(project, build=build)
+    configure(project, build=build, tests=["!tests/**"])
     assert "on stock, the command found no test to run" in project("verify", status=3).err
-    configure(project, build=build, tests=["tests/**"])
+    configure(project, build=build)
     assert outcomes(project("verify", "--json")) == FIXED
 
 

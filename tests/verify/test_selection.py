@@ -4,14 +4,13 @@ import pytest
 from support import Workspace, edit, write_files
 
 from patchkit.core.planning.plan import Plan
+from patchkit.difftest.building.context import BuildContext
+from patchkit.difftest.catalog import Catalog
 from patchkit.registry.load import load_registry
 from patchkit.tree.folder import Folder
-from patchkit.verify.backends import load_backends
-from patchkit.verify.backends.ggml import GgmlBackend, GgmlLibrary
-from patchkit.verify.building.variants import Sources
-from patchkit.verify.cases.catalog import Catalog
-from patchkit.verify.choosing.options import VerifyOptions
-from patchkit.verify.choosing.selection import Selection
+from patchkit.verify.options import VerifyOptions
+from patchkit.verify.pairs import Pairs
+from patchkit.verify.selection import Selection
 
 TREE = dict.fromkeys(
     [
@@ -44,12 +43,11 @@ def project(tmp_path):
     return work
 
 
-def chosen(work, more=(), **options):
+def chosen(work, **options):
     registry = load_registry(work.registry)
     plan = Plan(Folder(work.upstream), registry.patches.values())
-    backends = load_backends() | {backend.name: backend for backend in more}
     selection = Selection(
-        plan, Sources(plan.upstream), Catalog(registry.kernels), backends, VerifyOptions(**options)
+        Pairs(plan), registry, Catalog(registry.kernels), VerifyOptions(**options), BuildContext()
     )
     return {f"{item.backend.name} {key}" for item in selection.work for key in item.cases}
 
@@ -97,10 +95,16 @@ def test_a_backend_that_shared_code_leaves_out_is_named(project):
 
 
 def test_a_backend_is_known_by_what_it_declares(project):
-    class Apple(GgmlBackend):
-        name, ggml_device, library = "apple", "MTL0", GgmlLibrary.named("metal")
+    table = '[backend.apple]\nfolder = "ggml/src/ggml-metal"\ndevice = "MTL0"\n'
+    project.configure(f'[source]\npath = "../../upstream"\n{table}')
+    assert chosen(project, patches=["on-metal"]) == {"apple plain"}
 
-    assert chosen(project, [Apple()], patches=["on-metal"]) == {"apple plain"}
+
+def test_a_merged_patch_runs_where_its_evidence_is_from_whatever_its_name(project):
+    project.patch("openvino-landed", status="merged", cases=["plain"])
+    assert chosen(project, patches=["openvino-landed"]) == {"cpu plain"}
+    write_files(project.registry, {"evidence/openvino-landed.json": '{"backends": ["openvino"]}'})
+    assert chosen(project, patches=["openvino-landed"]) == {"openvino plain"}
 
 
 @pytest.mark.parametrize("each", [False, True])

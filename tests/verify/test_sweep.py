@@ -5,7 +5,7 @@ from doc_examples import run_examples
 from support import edit, read_files, run, write_files
 
 import patchkit
-from patchkit.verify.sweep.definitions import load_definitions
+from patchkit.graphs.definitions import load_definitions
 
 pytestmark = pytest.mark.slow
 
@@ -31,7 +31,9 @@ def test_every_reference_agrees_with_a_plain_graph_of_its_op(pinned):
     work = pinned(
         "whisper.cpp",
         plain="""
-from patchkit.verify.sweep import builder, checked, choices, definitions, server
+from patchkit.difftest.driver import server
+from patchkit.graphs import builder, choices, definitions
+from patchkit.verify.sweep import checked
 
 # Upstream gets these sizes wrong, as a sweep reports.
 FAULTY = {"CONV_TRANSPOSE_2D": ["batch"], "COUNT_EQUAL": ["ne2", "ne3"], "RWKV_WKV7": ["head_size"]}
@@ -47,7 +49,7 @@ def plain(g):
     for op, generator in definitions.load_definitions(None).generators.items():
         if graph := builder.generate(generator, headers, Small({})):
             print(op, flush=True)
-            exec(graph.source, {"g": checked(g)})
+            graph.replay(checked(g))
             g.free()
             ran.append(op)
     g.check(len(ran) >= 110, f"only {len(ran)} ops")
@@ -99,16 +101,18 @@ def test_a_patch_that_breaks_a_ragged_row_regresses(pinned):
 def test_upstreams_own_faults_do_not_fail_a_patch(pinned):
     work = pinned("whisper.cpp")
     work.patch("harmless", edit(SILU, f"{SILU}    if (n == 0) return;\n", VEC))
-    result = patchkit.open(work.registry).sweep("harmless", op="ROLL", graphs=100)
+    result = patchkit.open(work.registry).sweep("harmless", op="ROLL", graphs=100, allow_unreached=True)
     assert result.ok and {finding.verdict.value for finding in result.findings} == {"failing"}
-    printed = work("sweep", "harmless", "--op", "ROLL", "--graphs", "100", "--json").json
+    printed = work("sweep", "harmless", "--op", "ROLL", "--graphs", "100", "--json", status=3).json
+    assert printed["reach"] == {"harmless": "none"} and printed["problems"][0]["kind"] == "not-reached"
     assert [it["source"] for it in printed["findings"]] == [
         it["source"] for it in result.to_json()["findings"]
     ]
 
 
 DESCRIPTION = """
-from patchkit.verify.sweep import definitions, generator
+from patchkit.graphs import definitions
+from patchkit.verify.sweep import generator
 
 known = definitions._built_in()
 known[:] = [it for it in known if getattr(it, "name", "") not in ("leaky_relu", "conv_transpose_2d_p0")]

@@ -8,14 +8,16 @@ from dataclasses import replace
 import pytest
 
 from patchkit.core.files import File
-from patchkit.verify.results import CaseRun, CaseVerdict, RunOutcome, verdict
-from patchkit.verify.sweep.builder import Headers, generate
-from patchkit.verify.sweep.choices import Chooser, RandomChooser
-from patchkit.verify.sweep.definitions import load_definitions
+from patchkit.difftest.failures import Kind, symptom_of
+from patchkit.difftest.runs import CaseRun, CaseVerdict, RunOutcome, verdict
+from patchkit.difftest.search.search import Search
+from patchkit.difftest.search.touched_ops import touched_ops
+from patchkit.difftest.search.trials import Trial
+from patchkit.graphs.builder import Headers, generate
+from patchkit.graphs.choices import Chooser, RandomChooser
+from patchkit.graphs.definitions import load_definitions
+from patchkit.graphs.shrinking import Shrinker
 from patchkit.verify.sweep.findings import finding_of, ranked
-from patchkit.verify.sweep.search import Search
-from patchkit.verify.sweep.symptoms import Kind, sweep_verdict, symptom_of
-from patchkit.verify.sweep.touched_ops import touched_ops
 
 
 class EveryFunction(defaultdict):
@@ -141,20 +143,20 @@ def test_a_fault_of_stock_hides_no_regression():
 
 
 @pytest.mark.parametrize(
-    ("stock", "patched", "in_a_sweep", "where_it_may_decline"),
+    ("stock", "patched", "expected"),
     [
-        (WRONG, REFUSED, "declined", "declined"),
-        (ABORT, REFUSED, "declined", "declined"),
-        (PASS, REFUSED, "regressed", "regressed"),
-        (REFUSED, WRONG, "regressed", "failing"),
-        (REFUSED, PASS, "fixed", "fixed"),
-        (REFUSED, REFUSED, "not run", "not run"),
-        (WRONG, ABORT, "failing", "failing"),
+        (WRONG, REFUSED, "declined"),
+        (ABORT, REFUSED, "declined"),
+        (PASS, REFUSED, "regressed"),
+        (REFUSED, WRONG, "regressed"),
+        (REFUSED, PASS, "fixed"),
+        (REFUSED, REFUSED, "not run"),
+        (WRONG, ABORT, "failing"),
     ],
 )
-def test_verdicts(stock, patched, in_a_sweep, where_it_may_decline):
-    assert sweep_verdict(symptom_of(stock), symptom_of(patched)).value == in_a_sweep
-    assert verdict(stock.outcome, patched.outcome, may_decline=True).value == where_it_may_decline
+def test_verdicts(stock, patched, expected):
+    assert Trial(None, stock, patched).verdict.value == expected
+    assert verdict(stock.outcome, patched.outcome, may_decline=True).value == expected
     assert verdict(stock.outcome, patched.outcome) is not CaseVerdict.DECLINED
 
 
@@ -216,3 +218,16 @@ def test_the_ops_that_a_change_reaches(word, ops):
         for new in (word, "other")
     )
     assert touched_ops(before, after, OPS) == ops
+
+
+def test_shrinking_removes_the_nodes_that_a_fault_does_not_need():
+    def chain(g):
+        scaled = g.mul(g.neg(g.tensor("a", [4], layout=())), g.tensor("b", [4], layout=()))
+        g.modify("set_output", scaled)
+        return g.sqr(g.roll(scaled, 1, 0, 0, 0))
+
+    graph = generate(replace(GENERATORS["ROLL"], function=chain), HEADERS, Chooser({}))
+    shrinker = Shrinker(
+        graph, lambda values: graph, lambda it: any(node.function == "roll" for node in it.nodes)
+    )
+    assert shrinker.shrink().source == "a = g.random((4,))\ny3 = g.roll(a, 1, 0, 0, 0)\ng.expect(y3)"

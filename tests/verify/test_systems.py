@@ -2,36 +2,42 @@
 
 import os
 import sys
+from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
 from support import Workspace, run, write_files
 
 from patchkit.core.errors import CannotRun, Place
-from patchkit.verify.backends import load_backends
-from patchkit.verify.backends.cpu import Cpu
-from patchkit.verify.backends.cuda import backend as cuda
-from patchkit.verify.backends.cuda import device
-from patchkit.verify.backends.openvino import OpenVino
-from patchkit.verify.building.variants import Build
-from patchkit.verify.cases.backend_ops import ops_case
-from patchkit.verify.cases.declaration import Case, CaseOptions
-from patchkit.verify.running import loader
-from patchkit.verify.running.runner import Runner
+from patchkit.core.files import File
+from patchkit.difftest.cases import Case, CaseOptions
+from patchkit.difftest.driver.backend_ops import OPS_SOURCE, ops_case
+from patchkit.difftest.processes import search_variable
+from patchkit.difftest.running.runner import Runner
+from patchkit.difftest.targets.built_in import built_in
+from patchkit.difftest.targets.cpu import cpu
+from patchkit.difftest.targets.cuda import backend as cuda
+from patchkit.difftest.targets.cuda import device
+from patchkit.difftest.targets.openvino import openvino
+from patchkit.difftest.trees import Build, Sources, Variant
 
 
 def case(**options):
     return Case("c", {}, CaseOptions(**options), Place("c.py"), 0)
 
 
+def skip_reason(item, target):
+    return target.skip_reason(item, Variant("stock", Sources({OPS_SOURCE: File(b"")}), {}))
+
+
 def test_what_needs_linuxs_loader_is_not_run_on_macos(monkeypatch):
     needy = case(preload="a.cpp"), case(env={"LD_BIND_NOW": "1"}), ops_case("ADD")
     monkeypatch.setattr(sys, "platform", "linux")
-    assert not any(loader.skip_reason(item, Cpu()) for item in needy)
+    assert not any(skip_reason(item, cpu()) for item in needy)
     monkeypatch.setattr(sys, "platform", "darwin")
-    assert all("macOS lacks" in loader.skip_reason(item, Cpu()) for item in needy)
-    assert not loader.skip_reason(case(), Cpu()) and not loader.skip_reason(ops_case("ADD"), OpenVino())
-    assert loader.search_variable() == "DYLD_LIBRARY_PATH"
+    assert all("macOS lacks" in skip_reason(item, cpu()) for item in needy)
+    assert not skip_reason(case(), cpu()) and not skip_reason(ops_case("ADD"), openvino())
+    assert search_variable() == "DYLD_LIBRARY_PATH"
 
 
 @pytest.mark.slow
@@ -87,11 +93,11 @@ def driver(monkeypatch):
 @pytest.mark.parametrize("cupys", [12080, 13000])
 def test_an_old_driver_is_named_as_the_cause(driver, cupys):
     driver(12040, cupys)
-    assert cuda.Cuda().cannot_run().message == (
+    assert cuda.cuda().cannot_run().message == (
         "CUDA 13 needs NVIDIA driver 580 or later, and this machine's goes up to CUDA 12.4"
     )
     driver(13000, cupys)
-    assert cuda.Cuda().cannot_run() is None
+    assert cuda.cuda().cannot_run() is None
 
 
 def test_no_driver_is_no_device(driver):
@@ -102,14 +108,14 @@ def test_no_driver_is_no_device(driver):
 
 @pytest.mark.parametrize(("name", "is_set"), [("cuda", True), ("cupy", True), ("wgsl", True), ("cpu", False)])
 def test_gpu_jobs_is_for_the_gpu_and_a_timing_still_runs_alone(tmp_path, name, is_set):
-    backend, asked = load_backends()[name], []
+    backend, asked = next(it for it in built_in((), {}) if it.name == name), []
 
-    def run_all(launches, jobs):
-        asked.append(jobs)
+    def launcher(target, jobs, at_once, prefix):
+        asked.append(at_once)
         raise CannotRun("that is enough")
 
-    backend.run_all = run_all
+    backend = replace(backend, launcher=launcher)
     for bench in (False, True):
         with pytest.raises(CannotRun, match="enough"):
-            Runner(tmp_path, gpu_jobs=61).launch(backend, [(case(), Build(tmp_path))], bench=bench)
-    assert asked == [61 if is_set else backend.jobs, 1]
+            Runner(tmp_path, gpu_jobs=61).launch(backend, [(case(), Build(tmp_path))], "running", bench=bench)
+    assert asked == [61 if is_set else backend.device.jobs(), 1]

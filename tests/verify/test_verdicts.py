@@ -6,23 +6,17 @@ import pytest
 from patchkit.core.errors import BadInput, Place
 from patchkit.core.files import File
 from patchkit.core.model import Patch, Status
-from patchkit.verify.building.variants import Sources, Variant
-from patchkit.verify.cases.backend_ops import ops_case
-from patchkit.verify.cases.declaration import Case, CaseOptions
+from patchkit.difftest.building.context import BuildContext
+from patchkit.difftest.cases import Case, CaseOptions
+from patchkit.difftest.driver.backend_ops import ops_case
+from patchkit.difftest.engine import Engine
+from patchkit.difftest.parts import compare_faults, split_by_outcome
+from patchkit.difftest.runs import CaseRun, Cause, Comparison, Fault, RunOutcome, SourceLine, Timing, verdict
+from patchkit.difftest.targets.cpu import cpu
+from patchkit.difftest.trees import Pair, Sources, Variant
 from patchkit.verify.judging.comments import only_comments_differ
-from patchkit.verify.judging.ops import check_missing_tests, compare_faults, is_new_op, split_by_outcome
 from patchkit.verify.judging.patches import patch_verdict
-from patchkit.verify.results import (
-    BuildResult,
-    CaseResult,
-    CaseRun,
-    Fault,
-    RunOutcome,
-    SourceLine,
-    Timing,
-    VerifyReport,
-    verdict,
-)
+from patchkit.verify.results import BuildResult, CaseResult, VerifyReport
 
 PATCH = Patch("fix", cases=("c",))
 
@@ -113,16 +107,19 @@ def test_stock_fails_for_want_of_a_test_only_where_it_lacks_the_op(op, expected)
     header = "ggml/include/ggml.h"
     sources = Sources({header: File(b"GGML_OP_ADD1,")})
     added = {header: File(b"GGML_OP_ADD1, GGML_OP_ADD, GGML_UNARY_OP_CHOP,")}
-    is_new = is_new_op(op, Variant("stock", sources, {}), Variant("patched", sources, added))
+    pair = Pair(Variant("stock", sources, {}), Variant("patched", sources, added))
     no_test = CaseRun(
-        RunOutcome.UNSUPPORTED, f"test-backend-ops has no test of {op} on CPU", has_no_test=True
+        RunOutcome.UNSUPPORTED, f"test-backend-ops has no test of {op} on CPU", cause=Cause.NO_TEST
     )
-    found = replace(result("pass", "pass"), stock=no_test)
-    assert check_missing_tests(found, is_new, Place("fix.toml")).verdict.value == expected
-    wrong = replace(found, patched=CaseRun(RunOutcome.WRONG))
-    assert check_missing_tests(wrong, is_new, Place("fix.toml")).verdict.value == "failing"
+
+    def verdict_with(patched):
+        engine = Engine(BuildContext(), None)
+        return engine._of_op(Comparison(ops_case(op), "cpu", no_test, patched), pair, cpu())[0].verdict.value
+
+    assert verdict_with(CaseRun(RunOutcome.PASS)) == expected
+    assert verdict_with(CaseRun(RunOutcome.WRONG)) == "failing"
     with pytest.raises(BadInput, match="has no test of"):
-        check_missing_tests(replace(found, patched=no_test), is_new, Place("fix.toml"))
+        verdict_with(no_test)
 
 
 @pytest.mark.parametrize(

@@ -7,8 +7,8 @@ import pytest
 import tomlkit
 from support import ROOT, Workspace, edit, write_files
 
-from patchkit.verify.backends.base import first_problem
-from patchkit.verify.backends.vulkan import device, sampling, sdk, validation
+from patchkit.difftest.targets.vulkan import device, sampling, sdk, validation
+from patchkit.difftest.tools import first_problem
 
 pytestmark = pytest.mark.slow
 

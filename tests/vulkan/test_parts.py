@@ -1,17 +1,18 @@
 """The parts of the vulkan backend that need no build of ggml."""
 
 import random
+from dataclasses import replace
 
 import pytest
 from support import write_files
 
 from patchkit.core.errors import CannotRun
 from patchkit.core.files import File
-from patchkit.verify.backends.vulkan import device, lazy, sdk, validation
-from patchkit.verify.backends.vulkan.sampling import SAMPLE_SIZE, changed_blocks, readers_of_blocks, sample
-from patchkit.verify.building.cmake_targets import Unit
-from patchkit.verify.building.variants import Sources, Variant
-from patchkit.verify.results import CaseRun, RunOutcome
+from patchkit.difftest.building.cmake_targets import Unit
+from patchkit.difftest.runs import CaseRun, RunOutcome
+from patchkit.difftest.targets.vulkan import device, lazy, sdk, validation
+from patchkit.difftest.targets.vulkan.sampling import SAMPLE_SIZE, changed_blocks, readers_of_blocks, sample
+from patchkit.difftest.trees import Sources, Variant
 
 DEVICES = [["lavapipe", 4, True], ["integrated", 1, True], ["ancient", 2, False], ["discrete", 2, True]]
 
@@ -57,12 +58,13 @@ def test_what_is_missing_has_a_hint_that_names_its_package(monkeypatch, tmp_path
 def test_the_loaders_call_moves_no_line():
     head = b"static void ggml_vk_create_pipeline_func(size_t spv_size,\r\n const void * spv_data)"
     text = head + b";\r\n" + head + b"\r\n{\r\n    use(spv_data);\r\n}\r\n"
-    variant = Variant("stock", Sources({"vk/a.cpp": File(b""), "vk/b.cpp": File(text)}), {})
-    lines = lazy.with_loader_call(variant, "vk").tree["vk/b.cpp"].data.splitlines()
+    path, others = "ggml/src/ggml-vulkan/b.cpp", ("ggml/include/ggml.h", "ggml/src/ggml-vulkan/a.cpp")
+    variant = Variant("stock", Sources({**dict.fromkeys(others, File(b"")), path: File(text)}), {})
+    lines = lazy.with_loader_call(variant).tree[path].data.splitlines()
     assert [new == old for new, old in zip(lines, text.splitlines(), strict=True)].count(False) == 1
     assert lines[4].startswith(b"{") and b"patchkit_load_shader(spv_size, spv_data);" in lines[4]
     with pytest.raises(CannotRun, match="has no ggml_vk_create_pipeline_func"):
-        lazy.with_loader_call(variant, "vk/a")
+        lazy.with_loader_call(replace(variant, changes={path: None}))
 
 
 def test_a_sample_has_every_definition_if_it_can():

@@ -8,6 +8,7 @@ import click
 from patchkit.cli.options import PATCH, context, json_option
 from patchkit.cli.render import terminal
 from patchkit.cli.render.sweep import text
+from patchkit.ops.common.verifying import NothingRan
 from patchkit.ops.sweep import sweep
 
 
@@ -26,6 +27,7 @@ from patchkit.ops.sweep import sweep
 @click.option("--seed", metavar="N", type=click.IntRange(0), default=0, help="Decides the graphs.")
 @click.option("--shard", metavar="I/N", default="1/1", help="Do the Ith of N shares of the work.")
 @click.option("--write", metavar="DIR", type=Path, help="Save each finding there as a case.")
+@click.option("--allow-unreached", is_flag=True, help="Exit 0 even if no graph ran a change of PATCH.")
 @json_option
 def command(**options: Any) -> None:
     """Look for graphs that a backend gets wrong, on stock and patched.
@@ -38,4 +40,7 @@ def command(**options: Any) -> None:
       patchkit sweep cuda-softmax-rows
       patchkit sweep --op ROLL --backend cuda --device emulated --write kernels
     """
-    terminal.show(sweep(context(), **options), text)
+    try:
+        terminal.show(sweep(context(), **options), text)
+    except NothingRan as error:
+        terminal.fail(error.result, text, error.exit_status)

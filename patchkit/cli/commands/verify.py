@@ -8,7 +8,8 @@ import click
 from patchkit.cli.options import PATCH, context, json_option
 from patchkit.cli.render import terminal
 from patchkit.cli.render.verify import text
-from patchkit.ops.verify import NothingRan, verify
+from patchkit.ops.common.verifying import NothingRan
+from patchkit.ops.verify import verify
 
 _PAGE = click.Path(dir_okay=False, writable=True, path_type=Path)
 
@@ -35,7 +36,7 @@ _PAGE = click.Path(dir_okay=False, writable=True, path_type=Path)
 @click.option(
     "--strict",
     is_flag=True,
-    help="Fail on a patch with no case, a source that was not compiled, or a hunk that no case covers.",
+    help="Fail on a patch that no test reaches, a source that was not compiled, or a hunk that none covers.",
 )
 @click.option("--shard", metavar="I/N", default="1/1", help="Do the Ith of N shares of the work.")
 @click.option("--seed", metavar="N", type=click.IntRange(0), default=0, help="For the cases' random inputs.")

@@ -10,7 +10,7 @@ from patchkit.core.messages import count
 
 if TYPE_CHECKING:
     from patchkit.ops.common.bump_verify import BumpVerification
-    from patchkit.verify.judging.new_upstream import PatchOnNewUpstream
+    from patchkit.verify.new_upstream import PatchOnNewUpstream
 
 
 def text(verification: BumpVerification) -> str:

@@ -11,9 +11,9 @@ import click
 from patchkit.cli.render.terminal import table
 from patchkit.cli.render.verify import COLOURS
 from patchkit.core.messages import count
+from patchkit.difftest.runs import backend_label
 from patchkit.ops.common.paths import from_cwd
 from patchkit.ops.sweep import SweepResult
-from patchkit.verify.results import backend_label
 
 if TYPE_CHECKING:
     from patchkit.verify.sweep.findings import BackendTally

@@ -5,16 +5,18 @@ from __future__ import annotations
 import click
 
 from patchkit.cli.render.terminal import table
+from patchkit.difftest.runs import CaseVerdict, Fault
 from patchkit.ops.verify import VerifyResult
 from patchkit.registry.verify_tables import COMMAND
 from patchkit.reports import words
-from patchkit.verify.results import CaseVerdict, Fault, VerifyReport
+from patchkit.verify.results import VerifyReport
 
 COLOURS = {
     CaseVerdict.FIXED: "green",
     CaseVerdict.DECLINED: "green",
     CaseVerdict.REGRESSED: "red",
     CaseVerdict.FAILING: "red",
+    CaseVerdict.FLAKY: "red",
     CaseVerdict.NOT_RUN: "yellow",
 }
 
@@ -48,10 +50,10 @@ def _results(report: VerifyReport) -> str:
         "verdict",
     ]
     legend = []
-    if not all(result.case.options.has_local_source for result in ran):
+    if any(result.case.is_of_tree for result in ran):
         legend.append(f"Stock is upstream {'with what the patch requires' if alone else 'as released'}.")
     if any(result.backend == COMMAND for result in ran):
-        legend.append("For a command, both sides have the same files where [verify] `tests` matches.")
+        legend.append("For a command, both sides have the same test files.")
     if any(run.error is not None for result in ran for run in (result.stock, result.patched)):
         legend.append("The error is the largest difference from the case's reference.")
     return "\n".join(

@@ -14,7 +14,7 @@ from patchkit.core.planning.plan import Plan
 
 def rename(plan: Plan, old: str, new: str) -> Plan:
     patches = [
-        replace(patch, name=new) if patch.name == old else with_new_names(patch, {old: new})
+        replace(patch, name=new) if patch.name == old else with_new_names(patch, {old: new}, plan)
         for patch in plan.patches.values()
     ]
     hint = f"choose a name that sorts where {old} does"
@@ -50,17 +50,20 @@ def without(plan: Plan, names: Collection[str]) -> Plan:
     return in_old_order(plan, Plan(plan.upstream, map(bypassing, staying), like=plan), {}, hint)
 
 
-def with_new_names(patch: Patch, renamed: Mapping[str, str]) -> Patch:
-    """The patch, calling other patches by their new names."""
+def with_new_names(patch: Patch, renamed: Mapping[str, str], plan: Plan) -> Patch:
+    """The patch, calling the plan's other patches by their new names."""
 
     def anew(names: Iterable[str]) -> tuple[str, ...]:
         return tuple(
             it for it in dict.fromkeys(renamed.get(name, name) for name in names) if it != patch.name
         )
 
-    parked = patch.parked
-    if parked and parked.reason.startswith(Parked.WAITING):
-        waited_for = anew(parked.reason.removeprefix(Parked.WAITING).strip().split(", "))
+    parked, below = patch.parked, plan.closure(patch.requires)
+    if parked and parked.reason.startswith(Parked.WAITING) and not below.isdisjoint(renamed):
+        in_conflict = [
+            name for name, it in plan.patches.items() if name in below and it.parked and it.parked.is_conflict
+        ]
+        waited_for = anew(in_conflict or patch.requires)
         parked = replace(parked, reason=f"{Parked.WAITING} {', '.join(waited_for)}")
     changed = replace(patch, requires=anew(patch.requires), after=anew(patch.after), parked=parked)
     return patch if changed == patch else changed

@@ -11,16 +11,17 @@ from patchkit.core.errors import CannotRun, Problem
 from patchkit.core.messages import count
 from patchkit.core.model import UNASSIGNED, Parked, Patch, Status
 from patchkit.core.planning.plan import Plan
+from patchkit.difftest.runs import CaseVerdict, RunOutcome
 from patchkit.ops.common.context import Context
 from patchkit.ops.common.verifying import prepare, require_tools
 from patchkit.registry.verify_tables import COMMAND
 from patchkit.reports import json as report_json
 from patchkit.reports.words import sides
-from patchkit.verify.backends.command import CommandBackend
-from patchkit.verify.choosing.options import VerifyOptions
-from patchkit.verify.judging import new_upstream
-from patchkit.verify.judging.new_upstream import BumpVerdict, PatchOnNewUpstream
-from patchkit.verify.results import CaseResult, CaseVerdict, RunOutcome, VerifyReport
+from patchkit.verify import new_upstream
+from patchkit.verify.new_upstream import BumpVerdict, PatchOnNewUpstream
+from patchkit.verify.options import VerifyOptions
+from patchkit.verify.results import CaseResult, VerifyReport
+from patchkit.verify.targets import shared_files
 
 
 @dataclass(frozen=True)
@@ -56,6 +57,11 @@ def verify_bump(context: Context, moved: Plan, carried: Sequence[PatchResult]) -
     if report.problems:  # a build that failed ran nothing, and stock alone still has something to say
         tried = moved.with_patches(*(replace(patch, parked=Parked("", "")) for patch in moved.applied))
         results = _run(context, tried)
+    # Stock may fail a patch's tests only for want of what the patch requires.
+    leaning = [it.name for it in tried.applied if any(tried.patches[name].is_applied for name in it.requires)]
+    if leaning := [name for name in leaning if not all(new_upstream.stock_passes(name, results).values())]:
+        results = [replace(it, patches=tuple(set(it.patches) - set(leaning))) for it in results]
+        results += _run(context, tried, leaning, each=True)
     results = [*results, *_added_tests_on_stock(context, tried, carried)]
     if not report.problems and all(it.stock.outcome is RunOutcome.NOT_RUN for it in results):
         raise verify_findings.error(context, verification, strict=False) or CannotRun("no case ran")
@@ -82,9 +88,13 @@ def verify_bump(context: Context, moved: Plan, carried: Sequence[PatchResult]) -
 
 
 def _run(
-    context: Context, plan: Plan, patches: Sequence[str] = (), backends: Sequence[str] = ()
+    context: Context,
+    plan: Plan,
+    patches: Sequence[str] = (),
+    backends: Sequence[str] = (),
+    each: bool = False,
 ) -> list[CaseResult]:
-    options = VerifyOptions(patches=patches, backends=backends, parked=True)
+    options = VerifyOptions(patches=patches, backends=backends, each=each, parked=True)
     return prepare(context, _less_absent_tests(context, plan), options).run().results
 
 
@@ -106,7 +116,7 @@ def _on_old_upstream(context: Context, names: Sequence[str]) -> list[CaseResult]
 
 def _with_absent_tests(context: Context, plan: Plan) -> list[Patch]:
     """The patches whose `test` may need a test file that only a parked patch has."""
-    is_test = CommandBackend(context.registry.commands).is_test
+    is_test = shared_files(context.registry.commands, plan).__contains__
     absent = {name for name, it in plan.patches.items() if it.parked and any(map(is_test, it.paths))}
     return [it for it in plan.patches.values() if it.test and not absent.isdisjoint(plan.closure([it.name]))]
 
@@ -120,7 +130,7 @@ def _added_tests_on_stock(
     context: Context, plan: Plan, carried: Sequence[PatchResult]
 ) -> Iterator[CaseResult]:
     """Each such command runs on a tree with only the hunks in test files, if all of those were carried."""
-    is_test = CommandBackend(context.registry.commands).is_test
+    is_test = shared_files(context.registry.commands, plan).__contains__
     tests_only = {name: patch for name, patch in plan.patches.items() if patch.status is Status.MERGED}
     for it in carried:
         if not any(hunk.is_stuck and is_test(hunk.hunk.file) for hunk in it.hunks):

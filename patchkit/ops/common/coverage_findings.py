@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from patchkit.core.errors import Problem
+from patchkit.difftest.runs import LineStatus
 from patchkit.reports.words import line_ranges
-from patchkit.verify.results import HunkCoverage, LineStatus
+from patchkit.verify.results import HunkCoverage
 from patchkit.verify.verification import Verification
 
 

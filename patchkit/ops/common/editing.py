@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -14,7 +14,7 @@ from patchkit.core.planning.plan import Plan
 from patchkit.ops.common.context import Context
 from patchkit.ops.common.result import Result
 from patchkit.registry.load import Registry
-from patchkit.registry.save import check_new_names, head_text, save
+from patchkit.registry.save import check_new_names, head_text
 from patchkit.registry.toml_sections import comments
 
 _LISTED = 10
@@ -106,18 +106,6 @@ def patch_changes(context: Context, before: Plan, after: Plan) -> list[PatchChan
         elif change.new.gets_branch:
             context.reporter.warn(builds_on_local(after, change.new, change.new_requires))
     return changes
-
-
-def save_edited(registry: Registry, plan: Plan, other_files: Mapping[str, bytes] = {}) -> None:
-    """A patch that is deleted for having no hunks takes its evidence along."""
-
-    def evidence_of(name: str) -> list[str]:
-        from patchkit.verify.evidence.files import path_of
-
-        path = path_of(registry.folder, name)
-        return [path.relative_to(registry.folder).as_posix()] if path.is_file() else []
-
-    save(registry, plan.patches.values(), belonging_to=evidence_of, other_files=other_files)
 
 
 def first_few(lines: list[str]) -> list[str]:

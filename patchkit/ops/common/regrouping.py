@@ -10,14 +10,14 @@ from typing import Any
 from patchkit.core.editing.renaming import with_new_names
 from patchkit.core.errors import Problem
 from patchkit.core.files import File
-from patchkit.core.model import Status, tree_fingerprint
+from patchkit.core.model import Patch, Status, tree_fingerprint
 from patchkit.core.planning.plan import Plan
 from patchkit.ops.common.context import Context
 from patchkit.ops.common.editing import EditResult, PatchChange
-from patchkit.registry.save import commit, regrouped_files
+from patchkit.registry.load import EVIDENCE
+from patchkit.registry.save import save
 from patchkit.tree.disk import locked, write_file
 from patchkit.tree.state import State, read_state, state_file
-from patchkit.verify.evidence import files as evidence_files
 from patchkit.verify.evidence.moving import moved_files
 
 
@@ -46,17 +46,22 @@ def regroup(
     made_of = {name: [name] * (name in before.patches) + [*removed] * (name == to) for name in after.patches}
     with locked(context.tree) if context.has_tree else nullcontext():
         state = read_state(context.tree) if context.has_tree else None
-        with locked(registry.folder / evidence_files.FOLDER):
-            files = regrouped_files(registry, after.patches, made_of)
-            files |= moved_files(registry.folder, before, after, made_of)
-            if not dry_run:
-                commit(registry, files)
+        with locked(registry.folder / EVIDENCE):
+            gone = map(Patch, before.patches.keys() - {names[0] for names in made_of.values()})
+            evidence = moved_files(registry.folder, before, after, made_of)
+            files = save(
+                registry,
+                [*after.patches.values(), *gone],
+                made_of=made_of,
+                other_files=evidence,
+                dry_run=dry_run,
+            )
         if state and not dry_run and (renamed := _renamed(state, before, after, made_of)) != state:
             write_file(state_file(context.tree), File(renamed.to_bytes()))
     context.reporter.warn(_left_behind(context, before, after, removed, to, state))
     new_names = dict.fromkeys(removed, to) if to else {}  # to follow a name is no change worth listing
     olds = {
-        name: with_new_names(replace(before.patches[names[0]], name=name), new_names)
+        name: with_new_names(replace(before.patches[names[0]], name=name), new_names, before)
         for name, names in made_of.items()
     }
     return RegroupResult(

@@ -5,23 +5,29 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 
 from patchkit.core.errors import CannotRun, Finding, PatchkitError, Problem
+from patchkit.difftest.runs import CaseVerdict, RunOutcome
+from patchkit.difftest.targets.ggml import project_targets
+from patchkit.difftest.trees import backend_of
 from patchkit.ops.common import coverage_findings
 from patchkit.ops.common.context import Context
 from patchkit.registry.verify_tables import COMMAND
 from patchkit.reports.words import sides
-from patchkit.verify.backends.ggml import backend_of
-from patchkit.verify.building.project_targets import project_targets
-from patchkit.verify.judging.gaps import declare_hint
-from patchkit.verify.results import CaseResult, CaseVerdict, PatchVerdict, RunOutcome
+from patchkit.verify.gaps import declare_hint
+from patchkit.verify.results import CaseResult, PatchVerdict
 from patchkit.verify.verification import Verification
 
 _SHOWN_FOR_A_CASE = 3  # failures; the table has them all
 _OWN_BUILD = "`patchkit split --run CMD` runs a build of your own on each branch"
 _DECLARE = "declare it as [backend.NAME] in upstream.toml"
+_UNEARNED = PatchVerdict.UNVERIFIED, PatchVerdict.NOT_REACHED
 _ADVICE = {
     PatchVerdict.UNVERIFIED: (
         "lists no case, so nothing shows that it is right",
         'add cases = ["NAME"], ops = ["OP"] or test = "COMMAND"',
+    ),
+    PatchVerdict.NOT_REACHED: (
+        "is not reached: its tests do not run what it changes",
+        "add a case or a test that does; --coverage shows the lines",
     ),
     PatchVerdict.NEEDLESS: (
         "is perhaps no longer needed: all its cases pass without it",
@@ -35,7 +41,7 @@ _ADVICE = {
 def warnings(context: Context, verification: Verification, strict: bool) -> list[Problem]:
     doubts = {PatchVerdict.NEEDLESS, PatchVerdict.NO_FASTER}
     if not strict and not verification.options.build_only:  # which runs no case anyway
-        doubts.add(PatchVerdict.UNVERIFIED)
+        doubts.update(_UNEARNED)
     return [
         *(verification.unavailable if _did_anything(verification) else ()),
         *verification.context.warnings,
@@ -49,7 +55,7 @@ def warnings(context: Context, verification: Verification, strict: bool) -> list
 
 def error(context: Context, verification: Verification, strict: bool) -> PatchkitError | None:
     report = verification.report
-    faults = {PatchVerdict.SLOWER, *([PatchVerdict.UNVERIFIED] if strict else [])}
+    faults = {PatchVerdict.SLOWER, *(_UNEARNED if strict else ())}
     problems = [
         *report.problems,
         *failures(context, verification, report.results),
@@ -147,8 +153,8 @@ def _how_to_compile(context: Context, patch: str, path: str, verification: Verif
         if (
             is_left_out
             and name != COMMAND
-            and backend.touched_by(path, sources)
-            and (owner or not backend.ggml_device or backend.is_default)
+            and backend.builder.touched_by(path, sources)
+            and (owner or not backend.device.ggml_name or backend.is_default)
         ):
             return f"try `{context.command_line('verify', '--backend', name, '--build-only', patch)}`"
     if sources.ggml is None:
@@ -165,13 +171,14 @@ def failures(context: Context, verification: Verification, among: Iterable[CaseR
             by_case.setdefault((result.case.name, result.backend, result.patches), []).append(result)
     for results in by_case.values():
         for result in results[:_SHOWN_FOR_A_CASE]:
-            fails = "fails" if result.case.options.has_local_source else "fails before and after"
-            verdict = "regressed" if result.verdict is CaseVerdict.REGRESSED else fails
-            op = result.case.op
-            seed = "" if op or result.backend == COMMAND else f", with seed {result.seed}"
+            fails = "fails before and after" if result.case.is_of_tree else "fails"
+            verdict = {CaseVerdict.REGRESSED: "regressed", CaseVerdict.FLAKY: "is flaky"}.get(
+                result.verdict, fails
+            )
+            seed = "" if result.case.op or result.backend == COMMAND else f", with seed {result.seed}"
             message = f"{result.title} on {result.backend_label} {verdict}{seed}"
             hint = f"repeat it with: {context.command_line(*_repeat(result, verification))}"
-            place = verification.plan.patches[result.patches[0]].place_of("ops") if op else result.case.place
+            place = result.case.listed_at or result.case.place
             yield Problem(message, place, hint, sides(result), result.verdict.value, result.patches)
 
 

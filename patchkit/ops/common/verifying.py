@@ -7,21 +7,21 @@ import re
 from contextlib import redirect_stdout
 from importlib.util import find_spec
 from io import StringIO
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from patchkit.core.errors import CannotRun
 from patchkit.core.planning.plan import Plan
+from patchkit.difftest.catalog import Catalog
+from patchkit.difftest.tools import cores, install_hint
 from patchkit.ops.common.arguments import UsageError
 from patchkit.ops.common.context import Context
 from patchkit.registry.verify_tables import COMMAND
-from patchkit.verify.building.tools import cores, install_hint
-from patchkit.verify.cases.catalog import Catalog
-from patchkit.verify.choosing.options import VerifyOptions
+from patchkit.verify.options import VerifyOptions
 
 if TYPE_CHECKING:
     from patchkit.verify.verification import Verification
 
-FOR_CASES = "numpy", "cffi"
+FOR_CASES = "numpy", "cffi", "gguf"
 
 
 def parse_shard(text: str) -> tuple[int, int]:
@@ -61,7 +61,7 @@ def load_catalog(context: Context) -> Catalog:
 
 
 def prepare(context: Context, plan: Plan, options: VerifyOptions, jobs: int | None = None) -> Verification:
-    from patchkit.verify.building.context import BuildContext
+    from patchkit.difftest.building.context import BuildContext
     from patchkit.verify.verification import Verification
 
     builds = BuildContext(jobs=jobs or cores(), progress=context.reporter.task)
@@ -69,3 +69,11 @@ def prepare(context: Context, plan: Plan, options: VerifyOptions, jobs: int | No
     if any(work.backend.name != COMMAND for work in verification.selection.work):
         require("verify", *FOR_CASES)
     return verification
+
+
+class NothingRan(CannotRun):
+    """The run shows nothing of the patches. `result` says what was tried, and what was passed over."""
+
+    def __init__(self, result: Any) -> None:
+        super().__init__(result.problems)
+        self.result = result

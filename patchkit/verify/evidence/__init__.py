@@ -1,1 +1,1 @@
-"""The last stage: records what was seen of each patch. Reading it takes no NumPy, compiler or network."""
+"""Records what was seen of each patch. Reading it takes no NumPy, compiler or network."""

@@ -12,11 +12,11 @@ from patchkit.core import graph
 from patchkit.core.files import Snapshot, path_error
 from patchkit.core.ignore import Ignored
 from patchkit.core.model import Patch, fingerprint
+from patchkit.difftest.cases import Case
+from patchkit.difftest.trees import Sources
 from patchkit.registry.load import Registry
 from patchkit.registry.verify_tables import COMMAND
 from patchkit.tree.disk import short_hash
-from patchkit.verify.building.variants import Sources
-from patchkit.verify.cases.declaration import Case
 from patchkit.verify.evidence.record import EvidenceRow, FileDigest
 from patchkit.verify.results import Basis
 

@@ -14,18 +14,18 @@ from typing import Any, get_args, get_origin, get_type_hints
 
 from patchkit.core.errors import BadInput, Place
 from patchkit.core.files import File
+from patchkit.difftest.runs import Reach, RunOutcome
+from patchkit.registry.load import EVIDENCE
 from patchkit.tree.disk import locked, write_file
 from patchkit.verify.evidence.merge import merged
 from patchkit.verify.evidence.record import Record
-from patchkit.verify.results import RunOutcome
 
-FOLDER = "evidence"
 _MAX_BYTES = 64 << 20
 _REDO = "delete the file, and run `patchkit verify` to record it again"
 
 
 def path_of(registry: Path, patch: str) -> Path:
-    return registry / FOLDER / f"{patch}.json"
+    return registry / EVIDENCE / f"{patch}.json"
 
 
 def read(registry: Path, patch: str) -> Record:
@@ -35,7 +35,7 @@ def read(registry: Path, patch: str) -> Record:
 
 def add(registry: Path, records: Mapping[str, Record], refresh: bool = False) -> list[Path]:
     """Merge these into the registry's files, and give those that changed."""
-    with locked(registry / FOLDER):
+    with locked(registry / EVIDENCE):
         known = {patch: read(registry, patch) for patch in records}
         written = []
         for patch, old in known.items():
@@ -109,10 +109,10 @@ def _typed(data: Any, kind: Any) -> Any:
         return kind(**{key: _typed(item, types[key]) for key, item in data.items()})
     if kind is float and type(data) in (int, float) and 0 <= data < math.inf:
         return data
-    if kind is RunOutcome and isinstance(data, str):
-        if data not in [*RunOutcome]:
-            raise ValueError(f"{data!r} is not a valid Outcome")
-        return RunOutcome(data)
+    if kind in (RunOutcome, Reach) and isinstance(data, str):
+        if data not in [*kind]:
+            raise ValueError(f"{data!r} is not a valid {kind.__name__.removeprefix('Run')}")
+        return kind(data)
     if type(data) is kind and kind is not float:
         return data
     raise ValueError(f"{json.dumps(data)[:60]} is out of place")

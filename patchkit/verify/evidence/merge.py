@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import replace
 
+from patchkit.difftest.runs import CaseVerdict, Reach, RunOutcome
 from patchkit.verify.evidence.record import EvidenceRow, Record, by_case
-from patchkit.verify.results import BuildResult, CaseVerdict, RunOutcome
+from patchkit.verify.results import BuildResult
 
 RecordedRun = list[EvidenceRow]  # one run of a case: a row, or one for each part of a program's tests
 
@@ -54,6 +55,7 @@ def _with_run(known: list[RecordedRun], new: RecordedRun, refresh: bool) -> list
     apart = [old for old in apart if new[0].emulated or _is_of_same_files(old, new)]
     # Only the same run can take a result back: a failure stays until it has been seen to pass.
     known = [old for old in known if _conditions(old[0]) != _conditions(new[0]) or _covers(old, new)]
+    known = [old for old in known if not _contradicts(new, old)]
     comparable = [
         old for old in known if not refresh or (old[0].device == new[0].device and not is_superseded(old))
     ]
@@ -83,9 +85,29 @@ def _covers(one: RecordedRun, other: RecordedRun) -> bool:
 
     return (
         outcomes(one) == outcomes(other)
+        and (not other[0].reach or _reach(one[0]) == _reach(other[0]))
         and one[0].alone >= other[0].alone
         and _speed(other[0]) in (None, _speed(one[0]))
     )
+
+
+def _contradicts(new: RecordedRun, old: RecordedRun) -> bool:
+    """Whether the same stock side ended otherwise, be it in a run of the patch alone or of the series."""
+
+    def stock(row: EvidenceRow) -> object:
+        return row.stock_tree, row.device, row.seed, row.sanitized
+
+    is_same = bool(new[0].stock_tree) and stock(new[0]) == stock(old[0])
+    is_bad = any(row.result.verdict.is_bad for row in old)
+    return (
+        is_same and not is_bad and {it.stock.is_failure for it in new} != {it.stock.is_failure for it in old}
+    )
+
+
+def _reach(row: EvidenceRow) -> tuple[bool, bool]:
+    """As far as it can change a verdict."""
+    is_kept = row.result.verdict is CaseVerdict.KEPT
+    return row.reach is Reach.NONE, bool(is_kept and row.reach and not row.reach.is_whole)
 
 
 def _speed(row: EvidenceRow) -> int | None:

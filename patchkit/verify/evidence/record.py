@@ -6,8 +6,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from patchkit.core.errors import Place
-from patchkit.verify.cases.declaration import Case, CaseOptions
-from patchkit.verify.results import Basis, BuildResult, CaseResult, CaseRun, RunOutcome, Timing
+from patchkit.difftest.cases import Case, CaseOptions
+from patchkit.difftest.runs import CaseRun, Reach, RunOutcome, Timing
+from patchkit.verify.results import Basis, BuildResult, CaseResult
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,8 @@ class EvidenceRow:
     reads: tuple[FileDigest, ...] = ()  # besides those
     settings: str = ""  # a digest of what upstream.toml says of its backend
     may_decline: bool = False
+    reach: Reach | None = None  # of the patch's cases on this backend
+    stock_tree: str = ""  # a digest of how the stock side differs from upstream
 
     @property
     def result(self) -> CaseResult:

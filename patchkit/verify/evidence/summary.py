@@ -82,7 +82,10 @@ def _verdict(
     patch: Patch, record: Record, rows: Iterable[EvidenceRow], builds: Iterable[BuildResult]
 ) -> PatchVerdict:
     report = VerifyReport(
-        [replace(row.result, patches=(patch.name,)) for row in rows],
+        [
+            replace(row.result, patches=(patch.name,), reach={patch.name: row.reach} if row.reach else {})
+            for row in rows
+        ],
         builds=[replace(build, patch=patch.name) for build in builds],
     )
     return patch_verdict(patch, report, record.backends, partial=False)

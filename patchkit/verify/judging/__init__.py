@@ -1,1 +1,1 @@
-"""The fourth stage: what the results say of each patch and each hunk."""
+"""What the results say of each patch and each hunk."""

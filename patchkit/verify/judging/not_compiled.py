@@ -7,7 +7,8 @@ from collections.abc import Collection, Iterable, Iterator
 
 from patchkit.core.model import Chmod, Patch, Rename
 from patchkit.core.planning.plan import Plan
-from patchkit.verify.building.variants import Sources
+from patchkit.difftest.target import Target
+from patchkit.difftest.trees import Sources, Variant
 from patchkit.verify.judging.comments import is_prose
 from patchkit.verify.results import BuildResult
 
@@ -50,3 +51,14 @@ def missed_by_all(builds: Collection[BuildResult]) -> list[str]:
     """The sources that none of a patch's good builds read. Empty if it has none."""
     lists = [set(build.not_compiled) for build in builds if build.built]
     return sorted(set.intersection(*lists)) if lists else []
+
+
+def not_read(
+    patch: Patch, plan: Plan, variant: Variant, read: Collection[str], target: Target
+) -> tuple[str, ...]:
+    def is_covered(path: str) -> bool:
+        if names := [item for item in names_of(path, plan.applied) if item in variant.tree]:
+            return any(item in read for item in names)
+        return target.builder.touched_by(path, variant.sources)  # it is deleted, and builds without it
+
+    return tuple(path for path in changed_sources(patch, plan, variant.sources) if not is_covered(path))

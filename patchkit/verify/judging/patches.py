@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable
 
 from patchkit.core.model import Patch
-from patchkit.verify.results import CaseResult, CaseVerdict, PatchVerdict, VerifyReport
+from patchkit.difftest.runs import CaseVerdict, Reach
+from patchkit.verify.results import CaseResult, PatchVerdict, VerifyReport
 
 
 def patch_verdict(
@@ -14,17 +15,13 @@ def patch_verdict(
     """`touched` names the backends that it changes. `partial` says that some of its cases were left out."""
     results = [result for result in report.results if patch.name in result.patches]
     verdicts = {
-        result.verdict
-        for result in results
-        if result.backend in touched or result.case.options.has_local_source
+        result.verdict for result in results if result.backend in touched or not result.case.is_of_tree
     }
     builds = [build for build in report.builds if build.patch == patch.name]
     if not all(build.built for build in builds):
         return PatchVerdict.BROKEN
-    if CaseVerdict.REGRESSED in verdicts:
-        return PatchVerdict.REGRESSED
-    if CaseVerdict.FAILING in verdicts:
-        return PatchVerdict.FAILING
+    if worst := next((it for it in CaseVerdict if it.is_bad and it in verdicts), None):
+        return PatchVerdict(worst.value)
     if not patch.has_checks:
         return PatchVerdict.UNVERIFIED
     # Results on a backend that it leaves alone check the cases, and say nothing of the patch.
@@ -33,12 +30,16 @@ def patch_verdict(
     whole = {build.backend for build in builds if not build.partial}
     if not verdicts - {CaseVerdict.NOT_RUN}:
         return PatchVerdict.NOT_RUN if whole.isdisjoint(touched) else PatchVerdict.BUILT
-    if patch.speed:
-        return _by_speed(own)
-    if any(verdict.is_fix for verdict in verdicts):
+    ran = [it for it in own if it.verdict is not CaseVerdict.NOT_RUN]
+    reaching = [it for it in ran if it.reach.get(patch.name) is not Reach.NONE]
+    if reaching and patch.speed:
+        return _by_speed(reaching)
+    if any(it.verdict.is_fix for it in reaching):
         return PatchVerdict.FIXED
-    if any(map(_is_inconclusive, own)):
+    if any(map(_is_inconclusive, own)) and not any(it.verdict.is_fix for it in ran):
         return PatchVerdict.PARTLY_RUN
+    if not reaching:
+        return PatchVerdict.NOT_REACHED
     return PatchVerdict.KEPT if why_kept(patch, report, touched, partial) else PatchVerdict.NEEDLESS
 
 
@@ -55,12 +56,13 @@ def why_kept(patch: Patch, report: VerifyReport, touched: Collection[str], parti
         return "some of its cases may have been left out"
     if not ran & compiled >= set(touched):
         return "not all the code that it changes was built and run"
+    if not all(it.reach[patch.name].is_whole for it in results if patch.name in it.reach):
+        return "they are not known to run every hunk"
     return ""
 
 
 def _is_for_its_backend(result: CaseResult) -> bool:
-    options = result.case.options
-    return result.backend in (options.backends or [result.backend]) and not options.has_local_source
+    return result.backend in (result.case.options.backends or [result.backend]) and result.case.is_of_tree
 
 
 def _is_inconclusive(result: CaseResult) -> bool:

@@ -7,12 +7,18 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from patchkit.verify.results import CaseVerdict, RunOutcome, backend_label
-from patchkit.verify.sweep.search import KnownFault
-from patchkit.verify.sweep.trials import Trial
+from patchkit.difftest.runs import CaseVerdict, Reach, RunOutcome, backend_label
+from patchkit.difftest.search.search import KnownFault
+from patchkit.difftest.search.trials import Trial
 
 _NOT_PACKED = ("permuted", "transposed", "padded", "strided")
-_ORDER = CaseVerdict.REGRESSED, CaseVerdict.FAILING, CaseVerdict.DECLINED, CaseVerdict.FIXED
+_ORDER = (
+    CaseVerdict.REGRESSED,
+    CaseVerdict.FLAKY,
+    CaseVerdict.FAILING,
+    CaseVerdict.DECLINED,
+    CaseVerdict.FIXED,
+)
 _MOST_VALUES = 3  # that a summary lists
 
 
@@ -32,6 +38,12 @@ class SweepFinding:
     @property
     def verdict(self) -> CaseVerdict:
         return self.trial.verdict
+
+    @property
+    def is_upstreams(self) -> bool:
+        """Whether stock fails it too, if only now and then."""
+        stock = self.trial.stock.outcome
+        return self.verdict.is_bad and (stock.is_failure or stock is RunOutcome.FLAKY)
 
     @property
     def summary(self) -> str:
@@ -63,6 +75,7 @@ class BackendTally:
 class SweepReport:
     findings: list[SweepFinding] = field(default_factory=list)
     backends: list[BackendTally] = field(default_factory=list)
+    reach: dict[str, Reach] = field(default_factory=dict)  # of each patch that was named
 
 
 def finding_of(op: str, backend: str, emulated: bool, fault: KnownFault, family: str = "") -> SweepFinding:

@@ -1,0 +1,83 @@
+"""Turn the tree's own headers into a cffi module, which a case's process loads without parsing C."""
+
+from __future__ import annotations
+
+import contextlib
+import io
+import re
+from pathlib import Path
+from typing import Any
+
+from patchkit.core.errors import CannotRun
+from patchkit.difftest.building.includes import included_names
+from patchkit.difftest.building.store import Store
+from patchkit.difftest.tools import compiler, digest, file_digest, run
+
+_INCLUDES = "".join(f'#include "{name}"\n' for name in ("ggml.h", "ggml-alloc.h", "ggml-backend.h"))
+_INTEGER_MACRO = re.compile(r"^#define (GGML_\w+) (\d+|0x[0-9a-fA-F]+)$", re.MULTILINE)
+# The standard headers are left empty. cffi knows these types by itself; pycparser must be told their names.
+_STANDARD_TYPES = (
+    *("bool", "size_t", "ssize_t", "ptrdiff_t", "intptr_t", "uintptr_t", "wchar_t", "FILE"),
+    *(f"{sign}int{bits}_t" for sign in ("", "u") for bits in (8, 16, 32, 64)),
+)
+
+
+def make_bindings(store: Store, include: Path) -> Path:
+    """A Python file that defines `ffi`, and `PARAMETERS`: the names of each function's parameters."""
+    import cffi
+
+    headers = [(path.relative_to(include), file_digest(path)) for path in sorted(include.rglob("*"))]
+    step = digest(headers, cffi.__version__, Path(__file__).read_bytes())
+    if stored := store.find(step, digest):
+        return stored.path
+    with store.scratch() as scratch:
+        text = _preprocess(include, scratch)
+        try:
+            _write_module(text, scratch / "bindings.py")
+        except (cffi.CDefError, cffi.FFIError, _parser().ParseError) as error:
+            raise CannotRun(f"could not read the declarations in ggml's headers: {error}") from None
+        return store.keep(step, [], digest([]), scratch / "bindings.py").path
+
+
+def _preprocess(include: Path, scratch: Path) -> str:
+    for header in include.glob("*.h"):
+        for name in included_names(header.read_bytes()):
+            if re.fullmatch(r"\w+\.h", name) and not (include / name).exists():
+                (scratch / name).touch()
+    flags = ["-xc", "-E", "-P", "-undef", "-nostdinc", "-I", str(include), "-I", str(scratch), "-"]
+    code = run([*compiler(), *flags], "preprocess ggml.h", stdin=_INCLUDES)
+    macros = run([*compiler(), "-dM", *flags], "preprocess ggml.h", stdin=_INCLUDES)
+    return "".join(sorted(f"{found[0]}\n" for found in _INTEGER_MACRO.finditer(macros))) + code
+
+
+def _parser() -> Any:
+    from pycparser import c_parser
+
+    return c_parser
+
+
+def _write_module(text: str, path: Path) -> None:
+    import cffi
+    from pycparser import c_ast, c_generator
+
+    ffi = cffi.FFI()
+    code = _INTEGER_MACRO.sub("", text)
+    code = re.sub(r"sizeof\((u?int\d+_t|float|char)\)", lambda found: str(ffi.sizeof(found[1])), code)
+    prelude = "".join(f"typedef int {name};" for name in _STANDARD_TYPES)
+    declarations = [
+        node
+        for node in _parser().CParser().parse(prelude + code).ext[len(_STANDARD_TYPES) :]
+        if isinstance(node, c_ast.Typedef) or (isinstance(node, c_ast.Decl) and "static" not in node.storage)
+    ]
+    parameters = {}
+    for node in declarations:
+        if isinstance(node, c_ast.Decl) and isinstance(node.type, c_ast.FuncDecl):
+            node.funcspec = []  # _Noreturn
+            parameters[node.name] = [getattr(item, "name", None) for item in node.type.args or ()]
+    ffi.cdef("".join(f"{found[0]}\n" for found in _INTEGER_MACRO.finditer(text)))
+    ffi.cdef(c_generator.CGenerator().visit(c_ast.FileAST(declarations)), override=True)  # typedefs repeat
+    ffi.set_source("ggml", None)
+    with contextlib.redirect_stdout(io.StringIO()):  # cffi announces the file
+        ffi.emit_python_code(str(path))
+    with path.open("a") as module:
+        module.write(f"PARAMETERS = {parameters!r}\n")

@@ -1,0 +1,71 @@
+"""The cache, threads and counters that all the builds of one verification share."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, contextmanager, suppress
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+
+import locket
+
+from patchkit.core.errors import Problem
+from patchkit.difftest.building.store import Store
+from patchkit.difftest.tools import cores, digest
+
+Progress = Callable[[str, int], AbstractContextManager[Callable[[int], None]]]
+
+
+@contextmanager
+def silent(label: str, total: int) -> Iterator[Callable[[int], None]]:
+    yield lambda steps: None
+
+
+@dataclass
+class BuildContext:
+    store: Store = field(default_factory=Store)
+    jobs: int = field(default_factory=cores)
+    progress: Progress = silent
+    compiled: list[str] = field(default_factory=list)  # sources
+    objects: set[Path] = field(default_factory=set)  # every one that was used
+    warnings: list[Problem] = field(default_factory=list)
+
+    @cached_property
+    def pool(self) -> ThreadPoolExecutor:
+        return ThreadPoolExecutor(self.jobs)
+
+    @contextmanager
+    def locked(self, name: str, what: str) -> Iterator[None]:
+        """Wait for any other run that holds this lock, and say what for."""
+        path = self.store.root / "locks" / f"{name}.lock"
+        try:
+            (lock := locket.lock_file(path, timeout=0)).acquire()
+        except locket.LockError:
+            with self.progress(f"waiting for another run of patchkit, which {what}", 1) as advance:
+                (lock := locket.lock_file(path)).acquire()
+                advance(1)
+        try:
+            yield
+        finally:
+            lock.release()
+
+    @contextmanager
+    def work_folder(self, *key: object) -> Iterator[Path]:
+        """One that no other run is using. Runs at the same time have one each."""
+        for number in itertools.count():
+            # Short names, as whole trees go below them and Windows ends a path at 260 characters.
+            name = digest(*key, *filter(None, [number]))[:16]
+            with suppress(locket.LockError):
+                (lock := locket.lock_file(self.store.root / "locks" / f"{name}.lock", timeout=0)).acquire()
+                break
+        try:
+            yield self.store.root / "work" / name
+        finally:
+            lock.release()
+
+    def warn(self, problem: Problem) -> None:
+        if problem not in self.warnings:
+            self.warnings.append(problem)

@@ -1,0 +1,132 @@
+"""A compiler that adds gcov's counters to the sources that read a changed file."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from itertools import pairwise
+from pathlib import Path
+
+from patchkit.difftest.building.cmake_targets import CMakeTarget, Unit
+from patchkit.difftest.building.compiler import Compiler
+from patchkit.difftest.building.context import BuildContext
+from patchkit.difftest.building.source_lines import conditional_lines
+from patchkit.difftest.building.store import StoredFile
+from patchkit.difftest.building.workspace import UNIT_SUFFIXES
+from patchkit.difftest.tools import c_compiler, digest, run
+from patchkit.difftest.trees import Instrumented
+
+# An optimiser merges lines, and threads that share plain counters lose counts. nvcc hands all three on to
+# the host's compiler, and optimises kernels as before.
+_FLAGS = "-O0", "--coverage", "-fprofile-update=prefer-atomic"
+_LINK_FLAGS = "-lgcov", "-Wl,-z,nodelete"  # a signal's handler must stay loaded
+_MARK = "patchkit_kept_"
+
+
+class InstrumentingCompiler(Compiler):
+    """The ordinary objects say which sources read what, and all the others are linked as they are."""
+
+    def __init__(
+        self,
+        changed: frozenset[str],
+        context: BuildContext,
+        folder: Path,
+        files: Iterable[str],
+        env: Mapping[str, str],
+        label: str,
+    ) -> None:
+        super().__init__(context, folder, files, env, f"{label}, for coverage")
+        self._changed = changed
+        self._instrumented: dict[Unit, frozenset[str]] = {}  # with the changed files that each reads
+
+    def compile(self, units: Sequence[Unit], counted: bool = True) -> dict[Unit, StoredFile]:
+        chosen = {}
+        for unit, stored in super().compile(units, counted).items():
+            read = self.in_tree(stored.inputs) & self._changed
+            if read and unit.source.endswith(UNIT_SUFFIXES):
+                command = tuple(word for word in unit.command if not re.fullmatch(r"-O\w*|-Werror", word))
+                chosen[unit] = replace(unit, command=command).with_flags(*_FLAGS)
+                self._instrumented[chosen[unit]] = read
+        made = super().compile([chosen.get(unit, unit) for unit in units], counted)
+        return {unit: made[chosen.get(unit, unit)] for unit in units}
+
+    def link(self, target: CMakeTarget, objects: Sequence[Path], linked: Mapping[str, Path]) -> Path:
+        """Any library or program may hold counters, if only through a static library."""
+        if self._instrumented:
+            source = self.generate("dump.c", Path(__file__).with_name("dump.c").read_text(encoding="utf-8"))
+            (dump,) = self.paths([Unit(source, (*c_compiler(), "-fPIC"))], counted=False)
+            link = ((*words, str(dump), *_LINK_FLAGS) if "-o" in words else words for words in target.link)
+            target = replace(target, link=tuple(link))
+        return super().link(target, objects, linked)
+
+    def instrumented(self, preprocess: bool) -> Instrumented:
+        """Call it once all is compiled. It takes `preprocess` to learn which lines are in a false #if."""
+        objects = {self._step(unit): self._found[unit].path for unit in self._instrumented}
+        notes = {name: stored.path for name, path in objects.items() if (stored := self._notes(path))}
+        read = {path: frozenset[int]() for paths in self._instrumented.values() for path in paths}
+        return Instrumented(tuple(objects.values()), notes, self._skipped_lines() if preprocess else read)
+
+    def _stored(self, unit: Unit) -> StoredFile | None:
+        stored = super()._stored(unit)
+        return stored if stored and (unit not in self._instrumented or self._notes(stored.path)) else None
+
+    def _run_compiler(self, unit: Unit, made: Path, listing: Path) -> None:
+        if unit not in self._instrumented:
+            super()._run_compiler(unit, made, listing)
+            return
+        named = made.with_stem(self._step(unit))  # the file of counters takes the object's name
+        super()._run_compiler(unit, named, listing)
+        step = digest("notes", digest(named.read_bytes()))
+        self.context.store.keep(step, [], digest([]), named.with_suffix(".gcno"))
+        named.replace(made)
+
+    def _notes(self, stored: Path) -> StoredFile | None:
+        return self.context.store.find(digest("notes", stored.name), digest)
+
+    def _skipped_lines(self) -> dict[str, frozenset[int]]:
+        """Put a mark behind each conditional directive, and see which marks the preprocessor keeps."""
+        tree = self.folder.parent / "tree"
+        texts = {path: (tree / path).read_bytes() for read in self._instrumented.values() for path in read}
+        directives = {path: conditional_lines(data) for path, data in texts.items()}
+        units = [unit for unit, read in self._instrumented.items() if any(map(directives.get, read))]
+        # The states are taken before any file is marked.
+        keys = [
+            digest(_MARK, self._step(it), self._state(self._found[it].inputs), sorted(self._instrumented[it]))
+            for it in units
+        ]
+        try:
+            for path, data in texts.items():
+                lines = data.split(b"\n")
+                for number in directives[path]:
+                    lines[number - 1] += f"\n{_mark(path, number)}".encode()
+                (tree / path).write_bytes(b"\n".join(lines))
+            kept = set().union(*self.context.pool.map(self._kept_marks, units, keys))
+        finally:
+            for path, data in texts.items():
+                (tree / path).write_bytes(data)
+        return {
+            path: frozenset(
+                line
+                for start, end in pairwise(numbers)
+                if _mark(path, start) not in kept
+                for line in range(start + 1, end)
+            )
+            for path, numbers in directives.items()
+        }
+
+    def _kept_marks(self, unit: Unit, key: str) -> list[str]:
+        if (marks := self.context.store.recall(key)) is None:
+            # nvcc reads a source twice, and -E shows only what the device gets.
+            passes = [[], ["-Xcompiler=-U__CUDA_ARCH__"]] if unit.source.endswith(".cu") else [[]]
+            step = f"preprocess {unit.source.removeprefix('../tree/')}"
+            texts = (
+                run([*unit.command, *it, "-E", unit.source], step, self.folder, self.env) for it in passes
+            )
+            marks = [mark for text in texts for mark in re.findall(rf"{_MARK}\w+", text)]
+            self.context.store.remember(key, marks)
+        return marks
+
+
+def _mark(path: str, line: int) -> str:
+    return f"{_MARK}{digest(path)}_{line}"

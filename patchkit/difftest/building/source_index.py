@@ -1,0 +1,107 @@
+"""Which file includes which, and defines what, read from the text before anything is compiled.
+
+It only has to guess well: the linker finds what a guess leaves out.
+"""
+
+from __future__ import annotations
+
+import posixpath
+import re
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping
+from functools import cache
+
+from patchkit.core.files import File
+from patchkit.difftest.building.includes import include_closure, included_names
+
+_RENAMING = re.compile(r"^[ \t]*#[ \t]*define[ \t]+(\w+)[ \t]+(\w+)[ \t\r]*$", re.MULTILINE)
+NOT_CODE = re.compile(
+    r'("(?:\\.|[^"\\\n])*")|//[^\n]*|/\*.*?\*/|^[ \t]*#(?:\\\r?\n|[^\n])*', re.DOTALL | re.MULTILINE
+)
+HEAD = re.compile(r"^[A-Za-z_][^;{}]*\{", re.MULTILINE)  # ggml starts each definition at the margin
+# Not a macro, an attribute such as __launch_bounds__, or the type of a template's `float (*op)(float)`.
+NAME = re.compile(r"\b(?!__|[A-Z_0-9]+\b)(\w+)\s*\((?!\s*\*)")
+WORD = re.compile(r"\w+")
+# `case GGML_OP_ADD: ... break;`, or a table's row {"GGML_OP_ADD", ...}. Labels may stack, so it looks ahead.
+BRANCH = re.compile(r'(?:case\s+|")GGML_(?:[A-Z]+_)?OP_(\w+)(?=(.*?(?:break;|return[^;]*;|\},)))', re.DOTALL)
+
+
+class SourceIndex:
+    def __init__(self, files: Mapping[str, File], sources: Collection[str]) -> None:
+        """`sources` are the files that get compiled, as paths among `files`."""
+        self._files, self.sources = files, sorted(path for path in sources if path in files)
+        self._by_basename = defaultdict(list)
+        for path in files:
+            self._by_basename[posixpath.basename(path)].append(path)
+        self._included = cache(self._find_included)
+        self._reads = {source: include_closure([source], self._included) for source in self.sources}
+        self._read_by_any = sorted(set().union(*self._reads.values()))
+        self._definers: dict[str, set[str]] = defaultdict(set)
+        for path in self._read_by_any:
+            for head in HEAD.findall(self._code(path)):
+                if (name := NAME.search(head)) and "static" not in head[: name.start()].split():
+                    self._definers[name[1]].add(path)
+        for path in self._read_by_any:
+            for old, new in _RENAMING.findall(files[path].data.decode("latin-1")):
+                self._definers[new] |= self._definers[old]
+
+    def sources_including(self, paths: Collection[str]) -> set[str]:
+        """The sources that are among these files, or include one, whatever the preprocessor decides."""
+        return {source for source, read in self._reads.items() if not read.isdisjoint(paths)}
+
+    def sources_defining(self, function: str) -> set[str]:
+        return {path for path in self._definers.get(function, ()) if path in self._reads}
+
+    def sources_instantiating(self, function: str) -> set[str]:
+        """The sources that may hold instances of a template that a header defines."""
+        return self.sources_including(self._definers.get(function, set()) - self._reads.keys())
+
+    def files_mentioning(self, name: str) -> set[str]:
+        """The sources and headers that have this name anywhere in their code."""
+        word = re.compile(rf"\b{name}\b")
+        return {path for path in self._read_by_any if word.search(self._code(path))}
+
+    def dispatcher(self) -> str | None:
+        """The source that hands the most ops to functions of other sources."""
+
+        def handed_over(source: str) -> int:
+            words = {word for _, body in BRANCH.findall(self._code(source)) for word in WORD.findall(body)}
+            return sum(bool(self.sources_defining(word) - {source}) for word in words)
+
+        return max(self.sources, key=handed_over, default=None)
+
+    def named_for(self, ops: Collection[str], source: str) -> set[str]:
+        """Every name in this source's branches for these ops, and in its own functions that those call."""
+        code, bodies = self._code(source), defaultdict(list)
+        heads = list(HEAD.finditer(code))
+        for head, end in zip(heads, [*(head.start() for head in heads[1:]), len(code)], strict=False):
+            if found := NAME.search(head[0]):
+                bodies[found[1]].append(code[head.end() : end])
+        waiting = [body for op, body in BRANCH.findall(code) if op in ops]
+        names: set[str] = set()
+        while waiting:
+            for name in set(WORD.findall(waiting.pop())) - names:
+                names.add(name)
+                waiting += bodies.get(name, ())
+        return names
+
+    def _code(self, path: str) -> str:
+        return _without_comments(self._files[path].data)
+
+    def _find_included(self, path: str) -> Iterable[str]:
+        found = []
+        for name in included_names(self._files[path].data):
+            beside = posixpath.normpath(posixpath.join(posixpath.dirname(path), name))
+            elsewhere = self._by_basename.get(posixpath.basename(name), [])
+            tail = f"/{name.rpartition('../')[2]}"
+            found += (
+                [beside]
+                if beside in self._files
+                else [item for item in elsewhere if f"/{item}".endswith(tail)]
+            )
+        return found
+
+
+@cache
+def _without_comments(data: bytes) -> str:
+    return NOT_CODE.sub(lambda found: found[1] or "", data.decode("latin-1"))

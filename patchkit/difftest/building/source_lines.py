@@ -1,0 +1,106 @@
+"""What the text of a C, C++ or CUDA file says of its lines, which count from 1."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+_COMMENT_OR_STRING = re.compile(
+    rb"""R"(\w*)\(.*?\)\1"|"(?:\\.|[^"\\\n])*"|(?<![\da-fA-F])'(?:\\.|[^'\\\n])*'"""
+    rb"|//(?:\\\r?\n|[^\n])*|/\*.*?\*/",
+    re.DOTALL,
+)
+_DIRECTIVE = re.compile(rb"^(?:\xef\xbb\xbf)?[ \t]*#[ \t]*(\w*)(?:\\\r?\n|[^\n])*", re.MULTILINE)
+_CONDITIONALS = b"if", b"el", b"endif"  # how their names start
+_QUALIFIER = re.compile(rb"\b__(?:global|device|host)__\b")
+_INITIALIZER = re.compile(rb"=\s*\{[^;?]*\}\s*;")  # with no lambda and no choice in it
+_BRACKET = re.compile(rb"[(){};]")
+
+
+class DeviceFunction(NamedTuple):
+    lines: range
+    is_also_host: bool
+
+
+def code_lines(data: bytes) -> set[int]:
+    """Those with more than comments, brackets and conditional directives."""
+    text = _DIRECTIVE.sub(
+        lambda found: _blank(found[0]) if found[1].startswith(_CONDITIONALS) else found[0], _bare(data)
+    )
+    return {number for number, line in enumerate(text.split(b"\n"), 1) if line.strip(b" \t\r\f{}();")}
+
+
+def lines_above(data: bytes, line: int) -> range:
+    """From the start of the function that holds this line. ggml ends each definition at the margin."""
+    above = _bare(data).split(b"\n")[: max(0, line - 1)]
+    ends = (number for number, text in enumerate(above, 1) if re.match(rb"\}|\S.*\}\s*$", text))
+    return range(max(ends, default=0) + 1, line)
+
+
+def conditional_lines(data: bytes) -> list[int]:
+    """The last line of each #if, #elif, #else and #endif."""
+    return [line for line, name, _ in directives(data) if name.startswith(_CONDITIONALS)]
+
+
+def directives(data: bytes) -> Iterator[tuple[int, bytes, bytes]]:
+    """Each one's last line, its name, and its text. Only an #include keeps its string."""
+    text, lines = _bare(data), data.split(b"\n")
+    for found in _DIRECTIVE.finditer(text):
+        first, last = _line_at(text, found.start()), _line_at(text, found.end())
+        yield last, found[1], b"\n".join(lines[first - 1 : last]) if found[1] == b"include" else found[0]
+
+
+def initializer_lists(data: bytes) -> list[range]:
+    text = _bare(data)
+    return [
+        range(_line_at(text, found.start()), _line_at(text, found.end()) + 1)
+        for found in _INITIALIZER.finditer(text)
+    ]
+
+
+def device_functions(data: bytes) -> Iterator[DeviceFunction]:
+    """The definitions that are marked __global__ or __device__."""
+    text, end = _DIRECTIVE.sub(lambda found: _blank(found[0]), _bare(data)), 0
+    for found in _QUALIFIER.finditer(text):
+        if found.start() >= end and (body := _body(text, found.end())):
+            qualifiers = set(_QUALIFIER.findall(text, found.start(), body.start))
+            if qualifiers != {b"__host__"}:
+                end = body.stop
+                lines = range(_line_at(text, found.start()), _line_at(text, end) + 1)
+                yield DeviceFunction(lines, b"__host__" in qualifiers)
+
+
+def _body(text: bytes, start: int) -> range | None:
+    """From brace to brace. None for a declaration."""
+    parentheses = braces = opened = 0
+    for found in _BRACKET.finditer(text, start):
+        mark = found[0]
+        if not braces:
+            parentheses += (mark == b"(") - (mark == b")")
+            if mark == b";":
+                return None
+            if mark == b"{" and not parentheses:
+                braces, opened = 1, found.start()
+        elif not (braces := braces + (mark == b"{") - (mark == b"}")):
+            return range(opened, found.start())
+    return None
+
+
+def _bare(data: bytes) -> bytes:
+    """With no comments, and a quote for each line of a string."""
+
+    def replacement(found: re.Match[bytes]) -> bytes:
+        if found[0].startswith(b"/"):
+            return b" " + _blank(found[0])
+        return b'"' + b'\\\n"' * found[0].count(b"\n")
+
+    return _COMMENT_OR_STRING.sub(replacement, data)
+
+
+def _blank(text: bytes) -> bytes:
+    return b"\n" * text.count(b"\n")
+
+
+def _line_at(text: bytes, offset: int) -> int:
+    return text.count(b"\n", 0, offset) + 1

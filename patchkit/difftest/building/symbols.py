@@ -1,0 +1,66 @@
+"""What objects leave undefined, and stubs that stand for it and say so when they are called."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Mapping
+from pathlib import Path
+
+from patchkit.difftest.building.store import Store
+from patchkit.difftest.tools import digest, run
+
+_SIGN = "patchkit: outside the slice: "
+_UNDEFINED = re.compile(r"undefined (?:reference to [`']|symbol: )([\w.$]+)")  # as GNU ld, and lld, put it
+_STUBS = f"""\
+#include <stdio.h>
+#include <stdlib.h>
+[[maybe_unused]] static void outside(const char * name) {{
+    fprintf(stderr, "\\n{_SIGN}%s\\n", name);
+    abort();
+}}
+"""
+
+
+def undefined(stored: Path, store: Store) -> dict[str, str]:
+    """Each symbol that an object needs, with its name as a person would write it."""
+    key = digest("undefined", stored.name)
+    if (pairs := store.recall(key)) is None:
+        symbols, names = (
+            [
+                line.split(None, 1)[1]
+                for line in run(["nm", "-up", *flags, str(stored)], "list symbols").splitlines()
+            ]
+            for flags in ([], ["-C"])
+        )
+        pairs = [*zip(symbols, names, strict=True)]
+        store.remember(key, pairs)
+    return dict(pairs)
+
+
+def unresolved(linker_output: str) -> list[str]:
+    return sorted(set(_UNDEFINED.findall(linker_output)))
+
+
+def function_name(name: str) -> str:
+    """`run` of `void ns::run<1, (type)2>(int)`."""
+    while (shorter := re.sub(r"<[^<>]*>|\[abi:\w+\]", "", name)) != name:
+        name = shorter
+    return re.findall(r"\w+", f"_ {name.partition('(')[0]}")[-1]  # type: ignore[no-any-return]
+
+
+def is_data(symbol: str, name: str) -> bool:
+    """As far as a name shows it: C's names do not."""
+    return symbol.startswith("_Z") and "(" not in name
+
+
+def stubs_source(names: Mapping[str, str]) -> str:
+    return _STUBS + "".join(
+        f'void stub{number}() __asm__("{symbol}");\nvoid stub{number}() {{ outside({json.dumps(name)}); }}\n'
+        for number, (symbol, name) in enumerate(sorted(names.items()))
+    )
+
+
+def reached_stub(log: str) -> str:
+    """The function whose stub ended a run, or "" if none did."""
+    return log.partition(_SIGN)[2].partition("\n")[0]

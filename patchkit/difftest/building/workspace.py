@@ -1,0 +1,117 @@
+"""A folder where one variant of the tree at a time is laid out and configured."""
+
+from __future__ import annotations
+
+import os
+import re
+import shutil
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from patchkit.core.files import File
+from patchkit.difftest.building.cmake_targets import CMakeTarget, read_targets
+from patchkit.difftest.building.compiler import LAUNCHERS, SHADER_SUFFIXES, Compiler, identity
+from patchkit.difftest.building.context import BuildContext
+from patchkit.difftest.building.mirror import mirror
+from patchkit.difftest.tools import compiler, digest, run, tool
+
+_WRAPPER = """\
+cmake_minimum_required(VERSION 3.25)
+set(CMAKE_PLATFORM_NO_VERSIONED_SONAME ON)
+project(verify C CXX)
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR}/bin)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR}/bin)
+set(CMAKE_BUILD_RPATH_USE_ORIGIN ON)
+set(CMAKE_LINK_DEPENDS_USE_LINKER OFF)
+if(LINUX)
+    # A missing function should fail the build, and not some later run.
+    string(APPEND CMAKE_SHARED_LINKER_FLAGS " -Wl,--no-undefined")
+elseif(APPLE)
+    list(APPEND CMAKE_BUILD_RPATH @loader_path)  # its word for $ORIGIN
+endif()
+"""
+_OPTIONS = {"CMAKE_BUILD_TYPE": "Release", "BUILD_SHARED_LIBS": "ON", "GGML_CCACHE": "OFF"}
+_OPTIONS |= {"GGML_METAL": "OFF", "GGML_BLAS": "OFF"}  # on macOS, ggml has them on by default
+UNIT_SUFFIXES = ".c", ".cc", ".cpp", ".cxx", ".cu"
+SOURCE_SUFFIXES = *UNIT_SUFFIXES, ".cuh", ".h", ".hpp", ".inc", ".inl"
+_READS_A_FILE = re.compile(rb"(?i)\b(?:file\s*\(\s*(?:READ|STRINGS)|configure_file\s*\()[^)]*")
+READ_BY_CMAKE = ("CC", "CXX", "CUDACXX", "CUDAHOSTCXX", "CFLAGS", "CXXFLAGS", "CUDAFLAGS", "LDFLAGS")
+
+
+@dataclass(frozen=True)
+class CMakeSetup:
+    """How to configure."""
+
+    options: Mapping[str, str] = field(default_factory=dict)  # -D for CMake
+    env: Mapping[str, str] = field(default_factory=dict)  # for CMake and the compilers
+    files: Mapping[str, str] = field(default_factory=dict)  # written beside the wrapper CMakeLists.txt
+    cmake: str = ""  # lines of that wrapper
+    generator: str = ""  # a program of the tree's that writes sources, which the backend runs by itself
+
+
+@contextmanager
+def configured(
+    context: BuildContext,
+    files: Mapping[str, File],
+    setup: CMakeSetup,
+    goals: Sequence[str],
+    label: str,
+    make_compiler: Callable[..., Compiler] = Compiler,
+) -> Iterator[tuple[Compiler, list[CMakeTarget]]]:
+    """Lay `files` out under tree/, and hold the folder until the block ends."""
+    # CMake's cache would keep an option's old default, so other CMake files get another folder.
+    scripts = sorted((path, file.sha256) for path, file in files.items() if _is_script(path))
+    tools = [tool("cmake"), tool("ninja"), identity(tuple(compiler())), *map(os.environ.get, READ_BY_CMAKE)]
+    with context.work_folder(_WRAPPER, _OPTIONS, setup, scripts, tools) as folder:
+        mirror(files, folder / "tree")
+        folder.touch()
+        listing, stamp = _seen_by_cmake(files), folder / "configured"
+        if not stamp.exists() or stamp.read_text() != listing:
+            if not stamp.exists():
+                shutil.rmtree(folder / "build", ignore_errors=True)  # a failed configure caches its failures
+            stamp.unlink(missing_ok=True)
+            with context.progress(f"{label}: configuring", 1) as advance:
+                _configure(folder, setup)
+                advance(1)
+            stamp.write_text(listing)
+        with make_compiler(context, folder / "build", files, setup.env, label) as working:
+            yield working, read_targets(folder / "build", goals, setup.generator)
+
+
+def path_in_tree(path: str) -> str:
+    """For a path as a compiler saw it, in any build folder. Empty if it is outside the tree."""
+    found = re.search(r"/(?:work|scratch)/\w{8,}/tree/(.+)", os.path.normpath(path))
+    return found[1] if found else ""
+
+
+def path_on_disk(path: str) -> str:
+    """The same for a kernel that lies beside its case. Empty for any other file."""
+    found = re.search(r"/scratch/\w{8,}/disk(/.+)", os.path.normpath(path))
+    return found[1] if found else ""
+
+
+def _is_script(path: str) -> bool:
+    return path.endswith(("CMakeLists.txt", ".cmake", ".in"))
+
+
+def _seen_by_cmake(files: Mapping[str, File]) -> str:
+    """Backends glob their sources, and a script may read any data file, or a source that it names."""
+    scripts = [file.data for path, file in files.items() if _is_script(path)]
+    reads = os.fsdecode(b" ".join(call for script in scripts for call in _READS_A_FILE.findall(script)))
+    unread = {it for it in files if it.endswith(SOURCE_SUFFIXES) and os.path.basename(it) not in reads}
+    named = os.fsdecode(b" ".join(scripts))  # CMake runs glslc on a few shaders, to learn what it can do
+    unread |= {it for it in files if it.endswith(SHADER_SUFFIXES) and os.path.basename(it) not in named}
+    return digest([(path, "" if path in unread else file.sha256) for path, file in sorted(files.items())])
+
+
+def _configure(folder: Path, setup: CMakeSetup) -> None:
+    for name, text in {**setup.files, "CMakeLists.txt": _WRAPPER + setup.cmake}.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(text, encoding="utf-8")
+    options = {**_OPTIONS, "CMAKE_MAKE_PROGRAM": tool("ninja"), **setup.options}
+    # Launchers are added at compile time, and no commit of a repository around the cache is built in.
+    env = {**dict.fromkeys(LAUNCHERS.values(), ""), "GIT_DIR": os.devnull, **setup.env}
+    defines = [f"-D{name}={value}" for name, value in options.items()]
+    run([tool("cmake"), "-S", str(folder), "-B", "build", "-GNinja", *defines], "configure", folder, env)

@@ -1,0 +1,1 @@
+"""The code inside the process that runs a case or a graph."""

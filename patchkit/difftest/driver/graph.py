@@ -1,0 +1,294 @@
+"""The `g` of a case that runs ggml graphs."""
+
+from __future__ import annotations
+
+import inspect
+import keyword
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from patchkit.difftest.driver.library import Library
+from patchkit.difftest.driver.memory import GraphMemory
+from patchkit.difftest.driver.program import ProgramSession
+from patchkit.difftest.driver.session import ATOL, RTOL, Expectation, StopRun, on_host
+from patchkit.difftest.driver.tensor import Input, Tensor
+from patchkit.difftest.runs import Cause, RunOutcome
+from patchkit.difftest.tools import cores
+
+_MAX_NODES = 8192
+ONLY_VIEWS = ("NONE", "VIEW", "RESHAPE", "PERMUTE", "TRANSPOSE")
+
+
+@dataclass
+class _Scope:
+    """What `free` frees."""
+
+    context: Any
+    memory: GraphMemory | None
+    tensors: list[Tensor] = field(default_factory=list)
+    expected: list[Expectation] = field(default_factory=list)
+    roots: list[Any] = field(default_factory=list)  # of the last graph that ran
+    graph: Any = None
+
+
+class GraphSession(ProgramSession):
+    """`g.add(a, b)` calls ggml_add, and `g.TYPE_F16` is GGML_TYPE_F16: so for all in the tree's headers."""
+
+    loop_limit: int | None = None  # the turns after which the device silently ends a kernel's loops
+
+    def open(self) -> None:
+        self.ggml = Library(self.job.build, self.under_test)
+        self.handle = None if self.job.trace else self._open_backend()  # the ggml_backend_t
+        self._scope = self._new_scope()
+
+    def _open_backend(self) -> Any:
+        ggml = self.ggml
+        handle = ggml.backend_init_by_name(self.job.ggml_device.encode(), ggml.ffi.NULL)
+        if not handle:
+            devices = (ggml.backend_dev_get(index) for index in range(ggml.backend_dev_count()))
+            names = ", ".join(ggml.text(ggml.backend_dev_name(device)) for device in devices)
+            self.skip(
+                f"ggml has no {self.job.ggml_device} device here" + (f", only {names}" if names else "")
+            )
+        device = ggml.backend_get_device(handle)
+        self.record(device=ggml.text(ggml.backend_dev_description(device)).strip())
+        setter = ggml.backend_reg_get_proc_address(
+            ggml.backend_dev_backend_reg(device), b"ggml_backend_set_n_threads"
+        )
+        if setter and self.job.bench:
+            ggml.ffi.cast("ggml_backend_set_n_threads_t", setter)(handle, cores())
+        return handle
+
+    def _new_scope(self) -> _Scope:
+        ggml = self.ggml
+        size = 4 * _MAX_NODES * ggml.tensor_overhead() + 64 * ggml.graph_overhead_custom(_MAX_NODES, False)
+        context = ggml.init({"mem_size": size, "mem_buffer": ggml.ffi.NULL, "no_alloc": True})
+        memory = GraphMemory(ggml, context, self.handle, self._separates_tensors) if self.handle else None
+        return _Scope(context, memory)
+
+    @property
+    def _separates_tensors(self) -> bool:
+        """Whether each has an allocation of its own, whose bounds an emulator or a sanitizer checks."""
+        return self.is_emulated or self.job.case.options.separate or self.job.sanitized
+
+    # Making tensors
+
+    def input(
+        self, values: Any, type: str = "", name: str = "", weight: bool = False, stored: Any = None
+    ) -> Input:
+        """A tensor with these values, which are in NumPy's order. The type defaults to f32, or i32.
+
+        `stored` gives its bytes instead, and then only the shape of `values` counts.
+        """
+        ggml, values = self.ggml, on_host(values)
+        if values.ndim > 4:
+            raise ValueError(f"a tensor has at most 4 dimensions, not {values.ndim}")
+        type = type or ("f16" if values.dtype == np.float16 else "f32" if values.dtype.kind == "f" else "i32")
+        ne = values.shape[::-1] or (1,)
+        pointer = ggml.new_tensor(self._scope.context, self._type(type), len(ne), ne)
+        # Each has a name of its own: OpenVINO takes two inputs of one name for one.
+        name = name or f"{'weight' if weight else 'input'}_{len(self._scope.tensors)}"
+        ggml.set_name(pointer, name.encode())
+        tensor = Input(ggml, pointer, values, weight, stored)
+        self._scope.tensors.append(tensor)
+        return tensor
+
+    def weight(self, values: Any, type: str = "", name: str = "") -> Input:
+        """An input that lives in a buffer of weights, which a backend may take for constant."""
+        return self.input(values, type, name, weight=True)
+
+    def random(self, ne: int | Sequence[int], low: float = -1, high: float = 1, **options: Any) -> Input:
+        """An input of seeded, uniform values. `ne` is in ggml's order, and `options` are those of `input`."""
+        return self.input(self.rng.uniform(low, high, np.atleast_1d(ne)[::-1]), **options)
+
+    def _type(self, name: str) -> int:
+        return int(self.ggml.symbol(f"TYPE_{name.upper()}"))
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or name == "ggml":
+            raise AttributeError(name)
+        symbol = self.ggml.symbol(name)
+        return self._wrap(name, symbol) if callable(symbol) else symbol
+
+    def _wrap(self, name: str, function: Any) -> Callable[..., Any]:
+        """Supply the context, take arguments by their names in the header, and turn pointers into Tensors."""
+        ffi = self.ggml.ffi
+        types = ffi.typeof(function).args
+        names = [word or f"_{index}" for index, word in enumerate(self.ggml.parameters[f"ggml_{name}"])]
+        takes_context = bool(types) and types[0].cname == "struct ggml_context *"
+        first = 1 if takes_context else 0  # of the arguments that the case gives
+        kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
+        signature = inspect.Signature(
+            [inspect.Parameter(_spelled(word), kind) for word in names[first : len(types)]]
+        )
+
+        def call(*positional: Any, **named: Any) -> Any:
+            try:
+                given = map(self._to_c, signature.bind(*positional, **named).args, types[first:])
+                context = [self._scope.context] if takes_context else []
+                result = getattr(self.ggml, name)(*context, *given)
+            except TypeError as error:
+                raise TypeError(f"g.{name}{signature}: {error}") from None
+            if (
+                isinstance(result, ffi.CData)
+                and ffi.typeof(result).cname == "struct ggml_tensor *"
+                and result
+            ):
+                self._scope.tensors.append(Tensor(self.ggml, result))
+                return self._scope.tensors[-1]
+            return result
+
+        return call
+
+    def _to_c(self, value: Any, ctype: Any) -> Any:
+        if isinstance(value, Tensor):
+            return value.pointer
+        if isinstance(value, str):
+            return self._type(value) if ctype.cname == "enum ggml_type" else value.encode()
+        return self.ggml.ffi.NULL if value is None else value
+
+    # Running
+
+    def expect(self, tensor: Tensor, reference: Any, atol: float = ATOL, rtol: float = RTOL) -> None:
+        """Make it an output of the next run, and compare it with an array, or a function that gives one."""
+        self.ggml.set_output(tensor.pointer)
+        self._scope.expected.append(Expectation(tensor, reference, atol, rtol))
+
+    def run(self, *outputs: Tensor, times: int = 1) -> None:
+        """Compute what is expected, and any other `outputs`, and check each time."""
+        scope = self._scope
+        expected, scope.expected = scope.expected, []
+        for tensor in outputs:
+            self.ggml.set_output(tensor.pointer)
+        roots = [tensor.pointer for tensor in (*outputs, *(item.output for item in expected))]
+        if not roots or times < 1:
+            raise ValueError("there is nothing to run; call g.expect(tensor, reference) first")
+        nodes = self._nodes(roots)
+        if not scope.memory:
+            return  # a trace computes nothing
+        if not self.so_far.refused and (refused := self._first_refused(nodes)):
+            self.record(refused=refused)
+        self._allocate(scope.memory)
+        self.compute_and_check(partial(self._compute, scope.memory, nodes), expected, times)
+
+    def refuses(self, *outputs: Tensor) -> str:
+        """The first op of this graph that the backend's supports_op says no to, or ""."""
+        return self._first_refused(self._nodes([tensor.pointer for tensor in outputs]))
+
+    def failure(self, *outputs: Tensor) -> str:
+        """Run a graph that ought to fail, and give what the backend said, or "" if it did not fail."""
+        try:
+            self.run(*outputs)
+        except StopRun as ended:
+            if ended.outcome is not RunOutcome.CRASH:
+                raise
+            self._scope.roots, self._scope.graph = [], None  # or --bench would run it again
+            return ended.detail
+        return ""
+
+    def free(self) -> None:
+        """Free every tensor and buffer. The backend lives on, and new tensors may get the same addresses."""
+        if self._scope.expected:
+            self.run()
+        self._release()
+        self._scope = self._new_scope()
+
+    def finish(self) -> None:
+        if self._scope.expected:
+            self.run()
+        super().finish()
+        if self.job.bench and self._scope.graph:
+            self.measure(self._repeat, self._bytes_moved())
+        self._release()
+        if self.handle:
+            self.ggml.backend_free(self.handle)
+
+    def _release(self) -> None:
+        for tensor in self._scope.tensors:
+            tensor.forget()
+        if self._scope.memory:
+            self._scope.memory.free()
+        self.ggml.free(self._scope.context)
+
+    def _nodes(self, roots: list[Any]) -> list[Any]:
+        """The nodes that compute something, in the graph that ends in these roots."""
+        ggml, scope = self.ggml, self._scope
+        if roots != scope.roots:
+            scope.roots, scope.graph = roots, ggml.new_graph_custom(scope.context, _MAX_NODES, False)
+            for root in roots:
+                ggml.build_forward_expand(scope.graph, root)
+        nodes = [ggml.graph_node(scope.graph, index) for index in range(ggml.graph_n_nodes(scope.graph))]
+        names = [ggml.text(name) for node in nodes for name in (ggml.op_name(node.op), ggml.op_desc(node))]
+        if not set(names) <= set(self.so_far.ops):
+            self.record(ops=tuple(dict.fromkeys((*self.so_far.ops, *names))))
+        return [node for node in nodes if ggml.text(ggml.op_name(node.op)) not in ONLY_VIEWS]
+
+    def _first_refused(self, nodes: list[Any]) -> str:
+        refused = [
+            node for node in nodes if self.handle and not self.ggml.backend_supports_op(self.handle, node)
+        ]
+        return self.ggml.text(self.ggml.op_desc(refused[0])) if refused else ""
+
+    def _allocate(self, memory: GraphMemory) -> None:
+        ggml, context = self.ggml, self._scope.context
+        new, tensor = [], ggml.get_first_tensor(context)
+        while tensor:
+            new += [] if tensor.buffer else [tensor]
+            tensor = ggml.get_next_tensor(context, tensor)
+        weights = {it.pointer: it for it in self._inputs() if it.is_weight and not it.pointer.buffer}
+        for pointer, weight in weights.items():
+            users = [node for node in new if pointer in [*node.src]]
+            if users and all(node.src[0] == pointer and not node.view_src for node in users):
+                weight.is_repacked = memory.repack(pointer, users)
+        owners = [tensor for tensor in new if not tensor.view_src and not tensor.buffer]
+        memory.allocate([item for item in owners if item in weights], ggml.BACKEND_BUFFER_USAGE_WEIGHTS)
+        memory.allocate([item for item in owners if item not in weights], ggml.BACKEND_BUFFER_USAGE_COMPUTE)
+        for tensor in new:
+            if tensor.view_src:
+                ggml.backend_view_init(tensor)
+
+    def _inputs(self) -> list[Input]:
+        return [tensor for tensor in self._scope.tensors if isinstance(tensor, Input)]
+
+    def _compute(self, memory: GraphMemory, nodes: list[Any]) -> None:
+        ggml = self.ggml
+        written = [node.view_src or node for node in nodes]
+        written += [tensor.pointer for tensor in self._inputs() if tensor.is_written]
+        for node in nodes:
+            if not node.view_src:
+                memory.poison(node)
+        for tensor in self._inputs():
+            if not (tensor.is_weight and tensor.is_uploaded) or tensor.pointer in written:
+                tensor.upload()
+        printed = len(self.log)
+        if status := ggml.backend_graph_compute(self.handle, self._scope.graph):
+            message = self.log[printed:].strip()
+            raise StopRun(RunOutcome.CRASH, f"the graph failed with status {status}\n{message}".strip())
+        if where := memory.overwritten_guard():
+            raise StopRun(RunOutcome.WRONG, f"it wrote outside its tensors, just {where}", Cause.STRAY_WRITE)
+        for tensor in self._inputs():
+            if tensor.pointer not in written and not tensor.is_intact():
+                raise StopRun(RunOutcome.WRONG, f"it wrote over its input {tensor.name}", Cause.STRAY_WRITE)
+
+    def _repeat(self, times: int) -> None:
+        compute = self.ggml.symbol("backend_graph_compute_async")
+        for _ in range(times):
+            if status := compute(self.handle, self._scope.graph):
+                raise StopRun(
+                    RunOutcome.CRASH, f"the graph failed with status {status} when it was run again"
+                )
+        self.ggml.symbol("backend_synchronize")(self.handle)
+
+    def _bytes_moved(self) -> int:
+        return sum(
+            map(self.ggml.nbytes, [*(tensor.pointer for tensor in self._inputs()), *self._scope.roots])
+        )
+
+
+def _spelled(parameter: str) -> str:
+    """A C parameter's name as Python allows it."""
+    return f"{parameter}_" if keyword.iskeyword(parameter) else parameter

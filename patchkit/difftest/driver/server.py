@@ -1,0 +1,93 @@
+"""The other end of a Worker. It loads all that it can, and then forks the process that runs the graphs."""
+
+from __future__ import annotations
+
+import os
+import traceback
+from dataclasses import replace
+from enum import Enum, auto
+from multiprocessing.connection import Connection
+from pathlib import Path
+from pkgutil import resolve_name
+
+from threadpoolctl import threadpool_limits
+
+from patchkit.difftest.catalog import problem_in
+from patchkit.difftest.driver.checking import checked, definitions_in
+from patchkit.difftest.driver.graph import GraphSession
+from patchkit.difftest.driver.job import Channel, Reply
+from patchkit.difftest.driver.library import load_bindings
+from patchkit.difftest.driver.quantizing import import_gguf
+from patchkit.difftest.driver.session import StopRun
+from patchkit.difftest.runs import Cause, RunOutcome
+from patchkit.graphs.builder import Headers
+from patchkit.graphs.graph import Graph
+
+
+class Message(Enum):
+    """Besides these, a worker sends a graph, and gets the exit status of a process that ended."""
+
+    OPEN = auto()
+    HEADERS = auto()
+    EXIT = auto()
+    DONE = auto()
+
+
+def serve(folder: Path, connection: Connection) -> None:
+    channel = Channel(folder)
+    job = channel.job()
+    session = resolve_name(job.session)(job, channel)
+    assert isinstance(session, GraphSession)
+    threadpool_limits(1, "blas")
+    load_bindings(job.build.bindings)
+    definitions_in(job.kernels)
+    import_gguf()
+    while True:
+        if connection.recv() is not Message.OPEN:
+            continue  # it was for a process that had died since its last graph
+        if not (child := os.fork()):
+            try:
+                _run_graphs(connection, session, channel)
+            except BaseException:
+                traceback.print_exc()
+            finally:
+                os._exit(1)
+        connection.send(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
+
+
+def _run_graphs(connection: Connection, session: GraphSession, channel: Channel) -> None:
+    session.open()
+    opened = session.so_far
+    connection.send(Message.DONE)
+    while (request := connection.recv()) is not Message.EXIT:
+        if request is Message.HEADERS:
+            connection.send(headers_of(session))
+        else:
+            session.so_far = opened
+            channel.answer(_run(session, request))
+            connection.send(Message.DONE)
+
+
+def _run(session: GraphSession, graph: Graph) -> Reply:
+    try:
+        try:
+            graph.replay(checked(session))
+            run = replace(session.so_far, outcome=RunOutcome.PASS)
+        except StopRun as ended:
+            run = ended.run(session.so_far)
+        if run.cause is not Cause.STRAY_WRITE:
+            session.free()
+        return Reply(run, finished=True)
+    except Exception as error:
+        problem = problem_in(error, session.job.kernels, session.job.case.place)
+        return Reply(session.so_far, finished=True, problem=replace(problem, detail=graph.source))
+
+
+def headers_of(session: GraphSession) -> Headers:
+    ggml = session.ggml
+    types = {
+        name.removeprefix("GGML_TYPE_").lower(): (ggml.blck_size(value), ggml.type_size(value))
+        for name, value in ggml.ffi.typeof("enum ggml_type").relements.items()
+        if value < ggml.TYPE_COUNT and (ggml.blck_size(value) == 1 or ggml.get_type_traits(value).to_float)
+    }
+    return Headers({name.removeprefix("ggml_"): names for name, names in ggml.parameters.items()}, types)

@@ -1,0 +1,1 @@
+"""Runs tests on builds, and reads how they ended."""

@@ -1,0 +1,69 @@
+"""Hands tests to a target's launcher, and remembers how they ended."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from patchkit.core.messages import count
+from patchkit.difftest.building.context import Progress, silent
+from patchkit.difftest.cases import Case
+from patchkit.difftest.driver.job import Job
+from patchkit.difftest.runs import CaseRun, RunOutcome
+from patchkit.difftest.target import Target
+from patchkit.difftest.trees import Build
+
+Task = tuple[Case, Build]
+
+
+@dataclass
+class Runner:
+    kernels: Path  # the folder of cases
+    seed: int = 0
+    sanitize: bool = False
+    progress: Progress = silent
+    gpu_jobs: int | None = None
+    counts: bool = False  # as in Job
+    _done: dict[tuple[str, str, Build, int], CaseRun] = field(default_factory=dict)
+
+    def run(self, target: Target, tasks: Sequence[Task], attempt: int = 0) -> list[CaseRun]:
+        """Each attempt at a test is made once on equal builds, unless it stopped for want of something."""
+        keys = [(target.name, case.id, build, attempt) for case, build in tasks]
+        done = {key for key in keys if key in self._done and not self._done[key].needs}
+        new = {key: task for key, task in zip(keys, tasks, strict=True) if key not in done}
+        watched = {key: task for key, task in new.items() if self.is_sanitized(target, task[0])}
+        others = {key: task for key, task in new.items() if key not in watched}
+        doing = "repeating" if attempt else "running"
+        self._done.update(zip(others, self.launch(target, [*others.values()], doing), strict=True))
+        for prefix in target.sanitizer.prefixes() if watched and target.sanitizer else ():
+            self._done.update(
+                zip(watched, self.launch(target, [*watched.values()], doing, prefix), strict=True)
+            )
+            watched = {
+                key: task for key, task in watched.items() if self._done[key].outcome is RunOutcome.PASS
+            }
+        return [self._done[key] for key in keys]
+
+    def is_sanitized(self, target: Target, case: Case) -> bool:
+        return bool(target.sanitizer) and (self.sanitize or case.options.sanitize)
+
+    def job(self, target: Target, case: Case, build: Build) -> Job:
+        names = target.name, target.device.session, target.device.ggml_name
+        return Job(case, self.kernels, *names, build, self.seed, counts=self.counts)
+
+    def launch(
+        self, target: Target, tasks: Sequence[Task], doing: str, prefix: Sequence[str] = (), **mode: Any
+    ) -> list[CaseRun]:
+        """`mode` has fields of Job."""
+        if not tasks:
+            return []
+        jobs = [replace(self.job(target, *task), sanitized=bool(prefix), **mode) for task in tasks]
+        at_once = (target.device.is_gpu and self.gpu_jobs) or target.device.jobs()
+        runs, label = {}, f"{target.name}: {doing} {count(len({case.id for case, _ in tasks}), 'case')}"
+        with self.progress(label, len(jobs)) as advance:
+            for number, ended in target.launcher(target, jobs, 1 if jobs[0].bench else at_once, prefix):
+                runs[number] = ended
+                advance(1)
+        return [runs[number] for number in range(len(jobs))]

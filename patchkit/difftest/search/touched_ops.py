@@ -1,0 +1,112 @@
+"""Which ops a change to a backend's sources can reach, read from the text. In doubt, it is all of them."""
+
+from __future__ import annotations
+
+import posixpath
+import re
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from itertools import accumulate
+
+from patchkit.core.files import File
+from patchkit.core.linediff import diff_lines
+from patchkit.difftest.building.includes import include_closure, included_names
+from patchkit.difftest.building.source_index import BRANCH, HEAD, NAME, NOT_CODE, WORD
+
+_MACRO = re.compile(r"^[ \t]*#[ \t]*define[ \t]+(\w+)(?:\\\r?\n|[^\n])*", re.MULTILINE)
+_TYPE = re.compile(r"\b(?:struct|class|enum|union)\s+(\w+)[^;(){}]*\{$")
+_OP = re.compile(r"GGML_(?:[A-Z]+_)?OP_(\w+)")
+_C_FAMILY = ".c", ".cpp", ".cu", ".cuh", ".h", ".hpp", ".m", ".inl", ".inc"
+_DISPATCHER = 4  # a function with branches for this many ops
+
+
+class _Source:
+    def __init__(self, file: File) -> None:
+        text = file.data.decode("latin-1")
+        self.code = NOT_CODE.sub(lambda found: found[1] or re.sub(r"[^\n]", " ", found[0]), text)
+        heads = [*HEAD.finditer(self.code)]
+        ends = [*(head.start() for head in heads[1:]), len(text)]
+        self.definitions = [
+            (name[1], head.start(), end, self.code[head.end() - 1 : end])
+            for head, end in zip(heads, ends, strict=False)
+            if (name := _TYPE.search(head[0]) or NAME.search(head[0]))
+        ]
+        self.definitions += [(found[1], *found.span(), found[0]) for found in _MACRO.finditer(text)]
+        self.branches = [self._branch(found) for found in BRANCH.finditer(self.code)]
+
+    def _branch(self, found: re.Match[str]) -> tuple[str, int, int, str]:
+        """Past its first `break` or `return`, it goes on for as long as lines are indented under it."""
+        indent = found.start() - self.code.rfind("\n", 0, found.start()) - 1
+        after = re.compile(rf"\n {{0,{indent}}}\S").search(self.code, found.end(2))
+        end = after.start() if after and found[0].startswith("case") else found.end(2)
+        return found[1], found.start(), end, self.code[found.end() : end]
+
+
+def touched_ops(before: Mapping[str, File], after: Mapping[str, File], ops: Collection[str]) -> set[str]:
+    """`before` and `after` are the files of one backend."""
+    sources = {path: _Source(file) for path, file in after.items() if path.endswith(_C_FAMILY)}
+    users = _users(sources.values(), ops)
+    touched: set[str] = set()
+    for path in [path for path in after if before.get(path) != after[path]]:
+        changes = _changes(before.get(path), after[path]) if path in sources else []
+        found = [
+            (_ops_at(sources[path], start, end, users) | named) & set(ops) for start, end, named in changes
+        ]
+        if path not in sources or not all(found):
+            # A helper that no branch leads to belongs with the rest of its change, as a new op's name does.
+            found.append(_named_after(path, after, ops) or (set() if any(found) else set(ops)))
+        touched.update(*found)
+    return touched if before.keys() <= after.keys() else set(ops)
+
+
+def _users(sources: Iterable[_Source], ops: Collection[str]) -> dict[str, set[str]]:
+    """For each name, the ops whose branches lead to it."""
+    mentions: dict[str, set[str]] = defaultdict(set)
+    starts: dict[str, set[str]] = defaultdict(set)
+    for source in sources:
+        for name, _, _, body in source.definitions:
+            if len({op for op, _ in BRANCH.findall(body)}) < _DISPATCHER:
+                mentions[name].update(WORD.findall(body))
+        for op, _, _, body in source.branches:
+            starts[op].update(WORD.findall(body) if op in ops else ())
+    users = defaultdict(set)
+    for op, names in starts.items():
+        for name in include_closure(names, lambda name: mentions.get(name, ())):
+            users[name].add(op)
+    return users
+
+
+def _changes(old: File | None, new: File) -> Iterator[tuple[int, int, set[str]]]:
+    """Where each starts and ends in the new file, and the ops that its old or new text names."""
+    lines = new.data.splitlines(keepends=True)
+    starts = [0, *accumulate(map(len, lines))]
+    for start, end, removed in diff_lines(lines, old.data.splitlines(keepends=True) if old else []):
+        text = b"".join([*lines[start:end], *removed]).decode("latin-1")
+        yield starts[start], starts[end], set(_OP.findall(text))
+
+
+def _ops_at(source: _Source, start: int, end: int, users: Mapping[str, set[str]]) -> set[str]:
+    in_branches = {
+        op for op, first, last, _ in source.branches if first <= max(start, end - 1) and start < last
+    }
+    names = [
+        name for name, first, last, _ in source.definitions if first <= max(start, end - 1) and start < last
+    ]
+    return in_branches or {op for name in names for op in users.get(name, ())}
+
+
+def _named_after(path: str, files: Mapping[str, File], ops: Collection[str]) -> set[str]:
+    """The ops that this file is named after, or else all that include it, as shaders are."""
+    includers = defaultdict(list)
+    for other, file in files.items():
+        for name in included_names(file.data):
+            includers[posixpath.basename(name)].append(other)
+
+    def named(path: str) -> set[str]:
+        stem = posixpath.basename(path).partition(".")[0].upper().replace("-", "_")
+        fitting = [op for op in ops if f"{stem}_".startswith(f"{op}_") or stem == op.replace("_", "")]
+        return {max(fitting, key=len)} if fitting else set()
+
+    readers = include_closure([path], lambda path: includers[posixpath.basename(path)])
+    found = [named(reader) for reader in readers if not includers[posixpath.basename(reader)]]
+    return named(path) or (set().union(*found) if all(found) else set())

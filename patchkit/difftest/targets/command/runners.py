@@ -1,0 +1,92 @@
+"""Asks ctest and pytest what became of each test, since both exit with 0 where they skip one."""
+
+from __future__ import annotations
+
+import os
+import re
+import shlex
+import shutil
+from collections.abc import Mapping
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from xml.etree import ElementTree
+
+from patchkit.core.files import File, Mode, Snapshot
+from patchkit.core.messages import count
+from patchkit.difftest.runs import RunOutcome
+from patchkit.difftest.tools import BuildFailed, digest, run
+from patchkit.tree.disk import create_file
+
+# As ctest prints a test, for where `make test` starts it by its full path.
+_PRINTED = re.compile(r"Test +#\d+: (\S+) \.+ *\**(Passed|Skipped|Not Run|\w+)")
+_AS_PRINTED = {"Passed": RunOutcome.PASS, "Skipped": RunOutcome.NOT_RUN, "Not Run": RunOutcome.NOT_RUN}
+# As unittest, pytest, GoogleTest and Automake count.
+_SKIPPED = re.compile(
+    r"\bskipped=(\d+)|\b(\d+) (?:skipped|xfailed)\b|\[ +SKIPPED +\] (\d+) test|^# SKIP: +(\d+)", re.M
+)
+_RAN = re.compile(r"^Ran (\d+) tests? in|^\[=+\] (\d+) tests? from .* ran|^# TOTAL: +(\d+)", re.M)
+_MAKEFILE = re.compile(r"(^|/)(GNUm|M|m)akefile$|\.mk$")
+_RULE = re.compile(r"^([\w.-]+) *:(?!=)[^;\n]*((?:;.*)?(?:\n\t.*)*)", re.M)
+
+
+def ask_for_reports(env: Mapping[str, str], folder: Path) -> dict[str, str]:
+    """The environment in which they write JUnit files into the folder."""
+    options = f"{env.get('PYTEST_ADDOPTS', '')} {shlex.quote(f'--junitxml={folder}/pytest.xml')}"
+    if (ctest := shutil.which("ctest", path=env["PATH"])) and "--output-junit" in _help(ctest):
+        (folder / "bin").mkdir()
+        real = shlex.quote(ctest)
+        script = f'#!/bin/sh\ncase "$*" in *--build-and-test*|*--show-only*) exec {real} "$@";; esac\n'
+        script += f'exec {real} --output-junit {shlex.quote(str(folder))}/$$.xml "$@"\n'
+        create_file(folder / "bin/ctest", File(script.encode(), Mode.EXECUTABLE))
+    return {**env, "PYTEST_ADDOPTS": options, "PATH": f"{folder / 'bin'}{os.pathsep}{env['PATH']}"}
+
+
+@cache
+def _help(program: str) -> str:
+    with suppress(BuildFailed):
+        return run([program, "--help"], "run ctest")
+    return ""
+
+
+def read_reports(folder: Path, log: str, definitions: str) -> dict[str, RunOutcome]:
+    """Each test's outcome. One that the two sides define differently has another name on each."""
+    found = {name: _AS_PRINTED.get(word, RunOutcome.WRONG) for name, word in _PRINTED.findall(log)}
+    for report in sorted(folder.glob("*.xml")):
+        with suppress(ElementTree.ParseError):
+            for test in ElementTree.parse(report).iter("testcase"):
+                tags, names = {child.tag for child in test}, (test.get("classname"), test.get("name"))
+                is_skipped = "skipped" in tags or test.get("status") in ("notrun", "disabled")
+                outcome = RunOutcome.NOT_RUN if is_skipped else RunOutcome.PASS
+                # pytest lists a file that it could not import as a test with no class.
+                if test.get("classname"):
+                    found[".".join(dict.fromkeys(map(str, names)))] = (
+                        RunOutcome.WRONG if tags & {"failure", "error"} else outcome
+                    )
+    found = {name + _definition(name, definitions): outcome for name, outcome in found.items()}
+    unnamed = _total(_SKIPPED, log) - [*found.values()].count(RunOutcome.NOT_RUN)
+    if _total(_RAN, log) > unnamed > 0:
+        found.setdefault("the tests that it does not skip", RunOutcome.PASS)
+    return found | {count(number + 1, "test"): RunOutcome.NOT_RUN for number in range(unnamed)}
+
+
+def _total(pattern: re.Pattern[str], log: str) -> int:
+    return sum(int("".join(numbers)) for numbers in pattern.findall(log))
+
+
+def _definition(name: str, definitions: str) -> str:
+    """`definitions` is the text of the CTestTestfile.cmake files."""
+    lines = re.findall(rf"(?m)^\s*\w+\((?:\[=+\[|\")?{re.escape(name)}[\]\" ].*", definitions)
+    return f" ({digest([line.partition('_BACKTRACE_TRIPLES')[0] for line in lines])[:6]})" if lines else ""
+
+
+def make_recipes(command: str, tree: Snapshot) -> list[str]:
+    """A name for each rule that the command asks of make, which changes with the rule's recipe."""
+    targets = {word for words in re.findall(r"\bmake\b([^;&|\n]*)", command) for word in words.split()}
+    texts = (
+        tree[path].data.decode("latin-1")
+        for path in sorted(tree if targets else ())
+        if _MAKEFILE.search(path)
+    )
+    rules = (rule for text in texts for rule in _RULE.findall(text))
+    return [f"make {name} ({digest(recipe)[:6]})" for name, recipe in rules if name in targets]

@@ -1,0 +1,87 @@
+"""The target of shell commands: one builds the tree, and each test starts where that one left off."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from patchkit.difftest.building.context import BuildContext
+from patchkit.difftest.driver.job import Job
+from patchkit.difftest.runs import CaseRun, Cause
+from patchkit.difftest.target import Builder, BuildRequest, Device, Target
+from patchkit.difftest.targets.command.outcomes import judge_test
+from patchkit.difftest.targets.command.runners import make_recipes, read_reports
+from patchkit.difftest.targets.command.scratch_tree import ScratchTree, name_of
+from patchkit.difftest.targets.command.shared_files import SharedFiles
+from patchkit.difftest.trees import Build, Sources, Variant, backend_of
+
+
+@dataclass
+class CommandBuilder(Builder):
+    shared: SharedFiles
+    scratch: ScratchTree
+    _variants: dict[Build, tuple[Variant, set[str]]] = field(default_factory=dict)  # with what each compiled
+
+    def target(self, name: str) -> Target:
+        return Target(name, self, Device(jobs=lambda: 1), self.launch)
+
+    def owns(self, path: str, sources: Sources) -> bool:
+        return False
+
+    def touched_by(self, path: str, sources: Sources) -> bool:
+        return True  # a command may read any file
+
+    def check(self, sources: Sources) -> None:
+        """Any machine has a shell."""
+
+    def build(self, context: BuildContext, variant: Variant, request: BuildRequest) -> Build:
+        if request.after:
+            code = {path: file for path, file in variant.changes.items() if path not in self.shared}
+            tests = {path: file for path, file in request.after.changes.items() if path in self.shared}
+            variant = replace(variant, changes=code | tests)
+        with self.scratch.holding(variant, request.full) as (_, built):
+            read = _compiled(variant, built.paths) if self.scratch.command else set()
+        build = Build(Path(name_of(variant)))
+        return replace(build, read=self._variants.setdefault(build, (variant, read))[1])
+
+    def launch(self, target: Target, jobs: Sequence[Job], *_: object) -> Iterator[tuple[int, CaseRun]]:
+        for number, job in enumerate(jobs):
+            (variant, compiled), case = self._variants[job.build], job.case
+            with (
+                self.scratch.holding(variant) as (saved, built),
+                self.scratch.context.store.scratch() as folder,
+            ):
+                saved.restore(built.paths)
+                ended, read = self.scratch.run(case.name, case.options.timeout, variant, folder)
+                paths = [Path(parent, name) for parent, _, names in os.walk(saved.tree) for name in names]
+                scripts = (
+                    it.read_text("utf-8", "replace")
+                    for it in sorted(paths)
+                    if it.name == "CTestTestfile.cmake"
+                )
+                parts = read_reports(folder, ended.log, "\n".join(scripts))
+            absent = [
+                it
+                for it in sorted(variant.sources.edited)
+                if it not in variant.tree and not self.shared.is_code(it)
+            ]
+            found = judge_test(ended, case, variant, parts, absent)
+            recipes = dict.fromkeys(make_recipes(case.name, variant.tree), found.outcome)
+            found = replace(found, parts={**parts, **recipes})
+            if found.cause is not Cause.NO_TEST:  # a test may compile too
+                compiled |= _compiled(variant, (path.relative_to(saved.tree).as_posix() for path in paths))
+            yield (
+                number,
+                replace(found, seconds=ended.seconds, used=frozenset(compiled & {*read, *built.read})),
+            )
+
+
+def _compiled(variant: Variant, paths: Iterable[str]) -> set[str]:
+    """What a command compiles cannot be seen, but a backend of ggml leaves its name on its outputs."""
+    tree = variant.tree
+    outputs = "\n".join(path for path in paths if path not in tree)
+    owners = {path: backend_of(path, variant.sources) for path in tree}
+    absent = {name for name in set(owners.values()) if name and f"ggml-{name}" not in outputs}
+    return {path for path, name in owners.items() if name not in absent}

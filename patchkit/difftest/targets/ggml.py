@@ -1,0 +1,218 @@
+"""What ggml's backends have in common."""
+
+from __future__ import annotations
+
+import posixpath
+import re
+from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import partial
+from pathlib import Path
+
+from patchkit.core.errors import CannotRun, Place, Problem
+from patchkit.core.files import parent_folders
+from patchkit.core.messages import did_you_mean
+from patchkit.difftest.building.bindings import make_bindings
+from patchkit.difftest.building.cmake_targets import CMakeTarget
+from patchkit.difftest.building.compiler import Compiler
+from patchkit.difftest.building.context import BuildContext
+from patchkit.difftest.building.instrumenting import InstrumentingCompiler
+from patchkit.difftest.building.workspace import CMakeSetup, configured
+from patchkit.difftest.driver.backend_ops import OPS_PROGRAM, OPS_SOURCE, STOCK_CPU
+from patchkit.difftest.running.launching import in_processes
+from patchkit.difftest.target import Builder, BuildRequest, Device, Target
+from patchkit.difftest.tools import BuildFailed, compiler, file_digest, tool
+from patchkit.difftest.trees import Build, Sources, Variant, backend_of
+
+GRAPH_SESSION = "patchkit.difftest.driver.graph:GraphSession"
+# Where whisper.cpp and llama.cpp keep their library.
+_PROJECT = ("src/", "include/", "cmake/", "CMakeLists.txt")
+
+
+# Built alone: the tree's own target would bring all of llama.cpp with it.
+_OPS_TARGET = f"""\
+add_executable({OPS_PROGRAM} tree/{OPS_SOURCE})
+target_compile_features({OPS_PROGRAM} PRIVATE cxx_std_17)
+target_compile_options({OPS_PROGRAM} PRIVATE -O0)
+find_package(Threads REQUIRED)
+target_link_libraries({OPS_PROGRAM} PRIVATE ggml Threads::Threads)
+"""
+
+
+@dataclass(frozen=True)
+class Assembly:
+    """A configured build of ggml, which is yet to be compiled and linked."""
+
+    compiler: Compiler
+    targets: Sequence[CMakeTarget]
+    library: str  # the backend's name, as in ggml-cpu
+    variant: Variant
+    request: BuildRequest
+    kernels: dict[str, frozenset[str]] = field(default_factory=dict)  # as in Build
+
+    @property
+    def own(self) -> CMakeTarget:
+        return next(target for target in self.targets if target.name == f"ggml-{self.library}")
+
+    def publish(self, linked: Mapping[str, Path]) -> Build:
+        compiler, store = self.compiler, self.compiler.context.store
+        include = compiler.folder.parent / "tree" / self.variant.sources.need_ggml() / "include"
+        made = {Path(output).name: path for output, path in linked.items()}
+        libraries = tuple(name for name in made if re.fullmatch(r"libggml.*\.(so|dylib)", name))
+        bindings = make_bindings(store, include)
+        return Build(
+            store.publish(made), libraries, bindings, read=compiler.files_read(), kernels=self.kernels
+        )
+
+
+Assembler = Callable[[Assembly], dict[str, Path]]  # gives the stored file for each target's output
+
+
+def whole(assembly: Assembly, own_objects: Callable[[Assembly], list[Path]] | None = None) -> dict[str, Path]:
+    compiler, linked = assembly.compiler, dict[str, Path]()
+    for target in assembly.targets:
+        objects = (
+            own_objects(assembly) if own_objects and target is assembly.own else compiler.paths(target.units)
+        )
+        linked[target.output] = compiler.link(target, objects, linked)
+    return linked
+
+
+@dataclass(frozen=True)
+class GgmlBuilder(Builder):
+    """Builds one of ggml's backends with the tree's own CMake files."""
+
+    library: str  # by ggml's convention: src/ggml-NAME, include/ggml-NAME.h and the target ggml-NAME
+    setup: Callable[[Sources], CMakeSetup]  # raises CannotRun if its toolkit is missing
+    assemble: Assembler = whole
+    prepare: Callable[[Variant], Variant] = lambda variant: variant  # for a hook in its sources
+    folders: Sequence[str] = ()  # from the top of the tree, where the convention does not hold
+    place: Place | None = None  # where those are declared
+
+    @property
+    def _is_cpu(self) -> bool:
+        """The project around ggml is built with it, and test-backend-ops takes it for its reference."""
+        return self.library == "cpu"
+
+    def _folders(self, sources: Sources) -> Sequence[str]:
+        return self.folders or [f"{sources.ggml}src/ggml-{self.library}"]
+
+    def owns(self, path: str, sources: Sources) -> bool:
+        home = f"{sources.ggml}src/ggml-{backend_of(path, sources)}"  # which knows a public header too
+        return any(path.startswith(f"{folder}/") or folder == home for folder in self._folders(sources))
+
+    def touched_by(self, path: str, sources: Sources) -> bool:
+        if sources.ggml is None or self.owns(path, sources):
+            return self.owns(path, sources)
+        return not backend_of(path, sources) if path.startswith(sources.ggml) else self._is_cpu
+
+    def is_in(self, sources: Sources) -> bool:
+        return not self._absent(sources)
+
+    def _absent(self, sources: Sources) -> list[str]:
+        """A declared folder may be one that a patch adds."""
+        paths = (*(sources.edited if self.folders else ()), *sources.upstream)
+        return [it for it in self._folders(sources) if not any(path.startswith(f"{it}/") for path in paths)]
+
+    def check(self, sources: Sources) -> None:
+        if self.folders and (absent := self._absent(sources)):
+            known = {folder for path in sources.upstream for folder in parent_folders(path)}
+            hint = did_you_mean(absent[0], known) or "`folder` starts at the top of the tree"
+            raise CannotRun(f"the tree has no folder {absent[0]}", self.place, hint)
+        sources.need_ggml()
+        compiler()
+        tool("cmake")
+        tool("ninja")
+        if self._absent(sources):
+            raise CannotRun(f"this version of ggml has no src/ggml-{self.library}")
+        self.setup(sources)
+
+    def build(self, context: BuildContext, variant: Variant, request: BuildRequest) -> Build:
+        sources, after, build = variant.sources, request.after, None
+        upstream, files = Variant("stock", sources, {}), {}
+        if request.program == OPS_PROGRAM and after and OPS_SOURCE in after.changes:
+            # The tests that a patch adds run on stock too, unless they need the patch to compile.
+            changes = {**variant.changes, OPS_SOURCE: after.changes[OPS_SOURCE]}
+            with suppress(BuildFailed):
+                build = self._build(context, replace(variant, changes=changes), request)
+        build = build or self._build(context, variant, request)
+        changes_cpu = any(backend_of(path, sources) == "cpu" for path in variant.changes)
+        if request.cases and request.program == OPS_PROGRAM and (self._is_cpu or changes_cpu):
+            stock = self._build(context, upstream, replace(request, counted=frozenset(), after=upstream))
+            # Where the headers differ, stock's library could misread the patched build's graphs.
+            if stock.bindings == build.bindings and STOCK_CPU in stock.libraries:
+                files[STOCK_CPU] = (stock.folder / STOCK_CPU).read_bytes()
+            else:
+                message = (
+                    f"ggml's headers differ from upstream's, so `ops` on {self.library} are held against"
+                )
+                context.warn(Problem(f"{message} the patched CPU code", hint="list a case too"))
+        shared = (
+            it for it in variant.changes if it.startswith(sources.need_ggml()) and not backend_of(it, sources)
+        )
+        if request.cases and any(shared):
+            reference = replace(self, assemble=whole)._build(context, upstream, BuildRequest(), "ggml-base")
+            build = build if _base(reference) == _base(build) else replace(build, reference=reference)
+        paths = {path for case in request.cases for path in case.options.files if path in variant.tree}
+        files |= {path: variant.tree[path].data for path in paths}
+        stored = {path: context.store.add(data) for path, data in files.items()}
+        return replace(build, tree=context.store.publish(stored)) if stored else build
+
+    def _build(
+        self, context: BuildContext, variant: Variant, request: BuildRequest, goal: str = "ggml"
+    ) -> Build:
+        prefixes, cmake = _project(variant.sources.need_ggml(), request.program)
+        setup = self.setup(variant.sources)
+        cpu = "ON" if request.program else "OFF"  # graphs run on one backend; programs lean on the CPU's
+        setup = replace(setup, options={"GGML_CPU": cpu, **setup.options}, cmake=setup.cmake + cmake)
+        goals, label = [request.program or goal], f"{self.library}, {variant.label}"
+        make = partial(InstrumentingCompiler, request.counted) if request.counted else Compiler
+        variant = self.prepare(variant)
+        with configured(context, variant.files(*prefixes), setup, goals, label, make) as (working, targets):
+            assembly = Assembly(working, targets, self.library, variant, request)
+            build = assembly.publish(self.assemble(assembly))
+            if isinstance(working, InstrumentingCompiler):
+                return replace(build, instrumented=working.instrumented(request.preprocess))
+            return build
+
+
+def _base(build: Build) -> str:
+    return file_digest(build.folder / build.libraries[0])
+
+
+def declared(
+    name: str, folders: Sequence[str], cmake: Mapping[str, str], device: str, place: Place | None
+) -> Target:
+    """Any other backend of ggml. It may use a GPU, so its cases run one at a time."""
+    library = posixpath.basename(folders[0]).removeprefix("ggml-")
+    builder = GgmlBuilder(library, lambda _: CMakeSetup(cmake), folders=folders, place=place)
+    one_at_a_time = Device(GRAPH_SESSION, device, jobs=lambda: 1, is_gpu=True)
+    return Target(name, builder, one_at_a_time, in_processes, may_lack_toolkit=True)
+
+
+def project_targets(paths: Collection[str], sources: Sources) -> set[str]:
+    """The targets besides ggml that are known to compile some of these files."""
+    outside = [path for path in paths if not path.startswith(sources.ggml or "")]
+    targets = {OPS_PROGRAM} if OPS_SOURCE in outside else set()
+    script = sources.upstream.get("src/CMakeLists.txt")
+    if script and any(path.startswith(_PROJECT) for path in outside):
+        targets.update(name.decode() for name in re.findall(rb"(?m)^add_library\((\w+)", script.data)[:1])
+    return targets
+
+
+def _project(ggml: str, program: str) -> tuple[tuple[str, ...], str]:
+    """The parts of the tree that are needed, and the lines of CMake that bring them in."""
+    only_ggml = f"add_subdirectory([=[tree/{ggml}]=] ggml)\n"
+    if program == OPS_PROGRAM:
+        return (ggml, OPS_SOURCE), only_ggml + _OPS_TARGET
+    if program:
+        # What whisper.cpp and llama.cpp switch off when they are part of another project.
+        switches = (
+            "WHISPER_BUILD_EXAMPLES",
+            "LLAMA_BUILD_COMMON",
+            "LLAMA_BUILD_TOOLS",
+            "LLAMA_BUILD_EXAMPLES",
+        )
+        return ("",), "".join(f'option({name} "" ON)\n' for name in switches) + "add_subdirectory(tree)\n"
+    return (ggml,), only_ggml

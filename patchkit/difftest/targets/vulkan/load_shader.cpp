@@ -1,0 +1,129 @@
+// Linked into ggml-vulkan. It turns a shader variant's name into its SPIR-V, and runs glslc if the cache
+// lacks that. lazy.py writes the index that it reads, and reads the lines that it prints.
+#include <dlfcn.h>
+#include <spawn.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <cstdio>
+#include <cstring>
+#include <fstream>
+#include <map>
+#include <mutex>
+#include <sstream>
+#include <string>
+#include <vector>
+
+extern char ** environ;
+
+namespace {
+
+struct Shader {
+    std::string path;                  // in the cache
+    std::vector<std::string> command;  // with no output
+    std::string code;
+};
+
+[[noreturn]] void fail(const std::string & name) {
+    fprintf(stderr, "\npatchkit: could not load the shader %s\n", name.c_str());
+    _exit(3);
+}
+
+// For each variant: its name, its path, the words of its command and an empty word, each ended by a NUL.
+std::map<std::string, Shader> * read_index() {
+    Dl_info library;
+    dladdr(reinterpret_cast<void *>(read_index), &library);
+    const std::string path = library.dli_fname;
+    std::ifstream file(path.substr(0, path.rfind('/') + 1) + "shaders.index");
+    auto * shaders = new std::map<std::string, Shader>;
+    for (std::string name, word; std::getline(file, name, '\0');) {
+        Shader & shader = (*shaders)[name];
+        std::getline(file, shader.path, '\0');
+        while (std::getline(file, word, '\0') && !word.empty()) {
+            shader.command.push_back(word);
+        }
+    }
+    return shaders;
+}
+
+std::string read_file(const std::string & path) {
+    std::ostringstream data;
+    data << std::ifstream(path, std::ios::binary).rdbuf();
+    return data.str();
+}
+
+// In the cache, this CRC-32 follows a shader's code.
+std::string checksum(const std::string & code) {
+    unsigned sum = ~0u;
+    for (const unsigned char byte : code) {
+        sum ^= byte;
+        for (int bit = 0; bit < 8; ++bit) {
+            sum = (sum >> 1) ^ (sum & 1 ? 0xedb88320 : 0);
+        }
+    }
+    char text[9];
+    snprintf(text, sizeof text, "%08x", ~sum);
+    return text;
+}
+
+bool compile(const Shader & shader) {
+    const std::string output = shader.path + "." + std::to_string(getpid());
+    std::vector<const char *> words, variables;
+    for (const std::string & word : shader.command) {
+        words.push_back(word.c_str());
+    }
+    words.insert(words.end(), {"-o", output.c_str(), nullptr});
+    for (char ** variable = environ; *variable; ++variable) {
+        if (strncmp(*variable, "LD_PRELOAD=", strlen("LD_PRELOAD="))) {  // that is meant for the case
+            variables.push_back(*variable);
+        }
+    }
+    variables.push_back(nullptr);
+    pid_t process;
+    if (posix_spawn(&process, words[0], nullptr, nullptr, const_cast<char **>(words.data()),
+                    const_cast<char **>(variables.data()))) {
+        return false;
+    }
+    int status = -1;
+    while (waitpid(process, &status, 0) < 0 && errno == EINTR) {}
+    if (status != 0) {
+        return false;
+    }
+    const std::string sum = checksum(read_file(output));
+    std::ofstream(output, std::ios::app) << sum;
+    return rename(output.c_str(), shader.path.c_str()) == 0;
+}
+
+bool load(Shader & shader) {
+    const std::string data = read_file(shader.path);
+    const std::string code = data.substr(0, data.size() < 8 ? 0 : data.size() - 8);
+    shader.code = code + checksum(code) == data ? code : "";
+    return !shader.code.empty();
+}
+
+}  // namespace
+
+void patchkit_load_shader(size_t & size, const void *& data) {
+    if (size >= 4 && !memcmp(data, "\x03\x02\x23\x07", 4)) {
+        return;  // SPIR-V that did not come from the generator
+    }
+    static auto * shaders = read_index();
+    static std::mutex mutex;
+    const std::lock_guard<std::mutex> guard(mutex);
+    const std::string name(static_cast<const char *>(data), size);
+    const auto found = shaders->find(name);
+    if (found == shaders->end()) {
+        fail(name);
+    }
+    Shader & shader = found->second;
+    if (shader.code.empty() && !load(shader)) {
+        fprintf(stderr, "patchkit: compiling the shader %s\n", name.c_str());
+        if (!compile(shader) || !load(shader)) {
+            fail(name);
+        }
+    }
+    std::ofstream("shaders.loaded", std::ios::app) << name << "\n";
+    size = shader.code.size();
+    data = shader.code.data();
+}

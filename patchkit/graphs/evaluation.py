@@ -1,0 +1,112 @@
+"""A graph in float64, and how far from that a right kernel may be.
+
+No op has a tolerance of its own. The graph is computed again with an error of the allowed precision added to
+all that each op reads and writes, and the change in the result shows what rounding can do.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from patchkit.graphs.definitions import HALF, Reference
+
+Array = NDArray[Any]
+_ROUNDING = {"f32": 2.0**-23, "f16": 2.0**-10, "bf16": 2.0**-7}
+_QUANTIZED_ROUNDING = 2.0**-8  # kernels turn the other operand into 8 bits
+
+
+@dataclass(frozen=True)
+class Region:
+    """Where a tensor's values lie in those of the tensor that owns its memory. All counts are of values."""
+
+    owner: Any
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    offset: int
+    type: str
+
+
+@dataclass
+class Node:
+    reference: Reference
+    arguments: Sequence[Any]  # with a Region for each tensor
+    result: Region
+    named: Mapping[str, Region] = field(default_factory=dict)
+
+
+def rounding(type: str) -> float:
+    """The relative error of computing in this type."""
+    return _ROUNDING.get(type, 0 if is_integer(type) else _QUANTIZED_ROUNDING)
+
+
+def is_integer(type: str) -> bool:
+    return type in ("i8", "i16", "i32", "i64")
+
+
+class Evaluation:
+    def __init__(self, inputs: Mapping[Any, Array], seed: int | None = None) -> None:
+        """With a seed, each node adds errors."""
+        self.memory = {owner: values.reshape(-1).copy() for owner, values in inputs.items()}
+        self.longest_sum = 1
+        self._rng = None if seed is None else np.random.default_rng(seed)
+
+    def run(self, nodes: Sequence[Node]) -> Evaluation:
+        with np.errstate(all="ignore"):
+            for node in nodes:
+                self._run(node)
+        return self
+
+    def view(self, region: Region) -> Array:
+        if region.owner not in self.memory:
+            self.memory[region.owner] = np.zeros(math.prod(region.shape))
+        values = self.memory[region.owner][region.offset :]
+        strides = [stride * values.itemsize for stride in region.strides]
+        return np.lib.stride_tricks.as_strided(values, region.shape, strides)
+
+    def _run(self, node: Node) -> None:
+        reference = node.reference
+        arguments = [self.view(item) if isinstance(item, Region) else item for item in node.arguments]
+        named = {name: self.view(region) for name, region in node.named.items()}
+        result, precision = self.view(node.result), 0.0
+        terms = _terms(reference, arguments, result.size)
+        self.longest_sum = max(self.longest_sum, terms)
+        if self._rng and reference.precision:
+            precision = _precision(node, terms)
+            arguments = [self._disturbed(item, precision) for item in arguments]
+        values = np.reshape(reference(*arguments, **named), result.shape)
+        if self._rng and precision:
+            scale = max(largest(values), reference.floor)
+            values = values + precision * scale * self._rng.uniform(-1, 1, values.shape)
+            for index in reference.writes:
+                self.view(node.arguments[index])[...] = arguments[index]
+        result[...] = np.trunc(values) if is_integer(node.result.type) else values
+
+    def _disturbed(self, value: Any, precision: float) -> Any:
+        if not (self._rng and isinstance(value, np.ndarray) and value.dtype.kind == "f"):
+            return value
+        return value * (1 + precision * self._rng.uniform(-1, 1, value.shape))
+
+
+def _terms(reference: Reference, arguments: Sequence[Any], results: int) -> int:
+    arrays = [item for item in arguments if isinstance(item, np.ndarray)]
+    lengths = [max(array.shape[-1], array.size // results) for array in arrays]
+    return reference.terms(*arguments) if reference.terms else max(lengths, default=1)
+
+
+def _precision(node: Node, terms: int) -> float:
+    """The coarsest of the op's own, its types', and what the additions of a long sum lose."""
+    reference = node.reference
+    addition = 2.0**-12 if reference.precision >= HALF else 2.0**-24
+    types = [item.type for item in (*node.arguments, node.result) if isinstance(item, Region)]
+    return max(reference.precision, addition * math.sqrt(terms), *map(rounding, types))
+
+
+def largest(values: Array) -> float:
+    """In magnitude, of those that are finite."""
+    return float(np.abs(values).max(initial=0, where=np.isfinite(values)))

@@ -1,0 +1,106 @@
+"""A graph is a list of calls to ggml."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+from patchkit.graphs.choices import Choice
+
+Shape = tuple[int, ...]
+
+
+@dataclass(frozen=True, repr=False)
+class Variable:
+    name: str
+    ne: Shape = ()  # known for operands only
+    type: str = ""
+
+    def __repr__(self) -> str:
+        return self.name
+
+
+@dataclass(frozen=True, repr=False)
+class Constant:
+    name: str  # less `GGML_`
+
+    def __repr__(self) -> str:
+        return f"g.{self.name}"
+
+
+@dataclass(frozen=True)
+class Call:
+    result: str  # the variable that it assigns, if any
+    function: str
+    arguments: tuple[Any, ...]
+    named: Mapping[str, Any] = field(default_factory=dict)
+    is_node: bool = False  # it computes, where the others make inputs and views, or set an option
+
+    @property
+    def operands(self) -> list[str]:
+        return [item.name for item in self.arguments if isinstance(item, Variable)]
+
+    def __str__(self) -> str:
+        words = [*map(repr, self.arguments), *(f"{key}={value!r}" for key, value in self.named.items())]
+        call = f"g.{self.function}({', '.join(words)})".replace("'", '"')
+        return f"{self.result} = {call}" if self.result else call
+
+
+@dataclass(frozen=True)
+class Graph:
+    calls: tuple[Call, ...]  # the last one is `expect`, of the output
+    choices: Mapping[str, Choice]  # those that its generator made
+
+    @cached_property
+    def source(self) -> str:
+        """The body of a case."""
+        return "\n".join(map(str, self.calls))
+
+    @property
+    def values(self) -> dict[str, Any]:
+        return {name: choice.value for name, choice in self.choices.items()}
+
+    @property
+    def unusual(self) -> dict[str, Any]:
+        """The choices that are not the simplest, sizes aside."""
+        return {name: it.value for name, it in self.choices.items() if not (it.is_size or it.is_simplest)}
+
+    @property
+    def sizes(self) -> dict[str, int]:
+        return {name: it.value for name, it in self.choices.items() if it.is_size and not it.is_simplest}
+
+    @property
+    def nodes(self) -> list[Call]:
+        return [call for call in self.calls if call.is_node]
+
+    def replay(self, g: Any) -> None:
+        """Make its calls on a case's `g`."""
+        variables: dict[str, Any] = {}
+
+        def value(item: Any) -> Any:
+            if isinstance(item, Variable):
+                return variables[item.name]
+            return getattr(g, item.name) if isinstance(item, Constant) else item
+
+        for call in self.calls:
+            variables[call.result] = getattr(g, call.function)(*map(value, call.arguments), **call.named)
+
+    def without(self, node: Call) -> Graph:
+        """What used the node gets its first operand instead. What only the node used goes too."""
+        kept: list[Call] = []
+        needed: set[str] = set()
+        for call in reversed(self.calls):
+            target = call.result or call.operands[0]  # a call with no result sets an option of its operand
+            if call is node or (not call.result and target == node.result and kept):
+                continue
+            call = replace(call, arguments=tuple(_bypassing(node, item) for item in call.arguments))
+            if not kept or target in needed:
+                kept.append(call)
+                needed.update(call.operands)
+        return replace(self, calls=tuple(reversed(kept)))
+
+
+def _bypassing(node: Call, item: Any) -> Any:
+    return Variable(node.operands[0]) if isinstance(item, Variable) and item.name == node.result else item

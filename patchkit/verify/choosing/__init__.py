@@ -1,1 +1,0 @@
-"""The first stage: which cases run on which backends, for which patches."""

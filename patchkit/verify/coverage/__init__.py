@@ -1,1 +1,0 @@
-"""`--coverage`: which lines of each hunk the cases execute."""

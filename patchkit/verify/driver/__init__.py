@@ -1,1 +1,0 @@
-"""The code inside the process that runs one case."""

@@ -1,0 +1,96 @@
+"""The evidence that one verification gave."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+
+from patchkit.core.model import UNASSIGNED, Patch
+from patchkit.difftest.runs import CaseRun, CaseVerdict, verdict
+from patchkit.verify.evidence.basis import EvidenceHasher, listed_by
+from patchkit.verify.evidence.record import EvidenceRow, Record, by_case
+from patchkit.verify.results import Basis, CaseResult
+from patchkit.verify.verification import Verification
+
+
+def gather(verification: Verification, hasher: EvidenceHasher) -> dict[str, Record]:
+    """For each patch that was tried on a backend that it changes: other backends say nothing of it."""
+    selection = verification.selection
+    tried = {
+        patch.name: patch
+        for work in selection.work
+        for patch in work.patches
+        if work.backend in selection.touched(patch) and patch.name != UNASSIGNED
+    }
+    return {name: _record(tried[name], verification, hasher) for name in sorted(tried)}
+
+
+def _record(patch: Patch, verification: Verification, hasher: EvidenceHasher) -> Record:
+    selection, report, basis = verification.selection, verification.report, hasher.of(patch)
+    backends = sorted(selection.touched(patch), key=lambda backend: backend.name)
+    names = tuple(selection.affected_backends(patch))
+    ran = by_case(
+        _row(
+            result,
+            patch.name,
+            basis,
+            hasher,
+            verification.engine.runner.is_sanitized(selection.backends[result.backend], result.case),
+        )
+        for result in report.results
+        if patch.name in result.patches and (result.part or result.verdict is not CaseVerdict.NOT_RUN)
+    )
+    listed = [case for case in selection.listed_by(patch) if case.is_of_tree]
+    rows = [
+        row
+        for backend in backends
+        for case in {case.id: case for case in listed if backend.accepts(case)}.values()
+        for row in ran.get((backend.name, case.id))
+        or [EvidenceRow(backend.name, case.id, bench=case.options.bench)]
+    ]
+    builds = [
+        replace(build, basis=basis, patch="")
+        for build in report.builds
+        if build.patch == patch.name and build.backend in names
+    ]
+    return Record(listed_by(patch), names, tuple(builds), tuple(rows))
+
+
+def _row(
+    result: CaseResult, patch: str, basis: Basis, hasher: EvidenceHasher, sanitized: bool
+) -> EvidenceRow:
+    stock, patched = result.stock, result.patched
+    timing = patched.timing or stock.timing
+    return EvidenceRow(
+        result.backend,
+        result.case.id,
+        result.part,
+        *(stock.outcome, patched.outcome),
+        *(_error(stock), _error(patched)),
+        *(_quartiles(stock), _quartiles(patched)),
+        bytes=timing.bytes if timing else 0,
+        device=result.device,
+        emulated=result.emulated,
+        stock_faults=tuple(map(str, stock.faults)),
+        patched_faults=tuple(map(str, patched.faults)),
+        alone=result.alone,
+        seed=result.seed,
+        sanitized=sanitized,
+        bench=result.case.options.bench,
+        basis=basis,
+        file=hasher.file_of(result.case),
+        text=hasher.text_of(hasher.file_of(result.case)),
+        reads=hasher.reads_of(result.case, stock.reads | patched.reads),
+        settings=hasher.settings_of(result.backend),
+        may_decline=result.verdict is not verdict(stock.outcome, patched.outcome),
+        reach=result.reach.get(patch),
+        stock_tree=result.stock_tree[:12],
+    )
+
+
+def _error(run: CaseRun) -> float | None:
+    return float(f"{run.error:.1e}") if run.error is not None and math.isfinite(run.error) else None
+
+
+def _quartiles(run: CaseRun) -> tuple[float, ...]:
+    return tuple(float(f"{seconds:.3e}") for seconds in run.timing.quartiles) if run.timing else ()

@@ -1,0 +1,100 @@
+"""What the results on a new upstream, beside those on the old one, say of each patch."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from enum import Enum
+
+from patchkit.core.model import Patch, Status
+from patchkit.difftest.runs import CaseVerdict, RunOutcome
+from patchkit.verify.results import CaseResult
+
+_Key = tuple[str, str]  # a backend and a case
+
+
+class BumpVerdict(str, Enum):
+    BROKEN = "does not build"
+    REGRESSED = "regressed"
+    NEEDED = "still needed"
+    FIXED_UPSTREAM = "perhaps fixed upstream"
+    KEPT = "kept"  # its cases pass on stock, and nothing shows that this is news
+    NOT_RUN = "not run"
+    UNVERIFIED = "unverified"
+
+
+@dataclass(frozen=True)
+class PatchOnNewUpstream:
+    name: str
+    verdict: BumpVerdict
+    ran: int  # these count its cases, on the new stock
+    failed: int
+    not_run: int
+
+
+def stock_passes(name: str, results: Iterable[CaseResult]) -> dict[_Key, bool]:
+    """For each case of a patch that ran on stock."""
+    passes: dict[_Key, bool] = {}
+    for it in filter(_has_run, _own(name, results)):
+        passes[_key(it)] = passes.get(_key(it), True) and it.stock.outcome is RunOutcome.PASS
+    return passes
+
+
+def may_be_fixed_upstream(patch: Patch, new: Iterable[CaseResult]) -> bool:
+    passes = stock_passes(patch.name, new)
+    return patch.status is not Status.MERGED and not patch.speed and bool(passes) and all(passes.values())
+
+
+def failures(patches: Mapping[str, Patch], new: Iterable[CaseResult]) -> list[CaseResult]:
+    """The cases that do not pass when patched, less those that stock fails and a parked patch lists."""
+    return [
+        it
+        for it in new
+        if _has_run(it)
+        and (
+            it.verdict is CaseVerdict.FLAKY or it.patched.outcome not in (RunOutcome.PASS, RunOutcome.NOT_RUN)
+        )
+        if it.stock.outcome is RunOutcome.PASS or not any(patches[name].parked for name in it.patches)
+    ]
+
+
+def is_regression(failure: CaseResult, old: Iterable[CaseResult]) -> bool:
+    """Unless the case ended in the same way on the old upstream."""
+
+    def ending(result: CaseResult) -> object:
+        return _key(result), result.verdict, result.patched.outcome is RunOutcome.NOT_RUN
+
+    return ending(failure) not in map(ending, old)
+
+
+def judge(
+    patch: Patch, new: Sequence[CaseResult], old: Sequence[CaseResult], fault: BumpVerdict | None
+) -> PatchOnNewUpstream:
+    now, before = stock_passes(patch.name, new), stock_passes(patch.name, old)
+    if fault:
+        verdict = fault
+    elif not now:
+        verdict = BumpVerdict.NOT_RUN if patch.has_checks else BumpVerdict.UNVERIFIED
+    elif not all(now.values()) and patch.status is not Status.MERGED:
+        verdict = BumpVerdict.NEEDED
+    elif may_be_fixed_upstream(patch, new) and before.keys() <= now.keys() and not all(before.values()):
+        verdict = BumpVerdict.FIXED_UPSTREAM
+    else:
+        verdict = BumpVerdict.KEPT
+    not_run = {*map(_key, _own(patch.name, new))} - now.keys()
+    return PatchOnNewUpstream(patch.name, verdict, len(now), [*now.values()].count(False), len(not_run))
+
+
+def _own(name: str, results: Iterable[CaseResult]) -> list[CaseResult]:
+    """A kernel that is not in the tree has no stock side."""
+    return [it for it in results if name in it.patches and it.case.is_of_tree]
+
+
+def _has_run(result: CaseResult) -> bool:
+    """On stock. Among a program's tests there are always some that neither side supports."""
+    is_passed_over = result.part and result.verdict is CaseVerdict.NOT_RUN
+    return result.stock.outcome is not RunOutcome.NOT_RUN and not is_passed_over
+
+
+def _key(result: CaseResult) -> _Key:
+    return result.backend, result.case.id
