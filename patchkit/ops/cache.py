@@ -12,7 +12,7 @@ from typing import Any
 from patchkit.ops.common.context import Context
 from patchkit.ops.common.result import Result
 from patchkit.tree.cache import cache_folder
-from patchkit.tree.disk import remove_folder
+from patchkit.tree.disk import cached_entries, remove_folder
 from patchkit.tree.originals import prune_cached_files
 
 
@@ -34,7 +34,10 @@ def cache(context: Context, *, prune: bool = False) -> CacheResult:
     if not prune:
         return CacheResult(folder=folder, parts=before, freed=None)
     for name in ("verify", "sources", "histories", "stamps"):  # not branches, which may be unpushed
-        remove_folder(folder / name)
+        for entry in cached_entries(name):
+            entry.unlink() if entry.is_symlink() or entry.is_file() else remove_folder(entry)
+        with suppress(OSError):  # it holds more, or is a link to another disk
+            (folder / name).rmdir()
     prune_cached_files()
     after = _sizes(folder)
     return CacheResult(folder=folder, parts=after, freed=sum(before.values()) - sum(after.values()))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import os
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -13,6 +14,16 @@ import locket
 from patchkit.core.errors import CannotRun, Finding, Place
 from patchkit.core.files import File, Mode, all_folders
 from patchkit.tree.cache import cache_folder
+
+_ENTRIES = {
+    "files": "[0-9a-f]{64}",
+    "histories": "[0-9a-f]{24}",
+    # Not a .pin: which commit a tag or a branch once was cannot be fetched again.
+    "sources": r"[0-9a-f]{24}(\.json)?|[0-9a-f]{12}\.tmp",
+    "stamps": "[0-9a-f]{8}",
+    "trees": "[0-9a-f]{24}",
+    "verify": "builds|emulator|locks|notes|objects|pruned|scratch|shaders|steps|toolkits|work",
+}
 
 
 def short_hash(*parts: str) -> str:
@@ -98,6 +109,11 @@ def remove_file(path: Path, root: Path) -> None:
     with suppress(OSError):
         for folder in path.relative_to(root).parents[:-1]:
             (root / folder).rmdir()
+
+
+def cached_entries(part: str) -> list[Path]:
+    """Only those that patchkit names, since PATCHKIT_CACHE may be a folder that holds other things."""
+    return [path for path in Path(cache_folder(part)).glob("*") if re.fullmatch(_ENTRIES[part], path.name)]
 
 
 def remove_folder(path: Path) -> None:

@@ -13,7 +13,14 @@ from patchkit.core.ignore import Ignored
 from patchkit.core.layout.rules import Layout
 from patchkit.tree.cache import cache_folder
 from patchkit.tree.digests import digests_of
-from patchkit.tree.disk import cache_path, remove_folder, short_hash, write_file, writing_to_cache
+from patchkit.tree.disk import (
+    cache_path,
+    cached_entries,
+    remove_folder,
+    short_hash,
+    write_file,
+    writing_to_cache,
+)
 from patchkit.tree.folder import Folder, SourceFolder
 from patchkit.tree.pinned import PinnedFolder, is_pinned
 from patchkit.tree.state import Digest, State, mode_in, read_state, state_file
@@ -184,12 +191,12 @@ def cache_files(root: Path, files: Snapshot, digests: Mapping[str, Digest]) -> N
 def prune_cached_files() -> None:
     """Keep only those that the state of some tree still names."""
     used = set()
-    for note in Path(cache_folder("trees")).glob("[!.]*"):
+    for note in cached_entries("trees"):
         if (state := state_file(Path(os.fsdecode(note.read_bytes())))).exists():
             used.update(re.findall(rb"[0-9a-f]{64}", state.read_bytes()))
         else:
             note.unlink()
-    for path in Path(cache_folder("files")).glob("*"):
+    for path in cached_entries("files"):
         if os.fsencode(path.name) not in used:
             path.unlink()
 

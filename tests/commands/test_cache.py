@@ -6,6 +6,8 @@ from pathlib import Path
 
 from support import edit, invoke, write_files
 
+from patchkit.difftest.building.store import Store
+
 
 def test_it_needs_no_registry_and_counts_a_linked_file_once(tmp_path):
     folder = write_files(
@@ -35,3 +37,24 @@ def test_pruning_keeps_the_copies_that_a_tree_needs_for_as_long_as_it_is_there(e
     shutil.rmtree(empty.tree)
     empty("cache", "--prune")
     assert not [*copies.iterdir()]
+
+
+def test_pruning_takes_only_what_patchkit_can_make_again(tmp_path):
+    parts = "files", "histories", "sources", "stamps", "trees", "verify"
+    kept = {f"{part}/{name}": "1" for part in parts for name in ("thesis.txt", "mine/thesis.txt")}
+    kept[f"sources/{'a' * 24}.pin"] = "the commit that a branch was at"
+    ours = [f"sources/{'a' * 24}/f", f"sources/{'a' * 24}.json", f"histories/{'b' * 24}/HEAD"]
+    ours += [f"files/{'c' * 64}", "stamps/0123abcd", "verify/work/a/tree/f"]
+    folder = write_files(Path(os.environ["PATCHKIT_CACHE"]), kept | dict.fromkeys(ours, "1"))
+    os.utime(folder / "verify/mine/thesis.txt", (0, 0))
+    Store().prune()
+    assert invoke("cache", "--prune", "--json", cwd=tmp_path).json["freed"] == len(ours)
+    assert all((folder / path).exists() for path in kept)
+
+
+def test_a_part_on_another_disk_is_pruned_through_its_link(tmp_path):
+    disk = write_files(tmp_path / "disk", {"objects/a": "12345", "mine": "1"})
+    folder = write_files(Path(os.environ["PATCHKIT_CACHE"]), {"stamps/0123abcd": "1"})
+    (folder / "verify").symlink_to(disk)
+    assert invoke("cache", "--prune", "--json", cwd=tmp_path).json["freed"] == 6
+    assert [path.name for path in (folder / "verify").iterdir()] == ["mine"]

@@ -16,7 +16,7 @@ from typing import Any
 from patchkit.core.files import File
 from patchkit.difftest.tools import digest, file_digest
 from patchkit.tree.cache import cache_folder
-from patchkit.tree.disk import write_file
+from patchkit.tree.disk import cached_entries, write_file
 
 _DAY = 24 * 3600
 KEPT_DAYS = 30
@@ -100,7 +100,7 @@ class Store:
         if stamp.exists() and now - stamp.stat().st_mtime < _DAY:
             return
         stamp.touch()
-        for entry in self.root.glob("*/*"):
+        for entry in (it for folder in cached_entries("verify") for it in folder.glob("*")):
             with suppress(FileNotFoundError):
                 if now - entry.stat().st_mtime > KEPT_DAYS * _DAY:
                     shutil.rmtree(entry) if entry.is_dir() else entry.unlink()
