@@ -21,9 +21,12 @@ class PatchedTree:
     is_alone: bool = False
 
     def less(self, name: str) -> Pair:
-        """The same tree less one patch, against that tree."""
-        after, changes = self.pair.after, self.plan.changes(_without(self.plan, [name]))
-        return replace(self.pair, before=Variant(f"{after.label} less {name}", after.sources, changes))
+        """Two trees that differ in this patch alone, so neither has the patches that require it."""
+        after, rest = self.pair.after, _without(self.plan, [name])
+        before = Variant(f"{after.label} less {name}", after.sources, self.plan.changes(rest))
+        if (changes := self.plan.changes([*rest, name])) != after.changes:
+            after = Variant(f"{after.label} less what requires {name}", after.sources, changes)
+        return replace(self.pair, before=before, after=after)
 
 
 class Pairs:

@@ -39,7 +39,7 @@ def reach_of(
     read = {path for build in side.builds.values() for path in build.read}
     # An edit to a file that was never read made none, and nor did a new file of a backend that was not built.
     is_told = not counts_lines and found is Reach.FILES
-    if all(
+    if pair.after is patched.pair.after and all(
         is_told and file and path not in (used if path in stock else read) for path, file in others.items()
     ):
         return Reach.OUTCOME

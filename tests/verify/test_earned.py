@@ -183,6 +183,13 @@ def test_each_patch_is_tested_in_the_tree_that_its_users_get(empty):
 
 
 @pytest.mark.thorough
+def test_a_fix_is_not_that_of_the_patch_which_it_requires(empty):
+    empty.patch("base", REMARK, test=IS_FIXED)
+    empty.patch("fix", FIX, requires=["base"], test=IS_FIXED)
+    assert standings(empty("verify", "--json")) == {"base": "not reached", "fix": "fixed"}
+
+
+@pytest.mark.thorough
 def test_not_reached_is_a_warning_that_strict_fails_on(empty):
     empty.patch("idle", FIX, test="true")
     done = empty("verify", "--json")
