@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from patchkit.difftest.engine import Engine
 from patchkit.difftest.reach import Span, reach
 from patchkit.difftest.running.side import Side
-from patchkit.difftest.runs import Cause, Comparison, Reach
+from patchkit.difftest.runs import CaseRun, Cause, Comparison, Reach, RunOutcome
 from patchkit.difftest.target import Target
 from patchkit.difftest.targets.command.shared_files import SharedFiles
 from patchkit.verify.hunk_lines import spans_of
 from patchkit.verify.pairs import PatchedTree
+from patchkit.verify.results import CaseResult
 
 
 def reach_of(
@@ -46,6 +48,24 @@ def reach_of(
     again = engine.compare(pair, target, [*{it.case.id: it.case for it in fixes}.values()]).results
     is_needed = any(it.verdict.is_fix or it.stock.cause in (Cause.NO_BUILD, Cause.NO_TEST) for it in again)
     return Reach.OUTCOME if is_needed else Reach.NONE
+
+
+def unless_weakened(
+    result: CaseResult, patched: PatchedTree, target: Target, engine: Engine, tests: SharedFiles
+) -> CaseResult:
+    """A command shows no fix if it passes once stock has only the changes to what may be its harness."""
+    pair = patched.pair
+    for name in result.patches if result.verdict.is_fix else ():
+        own = patched.plan.changes([name])
+        paths = sorted(patched.plan.paths_of(name) & own.keys())
+        if harness := {path: own[path] for path in paths if tests.may_be_harness(path, pair.after.tree)}:
+            label = f"{pair.before.label} with only {', '.join(harness)} of {name}"
+            before = replace(pair.before, label=label, changes={**pair.before.changes, **harness})
+            [again] = engine.compare(replace(pair, before=before), target, [result.case]).results
+            if again.stock.outcome is RunOutcome.PASS:
+                why = f"it passes on {label}, which may change the test and not the code"
+                return replace(result, stock=CaseRun(RunOutcome.NOT_RUN, why, cause=Cause.NO_TEST))
+    return result
 
 
 def spans_on(target: Target, patched: PatchedTree, name: str) -> list[Span]:

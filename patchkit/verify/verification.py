@@ -33,7 +33,7 @@ from patchkit.verify.judging.not_compiled import changed_sources, missed_by_all,
 from patchkit.verify.judging.patches import patch_verdict, why_kept
 from patchkit.verify.options import VerifyOptions
 from patchkit.verify.pairs import Pairs, PatchedTree
-from patchkit.verify.reaching import reach_of
+from patchkit.verify.reaching import reach_of, unless_weakened
 from patchkit.verify.results import (
     BuildResult,
     CaseResult,
@@ -142,9 +142,12 @@ class Verification:
                 for name in owners:  # it may be another patch's test that stock cannot build
                     self._compare(work, self.pairs.alone(name), [it.case])
             else:
-                results.append(
-                    CaseResult(**vars(it), patches=owners, alone=patched.is_alone, stock_tree=stock)
-                )
+                result = CaseResult(**vars(it), patches=owners, alone=patched.is_alone, stock_tree=stock)
+                if work.backend is self.selection.command:
+                    result = unless_weakened(
+                        result, patched, work.backend, self.engine, self.selection.shared
+                    )
+                results.append(result)
         reached = self._reach(patched, compared.after, results)
         for it in results:
             reach = {name: reached[name] for name in it.patches if name in reached}

@@ -95,6 +95,8 @@ def test_a_later_pass_on_the_same_stock_takes_back_a_fix(empty, monkeypatch):
         ("tests/probe", "sh -c '. tests/probe'"),
         ("probe_test.txt", "sh < probe_test.txt"),
         ("probe", "sh probe"),
+        ("t/basic", "sh -c '. t/basic'"),
+        ("selftest.txt", "sh < selftest.txt"),
     ],
 )
 def test_a_patch_that_only_weakens_its_test_fixes_nothing(empty, path, command):
@@ -120,6 +122,41 @@ def test_a_recipe_that_the_patch_changes_is_another_test(empty, before, after):
     write_files(empty.upstream, {"Makefile": f"check:\n\t{before}\n"})
     empty.patch("fix", FIX, edit(before, after, "Makefile"), test="make check")
     assert "the two sides ran different tests" in empty("verify", status=3).err
+
+
+HARNESS = {
+    "f.h": "#define FACTOR 2\n",
+    "f.c": '#include "f.h"\nint f(int x) { return x * FACTOR; }\n',
+    "support/all.h": '#include "must.h"\n',
+    "support/must.h": "#include <assert.h>\n#define MUST(x) assert(x)\n",
+    "tests/t.c": '#include "../f.h"\n#include "../support/all.h"\n'
+    "int f(int);\nint main(void) { MUST(f(2) == 6); }\n",
+    "Makefile": "FLAGS = -O1\ncheck: prog\n\t./prog\nprog:\n\tcc $(FLAGS) -o prog tests/t.c f.c\n",
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "weakens",
+    [
+        edit("assert(x)", "(void)(x)", "support/must.h"),
+        edit("-O1", "-O1 -DNDEBUG", "Makefile"),
+        edit("FLAGS =", ".IGNORE:\nFLAGS =", "Makefile"),
+    ],
+)
+def test_a_change_to_the_harness_that_is_enough_by_itself_is_no_fix(tmp_path, weakens):
+    work = Workspace(tmp_path, HARNESS)
+    work.patch("weak", weakens, edit("x * FACTOR", "FACTOR * x", "f.c"), test="make check")
+    assert f"it passes on stock with only {weakens['file']} of weak" in work("verify", status=3).err
+    configure(work, tests=[f"!{weakens['file']}"])
+    assert standings(work("verify", "--json")) == {"weak": "fixed"}
+
+
+@pytest.mark.slow
+def test_a_fix_may_change_the_harness_too(tmp_path):
+    work = Workspace(tmp_path, HARNESS)
+    work.patch("fix", edit("2", "3", "f.h"), edit("-O1", "-O2", "Makefile"), test="make check")
+    assert standings(work("verify", "--json")) == {"fix": "fixed"}
 
 
 SKIPS = """\

@@ -4,17 +4,31 @@ from __future__ import annotations
 
 import posixpath
 import re
+from collections import defaultdict
 from collections.abc import Collection, Sequence
 
 from pathspec import GitIgnoreSpec
 
 from patchkit.core.files import Snapshot
+from patchkit.difftest.building.includes import include_closure, included_names
+from patchkit.difftest.building.workspace import SOURCE_SUFFIXES
 
 _USUAL = (
     *("test/", "tests/", "testing/", "unittest/", "unittests/", "spec/", "__tests__/", "check/", "checks/"),
     *("testdata/", "fixtures/", "expected/", "golden/", "*.expected", "*.golden", "conftest.py", "check*.sh"),
     *("test[-_.]*", "tests.*", "*[-_.]test.*", "*[-_.]tests.*", "*[-_.]spec.*"),
+    *("/t/", "selftest*", "unittest*", "runtest*", "testsuite*", "testutil*", "testlib*", "testhelp*"),
 )
+# They say how the tests are built and run, and how the code is.
+_SETTINGS = GitIgnoreSpec.from_lines(
+    (
+        *("[Mm]akefile*", "GNUmakefile", "*.mk", "CMakeLists.txt", "*.cmake", "CMakePresets.json"),
+        *("meson.build", "configure", "configure.ac", "pytest.ini", "tox.ini", "setup.cfg", "pyproject.toml"),
+    )
+)
+_HEADER = re.compile(
+    r"(?!(.*/)?(include|src)/).*\.(h|hh|hpp|hxx|cuh|inc)"
+)  # not in a library's usual folders
 # A script whose exit status is the command's, unlike one in a pipe or in $(...).
 _SCRIPT = re.compile(
     r"(?:^|&&|\|\||;)\s*(?:\w+=\S*\s+)*(?:(?:\S*/)?(?:(?:ba|da|z)?sh|python[\d.]*|node|perl|ruby|cmake -P|\.)"
@@ -43,6 +57,20 @@ class SharedFiles:
             or is_script
             or (path not in self._upstream and mentions(self._commands, path))
         )
+
+    def may_be_harness(self, path: str, tree: Snapshot) -> bool:
+        """Whether a file that stays on its own side may be part of the tests all the same."""
+        if path in self or self.is_code(path):
+            return False
+        if not _HEADER.fullmatch(path):
+            return _SETTINGS.match_file(path)
+        users = defaultdict(list)
+        for user in (it for it in tree if it.endswith(SOURCE_SUFFIXES)):
+            for name in included_names(tree[user].data):
+                users[posixpath.basename(name)].append(user)
+        above = include_closure([path], lambda it: () if it in self else users[posixpath.basename(it)])
+        code = [it for it in above if it not in self]
+        return len(code) < len(above) and all(map(_HEADER.fullmatch, code))
 
     def is_code(self, path: str) -> bool:
         """Whether the user says so."""
