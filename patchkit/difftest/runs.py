@@ -142,6 +142,7 @@ class CaseRun:
     needs: str = ""  # a function or a shader that the build left out, so that the run says nothing yet
     # The tree's files in the kernels that it loaded, or that a command read.
     used: frozenset[str] = frozenset()
+    only_built: frozenset[str] = frozenset()  # of those, the ones that only a command's build read
     lines: frozenset[SourceLine] = frozenset()  # that the device executed, in a run that counts them
     seconds: float = field(default=0, compare=False)
     headline: str = ""  # a short form of `detail`, where its first line says too much
@@ -210,7 +211,7 @@ class Reach(str, Enum):
 
     LINES = "lines"  # they ran: for a fix those of some hunk, and otherwise of every one
     SOME = "some hunks"  # and of the others, none ran
-    FILES = "files"  # a run loaded a kernel that is made of them, or a command or its build read them
+    FILES = "files"  # a run loaded a kernel that is made of them, or a command read them
     OUTCOME = "outcome"  # the test fails without the change
     COMPILED = "compiled"  # and nothing more can be seen
     NONE = "none"

@@ -32,6 +32,10 @@ def reach_of(
         spans = [Span(path) for path in sorted(patched.plan.paths_of(name)) if path not in tests]
     small = [it for it in results if not it.case.options.bench] or results
     found = reach(side, fixes or small, spans, needs_all=not fixes)
+    if not fixes and found is Reach.FILES:  # a build reads files that no test runs
+        opened = {path for it in results for path in it.patched.used - it.patched.only_built}
+        built = {path for it in results for path in it.patched.only_built} - opened
+        return Reach.COMPILED if any(it.file in built for it in spans) else found
     if not fixes or (counts_lines and found in (Reach.LINES, Reach.NONE)):
         return found
     # No line can be counted, so it must be this patch that makes the difference.

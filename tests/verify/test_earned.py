@@ -227,6 +227,14 @@ def test_a_fix_is_not_that_of_the_patch_which_it_requires(empty):
 
 
 @pytest.mark.thorough
+def test_a_file_that_only_the_build_read_does_not_make_a_patch_needless(empty):
+    configure(empty, build="cp src/scale.c out")
+    empty.patch("untried", FIX, test="true")
+    [found] = empty("verify", "--json").json["patches"]
+    assert (found["standing"], found["reach"]) == ("kept", "compiled")
+
+
+@pytest.mark.thorough
 def test_not_reached_is_a_warning_that_strict_fails_on(empty):
     empty.patch("idle", FIX, test="true")
     done = empty("verify", "--json")

@@ -72,10 +72,8 @@ class CommandBuilder(Builder):
             found = replace(found, parts={**parts, **recipes})
             if found.cause is not Cause.NO_TEST:  # a test may compile too
                 compiled |= _compiled(variant, (path.relative_to(saved.tree).as_posix() for path in paths))
-            yield (
-                number,
-                replace(found, seconds=ended.seconds, used=frozenset(compiled & {*read, *built.read})),
-            )
+            used = frozenset(compiled & {*read, *built.read})
+            yield number, replace(found, seconds=ended.seconds, used=used, only_built=used - read)
 
 
 def _compiled(variant: Variant, paths: Iterable[str]) -> set[str]:
