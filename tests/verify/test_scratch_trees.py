@@ -72,7 +72,7 @@ def test_only_what_differs_is_compiled(project):
     ids=["a header that make does not know", "flags", "a command that runs only once", "a cached option"],
 )
 def test_what_an_incremental_build_would_miss(project, build, hunk, program):
-    configure(project, build=build)
+    configure(project, build=build, tests=["!Makefile", "!CMakeLists.txt"])
     project.patch("fix", hunk, test=gives(7, program))
     for _ in range(2):
         assert outcomes(project("verify", "--json")) == FIXED
