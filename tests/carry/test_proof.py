@@ -185,6 +185,12 @@ def test_changes_on_adjacent_lines_that_bear_on_each_other(old, ours, theirs):
     assert bump(*map(function, (old, old.replace(*ours), old.replace(*theirs)))).stops
 
 
+def test_upstream_adds_a_use_beside_us_of_a_variable_whose_type_we_change():
+    old = "int all[9];|int x;|void add(int n) {|    one();|}"
+    ours = old.replace("int all", "pair all").replace("int n", "int n, int score")
+    assert bump(old, ours, old.replace("    one", "    if (all[0]) skip();|    one")).stops
+
+
 def test_adjacent_statements_on_different_variables():
     old, ours, new, both = (function(f"a(x{i});|b(y{j});") for j in ("", 1) for i in ("", 1))
     assert bump(old, ours, new).text() == text(both)

@@ -11,7 +11,7 @@ from patchkit.core.carry.results import CarriedChange, Doubt
 from patchkit.core.carry.surroundings import LineRange
 from patchkit.core.carry.tree_pair import TreePair
 from patchkit.core.scopes.blocks import BlockKind
-from patchkit.core.scopes.names import variables_in, without_prose
+from patchkit.core.scopes.names import declared_in, variables_in, without_prose
 from patchkit.core.scopes.outline import code_of
 
 _ASSIGNED = re.compile(
@@ -24,13 +24,24 @@ _POINTER = re.compile(rb"[(,]\s*(?:[\w:]+\s+)*?[\w:]+\s*([*&]+)\s*(\w+)(?=\s*[,)
 
 
 def neighbour_doubts(trees: TreePair, changes: Sequence[CarriedChange]) -> Iterator[Doubt]:
+    redeclared = {
+        name for it in changes for name in _declared(it.old, it.old.lines) & _declared(it.old, it.ours)
+    }
     for change in changes:
         old, new = change.old, change.place
         if change.doubt or not old.size or change.is_only_comment:
             continue
         for step, side, was, now in zip((-1, 1), ("above", "below"), old.edges, new.edges, strict=True):
-            if was != now and not _go_together(change, step, *_touching(trees, old, new, step)):
+            if was == now:
+                continue
+            before, theirs = _touching(trees, old, new, step)
+            new_names = variables_in(b"".join(theirs.lines)) - variables_in(b"".join(before.lines))
+            if new_names & redeclared or not _go_together(change, step, before, theirs):
                 yield change, f"upstream changed the line {side} it"
+
+
+def _declared(file: LineRange, lines: Sequence[bytes]) -> set[bytes]:
+    return declared_in(file.path, without_prose(file.path, b"".join(lines)))
 
 
 def _touching(trees: TreePair, old: LineRange, new: LineRange, step: int) -> tuple[LineRange, LineRange]:
@@ -61,7 +72,7 @@ def _go_together(change: CarriedChange, step: int, was: LineRange, now: LineRang
         return False  # nothing says what comes first
     if any(_is_mid_statement(it, it.start if step < 0 else it.end) for it in (change.old, change.place)):
         return False
-    if step > 0:
+    if step > 0 and now.size <= was.size:
         return set(_ASSIGNED.findall(old + ours)).isdisjoint(variables_in(before + theirs))
     if now.outline.scope_above(now.start) == now.outline.scope_above(now.end):
         is_cut_off = len(_JUMP.findall(theirs)) > len(_JUMP.findall(before))
