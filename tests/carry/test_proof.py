@@ -278,6 +278,12 @@ def test_a_hunk_is_never_proved_on_a_twin(frame, twin, new):
     assert result.stops or ("A" in new and result.text() == text(frame % "".join(fixed)))
 
 
+def test_a_stray_blank_line_of_a_patch_that_upstream_lacks():
+    old = "int a;||int b;|int c;|int d;"
+    ours, theirs = old.replace("||", "|||").replace("int d", "long d"), ("int a;", "int a;|int new_;")
+    assert bump(old, ours, old.replace(*theirs)).text() == text(ours.replace(*theirs))
+
+
 def test_a_short_function_that_was_renamed():
     old = "void f(int a,|       int b,|       int c) {|    g();|}"
     assert bump(old, old.replace("int c", "long c"), old.replace("f(", "h(")).outcomes == ["kept"]

@@ -24,14 +24,22 @@ def registry_doubts(
     taken: MergedHunks, results: Mapping[PlacedHunk, HunkResult], patches: Collection[Patch]
 ) -> dict[PlacedHunk, HunkResult]:
     """New results for the hunks that are in doubt only in the light of other hunks and patches."""
+    carried = {item for item, it in results.items() if it.carried}
+    untaken = {item.patch for item in carried - taken.doubtful}
+    # Upstream does not take a patch's blank line and leave the rest.
+    blanks = {item for item in carried & taken.doubtful if item.patch in untaken and _adds_only_blanks(item)}
     changed = {
         item: it.doubted(SEEMS_MERGED if it.outcome is CarryOutcome.MERGED else _MAY_BE_MERGED)
         for item, it in results.items()
-        if item in taken.doubtful
+        if item in taken.doubtful and item not in blanks
     }
     for item, reason in (*partial_merges(results, patches), *left_behind(results, patches)):
         changed[item] = changed.get(item, results[item]).doubted(reason)
     return changed
+
+
+def _adds_only_blanks(item: PlacedHunk) -> bool:
+    return bool(item.inserted) and not b"".join(change_of(item).added_lines).strip()
 
 
 def out_of_order(
