@@ -8,7 +8,19 @@ import random
 from contextlib import suppress
 from itertools import count, product
 
-from carry.c_programs import Clash, Node, Program, add_else, delete, insert, move, rewrite, unwrap, wrap
+from carry.c_programs import (
+    Clash,
+    Node,
+    Program,
+    add_else,
+    delete,
+    insert,
+    insert_at_edge,
+    move,
+    rewrite,
+    unwrap,
+    wrap,
+)
 
 from patchkit.core.editing.anchoring import edits_for
 from patchkit.core.files import File, split_lines
@@ -143,7 +155,7 @@ class CHistory:
                 self.upstream = self.upstream.edited([edit])
 
     def true_results(self):
-        """An insertion may keep to either of its neighbours."""
+        """An insertion may keep to either of its neighbours, of which the edge of its block may be one."""
         ours, edits = (
             self.base.edited(self.edits_of(self.taken)),
             self.edits_of(self.edits.keys() - self.taken),
@@ -167,3 +179,8 @@ class CHistory:
             beside, siblings, _ = program.find(neighbour)
             if 0 <= (at := siblings.index(beside) + (1 if is_below else -1)) < len(siblings):
                 yield insert, node, siblings[at].id, not is_below
+            else:
+                parent = next(
+                    it for it, _, _ in program.walk() if siblings is it.body or siblings is it.other
+                )
+                yield insert_at_edge, node, parent.id, siblings is parent.other, is_below

@@ -89,6 +89,14 @@ def insert(program, node, neighbour, is_below):
     siblings.insert(siblings.index(beside) + is_below, node)
 
 
+def insert_at_edge(program, node, parent, is_else, is_last):
+    block = program.find(parent)[0]
+    siblings = block.other if is_else else block.body
+    if siblings is None:
+        raise Clash
+    siblings.insert(len(siblings) * is_last, node)
+
+
 def rewrite(program, identity, old, new):
     """A statement, a condition or a function's name."""
     node = program.find(identity)[0]

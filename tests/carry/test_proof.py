@@ -278,6 +278,12 @@ def test_a_hunk_is_never_proved_on_a_twin(frame, twin, new):
     assert result.stops or ("A" in new and result.text() == text(frame % "".join(fixed)))
 
 
+def test_a_new_block_at_our_point_is_not_taken_for_the_one_above_it():
+    frame = "for (;;) {|    if (a) {|        one();|    }|%s}"
+    ours, theirs = frame % "    mine();|", frame % "    if (b) {|        two();|    }|"
+    assert bump(function(frame % ""), function(ours), function(theirs)).outcomes == ["review"]
+
+
 def test_a_stray_blank_line_of_a_patch_that_upstream_lacks():
     old = "int a;||int b;|int c;|int d;"
     ours, theirs = old.replace("||", "|||").replace("int d", "long d"), ("int a;", "int a;|int new_;")

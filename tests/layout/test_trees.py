@@ -431,5 +431,6 @@ def test_a_rule_that_will_stop_apply_is_named_at_once(flat, command):
     )
     shutil.rmtree(flat.tree)
     write_files(flat.tree, {"main.c": flat_tree()["main.c"]})
-    write_files(flat.root, {"new.patch": "--- a/lib.h\n+++ b/lib.h\n@@ -2,0 +3 @@\n+int three;\n"})
+    hunk = "@@ -2 +2,2 @@\n int lib_two(void);\n+int three;\n"
+    write_files(flat.root, {"new.patch": f"--- a/lib.h\n+++ b/lib.h\n{hunk}"})
     assert "matches nothing" in flat(*command.split()).err

@@ -10,6 +10,7 @@ from patchkit.core.carry.source_text import is_significant
 from patchkit.core.carry.surroundings import LineRange
 from patchkit.core.carry.tree_pair import TreePair
 from patchkit.core.linediff import Splice, equivalent_splices
+from patchkit.core.scopes.blocks import Scope
 
 ABOVE, BELOW = -1, 1
 
@@ -85,7 +86,17 @@ def _by_diff(trees: TreePair, run: LineRange, ours: tuple[bytes, ...]) -> LineRa
     top, *rest = (ends.get(n, pair.forward(n)) for n in range(first, lowest.end + 1))
     if top is None or path not in trees.new or rest != [*range(top + 1, top + len(rest) + 1)]:
         return None
-    return LineRange(path, pair.new, top + run.start - first, run.size)
+    place = LineRange(path, pair.new, top + run.start - first, run.size)
+    return place if _closed_above(place) == _closed_above(run) else None
+
+
+def _closed_above(run: LineRange) -> Scope:
+    """The block that the line above ends. A diff may pair its brace with that of a new block below it."""
+    if not run.start or not run.edges[0].startswith((b"}", b"#endif")):
+        return ()
+    return tuple(
+        it for it in run.outline.scope(run.start - 1) if it not in run.outline.scope_above(run.start)
+    )
 
 
 def _by_anchor(trees: TreePair, run: LineRange, quoted: LineRange) -> LineRange | None:
