@@ -28,14 +28,17 @@ class Nvrtc:
 def find_nvrtc() -> Nvrtc:
     """Raises CannotRun where there is none."""
     cupy = import_cupy()
+    from cuda.pathfinder import find_nvidia_header_directory  # it comes with CuPy
+
     try:
         version, architectures = cupy.cuda.nvrtc.getVersion(), cupy.cuda.nvrtc.getSupportedArchs()
-        options = cupy._core.core.assemble_cupy_compiler_options(())
     except RuntimeError as error:
-        message = "NVRTC or CUDA's headers, which CUDA kernels need, were not found"
-        raise CannotRun(message, None, install_hint("cuda"), str(error)) from None
-    include = tuple(option[2:] for option in options if option.startswith("-I"))
-    return Nvrtc((cupy.__version__, *version), architectures, include)
+        raise CannotRun("NVRTC was not found", None, install_hint("cuda"), str(error)) from None
+    if not (toolkit := find_nvidia_header_directory("cudart")):
+        raise CannotRun("CUDA's headers were not found", hint=install_hint("cuda"))
+    own = Path(cupy.__file__).parent / "_core/include"
+    include = (*sorted(own.glob("cupy/_cccl/*/")), own, Path(toolkit, "cccl"), toolkit)
+    return Nvrtc((cupy.__version__, *version), architectures, tuple(map(str, include)))
 
 
 def compile_kernel(path: Path, entry: str, architecture: str, flags: Sequence[str]) -> tuple[Compiled, str]:
