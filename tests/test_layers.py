@@ -67,8 +67,8 @@ def test_a_layer_imports_only_those_below_and_never_prints(layer):
 INSIDE = {
     "graphs": "choices graph definitions evaluation builder shrinking ops",
     "difftest": "cases runs failures trees processes tools catalog parts building driver target running "
-    "measuring reach engine search targets",
-    "verify": "options results example blame pairs targets judging evidence selection hunk_lines "
+    "measuring reach engine planting search targets",
+    "verify": "options results blame pairs targets judging evidence selection hunk_lines "
     "reaching gaps hunks new_upstream verification gather sweep",
 }
 

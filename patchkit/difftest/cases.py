@@ -6,7 +6,7 @@ import inspect
 import itertools
 import re
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, replace
 from numbers import Real
 from typing import Any, TypeVar
 
@@ -16,28 +16,37 @@ from patchkit.graphs.graph import Graph
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 _DECLARED = "patchkit_cases"
 _RENAME = "give a parameter another name"
+_TAKES = {
+    str: "text",
+    tuple: "text, or a list of it",
+    bool: "True or False",
+    float: "seconds",
+    dict: "a dict",
+}
 
 
 @dataclass(frozen=True)
 class CaseOptions:
-    backends: tuple[str, ...] = ()
-    device: str = ""
-    env: Mapping[str, str] = field(default_factory=dict)
-    program: str = ""
-    files: tuple[str, ...] = ()
-    sanitize: bool = False
-    separate: bool = False
-    bench: bool = False
-    force: bool = False
-    timeout: float = 120
-    preload: str = ""
-    source: str = ""
-    entry: tuple[str, ...] = ()
-    flags: tuple[str, ...] = ()
-    may_decline: bool = False
+    """The keywords of @case that are not passed to the function."""
+
+    backends: tuple[str, ...] = ()  # where it can run. Elsewhere it is `not run`
+    device: str = ""  # the one that it needs within a backend, such as OpenVINO's "GPU"
+    env: Mapping[str, str] = field(default_factory=dict)  # for its process
+    program: str = ""  # a CMake target of the whole tree to build, for `g.execute`
+    files: tuple[str, ...] = ()  # of the tree, which it reads with `g.file`
+    sanitize: bool = False  # run under the backend's sanitizer, if it has one
+    separate: bool = False  # give each tensor an allocation of its own, with no guards
+    bench: bool = False  # run only under `--bench`
+    force: bool = False  # judge by running, even where `supports_op` says no
+    timeout: float = 120.0  # seconds
+    preload: str = ""  # a C++ file beside the case, whose functions replace those of any library
+    source: str = ""  # a .cu or .wgsl file: beside the case if it starts with ./ or ../, else in the tree
+    entry: tuple[str, ...] = ()  # the kernels in that file to compile
+    flags: tuple[str, ...] = ()  # for its compiler
+    may_decline: bool = False  # a patch may cure its fault by making `supports_op` refuse the graph
 
 
-_OPTIONS = {item.name for item in fields(CaseOptions)}
+_DEFAULTS = vars(CaseOptions())
 
 
 @dataclass(frozen=True)
@@ -55,6 +64,12 @@ class Case:
     op: str = ""  # the one that it is a test of, if that is known without running it
     graphs: Sequence[Graph] = ()  # which it runs in the place of a function
     listed_at: Place | None = field(default=None, compare=False)  # for messages, where `place` is our own
+    is_command: bool = False
+
+    @property
+    def has_function(self) -> bool:
+        """Then --case can name it, and --seed decides its inputs."""
+        return not self.op and not self.is_command
 
     @property
     def is_of_tree(self) -> bool:
@@ -77,77 +92,15 @@ class Case:
         return re.sub(r"\s*\n\s*", " ", self.id)
 
 
-def case(
-    function: Callable[..., Any] | None = None,
-    /,
-    *,
-    backends: str | Sequence[str] = (),
-    device: str = "",
-    env: Mapping[str, object] | None = None,
-    program: str = "",
-    files: str | Sequence[str] = (),
-    sanitize: bool = False,
-    separate: bool = False,
-    bench: bool = False,
-    force: bool = False,
-    timeout: float = CaseOptions.timeout,
-    preload: str = "",
-    source: str = "",
-    entry: str | Sequence[str] = (),
-    flags: str | Sequence[str] = (),
-    may_decline: bool = False,
-    **parameters: object,
-) -> Callable[..., Any]:
-    """Declare a case. Each list is an axis of a grid of parameter sets; stack `@case` for more sets.
+def case(function: Callable[..., Any] | None = None, /, **keywords: Any) -> Callable[..., Any]:
+    """Declare a case. Keywords are the fields of CaseOptions, or else parameters of the function.
 
-    backends: where it can run. Elsewhere it is `not run`.
-    device:   the device that it needs within a backend, such as OpenVINO's "GPU".
-    env:      environment variables for its process.
-    program:  a CMake target of the whole tree to build, for `g.execute`.
-    files:    files of the tree that it reads, with `g.file`.
-    sanitize: run under the backend's sanitizer, if it has one.
-    separate: give each tensor an allocation of its own, with no guards.
-    bench:    run only under `--bench`.
-    force:    judge by running, even where `supports_op` says no.
-    timeout:  seconds.
-    preload:  a C++ file beside the case, whose functions replace those of any library in its process.
-    source:   a standalone .cu or .wgsl file: beside the case if it starts with ./ or ../, else in the tree.
-    entry:    the kernels in that file to compile.
-    flags:    for its compiler.
-    may_decline: a patch may cure its fault by making `supports_op` refuse the graph.
+    Each list is an axis of a grid of parameter sets; stack `@case` for more sets.
     """
-    _check("text", _is_text, device=device, program=program, preload=preload, source=source)
-    _check("text, or a list of it", _is_texts, backends=backends, files=files, entry=entry, flags=flags)
-    _check(
-        "True or False",
-        _is_switch,
-        sanitize=sanitize,
-        separate=separate,
-        bench=bench,
-        force=force,
-        may_decline=may_decline,
-    )
-    _check("a number of seconds", lambda value: isinstance(value, Real), timeout=timeout)
-    _check("a dict", lambda value: isinstance(value, Mapping | None), env=env)
-    names = _several(backends or (source and ("wgsl" if source.endswith(".wgsl") else "cupy")))
-    variables = {key: str(value) for key, value in (env or {}).items()}
-    options = CaseOptions(
-        names,
-        device,
-        variables,
-        program,
-        _several(files),
-        sanitize,
-        separate,
-        bench,
-        force,
-        float(timeout),
-        preload,
-        source,
-        _several(entry),
-        _several(flags),
-        may_decline,
-    )
+    parameters = {name: value for name, value in keywords.items() if name not in _DEFAULTS}
+    options = CaseOptions(**{name: _option(name, it) for name, it in keywords.items() if name in _DEFAULTS})
+    if options.source and not options.backends:
+        options = replace(options, backends=("wgsl" if options.source.endswith(".wgsl") else "cupy",))
     axes = [value if isinstance(value, list) else [value] for value in parameters.values()]
     if not all(axes):
         raise ValueError("a parameter's list is empty, so the case would never run")
@@ -155,7 +108,7 @@ def case(
 
     def declare(function: _Function) -> _Function:
         for name in [*inspect.signature(function).parameters][1:]:
-            if name in _OPTIONS:
+            if name in _DEFAULTS:
                 raise TypeError(
                     f"`{name}` is an option of @case, so it is not passed to {function.__name__}; {_RENAME}"
                 )
@@ -165,26 +118,22 @@ def case(
     return declare(function) if function else declare
 
 
-def _check(takes: str, fits: Callable[[object], bool], **options: object) -> None:
-    for name, value in options.items():
-        if not fits(value):
-            raise TypeError(f"`{name}` is an option of @case and takes {takes}; {_RENAME}")
-
-
-def _is_text(value: object) -> bool:
-    return isinstance(value, str)
-
-
-def _is_texts(value: object) -> bool:
-    return isinstance(value, Collection) and all(map(_is_text, value))
-
-
-def _is_switch(value: object) -> bool:
-    return not isinstance(value, Collection) and value in (True, False, None)
-
-
-def _several(words: str | Sequence[str]) -> tuple[str, ...]:
-    return (words,) if words and isinstance(words, str) else tuple(words)
+def _option(name: str, value: Any) -> Any:
+    """As the type of its default."""
+    match _DEFAULTS[name], value:
+        case str(), str():
+            return value
+        case tuple(), str():
+            return (value,) if value else ()
+        case tuple(), Collection() if all(isinstance(it, str) for it in value):
+            return tuple(value)
+        case bool(), _ if not isinstance(value, Collection) and value in (True, False, None):
+            return bool(value)
+        case float(), Real():
+            return float(value)
+        case dict(), Mapping() | None:
+            return {key: str(it) for key, it in (value or {}).items()}
+    raise TypeError(f"`{name}` is an option of @case and takes {_TAKES[type(_DEFAULTS[name])]}; {_RENAME}")
 
 
 def parameter_sets(function: object) -> list[tuple[dict[str, object], CaseOptions]]:

@@ -17,6 +17,8 @@ from patchkit.difftest.tools import BuildFailed, excerpt
 from patchkit.difftest.trees import Pair, Variant
 
 _REPEATS = 2  # of each side, before a difference between them counts
+_MOST_REPEATS = 7  # of a fix that is quick to run: luck then gives one at most 1 time in 65,536
+_PATIENCE = 1 / 20  # the part of a test's time limit that those may take
 _ROUNDS = 3  # of timing
 
 
@@ -120,8 +122,8 @@ class Engine:
             stock = before if case.is_of_tree else after
             return runs[case.id, stock] if isinstance(stock, Side) else stock, runs[case.id, after]
 
-        for attempt in range(1 + _REPEATS):
-            due = tasks([case for case in cases if not attempt or attempt <= _repeats(*both(case))])
+        for attempt in range(1 + _MOST_REPEATS):
+            due = tasks([case for case in cases if not attempt or attempt <= _repeats(case, *both(case))])
             due = due[::-1] if attempt % 2 else due
             for (case, side), found in zip(due, self._observe(due, attempt), strict=True):
                 found = found if case.id in timed else replace(found, counts=None)
@@ -167,13 +169,17 @@ class Engine:
         return [*(parts if is_new and result.stock.cause is Cause.NO_TEST else map(_weighed, parts)), *faults]
 
 
-def _repeats(stock: CaseRun, patched: CaseRun) -> int:
+def _repeats(case: Case, stock: CaseRun, patched: CaseRun) -> int:
     """A pass needs none, and a failure on both sides one."""
     outcomes = {stock.outcome, patched.outcome}
     if outcomes & {RunOutcome.NOT_RUN, RunOutcome.FLAKY}:
         return 0
-    are_alike = _is_alike(stock.outcome, patched.outcome) and stock.parts == patched.parts
-    return int(patched.outcome.is_failure) if are_alike else _REPEATS
+    if _is_alike(stock.outcome, patched.outcome) and stock.parts == patched.parts:
+        return int(patched.outcome.is_failure)
+    if patched.outcome is not RunOutcome.PASS:
+        return _REPEATS
+    affordable = case.options.timeout * _PATIENCE / max(stock.seconds + patched.seconds, 1e-3)
+    return max(_REPEATS, int(affordable))
 
 
 def _is_alike(one: RunOutcome, other: RunOutcome) -> bool:

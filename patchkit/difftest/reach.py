@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sequence, Set
 from typing import NamedTuple
 
 from patchkit.difftest.building import gcov
@@ -35,12 +35,15 @@ def reach(side: Side, results: Sequence[Comparison], spans: Sequence[Span], need
         if all(ran) or (any(ran) and not needs_all):
             side.context.store.remember(key, [Reach.LINES])
             return Reach.LINES
-    facts = {_nearest_fact(span, side, results, measured, needs_all) for span in spans}
-    if needs_all and Reach.NONE in facts and facts & {Reach.LINES, Reach.FILES}:
-        return Reach.SOME
-    return next(
+    return together({_nearest_fact(span, side, results, measured, needs_all) for span in spans}, needs_all)
+
+
+def together(facts: Set[Reach], needs_all: bool) -> Reach:
+    """The fact of a change, from those of its hunks."""
+    best = next(
         (it for it in (Reach.LINES, Reach.FILES, Reach.NONE, Reach.COMPILED) if it in facts), Reach.NONE
     )
+    return Reach.SOME if needs_all and best.is_whole and not all(it.is_whole for it in facts) else best
 
 
 def _attempts(
@@ -67,9 +70,9 @@ def _nearest_fact(
     file = side.variant.tree.get(span.file)
     if any(span.file in it.patched.used or span.file in it.case.options.files for it in results):
         return Reach.FILES
-    # A run says whether it used a kernel's file, and a command whether it read any.
+    # A run says whether it used a kernel's file.
     kernels = (files for build in side.builds.values() for files in build.kernels.values())
-    is_told = not side.target.device.ggml_name or any(span.file in files for files in kernels)
+    is_told = any(span.file in files for files in kernels)
     if not file:
         return Reach.COMPILED  # it builds without the file
     if not _is_read(span.file, side) or is_told:

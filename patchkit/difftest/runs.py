@@ -140,9 +140,7 @@ class CaseRun:
     counts: Counts | None = None  # where a real device has a timing
     cause: Cause | None = None
     needs: str = ""  # a function or a shader that the build left out, so that the run says nothing yet
-    # The tree's files in the kernels that it loaded, or that a command read.
-    used: frozenset[str] = frozenset()
-    only_built: frozenset[str] = frozenset()  # of those, the ones that only a command's build read
+    used: frozenset[str] = frozenset()  # the tree's files in the kernels that it loaded
     lines: frozenset[SourceLine] = frozenset()  # that the device executed, in a run that counts them
     seconds: float = field(default=0, compare=False)
     headline: str = ""  # a short form of `detail`, where its first line says too much
@@ -210,8 +208,8 @@ class Reach(str, Enum):
     """What shows that tests reached a change. Evidence and JSON have these words."""
 
     LINES = "lines"  # they ran: for a fix those of some hunk, and otherwise of every one
-    SOME = "some hunks"  # and of the others, none ran
-    FILES = "files"  # a run loaded a kernel that is made of them, or a command read them
+    SOME = "some hunks"  # and of the others, none is known to
+    FILES = "files"  # a run loaded a kernel that is made of them, or a command depends on their data
     OUTCOME = "outcome"  # the test fails without the change
     COMPILED = "compiled"  # and nothing more can be seen
     NONE = "none"
@@ -219,4 +217,4 @@ class Reach(str, Enum):
     @property
     def is_whole(self) -> bool:
         """Whether a test that passes without the change says something of all of it."""
-        return self in (Reach.LINES, Reach.FILES, Reach.OUTCOME)
+        return self in (Reach.LINES, Reach.FILES)

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from patchkit.core.errors import Problem
+from patchkit.core.files import Snapshot
 from patchkit.difftest.building.context import BuildContext
 from patchkit.difftest.cases import Case
 from patchkit.difftest.driver.job import Job
@@ -39,6 +40,8 @@ class BuildRequest:
 
 
 class Builder(ABC):
+    is_opaque = False  # then no line can be counted, since the project runs the compiler
+
     @abstractmethod
     def owns(self, path: str, sources: Sources) -> bool:
         """Whether this file of the tree is the target's own code."""
@@ -50,6 +53,14 @@ class Builder(ABC):
     def is_in(self, sources: Sources) -> bool:
         """Whether this version of upstream has its code."""
         return True
+
+    def is_test(self, path: str) -> bool:
+        """Whether this file belongs to the tests, and so goes to both sides."""
+        return False
+
+    def may_be_harness(self, path: str, tree: Snapshot) -> bool:
+        """Whether a file that stays on its own side may be part of the tests all the same."""
+        return False
 
     @abstractmethod
     def check(self, sources: Sources) -> None:

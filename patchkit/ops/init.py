@@ -12,6 +12,7 @@ from patchkit.core.layout.rules import Layout
 from patchkit.core.urls import without_logins
 from patchkit.ops.common.arguments import StrPath
 from patchkit.ops.common.context import Context, require_apart
+from patchkit.ops.common.example_case import write_example
 from patchkit.ops.common.result import Result
 from patchkit.registry.load import CONFIG, KERNELS
 from patchkit.registry.save import create_registry
@@ -21,7 +22,6 @@ from patchkit.tree.originals import InPlaceUpstream, is_checkout
 from patchkit.tree.source import parse_spec
 from patchkit.tree.state import read_state
 from patchkit.tree.sync import sync_tree
-from patchkit.verify.example import write_example
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -9,7 +9,6 @@ from xml.etree.ElementTree import Element, tostring
 
 from patchkit.core.errors import Problem
 from patchkit.difftest.runs import CaseRun, CaseVerdict, ErrorMap, LineStatus
-from patchkit.registry.verify_tables import COMMAND
 from patchkit.reports import words
 from patchkit.verify.results import CaseResult, HunkCoverage, VerifyReport
 
@@ -197,7 +196,7 @@ def _has_failure(result: CaseResult) -> bool:
 
 
 def _failure(number: int, result: CaseResult) -> Element:
-    seed = "" if result.backend == COMMAND else f", seed {result.seed}"
+    seed = f", seed {result.seed}" if result.case.has_function else ""
     title = _tag("h3", _badge(result.verdict.value), f" {result.title} on {result.backend_label}{seed}")
     sides = (_side(*item) for item in words.runs(result).items())
     return _tag("section", title, _tag("div", *sides, kind="sides"), id=f"failure-{number}")

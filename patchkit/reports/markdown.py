@@ -11,7 +11,6 @@ from patchkit.core.model import Patch
 from patchkit.core.urls import without_logins
 from patchkit.difftest.runs import CaseRun, CaseVerdict, RunOutcome
 from patchkit.registry.load import Registry
-from patchkit.registry.verify_tables import COMMAND
 from patchkit.reports.words import duration, outcome, speedup
 from patchkit.verify.evidence.record import EvidenceRow
 from patchkit.verify.evidence.summary import EvidenceSummary
@@ -173,9 +172,7 @@ def _method(patch: Patch, rows: Sequence[EvidenceRow]) -> str:
         " Emulated cases ran the kernels on a CPU, not on a GPU." if any(row.emulated for row in rows) else ""
     )
     error = " The error is the largest absolute difference from the reference."
-    tests = " A command runs with the same test files on both sides, and passes if it exits with 0."
-    is_command = [row.backend == COMMAND for row in rows]
-    error = ("" if all(is_command) else error) + (tests if any(is_command) else "")
+    error = error if any(row.stock_error or row.patched_error for row in rows) else ""
     return f"{builds}{error}{sanitizer}{emulator}{times}"
 
 

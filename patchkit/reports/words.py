@@ -12,7 +12,6 @@ from itertools import groupby
 from patchkit.core.messages import count, one_line
 from patchkit.core.model import Hunk
 from patchkit.difftest.runs import CaseRun, CaseVerdict, LineStatus, Reach, RunOutcome, Timing
-from patchkit.registry.verify_tables import COMMAND
 from patchkit.verify.results import CaseResult, HunkCoverage, PatchVerdict, VerifyReport
 
 TIMING_COLUMNS = "case", "backend", "stock", "GB/s", "patched", "GB/s", "of copy", "speedup"
@@ -32,7 +31,7 @@ MEANINGS = {
     PatchVerdict.REGRESSED: "a case passes on stock and fails when patched",
     PatchVerdict.FAILING: "a case fails before and after",
     PatchVerdict.FLAKY: "a case ended in two ways on one build",
-    PatchVerdict.NOT_REACHED: "its tests do not run what it changes",
+    PatchVerdict.NOT_REACHED: "its tests do not run what it changes, or pass by another patch's fix",
     PatchVerdict.PARTLY_RUN: (
         "the cases that ran pass on stock too; those that might show the fault did not run"
     ),
@@ -208,10 +207,8 @@ def total(report: VerifyReport) -> str:
     verdicts = ", ".join(f"{number} {word}" for word, number in tally.items())
     devices = sorted({result.device for result in report.results if result.device})
     where = f" on {' and '.join(devices)}" if devices else ""
-    files = f"{count(report.compiled, 'file')} compiled, {report.reused} reused"
-    if report.results and all(result.backend == COMMAND for result in report.results) and not report.reused:
-        return f"{verdicts}; {files}" if report.compiled else verdicts  # what a command compiles is not seen
-    return f"{verdicts or 'nothing was run'}{where}; {files}"
+    files = f"; {count(report.compiled, 'file')} compiled, {report.reused} reused"
+    return f"{verdicts or 'nothing was run'}{where}{files if report.compiled or report.reused else ''}"
 
 
 def patch_count(report: VerifyReport) -> str:

@@ -5,18 +5,17 @@ from __future__ import annotations
 from bisect import bisect_left
 from collections.abc import Collection, Iterator, Sequence
 
-from patchkit.core.files import File, split_lines
+from patchkit.core.files import split_lines
 from patchkit.core.linediff import diff_lines
 from patchkit.core.model import Content, Patch
 from patchkit.core.planning.plan import Plan
 from patchkit.core.planning.view import FileOrigin, PlacedHunk, View
 from patchkit.core.planning.weave import Key
-from patchkit.difftest.building.source_lines import code_lines
+from patchkit.difftest.building.source_lines import code_lines, is_prose, only_comments_differ
 from patchkit.difftest.measuring import Measurement
 from patchkit.difftest.reach import Span
 from patchkit.difftest.runs import LineStatus, SourceLine
 from patchkit.difftest.trees import Sources
-from patchkit.verify.judging.comments import is_prose, only_comments_differ
 from patchkit.verify.judging.not_compiled import changed_sources, names_of
 from patchkit.verify.results import CoveredLine, HunkCoverage
 
@@ -68,8 +67,7 @@ def spans_of(plan: Plan, name: str) -> Iterator[Span]:
         if not change:
             yield Span(path, lines)
             continue
-        old, new = ({path: File(b"".join(it))} for it in (change.removed_lines, change.added_lines))
-        if not only_comments_differ(path, old, new):
+        if not only_comments_differ(path, b"".join(change.removed_lines), b"".join(change.added_lines)):
             removes = any(not splice.lines for splice in diff_lines(change.removed_lines, change.added_lines))
             gap = bisect_left(woven.keys, (*change.added, *change.removed)[0]) + 1
             yield Span(path, lines, gap if removes or not lines else 0)

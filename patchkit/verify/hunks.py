@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from patchkit.core.model import Patch
+from patchkit.difftest.building.source_lines import is_prose, only_comments_differ
 from patchkit.difftest.cases import Case
 from patchkit.difftest.engine import Engine
 from patchkit.difftest.runs import CaseVerdict, Comparison, RunOutcome
 from patchkit.difftest.target import Target
-from patchkit.difftest.targets.command.shared_files import SharedFiles
 from patchkit.difftest.targets.ggml import project_targets
 from patchkit.difftest.trees import Pair, Variant
-from patchkit.verify.judging.comments import is_prose, only_comments_differ
 from patchkit.verify.pairs import PatchedTree
 from patchkit.verify.results import HunkVerdict
 
@@ -23,13 +22,13 @@ def judge_hunks(
     alone: PatchedTree,
     engine: Engine,
     tests: Mapping[Target, Sequence[Case]],
-    shared: SharedFiles,
     is_broken: bool,
+    touched: Collection[Target],
 ) -> Iterator[HunkVerdict]:
     """`tests` has the patch's cases on each target that can run here."""
     plan, whole, sources = alone.plan, alone.pair.after, alone.pair.after.sources
     for number, hunk in enumerate(patch.hunks):
-        if patch.test and all(path in shared for path in hunk.paths):
+        if patch.test and any(all(map(it.builder.is_test, hunk.paths)) for it in touched):
             yield HunkVerdict(patch.name, hunk, None, "it goes to both sides", is_test=True)
             continue
         if is_prose(hunk.file):
@@ -40,15 +39,14 @@ def judge_hunks(
             yield HunkVerdict(patch.name, hunk, True, "the patch's other hunks do not apply without it")
             continue
         without = Variant(f"{patch.name} less hunk {number + 1}", sources, rest.changes([patch.name]))
-        if only_comments_differ(hunk.file, whole.tree, without.tree):
+        one, other = whole.tree.get(hunk.file), without.tree.get(hunk.file)
+        if one and other and only_comments_differ(hunk.file, one.data, other.data):
             yield HunkVerdict(patch.name, hunk, False, "it changes only comments", comment_only=True)
         elif is_broken:
             yield HunkVerdict(patch.name, hunk, None, "the patch does not build alone")
         else:
-            touched = {it: cases for it, cases in tests.items() if it.builder.touched_by(hunk.file, sources)}
-            yield HunkVerdict(
-                patch.name, hunk, *_judge(Pair(whole, without, alone.pair.files), engine, touched)
-            )
+            own = {it: cases for it, cases in tests.items() if it.builder.touched_by(hunk.file, sources)}
+            yield HunkVerdict(patch.name, hunk, *_judge(Pair(whole, without, alone.pair.files), engine, own))
 
 
 def _judge(pair: Pair, engine: Engine, tests: Mapping[Target, Sequence[Case]]) -> tuple[bool | None, str]:

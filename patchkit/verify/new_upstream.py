@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from enum import Enum
 
 from patchkit.core.model import Patch, Status
-from patchkit.difftest.runs import CaseVerdict, RunOutcome
+from patchkit.difftest.runs import CaseVerdict, Reach, RunOutcome
 from patchkit.verify.results import CaseResult
 
 _Key = tuple[str, str]  # a backend and a case
@@ -19,6 +19,7 @@ class BumpVerdict(str, Enum):
     NEEDED = "still needed"
     FIXED_UPSTREAM = "perhaps fixed upstream"
     KEPT = "kept"  # its cases pass on stock, and nothing shows that this is news
+    NOT_REACHED = "not reached"
     NOT_RUN = "not run"
     UNVERIFIED = "unverified"
 
@@ -76,13 +77,20 @@ def judge(
     elif not now:
         verdict = BumpVerdict.NOT_RUN if patch.has_checks else BumpVerdict.UNVERIFIED
     elif not all(now.values()) and patch.status is not Status.MERGED:
-        verdict = BumpVerdict.NEEDED
-    elif may_be_fixed_upstream(patch, new) and before.keys() <= now.keys() and not all(before.values()):
+        verdict = BumpVerdict.NEEDED if _shows_need(patch.name, new) else BumpVerdict.NOT_REACHED
+    elif may_be_fixed_upstream(patch, new) and before.keys() <= now.keys() and _shows_need(patch.name, old):
         verdict = BumpVerdict.FIXED_UPSTREAM
     else:
         verdict = BumpVerdict.KEPT
     not_run = {*map(_key, _own(patch.name, new))} - now.keys()
     return PatchOnNewUpstream(patch.name, verdict, len(now), [*now.values()].count(False), len(not_run))
+
+
+def _shows_need(name: str, results: Iterable[CaseResult]) -> bool:
+    """Whether stock fails one of its cases, and nothing says that this is another patch's matter."""
+    return not all(
+        stock_passes(name, (it for it in results if it.reach.get(name) is not Reach.NONE)).values()
+    )
 
 
 def _own(name: str, results: Iterable[CaseResult]) -> list[CaseResult]:

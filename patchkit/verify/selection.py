@@ -11,6 +11,7 @@ from patchkit.core.messages import did_you_mean
 from patchkit.core.model import Patch
 from patchkit.difftest.building.compiler import SHADER_SUFFIXES
 from patchkit.difftest.building.context import BuildContext
+from patchkit.difftest.building.source_lines import is_prose
 from patchkit.difftest.building.workspace import SOURCE_SUFFIXES
 from patchkit.difftest.cases import Case
 from patchkit.difftest.catalog import Catalog
@@ -22,7 +23,6 @@ from patchkit.difftest.trees import backend_of
 from patchkit.registry.load import Registry
 from patchkit.registry.verify_tables import COMMAND
 from patchkit.verify.evidence import files
-from patchkit.verify.judging.comments import is_prose
 from patchkit.verify.options import VerifyOptions
 from patchkit.verify.pairs import Pairs
 from patchkit.verify.targets import command_cases, load_targets, shared_files
@@ -82,6 +82,7 @@ class Selection:
         self.patches = [plan.patches[name] for name in names]
         named = [self.backends[name] for name in dict.fromkeys(options.backends)]
         self._named = [self._or_emulator(item) if item.falls_back_to_emulator else item for item in named]
+        self.is_only_commands = self._named == [self.command]
         self._asked = {case.id: case for selector in options.cases for case in catalog.select(selector)}
         if self._asked and not any(map(self._is_enabled, self._asked.values())):
             raise BadInput(f"{next(iter(self._asked))} is only for timing", hint="add --bench")
@@ -177,7 +178,7 @@ class Selection:
 
     def _assign(self, patches: list[Patch]) -> None:
         named = [item for item in self._named if item is not self.command]
-        if self._named and not named:
+        if self.is_only_commands:
             if self._asked:
                 raise BadInput(
                     f"the {COMMAND} backend runs no case", hint="name a patch to run only its `test`"

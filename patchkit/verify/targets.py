@@ -30,4 +30,5 @@ def shared_files(settings: CommandSettings, plan: Plan) -> SharedFiles:
 def command_cases(patch: Patch, settings: CommandSettings) -> list[Case]:
     """Its `test`, if it has one."""
     options = CaseOptions(backends=(COMMAND,), timeout=settings.timeout)
-    return [Case(patch.test, {}, options, patch.place_of("test") or Place(""), 0)] if patch.test else []
+    place = patch.place_of("test") or Place("")
+    return [Case(patch.test, {}, options, place, 0, is_command=True)] if patch.test else []

@@ -143,11 +143,7 @@ class Verification:
                     self._compare(work, self.pairs.alone(name), [it.case])
             else:
                 result = CaseResult(**vars(it), patches=owners, alone=patched.is_alone, stock_tree=stock)
-                if work.backend is self.selection.command:
-                    result = unless_weakened(
-                        result, patched, work.backend, self.engine, self.selection.shared
-                    )
-                results.append(result)
+                results.append(unless_weakened(result, patched, work.backend, self.engine))
         reached = self._reach(patched, compared.after, results)
         for it in results:
             reach = {name: reached[name] for name in it.patches if name in reached}
@@ -181,7 +177,7 @@ class Verification:
             has_change = patch.is_applied and patch.hunks and not selection.changes_only_tests(patch)
             is_touched = side.target in selection.touched(patch)
             if own and has_change and is_touched and not any(it.verdict.is_bad for it in own):
-                reached[name] = reach_of(name, patched, side, own, self.engine, selection.shared)
+                reached[name] = reach_of(name, patched, side, own, self.engine)
         return reached
 
     def _build_and_run(
@@ -238,7 +234,7 @@ class Verification:
         tried = {case.id for target, cases in tests.items() for case in filter(target.accepts, cases)}
         listed = [it for it in self.selection.listed_by(patch) if it.is_of_tree and not it.options.bench]
         is_broken = any(it.patch == patch.name and it.alone and not it.built for it in self.report.builds)
-        for found in judge_hunks(patch, alone, self.engine, tests, self.selection.shared, is_broken):
+        for found in judge_hunks(patch, alone, self.engine, tests, is_broken, self.selection.touched(patch)):
             if (
                 found.needed is False
                 and not found.comment_only

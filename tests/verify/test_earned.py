@@ -23,7 +23,6 @@ from patchkit.difftest.engine import Engine
 from patchkit.difftest.running.runner import Runner
 from patchkit.difftest.runs import CaseRun, RunOutcome
 from patchkit.difftest.target import Device, Target
-from patchkit.difftest.tools import digest
 from patchkit.difftest.trees import Build, Pair, Sources, Variant
 
 FIX = edit("* 2.0f", "* 3.0f")
@@ -430,8 +429,8 @@ def test_weights_are_repacked_where_llama_cpp_would(whisper):
 @pytest.mark.parametrize("damage", [b"", b"half", b"wholE"])
 def test_nothing_damaged_comes_out_of_the_store(tmp_path, damage):
     store = Store()
-    stored = store.keep("step", [], digest([]), write_files(tmp_path, {"made": "whole"}) / "made").path
+    stored = store.keep("step", write_files(tmp_path, {"made": "whole"}) / "made").path
     (store.publish({"lib.so": stored}) / "lib.so").write_bytes(damage)
     stored.write_bytes(damage)
-    assert store.find("step", digest) is None
+    assert store.find("step") is None
     assert (store.publish({"lib.so": store.add(b"whole")}) / "lib.so").read_bytes() == b"whole"

@@ -7,6 +7,7 @@ from patchkit.core.errors import BadInput, Place
 from patchkit.core.files import File
 from patchkit.core.model import Patch, Status
 from patchkit.difftest.building.context import BuildContext
+from patchkit.difftest.building.source_lines import only_comments_differ
 from patchkit.difftest.cases import Case, CaseOptions
 from patchkit.difftest.driver.backend_ops import ops_case
 from patchkit.difftest.engine import Engine
@@ -14,7 +15,6 @@ from patchkit.difftest.parts import compare_faults, split_by_outcome
 from patchkit.difftest.runs import CaseRun, Cause, Comparison, Fault, RunOutcome, SourceLine, Timing, verdict
 from patchkit.difftest.targets.cpu import cpu
 from patchkit.difftest.trees import Pair, Sources, Variant
-from patchkit.verify.judging.comments import only_comments_differ
 from patchkit.verify.judging.patches import patch_verdict
 from patchkit.verify.results import BuildResult, CaseResult, VerifyReport
 
@@ -138,7 +138,7 @@ def test_stock_fails_for_want_of_a_test_only_where_it_lacks_the_op(op, expected)
     ],
 )
 def test_comments(path, one, other, expected):
-    assert only_comments_differ(path, {path: File(one.encode())}, {path: File(other.encode())}) is expected
+    assert only_comments_differ(path, one.encode(), other.encode()) is expected
 
 
 @pytest.mark.parametrize(

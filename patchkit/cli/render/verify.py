@@ -7,7 +7,6 @@ import click
 from patchkit.cli.render.terminal import table
 from patchkit.difftest.runs import CaseVerdict, Fault
 from patchkit.ops.verify import VerifyResult
-from patchkit.registry.verify_tables import COMMAND
 from patchkit.reports import words
 from patchkit.verify.results import VerifyReport
 
@@ -52,8 +51,6 @@ def _results(report: VerifyReport) -> str:
     legend = []
     if any(result.case.is_of_tree for result in ran):
         legend.append(f"Stock is upstream {'with what the patch requires' if alone else 'as released'}.")
-    if any(result.backend == COMMAND for result in ran):
-        legend.append("For a command, both sides have the same test files.")
     if any(run.error is not None for result in ran for run in (result.stock, result.patched)):
         legend.append("The error is the largest difference from the case's reference.")
     return "\n".join(

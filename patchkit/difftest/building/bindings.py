@@ -28,7 +28,7 @@ def make_bindings(store: Store, include: Path) -> Path:
 
     headers = [(path.relative_to(include), file_digest(path)) for path in sorted(include.rglob("*"))]
     step = digest(headers, cffi.__version__, Path(__file__).read_bytes())
-    if stored := store.find(step, digest):
+    if stored := store.find(step):
         return stored.path
     with store.scratch() as scratch:
         text = _preprocess(include, scratch)
@@ -36,7 +36,7 @@ def make_bindings(store: Store, include: Path) -> Path:
             _write_module(text, scratch / "bindings.py")
         except (cffi.CDefError, cffi.FFIError, _parser().ParseError) as error:
             raise CannotRun(f"could not read the declarations in ggml's headers: {error}") from None
-        return store.keep(step, [], digest([]), scratch / "bindings.py").path
+        return store.keep(step, scratch / "bindings.py").path
 
 
 def _preprocess(include: Path, scratch: Path) -> str:

@@ -137,7 +137,7 @@ class Compiler:
             self._run_compiler(unit, made, listing)
             # Plain assembly is not preprocessed, so it gets no list.
             inputs = prerequisites(os.fsdecode(listing.read_bytes())) if listing.exists() else [unit.source]
-            return self.context.store.keep(self._step(unit), inputs, self._state(inputs), made)
+            return self.context.store.keep(self._step(unit), made, inputs, self._state(inputs))
 
     def _run_compiler(self, unit: Unit, made: Path, listing: Path) -> None:
         variable = LAUNCHERS.get(Path(unit.source).suffix, LAUNCHERS[""])
@@ -163,7 +163,7 @@ class Compiler:
         libraries = {word: linked[word] for word in words if word in linked}
         outside = [_stamp(word) for word in words if os.path.isabs(word) and os.path.isfile(word)]
         step = digest(target.link, [path.name for path in (*objects, *libraries.values())], outside)
-        if stored := self.context.store.find(step, digest):
+        if stored := self.context.store.find(step):
             return stored.path
         for name, path in linked.items():
             self.context.store.place(path, self.folder / name)
@@ -173,7 +173,7 @@ class Compiler:
         for command in target.link:
             filled = [item for word in command for item in (map(str, objects) if word == OBJECTS else [word])]
             run(filled, f"link {target.name}", self.folder, {**self.env, "LC_ALL": "C"})
-        return self.context.store.keep(step, [], digest([]), output).path
+        return self.context.store.keep(step, output).path
 
     def _step(self, unit: Unit) -> str:
         program = tuple(itertools.takewhile(lambda word: not word.startswith("-"), unit.command))

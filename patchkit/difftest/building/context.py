@@ -38,15 +38,20 @@ class BuildContext:
         return ThreadPoolExecutor(self.jobs)
 
     @contextmanager
+    def step(self, label: str) -> Iterator[None]:
+        with self.progress(label, 1) as advance:
+            yield
+            advance(1)
+
+    @contextmanager
     def locked(self, name: str, what: str) -> Iterator[None]:
         """Wait for any other run that holds this lock, and say what for."""
         path = self.store.root / "locks" / f"{name}.lock"
         try:
             (lock := locket.lock_file(path, timeout=0)).acquire()
         except locket.LockError:
-            with self.progress(f"waiting for another run of patchkit, which {what}", 1) as advance:
+            with self.step(f"waiting for another run of patchkit, which {what}"):
                 (lock := locket.lock_file(path)).acquire()
-                advance(1)
         try:
             yield
         finally:

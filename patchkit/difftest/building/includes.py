@@ -3,8 +3,14 @@
 from __future__ import annotations
 
 import os
+import posixpath
 import re
-from collections.abc import Callable, Iterable
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping
+from functools import cache
+
+from patchkit.core.files import File
+from patchkit.difftest.building.mirror import resolve_link
 
 # A byte order mark or a comment may stand before the directive.
 _INCLUDE = re.compile(rb'(?m)(?:^(?:\xef\xbb\xbf)?|\*/)[ \t]*#[ \t]*include[ \t]*["<]([^">\r\n]+)[">]')
@@ -13,6 +19,28 @@ _INCLUDE = re.compile(rb'(?m)(?:^(?:\xef\xbb\xbf)?|\*/)[ \t]*#[ \t]*include[ \t]
 def included_names(data: bytes) -> list[str]:
     """As the directives spell them."""
     return [*map(os.fsdecode, _INCLUDE.findall(data))]
+
+
+def includes_among(files: Mapping[str, File]) -> Callable[[str], list[str]]:
+    """Gives the files that one includes: that beside it, or else any whose path ends in the name."""
+    by_basename = defaultdict(list)
+    for path in files:
+        by_basename[posixpath.basename(path)].append(path)
+
+    def find(path: str, name: str) -> list[str]:
+        beside = posixpath.normpath(posixpath.join(posixpath.dirname(path), name))
+        tail, named = (
+            f"/{name.rpartition('../')[2].removeprefix('./')}",
+            by_basename[posixpath.basename(name)],
+        )
+        return [beside] if beside in files else [it for it in named if f"/{it}".endswith(tail)]
+
+    @cache
+    def includes_of(path: str) -> list[str]:
+        names = included_names(file.data) if (file := resolve_link(files, path)) else []
+        return [found for name in names for found in find(path, name)]
+
+    return includes_of
 
 
 def include_closure(sources: Iterable[str], includes_of: Callable[[str], Iterable[str]]) -> set[str]:

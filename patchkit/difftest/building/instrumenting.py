@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import pairwise
 from pathlib import Path
 
@@ -78,11 +79,11 @@ class InstrumentingCompiler(Compiler):
         named = made.with_stem(self._step(unit))  # the file of counters takes the object's name
         super()._run_compiler(unit, named, listing)
         step = digest("notes", digest(named.read_bytes()))
-        self.context.store.keep(step, [], digest([]), named.with_suffix(".gcno"))
+        self.context.store.keep(step, named.with_suffix(".gcno"))
         named.replace(made)
 
     def _notes(self, stored: Path) -> StoredFile | None:
-        return self.context.store.find(digest("notes", stored.name), digest)
+        return self.context.store.find(digest("notes", stored.name))
 
     def _skipped_lines(self) -> dict[str, frozenset[int]]:
         """Put a mark behind each conditional directive, and see which marks the preprocessor keeps."""
@@ -95,13 +96,14 @@ class InstrumentingCompiler(Compiler):
             digest(_MARK, self._step(it), self._state(self._found[it].inputs), sorted(self._instrumented[it]))
             for it in units
         ]
+        finders = [partial(self._kept_marks, unit) for unit in units]
         try:
             for path, data in texts.items():
                 lines = data.split(b"\n")
                 for number in directives[path]:
                     lines[number - 1] += f"\n{_mark(path, number)}".encode()
                 (tree / path).write_bytes(b"\n".join(lines))
-            kept = set().union(*self.context.pool.map(self._kept_marks, units, keys))
+            kept = set().union(*self.context.pool.map(self.context.store.memo, keys, finders))
         finally:
             for path, data in texts.items():
                 (tree / path).write_bytes(data)
@@ -115,17 +117,12 @@ class InstrumentingCompiler(Compiler):
             for path, numbers in directives.items()
         }
 
-    def _kept_marks(self, unit: Unit, key: str) -> list[str]:
-        if (marks := self.context.store.recall(key)) is None:
-            # nvcc reads a source twice, and -E shows only what the device gets.
-            passes = [[], ["-Xcompiler=-U__CUDA_ARCH__"]] if unit.source.endswith(".cu") else [[]]
-            step = f"preprocess {unit.source.removeprefix('../tree/')}"
-            texts = (
-                run([*unit.command, *it, "-E", unit.source], step, self.folder, self.env) for it in passes
-            )
-            marks = [mark for text in texts for mark in re.findall(rf"{_MARK}\w+", text)]
-            self.context.store.remember(key, marks)
-        return marks
+    def _kept_marks(self, unit: Unit) -> list[str]:
+        # nvcc reads a source twice, and -E shows only what the device gets.
+        passes = [[], ["-Xcompiler=-U__CUDA_ARCH__"]] if unit.source.endswith(".cu") else [[]]
+        step = f"preprocess {unit.source.removeprefix('../tree/')}"
+        texts = (run([*unit.command, *it, "-E", unit.source], step, self.folder, self.env) for it in passes)
+        return [mark for text in texts for mark in re.findall(rf"{_MARK}\w+", text)]
 
 
 def _mark(path: str, line: int) -> str:

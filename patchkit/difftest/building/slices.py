@@ -114,15 +114,16 @@ class Slice:
 
     def _missing(self, objects: list[Path], linked: Mapping[str, Path]) -> list[str]:
         """What neither these objects nor any library defines. Only the linker knows all the libraries."""
-        store = self._compiler.context.store
-        key = digest("missing", self._target.link, [path.name for path in (*objects, *linked.values())])
-        if (symbols := store.recall(key)) is None:
+
+        def ask_linker() -> list[str]:
             link = tuple((*command, "-Wl,--no-demangle") for command in self._target.link[:1])
             try:
                 self._compiler.link(replace(self._target, link=link), objects, linked)
-                symbols = []
             except BuildFailed as failure:
-                if not (symbols := unresolved(failure.output)):
-                    raise
-            store.remember(key, symbols)
-        return symbols
+                if symbols := unresolved(failure.output):
+                    return symbols
+                raise
+            return []
+
+        key = digest("missing", self._target.link, [path.name for path in (*objects, *linked.values())])
+        return self._compiler.context.store.memo(key, ask_linker)

@@ -5,14 +5,13 @@ It only has to guess well: the linker finds what a guess leaves out.
 
 from __future__ import annotations
 
-import posixpath
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Mapping
 from functools import cache
 
 from patchkit.core.files import File
-from patchkit.difftest.building.includes import include_closure, included_names
+from patchkit.difftest.building.includes import include_closure, includes_among
 
 _RENAMING = re.compile(r"^[ \t]*#[ \t]*define[ \t]+(\w+)[ \t]+(\w+)[ \t\r]*$", re.MULTILINE)
 NOT_CODE = re.compile(
@@ -30,11 +29,8 @@ class SourceIndex:
     def __init__(self, files: Mapping[str, File], sources: Collection[str]) -> None:
         """`sources` are the files that get compiled, as paths among `files`."""
         self._files, self.sources = files, sorted(path for path in sources if path in files)
-        self._by_basename = defaultdict(list)
-        for path in files:
-            self._by_basename[posixpath.basename(path)].append(path)
-        self._included = cache(self._find_included)
-        self._reads = {source: include_closure([source], self._included) for source in self.sources}
+        includes_of = includes_among(files)
+        self._reads = {source: include_closure([source], includes_of) for source in self.sources}
         self._read_by_any = sorted(set().union(*self._reads.values()))
         self._definers: dict[str, set[str]] = defaultdict(set)
         for path in self._read_by_any:
@@ -87,19 +83,6 @@ class SourceIndex:
 
     def _code(self, path: str) -> str:
         return _without_comments(self._files[path].data)
-
-    def _find_included(self, path: str) -> Iterable[str]:
-        found = []
-        for name in included_names(self._files[path].data):
-            beside = posixpath.normpath(posixpath.join(posixpath.dirname(path), name))
-            elsewhere = self._by_basename.get(posixpath.basename(name), [])
-            tail = f"/{name.rpartition('../')[2]}"
-            found += (
-                [beside]
-                if beside in self._files
-                else [item for item in elsewhere if f"/{item}".endswith(tail)]
-            )
-        return found
 
 
 @cache

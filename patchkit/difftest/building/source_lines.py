@@ -6,11 +6,14 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from patchkit.core.scopes.outline import is_c_like
+
 _COMMENT_OR_STRING = re.compile(
     rb"""R"(\w*)\(.*?\)\1"|"(?:\\.|[^"\\\n])*"|(?<![\da-fA-F])'(?:\\.|[^'\\\n])*'"""
     rb"|//(?:\\\r?\n|[^\n])*|/\*.*?\*/",
     re.DOTALL,
 )
+_CMAKE_COMMENT_OR_STRING = re.compile(rb'"(?:\\.|[^"\\])*"|#\[(=*)\[.*?\]\1\]|#[^\n]*', re.DOTALL)
 _DIRECTIVE = re.compile(rb"^(?:\xef\xbb\xbf)?[ \t]*#[ \t]*(\w*)(?:\\\r?\n|[^\n])*", re.MULTILINE)
 _CONDITIONALS = b"if", b"el", b"endif"  # how their names start
 _QUALIFIER = re.compile(rb"\b__(?:global|device|host)__\b")
@@ -21,6 +24,20 @@ _BRACKET = re.compile(rb"[(){};]")
 class DeviceFunction(NamedTuple):
     lines: range
     is_also_host: bool
+
+
+def is_prose(path: str) -> bool:
+    return path.lower().endswith((".md", ".rst"))
+
+
+def only_comments_differ(path: str, one: bytes, other: bytes) -> bool:
+    def code(data: bytes) -> list[bytes]:
+        bare = syntax.sub(lambda found: b" " if found[0][:1] in b"/#" else found[0], data)
+        return [line.strip() for line in bare.splitlines() if line.strip()]
+
+    is_cmake = path.endswith((".cmake", "CMakeLists.txt"))
+    syntax = _CMAKE_COMMENT_OR_STRING if is_cmake else _COMMENT_OR_STRING
+    return (is_cmake or is_c_like(path)) and one != other and code(one) == code(other)
 
 
 def code_lines(data: bytes) -> set[int]:

@@ -44,7 +44,7 @@ class Store:
         with tempfile.TemporaryDirectory(dir=self.root / "scratch") as folder:
             yield Path(folder)
 
-    def find(self, step: str, state: Callable[[Sequence[str]], str]) -> StoredFile | None:
+    def find(self, step: str, state: Callable[[Sequence[str]], str] = digest) -> StoredFile | None:
         """What this step gave at a time when its inputs were in their present state, if it is still whole."""
         for listing in (self.root / "steps" / step).glob("*.inputs"):
             with suppress(FileNotFoundError, ValueError):
@@ -56,7 +56,7 @@ class Store:
                     return StoredFile(path, tuple(inputs))
         return None
 
-    def keep(self, step: str, inputs: Sequence[str], state: str, made: Path) -> StoredFile:
+    def keep(self, step: str, made: Path, inputs: Sequence[str] = (), state: str = digest([])) -> StoredFile:
         path = self.root / "objects" / digest(made.read_bytes())
         made.replace(path)
         folder = self.root / "steps" / step
@@ -74,6 +74,11 @@ class Store:
     def remember(self, key: str, facts: Sequence[Any]) -> None:
         """Keep a list that took time to find out."""
         self.write(self.root / "notes" / key, json.dumps(facts).encode())
+
+    def memo(self, key: str, find_out: Callable[[], list[Any]]) -> list[Any]:
+        if (facts := self.recall(key)) is None:
+            self.remember(key, facts := find_out())
+        return facts
 
     def recall(self, key: str) -> list[Any] | None:
         with suppress(FileNotFoundError, ValueError):

@@ -24,18 +24,14 @@ _STUBS = f"""\
 
 def undefined(stored: Path, store: Store) -> dict[str, str]:
     """Each symbol that an object needs, with its name as a person would write it."""
-    key = digest("undefined", stored.name)
-    if (pairs := store.recall(key)) is None:
-        symbols, names = (
-            [
-                line.split(None, 1)[1]
-                for line in run(["nm", "-up", *flags, str(stored)], "list symbols").splitlines()
-            ]
-            for flags in ([], ["-C"])
-        )
-        pairs = [*zip(symbols, names, strict=True)]
-        store.remember(key, pairs)
-    return dict(pairs)
+
+    def listed(*flags: str) -> list[str]:
+        lines = run(["nm", "-up", *flags, str(stored)], "list symbols").splitlines()
+        return [line.split(None, 1)[1] for line in lines]
+
+    return dict(
+        store.memo(digest("undefined", stored.name), lambda: [*zip(listed(), listed("-C"), strict=True)])
+    )
 
 
 def unresolved(linker_output: str) -> list[str]:

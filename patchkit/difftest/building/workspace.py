@@ -72,9 +72,8 @@ def configured(
             if not stamp.exists():
                 shutil.rmtree(folder / "build", ignore_errors=True)  # a failed configure caches its failures
             stamp.unlink(missing_ok=True)
-            with context.progress(f"{label}: configuring", 1) as advance:
+            with context.step(f"{label}: configuring"):
                 _configure(folder, setup)
-                advance(1)
             stamp.write_text(listing)
         with make_compiler(context, folder / "build", files, setup.env, label) as working:
             yield working, read_targets(folder / "build", goals, setup.generator)

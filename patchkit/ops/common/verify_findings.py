@@ -10,7 +10,6 @@ from patchkit.difftest.targets.ggml import project_targets
 from patchkit.difftest.trees import backend_of
 from patchkit.ops.common import coverage_findings
 from patchkit.ops.common.context import Context
-from patchkit.registry.verify_tables import COMMAND
 from patchkit.reports.words import sides
 from patchkit.verify.gaps import declare_hint
 from patchkit.verify.results import CaseResult, PatchVerdict
@@ -26,7 +25,7 @@ _ADVICE = {
         'add cases = ["NAME"], ops = ["OP"] or test = "COMMAND"',
     ),
     PatchVerdict.NOT_REACHED: (
-        "is not reached: its tests do not run what it changes",
+        "is not reached: its tests do not run what it changes, or pass by another patch's fix",
         "add a case or a test that does; --coverage shows the lines",
     ),
     PatchVerdict.NEEDLESS: (
@@ -81,7 +80,7 @@ def error(context: Context, verification: Verification, strict: bool) -> Patchki
         return Finding(f"this shard has {task}", hint="use fewer shards")
     if verification.options.build_only:
         return Finding(f"there is {task}: no patch touches a backend", hint="name one with --backend B")
-    if verification.sources.ggml is None or COMMAND in verification.options.backends:
+    if verification.sources.ggml is None or verification.selection.is_only_commands:
         return Finding(
             "there is no case to run, and no test", hint='name one in a patch, as in test = "make check"'
         )
@@ -150,12 +149,8 @@ def _how_to_compile(context: Context, patch: str, path: str, verification: Verif
         is_left_out = name not in built or (
             project_targets([path], sources) and not verification.options.by_patch
         )
-        if (
-            is_left_out
-            and name != COMMAND
-            and backend.builder.touched_by(path, sources)
-            and (owner or not backend.device.ggml_name or backend.is_default)
-        ):
+        compiles = backend.builder.touched_by if backend.is_default else backend.builder.owns
+        if is_left_out and compiles(path, sources):
             return f"try `{context.command_line('verify', '--backend', name, '--build-only', patch)}`"
     if sources.ggml is None:
         return f"give the patch a `test`, list a case that has it as its `source`, or {_OWN_BUILD}"
@@ -175,7 +170,7 @@ def failures(context: Context, verification: Verification, among: Iterable[CaseR
             verdict = {CaseVerdict.REGRESSED: "regressed", CaseVerdict.FLAKY: "is flaky"}.get(
                 result.verdict, fails
             )
-            seed = "" if result.case.op or result.backend == COMMAND else f", with seed {result.seed}"
+            seed = f", with seed {result.seed}" if result.case.has_function else ""
             message = f"{result.title} on {result.backend_label} {verdict}{seed}"
             hint = f"repeat it with: {context.command_line(*_repeat(result, verification))}"
             place = result.case.listed_at or result.case.place
@@ -188,7 +183,7 @@ def _repeat(result: CaseResult, verification: Verification) -> list[str]:
         words += ["--device", verification.options.device or "emulated"]
     if result.alone:
         words += ["--each", *result.patches]
-    if not result.case.op and result.backend != COMMAND:
+    if result.case.has_function:
         words += ["--case", result.case.id, "--seed", str(result.seed)]
     elif not result.alone:
         words += result.patches

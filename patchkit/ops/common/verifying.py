@@ -66,7 +66,7 @@ def prepare(context: Context, plan: Plan, options: VerifyOptions, jobs: int | No
 
     builds = BuildContext(jobs=jobs or cores(), progress=context.reporter.task)
     verification = Verification(plan, context.registry, load_catalog(context), options, builds)
-    if any(work.backend.name != COMMAND for work in verification.selection.work):
+    if not all(work.backend.builder.is_opaque for work in verification.selection.work):
         require("verify", *FOR_CASES)
     return verification
 

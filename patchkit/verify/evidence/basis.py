@@ -44,10 +44,9 @@ class EvidenceHasher:
 
     def file_of(self, case: Case) -> str:
         """Empty for a test of the tree's own."""
-        if COMMAND in case.options.backends:
-            return ""
         path, folder = Path(case.place.file), self._kernels
-        return path.relative_to(folder).as_posix() if folder and path.is_relative_to(folder) else ""
+        is_inside = folder and case.has_function and path.is_relative_to(folder)
+        return Path(os.path.relpath(path, folder)).as_posix() if is_inside else ""
 
     def reads_of(self, case: Case, paths: Iterable[str]) -> tuple[FileDigest, ...]:
         """Those of the files that it read which `text_of` does not cover."""

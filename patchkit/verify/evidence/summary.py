@@ -6,7 +6,6 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from patchkit.core.model import Patch
-from patchkit.registry.verify_tables import COMMAND
 from patchkit.verify.evidence.basis import EvidenceHasher, listed_by
 from patchkit.verify.evidence.record import EvidenceRow, Record, by_case
 from patchkit.verify.judging.not_compiled import missed_by_all
@@ -48,11 +47,7 @@ def summarize(patch: Patch, record: Record, hasher: EvidenceHasher) -> EvidenceS
     if stale_rows or not (has_run or builds):
         old = {row.basis for row in stale_rows if row.basis} or record.bases
         was = None if has_run else _verdict(patch, record, _most_specific(record.rows), record.builds)
-        others = {
-            "a case": bool(edited),
-            "its test": any(row.backend == COMMAND and row.case != patch.test for row in stale_rows),
-            "upstream.toml": bool(reset),
-        }
+        others = {"a case": bool(edited), "upstream.toml": bool(reset)}
         return replace(summary, stale=_why(old, now, others), was=was)
     return summary
 
@@ -97,4 +92,4 @@ def _why(old: set[Basis], now: Basis, others: Mapping[str, bool]) -> str:
         "the pin": any(basis.pin != now.pin for basis in old),
         **others,
     }
-    return f"{' and '.join(filter(changed.get, changed)) or 'its list of cases'} changed"
+    return f"{' and '.join(filter(changed.get, changed)) or 'the list of its tests'} changed"

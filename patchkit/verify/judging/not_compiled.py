@@ -7,9 +7,9 @@ from collections.abc import Collection, Iterable, Iterator
 
 from patchkit.core.model import Chmod, Patch, Rename
 from patchkit.core.planning.plan import Plan
+from patchkit.difftest.building.source_lines import is_prose
 from patchkit.difftest.target import Target
 from patchkit.difftest.trees import Sources, Variant
-from patchkit.verify.judging.comments import is_prose
 from patchkit.verify.results import BuildResult
 
 # What is not a source is listed, so that a language which nobody thought of is one.

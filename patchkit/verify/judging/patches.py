@@ -56,6 +56,8 @@ def why_kept(patch: Patch, report: VerifyReport, touched: Collection[str], parti
         return "some of its cases may have been left out"
     if not ran & compiled >= set(touched):
         return "not all the code that it changes was built and run"
+    if report.reach(patch.name) is Reach.OUTCOME:
+        return "but the other patches do not pass them without it"
     if not all(it.reach[patch.name].is_whole for it in results if patch.name in it.reach):
         return "they are not known to run every hunk"
     return ""

@@ -8,7 +8,7 @@ import re
 import shutil
 import stat
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -31,7 +31,6 @@ class SavedPath(NamedTuple):
 class Checkpoint(NamedTuple):
     paths: Mapping[str, SavedPath]
     edits: Mapping[str, str]  # how its sources differ from upstream: a digest for each path
-    read: Sequence[str] = ()  # those of the edited files that its build read
 
 
 class Checkpoints:
@@ -49,11 +48,11 @@ class Checkpoints:
             return None
         path.touch()
         try:
-            paths, edits, read = json.loads(path.read_bytes())
+            paths, edits = json.loads(path.read_bytes())
         except ValueError:
             path.unlink()
             return None
-        saved = Checkpoint({key: SavedPath(*item) for key, item in paths.items()}, edits, read)
+        saved = Checkpoint({key: SavedPath(*item) for key, item in paths.items()}, edits)
         contents = {item.content for item in saved.paths.values() if stat.S_ISREG(item.mode)}
         return saved if all(map(self._is_whole, contents)) else None
 

@@ -76,25 +76,19 @@ class ScratchTree:
                     raise
             yield self._checkpoints, built
 
-    def run(
-        self, command: str, timeout: float, variant: Variant, folder: Path, is_test: bool = True
-    ) -> tuple[ProcessExit, set[str]]:
-        """Also gives the edited files that it read. Its log and any reports go to the folder."""
+    def run(self, command: str, timeout: float, folder: Path, is_test: bool = True) -> ProcessExit:
+        """Its log and any reports go to the folder."""
         tree = self._checkpoints.tree
         env = {key: value for key, value in os.environ.items() if key not in _OF_THE_CALLERS_REPOSITORY}
         env.setdefault("CMAKE_BUILD_PARALLEL_LEVEL", str(self.context.jobs))
         # Last, so that the CMake and ninja of patchkit's extras serve only where the machine has none.
         path = os.pathsep.join((os.environ.get("PATH", os.defpath), sysconfig.get_path("scripts")))
         env |= {"PATH": path, "PWD": str(tree), "GIT_CEILING_DIRECTORIES": str(tree.parent)}
-        edited = [tree / path for path in _edits(variant) if (tree / path).is_file()]
-        for file in edited:  # reading a file then moves its time of access
-            os.utime(file, ns=(0, file.stat().st_mtime_ns))
         env = ask_for_reports(env, folder) if is_test else env
         launch = Launch(folder, env, timeout, ["/bin/sh", "-c", command], cwd=tree)
         ((_, ended),) = run_all([launch], 1)
-        read = {it.relative_to(tree).as_posix() for it in edited if not it.exists() or it.stat().st_atime_ns}
         # A shell reports a child's signal as 128 plus its number.
-        return replace(ended, status=128 - ended.status if 128 < ended.status < 160 else ended.status), read
+        return replace(ended, status=128 - ended.status if 128 < ended.status < 160 else ended.status)
 
     def _build(self, variant: Variant, is_clean: bool) -> Checkpoint:
         saved, edits = self._checkpoints, _edits(variant)
@@ -106,8 +100,8 @@ class ScratchTree:
             saved.restore({})
             _lay_out(saved.tree, {path: file for path, file in self._upstream.items() if path not in edits})
             _write(saved.tree, {path: variant.tree[path] for path in edits if edits[path]})
-            read = self._run_build(variant)
-            saved.keep(family, built := saved.take(edits)._replace(read=sorted(read)))
+            self._run_build(variant)
+            saved.keep(family, built := saved.take(edits))
         saved.keep(name_of(variant), built)
         saved.trim()
         return built
@@ -135,10 +129,10 @@ class ScratchTree:
             _wait_until_after(start)
         _write(saved.tree, {path: variant.tree[path] for path in changed})
         try:
-            read = self._run_build(variant)
+            self._run_build(variant)
         except BuildFailed:
             return None  # the command may not bear running twice, as `mkdir build && ...` does not
-        built = saved.take(edits)._replace(read=sorted(read | {*start.read} - changed))
+        built = saved.take(edits)
         # What did not come back was made by a rule that did not run. A generated source has users of its own.
         if changed:
             steady = [path for path in stale if path.endswith(SOURCE_SUFFIXES)]
@@ -148,17 +142,14 @@ class ScratchTree:
         is_whole = stale <= new.keys() and all(old.get(path) == new[path] for path in steady)
         return built if is_whole and (stale or not changed) else None
 
-    def _run_build(self, variant: Variant) -> set[str]:
-        if not self.command:
-            return set()
-        with (
-            self.context.progress(f"command, {variant.label}: building", 1) as advance,
-            self.context.store.scratch() as folder,
-        ):
-            ended, read = self.run(self.command, self.timeout, variant, folder, is_test=False)
-            advance(1)
-        check_build(ended, self.place, self._checkpoints.tree, variant)
-        return read
+    def _run_build(self, variant: Variant) -> None:
+        if self.command:
+            with (
+                self.context.step(f"command, {variant.label}: building"),
+                self.context.store.scratch() as folder,
+            ):
+                ended = self.run(self.command, self.timeout, folder, is_test=False)
+            check_build(ended, self.place, self._checkpoints.tree, variant)
 
 
 def name_of(variant: Variant) -> str:

@@ -59,7 +59,6 @@ class SharedFiles:
         )
 
     def may_be_harness(self, path: str, tree: Snapshot) -> bool:
-        """Whether a file that stays on its own side may be part of the tests all the same."""
         if path in self or self.is_code(path):
             return False
         if not _HEADER.fullmatch(path):

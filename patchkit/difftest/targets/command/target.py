@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from patchkit.core.files import Snapshot
 from patchkit.difftest.building.context import BuildContext
 from patchkit.difftest.driver.job import Job
 from patchkit.difftest.runs import CaseRun, Cause
@@ -20,6 +21,8 @@ from patchkit.difftest.trees import Build, Sources, Variant, backend_of
 
 @dataclass
 class CommandBuilder(Builder):
+    is_opaque = True
+
     shared: SharedFiles
     scratch: ScratchTree
     _variants: dict[Build, tuple[Variant, set[str]]] = field(default_factory=dict)  # with what each compiled
@@ -32,6 +35,12 @@ class CommandBuilder(Builder):
 
     def touched_by(self, path: str, sources: Sources) -> bool:
         return True  # a command may read any file
+
+    def is_test(self, path: str) -> bool:
+        return path in self.shared
+
+    def may_be_harness(self, path: str, tree: Snapshot) -> bool:
+        return self.shared.may_be_harness(path, tree)
 
     def check(self, sources: Sources) -> None:
         """Any machine has a shell."""
@@ -54,7 +63,7 @@ class CommandBuilder(Builder):
                 self.scratch.context.store.scratch() as folder,
             ):
                 saved.restore(built.paths)
-                ended, read = self.scratch.run(case.name, case.options.timeout, variant, folder)
+                ended = self.scratch.run(case.name, case.options.timeout, folder)
                 paths = [Path(parent, name) for parent, _, names in os.walk(saved.tree) for name in names]
                 scripts = (
                     it.read_text("utf-8", "replace")
@@ -69,11 +78,9 @@ class CommandBuilder(Builder):
             ]
             found = judge_test(ended, case, variant, parts, absent)
             recipes = dict.fromkeys(make_recipes(case.name, variant.tree), found.outcome)
-            found = replace(found, parts={**parts, **recipes})
             if found.cause is not Cause.NO_TEST:  # a test may compile too
                 compiled |= _compiled(variant, (path.relative_to(saved.tree).as_posix() for path in paths))
-            used = frozenset(compiled & {*read, *built.read})
-            yield number, replace(found, seconds=ended.seconds, used=used, only_built=used - read)
+            yield number, replace(found, parts={**parts, **recipes}, seconds=ended.seconds)
 
 
 def _compiled(variant: Variant, paths: Iterable[str]) -> set[str]:

@@ -5,13 +5,14 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 from patchkit.core.errors import BadInput, CannotRun
 from patchkit.difftest.building.cmake_targets import CMakeTarget
-from patchkit.difftest.building.context import BuildContext, silent
+from patchkit.difftest.building.context import BuildContext
 from patchkit.difftest.building.workspace import CMakeSetup, path_in_tree, path_on_disk
 from patchkit.difftest.cases import Case
 from patchkit.difftest.driver.job import Job
@@ -77,11 +78,8 @@ def build_runtime(context: BuildContext) -> Path:
         if context.store.recall(key) not in (None, [file_digest(runtime.library)]):
             runtime.library.unlink(missing_ok=True)  # it is damaged
         try:
-            with (silent if runtime.library.exists() else context.progress)(
-                "compiling the emulator", 1
-            ) as advance:
+            with nullcontext() if runtime.library.exists() else context.step("compiling the emulator"):
                 runtime.build(context.jobs)
-                advance(1)
         except CompilerFailed as failure:
             raise CannotRun(
                 "the emulator does not compile here", detail=last_lines(str(failure), 20)

@@ -91,7 +91,7 @@ class KernelBuilder(Builder):
         # The result is a pickle, which names the module of its class.
         version = __version__, Compiled.__module__
         step = digest(version, self.name, self.toolchain(), kernel, sorted(sources.items()))
-        if not (stored := context.store.find(step, digest)):
+        if not (stored := context.store.find(step)):
             with context.store.scratch() as scratch:
                 for path, source in sources.items():
                     context.store.place(source, scratch / path)
@@ -101,7 +101,7 @@ class KernelBuilder(Builder):
                     output = failure.output.replace(f"{scratch}/disk", "")
                     failure.output = output.replace(str(scratch), "..")  # as `blame` knows the tree
                     raise
-                stored = context.store.keep(step, [], digest([]), scratch / "made")
+                stored = context.store.keep(step, scratch / "made")
             context.compiled.append(kernel.source)
         context.objects.add(stored.path)
         return stored.path

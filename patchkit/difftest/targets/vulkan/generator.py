@@ -42,10 +42,7 @@ def generate(compiler: Compiler, target: CMakeTarget, objects: Sequence[Path]) -
     """`objects` are the generator's. What it writes depends on no shader's content."""
     store, program = compiler.context.store, compiler.link(target, objects, {})
     key = digest("shaders", program.name, target.runs, _STAND_IN)
-    if (known := store.recall(key)) is None:
-        known = _run_generator(compiler, target, program)
-        store.remember(key, known)
-    (path, text), source, shaders = known
+    (path, text), source, shaders = store.memo(key, lambda: _run_generator(compiler, target, program))
     return Generated((path, text), source, {name: tuple(words) for name, words in shaders.items()})
 
 

@@ -6,17 +6,15 @@ import os
 import posixpath
 import re
 import zlib
-from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import replace
-from functools import cache
 from pathlib import Path
 
 from patchkit.core.errors import CannotRun
 from patchkit.core.files import File
 from patchkit.difftest.building.cmake_targets import Unit
 from patchkit.difftest.building.compiler import Compiler, identity
-from patchkit.difftest.building.includes import include_closure, included_names
+from patchkit.difftest.building.includes import include_closure, includes_among
 from patchkit.difftest.building.mirror import resolve_link
 from patchkit.difftest.tools import digest
 from patchkit.difftest.trees import Variant
@@ -54,16 +52,8 @@ def path_of(unit: Unit) -> str:
 
 
 def files_by_shader(files: Mapping[str, File], units: Mapping[str, Unit]) -> dict[str, dict[str, File]]:
-    """All that each source may include, itself too. Any file of the right name may be the one."""
-    by_basename = defaultdict(list)
-    for path in files:
-        by_basename[posixpath.basename(path)].append(path)
-
-    @cache
-    def includes_of(path: str) -> list[str]:
-        names = included_names(file.data) if (file := resolve_link(files, path)) else []
-        return [found for name in names for found in by_basename[posixpath.basename(name)]]
-
+    """All that each source may include, itself too."""
+    includes_of = includes_among(files)
     return {
         source: {
             path: file
