@@ -22,8 +22,7 @@ IS_FIXED = "grep -q '3.0f' src/scale.c"
     ("test", "expected", "standing", "status"),
     [
         (IS_FIXED, ("wrong", "pass", "fixed"), "fixed", 0),
-        ("grep -q scale src/scale.c", ("pass", "pass", "kept"), "perhaps no longer needed", 0),
-        ("grep -q scale src/scale.h", ("pass", "pass", "kept"), "not reached", 0),
+        ("grep -q scale src/scale.c", ("pass", "pass", "kept"), "not reached", 0),
         (f"! {IS_FIXED}", ("pass", "wrong", "regressed"), "regressed", 1),
         ("exit 255", ("wrong", "wrong", "failing"), "failing", 1),
         (f"{IS_FIXED} || kill -SEGV $$", ("crash", "pass", "fixed"), "fixed", 0),
@@ -133,7 +132,7 @@ def test_reports_show_a_command_as_text(empty):
 @pytest.mark.parametrize(
     ("change", "reason"),
     [
-        (lambda work: work.patch("fix", FIX, test=f"{IS_FIXED} && true"), "its test"),
+        (lambda work: work.patch("fix", FIX, test=f"{IS_FIXED} && true"), "the list of its tests"),
         (lambda work: work.patch("fix", edit("* 2.0f", "* 13.0f"), test=IS_FIXED), "the patch"),
         (lambda work: configure(work, build="true"), "upstream.toml"),
         (lambda work: configure(work, tests=["t/"]), "upstream.toml"),
@@ -225,4 +224,4 @@ def test_a_test_says_nothing_of_a_backend_that_it_does_not_build(tmp_path):
     [found] = work("verify", "--json").json["patches"]
     assert (found["standing"], found["not_compiled"]) == ("not reached", [metal])
     configure(work, build=f"cp {metal} libggml-metal.a")
-    assert work("verify", "--json", "--strict").json["patches"][0]["not_compiled"] == []
+    assert work("verify", "--json").json["patches"][0]["not_compiled"] == []

@@ -51,7 +51,7 @@ def compared(outcome_of, tmp_path):
 def test_a_difference_is_repeated_on_both_sides_and_a_pass_is_not(tmp_path):
     assert compared(lambda side: PASS, tmp_path) == ("kept", ["stock", "patched"])
     verdict, order = compared({"stock": WRONG, "patched": PASS}.get, tmp_path)
-    assert (verdict, order) == ("fixed", ["stock", "patched", "patched", "stock", "stock", "patched"])
+    assert (verdict, order) == ("fixed", ["stock", "patched", "patched", "stock"] * 4)
 
 
 @pytest.mark.parametrize("pattern", [[WRONG, PASS], [PASS, WRONG], [WRONG, PASS, PASS], [WRONG] + [PASS] * 9])
@@ -60,10 +60,13 @@ def test_a_test_that_fails_in_a_rhythm_is_flaky(tmp_path, pattern):
     assert compared(lambda side: next(turns), tmp_path)[0] == "flaky"
 
 
-def test_a_test_that_fails_one_time_in_ten_is_not_fixed(tmp_path):
+@pytest.mark.parametrize("chance", [0.1, 0.5])
+def test_a_test_that_fails_by_chance_is_not_fixed(tmp_path, chance):
     rng = random.Random(0)
-    verdicts = [compared(lambda side: WRONG if rng.random() < 0.1 else PASS, tmp_path)[0] for _ in range(100)]
-    assert set(verdicts) == {"kept", "flaky"}
+    verdicts = {
+        compared(lambda side: WRONG if rng.random() < chance else PASS, tmp_path)[0] for _ in range(300)
+    }
+    assert "flaky" in verdicts and "fixed" not in verdicts
 
 
 @pytest.mark.thorough
@@ -84,7 +87,7 @@ def test_a_later_pass_on_the_same_stock_takes_back_a_fix(empty, monkeypatch):
     empty("verify", "--each")
     monkeypatch.setenv("MENDED", "1")
     empty("verify")
-    assert "**perhaps no longer needed**" in empty("report").out
+    assert "**not reached**" in empty("report").out
 
 
 @pytest.mark.thorough
@@ -146,9 +149,17 @@ HARNESS = {
 def test_a_change_to_the_harness_that_is_enough_by_itself_is_no_fix(tmp_path, weakens):
     work = Workspace(tmp_path, HARNESS)
     work.patch("weak", weakens, edit("x * FACTOR", "FACTOR * x", "f.c"), test="make check")
-    assert f"it passes on stock with only {weakens['file']} of weak" in work("verify", status=3).err
+    assert f"it does not fail on stock with only {weakens['file']} of weak" in work("verify", status=3).err
     configure(work, tests=[f"!{weakens['file']}"])
     assert standings(work("verify", "--json")) == {"weak": "fixed"}
+
+
+@pytest.mark.thorough
+def test_a_change_to_the_harness_that_stock_cannot_build_with_gives_no_verdict(empty):
+    write_files(empty.upstream, {"Makefile": "CHECK = false\nall:\n"})
+    configure(empty, build=f"! grep -q true Makefile || {IS_FIXED}")
+    empty.patch("weak", FIX, edit("false", "true", "Makefile"), test="grep -q true Makefile")
+    assert "it does not fail on stock with only Makefile" in empty("verify", status=3).err
 
 
 @pytest.mark.slow
@@ -215,7 +226,7 @@ def test_each_patch_is_tested_in_the_tree_that_its_users_get(empty):
     assert standings(empty("verify", "--json", status=1)) == {"fast": "fixed", "leans": "failing"}
     empty.patch("leans", REMARK, test=f"! {IS_FIXED}")
     found = standings(empty("verify", "--json", status=1))
-    assert found == {"fast": "regressed", "leans": "perhaps no longer needed"}
+    assert found == {"fast": "regressed", "leans": "not reached"}
 
 
 @pytest.mark.thorough
@@ -226,11 +237,43 @@ def test_a_fix_is_not_that_of_the_patch_which_it_requires(empty):
 
 
 @pytest.mark.thorough
-def test_a_file_that_only_the_build_read_does_not_make_a_patch_needless(empty):
-    configure(empty, build="cp src/scale.c out")
-    empty.patch("untried", FIX, test="true")
-    [found] = empty("verify", "--json").json["patches"]
-    assert (found["standing"], found["reach"]) == ("kept", "compiled")
+def test_a_patch_is_not_needless_while_it_makes_up_for_another(tmp_path):
+    work = Workspace(tmp_path, {"a.txt": "1\n", "b.txt": "1\n"})
+    for name in "ab":
+        work.patch(name, edit("1", "2", f"{name}.txt"), test="cmp a.txt b.txt")
+    found = work("verify", "--json").json["patches"]
+    assert [(it["standing"], it["reach"]) for it in found] == [("kept", "outcome")] * 2
+
+
+LIBRARIES = {
+    "f.c": (
+        "int used(void) {\n    return 1;\n}\nint idle(void) { return 2; }\n",
+        "cc f.c tests/t.c && ./a.out",
+    ),
+    "f.py": (
+        "def used():\n    return 1\ndef idle():\n    return 2\n",
+        f"{sys.executable} -Bc 'import f; f.used()'",
+    ),
+    "f.sh": ("used() {\n    return 1\n}\nidle() {\n    return 2\n}\n", "sh tests/t.sh"),
+}
+DRIVERS = {
+    "tests/t.c": "int used(void);\nint main(void) { return !used(); }\n",
+    "tests/t.sh": ". ./f.sh\n! used\n",
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("path", LIBRARIES)
+@pytest.mark.parametrize(
+    ("numbers", "pipe", "reach"),
+    [("1", "", "lines"), ("2", "", "none"), ("12", "", "some hunks"), ("1", " | tail", "none")],
+)
+def test_a_command_must_notice_a_fault_in_each_hunk_to_make_it_needless(tmp_path, path, numbers, pipe, reach):
+    text, command = LIBRARIES[path]
+    work = Workspace(tmp_path, {path: text, **DRIVERS})
+    work.patch("p", *(edit(f"return {it}", f"return 1{it}", path) for it in numbers), test=command + pipe)
+    [found] = work("verify", "--json").json["patches"]
+    assert (found["reach"], found["standing"] == "perhaps no longer needed") == (reach, reach == "lines")
 
 
 @pytest.mark.thorough
@@ -255,6 +298,21 @@ def test_bump_asks_of_a_patch_only_what_is_its_own(empty):
         write_files(empty.root / "new", {"src/scale.c": text})
         found = empty("bump", "--to", "new", "--verify", "--dry-run", "--json").json["verify"]["patches"]
         assert {it["name"]: it["verdict"] for it in found}["fix"] == verdict
+
+
+@pytest.mark.thorough
+def test_bump_credits_no_patch_with_its_neighbours_fix(empty):
+    empty.patch("fix", FIX, test=IS_FIXED)
+    empty.patch("rides", edit("Scales", "Weighs", "README"), test=IS_FIXED)
+    shutil.copytree(empty.upstream, empty.root / "new")
+    scale = (empty.upstream / "src/scale.c").read_text()
+    for text, verdicts in (
+        (f"// new\n{scale}", ["still needed", "not reached"]),
+        (f"// 3.0f\n{scale}", ["perhaps fixed upstream", "kept"]),
+    ):
+        write_files(empty.root / "new", {"src/scale.c": text})
+        found = empty("bump", "--to", "new", "--verify", "--dry-run", "--json").json["verify"]["patches"]
+        assert [it["verdict"] for it in found] == verdicts
 
 
 @pytest.mark.thorough
@@ -389,7 +447,7 @@ def test_only_a_change_that_ran_may_be_needless(whisper, hunks, standing, reach)
 
 
 @pytest.mark.slow
-def test_a_neighbours_fix_is_not_that_of_a_patch_which_never_ran(whisper):
+def test_a_neighbours_fix_is_not_that_of_another_patch(whisper):
     whisper("vendor")
     shutil.copytree(whisper.tree / "ggml", whisper.upstream / "ggml")
     fault = "    if (n > 32) return;\n"
@@ -401,8 +459,9 @@ def test_a_neighbours_fix_is_not_that_of_a_patch_which_never_ran(whisper):
     whisper.patch(
         "macro", edit('#include "vec.h"\n', '#include "vec.h"\n#define IDLE 1\n', VEC), cases=["silu"]
     )
-    done = whisper("verify", "--json")
-    assert standings(done) == {"deletes": "fixed", "elsewhere": "not reached", "macro": "not reached"}
+    whisper.patch("runs", edit(SILU, f"{SILU}    if (n < 0) return;\n", VEC), cases=["silu"])
+    others = dict.fromkeys(("elsewhere", "macro", "runs"), "not reached")
+    assert standings(whisper("verify", "--json")) == {"deletes": "fixed", **others}
 
 
 @pytest.mark.slow

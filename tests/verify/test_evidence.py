@@ -245,7 +245,7 @@ def test_compiled_not_run(project):
         (lambda w: w.patch("half", edit("+ 1.0f", "+ 0.25f")), "the patch"),
         (lambda w: write_files(w.upstream, {"README": "Another release.\n"}), "the pin"),
         (lambda w: w.configure(f'[source]\npypi = "lib==2"\nsha256 = "{"0" * 64}"\n'), "the pin"),
-        (lambda w: w.patch("triple", TRIPLE, cases=["d"], requires=["half"]), "its list of cases"),
+        (lambda w: w.patch("triple", TRIPLE, cases=["d"], requires=["half"]), "the list of its tests"),
     ],
 )
 def test_evidence_goes_stale(project, change, why):
