@@ -45,6 +45,12 @@ CUresult cuGetErrorName(CUresult, const char ** text) { *text = "CUDA_ERROR"; re
 CUresult cuGetErrorString(CUresult, const char ** text) { *text = "refused"; return CUDA_SUCCESS; }
 CUresult cuModuleUnload(CUmodule) { return CUDA_SUCCESS; }
 
+// NVIDIA's Python bindings find every function through this one.
+CUresult cuGetProcAddress(const char * name, void ** found, int, cuuint64_t, CUdriverProcAddressQueryResult *) {
+    *found = dlsym(dlopen("libcuda.so.1", RTLD_NOW | RTLD_NOLOAD), name);
+    return CUDA_SUCCESS;
+}
+
 CUresult cuModuleLoad(CUmodule * module, const char * path) {
     Elf64_Ehdr header;
     struct stat status;
