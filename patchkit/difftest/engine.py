@@ -229,7 +229,7 @@ def _weighed(result: Comparison) -> Comparison:
         )
     elif uneven := _uneven(stock, patched):
         why = f"the two sides ran different tests: only one has {uneven[0]}"
-        stock = CaseRun(RunOutcome.NOT_RUN, why, cause=Cause.NO_TEST)
+        stock = CaseRun(RunOutcome.NOT_RUN, why, parts=stock.parts, cause=Cause.NO_TEST)
     return replace(result, stock=stock, patched=patched)
 
 

@@ -31,8 +31,9 @@ def reach(side: Side, results: Sequence[Comparison], spans: Sequence[Span], need
     measured = Measurement()
     for tests, files, is_last in _attempts(side, results, spans):
         (measured := Measurement()).add(side, tests, files, preprocess=is_last)
-        ran = [any(SourceLine(it.file, line) in measured.executed for line in it.lines) for it in spans]
-        if all(ran) or (any(ran) and not needs_all):
+        ran = [_statuses(it, measured) for it in spans]
+        is_whole = all(LineStatus.RUN in it and LineStatus.MISSED not in it for it in ran)
+        if is_whole if needs_all else any(LineStatus.RUN in it for it in ran):
             side.context.store.remember(key, [Reach.LINES])
             return Reach.LINES
     return together({_nearest_fact(span, side, results, measured, needs_all) for span in spans}, needs_all)
@@ -41,7 +42,8 @@ def reach(side: Side, results: Sequence[Comparison], spans: Sequence[Span], need
 def together(facts: Set[Reach], needs_all: bool) -> Reach:
     """The fact of a change, from those of its hunks."""
     best = next(
-        (it for it in (Reach.LINES, Reach.FILES, Reach.NONE, Reach.COMPILED) if it in facts), Reach.NONE
+        (it for it in (Reach.LINES, Reach.FILES, Reach.SOME, Reach.NONE, Reach.COMPILED) if it in facts),
+        Reach.NONE,
     )
     return Reach.SOME if needs_all and best.is_whole and not all(it.is_whole for it in facts) else best
 
@@ -77,9 +79,8 @@ def _nearest_fact(
         return Reach.COMPILED  # it builds without the file
     if not _is_read(span.file, side) or is_told:
         return Reach.NONE
-    statuses = {measured.status(SourceLine(span.file, line)) for line in span.lines}
-    if LineStatus.RUN in statuses:
-        return Reach.LINES
+    if LineStatus.RUN in (statuses := _statuses(span, measured)):
+        return Reach.SOME if is_strict and LineStatus.MISSED in statuses else Reach.LINES
     if measured.is_short or LineStatus.NOT_MEASURED in statuses:
         return Reach.COMPILED
     if not span.gap and (LineStatus.MISSED in statuses or statuses == {LineStatus.NOT_COMPILED}):
@@ -95,6 +96,10 @@ def _nearest_fact(
     return Reach.NONE if LineStatus.MISSED in {*around, *statuses} else Reach.COMPILED
 
 
+def _statuses(span: Span, measured: Measurement) -> set[LineStatus]:
+    return {measured.status(SourceLine(span.file, line)) for line in span.lines}
+
+
 def _is_read(path: str, side: Side) -> bool:
     return any(path in build.read for build in side.builds.values())
 
@@ -106,5 +111,11 @@ def _key(side: Side, results: Sequence[Comparison], *question: object) -> str:
     builds = [(it.folder, it.tree, it.reference and it.reference.folder) for it in side.builds.values()]
     texts = [(path, file and file.sha256) for path, file in sorted(side.variant.changes.items())]
     return digest(
-        "reach", builds, texts, tests, [*map(file_digest, read)], sorted(os.environ.items()), question
+        "reach of lines",
+        builds,
+        texts,
+        tests,
+        [*map(file_digest, read)],
+        sorted(os.environ.items()),
+        question,
     )

@@ -212,6 +212,7 @@ class Reach(str, Enum):
     FILES = "files"  # a run loaded a kernel that is made of them, or a command depends on their data
     OUTCOME = "outcome"  # the test fails without the change
     COMPILED = "compiled"  # and nothing more can be seen
+    WITH_OTHERS = "with other patches"  # the same, but it is no fix without them
     NONE = "none"
 
     @property

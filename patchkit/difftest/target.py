@@ -9,14 +9,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from patchkit.core.errors import Problem
-from patchkit.core.files import Snapshot
 from patchkit.difftest.building.context import BuildContext
 from patchkit.difftest.cases import Case
 from patchkit.difftest.driver.job import Job
 from patchkit.difftest.processes import ProcessExit
 from patchkit.difftest.runs import CaseRun, SourceLine, backend_label
 from patchkit.difftest.tools import cores, first_problem
-from patchkit.difftest.trees import Build, Sources, Variant
+from patchkit.difftest.trees import Build, Pair, Sources, Variant
 
 
 def nothing(*_: object) -> None:
@@ -58,7 +57,7 @@ class Builder(ABC):
         """Whether this file belongs to the tests, and so goes to both sides."""
         return False
 
-    def may_be_harness(self, path: str, tree: Snapshot) -> bool:
+    def may_be_harness(self, path: str, pair: Pair) -> bool:
         """Whether a file that stays on its own side may be part of the tests all the same."""
         return False
 

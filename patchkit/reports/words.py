@@ -41,6 +41,7 @@ MEANINGS = {
 _NEAREST_FACTS: dict[Reach | None, str] = {
     Reach.FILES: "lines not counted, but its files were used",
     Reach.OUTCOME: "lines not counted, but it makes the difference",
+    Reach.WITH_OTHERS: "it is no fix alone, so name the patches that it needs in `requires`",
     Reach.COMPILED: "lines not counted, but its files were compiled",
 }
 
@@ -53,6 +54,8 @@ def meaning(report: VerifyReport, patch: str) -> str:
     if report.patch_verdicts[patch] is PatchVerdict.NOT_TIMED and report.is_emulated(patch):
         return "its cases pass; only a GPU can judge a speed patch"
     words = report.reasons.get(patch) or MEANINGS.get(report.patch_verdicts[patch], "")
+    if report.patch_verdicts[patch] is PatchVerdict.KEPT and report.reach(patch) is Reach.OUTCOME:
+        return words
     return "; ".join(filter(None, (words, _NEAREST_FACTS.get(report.reach(patch)))))
 
 

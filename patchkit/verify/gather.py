@@ -6,7 +6,7 @@ import math
 from dataclasses import replace
 
 from patchkit.core.model import UNASSIGNED, Patch
-from patchkit.difftest.runs import CaseRun, CaseVerdict, verdict
+from patchkit.difftest.runs import CaseRun, CaseVerdict, Reach, verdict
 from patchkit.verify.evidence.basis import EvidenceHasher, listed_by
 from patchkit.verify.evidence.record import EvidenceRow, Record, by_case
 from patchkit.verify.results import Basis, CaseResult
@@ -17,12 +17,15 @@ def gather(verification: Verification, hasher: EvidenceHasher) -> dict[str, Reco
     """For each patch that was tried on a backend that it changes: other backends say nothing of it."""
     selection = verification.selection
     tried = {
-        patch.name: patch
+        patch.name
         for work in selection.work
         for patch in work.patches
         if work.backend in selection.touched(patch) and patch.name != UNASSIGNED
     }
-    return {name: _record(tried[name], verification, hasher) for name in sorted(tried)}
+    report = verification.report
+    guarded = {name for it in (*report.results, *report.guards) if it.is_guard for name in it.patches}
+    patches = verification.plan.patches
+    return {name: _record(patches[name], verification, hasher) for name in sorted(tried | guarded)}
 
 
 def _record(patch: Patch, verification: Verification, hasher: EvidenceHasher) -> Record:
@@ -37,7 +40,7 @@ def _record(patch: Patch, verification: Verification, hasher: EvidenceHasher) ->
             hasher,
             verification.engine.runner.is_sanitized(selection.backends[result.backend], result.case),
         )
-        for result in report.results
+        for result in (*report.results, *report.guards)
         if patch.name in result.patches and (result.part or result.verdict is not CaseVerdict.NOT_RUN)
     )
     listed = [case for case in selection.listed_by(patch) if case.is_of_tree]
@@ -48,6 +51,7 @@ def _record(patch: Patch, verification: Verification, hasher: EvidenceHasher) ->
         for row in ran.get((backend.name, case.id))
         or [EvidenceRow(backend.name, case.id, bench=case.options.bench)]
     ]
+    rows += [row for group in ran.values() for row in group if row.guard]
     builds = [
         replace(build, basis=basis, patch="")
         for build in report.builds
@@ -85,6 +89,8 @@ def _row(
         may_decline=result.verdict is not verdict(stock.outcome, patched.outcome),
         reach=result.reach.get(patch),
         stock_tree=result.stock_tree[:12],
+        series=hasher.series if result.is_guard or result.reach.get(patch) is Reach.WITH_OTHERS else "",
+        guard=result.is_guard,
     )
 
 

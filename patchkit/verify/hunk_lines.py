@@ -11,7 +11,12 @@ from patchkit.core.model import Content, Patch
 from patchkit.core.planning.plan import Plan
 from patchkit.core.planning.view import FileOrigin, PlacedHunk, View
 from patchkit.core.planning.weave import Key
-from patchkit.difftest.building.source_lines import code_lines, is_prose, only_comments_differ
+from patchkit.difftest.building.source_lines import (
+    code_lines,
+    is_prose,
+    only_comments_differ,
+    only_docstrings_differ,
+)
 from patchkit.difftest.measuring import Measurement
 from patchkit.difftest.reach import Span
 from patchkit.difftest.runs import LineStatus, SourceLine
@@ -53,13 +58,16 @@ def hunk_coverage(
 
 def spans_of(plan: Plan, name: str) -> Iterator[Span]:
     """Where a patch changes more than comments, in the plan's whole tree."""
-    view = plan.view()
+    view, before, own = plan.view(), plan.view(plan.patches[name].requires), plan.view([name])
     for item in plan.placements[name].placed:
         path, change = view.path_of(item.origin), item.change
         if is_prose(path or item.hunk.file):
             continue
         if not path or not (change or isinstance(item.hunk, Content)) or view[path].is_binary:
             yield Span(path or item.hunk.file)
+            continue
+        old, new = before.get(path), own.get(path)
+        if old and new and only_docstrings_differ(path, old.data, new.data):
             continue
         woven, writers = view.woven(item.origin), _writers(plan, view, item.origin)
         code = code_lines(woven.text.data)

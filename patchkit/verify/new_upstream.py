@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from enum import Enum
 
 from patchkit.core.model import Patch, Status
-from patchkit.difftest.runs import CaseVerdict, Reach, RunOutcome
+from patchkit.difftest.runs import CaseRun, CaseVerdict, Reach, RunOutcome
 from patchkit.verify.results import CaseResult
 
 _Key = tuple[str, str]  # a backend and a case
@@ -60,12 +60,13 @@ def failures(patches: Mapping[str, Patch], new: Iterable[CaseResult]) -> list[Ca
 
 
 def is_regression(failure: CaseResult, old: Iterable[CaseResult]) -> bool:
-    """Unless the case ended in the same way on the old upstream."""
+    """Unless the case ended in the same way on the old upstream, and no more of its tests fail now."""
 
     def ending(result: CaseResult) -> object:
         return _key(result), result.verdict, result.patched.outcome is RunOutcome.NOT_RUN
 
-    return ending(failure) not in map(ending, old)
+    same = (it for it in old if ending(it) == ending(failure))
+    return not any(_failed(failure.patched) <= _failed(it.patched) for it in same)
 
 
 def judge(
@@ -78,7 +79,9 @@ def judge(
         verdict = BumpVerdict.NOT_RUN if patch.has_checks else BumpVerdict.UNVERIFIED
     elif not all(now.values()) and patch.status is not Status.MERGED:
         verdict = BumpVerdict.NEEDED if _shows_need(patch.name, new) else BumpVerdict.NOT_REACHED
-    elif may_be_fixed_upstream(patch, new) and before.keys() <= now.keys() and _shows_need(patch.name, old):
+    elif (
+        may_be_fixed_upstream(patch, new) and before.keys() <= now.keys() and _is_cured(patch.name, new, old)
+    ):
         verdict = BumpVerdict.FIXED_UPSTREAM
     else:
         verdict = BumpVerdict.KEPT
@@ -91,6 +94,22 @@ def _shows_need(name: str, results: Iterable[CaseResult]) -> bool:
     return not all(
         stock_passes(name, (it for it in results if it.reach.get(name) is not Reach.NONE)).values()
     )
+
+
+def _is_cured(name: str, new: Sequence[CaseResult], old: Sequence[CaseResult]) -> bool:
+    """Each of a command's tests that failed on the old stock must now pass, and not be skipped or gone."""
+    passed = {
+        (_key(it), part)
+        for it in _own(name, new)
+        for part, end in it.stock.parts.items()
+        if end is RunOutcome.PASS
+    }
+    failed = {(_key(it), part) for it in _own(name, old) for part in _failed(it.stock)}
+    return _shows_need(name, old) and failed <= passed
+
+
+def _failed(run: CaseRun) -> set[str]:
+    return {name for name, outcome in run.parts.items() if outcome.is_failure}
 
 
 def _own(name: str, results: Iterable[CaseResult]) -> list[CaseResult]:

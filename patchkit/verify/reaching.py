@@ -2,73 +2,149 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 
+from patchkit.core.planning.options import needed_by
+from patchkit.difftest.cases import Case
 from patchkit.difftest.engine import Engine
 from patchkit.difftest.planting import reach_by_planting
 from patchkit.difftest.reach import Span, reach, together
 from patchkit.difftest.running.side import Side
 from patchkit.difftest.runs import CaseRun, CaseVerdict, Cause, Comparison, Reach, RunOutcome
 from patchkit.difftest.target import Target
+from patchkit.difftest.trees import Pair
 from patchkit.verify.hunk_lines import spans_of
-from patchkit.verify.pairs import PatchedTree
+from patchkit.verify.pairs import Pairs, PatchedTree
 from patchkit.verify.results import CaseResult
+from patchkit.verify.selection import Selection
 
 
-def reach_of(
-    name: str, patched: PatchedTree, side: Side, results: Sequence[Comparison], engine: Engine
-) -> Reach:
-    """If any of these results is a fix, it is those that must reach the patch."""
-    target, fixes = side.target, [it for it in results if it.verdict.is_fix]
-    deciding = fixes or [it for it in results if not it.case.options.bench] or results
-    cases = [*{it.case.id: it.case for it in sorted(deciding, key=lambda it: it.patched.seconds)}.values()]
-    spans = spans_on(target, patched, name)
-    if not target.builder.is_opaque:
-        found = reach(side, deciding, spans, needs_all=not fixes)
-    elif fixes:
-        found = Reach.OUTCOME
-    else:
-        found = together({reach_by_planting(engine, target, side.variant, cases, it) for it in spans}, True)
+@dataclass(frozen=True)
+class Credit:
+    """Asks what is due to one patch of a tree, on one target."""
 
-    # Another patch may be what makes the tests pass, or what makes this one needed.
-    pair = patched.less(name)
-    others = (it for it, file in pair.before.changes.items() if file != patched.pair.before.tree.get(it))
-    has_others = pair.after is not patched.pair.after or any(
-        target.builder.touched_by(path, pair.after.sources) for path in others
-    )
-    if fixes and found is not Reach.NONE:
-        again = (it for case in cases for it in engine.compare(pair, target, [case]).results)
-        lacks = Cause.NO_BUILD, Cause.NO_TEST
-        if has_others and not any(it.verdict.is_fix or it.stock.cause in lacks for it in again):
+    name: str
+    patched: PatchedTree
+    target: Target
+    engine: Engine
+    pairs: Pairs
+    selection: Selection
+
+    def reach(self, side: Side, results: Sequence[Comparison]) -> Reach:
+        """If any of these results is a fix, it is those that must reach the patch."""
+        fixes = [it for it in results if it.verdict.is_fix]
+        deciding = fixes or [it for it in results if not it.case.options.bench] or results
+        cases = [
+            *{it.case.id: it.case for it in sorted(deciding, key=lambda it: it.patched.seconds)}.values()
+        ]
+        if not (spans := spans_on(self.target, self.patched, self.name)):
             return Reach.NONE
-        return found if found is Reach.LINES else Reach.OUTCOME
-    if found.is_whole and has_others and not patched.plan.patches[name].speed:
-        ran = [it for it in engine.compare(pair, target, cases).results if not it.part]
-        return found if all(it.verdict is CaseVerdict.KEPT for it in ran) else Reach.OUTCOME
-    return found
+        if not self.target.builder.is_opaque:
+            found = reach(side, deciding, spans, needs_all=not fixes)
+        elif fixes:
+            found = Reach.OUTCOME
+        else:
+            facts = {reach_by_planting(self.engine, self.target, side.variant, cases, it) for it in spans}
+            found = together(facts, needs_all=True)
+        if fixes:
+            return found if found is Reach.NONE else self._of_fix(found, cases)
+        if not found.is_whole or self.patched.plan.patches[self.name].speed:
+            return found
+        if self._leaves_out_tests(results):
+            return Reach.SOME
+        return Reach.OUTCOME if self._is_needed_by_others() else found
+
+    def _of_fix(self, found: Reach, cases: Sequence[Case]) -> Reach:
+        """It may be another patch that makes the tests pass."""
+        alone = self.pairs.alone(self.name).pair
+        if not self._has_others(self.patched.pair, alone) or any(
+            it.verdict.is_fix for it in self._each(alone, cases)
+        ):
+            return found if found is Reach.LINES else Reach.OUTCOME
+        return (
+            Reach.WITH_OTHERS
+            if any(map(_needs, self._each(self.patched.less(self.name), cases)))
+            else Reach.NONE
+        )
+
+    def _leaves_out_tests(self, results: Sequence[Comparison]) -> bool:
+        """The one that would show the fault may be skipped, or the patch may have taken it away."""
+        parts = (
+            it for result in results for run in (result.stock, result.patched) for it in run.parts.values()
+        )
+        is_test = self.target.builder.is_test
+        return RunOutcome.NOT_RUN in parts or any(
+            is_test(it.hunk.file)
+            and not (it.change and {*it.change.removed_lines} <= {*it.change.added_lines})
+            for it in self.patched.plan.placements[self.name].placed
+            if it.hunk.file in self.patched.pair.before.tree
+        )
+
+    def _is_needed_by_others(self) -> bool:
+        """In any tree that `apply` can give."""
+        plan, alone = self.pairs.plan, self.pairs.alone(self.name).pair
+        if any(self.name in patch.requires for patch in plan.applied):
+            return True
+        own = needed_by(plan, self.name)
+        for options in {frozenset(own | needed_by(plan, patch.name)) for patch in plan.applied}:
+            tree = self.pairs.series([self.name], options)
+            if self._has_others(tree.pair, alone):
+                cases = self.selection.tests_on(self.target, tree.plan.applied)
+                if any(map(_needs, self.engine.compare(tree.less(self.name), self.target, cases).results)):
+                    return True
+        return False
+
+    def unless_masked(self, results: Sequence[Comparison]) -> Iterator[Comparison]:
+        """What regresses with the patch alone, where another patch changes what may be the harness."""
+        pair, alone = self.patched.pair, self.pairs.alone(self.name).pair
+        others = (it for it, file in pair.after.changes.items() if file != alone.after.tree.get(it))
+        if self._harness(others):
+            again = self._each(alone, [it.case for it in results if it.verdict is CaseVerdict.KEPT])
+            yield from (it for it in again if it.verdict is CaseVerdict.REGRESSED)
+
+    def with_harness(self, result: CaseResult) -> CaseResult:
+        """A fix must be one also once stock has the patch's changes to what may be the test's harness."""
+        stock, pair, own = result.stock, self.patched.pair, self.patched.plan.changes([self.name])
+        lacks_test = stock.cause is Cause.NO_TEST and not any(it.is_failure for it in stock.parts.values())
+        paths = sorted(self.patched.plan.paths_of(self.name) & own.keys())
+        is_due = result.verdict.is_fix or (lacks_test and result.patched.outcome is RunOutcome.PASS)
+        if not is_due or not (harness := self._harness(paths)):
+            return result
+        new = [path for path in paths if path not in pair.before.tree]  # a build may name them
+        changes = {**pair.before.changes, **{path: own[path] for path in (*harness, *new)}}
+        label = f"{pair.before.label} with only {', '.join(harness)} of {self.name}"
+        before = replace(pair.before, label=label, changes=changes)
+        [again] = self._each(replace(pair, before=before), [result.case])
+        if again.verdict.is_fix:
+            return replace(result, stock=again.stock)
+        why = f"it does not fail on {label}, which may change the test and not the code"
+        return replace(result, stock=CaseRun(RunOutcome.NOT_RUN, why, cause=Cause.NO_TEST))
+
+    def _harness(self, paths: Iterable[str]) -> list[str]:
+        return [it for it in paths if self.target.builder.may_be_harness(it, self.patched.pair)]
+
+    def _has_others(self, pair: Pair, alone: Pair) -> bool:
+        """Whether the two differ in anything that the target reads."""
+        return any(
+            one.tree.get(path) != other.tree.get(path) and self.target.builder.touched_by(path, one.sources)
+            for one, other in ((pair.before, alone.before), (pair.after, alone.after))
+            for path in {*one.changes, *other.changes}
+        )
+
+    def _each(self, pair: Pair, cases: Iterable[Case]) -> Iterator[Comparison]:
+        """One at a time, since the first often tells."""
+        return (it for case in cases for it in self.engine.compare(pair, self.target, [case]).results)
 
 
-def unless_weakened(result: CaseResult, patched: PatchedTree, target: Target, engine: Engine) -> CaseResult:
-    """A fix must still be one once stock has the changes to what may be the test's harness."""
-    pair = patched.pair
-    for name in result.patches if result.verdict.is_fix else ():
-        own = patched.plan.changes([name])
-        paths = sorted(patched.plan.paths_of(name) & own.keys())
-        if harness := [path for path in paths if target.builder.may_be_harness(path, pair.after.tree)]:
-            listed = [path for path in paths if path not in pair.before.tree]  # a build may name new files
-            changes = {**pair.before.changes, **{path: own[path] for path in (*harness, *listed)}}
-            label = f"{pair.before.label} with only {', '.join(harness)} of {name}"
-            before = replace(pair.before, label=label, changes=changes)
-            [again] = engine.compare(replace(pair, before=before), target, [result.case]).results
-            if not again.verdict.is_fix:
-                why = f"it does not fail on {label}, which may change the test and not the code"
-                return replace(result, stock=CaseRun(RunOutcome.NOT_RUN, why, cause=Cause.NO_TEST))
-    return result
+def _needs(result: Comparison) -> bool:
+    """Whether the test does not get by without the change."""
+    is_lost = result.stock.cause in (Cause.NO_BUILD, Cause.NO_TEST)
+    return result.verdict.is_fix or (is_lost and result.patched.outcome is RunOutcome.PASS)
 
 
 def spans_on(target: Target, patched: PatchedTree, name: str) -> list[Span]:
     """Less those in test files, which go to both sides."""
     builder, sources = target.builder, patched.pair.after.sources
-    spans = spans_of(patched.plan, name)
+    spans = spans_of(patched.plan, name) if patched.plan.patches[name].is_applied else ()
     return [it for it in spans if builder.touched_by(it.file, sources) and not builder.is_test(it.file)]

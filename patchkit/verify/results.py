@@ -18,6 +18,7 @@ class CaseResult(Comparison):
     alone: bool = False  # the patched build held only that patch and what it requires
     reach: Mapping[str, Reach] = field(default_factory=dict)  # of each one's cases on this backend, together
     stock_tree: str = ""  # a digest of how the stock side differs from upstream
+    is_guard: bool = False  # it is another patch's test, which an optional patch must not break
 
 
 @dataclass(frozen=True)
@@ -111,6 +112,7 @@ class Gap(NamedTuple):
 @dataclass
 class VerifyReport:
     results: list[CaseResult] = field(default_factory=list)
+    guards: list[CaseResult] = field(default_factory=list)  # those that held. The others are results
     hunks: list[HunkVerdict] = field(default_factory=list)
     coverage: list[HunkCoverage] | None = None  # None unless it was asked for
     patch_verdicts: dict[str, PatchVerdict] = field(default_factory=dict)

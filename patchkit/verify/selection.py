@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 
@@ -269,6 +269,14 @@ class Selection:
         if backend.falls_back_to_emulator:
             return not self._why_unavailable(backend)
         return backend.device.is_gpu or backend.is_emulated
+
+    def tests_on(self, target: Target, patches: Iterable[Patch]) -> list[Case]:
+        """Those that the patches list, whichever were asked for."""
+        cases = (case for patch in patches if self.touches(patch, target) for case in self.listed_by(patch))
+        return [*{it.id: it for it in cases if target.accepts(it) and not it.options.bench}.values()]
+
+    def touches(self, patch: Patch, target: Target) -> bool:
+        return any(it.name == target.name for it in self.touched(patch))
 
     def listed_by(self, patch: Patch) -> list[Case]:
         return [*self._cases_of(patch), *command_cases(patch, self._registry.commands)]

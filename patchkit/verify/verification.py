@@ -18,8 +18,7 @@ from patchkit.difftest.catalog import Catalog
 from patchkit.difftest.engine import Compared, Engine, UpstreamDoesNotBuild
 from patchkit.difftest.measuring import Measurement
 from patchkit.difftest.running.runner import Runner
-from patchkit.difftest.running.side import Side
-from patchkit.difftest.runs import CaseVerdict, Cause, Reach, RunOutcome
+from patchkit.difftest.runs import CaseVerdict, Cause, Comparison, RunOutcome
 from patchkit.difftest.target import Target
 from patchkit.difftest.targets.command.scratch_tree import name_of
 from patchkit.difftest.targets.ggml import project_targets
@@ -33,7 +32,7 @@ from patchkit.verify.judging.not_compiled import changed_sources, missed_by_all,
 from patchkit.verify.judging.patches import patch_verdict, why_kept
 from patchkit.verify.options import VerifyOptions
 from patchkit.verify.pairs import Pairs, PatchedTree
-from patchkit.verify.reaching import reach_of, unless_weakened
+from patchkit.verify.reaching import Credit
 from patchkit.verify.results import (
     BuildResult,
     CaseResult,
@@ -113,13 +112,19 @@ class Verification:
                 self._compare(work, self.pairs.alone(patch.name), work.cases_of(patch))
             else:
                 by_options.setdefault(frozenset(needed_by(self.plan, patch.name)), []).append(patch.name)
+        for patch in self.selection.patches if not self.options.each else ():
+            is_read = any(work.backend.builder.touched_by(path, self.sources) for path in patch.paths)
+            if (
+                patch.is_applied and patch.when and is_read and patch not in work.patches
+            ):  # it has no test here
+                by_options.setdefault(frozenset(needed_by(self.plan, patch.name)), []).append(patch.name)
         passing: dict[str, Case] = {}  # with no option. An optional patch must not break these
         for options, names in by_options.items():
             unlisted = () if options else (key for key, owners in work.owners.items() if not owners)
             keys = {*unlisted, *(key for key, owners in work.owners.items() if {*owners} & {*names})}
             cases = [case for key, case in work.cases.items() if key in keys]
-            if cases or (self.options.build_only and (names or not work.patches)):
-                guards = [case for key, case in passing.items() if key not in keys]
+            guards = [case for key, case in passing.items() if key not in keys]
+            if cases or guards or (self.options.build_only and (names or not work.patches)):
                 results = self._compare(work, self.pairs.series(names, options), cases, guards)
                 if not options:
                     passing = {it.case.id: it.case for it in results if it.patched.outcome is RunOutcome.PASS}
@@ -128,13 +133,14 @@ class Verification:
         self, work: BackendWork, patched: PatchedTree, cases: Sequence[Case], guards: Sequence[Case] = ()
     ) -> list[CaseResult]:
         """`guards` are other patches' tests, which count only if they fail."""
-        compared, results = self._try(work, patched, [*cases, *guards]), []
+        compared, results = self._try(work, patched, [*cases, *guards]), list[CaseResult]()
         for it in compared.results:
-            is_guard, stock = it.case in guards, name_of(patched.pair.before)
+            is_guard = it.case in guards
             owners = tuple(name for name in patched.tested if is_guard or name in work.owners[it.case.id])
-            if is_guard and not it.verdict.is_bad:
-                continue
-            if (
+            result = _result(it, patched, owners, is_guard)
+            if is_guard:
+                (results if it.verdict.is_bad else self.report.guards).append(result)
+            elif (
                 it.stock.cause is Cause.NO_BUILD
                 and it.patched.outcome is RunOutcome.PASS
                 and not patched.is_alone
@@ -142,9 +148,25 @@ class Verification:
                 for name in owners:  # it may be another patch's test that stock cannot build
                     self._compare(work, self.pairs.alone(name), [it.case])
             else:
-                result = CaseResult(**vars(it), patches=owners, alone=patched.is_alone, stock_tree=stock)
-                results.append(unless_weakened(result, patched, work.backend, self.engine))
-        reached = self._reach(patched, compared.after, results)
+                for name in owners:
+                    result = self._credit(name, patched, work.backend).with_harness(result)
+                results.append(result)
+        reached = {}
+        for name in patched.tested:
+            credit, patch = self._credit(name, patched, work.backend), self.plan.patches[name]
+            own = [it for it in results if name in it.patches and it.case.is_of_tree]
+            own = [it for it in own if it.verdict is not CaseVerdict.NOT_RUN]
+            if (
+                not own
+                or not self.selection.touches(patch, work.backend)
+                or any(it.verdict.is_bad for it in own)
+            ):
+                continue
+            has_change = patch.is_applied and patch.hunks and not self.selection.changes_only_tests(patch)
+            if has_change and (masked := [*credit.unless_masked(own)]):
+                results += [_result(it, self.pairs.alone(name), (name,)) for it in masked]
+            elif has_change or any(it.verdict.is_fix for it in own):
+                reached[name] = credit.reach(compared.after, own)
         for it in results:
             reach = {name: reached[name] for name in it.patches if name in reached}
             self.report.results.append(replace(it, reach=reach))
@@ -168,17 +190,8 @@ class Verification:
         timed = work.cases_to_time() if self.options.bench else ()
         return self._build_and_run(target, patched, cases, timed, why)
 
-    def _reach(self, patched: PatchedTree, side: Side, results: Sequence[CaseResult]) -> dict[str, Reach]:
-        """For each patch whose verdict it can change."""
-        selection, reached = self.selection, {}
-        ran = [it for it in results if it.case.is_of_tree and it.verdict is not CaseVerdict.NOT_RUN]
-        for name in patched.tested:
-            patch, own = self.plan.patches[name], [it for it in ran if name in it.patches]
-            has_change = patch.is_applied and patch.hunks and not selection.changes_only_tests(patch)
-            is_touched = side.target in selection.touched(patch)
-            if own and has_change and is_touched and not any(it.verdict.is_bad for it in own):
-                reached[name] = reach_of(name, patched, side, own, self.engine)
-        return reached
+    def _credit(self, name: str, patched: PatchedTree, target: Target) -> Credit:
+        return Credit(name, patched, target, self.engine, self.pairs, self.selection)
 
     def _build_and_run(
         self,
@@ -308,3 +321,10 @@ class Verification:
             return True
         elsewhere = bool(self.options.backends) and set(self.options.backends).isdisjoint(touched)
         return elsewhere and found is PatchVerdict.NOT_RUN
+
+
+def _result(
+    it: Comparison, patched: PatchedTree, owners: tuple[str, ...], is_guard: bool = False
+) -> CaseResult:
+    stock = name_of(patched.pair.before)
+    return CaseResult(**vars(it), patches=owners, alone=patched.is_alone, stock_tree=stock, is_guard=is_guard)

@@ -119,10 +119,9 @@ def test_a_file_that_stock_lacks_is_no_failure_of_stocks(empty):
 
 
 @pytest.mark.thorough
-@pytest.mark.parametrize(("before", "after"), [("false", "true"), ("true", f"true\n\t{IS_FIXED}")])
-def test_a_recipe_that_the_patch_changes_is_another_test(empty, before, after):
-    write_files(empty.upstream, {"Makefile": f"check:\n\t{before}\n"})
-    empty.patch("fix", FIX, edit(before, after, "Makefile"), test="make check")
+def test_a_recipe_that_the_patch_changes_is_another_test(empty):
+    write_files(empty.upstream, {"Makefile": "check:\n\tfalse\n"})
+    empty.patch("fix", FIX, edit("false", "true", "Makefile"), test="make check")
     assert "the two sides ran different tests" in empty("verify", status=3).err
 
 
@@ -434,6 +433,7 @@ def harmless(start):
         ([harmless(SILU)], "perhaps no longer needed", "lines"),
         ([harmless(SWIGLU)], "not reached", "none"),
         ([harmless(SILU), harmless(SWIGLU)], "kept", "some hunks"),
+        ([edit(SILU, f"{SILU}    if (n < 0) {{\n        return;\n    }}\n", VEC)], "kept", "some hunks"),
         ([edit(SILU, f"{SILU}#if 0\n    return;\n#endif\n", VEC)], "not reached", "none"),
         ([edit(SILU, f"{SILU}    // fine\n", VEC)], "not reached", "none"),
         ([edit(SILU, f"#define UNUSED_HERE 1\n{SILU}", VEC)], "kept", "compiled"),

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import ast
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import NamedTuple
 
 from patchkit.core.scopes.outline import is_c_like
@@ -38,6 +40,21 @@ def only_comments_differ(path: str, one: bytes, other: bytes) -> bool:
     is_cmake = path.endswith((".cmake", "CMakeLists.txt"))
     syntax = _CMAKE_COMMENT_OR_STRING if is_cmake else _COMMENT_OR_STRING
     return (is_cmake or is_c_like(path)) and one != other and code(one) == code(other)
+
+
+def only_docstrings_differ(path: str, one: bytes, other: bytes) -> bool:
+    """Of a Python file. A doctest is in one."""
+
+    def code(data: bytes) -> str:
+        tree = ast.parse(data)
+        for node in ast.walk(tree):
+            if isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant):
+                node.value.value = None
+        return ast.dump(tree)
+
+    with suppress(SyntaxError, ValueError):
+        return path.endswith(".py") and code(one) == code(other)
+    return False
 
 
 def code_lines(data: bytes) -> set[int]:

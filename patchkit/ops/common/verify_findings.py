@@ -185,7 +185,7 @@ def _repeat(result: CaseResult, verification: Verification) -> list[str]:
         words += ["--each", *result.patches]
     if result.case.has_function:
         words += ["--case", result.case.id, "--seed", str(result.seed)]
-    elif not result.alone:
+    elif not result.alone and not result.is_guard:
         words += result.patches
     if result.case.options.bench:
         words.append("--bench")

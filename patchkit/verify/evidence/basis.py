@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import os
 from collections.abc import Callable, Iterable, Mapping
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 
 from patchkit.core import graph
@@ -34,6 +34,11 @@ class EvidenceHasher:
 
     def of(self, patch: Patch) -> Basis:
         return Basis(patch_digest(self._registry.patches, patch.name), self._pin(bool(patch.test))[:_DIGITS])
+
+    @cached_property
+    def series(self) -> str:
+        applied = (it for it in self._registry.patches.values() if it.is_applied)
+        return short_hash(*sorted(fingerprint(it) for it in applied))[:_DIGITS]
 
     def settings_of(self, backend: str) -> str:
         """Empty for a backend that upstream.toml says nothing of."""

@@ -24,6 +24,10 @@ def merged(old: Record, new: Record, refresh: bool = False) -> Record:
         for run in _recorded_runs(fresh):
             runs = _with_run(runs, run, refresh)
         rows += [row for run in runs for row in run] or fresh
+    # Another patch's test is kept only while it fails, and a run that left it out does not take that back.
+    tried = by_case(new.rows)
+    rows += [row for row in old.rows if row.guard and (row.backend, row.case) not in tried and not refresh]
+    rows = [row for row in rows if not row.guard or row.result.verdict.is_bad]
     builds = [build for build in old.builds if build.backend in new.backends]
     for build in new.builds:
         builds = _with_build(builds, build)
@@ -68,6 +72,8 @@ def _is_of_same_files(old: RecordedRun, new: RecordedRun) -> bool:
     before, now = old[0], new[0]
     if (before.basis, before.text, before.settings) != (now.basis, now.text, now.settings):
         return False
+    if before.series not in ("", now.series) and not now.alone:
+        return False
     if before.reads == now.reads:
         return True
     # Another run's failure may have ended it sooner, or its device may read other files.
@@ -104,10 +110,10 @@ def _contradicts(new: RecordedRun, old: RecordedRun) -> bool:
     )
 
 
-def _reach(row: EvidenceRow) -> tuple[bool, bool]:
+def _reach(row: EvidenceRow) -> object:
     """As far as it can change a verdict."""
     is_kept = row.result.verdict is CaseVerdict.KEPT
-    return row.reach is Reach.NONE, bool(is_kept and row.reach and not row.reach.is_whole)
+    return row.series, row.reach is Reach.NONE, bool(is_kept and row.reach and not row.reach.is_whole)
 
 
 def _speed(row: EvidenceRow) -> int | None:

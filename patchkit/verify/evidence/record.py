@@ -49,6 +49,8 @@ class EvidenceRow:
     may_decline: bool = False
     reach: Reach | None = None  # of the patch's cases on this backend
     stock_tree: str = ""  # a digest of how the stock side differs from upstream
+    series: str = ""  # a digest of all patches, where the result rests on others than those that it requires
+    guard: bool = False  # as in CaseResult
 
     @property
     def result(self) -> CaseResult:
@@ -65,6 +67,7 @@ class EvidenceRow:
             seed=self.seed,
             part=self.part,
             emulated=self.emulated,
+            is_guard=self.guard,
         )
 
 

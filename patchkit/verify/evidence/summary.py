@@ -34,12 +34,15 @@ def summarize(patch: Patch, record: Record, hasher: EvidenceHasher) -> EvidenceS
     is_relisted = record.listed != listed_by(patch)  # only `verify` can tell which rows still count
     edited = [row for row in record.rows if hasher.is_edited(row)]
     reset = [row for row in record.rows if row.basis and row.settings != hasher.settings_of(row.backend)]
+    moved = [row for row in record.rows if row.series not in ("", hasher.series)]
     stale_rows = [
-        row for row in record.rows if row.basis and (is_relisted or row.basis != now or row in edited + reset)
+        row
+        for row in record.rows
+        if row.basis and (is_relisted or row.basis != now or row in edited + reset + moved)
     ]
     rows = _most_specific(row for row in record.rows if row not in stale_rows)
     builds = [build for build in record.builds if build.basis == now]
-    open_cases = [EvidenceRow(row.backend, row.case, bench=row.bench) for row in stale_rows]
+    open_cases = [EvidenceRow(row.backend, row.case, bench=row.bench) for row in stale_rows if not row.guard]
     summary = EvidenceSummary(
         _verdict(patch, record, [*rows, *open_cases], builds), rows, builds, _most_specific(stale_rows)
     )
@@ -47,7 +50,7 @@ def summarize(patch: Patch, record: Record, hasher: EvidenceHasher) -> EvidenceS
     if stale_rows or not (has_run or builds):
         old = {row.basis for row in stale_rows if row.basis} or record.bases
         was = None if has_run else _verdict(patch, record, _most_specific(record.rows), record.builds)
-        others = {"a case": bool(edited), "upstream.toml": bool(reset)}
+        others = {"a case": bool(edited), "upstream.toml": bool(reset), "another patch": bool(moved)}
         return replace(summary, stale=_why(old, now, others), was=was)
     return summary
 

@@ -15,7 +15,9 @@ def patch_verdict(
     """`touched` names the backends that it changes. `partial` says that some of its cases were left out."""
     results = [result for result in report.results if patch.name in result.patches]
     verdicts = {
-        result.verdict for result in results if result.backend in touched or not result.case.is_of_tree
+        result.verdict
+        for result in results
+        if result.backend in touched or result.is_guard or not result.case.is_of_tree
     }
     builds = [build for build in report.builds if build.patch == patch.name]
     if not all(build.built for build in builds):
@@ -57,9 +59,9 @@ def why_kept(patch: Patch, report: VerifyReport, touched: Collection[str], parti
     if not ran & compiled >= set(touched):
         return "not all the code that it changes was built and run"
     if report.reach(patch.name) is Reach.OUTCOME:
-        return "but the other patches do not pass them without it"
+        return "but another patch needs it"
     if not all(it.reach[patch.name].is_whole for it in results if patch.name in it.reach):
-        return "they are not known to run every hunk"
+        return "they are not known to run all of it, or some test was skipped or taken away"
     return ""
 
 

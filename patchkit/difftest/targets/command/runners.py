@@ -14,6 +14,7 @@ from xml.etree import ElementTree
 
 from patchkit.core.files import File, Mode, Snapshot
 from patchkit.core.messages import count
+from patchkit.difftest.processes import ProcessExit
 from patchkit.difftest.runs import RunOutcome
 from patchkit.difftest.tools import BuildFailed, digest, run
 from patchkit.tree.disk import create_file
@@ -21,11 +22,16 @@ from patchkit.tree.disk import create_file
 # As ctest prints a test, for where `make test` starts it by its full path.
 _PRINTED = re.compile(r"Test +#\d+: (\S+) \.+ *\**(Passed|Skipped|Not Run|\w+)")
 _AS_PRINTED = {"Passed": RunOutcome.PASS, "Skipped": RunOutcome.NOT_RUN, "Not Run": RunOutcome.NOT_RUN}
-# As unittest, pytest, GoogleTest and Automake count.
+# As unittest, pytest, Cargo, GoogleTest and Automake count; and as Go, prove and TAP name each.
 _SKIPPED = re.compile(
-    r"\bskipped=(\d+)|\b(\d+) (?:skipped|xfailed)\b|\[ +SKIPPED +\] (\d+) test|^# SKIP: +(\d+)", re.M
+    r"\bskipped=(\d+)|\b(\d+) (?:skipped|xfailed|ignored)\b|\[ +SKIPPED +\] (\d+) test|^# SKIP: +(\d+)", re.M
 )
-_RAN = re.compile(r"^Ran (\d+) tests? in|^\[=+\] (\d+) tests? from .* ran|^# TOTAL: +(\d+)", re.M)
+_ONE_SKIPPED = re.compile(r"^\s*--- SKIP: |\.\. skipped: |^\s*ok\b.* # (?i:skip)", re.M)
+_RAN = re.compile(
+    r"^Ran (\d+) tests? in|^running (\d+) tests?$|^Files=(\d+), "
+    r"|^\[=+\] (\d+) tests? from .* ran|^# TOTAL: +(\d+)",
+    re.M,
+)
 _MAKEFILE = re.compile(r"(^|/)(GNUm|M|m)akefile$|\.mk$")
 _RULE = re.compile(r"^([\w.-]+) *:(?!=)[^;\n]*((?:;.*)?(?:\n\t.*)*)", re.M)
 
@@ -49,8 +55,9 @@ def _help(program: str) -> str:
     return ""
 
 
-def read_reports(folder: Path, log: str, definitions: str) -> dict[str, RunOutcome]:
+def read_reports(folder: Path, ended: ProcessExit, definitions: str) -> dict[str, RunOutcome]:
     """Each test's outcome. One that the two sides define differently has another name on each."""
+    log, whole = ended.log, RunOutcome.WRONG if ended.status else RunOutcome.PASS
     found = {name: _AS_PRINTED.get(word, RunOutcome.WRONG) for name, word in _PRINTED.findall(log)}
     for report in sorted(folder.glob("*.xml")):
         with suppress(ElementTree.ParseError):
@@ -64,9 +71,11 @@ def read_reports(folder: Path, log: str, definitions: str) -> dict[str, RunOutco
                         RunOutcome.WRONG if tags & {"failure", "error"} else outcome
                     )
     found = {name + _definition(name, definitions): outcome for name, outcome in found.items()}
-    unnamed = _total(_SKIPPED, log) - [*found.values()].count(RunOutcome.NOT_RUN)
-    if _total(_RAN, log) > unnamed > 0:
-        found.setdefault("the tests that it does not skip", RunOutcome.PASS)
+    skipped = _total(_SKIPPED, log) + len(_ONE_SKIPPED.findall(log))
+    unnamed = skipped - [*found.values()].count(RunOutcome.NOT_RUN)
+    # Tests that are only counted go by their number, so that it shows where one side runs fewer.
+    ran = 0 if found else _total(_RAN, log) - unnamed
+    found |= {f"a test number {number + 1}": whole for number in range(ran)}
     return found | {count(number + 1, "test"): RunOutcome.NOT_RUN for number in range(unnamed)}
 
 

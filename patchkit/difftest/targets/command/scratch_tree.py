@@ -24,16 +24,20 @@ from patchkit.core.files import File, Mode
 from patchkit.core.ignore import Ignored
 from patchkit.difftest.building.context import BuildContext
 from patchkit.difftest.building.includes import included_names
-from patchkit.difftest.building.workspace import READ_BY_CMAKE, SOURCE_SUFFIXES, UNIT_SUFFIXES
+from patchkit.difftest.building.workspace import SOURCE_SUFFIXES, UNIT_SUFFIXES
 from patchkit.difftest.processes import Launch, ProcessExit, run_all
 from patchkit.difftest.targets.command.checkpoints import Checkpoint, Checkpoints
 from patchkit.difftest.targets.command.outcomes import check_build
+from patchkit.difftest.targets.command.outside import outside_inputs
 from patchkit.difftest.targets.command.runners import ask_for_reports
+from patchkit.difftest.targets.command.shared_files import is_build_file, mentions
 from patchkit.difftest.tools import BuildFailed, digest
 from patchkit.difftest.trees import Sources, Variant
 from patchkit.tree.disk import create_file
 
 _MINUTE = 60
+_INCLUDES_A_MACRO = re.compile(rb"(?m)^[ \t]*#[ \t]*include[ \t]+[A-Z_]\w*[ \t\r]*(?:$|[(/])")
+_ANY = "*"  # the file that such a macro names
 _OF_THE_CALLERS_REPOSITORY = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE")  # set in a git hook
 _OF_A_GENERATOR = "CMakeCache.txt", "build.ninja"  # in a folder whose rules know what is linked of what
 
@@ -57,8 +61,13 @@ class ScratchTree:
     @cached_property
     def _checkpoints(self) -> Checkpoints:
         files = sorted((path, _mark(file)) for path, file in self._upstream.items())
-        environment = [os.environ.get(name) for name in ("PATH", *READ_BY_CMAKE)]
-        return Checkpoints(self.context.store.root / "work" / digest(files, self.command, environment)[:16])
+        scripts = (
+            file.data.decode("latin-1")
+            for path, file in self._upstream.items()
+            if is_build_file(path) or mentions(self.command, path)
+        )
+        outside = outside_inputs([self.command, *scripts], self._included_upstream) if self.command else ""
+        return Checkpoints(self.context.store.root / "work" / digest(files, self.command, outside)[:16])
 
     @contextmanager
     def holding(self, variant: Variant, is_clean: bool = False) -> Iterator[tuple[Checkpoints, Checkpoint]]:
@@ -109,7 +118,9 @@ class ScratchTree:
     def _is_lone_source(self, path: str, variant: Variant) -> bool:
         is_edit = path in self._upstream and path in variant.tree
         included = self._included_upstream | _included(filter(None, variant.changes.values()))
-        return is_edit and path.endswith(UNIT_SUFFIXES) and posixpath.basename(path) not in included
+        name = posixpath.basename(path)
+        is_included = any(it == _ANY or posixpath.basename(it) == name for it in included)
+        return is_edit and path.endswith(UNIT_SUFFIXES) and not is_included
 
     @cached_property
     def _included_upstream(self) -> set[str]:
@@ -162,9 +173,9 @@ def _edits(variant: Variant) -> dict[str, str]:
 
 
 def _included(files: Iterable[File]) -> set[str]:
-    return {
-        posixpath.basename(name) for file in files if not file.is_binary for name in included_names(file.data)
-    }
+    texts = [file.data for file in files if not file.is_binary]
+    by_macro = {_ANY} if any(map(_INCLUDES_A_MACRO.search, texts)) else set()
+    return by_macro.union(*map(included_names, texts))
 
 
 def _outputs(built: Checkpoint, variant: Variant) -> list[str]:

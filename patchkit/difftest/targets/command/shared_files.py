@@ -58,11 +58,12 @@ class SharedFiles:
             or (path not in self._upstream and mentions(self._commands, path))
         )
 
-    def may_be_harness(self, path: str, tree: Snapshot) -> bool:
+    def may_be_harness(self, path: str, before: Snapshot, tree: Snapshot) -> bool:
         if path in self or self.is_code(path):
             return False
-        if not _HEADER.fullmatch(path):
-            return _SETTINGS.match_file(path)
+        old, new = (it[path].data.count(b"NDEBUG") if path in it else 0 for it in (before, tree))
+        if new > old or not _HEADER.fullmatch(path):  # that switches a test's assertions off
+            return new > old or is_build_file(path)
         users = defaultdict(list)
         for user in (it for it in tree if it.endswith(SOURCE_SUFFIXES)):
             for name in included_names(tree[user].data):
@@ -74,6 +75,10 @@ class SharedFiles:
     def is_code(self, path: str) -> bool:
         """Whether the user says so."""
         return self._own.check_file(path).include is False
+
+
+def is_build_file(path: str) -> bool:
+    return _SETTINGS.match_file(path)
 
 
 def mentions(text: str, path: str) -> bool:

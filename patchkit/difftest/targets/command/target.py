@@ -7,7 +7,6 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from patchkit.core.files import Snapshot
 from patchkit.difftest.building.context import BuildContext
 from patchkit.difftest.driver.job import Job
 from patchkit.difftest.runs import CaseRun, Cause
@@ -16,7 +15,7 @@ from patchkit.difftest.targets.command.outcomes import judge_test
 from patchkit.difftest.targets.command.runners import make_recipes, read_reports
 from patchkit.difftest.targets.command.scratch_tree import ScratchTree, name_of
 from patchkit.difftest.targets.command.shared_files import SharedFiles
-from patchkit.difftest.trees import Build, Sources, Variant, backend_of
+from patchkit.difftest.trees import Build, Pair, Sources, Variant, backend_of
 
 
 @dataclass
@@ -39,8 +38,8 @@ class CommandBuilder(Builder):
     def is_test(self, path: str) -> bool:
         return path in self.shared
 
-    def may_be_harness(self, path: str, tree: Snapshot) -> bool:
-        return self.shared.may_be_harness(path, tree)
+    def may_be_harness(self, path: str, pair: Pair) -> bool:
+        return self.shared.may_be_harness(path, pair.before.tree, pair.after.tree)
 
     def check(self, sources: Sources) -> None:
         """Any machine has a shell."""
@@ -70,7 +69,7 @@ class CommandBuilder(Builder):
                     for it in sorted(paths)
                     if it.name == "CTestTestfile.cmake"
                 )
-                parts = read_reports(folder, ended.log, "\n".join(scripts))
+                parts = read_reports(folder, ended, "\n".join(scripts).replace(str(saved.tree), ""))
             absent = [
                 it
                 for it in sorted(variant.sources.edited)

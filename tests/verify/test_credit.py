@@ -1,0 +1,177 @@
+"""A verdict must be the patch's own, whatever the other patches, the runner and the machine do."""
+
+import shutil
+import sys
+
+import pytest
+from support import Workspace, edit, write_files
+from verify.own_tests import add_file, configure, standings
+
+pytestmark = pytest.mark.thorough
+
+PYTEST = f"{sys.executable} -Bm pytest -qp no:cacheprovider -p no:xdist"
+DOUBLE = {"m.py": "def f(x):\n    return x * 2\n"}
+TRIPLE = edit("* 2", "* 3", "m.py")
+SMOKE = "import m, pytest\ndef test_zero(): assert m.f(0) == 0\n"
+TWO = "def test_two(): assert m.f(2) == 6\n"
+
+
+@pytest.fixture
+def words(tmp_path):
+    return Workspace(tmp_path, {"a.txt": "bad\n", "b.txt": "bad\n"})
+
+
+def good(name):
+    return edit("bad", "good", f"{name}.txt")
+
+
+@pytest.mark.parametrize("own_test", [{}, {"test": "grep -q good b.txt"}])
+def test_what_an_optional_patch_breaks_is_in_its_evidence_until_it_passes(words, monkeypatch, own_test):
+    words.patch("fix", good("a"), test='grep -q good a.txt && { grep -q bad b.txt || test "$MENDED"; }')
+    words.patch("extra", good("b"), when="extra", **own_test)
+    assert standings(words("verify", "--json", status=1)) == {"fix": "fixed", "extra": "failing"}
+    words("verify", "--each")
+    assert "**failing**" in words("report").out
+    monkeypatch.setenv("MENDED", "1")
+    words("verify")
+    assert "failing" not in words("report").out
+
+
+@pytest.mark.parametrize("keys", [{}, {"requires": ["base"]}, {"when": "extra"}])
+def test_a_patch_that_another_needs_is_not_needless(words, keys):
+    words.patch("base", good("a"), test="grep -q d a.txt")
+    assert standings(words("verify", "--json")) == {"base": "perhaps no longer needed"}
+    words.patch("top", good("b"), test="grep -q good a.txt && grep -q good b.txt", **keys)
+    assert standings(words("verify", "base", "--json")) == {"base": "kept"}
+
+
+def test_a_fix_that_rests_on_another_patch_goes_stale_with_it(words):
+    words.patch("a", good("a"), test="grep -q good a.txt && grep -q good b.txt")
+    words.patch("b", good("b"), test="grep -q good b.txt")
+    assert [it["reach"] for it in words("verify", "--json").json["patches"]] == [
+        "with other patches",
+        "outcome",
+    ]
+    words.patch("c", add_file(words, "c.txt", "new"))
+    assert words("report").out.count("**stale**, because another patch changed") == 1
+
+
+def test_a_patch_with_no_change_of_its_own_fixes_nothing(words):
+    test = "grep -q good a.txt"
+    words.patch("fix", good("a"), test=test)
+    words.patch("old", status="merged", test=test)
+    words.patch("more", add_file(words, "tests/t.sh", test), test="sh tests/t.sh")
+    assert standings(words("verify", "--json")) == {
+        "fix": "fixed",
+        "more": "not reached",
+        "old": "not reached",
+    }
+
+
+def test_another_patchs_flags_hide_no_regression(tmp_path):
+    work = Workspace(tmp_path, {"a.txt": "bad\n", "Makefile": "check:\n\tgrep -q bad a.txt\n"})
+    work.patch("breaks", good("a"), test="make check")
+    work.patch("flags", edit("check:", ".IGNORE:\ncheck:", "Makefile"))
+    assert standings(work("verify", "--json", status=1))["breaks"] == "regressed"
+
+
+@pytest.mark.parametrize("mark", ["@pytest.mark.skip\n", "@pytest.mark.xfail\n", None])
+def test_a_test_that_is_skipped_or_taken_away_makes_no_patch_needless(tmp_path, mark):
+    old = "def test_old(): assert m.f(2) == 4\n"
+    work = Workspace(tmp_path, {**DOUBLE, "tests/test_m.py": SMOKE + (mark + TWO if mark else old)})
+    work.patch("fix", TRIPLE, *[edit(old, "", "tests/test_m.py")] * (not mark), test=PYTEST)
+    assert standings(work("verify", "--json")) == {"fix": "kept"}
+
+
+def bumped(work, files, status):
+    shutil.copytree(work.upstream, work.root / "new")
+    write_files(work.root / "new", files)
+    return work("bump", "--to", "new", "--verify", "--json", status=status).json["verify"]["patches"][0][
+        "verdict"
+    ]
+
+
+def test_upstream_fixes_nothing_by_deleting_the_test(tmp_path):
+    work = Workspace(tmp_path, {**DOUBLE, "tests/test_m.py": SMOKE + TWO})
+    work.patch("fix", TRIPLE, test=PYTEST)
+    assert bumped(work, {"tests/test_m.py": SMOKE}, status=0) == "kept"
+
+
+def test_an_old_failure_hides_no_new_one_from_bump(tmp_path):
+    old = f"{SMOKE}def test_never(): assert False\n"
+    work = Workspace(tmp_path, {**DOUBLE, "tests/test_m.py": old})
+    work.patch("fix", TRIPLE, test=PYTEST)
+    assert (
+        bumped(work, {"tests/test_m.py": f"{old}def test_one(): assert m.f(1) == 2\n"}, status=1)
+        == "regressed"
+    )
+
+
+@pytest.mark.parametrize(
+    "output",
+    [
+        "Ran 1 test in 0.1s",
+        "running 2 tests\\ntest result: ok. 1 passed; 1 ignored",
+        "t/a.t .. skipped: no\\nFiles=2, Tests=1,",
+        "--- SKIP: TestTwo",
+    ],
+)
+def test_a_runner_that_only_counts_must_run_as_many(words, output):
+    test = f"if grep -q good a.txt; then printf -- '{output}\\n'; else echo 'Ran 2 tests in 0.1s'; false; fi"
+    words.patch("fix", good("a"), test=test)
+    done = words("verify", "--json", status=None)
+    assert standings(done)["fix"] in ("failing", "compiled, not run") and done.status
+
+
+def test_a_doctest_that_is_edited_to_pass_is_no_fix(tmp_path):
+    work = Workspace(tmp_path, {"m.py": '"""\n>>> 1 + 1\n3\n"""\n'})
+    work.patch("fix", edit("3", "2", "m.py"), test=f"{sys.executable} -Bm doctest m.py")
+    assert standings(work("verify", "--json")) == {"fix": "not reached"}
+
+
+@pytest.mark.slow
+def test_switching_assertions_off_is_no_fix(tmp_path):
+    test = '#include "../src/s.h"\n#include <assert.h>\nint main(void) { assert(N == 2); }\n'
+    work = Workspace(tmp_path, {"src/s.h": "#define N 1\n", "tests/t.c": test})
+    work.patch("fix", edit("1\n", "1\n#define NDEBUG\n", "src/s.h"), test="cc tests/t.c && ./a.out")
+    assert "it does not fail on stock with only src/s.h" in work("verify", status=3).err
+
+
+@pytest.mark.slow
+def test_a_new_test_may_be_named_in_the_projects_own_build_file(words):
+    project = "cmake_minimum_required(VERSION 3.21)\nproject(a NONE)\nenable_testing()\n"
+    write_files(words.upstream, {"CMakeLists.txt": project})
+    configure(words, build="cmake -B out")
+    listed = edit("testing()\n", "testing()\nadd_test(NAME a COMMAND grep good ../a.txt)\n", "CMakeLists.txt")
+    words.patch("fix", good("a"), listed, test="ctest --test-dir out")
+    assert standings(words("verify", "--json")) == {"fix": "fixed"}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("changed", ["header", "variable"])
+def test_a_saved_build_goes_with_what_it_read_outside_the_tree(tmp_path, monkeypatch, changed):
+    monkeypatch.setenv("PATCHKIT_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setenv("MORE", "0")
+    write_files(tmp_path, {"sdk/k.h": '#include "inner.h"\n', "sdk/inner.h": "#define K 2\n"})
+    makefile = f"t: t.o\n\tcc -o t t.o\nt.o:\n\tcc -I{tmp_path}/sdk -DMORE=$(MORE) -c t.c\n"
+    work = Workspace(
+        tmp_path, {"Makefile": makefile, "t.c": "#include <k.h>\nint main(void) { return K + MORE != 1; }\n"}
+    )
+    configure(work, build="make")
+    work.patch("fix", edit("!= 1", "!= 2", "t.c"), test="./t")
+    assert standings(work("verify", "--json")) == {"fix": "fixed"}
+    if changed == "header":
+        write_files(tmp_path, {"sdk/inner.h": "#define K 1\n"})
+    else:
+        monkeypatch.setenv("MORE", "-1")
+    assert standings(work("verify", "--json", status=1)) == {"fix": "regressed"}
+
+
+@pytest.mark.slow
+def test_a_source_that_a_macro_includes_is_built_anew(tmp_path):
+    main = '#define PART "part.c"\n#include PART\nint main(void) { return part; }\n'
+    files = {"Makefile": "t: t.o\n\tcc -o t t.o\n", "t.c": main, "part.c": "int part = 0;\n"}
+    work = Workspace(tmp_path, files)
+    configure(work, build="make")
+    work.patch("bad", edit("0", "1", "part.c"), test="./t")
+    assert standings(work("verify", "--json", status=1)) == {"bad": "regressed"}
