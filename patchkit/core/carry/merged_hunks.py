@@ -11,12 +11,13 @@ from patchkit.core.carry.doubtful_matches import doubtful_hunks
 from patchkit.core.carry.hunk_subsets import Match, candidate_hunks, closest_matches
 from patchkit.core.carry.proof import difference
 from patchkit.core.carry.segments import Segment, change_of, segments
-from patchkit.core.carry.source_text import SourceText, is_significant, keys_of, without_comments
+from patchkit.core.carry.source_text import SourceText, is_significant, keys_of
 from patchkit.core.carry.tree_pair import TreePair
 from patchkit.core.model import Content
 from patchkit.core.planning.plan import Plan
 from patchkit.core.planning.view import FileOrigin, PlacedHunk, View
 from patchkit.core.planning.weave import WovenText
+from patchkit.core.scopes.comments import without_comments
 
 
 class MergedHunks:
@@ -80,7 +81,7 @@ def _judge_file(
             (taken.doubtful if is_likely else doubtful).add(item)
     matched = [item for segment, match in chosen.items() for item in segment.members(match.hunks)]
     if matched:
-        doubtful.update(_moved_not_deleted(pair, matched))
+        doubtful.update(_moved_not_deleted(found[0].path, pair, matched))
         rest = [it for it in plan.view().history[edits[0].origin] if it in matched or it.creates]
         doubtful.update(_in_other_scopes(View(plan.base, rest).woven(edits[0].origin), pair.new, chosen))
     for segment, match in chosen.items():
@@ -101,19 +102,20 @@ def _unlikelihood(segment: Segment, match: Match) -> tuple[int, int]:
     return len(some & others), match.hunks.bit_count()
 
 
-def _moved_not_deleted(pair: Alignment, matched: list[PlacedHunk]) -> Iterator[PlacedHunk]:
+def _moved_not_deleted(path: str, pair: Alignment, matched: list[PlacedHunk]) -> Iterator[PlacedHunk]:
     """Deletions of a line that the new file has once more than it should."""
 
     def code(data: bytes) -> list[bytes]:
-        return keys_of(without_comments(data))
+        return keys_of(without_comments(path, data, strings=True))
 
     spare = Counter(code(pair.new.data))
     spare.subtract(code(pair.old.data))
+    known = set(filter(is_significant, spare))  # a hunk may begin inside a comment
     for change in map(change_of, matched):
         spare.update(code(b"".join(change.removed_lines)))
         spare.subtract(code(b"".join(change.added_lines)))
     for item in matched:
-        removed = [*filter(is_significant, code(b"".join(change_of(item).removed_lines)))]
+        removed = known.intersection(code(b"".join(change_of(item).removed_lines)))
         if removed and not change_of(item).added and all(spare[key] > 0 for key in removed):
             yield item
 

@@ -14,7 +14,8 @@ from patchkit.core.carry.tree_pair import TreePair
 from patchkit.core.messages import printable
 from patchkit.core.model import Edit, Patch
 from patchkit.core.planning.view import PlacedHunk
-from patchkit.core.scopes.names import globals_in, variables_in, without_prose
+from patchkit.core.scopes.comments import without_comments
+from patchkit.core.scopes.names import globals_in, variables_in
 from patchkit.core.scopes.outline import is_c_like
 
 
@@ -49,7 +50,7 @@ def left_behind(
     for item in moved:
         assert isinstance(item.hunk, Edit)
         path = item.hunk.file
-        used = variables_in(without_prose(path, item.hunk.replace)) - variables_in(item.hunk.anchor)
+        used = variables_in(without_comments(path, item.hunk.replace)) - variables_in(item.hunk.anchor)
         for name, other in (it for it in edits if it[0] != item.patch and it[1].file == path):
             declared = globals_in(path, other.replace) - globals_in(path, other.anchor)
             adds_header = other.replace.count(b"#include") > other.anchor.count(b"#include")

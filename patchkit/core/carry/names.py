@@ -11,13 +11,12 @@ from patchkit.core.carry.surroundings import LineRange
 from patchkit.core.carry.tree_pair import TreePair
 from patchkit.core.linediff import Splice, apply_splices
 from patchkit.core.messages import printable
+from patchkit.core.scopes.comments import without_comments
 from patchkit.core.scopes.names import (
     Misuse,
     declared_in,
-    globals_in,
     misuses,
     variables_in,
-    without_prose,
     words_in,
 )
 from patchkit.core.scopes.outline import is_c_like
@@ -31,20 +30,22 @@ def name_doubts(trees: TreePair, changes: Sequence[CarriedChange]) -> Iterator[D
             change = next((it for it in together if found[0] in words_in(b"".join(it.ours))), together[0])
             yield change, f"`{printable(found[0])}` {found[1].value}"
     old, new = changes[0].old, changes[0].place
-    ours = _code(old, [it.old_splice for it in changes])
-    both = _code(new, [it.new_splice for it in changes])
-    theirs = _code(new, [])
-    own = declared_in(old.path, without_prose(old.path, b"".join(it for c in changes for it in c.ours)))
-    known = words_in(theirs)
-    unindented = globals_in(old.path, old.text.data)
+    own = declared_in(old.path, without_comments(old.path, b"".join(it for c in changes for it in c.ours)))
+    unindented = [line for line in old.text.lines if not line[:1].isspace()]
     for change in changes:
-        added, removed = (without_prose(old.path, b"".join(it)) for it in (change.ours, change.old.lines))
-        for name in sorted(words_in(added) - own - known):
-            if trees.has_lost(old.path, name) or _is_left_behind(trees, change, name):
+        added, removed = (without_comments(old.path, b"".join(it)) for it in (change.ours, change.old.lines))
+        for name in sorted(words_in(added) - own):
+            may_lack = trees.has_lost(old.path, name) or _is_left_behind(trees, change, name)
+            if may_lack and name not in words_in(_code(new)):
                 yield change, f"it uses `{printable(name)}`, which upstream does not have there"
-        for name in sorted((variables_in(added) | declared_in(old.path, removed)) & unindented):
-            was_sound = all(_is_declared_first(old.path, it, name) for it in (ours, theirs))
-            if was_sound and not _is_declared_first(old.path, both, name):
+        for name in sorted(variables_in(added) | declared_in(old.path, removed)):
+            if name not in declared_in(old.path, b"".join(it for it in unindented if name in it)):
+                continue
+            both = _code(new, *(it.new_splice for it in changes))
+            if _is_declared_first(old.path, both, name):
+                continue
+            ours = _code(old, *(it.old_splice for it in changes))
+            if all(_is_declared_first(old.path, it, name) for it in (ours, _code(new))):
                 yield change, f"`{printable(name)}` {Misuse.UNDECLARED.value}"
 
 
@@ -61,7 +62,7 @@ def _local_misuses(changes: Sequence[CarriedChange]) -> set[tuple[bytes, Misuse,
     """Of changes in one function."""
     old, new = changes[0].old, changes[0].place
     lines = (line for it in changes for line in (*it.ours, *it.old.lines))
-    names = variables_in(without_prose(old.path, b"".join(lines)))
+    names = variables_in(without_comments(old.path, b"".join(lines)))
     versions = (
         _lines(new, [it.new_splice for it in changes]),
         _lines(old, [it.old_splice for it in changes]),
@@ -88,8 +89,8 @@ def _lines(run: LineRange, splices: Sequence[Splice]) -> list[bytes]:
     return apply_splices(run.text.lines[start:end], (it.moved(-start) for it in splices))
 
 
-def _code(file: LineRange, splices: Sequence[Splice]) -> bytes:
-    return without_prose(file.path, b"".join(apply_splices(file.text.lines, splices)))
+def _code(file: LineRange, *splices: Splice) -> bytes:
+    return without_comments(file.path, b"".join(apply_splices(file.text.lines, splices)))
 
 
 def _is_declared_first(path: str, code: bytes, name: bytes) -> bool:

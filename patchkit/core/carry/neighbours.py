@@ -11,8 +11,8 @@ from patchkit.core.carry.results import CarriedChange, Doubt
 from patchkit.core.carry.surroundings import LineRange
 from patchkit.core.carry.tree_pair import TreePair
 from patchkit.core.scopes.blocks import BlockKind
-from patchkit.core.scopes.names import declared_in, variables_in, without_prose
-from patchkit.core.scopes.outline import code_of
+from patchkit.core.scopes.comments import code_of, without_comments
+from patchkit.core.scopes.names import declared_in, variables_in
 
 _ASSIGNED = re.compile(
     rb"^(?![ \t]*(?:for|def)\b)[^=(\n]*?(\w+)(?:\[.*?\])*\s*(?:[-+*/|&^]?=(?!=)|\+\+|--)", re.M
@@ -41,7 +41,7 @@ def neighbour_doubts(trees: TreePair, changes: Sequence[CarriedChange]) -> Itera
 
 
 def _declared(file: LineRange, lines: Sequence[bytes]) -> set[bytes]:
-    return declared_in(file.path, without_prose(file.path, b"".join(lines)))
+    return declared_in(file.path, without_comments(file.path, b"".join(lines)))
 
 
 def _touching(trees: TreePair, old: LineRange, new: LineRange, step: int) -> tuple[LineRange, LineRange]:
@@ -65,7 +65,8 @@ def _go_together(change: CarriedChange, step: int, was: LineRange, now: LineRang
     if code_of(was.path, was.lines) == code_of(now.path, now.lines):
         return True
     old, ours, before, theirs = (
-        without_prose(was.path, b"".join(it)) for it in (change.old.lines, change.ours, was.lines, now.lines)
+        without_comments(was.path, b"".join(it))
+        for it in (change.old.lines, change.ours, was.lines, now.lines)
     )
     adds_code = len(change.ours) > change.old.size or ours.count(b";") > old.count(b";")
     if adds_code and was.size != now.size:

@@ -12,7 +12,7 @@ from patchkit.core.carry.results import CarryOutcome, HunkResult
 from patchkit.core.model import Content, Edit, Hunk, Patch
 from patchkit.core.planning.anchors import LF
 from patchkit.core.planning.view import PlacedHunk
-from patchkit.core.scopes.outline import code_of
+from patchkit.core.scopes.comments import code_of
 
 _COUNTS = re.compile(rb"(?i:count|num|size|len|max|total|last|assert|define|const|\bn_)|\[ ?\d|^[A-Z_]+ =")
 _INCLUDE = re.compile(rb"# include ")

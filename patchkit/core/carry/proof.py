@@ -21,7 +21,8 @@ from patchkit.core.carry.tree_pair import TreePair
 from patchkit.core.carry.variants import variant_doubts
 from patchkit.core.messages import printable
 from patchkit.core.scopes.blocks import Block, BlockKind, Scope
-from patchkit.core.scopes.outline import code_of
+from patchkit.core.scopes.comments import code_of
+from patchkit.core.scopes.outline import Patched
 
 Renaming = tuple[bytes, bytes]
 
@@ -44,17 +45,17 @@ def doubts(trees: TreePair, changes: Sequence[CarriedChange]) -> Iterator[Doubt]
         if first.place.end > second.place.start:
             yield second, "it has changed places with the hunk above it"
             return
-    yield from _scope_doubts(trees, changes)
+    before = changes[0].old.outline.patched(it.old_splice for it in changes)
+    yield from _scope_doubts(trees, changes, before)
     yield from neighbour_doubts(trees, changes)
     yield from move_doubts(trees, changes)
-    yield from variant_doubts(changes)
+    yield from variant_doubts(changes, before.added)
     if not all(it.is_only_comment for it in changes):
         yield from name_doubts(trees, changes)
 
 
-def _scope_doubts(trees: TreePair, changes: Sequence[CarriedChange]) -> Iterator[Doubt]:
-    old, new = changes[0].old, changes[0].place
-    before = old.outline.patched(it.old_splice for it in changes)
+def _scope_doubts(trees: TreePair, changes: Sequence[CarriedChange], before: Patched) -> Iterator[Doubt]:
+    new = changes[0].place
     after = new.outline.patched(it.new_splice for it in changes)
     for change, was, now in zip(changes, before.added, after.added, strict=True):
         ours = ((a, b) for line, a, b in zip(change.ours, was, now, strict=True) if line.strip())

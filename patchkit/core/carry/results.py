@@ -9,7 +9,7 @@ from patchkit.core.carry.surroundings import LineRange
 from patchkit.core.linediff import Splice
 from patchkit.core.model import Hunk, Patch
 from patchkit.core.scopes.blocks import BlockKind
-from patchkit.core.scopes.outline import code_of
+from patchkit.core.scopes.comments import code_of
 
 
 class CarryOutcome(str, Enum):

@@ -24,7 +24,6 @@ _BLOCK = re.compile(
     rb"^[A-Za-z_].*\n(?:[{)#].*\n|\r?\n)*[ \t]+\S.*\n?(?:[ \t{)#/].*\n?|\r?\n|\w+:;?\s*\n)*(?:\}.*\n?)?", re.M
 )
 _INDENTED = re.compile(rb"^([ \t]*)\S.*[{:]\r?\n(?=\1([ \t]+)\S)", re.M)
-_COMMENT = re.compile(rb"//.*|/\*.*?(?:\*/|$)|^[ \t]*\*(?:[ /].*|$)", re.M)
 _DIRECTIVE = re.compile(rb"#[ \t]*(?:if|el|endif).*")
 _CALLED = re.compile(rb"(?<![\w:~])([\w:~]+)\s*(?:<[^()]*>)?\s*\(")
 _PREAMBLE = re.compile(rb"template\s*<[^<>\n]*>|.*__launch_bounds__\(.*\)\s*\n")  # the name follows
@@ -35,11 +34,6 @@ def keys_of(data: bytes) -> list[bytes]:
     """Each line without its white space. Lines with equal keys are the same line, however indented."""
     keys = data.removeprefix(BOM).translate(None, b" \t\r\f").split(b"\n")
     return keys[:-1] if data.endswith(b"\n") or not data else keys
-
-
-def without_comments(data: bytes) -> bytes:
-    """The same number of lines, less what looks like a C comment."""
-    return _COMMENT.sub(b"", data)
 
 
 def is_significant(key: bytes) -> bool:

@@ -15,7 +15,8 @@ from patchkit.core.carry.align import Alignment
 from patchkit.core.carry.source_text import SourceText, is_significant, keys_of
 from patchkit.core.files import Changes, Mode, Overlay, Snapshot
 from patchkit.core.planning.view import View
-from patchkit.core.scopes.names import declared_in, without_prose, words_in
+from patchkit.core.scopes.comments import without_comments
+from patchkit.core.scopes.names import declared_in, words_in
 
 # Code for one of these is a near-copy of the code for the others, and never its continuation.
 _TARGETS = frozenset(
@@ -187,7 +188,7 @@ class TreePair:
         lines = (
             (it, line) for it in files for line in _data(self._cache.old, it).splitlines() if name in line
         )
-        return any(name in declared_in(it, without_prose(it, line)) for it, line in lines)
+        return any(name in declared_in(it, without_comments(it, line)) for it, line in lines)
 
     def new_folder_of(self, path: str) -> str:
         """For a file of ours: where the files like it went, if upstream moved them all away."""

@@ -33,6 +33,8 @@ class BlockKind(str, Enum):
     COMMENT = "in a comment"
     STRING = "in a string"
 
+    __hash__ = str.__hash__  # Enum's own is written in Python, and scanners are hashed by the line
+
 
 class Block(NamedTuple):
     kind: BlockKind

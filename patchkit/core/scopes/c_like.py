@@ -7,7 +7,7 @@ statements and directives, and takes any text. Each branch of an `#if` starts wh
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Iterator
+from functools import lru_cache
 from typing import NamedTuple
 from zlib import crc32
 
@@ -26,6 +26,7 @@ _PLAIN = re.compile(
 _STRUCTURE = re.compile(rb"[{}]|^#\s*(?:if|el|endif)|\b(?:if|else)\b")
 _MACRO_LINE = re.compile(rb"[A-Z][A-Z0-9_]+(?:\(.*\))?|@[^{]*")  # a statement without a semicolon
 _NOT_A_NAME = re.compile(rb"__\w+|decltype|alignas|noexcept|final|\W.*")
+_TEMPLATE = re.compile(rb"\b(\w+) (?=(<[^()]*>)(?: [(:]|$))")
 _CONTROL = {
     b"if": BlockKind.IF,
     b"catch": BlockKind.CATCH,
@@ -77,6 +78,7 @@ class CScanner(NamedTuple):
         is_continued = self.directive or (self.code.statement and _closer(self.code.frames) != b")")
         return (*scope, Block(BlockKind.STATEMENT)) if is_continued else scope
 
+    @lru_cache(16384)  # noqa: B019, as the versions of a function share most of their lines
     def read(self, line: bytes) -> tuple[Scope, CScanner]:
         line = line.strip()
         if self._is_at_rest and _PLAIN.fullmatch(line) and line.count(b"(") == line.count(b")"):
@@ -138,15 +140,6 @@ def _joined(first: _Code, second: _Code) -> _Code:
         return second
     both = b._replace(block=b.block._replace(text=a.block.text + b" or " + b.block.text))
     return second._replace(frames=(*second.frames[:-1], both))
-
-
-def code_lines(lines: Iterable[bytes]) -> Iterator[bytes]:
-    """Each line without its comments, and with one space between its tokens."""
-    closer = b""
-    for line in lines:
-        is_in_string = closer not in (b"", b"*/")
-        tokens, closer = _tokens(line.strip(), closer)
-        yield line if is_in_string else b" ".join(tokens)
 
 
 def _tokens(line: bytes, closer: bytes) -> tuple[Tokens, bytes]:
@@ -262,8 +255,8 @@ def _block(header: Tokens) -> Block:
     if not (name := _name(header)):
         return Block(BlockKind.BRACES)
     # Each specialization of a template is a function of its own.
-    arguments = re.search(rb"\b%s (<[^()]*>)(?: [(:]|$)" % name, b" ".join(header))
-    return Block(BlockKind.NAMED, name + (arguments[1].replace(b" ", b"") if arguments else b""))
+    arguments = (it[2] for it in _TEMPLATE.finditer(b" ".join(header)) if it[1] == name)
+    return Block(BlockKind.NAMED, name + next(arguments, b"").replace(b" ", b""))
 
 
 def _name(header: Tokens) -> bytes:

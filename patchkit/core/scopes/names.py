@@ -7,10 +7,9 @@ from collections.abc import Iterator, Sequence
 from enum import Enum
 
 from patchkit.core.scopes.blocks import Block, BlockKind
+from patchkit.core.scopes.comments import without_comments
 from patchkit.core.scopes.outline import Outline, is_c_like, scanner_for
 
-_PROSE = re.compile(rb'//.*|/\*(?s:.*?)\*/|"(?:\\.|[^"\\\n])*"')
-_SCRIPT_COMMENT = re.compile(rb"(?:^|(?<=\s))#.*", re.M)
 _NOT_IN_A_NAME = bytes(n if bytes([n]).isalnum() or n == ord("_") else ord(" ") for n in range(256))
 _KEYWORD = (
     rb"auto|bool|break|case|char|const|continue|default|do|double|else|enum|false|float|for|if|int|long"
@@ -39,13 +38,6 @@ class Misuse(Enum):
     UNDECLARED = "would be used where it is not declared"
     REDECLARED = "would be declared twice"
     HIDDEN = "would mean another variable"
-
-
-def without_prose(path: str, data: bytes) -> bytes:
-    """The same number of lines, less comments and, in C, strings. A script's strings may name variables."""
-    if not is_c_like(path):
-        return _SCRIPT_COMMENT.sub(b"", data)
-    return _PROSE.sub(lambda it: b"\n" * it[0].count(b"\n"), data)
 
 
 def words_in(code: bytes) -> set[bytes]:
@@ -80,21 +72,20 @@ def misuses(path: str, lines: Sequence[bytes], names: set[bytes]) -> Iterator[tu
     """
     outline, has_blocks = Outline(scanner_for(path), lines), is_c_like(path)
     declarations: list[tuple[bytes, frozenset[Block]]] = []
-    for index, code in enumerate(without_prose(path, b"".join(lines)).split(b"\n")[: len(lines)]):
+    for index, code in enumerate(without_comments(path, b"".join(lines)).split(b"\n")[: len(lines)]):
+        used = variables_in(code) & names if any(name in code for name in names) else set()
+        declared = locals_in(path, code) & used if used else used
         # Taken after the line, so that a parameter or a loop's variable is in the block that it opens.
-        after = frozenset(
-            it for it in outline.scope_above(index + 1) if has_blocks and it.kind not in _NO_BLOCKS
-        )
-        if used := variables_in(code) & names:
-            declared = locals_in(path, code)
-            for name in used:
-                earlier = [blocks for other, blocks in declarations if other == name]
-                if name in declared:
-                    declarations.append((name, after))
-                    if has_blocks and after in earlier:
-                        yield name, Misuse.REDECLARED, b""
-                elif not earlier:
-                    yield name, Misuse.UNDECLARED, b""
-                elif has_blocks and len(set(earlier)) > 1:
-                    yield name, Misuse.HIDDEN, b"".join(code.split())
+        scope = outline.scope_above(index + 1) if has_blocks and (declared or declarations) else ()
+        after = frozenset(it for it in scope if it.kind not in _NO_BLOCKS)
+        for name in used:
+            earlier = [blocks for other, blocks in declarations if other == name]
+            if name in declared:
+                declarations.append((name, after))
+                if has_blocks and after in earlier:
+                    yield name, Misuse.REDECLARED, b""
+            elif not earlier:
+                yield name, Misuse.UNDECLARED, b""
+            elif has_blocks and len(set(earlier)) > 1:
+                yield name, Misuse.HIDDEN, b"".join(code.split())
         declarations = [it for it in declarations if it[1] <= after]

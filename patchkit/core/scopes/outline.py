@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from patchkit.core.linediff import Splice
 from patchkit.core.scopes.blocks import Scanner, Scope
-from patchkit.core.scopes.c_like import CScanner, code_lines
+from patchkit.core.scopes.c_like import CScanner
 from patchkit.core.scopes.indented import CMAKE, MAKE, SHELL, IndentScanner
 
 _BOM = b"\xef\xbb\xbf"
@@ -31,11 +31,6 @@ def scanner_for(path: str) -> Scanner:
 
 def is_c_like(path: str) -> bool:
     return isinstance(scanner_for(path), CScanner)
-
-
-def code_of(path: str, lines: Iterable[bytes]) -> list[bytes]:
-    """The lines that are not blank. In C and its relatives, comments and spacing are left out too."""
-    return [line for line in (code_lines(lines) if is_c_like(path) else map(bytes.rstrip, lines)) if line]
 
 
 class Patched(NamedTuple):
