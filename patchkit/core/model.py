@@ -7,7 +7,6 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from enum import Enum
-from typing import ClassVar
 
 from patchkit.core.errors import Place
 
@@ -107,15 +106,6 @@ class Parked:
     base: str  # the source SPEC that the patch's anchors refer to
     subdir: str = ""  # these two say of `base` what they say under [source]
     sha256: str = ""
-
-    # Part of the format: a key of its own would be refused by a patchkit.pyz that is already committed.
-    CONFLICT: ClassVar[str] = "conflict with"
-    WAITING: ClassVar[str] = "waits for"
-
-    @property
-    def is_conflict(self) -> bool:
-        """Whether `bump` parked it for a conflict of its own."""
-        return self.reason.startswith(self.CONFLICT)
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ from enum import Enum, auto
 from functools import cached_property
 from itertools import accumulate, groupby, takewhile
 
+from patchkit.core.carry.source_text import is_significant, keys_of
 from patchkit.core.errors import Finding, Place, Problem
 from patchkit.core.files import split_lines
 from patchkit.core.linediff import Splice
@@ -18,7 +19,9 @@ from patchkit.formats.diff_model import ADDED, CONTEXT, REMOVED, DiffHunk, DiffL
 from patchkit.formats.hunk_reader import SAVE_AGAIN
 
 _HEADING = re.compile(rb"[A-Za-z_$]")
+_CALLED = re.compile(rb"\w+(?= ?\()")
 _USUAL_CONTEXT = 3  # lines; when so many match at the very line stated, that is no accident
+_GROWTH = 60  # lines that upstream may have added among those of a hunk
 _BY_HAND = "make the change by hand where it belongs, and make the diff again"
 _MORE_EVIDENCE = (
     "make the diff again with `git diff`, or with more context; "
@@ -115,6 +118,9 @@ class TargetFile:
         if is_as_stated and (reach.is_quilts or has_context):
             return
         places = [self._fits(hunk, hunk.start + offset) for hunk, offset in landed]
+        for number, (hunk, offset) in enumerate(landed):
+            if offset != (landed[number - 1][1] if number else 0) and not reach.is_quilts:
+                places[number] = self._with_near_copies(hunk, places[number])
         sure = [number for number, found in enumerate(places) if len(found) == 1]
         offsets = [0, *(landed[number][1] for number in sure), None]
         bounds = [0, *(places[number][0] for number in sure), len(self.lines)]
@@ -128,7 +134,7 @@ class TargetFile:
             has_moved = hunk.heading and headed == [at] and not reach.is_quilts  # with its function
             if last.start < hunk.start and at < last.start + last_offset and not has_moved:
                 doubt = "that is above the hunk before it"
-            elif is_sure and (headed or not offset or reach.is_quilts or not self._has_heading(hunk)):
+            elif is_sure and (headed or not offset or reach.is_quilts or self._has_other_heading(hunk, at)):
                 continue
             elif (headed or is_sure) and at not in headed:
                 doubt = f"its @@ line puts it in {printable(hunk.heading)!r}"
@@ -139,15 +145,31 @@ class TargetFile:
             elif is_between or reach.is_quilts or [it for it in headed if top <= it <= bottom] == [at]:
                 continue
             else:
-                fits = f"it fits at {_listed(places[number])}" if hunk.old else "it has no context"
+                fits = f"it may belong at {_listed(places[number])}" if hunk.old else "it has no context"
                 message = f"only its number puts this hunk at line {at + 1} of {self.path}: {fits}"
                 raise Ambiguous([Problem(message, hunk.place, _MORE_EVIDENCE, kind="ambiguous")])
             message = f"this hunk fits at line {at + 1} of {self.path}, but {doubt}"
             raise Finding([Problem(message, hunk.place, _BY_HAND, kind="ambiguous")])
 
-    def _has_heading(self, hunk: DiffHunk) -> bool:
-        """Not if it is gone, or was chosen by other rules, such as those for Objective-C."""
-        return any(line.startswith(hunk.heading) for line in self._headings)
+    def _has_other_heading(self, hunk: DiffHunk, at: int) -> bool:
+        """Whether the function has a new signature, or other rules chose the heading, as for Objective-C."""
+        if any(line.startswith(hunk.heading) for line in self._headings):
+            return False
+        name = _CALLED.search(hunk.heading)
+        is_there = any(line.lstrip().startswith(hunk.heading) for line in self.lines)
+        return is_there or bool(name and name[0] in _CALLED.findall(self._headings[at]))
+
+    def _with_near_copies(self, hunk: DiffHunk, places: Sequence[int]) -> Sequence[int]:
+        """With each place that has half of the hunk's lines, and may have had all when the diff was made."""
+        old, exact = keys_of(b"".join(hunk.old)), {at + n for at in places for n in range(len(hunk.old))}
+        wanted = set(filter(is_significant, old)) or set(old)
+        hits = [(n, key) for n, key in enumerate(keys_of(self.data)) if key in wanted and n not in exact]
+        near, reach = set(), len(old) + _GROWTH
+        for number, (line, key) in enumerate(hits):
+            close = {it for n, it in hits[number : number + reach] if n < line + reach}
+            if 2 * len(close) >= len(wanted):
+                near.add(max(line - old.index(key), 0))
+        return sorted({*places, *near})
 
     def _fits(self, hunk: DiffHunk, at: int) -> Sequence[int]:
         """Every place that the lines of a hunk allow, of which `at` is one."""

@@ -222,8 +222,8 @@ def _source_of_own_upstream(tree: Path, plan: Plan) -> Source:
 def _carried_or_parked(result: PatchResult, old: Source, new: Source, registry: Path) -> Patch:
     if result.is_stuck:
         files = ", ".join(dict.fromkeys(hunk.hunk.file for hunk in result.stuck_hunks))
-        reason = f"{Parked.CONFLICT} {without_logins(new.spec(registry))} in {files}"
-        reason = reason if files else f"{Parked.WAITING} {', '.join(result.waits_for)}"
+        reason = f"conflict with {without_logins(new.spec(registry))} in {files}"
+        reason = reason if files else "waits for a patch that it requires"
         return replace(result.patch, parked=Parked(reason, old.spec(registry), old.subdir, old.sha256))
     return result.carried
 

@@ -11,7 +11,7 @@ from typing import Any
 
 from patchkit.branches.stack import local_dependencies
 from patchkit.core.errors import Place, Problem
-from patchkit.core.layout.absent import absence_problems, binary_sources, kept_out_by_chance
+from patchkit.core.layout.absent import absence_problems, binary_sources, kept_out_by_chance, renamed_includes
 from patchkit.core.layout.laid_out import LaidOut
 from patchkit.core.layout.rules import has_wildcard
 from patchkit.core.layout.unmatched import unmatched_ours
@@ -89,6 +89,8 @@ def _layout_problems(context: Context, sync_plan: SyncPlan | None) -> Iterator[P
     layout, plan = context.registry.layout, context.plan
     yield from absence_problems(layout, plan)
     yield from binary_sources(tree := LaidOut(layout, plan.view())) if layout.rewrites else ()
+    if layout.rewrites and (sync_plan or not layout.ours):
+        yield from renamed_includes(tree, {*filter(layout.is_ours, sync_plan.tree if sync_plan else ())})
     if sync_plan:
         yield from kept_out_by_chance(layout, plan, sync_plan.tree)
         # A wildcard may only reserve names, and an ignored file may not have been built yet.

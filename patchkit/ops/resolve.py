@@ -59,7 +59,7 @@ def resolve(
     with context.writing(context.tree):
         base = None if merged else parked_base(context, parked)
         if base is not None and context.is_in_place and not force:
-            _require_moved(context.upstream, base, parked)
+            _require_moved(context, base, parked)
         options = context.options | (set() if merged else needed_by(context.plan, patch))
         plan = with_options(context.plan.check(), options)
         sync_plan = context.sync_plan(plan).check()
@@ -110,9 +110,9 @@ def _parked_patch(context: Context, name: str, merged: bool) -> Patch:
     return patch
 
 
-def _require_moved(upstream: Snapshot, base: Snapshot, patch: Patch) -> None:
+def _require_moved(context: Context, base: Snapshot, patch: Patch) -> None:
     """On the old upstream the patch would fit, and come back with its conflicts unseen."""
-    if is_unmoved(upstream, base, patch):
+    if is_unmoved(context, base, patch):
         message = f"the tree still holds the upstream that {patch.name} was parked on"
         hint = "move the tree to the new upstream first; --force brings the patch back on this one"
         raise Finding(message, patch.place_of("parked"), hint)

@@ -69,7 +69,7 @@ def test_mv_takes_everything_along(stack):
     assert (patches(stack)["louder"].requires, patches(stack)["half"].after) == (("thrice",), ("thrice",))
     assert (stack.registry / "thrice.toml").read_bytes() == text
     assert not [path for path in read_files(stack.registry) if "triple" in path]
-    assert patches(stack)["late"].parked.reason == "waits for thrice"
+    assert patches(stack)["late"].requires == ("thrice",)
     stack("drop", "late")
     assert stale(stack) == {"half": None, "louder": None, "thrice": None}
     assert_tree_needs_nothing(stack)

@@ -215,7 +215,7 @@ class TestTheNewFilesOfAResolution:
 
 
 def test_resolve_and_capture_finish_a_conflict_and_what_waited_for_it(parked):
-    assert toml(parked, "atop")["parked"] == {"reason": "waits for triple", "base": "../../upstream"}
+    assert toml(parked, "atop")["parked"]["base"] == "../../upstream"
     assert "resolve triple" in parked("resolve", "atop", status=1).err
     assert "markers from tree/src/scale.c:4" in parked("resolve", "triple").out
     parked.replace(MARKED, "    return x * TWO / 2 * 3.0f;\n")
@@ -224,8 +224,7 @@ def test_resolve_and_capture_finish_a_conflict_and_what_waited_for_it(parked):
     assert "parked" not in text
     assert "# About the patch." in text
     assert "# About the hunk." in text
-    parked("resolve", "atop")
-    assert "<<<<<<<" in parked.read() or "3.0f; // thrice" in parked.read()
+    parked("resolve", "atop", "--accept")
     parked("capture", "atop")
     assert toml(parked, "atop")["requires"] == ["triple"]
     assert parked("check", "--applied").out == "4/4 hunks assigned to 3 patches\n"

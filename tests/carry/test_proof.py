@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 import pytest
-from carry.bumping import Bump, patch
+from carry.bumping import Bump, bump_edit, patch
 
 from patchkit.core.editing.anchoring import edits_for
 from patchkit.core.files import File, split_lines
@@ -80,6 +80,36 @@ def test_other_words_for_the_same_conditions(was, now):
     assert bump(function(was % old), function(was % ours), function(now % old)).text() == text(
         function(now % ours)
     )
+
+
+@pytest.mark.parametrize(
+    ("was", "now", "is_same"),
+    [
+        ("a && b > 0 || c", "(a && b > 0) || (c)", True),
+        ("p != NULL", "(p != nullptr)", True),
+        ("f(a) && b", "(f(a) && b)", True),
+        ("n == 1", "n == 0) {} else if (n == 1", True),
+        ("t->type == GGML_TYPE_F16", "t->type == GGML_TYPE_I8) {} else if (t->type == GGML_TYPE_F16", True),
+        ("a || b && c", "(a || b) && c", False),
+        ("a ? b : c && d", "(a ? b : c) && d", False),
+        ("a = b && c", "(a = b) && c", False),
+        ("!a && b", "!(a && b)", False),
+        ("a & b == 0", "(a & b) == 0", False),
+        ("n == 1", "m == 0) {} else if (n == 1", False),
+        ("n == 1", "n == 1) {} else if (n == 1", False),
+        ("n == FAST", "n == DEFAULT) {} else if (n == FAST", False),
+        ("n-- == 1", "n-- == 0) {} else if (n-- == 1", False),
+    ],
+)
+def test_a_condition_that_upstream_wrote_anew(was, now, is_same):
+    frame = text(function("if (%s) {|first();|second();|third();|}"))
+    assert bump_edit(frame % was, frame % now, "second", "fixed").stops != is_same
+
+
+def test_a_barrier_that_each_side_adds_for_its_own_lines():
+    frame, mine, theirs = function("a();|%sb();|c();|%sd();"), "m();|__syncthreads();|", "__syncthreads();|"
+    result = bump(frame % ("", ""), frame % (mine, ""), frame % ("", theirs))
+    assert result.text() == text(frame % (mine, theirs))
 
 
 @pytest.mark.parametrize(
@@ -288,6 +318,22 @@ def test_a_stray_blank_line_of_a_patch_that_upstream_lacks():
     old = "int a;||int b;|int c;|int d;"
     ours, theirs = old.replace("||", "|||").replace("int d", "long d"), ("int a;", "int a;|int new_;")
     assert bump(old, ours, old.replace(*theirs)).text() == text(ours.replace(*theirs))
+
+
+@pytest.mark.parametrize("is_whole_file", [False, True])
+@pytest.mark.parametrize(
+    ("old", "ours", "new"),
+    [
+        ("a();||b();", "a();|break;||b();", "a();||break;|b();"),
+        ("a();|b();|c();", "a();|b();||mine();", "a();|b();||c();"),
+        ("a();|||b();|c();", "a();||b(1);|c();", "a();||b();|c();"),
+    ],
+)
+def test_a_line_that_upstream_has_close_by_is_not_made_twice(old, ours, new, is_whole_file):
+    old, ours, new = map(function, (old, ours, new))
+    whole = patch("fix", Content("a.c", text(ours).encode(), File(text(old).encode()).sha256))
+    result = Bump({"a.c": text(old)}, {"a.c": text(new)}, whole if is_whole_file else made("fix", old, ours))
+    assert result.stops or result.text() in (text(ours), text(new))
 
 
 def test_a_short_function_that_was_renamed():

@@ -77,15 +77,28 @@ def test_a_count_stays_for_review_in_resolve_and_split(tmp_path):
     assert "<<<<<<<" in work.read("n.h")
 
 
-def test_an_anchor_alone_does_not_prove_a_hunk_under_a_new_if(empty):
+@pytest.mark.parametrize("resolved", ["    if (x)\n%s", "    if (x) {\n%s    }\n", "#if 0\n%s#endif\n"])
+def test_an_anchor_alone_does_not_prove_a_hunk_under_a_new_if(empty, resolved):
     empty.patch("lower", edit("x * 2.0f", "x * 3.0f"))
     empty.patch(
         "upper", edit("    return x * 3.0f;\n", "    log(x);\n    return x * 3.0f;\n"), requires=["lower"]
     )
     empty("bump", "--to", release(empty, CLASHING), "--park", status=1)
     empty("resolve", "lower")
-    empty.replace(MARKED.replace("triple", "lower"), "    if (x)\n    return x * 3.0f;\n")
+    empty.replace(MARKED.replace("triple", "lower"), resolved % "    return x * 3.0f;\n")
     empty("capture", "lower")
+    empty("resolve", "upper")
+    assert "<<<<<<<" in empty.read()
+
+
+def test_an_old_upstream_that_was_updated_in_place_proves_nothing_for_a_patch_that_waited(empty):
+    empty.patch("lower", edit("things", "floats", "README"))
+    empty.patch("upper", edit("x * 2.0f", "x * 3.0f"), requires=["lower"])
+    old = SCALE.replace(LINE, f"    if (x > 0) {{\n    {LINE}    }}\n")
+    empty("bump", "--to", release(empty, README="Other.\n"), "--park", status=1)
+    empty("resolve", "lower", "--merged")
+    empty("bump", "--to", release(empty, old, name="newer", README="Other.\n"))
+    release(empty, old, name="upstream", README="Other.\n")
     empty("resolve", "upper")
     assert "<<<<<<<" in empty.read()
 

@@ -72,7 +72,7 @@ def test_a_hunk_does_not_go_to_a_twin_in_another_function():
     text = b"save()\n" + TWIN.replace(b"open", b"begin") + b"load()\n" + TWIN
     with pytest.raises(Finding, match="puts it in 'save"):
         patched(NAMES + TWIN_HUNK % b" save()", {"f": text})
-    assert b"write" in patched(NAMES + TWIN_HUNK % b" @end", {"f": b"@end\n" + text})["f"]
+    assert b"write" in patched(NAMES + TWIN_HUNK % b" @end", {"f": b"@end\nload()\n" + TWIN})["f"]
 
 
 @any_reach
@@ -100,5 +100,5 @@ def test_of_twins_in_another_version_the_heading_must_single_one_out():
     diff = made_for(b"save()\n" + TWIN) + TWIN_HUNK % b" save()"
     result = patched(diff, {"f": b"save()\n" + TWIN + b"load()\n" + TWIN})
     assert result["f"] == b"save()\n" + TWIN.replace(b"read", b"write") + b"load()\n" + TWIN
-    with pytest.raises(Finding, match="fits at lines 2, 5"):
+    with pytest.raises(Finding, match="belong at lines 2, 5"):
         patched(diff, {"f": b"save()\n" + TWIN * 2})

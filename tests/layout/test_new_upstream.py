@@ -116,6 +116,27 @@ def test_a_new_include_that_the_tree_cannot_find(flat, lines, header):
     assert not builds(flat)
 
 
+@pytest.mark.parametrize("old", ["table", '"table.h"', '#include "table'])
+def test_an_include_that_a_rewrite_renames(flat, old):
+    rewrites = [*PREFIX, {"old": old, "new": old.replace("table", "my_table")}]
+    comment = f"// {old}\n"
+    write_files(flat.root / "upstream", {LIB: comment + CORE})
+    flat.rules(rewrite=rewrites)
+    flat("apply", "--force")
+    bump = release(flat, {LIB: f'#include "table.h"\n{CORE}', "core/include/table.h": "\n"})
+    assert "lib.c:1 now includes core/include/table.h, which that name does not find" in flat.refuses(*bump)
+
+    flat.rules(rewrite=rewrites, source="new")
+    flat.three()
+    flat("apply", "--force")
+    assert not builds(flat)
+    assert "lib.c:1 does not find core/include/table.h" in flat.refuses("check")
+    flat.rules([*LAYOUT, {"from": "core/include/table.h", "to": "my_table.h"}], rewrites, (), "new")
+    flat("apply")
+    flat("check")
+    assert builds(flat)
+
+
 def test_a_header_of_the_same_name_is_no_stand_in(flat):
     bump = release(flat, {"core/src/lib.h": "int lib_private;\n"})
     assert "lib.c:1 now includes core/src/lib.h, which nothing places" in flat.refuses(*bump)

@@ -11,13 +11,12 @@ from patchkit.core.carry.audit import out_of_order, registry_doubts
 from patchkit.core.carry.conflict_regions import region_at, region_by_similarity
 from patchkit.core.carry.markers import with_markers
 from patchkit.core.carry.merged_hunks import find_merged_hunks
-from patchkit.core.carry.patches import built_on, carry, carry_patch
+from patchkit.core.carry.patches import carry, carry_patch
 from patchkit.core.carry.results import CarryOutcome, HunkResult
 from patchkit.core.carry.source_text import SourceText
 from patchkit.core.carry.surroundings import LineRange
 from patchkit.core.carry.tree_pair import TreePair
 from patchkit.core.files import File, Snapshot
-from patchkit.core.linediff import Splice
 from patchkit.core.model import Content, Edit, Hunk, Patch
 from patchkit.core.planning.plan import Plan
 from patchkit.core.planning.view import PlacedHunk, View
@@ -49,7 +48,7 @@ def carry_parked(
     tree, rest = placed.view(), {}
     again = carrier.onto(tree) if carrier and len(done) < len(patch.hunks) else {}
     for hunk in (it for it in patch.hunks if it not in done):
-        result = again.get(hunk) or _by_anchor_alone(hunk, plan, patch, tree)
+        result = again.get(hunk) or _by_anchor_alone(hunk, tree)
         if hunk in first:
             is_unmerged = result.is_merged and not first[hunk].is_merged
             result = replace(result, note=ANOTHER_PATCH) if is_unmerged else result.doubted(first[hunk].note)
@@ -89,7 +88,7 @@ def _with_carried(plan: Plan, patch: Patch, results: Iterable[HunkResult]) -> Pl
     return plan.with_patches(replace(patch, hunks=tuple(hunk for it in results for hunk in it.carried)))
 
 
-def _by_anchor_alone(hunk: Hunk, plan: Plan, patch: Patch, tree: Snapshot) -> HunkResult:
+def _by_anchor_alone(hunk: Hunk, tree: Snapshot) -> HunkResult:
     """The text that the hunk was written for is unavailable, so only its anchor can place it."""
     alone = Plan(tree, [Patch("hunk", hunks=(hunk,))])
     if not alone.problems:
@@ -98,24 +97,12 @@ def _by_anchor_alone(hunk: Hunk, plan: Plan, patch: Patch, tree: Snapshot) -> Hu
             return result
         run = LineRange(hunk.file, SourceText(tree[hunk.file].data), splice.start, splice.end - splice.start)
         result = replace(result, new_line=splice.start + 1, regions=(region_at(run, run, splice.lines),))
-        is_sure = _builds_on_required(hunk, plan, patch) and _keeps_the_blocks(run, splice)
-        return result if is_sure else result.doubted("only its anchor places it")
+        return result.doubted("only its anchor places it")
     result = HunkResult(hunk, CarryOutcome.CONFLICT, note=alone.problems[0].message, new_path=hunk.file)
     if not isinstance(hunk, Edit):
         return result
     region = region_by_similarity(hunk, tree[hunk.file].data if hunk.file in tree else b"")
     return replace(result, new_line=region.new_start + 1, regions=(region,))
-
-
-def _keeps_the_blocks(run: LineRange, splice: Splice) -> bool:
-    [added], others = run.outline.patched([splice])
-    return not others and set(added) <= {run.outline.scope_above(run.start)}
-
-
-def _builds_on_required(hunk: Hunk, plan: Plan, patch: Patch) -> bool:
-    """Whether the hunk changes lines of a patch that it requires, which a person has just placed."""
-    placed = plan.with_patches(replace(patch, hunks=(hunk,))).placed([patch.name])
-    return any(any(built_on(plan.view(patch.requires), item)) for item in placed)
 
 
 def with_old_places(patch: Patch, parked: Patch) -> Patch:

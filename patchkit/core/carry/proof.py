@@ -22,6 +22,7 @@ from patchkit.core.carry.variants import variant_doubts
 from patchkit.core.messages import printable
 from patchkit.core.scopes.blocks import Block, BlockKind, Scope
 from patchkit.core.scopes.comments import code_of
+from patchkit.core.scopes.conditions import simplified
 from patchkit.core.scopes.outline import Patched
 
 Renaming = tuple[bytes, bytes]
@@ -76,6 +77,7 @@ def difference(was: Scope, now: Scope, renamed: Renaming | None = None) -> str:
     """How a line's scope in the new file differs from that in the old one, or "" if it is the same."""
     if was == now:
         return ""
+    was, now = simplified(was), simplified(now)
     # Upstream may give a statement more labels, or rename its function.
     has_labels = any(it.kind is BlockKind.LABEL for it in was)
     now = tuple(it for it in now if it.kind is not BlockKind.LABEL or it in was or not has_labels)

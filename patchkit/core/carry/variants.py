@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from patchkit.core.carry.results import CarriedChange, Doubt
 from patchkit.core.carry.source_text import is_significant, keys_of
 from patchkit.core.carry.surroundings import LineRange
+from patchkit.core.linediff import diff_lines
 from patchkit.core.messages import printable
 from patchkit.core.scopes.blocks import BlockKind, Scope
 from patchkit.core.scopes.comments import without_comments
@@ -18,6 +19,8 @@ from patchkit.core.scopes.outline import is_c_like
 _NO_BLOCKS = BlockKind.DIRECTIVE_IF, BlockKind.DIRECTIVE_ELSE, BlockKind.LABEL, BlockKind.STATEMENT
 _ENTRY = re.compile(rb"""^[ \t]*(?:(\.?\w+|\[\w+\])[ \t]*=(?!=)|(["']\w+["'])[ \t]*:)[^;\n]*[,{]\s*$""", re.M)
 _NUMBERED = re.compile(rb"^[ \t]*[A-Z]\w*[ \t]*(= ?\d+),", re.M)
+# One more of these in a block that has one changes no result.
+_BARRIER = re.compile(rb"(?:__syncthreads|__syncwarp|barrier|workgroupBarrier)\(\);")
 
 Lines = list[tuple[bytes, Scope]]
 
@@ -33,6 +36,8 @@ def variant_doubts(changes: Sequence[CarriedChange], added: list[list[Scope]]) -
         ]
         if reason := _declared_twice(change, ours, theirs) or _written_twice(change, ours, theirs):
             yield change, reason
+        elif _has_a_part(change):
+            yield change, "upstream made a part of this change beside it"
         if _is_one_of_twins(change):
             yield change, "upstream added or deleted lines like these, so it may be meant for another"
 
@@ -71,6 +76,7 @@ def _written_twice(change: CarriedChange, ours: Lines, theirs: list[int]) -> str
     for at in theirs:
         by_code[_code(old.path, new.text.lines[at])].append(at)
     code = [(key, scope) for line, scope in ours if is_significant(key := _code(old.path, line))]
+    code = [it for it in code if not _BARRIER.fullmatch(it[0])]
     if not any(key in by_code for key, _ in code):
         return ""
     novel = [(key, scope) for key, scope in code if first_in_scope(old, old.text.find([key]), scope) is None]
@@ -79,6 +85,29 @@ def _written_twice(change: CarriedChange, ours: Lines, theirs: list[int]) -> str
     if found and 2 * len(found) >= len(novel):
         return f"upstream seems to have made this change in its own way, at line {min(found) + 1}"
     return ""
+
+
+def _has_a_part(change: CarriedChange) -> bool:
+    """Whether upstream added or deleted some of the same lines close by, be they only braces or blanks."""
+    old, new = change.old, change.place
+    ours = Counter(keys_of(b"".join(change.ours)))
+    added, removed = ours - Counter(old.keys), Counter(old.keys) - ours
+    for step in (-1, 1):
+        was, now = _keys_beside(old, step), _keys_beside(new, step)
+        # As far as a line that cannot be mistaken for another.
+        unique = (it for it in was if is_significant(it) and was.count(it) == now.count(it) == 1)
+        if bound := next(unique, b""):
+            was, now = was[: was.index(bound)], now[: now.index(bound)]
+        for splice in diff_lines(was, now):
+            more, fewer = Counter(splice.lines), Counter(was[splice.start : splice.end])
+            if (more and more <= added) or (fewer and fewer <= removed):
+                return True
+    return False
+
+
+def _keys_beside(run: LineRange, step: int) -> list[bytes]:
+    around, keys = _region(run), run.text.keys
+    return keys[around.start : run.start][::-1] if step < 0 else keys[run.end : around.stop]
 
 
 def _is_one_of_twins(change: CarriedChange) -> bool:

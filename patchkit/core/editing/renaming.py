@@ -8,13 +8,13 @@ from dataclasses import replace
 from patchkit.core import graph
 from patchkit.core.editing.insertion_order import in_old_order
 from patchkit.core.errors import Finding, Problem
-from patchkit.core.model import Parked, Patch
+from patchkit.core.model import Patch
 from patchkit.core.planning.plan import Plan
 
 
 def rename(plan: Plan, old: str, new: str) -> Plan:
     patches = [
-        replace(patch, name=new) if patch.name == old else with_new_names(patch, {old: new}, plan)
+        replace(patch, name=new) if patch.name == old else with_new_names(patch, {old: new})
         for patch in plan.patches.values()
     ]
     hint = f"choose a name that sorts where {old} does"
@@ -50,7 +50,7 @@ def without(plan: Plan, names: Collection[str]) -> Plan:
     return in_old_order(plan, Plan(plan.upstream, map(bypassing, staying), like=plan), {}, hint)
 
 
-def with_new_names(patch: Patch, renamed: Mapping[str, str], plan: Plan) -> Patch:
+def with_new_names(patch: Patch, renamed: Mapping[str, str]) -> Patch:
     """The patch, calling the plan's other patches by their new names."""
 
     def anew(names: Iterable[str]) -> tuple[str, ...]:
@@ -58,12 +58,5 @@ def with_new_names(patch: Patch, renamed: Mapping[str, str], plan: Plan) -> Patc
             it for it in dict.fromkeys(renamed.get(name, name) for name in names) if it != patch.name
         )
 
-    parked, below = patch.parked, plan.closure(patch.requires)
-    if parked and parked.reason.startswith(Parked.WAITING) and not below.isdisjoint(renamed):
-        in_conflict = [
-            name for name, it in plan.patches.items() if name in below and it.parked and it.parked.is_conflict
-        ]
-        waited_for = anew(in_conflict or patch.requires)
-        parked = replace(parked, reason=f"{Parked.WAITING} {', '.join(waited_for)}")
-    changed = replace(patch, requires=anew(patch.requires), after=anew(patch.after), parked=parked)
+    changed = replace(patch, requires=anew(patch.requires), after=anew(patch.after))
     return patch if changed == patch else changed

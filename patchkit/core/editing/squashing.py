@@ -27,7 +27,7 @@ def squash(plan: Plan, sources: Sequence[str], target: Patch) -> Plan:
     _refuse_patch_between(plan, renamed)
     others = (patch for patch in plan.patches.values() if patch.name not in renamed)
     joined = _joined(target, [plan.patches[name] for name in sources])
-    patches = {patch.name: with_new_names(patch, renamed, plan) for patch in (joined, *others)}
+    patches = {patch.name: with_new_names(patch, renamed) for patch in (joined, *others)}
     stated = [(first, name) for name, patch in patches.items() for first in patch.after]
     # Chains grow and shrink, so the insertions of the patches above may come to go by name too.
     moving = graph.dependents(patches, [target.name])

@@ -6,9 +6,9 @@ from collections.abc import Callable, Collection, Iterator
 from functools import cache
 from posixpath import basename, dirname
 
-from patchkit.core.errors import Problem
+from patchkit.core.errors import Place, Problem
 from patchkit.core.layout.laid_out import LaidOut
-from patchkit.core.layout.needs import is_source, names_in
+from patchkit.core.layout.needs import PlacedSources, is_source, names_in
 from patchkit.core.layout.rules import Layout, has_wildcard
 from patchkit.core.messages import printable
 from patchkit.core.model import Content, Edit, Patch
@@ -83,3 +83,13 @@ def binary_sources(tree: LaidOut) -> Iterator[Problem]:
                 message = f"{target} has {printable(it.old)!r}, and a NUL byte keeps it out of the rewrite"
                 hint = "make it plain text in a patch, or leave it out of `files`"
                 yield Problem(message, it.place, hint, kind="rewrite")
+
+
+def renamed_includes(tree: LaidOut, ours: Collection[str]) -> Iterator[Problem]:
+    """Includes that a rewrite leads away from a placed header, since it renames no file."""
+    layout = tree.layout
+    for need in PlacedSources(tree, tree, ours).needs(()):
+        if need.is_renamed and layout.targets(need.missing) and not layout.is_unneeded(need.missing):
+            message = f"after the rewrites, {Place(need.target, need.line)} does not find {need.missing}"
+            hint = "place it under the new name; or, if your build finds it, name it in `unneeded`"
+            yield Problem(message, layout.place, hint, kind="rewrite")

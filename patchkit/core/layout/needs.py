@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
+from functools import cache
 from posixpath import basename, dirname, join, normpath
 from typing import NamedTuple
 
@@ -18,6 +19,7 @@ _BUILD = ("CMakeLists.txt", ".cmake", "Makefile", ".mk", "meson.build")
 _COMMENT = re.compile(r"(?ms)^[ \t]*/\*.*?\*/")
 _DIRECTIVE = re.compile(r"[ \t]*#[ \t]*(\w+)[ \t]*(.*)")
 _NAME = re.compile(r'["<]([^">\n]+)[">]')
+_INCLUDE = re.compile(r"#[ \t]*(?:include|import)[ \t]*" + _NAME.pattern)
 _ONE_MACRO = re.compile(r"(?:defined[ \t(]*)?(\w+)[ \t)]*(?:&&[^|]*|/[/*].*)?\s*$")
 _DEFINE = re.compile(r"(?m)^[ \t]*#[ \t]*define[ \t]+(\w+)")
 _FUNCTION = re.compile(
@@ -36,6 +38,7 @@ class Need(NamedTuple):
     line: int
     function: str  # "" for an include
     macros: frozenset[str]  # the line counts only if a build defines all of these
+    is_renamed: bool = False  # an include, by a rewrite
 
 
 def is_source(path: str) -> bool:
@@ -59,6 +62,7 @@ class PlacedSources:
         self._ours = ours
         self._in_tree, self._in_upstream = _by_name([*self._targets, *ours]), _by_name(tree.files)
         self._texts = {it: _code(tree[it].data) for it in self._targets if is_source(it)}
+        self._renamed = cache(self._renamed_includes)
         self._defined = {name for text in self._texts.values() for name in _DEFINE.findall(text)}
         builds = (tree[it].data for it in self._targets if it.endswith(_BUILD))
         self.named_by_build = names_in(it.replace(b"-D", b" ") for it in builds)
@@ -71,10 +75,9 @@ class PlacedSources:
         functions = self._functions_only_in(libraries)
         for target, text in self._texts.items():
             for number, line, macros in self._lines(text):
-                directive = _DIRECTIVE.match(line)
-                if directive and directive[1] in ("include", "import"):
-                    if (name := _NAME.match(directive[2])) and (missing := self._missing(target, name[1])):
-                        yield Need(missing, target, number, "", macros)
+                if name := _INCLUDE.match(line.lstrip()):
+                    if missing := self._missing(target, name[1]):
+                        yield Need(missing, target, number, "", macros, name[1] in self._renamed(target))
                 elif functions:
                     code = line.partition("//")[0]
                     used = _USE.findall(code) if line[:1].isspace() else []
@@ -97,16 +100,21 @@ class PlacedSources:
 
     def _missing(self, target: str, name: str) -> str:
         """The file of upstream that this include means, unless the tree has it under that name."""
-        source, tree = self._tree.source_of(target), self._tree
+        source = self._tree.source_of(target)
         in_tree = _found(self._in_tree, target, name)
         if any(path in self._ours for path in in_tree):
             return ""
         meant = _found(self._in_upstream, source, name) or _found(self._in_upstream, source, f"{name}.in")
-        if not meant and not in_tree and tree.layout.rewrites:  # a rewrite renames no file
-            spelled = _NAME.findall(_code(tree.files[source].data))
-            before = (it for it in spelled if self._rewritten(target, it) == name)
-            meant = _found(self._in_upstream, source, min(before, default=name))
+        if not in_tree and (before := self._renamed(target).get(name)):  # a rewrite renames no file
+            meant = meant or _found(self._in_upstream, source, before)
         return "" if not meant or (in_tree and self._placed.intersection(meant)) else meant[0]
+
+    def _renamed_includes(self, target: str) -> dict[str, str]:
+        """Upstream's name for each one that the rewrites change."""
+        tree = self._tree
+        lines = _INCLUDE.finditer(_code(tree.files[tree.source_of(target)].data))
+        pairs = ((it, _INCLUDE.search(self._rewritten(target, it[0]))) for it in lines)
+        return {new[1]: old[1] for old, new in pairs if new and new[1] != old[1]}
 
     def _rewritten(self, target: str, text: str) -> str:
         return _code(self._tree.layout.rewritten(target, text.encode()))

@@ -33,16 +33,16 @@ def parked_base(context: Context, patch: Patch) -> Snapshot | None:
         return None
     base = unpatched(folder)
     # No digest pins a folder. If the patch's files are as in the new upstream, it was updated in place.
-    is_updated = (
-        source.kind == "path" and not context.is_in_place and is_unmoved(context.upstream, base, patch)
-    )
+    is_updated = source.kind == "path" and not context.is_in_place and is_unmoved(context, base, patch)
     return None if is_updated else base
 
 
-def is_unmoved(upstream: Snapshot, base: Snapshot, patch: Patch) -> bool:
-    """Whether the patch was parked for a conflict, which these two upstreams could not have given."""
-    assert patch.parked
-    return patch.parked.is_conflict and all(upstream.get(it.file) == base.get(it.file) for it in patch.hunks)
+def is_unmoved(context: Context, base: Snapshot, patch: Patch) -> bool:
+    """Whether the two upstreams agree on each file that the patch can have been parked for."""
+    stack = [context.plan.patches[name] for name in context.plan.closure([patch.name])]
+    # A patch that has been merged since no longer names its files.
+    paths = {hunk.file for it in stack for hunk in it.hunks} if all(it.hunks for it in stack) else base
+    return all(context.upstream.get(path) == base.get(path) for path in paths)
 
 
 def _source(parked: Parked, registry: Path) -> Source:

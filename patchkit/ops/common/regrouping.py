@@ -61,7 +61,7 @@ def regroup(
     context.reporter.warn(_left_behind(context, before, after, removed, to, state))
     new_names = dict.fromkeys(removed, to) if to else {}  # to follow a name is no change worth listing
     olds = {
-        name: with_new_names(replace(before.patches[names[0]], name=name), new_names, before)
+        name: with_new_names(replace(before.patches[names[0]], name=name), new_names)
         for name, names in made_of.items()
     }
     return RegroupResult(
