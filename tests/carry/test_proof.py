@@ -327,6 +327,9 @@ def test_a_stray_blank_line_of_a_patch_that_upstream_lacks():
         ("a();||b();", "a();|break;||b();", "a();||break;|b();"),
         ("a();|b();|c();", "a();|b();||mine();", "a();|b();||c();"),
         ("a();|||b();|c();", "a();||b(1);|c();", "a();||b();|c();"),
+        ("a();||b();", "a();|break;||b();", "a();||t();|break;|b();"),
+        ("a();|b();|c();", "a();|b();|x();|y();|z();|c();", "a();|x();|b();|c();"),
+        ("s();|a();||b();", "s();|a();|m();|s();||b();", "s();|a();||s();|t();|b();"),
     ],
 )
 def test_a_line_that_upstream_has_close_by_is_not_made_twice(old, ours, new, is_whole_file):

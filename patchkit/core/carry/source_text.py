@@ -1,4 +1,4 @@
-"""A source file prepared for following lines: spacing is ignored, and indentation gives the nesting."""
+"""A source file prepared for following lines, in which spacing is ignored."""
 
 from __future__ import annotations
 
@@ -17,14 +17,11 @@ BOM = b"\xef\xbb\xbf"
 WORD = re.compile(rb"\w+")
 
 _FILLER = re.compile(rb"\W*(?:else|endif|break|continue|return|default|do|pragmaunroll)?\W*")
-_NOT_CODE = (b"#", b"//", b"/*", b"*")
-_LABELS = (b"case", b"default:")
 # An unindented line, and the indented ones under it with the blank lines, directives and braces among them.
 _BLOCK = re.compile(
     rb"^[A-Za-z_].*\n(?:[{)#].*\n|\r?\n)*[ \t]+\S.*\n?(?:[ \t{)#/].*\n?|\r?\n|\w+:;?\s*\n)*(?:\}.*\n?)?", re.M
 )
 _INDENTED = re.compile(rb"^([ \t]*)\S.*[{:]\r?\n(?=\1([ \t]+)\S)", re.M)
-_DIRECTIVE = re.compile(rb"#[ \t]*(?:if|el|endif).*")
 _CALLED = re.compile(rb"(?<![\w:~])([\w:~]+)\s*(?:<[^()]*>)?\s*\(")
 _PREAMBLE = re.compile(rb"template\s*<[^<>\n]*>|.*__launch_bounds__\(.*\)\s*\n")  # the name follows
 _NOT_A_NAME = re.compile(rb"__\w+|if|else|elseif|for|foreach|while|switch|template|namespace|extern|sizeof")
@@ -64,7 +61,6 @@ class SourceText(anchors.Text):
     def __init__(self, data: bytes) -> None:
         super().__init__(data)
         self.keys = keys_of(data)
-        self._parents: dict[int, int | None] = {}
         self._words: dict[Definition, set[bytes]] = {}
         self._outlines: dict[Scanner, Outline] = {}
 
@@ -121,63 +117,6 @@ class SourceText(anchors.Text):
             lines = self.lines[definition.start : definition.end]
             self._words[definition] = set(WORD.findall(b"".join(lines)))
         return self._words[definition]
-
-    def conditions(self, index: int) -> tuple[int, ...]:
-        """The lines `#if`, `#elif` and `#else` that begin the branches which are open above a line."""
-        starts, stacks = self._branches
-        return stacks[bisect_right(starts, index) - 1]
-
-    @cached_property
-    def _branches(self) -> tuple[list[int], list[tuple[int, ...]]]:
-        starts: list[int] = [0]
-        stacks: list[tuple[int, ...]] = [()]
-        for index, _ in self._search(_DIRECTIVE):
-            if (key := self.keys[index]).startswith((b"#if", b"#el", b"#endif")):
-                outer = stacks[-1] if key.startswith(b"#if") else stacks[-1][:-1]
-                starts.append(index + 1)
-                stacks.append(outer if key.startswith(b"#endif") else (*outer, index))
-        return starts, stacks
-
-    def enclosing(self, index: int) -> list[int]:
-        """The lines that open the blocks around a line, innermost first, with every label of a `case`."""
-        found = []
-        parent = self._parent(index)
-        while parent is not None:
-            found.append(parent)
-            while self.is_label(found[-1]) and found[-1] and self.is_label(found[-1] - 1):
-                found.append(found[-1] - 1)
-            parent = self._parent(parent)
-        return found
-
-    def is_label(self, index: int) -> bool:
-        return self.keys[index].startswith(_LABELS) and b":" in self.keys[index]
-
-    def _parent(self, index: int) -> int | None:
-        if index not in self._parents:
-            self._parents[index] = self._search_parent(index)
-        return self._parents[index]
-
-    def _search_parent(self, index: int) -> int | None:
-        if not self.keys[index]:
-            return None
-        # A closing brace belongs to the line that opened it, which is indented as it is.
-        depth = self._depth(index) + self.keys[index].startswith(b"}")
-        for above in range(index - 1, -1, -1) if depth else ():
-            key = self.keys[above]
-            if above in self._parents and key and not key.startswith(b"}") and self._depth(above) == depth:
-                return self._parents[above]  # a line of the same block
-            if not key or key.startswith(_NOT_CODE) or self._depth(above) >= depth:
-                continue
-            if key == b"{" or key.startswith(b")"):
-                depth = self._depth(above) + 1  # the statement that opens the block began further up
-            elif key.endswith((b";", b"}")) and not self.is_label(above):
-                depth = self._depth(above)  # a block that no statement opens
-            else:
-                return above
-        return None
-
-    def _depth(self, index: int) -> int:
-        return len(indentation(self.lines[index]).expandtabs(8))
 
 
 @lru_cache(4096)

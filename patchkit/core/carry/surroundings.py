@@ -5,14 +5,16 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import islice, takewhile
+from itertools import groupby, islice, takewhile
 
 from patchkit.core.carry.align import Alignment
 from patchkit.core.carry.source_text import Definition, SourceText, is_significant
+from patchkit.core.scopes.blocks import Block, BlockKind, Scope
 from patchkit.core.scopes.outline import Outline
 
 _REACH = 12  # significant lines, above and below, that count as context
 _FADE = 0.85  # each counts this much less than the one before it
+_DIRECTIVES = BlockKind.DIRECTIVE_IF, BlockKind.DIRECTIVE_ELSE
 
 
 @dataclass(frozen=True)
@@ -63,12 +65,6 @@ class LineRange:
     def name(self) -> bytes:
         return self.definition.name if self.definition else b""
 
-    @property
-    def conditions(self) -> dict[bytes, int]:
-        """The `#if`s that hold both before and after its first significant line."""
-        before, after = (self.text.conditions(self.significant[0] + n) for n in (0, 1))
-        return {self.text.keys[at]: at for at in before if at in after}
-
     def widened(self, side: int) -> LineRange | None:
         """The range, extended to the nearest significant line above (-1) or below (1), if there is one."""
         reached = next(self.text.significant_from(self.start - 1 if side < 0 else self.end, side), None)
@@ -116,27 +112,35 @@ def same_blocks(pair: Alignment, old: LineRange, new: LineRange) -> bool:
     was, now = old.definition, new.definition
     if (was in pair.partners or now in pair.origins) and pair.partners.get(was) != now:
         return False
-    (old_labels, old_blocks), (new_labels, new_blocks) = _around(old), _around(new)
+    old_scope, new_scope = (it.outline.scope(it.significant[0]) for it in (old, new))
+    old_labels, new_labels = map(_innermost_labels, (old_scope, new_scope))
     if old_labels and new_labels and not old_labels & new_labels:
         return False
-    old_ifs, new_ifs = old.conditions, new.conditions
-    if old_ifs.keys() - new_ifs and new_ifs.keys() - old_ifs:
-        old_blocks, new_blocks = old_blocks | old_ifs, new_blocks | new_ifs
+    left, entered = set(old_scope) - set(new_scope), set(new_scope) - set(old_scope)
+    has_other_branch = all(any(it.kind in _DIRECTIVES for it in some) for some in (left, entered))
+    ignored = (BlockKind.LABEL, BlockKind.STATEMENT, *(() if has_other_branch else _DIRECTIVES))
     # Upstream may add or remove a block around the lines. One that lives on without them is another matter.
-    left = (pair.forward(index) for key, index in old_blocks.items() if key not in new_blocks)
-    entered = (pair.back(index) for key, index in new_blocks.items() if key not in old_blocks)
-    return all(index is None for index in (*left, *entered))
+    sides = (old, left, pair.forward), (new, entered, pair.back)
+    return all(
+        counterpart(line) is None
+        for run, blocks, counterpart in sides
+        for line in _first_lines(run, {it for it in blocks if it.kind not in ignored})
+    )
 
 
-def _around(run: LineRange) -> tuple[set[bytes], dict[bytes, int]]:
-    """The labels of the innermost `case` around a run, and the first lines of the other blocks."""
-    text, labels, blocks = run.text, set(), {}
-    last_label = None
-    for index in text.enclosing(run.significant[0]):
-        if not text.is_label(index):
-            if is_significant(text.keys[index]):
-                blocks[text.keys[index]] = index
-        elif last_label in (None, index + 1):
-            labels.add(text.keys[index].rpartition(b":")[0])
-            last_label = index
-    return labels, blocks
+def _innermost_labels(scope: Scope) -> set[Block]:
+    runs = [set(blocks) for kind, blocks in groupby(scope, lambda it: it.kind) if kind is BlockKind.LABEL]
+    return runs[-1] if runs else set()
+
+
+def _first_lines(run: LineRange, blocks: set[Block]) -> Iterator[int]:
+    """The significant lines that open these blocks around a run."""
+    line = run.significant[0]
+    while blocks and line >= 0:
+        if opened := blocks.difference(run.outline.scope_above(line)):
+            blocks, key = blocks - opened, run.text.keys[line]
+            # The last line of a long signature may as well be another function's.
+            is_own = any(it.kind is not BlockKind.NAMED or it.text in key for it in opened)
+            if is_own and line < run.significant[0] and is_significant(key):
+                yield line
+        line -= 1

@@ -16,6 +16,7 @@ from patchkit.core.scopes.comments import without_comments
 from patchkit.core.scopes.names import declared_in
 from patchkit.core.scopes.outline import is_c_like
 
+_NEAR = 8  # lines
 _NO_BLOCKS = BlockKind.DIRECTIVE_IF, BlockKind.DIRECTIVE_ELSE, BlockKind.LABEL, BlockKind.STATEMENT
 _ENTRY = re.compile(rb"""^[ \t]*(?:(\.?\w+|\[\w+\])[ \t]*=(?!=)|(["']\w+["'])[ \t]*:)[^;\n]*[,{]\s*$""", re.M)
 _NUMBERED = re.compile(rb"^[ \t]*[A-Z]\w*[ \t]*(= ?\d+),", re.M)
@@ -67,7 +68,7 @@ def _claims(path: str, data: bytes) -> set[bytes]:
 
 
 def _written_twice(change: CarriedChange, ours: Lines, theirs: list[int]) -> str:
-    """Half of the lines that were new in their block are now in that block without us."""
+    """Half of the lines that were new in their block are now in it without us, or one is close by."""
 
     def first_in_scope(run: LineRange, indexes: Iterable[int], scope: Scope) -> int | None:
         return next((n for n in indexes if n in _region(run) and run.outline.scope(n) == scope), None)
@@ -82,7 +83,7 @@ def _written_twice(change: CarriedChange, ours: Lines, theirs: list[int]) -> str
     novel = [(key, scope) for key, scope in code if first_in_scope(old, old.text.find([key]), scope) is None]
     copies = (first_in_scope(new, by_code[key], scope) for key, scope in novel)
     found = [at for at in copies if at is not None]
-    if found and 2 * len(found) >= len(novel):
+    if any(2 * len(found) >= len(novel) or new.start - _NEAR <= at < new.end + _NEAR for at in found):
         return f"upstream seems to have made this change in its own way, at line {min(found) + 1}"
     return ""
 
@@ -99,10 +100,15 @@ def _has_a_part(change: CarriedChange) -> bool:
         if bound := next(unique, b""):
             was, now = was[: was.index(bound)], now[: now.index(bound)]
         for splice in diff_lines(was, now):
-            more, fewer = Counter(splice.lines), Counter(was[splice.start : splice.end])
-            if (more and more <= added) or (fewer and fewer <= removed):
+            if _is_shared(added, splice.lines) or _is_shared(removed, was[splice.start : splice.end]):
                 return True
     return False
+
+
+def _is_shared(ours: Counter[bytes], keys: Sequence[bytes]) -> bool:
+    """One side's lines are all among the other's, or both have a line that says something."""
+    both = ours & Counter(keys)
+    return 0 < both.total() == len(keys) or (both == ours and any(ours)) or any(map(is_significant, both))
 
 
 def _keys_beside(run: LineRange, step: int) -> list[bytes]:
