@@ -73,26 +73,19 @@ class DefinitionTracker:
     def _renamed(self) -> list[Definition]:
         """The two are each other's nearest by a clear margin, among all that the file had and has."""
         old, new = self.pair.old, self.pair.new
-        words, candidates = (
-            old.words(self.definition),
-            [*self.pair.added_definitions, *filter(None, [self.partner])],
-        )
+        words = old.words(self.definition)
+        candidates = [*self.pair.added_definitions, *filter(None, [self.partner])]
         nearest = clear_minimum([len(words ^ new.words(it)) for it in candidates])
         if nearest is None or (new_definition := candidates[nearest]) == self.partner:
             return []
         theirs = new.words(new_definition)
         origin = clear_minimum([len(theirs ^ old.words(it)) for it in old.definitions])
         is_mutual = origin is not None and old.definitions[origin] == self.definition
-        was, now = (
-            old.keys[self.definition.start + 1 : self.definition.end],
-            new.keys[new_definition.start + 1 : new_definition.end],
-        )
+        was = old.keys[self.definition.start + 1 : self.definition.end]
+        now = new.keys[new_definition.start + 1 : new_definition.end]
         is_alike = was == now or len(words & theirs) >= _RENAMED * len(words | theirs)
-        return (
-            [new_definition]
-            if is_mutual and is_alike and (not self.partner or self.uses(self.home, new_definition))
-            else []
-        )
+        is_renamed = is_mutual and is_alike and (not self.partner or self.uses(self.home, new_definition))
+        return [new_definition] if is_renamed else []
 
     def _pair(self, path: str) -> Alignment:
         return self.pair if path == self.home else self.trees.alignment(path, path)

@@ -70,12 +70,8 @@ def candidate_hunks(segment: Segment) -> int:
 
 class _SubsetSearch:
     def __init__(self, segment: Segment) -> None:
-        self.segment, self.lines, self.old, self.new = (
-            segment,
-            segment.lines,
-            segment.old_code,
-            segment.new_code,
-        )
+        self.segment, self.lines = segment, segment.lines
+        self.old, self.new = segment.old_code, segment.new_code
         self.starting: dict[int, list[int]] = defaultdict(list)
         self.earlier: list[int] = [0] * len(segment.items)  # the hunks that are decided before each
         self.respacing = 0

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Sequence
+from functools import cache, partial
 from itertools import groupby
 
 from patchkit.core.carry.results import CarriedChange, Doubt
@@ -12,13 +13,7 @@ from patchkit.core.carry.tree_pair import TreePair
 from patchkit.core.linediff import Splice, apply_splices
 from patchkit.core.messages import printable
 from patchkit.core.scopes.comments import without_comments
-from patchkit.core.scopes.names import (
-    Misuse,
-    declared_in,
-    misuses,
-    variables_in,
-    words_in,
-)
+from patchkit.core.scopes.names import Misuse, declared_in, misuses, variables_in, words_in
 from patchkit.core.scopes.outline import is_c_like
 
 
@@ -32,20 +27,20 @@ def name_doubts(trees: TreePair, changes: Sequence[CarriedChange]) -> Iterator[D
     old, new = changes[0].old, changes[0].place
     own = declared_in(old.path, without_comments(old.path, b"".join(it for c in changes for it in c.ours)))
     unindented = [line for line in old.text.lines if not line[:1].isspace()]
+    # Few changes need these, and a large file takes long to read.
+    both = cache(partial(_code, new, [it.new_splice for it in changes]))
+    ours = cache(partial(_code, old, [it.old_splice for it in changes]))
+    theirs = cache(partial(_code, new, []))
     for change in changes:
         added, removed = (without_comments(old.path, b"".join(it)) for it in (change.ours, change.old.lines))
         for name in sorted(words_in(added) - own):
             may_lack = trees.has_lost(old.path, name) or _is_left_behind(trees, change, name)
-            if may_lack and name not in words_in(_code(new)):
+            if may_lack and name not in words_in(theirs()):
                 yield change, f"it uses `{printable(name)}`, which upstream does not have there"
         for name in sorted(variables_in(added) | declared_in(old.path, removed)):
-            if name not in declared_in(old.path, b"".join(it for it in unindented if name in it)):
-                continue
-            both = _code(new, *(it.new_splice for it in changes))
-            if _is_declared_first(old.path, both, name):
-                continue
-            ours = _code(old, *(it.old_splice for it in changes))
-            if all(_is_declared_first(old.path, it, name) for it in (ours, _code(new))):
+            is_global = name in declared_in(old.path, b"".join(it for it in unindented if name in it))
+            verdicts = (_is_declared_first(old.path, it(), name) for it in (both, ours, theirs))
+            if is_global and not next(verdicts) and all(verdicts):
                 yield change, f"`{printable(name)}` {Misuse.UNDECLARED.value}"
 
 
@@ -63,12 +58,8 @@ def _local_misuses(changes: Sequence[CarriedChange]) -> set[tuple[bytes, Misuse,
     old, new = changes[0].old, changes[0].place
     lines = (line for it in changes for line in (*it.ours, *it.old.lines))
     names = variables_in(without_comments(old.path, b"".join(lines)))
-    versions = (
-        _lines(new, [it.new_splice for it in changes]),
-        _lines(old, [it.old_splice for it in changes]),
-        _lines(new, []),
-    )
-    both, ours, theirs = (set(misuses(old.path, it, names)) for it in versions)
+    versions = (new, [it.new_splice for it in changes]), (old, [it.old_splice for it in changes]), (new, [])
+    both, ours, theirs = (set(misuses(old.path, _lines(*it), names)) for it in versions)
     return both - ours - theirs
 
 
@@ -89,7 +80,7 @@ def _lines(run: LineRange, splices: Sequence[Splice]) -> list[bytes]:
     return apply_splices(run.text.lines[start:end], (it.moved(-start) for it in splices))
 
 
-def _code(file: LineRange, *splices: Splice) -> bytes:
+def _code(file: LineRange, splices: Sequence[Splice]) -> bytes:
     return without_comments(file.path, b"".join(apply_splices(file.text.lines, splices)))
 
 

@@ -35,10 +35,7 @@ def partial_merges(
     for item in merged:
         line = _renumbered(item) if item.patch not in explained else b""
         if item.patch in unmerged and _changes_code(item):
-            yield (
-                item,
-                "upstream has this hunk but not the rest of its patch, so it may be another change",
-            )
+            yield item, "upstream has this hunk but not the rest of its patch, so it may be another change"
         elif (adds_lines and _COUNTS.search(line)) or (rest and b"version" in line.lower()):
             yield item, "upstream changed this number as we do, but lacks other patches that it may count"
 

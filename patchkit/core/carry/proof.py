@@ -20,9 +20,8 @@ from patchkit.core.carry.surroundings import LineRange
 from patchkit.core.carry.tree_pair import TreePair
 from patchkit.core.carry.variants import variant_doubts
 from patchkit.core.messages import printable
-from patchkit.core.scopes.blocks import Block, BlockKind, Scope
+from patchkit.core.scopes.blocks import Block, BlockKind, Scope, simplified
 from patchkit.core.scopes.comments import code_of
-from patchkit.core.scopes.conditions import simplified
 from patchkit.core.scopes.outline import Patched
 
 Renaming = tuple[bytes, bytes]

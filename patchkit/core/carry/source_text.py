@@ -93,20 +93,14 @@ class SourceText(anchors.Text):
 
     @cached_property
     def definitions(self) -> list[Definition]:
-        found = []
-        for line, block in self._search(_BLOCK):
+        found, line, offset = [], 0, 0
+        for match in _BLOCK.finditer(self.data):
+            line += self.data.count(b"\n", offset, match.start())
+            block, offset = match[0], match.start()
             preamble = _PREAMBLE.match(block)
             if name := _name(block[preamble.end() if preamble else 0 :].partition(b"\n")[0]):
                 found.append(Definition(name, line, line + block.rstrip().count(b"\n") + 1))
         return found
-
-    def _search(self, pattern: re.Pattern[bytes]) -> Iterator[tuple[int, bytes]]:
-        """Each match, after the index of the line that it starts in."""
-        line = offset = 0
-        for found in pattern.finditer(self.data):
-            line += self.data.count(b"\n", offset, found.start())
-            offset = found.start()
-            yield line, found[0]
 
     def definition_at(self, index: int) -> Definition | None:
         at = bisect_right(self.definitions, index, key=lambda definition: definition.start) - 1

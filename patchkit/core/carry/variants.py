@@ -32,9 +32,8 @@ def variant_doubts(changes: Sequence[CarriedChange], added: list[list[Scope]]) -
     was, now = Counter(changes[0].old.text.keys), Counter(keys)
     for change, scopes in zip(changes, added, strict=True):
         ours = [*zip(change.ours, scopes, strict=True)]
-        theirs = [
-            n for n in _region(change.place) if now[keys[n]] > was.get(keys[n], 0) and is_significant(keys[n])
-        ]
+        more = (n for n in _region(change.place) if now[keys[n]] > was.get(keys[n], 0))
+        theirs = [n for n in more if is_significant(keys[n])]
         if reason := _declared_twice(change, ours, theirs) or _written_twice(change, ours, theirs):
             yield change, reason
         elif _has_a_part(change):
@@ -108,7 +107,8 @@ def _has_a_part(change: CarriedChange) -> bool:
 def _is_shared(ours: Counter[bytes], keys: Sequence[bytes]) -> bool:
     """One side's lines are all among the other's, or both have a line that says something."""
     both = ours & Counter(keys)
-    return 0 < both.total() == len(keys) or (both == ours and any(ours)) or any(map(is_significant, both))
+    is_part = 0 < both.total() == len(keys) and not both.keys() <= {b"}", b"#endif"}  # those have a partner
+    return is_part or (both == ours and any(ours)) or any(map(is_significant, both))
 
 
 def _keys_beside(run: LineRange, step: int) -> list[bytes]:

@@ -85,10 +85,8 @@ class CScanner(NamedTuple):
             return self.scope, self
         tokens, closer = _tokens(line, self.closer)
         quoted = crc32(line, self.quoted) if _STRUCTURE.search(line) else self.quoted
-        goes_on, after = (
-            tokens[-1:] == (b"\\",),
-            self._replace(closer=closer, quoted=quoted if self.closer and closer else 0),
-        )
+        goes_on = tokens[-1:] == (b"\\",)
+        after = self._replace(closer=closer, quoted=quoted if self.closer and closer else 0)
         tokens = tokens[: len(tokens) - goes_on]
         if self.directive or (tokens[:1] == (b"#",) and not self.around_macro):
             return self.scope, after._read_directive(self.directive + tokens, goes_on)

@@ -10,7 +10,9 @@ from patchkit.core.scopes.outline import is_c_like
 
 _SCRIPT_COMMENT = re.compile(rb"(?:^|(?<=\s))#.*|(?:^|(?<=[;{},]))[ \t]*//.*", re.M)
 # A raw string often holds a kernel, and so counts as code. A character may be a quote.
-_LITERAL = rb"""R"(?P<tag>\w*)\((?s:.*?)(?:\)(?P=tag)"|\Z)|'(?:\\.\w*|[^'\\\n])'|"(?:\\.|[^"\\\n])*\""""
+_LITERAL = (
+    rb"""R(?<!\wR)"(?P<tag>\w*)\((?s:.*?)(?:\)(?P=tag)"|\Z)|'(?:\\.\w*|[^'\\\n])'|"(?:\\.|[^"\\\n])*\""""
+)
 _COMMENT_OR_LITERAL = re.compile(rb"//.*|/\*(?s:.*?)(?:\*/|\Z)|" + _LITERAL)
 _TOKEN = re.compile(_LITERAL + rb"|\w+|::|->|&&|\|\||\+\+|--|[<>=!]=|\S|\n")
 
