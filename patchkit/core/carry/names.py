@@ -58,9 +58,9 @@ def _local_misuses(changes: Sequence[CarriedChange]) -> set[tuple[bytes, Misuse,
     old, new = changes[0].old, changes[0].place
     lines = (line for it in changes for line in (*it.ours, *it.old.lines))
     names = variables_in(without_comments(old.path, b"".join(lines)))
-    versions = (new, [it.new_splice for it in changes]), (old, [it.old_splice for it in changes]), (new, [])
-    both, ours, theirs = (set(misuses(old.path, _lines(*it), names)) for it in versions)
-    return both - ours - theirs
+    both = set(misuses(old.path, _lines(new, [it.new_splice for it in changes]), names))
+    ours = misuses(old.path, _lines(old, [it.old_splice for it in changes]), names)
+    return both.difference(ours, misuses(old.path, _lines(new, []), names))
 
 
 def _function(run: LineRange) -> range:

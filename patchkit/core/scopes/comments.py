@@ -9,10 +9,8 @@ from itertools import groupby
 from patchkit.core.scopes.outline import is_c_like
 
 _SCRIPT_COMMENT = re.compile(rb"(?:^|(?<=\s))#.*|(?:^|(?<=[;{},]))[ \t]*//.*", re.M)
-# A raw string often holds a kernel, and so counts as code. A character may be a quote.
-_LITERAL = (
-    rb"""R(?<!\wR)"(?P<tag>\w*)\((?s:.*?)(?:\)(?P=tag)"|\Z)|'(?:\\.\w*|[^'\\\n])'|"(?:\\.|[^"\\\n])*\""""
-)
+_RAW_STRING = rb'R(?<!\wR)"(?P<tag>\w*)\((?s:.*?)(?:\)(?P=tag)"|\Z)'  # often a kernel, so it counts as code
+_LITERAL = _RAW_STRING + rb"""|"(?:\\.|[^"\\\n])*"|'(?:\\.\w*|[^'\\\n])'"""
 _COMMENT_OR_LITERAL = re.compile(rb"//.*|/\*(?s:.*?)(?:\*/|\Z)|" + _LITERAL)
 _TOKEN = re.compile(_LITERAL + rb"|\w+|::|->|&&|\|\||\+\+|--|[<>=!]=|\S|\n")
 
