@@ -36,7 +36,7 @@ def variant_doubts(changes: Sequence[CarriedChange], added: list[list[Scope]]) -
         theirs = [n for n in more if is_significant(keys[n])]
         if reason := _declared_twice(change, ours, theirs) or _written_twice(change, ours, theirs):
             yield change, reason
-        elif _has_a_part(change):
+        elif not (any(change.old.keys) and change.is_only_comment) and _has_a_part(change):
             yield change, "upstream made a part of this change beside it"
         if _is_one_of_twins(change):
             yield change, "upstream added or deleted lines like these, so it may be meant for another"
