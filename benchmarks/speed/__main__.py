@@ -170,7 +170,7 @@ def bump(scratch, rounds):
         command = [PATCHKIT, "bump", "--park", "--to", folder_of(WHISPER)]
         job = Job(root, command, partial(fresh_copy, root / "before", root / "patches"), allow=(0, 1))
         interleave([job], min(rounds, 3))
-        rows.append([patches, hunks, f"{min(job.cpu_times):.1f} s of CPU, {job.megabytes():.0f} MB"])
+        rows.append([patches, hunks, f"{job.cpu_ms / 1000:.1f} s of CPU, {job.megabytes():.0f} MB"])
     return tabulate(rows, ["patches", "hunks", "`bump --park`"], tablefmt="github")
 
 
