@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from posixpath import basename, dirname, join
@@ -10,14 +11,18 @@ from posixpath import basename, dirname, join
 from patchkit.core.carry.edits import SEEMS_MERGED, FileCarrier
 from patchkit.core.carry.follow import NotFollowed
 from patchkit.core.carry.results import CarryOutcome, ConflictRegion, HunkResult
+from patchkit.core.carry.segments import segments
 from patchkit.core.carry.source_text import keys_of
 from patchkit.core.carry.tree_pair import TreePair
+from patchkit.core.editing.anchoring import edits_for
 from patchkit.core.files import File, Mode, Snapshot, split_lines
 from patchkit.core.linediff import Splice, apply_splices, diff_lines, merge_lines
-from patchkit.core.model import Chmod, Content, Delete, Hunk, Rename, Symlink
+from patchkit.core.model import Chmod, Content, Delete, Hunk, Patch, Rename, Symlink
 from patchkit.core.planning.anchors import CRLF, LF
+from patchkit.core.planning.plan import Plan
 
 _GONE = "upstream removed the file"
+_AMBIGUOUS = "upstream changed lines close by, and may have a part of this change"
 
 
 @dataclass
@@ -89,14 +94,15 @@ class WholeFileCarrier:
         changes = {it: (it.start, it.end) for it in splices}
         carrier = FileCarrier(self.trees, hunk.file, changes, self.marker, lambda: self.later(hunk.file))
         stuck = _stuck_splices(carrier, path)
-        shown = stuck or [it for it in splices if carrier.doubts[it]]
+        ambiguous = set() if stuck else set(_ambiguous_splices(carrier, path))
+        shown = stuck or [it for it in splices if carrier.doubts[it] or it in ambiguous]
         regions = tuple(region for it in shown for region in carrier.regions(it, bool(stuck)))
         landed = sorted(new for it in splices if it not in shown for new in carrier.new_splices(it))
         if stuck:
             result = _conflict(hunk, "upstream and this hunk's `content` file change the same lines", path)
             return replace(result, regions=regions, landed=tuple(landed))
         made = sorted(new for it in splices for new in carrier.new_splices(it))
-        doubts = {why: None for it in shown for why in carrier.doubts[it]}
+        doubts = {why: None for it in shown for why in carrier.doubts[it] or [_AMBIGUOUS]}
         is_plain = merge_lines(*map(keys_of, (old.data, hunk.data, new.data))) == keys_of(new.data)
         if is_plain and not made and doubts.keys() <= {SEEMS_MERGED}:
             return self._merged(hunk, path)
@@ -140,6 +146,28 @@ def _stuck_splices(carrier: FileCarrier, path: str) -> list[Splice]:
         if b.start < a.end or a.start == b.start:
             stuck |= {first, second}
     return sorted(stuck)
+
+
+def _ambiguous_splices(carrier: FileCarrier, path: str) -> Iterator[Splice]:
+    """Our changes in each segment that both sides changed, and where another diff could merge otherwise.
+
+    A whole file does not say which of several equal lines it adds or removes. Our diff of it only guesses.
+    """
+    if not carrier.old.data:
+        return
+    edits = edits_for(carrier.path, carrier.old, carrier.splices)
+    placed = Plan({carrier.path: File(carrier.old.data)}, [Patch("", hunks=tuple(edits))]).placed()
+    for segment in segments([*placed], carrier.trees.alignment(carrier.path, path), path, carrier.marker):
+        all_hunks = (1 << len(segment.items)) - 1
+        if _may_overlap(segment.code_with(0), segment.code_with(all_hunks), segment.new_code):
+            inside = (it for it in carrier.splices if segment.olds.start <= it.start <= segment.olds.stop)
+            yield from filter(carrier.new_splices, inside)
+
+
+def _may_overlap(*versions: list[bytes]) -> bool:
+    """Whether the two sides' changes touch, or both add or both remove a copy of one line."""
+    old, ours, new = map(Counter, versions)
+    return merge_lines(*versions) is None or bool((ours - old) & (new - old) or (old - ours) & (old - new))
 
 
 def _carried(hunk: Hunk, carried: Hunk) -> HunkResult:
