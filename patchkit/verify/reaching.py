@@ -33,7 +33,8 @@ class Credit:
 
     def reach(self, side: Side, results: Sequence[Comparison]) -> Reach:
         """If any of these results is a fix, it is those that must reach the patch."""
-        fixes = [it for it in results if it.verdict.is_fix]
+        is_speed = self.patched.plan.patches[self.name].speed  # then its timings judge it
+        fixes = [it for it in results if it.verdict.is_fix and not is_speed]
         deciding = fixes or [it for it in results if not it.case.options.bench] or results
         cases = [
             *{it.case.id: it.case for it in sorted(deciding, key=lambda it: it.patched.seconds)}.values()
@@ -41,7 +42,7 @@ class Credit:
         if not (spans := spans_on(self.target, self.patched, self.name)):
             return Reach.NONE
         if not self.target.builder.is_opaque:
-            found = reach(side, deciding, spans, needs_all=not fixes)
+            found = reach(side, deciding, spans, needs_all=not (fixes or is_speed))
         elif fixes:
             found = Reach.OUTCOME
         else:
@@ -49,7 +50,7 @@ class Credit:
             found = together(facts, needs_all=True)
         if fixes:
             return found if found is Reach.NONE else self._of_fix(found, cases)
-        if not found.is_whole or self.patched.plan.patches[self.name].speed:
+        if not found.is_whole or is_speed:
             return found
         if self._leaves_out_tests(results):
             return Reach.SOME

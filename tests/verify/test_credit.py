@@ -175,3 +175,9 @@ def test_a_source_that_a_macro_includes_is_built_anew(tmp_path):
     configure(work, build="make")
     work.patch("bad", edit("0", "1", "part.c"), test="./t")
     assert standings(work("verify", "--json", status=1)) == {"bad": "regressed"}
+
+
+def test_a_speed_patch_need_not_make_the_fix_that_its_test_shows(words):
+    words.patch("fix", good("a"))
+    words.patch("fast", good("b"), requires=["fix"], speed=True, test="grep -q good a.txt && grep -q d b.txt")
+    assert standings(words("verify", "--json"))["fast"] == "not timed"
