@@ -5,7 +5,7 @@ WHISPER = $(PATCHKIT) -r patches/whisper.cpp
 LLAMA = $(PATCHKIT) -r patches/llama.cpp
 TRY = $(WHISPER) verify --no-record
 
-.PHONY: demo test quick lint check report openvino own-tests cuda vulkan sweep conformance kernels gpu gpu-kit gpu-series gpu-kernels gpu-emulator transcribe bench
+.PHONY: demo test quick lint check report openvino own-tests cuda vulkan sweep mutants conformance kernels gpu gpu-kit gpu-series gpu-kernels gpu-emulator transcribe bench
 
 demo: .venv/openvino.installed
 	@printf '\n== 1/4 Fetch whisper.cpp v1.8.5, and apply our patches in vendor/whisper.cpp\n'
@@ -53,17 +53,21 @@ vulkan: .venv/verify.installed
 ifeq ($(VULKAN_SDK),)
 ifneq ($(shell command -v micromamba),)
 export VULKAN_SDK := $(CURDIR)/.venv/vulkan
-vulkan: .venv/vulkan/bin/glslc
+vulkan mutants: .venv/vulkan/bin/glslc
 .venv/vulkan/bin/glslc: | $(BIN)/python
 	micromamba create --yes --quiet --prefix "$(VULKAN_SDK)" --channel conda-forge shaderc libvulkan-headers spirv-headers
 endif
 endif
 
-# It fails if a patch breaks a graph that stock gets right or refuses.
+# It fails if a patch breaks a graph that stock gets right or refuses. So few graphs miss CUDA's longest rows.
 patches_in = $(basename $(notdir $(wildcard patches/$(1)*.toml)))
 sweep: .venv/cuda.installed
 	$(LLAMA) sweep --graphs 100 $(call patches_in,llama.cpp/cpu-)
-	$(WHISPER) sweep --graphs 100 --device emulated $(call patches_in,whisper.cpp/cuda-)
+	$(WHISPER) sweep --graphs 100 --allow-unreached --device emulated $(call patches_in,whisper.cpp/cuda-)
+
+# How many planted faults does `sweep PATCH` catch? Try ARGS=--help.
+mutants: .venv/cuda.installed
+	$(BIN)/python benchmarks/mutants.py $(ARGS)
 
 # Upstream's own tests of every op, on the emulator. It goes on where it stopped. Try ARGS=--help.
 conformance: .venv/cuda.installed
@@ -83,7 +87,7 @@ KIT_PLATFORM ?= $(foreach libc,2014 _2_17 _2_28,manylinux$(libc)_$(KIT_ARCH))
 gpu-kit: .venv/verify.installed
 	rm -rf "$(KIT)"
 	$(BIN)/python -m pip install --quiet --no-compile --only-binary :all: --python-version $(KIT_PYTHON) \
-		$(addprefix --platform ,$(KIT_PLATFORM)) --target "$(KIT)/packages" . cffi pycparser threadpoolctl gguf
+		$(addprefix --platform ,$(KIT_PLATFORM)) --target "$(KIT)/packages" . cffi pycparser threadpoolctl gguf psutil
 	PATCHKIT_CACHE="$(KIT)/cache" $(WHISPER) check
 	tar -C "$(KIT)" -czf "$(KIT)/kit.tar.gz" packages cache/sources
 	rm -r "$(KIT)/packages" "$(KIT)/cache"
@@ -132,6 +136,7 @@ transcribe: .venv/whisper.installed
 bench: .venv/cuda.installed .venv/dev.installed
 	$(BIN)/python -m benchmarks.speed
 	$(BIN)/python benchmarks/verify_speed.py
+	$(BIN)/python benchmarks/sweep_speed.py
 	$(BIN)/python benchmarks/emulator_speed.py
 
 $(BIN)/python:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 
-from patchkit.core.errors import BadInput, CannotRun, Problem
+from patchkit.core.errors import BadInput, CannotRun
 from patchkit.difftest.building.context import BuildContext
 from patchkit.difftest.cases import Case
 from patchkit.difftest.parts import compare_faults, is_new_op, split_by_outcome
@@ -80,7 +80,7 @@ class Engine:
             neither = CaseRun(RunOutcome.NOT_RUN, skipped[case.id]) if skipped[case.id] else not_run
             stock, patched = runs.get(case.id, (neither, neither))
             result = self._result(case, target, stock, patched)
-            compared.results += self._of_op(result, pair, target) if case.is_ops_test else [_weighed(result)]
+            compared.results += self._of_op(result, pair) if case.is_ops_test else [_weighed(result)]
         return compared
 
     def pass_over(self, pair: Pair, target: Target, cases: Sequence[Case], why: str = "") -> Compared:
@@ -150,7 +150,7 @@ class Engine:
         again = iter(self._observe([task for task, _ in stopped], attempt))
         return [next(again) if found.needs else found for found in runs]
 
-    def _of_op(self, result: Comparison, pair: Pair, target: Target) -> list[Comparison]:
+    def _of_op(self, result: Comparison, pair: Pair) -> list[Comparison]:
         """To lack an op's tests is a fault of stock's only if it lacks the op too."""
         case = result.case
         if result.patched.cause is Cause.NO_TEST:
@@ -158,10 +158,6 @@ class Engine:
         is_new = result.patched.outcome is not RunOutcome.NOT_RUN and is_new_op(
             case.op, pair.before, pair.after
         )
-        if is_new and target.is_default:
-            message = f"{case.op} is new, so on {target.name} it is its own reference"
-            message += ": it runs, but its values are unchecked"
-            self.context.warn(Problem(message, case.listed_at, "list a case for it too"))
         faults, shared = compare_faults(result, pair.before.tree, pair.after.tree)
         for problem in shared:
             self.context.warn(problem)
@@ -218,6 +214,8 @@ def _weighed(result: Comparison) -> Comparison:
         stock, patched = (replace(side, outcome=RunOutcome.NOT_RUN) for side in (stock, patched))
     elif patched.outcome is not RunOutcome.PASS:
         return result
+    elif patched.cause is Cause.NO_REFERENCE:
+        patched = replace(patched, outcome=RunOutcome.NOT_RUN, detail="an op has no reference but itself")
     elif lacks:
         stock = CaseRun(RunOutcome.NOT_RUN, f"on stock, {stock.detail}", cause=stock.cause)
     elif stock.outcome is RunOutcome.CRASH and stock.cause is Cause.TIMEOUT and patched.seconds > limit / 2:

@@ -41,11 +41,15 @@ class Symptom:
 def symptom_of(run: CaseRun) -> Symptom:
     if run.outcome is RunOutcome.PASS:
         return Symptom("pass", Kind.NONE, "right values")
+    if run.outcome is RunOutcome.NOT_RUN:
+        return Symptom("not run", Kind.NONE, run.reason)
     if run.outcome is RunOutcome.UNSUPPORTED:
         return Symptom("refusal", Kind.REFUSAL, "a refusal")
     if run.faults:
         fault = run.faults[0]
         return Symptom(f"{fault.kind} in {fault.line.file}", Kind.MEMORY_FAULT, str(fault), line=str(fault))
+    if run.cause is Cause.TIMEOUT:
+        return Symptom("hang", Kind.ABORT, "a hang")
     if run.cause is Cause.STRAY_WRITE:
         return Symptom("", Kind.MEMORY_FAULT, "a write outside its output")
     if run.outcome is RunOutcome.WRONG or (run.outcome is RunOutcome.FLAKY and run.error_map):

@@ -30,6 +30,7 @@ class Cause(Enum):
 
     NO_TEST = auto()  # there was nothing to run, or all of it was skipped
     NO_BUILD = auto()  # this side does not build
+    NO_REFERENCE = auto()  # nothing but the code under test says what is right, so even a pass shows little
     TIMEOUT = auto()
     STRAY_WRITE = auto()  # outside its outputs, so the heap may be spoiled
 

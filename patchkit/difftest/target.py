@@ -110,6 +110,7 @@ class Target:
     sanitizer: Sanitizer | None = None
     emulated: Callable[[str], Target | None] = nothing  # the same on an emulated device of this architecture
     is_default: bool = False  # it runs the cases that name no backend, and builds the project around ggml
+    is_sliced: bool = False  # an op's kernels are compiled only once a test needs them, at length
     falls_back_to_emulator: bool = False  # even when --backend names it
     compiles_without_device: bool = False  # even when that was not asked for with --build-only
     may_lack_toolkit: bool = False  # and only a failure to build upstream tells, so that passes it over

@@ -19,11 +19,12 @@ ALL_TYPES = (*FLOATS, QUANTIZED, "i32", "i16", "i8")
 # How an operand may lie in memory. ggml's constructors accept no more than this for some ops.
 PACKED = ("offset",)
 EVEN_ROWS = (*PACKED, "padded")
-WHOLE_ROWS = (*EVEN_ROWS, "permuted", "strided")
+WHOLE_ROWS = (*EVEN_ROWS, "permuted", "strided", "spread")
 ANY_LAYOUT = (*WHOLE_ROWS, "transposed")
 
 _MOST_ELEMENTS = 5 << 20  # of one operand
 _NOT_PERMUTED = (0, 1, 2, 3)
+_SPECIAL_VALUES = "coarse values", "zeros", "outliers", "denormals", "huge values"  # as InputMaker has them
 
 
 class Discard(Exception):
@@ -32,10 +33,11 @@ class Discard(Exception):
 
 @dataclass(frozen=True)
 class Headers:
-    """What one version of ggml declares."""
+    """What one version of ggml declares, on one device."""
 
     functions: Mapping[str, Sequence[str]]  # each one's parameters, by its name less `ggml_`
     types: Mapping[str, tuple[int, int]]  # the values and the bytes in a block
+    is_cpu: bool = False  # only that has threads, a scheduler, and memory that is free until it is touched
 
 
 def generate(generator: Generator, headers: Headers, chooser: Chooser) -> Graph | None:
@@ -46,8 +48,8 @@ def generate(generator: Generator, headers: Headers, chooser: Chooser) -> Graph 
         return None
     if not isinstance(output, Variable):
         raise TypeError(f"the generator of {generator.op} must return the graph's output")
-    last = Call("", "expect", (output,), {"batched": True} if generator.batched else {})
-    return Graph((*builder.calls, last), builder.choices)
+    builder.expect(output, generator.batched)
+    return Graph(tuple(builder.calls), builder.choices)
 
 
 class GraphBuilder:
@@ -156,6 +158,20 @@ class GraphBuilder:
         self.calls.append(Call(name, function, arguments, named))
         return Variable(name)
 
+    def expect(self, output: Variable, batched: bool) -> None:
+        """End the graph, and choose how it is run."""
+        outputs, is_cpu = [output], self._headers.is_cpu
+        # A backend must not fuse away a result that another node reads.
+        inner = [call.result for call in self.calls if call.is_node][:-1]
+        if inner and (name := self.choice("read_twice", False, *inner[:3])):
+            outputs.append(self.dup(Variable(name)))
+        options = {
+            "batched": batched,
+            "threads": is_cpu and self.choice("threads", False, 1, 2, 3, 7, 16),
+            "allocator": self.choice("allocator", False, "gallocr", *["sched"] * is_cpu),
+        }
+        self.calls.append(Call("", "expect", tuple(outputs), {key: it for key, it in options.items() if it}))
+
     # Operands
 
     def tensor(
@@ -188,7 +204,14 @@ class GraphBuilder:
             offset = nb[0] * padding // block or nb[outermost]
             whole[outermost] += not padding
         options |= {"type": type} if type != ("i32" if values == "indices" else "f32") else {}
+        # A range that is not centred on zero is what the op needs.
+        if values == "random" and type in FLOATS and options.get("low", -1) == -options.get("high", 1):
+            kinds = _SPECIAL_VALUES[: -1 if type == "f16" else None]
+            options |= {"special": kind} if (kind := self.choice(f"{name}.values", False, *kinds)) else {}
         variable = self.assign(name, values, _trimmed(whole), **options)
+        may_spread = self._headers.is_cpu and (tuple(whole), axes) == (ne, _NOT_PERMUTED)
+        if may_spread and 1 < _trimmed(ne)[-1] <= 4 and max(ne[1:]) > 1 and choose("spread", True):
+            self.assign(name, "spread", variable)
         if tuple(whole) != viewed:
             self.assign(name, "view_4d", variable, *viewed, *nb[1:], offset)
         if axes != _NOT_PERMUTED:

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import math
 import random
 from collections import Counter
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,7 +13,7 @@ from typing import Any
 SIZES = (
     *(1, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17, 31, 32, 33, 48, 63, 64, 65, 96, 127, 128, 129, 255, 256, 257),
     *(384, 512, 513, 1023, 1024, 1025, 1500, 2048, 2049, 4096, 4097, 8193, 16385, 32769, 65536),
-    262145,
+    *(262145, 524289),
 )
 
 
@@ -44,6 +45,20 @@ class Chooser:
         return options[0]
 
 
+class SizedChooser(Chooser):
+    """Takes sizes as near to these as there is room for, in the order that they are asked for."""
+
+    def __init__(self, given: Mapping[str, Any], sizes: Sequence[int]) -> None:
+        super().__init__(given)
+        self._sizes = [*sizes]
+
+    def pick(self, name: str, options: tuple[Any, ...], room: int | None) -> Any:
+        if room is None or not self._sizes:
+            return options[0]
+        most = min(self._sizes.pop(0), room // math.prod(self._sizes))
+        return max((size for size in options if size <= most), default=options[0])
+
+
 class RandomChooser(Chooser):
     """Favours the options that it has tried least. What it chooses depends on the seed alone."""
 
@@ -54,9 +69,16 @@ class RandomChooser(Chooser):
         self._sizes: set[str] = set()
         self._unusual = 0.0  # the chance that a choice is not the simplest
         self._reserved = 1  # by a given size that is still to come
+        self._inherited: dict[str, Any] = {}
 
-    def start(self) -> None:
-        """Begin a graph. Most are plain but for one thing, which would be rare if left to chance."""
+    def start(self, parent: Mapping[str, Choice] = {}) -> None:
+        """Begin a graph. Most are plain, or like the parent, but for one thing that is seldom tried."""
+        kept = self._random.choice((0.3, 0.6, 0.9))  # of the parent's sizes
+        self._inherited = {
+            name: it.value
+            for name, it in parent.items()
+            if not it.is_simplest and self._random.random() < (kept if it.is_size else 0.95)
+        }
         self._unusual = self._random.choice((0.05, 0.15, 0.3, 0.5))
         self.given, self._reserved = {}, 1
         if self._tried and self._random.random() < 0.75:
@@ -80,6 +102,9 @@ class RandomChooser(Chooser):
 
     def pick(self, name: str, options: tuple[Any, ...], room: int | None) -> Any:
         is_unusual = self._random.random() < self._unusual
+        value: Any = self._inherited.get(name)
+        if name in self._inherited and value in options and (room is None or value * self._reserved <= room):
+            return value
         if room is None:
             others = [(name, option) for option in options[1:]]
             if not (is_unusual and others):

@@ -47,7 +47,7 @@ class Reference:
 
 
 def generator(
-    op: str, volume: int = 1 << 19, batched: bool = False, sizes: tuple[int, ...] = SIZES
+    op: str, volume: int = SIZES[-1], batched: bool = False, sizes: tuple[int, ...] = SIZES
 ) -> Callable[..., Generator]:
     """Declare a function that makes graphs of an op.
 

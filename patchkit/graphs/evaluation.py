@@ -14,10 +14,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from patchkit.graphs.definitions import HALF, Reference
+from patchkit.graphs.definitions import HALF, SINGLE, Reference
 
 Array = NDArray[Any]
 _ROUNDING = {"f32": 2.0**-23, "f16": 2.0**-10, "bf16": 2.0**-7}
+_OVERFLOW = {"f32": 2.0**128, "f16": 65520, "bf16": 2.0**128}
 _QUANTIZED_ROUNDING = 2.0**-8  # kernels turn the other operand into 8 bits
 
 
@@ -50,8 +51,9 @@ def is_integer(type: str) -> bool:
 
 
 class Evaluation:
-    def __init__(self, inputs: Mapping[Any, Array], seed: int | None = None) -> None:
-        """With a seed, each node adds errors."""
+    def __init__(self, inputs: Mapping[Any, Array], seed: int | None = None, is_fine: bool = False) -> None:
+        """With a seed, each node adds errors. If it `is_fine`, they are only those of float32 arithmetic."""
+        self._is_fine = is_fine
         self.memory = {owner: values.reshape(-1).copy() for owner, values in inputs.items()}
         self.longest_sum = 1
         self._rng = None if seed is None else np.random.default_rng(seed)
@@ -77,7 +79,7 @@ class Evaluation:
         terms = _terms(reference, arguments, result.size)
         self.longest_sum = max(self.longest_sum, terms)
         if self._rng and reference.precision:
-            precision = _precision(node, terms)
+            precision = _fine_precision(node, terms) if self._is_fine else _precision(node, terms)
             arguments = [self._disturbed(item, precision) for item in arguments]
         values = np.reshape(reference(*arguments, **named), result.shape)
         if self._rng and precision:
@@ -86,6 +88,8 @@ class Evaluation:
             for index in reference.writes:
                 self.view(node.arguments[index])[...] = arguments[index]
         result[...] = np.trunc(values) if is_integer(node.result.type) else values
+        if limit := _OVERFLOW.get(node.result.type):
+            result[np.abs(result) >= limit] *= np.inf
 
     def _disturbed(self, value: Any, precision: float) -> Any:
         if not (self._rng and isinstance(value, np.ndarray) and value.dtype.kind == "f"):
@@ -105,6 +109,10 @@ def _precision(node: Node, terms: int) -> float:
     addition = 2.0**-12 if reference.precision >= HALF else 2.0**-24
     types = [item.type for item in (*node.arguments, node.result) if isinstance(item, Region)]
     return max(reference.precision, addition * math.sqrt(terms), *map(rounding, types))
+
+
+def _fine_precision(node: Node, terms: int) -> float:
+    return max(SINGLE, 2.0**-24 * math.sqrt(terms), _ROUNDING.get(node.result.type, 0))
 
 
 def largest(values: Array) -> float:

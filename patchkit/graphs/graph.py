@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -48,9 +48,12 @@ class Call:
         return f"{self.result} = {call}" if self.result else call
 
 
+_FREE = Call("", "free", ())
+
+
 @dataclass(frozen=True)
 class Graph:
-    calls: tuple[Call, ...]  # the last one is `expect`, of the output
+    calls: tuple[Call, ...]  # the last one is `expect`, of the outputs
     choices: Mapping[str, Choice]  # those that its generator made
 
     @cached_property
@@ -74,6 +77,34 @@ class Graph:
     @property
     def nodes(self) -> list[Call]:
         return [call for call in self.calls if call.is_node]
+
+    @property
+    def operands(self) -> list[Variable]:
+        found = (it for call in self.calls for it in call.arguments if isinstance(it, Variable) and it.ne)
+        return [*{it.name: it for it in found}.values()]
+
+    @property
+    def max_error(self) -> float | None:
+        return self.calls[-1].named.get("max_error")
+
+    def within(self, error: float) -> Graph:
+        """It must be this accurate, whatever its ops' precision allows."""
+        *calls, last = self.calls
+        named = {**last.named, "max_error": float(f"{error:.2g}")}
+        return replace(self, calls=(*calls, replace(last, named=named)))
+
+    def seeded(self, seed: int) -> Graph:
+        """With other values in its inputs."""
+        return replace(self, calls=(Call("", "seed", (seed,)), *self.calls))
+
+    def after(self, earlier: Sequence[Graph]) -> Graph:
+        """These run first, in the same process."""
+        calls = [call for graph in earlier for call in (*graph.calls, _FREE)]
+        return replace(self, calls=(*calls, *self.calls))
+
+    @property
+    def earlier(self) -> int:
+        return self.calls.count(_FREE)
 
     def replay(self, g: Any) -> None:
         """Make its calls on a case's `g`."""

@@ -3,37 +3,51 @@
 from __future__ import annotations
 
 import math
+import shlex
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from patchkit.core.errors import BadInput, CannotRun, Problem
 from patchkit.core.messages import count
-from patchkit.difftest.runs import Reach
+from patchkit.difftest.catalog import Catalog
+from patchkit.difftest.runs import CaseVerdict, Reach
 from patchkit.ops.common.arguments import Names, StrPath, UsageError, names_in
 from patchkit.ops.common.context import Context
 from patchkit.ops.common.paths import from_cwd
 from patchkit.ops.common.result import Result
 from patchkit.ops.common.verifying import FOR_CASES, NothingRan, load_catalog, parse_shard, require
-from patchkit.reports.json import faults
+from patchkit.reports.json import coverage_json, faults
+from patchkit.reports.words import line_ranges
+from patchkit.verify.results import HunkCoverage
 
 if TYPE_CHECKING:
+    from patchkit.verify.sweep.coverage import Unreached
     from patchkit.verify.sweep.findings import BackendTally, SweepFinding
+    from patchkit.verify.sweep.sweeping import BackendPlan
 
 
 @dataclass(frozen=True, kw_only=True)
 class SweepResult(Result):
-    findings: list[SweepFinding]
-    backends: list[BackendTally]
-    reach: Mapping[str, Reach]  # of each patch that was named
+    findings: list[SweepFinding] = field(default_factory=list)
+    backends: list[BackendTally] = field(default_factory=list)
+    planned: list[BackendPlan] | None = None  # of a dry run
+    # The rest are of a patch or a range.
+    verdict: str | None = None
+    reach: Mapping[str, Reach] = field(default_factory=dict)
+    coverage: list[HunkCoverage] = field(default_factory=list)
 
     @property
     def graphs(self) -> int:
         return sum(tally.graphs for tally in self.backends)
 
     def _json(self) -> dict[str, Any]:
+        if self.planned is not None:
+            return {"dry_run": True, "backends": [*map(_plan_json, self.planned)]}
+        of_change = {"verdict": self.verdict, "coverage": [*map(coverage_json, self.coverage)]}
         return {
+            **(of_change if self.verdict else {}),
             "graphs": self.graphs,
             "findings": [*map(_finding_json, self.findings)],
             "backends": [*map(_tally_json, self.backends)],
@@ -45,6 +59,7 @@ def sweep(
     context: Context,
     patches: Names = (),
     *,
+    git: StrPath | None = None,
     op: Names = (),
     backend: Names = (),
     device: str = "",
@@ -54,52 +69,76 @@ def sweep(
     shard: str = "1/1",
     write: StrPath | None = None,
     allow_unreached: bool = False,
+    dry_run: bool = False,
 ) -> SweepResult:
-    """Look for graphs that a backend gets wrong, on stock and patched."""
+    """Look for graphs that a backend gets wrong, on stock and patched. With `git`, `patches` is a range."""
     if seed < 0 or not all(limit is None or 0 < limit < math.inf for limit in (budget, graphs)):
         raise UsageError("--seed takes a number from 0 up, and --budget and --graphs one above 0.")
-    share, folder = parse_shard(shard), Path(write) if write else None
-    require("sweep", *FOR_CASES, "threadpoolctl")
+    words, share, folder = names_in(patches), parse_shard(shard), Path(write) if write else None
+    if git is not None and len(words) > 1:
+        raise UsageError("--git takes one range, such as main..HEAD.")
+    require("sweep", *FOR_CASES, "threadpoolctl", "psutil")
     from patchkit.difftest.building.context import BuildContext
     from patchkit.verify.sweep.case_files import with_free_names, write_cases
+    from patchkit.verify.sweep.git_range import as_registry
     from patchkit.verify.sweep.sweeping import Sweep, SweepOptions
 
     if folder and folder.exists() and not folder.is_dir():
         raise BadInput(f"--write takes a folder, and {folder} is a file")
-    options = SweepOptions(
-        names_in(patches), names_in(op), names_in(backend), device, budget, seed, share, graphs
-    )
-    catalog, builds = load_catalog(context), BuildContext(progress=context.reporter.task)
-    sweeping = Sweep(context.plan, context.registry, catalog, options, builds)
+    if git is None:
+        plan, registry, catalog, names = context.plan, context.registry, load_catalog(context), words
+        command = context.command_line("sweep", *words)
+    else:
+        plan, registry = as_registry(Path(git), *words)
+        catalog, names = Catalog(None), [*plan.patches]
+        command = shlex.join(["patchkit", "sweep", "--git", str(git), *words])
+    options = SweepOptions(names, names_in(op), names_in(backend), device, budget, seed, share, graphs)
+    builds = BuildContext(progress=context.reporter.task)
+    sweeping = Sweep(plan, registry, catalog, options, builds)
+    if dry_run:
+        context.reporter.warn(builds.warnings)
+        return SweepResult(planned=[*map(sweeping.plan_for, sweeping.backends)])
     if folder:
         folder.mkdir(parents=True, exist_ok=True)  # before the long part, in case it cannot be
-    report = sweeping.run()
-    context.reporter.warn(builds.warnings)
-    findings = [*with_free_names(report.findings, {case.name for case in catalog.cases}, folder)]
-    result = SweepResult(
-        findings=write_cases(findings, folder) if folder else findings,
-        backends=report.backends,
-        reach=report.reach,
-    )
-    if not result.graphs:
-        raise CannotRun("no graph ran, so nothing was checked")
-    result = replace(result, problems=_problems(result.findings, options.patches))
-    hint = "name the op that runs it with --op; --allow-unreached accepts this"
-    unreached = [
-        Problem(
-            f"no graph reached the change of {name}",
-            context.plan.patches[name].place,
-            hint,
-            kind="not-reached",
-            patches=(name,),
-        )
-        for name, fact in report.reach.items()
-        if fact is Reach.NONE
+    report, coverage = sweeping.run(), sweeping.coverage
+    context.reporter.warn([*builds.warnings, *coverage.measured.problems])
+    findings = [replace(it, command=f"{command} {options.to_repeat(it)}") for it in report.findings]
+    old = [it for it in findings if names and it.is_upstreams]
+    findings = [
+        *with_free_names((it for it in findings if it not in old), {it.name for it in catalog.cases}, folder)
     ]
-    if unreached and result.ok and not allow_unreached:
-        raise NothingRan(replace(result, problems=unreached))
-    context.reporter.warn(unreached)
+    result = SweepResult(
+        findings=[*(write_cases(findings, folder) if folder else findings), *old],
+        backends=report.backends,
+        problems=_problems(findings, names),
+    )
+    unreached = [*map(_unreached_problem, coverage.unreached())]
+    if names:
+        verdict = _verdict(findings, bool(unreached or report.undecided))
+        result = replace(result, verdict=verdict, reach=coverage.reach(), coverage=coverage.hunks())
+    elif not result.graphs:
+        raise CannotRun("no graph ran, so nothing was checked")
+    blocking = [*report.undecided, *(() if allow_unreached else unreached)] if result.ok else []
+    context.reporter.warn(it for it in (*report.undecided, *unreached) if it not in blocking)
+    if blocking:
+        raise NothingRan(replace(result, problems=blocking))
     return result
+
+
+def _verdict(findings: Sequence[SweepFinding], has_gaps: bool) -> str:
+    verdicts = {it.verdict for it in findings}
+    if any(it.is_bad for it in verdicts):
+        return CaseVerdict.REGRESSED.value
+    good = next((it for it in (CaseVerdict.FIXED, CaseVerdict.DECLINED) if it in verdicts), CaseVerdict.KEPT)
+    return "not reached" if has_gaps else good.value
+
+
+def _unreached_problem(it: Unreached) -> Problem:
+    where = f"{it.file}:{line_ranges(it.lines)}" if it.lines else it.file or f"the change of {it.patch}"
+    hint = f"{it.why.hint}; --allow-unreached accepts this".removeprefix("; ")
+    return Problem(
+        f"{where} did not run: {it.why.reason}", it.place, hint, kind="not-reached", patches=(it.patch,)
+    )
 
 
 def _problems(findings: list[SweepFinding], patches: Sequence[str]) -> list[Problem]:
@@ -108,6 +147,7 @@ def _problems(findings: list[SweepFinding], patches: Sequence[str]) -> list[Prob
     problems = [
         Problem(
             f"{it.op} {it.verdict.value.replace('flaky', 'is flaky')} on {it.backend_label}: {it.summary}",
+            hint=f"`{it.command}` finds it again",
             detail=it.trial.graph.source,
             patches=tuple(patches),
             kind=it.verdict.value,
@@ -137,12 +177,18 @@ def _finding_json(finding: SweepFinding) -> dict[str, Any]:
         "group": finding.group,
         "graphs": finding.graphs,
         "source": trial.graph.source,
+        "operands": [{"name": it.name, "type": it.type, "ne": [*it.ne]} for it in trial.graph.operands],
+        "command": finding.command,
         "file": finding.file and from_cwd(str(finding.file)),
         "stock_detail": trial.stock.detail,
         "patched_detail": trial.patched.detail,
         "stock_faults": faults(trial.stock),
         "patched_faults": faults(trial.patched),
     }
+
+
+def _plan_json(plan: BackendPlan) -> dict[str, Any]:
+    return {**plan._asdict(), "backend": plan.backend.name, "emulated": plan.backend.is_emulated}
 
 
 def _tally_json(tally: BackendTally) -> dict[str, Any]:

@@ -31,7 +31,7 @@ def document(report: VerifyReport) -> dict[str, Any]:
             "not_run": [{"patch": name, **gap._asdict()} for name, gap in report.gaps.items() if gap],
         },
         "hunks": [*map(_hunk, report.hunks)],
-        **({} if report.coverage is None else {"coverage": [*map(_coverage, report.coverage)]}),
+        **({} if report.coverage is None else {"coverage": [*map(coverage_json, report.coverage)]}),
         "copy_bandwidth": report.copy_bandwidth,
         "files": {"compiled": report.compiled, "reused": report.reused},
     }
@@ -83,7 +83,7 @@ def _fault(fault: Fault) -> dict[str, Any]:
     return {"kind": fault.kind, **fault.line._asdict(), "other": other, "message": fault.message}
 
 
-def _coverage(item: HunkCoverage) -> dict[str, Any]:
+def coverage_json(item: HunkCoverage) -> dict[str, Any]:
     return {
         "patch": item.patch,
         "file": item.file,

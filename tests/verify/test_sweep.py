@@ -1,16 +1,24 @@
 """`sweep` on whisper.cpp's real CPU kernels, with upstream's own faults and with planted ones."""
 
+import shlex
+import shutil
+
 import pytest
+import yaml
 from doc_examples import run_examples
-from support import edit, read_files, run, write_files
+from support import PATCHKIT, ROOT, commit_all, edit, git, read_files, run, write_files
 
 import patchkit
+from patchkit.difftest.building.context import silent
 from patchkit.graphs.definitions import load_definitions
+from patchkit.registry.load import load_registry
+from patchkit.tree.fetch import fetch
 
 pytestmark = pytest.mark.slow
 
 VEC = "ggml/src/ggml-cpu/vec.cpp"
 SILU = "void ggml_vec_silu_f32(const int n, float * y, const float * x) {\n"
+DOT = "#if defined(GGML_SIMD)\n    float sumf = 0.0f;\n"
 SUPPORTS = "    const struct ggml_tensor * src1 = op->src[1];\n"
 
 
@@ -82,29 +90,108 @@ def test_a_fault_is_found_written_and_declined(pinned):
     assert [it["standing"] for it in verified["patches"]] == ["fixed"]
     assert [it["needed"] for it in verified["hunks"]] == [True]
     assert "fixed" in work("report").out
-    swept = work("sweep", "refuse", "--graphs", "200", "--json")
-    assert [*swept.json["backends"][0]["ops"]] == ["CONCAT"]
-    assert found(swept, verdict="declined", patched="unsupported")
+    swept = work("sweep", "refuse", "--op", "CONCAT", "--graphs", "20", "--json")
+    assert swept.json["verdict"] == "declined" and found(swept, verdict="declined", patched="unsupported")
 
 
-def test_a_patch_that_breaks_a_ragged_row_regresses(pinned):
+def test_a_change_is_found_by_measuring_and_held_against_stocks_accuracy(pinned):
+    """No text leads from this function to MUL_MAT, and the error is within that op's tolerance."""
     work = pinned("whisper.cpp")
-    work.patch("tail", edit(SILU, f"{SILU}    if (n > 32 && n % 32 == 1) {{ y[0] = 0; return; }}\n", VEC))
-    done = work("sweep", "tail", "--graphs", "200", "--json", status=1)
-    assert [*done.json["backends"][0]["ops"]] == ["SILU"]
-    (fault,) = found(done, verdict="regressed")
-    assert (fault["stock"], fault["patched"]) == ("pass", "wrong")
-    assert fault["summary"].startswith("wrong values where ne0 is ")
-    assert [it["patches"] for it in done.json["problems"]] == [["tail"]]
+    work.patch(
+        "dot", edit(DOT, f"{DOT}    if (n == 2) {{ *s = (x[0]*y[0] + x[1]*y[1])*1.0002f; return; }}\n", VEC)
+    )
+    done = work("sweep", "dot", "--graphs", "5", "--json", status=1)
+    ops = done.json["backends"][0]["ops"]
+    assert done.json["verdict"] == "regressed" and "MUL_MAT" in ops and "SILU" not in ops
+    fault = found(done, op="MUL_MAT", verdict="regressed")[0]
+    assert fault["summary"].startswith("less accurate values than stock")
+    assert {"name": "a", "type": "f32", "ne": [2, 1, 1, 1]} in fault["operands"]
+    assert {tuple(it["patches"]) for it in done.json["problems"]} == {("dot",)}
+    again = run(*shlex.split(fault["command"])[1:], "--json", cwd=work.root, status=1)
+    assert found(again, source=fault["source"])
+
+
+@pytest.mark.parametrize(
+    ("fault", "summary"),
+    [
+        (
+            "static int first; if (!first) first = n; if (n > first) return;",
+            "wrong values after 1 earlier graph",
+        ),
+        ("if (x == y && n == 2) { y[1] = y[0]; return; }", "wrong values where"),
+    ],
+)
+def test_faults_that_a_lone_plain_graph_does_not_show(pinned, fault, summary):
+    work = pinned("whisper.cpp")
+    work.patch("p", edit(SILU, f"{SILU}    {fault}\n", VEC))
+    done = work("sweep", "p", "--op", "SILU", "--graphs", "40", "--json", status=1)
+    assert found(done, verdict="regressed")[0]["summary"].startswith(summary)
+
+
+def test_a_hang_that_stock_lacks_regresses(pinned, monkeypatch):
+    monkeypatch.setattr("patchkit.difftest.search.scheduling._GRAPH_SECONDS", 1)
+    work = pinned("whisper.cpp")
+    work.patch("p", edit(SILU, f"{SILU}    for (volatile int spin = n == 2; spin;) {{}}\n", VEC))
+    result = patchkit.open(work.registry).sweep("p", op="SILU", graphs=5)
+    assert result.verdict == "regressed" and result.findings[0].summary.startswith("a hang")
+
+
+def test_every_hunk_must_run_and_another_order_of_sums_is_kept(pinned):
+    work = pinned("whisper.cpp")
+    backwards = "    if (n < 64) { float t = 0; for (int i = n; i--;) t += x[i]*y[i]; *s = t; return; }\n"
+    dot = edit(DOT, f"#define USED 1\n{DOT}{backwards.replace('64', '64 * USED')}", VEC)
+    sweep = "sweep", "p", "--op", "MUL_MAT", "--graphs", "100"
+    work.patch("p", dot)
+    assert work(*sweep).out.startswith("kept: every hunk ran")
+    sve = edit("svwhilelt_b32(np2, n);", "svwhilelt_b32(np2, n - 1);", VEC)
+    unused = edit(SILU, f"#define UNUSED_HERE 1\n\n{SILU}", VEC)
+    work.patch(
+        "p", dot, sve, unused, edit("#include <Metal/Metal.h>", "", "ggml/src/ggml-metal/ggml-metal-device.m")
+    )
+    done = work(*sweep[:-1], "1", "--json", status=3)
+    assert done.json["reach"] == {"p": "some hunks"}
+    assert sorted(it["message"].partition(" did not run: ")[2] for it in done.json["problems"]) == [
+        "it is inside a false #if here",
+        "no backend that was swept compiles this file",
+        "no graph with a verdict got there",
+    ]
+
+
+def test_a_clone_needs_no_registry(pinned, tmp_path):
+    work, clone = pinned("whisper.cpp"), tmp_path / "clone"
+    upstream = fetch(load_registry(work.registry).source, silent, None)[1]
+    shutil.copytree(upstream / "ggml", clone / "ggml")
+    commit_all(clone)
+    git(clone, "update-ref", "refs/remotes/origin/main", "HEAD")
+    flags = ["--op", "SILU", "--graphs", "20"]
+
+    def sweep(*revisions, status=0):
+        return run("sweep", "--git", ".", *revisions, *flags, cwd=clone, status=status)
+
+    assert "changes no file" in sweep(status=2).err
+    assert "has no commit 'absent'" in sweep("absent..HEAD", status=2).err
+    broken = f"{SILU}    if (x == y && n == 2) {{ y[1] = y[0]; return; }}\n"
+    write_files(clone, {VEC: (clone / VEC).read_text().replace(SILU, broken), "README.md": "new\n"})
+    planned = run("sweep", "--git", clone, "--dry-run", "--json").json["backends"]
+    assert [(it["backend"], it["files"], it["likely"]) for it in planned] == [("cpu", [VEC], ["SILU"])]
+    assert sweep(status=1).out.startswith("regressed")
+    commit_all(clone, "break it")
+    assert sweep("HEAD..HEAD~").out.startswith("fixed")
+
+    script = yaml.safe_load((ROOT / "action.yml").read_text())["runs"]["steps"][-1]["run"]
+    env = {"PATCHKIT": PATCHKIT, "SWEEP": "true", "SWEEP_FLAGS": " ".join(flags), "GITHUB_BASE_REF": "main"}
+    action = run(script, program=["bash", "-eo", "pipefail", "-c"], cwd=clone, env=env, status=1)
+    assert "patchkit sweep --git . origin/main...HEAD --op SILU" in action.out
 
 
 def test_upstreams_own_faults_do_not_fail_a_patch(pinned):
     work = pinned("whisper.cpp")
     work.patch("harmless", edit(SILU, f"{SILU}    if (n == 0) return;\n", VEC))
-    result = patchkit.open(work.registry).sweep("harmless", op="ROLL", graphs=100, allow_unreached=True)
+    result = patchkit.open(work.registry).sweep("harmless", op="ROLL", graphs=30, allow_unreached=True)
     assert result.ok and {finding.verdict.value for finding in result.findings} == {"failing"}
-    printed = work("sweep", "harmless", "--op", "ROLL", "--graphs", "100", "--json", status=3).json
+    printed = work("sweep", "harmless", "--op", "ROLL", "--graphs", "30", "--json", status=3).json
     assert printed["reach"] == {"harmless": "none"} and printed["problems"][0]["kind"] == "not-reached"
+    assert printed["verdict"] == "not reached" and [it["status"] for it in printed["coverage"]] == ["missed"]
     assert [it["source"] for it in printed["findings"]] == [
         it["source"] for it in result.to_json()["findings"]
     ]
@@ -131,7 +218,8 @@ def test_an_op_with_no_reference_is_judged_by_laws(pinned):
         write_files(work.registry / "kernels", {"_ops.py": DESCRIPTION % call})
         return run("sweep", "--op", "CUSTOM", "--graphs", "30", "--json", cwd=work.root, status=status)
 
-    assert not found(sweep('pad(g.operand("f32", layout=["permuted", "padded"]), 1, 0, 0, 0)', 0))
+    lawful = sweep('pad(g.operand("f32", layout=["permuted", "padded"]), 1, 0, 0, 0)', 3)
+    assert not found(lawful) and "CUSTOM has no reference" in lawful.err
     # With their references taken away, two of upstream's faults are still found.
     views = found(sweep('leaky_relu(g.operand("f32", layout=["permuted"]), 0.5, False)', 1))
     assert [it["summary"] for it in views] == ["wrong values where a is permuted"]
@@ -152,6 +240,8 @@ def test_an_op_with_no_reference_is_judged_by_laws(pinned):
         (["nobody"], "no patch named"),
         (["--backend", "wgsl"], "cannot be swept"),
         (["--write", "patches/lib/upstream.toml"], "is a file"),
+        (["--git", "patches"], "not a git repository"),
+        (["--git", ".", "a..b", "c..d"], "one range"),
     ],
 )
 def test_bad_input(pinned, arguments, message):

@@ -2,6 +2,7 @@
 
 import ast
 import math
+import random
 from collections import defaultdict
 from dataclasses import replace
 
@@ -9,8 +10,10 @@ import pytest
 
 from patchkit.core.files import File
 from patchkit.difftest.failures import Kind, symptom_of
-from patchkit.difftest.runs import CaseRun, CaseVerdict, RunOutcome, verdict
-from patchkit.difftest.search.search import Search
+from patchkit.difftest.runs import CaseRun, CaseVerdict, Cause, Fault, RunOutcome, SourceLine, verdict
+from patchkit.difftest.search.counting import Hit
+from patchkit.difftest.search.goals import _definitions
+from patchkit.difftest.search.search import Budget, Search
 from patchkit.difftest.search.touched_ops import touched_ops
 from patchkit.difftest.search.trials import Trial
 from patchkit.graphs.builder import Headers, generate
@@ -74,15 +77,25 @@ class Backend:
         self.deaths += run.outcome is RunOutcome.CRASH
         return run
 
-    def restart(self):
+    def count(self, graphs):
+        return set()
+
+    def restart(self, counted=True):
         pass
 
+    def clock(self):
+        return 0
 
-def search(backend, seed="a", steps=500):
-    searching = Search(GENERATORS["ROLL"], HEADERS, seed, steps)
-    while not searching.queue.is_empty:
-        searching.step(backend)
-    return ranked(finding_of("ROLL", "cpu", False, it) for it in searching.faults if it.trial.is_finding)
+
+def searched(backend, seed="a", steps=500, changed=None, op="ROLL"):
+    searching = Search(GENERATORS[op], HEADERS, seed, changed)
+    searching.run(backend, Budget(graphs=steps))
+    return searching
+
+
+def search(*arguments, **options):
+    faults = searched(*arguments, **options).faults
+    return ranked(finding_of("ROLL", "cpu", False, it) for it in faults if it.trial.is_finding)
 
 
 def three_faults(it):
@@ -138,8 +151,104 @@ def test_a_graph_that_ggml_cannot_make_is_no_finding():
 def test_a_fault_of_stock_hides_no_regression():
     found = search(Backend(lambda it: WRONG if it["ne3"] == 33 else PASS, stock=lambda it: PASS))
     assert [(it.verdict, it.case) for it in found] == [(CaseVerdict.REGRESSED, "roll_ne3_33")]
-    both = Backend(lambda it: WRONG if it["a.offset"] else PASS, lambda it: ABORT if it["ne0"] > 1 else PASS)
+    both = Backend(
+        lambda it: WRONG if it["a.offset"] else PASS, lambda it: SEGFAULT if it["ne0"] > 1 else PASS
+    )
     assert {it.verdict.value for it in search(both)} == {"regressed", "failing", "fixed"}
+
+
+def test_graphs_that_run_a_changed_line_are_varied():
+    """The fault needs three unusual choices, of which the changed line needs one."""
+    line = SourceLine("roll.c", 7)
+
+    class Counting(Backend):
+        def count(self, graphs):
+            return {Hit(line) for it in graphs if it.values["type"] == "i32"}
+
+    def rule(it):
+        return WRONG if it["type"] == "i32" and it["shift1"] == 5 and it["a.padded"] else PASS
+
+    def found(changed):
+        return sum(bool(search(Counting(rule, lambda it: PASS), seed, 150, changed)) for seed in "abcdefgh")
+
+    assert found({line}) > max(5, found(set()))
+
+
+def test_a_survey_has_every_type_and_is_small():
+    queue = Search(GENERATORS["MUL_MAT"], HEADERS, "a").queue
+    surveyed = [*queue.survey()]
+    assert {it.operands[0].type for it in surveyed} == {"f32", "f16", "bf16", "q8_0"}
+    assert {it.values["scratch"] for it in surveyed} == {False, True}
+    assert len(surveyed) < 30 and not any(map(queue.is_large, surveyed))
+
+
+def test_a_fault_that_needs_an_earlier_graph_is_found_with_it():
+    class Stale(Backend):
+        has_seen_f16 = False
+
+        def patched(self, graph):
+            *earlier, last = graph.source.split("g.free()")
+            self.has_seen_f16 |= any('"f16"' in it for it in earlier)
+            run = WRONG if self.has_seen_f16 and '"i32"' in last else PASS
+            self.has_seen_f16 |= '"f16"' in last
+            return run
+
+        def restart(self, counted=True):
+            self.has_seen_f16 = False
+
+    found = search(Stale(lambda it: PASS), steps=200, changed=set())
+    assert found and {(it.verdict.value, it.trial.graph.earlier) for it in found} == {("regressed", 1)}
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_race_counts_only_if_stock_lacks_it(seed):
+    rng = random.Random(seed)
+
+    def racy(it):
+        return WRONG if it["ne1"] > 1 and rng.random() < 0.5 else PASS
+
+    assert all(it.is_upstreams for it in search(Backend(racy), steps=100, changed=set()))
+    found = search(Backend(racy, stock=lambda it: PASS), steps=100, changed=set())
+    assert {it.verdict for it in found} == {CaseVerdict.REGRESSED}
+
+
+def test_what_may_be_a_regression_is_never_dropped():
+    once = iter([WRONG])
+    assert searched(
+        Backend(lambda it: next(once, PASS), lambda it: PASS), steps=5, changed=set()
+    ).faults.doubts
+    cut_short = CaseRun(RunOutcome.NOT_RUN, "its wrong values may be the driver's")
+    for patched, stock, has_doubts in [
+        (cut_short, PASS, True),
+        (ABORT, cut_short, True),
+        (cut_short, cut_short, False),
+    ]:
+        searching = searched(
+            Backend(lambda _, it=patched: it, lambda _, it=stock: it), steps=5, changed=set()
+        )
+        assert bool(searching.faults.doubts) is has_doubts and not searching.checked
+
+
+RACES = [Fault("race", SourceLine("roll.cu", line)) for line in (1, 2)]
+RACY = replace(WRONG, faults=(RACES[0],))
+
+
+@pytest.mark.parametrize(
+    ("stock", "patched", "expected"),
+    [
+        (RACY, RACY, "failing"),
+        (RACY, replace(RACY, faults=tuple(RACES)), "regressed"),
+        (RACY, replace(RACY, error_map=object()), "regressed"),
+        (ABORT, WRONG, "regressed"),
+        (replace(PASS, error=0.9), replace(WRONG, error=1.1), "kept"),
+        (replace(WRONG, error=1.1), replace(PASS, error=0.9), "kept"),
+        (replace(PASS, error=0.1), replace(WRONG, error=1.1), "regressed"),
+        (WRONG, replace(PASS, cause=Cause.NO_REFERENCE), "not run"),
+        (replace(PASS, cause=Cause.NO_REFERENCE), WRONG, "regressed"),
+    ],
+)
+def test_the_two_sides_are_held_against_each_other(stock, patched, expected):
+    assert Trial(None, stock, patched).verdict.value == expected
 
 
 @pytest.mark.parametrize(
@@ -231,3 +340,29 @@ def test_shrinking_removes_the_nodes_that_a_fault_does_not_need():
         graph, lambda values: graph, lambda it: any(node.function == "roll" for node in it.nodes)
     )
     assert shrinker.shrink().source == "a = g.random((4,))\ny3 = g.roll(a, 1, 0, 0, 0)\ng.expect(y3)"
+
+
+SOURCE = b"""\
+#include <x.h>
+#define STEP \\
+    4
+typedef double real;
+static const int table[2] = {
+    1, 2,
+};
+void prototype(int n = 1);
+namespace cpu {
+template <int N = 1>
+void function(int n = 1) {
+    body();
+}
+struct alignas(sizeof(int)) plain { int n; };
+constexpr int size(int n) { return n; }
+}
+"""
+
+
+def test_a_line_belongs_to_a_function_or_to_something_with_a_name():
+    found = {line: it.name or it.is_function for line, it in _definitions(SOURCE).items()}
+    names = {2: "STEP", 3: "STEP", 4: "real", 5: "table", 6: "table", 7: "table", 14: "plain", 15: "size"}
+    assert found == {**names, 8: False, **dict.fromkeys(range(10, 14), True)}

@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from patchkit.cli.options import PATCH, context, json_option
+from patchkit.cli.options import FOLDER, PATCH, context, dry_run_option, json_option
 from patchkit.cli.render import terminal
 from patchkit.cli.render.sweep import text
 from patchkit.ops.common.verifying import NothingRan
@@ -14,30 +14,38 @@ from patchkit.ops.sweep import sweep
 
 @click.command("sweep")
 @click.argument("patches", metavar="[PATCH]...", nargs=-1, type=PATCH)
-@click.option("--op", metavar="OP", multiple=True, help="Default: those that PATCH touches, or else all.")
+@click.option(
+    "--git",
+    metavar="CLONE",
+    type=FOLDER,
+    help="Judge BASE..TIP of this clone in the place of a PATCH, or else its uncommitted changes.",
+)
+@click.option("--op", metavar="OP", multiple=True, help="Default: those that run the change, or else all.")
 @click.option("--backend", metavar="B", multiple=True, help="Default: those that the patches touch, or cpu.")
 @click.option("--device", metavar="D", default="", help="gpu, emulated, or emulated:sm_75, as for verify.")
 @click.option(
     "--budget",
     metavar="SECONDS",
     type=float,
-    help="Time for running, and not for building. Default: for each backend, 3 for each op and at least 60.",
+    help="Time for running, and not for building. Default: a fixed amount of work, on any machine.",
 )
 @click.option("--graphs", metavar="N", type=int, help="Stop after N graphs of each op, on any machine.")
 @click.option("--seed", metavar="N", type=click.IntRange(0), default=0, help="Decides the graphs.")
 @click.option("--shard", metavar="I/N", default="1/1", help="Do the Ith of N shares of the work.")
 @click.option("--write", metavar="DIR", type=Path, help="Save each finding there as a case.")
-@click.option("--allow-unreached", is_flag=True, help="Exit 0 even if no graph ran a change of PATCH.")
+@click.option("--allow-unreached", is_flag=True, help="Exit 0 even if a changed hunk did not run.")
+@dry_run_option
 @json_option
 def command(**options: Any) -> None:
     """Look for graphs that a backend gets wrong, on stock and patched.
 
-    It makes graphs of many types, shapes and layouts, and compares each result with float64. With PATCH, only
-    a graph that the patch breaks fails the command.
+    It makes graphs of many types, shapes and layouts, and compares each result with float64. With PATCH or
+    --git, it aims at the changed lines, and exits with 0 only if every hunk ran and nothing regressed.
 
     \b
     Example:
       patchkit sweep cuda-softmax-rows
+      patchkit sweep --git llama.cpp master...HEAD
       patchkit sweep --op ROLL --backend cuda --device emulated --write kernels
     """
     try:

@@ -7,13 +7,23 @@
 #include <unistd.h>
 
 void __gcov_dump(void);
+void __gcov_reset(void);
+
+// For a process that counts each of its graphs apart.
+void patchkit_write_counters(void) {
+    __gcov_dump();
+    __gcov_reset();
+}
 
 static const int endings[] = {SIGABRT, SIGBUS, SIGFPE, SIGILL, SIGSEGV, SIGTERM, SIGTRAP};
 static struct sigaction previous[NSIG];
 static char pending[4096]; // this file exists until the counters are written
 
 static void dump(int number) {
+    signal(SIGALRM, SIG_DFL);
+    alarm(2); // if the signal came from inside malloc, the dump would wait for its lock for ever
     __gcov_dump();
+    alarm(0);
     unlink(pending);
     sigaction(number, &previous[number], NULL); // it may be another library's copy of this handler
     raise(number);

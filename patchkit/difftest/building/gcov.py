@@ -6,7 +6,8 @@ import json
 import os
 import re
 import shutil
-from collections.abc import Iterator
+import sys
+from collections.abc import Collection, Iterator
 from functools import cache
 from pathlib import Path
 
@@ -17,6 +18,7 @@ from patchkit.difftest.runs import SourceLine
 from patchkit.difftest.tools import BuildFailed, c_compiler, compiler, run
 
 _OLDEST = 9  # the first gcov that writes JSON
+_FUNCTION_TAG = 0x01000000
 _PENDING = "counters-pending"
 _FOR_CLANG = "Clang's llvm-cov does not write gcov's JSON: install GCC, and set CC=gcc CXX=g++ for this run"
 
@@ -62,9 +64,35 @@ def has_lost_counters(folder: Path) -> bool:
 
 def read_lines(notes: Path) -> Iterator[tuple[SourceLine, bool]]:
     """The tree's executable lines, and whether each ran. A template's line comes once for each instance."""
-    found = json.loads(run([find_gcov(), "--json-format", "--stdout", notes.name], "run gcov", notes.parent))
-    for file in found["files"]:
-        if path := path_in_tree(os.path.join(found["current_working_directory"], file["file"])):
-            for line in file["lines"]:
-                if "__nv_" not in line.get("function_name", ""):  # nvcc puts its own at a source's line 1
-                    yield SourceLine(path, line["line_number"]), line["count"] > 0
+    return ((line, ran) for _, line, ran in read_functions(notes))
+
+
+def read_functions(*notes: Path) -> Iterator[tuple[str, SourceLine, bool]]:
+    """The same, with the symbol of each line's function. The files are in one folder."""
+    command = [find_gcov(), "--json-format", "--stdout", *(it.name for it in notes)]
+    for found in map(json.loads, run(command, "run gcov", notes[0].parent).splitlines()):
+        for file in found["files"]:
+            if path := path_in_tree(os.path.join(found["current_working_directory"], file["file"])):
+                for line in file["lines"]:
+                    function = line.get("function_name", "")
+                    if "__nv_" not in function:  # nvcc puts its own at a source's line 1
+                        yield function, SourceLine(path, line["line_number"]), line["count"] > 0
+
+
+def only_functions(notes: bytes, symbols: Collection[str]) -> bytes:
+    """A .gcno file less all other functions, which gcov reads far faster. GCC's gcov-io.h has the format."""
+
+    def number(offset: int) -> int:
+        return int.from_bytes(notes[offset : offset + 4], sys.byteorder)
+
+    # GCC 12 added a checksum to the header, and began to count lengths in bytes.
+    start, unit = (16, 1) if _gcc_version(tuple(compiler())) >= 12 else (12, 4)
+    start += 4 + number(start) * unit + 4
+    kept, is_wanted = [notes[:start]], False
+    while start < len(notes):
+        end = start + 8 + number(start + 4) * unit
+        if number(start) == _FUNCTION_TAG:
+            is_wanted = notes[start + 24 : end].partition(b"\0")[0].decode() in symbols
+        kept += [notes[start:end]] * is_wanted
+        start = end
+    return b"".join(kept)

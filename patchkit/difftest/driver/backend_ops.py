@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 OPS_PROGRAM = "test-backend-ops"
 OPS_SOURCE = f"tests/{OPS_PROGRAM}.cpp"
-STOCK_CPU = "libggml-cpu.so"  # among a build's files, where it is to be the reference
+STOCK_CPU = "libggml-cpu.so"  # among a build's files, where it is to be the reference. Empty if it cannot be
 LARGEST_EMULATED = 4 << 20  # bytes of a tensor
 
 
@@ -53,6 +53,10 @@ def backend_ops(g: ProgramSession) -> None:
         g.unsupported(f"{OPS_PROGRAM} has no test of {op} on {device}")
     tally = Counter(parts.values())
     g.check(tally[RunOutcome.WRONG] or not g.exit_status, "it failed, with no row for the test that did")
+    if _stock_cpu(g).exists() and not env:  # a failure still tells, but a pass does not
+        if not tally[RunOutcome.WRONG]:
+            g.skip("ggml's headers differ from upstream's, so its only reference is the patched CPU code")
+        parts = {test: RunOutcome.NOT_RUN if it is RunOutcome.PASS else it for test, it in parts.items()}
     g.record(parts=parts)
     g.check(not tally[RunOutcome.WRONG], f"{tally[RunOutcome.WRONG]} of {len(parts)} tests fail")
     if tally[RunOutcome.NOT_RUN] and not tally[RunOutcome.PASS]:
@@ -61,9 +65,13 @@ def backend_ops(g: ProgramSession) -> None:
         g.unsupported(f"none of its {len(parts)} tests is supported")
 
 
+def _stock_cpu(g: ProgramSession) -> Path:
+    return g.file(OPS_SOURCE).parents[1] / STOCK_CPU
+
+
 def _stock_reference(g: ProgramSession) -> dict[str, str]:
-    stock = g.file(OPS_SOURCE).parents[1] / STOCK_CPU
-    if not stock.exists():
+    stock = _stock_cpu(g)
+    if not (stock.exists() and stock.stat().st_size):
         return {}
     return {"LD_PRELOAD": _compiled("stock_reference", Path()), "PATCHKIT_STOCK_CPU": str(stock)}
 

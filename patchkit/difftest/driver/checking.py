@@ -15,6 +15,7 @@ from patchkit.difftest.driver.inputs import InputMaker, quantization_error
 from patchkit.difftest.driver.laws import own_answer
 from patchkit.difftest.driver.session import StopRun
 from patchkit.difftest.driver.tensor import Input, Tensor
+from patchkit.difftest.runs import Cause, RunOutcome
 from patchkit.graphs.definitions import Definitions, load_definitions
 from patchkit.graphs.evaluation import Array, Evaluation, Node, Region, largest, rounding
 
@@ -44,7 +45,11 @@ def definitions_in(kernels: Path) -> Definitions:
 class CheckedGraph:
     def __init__(self, session: GraphSession, definitions: Definitions) -> None:
         self._session, self._references = session, definitions.references
-        self._makers = InputMaker(session)
+        self._start()
+
+    def _start(self) -> None:
+        self._makers = InputMaker(self._session)
+        self._spread: dict[Any, Input] = {}  # what each is a copy of
         self._inputs: list[Input] = []
         self._calls: list[tuple[str, tuple[Any, ...], Tensor, dict[str, Any]]] = []
         self._tensors: list[Tensor] = []
@@ -72,15 +77,37 @@ class CheckedGraph:
 
         return call
 
+    def spread(self, source: Input) -> Tensor:
+        tensor = self._session.spread(source)
+        self._spread[tensor.pointer] = source
+        self._tensors.append(tensor)
+        return tensor
+
+    def free(self) -> None:
+        self._session.free()
+        self._start()
+
     def _op(self, tensor: Tensor) -> str:
         ggml = self._session.ggml
         return ggml.text(ggml.op_name(tensor.pointer.op))
 
-    def expect(self, output: Tensor, batched: bool = False) -> None:
-        """Run the graph, unless the backend refuses it, and compare all memory that the output lies in."""
+    def expect(
+        self,
+        *outputs: Tensor,
+        batched: bool = False,
+        threads: int = 0,
+        allocator: str = "",
+        max_error: float | None = None,
+    ) -> None:
+        """Run the graph, unless the backend refuses it, and compare all memory that the outputs lie in.
+
+        With `max_error`, only the rounding of float32 is allowed besides.
+        """
         session = self._session
-        if refused := session.refuses(output):
+        if refused := session.refuses(*outputs):
             session.unsupported(f"supports_op refuses {refused}")
+        if any(tensor.pointer.view_src in self._spread for tensor in self._tensors):
+            raise StopRun(RunOutcome.NOT_RUN, "a view of a spread tensor cannot be read", Cause.NO_REFERENCE)
         regions = {tensor: self._region(tensor) for tensor in self._tensors}
         nodes, changed = [], []
         for name, given, made, added in self._calls:
@@ -92,49 +119,79 @@ class CheckedGraph:
             changed += [given[index] for index in reference.writes]
         for tensor in changed:
             tensor.is_written = True
-        session.run(output)
-        if session.job.trace:
-            return
         owners = {tensor.pointer: tensor for tensor in self._tensors if not tensor.pointer.view_src}
         if not all(region.owner in owners for region in regions.values()):
             raise ValueError("a function made a view of a tensor of its own; call its parts one by one")
-        compared = [owners[regions[tensor].owner] for tensor in (output, *changed)]
+        compared = [owners[regions[tensor].owner] for tensor in (*outputs, *changed)]
+        for tensor in compared if allocator else ():
+            session.ggml.set_output(tensor.pointer)  # or its memory could be given away
+        if threads:
+            session.set_threads(threads)
+        session.run(*outputs, allocator=allocator)
+        if threads:
+            session.set_threads(session.DEFAULT_N_THREADS)
+        if session.job.trace or session.job.counters:
+            session.check(True, "")
+        else:
+            self._check(nodes, regions[outputs[0]], compared, max_error)
+
+    def _check(
+        self, nodes: list[Node], output: Region, compared: list[Tensor], max_error: float | None
+    ) -> None:
+        session = self._session
         actual = [tensor.read().reshape(tensor.ne[::-1]) for tensor in compared]
         inputs = {tensor.pointer: tensor.values for tensor in self._inputs}
 
         @cache
         def evaluation(seed: int | None) -> Evaluation:
-            return Evaluation(inputs, seed).run(nodes)
+            return Evaluation(inputs, seed, is_fine=max_error is not None).run(nodes)
 
         exact = evaluation(None)
+        if any(np.isnan(exact.view(self._region(tensor))).any() for tensor in compared):
+            raise StopRun(RunOutcome.NOT_RUN, "these inputs have no right result", Cause.NO_REFERENCE)
+        last = next((node for node in nodes if node.result is output), None)
         try:
-            if nodes and nodes[-1].result is regions[output] and (canonical := nodes[-1].reference.canonical):
-                operands = [exact.view(it) if isinstance(it, Region) else it for it in nodes[-1].arguments]
-                wanted = canonical(exact.view(regions[output]), *operands)
-                session.compare(canonical(actual[0], *operands), wanted, 0, 0)
+            if last and (canonical := last.reference.canonical):
+                operands = [exact.view(it) if isinstance(it, Region) else it for it in last.arguments]
+                session.compare(
+                    canonical(actual[0], *operands), canonical(exact.view(output), *operands), 0, 0
+                )
             else:
                 for tensor, values in zip(compared, actual, strict=True):
-                    self._compare(tensor, values, evaluation)
+                    self._compare(tensor, values, evaluation, max_error)
         except StopRun:
             if (limit := session.loop_limit) and exact.longest_sum * _TURNS_FOR_A_TERM > limit:
                 session.skip(f"its wrong values may be the driver's, which ends loops after {limit:,} turns")
             raise
+        if any(name not in self._references for name, *_ in self._calls):
+            session.record(cause=Cause.NO_REFERENCE)
 
-    def _compare(self, tensor: Tensor, actual: Array, evaluation: Callable[[int | None], Evaluation]) -> None:
+    def _compare(
+        self,
+        tensor: Tensor,
+        actual: Array,
+        evaluation: Callable[[int | None], Evaluation],
+        error: float | None,
+    ) -> None:
         region = self._region(tensor)
         reference = evaluation(None).view(region)
         atol, rtol = _SMALLEST_NORMAL.get(tensor.type, 1e-30), rounding(tensor.type)
-        if self._session.ggml.is_quantized(tensor.pointer.type):
-            atol = 2 * quantization_error(self._session, tensor.type) * largest(reference)
+        if error is not None:
+            atol += error
+        elif self._session.ggml.is_quantized(tensor.pointer.type):
+            atol += 2 * quantization_error(self._session, tensor.type) * largest(reference)
         change = 0.0
         for seed in range(_SAMPLES):  # each can only widen the tolerance, so most graphs need few
-            if not compare(actual, reference, atol + _MARGIN * change, rtol).fault:
+            if not (found := compare(actual, reference, atol + _MARGIN * change, rtol)).fault:
                 break
             with np.errstate(invalid="ignore"):
                 change = max(change, largest(evaluation(seed).view(region) - reference))
-        self._session.compare(actual, reference, atol + _MARGIN * change, rtol)
+        else:
+            found = compare(actual, reference, atol + _MARGIN * change, rtol)
+        self._session.check_difference(found)
 
     def _region(self, tensor: Tensor) -> Region:
+        tensor = self._spread.get(tensor.pointer, tensor)
         ggml, pointer = self._session.ggml, tensor.pointer
         block, size = ggml.blck_size(pointer.type), ggml.type_size(pointer.type)
         strides = tensor.nb[0] // size, *(stride // size * block for stride in tensor.nb[1:])

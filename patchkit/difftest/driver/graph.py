@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from patchkit.difftest.driver.compare import ggml_shape
 from patchkit.difftest.driver.library import Library
 from patchkit.difftest.driver.memory import GraphMemory
 from patchkit.difftest.driver.program import ProgramSession
@@ -20,6 +21,7 @@ from patchkit.difftest.runs import Cause, RunOutcome
 from patchkit.difftest.tools import cores
 
 _MAX_NODES = 8192
+_SPREAD_BYTES = 1 << 33  # then even an index of float32 values needs 32 bits
 ONLY_VIEWS = ("NONE", "VIEW", "RESHAPE", "PERMUTE", "TRANSPOSE")
 
 
@@ -33,6 +35,7 @@ class _Scope:
     expected: list[Expectation] = field(default_factory=list)
     roots: list[Any] = field(default_factory=list)  # of the last graph that ran
     graph: Any = None
+    allocator: str = ""  # ggml's own, if that lays out the graph. It may put a result in an input's memory
 
 
 class GraphSession(ProgramSession):
@@ -44,6 +47,8 @@ class GraphSession(ProgramSession):
         self.ggml = Library(self.job.build, self.under_test)
         self.handle = None if self.job.trace else self._open_backend()  # the ggml_backend_t
         self._scope = self._new_scope()
+        if self.job.bench:
+            self.set_threads(cores())
 
     def _open_backend(self) -> Any:
         ggml = self.ggml
@@ -56,12 +61,14 @@ class GraphSession(ProgramSession):
             )
         device = ggml.backend_get_device(handle)
         self.record(device=ggml.text(ggml.backend_dev_description(device)).strip())
-        setter = ggml.backend_reg_get_proc_address(
-            ggml.backend_dev_backend_reg(device), b"ggml_backend_set_n_threads"
-        )
-        if setter and self.job.bench:
-            ggml.ffi.cast("ggml_backend_set_n_threads_t", setter)(handle, cores())
         return handle
+
+    def set_threads(self, count: int) -> None:
+        """If the backend has any."""
+        ggml = self.ggml
+        registry = self.handle and ggml.backend_dev_backend_reg(ggml.backend_get_device(self.handle))
+        if setter := registry and ggml.backend_reg_get_proc_address(registry, b"ggml_backend_set_n_threads"):
+            ggml.ffi.cast("ggml_backend_set_n_threads_t", setter)(self.handle, count)
 
     def _new_scope(self) -> _Scope:
         ggml = self.ggml
@@ -104,6 +111,21 @@ class GraphSession(ProgramSession):
     def random(self, ne: int | Sequence[int], low: float = -1, high: float = 1, **options: Any) -> Input:
         """An input of seeded, uniform values. `ne` is in ggml's order, and `options` are those of `input`."""
         return self.input(self.rng.uniform(low, high, np.atleast_1d(ne)[::-1]), **options)
+
+    def spread(self, source: Input) -> Tensor:
+        """A copy whose last dimension spans 8 GiB, of which only the values are touched."""
+        ggml, ne = self.ggml, ggml_shape(source.ne[::-1])
+        pointer = ggml.dup_tensor(self._scope.context, source.pointer)
+        unit = 256 * source.nb[0]
+        stride = (_SPREAD_BYTES // (ne[-1] - 1) // unit + 1) * unit
+        for axis in range(len(ne) - 1, 4):
+            pointer.nb[axis] = stride * (ne[-1] if axis >= len(ne) else 1)
+        if self._scope.memory:
+            self._scope.memory.reserve(pointer)
+            for index, part in enumerate(source.stored.reshape(ne[-1], -1)):
+                ggml.backend_tensor_set(pointer, ggml.ffi.from_buffer(part), index * stride, part.size)
+        self._scope.tensors.append(Tensor(ggml, pointer))
+        return self._scope.tensors[-1]
 
     def _type(self, name: str) -> int:
         return int(self.ggml.symbol(f"TYPE_{name.upper()}"))
@@ -158,10 +180,10 @@ class GraphSession(ProgramSession):
         self.ggml.set_output(tensor.pointer)
         self._scope.expected.append(Expectation(tensor, reference, atol, rtol))
 
-    def run(self, *outputs: Tensor, times: int = 1) -> None:
+    def run(self, *outputs: Tensor, times: int = 1, allocator: str = "") -> None:
         """Compute what is expected, and any other `outputs`, and check each time."""
         scope = self._scope
-        expected, scope.expected = scope.expected, []
+        expected, scope.expected, scope.allocator = scope.expected, [], allocator
         for tensor in outputs:
             self.ggml.set_output(tensor.pointer)
         roots = [tensor.pointer for tensor in (*outputs, *(item.output for item in expected))]
@@ -172,7 +194,7 @@ class GraphSession(ProgramSession):
             return  # a trace computes nothing
         if not self.so_far.refused and (refused := self._first_refused(nodes)):
             self.record(refused=refused)
-        self._allocate(scope.memory)
+        self._allocate(scope.memory, nodes)
         self.compute_and_check(partial(self._compute, scope.memory, nodes), expected, times)
 
     def refuses(self, *outputs: Tensor) -> str:
@@ -233,7 +255,7 @@ class GraphSession(ProgramSession):
         ]
         return self.ggml.text(self.ggml.op_desc(refused[0])) if refused else ""
 
-    def _allocate(self, memory: GraphMemory) -> None:
+    def _allocate(self, memory: GraphMemory, nodes: list[Any]) -> None:
         ggml, context = self.ggml, self._scope.context
         new, tensor = [], ggml.get_first_tensor(context)
         while tensor:
@@ -246,18 +268,21 @@ class GraphSession(ProgramSession):
                 weight.is_repacked = memory.repack(pointer, users)
         owners = [tensor for tensor in new if not tensor.view_src and not tensor.buffer]
         memory.allocate([item for item in owners if item in weights], ggml.BACKEND_BUFFER_USAGE_WEIGHTS)
-        memory.allocate([item for item in owners if item not in weights], ggml.BACKEND_BUFFER_USAGE_COMPUTE)
+        if self._scope.allocator:
+            for given in self._inputs():
+                ggml.set_input(given.pointer)
+            memory.allocate_graph(self._scope.graph, nodes, self._scope.allocator)
+        memory.allocate([item for item in owners if not item.buffer], ggml.BACKEND_BUFFER_USAGE_COMPUTE)
         for tensor in new:
-            if tensor.view_src:
+            if tensor.view_src and not tensor.buffer:
                 ggml.backend_view_init(tensor)
 
     def _inputs(self) -> list[Input]:
         return [tensor for tensor in self._scope.tensors if isinstance(tensor, Input)]
 
     def _compute(self, memory: GraphMemory, nodes: list[Any]) -> None:
-        ggml = self.ggml
         written = [node.view_src or node for node in nodes]
-        written += [tensor.pointer for tensor in self._inputs() if tensor.is_written]
+        written += [it.pointer for it in self._inputs() if it.is_written or self._scope.allocator]
         for node in nodes:
             if not node.view_src:
                 memory.poison(node)
@@ -265,7 +290,7 @@ class GraphSession(ProgramSession):
             if not (tensor.is_weight and tensor.is_uploaded) or tensor.pointer in written:
                 tensor.upload()
         printed = len(self.log)
-        if status := ggml.backend_graph_compute(self.handle, self._scope.graph):
+        if status := memory.compute(self._scope.graph, self._scope.allocator):
             message = self.log[printed:].strip()
             raise StopRun(RunOutcome.CRASH, f"the graph failed with status {status}\n{message}".strip())
         if where := memory.overwritten_guard():

@@ -21,7 +21,10 @@ class InputMaker:
 
     def __init__(self, session: GraphSession) -> None:
         self._session = session
-        self._rng = np.random.default_rng(0)
+        self.seed(0)
+
+    def seed(self, seed: int) -> None:
+        self._rng = np.random.default_rng(seed)
 
     def random(
         self,
@@ -30,6 +33,7 @@ class InputMaker:
         high: float = 1,
         type: str = "f32",
         weight: bool = False,
+        special: str = "",
     ) -> Input:
         """Uniform values. Those of a quantized type are always from about -1 to 1."""
         shape, ggml = tuple(np.atleast_1d(ne))[::-1], self._session.ggml
@@ -38,7 +42,15 @@ class InputMaker:
             stored = blocks[self._rng.integers(len(blocks), size=math.prod(shape) // block)].reshape(-1)
             return self._session.input(np.broadcast_to(0.0, shape), type, weight=weight, stored=stored)
         scale = 100 if type in ("i8", "i16", "i32", "i64") else 1
-        return self._session.input(scale * self._rng.uniform(low, high, shape), type, weight=weight)
+        values = scale * self._rng.uniform(low, high, shape)
+        if special == "coarse values":  # no type rounds them, so a right product is as exact as float32
+            values = np.round(values * 127 / high) / 128
+            values[..., ::32] = np.copysign(127 / 128, values[..., ::32])
+        elif special:
+            factors = {"zeros": 0, "outliers": 300, "denormals": 1e-6 if type == "f16" else 1e-40}
+            chosen = self._rng.integers(values.size, size=1 + values.size // 16)
+            values.flat[chosen] *= {**factors, "huge values": 1e6}[special]
+        return self._session.input(values, type, weight=weight)
 
     def sparse(self, ne: Sequence[int], type: str = "f32") -> Input:
         """The first row is all zeros, and so are about half of the others."""

@@ -57,6 +57,7 @@ class Library:
             with self._under_test():
                 return symbol(*arguments)
 
+        setattr(self, name, call)  # to look it up costs more than most calls
         return call
 
     def text(self, pointer: Any) -> str:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from patchkit.difftest.runs import RunOutcome
 from patchkit.graphs.evaluation import Array
 
 _GUARD_BYTES = 1024
+_SLACK_BYTES = 64 << 20  # never touched. A wild write lands there, and not in the heap
 _NAN = 0xFF  # in every byte, it is NaN in every float type, and -1 in every integer
 
 
@@ -31,7 +33,8 @@ class GraphMemory:
         self._library, self._context, self._separate = library, context, separate
         self._type = library.backend_get_default_buffer_type(backend)
         self._backend = backend
-        self._buffers: list[Any] = []
+        self._cleanups: list[Callable[[], object]] = []
+        self._scheduler: Any = None
         self._guards: list[_Guard] = []
         self._rng = np.random.default_rng(0)
 
@@ -41,10 +44,14 @@ class GraphMemory:
             margin = 0 if self._separate else _GUARD_BYTES
             spans = list(self._spans(group, margin))
             size = max(1, spans[-1][1]) if self._separate else _rounded(spans[-1][1] + margin, 4)
-            buffer = self._new_buffer(self._type, size)
+            has_slack = margin and library.backend_buft_is_host(self._type)
+            buffer = self._new_buffer(self._type, size + (_SLACK_BYTES if has_slack else 0))
             library.backend_buffer_set_usage(buffer, usage)
-            library.backend_buffer_clear(buffer, _NAN)
             base = library.ffi.cast("char *", library.backend_buffer_get_base(buffer))
+            if has_slack:
+                np.frombuffer(library.ffi.buffer(base, size), np.uint8).fill(_NAN)
+            else:
+                library.backend_buffer_clear(buffer, _NAN)
             for tensor, (start, _) in zip(group, spans, strict=True):
                 library.backend_tensor_alloc(buffer, tensor, base + start)
             if margin:
@@ -53,6 +60,39 @@ class GraphMemory:
                 for tensor, (start, end) in zip(group, spans, strict=True):
                     self._guard(whole, start - margin, f"before {self._describe(tensor)}")
                     self._guard(whole, end, f"after {self._describe(tensor)}")
+
+    def reserve(self, tensor: Any, type: Any = None) -> None:
+        """Give it a buffer of its own, and touch none of that."""
+        library, type = self._library, type or self._type
+        buffer = self._new_buffer(type, library.backend_buft_get_alloc_size(type, tensor))
+        library.backend_tensor_alloc(buffer, tensor, library.backend_buffer_get_base(buffer))
+
+    def allocate_graph(self, graph: Any, nodes: Sequence[Any], allocator: str) -> None:
+        """By ggml's `gallocr`, or by its `sched` over this backend and one more for the CPU, in turns."""
+        library, null = self._library, self._library.ffi.NULL
+        if allocator == "gallocr":
+            gallocr = library.gallocr_new(self._type)
+            self._cleanups.append(partial(library.gallocr_free, gallocr))
+            has_room = library.gallocr_alloc_graph(gallocr, graph)
+        else:
+            backends = [self._backend, library.backend_init_by_name(b"CPU", null)]
+            switches = [False] * (len(library.parameters["ggml_backend_sched_new"]) - 4)
+            self._scheduler = library.backend_sched_new(backends, null, 2, 256, *switches)
+            self._cleanups += [
+                partial(library.backend_sched_free, self._scheduler),
+                partial(library.backend_free, backends[1]),
+            ]
+            for index, node in enumerate(nodes):
+                library.backend_sched_set_tensor_backend(self._scheduler, node, backends[index % 2])
+            has_room = library.backend_sched_alloc_graph(self._scheduler, graph)
+        if not has_room:
+            raise StopRun(RunOutcome.NOT_RUN, "the device has no room for the graph")
+
+    def compute(self, graph: Any, allocator: str) -> int:
+        """Gives ggml's status."""
+        if allocator == "sched":
+            return int(self._library.backend_sched_graph_compute(self._scheduler, graph))
+        return int(self._library.backend_graph_compute(self._backend, graph))
 
     def repack(self, weight: Any, users: Sequence[Any]) -> bool:
         """Put it in the device's first extra buffer type that all its users accept, as llama.cpp does."""
@@ -70,16 +110,15 @@ class GraphMemory:
             library.backend_buffer_free(weight.buffer)
             weight.buffer = library.ffi.NULL
             if fits:
-                buffer = self._new_buffer(type, library.backend_buft_get_alloc_size(type, weight))
-                library.backend_buffer_set_usage(buffer, library.BACKEND_BUFFER_USAGE_WEIGHTS)
-                library.backend_tensor_alloc(buffer, weight, library.backend_buffer_get_base(buffer))
+                self.reserve(weight, type)
+                library.backend_buffer_set_usage(weight.buffer, library.BACKEND_BUFFER_USAGE_WEIGHTS)
                 return True
         return False
 
     def _new_buffer(self, type: Any, size: int) -> Any:
         if not (buffer := self._library.backend_buft_alloc_buffer(type, size)):
             raise StopRun(RunOutcome.NOT_RUN, f"the device has no room for {size:,} bytes")
-        self._buffers.append(buffer)
+        self._cleanups.append(partial(self._library.backend_buffer_free, buffer))
         return buffer
 
     def _spans(self, tensors: Sequence[Any], margin: int) -> Iterator[tuple[int, int]]:
@@ -122,8 +161,8 @@ class GraphMemory:
         return ""
 
     def free(self) -> None:
-        for buffer in self._buffers:
-            self._library.backend_buffer_free(buffer)
+        for cleanup in self._cleanups:
+            cleanup()
 
 
 def _rounded(size: int, unit: int) -> int:

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import ctypes
+import gc
 import os
 import traceback
+from contextlib import suppress
 from dataclasses import replace
 from enum import Enum, auto
 from multiprocessing.connection import Connection
@@ -42,11 +45,16 @@ def serve(folder: Path, connection: Connection) -> None:
     load_bindings(job.build.bindings)
     definitions_in(job.kernels)
     import_gguf()
+    if is_open := job.ggml_device == "CPU":  # it starts no thread yet, so a fork can go on with it
+        session.open()
+    gc.freeze()  # or a fork's collector would copy every page
     while True:
         if connection.recv() is not Message.OPEN:
             continue  # it was for a process that had died since its last graph
         if not (child := os.fork()):
             try:
+                if not is_open:
+                    session.open()
                 _run_graphs(connection, session, channel)
             except BaseException:
                 traceback.print_exc()
@@ -56,8 +64,8 @@ def serve(folder: Path, connection: Connection) -> None:
 
 
 def _run_graphs(connection: Connection, session: GraphSession, channel: Channel) -> None:
-    session.open()
     opened = session.so_far
+    _write_counters(session)
     connection.send(Message.DONE)
     while (request := connection.recv()) is not Message.EXIT:
         if request is Message.HEADERS:
@@ -65,7 +73,15 @@ def _run_graphs(connection: Connection, session: GraphSession, channel: Channel)
         else:
             session.so_far = opened
             channel.answer(_run(session, request))
+            _write_counters(session)
             connection.send(Message.DONE)
+
+
+def _write_counters(session: GraphSession) -> None:
+    build = session.job.build
+    for name in build.libraries if session.job.counters else ():
+        with suppress(AttributeError):  # it has none
+            ctypes.CDLL(str(build.folder / name)).patchkit_write_counters()
 
 
 def _run(session: GraphSession, graph: Graph) -> Reply:
@@ -90,4 +106,5 @@ def headers_of(session: GraphSession) -> Headers:
         for name, value in ggml.ffi.typeof("enum ggml_type").relements.items()
         if value < ggml.TYPE_COUNT and (ggml.blck_size(value) == 1 or ggml.get_type_traits(value).to_float)
     }
-    return Headers({name.removeprefix("ggml_"): names for name, names in ggml.parameters.items()}, types)
+    functions = {name.removeprefix("ggml_"): names for name, names in ggml.parameters.items()}
+    return Headers(functions, types, is_cpu=session.job.ggml_device == "CPU")

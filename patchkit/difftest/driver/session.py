@@ -14,7 +14,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from patchkit.difftest.driver.compare import compare
+from patchkit.difftest.driver.compare import Difference, compare
 from patchkit.difftest.driver.job import Channel, Job, Phase, Reply
 from patchkit.difftest.processes import read_log
 from patchkit.difftest.runs import CaseRun, Cause, RunOutcome, Timing
@@ -100,7 +100,9 @@ class Session:
         self, actual: Any, reference: Any, atol: float = ATOL, rtol: float = RTOL, name: str = ""
     ) -> None:
         """The run is `wrong` unless these arrays agree."""
-        found = compare(on_host(actual), on_host(reference), atol, rtol, self.ggml_order)
+        self.check_difference(compare(on_host(actual), on_host(reference), atol, rtol, self.ggml_order), name)
+
+    def check_difference(self, found: Difference, name: str = "") -> None:
         if found.error is not None:
             self.record(error=max(found.error, self.so_far.error or 0), error_map=found.error_map)
         self.check(not found.fault, f"{name}: {found.fault}" if name else found.fault)

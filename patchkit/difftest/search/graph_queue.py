@@ -1,85 +1,106 @@
-"""The order in which one op's graphs are tried."""
+"""The order in which one op's graphs are tried. It depends on the seed and their outcomes, never on time."""
 
 from __future__ import annotations
 
 import math
-import threading
+import random
 from collections import Counter
-from collections.abc import Iterator
-from contextlib import contextmanager
-from time import monotonic
+from collections.abc import Hashable, Iterable, Iterator
+from dataclasses import replace
+from typing import Any
 
 from patchkit.graphs.builder import Headers, generate
-from patchkit.graphs.choices import RandomChooser
+from patchkit.graphs.choices import RandomChooser, SizedChooser
 from patchkit.graphs.definitions import Generator
 from patchkit.graphs.graph import Graph
 
 _MOST_REPEATS = 2000  # in a row, after which a generator has nothing new
-_LARGE = 32  # a graph is large if it has more than this fraction of its generator's volume
-_HEAD_START = 1.0  # seconds, of the small ones
+_LARGE = 4  # the cost from which a graph is large
 _GRID_LIMIT = 65535
+_TYPES = "type", "format"  # how the names of such choices end
 
 
 class GraphQueue:
-    """One large graph costs as much as a thousand small ones, so each kind gets half of the time.
+    """Most graphs vary one that ran something of the change. Large ones get a third of the work."""
 
-    Several threads may take from it at once.
-    """
-
-    def __init__(self, generator: Generator, headers: Headers, seed: str, most_graphs: float) -> None:
-        self._generator, self._headers, self._most_graphs = generator, headers, most_graphs
-        self._chooser = RandomChooser(seed)
-        self._seen: set[int] = set()
-        self._has_no_more = False
-        self._waiting: dict[bool, list[Graph]] = {False: [], True: []}  # by whether they are large
-        self._seconds = {False: 0.0, True: _HEAD_START}
+    def __init__(self, generator: Generator, headers: Headers, seed: str) -> None:
+        self._generator, self._headers = generator, headers
+        self._chooser, self._random = RandomChooser(seed), random.Random(seed)
+        self._seen: set[str] = set()
+        self._large: list[Graph] = []
+        self._credit = -50.0  # work that large graphs may do. The small ones have a head start
         self._longest_tried: Counter[tuple[str, int]] = Counter()
-        self._lock = threading.Lock()
+        # For each line that ran, the plainest graph that runs it: changed lines, and those around them.
+        self._corpus: dict[bool, dict[Hashable, Graph]] = {True: {}, False: {}}
 
-    @property
-    def is_empty(self) -> bool:
-        return self._has_no_more and not any(self._waiting.values())
+    def survey(self) -> Iterator[Graph]:
+        """A graph for each option of each choice but layouts and values, and a larger one for each type."""
+        small = replace(self._generator, volume=self._generator.volume >> 8)
+        for sizes, only_types in (((2, 16), False), ((32, 16, 16), True)):
+            waiting: list[dict[str, Any]] = [{}]
+            varied = {"threads", "read_twice"}
+            for given in waiting:
+                graph = generate(small, self._headers, SizedChooser(given, sizes))
+                graph = graph or generate(self._generator, self._headers, SizedChooser(given, ()))
+                for name, choice in graph.choices.items() if graph else ():
+                    is_wanted = name.endswith(_TYPES) or not (only_types or choice.is_size or "." in name)
+                    if is_wanted and name not in varied:
+                        varied.add(name)
+                        waiting += [{**given, name: option} for option in choice.options[1:]]
+                if graph and self._is_new(graph):
+                    yield graph
 
-    @property
-    def progress(self) -> float:
-        return 1 if self.is_empty else (len(self._seen) - len(self._waiting[True])) / self._most_graphs
+    def keep(self, graph: Graph, lines: Iterable[Hashable], are_changed: bool) -> None:
+        corpus = self._corpus[are_changed]
+        for line in lines:
+            corpus[line] = min(corpus.get(line, graph), graph, key=lambda it: len(it.unusual))
 
-    @contextmanager
-    def take(self) -> Iterator[Graph | None]:
-        with self._lock:
-            graph = self._next()
-        start = monotonic()
-        yield graph
-        if graph:
-            self._seconds[self.is_large(graph)] += monotonic() - start
+    def take(self) -> Graph | None:
+        while not (self._large and self._credit > 0) and (graph := self._generate()):
+            if not self.is_large(graph):
+                self._credit += self.cost(graph) / 2
+                return graph
+            self._large.append(graph)
+        if not self._large:
+            return None
+        graph = self._large.pop(
+            min(range(len(self._large)), key=lambda index: self._rank(self._large[index]))
+        )
+        self._longest_tried[_longest(graph)] += 1
+        self._credit -= self.cost(graph)
+        return graph
 
-    def _next(self) -> Graph | None:
-        small, large = self._waiting[False], self._waiting[True]
-        while not small and not self._has_no_more:
-            self._generate()
-        if large and (not small or self._seconds[True] < self._seconds[False]):
-            graph = large.pop(min(range(len(large)), key=lambda index: self._rank(large[index])))
-            self._longest_tried[_longest(graph)] += 1
-            return graph
-        return small.pop() if small else None
-
-    def _generate(self) -> None:
-        for _ in range(_MOST_REPEATS if len(self._seen) < self._most_graphs else 0):
-            self._chooser.start()
-            graph = generate(self._generator, self._headers, self._chooser)
-            if graph and hash(graph.source) not in self._seen:
-                self._seen.add(hash(graph.source))
-                self._waiting[self.is_large(graph)].append(graph)
-                return
-        self._has_no_more = True
+    def cost(self, graph: Graph) -> float:
+        """In runs of a tiny graph, roughly."""
+        values = sum(math.prod(operand.ne) for operand in graph.operands)
+        return 1 + 16 * _volume(graph) / self._generator.volume + values / 32768
 
     def is_large(self, graph: Graph) -> bool:
-        return _volume(graph) * _LARGE > self._generator.volume
+        return self.cost(graph) > _LARGE
+
+    def _generate(self) -> Graph | None:
+        for _ in range(_MOST_REPEATS):
+            draw = self._random.random()
+            corpus = self._corpus[draw < 0.6] if draw < 0.85 else {}
+            parents = [*{graph.source: graph for graph in corpus.values()}.values()]
+            self._chooser.start(self._random.choice(parents).choices if parents else {})
+            if (graph := generate(self._generator, self._headers, self._chooser)) and self._is_new(graph):
+                return graph
+        return None
+
+    def _is_new(self, graph: Graph) -> bool:
+        is_new = graph.source not in self._seen
+        self._seen.add(graph.source)
+        return is_new
 
     def _rank(self, graph: Graph) -> tuple[int, bool, int]:
-        """A size that has not been tried comes first, and of those the one just past a grid's limit."""
+        """A size that has not been tried comes first, and of those one just past a grid's limit."""
         longest = _longest(graph)
-        return self._longest_tried[longest], longest[1] != _GRID_LIMIT + 1, _volume(graph)
+        return (
+            self._longest_tried[longest],
+            longest[1] not in (_GRID_LIMIT + 1, 8 * 65536 + 1),
+            _volume(graph),
+        )
 
 
 def _volume(graph: Graph) -> int:

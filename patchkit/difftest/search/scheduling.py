@@ -1,164 +1,183 @@
-"""Shares a budget of time among the searches of one backend, on every core."""
+"""Runs the searches of one backend on every core, each in processes of its own."""
 
 from __future__ import annotations
 
 import tempfile
 import threading
 import time
-from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import replace
 from pathlib import Path
-from statistics import fmean
+from queue import LifoQueue
 
 from patchkit.core.errors import BadInput, CannotRun
 from patchkit.difftest.running.side import Side
-from patchkit.difftest.runs import CaseRun, RunOutcome
-from patchkit.difftest.search.budget import Budget
+from patchkit.difftest.runs import CaseRun, Cause, RunOutcome
+from patchkit.difftest.search.counting import Counters, Hit
+from patchkit.difftest.search.goals import Goals
 from patchkit.difftest.search.search import Search
 from patchkit.difftest.search.worker import NoDevice, Worker
+from patchkit.graphs.builder import Headers
 from patchkit.graphs.graph import Graph
 
-_TURN_SECONDS = 0.2
 _GRAPH_SECONDS = 10  # at most, for one graph, before the backend's slowdown
 
 
-@dataclass
+class _Stopped(Exception):
+    """Another search has settled the matter, or failed."""
+
+
 class Schedule:
-    budget: Budget
-    building: threading.Lock = field(default_factory=threading.Lock)
-    started: set[str] = field(default_factory=set)  # the ops of which a graph has run
-    # By op and reason, the details.
-    not_run: dict[tuple[str, str], list[str]] = field(default_factory=lambda: defaultdict(list))
+    def __init__(self, stock: Side, patched: Side, goals: Goals | None, folder: Path) -> None:
+        """Where the builds are equal, one run stands for both."""
+        self.stock, self.patched = patched if stock.builds == patched.builds else stock, patched
+        self.watched = goals.around if goals else frozenset()
+        self.counted = patched  # the side that counts those lines
+        if goals and self.watched:
+            self.counted = replace(patched, request=replace(patched.request, counted=goals.files), builds={})
+            self.counted.build()
+        self.building, self.stopped = threading.Lock(), threading.Event()
+        self.started: set[str] = set()  # the ops of which a graph has run
+        self.jobs = patched.target.device.jobs()
+        self.all = [_Processes(self, folder) for _ in range(self.jobs)]
+        self._idle: LifoQueue[_Processes] = LifoQueue()
+        for processes in self.all[::-1]:
+            self._idle.put(processes)
+
+    def headers(self) -> Headers:
+        return self.all[0].worker(self.patched).headers()
+
+    def each(
+        self, searches: Sequence[Search], doing: str, work: Callable[[Search, _Processes], None]
+    ) -> None:
+        def run(search: Search) -> None:
+            processes = self._idle.get()
+            try:
+                processes.begin(search)
+                work(search, processes)
+                if search.faults.has_hang:  # every other op may hang too, and each would be waited for
+                    self.stopped.set()
+            except _Stopped:
+                pass
+            finally:
+                self._idle.put(processes)
+
+        if not searches or self.stopped.is_set():
+            return
+        ops = ", ".join(it.op for it in searches) if len(searches) <= 3 else f"{len(searches)} ops"
+        progress = self.patched.context.progress(f"{self.patched.target.label}: {doing} {ops}", len(searches))
+        with progress as advance, ThreadPoolExecutor(self.jobs) as pool:
+            try:
+                for future in as_completed([pool.submit(run, search) for search in searches]):
+                    future.result()
+                    advance(1)
+            except BaseException:
+                self.stopped.set()
+                raise
 
 
-class _Sides:
-    """One thread's processes. Where the builds are equal, one run stands for both."""
+@contextmanager
+def scheduled(stock: Side, patched: Side, goals: Goals | None) -> Iterator[Schedule]:
+    with tempfile.TemporaryDirectory(prefix="patchkit-") as scratch:
+        schedule = Schedule(stock, patched, goals, Path(scratch))
+        try:
+            yield schedule
+        finally:
+            for processes in schedule.all:
+                processes.stop()
 
-    def __init__(self, sides: Sequence[Side], schedule: Schedule, folder: Path) -> None:
-        self._sides, self._schedule, self._folder = sides, schedule, folder
-        self._limit = _GRAPH_SECONDS * sides[0].target.slowdown
+
+class _Processes:
+    """One thread's. They are the `Sides` of a search."""
+
+    def __init__(self, schedule: Schedule, folder: Path) -> None:
+        self._schedule, self._folder = schedule, folder
         self._workers: dict[Side, Worker] = {}
-        self._last: tuple[Graph, CaseRun | None] | None = None
-        self.case = sides[0].request.cases[0]
-        self.search: Search
+        self._case = schedule.patched.request.cases[0]
+        self._last: tuple[Graph, CaseRun] | None = None  # on the patched side
+        self._timed_out: set[tuple[Side, str]] = set()
+        self._waited = 0.0
 
-    def worker(self, side: Side) -> Worker:
-        """On the side's present build."""
-        job, worker = side.runner.job(side.target, *side.task(self.case)), self._workers.get(side)
-        if worker and worker.job.build == job.build:
-            return worker
-        if worker:
-            worker.stop()
-        self._workers[side] = Worker(side.target, job, Path(tempfile.mkdtemp(dir=self._folder), "run"))
-        return self._workers[side]
+    def begin(self, search: Search) -> None:
+        self._case = next(it for it in self._schedule.patched.request.cases if it.op == search.op)
+        self._is_large = search.queue.is_large
+        self.restart()
+
+    def clock(self) -> float:
+        """It stands still while something is being compiled."""
+        return time.monotonic() - self._waited
+
+    def patched(self, graph: Graph) -> CaseRun:
+        self._last = graph, self._run(self._schedule.patched, graph)
+        return self._last[1]
+
+    def stock(self, graph: Graph) -> CaseRun:
+        if self._schedule.stock is self._schedule.patched and self._last and self._last[0] is graph:
+            return self._last[1]
+        return self._run(self._schedule.stock, graph)
+
+    def count(self, graphs: Sequence[Graph]) -> set[Hit] | None:
+        side, hits = self._schedule.counted, set()
+        if not self._schedule.watched:
+            return set()
+        for graph in graphs:
+            if (run := self._run(side, graph)).cause is Cause.TIMEOUT:
+                del self._workers[side]  # with what it had counted
+                return None
+            hits |= self._counters.on_device(run)
+        return hits | self._counters.take() | self._at_start
+
+    def restart(self, counted: bool = True) -> None:
+        for worker in self._workers.values():
+            if counted or not worker.job.counters:
+                worker.restart()
 
     def stop(self) -> None:
         for worker in self._workers.values():
             worker.stop()
 
-    def patched(self, graph: Graph) -> CaseRun | None:
-        self._last = graph, self._run(self._sides[-1], graph)
-        return self._last[1]
+    def worker(self, side: Side) -> Worker:
+        """On the side's present build."""
+        job, worker = side.runner.job(side.target, *side.task(self._case)), self._workers.get(side)
+        if worker and worker.job.build == job.build:
+            return worker
+        if worker:
+            worker.stop()
+        folder, schedule = Path(tempfile.mkdtemp(dir=self._folder)), self._schedule
+        counts = bool(schedule.watched) and side is schedule.counted
+        job = replace(job, counters=folder if counts else None)
+        worker = self._workers[side] = Worker(side.target, job, folder / "run")
+        if counts:
+            self._counters = Counters(side.context.store, job.build, schedule.watched, folder)
+            worker.open()
+            self._at_start = self._counters.take()  # any graph may depend on what this sets up
+        return worker
 
-    def stock(self, graph: Graph) -> CaseRun | None:
-        if len(self._sides) == 1 and self._last and self._last[0] is graph:
-            return self._last[1]
-        return self._run(self._sides[0], graph)
-
-    def restart(self) -> None:
-        for worker in self._workers.values():
-            worker.restart()
-
-    def _run(self, side: Side, graph: Graph) -> CaseRun | None:
-        budget, is_large, start = self._schedule.budget, self.search.queue.is_large(graph), time.monotonic()
-        if (left := budget.left_for(is_large)) <= 0:
-            return None
+    def _run(self, side: Side, graph: Graph) -> CaseRun:
+        schedule, start = self._schedule, time.monotonic()
+        if schedule.stopped.is_set():
+            raise _Stopped
+        # The first time, it may only have been slow.
+        limit = _GRAPH_SECONDS * side.target.slowdown * (3 if (side, graph.source) in self._timed_out else 1)
         worker = self.worker(side)
         try:
-            run = worker.run(self.case, graph, min(left, self._limit))
+            run = worker.run(self._case, graph, limit)
         except NoDevice:
             raise
-        except BadInput as error:
-            if self.case.op not in self._schedule.started:  # else a rare mistake would cost all the findings
-                raise
-            run = CaseRun(RunOutcome.NOT_RUN, f"{error.problems[0].message}\n{graph.source}")
-        except CannotRun as error:
+        except (BadInput, CannotRun) as error:
+            if isinstance(error, BadInput) and self._case.op not in schedule.started:
+                raise  # later, a rare mistake would cost all the findings
             run = CaseRun(RunOutcome.NOT_RUN, error.problems[0].message)
-        except TimeoutError:
-            if left < self._limit:
-                return None
-            run = CaseRun(RunOutcome.NOT_RUN, f"no answer in {self._limit:g} s\n{graph.source}")
         if run.needs:
-            with self._schedule.building, budget.paused():
-                if side.task(self.case)[1] == worker.job.build:  # or another thread has built it anew
-                    side.grow([(self.case, run)])
-            return self._run(side, graph)
-        if run.outcome is RunOutcome.NOT_RUN:
-            self._schedule.not_run[self.case.op, run.reason].append(run.detail)
-            return None
-        self._schedule.started.add(self.case.op)
-        if not is_large:
-            budget.ran_small_graph(time.monotonic() - start)
-        return run
-
-
-@contextmanager
-def processes_for(sides: Sequence[Side], schedule: Schedule) -> Iterator[_Sides]:
-    with tempfile.TemporaryDirectory(prefix="patchkit-") as scratch:
-        processes = _Sides(sides, schedule, Path(scratch))
-        try:
-            yield processes
-        finally:
-            processes.stop()
-
-
-def spend(
-    schedule: Schedule,
-    searches: Sequence[Search],
-    sides: Sequence[Side],
-    advance: Callable[[int], None],
-) -> None:
-    """The search that has had the least time goes next. `sides` are stock's and patched's, or one for both.
-
-    Progress is in percent.
-    """
-    cases, jobs = {case.op: case for case in sides[0].request.cases}, sides[0].target.device.jobs()
-    lock, stopped, shown = threading.Lock(), threading.Event(), 0
-
-    def next_search() -> Search | None:
-        nonlocal shown
-        with lock:
-            spent = schedule.budget.progress
-            percent = int(100 * min(1, max(spent, fmean(search.queue.progress for search in searches))))
-            advance(max(0, percent - shown))
-            shown = max(shown, percent)
-            search = min(
-                (it for it in searches if not it.queue.is_empty), key=lambda it: it.seconds, default=None
-            )
-            if not search or stopped.is_set() or spent >= 1:
-                return None
-            search.seconds += _TURN_SECONDS  # at once, so that the next thread takes another
-            return search
-
-    def work() -> None:
-        with processes_for(sides, schedule) as own:
-            try:
-                while search := next_search():
-                    own.search, own.case = search, cases[search.generator.op]
-                    end = time.monotonic() + _TURN_SECONDS
-                    while time.monotonic() < end and not search.queue.is_empty:
-                        search.step(own)
-                    search.seconds += time.monotonic() - end
-            except BaseException:
-                stopped.set()
-                raise
-
-    with schedule.budget.running(), ThreadPoolExecutor(jobs) as pool:
-        try:
-            for future in [pool.submit(work) for _ in range(jobs)]:
-                future.result()
-        finally:
-            stopped.set()
+            with schedule.building:
+                if side.task(self._case)[1] == worker.job.build:  # or another thread has built it anew
+                    side.grow([(self._case, run)])
+        if run.cause is Cause.TIMEOUT:
+            self._timed_out.add((side, graph.source))
+        elif run.needs or not self._is_large(graph):  # if that was slow, its kernel was being compiled
+            self._waited += max(0, time.monotonic() - start - 1)
+        if run.outcome is not RunOutcome.NOT_RUN:
+            schedule.started.add(self._case.op)
+        return self._run(side, graph) if run.needs else run

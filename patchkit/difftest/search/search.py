@@ -1,154 +1,100 @@
-"""The search for the faults of one op: try a graph, and shrink it if it fails in a way that is new."""
+"""The search for the faults of one op: try graph after graph, and learn from the lines that each runs."""
 
 from __future__ import annotations
 
-from collections import Counter
-from dataclasses import dataclass, replace
-from typing import Any, Protocol
+import math
+from collections import Counter, defaultdict
+from collections.abc import Sequence, Set
+from typing import NamedTuple
 
-from patchkit.difftest.failures import Kind, Symptom, symptom_of
-from patchkit.difftest.runs import CaseRun, RunOutcome
+from patchkit.difftest.failures import Kind
+from patchkit.difftest.runs import CaseVerdict, RunOutcome, SourceLine
+from patchkit.difftest.search.faults import Faults
 from patchkit.difftest.search.graph_queue import GraphQueue
-from patchkit.difftest.search.trials import Trial
+from patchkit.difftest.search.trials import Sides, Trial, Trials
 from patchkit.graphs.builder import Headers, generate
 from patchkit.graphs.choices import Chooser
 from patchkit.graphs.definitions import Generator
 from patchkit.graphs.graph import Graph
-from patchkit.graphs.shrinking import Shrinker
-
-_KEPT_GRAPHS = 2000
-_RECHECK_EVERY = 16  # graphs that a known fault is expected to kill
 
 
-class Sides(Protocol):
-    """Each method gives None where the graph did not run."""
+class Budget(NamedTuple):
+    """The first to run out ends a search."""
 
-    def stock(self, graph: Graph) -> CaseRun | None: ...
-
-    def patched(self, graph: Graph) -> CaseRun | None: ...
-
-    def restart(self) -> None: ...
-
-
-@dataclass
-class KnownFault:
-    trial: Trial  # the smallest
-    values: dict[str, dict[Any, None]]  # for each choice that it needs, the options that showed it
-    graphs: int = 1
-    expected: int = 0  # graphs that looked as if they would show it
-    surprises: int = 0  # those of them that passed
-
-    def covers(self, graph: Graph) -> bool:
-        """Whether the graph has what this fault needs, as far as is known."""
-        unusual, sizes = graph.unusual, graph.sizes
-        return all(name in unusual and unusual[name] in seen for name, seen in self.values.items()) and all(
-            sizes.get(name, 0) >= size for name, size in self.trial.graph.sizes.items()
-        )
-
-    def add(self, graph: Graph) -> None:
-        self.graphs += 1
-        for name, seen in self.values.items():
-            seen[graph.choices[name].value] = None
+    work: float = math.inf  # as GraphQueue counts it
+    graphs: float = math.inf
+    seconds: float = math.inf
 
 
 class Search:
-    def __init__(self, generator: Generator, headers: Headers, seed: str, most_graphs: float) -> None:
-        self.generator, self._headers = generator, headers
-        self.queue = GraphQueue(generator, headers, seed, most_graphs)
-        self.faults: list[KnownFault] = []
+    """With `changed` lines, even none, it judges a change, and only counts the faults that stock has too."""
+
+    def __init__(
+        self, generator: Generator, headers: Headers, seed: str, changed: Set[SourceLine] | None = None
+    ) -> None:
+        self.op, self._changed = generator.op, changed
+        self.queue = GraphQueue(generator, headers, seed)
+        self.faults = Faults(self.op, lambda values: generate(generator, headers, Chooser(values)))
         self.outcomes: Counter[RunOutcome] = Counter()  # of new graphs, on the patched side
-        self.passed: list[Graph] = []  # the first of those that the patched side gets right
-        self.used: frozenset[str] = frozenset()  # by any of its graphs, as in CaseRun
-        self.seconds = 0.0
+        self.checked = 0  # those of them that have a verdict
+        self.not_run: dict[str, list[Graph]] = defaultdict(list)  # by reason
+        self.reached: set[SourceLine] = set()  # in and around the change, by graphs that show something
+        self.touched: set[SourceLine] = set()  # the same, by any graph of a survey
 
-    def step(self, sides: Sides) -> None:
-        with self.queue.take() as graph:
-            if graph:
-                self._try(graph, sides)
+    def survey(self, sides: Sides, graphs: Sequence[Graph]) -> None:
+        """Count the lines of all these at once, and try them only if they run a changed one."""
+        hits = sides.count(graphs)
+        self.touched |= (lines := {hit.line for hit in hits or ()})
+        if hits is None or not lines.isdisjoint(self._changed or ()):
+            sides.restart()
+            trials = Trials(sides, self.queue.is_large)
+            for graph in graphs:
+                if not self.faults.is_settled:
+                    self._try(graph, trials)
 
-    def _try(self, graph: Graph, sides: Sides) -> None:
-        known = next((it for it in self.faults if _is_costly(it) and it.covers(graph)), None)
-        if known:
-            known.expected += 1
-        trusted = known if known and known.expected % _RECHECK_EVERY > 0 else None
-        if trusted and _ends_process(trusted.trial.symptoms[1]):
-            return
-        if not (patched := sides.patched(graph)):
-            return
-        if symptom_of(patched).kind is not Kind.INVALID:
-            self.outcomes[patched.outcome] += 1
-        self.used |= patched.used
-        if patched.outcome is RunOutcome.PASS and len(self.passed) < _KEPT_GRAPHS:
-            self.passed.append(graph)
-        if trusted and symptom_of(patched) == trusted.trial.symptoms[1]:
-            return
-        if stock := sides.stock(graph):
-            trial = Trial(graph, stock, patched)
-            if trial.is_finding or trial.is_invalid:
-                self._investigate(trial, sides)
-            elif known and patched.outcome is RunOutcome.PASS:
-                known.surprises += 1
+    def run(self, sides: Sides, budget: Budget) -> None:
+        trials = Trials(sides, self.queue.is_large)
+        work, graphs, end = 0.0, 0, sides.clock() + budget.seconds
+        while work < budget.work and graphs < budget.graphs and sides.clock() < end:
+            if self.faults.is_settled or not (graph := self.queue.take()):
+                return
+            if not self.faults.spares(graph):
+                self._try(graph, trials)
+                work += self.queue.cost(graph)
+            graphs += 1
 
-    def _investigate(self, trial: Trial, sides: Sides) -> None:
-        trials: dict[str, Trial | None] = {trial.graph.source: trial}
-
-        def fails(graph: Graph) -> bool:
-            if graph.source not in trials:
-                trials[graph.source] = _run(graph, sides)
-            other, op = trials[graph.source], self.generator.op
-            keeps_op = other and (op in other.patched.ops or op not in trial.patched.ops)
-            return bool(other and keeps_op and other.symptoms == trial.symptoms)
-
-        shrinker = Shrinker(
-            trial.graph, lambda values: generate(self.generator, self._headers, Chooser(values)), fails
-        )
-        if self._is_known(shrinker, trial):
+    def _try(self, graph: Graph, trials: Trials) -> None:
+        earlier, trial = [*trials.history], trials.run(graph)
+        if RunOutcome.NOT_RUN in (trial.stock.outcome, trial.patched.outcome):
+            self._note_not_run(trial)
             return
-        sides.restart()  # an earlier graph may have spoiled the process
-        trials.pop(shrinker.best.source, None)
-        if not fails(shrinker.best):
+        self.faults.recheck(trial)
+        if trial.symptoms[1].kind is not Kind.INVALID:
+            self.outcomes[trial.patched.outcome] += 1
+        if trial.verdict is CaseVerdict.FAILING and self._changed is not None:
+            self.faults.count(trial)
             return
-        graph = shrinker.shrink()
-        # Other choices may give the same calls.
-        smallest = replace(trials[graph.source] or trial, graph=graph)
-        if twins := [it for it in self.faults if cause(it.trial) == cause(smallest)]:
-            twins[0].add(graph)
-        else:
-            self.faults.append(
-                KnownFault(smallest, {name: {value: None} for name, value in graph.unusual.items()})
+        self.checked += trial.verdict is not CaseVerdict.NOT_RUN
+        # Even a refusal on both sides shows something: the lines of supports_op.
+        if not (trial.is_unchecked or trial.is_invalid or trial.is_hang):
+            self._count(graph, trials.sides)
+        if trial.is_finding or (trial.is_invalid and self._changed is None):
+            self.faults.investigate(graph, trial, earlier, trials)
+
+    def _count(self, graph: Graph, sides: Sides) -> None:
+        """Code with counters is slow, so a large graph runs on it only while a changed line has not."""
+        changed = self._changed
+        if changed and not (self.queue.is_large(graph) and self.reached >= changed):
+            hits = sorted(sides.count([graph]) or ())
+            self.queue.keep(graph, hits, are_changed=False)
+            self.queue.keep(graph, (it for it in hits if it.line in changed), are_changed=True)
+            self.reached |= {hit.line for hit in hits}
+
+    def _note_not_run(self, trial: Trial) -> None:
+        stock, patched = trial.stock, trial.patched
+        if patched.outcome.is_failure or (stock.outcome is RunOutcome.PASS and not trial.is_unchecked):
+            self.faults.doubts.append(trial)
+        elif not trial.is_unchecked:
+            self.not_run[(patched if patched.outcome is RunOutcome.NOT_RUN else stock).reason].append(
+                trial.graph
             )
-
-    def _is_known(self, shrinker: Shrinker, trial: Trial) -> bool:
-        """It is if it stops failing once the choices that a known fault needs are taken away."""
-        for known in sorted(self.faults, key=lambda it: not it.values):
-            graph = shrinker.best
-            if known.trial.symptoms != trial.symptoms or not graph.unusual.keys() >= set(known.values):
-                continue
-            if known.values:
-                is_same = not shrinker.without(*known.values)
-            else:
-                is_same = known.covers(graph) and shrinker.without(*graph.unusual)
-            if is_same:
-                known.add(graph)
-                return True
-        return False
-
-
-def cause(trial: Trial) -> object:
-    large = {name for name, size in trial.graph.sizes.items() if size > 8}
-    return trial.symptoms, trial.graph.unusual.keys(), large
-
-
-def _run(graph: Graph, sides: Sides) -> Trial | None:
-    patched = sides.patched(graph)
-    stock = patched and sides.stock(graph)
-    return Trial(graph, stock, patched) if stock and patched else None
-
-
-def _ends_process(symptom: Symptom) -> bool:
-    return symptom.kind in (Kind.MEMORY_FAULT, Kind.ABORT, Kind.INVALID)
-
-
-def _is_costly(fault: KnownFault) -> bool:
-    """Whether to spare the graphs that it covers. Once some of them pass, they could hide other faults."""
-    return any(map(_ends_process, fault.trial.symptoms)) and fault.surprises < 2

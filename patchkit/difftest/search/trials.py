@@ -2,12 +2,18 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Protocol
 
 from patchkit.difftest.failures import Kind, Symptom, symptom_of
-from patchkit.difftest.runs import CaseRun, CaseVerdict, RunOutcome, verdict
+from patchkit.difftest.runs import CaseRun, CaseVerdict, Cause, RunOutcome, verdict
+from patchkit.difftest.search.counting import Hit
 from patchkit.graphs.graph import Graph
+
+_HISTORY = 100  # graphs in one process, at most
+_ERROR_RATIO = 4  # patched may be this many times as far from float64 as stock is
 
 
 @dataclass(frozen=True)
@@ -20,14 +26,55 @@ class Trial:
     def symptoms(self) -> tuple[Symptom, Symptom]:
         return symptom_of(self.stock), symptom_of(self.patched)
 
-    @property
+    @cached_property
     def verdict(self) -> CaseVerdict:
         """A graph that ggml's constructor does not accept counts as refused."""
+        if self.is_unchecked and self.patched.outcome is RunOutcome.PASS:
+            return CaseVerdict.NOT_RUN
+        if self._is_borderline:
+            return CaseVerdict.KEPT
+        if self._is_worse:
+            return CaseVerdict.REGRESSED
         stock, patched = (
             RunOutcome.UNSUPPORTED if symptom.kind is Kind.INVALID else side.outcome
             for symptom, side in zip(self.symptoms, (self.stock, self.patched), strict=True)
         )
         return verdict(stock, patched, may_decline=True)
+
+    @property
+    def is_unchecked(self) -> bool:
+        return self.patched.cause is Cause.NO_REFERENCE
+
+    @property
+    def _is_borderline(self) -> bool:
+        """The errors are alike, and the tolerance happens to lie between them."""
+        stock, patched = self.stock, self.patched
+        if {stock.outcome, patched.outcome} != {RunOutcome.PASS, RunOutcome.WRONG}:
+            return False
+        passed, failed = (stock, patched) if stock.outcome is RunOutcome.PASS else (patched, stock)
+        return bool(failed.error and not failed.faults and failed.error < 2 * (passed.error or 0))
+
+    @property
+    def _is_worse(self) -> bool:
+        """Both sides fail, but patched has a fault that stock lacks."""
+        stock, patched = self.stock, self.patched
+        if not (stock.outcome.is_failure and patched.outcome.is_failure):
+            return False
+        if stock.faults:
+            only_races = all(it.kind == "race" for it in stock.faults) and not stock.error_map
+            return only_races and (len(patched.faults) > len(stock.faults) or bool(patched.error_map))
+        old, new = self.symptoms
+        return old.kind is Kind.ABORT and bool(old.line) and new.kind is Kind.WRONG_VALUES
+
+    @property
+    def is_less_accurate(self) -> bool:
+        stock, patched = self.stock, self.patched
+        are_right = stock.outcome is patched.outcome is RunOutcome.PASS and not self.is_unchecked
+        return are_right and (patched.error or 0) > _ERROR_RATIO * (stock.error or 0)
+
+    @property
+    def is_hang(self) -> bool:
+        return Cause.TIMEOUT in (self.stock.cause, self.patched.cause)
 
     @property
     def symptom(self) -> Symptom:
@@ -39,5 +86,62 @@ class Trial:
         return self.verdict not in (CaseVerdict.KEPT, CaseVerdict.NOT_RUN)
 
     @property
+    def is_change(self) -> bool:
+        return self.verdict is CaseVerdict.REGRESSED or self.verdict.is_fix
+
+    def as_flaky(self) -> Trial:
+        """Either side may fail so."""
+        failed = replace(self.stock if self.verdict.is_fix else self.patched, outcome=RunOutcome.FLAKY)
+        return Trial(self.graph, failed, failed)
+
+    @property
     def is_invalid(self) -> bool:
         return all(symptom.kind is Kind.INVALID for symptom in self.symptoms)
+
+
+class Sides(Protocol):
+    """The processes that graphs run in."""
+
+    def stock(self, graph: Graph) -> CaseRun: ...
+
+    def patched(self, graph: Graph) -> CaseRun: ...
+
+    def count(self, graphs: Sequence[Graph]) -> set[Hit] | None:
+        """The lines in and around the change that they run. None if one gave no answer."""
+
+    def restart(self, counted: bool = True) -> None: ...
+
+    def clock(self) -> float: ...
+
+
+class Trials:
+    """Runs graphs on both sides, and knows which of them the present processes have seen."""
+
+    def __init__(self, sides: Sides, is_large: Callable[[Graph], bool]) -> None:
+        self.sides, self._is_large = sides, is_large
+        self.restart()
+
+    def restart(self) -> None:
+        self.sides.restart(counted=False)
+        self.history: list[Graph] = []
+
+    def run(self, graph: Graph) -> Trial:
+        """Where patched is far less accurate, the graph gets a tolerance from stock's own error."""
+        patched, stock = self.sides.patched(graph), self.sides.stock(graph)
+        trial = Trial(graph, stock, patched)
+        if trial.is_less_accurate:
+            strict = graph.within(_ERROR_RATIO * (stock.error or 0))
+            if (again := self.sides.patched(strict)).outcome is RunOutcome.WRONG:
+                trial = Trial(strict, stock, again)
+        if trial.is_hang and (stock.cause is patched.cause or self._is_large(graph)):  # it may only be slow
+            trial = Trial(graph, *map(_unless_timed_out, (stock, patched)))
+        if trial.verdict is CaseVerdict.KEPT:
+            self.history.append(graph)
+        is_spoiled = any(it.is_failure or it.kind is Kind.INVALID for it in trial.symptoms)
+        if is_spoiled or len(self.history) > _HISTORY:
+            self.restart()
+        return trial
+
+
+def _unless_timed_out(run: CaseRun) -> CaseRun:
+    return replace(run, outcome=RunOutcome.NOT_RUN) if run.cause is Cause.TIMEOUT else run

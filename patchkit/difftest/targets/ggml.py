@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
-from patchkit.core.errors import CannotRun, Place, Problem
+from patchkit.core.errors import CannotRun, Place
 from patchkit.core.files import parent_folders
 from patchkit.core.messages import did_you_mean
 from patchkit.difftest.building.bindings import make_bindings
@@ -141,13 +141,8 @@ class GgmlBuilder(Builder):
         if request.cases and request.program == OPS_PROGRAM and (self._is_cpu or changes_cpu):
             stock = self._build(context, upstream, replace(request, counted=frozenset(), after=upstream))
             # Where the headers differ, stock's library could misread the patched build's graphs.
-            if stock.bindings == build.bindings and STOCK_CPU in stock.libraries:
-                files[STOCK_CPU] = (stock.folder / STOCK_CPU).read_bytes()
-            else:
-                message = (
-                    f"ggml's headers differ from upstream's, so `ops` on {self.library} are held against"
-                )
-                context.warn(Problem(f"{message} the patched CPU code", hint="list a case too"))
+            fits = stock.bindings == build.bindings and STOCK_CPU in stock.libraries
+            files[STOCK_CPU] = (stock.folder / STOCK_CPU).read_bytes() if fits else b""
         shared = (
             it for it in variant.changes if it.startswith(sources.need_ggml()) and not backend_of(it, sources)
         )

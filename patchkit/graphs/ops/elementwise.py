@@ -80,7 +80,21 @@ def _unary(name: str, g: GraphBuilder) -> Variable:
     return g.sqr(y) if name == "relu" and g.flag("then_sqr") else y
 
 
+def _network(g: GraphBuilder) -> Variable:
+    """Several ops, each on any earlier result, so that memory is reused while some are still needed."""
+    ne = g.shape()
+    results = [g.tensor(name, ne, layout=()) for name in "ab"]
+    for step in range(g.choice("steps", 3, 6)):
+        x, y = (results[-1 - g.choice(f"{it}{step}_age", 0, 1, 2, 3) % len(results)] for it in "xy")
+        op = g.choice(f"op{step}", "mul", "add", "sub", "silu", "cont", "soft_max", "scale", "rms_norm")
+        rest = [y] if op in _BINARY else [0.5] if op in ("scale", "rms_norm") else []
+        results.append(getattr(g, op)(x, *rest))
+    return g.add(results[-1], results[2])
+
+
 def _binary(name: str, g: GraphBuilder) -> Variable:
+    if name == "add" and g.flag("network"):
+        return _network(g)
     y = a = g.operand(*FLOATS, *([QUANTIZED] if name == "add" else []))
     if g.block(a.type) > 1:
         return g.call(name, a, g.tensor("b", a.ne))

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from patchkit.difftest.runs import CaseVerdict, Reach, RunOutcome, backend_label
-from patchkit.difftest.search.search import KnownFault
+from patchkit.core.messages import count
+from patchkit.difftest.runs import CaseVerdict, RunOutcome, backend_label
+from patchkit.difftest.search.faults import KnownFault
 from patchkit.difftest.search.trials import Trial
 
-_NOT_PACKED = ("permuted", "transposed", "padded", "strided")
+_NOT_PACKED = ("permuted", "transposed", "padded", "strided", "spread")
 _ORDER = (
     CaseVerdict.REGRESSED,
     CaseVerdict.FLAKY,
@@ -34,6 +35,7 @@ class SweepFinding:
     family: str = ""  # UNARY or GLU, whose ops share their code
     group: int = 0  # findings of one cause share it
     file: Path | None = None  # where its case was written
+    command: str = ""  # that finds it again
 
     @property
     def verdict(self) -> CaseVerdict:
@@ -43,11 +45,19 @@ class SweepFinding:
     def is_upstreams(self) -> bool:
         """Whether stock fails it too, if only now and then."""
         stock = self.trial.stock.outcome
-        return self.verdict.is_bad and (stock.is_failure or stock is RunOutcome.FLAKY)
+        is_flaky = self.verdict is CaseVerdict.FLAKY and (stock.is_failure or stock is RunOutcome.FLAKY)
+        return is_flaky or self.verdict is CaseVerdict.FAILING
 
     @property
     def summary(self) -> str:
-        return f"{self.trial.symptom.words} {f'where {self.condition}' if self.condition else 'on any input'}"
+        graph = self.trial.graph
+        words = self.trial.symptom.words if graph.max_error is None else "less accurate values than stock"
+        words += f" after {count(graph.earlier, 'earlier graph')}" if graph.earlier else ""
+        return f"{words} {f'where {self.condition}' if self.condition else 'on any input'}"
+
+    @property
+    def operands(self) -> str:
+        return ", ".join(f"{it.name} = {it.type} {[*it.ne]}" for it in self.trial.graph.operands)
 
     @property
     def backend_label(self) -> str:
@@ -69,13 +79,6 @@ class BackendTally:
     @property
     def refused(self) -> int:
         return sum(counts.get(RunOutcome.UNSUPPORTED, 0) for counts in self.outcomes.values())
-
-
-@dataclass
-class SweepReport:
-    findings: list[SweepFinding] = field(default_factory=list)
-    backends: list[BackendTally] = field(default_factory=list)
-    reach: dict[str, Reach] = field(default_factory=dict)  # of each patch that was named
 
 
 def finding_of(op: str, backend: str, emulated: bool, fault: KnownFault, family: str = "") -> SweepFinding:
@@ -100,6 +103,10 @@ def finding_of(op: str, backend: str, emulated: bool, fault: KnownFault, family:
 
 def _phrase(name: str, values: Sequence[object]) -> str:
     owner, _, kind = name.removesuffix(".format").rpartition(".")
+    if kind == "values":
+        return f"{owner} has {values[0]}"
+    if name == "read_twice":
+        return f"{values[0]} is read twice"
     if owner and kind != "type":
         return f"{owner} is {kind}"
     if name.startswith("then_") and values[0] is True:
@@ -113,7 +120,7 @@ def _phrase(name: str, values: Sequence[object]) -> str:
 
 def _word(name: str, value: object) -> str:
     owner, _, kind = name.removesuffix(".format").removeprefix("a.").rpartition(".")
-    if kind in ("type", "then"):
+    if kind in ("type", "then", "values"):
         return f"{owner}_{value}"
     return f"{owner}_{kind}" if "." in name or value is True else f"{kind}_{value}"
 

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+import time
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import NamedTuple
 
 from patchkit.core.errors import BadInput, CannotRun, Finding, Place, Problem
 from patchkit.core.messages import count, did_you_mean
@@ -16,13 +18,11 @@ from patchkit.difftest.cases import Case, CaseOptions
 from patchkit.difftest.catalog import Catalog, problem_in
 from patchkit.difftest.driver.graph import ONLY_VIEWS
 from patchkit.difftest.engine import Engine
-from patchkit.difftest.reach import reach
 from patchkit.difftest.running.runner import Runner
-from patchkit.difftest.running.side import Side
-from patchkit.difftest.runs import CaseRun, CaseVerdict, Comparison, Reach, RunOutcome
-from patchkit.difftest.search.budget import Budget
-from patchkit.difftest.search.scheduling import Schedule, processes_for, spend
-from patchkit.difftest.search.search import Search
+from patchkit.difftest.runs import CaseVerdict, RunOutcome
+from patchkit.difftest.search.aiming import aim, spend
+from patchkit.difftest.search.scheduling import scheduled
+from patchkit.difftest.search.search import Budget, Search
 from patchkit.difftest.search.touched_ops import touched_ops
 from patchkit.difftest.search.trials import Trial
 from patchkit.difftest.target import Target
@@ -34,13 +34,13 @@ from patchkit.registry.verify_tables import COMMAND
 from patchkit.verify.blame import blame
 from patchkit.verify.options import VerifyOptions
 from patchkit.verify.pairs import Pairs
-from patchkit.verify.reaching import spans_on
 from patchkit.verify.selection import Selection
-from patchkit.verify.sweep.findings import BackendTally, SweepFinding, SweepReport, finding_of, ranked
+from patchkit.verify.sweep.coverage import SweepCoverage
+from patchkit.verify.sweep.findings import BackendTally, SweepFinding, finding_of, ranked
 from patchkit.verify.targets import load_targets
 
 _FAMILIES = "UNARY", "GLU"  # each stands for the members of an enum of its own
-_LEAST_SECONDS, _SECONDS_FOR_AN_OP = 60, 3  # of a backend's budget, where none is given
+_WORK, _WORK_FOR_AN_OP = 1500, 300  # a backend's budget, where none is given. A change has only the first
 
 
 @dataclass(frozen=True)
@@ -53,6 +53,34 @@ class SweepOptions:
     seed: int = 0
     shard: tuple[int, int] = (1, 1)
     graphs: int | None = None  # of each op, at most
+
+    def to_repeat(self, finding: SweepFinding) -> str:
+        """The flags that lead to this finding alone."""
+        shard = "{}/{}".format(*self.shard) if self.shard[0] > 1 else ""
+        flags = {"op": finding.op, "backend": finding.backend, "device": self.device, "seed": self.seed}
+        flags |= {
+            "shard": shard,
+            "graphs": self.graphs or 0,
+            "budget": f"{self.budget:g}" if self.budget else "",
+        }
+        return " ".join(f"--{name} {value}" for name, value in flags.items() if value)
+
+
+class BackendPlan(NamedTuple):
+    """What is known before anything is built."""
+
+    backend: Target
+    files: list[str]  # that are changed, and that it may compile
+    ops: list[str]  # that may be tried
+    likely: list[str]  # those of them that were asked for, or that the text of the change points at
+    not_generated: list[str]
+
+
+@dataclass
+class SweepReport:
+    findings: list[SweepFinding] = field(default_factory=list)
+    backends: list[BackendTally] = field(default_factory=list)
+    undecided: list[Problem] = field(default_factory=list)  # what keeps it from being a clean sweep
 
 
 class Sweep:
@@ -70,7 +98,8 @@ class Sweep:
         self.backends = self._choose_backends(registry, catalog)
         self.patched = self.pairs.alone(*options.patches) if options.patches else self.pairs.series(())
         self.engine = Engine(context, Runner(kernels, progress=context.progress))
-        self.report = SweepReport()
+        self.report, self.coverage = SweepReport(), SweepCoverage(self.patched)
+        self._checked: set[str] = set()  # ops
         self.ops = self._declared_ops()
         self.asked = [op for name in options.ops for op in self._named(name)]
 
@@ -88,11 +117,11 @@ class Sweep:
         missing = [item.unavailable for item in work if item.unavailable]
         if missing and len(missing) == len(work):
             raise CannotRun(missing)
-        if options.patches and not work:
-            raise CannotRun(f"no backend that can be swept is changed by {' or '.join(options.patches)}")
         for problem in (*selection.warnings, *missing):
             self.context.warn(problem)
-        default = [backend for backend in selection.backends.values() if backend.is_default]
+        default = [
+            backend for backend in selection.backends.values() if backend.is_default and not options.patches
+        ]
         return [item.backend for item in work if not item.unavailable] or default
 
     def _declared_ops(self) -> dict[str, str]:
@@ -111,115 +140,120 @@ class Sweep:
         near = did_you_mean(op, map(str.lower, self.ops)).replace("did you mean ", "").upper()
         raise BadInput(f"this ggml has no op named {name!r}", hint=near and f"did you mean {near}")
 
+    def plan_for(self, backend: Target) -> BackendPlan:
+        options, pair = self.options, self.patched.pair
+        before, after = (
+            {path: file for path, file in files.items() if backend.builder.touched_by(path, self.sources)}
+            for files in (it.files(self.sources.need_ggml()) for it in (pair.before, pair.after))
+        )
+        likely = ops = [*dict.fromkeys(self.asked or self.ops)]
+        if not options.patches:
+            # Where there are too few ops to deal out, each shard has them all, with a seed of its own.
+            index, total = options.shard
+            likely = ops = ops[index - 1 :: total] if len(ops) >= total else ops
+        elif not self.asked:
+            listed = {op for name in options.patches for op in self.plan.patches[name].ops}
+            likely = sorted(touched_ops(before, after, ops) | listed.intersection(ops))
+            ops = likely if backend.is_sliced else ops
+        files = sorted(path for path in {*before, *after} if before.get(path) != after.get(path))
+        ops, known = ([op for op in it if op in self.generators] for it in (ops, likely))
+        return BackendPlan(backend, files, ops, known, [op for op in likely if op not in known])
+
     def run(self) -> SweepReport:
-        report = self.report
-        for backend in self.backends:
-            due = self._due(backend)
-            ops = [op for op in due if op in self.generators]
-            unknown = [op for op in due if op not in self.generators]
-            if unknown:
+        report, due = self.report, set[str]()
+        for plan in map(self.plan_for, self.backends):
+            backend, unknown = plan.backend, plan.not_generated
+            if unknown and (self.asked or not self.options.patches or len(plan.likely) < len(self.ops) / 2):
                 hint = f"describe it in {USER_FILE}, in the folder of cases"
                 self.context.warn(Problem(f"sweep cannot make graphs of {', '.join(unknown)}", hint=hint))
             tally = BackendTally(backend.name, backend.is_emulated, 0, {}, unknown)
-            if ops := self._shard(ops):
-                try:
-                    tally = self._sweep(backend, ops, tally)
-                except BuildFailed as failure:
-                    names = [*self.options.patches] or [patch.name for patch in self.patched.plan.applied]
-                    raise Finding([blame(failure, self.patched.plan.view(), backend.name, names)]) from None
-            report.backends.append(tally)
+            due.update(plan.ops, unknown)
+            try:
+                report.backends.append(self._sweep(plan, tally) if plan.ops else tally)
+            except BuildFailed as failure:
+                names = [*self.options.patches] or [patch.name for patch in self.patched.plan.applied]
+                raise Finding([blame(failure, self.patched.plan.view(), backend.name, names)]) from None
         report.findings = ranked(self._without_wider_refusals(report.findings))
+        for name in self.options.ops:
+            if (ops := due.intersection(self._named(name))) and ops.isdisjoint(self._checked):
+                message = f"no graph of {name} was checked against a reference"
+                report.undecided.append(Problem(message, kind="not-run"))
         return report
 
-    def _due(self, backend: Target) -> list[str]:
-        if self.asked or not self.options.patches:
-            return [*dict.fromkeys(self.asked or self.ops)]
-        ggml = self.sources.need_ggml()
-        before, after = (
-            {path: file for path, file in files.items() if backend.builder.touched_by(path, self.sources)}
-            for files in (self.patched.pair.before.files(ggml), self.patched.pair.after.files(ggml))
-        )
-        listed = {op for name in self.options.patches for op in self.plan.patches[name].ops}
-        touched = touched_ops(before, after, self.ops)
-        return [op for op in self.ops if op in touched | listed]
-
-    def _shard(self, ops: list[str]) -> list[str]:
-        """Where there are too few ops to deal out, each shard has them all, with a seed of its own."""
-        index, total = self.options.shard
-        return ops[index - 1 :: total] if len(ops) >= total else ops
-
-    def _sweep(self, backend: Target, ops: Sequence[str], tally: BackendTally) -> BackendTally:
-        options, pair = self.options, self.patched.pair
-        seconds = math.inf if options.graphs else max(_LEAST_SECONDS, _SECONDS_FOR_AN_OP * len(ops))
-        seconds = options.budget / len(self.backends) if options.budget else seconds
-        schedule = Schedule(Budget(seconds, backend.device.jobs()))
-        cases = [_case(f"sweep of {op}", op) for op in ops]
+    def _sweep(self, plan: BackendPlan, tally: BackendTally) -> BackendTally:
+        backend, options, pair = plan.backend, self.options, self.patched.pair
+        cases = [_case(f"sweep of {op}", op) for op in plan.ops]
         before, after = (self.engine.side(pair, backend, cases, is_stock) for is_stock in (True, False))
         if unbuilt := self.engine.build_stock(before):
             raise Finding(f"{pair.before.label} does not build for {backend.name}", detail=unbuilt.detail)
-        sides = [after] if after.build().builds == before.builds else [before, after]
-        with processes_for(sides, schedule) as processes:
-            headers = processes.worker(after).headers()
-        seed, most = f"{options.seed} {options.shard[0]}", options.graphs or math.inf
-        searches = {op: Search(self.generators[op], headers, f"{seed} {op}", most) for op in ops}
-        label = f"{backend.label}: sweeping {count(len(ops), 'op') if len(ops) > 3 else ', '.join(ops)}"
-        with self.context.progress(label, 100) as advance:
-            spend(schedule, [*searches.values()], sides, advance)
-        outcomes = {op: search.outcomes for op, search in searches.items()}
-        self._warn_of_gaps(backend, schedule, [op for op in ops if not outcomes[op]])
-        findings = ranked(
-            finding_of(op, backend.name, backend.is_emulated, fault, self.ops[op])
-            for op, search in searches.items()
+        after.build()
+        goals = self.coverage.goals_on(after) if options.patches else None
+        with scheduled(before, after, goals) as schedule:
+            start, headers, changed = time.monotonic(), schedule.headers(), goals.lines if goals else None
+            seed = f"{options.seed} {options.shard[0]}"
+            searches = [Search(self.generators[op], headers, f"{seed} {op}", changed) for op in plan.ops]
+            if goals:
+                aim(schedule, searches, goals, self._budget(1), plan.likely, self.asked)
+                self.coverage.add(goals, {line for search in searches for line in search.reached})
+            else:
+                spend(schedule, searches, self._budget(len(searches)))
+            seconds = time.monotonic() - start
+        for search in searches:
+            self._note_gaps(backend, search)
+        found = (
+            finding_of(search.op, backend.name, backend.is_emulated, fault, self.ops[search.op])
+            for search in searches
             for fault in search.faults
             if fault.trial.is_finding
         )
-        self._note_reach(after, self._confirm(backend, findings), searches)
-        return replace(tally, seconds=schedule.budget.spent, outcomes=outcomes)
+        self.report.findings += self._confirmed(backend, ranked(found))
+        return replace(
+            tally, seconds=seconds, outcomes={it.op: it.outcomes for it in searches if it.outcomes}
+        )
 
-    def _confirm(self, backend: Target, findings: Sequence[SweepFinding]) -> list[Comparison]:
-        """The search only proposes. Each finding gets its verdict as a case does, in fresh processes."""
+    def _budget(self, ops: int) -> Budget:
+        options = self.options
+        seconds = options.budget / len(self.backends) if options.budget else math.inf
+        work = math.inf if options.budget or options.graphs else max(_WORK, _WORK_FOR_AN_OP * ops)
+        return Budget(work, options.graphs or math.inf, seconds)
+
+    def _confirmed(self, backend: Target, findings: Sequence[SweepFinding]) -> Iterator[SweepFinding]:
+        """Each gets its verdict as a case does. Not so a hang, or an old fault beside a change."""
+        settled = [it for it in findings if it.trial.is_hang or (it.is_upstreams and self.options.patches)]
+        findings = [it for it in findings if it not in settled]
+        yield from settled
         cases = [_case(f"{it.case}_{n}", it.op, it.trial.graph) for n, it in enumerate(findings)]
         compared = self.engine.compare(self.patched.pair, backend, cases) if cases else None
         if compared and compared.failure:
             raise compared.failure
-        results = compared.results if compared else []
-        for finding, result in zip(findings, results, strict=True):
+        for finding, result in zip(findings, compared.results if compared else [], strict=True):
             trial = Trial(finding.trial.graph, result.stock, result.patched)
             if trial.verdict in (finding.verdict, CaseVerdict.FLAKY):
-                self.report.findings.append(replace(finding, trial=trial))
+                yield replace(finding, trial=trial)
+            elif finding.verdict is CaseVerdict.REGRESSED and not result.stock.outcome.is_failure:
+                flaky = replace(finding.trial.patched, outcome=RunOutcome.FLAKY)  # the search saw it often
+                yield replace(finding, trial=replace(finding.trial, patched=flaky))
             else:
                 message = (
                     f"{finding.op} gave {finding.summary} on {backend.label}, but not in a fresh process"
                 )
                 self.context.warn(Problem(message, detail=trial.graph.source))
-        return results
 
-    def _note_reach(
-        self, side: Side, confirmed: Sequence[Comparison], searches: Mapping[str, Search]
-    ) -> None:
-        passed = CaseRun(RunOutcome.PASS)
-        results = [*confirmed] + [
-            Comparison(
-                _case(f"graphs of {op}", op, *search.passed),
-                side.target.name,
-                passed,
-                replace(passed, used=search.used, seconds=1),
-            )
-            for op, search in searches.items()
-            if search.passed
-        ]
-        for name in self.options.patches if results else ():
-            if self.report.reach.get(name, Reach.NONE) is Reach.NONE and self.plan.patches[name].is_applied:
-                spans = spans_on(side.target, self.patched, name)
-                self.report.reach[name] = reach(side, results, spans, needs_all=False)
-
-    def _warn_of_gaps(self, backend: Target, schedule: Schedule, untried: Sequence[str]) -> None:
-        for (op, reason), details in schedule.not_run.items():
-            message = f"{count(len(details), 'graph')} of {op} did not run on {backend.label}: {reason}"
-            self.context.warn(Problem(message, detail=details[0].partition("\n")[2]))
-        if untried:
-            message = f"no graph of {', '.join(untried)} ran on {backend.label}"
-            self.context.warn(Problem(message, hint="--budget gives it longer"))
+    def _note_gaps(self, backend: Target, search: Search) -> None:
+        op = search.op
+        self._checked |= {op} if search.checked else set()
+        if search.outcomes[RunOutcome.PASS] and not search.checked:
+            message = f"{op} has no reference, so a graph that passes does not count"
+            self.context.warn(Problem(message, hint=f"give it a @reference in {USER_FILE}"))
+        for reason, graphs in search.not_run.items():
+            message = f"{count(len(graphs), 'graph')} of {op} did not run on {backend.label}: {reason}"
+            self.context.warn(Problem(message, detail=graphs[0].source))
+        for trial in search.faults.doubts[:1]:
+            message = f"a graph of {op} may have regressed on {backend.label}, but "
+            is_rare = trial.verdict is CaseVerdict.REGRESSED
+            message += "it seldom fails again" if is_rare else "it ran on only one side"
+            detail = f"{trial.patched.reason}\n{trial.graph.source}"
+            self.report.undecided.append(Problem(message, detail=detail, kind="not-run"))
 
     def _without_wider_refusals(self, findings: Collection[SweepFinding]) -> Iterator[SweepFinding]:
         """A refusal that cures a fault will also turn away some graphs that stock got right by luck."""

@@ -44,7 +44,16 @@ def cuda() -> Target:
         copy_bandwidth=device.copy_bandwidth,
     )
     launcher = partial(in_processes, start=run_batched)
-    return Target("cuda", builder, gpu, launcher, [check_stubs, _check_machine], SANITIZER, emulated_cuda)
+    return Target(
+        "cuda",
+        builder,
+        gpu,
+        launcher,
+        [check_stubs, _check_machine],
+        SANITIZER,
+        emulated_cuda,
+        is_sliced=True,
+    )
 
 
 def _check_machine(job: Job, run: CaseRun, ended: ProcessExit) -> CaseRun:

@@ -46,7 +46,9 @@ def emulated_cuda(architecture: str = "") -> Target:
 
     device = emulated_device(model, f"{__package__}.graph:EmulatedGraphSession", "CUDA0")
     checkers = check_stubs, partial(check_report, model)
-    return Target("cuda", GgmlBuilder("cuda", setup, _on_emulator), device, in_processes, checkers)
+    return Target(
+        "cuda", GgmlBuilder("cuda", setup, _on_emulator), device, in_processes, checkers, is_sliced=True
+    )
 
 
 def with_emulator_hint(*probes: Callable[[], object]) -> None:

@@ -6,7 +6,9 @@
 #include <unistd.h>
 
 #include <cerrno>
+#include <cstdint>
 #include <cstdio>
+#include <cstdlib>
 #include <cstring>
 #include <fstream>
 #include <map>
@@ -23,6 +25,17 @@ struct Shader {
     std::string path;                  // in the cache
     std::vector<std::string> command;  // with no output
     std::string code;
+};
+
+// SPIR-V for: layout(local_size_x = 128) in; void main() {}
+const uint32_t empty_shader[] = {
+    0x07230203, 0x00010000, 0, 5, 0,              // the header
+    0x00020011, 1, 0x0003000e, 0, 1,              // OpCapability, OpMemoryModel
+    0x0005000f, 5, 1, 0x6e69616d, 0,              // OpEntryPoint
+    0x00060010, 1, 17, 128, 1, 1,                 // OpExecutionMode
+    0x00020013, 2, 0x00030021, 3, 2,              // OpTypeVoid, OpTypeFunction
+    0x00050036, 2, 1, 0, 3, 0x000200f8, 4,        // OpFunction, OpLabel
+    0x000100fd, 0x00010038,                       // OpReturn, OpFunctionEnd
 };
 
 [[noreturn]] void fail(const std::string & name) {
@@ -117,6 +130,9 @@ void patchkit_load_shader(size_t & size, const void *& data) {
         fail(name);
     }
     Shader & shader = found->second;
+    if (getenv("PATCHKIT_IGNORES_RESULTS")) {  // then neither glslc nor the driver needs to compile it
+        shader.code.assign(reinterpret_cast<const char *>(empty_shader), sizeof empty_shader);
+    }
     if (shader.code.empty() && !load(shader)) {
         fprintf(stderr, "patchkit: compiling the shader %s\n", name.c_str());
         if (!compile(shader) || !load(shader)) {

@@ -1,0 +1,56 @@
+"""Which of the lines around a change each graph runs."""
+
+from __future__ import annotations
+
+from collections.abc import Set
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
+
+from patchkit.difftest.building import gcov
+from patchkit.difftest.building.store import Store
+from patchkit.difftest.runs import CaseRun, SourceLine
+from patchkit.difftest.trees import Build
+
+
+class Hit(NamedTuple):
+    line: SourceLine
+    function: str = ""  # tells the instances of a template apart
+
+
+class Counters:
+    """The folder that one process writes gcov's counters to."""
+
+    def __init__(self, store: Store, build: Build, watched: frozenset[SourceLine], folder: Path) -> None:
+        self._watched, self._notes = watched, []
+        for name, stored in build.instrumented.notes.items() if build.instrumented else ():
+            if notes := _notes_for(store, stored, watched):
+                self._notes.append(folder / f"{name}.gcno")
+                self._notes[-1].write_bytes(notes)
+
+    def take(self) -> set[Hit]:
+        """What the host ran since the last call."""
+        written = [it for it in self._notes if it.with_suffix(".gcda").exists()]
+        rows = gcov.read_functions(*written) if written else ()
+        hits = {Hit(line, function) for function, line, ran in rows if ran and line in self._watched}
+        for notes in written:
+            notes.with_suffix(".gcda").unlink()
+        return hits
+
+    def on_device(self, run: CaseRun) -> set[Hit]:
+        """A process names each of these only once."""
+        return {*map(Hit, (run.lines | loaded_shaders(run.used)) & self._watched)}
+
+
+def loaded_shaders(files: Set[str]) -> set[SourceLine]:
+    return {SourceLine(file, 0) for file in files}
+
+
+@cache
+def _notes_for(store: Store, stored: Path, watched: frozenset[SourceLine]) -> bytes:
+    with store.scratch() as scratch:
+        store.place(stored, scratch / "all.gcno")
+        symbols = {
+            function for function, line, _ in gcov.read_functions(scratch / "all.gcno") if line in watched
+        }
+    return gcov.only_functions(stored.read_bytes(), symbols) if symbols else b""
