@@ -5,7 +5,7 @@ WHISPER = $(PATCHKIT) -r patches/whisper.cpp
 LLAMA = $(PATCHKIT) -r patches/llama.cpp
 TRY = $(WHISPER) verify --no-record
 
-.PHONY: demo test quick lint check report openvino own-tests cuda vulkan sweep mutants conformance kernels gpu gpu-kit gpu-series gpu-kernels gpu-emulator transcribe bench
+.PHONY: demo test quick lint check report openvino own-tests processors cuda vulkan sweep mutants conformance kernels gpu gpu-kit gpu-series gpu-kernels gpu-emulator transcribe bench
 
 demo: .venv/openvino.installed
 	@printf '\n== 1/4 Fetch whisper.cpp v1.8.5, and apply our patches in vendor/whisper.cpp\n'
@@ -42,6 +42,11 @@ openvino: .venv/openvino.installed
 
 own-tests: .venv/verify.installed
 	$(TRY) --backend command
+
+# It needs a compiler for ARM and QEMU, such as Debian's g++-aarch64-linux-gnu and qemu-user.
+processors: .venv/verify.installed
+	$(TRY) cpu-sve-dot-tail
+	$(TRY) cpu-sve-dot-tail --device emulated:armv8
 
 cuda: .venv/cuda.installed
 	$(TRY) --backend cuda --device emulated

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 from patchkit.core.errors import BadInput, CannotRun
 from patchkit.difftest.building.context import BuildContext
@@ -89,8 +90,8 @@ class Engine:
         return Compared(self.side(pair, target, ()), [self._result(it, target, run, run) for it, run in runs])
 
     def _result(self, case: Case, target: Target, stock: CaseRun, patched: CaseRun) -> Comparison:
-        seed, emulated = self.runner.seed, target.is_emulated
-        return Comparison(case, target.name, stock, patched, seed=seed, emulated=emulated)
+        where: dict[str, Any] = {"emulated": target.is_emulated, "architecture": target.device.architecture}
+        return Comparison(case, target.name, stock, patched, seed=self.runner.seed, **where)
 
     def build_stock(self, before: Side) -> CaseRun | None:
         """If it does not build, this gives what stands for its runs. Raises if upstream does not either."""

@@ -77,7 +77,7 @@ class Measurement:
             for name, notes in made.notes.items():
                 context.store.place(notes, counters / f"{name}.gcno")
             listings = context.pool.map(
-                lambda name: [*gcov.read_lines(counters / f"{name}.gcno")], made.notes
+                lambda name: [*gcov.read_lines(target.device.gcov(), counters / f"{name}.gcno")], made.notes
             )
             host = {item for listing in listings for item in listing if item[0].file in made.skipped}
         on_device, on_both = set(), set()

@@ -6,7 +6,6 @@ import os
 from collections.abc import Iterator, Sequence, Set
 from typing import NamedTuple
 
-from patchkit.difftest.building import gcov
 from patchkit.difftest.building.source_lines import lines_above
 from patchkit.difftest.building.workspace import SOURCE_SUFFIXES, UNIT_SUFFIXES
 from patchkit.difftest.measuring import Measurement
@@ -60,7 +59,7 @@ def _attempts(
     quickest = [min(results, key=lambda it: it.patched.seconds)]
     if side.target.device.counting:  # on the build that is there already
         yield quickest, frozenset(), False
-    if not first_problem(gcov.find_gcov):
+    if not first_problem(side.target.device.gcov):
         if sources := frozenset(path for path in files if path.endswith(UNIT_SUFFIXES)):
             yield quickest, sources, False
         yield results, files, True
@@ -108,7 +107,9 @@ def _key(side: Side, results: Sequence[Comparison], *question: object) -> str:
     """All that decides which lines these tests run."""
     read = sorted({path for it in results for path in (it.case.place.file, *it.patched.reads)})
     tests = [(it.case.id, it.case.options, it.case.graphs, it.seed, it.device) for it in results]
-    builds = [(it.folder, it.tree, it.reference and it.reference.folder) for it in side.builds.values()]
+    builds = [
+        (it.folder, it.programs, it.tree, it.reference and it.reference.folder) for it in side.builds.values()
+    ]
     texts = [(path, file and file.sha256) for path, file in sorted(side.variant.changes.items())]
     return digest(
         "reach of lines",

@@ -32,6 +32,7 @@ class Cause(Enum):
     NO_BUILD = auto()  # this side does not build
     NO_REFERENCE = auto()  # nothing but the code under test says what is right, so even a pass shows little
     TIMEOUT = auto()
+    NO_ANSWER = auto()  # from QEMU or another machine
     STRAY_WRITE = auto()  # outside its outputs, so the heap may be spoiled
 
 
@@ -66,8 +67,8 @@ def verdict(stock: RunOutcome, patched: RunOutcome, may_decline: bool = False) -
     return CaseVerdict.DECLINED if may_decline and patched is RunOutcome.UNSUPPORTED else CaseVerdict.FAILING
 
 
-def backend_label(name: str, is_emulated: bool) -> str:
-    return f"{name} (emulated)" if is_emulated else name
+def backend_label(name: str, is_emulated: bool, architecture: str = "") -> str:
+    return f"{name} ({f'emulated {architecture}'.strip()})" if is_emulated else name
 
 
 @dataclass(frozen=True)
@@ -164,10 +165,11 @@ class Comparison:
     seed: int = 0
     part: str = ""  # which of a program's tests
     emulated: bool = False
+    architecture: str = ""  # as in Device
 
     @property
     def backend_label(self) -> str:
-        return backend_label(self.backend, self.emulated)
+        return backend_label(self.backend, self.emulated, self.architecture)
 
     @property
     def verdict(self) -> CaseVerdict:
@@ -192,7 +194,11 @@ class Comparison:
 
     @property
     def device(self) -> str:
-        return self.patched.device or self.stock.device
+        return (
+            self.patched.device
+            or self.stock.device
+            or (self.architecture and f"emulated {self.architecture}")
+        )
 
 
 class LineStatus(str, Enum):

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from patchkit.core.errors import Problem
 from patchkit.difftest.building.context import BuildContext
+from patchkit.difftest.building.gcov import find_gcov
 from patchkit.difftest.cases import Case
 from patchkit.difftest.driver.job import Job
 from patchkit.difftest.processes import ProcessExit
@@ -81,6 +82,8 @@ class Device:
     jobs: Callable[[], int] = cores  # runs at a time
     is_gpu: bool = False  # then --gpu-jobs says how many
     emulator: str = ""  # what messages call it, if it is emulated. Then nothing is timed
+    architecture: str = ""  # as in --device emulated:NAME, where one run may use several
+    gcov: Callable[[], str] = find_gcov  # raises CannotRun where lines cannot be counted
     copy_bandwidth: Callable[[], float | None] = nothing  # bytes read plus bytes written in a second
     # If it counts its own lines, as a checker reports: the variables that ask for it, and an object's lines.
     counting: Mapping[str, str] = field(default_factory=dict)
@@ -108,7 +111,9 @@ class Target:
     launcher: Launcher
     checkers: Sequence[Checker] = ()
     sanitizer: Sanitizer | None = None
-    emulated: Callable[[str], Target | None] = nothing  # the same on an emulated device of this architecture
+    emulated: Mapping[str, Callable[[], Target]] = field(default_factory=dict)  # by NAME in emulated:NAME
+    # Where a change may be to the code of other devices: those to test it on, which may include this one.
+    devices_for: Callable[[Target, BuildContext, Pair], Sequence[Target]] = lambda own, *_: [own]
     is_default: bool = False  # it runs the cases that name no backend, and builds the project around ggml
     is_sliced: bool = False  # an op's kernels are compiled only once a test needs them, at length
     falls_back_to_emulator: bool = False  # even when --backend names it
@@ -126,7 +131,7 @@ class Target:
 
     @property
     def label(self) -> str:
-        return backend_label(self.name, self.is_emulated)
+        return backend_label(self.name, self.is_emulated, self.device.architecture)
 
     def accepts(self, case: Case) -> bool:
         return self.name in case.options.backends if case.options.backends else bool(self.device.ggml_name)

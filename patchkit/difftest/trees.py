@@ -86,10 +86,15 @@ class Build:
     bindings: Path | None = None  # what ggml's headers declare
     tree: Path | None = None  # the variant's own files, where cases read them
     reference: Build | None = None  # upstream's ggml-base, where the variant changes its own
+    elsewhere: Path | None = None  # the programs, if they are for another machine
     read: Set[str] = field(default=frozenset(), compare=False)  # the tree's files that went into it
     # The files of each shader or kernel, by its name. Only a run that loads it uses them.
     kernels: Mapping[str, frozenset[str]] = field(default_factory=dict, compare=False)
     instrumented: Instrumented | None = field(default=None, compare=False)
+
+    @property
+    def programs(self) -> Path:
+        return self.elsewhere or self.folder
 
 
 def backend_of(path: str, sources: Sources) -> str:

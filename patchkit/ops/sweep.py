@@ -168,6 +168,7 @@ def _finding_json(finding: SweepFinding) -> dict[str, Any]:
         "op": finding.op,
         "backend": finding.backend,
         "emulated": finding.emulated,
+        "architecture": finding.architecture,
         "stock": trial.stock.outcome.value,
         "patched": trial.patched.outcome.value,
         "verdict": finding.verdict.value,
@@ -188,13 +189,20 @@ def _finding_json(finding: SweepFinding) -> dict[str, Any]:
 
 
 def _plan_json(plan: BackendPlan) -> dict[str, Any]:
-    return {**plan._asdict(), "backend": plan.backend.name, "emulated": plan.backend.is_emulated}
+    target = plan.backend
+    where = {
+        "backend": target.name,
+        "emulated": target.is_emulated,
+        "architecture": target.device.architecture,
+    }
+    return {**plan._asdict(), **where}
 
 
 def _tally_json(tally: BackendTally) -> dict[str, Any]:
     return {
         "backend": tally.backend,
         "emulated": tally.emulated,
+        "architecture": tally.architecture,
         "graphs": tally.graphs,
         "seconds": round(tally.seconds, 1),
         "graphs_per_second": round(tally.graphs / tally.seconds, 1) if tally.seconds else 0,

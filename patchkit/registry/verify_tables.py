@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import shlex
 from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
@@ -29,6 +30,9 @@ class BackendDeclaration(NamedTuple):
     cmake: Mapping[str, str]
     device: str
     place: Place | None = None
+    toolchain: str = ""  # a file for CMake, from the registry's folder
+    launcher: tuple[str, ...] = ()  # the start of a command
+    upload_to: str = ""  # a folder where the launcher leads
 
 
 def read_commands(config: Document, top_keys: Collection[str]) -> CommandSettings:
@@ -73,13 +77,34 @@ def read_backends(config: Document, top_keys: Collection[str]) -> dict[str, Back
         if name in ("cpu", COMMAND, "other") or not re.fullmatch(r"[a-z0-9][a-z0-9_-]*", name):
             hint = "use small letters, digits, - and _; cpu, command and other are taken"
             table.report("", f"a backend cannot be named {name!r}", hint)
-        table.allow(("folder", "cmake", "device"), belongs_above=top_keys)
+        table.allow(
+            ("folder", "cmake", "device", "toolchain", "launcher", "upload_to"), belongs_above=top_keys
+        )
         table.need("folder", f'it holds the backend\'s sources, as in folder = "ggml/src/ggml-{name}"')
         table.need("device", 'it is the name in ggml\'s registry of devices, such as "BLAS" or "MTL0"')
         declared[name] = BackendDeclaration(
-            _folders(table), _options(table), table.line("device"), table.place()
+            _folders(table),
+            _options(table),
+            table.line("device"),
+            table.place(),
+            table.line("toolchain"),
+            *_launcher(table),
         )
     return declared
+
+
+def _launcher(table: Table) -> tuple[tuple[str, ...], str]:
+    words, folder = (), table.line("upload_to")
+    try:
+        is_list = isinstance(table.values.get("launcher"), list)
+        words = (*(table.words("launcher") if is_list else shlex.split(table.line("launcher"))),)
+    except ValueError as error:
+        table.report("launcher", f"`launcher` is not a command: {error}")
+    if folder and not words:
+        table.report("upload_to", "`upload_to` needs a `launcher`")
+    if not re.fullmatch(r"(/[\w./-]*)?", folder, re.ASCII):  # ssh and adb hand it to a shell
+        table.report("upload_to", "`upload_to` must start with /, and have no spaces or special characters")
+    return words, folder
 
 
 def _folders(table: Table) -> tuple[str, ...]:

@@ -44,7 +44,9 @@ def _gap(patch: Patch, selection: Selection, report: VerifyReport) -> Gap:
         return Gap("not reached", "add a test that runs the change")
     if not touched:
         return Gap("no case can reach the changed files", "add a `test`")
-    works = [work for work in selection.work if work.backend in touched and patch in work.patches]
+    works = [
+        work for work in selection.work if selection.touches(patch, work.backend) and patch in work.patches
+    ]
     if problem := next((work.unavailable for work in works if work.unavailable), None):
         return Gap(problem.message, problem.hint)
     if options.build_only and works:

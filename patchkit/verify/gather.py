@@ -20,7 +20,7 @@ def gather(verification: Verification, hasher: EvidenceHasher) -> dict[str, Reco
         patch.name
         for work in selection.work
         for patch in work.patches
-        if work.backend in selection.touched(patch) and patch.name != UNASSIGNED
+        if selection.touches(patch, work.backend) and patch.name != UNASSIGNED
     }
     report = verification.report
     guarded = {name for it in (*report.results, *report.guards) if it.is_guard for name in it.patches}

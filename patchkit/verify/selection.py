@@ -47,6 +47,13 @@ class BackendWork:
         if patch and patch.name not in owners:
             owners.append(patch.name)
 
+    def remove(self, patch: Patch) -> None:
+        self.patches.remove(patch)
+        for case in self.cases_of(patch):
+            self.owners[case.id].remove(patch.name)
+            if not self.owners[case.id]:
+                del self.cases[case.id], self.owners[case.id]
+
     def cases_of(self, patch: Patch) -> list[Case]:
         return [case for key, case in self.cases.items() if patch.name in self.owners[key]]
 
@@ -89,13 +96,15 @@ class Selection:
         for backend in self._named:
             if problem := self._why_unavailable(backend):
                 raise CannotRun([problem])
-        self._work = {backend.name: BackendWork(backend) for backend in self._named}
+        self._work = {backend.label: BackendWork(backend) for backend in self._named}
         tested = [patch for patch in self.patches if options.parked or not patch.parked]
         self._assign(tested)
         self._assign_commands(tested)
-        busy = {name for name, item in self._work.items() if item.cases and not options.by_patch}
+        for work in [*self._work.values()] if not options.device else ():
+            self._move_to_devices(work, pairs, context)
+        busy = [item for item in self._work.values() if item.cases and not options.by_patch]
         self._keep_shard(*options.shard)
-        self.left_to_other_shards = {name for name in busy if not self._work[name].cases}
+        self.left_to_other_shards = {item.backend.name for item in busy if not item.cases}
         self.work = [item for item in self._work.values() if item.cases or self._builds(item)]
         for work in self.work:
             if work.backend not in self._named:
@@ -105,16 +114,34 @@ class Selection:
                     backend.compiles_without_device and not backend.cannot_build(sources)
                 )
 
+    def _move_to_devices(self, work: BackendWork, pairs: Pairs, context: BuildContext) -> None:
+        """Each patch goes to the devices whose code it changes."""
+        own = work.backend
+        for patch in [it for it in work.patches if self.touches(it, own) and it.is_applied]:
+            cases = work.cases_of(patch)
+            if cases or self.options.by_patch:
+                targets = own.devices_for(own, context, pairs.alone(patch.name).pair)
+                for target in (it for it in targets if it is not own):
+                    self._work_of(target).patches.append(patch)
+                    for case in cases:
+                        self._work_of(target).add(case, patch)
+                if own not in targets:
+                    work.remove(patch)
+
     def _or_emulator(self, backend: Target) -> Target:
-        if self.options.device or self.options.build_only or backend.cannot_build(self.sources):
+        is_fixed = self.options.device == "gpu" or self.options.build_only or backend.is_emulated
+        if is_fixed or "" not in backend.emulated or backend.cannot_build(self.sources):
             return backend
-        emulator = backend.emulated("")
-        if emulator and (missing := backend.cannot_run()) and not emulator.cannot_build(self.sources):
+        emulator = backend.emulated[""]()
+        if (missing := backend.cannot_run()) and not emulator.cannot_build(self.sources):
             if not emulator.cannot_run():  # else that says what to install
                 message = f"{missing.message}, so {backend.name} runs on {emulator.device.emulator}"
                 self.warnings.append(Problem(message, hint="`--device gpu` demands a real one"))
             self.backends[backend.name] = emulator
         return self.backends[backend.name]
+
+    def touches(self, patch: Patch, target: Target) -> bool:
+        return any(it.name == target.name for it in self.touched(patch))
 
     @staticmethod
     def _known(name: str, known: Mapping[str, object], what: str) -> None:
@@ -275,9 +302,6 @@ class Selection:
         cases = (case for patch in patches if self.touches(patch, target) for case in self.listed_by(patch))
         return [*{it.id: it for it in cases if target.accepts(it) and not it.options.bench}.values()]
 
-    def touches(self, patch: Patch, target: Target) -> bool:
-        return any(it.name == target.name for it in self.touched(patch))
-
     def listed_by(self, patch: Patch) -> list[Case]:
         return [*self._cases_of(patch), *command_cases(patch, self._registry.commands)]
 
@@ -304,7 +328,7 @@ class Selection:
             self._work_of(backend).add(case, patch)
 
     def _work_of(self, backend: Target) -> BackendWork:
-        return self._work.setdefault(backend.name, BackendWork(backend))
+        return self._work.setdefault(backend.label, BackendWork(backend))
 
     def _keep_shard(self, index: int, total: int) -> None:
         """Deal out patches where each has builds of its own, and otherwise cases."""
@@ -315,16 +339,16 @@ class Selection:
             for item in work:
                 item.patches = [patch for patch in item.patches if patch.name in names]
             mine = {
-                (item.backend.name, key)
+                (item.backend.label, key)
                 for item in work
                 for key, owners in item.owners.items()
                 if names.intersection(owners) or (index == 1 and not owners)
             }
         else:
-            every = [(item.backend.name, key) for item in work for key in sorted(item.cases)]
+            every = [(item.backend.label, key) for item in work for key in sorted(item.cases)]
             mine = set(every[index - 1 :: total])
         for item in work:
-            item.cases = {key: case for key, case in item.cases.items() if (item.backend.name, key) in mine}
+            item.cases = {key: case for key, case in item.cases.items() if (item.backend.label, key) in mine}
 
     def _builds(self, work: BackendWork) -> bool:
         """Whether it has work even without a case."""
@@ -352,13 +376,18 @@ def _on_device(backends: Mapping[str, Target], options: VerifyOptions) -> dict[s
     kind, colon, architecture = options.device.partition(":")
     if options.device in ("", "gpu"):
         return dict(backends)
-    if kind != "emulated" or (colon and not architecture):
-        hint = "choose from gpu, emulated, and emulated:ARCHITECTURE, as in emulated:sm_75"
+    emulators = {
+        name: it.emulated[architecture]() for name, it in backends.items() if architecture in it.emulated
+    }
+    if kind != "emulated" or (colon and not architecture) or not emulators:
+        known = dict.fromkeys(name for it in backends.values() for name in it.emulated if name)
+        hint = f"choose from gpu, emulated, and emulated:NAME with one of {', '.join(known)}"
         raise BadInput(f"there is no device named {options.device!r}", hint=hint)
-    emulators = {name: found for name, item in backends.items() if (found := item.emulated(architecture))}
     for name in options.backends:
-        if name not in emulators and (
-            backends[name].device.is_gpu or emulators.keys().isdisjoint(options.backends)
-        ):
-            raise BadInput(f"the {name} backend has no emulated device", hint="leave out --device")
+        backend = backends[name]
+        is_meant = backend.device.is_gpu and not backend.falls_back_to_emulator
+        if name not in emulators and (is_meant or emulators.keys().isdisjoint(options.backends)):
+            own = ", ".join(filter(None, backend.emulated))
+            hint = f"give emulated:NAME with one of {own}" if own else "leave out --device"
+            raise BadInput(f"the {name} backend has no emulated device {architecture}".strip(), hint=hint)
     return {**backends, **emulators}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Sequence
 
 from patchkit.core.errors import Place
@@ -12,14 +13,23 @@ from patchkit.difftest.cases import Case, CaseOptions
 from patchkit.difftest.target import Target
 from patchkit.difftest.targets.built_in import built_in
 from patchkit.difftest.targets.command.shared_files import SharedFiles
-from patchkit.difftest.targets.ggml import declared
+from patchkit.difftest.targets.declared import declared
+from patchkit.difftest.targets.remote.launcher import Launcher
 from patchkit.registry.load import Registry
 from patchkit.registry.verify_tables import COMMAND, CommandSettings
 
 
 def load_targets(registry: Registry, cases: Sequence[Case], tree: Snapshot) -> dict[str, Target]:
     """By name. A declared one replaces ours."""
-    theirs = (declared(name, *declaration) for name, declaration in registry.backends.items())
+    theirs = (
+        declared(
+            name,
+            *(it.folders, it.cmake, it.device, it.place),
+            it.toolchain and str((registry.folder / os.path.expandvars(it.toolchain)).absolute()),
+            Launcher(it.launcher, it.upload_to),
+        )
+        for name, it in registry.backends.items()
+    )
     return {target.name: target for target in (*built_in(cases, tree), *theirs)}
 
 

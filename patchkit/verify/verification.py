@@ -12,7 +12,6 @@ from patchkit.core.model import Patch
 from patchkit.core.planning.options import needed_by
 from patchkit.core.planning.plan import Plan
 from patchkit.difftest.building.context import BuildContext
-from patchkit.difftest.building.gcov import find_gcov
 from patchkit.difftest.cases import Case
 from patchkit.difftest.catalog import Catalog
 from patchkit.difftest.engine import Compared, Engine, UpstreamDoesNotBuild
@@ -58,10 +57,9 @@ class Verification:
         self.engine = Engine(context, runner, options.bench, options.full)
         self.report = VerifyReport()
         self.measurements: dict[str, Measurement] = defaultdict(Measurement)  # by the tree's label
-        if options.coverage and any(
-            it.backend.device.ggml_name and not it.unavailable for it in self.selection.work
-        ):
-            find_gcov()  # before the long part
+        for work in self.selection.work if options.coverage else ():
+            if work.backend.device.ggml_name and not work.unavailable:
+                work.backend.device.gcov()  # before the long part
 
     @property
     def unavailable(self) -> list[Problem]:
@@ -213,7 +211,7 @@ class Verification:
             self.report.builds += [replace(blank, built=False, patch=name) for name in broken]
         elif read := {path for build in compared.after.builds.values() for path in build.read}:
             for patch in map(self.plan.patches.__getitem__, patched.tested):
-                if target in self.selection.touched(patch):
+                if self.selection.touches(patch, target):
                     missed = not_read(patch, self.plan, patched.pair.after, read, target)
                     partial = any(target.builder.touched_by(path, self.sources) for path in missed)
                     self.report.builds.append(

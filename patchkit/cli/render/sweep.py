@@ -87,7 +87,7 @@ def _some(ops: Collection[str]) -> str:
 
 
 def _tally(tally: BackendTally) -> str:
-    label = backend_label(tally.backend, tally.emulated)
+    label = backend_label(tally.backend, tally.emulated, tally.architecture)
     if not tally.graphs:
         return f"{label}: no graph ran"
     ops, speed = _some(tally.outcomes), f"{tally.graphs / tally.seconds:.0f} a second"

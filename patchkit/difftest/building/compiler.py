@@ -125,10 +125,10 @@ class Compiler:
                 wait([job for job in jobs if not job.cancel()])
 
     def _stored(self, unit: Unit) -> StoredFile | None:
-        return self.context.store.find(self._step(unit), self._state)
+        return self.context.store.find(self.step(unit), self._state)
 
     def _compile(self, unit: Unit) -> StoredFile:
-        name = digest(self._step(unit), file_digest(self.folder / unit.source))
+        name = digest(self.step(unit), file_digest(self.folder / unit.source))
         what = f"is compiling {os.path.basename(unit.source)}"
         with self.context.locked(name, what), self.context.store.scratch() as scratch:
             if stored := self._stored(unit):
@@ -137,7 +137,7 @@ class Compiler:
             self._run_compiler(unit, made, listing)
             # Plain assembly is not preprocessed, so it gets no list.
             inputs = prerequisites(os.fsdecode(listing.read_bytes())) if listing.exists() else [unit.source]
-            return self.context.store.keep(self._step(unit), made, inputs, self._state(inputs))
+            return self.context.store.keep(self.step(unit), made, inputs, self._state(inputs))
 
     def _run_compiler(self, unit: Unit, made: Path, listing: Path) -> None:
         variable = LAUNCHERS.get(Path(unit.source).suffix, LAUNCHERS[""])
@@ -175,7 +175,8 @@ class Compiler:
             run(filled, f"link {target.name}", self.folder, {**self.env, "LC_ALL": "C"})
         return self.context.store.keep(step, output).path
 
-    def _step(self, unit: Unit) -> str:
+    def step(self, unit: Unit) -> str:
+        """A digest of all that decides its object, but for the files that it reads."""
         program = tuple(itertools.takewhile(lambda word: not word.startswith("-"), unit.command))
         native = tuple(word for word in unit.command if re.fullmatch(r"-m\w+=native.*", word))
         variables = [self.env.get(name, os.environ.get(name)) for name in _READ_BY_COMPILERS]

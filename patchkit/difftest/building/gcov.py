@@ -20,6 +20,7 @@ from patchkit.difftest.tools import BuildFailed, c_compiler, compiler, run
 _OLDEST = 9  # the first gcov that writes JSON
 _FUNCTION_TAG = 0x01000000
 _PENDING = "counters-pending"
+PENDING_VARIABLE = "PATCHKIT_COVERAGE_PENDING"  # dump.c reads it
 _FOR_CLANG = "Clang's llvm-cov does not write gcov's JSON: install GCC, and set CC=gcc CXX=g++ for this run"
 
 
@@ -33,6 +34,15 @@ def find_gcov() -> str:
     message = f"--coverage needs the gcov of GCC {major}, "
     message += f"and $GCOV names {named!r}" if named else "which was not found"
     raise CannotRun(message, hint="install it, or name it in $GCOV")
+
+
+@cache
+def of_compiler(program: tuple[str, ...]) -> str:
+    """A cross compiler's, which lies beside it."""
+    _gcc_version(program)
+    if not (found := shutil.which(f"{program[0].removesuffix('g++')}gcov")):
+        raise CannotRun(f"there is no gcov beside {program[0]}", hint="install it")
+    return found
 
 
 @cache
@@ -53,7 +63,7 @@ def environment(counters: Path, folder: Path) -> dict[str, str]:
     return {
         "GCOV_PREFIX": str(counters),
         "GCOV_PREFIX_STRIP": "999",
-        "PATCHKIT_COVERAGE_PENDING": str(folder / _PENDING),  # dump.c reads it
+        PENDING_VARIABLE: str(folder / _PENDING),
     }
 
 
@@ -62,14 +72,14 @@ def has_lost_counters(folder: Path) -> bool:
     return any(folder.glob(f"{_PENDING}.*"))
 
 
-def read_lines(notes: Path) -> Iterator[tuple[SourceLine, bool]]:
+def read_lines(gcov: str, notes: Path) -> Iterator[tuple[SourceLine, bool]]:
     """The tree's executable lines, and whether each ran. A template's line comes once for each instance."""
-    return ((line, ran) for _, line, ran in read_functions(notes))
+    return ((line, ran) for _, line, ran in read_functions(gcov, notes))
 
 
-def read_functions(*notes: Path) -> Iterator[tuple[str, SourceLine, bool]]:
+def read_functions(gcov: str, *notes: Path) -> Iterator[tuple[str, SourceLine, bool]]:
     """The same, with the symbol of each line's function. The files are in one folder."""
-    command = [find_gcov(), "--json-format", "--stdout", *(it.name for it in notes)]
+    command = [gcov, "--json-format", "--stdout", *(it.name for it in notes)]
     for found in map(json.loads, run(command, "run gcov", notes[0].parent).splitlines()):
         for file in found["files"]:
             if path := path_in_tree(os.path.join(found["current_working_directory"], file["file"])):
@@ -85,8 +95,8 @@ def only_functions(notes: bytes, symbols: Collection[str]) -> bytes:
     def number(offset: int) -> int:
         return int.from_bytes(notes[offset : offset + 4], sys.byteorder)
 
-    # GCC 12 added a checksum to the header, and began to count lengths in bytes.
-    start, unit = (16, 1) if _gcc_version(tuple(compiler())) >= 12 else (12, 4)
+    # GCC 12, which the file calls B2, added a checksum to the header, and began to count lengths in bytes.
+    start, unit = (16, 1) if number(4).to_bytes(4, "big") >= b"B2" else (12, 4)
     start += 4 + number(start) * unit + 4
     kept, is_wanted = [notes[:start]], False
     while start < len(notes):

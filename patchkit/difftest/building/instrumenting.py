@@ -3,26 +3,23 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
-from itertools import pairwise
 from pathlib import Path
 
 from patchkit.difftest.building.cmake_targets import CMakeTarget, Unit
 from patchkit.difftest.building.compiler import Compiler
 from patchkit.difftest.building.context import BuildContext
-from patchkit.difftest.building.source_lines import conditional_lines
+from patchkit.difftest.building.preprocessing import skipped_lines
 from patchkit.difftest.building.store import StoredFile
 from patchkit.difftest.building.workspace import UNIT_SUFFIXES
-from patchkit.difftest.tools import c_compiler, digest, run
+from patchkit.difftest.tools import digest
 from patchkit.difftest.trees import Instrumented
 
 # An optimiser merges lines, and threads that share plain counters lose counts. nvcc hands all three on to
 # the host's compiler, and optimises kernels as before.
 _FLAGS = "-O0", "--coverage", "-fprofile-update=prefer-atomic"
 _LINK_FLAGS = "-lgcov", "-Wl,-z,nodelete"  # a signal's handler must stay loaded
-_MARK = "patchkit_kept_"
 
 
 class InstrumentingCompiler(Compiler):
@@ -54,19 +51,19 @@ class InstrumentingCompiler(Compiler):
 
     def link(self, target: CMakeTarget, objects: Sequence[Path], linked: Mapping[str, Path]) -> Path:
         """Any library or program may hold counters, if only through a static library."""
-        if self._instrumented:
+        if self._instrumented and (drivers := [words[0] for words in target.link if "-o" in words]):
             source = self.generate("dump.c", Path(__file__).with_name("dump.c").read_text(encoding="utf-8"))
-            (dump,) = self.paths([Unit(source, (*c_compiler(), "-fPIC"))], counted=False)
+            (dump,) = self.paths([Unit(source, (drivers[0], "-xc", "-fPIC"))], counted=False)
             link = ((*words, str(dump), *_LINK_FLAGS) if "-o" in words else words for words in target.link)
             target = replace(target, link=tuple(link))
         return super().link(target, objects, linked)
 
     def instrumented(self, preprocess: bool) -> Instrumented:
         """Call it once all is compiled. It takes `preprocess` to learn which lines are in a false #if."""
-        objects = {self._step(unit): self._found[unit].path for unit in self._instrumented}
+        objects = {self.step(unit): self._found[unit].path for unit in self._instrumented}
         notes = {name: stored.path for name, path in objects.items() if (stored := self._notes(path))}
         read = {path: frozenset[int]() for paths in self._instrumented.values() for path in paths}
-        return Instrumented(tuple(objects.values()), notes, self._skipped_lines() if preprocess else read)
+        return Instrumented(tuple(objects.values()), notes, self._skipped_lines(read) if preprocess else read)
 
     def _stored(self, unit: Unit) -> StoredFile | None:
         stored = super()._stored(unit)
@@ -76,7 +73,7 @@ class InstrumentingCompiler(Compiler):
         if unit not in self._instrumented:
             super()._run_compiler(unit, made, listing)
             return
-        named = made.with_stem(self._step(unit))  # the file of counters takes the object's name
+        named = made.with_stem(self.step(unit))  # the file of counters takes the object's name
         super()._run_compiler(unit, named, listing)
         step = digest("notes", digest(named.read_bytes()))
         self.context.store.keep(step, named.with_suffix(".gcno"))
@@ -85,45 +82,7 @@ class InstrumentingCompiler(Compiler):
     def _notes(self, stored: Path) -> StoredFile | None:
         return self.context.store.find(digest("notes", stored.name))
 
-    def _skipped_lines(self) -> dict[str, frozenset[int]]:
-        """Put a mark behind each conditional directive, and see which marks the preprocessor keeps."""
-        tree = self.folder.parent / "tree"
-        texts = {path: (tree / path).read_bytes() for read in self._instrumented.values() for path in read}
-        directives = {path: conditional_lines(data) for path, data in texts.items()}
-        units = [unit for unit, read in self._instrumented.items() if any(map(directives.get, read))]
-        # The states are taken before any file is marked.
-        keys = [
-            digest(_MARK, self._step(it), self._state(self._found[it].inputs), sorted(self._instrumented[it]))
-            for it in units
-        ]
-        finders = [partial(self._kept_marks, unit) for unit in units]
-        try:
-            for path, data in texts.items():
-                lines = data.split(b"\n")
-                for number in directives[path]:
-                    lines[number - 1] += f"\n{_mark(path, number)}".encode()
-                (tree / path).write_bytes(b"\n".join(lines))
-            kept = set().union(*self.context.pool.map(self.context.store.memo, keys, finders))
-        finally:
-            for path, data in texts.items():
-                (tree / path).write_bytes(data)
-        return {
-            path: frozenset(
-                line
-                for start, end in pairwise(numbers)
-                if _mark(path, start) not in kept
-                for line in range(start + 1, end)
-            )
-            for path, numbers in directives.items()
-        }
-
-    def _kept_marks(self, unit: Unit) -> list[str]:
-        # nvcc reads a source twice, and -E shows only what the device gets.
-        passes = [[], ["-Xcompiler=-U__CUDA_ARCH__"]] if unit.source.endswith(".cu") else [[]]
-        step = f"preprocess {unit.source.removeprefix('../tree/')}"
-        texts = (run([*unit.command, *it, "-E", unit.source], step, self.folder, self.env) for it in passes)
-        return [mark for text in texts for mark in re.findall(rf"{_MARK}\w+", text)]
-
-
-def _mark(path: str, line: int) -> str:
-    return f"{_MARK}{digest(path)}_{line}"
+    def _skipped_lines(self, paths: Collection[str]) -> dict[str, frozenset[int]]:
+        return skipped_lines(
+            self, {it: self._state(self._found[it].inputs) for it in self._instrumented}, paths
+        )

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
+from patchkit.core.files import split_lines
 from patchkit.core.scopes.outline import is_c_like
 
 _COMMENT_OR_STRING = re.compile(
@@ -75,6 +76,22 @@ def lines_above(data: bytes, line: int) -> range:
 def conditional_lines(data: bytes) -> list[int]:
     """The last line of each #if, #elif, #else and #endif."""
     return [line for line, name, _ in directives(data) if name.startswith(_CONDITIONALS)]
+
+
+def conditions_of_lines(data: bytes) -> dict[int, tuple[bytes, ...]]:
+    """For each line, the conditions of the #if branches that it is in or belongs to."""
+    found, stack = {}, list[bytes]()
+    conditionals = {
+        line: (name, text) for line, name, text in directives(data) if name.startswith(_CONDITIONALS)
+    }
+    for number in range(1, len(split_lines(data)) + 1):
+        name, text = conditionals.get(number, (b"", b""))
+        if name and name != b"endif":
+            stack[len(stack) - name.startswith(b"el") :] = [text.partition(name)[2].strip() or name]
+        found[number] = tuple(stack)
+        if name == b"endif":
+            del stack[-1:]
+    return found
 
 
 def directives(data: bytes) -> Iterator[tuple[int, bytes, bytes]]:

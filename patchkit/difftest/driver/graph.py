@@ -74,8 +74,17 @@ class GraphSession(ProgramSession):
         ggml = self.ggml
         size = 4 * _MAX_NODES * ggml.tensor_overhead() + 64 * ggml.graph_overhead_custom(_MAX_NODES, False)
         context = ggml.init({"mem_size": size, "mem_buffer": ggml.ffi.NULL, "no_alloc": True})
-        memory = GraphMemory(ggml, context, self.handle, self._separates_tensors) if self.handle else None
-        return _Scope(context, memory)
+        return _Scope(context, self._new_memory(context) if self.handle else None)
+
+    def _new_memory(self, context: Any) -> GraphMemory:
+        type = self.ggml.backend_get_default_buffer_type(self.handle)
+        return GraphMemory(self.ggml, context, self.handle, self._separates_tensors, type)
+
+    def supports(self, *nodes: Any) -> bool:
+        return all(self.ggml.backend_supports_op(self.handle, node) for node in nodes)
+
+    def _close_backend(self) -> None:
+        self.ggml.backend_free(self.handle)
 
     @property
     def _separates_tensors(self) -> bool:
@@ -227,7 +236,7 @@ class GraphSession(ProgramSession):
             self.measure(self._repeat, self._bytes_moved())
         self._release()
         if self.handle:
-            self.ggml.backend_free(self.handle)
+            self._close_backend()
 
     def _release(self) -> None:
         for tensor in self._scope.tensors:
@@ -250,9 +259,7 @@ class GraphSession(ProgramSession):
         return [node for node in nodes if ggml.text(ggml.op_name(node.op)) not in ONLY_VIEWS]
 
     def _first_refused(self, nodes: list[Any]) -> str:
-        refused = [
-            node for node in nodes if self.handle and not self.ggml.backend_supports_op(self.handle, node)
-        ]
+        refused = [node for node in nodes if self.handle and not self.supports(node)]
         return self.ggml.text(self.ggml.op_desc(refused[0])) if refused else ""
 
     def _allocate(self, memory: GraphMemory, nodes: list[Any]) -> None:

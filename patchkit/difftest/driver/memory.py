@@ -14,7 +14,7 @@ from patchkit.difftest.driver.session import StopRun
 from patchkit.difftest.runs import RunOutcome
 from patchkit.graphs.evaluation import Array
 
-_GUARD_BYTES = 1024
+GUARD_BYTES = 1024
 _SLACK_BYTES = 64 << 20  # never touched. A wild write lands there, and not in the heap
 _NAN = 0xFF  # in every byte, it is NaN in every float type, and -1 in every integer
 
@@ -28,10 +28,10 @@ class _Guard:
 
 
 class GraphMemory:
-    def __init__(self, library: Library, context: Any, backend: Any, separate: bool) -> None:
+    def __init__(self, library: Library, context: Any, backend: Any, separate: bool, type: Any) -> None:
         """With `separate`, each tensor is an allocation of its own, whose edges a sanitizer can see."""
         self._library, self._context, self._separate = library, context, separate
-        self._type = library.backend_get_default_buffer_type(backend)
+        self._type = type
         self._backend = backend
         self._cleanups: list[Callable[[], object]] = []
         self._scheduler: Any = None
@@ -41,7 +41,7 @@ class GraphMemory:
     def allocate(self, tensors: Sequence[Any], usage: int) -> None:
         library = self._library
         for group in [[tensor] for tensor in tensors] if self._separate else [tensors] if tensors else []:
-            margin = 0 if self._separate else _GUARD_BYTES
+            margin = 0 if self._separate else GUARD_BYTES
             spans = list(self._spans(group, margin))
             size = max(1, spans[-1][1]) if self._separate else _rounded(spans[-1][1] + margin, 4)
             has_slack = margin and library.backend_buft_is_host(self._type)
@@ -135,7 +135,7 @@ class GraphMemory:
 
     def _guard(self, whole: Any, offset: int, where: str) -> None:
         # Numbers, each different: NaN would pass through a stray y[n] = f(x[n]) with its bits unchanged.
-        pattern = self._rng.uniform(100, 200, _GUARD_BYTES // 4).astype(np.float32).view(np.uint8)
+        pattern = self._rng.uniform(100, 200, GUARD_BYTES // 4).astype(np.float32).view(np.uint8)
         self._library.backend_tensor_set(whole, self._library.ffi.from_buffer(pattern), offset, pattern.size)
         self._guards.append(_Guard(whole, offset, pattern, where))
 
@@ -151,7 +151,7 @@ class GraphMemory:
 
     def overwritten_guard(self) -> str:
         """Where a guard was written over, or "" if none was."""
-        found = np.empty(_GUARD_BYTES, np.uint8)
+        found = np.empty(GUARD_BYTES, np.uint8)
         for guard in self._guards:
             self._library.backend_tensor_get(
                 guard.whole, self._library.ffi.from_buffer(found), guard.offset, found.size

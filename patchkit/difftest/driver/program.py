@@ -15,6 +15,9 @@ from patchkit.difftest.runs import RunOutcome
 class ProgramSession(Session):
     exit_status = 0  # of the last program
 
+    def command_for(self, program: str) -> list[str]:
+        return [str(self.job.build.folder / program)]
+
     def execute(self, *arguments: object, may_exit: int = 0, env: Mapping[str, str] = {}) -> str:
         """Run the case's `program` and give its standard output. If it fails, the run is a `crash`."""
         name, folder = self.job.case.options.program, self.job.build.folder
@@ -24,7 +27,7 @@ class ProgramSession(Session):
         search = os.pathsep.join(filter(None, (str(folder), os.environ.get(variable))))
         with self.under_test():
             done = subprocess.run(
-                [folder / name, *map(str, arguments)],
+                [*self.command_for(name), *map(str, arguments)],
                 env={**os.environ, **env, variable: search},
                 stdout=subprocess.PIPE,
                 encoding="utf-8",

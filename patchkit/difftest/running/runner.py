@@ -30,7 +30,7 @@ class Runner:
 
     def run(self, target: Target, tasks: Sequence[Task], attempt: int = 0) -> list[CaseRun]:
         """Each attempt at a test is made once on equal builds, unless it stopped for want of something."""
-        keys = [(target.name, case.id, build, attempt) for case, build in tasks]
+        keys = [(target.label, case.id, build, attempt) for case, build in tasks]
         done = {key for key in keys if key in self._done and not self._done[key].needs}
         new = {key: task for key, task in zip(keys, tasks, strict=True) if key not in done}
         watched = {key: task for key, task in new.items() if self.is_sanitized(target, task[0])}
@@ -61,7 +61,8 @@ class Runner:
             return []
         jobs = [replace(self.job(target, *task), sanitized=bool(prefix), **mode) for task in tasks]
         at_once = (target.device.is_gpu and self.gpu_jobs) or target.device.jobs()
-        runs, label = {}, f"{target.name}: {doing} {count(len({case.id for case, _ in tasks}), 'case')}"
+        tests, runs = count(len({case.id for case, _ in tasks}), "case"), {}
+        label = f"{target.device.architecture or target.name}: {doing} {tests}"
         with self.progress(label, len(jobs)) as advance:
             for number, ended in target.launcher(target, jobs, 1 if jobs[0].bench else at_once, prefix):
                 runs[number] = ended

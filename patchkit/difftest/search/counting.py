@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from patchkit.difftest.building import gcov
 from patchkit.difftest.building.store import Store
+from patchkit.difftest.running.side import Side
 from patchkit.difftest.runs import CaseRun, SourceLine
 from patchkit.difftest.trees import Build
 
@@ -21,17 +22,17 @@ class Hit(NamedTuple):
 class Counters:
     """The folder that one process writes gcov's counters to."""
 
-    def __init__(self, store: Store, build: Build, watched: frozenset[SourceLine], folder: Path) -> None:
-        self._watched, self._notes = watched, []
+    def __init__(self, side: Side, build: Build, watched: frozenset[SourceLine], folder: Path) -> None:
+        self._watched, self._notes, self._gcov = watched, [], side.target.device.gcov
         for name, stored in build.instrumented.notes.items() if build.instrumented else ():
-            if notes := _notes_for(store, stored, watched):
+            if notes := _notes_for(self._gcov(), side.context.store, stored, watched):
                 self._notes.append(folder / f"{name}.gcno")
                 self._notes[-1].write_bytes(notes)
 
     def take(self) -> set[Hit]:
         """What the host ran since the last call."""
         written = [it for it in self._notes if it.with_suffix(".gcda").exists()]
-        rows = gcov.read_functions(*written) if written else ()
+        rows = gcov.read_functions(self._gcov(), *written) if written else ()
         hits = {Hit(line, function) for function, line, ran in rows if ran and line in self._watched}
         for notes in written:
             notes.with_suffix(".gcda").unlink()
@@ -47,10 +48,12 @@ def loaded_shaders(files: Set[str]) -> set[SourceLine]:
 
 
 @cache
-def _notes_for(store: Store, stored: Path, watched: frozenset[SourceLine]) -> bytes:
+def _notes_for(tool: str, store: Store, stored: Path, watched: frozenset[SourceLine]) -> bytes:
     with store.scratch() as scratch:
         store.place(stored, scratch / "all.gcno")
         symbols = {
-            function for function, line, _ in gcov.read_functions(scratch / "all.gcno") if line in watched
+            function
+            for function, line, _ in gcov.read_functions(tool, scratch / "all.gcno")
+            if line in watched
         }
     return gcov.only_functions(stored.read_bytes(), symbols) if symbols else b""

@@ -9,7 +9,6 @@ from functools import cache
 from itertools import groupby
 from typing import NamedTuple
 
-from patchkit.difftest.building import gcov
 from patchkit.difftest.building.source_index import NAME, NOT_CODE
 from patchkit.difftest.building.source_lines import initializer_lists
 from patchkit.difftest.building.workspace import SOURCE_SUFFIXES
@@ -57,7 +56,7 @@ class Goals:
         parts = [(span, part) for span in spans if span.file in self._tree for part in self._parts(span)]
         files = {it.file for _, part in parts for it in self._uses(_place(part), set())}
         self.files = frozenset(files.intersection(self._sources))  # that get counters
-        if self.files and (problem := first_problem(gcov.find_gcov)):
+        if self.files and (problem := first_problem(side.target.device.gcov)):
             side.context.warn(problem)
             self.files = frozenset()
         self.measured = measured

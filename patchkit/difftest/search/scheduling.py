@@ -150,7 +150,7 @@ class _Processes:
         job = replace(job, counters=folder if counts else None)
         worker = self._workers[side] = Worker(side.target, job, folder / "run")
         if counts:
-            self._counters = Counters(side.context.store, job.build, schedule.watched, folder)
+            self._counters = Counters(side, job.build, schedule.watched, folder)
             worker.open()
             self._at_start = self._counters.take()  # any graph may depend on what this sets up
         return worker

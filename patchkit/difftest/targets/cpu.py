@@ -4,18 +4,29 @@ from __future__ import annotations
 
 import time
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
-from patchkit.difftest.building.workspace import CMakeSetup
 from patchkit.difftest.running.launching import in_processes
 from patchkit.difftest.target import Device, Target
-from patchkit.difftest.targets.ggml import GRAPH_SESSION, GgmlBuilder
+from patchkit.difftest.targets.ggml import GRAPH_SESSION, NATIVE
+from patchkit.difftest.targets.processors.choosing import whose_code
+from patchkit.difftest.targets.processors.table import PROCESSORS
+from patchkit.difftest.targets.processors.target import emulated_processor
 from patchkit.difftest.tools import cores
 
 
 def cpu() -> Target:
-    builder = GgmlBuilder("cpu", lambda _: CMakeSetup({"GGML_CPU": "ON"}))
     device = Device(GRAPH_SESSION, "CPU", copy_bandwidth=host_copy_bandwidth)
-    return Target("cpu", builder, device, in_processes, is_default=True)
+    others = {name: partial(emulated_processor, it) for name, it in PROCESSORS.items()}
+    return Target(
+        "cpu",
+        NATIVE,
+        device,
+        in_processes,
+        emulated=others,
+        devices_for=lambda own, *change: whose_code(own, [it() for it in others.values()], *change),
+        is_default=True,
+    )
 
 
 def host_copy_bandwidth(size: int = 1 << 28) -> float:

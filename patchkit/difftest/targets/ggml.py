@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import posixpath
 import re
 from collections.abc import Callable, Collection, Mapping, Sequence
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -17,12 +16,14 @@ from patchkit.difftest.building.bindings import make_bindings
 from patchkit.difftest.building.cmake_targets import CMakeTarget
 from patchkit.difftest.building.compiler import Compiler
 from patchkit.difftest.building.context import BuildContext
+from patchkit.difftest.building.includes import include_closure, includes_among
 from patchkit.difftest.building.instrumenting import InstrumentingCompiler
+from patchkit.difftest.building.preprocessing import skipped_lines
+from patchkit.difftest.building.source_lines import code_lines
 from patchkit.difftest.building.workspace import CMakeSetup, configured
 from patchkit.difftest.driver.backend_ops import OPS_PROGRAM, OPS_SOURCE, STOCK_CPU
-from patchkit.difftest.running.launching import in_processes
-from patchkit.difftest.target import Builder, BuildRequest, Device, Target
-from patchkit.difftest.tools import BuildFailed, compiler, file_digest, tool
+from patchkit.difftest.target import Builder, BuildRequest
+from patchkit.difftest.tools import BuildFailed, compiler, digest, file_digest, tool
 from patchkit.difftest.trees import Build, Sources, Variant, backend_of
 
 GRAPH_SESSION = "patchkit.difftest.driver.graph:GraphSession"
@@ -89,6 +90,8 @@ class GgmlBuilder(Builder):
     prepare: Callable[[Variant], Variant] = lambda variant: variant  # for a hook in its sources
     folders: Sequence[str] = ()  # from the top of the tree, where the convention does not hold
     place: Place | None = None  # where those are declared
+    goal: str = "ggml"  # the target of CMake that cases need
+    label: str = ""  # for progress, if not the library's name
 
     @property
     def _is_cpu(self) -> bool:
@@ -147,24 +150,47 @@ class GgmlBuilder(Builder):
             it for it in variant.changes if it.startswith(sources.need_ggml()) and not backend_of(it, sources)
         )
         if request.cases and any(shared):
-            reference = replace(self, assemble=whole)._build(context, upstream, BuildRequest(), "ggml-base")
+            reference = replace(self, assemble=whole, goal="ggml-base")._build(
+                context, upstream, BuildRequest()
+            )
             build = build if _base(reference) == _base(build) else replace(build, reference=reference)
         paths = {path for case in request.cases for path in case.options.files if path in variant.tree}
         files |= {path: variant.tree[path].data for path in paths}
         stored = {path: context.store.add(data) for path, data in files.items()}
         return replace(build, tree=context.store.publish(stored)) if stored else build
 
-    def _build(
-        self, context: BuildContext, variant: Variant, request: BuildRequest, goal: str = "ggml"
-    ) -> Build:
+    def compiled_lines(
+        self, context: BuildContext, variant: Variant, paths: Sequence[str]
+    ) -> dict[str, set[int]]:
+        """The lines of code in these files that a build would compile. It only runs the preprocessor."""
+        files = variant.files(variant.sources.need_ggml())
+        present, includes_of = [it for it in paths if it in files], includes_among(files)
+        with self._configured(context, variant, BuildRequest()) as (working, targets):
+            units = {}
+            for unit in (unit for target in targets for unit in target.units):
+                read = include_closure([unit.source.removeprefix("../tree/")], includes_of) & files.keys()
+                if not read.isdisjoint(present):
+                    units[unit] = digest([(it, files[it].sha256) for it in sorted(read)])
+            skipped = skipped_lines(working, units, present)
+        return {it: code_lines(files[it].data) - skipped[it] if it in files else set() for it in paths}
+
+    def _configured(
+        self, context: BuildContext, variant: Variant, request: BuildRequest
+    ) -> AbstractContextManager[tuple[Compiler, list[CMakeTarget]]]:
         prefixes, cmake = _project(variant.sources.need_ggml(), request.program)
         setup = self.setup(variant.sources)
         cpu = "ON" if request.program else "OFF"  # graphs run on one backend; programs lean on the CPU's
         setup = replace(setup, options={"GGML_CPU": cpu, **setup.options}, cmake=setup.cmake + cmake)
-        goals, label = [request.program or goal], f"{self.library}, {variant.label}"
+        goals, label = (
+            [*filter(None, (self.goal, request.program))],
+            f"{self.label or self.library}, {variant.label}",
+        )
         make = partial(InstrumentingCompiler, request.counted) if request.counted else Compiler
+        return configured(context, variant.files(*prefixes), setup, goals, label, make)
+
+    def _build(self, context: BuildContext, variant: Variant, request: BuildRequest) -> Build:
         variant = self.prepare(variant)
-        with configured(context, variant.files(*prefixes), setup, goals, label, make) as (working, targets):
+        with self._configured(context, variant, request) as (working, targets):
             assembly = Assembly(working, targets, self.library, variant, request)
             build = assembly.publish(self.assemble(assembly))
             if isinstance(working, InstrumentingCompiler):
@@ -172,18 +198,11 @@ class GgmlBuilder(Builder):
             return build
 
 
+NATIVE = GgmlBuilder("cpu", lambda _: CMakeSetup({"GGML_CPU": "ON"}))
+
+
 def _base(build: Build) -> str:
     return file_digest(build.folder / build.libraries[0])
-
-
-def declared(
-    name: str, folders: Sequence[str], cmake: Mapping[str, str], device: str, place: Place | None
-) -> Target:
-    """Any other backend of ggml. It may use a GPU, so its cases run one at a time."""
-    library = posixpath.basename(folders[0]).removeprefix("ggml-")
-    builder = GgmlBuilder(library, lambda _: CMakeSetup(cmake), folders=folders, place=place)
-    one_at_a_time = Device(GRAPH_SESSION, device, jobs=lambda: 1, is_gpu=True)
-    return Target(name, builder, one_at_a_time, in_processes, may_lack_toolkit=True)
 
 
 def project_targets(paths: Collection[str], sources: Sources) -> set[str]:

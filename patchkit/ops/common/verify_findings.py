@@ -163,7 +163,7 @@ def failures(context: Context, verification: Verification, among: Iterable[CaseR
     by_case: dict[tuple[str, str, tuple[str, ...]], list[CaseResult]] = {}
     for result in among:
         if result.verdict.is_bad:
-            by_case.setdefault((result.case.name, result.backend, result.patches), []).append(result)
+            by_case.setdefault((result.case.name, result.backend_label, result.patches), []).append(result)
     for results in by_case.values():
         for result in results[:_SHOWN_FOR_A_CASE]:
             fails = "fails before and after" if result.case.is_of_tree else "fails"
@@ -180,7 +180,12 @@ def failures(context: Context, verification: Verification, among: Iterable[CaseR
 def _repeat(result: CaseResult, verification: Verification) -> list[str]:
     words = ["verify", "--backend", result.backend]
     if result.emulated:
-        words += ["--device", verification.options.device or "emulated"]
+        words += [
+            "--device",
+            f"emulated:{result.architecture}"
+            if result.architecture
+            else verification.options.device or "emulated",
+        ]
     if result.alone:
         words += ["--each", *result.patches]
     if result.case.has_function:

@@ -45,7 +45,10 @@ class EvidenceHasher:
         commands, declared = self._registry.commands, self._registry.backends.get(backend)
         if backend == COMMAND:
             return short_hash(commands.build, *commands.tests)[:_DIGITS]
-        return short_hash(declared.device, repr(sorted(declared.cmake.items())))[:_DIGITS] if declared else ""
+        if not declared:
+            return ""
+        remote = filter(None, (declared.toolchain, *declared.launcher))
+        return short_hash(declared.device, repr(sorted(declared.cmake.items())), *remote)[:_DIGITS]
 
     def file_of(self, case: Case) -> str:
         """Empty for a test of the tree's own."""

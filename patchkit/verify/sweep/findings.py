@@ -36,6 +36,7 @@ class SweepFinding:
     group: int = 0  # findings of one cause share it
     file: Path | None = None  # where its case was written
     command: str = ""  # that finds it again
+    architecture: str = ""  # as in Device
 
     @property
     def verdict(self) -> CaseVerdict:
@@ -61,7 +62,7 @@ class SweepFinding:
 
     @property
     def backend_label(self) -> str:
-        return backend_label(self.backend, self.emulated)
+        return backend_label(self.backend, self.emulated, self.architecture)
 
 
 @dataclass(frozen=True)
@@ -71,6 +72,7 @@ class BackendTally:
     seconds: float
     outcomes: Mapping[str, Mapping[RunOutcome, int]]  # by op, on the patched side
     not_generated: Sequence[str]  # ops of the tree that were due, and that no generator makes
+    architecture: str = ""
 
     @property
     def graphs(self) -> int:
@@ -134,14 +136,14 @@ def ranked(findings: Iterable[SweepFinding]) -> list[SweepFinding]:
         return (
             _ORDER.index(finding.verdict),
             finding.trial.symptom.kind,
-            finding.backend,
+            finding.backend_label,
             finding.op,
             *plainness,
         )
 
     groups: dict[object, list[SweepFinding]] = {}
     for finding in sorted(findings, key=rank):
-        groups.setdefault((finding.backend, finding.verdict, _cause(finding)), []).append(finding)
+        groups.setdefault((finding.backend_label, finding.verdict, _cause(finding)), []).append(finding)
     return [
         replace(finding, group=number)
         for number, group in enumerate(groups.values(), 1)

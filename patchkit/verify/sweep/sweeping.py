@@ -27,14 +27,14 @@ from patchkit.difftest.search.touched_ops import touched_ops
 from patchkit.difftest.search.trials import Trial
 from patchkit.difftest.target import Target
 from patchkit.difftest.tools import BuildFailed
-from patchkit.graphs.definitions import USER_FILE, load_definitions
+from patchkit.graphs.definitions import USER_FILE, Generator, load_definitions
 from patchkit.graphs.graph import Graph
 from patchkit.registry.load import Registry
 from patchkit.registry.verify_tables import COMMAND
 from patchkit.verify.blame import blame
 from patchkit.verify.options import VerifyOptions
 from patchkit.verify.pairs import Pairs
-from patchkit.verify.selection import Selection
+from patchkit.verify.selection import BackendWork, Selection
 from patchkit.verify.sweep.coverage import SweepCoverage
 from patchkit.verify.sweep.findings import BackendTally, SweepFinding, finding_of, ranked
 from patchkit.verify.targets import load_targets
@@ -57,7 +57,8 @@ class SweepOptions:
     def to_repeat(self, finding: SweepFinding) -> str:
         """The flags that lead to this finding alone."""
         shard = "{}/{}".format(*self.shard) if self.shard[0] > 1 else ""
-        flags = {"op": finding.op, "backend": finding.backend, "device": self.device, "seed": self.seed}
+        device = f"emulated:{finding.architecture}" if finding.architecture else self.device
+        flags = {"op": finding.op, "backend": finding.backend, "device": device, "seed": self.seed}
         flags |= {
             "shard": shard,
             "graphs": self.graphs or 0,
@@ -111,9 +112,9 @@ class Sweep:
             if name == COMMAND or (name in backends and not backends[name].device.ggml_name):
                 raise BadInput(f"the {name} backend runs no ggml graphs, so it cannot be swept")
         selection = Selection(self.pairs, registry, catalog, asked, self.context)
-        if options.backends:
-            return [selection.backends[name] for name in dict.fromkeys(options.backends)]
         work = [item for item in selection.work if item.backend.device.ggml_name]
+        idle = {*options.backends} - {item.backend.name for item in work}
+        work += [BackendWork(selection.backends[name]) for name in sorted(idle)]
         missing = [item.unavailable for item in work if item.unavailable]
         if missing and len(missing) == len(work):
             raise CannotRun(missing)
@@ -166,7 +167,9 @@ class Sweep:
             if unknown and (self.asked or not self.options.patches or len(plan.likely) < len(self.ops) / 2):
                 hint = f"describe it in {USER_FILE}, in the folder of cases"
                 self.context.warn(Problem(f"sweep cannot make graphs of {', '.join(unknown)}", hint=hint))
-            tally = BackendTally(backend.name, backend.is_emulated, 0, {}, unknown)
+            tally = BackendTally(
+                backend.name, backend.is_emulated, 0, {}, unknown, backend.device.architecture
+            )
             due.update(plan.ops, unknown)
             try:
                 report.backends.append(self._sweep(plan, tally) if plan.ops else tally)
@@ -191,7 +194,8 @@ class Sweep:
         with scheduled(before, after, goals) as schedule:
             start, headers, changed = time.monotonic(), schedule.headers(), goals.lines if goals else None
             seed = f"{options.seed} {options.shard[0]}"
-            searches = [Search(self.generators[op], headers, f"{seed} {op}", changed) for op in plan.ops]
+            generators = {op: _sized_for(backend, self.generators[op]) for op in plan.ops}
+            searches = [Search(it, headers, f"{seed} {op}", changed) for op, it in generators.items()]
             if goals:
                 aim(schedule, searches, goals, self._budget(1), plan.likely, self.asked)
                 self.coverage.add(goals, {line for search in searches for line in search.reached})
@@ -206,7 +210,9 @@ class Sweep:
             for fault in search.faults
             if fault.trial.is_finding
         )
-        self.report.findings += self._confirmed(backend, ranked(found))
+        self.report.findings += self._confirmed(
+            backend, ranked(replace(it, architecture=tally.architecture) for it in found)
+        )
         return replace(
             tally, seconds=seconds, outcomes={it.op: it.outcomes for it in searches if it.outcomes}
         )
@@ -265,6 +271,11 @@ class Sweep:
                 self.context.warn(Problem(message, detail=finding.trial.graph.source))
             else:
                 yield finding
+
+
+def _sized_for(backend: Target, generator: Generator) -> Generator:
+    """QEMU computes each float in software, and what a large graph finds is not a processor's own."""
+    return replace(generator, volume=generator.volume >> 4) if backend.device.architecture else generator
 
 
 def _case(name: str, op: str, *graphs: Graph) -> Case:

@@ -14,7 +14,7 @@ from patchkit.difftest.running.launching import in_processes
 from patchkit.difftest.runs import CaseRun, RunOutcome
 from patchkit.difftest.target import Device, Target
 from patchkit.difftest.targets.cuda import device, sanitizer
-from patchkit.difftest.targets.cuda.emulated import emulated_cuda, with_emulator_hint
+from patchkit.difftest.targets.cuda.emulated import emulated_cuda, for_each_model, with_emulator_hint
 from patchkit.difftest.targets.cuda.sanitizer import SANITIZER
 from patchkit.difftest.targets.cuda.toolkit import find_toolkit
 from patchkit.difftest.targets.ggml import GgmlBuilder
@@ -51,7 +51,7 @@ def cuda() -> Target:
         launcher,
         [check_stubs, _check_machine],
         SANITIZER,
-        emulated_cuda,
+        for_each_model(emulated_cuda),
         is_sliced=True,
     )
 

@@ -51,6 +51,10 @@ def emulated_cuda(architecture: str = "") -> Target:
     )
 
 
+def for_each_model(target: Callable[[str], Target]) -> dict[str, Callable[[], Target]]:
+    return {name: partial(target, name) for name in ("", *DEVICES)}
+
+
 def with_emulator_hint(*probes: Callable[[], object]) -> None:
     if problem := first_problem(*probes):
         raise CannotRun([replace(problem, hint=f"--device emulated runs it with no GPU; {problem.hint}")])

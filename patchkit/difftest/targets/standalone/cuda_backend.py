@@ -21,6 +21,7 @@ from patchkit.difftest.targets.cuda.emulated import (
     check_report,
     emulated_device,
     find_model,
+    for_each_model,
     with_emulator_hint,
 )
 from patchkit.difftest.targets.cuda.sanitizer import SANITIZER
@@ -71,7 +72,16 @@ def cupy(cases: Sequence[Case], tree: Snapshot) -> Target:
         is_gpu=True,
         copy_bandwidth=copy_bandwidth,
     )
-    return Target("cupy", builder, gpu, in_processes, (), SANITIZER, emulated, compiles_without_device=True)
+    return Target(
+        "cupy",
+        builder,
+        gpu,
+        in_processes,
+        (),
+        SANITIZER,
+        for_each_model(emulated),
+        compiles_without_device=True,
+    )
 
 
 def _need_gpu() -> None:

@@ -56,7 +56,7 @@ def vulkan(is_emulated: bool = False) -> Target:
             cache(validation.prefixes),
             lambda job, run, ended: validation.interpret(run, ended.folder / "work"),
         ),
-        lambda architecture: vulkan(is_emulated=True),
+        {"": partial(vulkan, is_emulated=True)},
         falls_back_to_emulator=True,
     )
 

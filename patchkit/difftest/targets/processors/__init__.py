@@ -1,0 +1,1 @@
+"""The CPU backend on other processors than this machine's."""

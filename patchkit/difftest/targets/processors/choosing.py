@@ -1,0 +1,80 @@
+"""Whose code a change is. Each processor's preprocessor says which of the changed lines it compiles."""
+
+from __future__ import annotations
+
+import posixpath
+from collections.abc import Iterator, Sequence
+
+from patchkit.core.files import split_lines
+from patchkit.core.linediff import diff_lines
+from patchkit.difftest.building.context import BuildContext
+from patchkit.difftest.building.source_lines import code_lines, conditions_of_lines
+from patchkit.difftest.building.workspace import SOURCE_SUFFIXES
+from patchkit.difftest.target import Target
+from patchkit.difftest.targets.ggml import GgmlBuilder
+from patchkit.difftest.tools import BuildFailed
+from patchkit.difftest.trees import Pair, Variant
+
+_Lines = dict[str, set[int]]  # by file
+_Change = set[tuple[str, bool, int]]  # a file, whether the line is added, and its number on that side
+
+
+def whose_code(own: Target, others: Sequence[Target], context: BuildContext, pair: Pair) -> list[Target]:
+    """This machine, if it compiles any of the change, and each processor that compiles another part.
+
+    If some part is left over, it may be for a processor whose compiler is missing, so those come too.
+    """
+    sources, sides = pair.after.sources, (pair.before, pair.after)
+    paths = sorted(
+        path
+        for path in pair.after.changes
+        if path.endswith(SOURCE_SUFFIXES) and path.startswith(sources.ggml or "")
+        if own.builder.touched_by(path, sources) and pair.before.tree.get(path) != pair.after.tree.get(path)
+    )
+    conditions = [{path: conditions_of_lines(_data(side, path)) for path in paths} for side in sides]
+    whole = _change(pair, *({path: {*lines} for path, lines in side.items()} for side in conditions))
+    is_plain = not any(conditions[is_added][path][number] for path, is_added, number in whole)
+    is_plain &= not any(f"{sources.ggml}src/ggml-cpu/" in posixpath.dirname(path) for path in paths)
+    if is_plain or own.cannot_build(sources):
+        return [own]
+
+    def change_on(target: Target) -> _Change:
+        builder = target.builder
+        assert isinstance(builder, GgmlBuilder)
+        return _change(pair, *(builder.compiled_lines(context, side, paths) for side in sides))
+
+    code = [{path: code_lines(_data(side, path)) for path in paths} for side in sides]
+    whole = {it for it in whole if b"0" not in conditions[it[1]][it[0]][it[2]]}
+    has_directives = any(number not in code[is_added][path] for path, is_added, number in whole)
+    whole = {it for it in whole if it[2] in code[it[1]][it[0]]}
+    try:
+        if (here := change_on(own)) >= whole and not has_directives:
+            return [own]
+        missing = {it.cannot_build(sources): it for it in others[::-1]}
+        changes = {it: change_on(it) for it in others if not it.cannot_build(sources)}
+    except BuildFailed:
+        return [own]  # whose build tells who is to blame
+    chosen = [it for it, change in changes.items() if change - here]
+    if whole.difference(here, *changes.values()):
+        chosen += [it for problem, it in reversed(missing.items()) if problem]
+    return [own, *chosen] if here or not chosen else chosen
+
+
+def _change(pair: Pair, before: _Lines, after: _Lines) -> _Change:
+    """The difference between the two sides, were these their only lines."""
+    return {
+        it for path in before for it in _difference(path, pair, sorted(before[path]), sorted(after[path]))
+    }
+
+
+def _difference(path: str, pair: Pair, old: list[int], new: list[int]) -> Iterator[tuple[str, bool, int]]:
+    old_text, new_text = split_lines(_data(pair.before, path)), split_lines(_data(pair.after, path))
+    moved = 0
+    for splice in diff_lines([old_text[it - 1] for it in old], [new_text[it - 1] for it in new]):
+        yield from ((path, False, it) for it in old[splice.start : splice.end])
+        yield from ((path, True, it) for it in new[splice.start + moved :][: len(splice.lines)])
+        moved += len(splice.lines) - (splice.end - splice.start)
+
+
+def _data(variant: Variant, path: str) -> bytes:
+    return file.data if (file := variant.tree.get(path)) else b""

@@ -1,0 +1,72 @@
+"""A processor as a target: a cross compiler, and QEMU's user mode."""
+
+from __future__ import annotations
+
+import shlex
+from dataclasses import replace
+from functools import cache, partial
+
+from patchkit.core.errors import CannotRun
+from patchkit.difftest.building import gcov
+from patchkit.difftest.building.workspace import CMakeSetup
+from patchkit.difftest.cases import Case
+from patchkit.difftest.driver.job import Job
+from patchkit.difftest.processes import ProcessExit
+from patchkit.difftest.running.launching import in_processes
+from patchkit.difftest.runs import CaseRun
+from patchkit.difftest.target import Device, Target
+from patchkit.difftest.targets.processors.table import Processor, find_compilers, find_qemu
+from patchkit.difftest.targets.remote.builder import (
+    REMOTE_SESSION,
+    RemoteBuilder,
+    check_answer,
+    remote_setup,
+    skip_reason,
+)
+from patchkit.difftest.targets.remote.launcher import LAUNCHER, NEWEST, Launcher
+
+
+@cache
+def emulated_processor(processor: Processor) -> Target:
+    device = Device(
+        REMOTE_SESSION,
+        "CPU",
+        find=partial(find_qemu, processor),
+        environment=partial(_environment, processor),
+        skip_reason=skip_reason,
+        emulator="QEMU",
+        architecture=processor.name,
+        gcov=lambda: gcov.of_compiler(tuple(find_compilers(processor.family)[1])),
+    )
+    builder = RemoteBuilder("cpu", lambda _: _setup(processor), label=processor.name)
+    return Target(
+        "cpu", builder, device, in_processes, [check_answer, partial(_check, processor)], is_default=True
+    )
+
+
+def _setup(processor: Processor) -> CMakeSetup:
+    family, (c, cxx) = processor.family, find_compilers(processor.family)
+    options = {
+        "CMAKE_SYSTEM_NAME": "Linux",
+        "CMAKE_SYSTEM_PROCESSOR": family.name,
+        "CMAKE_C_COMPILER": ";".join(c),
+        "CMAKE_CXX_COMPILER": ";".join(cxx),
+        "CMAKE_C_FLAGS": family.flags,
+        "CMAKE_CXX_FLAGS": family.flags,
+        "CMAKE_EXE_LINKER_FLAGS": "-static",  # then QEMU needs none of that system's libraries
+    }
+    options |= {"GGML_CPU": "ON", "GGML_NATIVE": "OFF", **processor.options}
+    return remote_setup(options, "set(CMAKE_FIND_LIBRARY_SUFFIXES .a)\n")
+
+
+def _environment(processor: Processor, case: Case) -> dict[str, str]:
+    qemu = find_qemu(processor)
+    newest = qemu and [qemu[0], "-cpu", processor.family.newest]
+    return {LAUNCHER: Launcher(qemu).text, NEWEST: shlex.join(newest), "OMP_WAIT_POLICY": "passive"}
+
+
+def _check(processor: Processor, job: Job, run: CaseRun, ended: ProcessExit) -> CaseRun:
+    if ended.timed_out:
+        hint = "the code may loop for ever; if the case is only large, raise @case(timeout=...)"
+        raise CannotRun(f"{job.case.id} ran out of time on {processor.name}", job.case.place, hint)
+    return replace(run, device=f"emulated {processor.name}")

@@ -1,0 +1,178 @@
+"""The CPU backend on other processors: under QEMU, and through a declared launcher."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+import tomlkit
+from support import edit, run, write_files
+
+from patchkit.difftest.building.source_lines import conditions_of_lines
+from patchkit.difftest.targets.processors.table import PROCESSORS, find_compilers, find_qemu
+from patchkit.difftest.tools import first_problem
+
+VEC = "ggml/src/ggml-cpu/vec.cpp"
+SILU = "void ggml_vec_silu_f32(const int n, float * y, const float * x) {\n"
+SVE_FIX = edit("svmad_f32_m(pg, ax1, ay1, sum1)", "GGML_F32_VEC_FMA(sum1, ax1, ay1)", VEC)
+CASES = """
+@case
+def dot(g):
+    a, b = g.random((17, 3)), g.random((17, 1))
+    g.expect(g.mul_mat(a, b), b.values @ a.values.T, atol=1e-5)
+
+@case
+def silu(g):
+    x = g.random(33)
+    g.expect(g.silu(x), x.values / (1 + np.exp(-x.values)))
+
+@case(type="f16 bf16 q4_0 q4_1 q5_0 q5_1 q8_0 q2_k q3_k q4_k q5_k q6_k iq4_xs".split())
+def product(g, type):
+    w, x = g.random((256, 16), type=type, weight=True), g.random((256, 5))
+    g.expect(g.mul_mat(w, x), x.values @ w.values.T, atol=0.25)
+
+@case(allocator=["", "gallocr"])
+def chain(g, allocator):
+    x, rows = g.random((40, 6)), g.input([5, 0])
+    y = g.cast(g.scale(g.get_rows(g.sqr(x), rows), 3.0), "f16")
+    g.expect(y, 3 * x.values[[5, 0]] ** 2, atol=2e-3)
+    g.run(times=2, allocator=allocator)
+
+@case
+def far_apart(g):
+    x = g.random((8, 3))
+    g.expect(g.sqr(g.spread(x)), x.values**2)
+"""
+
+
+def need(name):
+    processor = PROCESSORS[name]
+    if problem := first_problem(lambda: find_compilers(processor.family), lambda: find_qemu(processor)):
+        pytest.skip(f"{problem.message}: {problem.hint}")
+    return "--device", f"emulated:{name}"
+
+
+@pytest.fixture
+def whisper(pinned):
+    return pinned("whisper.cpp", mine=CASES)
+
+
+def in_silu(text):
+    return edit(SILU, f"{SILU}    {text}\n", VEC)
+
+
+def verdicts(done):
+    return {it["device"]: it["verdict"] for it in done.json["results"]}
+
+
+def test_the_conditions_of_each_line():
+    text = b"a\n#if A\n#ifdef B // why\nb\n#endif\n#else\nc\n#endif\nd"
+    found = [b" ".join(it).decode() for it in conditions_of_lines(text).values()]
+    assert found == ["", "A", "A B", "A B", "A B", "else", "else", "else", ""]
+
+
+@pytest.mark.slow
+def test_a_patch_runs_on_the_processors_whose_code_it_changes(whisper):
+    need("sve128")
+    whisper.patch("tail", SVE_FIX, cases=["dot"])
+    done = whisper("verify", "--json", "--hunks", "--coverage")
+    assert verdicts(done) == {f"emulated sve{bits}": "fixed" for bits in (128, 256, 512)}
+    assert all(it["emulated"] for it in done.json["results"])
+    assert [it["needed"] for it in done.json["hunks"]] == [True]
+    assert [it["reach"] for it in done.json["patches"]] == ["lines"]
+    assert "**fixed** in the series, emulated" in whisper("report").out
+    elsewhere = whisper("verify", "--json", *need("armv8"))
+    assert verdicts(elsewhere) == {"emulated armv8": "kept"}
+    assert elsewhere.json["patches"][0]["standing"] == "not reached"
+
+
+@pytest.mark.slow
+def test_a_missing_compiler_is_named_and_nothing_passes_for_it(whisper, tmp_path):
+    folder = tmp_path / "bin"
+    folder.mkdir()
+    for path in Path("/usr/bin").iterdir():
+        if not path.name.startswith(("aarch64-", "riscv64-", "s390x-")):
+            (folder / path.name).symlink_to(path)
+    whisper.patch("tail", SVE_FIX, cases=["dot"])
+    done = run("verify", "--json", cwd=whisper.root, env={"PATH": str(folder)}, status=3)
+    assert set(verdicts(done).values()) == {"not run"}
+    assert "g++-aarch64-linux-gnu, or conda-forge's gxx_linux-aarch64" in done.err
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["sve256", "armv8", "s390x"])
+def test_graphs_and_their_values_travel_whole(whisper, name):
+    cases = [word for case in ("product", "chain", "far_apart") for word in ("--case", case)]
+    done = whisper("verify", "--json", "--backend", "cpu", *need(name), *cases)
+    assert verdicts(done) == {f"emulated {name}": "kept"} and len(done.json["results"]) == 16
+    assert {it["verdict"] for it in done.json["results"]} == {"kept"}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("text", "status", "outcome", "detail"),
+    [
+        ('asm volatile(".inst 0x4e809400");', 1, "crash", "only newer processors have"),  # sdot
+        ('asm volatile(".inst 0");', 3, "not run", "an instruction that QEMU lacks"),
+        ("y[n] = 1;", 1, "wrong", "it wrote outside its tensors"),
+        ("exit(0);", 1, "crash", "it called exit()"),
+        ('GGML_ABORT("planted");', 1, "crash", "planted"),
+    ],
+)
+def test_how_the_code_ends(whisper, text, status, outcome, detail):
+    whisper.patch("bad", in_silu(text), cases=["silu"])
+    [result] = whisper("verify", "--json", *need("armv8"), status=status).json["results"]
+    assert result["patched"] == outcome and detail in result["patched_detail"]
+
+
+@pytest.mark.slow
+def test_the_death_of_qemu_is_no_outcome(whisper):
+    whisper.patch("bad", in_silu('system("kill -9 $PPID");'), cases=["silu"])
+    assert "got no answer" in whisper("verify", *need("armv8"), status=3).err
+
+
+@pytest.mark.slow
+def test_repacked_kernels_run(whisper):
+    call = "                forward_mul_mat(params, op);\n"
+    whisper.patch("nothing", edit(call, "", "ggml/src/ggml-cpu/repack.cpp"), cases=["product[type=q4_0]"])
+    assert [*verdicts(whisper("verify", "--json", *need("sve256"), status=1)).values()] == ["regressed"]
+
+
+# As ssh does, it hands its words to a shell. That one sees only its own folder's programs.
+SSH = """\
+#!/bin/sh
+case $1 in
+{folder}/*) exec {qemu} "$@";;
+/*) exit 127;;
+*) exec sh -c "$*";;
+esac
+"""
+TOOLCHAIN = """\
+set(CMAKE_SYSTEM_NAME Linux)
+set(CMAKE_SYSTEM_PROCESSOR aarch64)
+set(CMAKE_C_COMPILER {})
+set(CMAKE_CXX_COMPILER {})
+set(CMAKE_EXE_LINKER_FLAGS_INIT -static)
+set(CMAKE_FIND_LIBRARY_SUFFIXES .a)
+"""
+
+
+@pytest.mark.slow
+def test_a_declared_launcher_reaches_another_machine(whisper, tmp_path):
+    need("sve256")
+    processor, there = PROCESSORS["sve256"], tmp_path / "there"
+    there.mkdir()
+    compilers = (words[0] for words in find_compilers(processor.family))
+    files = {"ssh": SSH.format(folder=there, qemu=" ".join(find_qemu(processor)))}
+    write_files(whisper.registry, {**files, "board.cmake": TOOLCHAIN.format(*compilers)})
+    (whisper.registry / "ssh").chmod(0o755)
+    config = tomlkit.parse((whisper.registry / "upstream.toml").read_text())
+    board = {"folder": "ggml/src/ggml-cpu", "device": "CPU", "toolchain": "board.cmake"}
+    board["cmake"] = {"GGML_CPU": "ON", "GGML_NATIVE": "OFF", "GGML_OPENMP": "OFF", **processor.options}
+    board |= {"launcher": [str(whisper.registry / "ssh")], "upload_to": str(there)}
+    whisper.configure(tomlkit.dumps({"source": config["source"], "backend": {"board": board}}))
+    whisper.patch("tail", SVE_FIX, cases=["dot"])
+    done = whisper("verify", "--json", "--backend", "board")
+    assert [(it["verdict"], it["emulated"]) for it in done.json["results"]] == [("fixed", False)]
+    assert done.json["patches"][0]["reach"] == "outcome"
+    shutil.rmtree(there)
+    assert "dd of=" in whisper("verify", "--backend", "board", status=3).err
