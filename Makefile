@@ -141,6 +141,7 @@ transcribe: .venv/whisper.installed
 bench: .venv/cuda.installed .venv/dev.installed
 	$(BIN)/python -m benchmarks.speed
 	$(BIN)/python benchmarks/verify_speed.py
+	$(BIN)/python benchmarks/processor_build.py
 	$(BIN)/python benchmarks/sweep_speed.py
 	$(BIN)/python benchmarks/emulator_speed.py
 

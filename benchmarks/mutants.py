@@ -37,6 +37,7 @@ ROOT = Path(__file__).resolve().parents[1]
 # CUDA's matrix products and attention take many minutes to compile. lavapipe has no matrix cores.
 KERNELS = {
     "cpu": r"ggml-cpu/((unary-|binary-)?ops\.cpp|vec\.cpp|arch/x86/quants\.c)",
+    "arm": r"ggml-cpu/(vec\.cpp|arch/arm/(quants\.c|repack\.cpp))",
     "cuda": r"ggml-cuda/(?!mm|fattn|ggml-cuda|allreduce)[\w-]+\.cu",
     "vulkan": r"ggml-vulkan/vulkan-shaders/(?!.*_cm\d)\w+\.comp",
 }
@@ -78,8 +79,17 @@ class Mutant(NamedTuple):
     line: str
 
 
-def mutants(tree: Path, files: list[str], edits: dict[str, Edit], seed: str) -> Iterator[Mutant]:
-    """The kinds take turns, and all files are equally likely. Code for other processors is left alone."""
+def is_code_of(backend: str, conditions: list[bytes]) -> bool:
+    """For `arm`, only ARM's own code. Otherwise none of another processor."""
+    known = rb"AVX2|GGML_SIMD" if backend != "arm" else rb"__ARM_|GGML_SIMD"
+    is_arms = any(b"__ARM_" in it for it in conditions)
+    return all(re.search(known, it) for it in conditions) and (is_arms or backend != "arm")
+
+
+def mutants(
+    backend: str, tree: Path, files: list[str], edits: dict[str, Edit], seed: str
+) -> Iterator[Mutant]:
+    """The kinds take turns, and all files are equally likely."""
     found: dict[str, dict[str, list[Mutant]]] = {kind: defaultdict(list) for kind in edits}
     for file in files:
         raw = split_lines((tree / file).read_bytes())
@@ -88,7 +98,7 @@ def mutants(tree: Path, files: list[str], edits: dict[str, Edit], seed: str) -> 
             scope = outline.scope(index)
             conditions = [it.text for it in scope if it.kind is BlockKind.DIRECTIVE_IF]
             is_code = scope and not re.search(r"(?i)assert|^\s*(//|#|\*)", line)
-            if is_code and all(re.search(rb"AVX2|GGML_SIMD", it) for it in conditions):
+            if is_code and is_code_of(backend, conditions):
                 for kind, edit in edits.items():
                     if (new := edit(line, "".join(lines[max(0, index - 6) : index]))) != line:
                         found[kind][file].append(Mutant(kind, file, index + 1, new))
@@ -124,7 +134,7 @@ def verdict(registry: Path, tree: Path, mutant: Mutant, *flags: str) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--registry", default="whisper.cpp", help="under patches/, for its pinned tree")
-    parser.add_argument("--backend", choices=KERNELS, action="append", help="default: all three")
+    parser.add_argument("--backend", choices=KERNELS, action="append", help="default: all")
     parser.add_argument("--faults", type=int, default=20, help="for each backend")
     parser.add_argument("--harmless", type=int, default=6, help="for each backend")
     parser.add_argument("--seed", default="0")
@@ -137,7 +147,9 @@ def main() -> None:
         for backend in options.backend or KERNELS:
             files = [it for it in paths if re.fullmatch(f"ggml/src/{KERNELS[backend]}", it)]
             for edits, number in ((FAULTS, options.faults), (HARMLESS, options.harmless)):
-                for _, mutant in zip(range(number), mutants(tree, files, edits, options.seed), strict=False):
+                for _, mutant in zip(
+                    range(number), mutants(backend, tree, files, edits, options.seed), strict=False
+                ):
                     found = verdict(registry, tree, mutant)
                     if edits is HARMLESS:
                         found = f"harmless, {found}"

@@ -465,6 +465,12 @@ def test_a_neighbours_fix_is_not_that_of_another_patch(whisper):
 
 
 @pytest.mark.slow
+def test_to_compare_no_values_checks_nothing(pinned):
+    work = pinned("whisper.cpp", mine="@case\ndef masked(g):\n    g.compare(np.ones(0), np.ones(0))\n")
+    assert "the case checks nothing" in work("verify", "--case", "masked", status=2).err
+
+
+@pytest.mark.slow
 def test_a_broken_dequantizer_is_not_its_own_reference(whisper):
     heads = [
         f"void dequantize_row_{type}(const block_{type} * GGML_RESTRICT x, "

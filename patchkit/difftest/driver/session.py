@@ -100,7 +100,9 @@ class Session:
         self, actual: Any, reference: Any, atol: float = ATOL, rtol: float = RTOL, name: str = ""
     ) -> None:
         """The run is `wrong` unless these arrays agree."""
-        self.check_difference(compare(on_host(actual), on_host(reference), atol, rtol, self.ggml_order), name)
+        actual, reference = on_host(actual), on_host(reference)
+        if actual.size or reference.size:  # or it is no check, as where a mask has left nothing
+            self.check_difference(compare(actual, reference, atol, rtol, self.ggml_order), name)
 
     def check_difference(self, found: Difference, name: str = "") -> None:
         if found.error is not None:
@@ -128,7 +130,8 @@ class Session:
             compute()
             for item, reference in zip(expected, references, strict=True):
                 name = item.output.name + (f", run {number + 1}" if number else "")
-                self.compare(item.output.read(), reference, item.atol, item.rtol, name)
+                actual, reference = on_host(item.output.read()), on_host(reference)
+                self.check_difference(compare(actual, reference, item.atol, item.rtol, self.ggml_order), name)
 
     def record(self, **facts: Any) -> None:
         """Note fields of the CaseRun now, so that they outlive a crash."""
