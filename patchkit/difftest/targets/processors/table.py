@@ -98,7 +98,8 @@ def _candidates(family: Family) -> Iterator[tuple[str, ...]]:
     if platform.machine() == family.name:
         yield "gcc", "g++"
     for suffix in ("", *(f"-{version}" for version in range(30, 16, -1))) if family.probe else ():
-        yield f"clang{suffix}", f"clang++{suffix}", f"--target={family.name}-linux-gnu"
+        # Clang's own assembler refuses some of ggml's inline assembly.
+        yield f"clang{suffix}", f"clang++{suffix}", f"--target={family.name}-linux-gnu", "-fno-integrated-as"
 
 
 @cache
