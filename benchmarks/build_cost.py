@@ -82,10 +82,10 @@ def full_build(upstream: Path, folder: Path, options: Mapping[str, str], target:
 class Registry:
     """With our cases, no patch, and a cache of its own that starts empty."""
 
-    def __init__(self, upstream: Path, scratch: Path) -> None:
+    def __init__(self, upstream: Path, scratch: Path, kernels: Path = ROOT / "kernels") -> None:
         self.folder, self.cache = scratch / "registry", scratch / "cache"
         self.folder.mkdir()
-        config = {"format": 1, "name": "whisper.cpp", "kernels": str(ROOT / "kernels")}
+        config = {"format": 1, "name": "whisper.cpp", "kernels": str(kernels)}
         (self.folder / "upstream.toml").write_text(
             tomlkit.dumps(config | {"source": {"path": str(upstream)}})
         )
@@ -107,9 +107,10 @@ class Registry:
             "--no-record",
         ]
         env = os.environ | {"PATCHKIT_CACHE": str(self.cache)}
-        return json.loads(
-            subprocess.run([*command, *options], env=env, check=True, stdout=subprocess.PIPE).stdout
-        )
+        done = subprocess.run([*command, *options], env=env, stdout=subprocess.PIPE)
+        if done.returncode > 1:  # 1 is a verdict too
+            sys.exit(done.returncode)
+        return json.loads(done.stdout)
 
 
 def table(full: Cost, costs: Mapping[str, Cost]) -> str:

@@ -16,7 +16,7 @@ from build_cost import Cost, Registry, full_build, measured, table, whisper
 
 from patchkit.core.errors import CannotRun
 from patchkit.difftest.targets.cuda.device import architectures, find_device
-from patchkit.difftest.targets.cuda.toolkit import find_toolkit
+from patchkit.difftest.targets.cuda.toolkit import cmake_options
 from patchkit.difftest.tools import cores
 
 CASE = "softmax_whisper"
@@ -48,7 +48,7 @@ def main() -> None:
         device = find_device().name
     except CannotRun:
         device = ""
-    upstream, options = whisper(), find_toolkit().cmake_options(architectures())
+    upstream, options = whisper(), cmake_options(architectures())
     with tempfile.TemporaryDirectory(prefix="cuda-build-") as scratch:
         full = full_build(upstream, Path(scratch), options, "ggml-cuda")
         costs = slices(Registry(upstream, Path(scratch)), bool(device))

@@ -10,6 +10,7 @@ __all__ = [
     "Progress",
     "Project",
     "Result",
+    "emulate",
     "init",
     "open",
 ]
@@ -17,7 +18,7 @@ __all__ = [
 # Every command runs this file, so it imports nothing until the API is used, not even `typing`.
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from patchkit.api import Project, init, open
+    from patchkit.api import Project, emulate, init, open
     from patchkit.core.errors import BadInput, CannotRun, Problem
     from patchkit.core.errors import PatchkitError as Error
     from patchkit.ops.common.reporter import Progress

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import wraps
 from typing import Concatenate, ParamSpec, TypeVar
@@ -25,6 +25,8 @@ from patchkit.ops.common.result import Failure, Result
 from patchkit.ops.common.system_errors import system_errors
 from patchkit.ops.diff import diff
 from patchkit.ops.drop import drop
+from patchkit.ops.emulate import EmulateResult
+from patchkit.ops.emulate import emulate as emulate_command
 from patchkit.ops.export import export
 from patchkit.ops.import_ import import_
 from patchkit.ops.init import InitResult
@@ -145,6 +147,13 @@ def init(
     return _call(
         lambda it: init_registry(it, tree=tree, source=source, subdir=subdir), _named(registry), progress
     )
+
+
+def emulate(
+    command: Sequence[str], *, device: str = "", progress: _Callback | None = None
+) -> EmulateResult | Failure:
+    """Run a command in which nvcc builds for the emulator, and CUDA programs run on it."""
+    return _call(lambda it: emulate_command(it, command, device=device), None, progress)
 
 
 def _named(registry: StrPath | None) -> str | None:

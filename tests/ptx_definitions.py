@@ -218,6 +218,18 @@ def from_e4m3(bits):
     return -size if bits & 128 else size
 
 
+def from_e5m2(bits):
+    return decode(bits << 8, "f16")
+
+
+def to_f8(op, a):
+    sizes = map(from_e4m3, range(127)) if "e4m3x2" in op else map(from_e5m2, range(124))
+    if math.isnan(a):
+        return 127
+    _, _, nearest = min((abs(size - min(abs(a), 1e5)), bits % 2, bits) for bits, size in enumerate(sizes))
+    return nearest + 128 * (math.copysign(1, a) < 0)
+
+
 SIGNED, BITS = "{s16,s32,s64}", "{b16,b32,b64}"
 INTEGER, ANY_INTEGER = "{s16,s32,s64,u16,u32,u64}", "{s8,s16,s32,s64,u8,u16,u32,u64}"
 MODE, WHOLE, FTZ = "{.rn,.rz,.rm,.rp}", "{.rni,.rzi,.rmi,.rpi}", "{,.ftz}"
@@ -241,6 +253,8 @@ DEFINITIONS = [
     ("mad.wide.{s,u}{16,32}", "W = T T W", lambda op, a, b, c: a * b + c),
     ("mul24.lo.s32", "T = T T", lambda op, a, b: decode(a, "s24") * decode(b, "s24")),
     ("mul24.lo.u32", "T = T T", lambda op, a, b: decode(a, "u24") * decode(b, "u24")),
+    ("mul24.hi.s32", "T = T T", lambda op, a, b: decode(a, "s24") * decode(b, "s24") >> 16),
+    ("mul24.hi.u32", "T = T T", lambda op, a, b: decode(a, "u24") * decode(b, "u24") >> 16),
     (f"sad.{INTEGER}", "T = T T T", lambda op, a, b, c: c + abs(a - b)),
     (f"div.{INTEGER}", "T = T T", truncated_quotient),
     (
@@ -368,6 +382,16 @@ DEFINITIONS = [
     ),
     ("cvt{.rn,.rz}.{f16x2,bf16x2}.f32", "D = T T", lambda op, a, b: [b, a]),
     ("cvt.rn.f16x2.e4m3x2", "f16x2 = b16", lambda op, a: [from_e4m3(a % 256), from_e4m3(a >> 8)]),
+    ("cvt.rn.f16x2.e5m2x2", "f16x2 = b16", lambda op, a: [from_e5m2(a % 256), from_e5m2(a >> 8)]),
+    ("cvt.rn.satfinite.{e4m3x2,e5m2x2}.f32", "b16 = T T", lambda op, a, b: to_f8(op, a) << 8 | to_f8(op, b)),
+    ("cvt.rn.relu.{f16x2,bf16x2}.f32", "D = T T", lambda op, a, b: [b, a]),
+    (
+        "cvt.pack.sat.{u8,s8}.s32.b32",
+        "u32 = s32 s32 b32",
+        lambda op, a, b, c: (
+            c << 16 | clamped(a, kind := op.opcode.split(".")[3]) % 256 << 8 | clamped(b, kind) % 256
+        ),
+    ),
     ("cvt.rna.tf32.f32", "b32 = b32", to_tf32),
 ]
 

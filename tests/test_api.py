@@ -138,8 +138,11 @@ def test_a_result_is_what_the_command_prints(
 @pytest.mark.parametrize("name", COMMANDS)
 def test_every_command_is_a_method_with_its_options_as_keywords(name):
     # sweep needs a real ggml, so verify/test_sweep.py compares its two forms. The cache grows between calls.
-    assert name in ("sweep", "cache") or any(name in words.split() for _, words, _ in CALLS)
-    method = patchkit.init if name == "init" else getattr(patchkit.Project, name.replace("import", "import_"))
+    # emulate needs a toolkit, so cuda/test_emulate.py has it.
+    assert name in ("sweep", "cache", "emulate") or any(name in words.split() for _, words, _ in CALLS)
+    method = getattr(
+        patchkit if name in ("init", "emulate") else patchkit.Project, name.replace("import", "import_")
+    )
     keywords = inspect.signature(method).parameters.keys() - {"context", "registry", "progress"}
     parameters = [it for it in group.get_command(None, name).params if it.expose_value]
     assert keywords == {it.name for it in parameters}

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 from patchkit.core.errors import BadInput, CannotRun
 from patchkit.difftest.building.context import BuildContext
@@ -66,6 +65,8 @@ class Engine:
         runnable = [case for case in cases if not skipped[case.id]]
         before = self.side(pair, target, [case for case in runnable if case.is_of_tree], is_stock=True)
         compared = Compared(replace(self.side(pair, target, runnable), programs=programs))
+        for side in (before, compared.after):
+            side.request = replace(side.request, only_builds=bool(why_not_run))
         runs: dict[str, tuple[CaseRun, CaseRun]] = {}
         not_run = CaseRun(RunOutcome.NOT_RUN, why_not_run)
         try:
@@ -90,8 +91,16 @@ class Engine:
         return Compared(self.side(pair, target, ()), [self._result(it, target, run, run) for it, run in runs])
 
     def _result(self, case: Case, target: Target, stock: CaseRun, patched: CaseRun) -> Comparison:
-        where: dict[str, Any] = {"emulated": target.is_emulated, "architecture": target.device.architecture}
-        return Comparison(case, target.name, stock, patched, seed=self.runner.seed, **where)
+        emulated, architecture = target.is_emulated or patched.is_emulated, target.device.architecture
+        return Comparison(
+            case,
+            target.name,
+            stock,
+            patched,
+            seed=self.runner.seed,
+            emulated=emulated,
+            architecture=architecture,
+        )
 
     def build_stock(self, before: Side) -> CaseRun | None:
         """If it does not build, this gives what stands for its runs. Raises if upstream does not either."""

@@ -132,6 +132,7 @@ class CaseRun:
     detail: str = ""  # why, unless it passed
     error: float | None = None  # the largest absolute error; inf where a value is NaN
     device: str = ""
+    is_emulated: bool = False  # a command ran the emulator, though its target is no emulator
     refused: str = ""  # the first op that supports_op said no to
     error_map: ErrorMap | None = None
     timing: Timing | None = None

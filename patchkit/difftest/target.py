@@ -33,6 +33,7 @@ class BuildRequest:
     after: Variant | None = None  # if it is the stock side, the other one: it gets that one's tests
     needs: frozenset[str] = frozenset()  # what runs have found missing, where only a part is built
     bench: bool = False
+    only_builds: bool = False  # no test will run, so none will show what it needs
     full: bool = False  # build everything, and from nothing, even where less would do
     trace: Callable[[Sequence[Case], Build], list[CaseRun]] | None = None  # finds the ops that cases use
     counted: frozenset[str] = frozenset()  # the files whose lines get counters

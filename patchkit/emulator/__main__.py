@@ -1,4 +1,4 @@
-"""The runtime starts `python -m patchkit.emulator CACHE COMPILER...` for a kernel that the cache lacks.
+"""The runtime starts `python -m patchkit.emulator CACHE PTXAS COMPILER...` for a kernel that the cache lacks.
 
 Standard input has a line each for the kernel's name, the architecture and the output file, then the module.
 """
@@ -13,14 +13,14 @@ from patchkit.emulator.compiling import appearing, compile_forms
 from patchkit.emulator.program import translate
 
 
-def main(cache: Path, compiler: list[str]) -> None:
+def main(cache: Path, ptxas: str, compiler: list[str]) -> None:
     kernel, architecture, path, image = sys.stdin.buffer.read().split(b"\n", 3)
     text = translate(
-        image, kernel.decode(), int(architecture), lambda forms: compile_forms(forms, compiler, cache)
+        image, kernel.decode(), int(architecture), ptxas, lambda forms: compile_forms(forms, compiler, cache)
     )
     with appearing(Path(os.fsdecode(path))) as output:
         output.write_text(text, encoding="utf-8")
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]), sys.argv[2:])
+    main(Path(sys.argv[1]), sys.argv[2], sys.argv[3:])

@@ -11,7 +11,7 @@ _HINT = {"hint": "L2::cache_hint"}
 
 
 def _at(operand: int, space: str = "$space") -> str:
-    return f"access<{space}>(warp, in, {operand}, true)"
+    return f"access<{space}>(warp, in, {operand}, strong)"
 
 
 def _number(operand: int) -> str:

@@ -45,7 +45,9 @@ class Instruction:
     target: Label | None = None
     lacks: str = ""
     is_counted: bool = False  # it is PTX's own, and none that the translator added
-    dropped: int = 0  # of a load: a bit for each byte whose value nobody uses
+    is_merged: bool = False  # the compiler may have made it of the ends of two branches
+    dropped: int = 0  # of a load or an atomic: a bit for each byte whose value nobody uses
+    is_tested: bool = False  # of those too: the value is compared with something, as a flag's is
 
     def registers(self, results: bool) -> list[Register]:
         pairs = zip(self.form.parameters, self.operands, strict=True)

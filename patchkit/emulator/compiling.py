@@ -12,6 +12,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from patchkit.emulator import fatbin
 from patchkit.emulator.errors import CompilerFailed
 
 if TYPE_CHECKING:
@@ -21,7 +22,7 @@ NATIVE = Path(__file__).with_name("native")
 RUNTIME = "libpatchkit-emulator.so"
 FLAGS = (
     *("-std=c++17", "-O3", "-fPIC", "-fno-semantic-interposition", f"-I{NATIVE}"),
-    "-march=native" if platform.machine() == "x86_64" else "-mcpu=native",
+    *(("-march=native", "-mprefer-vector-width=512") if platform.machine() == "x86_64" else ["-mcpu=native"]),
     # PTX's integers wrap, its registers have no type, and each of its float operations rounds as it says.
     *("-fwrapv", "-fno-strict-aliasing", "-ffp-contract=off"),
     *("-fno-math-errno", "-fno-trapping-math"),
@@ -30,9 +31,21 @@ FLAGS = (
 
 def run_compiler(command: Sequence[str | Path], source: str = "") -> str:
     done = subprocess.run(command, input=source, capture_output=True, encoding="utf-8", errors="replace")
+    if done.returncode < 0:
+        raise OSError(f"{command[0]} was killed")  # which says nothing of its input
     if done.returncode:
         raise CompilerFailed(done.stderr)
     return done.stdout
+
+
+def assemble(ptxas: str, ptx: str, architecture: int, kernel: str) -> int:
+    """Runs ptxas on one kernel, as the driver would, and gives its count of registers."""
+    with tempfile.TemporaryDirectory() as folder:
+        source, cubin = Path(folder, "kernel.ptx"), Path(folder, "kernel.cubin")
+        source.write_text(ptx, encoding="utf-8")
+        suffix = "a" if f".target sm_{architecture}a" in ptx else ""
+        run_compiler([ptxas, f"-arch=sm_{architecture}{suffix}", "--entry", kernel, source, "-o", cubin])
+        return fatbin.registers_in(cubin.read_bytes(), kernel)
 
 
 @contextmanager

@@ -6,4 +6,12 @@ class Unsupported(Exception):
 
 
 class CompilerFailed(Exception):
-    """The C++ compiler refused the emulator's own code. The message is the compiler's."""
+    """A compiler refused its input. The message is the compiler's."""
+
+
+class NoToolkit(Exception):
+    """The machine has no CUDA toolkit that will do."""
+
+    def __init__(self, message: str, hint: str = "") -> None:
+        super().__init__(message)
+        self.hint = hint  # empty where installing one would help

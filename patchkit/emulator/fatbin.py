@@ -36,8 +36,12 @@ def registers_of(image: bytes, architecture: int, kernel: str) -> int:
     """How many registers ptxas gave each thread, or 0 if it did not run."""
     for kind, made_for, data in _entries(image) if image.startswith(_MAGIC) else ():
         if (kind, made_for) == (_ELF, architecture) and data.startswith(b"\x7fELF"):
-            return dict(_register_counts(_sections(data))).get(kernel.encode(), 0)
+            return registers_in(data, kernel)
     return 0
+
+
+def registers_in(cubin: bytes, kernel: str) -> int:
+    return dict(_register_counts(_sections(cubin))).get(kernel.encode(), 0)
 
 
 def _entries(image: bytes) -> Iterator[tuple[int, int, bytes]]:

@@ -102,9 +102,19 @@ class Form:
     @cached_property
     def _in_cpp(self) -> dict[str, str]:
         words = {name: _IN_CPP.get(word, word) for name, word in self._types.items() if word}
-        is_ordered = not {"acquire", "release", "acq_rel"}.isdisjoint(self.modifiers)
-        flags = {"is_strong": str(self.is_strong).lower(), "is_ordered": str(is_ordered).lower()}
-        return {"space": "Space::generic", "vec": "1", **flags, **words}
+        return {"space": "Space::generic", "vec": "1", "manner": self._manner, **words}
+
+    @property
+    def _manner(self) -> str:
+        """As native/warp.h names it."""
+        flags = {
+            "strong": self.is_strong,
+            "is_volatile": "volatile" in self.modifiers,
+            "block_scope": "cta" in self.modifiers,
+            "locking": "cas" in self.modifiers and self.words["order"] in ("", "relaxed"),
+            "releasing": "release" in self.modifiers or "acq_rel" in self.modifiers,
+        }
+        return " | ".join(name for name, is_set in flags.items() if is_set) or "plain"
 
     def _for_each_lane(self, code: str) -> str:
         before, reads, writes, after = [], [], [], []

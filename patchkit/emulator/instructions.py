@@ -58,6 +58,8 @@ INTEGERS = [
     formula("mad.hi.T", TERNARY, "d = high_half(a, b) + c", T=INTEGER),
     formula("mad.wide.T", "d:W <- a b c:W", "d = $W(a) * b + c", T="s16 u16 s32 u32"),
     formula("mul24.lo.T", BINARY, "d = extract_field(a, 0, 24) * extract_field(b, 0, 24)", T="s32 u32"),
+    formula("mul24.hi.T", BINARY,
+            "d = $W(extract_field(a, 0, 24)) * extract_field(b, 0, 24) >> 16", T="s32 u32"),
     formula("sad.T", TERNARY, "d = c + (a < b ? b - a : a - b)", T=INTEGER),
     formula("div.T", BINARY, "d = quotient(a, b)", T=INTEGER),
     formula("rem.T", BINARY, "d = remainder(a, b)", T=INTEGER),
@@ -76,6 +78,25 @@ INTEGERS = [
     formula("dp4a.T.S", "d <- a b:S c", "d = c + dot<8>(a, b, 0)", T="s32 u32", S="s32 u32"),
     formula("dp2a.lo.T.S", "d <- a b:S c", "d = c + dot<16>(a, b, 0)", T="s32 u32", S="s32 u32"),
     formula("dp2a.hi.T.S", "d <- a b:S c", "d = c + dot<16>(a, b, 2)", T="s32 u32", S="s32 u32"),
+]
+
+
+def with_carry(name: str, sources: str, terms: str, first_carry: int) -> list[Row]:
+    """The translator adds the flag to the operands. As on a GPU, a subtraction sets it unless it borrows."""
+    verb, _, half = name.partition(".")
+    half, code = half and f".{half}", f"const u128 sum = {terms} + %s; d = sum, out = sum >> width<$T>"
+    return [
+        formula(f"{name}.cc.T", f"d out:u32 <- {sources}", code % first_carry, T=WORDS),
+        formula(f"{verb}c{half}{{.cc}}.T", f"d out?:u32 <- {sources} carry:u32",
+                code % "(carry & 1)", T=WORDS),
+    ]
+
+
+CARRIES = [
+    *with_carry("add", "a b", "u128($B(a)) + $B(b)", 0),
+    *with_carry("sub", "a b", "u128($B(a)) + $B(~b)", 1),
+    *with_carry("mad.lo", "a b c", "u128($B(a * b)) + $B(c)", 0),
+    *with_carry("mad.hi", "a b c", "u128($B(high_half(a, b))) + $B(c)", 0),
 ]
 
 LOGIC = [
@@ -110,7 +131,7 @@ FLOATS = [
             "d = $NaN && compare::nan(a, b) ? a + b : float_min(a, b)", T=f"f32 f64 {HALF}"),
     formula("max{.ftz}{.NaN}.T", BINARY,
             "d = $NaN && compare::nan(a, b) ? a + b : float_max(a, b)", T=f"f32 f64 {HALF}"),
-    formula("copysign.T", BINARY, "d = copysign(b, a)", T="f32 f64"),
+    formula("copysign.T", "d:B <- a:B b:B", "d = insert_field(b, a, 0, width<$B> - 1)", T="f32 f64"),
     # The ISA bounds the error of these, and leaves their last bits open.
     formula("div.full{.ftz}.T", BINARY, "d = a / b", T="f32"),
     formula("div.approx{.ftz}.T", BINARY, "d = approximate_quotient(a, b)", T="f32"),
@@ -165,6 +186,15 @@ CONVERSIONS = [
             "d = Packed<$D>::put(a, 1) | Packed<$D>::put(b, 0)", D="f16x2 bf16x2", T="f32"),
     formula("cvt.rn.f16x2.e4m3x2", "d:b32 <- a:b16", "d = from_e4m3(a) | from_e4m3(a >> 8) << 16"),
     formula("cvt.rna.tf32.T", "d:b32 <- a", "d = to_tf32(a)", T="f32"),
+    formula("cvt.pack.sat.D.T.C", "d:b32 <- a b c:b32",
+            "d = c << 16 | u8(saturate<$D>(a)) << 8 | u8(saturate<$D>(b))", D="u8 s8", T="s32", C="b32"),
+    formula("cvt.rn.relu.D.T", "d:b32 <- a b",
+            "d = Packed<$D>::put(relu(a), 1) | Packed<$D>::put(relu(b), 0)", D="f16x2 bf16x2", T="f32"),
+    formula("cvt.rn.f16x2.e5m2x2", "d:b32 <- a:b16", "d = from_e5m2(a) | from_e5m2(a >> 8) << 16"),
+    formula("cvt.rn.satfinite.e4m3x2.T", "d:b16 <- a b",
+            "d = to_f8(a, 3, 448) << 8 | to_f8(b, 3, 448)", T="f32"),
+    formula("cvt.rn.satfinite.e5m2x2.T", "d:b16 <- a b",
+            "d = to_f8(a, 2, 57344) << 8 | to_f8(b, 2, 57344)", T="f32"),
 ]
 
 # The translator turns each use of a special register into one of these.
@@ -185,24 +215,23 @@ SPECIAL_REGISTERS = [
     formula("%envreg2", "d:u32 <-", "d = warp.grid_workspace"),
 ]
 
-_ORDER = "if ($is_ordered) warp.fence()"
-
 
 def atomic(operation: str, types: str, result: str, sources: str = "b:B") -> list[Row]:
     """`result` is what memory holds afterwards, where it held `a`."""
     syntax = f"{{.order}}{{.scope}}{{.space}}.{operation}.T"
     update = f"[]($B a, $B b, $B c, bool is_shared) -> $B {{ return {result}; }}"
-    call = f"atomic<$space, $B, %d, {len(sources.split())}>(warp, in, lanes, {update}); {_ORDER}"
+    call = f"atomic<$space, $B, %d, {len(sources.split())}>(warp, in, lanes, $manner, {update})"
     atom = action(f"atom{syntax}", f"d:B <- [a] {sources}", call % 1, T=types)
     red = action(f"red{syntax}", f"<- [a] {sources}", call % 0, T=types)
     return [atom] if operation in ("exch", "cas") else [atom, red]
 
 
 MEMORY = [
+    action("mov.vec.T", "$vec*d:B <- $vec*a:B", "move<Register<$B>, $vec>(warp, in, lanes)", T=SCALAR),
     action("ld{.weak}{.strong}{.scope}{.space}{.cache}{.nc}{.evict}{.prefetch}{.vec}.T", "$vec*d <- [a]",
-           f"load<$space, $Loaded, $vec>(warp, in, lanes, $is_strong); {_ORDER}", T=STORED),
+           "load<$space, $Loaded, $vec>(warp, in, lanes, $manner)", T=STORED),
     action("st{.weak}{.strong}{.scope}{.space}{.cache}{.evict}{.vec}.T", "<- [a] $vec*b",
-           f"store<$space, $B, $vec>(warp, in, lanes, $is_strong); {_ORDER}", T=STORED),
+           "store<$space, $B, $vec>(warp, in, lanes, $manner)", T=STORED),
     *atomic("add", "s32 u32 u64", "a + b"),
     *atomic("add", "f32", "add_bits<f32>(a, b, !is_shared)"),
     *atomic("add", "f64", "add_bits<f64>(a, b)"),
@@ -228,8 +257,8 @@ MEMORY = [
     action("cp.async.commit_group", "<-", "warp.commit_copies(lanes)"),
     action("cp.async.wait_group", "<- left", "warp.wait_for_copies(in, lanes, *warp.values<u32>(in, 0))"),
     action("cp.async.wait_all", "<-", "warp.commit_copies(lanes), warp.wait_for_copies(in, lanes, 0)"),
-    action("membar.level", "<-", "warp.fence()", level="cta gl sys"),
-    action("fence{.kind}.scope", "<-", "warp.fence()", kind="sc acq_rel"),
+    action("membar.level", "<-", "warp.fence(lanes, ($manner) & block_scope)", level="cta gl sys"),
+    action("fence{.kind}.scope", "<-", "warp.fence(lanes, ($manner) & block_scope)", kind="sc acq_rel"),
     action("prefetch{.space}.level", "<- [a]", "", level="L1 L2"),
 ]
 
@@ -270,8 +299,8 @@ BARRIERS = [
     action("barrier{.cta}.red.popc{.aligned}.T", "d <- a c:pred", _VOTE % "popc", T="u32"),
     action("barrier{.cta}.red.and{.aligned}.T", "d <- a:u32 c", _VOTE % "all", T="pred"),
     action("barrier{.cta}.red.or{.aligned}.T", "d <- a:u32 c", _VOTE % "any", T="pred"),
-    # A launch ends before the next begins.
-    action("griddepcontrol.step", "<-", "", step="wait launch_dependents"),
+    action("griddepcontrol.wait", "<-", "warp.wait_for_prerequisites(lanes)"),
+    action("griddepcontrol.launch_dependents", "<-", "warp.launch_dependents()"),
     action("nanosleep.T", "<- a", "warp.poll()", T="u32"),
 ]
 
@@ -332,6 +361,6 @@ CONTROL = [
 
 TABLE = [
     *(*INTEGERS, *LOGIC, *FLOATS, *COMPARISONS, *CONVERSIONS, *SPECIAL_REGISTERS),
-    *(*MEMORY, *WARPS, *BARRIERS, *MATRICES, *CONTROL),
+    *(*CARRIES, *MEMORY, *WARPS, *BARRIERS, *MATRICES, *CONTROL),
     *(*MBARRIERS, *BULK_COPIES),
 ]

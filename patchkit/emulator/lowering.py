@@ -9,7 +9,7 @@ from patchkit.emulator.code import Constant, Guard, Instruction, Label, Operand,
 from patchkit.emulator.errors import Unsupported
 from patchkit.emulator.forms import Parameter, find_form
 from patchkit.emulator.layout import Layout, initial_bytes
-from patchkit.emulator.ptx import Function, Module, Statement, Symbol, literal
+from patchkit.emulator.ptx import CARRY, Function, Module, Statement, Symbol, literal
 from patchkit.emulator.report import Location
 
 _HINTS = {"maxntid", "reqntid", "minnctapersm", "maxnreg", "noreturn", "pragma"}
@@ -85,6 +85,8 @@ class _Lowering:
             self._lower_call(operands)
         else:
             flat = [word for text in operands for word in _items(text)]
+            flat[1:1] = [CARRY] * (".cc" in opcode)
+            flat += [CARRY] * (name in ("addc", "subc", "madc"))
             try:
                 self._lower_plain(self._as_in_table(opcode, operands), flat)
             except Unsupported as lacking:
@@ -94,7 +96,7 @@ class _Lowering:
                 ) from None
 
     def _as_in_table(self, opcode: str, operands: list[str]) -> str:
-        if opcode.startswith("mov.") and "," in "".join(operands):
+        if opcode.startswith("mov.b") and "," in "".join(operands):
             return f"{opcode}.unpack" if operands[0][0] == "{" else f"{opcode}.pack"
         if opcode.startswith("bar.") and ".warp" not in opcode:
             return f"barrier{opcode[3:]}.aligned"
@@ -115,7 +117,7 @@ class _Lowering:
         operands, widenings = [], []
         for parameter, text in zip(form.parameters, texts, strict=True):
             if not parameter.is_result:
-                operands.append(self._source(text, parameter))
+                operands.append(self._source(text, parameter, is_generic=form.words.get("space") == ""))
                 continue
             result = Register(parameter.size) if text == "_" else self._register(text)
             if result.size != parameter.size:  # ld and cvt may write a register that is wider than their type
@@ -126,7 +128,7 @@ class _Lowering:
         for widening, wide, narrow in widenings:
             self.emit(widening, wide, narrow)
 
-    def _source(self, text: str, parameter: Parameter) -> Operand:
+    def _source(self, text: str, parameter: Parameter, is_generic: bool = False) -> Operand:
         if text[0] == "!":
             return Operand(self._computed("not.pred", 4, self._register(text.lstrip("! "))))
         if not parameter.is_address and re.match(r"[-+.\d]|WARP_SZ", text):
@@ -136,18 +138,25 @@ class _Lowering:
         name, offset = parts[1], literal(parts[2] or parts[3] or "0", 8)
         symbol = self._symbol(name)
         if symbol and symbol.space != "reg":
-            return Operand(self._address(symbol, offset, parameter.size))
+            address = self._address(symbol, offset, parameter.size)
+            if is_generic and parameter.is_address and symbol.space in ("shared", "local"):
+                return Operand(self._computed(f"cvta.{symbol.space}.u64", 8, address))
+            return Operand(address)
         if not symbol and name[0] != "%":
             return Operand(Constant(parameter.size, literal(name, parameter.size)), offset)
         # Some operands may be a number or a predicate, with another meaning.
         is_other_kind = symbol is not None and symbol.is_predicate != (parameter.type == "pred")
-        if is_other_kind or (offset and not parameter.is_address):
+        if is_other_kind or (offset and parameter.type[0] not in "bsu"):
             raise Unsupported(f"the operand {text}")
         register = self._register(name) if symbol else self._special(name)
         if register.size != parameter.size:
             register = self._computed(
                 f"cvt.u{8 * parameter.size}.u{8 * register.size}", parameter.size, register
             )
+        if offset and not parameter.is_address:
+            size = register.size
+            addend = Constant(size, offset % (1 << 8 * size))
+            return Operand(self._computed(f"add.u{8 * size}", size, register, addend))
         return Operand(register, offset)
 
     def _special(self, name: str) -> Register:
@@ -177,19 +186,39 @@ class _Lowering:
         results = _items(operands[0]) if operands[0][0] == "(" else []
         name, *rest = operands[1:] if operands[0][0] == "(" else operands
         function = self.module.function(name)
-        given = [self._symbol(text) for text in (*results, *(_items(rest[0]) if rest else ()))]
-        passed = [symbol for symbol in given if symbol and symbol.space == "param"]
-        if name in self._call.functions or len(passed) != len(function.results + function.parameters):
-            raise Unsupported(f"a way to call {name}, which is recursive or takes registers")
+        texts = [*results, *(_items(rest[0]) if rest else ())]
+        declared = function.results + function.parameters
+        if name in self._call.functions or len(texts) != len(declared):
+            raise Unsupported(f"a way to call {name}, which is recursive or has other parameters")
+        arguments = {
+            own: symbol
+            for own, text in zip(declared, texts, strict=True)
+            if own.space == "param" and (symbol := self._symbol(text))
+        }
+        registers = {own: Register(max(4, own.element)) for own in declared if own.space == "reg"}
+        if len(arguments) + len(registers) < len(declared) or (registers and function.body is None):
+            raise Unsupported(f"a way to pass {name} its arguments")
         if function.body is None:
+            passed = [*arguments.values()]
             self._call_built_in(name, passed[: len(results)], passed[len(results) :])
             return
-        arguments = dict(zip(function.results + function.parameters, passed, strict=True))
-        end = Label()
+        end, after = Label(), Label()
         if self._guard:
-            self.emit("bra", target=end).guard = Guard(self._guard.predicate, not self._guard.is_inverted)
-        self.inline(function, _Call((name, *self._call.functions), self._location, arguments, end))
+            self.emit("bra", target=after).guard = Guard(self._guard.predicate, not self._guard.is_inverted)
+        copies = []
+        for own, text in zip(declared, texts, strict=True):
+            if register := registers.get(own):
+                kind = "pred" if own.is_predicate else f"b{8 * register.size}"
+                outer = self._source(text, Parameter("", kind, is_result=False)).value
+                if own in function.results:
+                    copies.append((f"mov.{kind}", outer, register))
+                else:
+                    self.emit(f"mov.{kind}", register, outer)
+        self.inline(function, _Call((name, *self._call.functions), self._location, arguments, end, registers))
         end.position = len(self.code)
+        for copy in copies:
+            self.emit(*copy)
+        after.position = len(self.code)
 
     def _call_built_in(self, name: str, results: list[Symbol], arguments: list[Symbol]) -> None:
         try:

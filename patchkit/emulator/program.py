@@ -9,27 +9,44 @@ from typing import TypeVar
 
 from patchkit.emulator import fatbin
 from patchkit.emulator.code import Constant, Instruction, Operand, Register
-from patchkit.emulator.errors import Unsupported
+from patchkit.emulator.compiling import assemble
+from patchkit.emulator.errors import CompilerFailed, Unsupported
 from patchkit.emulator.forms import Form, find_form
 from patchkit.emulator.layout import Layout, initial_bytes, rounded_up
 from patchkit.emulator.lowering import lower
 from patchkit.emulator.ptx import Module
 from patchkit.emulator.registers import LANES, allocate
-from patchkit.emulator.speculation import mark_dropped_values
+from patchkit.emulator.speculation import mark_dropped_values, mark_merged_ends, mark_tested_values
 
 Compile = Callable[[Sequence[Form]], list[str]]  # gives the library that holds each form
 _Item = TypeVar("_Item", bound=Hashable)
 
 
-def translate(image: bytes, kernel: str, architecture: int, compile_forms: Compile) -> str:
+def translate(image: bytes, name: str, architecture: int, ptxas: str, compile_forms: Compile) -> str:
+    """`name` is a kernel's, or that of a variable whose address the host asks for."""
+    directives: dict[str, list[int]] = {}
+    layout, hardware_registers, refusal = Layout(), 0, ""
     try:
-        module = Module(fatbin.ptx_of(image, architecture))
-        directives = module.function(kernel).directives
-        code, layout = lower(module, kernel)
-        code = mark_dropped_values(code)
-    except Unsupported as lacking:
-        directives, layout = {}, Layout()
-        code = [Instruction(find_form("lacking", 0), [], (), lacks=str(lacking))]
+        ptx = fatbin.ptx_of(image, architecture)
+        module = Module(ptx)
+        if variable := module.variable(name):
+            initial_bytes(variable)  # raises if it cannot be had
+            operands = [Operand(Register(8)), Operand(Constant(8, 0, variable))]
+            code = [
+                Instruction(find_form("mov.u64", 2), operands, ()),
+                Instruction(find_form("exit", 0), [], ()),
+            ]
+        else:
+            directives = module.function(name).directives
+            code, layout = lower(module, name)
+            mark_tested_values(code := mark_dropped_values(code))
+            mark_merged_ends(code)
+            hardware_registers = fatbin.registers_of(image, architecture, name) or assemble(
+                ptxas, ptx, architecture, name
+            )
+    except (Unsupported, CompilerFailed) as error:
+        refusal = str(error) if isinstance(error, CompilerFailed) else ""
+        code = [Instruction(find_form("lacking", 0), [], (), lacks=str(error).partition("\n")[0])]
     registers = allocate(code)
     values = (operand.value for item in code for operand in item.operands)
     constants = _numbered(value for value in values if isinstance(value, Constant))
@@ -57,28 +74,15 @@ def translate(image: bytes, kernel: str, architecture: int, compile_forms: Compi
         )
         target = item.target.position if item.target else texts.get(item.lacks, 0)
         location = texts[json.dumps(item.location)]
-        rows.append(
-            (
-                symbols[item.form.symbol],
-                first_operand,
-                *guard,
-                target,
-                item.dropped,
-                location,
-                int(item.is_counted),
-            )
-        )
+        marks = item.dropped, int(item.is_tested), location, int(item.is_counted), int(item.is_merged)
+        rows.append((symbols[item.form.symbol], first_operand, *guard, target, *marks))
         first_operand += len(item.operands)
     sizes = registers.size, registers.unwritten, 8 * LANES * len(constants), layout.parameters.size
     required = [*directives["reqntid"], 1, 1][:3] if "reqntid" in directives else [0, 0, 0]
     return "".join(
         [
             _line(*sizes, rounded_up(layout.local.size, 16), layout.shared.size),
-            _line(
-                _shared_grain(code),
-                int(_blocks_may_talk(code)),
-                fatbin.registers_of(image, architecture, kernel),
-            ),
+            _line(f"x{refusal.encode().hex()}", hardware_registers),
             _line(math.prod(directives.get("maxntid", [0])), *required),
             _list((start, symbol.size) for symbol, start in layout.parameters.starts.items()),
             # The compiler may widen a load up to a variable's alignment.
@@ -94,22 +98,6 @@ def translate(image: bytes, kernel: str, architecture: int, compile_forms: Compi
             _list(rows),
         ]
     )
-
-
-def _accesses(code: Sequence[Instruction], *spaces: str) -> list[Form]:
-    """The forms that may reach one of these spaces. A generic address may be in any."""
-    forms = (item.form for item in code if any(parameter.is_address for parameter in item.form.parameters))
-    return [form for form in forms if form.words.get("space", "") in ("", *spaces)]
-
-
-def _shared_grain(code: Sequence[Instruction]) -> int:
-    sizes = [form.access_size for form in _accesses(code, "shared")]
-    sizes += [item.form.access_size // len(item.registers(results=True)) for item in code if item.dropped]
-    return min([4, *sizes])
-
-
-def _blocks_may_talk(code: Sequence[Instruction]) -> bool:
-    return any(form.is_strong for form in _accesses(code, "global"))
 
 
 def _numbered(items: Iterable[_Item]) -> dict[_Item, int]:

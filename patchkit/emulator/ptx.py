@@ -5,12 +5,13 @@ from __future__ import annotations
 import math
 import re
 import struct
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from patchkit.emulator.errors import Unsupported
 from patchkit.emulator.report import Location
 
+CARRY = "%carry"  # the flag that add.cc sets, as a register
 _NAME = r"[A-Za-z_$%][\w$]*"
 _COMMENT = re.compile(r'("[^"\n]*")|//[^\n]*|/\*.*?\*/', re.DOTALL)
 _LINKAGE = r"^(?:\.(?:visible|weak|extern|common)\s+)*"
@@ -37,7 +38,7 @@ class Symbol:
     """A register, a variable or a label."""
 
     name: str
-    space: str  # "reg", "shared", "label", ...
+    space: str  # "reg", "shared", "label", ... A "vector" has a register for each element
     element: int = 0  # bytes
     count: int = 1  # of elements; 0 for dynamic shared memory
     alignment: int = 1
@@ -60,7 +61,16 @@ class Scope:
     def declare(self, declaration: str) -> list[Symbol]:
         symbols = _symbols(declaration)
         self.symbols.update((symbol.name, symbol) for symbol in symbols)
-        return symbols
+        return [symbol for symbol in symbols if symbol.space != "vector"]
+
+    def spell_out(self, operand: str) -> str:
+        """With each vector register as the list of its elements."""
+
+        def elements(name: re.Match[str]) -> str:
+            symbol = self.find(name[0])
+            return symbol.initial if symbol and symbol.space == "vector" else name[0]
+
+        return re.sub(r"[\w$%.]+", elements, operand)
 
 
 @dataclass(frozen=True)
@@ -110,6 +120,7 @@ class Module:
 
     def _parse(self, header: re.Match[str]) -> Function:
         scope = Scope()
+        scope.declare(f".reg .b32 {CARRY}")
         results, parameters = (
             [
                 symbol
@@ -150,7 +161,7 @@ class Module:
             elif _DECLARATION.match(text):
                 scope.declare(text)
             elif not text.startswith(".pragma") and (parts := _INSTRUCTION.match(text)):
-                operands = [word.strip() for word in _OPERAND.findall(parts[3])]
+                operands = [scope.spell_out(word.strip()) for word in _OPERAND.findall(parts[3])]
                 body.append(Statement(parts[2], operands, parts[1] or "", scope, location))
         return body
 
@@ -161,11 +172,12 @@ class Module:
 def _symbols(declaration: str) -> list[Symbol]:
     found = _DECLARATION.match(declaration)
     kind = found and re.search(r"\.(?:pred|b?[busf](8|16|32|64)(x2)?)\b", found[2])
-    if not found or not kind or re.search(r"\.v\d", found[2]):
+    vector = found and re.search(r"\.v([24])", found[2])
+    if not found or not kind or (vector and found[1] != "reg"):
         raise Unsupported(f"the declaration {' '.join(declaration.split())[:80]}")
     element = int(kind[1] or 32) // (4 if kind[2] else 8)
     aligned = re.search(r"\.align\s+(\d+)", found[2].partition(".ptr")[0])  # after .ptr, it is the pointee's
-    return [
+    symbols = [
         Symbol(
             f"{name}{number}",
             found[1],
@@ -178,6 +190,13 @@ def _symbols(declaration: str) -> list[Symbol]:
         for name, numbers, sizes in _DECLARED.findall(found[3])
         for number in (range(int(numbers)) if numbers else [""])
     ]
+    for whole in symbols[:] if vector else ():
+        parts = [
+            replace(whole, name=f"{whole.name}.{axis}") for axis in "xyzw"[: int(vector[1]) if vector else 0]
+        ]
+        whole.space, whole.initial = "vector", f"{{{', '.join(part.name for part in parts)}}}"
+        symbols += parts
+    return symbols
 
 
 def literal(text: str, size: int) -> int:

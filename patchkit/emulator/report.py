@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 REPORT_VARIABLE = "PATCHKIT_EMULATOR_REPORT"  # names the file to write
 COUNTS_VARIABLE, COVERAGE_VARIABLE = "PATCHKIT_EMULATOR_COUNTS", "PATCHKIT_EMULATOR_COVERAGE"  # "1" for on
+OUTER_REPORT_VARIABLE = "PATCHKIT_EMULATOR_OUTER_REPORT"  # `emulate` adds its report to that file
 REPORT_FILE = "emulator.jsonl"
 
 Location = tuple[tuple[str, int], ...]  # files and lines: an instruction's own, then each caller's
@@ -37,6 +38,7 @@ class Report:
     lacking: Event | None = None  # what ended the program
     defect: str = ""  # the emulator's own
     was_busy: bool = False  # the program ended while the emulator was at work
+    has_invented_time: bool = False  # the program asked for the time between two events
     kernels: list[str] = field(default_factory=list)  # those that were launched, by their symbols
     executed: set[tuple[str, int]] = field(default_factory=set)  # files and lines
     counts: list[Counts] = field(default_factory=list)  # for each launch
@@ -54,6 +56,8 @@ def read_report(path: Path) -> Report:
             report.lacking = report.lacking or _event(fields)
         elif name == "launched":
             report.kernels.append(fields["kernel"])
+        elif name == "invented":
+            report.has_invented_time = True
         elif name == "executed":
             report.executed.update((file, line) for frames in fields["locations"] for file, line in frames)
         elif name == "counts":

@@ -1,4 +1,4 @@
-"""Finds the loads that the source did not ask for, so that they are not taken for races.
+"""Tells the source's doings from the compiler's, so that only those are taken for faults.
 
 The compiler widens three loads to a vector of four. It also turns `if (p) x = *at` into a load by every
 thread and a `selp`. In both cases it drops the extra values, so anyone may write them meanwhile.
@@ -6,9 +6,10 @@ thread and a `selp`. In both cases it drops the extra values, so anyone may writ
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import pairwise
 
 from patchkit.emulator.code import Constant, Guard, Instruction, Operand, Register
 
@@ -26,12 +27,18 @@ def mark_dropped_values(code: list[Instruction]) -> list[Instruction]:
     entries = {label.position for label in labels}
     repeats = defaultdict(list)
     for position, load in enumerate(code):
+        if load.form.row.syntax.startswith("atom") and not uses[load.registers(results=True)[0]]:
+            load.dropped = _ALL_BYTES
         if not _is_plain_load(load):
             continue
         results = load.registers(results=True)
         size = load.form.access_size // len(results)
         load.dropped = sum((2**size - 1) << size * index for index, it in enumerate(results) if not uses[it])
-        if load.guard or not (choice := _choice_of(position, code, uses)):
+        if (
+            load.guard
+            or load.form.words["space"] == "local"
+            or not (choice := _choice_of(position, code, uses))
+        ):
             continue
         chosen_at, keepers = choice
         address = load.operands[-1]
@@ -48,9 +55,37 @@ def mark_dropped_values(code: list[Instruction]) -> list[Instruction]:
     return [item for position, instruction in enumerate(code) for item in (*repeats[position], instruction)]
 
 
+def mark_tested_values(code: Sequence[Instruction]) -> None:
+    """A volatile load is taken for the reading of a flag if its value reaches a comparison."""
+    makers = defaultdict(list)
+    for item in code:
+        for register in item.registers(results=True):
+            makers[register].append(item)
+    waiting = [item for item in code if item.form.row.syntax.startswith("set")]
+    while waiting:
+        item = waiting.pop()
+        if not item.is_tested and not any(parameter.is_address for parameter in item.form.parameters):
+            waiting += [maker for register in item.registers(results=False) for maker in makers[register]]
+        item.is_tested = True
+
+
+def mark_merged_ends(code: Sequence[Instruction]) -> None:
+    """The compiler makes one store of that before an early `return` and that at the kernel's end.
+
+    The early threads then seem to go round any barrier between. What tells is a value that each branch sets.
+    """
+    writes = Counter(register for item in code for register in item.registers(results=True))
+    starts = sorted({item.target.position for item in code if item.target})
+    for start, end in pairwise([*starts, len(code)]):
+        reads = (register for item in code[start:end] for register in item.registers(results=False))
+        is_merged = any(writes[register] > 1 for register in reads)
+        for item in code[start:end]:
+            item.is_merged = is_merged
+
+
 def _is_plain_load(instruction: Instruction) -> bool:
     form = instruction.form
-    return form.row.syntax.startswith("ld{") and form.words["space"] in ("", "shared") and not form.is_strong
+    return form.row.syntax.startswith("ld{") and form.words["space"] != "param" and not form.is_strong
 
 
 def _choice_of(start: int, code: Sequence[Instruction], uses: _Uses) -> tuple[int, Guard] | None:

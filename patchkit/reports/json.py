@@ -75,10 +75,10 @@ def _run(side: str, run: CaseRun) -> dict[str, Any]:
 
 
 def faults(run: CaseRun) -> list[dict[str, Any]]:
-    return [*map(_fault, run.faults)]
+    return [*map(fault_json, run.faults)]
 
 
-def _fault(fault: Fault) -> dict[str, Any]:
+def fault_json(fault: Fault) -> dict[str, Any]:
     other = fault.other and fault.other._asdict()
     return {"kind": fault.kind, **fault.line._asdict(), "other": other, "message": fault.message}
 

@@ -23,7 +23,7 @@ PLANTED = {
     14: "if (tid == 0) { float4 v = *(const float4 *) (x + 1); buf_iw[0] = v.x + v.y + v.z + v.w; }",
     15: 'asm volatile("bar.sync 1, 64;");',
     16: 'asm volatile("pmevent 1;");',
-    18: "while (*(volatile const float *) x != tid + 9) dst[tid % ncols] = tid;",
+    18: "for (int i = 0; *(volatile const float *) x != tid + 9; ++i) if (!tid) dst[0] = i;",
 }
 CASES = """
 import numpy as np

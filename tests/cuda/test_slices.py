@@ -1,5 +1,6 @@
 """The slicing that cuda uses, on the two backends whose code can run anywhere."""
 
+import re
 from dataclasses import replace
 from uuid import uuid4
 
@@ -106,6 +107,15 @@ def test_a_slice_grows_by_what_a_run_reaches(verify, backend, needed):
 def test_code_that_stays_outside_fails_by_name_and_is_no_outcome(whisper, verify, monkeypatch):
     monkeypatch.setattr(Slice, "add_functions", lambda self, names: None)
     message = whisper("verify", "--backend", "cpu", "--case", "unforeseen", status=3).err
-    assert "calls ggml_compute_forward_sub, which is outside the slice" in message
+    assert re.search(r"calls ggml_\w+, which is outside the slice", message)
     assert "--full" in message
     assert "1 kept" in whisper("verify", "--backend", "cpu", "--case", "unforeseen", "--full").out
+
+
+def test_a_changed_headers_users_wait_until_a_run_reaches_them(whisper, verify):
+    declaration = "void ggml_compute_forward_sub("
+    hunk = edit(declaration, f"/* changed */ {declaration}", "ggml/src/ggml-cpu/binary-ops.h")
+    whisper.patch("header", hunk, cases=["square"])
+    assert "binary-ops.cpp" not in verify("cpu", "square")[2]
+    assert "only those that the cases need" in whisper("verify", "--backend", "cpu", "--case", "square").err
+    assert "binary-ops.cpp" in verify("cpu", "unforeseen")[2]

@@ -63,6 +63,28 @@ def test_a_header_leads_to_all_that_include_it(index):
     assert not index.sources_instantiating("op_add")
 
 
+@pytest.mark.parametrize(
+    ("name", "first"),
+    [
+        ("void tile<(kind)2, 64>(int)", "q4"),
+        ("void tile<(kind)8, 64>(int)", "q8"),
+        ("void tile<(kind)8, 32>(int)", "small"),
+    ],
+)
+def test_an_instance_is_first_looked_for_where_its_arguments_stand(name, first):
+    tree = {
+        "tile.cuh": "enum kind { Q4 = 2, Q8 = 8 };\ntemplate <kind k, int n>\nvoid tile(int x) {}\n",
+        "caller.cu": '#include "tile.cuh"\n',
+        "q4.cu": '#include "tile.cuh"\nDECLARE(Q4);\n',
+        "q8.cu": '#include "tile.cuh"\nDECLARE(Q8, 16);\nDECLARE(Q8, 64);\n',
+        "small.cu": '#include "tile.cuh"\ntemplate void tile<Q8, 32>(int);\n',
+    }
+    candidates = SourceIndex(
+        {path: File(text.encode()) for path, text in tree.items()}, [*tree][1:]
+    ).candidates(name)
+    assert candidates[0] == f"{first}.cu" and len(candidates) == 4
+
+
 def test_a_name_that_a_macro_gives_is_found(index):
     assert index.sources_defining("renamed") == {"gpu/vector.cu"}
     assert index.files_mentioning("tile") == {"gpu/matrix.cu", "gpu/matrix.cuh"}

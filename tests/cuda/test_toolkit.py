@@ -7,7 +7,9 @@ import pytest
 from support import write_files
 
 from patchkit.core.errors import CannotRun
-from patchkit.difftest.targets.cuda import device, toolkit
+from patchkit.difftest.targets.cuda import device
+from patchkit.difftest.targets.cuda.toolkit import find_toolkit
+from patchkit.emulator import toolkit
 
 # Like the real one, it takes the folder that it was called in for its own.
 NVCC = """\
@@ -35,7 +37,7 @@ def find(tmp_path, monkeypatch):
             patch.setenv("PATH", str(tmp_path / "system/bin"))
             patch.setattr(toolkit, "_USUAL_ROOT", str(tmp_path / "nowhere"))
             patch.setattr(sys, "path", [str(tmp_path / "site")])
-            return toolkit.find_toolkit.__wrapped__()
+            return find_toolkit.__wrapped__()
 
     return among
 
@@ -43,7 +45,7 @@ def find(tmp_path, monkeypatch):
 def test_a_whole_toolkit_is_used_as_it_is(find, tmp_path):
     found = find(COMPILER | CUBLAS, COMPILER | CUBLAS)
     assert found.root == tmp_path / "system"
-    assert "GGML_CUDA_NO_VMM" not in found.cmake_options("90")
+    assert not found.from_wheels
 
 
 @pytest.mark.parametrize(
@@ -54,7 +56,7 @@ def test_wheels_make_up_for_what_the_machine_lacks(find, tmp_path, system, wheel
     found = find(system, wheels)
     assert found.nvcc.resolve().is_relative_to(tmp_path / compiler)
     assert (found.root / "lib64/libcublas.so").resolve() == tmp_path / "site/nvidia/cu13/lib/libcublas.so.13"
-    assert found.cmake_options("90")["GGML_CUDA_NO_VMM"] == "ON"
+    assert found.from_wheels
     assert find(system, wheels) == found
 
 

@@ -33,7 +33,7 @@ class Device:
             find_runtime().build(2) if self.is_emulated else self.toolkit.root / "lib64/libcudart.so"
         )
 
-    def run(self, *command, architecture="sm_90", threads=2, env=()):
+    def run(self, *command, architecture="sm_90", env=()):
         report = self.folder / "report"
         report.unlink(missing_ok=True)
         env = {
@@ -43,7 +43,7 @@ class Device:
         }
         if self.is_emulated:
             env |= {
-                **find_runtime().environment(DEVICES[architecture], threads),
+                **find_runtime().environment(DEVICES[architecture]),
                 REPORT_VARIABLE: str(report),
             }
         done = subprocess.run(command, env=env, capture_output=True, text=True, timeout=600)

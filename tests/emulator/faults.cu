@@ -19,6 +19,7 @@ struct Entry {
 
 // There are 4 blocks of 64 threads, `x` has 256 floats, `n` is 64, and there are 256 bytes of dynamic shared memory.
 #define T threadIdx.x
+#define RESULT(value) x[blockIdx.x * n + T] = blockIdx.x * n + (value)
 extern __shared__ float tile[];
 
 // A warp loads 32 words, and each lane gets the one of its own number.
@@ -31,7 +32,7 @@ extern __shared__ float tile[];
     }()
 
 KERNEL(reads_before_a_write_lands) {
-    tile[T] = x[T];  // race
+    tile[T] = x[blockIdx.x * n + T];  // race
     x[blockIdx.x * n + T] = tile[n - 1 - T];  // other
 }
 
@@ -119,12 +120,55 @@ KERNEL(takes_a_matrix_load_for_a_barrier) {
     tile[T] = T;  // race
 }
 
+KERNEL(another_thread_has_the_fence) {
+    int * flag = (int *) tile;
+    if (T == 0) *flag = 0, __threadfence();
+    __syncthreads();
+    if (T == 1) tile[n / 64] = 1;  // race
+    if (T == 1) atomicExch(flag, 1);
+    if (T == 32) while (!atomicAdd(flag, 0)) {}
+    if (T == 32) x[blockIdx.x] = tile[n / 64];  // other
+}
+
+KERNEL(blocks_read_what_their_neighbours_write) {
+    const float next = x[(blockIdx.x + 1) % 4 * n + T];  // other
+    RESULT(next);  // race
+}
+
+KERNEL(volatile_data_has_no_flag) {
+    if (T == 0) *(volatile float *) x = blockIdx.x;  // race, other
+}
+
+KERNEL(blocks_share_an_atomic_of_block_scope) {
+    if (T == 0) atomicAdd_block(x, 1);  // race, other
+}
+
+KERNEL(the_first_owner_of_a_lock_has_no_fence) {
+    static __device__ int lock;
+    if (T) return;
+    while (atomicCAS(&lock, 0, 1)) {}
+    if (blockIdx.x) __threadfence();
+    *x = blockIdx.x;  // race, other
+    __threadfence();
+    atomicExch(&lock, 0);
+}
+
+KERNEL(lanes_go_round_a_barrier) {
+    if (T < n - 16) __syncthreads();  // barrier
+    RESULT(T);
+}
+
+KERNEL(a_warp_goes_round_a_barrier) {
+    if (T < n / 2) __syncthreads();  // barrier
+    RESULT(T);
+}
+
 KERNEL(reads_past_the_end) {
     tile[T] = x[blockIdx.x * n + T + 1];  // out-of-bounds
 }
 
 KERNEL(writes_before_the_start) {
-    x[int(T) - n / 64] = 0;  // out-of-bounds
+    if (blockIdx.x == 0) x[int(T) - n / 64] = 0;  // out-of-bounds
 }
 
 KERNEL(writes_through_null) {
@@ -193,7 +237,6 @@ KERNEL(a_block_skips_the_barrier_of_the_grid) {
 }
 
 // The rest are correct. Each leaves 0, 1, 2, ... in `x`, where it began as zeros.
-#define RESULT(value) x[blockIdx.x * n + T] = blockIdx.x * n + (value)
 
 KERNEL(correct_with_a_barrier) {
     for (int round = 0; round < n / 16; ++round) {
@@ -267,6 +310,45 @@ KERNEL(correct_though_threads_leave_early) {
     tile[T ^ 1] = T ^ 1;
     __syncthreads();
     RESULT(tile[T]);
+}
+
+KERNEL(correct_though_threads_store_and_leave_early) {
+    if (T >= n / 4) {
+        RESULT(T);
+        return;
+    }
+    tile[T ^ 1] = T ^ 1;
+    __syncthreads();
+    RESULT(tile[T]);
+}
+
+__device__ __align__(16) float weights[3] = {1, 2, 4};
+
+KERNEL(correct_though_a_load_is_widened_past_a_variable) {
+    if (n < 0) weights[0] = n;
+    RESULT(weights[0] + weights[1] + weights[2] - 7 + T);
+}
+
+KERNEL(correct_when_the_last_block_gathers) {
+    __shared__ bool is_last;
+    static __device__ unsigned tickets;
+    RESULT(T - 1.0f);
+    __threadfence();
+    __syncthreads();
+    if (T == 0) is_last = atomicInc(&tickets, 9) == gridDim.x - 1;
+    __syncthreads();
+    if (!is_last) return;
+    for (int i = T; i < 4 * n; i += n) x[i] += 1;
+    if (T == 0) tickets = 0;
+}
+
+KERNEL(correct_under_a_lock) {
+    static __device__ int lock, next;
+    while (atomicCAS(&lock, 0, 1)) {}
+    __threadfence();
+    x[next] = next, ++next;
+    __threadfence();
+    *(volatile int *) &lock = 0;
 }
 
 KERNEL(correct_with_a_barrier_in_each_branch) {

@@ -193,12 +193,12 @@ def test_a_box_is_stored_only_inside_the_tensor(device):
 FILLED = expect(256) + load()
 STORED = WRITE + FENCE + SYNC + store() + COMMIT
 FAULTS = {
-    "a read before the wait": ("race", "reads shared memory that a bulk copy writes", FILLED + READ + wait()),
+    "a read before the wait": ("race", "a bulk copy writes shared memory that", FILLED + READ + wait()),
     "a read after another warp's wait": ("race", "thread (32,",
         FILLED + "setp.ge.u64 q, thread, 32;" + wait(guard="@q") + READ),
     "a read after another lane's wait": ("race", "thread (1,", FILLED + wait(guard="@!one") + READ),
-    "a wait for the wrong phase": ("race", "has not waited", FILLED + wait(parity=1) + READ + wait()),
-    "two copies to one place": ("race", "writes shared memory that a bulk copy writes",
+    "a wait for the wrong phase": ("race", "wait for the copy", FILLED + wait(parity=1) + READ + wait()),
+    "two copies to one place": ("race", "that a bulk copy writes",
         expect(512) + load() * 2 + wait()),
     "a refill under readers": ("race", "with no barrier",
         FILLED + wait() + READ + "@!one exit;" + FILLED + wait(parity=1)),

@@ -149,6 +149,32 @@ def test_threads_take_a_lock_in_turn(device):
     ]
 
 
+def test_vector_registers_arguments_in_registers_and_generic_names(device):
+    before = ".func (.reg .v2 .u32 out) swap(.reg .v2 .u32 in) { mov.v2.u32 out, {in.y, in.x}; ret; }"
+    body = """.reg .v2 .u32 pair; .shared .b32 cell; ld.global.v2.u32 pair, [array0];
+        call (pair), swap, (pair); st.shared.b32 [cell], 7; ld.b32 pair.y, [cell];
+        st.global.v2.u32 [array0], pair;"""
+    assert device.results(body, np.array([1, 2], np.uint32), block=(1, 1, 1), before=before)[0].tolist() == [
+        2,
+        7,
+    ]
+
+
+@pytest.mark.parametrize("op", ["add", "sub", "mad"])
+def test_a_carry_goes_from_word_to_word(device, op):
+    words = np.random.default_rng(0).choice([0, 1, 2**31, 2**32 - 1, 12345], (32, 8)).astype(np.uint32)
+    chain = f"{op}.cc.u32 a0, a0, b0; {op}c.cc.u32 a1, a1, b1; {op}c.cc.u32 a2, a2, b2; {op}c.u32 a3, a3, b3;"
+    if op == "mad":
+        chain = "mad.lo.cc.u32 a0, b0, b1, a0; madc.hi.cc.u32 a1, b0, b1, a1;"
+        chain += "addc.cc.u32 a2, a2, 0; addc.u32 a3, a3, 0;"
+    body = f""".reg .u32 a<4>, b<4>; mad.lo.u64 array0, thread, 32, array0;
+        ld.global.v4.u32 {{a0, a1, a2, a3}}, [array0]; ld.global.v4.u32 {{b0, b1, b2, b3}}, [array0+16];
+        {chain} st.global.v4.u32 [array0], {{a0, a1, a2, a3}};"""
+    for given, found in zip(words, device.results(body, words.copy())[0], strict=True):
+        a, b, result = (int.from_bytes(it.tobytes(), "little") for it in (given[:4], given[4:], found[:4]))
+        assert result == {"add": a + b, "sub": a - b, "mad": a + int(given[4]) * int(given[5])}[op] % 2**128
+
+
 def test_a_function_is_called_from_two_places_by_some_threads(device):
     before = """.func (.param .b32 result) collatz(.param .b32 given)
         { .reg .b32 n, steps, t; .reg .pred p; ld.param.b32 n, [given]; mov.b32 steps, 0;

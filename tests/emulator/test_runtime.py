@@ -32,6 +32,11 @@ def test_code_for_a_newer_architecture_is_not_run(emulator):
     assert "without plain PTX for sm_75" in lacking.message
 
 
+def test_ptxas_limits_a_kernel_that_comes_as_ptx_alone(emulator):
+    output = emulator.run(emulator.build("limits", "compute_90")).output
+    assert "many_registers<<<1, 1024>>>(nullptr, 0): cudaErrorLaunchOutOfResources" in output
+
+
 def test_graphs_and_cublas(device):
     lines = device.run(device.build("libraries")).output.splitlines()
     assert [line for line in lines if "illegal value" not in line] == [  # which NVIDIA's library prints

@@ -32,7 +32,7 @@ def test_every_row_of_arithmetic_has_a_definition_to_be_tested_against():
 
 @pytest.mark.parametrize(
     "opcode",
-    ["add.cc.u32", "min.relu.s32", "max.xorsign.abs.f32", "mul.s32", "ld.shared::cluster.v2.u32", "add"],
+    ["add.cc.u16", "min.relu.s32", "max.xorsign.abs.f32", "mul.s32", "ld.shared::cluster.v2.u32", "add"],
 )
 def test_a_modifier_is_never_ignored(opcode):
     with pytest.raises(Unsupported):

@@ -99,7 +99,10 @@ def progress(label: str, total: int) -> Iterator[Callable[[int], None]]:
     """A bar on a terminal, one line elsewhere. Call what it yields with each step's size."""
     import click
 
-    with click.progressbar(length=total, label=without_logins(label), file=sys.stderr) as bar:
+    is_count = 1 < total < 10_000  # and no number of bytes
+    with click.progressbar(
+        length=total, label=without_logins(label), show_pos=is_count, file=sys.stderr
+    ) as bar:
         yield bar.update
 
 

@@ -17,9 +17,9 @@ from patchkit.difftest.trees import Variant
 
 
 class Slice:
-    """The dispatcher calls every op's code, so what it calls comes in only when something asks for it.
+    """A lazy one takes a source only when a run has called it. Sources start compiling as they are added.
 
-    What any other source calls comes in at once. Sources start compiling as they are added.
+    Any other takes at once all that its sources call, but for the dispatcher, which calls every op's code.
     """
 
     def __init__(
@@ -29,14 +29,17 @@ class Slice:
         variant: Variant,
         next_variant: Variant | None,
         entry: str,
+        is_lazy: bool,
     ) -> None:
         """`entry` is the function by which other libraries come into this one."""
-        self._compiler, self._target = compiler, target
+        self._compiler, self._target, self._is_lazy = compiler, target, is_lazy
         self._units = {unit.source.removeprefix("../tree/"): unit for unit in target.units}
         ggml = variant.sources.need_ggml()
         self._index = SourceIndex(variant.files(ggml), self._units)
         self._dispatcher = self._index.dispatcher()
         self._chosen: set[str] = set()
+        self._needed: set[str] = set()  # the functions that runs have called
+        self._users: dict[str, set[str]] = {}  # of each changed file
         self._next: tuple[Compiler, set[str]] | None = None  # and the sources that differ there
         if next_variant:
             paths = variant.changes.keys() | next_variant.changes.keys()
@@ -48,23 +51,24 @@ class Slice:
         self._add({*roots, *generated, *filter(None, [self._dispatcher])})
 
     def add_files(self, paths: Collection[str]) -> None:
-        """Changed sources, and the sources that include a changed header."""
+        """Changed sources, and unless it is lazy, the sources that include a changed header."""
         for path in sorted(paths):
-            readers = self._index.sources_including([path])
-            if path in self._units or 2 * len(readers) <= len(self._units):
-                self._add(readers)
-            else:
-                message = f"{len(readers)} sources of {self._target.name} include {path}"
-                message += "; only those that the cases need are compiled with its change"
-                self._compiler.context.warn(Problem(message, hint="--full compiles them all", kind="slice"))
+            self._users[path] = users = self._index.sources_including([path])
+            if path in self._units or (not self._is_lazy and 2 * len(users) <= len(self._units)):
+                self._add(users)
 
     def add_ops(self, ops: Collection[str]) -> None:
-        names = self._index.named_for(ops, self._dispatcher) if self._dispatcher else ()
-        self._add({source for name in names for source in self._index.sources_defining(name)})
+        for op in ops:
+            names = self._index.named_for([op], self._dispatcher) if self._dispatcher else ()
+            sources = {source for name in names for source in self._index.sources_defining(name)}
+            if not self._is_lazy or len(sources - {self._dispatcher}) == 1:  # then a run must reach it
+                self._add(sources)
 
     def add_functions(self, names: Iterable[str]) -> None:
-        for name in names:
-            self._add(self._index.sources_defining(name) | self._index.sources_instantiating(name))
+        """By their whole names, with any arguments of a template."""
+        self._needed.update(names)
+        count = 1 if self._is_lazy else None
+        self._add({source for name in self._needed for source in self._index.candidates(name)[:count]})
 
     def _add(self, sources: set[str]) -> None:
         new = sorted(sources - self._chosen)
@@ -84,27 +88,34 @@ class Slice:
             called = {
                 symbol
                 for source, need in zip(sources, needs, strict=True)
-                if source != self._dispatcher
+                if source != self._dispatcher and not self._is_lazy
                 for symbol in need
             }
-            stubs, more = {}, set()
+            stubs, more = {}, set[str]()
             for symbol in self._missing(objects, linked):
                 name = names.get(symbol, symbol)
                 function = function_name(name)
                 definers = self._index.sources_defining(function) - self._chosen
-                if not is_data(symbol, name) and (
-                    symbol not in called
-                    if definers
-                    else self._index.sources_instantiating(function) - self._chosen
-                ):
-                    stubs[symbol] = name
-                else:
+                candidates = [it for it in self._index.candidates(name) if it not in self._chosen]
+                if is_data(symbol, name) or not candidates or (definers and symbol in called):
                     more |= definers or self._may_define(function)
+                elif name in self._needed:  # the likelier sources did not have it
+                    more.add(candidates[0])
+                else:
+                    stubs[symbol] = name
             if not more:
+                self._tell_what_is_left_out()
                 source = self._compiler.generate("stubs.cpp", stubs_source(stubs))
                 objects += self._compiler.paths([Unit(source, (*host_compiler(), "-fPIC"))], counted=False)
                 return self._compiler.link(self._target, objects, linked)
             self._add(more)
+
+    def _tell_what_is_left_out(self) -> None:
+        for path, users in self._users.items():
+            if users - self._chosen:
+                message = f"{len(users)} sources of {self._target.name} include {path}"
+                message += "; only those that the cases need are compiled with its change"
+                self._compiler.context.warn(Problem(message, hint="--full compiles them all", kind="slice"))
 
     def _may_define(self, name: str) -> set[str]:
         """For a variable, or a macro's work: sources that mention it, or else include a header that does."""

@@ -8,10 +8,11 @@ from __future__ import annotations
 import re
 from collections import defaultdict
 from collections.abc import Collection, Mapping
-from functools import cache
+from functools import cache, cached_property
 
 from patchkit.core.files import File
 from patchkit.difftest.building.includes import include_closure, includes_among
+from patchkit.difftest.building.symbols import function_name, template_arguments
 
 _RENAMING = re.compile(r"^[ \t]*#[ \t]*define[ \t]+(\w+)[ \t]+(\w+)[ \t\r]*$", re.MULTILINE)
 NOT_CODE = re.compile(
@@ -23,6 +24,10 @@ NAME = re.compile(r"\b(?!__|[A-Z_0-9]+\b)(\w+)\s*\((?!\s*\*)")
 WORD = re.compile(r"\w+")
 # `case GGML_OP_ADD: ... break;`, or a table's row {"GGML_OP_ADD", ...}. Labels may stack, so it looks ahead.
 BRANCH = re.compile(r'(?:case\s+|")GGML_(?:[A-Z]+_)?OP_(\w+)(?=(.*?(?:break;|return[^;]*;|\},)))', re.DOTALL)
+_ENUMERATOR = re.compile(r"\b([A-Z][A-Z_0-9]+)\s*=\s*(\d+)\s*[,}]")
+_INSTANCE = re.compile(
+    r"^(?:[A-Z_0-9]+\(|template [^<;]*<)([^()<>;]*)", re.MULTILINE
+)  # by a macro, or plainly
 
 
 class SourceIndex:
@@ -51,6 +56,26 @@ class SourceIndex:
     def sources_instantiating(self, function: str) -> set[str]:
         """The sources that may hold instances of a template that a header defines."""
         return self.sources_including(self._definers.get(function, set()) - self._reads.keys())
+
+    def candidates(self, name: str) -> list[str]:
+        """The sources that may hold the function of this whole name, the likeliest first."""
+        function, wanted = function_name(name), template_arguments(name)
+
+        def likeness(source: str) -> int:
+            """The length of the longest instance whose arguments all come among those wanted, in order."""
+            instances = (
+                [self._numbers.get(it, it) for it in WORD.findall(text)]
+                for text in _INSTANCE.findall(self._code(source))
+            )
+            return max((len(words) for words in instances if _is_subsequence(words, wanted)), default=0)
+
+        instantiating = sorted(self.sources_instantiating(function))
+        return [*sorted(self.sources_defining(function)), *sorted(instantiating, key=likeness, reverse=True)]
+
+    @cached_property
+    def _numbers(self) -> dict[str, str]:
+        """A symbol has an enumerator's number, where a source has its name."""
+        return dict(pair for path in self._read_by_any for pair in _ENUMERATOR.findall(self._code(path)))
 
     def files_mentioning(self, name: str) -> set[str]:
         """The sources and headers that have this name anywhere in their code."""
@@ -83,6 +108,11 @@ class SourceIndex:
 
     def _code(self, path: str) -> str:
         return _without_comments(self._files[path].data)
+
+
+def _is_subsequence(part: list[str], whole: list[str]) -> bool:
+    rest = iter(whole)
+    return all(word in rest for word in part)
 
 
 @cache

@@ -45,6 +45,12 @@ def function_name(name: str) -> str:
     return re.findall(r"\w+", f"_ {name.partition('(')[0]}")[-1]  # type: ignore[no-any-return]
 
 
+def template_arguments(name: str) -> list[str]:
+    """`1` and `2` of `void ns::run<1, (type)2>(int)`."""
+    found = re.search(r"<(.*?)>\(", name)
+    return re.findall(r"\w+", re.sub(r"\(\w+\)", "", found[1])) if found else []
+
+
 def is_data(symbol: str, name: str) -> bool:
     """As far as a name shows it: C's names do not."""
     return symbol.startswith("_Z") and "(" not in name

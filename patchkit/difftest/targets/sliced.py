@@ -6,7 +6,7 @@ from pathlib import Path
 
 from patchkit.difftest.building.slices import Slice
 from patchkit.difftest.building.store import Store
-from patchkit.difftest.building.symbols import function_name, reached_stub
+from patchkit.difftest.building.symbols import reached_stub
 from patchkit.difftest.driver.backend_ops import OPS_PROGRAM
 from patchkit.difftest.driver.job import Job
 from patchkit.difftest.processes import ProcessExit
@@ -22,7 +22,12 @@ def sliced(assembly: Assembly) -> dict[str, Path]:
     if request.full or request.program not in ("", OPS_PROGRAM):  # another program may use any op
         return whole(assembly)
     # All that is known to be needed starts now, side by side, and for the other side too.
-    part = Slice(compiler, own, assembly.variant, request.after, f"ggml_backend_{assembly.library}_reg")
+    # Upstream's tests of a whole op call nearly all of its code, and would start again for each source.
+    is_lazy = not (
+        request.only_builds or any(case.is_ops_test and "(" not in case.op for case in request.cases)
+    )
+    entry = f"ggml_backend_{assembly.library}_reg"
+    part = Slice(compiler, own, assembly.variant, request.after, entry, is_lazy)
     part.add_files(request.files)
     part.add_functions(sorted(request.needs))
     compiler.start([unit for target in assembly.targets if target is not own for unit in target.units])
@@ -41,7 +46,7 @@ def check_stubs(job: Job, run: CaseRun, ended: ProcessExit) -> CaseRun:
     if not (function := reached_stub(ended.log)):
         return run
     detail = f"{job.case.id} calls {function}, which is outside the slice that was built for {job.backend}"
-    return CaseRun(RunOutcome.NOT_RUN, f"{detail}\n--full builds all of it", needs=function_name(function))
+    return CaseRun(RunOutcome.NOT_RUN, f"{detail}\n--full builds all of it", needs=function)
 
 
 def _ops(request: BuildRequest, base: Build, store: Store) -> set[str]:

@@ -1,15 +1,17 @@
 // Loads and stores, each checked for its bounds, its alignment and races.
+#include <driver_types.h>
+
 #include <cstring>
 
 #include "machine.h"
 #include "memory.h"
-#include "transfers.h"
 
 namespace emulator {
 namespace {
 
 // As in layout.py: each variable in shared memory is in the middle of a range of addresses of its own.
 constexpr int shared_range_bits = 20;
+constexpr u64 null_bytes = 1 << 16;           // no GPU has memory there
 constexpr u32 most_stray_accesses = 1 << 16;  // a loop that poison steers may never end
 
 struct Target : Region {
@@ -33,7 +35,7 @@ INLINE Target target_of(WarpState & warp, u64 address) {
     if (range - 1 >= block.shared_spans.size()) return {{}, Space::shared, 0};
     const Span span = block.shared_spans[range - 1];
     const u64 start = base_of(Space::shared) + ((2 * range + 1) << (shared_range_bits - 1));
-    return {{start, span.size, block.shared.data() + span.start}, Space::shared, 0};
+    return {{start, span.size, block.shared.data() + span.start, &block.shadow}, Space::shared, 0};
 }
 
 std::string action(const WarpState & warp, u32 lane, bool writes, u32 size) {
@@ -52,9 +54,9 @@ std::string place(const Target & target, u64 address, Space wanted) {
            std::to_string(target.size) + " bytes" + (target.data ? "" : " that was freed");
 }
 
-// Calls `visit(target, lanes)` for the lanes whose accesses are in bounds, and gives the others.
-template <int size, class Visit>
-INLINE Mask each_target(WarpState & warp, Mask lanes, const Access & access, bool writes, Visit visit) {
+// Calls `visit(target, lanes)` for the lanes whose first `used` bytes are in bounds, and gives the others.
+template <class Visit> INLINE Mask each_target(WarpState & warp, Mask lanes, const Access & access, u32 size,
+                                               u32 used, bool writes, Visit visit) {
     Block & block = *warp.block;
     const u64 * addresses = access.addresses;
     const auto fault = [&](const char * kind, u32 lane) {
@@ -64,7 +66,7 @@ INLINE Mask each_target(WarpState & warp, Mask lanes, const Access & access, boo
         });
     };
     if (const Mask misaligned =
-            lanes & lanes_where([=](u32 lane) { return u32(addresses[lane]) % size != 0; }))
+            lanes & lanes_where([=](u32 lane) { return bool(u32(addresses[lane]) & (size - 1)); }))
         fault("misaligned", first(misaligned));
     Mask stray = 0;
     while (lanes) {
@@ -72,16 +74,17 @@ INLINE Mask each_target(WarpState & warp, Mask lanes, const Access & access, boo
         const Target target = target_of(warp, addresses[lane]);
         const bool is_reachable = (access.space == Space::generic || access.space == target.space) &&
                                   !(writes && target.space == Space::param);
-        if (is_reachable && target.holds(addresses[lane], size)) {
-            const u64 start = target.start, last = target.size - size;
+        if (is_reachable && target.holds(addresses[lane], used)) {
+            const u64 start = target.start, last = target.size - used;
             const Mask inside =
                 lanes & lanes_where([=](u32 lane) { return addresses[lane] - start <= last; });
             if (block.counts_accesses && block.launch.program.code[warp.pc - 1].is_counted)
-                block.counts.add_access(target.space, inside, addresses, size);
+                block.grid.counts.add_access(target.space, inside, addresses, size);
             visit(target, inside);
             lanes &= ~inside;
         } else {
             if (!stray) fault("out-of-bounds", lane);
+            if (addresses[lane] < null_bytes) warp.fail(cudaErrorIllegalAddress);
             stray |= bit.of[lane], lanes &= ~stray;
         }
     }
@@ -89,25 +92,32 @@ INLINE Mask each_target(WarpState & warp, Mask lanes, const Access & access, boo
     return stray;
 }
 
-__attribute__((cold)) void race(WarpState & warp, const RaceChecker::Event & earlier,
-                                const RaceChecker::Event & later) {
-    const bool is_write_first = earlier.writes && (!later.writes || earlier.pc <= later.pc);
-    const RaceChecker::Event &write = is_write_first ? earlier : later,
-                             &other = is_write_first ? later : earlier;
-    warp.block->fault("race", write.pc, other.pc, [&] {
-        const Mask apart = write.warp == other.warp ? other.lanes & ~bit.of[first(write.lanes)] : 0;
-        const std::string second = warp.block->warps[other.warp].describe(first(apart ? apart : other.lanes));
-        return warp.block->warps[write.warp].describe(first(write.lanes)) + " writes shared memory that " +
-               second.substr(0, second.find(" of")) + (other.writes ? " writes" : " reads") +
-               ", with no barrier between";
-    });
+// Shows the race checker `size` bytes, from `skipped` past each address.
+INLINE void watch(WarpState & warp, const Target & target, Mask lanes, const Access & access, Manner manner,
+                  u32 skipped, u32 size, Mask changing = 0) {
+    if (!target.shadow) return;
+    Block & block = *warp.block;
+    u64 base = target.start - skipped;
+    if (target.space == Space::shared) base -= target.data - block.shared.data(), manner &= ~block_scope;
+    if (manner & acquiring && target.space == Space::global && !memory::is_on_device(target.start))
+        block.grid.polls_host = true;
+    if ((manner & (strong | is_volatile)) != strong) warp.locks.access(lanes);
+    const Event event = block.ordering.event(warp.index, warp.pc - 1, manner);
+    target.shadow->access(block.ordering, event, lanes, access.addresses, base, size, changing);
+}
+
+INLINE u64 bits_at(const char * at, u32 size) {
+    u64 bits = 0;
+    return memcpy(&bits, at, min(size, 8u)), bits;
+}
+
+// What a strong read is, by what becomes of its value.
+INLINE Manner as_read(const Instruction & in, Manner manner) {
+    if (in.dropped) return manner & ~acquiring;
+    return manner & acquiring && in.is_tested ? (manner & ~is_volatile) | tested : manner;
 }
 
 }  // namespace
-
-void WarpState::race(const RaceChecker::Event & earlier, const RaceChecker::Event & later) {
-    emulator::race(*this, earlier, later);
-}
 
 char * WarpState::reach(u32 lane, Space space, u64 address, u32 size, u32 alignment, bool writes) {
     const Target target = target_of(*this, address);
@@ -126,65 +136,67 @@ template <int size> void Warp::load(const Instruction & in, Mask lanes, const Ac
         char bytes[size];
     };
     WarpState & warp = state(*this);
-    Block & block = *warp.block;
     Value * values = (Value *) data;
     const u64 * addresses = access.addresses;
-    const bool is_collective = warp.pc == warp.converged_at;
-    const Mask stray = each_target<size>(warp, lanes, access, false, [&](const Target & target, Mask inside) {
-        const auto check = [&](u64 address, Mask readers) {
-            const auto read =
-                block.races.event(index, readers, warp.pc - 1, access.is_strong, false, is_collective);
-            const u32 piece = in.dropped ? block.launch.program.shared_grain : size;
-            for (u32 at = 0; at < size; at += piece) {
-                if (in.dropped >> at & 1) continue;
-                const size_t offset = target.at(address + at) - block.shared.data();
-                block.races.read(offset, piece, read,
-                                 [&](const RaceChecker::Event & earlier) { race(warp, earlier, read); });
-                if (block.transfers) block.transfers->check(warp, offset, piece, readers, false);
-            }
-        };
-        const u64 address = addresses[first(inside)];
-        const bool is_shared = target.space == Space::shared;
-        if (inside == lanes && !target.lane_stride &&
-            !(inside & lanes_where([=](u32 lane) { return addresses[lane] != address; }))) {
-            const Value value = *(const Value *) target.at(address);
-            for (u32 lane = 0; lane < 32; ++lane) values[lane] = value;
-            if (is_shared) check(address, inside);
-            return;
-        }
+    // The compiler may widen a load up to its alignment, and so past the end of a variable.
+    const u32 kept = ~in.dropped & low_bits<u32>(size), used = kept ? 32 - leading_zeros(kept) : size;
+    const Manner manner = as_read(in, access.manner);
+    const auto read = [&](const Target & target, Mask inside) {
         const char * base = target.at(0);
         const size_t stride = target.lane_stride;
-        EACH_IN(inside, lane) values[lane] = *(const Value *) (base + addresses[lane] + lane * stride);
-        if (is_shared)
-            EACH_IN(inside, lane) check(addresses[lane], bit.of[lane]);
-    });
-    EACH_IN(stray, lane) memset(&values[lane], u8(poison), size);
+        if (inside == all_lanes && !stride) {
+#pragma GCC unroll 32
+            EACH_LANE(lane) values[lane] = *(const Value *) (base + addresses[lane]);
+        } else {
+            EACH_IN(inside, lane) values[lane] = *(const Value *) (base + addresses[lane] + lane * stride);
+        }
+        for (u64 rest = kept; rest;) {
+            const u32 start = first(rest), length = __builtin_ctzll(~(rest >> start));
+            watch(warp, target, inside, access, manner, start, length);
+            rest &= ~u64(0) << (start + length);
+        }
+    };
+    EACH_IN(each_target(warp, lanes, access, size, used, false, read), lane)
+        memset(&values[lane], u8(poison), size);
 }
 
 template <int size>
 void Warp::store(const Instruction &, Mask lanes, const Access & access, const void * data) {
     WarpState & warp = state(*this);
-    Block & block = *warp.block;
-    const bool is_collective = warp.pc == warp.converged_at;
-    each_target<size>(warp, lanes, access, true, [&](const Target & target, Mask inside) {
-        char * base = target.at(0);
-        const size_t stride = target.lane_stride;
-        const bool is_shared = target.space == Space::shared, compares = is_shared || access.is_strong;
-        block.has_stored |= !compares;
+    each_target(warp, lanes, access, size, size, true, [&](const Target & target, Mask inside) {
+        Mask changing = 0;
+        Manner manner = access.manner | writing;
         EACH_IN(inside, lane) {
-            char * to = base + access.addresses[lane] + lane * stride;
+            char * to = target.at(access.addresses[lane]) + lane * target.lane_stride;
             const char * value = (const char *) data + lane * size;
-            const bool changes = compares && memcmp(to, value, size);
-            if (changes) block.has_stored = true;
+            changing |= memcmp(to, value, size) ? bit.of[lane] : 0;
             memcpy(to, value, size);
-            if (!is_shared) continue;
-            const auto write =
-                block.races.event(index, bit.of[lane], warp.pc - 1, access.is_strong, true, is_collective);
-            block.races.write(to - block.shared.data(), size, write, changes,
-                              [&](const RaceChecker::Event & earlier) { race(warp, earlier, write); });
-            if (block.transfers)
-                block.transfers->check(warp, to - block.shared.data(), size, bit.of[lane], true);
+            if (manner & strong) manner |= warp.locks.write(lane, to, bits_at(to, size));
         }
+        warp.block->has_stored |= bool(changing);
+        if (target.shadow)
+            EACH_LANE(lane)
+                warp.last_store[lane] = inside & bit.of[lane] ? warp.pc - 1 : warp.last_store[lane];
+        watch(warp, target, inside, access, manner, 0, size, changing);
+    });
+}
+
+void Warp::update(const Instruction & in, Mask lanes, const Access & access, u32 size,
+                  void (*change)(void *, u32, void *), void * argument) {
+    WarpState & warp = state(*this);
+    Manner manner = as_read(in, access.manner);
+    each_target(warp, lanes, access, size, size, true, [&](const Target & target, Mask inside) {
+        EACH_IN(inside, lane) {
+            char * at = target.at(access.addresses[lane]) + lane * target.lane_stride;
+            const u64 before = bits_at(at, size), after = (change(argument, lane, at), bits_at(at, size));
+            if (before == after) continue;
+            warp.block->has_stored = true;
+            if (manner & locking)
+                warp.locks.take(lane, at, before);
+            else
+                manner |= warp.locks.write(lane, at, after);
+        }
+        watch(warp, target, inside, access, manner | writing | updating, 0, size, inside);
     });
 }
 

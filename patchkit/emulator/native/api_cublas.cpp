@@ -6,15 +6,21 @@
 
 #include "api.h"
 #include "memory.h"
-#include "report.h"
 #include "settings.h"
+#include "streams.h"
 
 using namespace emulator;
 
 namespace {
 
 // As cublas_api.h has them. That header would bring all of CUDA's half types with it.
-enum Status { success = 0, invalid_value = 7, execution_failed = 13 };
+enum Status {
+    success = 0,
+    not_initialized = 1,
+    invalid_value = 7,
+    execution_failed = 13,
+    not_supported = 15
+};
 enum Compute {
     in_f16 = 64,
     in_f16_pedantic,
@@ -29,7 +35,7 @@ struct Handle {
     cudaStream_t stream = nullptr;
 };
 
-constexpr int column_major = 102, plain = 111, upper = 121, non_unit = 131, left = 141;  // CBLAS's numbers
+constexpr int column_major = 102, as_is = 111, upper = 121, non_unit = 131, left = 141;  // CBLAS's numbers
 
 template <class... Arguments> void blas(const char * name, Arguments... arguments) {
     static void * library = settings().blas.empty() ? nullptr : dlopen(settings().blas.c_str(), RTLD_NOW);
@@ -63,21 +69,24 @@ struct Matrices {
         return rows >= 0 && columns >= 0 && pitch >= max(rows, 1);
     }
 
-    template <class Visit> void each(int batch, Visit visit) const {
+    template <class Visit> void each(HostAccesses & accesses, int batch, Manner manner, Visit visit) const {
         if (!rows || !columns) return;
         const char * pointer = is_indirect ? reach(u64(start) + 8 * batch, 8) : nullptr;
+        if (pointer) accesses.note((const char *) start + 8 * batch, 8, plain);
         const u64 address = !is_indirect ? u64(start) + batch * stride * element()
                             : pointer    ? *(u64 *) pointer
                                          : 0;
         char * data = reach(address, (size_t(pitch) * (columns - 1) + rows) * element());
-        for (size_t column = 0; data && column < size_t(columns); ++column)
+        for (size_t column = 0; data && column < size_t(columns); ++column) {
+            accesses.note((const char *) address + column * pitch * element(), rows * element(), manner);
             for (int row = 0; row < rows; ++row)
                 visit(data + (column * pitch + row) * element(), column * rows + row);
+        }
     }
 
-    std::vector<f32> read(int batch) const {
+    std::vector<f32> read(HostAccesses & accesses, int batch) const {
         std::vector<f32> values(size_t(rows) * columns, bit_cast<f32>(poison));
-        each(batch, [&](char * at, size_t i) {
+        each(accesses, batch, plain, [&](char * at, size_t i) {
             values[i] = type == CUDA_R_32F   ? *(f32 *) at
                         : type == CUDA_R_16F ? Format<f16>::to_f32(*(u16 *) at)
                                              : Format<bf16>::to_f32(*(u16 *) at);
@@ -85,8 +94,8 @@ struct Matrices {
         return values;
     }
 
-    void write(int batch, const std::vector<f32> & values) const {
-        each(batch, [&](char * at, size_t i) {
+    void write(HostAccesses & accesses, int batch, const std::vector<f32> & values) const {
+        each(accesses, batch, writing, [&](char * at, size_t i) {
             if (type == CUDA_R_32F)
                 *(f32 *) at = values[i];
             else
@@ -97,17 +106,20 @@ struct Matrices {
 };
 
 template <class Body> Status for_each_batch(Handle * handle, bool is_valid, int batches, Body body) {
+    if (!handle) return not_initialized;
     if (!is_valid || batches < 0) return invalid_value;
-    const auto work = [=] {
+    const auto work = [=](HostAccesses & accesses) {
         const report::Busy busy;
-        for (int batch = 0; batch < batches; ++batch) body(batch);
+        for (int batch = 0; batch < batches; ++batch) body(accesses, batch);
     };
-    return call([&] { return enqueue(handle->stream, work); }) ? execution_failed : success;
+    return call([&] { return enqueue(handle->stream, at_once("cuBLAS", work)); }) ? execution_failed
+                                                                                  : success;
 }
 
 Status multiply(Handle * handle, int op_a, int op_b, int m, int n, int k, const void * alpha, Matrices a,
                 Matrices b, const void * beta, Matrices c, int batches = 1, int compute = in_f32) {
     const bool is_half = compute == in_f16 || compute == in_f16_pedantic;
+    if (a.type != b.type) return not_supported;
     if (!is_half && compute != in_f32 && compute != in_f32_pedantic &&
         (compute < fast_f16 || compute > fast_tf32))
         report::lacks("cuBLAS with the compute type " + std::to_string(compute));
@@ -115,13 +127,18 @@ Status multiply(Handle * handle, int op_a, int op_b, int m, int n, int k, const 
         return is_half ? Format<f16>::to_f32(*(u16 *) at) : *(f32 *) at;
     };
     const f32 scale = scalar(alpha), kept = scalar(beta);
-    const bool is_valid = a.shape(m, k, op_a) && b.shape(k, n, op_b) && c.shape(m, n);
-    return for_each_batch(handle, is_valid, batches, [=](int batch) {
-        std::vector<f32> sums = kept ? c.read(batch) : std::vector<f32>(size_t(m) * n);
-        blas("sgemm", column_major, plain + bool(op_a), plain + bool(op_b), m, n, k, scale,
-             a.read(batch).data(), max(a.rows, 1), b.read(batch).data(), max(b.rows, 1), kept, sums.data(),
-             max(m, 1));
-        c.write(batch, sums);
+    const bool is_valid =
+        a.shape(m, k, op_a) && b.shape(k, n, op_b) && c.shape(m, n) && u32(op_a) < 3 && u32(op_b) < 3;
+    // The table of types under cublasGemmEx in the manual.
+    const bool is_listed =
+        is_half ? a.type == CUDA_R_16F && c.type == a.type : c.type == CUDA_R_32F || c.type == a.type;
+    if (is_valid && !is_listed) return not_supported;
+    return for_each_batch(handle, is_valid, batches, [=](HostAccesses & accesses, int batch) {
+        std::vector<f32> sums = kept ? c.read(accesses, batch) : std::vector<f32>(size_t(m) * n);
+        blas("sgemm", column_major, as_is + bool(op_a), as_is + bool(op_b), m, n, k, scale,
+             a.read(accesses, batch).data(), max(a.rows, 1), b.read(accesses, batch).data(), max(b.rows, 1),
+             kept, sums.data(), max(m, 1));
+        c.write(accesses, batch, sums);
     });
 }
 
@@ -135,13 +152,17 @@ extern "C" {
 Status cublasCreate_v2(Handle ** handle) { return *handle = new Handle, success; }
 Status cublasDestroy_v2(Handle * handle) { return delete handle, success; }
 Status cublasSetStream_v2(Handle * handle, cudaStream_t stream) { return handle->stream = stream, success; }
+Status cublasLtCreate(Handle ** handle) { return cublasCreate_v2(handle); }
+Status cublasLtDestroy(Handle * handle) { return cublasDestroy_v2(handle); }
 Status cublasSetMathMode(Handle *, int) { return success; }  // a mode only allows less precision
 Status cublasSetWorkspace_v2(Handle *, void *, size_t) { return success; }
 
 const char * cublasGetStatusString(Status status) {
-    return status == success         ? "success"
-           : status == invalid_value ? "an unsupported value or parameter was passed to the function"
-                                     : "the function failed to launch on the GPU";
+    return status == success           ? "success"
+           : status == not_initialized ? "the library was not initialized"
+           : status == not_supported   ? "the requested functionality is not supported"
+           : status == invalid_value   ? "an unsupported value or parameter was passed to the function"
+                                       : "the function failed to launch on the GPU";
 }
 
 Status cublasSgemm_v2(Handle * handle, int op_a, int op_b, int m, int n, int k, Pointer alpha, Pointer a,
@@ -149,6 +170,14 @@ Status cublasSgemm_v2(Handle * handle, int op_a, int op_b, int m, int n, int k, 
     return multiply(handle, op_a, op_b, m, n, k, alpha, {a, floats, lda}, {b, floats, ldb}, beta,
                     {c, floats, ldc});
 }
+
+Status cublasSetVector(int n, int size, Pointer from, int from_step, void * to, int to_step) {
+    const cudaError_t error =
+        cudaMemcpy2D(to, to_step * size, from, from_step * size, size, n, cudaMemcpyDefault);
+    return error ? invalid_value : success;
+}
+
+Status cublasGetVector(int, int, Pointer, int, void *, int) __attribute__((alias("cublasSetVector")));
 
 Status cublasSgemmBatched(Handle * handle, int op_a, int op_b, int m, int n, int k, Pointer alpha, Pointer a,
                           int lda, Pointer b, int ldb, Pointer beta, Pointer c, int ldc, int batches) {
@@ -192,11 +221,11 @@ Status cublasStrsmBatched(Handle * handle, int is_right, int is_upper, int op, i
     Matrices a = {triangles, floats, lda, 0, true}, b = {sides, floats, ldb, 0, true};
     const int order = is_right ? n : m;
     const bool is_valid = a.shape(order, order) && b.shape(m, n);
-    return for_each_batch(handle, is_valid, batches, [=, scale = *alpha](int batch) {
-        std::vector<f32> solved = b.read(batch);
-        blas("strsm", column_major, left + is_right, upper + !is_upper, plain + bool(op), non_unit + is_unit,
-             m, n, scale, a.read(batch).data(), max(order, 1), solved.data(), max(m, 1));
-        b.write(batch, solved);
+    return for_each_batch(handle, is_valid, batches, [=, scale = *alpha](HostAccesses & accesses, int batch) {
+        std::vector<f32> solved = b.read(accesses, batch);
+        blas("strsm", column_major, left + is_right, upper + !is_upper, as_is + bool(op), non_unit + is_unit,
+             m, n, scale, a.read(accesses, batch).data(), max(order, 1), solved.data(), max(m, 1));
+        b.write(accesses, batch, solved);
     });
 }
 }

@@ -4,67 +4,57 @@
 
 #include "api.h"
 #include "kernels.h"
-#include "report.h"
+#include "memory.h"
+#include "settings.h"
+#include "streams.h"
 
 using namespace emulator;
 
 namespace {
 
-struct Error {
-    cudaError_t code;
-    const char *name, *text;
-};
-
-Error describe(cudaError_t code) {
-#define ERROR(name, text) \
-    {                     \
-        name, #name, text \
-    }
-    static const Error errors[] = {
-        ERROR(cudaSuccess, "no error"),
-        ERROR(cudaErrorInvalidValue, "invalid argument"),
-        ERROR(cudaErrorMemoryAllocation, "out of memory"),
-        ERROR(cudaErrorInvalidConfiguration, "invalid configuration argument"),
-        ERROR(cudaErrorInvalidPitchValue, "invalid pitch argument"),
-        ERROR(cudaErrorMissingConfiguration, "__global__ function call is not configured"),
-        ERROR(cudaErrorInvalidDevice, "invalid device ordinal"),
-        ERROR(cudaErrorInvalidResourceHandle, "invalid resource handle"),
-        ERROR(cudaErrorLaunchOutOfResources, "too many resources requested for launch"),
-        ERROR(cudaErrorIllegalState, "the operation cannot be performed in the present state"),
-        ERROR(cudaErrorStreamCaptureUnsupported, "operation not permitted when stream is capturing"),
-        ERROR(cudaErrorCapturedEvent,
-              "operation not permitted on an event last recorded in a capturing stream"),
-        ERROR(cudaErrorGraphExecUpdateFailure, "the graph update was not performed"),
-        ERROR(cudaErrorAssert, "device-side assert triggered"),
-        ERROR(cudaErrorLaunchFailure, "unspecified launch failure"),
-        ERROR(cudaErrorCooperativeLaunchTooLarge, "too many blocks in cooperative launch"),
-    };
-    for (const Error & error : errors)
-        if (error.code == code) return error;
-    return {code, "unrecognized error code", "unrecognized error code"};
-}
-
 int attribute_of(const cudaDeviceProp & device, cudaDeviceAttr attribute) {
+#define IS(name, value) \
+    case cudaDevAttr##name: return value
     switch (attribute) {
-        case cudaDevAttrComputeCapabilityMajor: return device.major;
-        case cudaDevAttrComputeCapabilityMinor: return device.minor;
-        case cudaDevAttrCooperativeLaunch: return device.cooperativeLaunch;
-        case cudaDevAttrMaxBlockDimX: return device.maxThreadsDim[0];
-        case cudaDevAttrMaxBlockDimY: return device.maxThreadsDim[1];
-        case cudaDevAttrMaxBlockDimZ: return device.maxThreadsDim[2];
-        case cudaDevAttrMaxBlocksPerMultiprocessor: return device.maxBlocksPerMultiProcessor;
-        case cudaDevAttrMaxGridDimX: return device.maxGridSize[0];
-        case cudaDevAttrMaxGridDimY: return device.maxGridSize[1];
-        case cudaDevAttrMaxGridDimZ: return device.maxGridSize[2];
-        case cudaDevAttrMaxRegistersPerBlock: return device.regsPerBlock;
-        case cudaDevAttrMaxSharedMemoryPerBlock: return device.sharedMemPerBlock;
-        case cudaDevAttrMaxSharedMemoryPerBlockOptin: return device.sharedMemPerBlockOptin;
-        case cudaDevAttrMaxSharedMemoryPerMultiprocessor: return device.sharedMemPerMultiprocessor;
-        case cudaDevAttrMaxThreadsPerBlock: return device.maxThreadsPerBlock;
-        case cudaDevAttrMaxThreadsPerMultiProcessor: return device.maxThreadsPerMultiProcessor;
-        case cudaDevAttrMultiProcessorCount: return device.multiProcessorCount;
-        case cudaDevAttrUnifiedAddressing: return device.unifiedAddressing;
-        case cudaDevAttrWarpSize: return device.warpSize;
+        IS(AsyncEngineCount, device.asyncEngineCount);
+        IS(CanMapHostMemory, device.canMapHostMemory);
+        IS(ClockRate, 1000 * settings().megahertz);
+        IS(ComputeCapabilityMajor, device.major);
+        IS(ComputeCapabilityMinor, device.minor);
+        IS(ComputeMode, cudaComputeModeDefault);
+        IS(ConcurrentKernels, device.concurrentKernels);
+        IS(ConcurrentManagedAccess, device.concurrentManagedAccess);
+        IS(CooperativeLaunch, device.cooperativeLaunch);
+        IS(GlobalMemoryBusWidth, device.memoryBusWidth);
+        IS(GpuOverlap, 1);
+        IS(Integrated, device.integrated);
+        IS(KernelExecTimeout, 0);
+        IS(L2CacheSize, device.l2CacheSize);
+        IS(ManagedMemory, device.managedMemory);
+        IS(MaxBlockDimX, device.maxThreadsDim[0]);
+        IS(MaxBlockDimY, device.maxThreadsDim[1]);
+        IS(MaxBlockDimZ, device.maxThreadsDim[2]);
+        IS(MaxBlocksPerMultiprocessor, device.maxBlocksPerMultiProcessor);
+        IS(MaxGridDimX, device.maxGridSize[0]);
+        IS(MaxGridDimY, device.maxGridSize[1]);
+        IS(MaxGridDimZ, device.maxGridSize[2]);
+        IS(MaxPitch, device.memPitch);
+        IS(MaxRegistersPerBlock, device.regsPerBlock);
+        IS(MaxRegistersPerMultiprocessor, device.regsPerMultiprocessor);
+        IS(MaxSharedMemoryPerBlock, device.sharedMemPerBlock);
+        IS(MaxSharedMemoryPerBlockOptin, device.sharedMemPerBlockOptin);
+        IS(MaxSharedMemoryPerMultiprocessor, device.sharedMemPerMultiprocessor);
+        IS(MaxThreadsPerBlock, device.maxThreadsPerBlock);
+        IS(MaxThreadsPerMultiProcessor, device.maxThreadsPerMultiProcessor);
+        IS(MemoryClockRate, 1000 * settings().memory_megahertz);
+        IS(MemoryPoolsSupported, 1);
+        IS(MultiProcessorCount, device.multiProcessorCount);
+        IS(PageableMemoryAccess, device.pageableMemoryAccess);
+        IS(ReservedSharedMemoryPerBlock, device.reservedSharedMemPerBlock);
+        IS(TextureAlignment, device.textureAlignment);
+        IS(TotalConstantMemory, device.totalConstMem);
+        IS(UnifiedAddressing, device.unifiedAddressing);
+        IS(WarpSize, device.warpSize);
         default: report::lacks("the attribute " + std::to_string(attribute) + " of cudaDeviceGetAttribute");
     }
 }
@@ -79,17 +69,22 @@ extern "C" {
 
 cudaError_t cudaGetLastError() { return std::exchange(last_error, cudaSuccess); }
 cudaError_t cudaPeekAtLastError() { return last_error; }
-const char * cudaGetErrorName(cudaError_t code) { return describe(code).name; }
-const char * cudaGetErrorString(cudaError_t code) { return describe(code).text; }
 
 cudaError_t cudaRuntimeGetVersion(int * version) { return answer(version, CUDART_VERSION); }
+cudaError_t cudaDriverGetVersion(int * version) { return answer(version, CUDART_VERSION); }
 cudaError_t cudaGetDeviceCount(int * count) { return answer(count, 1); }
 cudaError_t cudaGetDevice(int * device) { return *device = 0, cudaSuccess; }
 cudaError_t cudaSetDevice(int device) {
     return on_device(device, [] {});
 }
 cudaError_t cudaDeviceSynchronize() {
-    return call([] { return unless_capturing(false); });
+    return call([] { return unless_capturing(false) ?: wait_for_device(); });
+}
+
+cudaError_t cudaDeviceReset() {
+    const std::lock_guard<std::mutex> hold(api_lock);
+    wait_for_device(), memory::release_all(), reset_variables();
+    return last_error = kernel_failure = cudaSuccess;
 }
 
 cudaError_t cudaGetDeviceProperties(cudaDeviceProp * properties, int device) {
@@ -103,4 +98,16 @@ cudaError_t cudaDeviceGetAttribute(int * value, cudaDeviceAttr attribute, int de
 cudaError_t cudaDeviceGetPCIBusId(char * text, int size, int device) {
     return on_device(device, [&] { snprintf(text, size, "0000:00:00.0"); });
 }
+
+cudaError_t cudaDeviceGetStreamPriorityRange(int * least, int * greatest) {
+    return answer(least, 0) ?: answer(greatest, 0);
+}
+
+// These only tune, or speak to a profiler.
+cudaError_t cudaSetDeviceFlags(unsigned) { return nothing_to_do(); }
+cudaError_t cudaDeviceSetLimit(cudaLimit, size_t) { return nothing_to_do(); }
+cudaError_t cudaDeviceSetCacheConfig(cudaFuncCache) { return nothing_to_do(); }
+cudaError_t cudaFuncSetCacheConfig(const void *, cudaFuncCache) { return nothing_to_do(); }
+cudaError_t cudaProfilerStart() { return nothing_to_do(); }
+cudaError_t cudaProfilerStop() { return nothing_to_do(); }
 }

@@ -4,6 +4,7 @@
 
 #include "api.h"
 #include "kernels.h"
+#include "memory.h"
 #include "report.h"
 
 using namespace emulator;
@@ -14,6 +15,29 @@ namespace {
 std::map<const void *, Kernel *> & kernels() {
     static auto & known = *new std::map<const void *, Kernel *>;
     return known;
+}
+
+struct Symbol {
+    Module * module;
+    std::string name;
+};
+
+std::map<const void *, Symbol> & symbols() {
+    static auto & known = *new std::map<const void *, Symbol>;
+    return known;
+}
+
+template <class Body> cudaError_t with_symbol(const void * symbol, Body body) {
+    return call([&] {
+        if (!symbols().count(symbol)) return cudaErrorInvalidSymbol;
+        auto & [module, name] = symbols()[symbol];
+        if (!module->variables.count(name)) {
+            const Program program = module->translate(name);
+            if (program.variables.empty()) report::lacks(program.texts.back());
+            module->address_of(program.variables[0]);
+        }
+        return body(memory::find(module->variables[name])), cudaSuccess;
+    });
 }
 
 Kernel * add_kernel(Module & module, const char * name) {
@@ -40,14 +64,20 @@ template <class Body> cudaError_t with_kernel(const void * function, Body body) 
 }
 
 cudaError_t launch(const void * function, const cudaLaunchConfig_t & config, bool is_cooperative,
-                   void ** arguments) {
-    return with_kernel(function,
-                       [&](Kernel & kernel) { return kernel.launch(config, is_cooperative, arguments); });
+                   void ** arguments, bool starts_early = false) {
+    return with_kernel(function, [&](Kernel & kernel) {
+        return kernel.launch(config, is_cooperative, starts_early, arguments);
+    });
 }
 
 thread_local std::vector<cudaLaunchConfig_t> configurations;
 
 }  // namespace
+
+void emulator::reset_variables() {
+    for (const auto & [function, kernel] : kernels()) kernel->reset();
+    for (const auto & [address, symbol] : symbols()) symbol.module->variables.clear();
+}
 
 extern "C" {
 
@@ -65,8 +95,19 @@ void __cudaRegisterFunction(void ** module, const char * function, char *, const
     kernels()[function] = add_kernel(*(Module *) module, name);
 }
 
-// Kernels find their variables by name. Every call by which the host would reach one is lacking.
-void __cudaRegisterVar(void **, char *, char *, const char *, int, size_t, int, int) {}
+void __cudaRegisterVar(void ** module, char * symbol, char *, const char * name, int, size_t, int, int) {
+    const std::lock_guard<std::mutex> hold(api_lock);
+    symbols()[symbol] = {(Module *) module, name};
+}
+
+cudaError_t cudaGetSymbolAddress(void ** address, const void * symbol) {
+    return with_symbol(symbol, [&](const Region & region) { *address = (void *) region.start; });
+}
+
+cudaError_t cudaGetSymbolSize(size_t * size, const void * symbol) {
+    return with_symbol(symbol, [&](const Region & region) { *size = region.size; });
+}
+
 void __cudaRegisterFatBinaryEnd(void **) {}
 void __cudaUnregisterFatBinary(void **) {}
 
@@ -103,15 +144,16 @@ cudaError_t cudaLaunchCooperativeKernel(const void * function, dim3 grid, dim3 b
 }
 
 cudaError_t cudaLaunchKernelExC(const cudaLaunchConfig_t * config, const void * function, void ** arguments) {
-    bool is_cooperative = false;
+    bool is_cooperative = false, starts_early = false;
     for (const cudaLaunchAttribute * it = config->attrs; it < config->attrs + config->numAttrs; ++it) {
         if (it->id == cudaLaunchAttributeCooperative)
             is_cooperative = it->val.cooperative;
-        else if (it->id !=
-                 cudaLaunchAttributeProgrammaticStreamSerialization)  // which only allows an early start
+        else if (it->id == cudaLaunchAttributeProgrammaticStreamSerialization)
+            starts_early = it->val.programmaticStreamSerializationAllowed;
+        else
             report::lacks("the launch attribute " + std::to_string(it->id) + " of cudaLaunchKernelEx");
     }
-    return launch(function, *config, is_cooperative, arguments);
+    return launch(function, *config, is_cooperative, arguments, starts_early);
 }
 
 cudaError_t cudaFuncGetAttributes(cudaFuncAttributes * attributes, const void * function) {
@@ -120,6 +162,7 @@ cudaError_t cudaFuncGetAttributes(cudaFuncAttributes * attributes, const void * 
 }
 
 cudaError_t cudaFuncSetAttribute(const void * function, cudaFuncAttribute attribute, int value) {
+    if (attribute == cudaFuncAttributePreferredSharedMemoryCarveout) return nothing_to_do();
     if (attribute != cudaFuncAttributeMaxDynamicSharedMemorySize)
         report::lacks("the attribute " + std::to_string(attribute) + " of cudaFuncSetAttribute");
     return with_kernel(function, [&](Kernel & kernel) { return kernel.allow_dynamic_shared(value); });

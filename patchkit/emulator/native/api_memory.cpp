@@ -4,34 +4,124 @@
 
 #include "api.h"
 #include "memory.h"
+#include "streams.h"
 
 using namespace emulator;
 
 namespace {
 
-// Where the host finds these bytes, or null if they are not all there.
-char * reach(const void * pointer, size_t size, bool must_be_known) {
-    const u64 address = u64(pointer);
-    if (!must_be_known && !memory::is_on_device(address)) return (char *) pointer;
-    const Region region = memory::find(address);
-    return region.holds(address, size) ? region.at(address) : nullptr;
+// Kernels reach these at the host's addresses.
+struct Mapped {
+    cudaMemoryType type;
+    bool is_registered;  // and so the program's to free
+};
+
+auto & mapped = *new std::map<u64, Mapped>;
+
+bool is_known(const void * pointer, size_t size = 1) {
+    return memory::find(u64(pointer)).holds(u64(pointer), size);
 }
 
-cudaError_t copy(void * to, size_t to_pitch, const void * from, size_t from_pitch, size_t width,
-                 size_t height, cudaMemcpyKind kind, cudaStream_t stream = nullptr) {
+cudaMemoryType type_of(const void * pointer) {
+    if (!is_known(pointer)) return cudaMemoryTypeUnregistered;
+    return memory::is_on_device(u64(pointer)) ? cudaMemoryTypeDevice
+                                              : mapped[memory::find(u64(pointer)).start].type;
+}
+
+// Where the host finds these bytes, or null if they are not all there.
+char * reach(const void * pointer, size_t size, bool must_be_known) {
+    if (!must_be_known && !memory::is_on_device(u64(pointer))) return (char *) pointer;
+    return is_known(pointer, size) ? memory::find(u64(pointer)).at(u64(pointer)) : nullptr;
+}
+
+cudaError_t allocate_mapped(void ** pointer, size_t size, cudaMemoryType type) {
     return call([&] {
+        if (const cudaError_t refusal = pointer ? unless_capturing(true) : cudaErrorInvalidValue)
+            return refusal;
+        if (size > memory::available() || posix_memalign(pointer, 512, size + widest_access))
+            return cudaErrorMemoryAllocation;
+        memory::pin(memset(*pointer, u8(poison), size), size), mapped[u64(*pointer)] = {type, false};
+        return cudaSuccess;
+    });
+}
+
+bool unmap(void * pointer, cudaMemoryType type, bool is_registered) {
+    const auto found = mapped.find(u64(pointer));
+    if (found == mapped.end() || found->second.type != type || found->second.is_registered != is_registered)
+        return false;
+    memory::unpin(pointer), mapped.erase(found);
+    if (!is_registered) free(pointer);
+    return true;
+}
+
+// To free memory is to wait for the device.
+template <class Release> cudaError_t free_with(void * pointer, Release release) {
+    return call([&] {
+        if (const cudaError_t error = pointer ? unless_capturing(true) ?: wait_for_device() : cudaSuccess)
+            return error;
+        return !pointer || release() ? cudaSuccess : cudaErrorInvalidValue;
+    });
+}
+
+// Each call returns when "API synchronization behavior" in the runtime's manual says.
+cudaError_t copy(void * to, size_t to_pitch, const void * from, size_t from_pitch, size_t width,
+                 size_t height, cudaMemcpyKind kind, cudaStream_t stream, bool is_async) {
+    return call([&] {
+        if (u32(kind) > cudaMemcpyDefault) return cudaErrorInvalidMemcpyDirection;
         if (!width || !height) return cudaSuccess;
         if (width > to_pitch || width > from_pitch) return cudaErrorInvalidPitchValue;
         const bool within = kind == cudaMemcpyDeviceToDevice;
-        char * target = reach(to, to_pitch * (height - 1) + width, within || kind == cudaMemcpyHostToDevice);
-        char * source =
-            reach(from, from_pitch * (height - 1) + width, within || kind == cudaMemcpyDeviceToHost);
-        if (!target || !source) return cudaErrorInvalidValue;
-        return enqueue(stream, [=] {
-            for (size_t row = 0; row < height; ++row)
+        const size_t to_size = to_pitch * (height - 1) + width, from_size = from_pitch * (height - 1) + width;
+        if (!reach(to, to_size, within || kind == cudaMemcpyHostToDevice) ||
+            !reach(from, from_size, within || kind == cudaMemcpyDeviceToHost))
+            return cudaErrorInvalidValue;
+        const bool is_on_device =
+            type_of(to) == cudaMemoryTypeDevice && type_of(from) == cudaMemoryTypeDevice;
+        const Returns returns = !is_known(to) || !(is_async || is_on_device) ? Returns::synchronized
+                                : is_known(from)                             ? Returns::at_once
+                                                                             : Returns::once_done;
+        const auto work = [=](HostAccesses & accesses) {
+            char *target = reach(to, to_size, false), *source = reach(from, from_size, false);
+            if (!target || !source)
+                return report::fault("out-of-bounds", "a copy uses freed memory", "[]", "[]");
+            for (size_t row = 0; row < height; ++row) {
+                accesses.note((const char *) from + row * from_pitch, width, plain);
+                accesses.note((char *) to + row * to_pitch, width, writing);
                 memmove(target + row * to_pitch, source + row * from_pitch, width);
-        });
+            }
+        };
+        return enqueue(stream, at_once("a copy", work), returns);
     });
+}
+
+cudaError_t set(void * pointer, size_t pitch, int value, size_t width, size_t height, cudaStream_t stream,
+                bool is_async) {
+    return call([&] {
+        const size_t size = pitch * (height - 1) + width;
+        if (!width || !height) return cudaSuccess;
+        if (width > pitch || !is_known(pointer, size)) return cudaErrorInvalidValue;
+        const auto work = [=](HostAccesses & accesses) {
+            char * target = reach(pointer, size, true);
+            if (!target) return report::fault("out-of-bounds", "a memset uses freed memory", "[]", "[]");
+            for (size_t row = 0; row < height; ++row) {
+                accesses.note((char *) pointer + row * pitch, width, writing);
+                memset(target + row * pitch, value, width);
+            }
+        };
+        const bool waits = !is_async && type_of(pointer) == cudaMemoryTypeHost;
+        return enqueue(stream, at_once("a memset", work), waits ? Returns::synchronized : Returns::at_once);
+    });
+}
+
+cudaError_t copy_symbol(const void * symbol, size_t offset, void * other, size_t size, cudaMemcpyKind kind,
+                        cudaMemcpyKind usual, cudaStream_t stream, bool is_async) {
+    char * address;
+    if (const cudaError_t error = cudaGetSymbolAddress((void **) &address, symbol)) return error;
+    if (kind != usual && kind != cudaMemcpyDeviceToDevice && kind != cudaMemcpyDefault)
+        return last_error = cudaErrorInvalidMemcpyDirection;
+    void *to = address + offset, *from = other;
+    if (usual == cudaMemcpyDeviceToHost) std::swap(to, from);
+    return copy(to, size, from, size, size, 1, kind, stream, is_async);
 }
 
 }  // namespace
@@ -40,31 +130,87 @@ extern "C" {
 
 cudaError_t cudaMalloc(void ** pointer, size_t size) {
     return call([&] {
-        if (const cudaError_t refusal = unless_capturing(true)) return refusal;
+        if (const cudaError_t refusal = pointer ? unless_capturing(true) : cudaErrorInvalidValue)
+            return refusal;
         *pointer = size ? (void *) memory::allocate(size) : nullptr;
         return *pointer || !size ? cudaSuccess : cudaErrorMemoryAllocation;
     });
 }
 
-cudaError_t cudaFree(void * pointer) {
-    return call(
-        [&] { return !pointer || memory::release(u64(pointer)) ? cudaSuccess : cudaErrorInvalidValue; });
+cudaError_t cudaMallocPitch(void ** pointer, size_t * pitch, size_t width, size_t height) {
+    return cudaMalloc(pointer, (*pitch = (width + 511) / 512 * 512) * height);
 }
 
-cudaError_t cudaMallocHost(void ** pointer, size_t size) {
-    return call([&] {
-        if (size > memory::available() || posix_memalign(pointer, 512, size))
-            return cudaErrorMemoryAllocation;
-        memory::pin(memset(*pointer, u8(poison), size), size);
-        return cudaSuccess;
+cudaError_t cudaFree(void * pointer) {
+    return free_with(pointer, [&] {
+        return memory::release(u64(pointer)) || unmap(pointer, cudaMemoryTypeManaged, false);
     });
 }
 
+cudaError_t cudaMallocAsync(void ** pointer, size_t size, cudaStream_t stream) {
+    cudaStreamCaptureStatus status;
+    if (const cudaError_t error = cudaStreamIsCapturing(stream, &status)) return error;
+    if (status) report::lacks("cudaMallocAsync in a capture");
+    return call([&] {
+        return (*pointer = (void *) memory::allocate(size)) ? cudaSuccess : cudaErrorMemoryAllocation;
+    });
+}
+
+cudaError_t cudaFreeAsync(void * pointer, cudaStream_t stream) {
+    return call([&] {
+        const Region region = memory::find(u64(pointer));
+        if (!pointer) return cudaSuccess;
+        if (!region.data || region.start != u64(pointer) || !memory::is_on_device(region.start))
+            return cudaErrorInvalidValue;
+        return enqueue(stream, at_once("cudaFreeAsync", [=](HostAccesses & accesses) {
+                           accesses.note(pointer, region.size, writing), memory::release(region.start);
+                       }));
+    });
+}
+
+cudaError_t cudaMallocManaged(void ** pointer, size_t size, unsigned) {
+    return allocate_mapped(pointer, size, cudaMemoryTypeManaged);
+}
+
+cudaError_t cudaMallocHost(void ** pointer, size_t size) {
+    return allocate_mapped(pointer, size, cudaMemoryTypeHost);
+}
 cudaError_t cudaHostAlloc(void ** pointer, size_t size, unsigned) { return cudaMallocHost(pointer, size); }
 
 cudaError_t cudaFreeHost(void * pointer) {
+    return free_with(pointer, [&] { return unmap(pointer, cudaMemoryTypeHost, false); });
+}
+
+cudaError_t cudaHostRegister(void * pointer, size_t size, unsigned) {
     return call([&] {
-        return !pointer || memory::unpin(pointer) ? (free(pointer), cudaSuccess) : cudaErrorInvalidValue;
+        if (!pointer || !size || memory::is_on_device(u64(pointer))) return cudaErrorInvalidValue;
+        const Region last = memory::find(u64(pointer) + size - 1);
+        if (last.start + last.size > u64(pointer)) return cudaErrorHostMemoryAlreadyRegistered;
+        return memory::pin(pointer, size), mapped[u64(pointer)] = {cudaMemoryTypeHost, true}, cudaSuccess;
+    });
+}
+
+cudaError_t cudaHostUnregister(void * pointer) {
+    return call([&] {
+        return wait_for_device()
+                   ?: unmap(pointer, cudaMemoryTypeHost, true) ? cudaSuccess
+                                                               : cudaErrorHostMemoryNotRegistered;
+    });
+}
+
+cudaError_t cudaHostGetDevicePointer(void ** on_device, void * pointer, unsigned) {
+    return call([&] {
+        return *on_device = pointer,
+               type_of(pointer) == cudaMemoryTypeHost ? cudaSuccess : cudaErrorInvalidValue;
+    });
+}
+
+cudaError_t cudaPointerGetAttributes(cudaPointerAttributes * attributes, const void * pointer) {
+    return call([&] {
+        const cudaMemoryType type = type_of(pointer);
+        void * address = const_cast<void *>(pointer);
+        *attributes = {type, 0, type ? address : nullptr, type == cudaMemoryTypeDevice ? nullptr : address};
+        return cudaSuccess;
     });
 }
 
@@ -73,33 +219,60 @@ cudaError_t cudaMemGetInfo(size_t * available, size_t * total) {
 }
 
 cudaError_t cudaMemcpy(void * to, const void * from, size_t size, cudaMemcpyKind kind) {
-    return copy(to, size, from, size, size, 1, kind);
+    return copy(to, size, from, size, size, 1, kind, nullptr, false);
 }
 
 cudaError_t cudaMemcpyAsync(void * to, const void * from, size_t size, cudaMemcpyKind kind,
                             cudaStream_t stream) {
-    return copy(to, size, from, size, size, 1, kind, stream);
+    return copy(to, size, from, size, size, 1, kind, stream, true);
 }
 
 cudaError_t cudaMemcpy2D(void * to, size_t to_pitch, const void * from, size_t from_pitch, size_t width,
                          size_t height, cudaMemcpyKind kind) {
-    return copy(to, to_pitch, from, from_pitch, width, height, kind);
+    return copy(to, to_pitch, from, from_pitch, width, height, kind, nullptr, false);
 }
 
 cudaError_t cudaMemcpy2DAsync(void * to, size_t to_pitch, const void * from, size_t from_pitch, size_t width,
                               size_t height, cudaMemcpyKind kind, cudaStream_t stream) {
-    return copy(to, to_pitch, from, from_pitch, width, height, kind, stream);
+    return copy(to, to_pitch, from, from_pitch, width, height, kind, stream, true);
 }
 
-cudaError_t cudaMemsetAsync(void * pointer, int value, size_t size, cudaStream_t stream) {
-    return call([&] {
-        char * target = reach(pointer, size, true);
-        if (!target) return size ? cudaErrorInvalidValue : cudaSuccess;
-        return enqueue(stream, [=] { memset(target, value, size); });
-    });
+cudaError_t cudaMemcpyToSymbol(const void * symbol, const void * from, size_t size, size_t offset,
+                               cudaMemcpyKind kind) {
+    return copy_symbol(symbol, offset, (void *) from, size, kind, cudaMemcpyHostToDevice, nullptr, false);
+}
+
+cudaError_t cudaMemcpyToSymbolAsync(const void * symbol, const void * from, size_t size, size_t offset,
+                                    cudaMemcpyKind kind, cudaStream_t stream) {
+    return copy_symbol(symbol, offset, (void *) from, size, kind, cudaMemcpyHostToDevice, stream, true);
+}
+
+cudaError_t cudaMemcpyFromSymbol(void * to, const void * symbol, size_t size, size_t offset,
+                                 cudaMemcpyKind kind) {
+    return copy_symbol(symbol, offset, to, size, kind, cudaMemcpyDeviceToHost, nullptr, false);
+}
+
+cudaError_t cudaMemcpyFromSymbolAsync(void * to, const void * symbol, size_t size, size_t offset,
+                                      cudaMemcpyKind kind, cudaStream_t stream) {
+    return copy_symbol(symbol, offset, to, size, kind, cudaMemcpyDeviceToHost, stream, true);
 }
 
 cudaError_t cudaMemset(void * pointer, int value, size_t size) {
-    return cudaMemsetAsync(pointer, value, size);
+    return set(pointer, size, value, size, 1, nullptr, false);
 }
+
+cudaError_t cudaMemsetAsync(void * pointer, int value, size_t size, cudaStream_t stream) {
+    return set(pointer, size, value, size, 1, stream, true);
+}
+
+cudaError_t cudaMemset2D(void * pointer, size_t pitch, int value, size_t width, size_t height) {
+    return set(pointer, pitch, value, width, height, nullptr, false);
+}
+
+#if CUDART_VERSION >= 13000
+cudaError_t cudaMemPrefetchAsync(const void *, size_t, cudaMemLocation, unsigned, cudaStream_t) {
+    return nothing_to_do();
+}
+cudaError_t cudaMemAdvise(const void *, size_t, cudaMemoryAdvise, cudaMemLocation) { return nothing_to_do(); }
+#endif
 }

@@ -2,20 +2,26 @@
 #include <algorithm>
 
 #include "machine.h"
-#include "report.h"
 #include "transfers.h"
 
 namespace emulator {
 
 // Within a warp
 
+// Those of the lanes whose members are all among them, and have given the same mask.
+static Mask have_met(Mask lanes, const Mask * members, Mask live) {
+    Mask met = 0;
+    for (Mask rest = lanes; rest;) {
+        const Mask mask = members[first(rest)];
+        const Mask alike = rest & lanes_where([=](u32 lane) { return members[lane] == mask; });
+        met |= (mask & live) == alike ? alike : 0, rest &= ~alike;
+    }
+    return met;
+}
+
 void Warp::meet(const Instruction & in, Mask lanes, const Mask * members, const u32 * values, Finish finish) {
     WarpState & warp = state(*this);
-    const Mask absent = live & ~lanes;
-    if (!(lanes & lanes_where([=](u32 lane) {
-              return bool(members[lane] & absent) | !(members[lane] & bit.of[lane]);
-          })))
-        return finish(warp, in, lanes, values);
+    if (have_met(lanes, members, live) == lanes) return finish(warp, in, lanes, values);
     EACH_IN(lanes, lane) {
         warp.members[lane] = members[lane], warp.offered[lane] = values[lane];
         if (members[lane] & bit.of[lane]) continue;
@@ -29,7 +35,6 @@ void Warp::meet(const Instruction & in, Mask lanes, const Mask * members, const 
 
 bool Warp::converge(Mask lanes) {
     WarpState & warp = state(*this);
-    warp.converged_at = warp.pc;
     if (lanes != live) warp.suspend(Path::converging, warp.pc, lanes);
     return lanes == live;
 }
@@ -49,8 +54,7 @@ bool WarpState::end_meetings() {
     for (const Path & path : paths) {
         if (path.state == Path::converging && lanes_with(path) == live) complete |= path.lanes;
         if (path.state != Path::meeting) continue;
-        const Mask absent = live & ~lanes_with(path);
-        complete |= path.lanes & lanes_where([&](u32 lane) { return !(members[lane] & absent); });
+        complete |= path.lanes & have_met(lanes_with(path), members, live);
     }
     for (size_t i = 0, size = paths.size(); i < size; ++i) {
         const Path path = paths[i];
@@ -64,16 +68,32 @@ bool WarpState::end_meetings() {
     return complete;
 }
 
+// A lane that has exited counts as one that has arrived.
 void Warp::order_memory(Mask lanes, const Mask * members) {
-    RaceChecker & races = state(*this).block->races;
+    const Mask missing = ~low_bits<Mask>(ntid[0] * ntid[1] * ntid[2] - 32 * index);
     while (lanes) {
-        const Mask group = members[first(lanes)] & live;
-        group == live ? races.order_warp(index) : races.order_lanes(index, group);
+        const Mask group = members[first(lanes)];
+        state(*this).block->ordering.sync_warp(index, (group | missing) == all_lanes ? all_lanes : group);
         lanes &= ~group;
     }
 }
 
-void Warp::fence() { state(*this).block->races.fence(); }
+void Warp::fence(Mask lanes, Manner scope) {
+    state(*this).block->ordering.fence(index, lanes, scope);
+    state(*this).locks.fence(lanes, scope);
+}
+
+// Between launches
+
+void Warp::launch_dependents() { state(*this).block->has_launched_dependents = true; }
+
+// The next launch starts once every block has allowed it, so it comes after what any block waited for first.
+void Warp::wait_for_prerequisites(Mask lanes) {
+    Block & block = *state(*this).block;
+    Task & task = block.grid.task;
+    block.ordering.acquire(index, lanes, {task.awaited});
+    if (!block.has_launched_dependents) task.passed_on = task.awaited;
+}
 
 // Within a block
 
@@ -90,7 +110,7 @@ void Warp::arrive(u32 number, u32 threads) {
     check_barrier(number, threads);
     Block & block = *state(*this).block;
     Block::Barrier & barrier = block.barriers[number];
-    block.races.release(index, barrier.clock);
+    barrier.released |= block.ordering.release(index, all_lanes);
     ++barrier.arrived;
 }
 
@@ -118,7 +138,7 @@ bool Block::release_barriers() {
             present ^= bit.of[31 - leading_zeros(present)];
         barriers[number].arrived -= needed - count(present);
         if (!threads) check_pairing(present);
-        release(number, present, present == live);
+        release(number, present, threads ? count(present) == warps.size() : present == live);
         return true;
     }
     return false;
@@ -126,16 +146,18 @@ bool Block::release_barriers() {
 
 void Block::release(u32 number, Mask waiting, bool is_whole_block) {
     u32 tally[2] = {};
-    counts.barriers += count(waiting);
+    Barrier & barrier = barriers[number];
+    grid.counts.barriers += count(waiting);
     EACH_IN(waiting, index) {
         for (const Path & path : warps[index].paths)
             tally[0] += count(path.lanes & path.arrival.votes), tally[1] += count(path.lanes);
-        if (!is_whole_block) races.release(index, barriers[number].clock);
+        if (!is_whole_block) barrier.released |= ordering.release(index, all_lanes);
     }
-    if (is_whole_block) races.order_block();
+    if (is_whole_block) ordering.sync_block();
+    if (is_whole_block && !transfers) shadow.forget();  // no barrier waits for a bulk copy
     EACH_IN(waiting, index) {
         WarpState & warp = warps[index];
-        if (!is_whole_block) races.acquire(index, barriers[number].clock), races.order_warp(index);
+        if (!is_whole_block) ordering.acquire(index, all_lanes, barrier.released);
         for (Path & path : warp.paths) {
             if (path.arrival.is_aligned && path.pc != warp.paths[0].pc) {
                 fault("barrier", warp.paths[0].pc - 1, path.pc - 1, [&] {
@@ -148,6 +170,7 @@ void Block::release(u32 number, Mask waiting, bool is_whole_block) {
             path.state = Path::ready;
         }
     }
+    if (!barrier.arrived) barrier.released = {};
 }
 
 // Warps may meet at different barriers, as in two branches that each have one. But if a warp is then left
@@ -163,11 +186,29 @@ void Block::check_pairing(Mask waiting) {
                    " waits at a barrier that other warps of the block skip";
         });
     }
+    for (auto & [store, barrier] : final_stores)
+        if (barrier == no_pc && store > pc && leader.paths[0].arrival.is_aligned) barrier = pc;
+    EACH_IN(waiting, index) std::fill_n(warps[index].last_store, 32, 0);
     bool differs = false;
     EACH_IN(waiting, index) differs |= (warps[index].last_barrier = warps[index].paths[0].pc - 1) != pc;
     if (!differs || has_unmatched_barrier) return;
     has_unmatched_barrier = true;
     for (WarpState & warp : warps) warp.unmatched_barrier = warp.last_barrier;
+}
+
+// Threads may exit before a barrier. But if those that wait there go on to the same store, the others went
+// round it.
+void Block::check_exit(WarpState & warp, Mask lanes) {
+    while (lanes) {
+        const u32 lane = first(lanes), store = warp.last_store[lane];
+        lanes &= lanes_where([&](u32 other) { return warp.last_store[other] != store; });
+        if (!store || launch.program.code[store].is_merged) continue;
+        const u32 barrier = final_stores.try_emplace(store, no_pc).first->second;
+        if (barrier == no_pc || warp.last_barrier == no_pc) continue;
+        fault("barrier", barrier, no_pc, [&] {
+            return warp.describe(lane) + " waits at a barrier that other threads of the block skip";
+        });
+    }
 }
 
 void Block::report_deadlock() {

@@ -3,13 +3,14 @@
 #include <cstring>
 
 #include "asynchronous.h"
+#include "memory.h"
 #include "tensor_maps.h"
 #include "transfers.h"
 
 namespace emulator {
 namespace {
 
-constexpr u32 grain = Transfers::grain;
+constexpr u32 grain = 16;  // every copy's address and size are multiples of it
 
 // Where a byte of the box is in shared memory. Each 128 bytes have their own order of 16-byte chunks.
 size_t place_of(const BulkCopy & copy, u32 offset) {
@@ -18,7 +19,8 @@ size_t place_of(const BulkCopy & copy, u32 offset) {
 }
 
 char * reach_global(WarpState & warp, u32 lane, u64 address, u32 size, const BulkCopy & copy) {
-    if (warp.block->counts_accesses) warp.block->counts.sectors += (address + size + 31) / 32 - address / 32;
+    if (warp.block->counts_accesses)
+        warp.block->grid.counts.sectors += (address + size + 31) / 32 - address / 32;
     return warp.reach(lane, Space::global, address, size, grain, !copy.is_load);
 }
 
@@ -29,7 +31,7 @@ bool find_bytes(WarpState & warp, u32 lane, const bulk::Global & global, BulkCop
         return abandon_at(warp, lane, "misaligned", "copies " + size + " bytes, not a multiple of 16"), false;
     }
     const u64 address = global.addresses[lane] + global.offset;
-    copy.rows = {{0, copy.size, reach_global(warp, lane, address, copy.size, copy)}};
+    copy.rows = {{0, copy.size, reach_global(warp, lane, address, copy.size, copy), address}};
     return copy.rows[0].global;
 }
 
@@ -81,34 +83,41 @@ bool find_box(WarpState & warp, u32 lane, const bulk::Global & global, BulkCopy 
         const u32 size = (end - begin) * map.element;
         char * data = reach_global(warp, lane, address, size, copy);
         if (!data) return false;
-        copy.rows.push_back({u32(row * pitch + (begin - left) * map.element), size, data});
+        copy.rows.push_back({u32(row * pitch + (begin - left) * map.element), size, data, address});
     }
     return true;
 }
 
-// Null after a fault.
-std::shared_ptr<BulkCopy> start(WarpState & warp, u32 lane, u64 shared, const bulk::Global & global,
-                                bool is_load) {
+// Its accesses come after what its thread knows, and may be made at any time until it ends.
+void watch(WarpState & warp, BulkCopy & copy) {
     Block & block = *warp.block;
-    const auto copy = std::make_shared<BulkCopy>(BulkCopy{is_load, warp.index, lane, warp.pc - 1});
-    if (!(global.rank ? find_box : find_bytes)(warp, lane, global, *copy)) return nullptr;
-    char * data = warp.reach(lane, Space::shared, shared, copy->size, global.rank ? 128 : grain, is_load);
-    if (!data) return nullptr;
-    copy->start = data - block.shared.data(), copy->address = shared;
-
-    Transfers & transfers = Transfers::of(block);
-    transfers.check(warp, copy->start, copy->size, bit.of[lane], is_load);
-    auto event = block.races.event(warp.index, bit.of[lane], copy->pc, false, is_load);
-    const auto race = [&](const RaceChecker::Event & earlier) { warp.race(earlier, event); };
-    if (is_load) {
-        event.time = 0;  // what comes later must follow the copy, and need not follow this thread
-        block.races.write(copy->start, copy->size, event, true, race);
-        memset(data, u8(poison), copy->size);
-    } else {
-        block.races.read(copy->start, copy->size, event, race);
+    const auto agent = std::make_shared<Agent>(block.grid.task, "a bulk copy");
+    agent->program = &block.launch.program, agent->last_release = highest<Time>;
+    for (const bool writes : {false, true}) {
+        const Event event = {agent.get(), ++now, copy.pc, u16(warp.index), writes ? writing : plain};
+        (writes ? copy.has_written : copy.has_read) = Clock(agent->key, now);
+        if (writes == copy.is_load) {
+            block.shadow.access(block.ordering, event, copy.lane, copy.start, copy.size);
+            continue;
+        }
+        for (const BulkCopy::Row & row : copy.rows) {
+            const Region region = memory::find(row.address);
+            region.shadow->access(block.ordering, event, copy.lane, row.address - region.start, row.size);
+        }
     }
-    for (u32 index = copy->start / grain; index * grain < copy->start + copy->size; ++index)
-        (is_load ? transfers.cells[index].load : transfers.cells[index].store) = copy;
+}
+
+// Nothing after a fault.
+std::optional<BulkCopy> start(WarpState & warp, u32 lane, u64 shared, const bulk::Global & global,
+                              bool is_load) {
+    Block & block = *warp.block;
+    BulkCopy copy = {is_load, warp.index, lane, warp.pc - 1};
+    if (!(global.rank ? find_box : find_bytes)(warp, lane, global, copy)) return {};
+    char * data = warp.reach(lane, Space::shared, shared, copy.size, global.rank ? 128 : grain, is_load);
+    if (!data) return {};
+    copy.start = data - block.shared.data(), copy.address = shared;
+    watch(warp, copy);
+    if (is_load) memset(data, u8(poison), copy.size);
     block.has_stored = true;
     return copy;
 }
@@ -129,29 +138,6 @@ void BulkCopy::write_global() const {
     for (const Row & row : rows) memcpy(row.global, &data[row.start], row.size);
 }
 
-void BulkCopy::see_end(const WarpState & warp, Mask lanes) {
-    if (!(lanes & ~knowing[warp.index])) return;
-    knowing[warp.index] |= lanes;
-    waits.push_back(warp.block->races.event(warp.index, lanes, warp.pc - 1, false, true));
-}
-
-void BulkCopy::check(WarpState & by, Mask lanes, bool writes) {
-    Block & block = *by.block;
-    EACH_IN(lanes & ~knowing[by.index], other) {
-        // As a read of what a wait wrote, for which it is enough to follow one of the wait's lanes.
-        const auto access = block.races.event(by.index, bit.of[other], by.pc - 1, false, false);
-        const auto is_before = [&](const auto & wait) { return block.races.is_ordered(wait, access); };
-        if (std::any_of(waits.begin(), waits.end(), is_before)) {
-            knowing[by.index] |= bit.of[other];
-            continue;
-        }
-        return block.fault("race", is_load ? pc : access.pc, is_load ? access.pc : pc, [&] {
-            return by.describe(other) + (writes ? " writes" : " reads") + " shared memory that a bulk copy " +
-                   (is_load ? "writes" : "reads") + ", and has not waited for the copy";
-        });
-    }
-}
-
 // The next block gets this shared memory, so no copy may still need it.
 void Transfers::finish(Block & block) {
     const auto outlives = [&](const BulkCopy & copy) {
@@ -161,23 +147,21 @@ void Transfers::finish(Block & block) {
         });
     };
     for (const auto & [address, barrier] : mbarriers)
-        for (const auto & copy : barrier.in_flight) outlives(*copy);
-    for (const auto & copy : stores) copy->waits.empty() ? outlives(*copy) : copy->write_global();
+        for (const auto & copy : barrier.in_flight) outlives(copy);
+    for (const auto & copy : stores) copy.data.size() < copy.size ? outlives(copy) : copy.write_global();
 }
 
 namespace bulk {
 
 void load(Warp & any, Mask lanes, const Access & to, const Global & from, const Access & at) {
     WarpState & warp = state(any);
-    RaceChecker & races = warp.block->races;
     EACH_IN(lanes, lane) {
         Mbarrier * barrier = find_mbarrier(warp, bit.of[lane], at.addresses[lane]);
-        const auto copy = barrier ? start(warp, lane, to.addresses[lane], from, true) : nullptr;
+        const auto copy = barrier ? start(warp, lane, to.addresses[lane], from, true) : std::nullopt;
         if (!copy) return;
-        barrier->in_flight.push_back(copy);
+        barrier->in_flight.push_back(*copy);
         // What came before the copy's start comes before its end.
-        races.release(warp.index, barrier->arrived.warps);
-        races.release_lanes(warp.index, bit.of[lane], barrier->arrived.lanes[warp.index]);
+        barrier->arrived |= warp.block->ordering.release(warp.index, bit.of[lane]);
     }
 }
 
@@ -185,10 +169,10 @@ void store(Warp & any, Mask lanes, const Access & from, const Global & to) {
     WarpState & warp = state(any);
     Transfers & transfers = Transfers::of(*warp.block);
     EACH_IN(lanes, lane) {
-        const auto copy = start(warp, lane, from.addresses[lane], to, false);
+        auto copy = start(warp, lane, from.addresses[lane], to, false);
         if (!copy) return;
         copy->group = transfers.groups[32 * warp.index + lane];
-        transfers.stores.push_back(copy);
+        transfers.stores.push_back(*copy);
     }
 }
 
@@ -199,14 +183,17 @@ void commit(Warp & warp, Mask lanes) {
 void wait(Warp & any, Mask lanes, u32 groups_left, bool only_reads) {
     WarpState & warp = state(any);
     Transfers & transfers = Transfers::of(*warp.block);
-    auto & stores = transfers.stores;
-    for (auto & copy : stores) {
-        if (copy->warp != warp.index || !(lanes & bit.of[copy->lane])) continue;
-        if (copy->group + u64(groups_left) >= transfers.groups[32 * warp.index + copy->lane]) continue;
-        copy->read_shared(*warp.block), copy->see_end(warp, bit.of[copy->lane]);
-        if (!only_reads) copy->write_global(), copy = nullptr, warp.block->has_stored = true;
+    for (auto copy = transfers.stores.begin(); copy != transfers.stores.end();) {
+        const bool is_due = copy->warp == warp.index && lanes & bit.of[copy->lane] &&
+                            copy->group + u64(groups_left) < transfers.groups[32 * warp.index + copy->lane];
+        if (is_due) {
+            copy->read_shared(*warp.block);
+            const Clock & known = only_reads ? copy->has_read : copy->has_written;
+            warp.block->ordering.acquire(warp.index, bit.of[copy->lane], {known});
+        }
+        if (is_due && !only_reads) copy->write_global(), warp.block->has_stored = true;
+        copy = is_due && !only_reads ? transfers.stores.erase(copy) : copy + 1;
     }
-    stores.erase(std::remove(stores.begin(), stores.end(), nullptr), stores.end());
 }
 
 }  // namespace bulk

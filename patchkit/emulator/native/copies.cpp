@@ -52,9 +52,9 @@ void Warp::wait_for_copies(const Instruction & in, Mask lanes, u32 groups_left) 
                          });
         // A fault belongs to the line that began the copy, and its cost was counted there.
         const u32 pc = std::exchange(warp.pc, copy.pc);
-        const Counts counts = warp.block->counts;
+        const Counts counts = warp.block->grid.counts;
         with_size(copy.size, [&](auto size) { store<size>(in, due, copy.to, copy.data); });
-        warp.pc = pc, warp.block->counts = counts, copy.lanes &= ~due;
+        warp.pc = pc, warp.block->grid.counts = counts, copy.lanes &= ~due;
     }
     const auto has_landed = [](const PendingCopy & copy) { return !copy.lanes; };
     warp.copies.erase(std::remove_if(warp.copies.begin(), warp.copies.end(), has_landed), warp.copies.end());

@@ -1,47 +1,72 @@
+// What a launch found, in words.
 #include <set>
+#include <tuple>
 
 #include "machine.h"
-#include "report.h"
 #include "settings.h"
 
 namespace emulator {
+namespace {
 
-void Findings::fail(u64 block, int code) {
-    const std::lock_guard<std::mutex> hold(lock);
-    if (block < failed_block) failed_block = block, error = code;
+std::string triple(u32 x, u32 y, u32 z) {
+    return "(" + std::to_string(x) + ", " + std::to_string(y) + ", " + std::to_string(z) + ")";
 }
 
-void Findings::add_up(const Block & block) {
-    const std::lock_guard<std::mutex> hold(lock);
-    counts.add(block.counts);
-    executed.resize(block.executed.size());
-    for (size_t location = 0; location < executed.size(); ++location)
-        if (block.executed[location]) executed[location] = true;
+std::string describe(const Agent & agent, u32 warp, u32 lane, bool with_block = true) {
+    if (agent.name) return agent.name;
+    const u32 thread = 32 * warp + lane, width = agent.ntid[0], height = agent.ntid[1];
+    return "thread " + triple(thread % width, thread / width % height, thread / width / height) +
+           (with_block ? " of block " + triple(agent.ctaid[0], agent.ctaid[1], agent.ctaid[2]) : "");
 }
 
-int Findings::report(const Program & program) const {
-    static auto & reported = *new std::set<std::tuple<const Program *, u32, u32, std::string>>;
-    for (const auto & [key, fault] : faults) {
-        const auto & [location, other, kind] = key;
-        if (!is_cancelled(fault.block) && reported.insert({&program, location, other, kind}).second)
-            report::fault(kind, fault.message, program.texts[location], program.texts[other]);
-    }
-    if (settings().reports_counts) report::counts(counts);
-    static auto & covered = *new std::set<std::pair<const Program *, size_t>>;
-    std::string locations;
-    for (size_t location = 0; settings().reports_coverage && location < executed.size(); ++location)
-        if (executed[location] && covered.insert({&program, location}).second)
-            locations += ", " + program.texts[location];
-    if (!locations.empty()) report::executed("[" + locations.substr(2) + "]");
-    return error;
+const char * missing_between(const Agent & a, const Agent & b) {
+    if (a.stream != b.stream) return ", and neither's stream waits for the other";
+    if (a.task != b.task) return ", and the later kernel starts early and has not waited for the earlier";
+    if (a.name || b.name) return ", with no barrier or wait for the copy between";
+    return &a == &b ? ", with no barrier between" : ", and nothing orders the two blocks";
 }
+
+}  // namespace
 
 std::string WarpState::describe(u32 lane) const {
-    const auto triple = [](u32 x, u32 y, u32 z) {
-        return "(" + std::to_string(x) + ", " + std::to_string(y) + ", " + std::to_string(z) + ")";
-    };
-    return "thread " + triple(tid[0][lane], tid[1][lane], tid[2][lane]) + " of block " +
-           triple(ctaid[0], ctaid[1], ctaid[2]);
+    return emulator::describe(*block->ordering.agent, index, lane);
+}
+
+const std::string & place_of(const Program * program, u32 pc) {
+    static const std::string & nowhere = *new std::string("[]");
+    return program && pc != Block::no_pc ? program->texts[program->code[pc].location] : nowhere;
+}
+
+bool is_new_fault(const char * kind, const std::string & place, const std::string & other) {
+    static auto & reported = *new std::set<std::tuple<const void *, const void *, std::string_view>>;
+    return reported.insert({&place, &other, kind}).second;
+}
+
+void report_race(bool is_shared, const Event & earlier, Mask its_lanes, const Event & later, Mask lanes) {
+    const bool is_write_first =
+        earlier.manner & writing && (!(later.manner & writing) || earlier.pc <= later.pc);
+    const Event &write = is_write_first ? earlier : later, &other = is_write_first ? later : earlier;
+    const std::string *place = &place_of(write.agent->program, write.pc),
+                      *second = &place_of(other.agent->program, other.pc);
+    if (!write.agent->program) std::swap(place, second);  // a call of the host's has no line
+    if (!is_new_fault("race", *place, *second)) return;
+    u32 writer = first(lanes), lane = first(its_lanes & ~bit.of[writer] ?: its_lanes);
+    if (is_write_first) std::swap(writer, lane);
+    const std::string message =
+        describe(*write.agent, write.warp, writer) + " writes " + (is_shared ? "shared" : "global") +
+        " memory that " + describe(*other.agent, other.warp, lane, write.agent != other.agent) +
+        (other.manner & writing ? " writes" : " reads") + missing_between(*write.agent, *other.agent);
+    report::fault("race", message, *place, *second);
+}
+
+void Grid::report() const {
+    if (settings().reports_counts) report::counts(counts);
+    static auto & covered = *new std::set<const std::string *>;
+    std::string locations;
+    for (size_t location = 0; settings().reports_coverage && location < executed.size(); ++location)
+        if (executed[location] && covered.insert(&launch.program.texts[location]).second)
+            locations += ", " + launch.program.texts[location];
+    if (!locations.empty()) report::executed("[" + locations.substr(2) + "]");
 }
 
 }  // namespace emulator

@@ -7,15 +7,14 @@
 #include <utility>
 
 #include "api.h"
-#include "machine.h"
 #include "memory.h"
-#include "report.h"
 #include "settings.h"
+#include "streams.h"
 
 namespace emulator {
 namespace {
 
-void translate(std::string_view image, const std::string & name, const std::string & path) {
+void run_translator(std::string_view image, const std::string & name, const std::string & path) {
     const report::Busy busy;
     FILE * pipe = popen(settings().translator.c_str(), "w");
     if (pipe) {
@@ -23,14 +22,6 @@ void translate(std::string_view image, const std::string & name, const std::stri
         fwrite(image.data(), 1, image.size(), pipe);
     }
     if (!pipe || pclose(pipe)) report::defect("could not translate " + name);
-}
-
-u64 allocate_zeros(size_t size, const std::string & initial = "") {
-    const u64 address = memory::allocate(size);
-    if (!address) report::defect("there is no memory for a kernel's variables");
-    memset(memory::find(address).data, 0, size);
-    initial.copy(memory::find(address).data, size);
-    return address;
 }
 
 bool fits(dim3 size, const int * most) {
@@ -57,21 +48,31 @@ cudaDeviceProp device_properties() {
     device.maxThreadsDim[2] = 64;
     device.maxGridSize[0] = highest<s32>, device.maxGridSize[1] = device.maxGridSize[2] = 65535;
     device.cooperativeLaunch = device.unifiedAddressing = device.canMapHostMemory = 1;
+    device.concurrentKernels = device.managedMemory = device.concurrentManagedAccess = 1;
+    device.l2CacheSize = chosen.l2_bytes, device.memoryBusWidth = chosen.bus_bits,
+    device.asyncEngineCount = 2;
+    device.memPitch = highest<s32>, device.textureAlignment = 512, device.texturePitchAlignment = 32;
     return device;
 }
 
-const Program & Kernel::program() {
-    if (translated) return *translated;
-    if (!module.digest) module.digest = std::hash<std::string_view>()(module.image);
-    const std::string key =
-        std::to_string(module.digest) + "-" + std::to_string(std::hash<std::string>()(name));
+Program Module::translate(const std::string & name) {
+    if (!digest) digest = std::hash<std::string_view>()(image);
+    const std::string key = std::to_string(digest) + "-" + std::to_string(std::hash<std::string>()(name));
     const std::string path =
         settings().cache + "/kernels/" + key + "-" + std::to_string(settings().architecture);
     std::ifstream file(path);
-    if (!file) translate(module.image, name, path), file.open(path);
+    if (!file) run_translator(image, name, path), file.open(path);
     const report::Busy busy;
-    translated = std::make_unique<Program>(file);
-    fill_constants();
+    return Program(file);
+}
+
+u64 Module::address_of(const Variable & variable) {
+    u64 & address = variables[variable.name];
+    return address ? address : address = memory::allocate_variable(variable.size, variable.initial);
+}
+
+const Program & Kernel::program() {
+    if (!translated) translated.reset(new Program(module.translate(name)));
     return *translated;
 }
 
@@ -79,11 +80,7 @@ void Kernel::fill_constants() {
     constants.resize(translated->constant_bytes);
     for (const Constant & constant : translated->constants) {
         u64 value = constant.value;
-        if (constant.variable >= 0) {
-            const Variable & variable = translated->variables[constant.variable];
-            u64 & address = module.variables[variable.name];
-            value += address ? address : address = allocate_zeros(variable.size, variable.initial);
-        }
+        if (constant.variable >= 0) value += module.address_of(translated->variables[constant.variable]);
         EACH_LANE(lane) memcpy(&constants[constant.at + lane * constant.size], &value, constant.size);
     }
 }
@@ -120,7 +117,8 @@ int Kernel::resident_blocks(int threads, size_t dynamic_shared) {
     return result.activeBlocksPerMultiprocessor;
 }
 
-cudaError_t Kernel::launch(const cudaLaunchConfig_t & config, bool is_cooperative, void ** arguments) {
+cudaError_t Kernel::launch(const cudaLaunchConfig_t & config, bool is_cooperative, bool starts_early,
+                           void ** arguments) {
     const cudaDeviceProp device = device_properties();
     const dim3 grid = config.gridDim, block = config.blockDim;
     const u32 threads = block.x * block.y * block.z;
@@ -128,6 +126,7 @@ cudaError_t Kernel::launch(const cudaLaunchConfig_t & config, bool is_cooperativ
         threads > u32(device.maxThreadsPerBlock))
         return CUDART_VERSION < 13000 ? cudaErrorInvalidConfiguration : cudaErrorInvalidValue;
     const Program & code = program();
+    if (!code.refusal.empty()) return fputs(code.refusal.c_str(), stderr), cudaErrorInvalidPtx;
     const cudaFuncAttributes limits = attributes();
     const u32 * required = code.required_threads;
     if (required[0] && (required[0] != block.x || required[1] != block.y || required[2] != block.z))
@@ -140,17 +139,21 @@ cudaError_t Kernel::launch(const cudaLaunchConfig_t & config, bool is_cooperativ
     if (is_cooperative && u64(grid.x) * grid.y * grid.z > resident) return cudaErrorCooperativeLaunchTooLarge;
 
     if (!std::exchange(was_launched, true)) report::launched(name);
+    if (constants.empty()) fill_constants();
     std::string parameters(code.parameter_bytes, '\0');
     for (const Span & span : code.parameters) memcpy(&parameters[span.start], *arguments++, span.size);
     Launch launch = {
         code, constants.data(), parameters, {grid.x, grid.y, grid.z}, {block.x, block.y, block.z}};
     launch.dynamic_shared = config.dynamicSmemBytes, launch.resident_blocks = resident;
-    return enqueue(config.stream, [=]() mutable {
+    launch.is_cooperative = is_cooperative;
+    const auto work = [launch, grid = std::shared_ptr<Grid>()](Task & task, bool can_wait) mutable {
         const report::Busy busy;
-        launch.grid_workspace = is_cooperative ? allocate_zeros(8) : 0;
-        kernel_failure = cudaError_t(run(launch));
-        memory::release(launch.grid_workspace);
-    });
+        if (!grid) grid = std::make_shared<Grid>(launch, task);
+        const Progress progress = grid->run(can_wait);
+        if (progress == Progress::done) grid->report(), kernel_failure = cudaError_t(grid->error);
+        return progress;
+    };
+    return enqueue(config.stream, work, Returns::at_once, starts_early);
 }
 
 }  // namespace emulator

@@ -15,17 +15,21 @@ struct Module {
     std::string_view image;  // a fat binary, or PTX
     size_t digest = 0;
     std::map<std::string, u64> variables;
+
+    Program translate(const std::string & name);  // a kernel, or a variable alone
+    u64 address_of(const Variable &);
 };
 
 class Kernel {
   public:
     Kernel(Module & module, std::string name) : module(module), name(std::move(name)) {}
 
+    void reset() { constants.clear(), module.variables.clear(), dynamic_limit = -1; }
     cudaFuncAttributes attributes();
     cudaError_t allow_dynamic_shared(int bytes);
     int resident_blocks(int threads, size_t dynamic_shared);  // on one multiprocessor
 
-    cudaError_t launch(const cudaLaunchConfig_t &, bool is_cooperative, void ** arguments);
+    cudaError_t launch(const cudaLaunchConfig_t &, bool is_cooperative, bool starts_early, void ** arguments);
 
   private:
     const Program & program();
@@ -40,5 +44,6 @@ class Kernel {
 };
 
 cudaDeviceProp device_properties();
+void reset_variables();  // in api_kernels.cpp
 
 }  // namespace emulator

@@ -1,15 +1,14 @@
 // The state of a launch: its blocks, their warps, and where each lane is.
 #pragma once
 
-#include <atomic>
 #include <map>
 #include <memory>
-#include <mutex>
-#include <tuple>
 
 #include "counts.h"
+#include "locks.h"
 #include "program.h"
 #include "races.h"
+#include "report.h"
 
 namespace emulator {
 
@@ -20,41 +19,44 @@ struct Launch {
     u32 grid[3], block[3];
     size_t dynamic_shared;
     u32 resident_blocks;  // as many as the device would hold at once
-    u64 grid_workspace;   // for the barrier of a cooperative launch
+    bool is_cooperative;
 };
 
-int run(const Launch &);  // a cudaError_t
+enum class Progress {
+    done,
+    spinning,      // it may yet get further by itself
+    polling_host,  // it waits for a store to pinned memory
+    stalled,       // only another stream could release it
+};
+
+inline u64 changes = 0;  // the turns of any launch that changed memory
 
 struct Block;
 struct Transfers;
 
-// What the blocks of a launch find. The lowest block's account is kept, so the host's threads do not matter.
-class Findings {
-  public:
-    template <class Describe>
-    void add(const char * kind, u32 location, u32 other, u64 block, Describe describe) {
-        const std::lock_guard<std::mutex> hold(lock);
-        Fault & fault = faults[{location, other, kind}];
-        if (block < fault.block) fault = {block, describe()};
-    }
+// A launch that has started. Its blocks take turns on one thread of the host, so each run is like the last.
+struct Grid {
+    Grid(const Launch &, Task &);
+    ~Grid();
 
-    void fail(u64 block, int error);
-    void add_up(const Block &);
-    bool is_cancelled(u64 block) const { return block > failed_block; }
-    int report(const Program &) const;  // gives the launch's error
+    Progress run(bool can_wait);  // unless it can wait, a stall is a deadlock
+    void report() const;
+
+    const Launch launch;
+    Task & task;
+    const u64 workspace;  // for the barrier of a cooperative launch
+    Counts counts;
+    std::vector<u8> executed;  // for each location
+    bool polls_host = false;
+    int error = 0;  // a cudaError_t
 
   private:
-    struct Fault {
-        u64 block = ~u64(0);
-        std::string message;
-    };
+    bool admit();
+    bool take_turns(size_t from);
 
-    std::mutex lock;
-    std::map<std::tuple<u32, u32, std::string>, Fault> faults;
-    std::atomic<u64> failed_block{~u64(0)};
-    int error = 0;
-    Counts counts;
-    std::vector<bool> executed;  // for each location
+    u64 next = 0, last_fingerprint = 0, idle_turns = 0;
+    std::vector<std::unique_ptr<Block>> running;
+    std::unique_ptr<Block> spare;
 };
 
 // Lanes of one warp that are at the same instruction.
@@ -78,11 +80,12 @@ struct WarpState : Warp {
     Mask active;
     u32 pc, stop;  // the active lanes run until their pc reaches `stop`
     bool has_polled, has_run;
-    u32 converged_at = 0;  // `pc` during the last instruction that all lanes ran as one
     std::vector<Path> paths;              // the lanes that are not active
     Mask members[32];                     // whom each lane waits for in a meeting
     u32 offered[32];                      // and what it brings
     u32 last_barrier, unmatched_barrier;  // pcs
+    u32 last_store[32];                   // each lane's pc, or 0 if it has made none since a barrier
+    Locks locks;
     char * local;
     std::vector<PendingCopy> copies;
     u32 committed[32];
@@ -92,17 +95,19 @@ struct WarpState : Warp {
     void run();
     std::string describe(u32 lane) const;
 
-    // In accesses.cpp. Where `reach` gives null, it has reported a fault and abandoned the block.
+    // In accesses.cpp. Where it gives null, it has reported a fault and abandoned the block.
     char * reach(u32 lane, Space, u64 address, u32 size, u32 alignment, bool writes);
-    void race(const RaceChecker::Event & earlier, const RaceChecker::Event & later);
 };
+
+// In findings.cpp. A place is a location in JSON.
+const std::string & place_of(const Program *, u32 pc);
+bool is_new_fault(const char * kind, const std::string & place, const std::string & other);
 
 INLINE WarpState & state(Warp & warp) { return static_cast<WarpState &>(warp); }
 
 // Its memory serves one block of the grid after another.
 struct Block {
-    Block(const Launch &, Findings &);
-    ~Block();
+    explicit Block(Grid &);
 
     void start(u64 index);
     bool run();  // until every thread has exited, waits or polls. False once it is done
@@ -110,36 +115,37 @@ struct Block {
     u64 fingerprint();  // of the warps that have run since the last one
 
     bool release_barriers();
+    void check_exit(WarpState &, Mask lanes);
     void report_deadlock();
 
     template <class Describe> void fault(const char * kind, u32 pc, u32 other_pc, Describe describe) {
-        const auto location = [&](u32 at) { return at == no_pc ? 0 : launch.program.code[at].location; };
-        if (seen.emplace(std::tuple(kind, pc, other_pc), true).second)
-            findings.add(kind, location(pc), location(other_pc), index, describe);
+        const std::string &place = place_of(&launch.program, pc),
+                          &other = place_of(&launch.program, other_pc);
+        if (is_new_fault(kind, place, other)) report::fault(kind, describe(), place, other);
     }
 
     static constexpr u32 no_pc = ~0u;
 
     struct Barrier {
         u32 arrived = 0;  // warps that did not wait
-        RaceChecker::Clock clock = {};
+        Knowledge released;
     };
 
+    Grid & grid;
     const Launch & launch;
-    Findings & findings;
-    u64 index = 0;
     std::vector<WarpState> warps;
     std::vector<Span> shared_spans;  // the dynamic part, then each static variable
     std::vector<char> registers, local, shared;
-    RaceChecker races;
+    Ordering ordering;
+    Shadow shadow;  // of its shared memory
     std::array<Barrier, 16> barriers;
-    std::shared_ptr<Transfers> transfers;                     // null until it uses an mbarrier or a bulk copy
-    std::map<std::tuple<const char *, u32, u32>, bool> seen;  // faults
-    Counts counts;                                            // this and `executed` go on from block to block
-    std::vector<u8> executed;                                 // for each location
+    std::shared_ptr<Transfers> transfers;  // null until it uses an mbarrier or a bulk copy
+    // The last stores of threads that have exited, each with the barrier that others have since waited at.
+    std::map<u32, u32> final_stores;
     const bool counts_accesses;
     u32 stray_accesses = 0;
-    bool has_stored = false, has_unmatched_barrier = false, is_abandoned = false;
+    bool has_stored = false, has_unmatched_barrier = false, has_launched_dependents = false,
+         is_abandoned = false;
 
   private:
     void release(u32 barrier, Mask waiting, bool is_whole_block);

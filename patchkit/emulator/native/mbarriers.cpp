@@ -32,7 +32,7 @@ template <class Visit> void each_mbarrier(WarpState & warp, Mask lanes, const Ac
 void fill(Warp & warp, const Instruction & in, Mask lanes, Access at, u64 value) {
     u64 values[32];
     std::fill_n(values, 32, value);
-    at.is_strong = false;
+    at.manner = plain;
     warp.store<8>(in, lanes, at, values);
 }
 
@@ -54,16 +54,13 @@ void abandon_at(WarpState & warp, u32 lane, const char * kind, const std::string
 }
 
 Transfers & Transfers::of(Block & block) {
-    if (!block.transfers) {
-        block.transfers = std::make_shared<Transfers>();
-        block.transfers->cells.resize(block.shared.size() / grain + 1);
-    }
+    if (!block.transfers) block.transfers = std::make_shared<Transfers>();
     return *block.transfers;
 }
 
 Mbarrier * find_mbarrier(WarpState & warp, Mask lanes, u64 address) {
     if (!warp.reach(first(lanes), Space::shared, address, 8, 8, true)) return nullptr;
-    Access at = {Space::shared, true, {}};
+    Access at = {Space::shared, strong, {}};
     u64 values[32];
     std::fill_n(at.addresses, 32, address);
     warp.load<8>(warp.block->launch.program.code[warp.pc - 1], lanes, at, values);
@@ -78,10 +75,6 @@ Mbarrier * find_mbarrier(WarpState & warp, Mask lanes, u64 address) {
 bool Mbarrier::complete_if_due() {
     if (pending || bytes) return false;
     ++phase, pending = expected, completed = arrived;
-    ended.erase(std::remove_if(ended.begin(), ended.end(), [](auto & it) { return it.expired(); }),
-                ended.end());
-    ended.insert(ended.end(), landed.begin(), landed.end());
-    landed.clear();
     return true;
 }
 
@@ -91,10 +84,10 @@ void Transfers::start_turn(Block & block) {
     for (auto & [address, barrier] : mbarriers) {
         if (!std::exchange(barrier.is_awaited, false)) continue;
         while (!barrier.in_flight.empty()) {
-            const std::shared_ptr<BulkCopy> copy = barrier.in_flight.front();
+            const BulkCopy & copy = barrier.in_flight.front();
+            copy.land(block);
+            barrier.arrived.known |= copy.has_written, barrier.bytes -= copy.size;
             barrier.in_flight.pop_front();
-            copy->land(block);
-            barrier.landed.push_back(copy), barrier.bytes -= copy->size;
             block.has_stored = true;
             if (barrier.complete_if_due()) break;
         }
@@ -151,12 +144,10 @@ void expect(Warp & any, const Instruction &, Mask lanes, const Access & at, cons
 
 void arrive(Warp & any, const Instruction & in, Mask lanes, const Access & at, const Arrive & how) {
     WarpState & warp = state(any);
-    RaceChecker & races = warp.block->races;
     u64 states[32] = {};
     warp.block->has_stored = true;
     each_mbarrier(warp, lanes, at, [&](Mbarrier & barrier, Mask alike) {
-        races.release(warp.index, barrier.arrived.warps);
-        races.release_lanes(warp.index, alike, barrier.arrived.lanes[warp.index]);
+        barrier.arrived |= warp.block->ordering.release(warp.index, alike);
         EACH_IN(alike, lane) {
             const u32 count = how.counts ? how.counts[lane] : 1;
             if (how.bytes && !add_bytes(warp, lane, barrier, how.bytes[lane])) return;
@@ -179,13 +170,8 @@ void test_parity(Warp & any, const Instruction & in, Mask lanes, const Access & 
     u32 results[32] = {};
     each_mbarrier(warp, lanes, at, [&](Mbarrier & barrier, Mask alike) {
         const Mask passing = alike & (barrier.phase % 2 ? ~odd : odd), waiting = alike & ~passing;
-        if (passing) {
-            EACH_IN(passing, lane) results[lane] = 1;
-            block.races.acquire(warp.index, barrier.completed.warps);
-            block.races.acquire_lanes(warp.index, passing, barrier.completed.lanes[warp.index]);
-            for (const auto & ended : barrier.ended)
-                if (const auto copy = ended.lock()) copy->see_end(warp, passing);
-        }
+        EACH_IN(passing, lane) results[lane] = 1;
+        block.ordering.acquire(warp.index, passing, barrier.completed);
         if (!waiting) return;
         const u32 lane = first(waiting);
         block.transfers->failed_waits.push_back({warp.index, lane, warp.pc - 1, at.addresses[lane]});

@@ -7,6 +7,9 @@
 #include <map>
 #include <vector>
 
+#include "races.h"
+#include "report.h"
+
 namespace emulator::memory {
 namespace {
 
@@ -24,25 +27,44 @@ u64 available() { return total() - used; }
 
 u64 allocate(size_t size) {
     const u64 window = first_window + allocations.size();
-    char * data = size <= available() && window < last_window ? (char *) malloc(size) : nullptr;
+    char * data =
+        size <= available() && window < last_window ? (char *) malloc(size + widest_access) : nullptr;
     if (!data) return 0;
     memset(data, u8(poison), size);
     used += size;
-    allocations.push_back({middle_of(window), size, data});
+    allocations.push_back({middle_of(window), size, data, new Shadow(size, false)});
     return allocations.back().start;
+}
+
+u64 allocate_variable(size_t size, const std::string & initial) {
+    const u64 address = allocate(size);
+    if (!address) report::defect("there is no memory for a kernel's variables");
+    initial.copy((char *) memset(find(address).data, 0, size), size);
+    return address;
 }
 
 bool release(u64 address) {
     const Region region = find(address);
     if (!is_on_device(address) || !region.data || region.start != address) return false;
-    free(region.data);
+    free(region.data), delete region.shadow;
     used -= region.size;
     allocations[(address >> window_bits) - first_window].data = nullptr;
     return true;
 }
 
-void pin(void * data, size_t size) { pinned[u64(data)] = {u64(data), size, (char *) data}; }
-bool unpin(void * data) { return pinned.erase(u64(data)); }
+void release_all() {
+    for (const Region & region : allocations) release(region.start);
+}
+
+void pin(void * data, size_t size) {
+    pinned[u64(data)] = {u64(data), size, (char *) data, new Shadow(size, false)};
+}
+
+bool unpin(void * data) {
+    const auto entry = pinned.extract(u64(data));
+    if (entry) delete entry.mapped().shadow;
+    return bool(entry);
+}
 
 bool is_on_device(u64 address) { return address >> window_bits >= first_window; }
 

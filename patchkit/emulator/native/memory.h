@@ -1,15 +1,18 @@
 // The device's memory. Its addresses mean nothing to the host, as on a real GPU, and are never used twice.
 #pragma once
 
-#include <cstddef>
+#include <string>
 
 #include "warp.h"
 
 namespace emulator {
 
+class Shadow;
+
 struct Region {
     u64 start = 0, size = 0;
     char * data = nullptr;  // null once it is freed
+    Shadow * shadow = nullptr;
 
     bool holds(u64 address, u64 bytes) const {
         return data && bytes <= size && address - start <= size - bytes;
@@ -22,7 +25,9 @@ namespace memory {
 u64 total();
 u64 available();
 u64 allocate(size_t size);  // full of poison; 0 if there is no room
+u64 allocate_variable(size_t size, const std::string & initial = "");  // the rest is zeros
 bool release(u64 address);
+void release_all();
 
 // The host's memory, where kernels may use it.
 void pin(void * data, size_t size);

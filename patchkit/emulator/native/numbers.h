@@ -125,6 +125,18 @@ INLINE u32 from_e4m3(u8 bits) {
     return (bits & 127) == 127 ? F::nan : F::pack(F::unpack((bits & 128) << 8 | (bits & 127) << 7) * 256);
 }
 
+INLINE u32 from_e5m2(u8 bits) { return (bits & 127) > 124 ? Format<f16>::nan : bits << 8; }
+
+// To the nearest finite value of a byte with this many bits of fraction.
+INLINE u32 to_f8(f32 x, int fraction_bits, f32 largest) {
+    if (x != x) return 127;
+    const int least = 2 - (1 << (6 - fraction_bits));  // the exponent of the smallest normal number
+    const f32 size = min(fabs(x), largest);
+    const int exponent = max(int(bit_cast<u32>(size) >> 23) - 127, least);
+    const u32 steps = rint(__builtin_ldexpf(size, fraction_bits - exponent));
+    return bit_cast<u32>(x) >> 31 << 7 | (((exponent - least) << fraction_bits) + steps);
+}
+
 // Integers
 
 template <class T> INLINE T saturate(s128 x) { return T(clamp<s128>(x, lowest<T>, highest<T>)); }

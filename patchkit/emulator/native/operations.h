@@ -6,72 +6,77 @@
 
 namespace emulator {
 
-template <bool is_wide> struct Word {
-    using Type = u32;
-};
-template <> struct Word<true> {
-    using Type = u64;
-};
+template <bool is_wide> struct Word { using Type = u32; };
+template <> struct Word<true> { using Type = u64; };
 template <class T> using Register = typename Word<sizeof(T) == 8>::Type;
 
 // The compiler must not move arithmetic across a change of the mode, so the work is a call that it cannot see
 // into.
 template <class Work> INLINE void rounding(Rounding mode, Work work) {
-    run_rounding(mode, [](void * it) { (*(Work *) it)(); }, &work);
+    run_rounding(
+        mode, [](void * it) { (*(Work *) it)(); }, &work);
+}
+
+// d..., a...: the two vectors may overlap.
+template <class T, int n> INLINE void move(Warp & warp, const Instruction & in, Mask lanes) {
+    T values[n][32];
+    for (int i = 0; i < n; ++i) __builtin_memcpy(values[i], warp.values<T>(in, n + i), sizeof values[i]);
+    for (int i = 0; i < n; ++i) warp.write(in, i, lanes, values[i]);
 }
 
 // Memory
 
-template <Space space>
-INLINE Access access(Warp & warp, const Instruction & in, int operand, bool is_strong) {
+template <Space space> INLINE Access access(Warp & warp, const Instruction & in, int operand, Manner manner) {
     using Address = typename Word<space != Space::shared>::Type;
     const Address *bases = warp.values<Address>(in, operand), offset = in.operands[operand].offset;
     Access access;
-    access.space = space, access.is_strong = is_strong;
+    access.space = space, access.manner = manner;
     EACH_LANE(lane) access.addresses[lane] = base_of(space) + Address(bases[lane] + offset);
     return access;
 }
 
 template <Space space, class T, int n>
-INLINE void load(Warp & warp, const Instruction & in, Mask lanes, bool is_strong) {
+INLINE void load(Warp & warp, const Instruction & in, Mask lanes, Manner manner) {
     T data[32][n];
-    warp.load<sizeof data[0]>(in, lanes, access<space>(warp, in, n, is_strong), data);
+    warp.load<sizeof data[0]>(
+        in, lanes, access<space>(warp, in, n, manner & strong ? manner | acquiring : manner), data);
     Register<T> results[n][32];
     EACH_LANE(lane)
         for (int i = 0; i < n; ++i) results[i][lane] = data[lane][i];
     for (int i = 0; i < n; ++i) warp.write(in, i, lanes, results[i]);
-    if (is_strong) warp.poll();
+    if (manner & strong) warp.poll();
 }
 
 template <Space space, class T, int n>
-INLINE void store(Warp & warp, const Instruction & in, Mask lanes, bool is_strong) {
+INLINE void store(Warp & warp, const Instruction & in, Mask lanes, Manner manner) {
     T data[32][n];
     EACH_LANE(lane)
         for (int i = 0; i < n; ++i) data[lane][i] = T(warp.values<Register<T>>(in, 1 + i)[lane]);
-    warp.store<sizeof data[0]>(in, lanes, access<space>(warp, in, 0, is_strong), data);
+    warp.store<sizeof data[0]>(in, lanes, access<space>(warp, in, 0, manner), data);
 }
 
-// A load and a store will do: a block has one thread of the host, and blocks with global atomics take turns.
 template <Space space, class T, int results, int sources, class Update>
-INLINE void atomic(Warp & warp, const Instruction & in, Mask lanes, Update update) {
-    const Access where = access<space>(warp, in, results, true);
+INLINE void atomic(Warp & warp, const Instruction & in, Mask lanes, Manner manner, Update update) {
+    const Access where = access<space>(warp, in, results, results ? manner | acquiring : manner);
     const auto b = warp.values<Register<T>>(in, results + 1),
                c = warp.values<Register<T>>(in, results + sources);
-    Register<T> before[32] = {};
-    EACH_IN(lanes, lane) {
-        T data[32];
-        warp.load<sizeof(T)>(in, bit.of[lane], where, data);
-        before[lane] = data[lane];
-        data[lane] = update(data[lane], T(b[lane]), T(c[lane]), is_in(Space::shared, where.addresses[lane]));
-        warp.store<sizeof(T)>(in, bit.of[lane], where, data);
-    }
-    if (results) warp.write(in, 0, lanes, before), warp.poll();
+    Register<T> before[32];
+    EACH_LANE(lane) before[lane] = T(~u64(0));
+    auto change = [&](u32 lane, T & value) {
+        before[lane] = value;
+        value = update(value, T(b[lane]), T(c[lane]), is_in(Space::shared, where.addresses[lane]));
+    };
+    const auto call = [](void * it, u32 lane, void * value) {
+        (*(decltype(change) *) it)(lane, *(T *) value);
+    };
+    warp.update(in, lanes, where, sizeof(T), call, &change);
+    if (results && !in.dropped) warp.write(in, 0, lanes, before), warp.poll();
 }
 
 // to, from, size, and perhaps how much of that to read
 INLINE void copy_async(Warp & warp, const Instruction & in, Mask lanes, int last_operand) {
-    const Access to = access<Space::shared>(warp, in, 0, false),
-                 from = access<Space::global>(warp, in, 1, false);
+    const Access to = access<Space::shared>(warp, in, 0, plain),
+                 from = access<Space::global>(warp, in, 1, plain);
     warp.copy_async(in, lanes, to, from, *warp.values<u32>(in, 2), warp.values<u32>(in, last_operand));
 }
 
@@ -165,7 +170,7 @@ INLINE void write_tile(Warp & warp, const Instruction & in, int operand, const u
 template <Space space, int tiles>
 INLINE void load_matrix(Warp & warp, const Instruction & in, bool transposes) {
     u16 rows[32][8];
-    warp.load<16>(in, low_bits<Mask>(8 * tiles), access<space>(warp, in, tiles, false), rows);
+    warp.load<16>(in, low_bits<Mask>(8 * tiles), access<space>(warp, in, tiles, collective), rows);
     for (int tile = 0; tile < tiles; ++tile) write_tile(warp, in, tile, rows + 8 * tile, transposes);
 }
 

@@ -15,7 +15,7 @@ struct Reader {
     u32 lane;
 
     template <class T> T read(u64 address) const {
-        Access access = {Space::generic, false, {}};
+        Access access = {Space::generic, plain, {}};
         T values[32];
         access.addresses[lane] = address;
         warp.load<sizeof(T)>(in, bit.of[lane], access, values);
@@ -48,13 +48,15 @@ int Warp::print(const Instruction & in, u32 lane, u64 format, u64 arguments) {
     std::string line;
     int parsed = 0;
     for (size_t i = 0; i < text.size(); ++i) {
-        const size_t end = text[i] == '%' ? text.find_first_not_of("-+ #.0123456789hlz", i + 1) : text.npos;
+        const size_t end = text[i] == '%' ? text.find_first_not_of("-+ #.*0123456789hlz", i + 1) : text.npos;
         if (end == text.npos || !strchr("cdiouxXpeEfgGaAs", text[end])) {
             line += text[i];
             i += text.compare(i, 2, "%%") == 0;
             continue;
         }
-        const std::string field = text.substr(i, end + 1 - i);
+        std::string field = text.substr(i, end + 1 - i);
+        for (size_t star; (star = field.find('*')) != field.npos;)
+            field.replace(star, 1, std::to_string(reader.next<s32>(arguments)));
         if (text[end] == 's')
             line += formatted(field, reader.text(reader.next<u64>(arguments)).c_str());
         else if (strchr("eEfgGaA", text[end]))

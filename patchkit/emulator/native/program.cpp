@@ -37,7 +37,8 @@ Program::Program(std::istream & from) {
     std::vector<Execute> functions;
     from >> register_bytes >> unwritten_bytes >> constant_bytes >> parameter_bytes >> local_bytes >>
         static_shared;
-    from >> shared_grain >> takes_turns >> hardware_registers >> max_threads;
+    from >> word >> hardware_registers >> max_threads;
+    refusal = from_hex(word);
     for (u32 & threads : required_threads) from >> threads;
     read_list(from, parameters, [&](Span & span) { from >> span.start >> span.size; });
     read_list(from, shared_sizes, [&](size_t & size) { from >> size; });
@@ -54,8 +55,8 @@ Program::Program(std::istream & from) {
     read_list(from, operands, [&](Operand & it) { from >> it.is_constant >> it.at >> it.offset; });
     read_list(from, code, [&](Instruction & in) {
         size_t function = 0, operand = 0;
-        from >> function >> operand >> in.guard >> in.inverted >> in.target >> in.dropped >> in.location >>
-            in.is_counted;
+        from >> function >> operand >> in.guard >> in.inverted >> in.target >> in.dropped >> in.is_tested >>
+            in.location >> in.is_counted >> in.is_merged;
         in.execute = functions.at(function);
         in.operands = operands.data() + operand;
     });

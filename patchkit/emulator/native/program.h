@@ -29,8 +29,7 @@ struct Program {
 
     size_t register_bytes, unwritten_bytes;  // the file starts with the registers that may be read unwritten
     size_t constant_bytes, parameter_bytes, local_bytes, static_shared;
-    u32 shared_grain;  // the smallest access that may go to shared memory
-    bool takes_turns;  // its blocks may talk to each other
+    std::string refusal;                                       // what ptxas said, if it failed
     u32 hardware_registers, max_threads, required_threads[3];  // 0 where unknown or free
     std::vector<Span> parameters;
     std::vector<size_t> shared_sizes;  // of each static variable

@@ -1,64 +1,249 @@
+// A cell keeps each access to it until another stands for it: whatever races with the one races with the
+// other.
 #include "races.h"
+
+#include <algorithm>
+
+#include "records.h"
 
 namespace emulator {
 namespace {
 
-void join(RaceChecker::Clock & into, const RaceChecker::Clock & from) {
-    EACH_LANE(index) into[index] = max(into[index], from[index]);
+constexpr u32 page_bits = 12, page_size = 1 << page_bits;
+constexpr size_t most_deferred = 1 << 12;
+
+// Two of these never race, so neither has to look through the others.
+bool is_atomic(Manner manner) { return (manner & (strong | is_volatile | block_scope)) == strong; }
+
+bool is_store(Manner manner) { return manner & writing && (!(manner & strong) || manner & is_volatile); }
+
+// Whether they race, unless something orders them.
+bool conflict(const Event & a, const Event & b) {
+    const Manner either = a.manner | b.manner;
+    if (!(either & writing)) return false;
+    if (!(a.manner & b.manner & strong) || (either & block_scope && a.agent != b.agent)) return true;
+    // `volatile` makes nothing atomic. It serves for a flag, and between the lanes of a warp.
+    return either & is_volatile && !(either & tested) && (a.agent != b.agent || a.warp != b.warp);
+}
+
+// Others can learn of it only together with all else that its task did.
+bool is_private(const Event & event) {
+    return event.agent->has_ended && event.agent->last_release < event.time;
+}
+
+bool are_alike(const Event & a, const Event & b) {
+    return a.manner == b.manner && a.agent->task == b.agent->task;
+}
+
+u64 new_address_key() {
+    static u64 last = 0;
+    return u64(1) << 63 | ++last << window_bits;
 }
 
 }  // namespace
 
-RaceChecker::RaceChecker(size_t bytes, u32 grain, u32 warps)
-    : plain(bytes / grain + 1), warps(warps), shift(first(grain)) {}
+struct Shadow::Cell {
+    Records writes, reads, atomics;
+};
 
-void RaceChecker::order_lanes(u32 warp, Mask lanes) {
-    Clock known = {};
-    ++now;
-    EACH_IN(lanes, lane) join(known, warps[warp].of_lanes[lane]), known[lane] = now;
-    EACH_IN(lanes, lane) warps[warp].of_lanes[lane] = known;
-}
+// Its cells are as large as the accesses to it allow.
+struct Shadow::Page {
+    u32 shift;
+    std::vector<Cell> cells = std::vector<Cell>(page_size >> shift);
 
-void RaceChecker::release(u32 warp, Clock & into) {
-    join(into, warps[warp].of_warps);
-    into[warp] = ++now;
-}
-
-void RaceChecker::acquire(u32 warp, const Clock & from) { join(warps[warp].of_warps, from); }
-
-void RaceChecker::release_lanes(u32 warp, Mask lanes, Clock & into) {
-    ++now;
-    EACH_IN(lanes, lane) join(into, warps[warp].of_lanes[lane]), into[lane] = now;
-}
-
-void RaceChecker::acquire_lanes(u32 warp, Mask lanes, const Clock & from) {
-    EACH_IN(lanes, lane) join(warps[warp].of_lanes[lane], from);
-}
-
-bool RaceChecker::conflicts(const Event & earlier, const Event & later) const {
-    const WarpClocks & own = warps[later.warp];
-    if (earlier.is_strong && later.is_strong) return false;
-    if (earlier.warp != later.warp) return earlier.time >= own.of_warps[earlier.warp];
-    if (earlier.time < own.time || earlier.is_collective || later.is_collective) return false;
-    EACH_IN(later.lanes, lane) {
-        Mask known = bit.of[lane] & earlier.lanes;
-        EACH_IN(earlier.lanes, other) known |= earlier.time < own.of_lanes[lane][other] ? bit.of[other] : 0;
-        // All lanes of a write stored one value, so a reader need know of only one.
-        if (earlier.writes && !earlier.is_strong && !later.writes ? !known : known != earlier.lanes)
-            return true;
+    ~Page() {
+        for (Cell & cell : cells)
+            for (Records * records : {&cell.writes, &cell.reads, &cell.atomics})
+                while (*records) records->pop();
     }
-    return false;
+
+    std::unique_ptr<Page> split(u32 finer) {
+        std::unique_ptr<Page> page(new Page{finer});
+        std::vector<Record> all;
+        for (size_t index = 0; index < page->cells.size(); ++index)
+            for (const auto list : {&Cell::writes, &Cell::reads, &Cell::atomics}) {
+                (cells[index >> (shift - finer)].*list).edit([&](Record & it, const Event &) {
+                    return all.push_back(it), true;
+                });
+                for (; !all.empty(); all.pop_back()) (page->cells[index].*list).push(all.back());
+            }
+        return page;
+    }
+};
+
+// The lanes of an event that go to one address.
+struct Shadow::Visit {
+    const Ordering * by;  // null if it was deferred: what its threads knew then is lost
+    const Event & event;
+    u32 held;
+    Mask lanes;
+    u64 key;
+
+    Mask unaware_of(const Event & earlier, Record its, bool any = false) const {
+        return by->unaware(earlier, its.lanes, key, event, lanes, any);
+    }
+};
+
+Shadow::Deferred::Deferred(const Event & event, Mask lanes, const u64 * addresses, u64 base, size_t size)
+    : event(event), lanes(lanes), size(size) {
+    EACH_LANE(lane) offsets[lane] = addresses[lane] - base;
 }
 
-// A flag or a lock orders what its writer did before. Which thread had the fence is not checked.
-void RaceChecker::follow(const Event & write, const Event & read) {
-    if (!has_fence) return;
-    const bool is_same_warp = write.warp == read.warp;
-    const u32 writer = is_same_warp ? first(write.lanes) : write.warp;
-    Clock known = is_same_warp ? warps[write.warp].of_lanes[writer] : warps[write.warp].of_warps;
-    known[writer] = write.time + 1;
-    if (!is_same_warp) return acquire(read.warp, known);
-    EACH_IN(read.lanes, lane) join(warps[read.warp].of_lanes[lane], known);
+Shadow::Shadow(size_t bytes, bool is_shared)
+    : key(new_address_key()), is_shared(is_shared), pages(bytes / page_size + 1) {}
+
+Shadow::~Shadow() = default;
+
+void Shadow::forget() {
+    floor = now, deferred.clear(), agents.clear(), is_deferring = true, flags.clear(), tasks = {};
+}
+
+void Shadow::begin_task(const Agent & agent) {
+    if (host_clock.covers(tasks)) forget(), floor = agent.task;
+    last_task = agent.task, tasks |= Clock(agent.stream, agent.task);
+}
+
+void Shadow::access(Ordering & by, const Event & event, u32 lane, size_t offset, size_t size) {
+    u64 offsets[32] = {};
+    offsets[lane] = offset;
+    access(by, event, bit.of[lane], offsets, 0, size, all_lanes);
+}
+
+void Shadow::access(Ordering & by, const Event & event, Mask lanes, const u64 * addresses, u64 base,
+                    size_t size, Mask changing) {
+    if (!is_shared && last_task != event.agent->task) begin_task(*event.agent);
+    if (is_deferring) {
+        const bool is_harmless = deferred.empty() ? !(event.manner & writing) || count(lanes) == 1
+                                                  : !((event.manner | deferred[0].event.manner) & writing);
+        if (is_harmless && !(event.manner & strong) && deferred.size() < most_deferred) {
+            if (agents.empty() || agents.back().get() != event.agent)
+                agents.push_back(event.agent->shared_from_this());
+            return void(deferred.emplace_back(event, lanes, addresses, base, size));
+        }
+        for (const Deferred & earlier : deferred) apply(nullptr, earlier, all_lanes);
+        deferred.clear(), agents.clear(), is_deferring = false;
+    }
+    const Deferred access(event, lanes, addresses, base, size);
+    if (event.manner & strong || (event.manner & writing && !flags.empty())) synchronize(by, access);
+    apply(&by, access, changing);
+    // To see a flag's value is to come after the writes that made it, even with no fence.
+    if (event.manner & acquiring && !(event.manner & is_volatile))
+        EACH_IN(lanes, lane) by.acquire(event.warp, bit.of[lane], {Clock(key_of(access.offsets[lane]), now)});
+}
+
+// A strong read learns what the writes before it published. It needs no fence, as in CUDA's own examples.
+void Shadow::synchronize(Ordering & by, const Deferred & access) {
+    const Manner manner = access.event.manner;
+    EACH_IN(access.lanes, lane) {
+        const size_t offset = access.offsets[lane];
+        const auto flag = [&](u64 readers) {
+            const auto found = flags.find({offset, readers});
+            return found == flags.end() ? Clock() : found->second;
+        };
+        if (manner & acquiring && !flags.empty()) {
+            const Clock far = manner & block_scope ? Clock() : flag(0), near = flag(by.agent->key) | far;
+            by.acquire(access.event.warp, bit.of[lane], {near, near, far});
+        }
+        if (manner & writing && !(manner & updating))
+            flags.erase(flags.lower_bound({offset, 0}), flags.lower_bound({offset + access.size, 0}));
+        if (!has(manner, writing | strong)) continue;
+        const Knowledge published = by.published(access.event.warp, lane, manner);
+        if (published.in_block) flags[{offset, by.agent->key}] |= published.in_block;
+        if (published.in_device) flags[{offset, 0}] |= published.in_device;
+    }
+}
+
+INLINE Shadow::Page & Shadow::page_for(size_t offset, size_t size) {
+    std::unique_ptr<Page> & page = pages[offset >> page_bits];
+    const u32 shift = first(offset | size | page_size);
+    if (!page) page.reset(new Page{shift});
+    if (shift < page->shift) page = page->split(shift);
+    return *page;
+}
+
+// Threads that store one value are a common idiom. Such stores do not race with each other, nor with a reader
+// that knows one of them.
+INLINE void Shadow::check(Cell & cell, const Visit & visit, bool changes) {
+    const Event & event = visit.event;
+    const bool stores = is_store(event.manner), writes = event.manner & writing;
+    const auto is_current = [&](Record record, const Event & it) {
+        return !record.is_outdated && it.agent->task == event.agent->task;
+    };
+    Mask excused = 0;
+    if (!writes || (stores && !changes))
+        cell.writes.edit([&](Record & record, const Event & it) {
+            if (is_current(record, it) && is_store(it.manner))
+                excused |= writes ? visit.by->is_known_to_all(it) ? 0 : visit.lanes
+                                  : visit.lanes & ~visit.unaware_of(it, record, true);
+            return excused != visit.lanes;
+        });
+    const auto look_through = [&](Records & records) {
+        records.edit([&](Record & record, const Event & it) {
+            const bool has_that_value =
+                is_current(record, it) && (is_store(it.manner) || !(it.manner & writing));
+            const Mask unaware = visit.unaware_of(it, record),
+                       racing = unaware & ~(has_that_value ? excused : 0);
+            const bool races = racing && conflict(it, event);
+            if (races) report_race(is_shared, it, record.lanes, event, racing);
+            if (!stores || excused) return true;
+            // The accesses to the last value stay, for a later store of this one to be checked against.
+            const bool stands_for_it = !(event.manner & strong) || it.manner == event.manner;
+            if (!is_current(record, it) && stands_for_it && (races || !unaware)) record.lanes = 0;
+            return record.is_outdated = true, true;
+        });
+    };
+    if (cell.writes) look_through(cell.writes);
+    if (cell.reads && writes) look_through(cell.reads);
+    if (cell.atomics && !is_atomic(event.manner)) look_through(cell.atomics);
+}
+
+INLINE void Shadow::record(Cell & cell, const Visit & visit) {
+    const Event & event = visit.event;
+    const bool writes = event.manner & writing;
+    Records & records = is_atomic(event.manner) ? cell.atomics : writes ? cell.writes : cell.reads;
+    Mask lanes = visit.lanes;
+    if (!records) return records.push({visit.held, false, lanes});
+    const Event * ended = nullptr;
+    records.edit([&](Record & record, const Event & it) {
+        if (ended && are_alike(it, *ended) && it.agent->has_ended) return record.lanes = 0, true;
+        if (record.is_outdated || ended) return false;
+        if (is_private(it) && are_alike(it, event)) return ended = &it, true;
+        if (record.event == visit.held) return lanes |= std::exchange(record.lanes, 0), true;
+        if (it.agent == event.agent && it.warp == event.warp) {
+            if (it.manner == event.manner) record.lanes &= ~visit.lanes;
+            return true;
+        }
+        if (it.manner != event.manner || !visit.by) return false;
+        // With these, who made an access decides what it races with.
+        const bool is_personal = it.manner & (is_volatile | block_scope);
+        if (is_personal ? !visit.by->is_known_to_all(it) : visit.unaware_of(it, record) == visit.lanes)
+            return false;
+        return record.lanes = 0, true;
+    });
+    if (!ended || writes) records.push({visit.held, false, lanes});
+}
+
+void Shadow::apply(const Ordering * by, const Deferred & access, Mask changing) {
+    const u32 held = hold_event(access.event);
+    const bool writes = access.event.manner & writing;
+    const u64 * offsets = access.offsets.data();
+    const u64 common = offsets[first(access.lanes)];
+    const bool is_broadcast =
+        !writes && !(access.lanes & lanes_where([=](u32 lane) { return offsets[lane] != common; }));
+    EACH_IN(is_broadcast ? access.lanes & -access.lanes : access.lanes, lane) {
+        const Visit visit = {by, access.event, held, is_broadcast ? access.lanes : bit.of[lane],
+                             key_of(offsets[lane])};
+        for (size_t at = offsets[lane], end = at + access.size; at < end;) {
+            Page & page = page_for(at, min<size_t>(end - at, page_size - at % page_size));
+            Cell & cell = page.cells[at % page_size >> page.shift];
+            cell.writes.forget(floor), cell.reads.forget(floor), cell.atomics.forget(floor);
+            if (by && (cell.writes || cell.atomics || (cell.reads && writes)))
+                check(cell, visit, changing & bit.of[lane]);
+            record(cell, visit);
+            at += size_t(1) << page.shift;
+        }
+    }
+    drop_event(held);
 }
 
 }  // namespace emulator

@@ -4,8 +4,10 @@
 #include <signal.h>
 #include <unistd.h>
 
+#include <cerrno>
 #include <cstdio>
 #include <cstdlib>
+#include <cstring>
 
 #include "settings.h"
 
@@ -50,6 +52,8 @@ void fault(const std::string & kind, const std::string & message, const std::str
 
 void launched(const std::string & kernel) { write_event("launched", ", \"kernel\": " + quoted(kernel)); }
 
+void invented_time() { write_event("invented"); }
+
 void executed(const std::string & locations) { write_event("executed", ", \"locations\": " + locations); }
 
 void counts(const Counts & it) {
@@ -62,6 +66,13 @@ void counts(const Counts & it) {
 void lacks(const std::string & what, const std::string & location) {
     write_event("lacks", ", \"message\": " + quoted(what) + ", \"location\": " + location);
     stop("the emulator lacks", what);
+}
+
+// For the stubs that runtime.py writes.
+void lacks_function(const char * what) {
+    // CMake looks for a GPU with a program of its own, and does well without one.
+    if (strstr(program_invocation_short_name, "CMakeDetermineCompilerABI")) _Exit(EXIT_FAILURE);
+    lacks(what);
 }
 
 void defect(const std::string & message) {

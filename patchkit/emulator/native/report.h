@@ -12,6 +12,7 @@ void fault(const std::string & kind, const std::string & message, const std::str
            const std::string & other);
 
 void launched(const std::string & kernel);  // for the first time
+void invented_time();
 void executed(const std::string & locations);
 void counts(const Counts &);
 

@@ -5,11 +5,10 @@
 #include <cstring>
 #include <memory>
 #include <string_view>
-#include <thread>
 #include <utility>
 
 #include "machine.h"
-#include "report.h"
+#include "memory.h"
 #include "settings.h"
 #include "transfers.h"
 
@@ -44,6 +43,7 @@ void Warp::branch(const Instruction & in, Mask lanes) {
 
 void Warp::exit(Mask lanes) {
     WarpState & warp = state(*this);
+    if (!warp.block->is_abandoned) warp.block->check_exit(warp, lanes);
     live &= ~lanes, warp.active &= ~lanes;
     warp.stop = 0;
 }
@@ -52,7 +52,7 @@ void Warp::poll() { state(*this).has_polled = true; }
 
 void Warp::fail(int error) {
     Block & block = *state(*this).block;
-    block.findings.fail(block.index, error);
+    block.grid.error = error;
     block.abandon();
 }
 
@@ -81,6 +81,7 @@ static bool activate(WarpState & warp) {
 
 void WarpState::run() {
     const Instruction * code = block->launch.program.code.data();
+    Grid & grid = block->grid;
     while (activate(*this) || (end_meetings() && activate(*this))) {
         has_run = true;
         while (pc < stop) {
@@ -90,9 +91,9 @@ void WarpState::run() {
                 const u32 * guard = (const u32 *) (files[0] + in.guard);
                 lanes &= lanes_where([=](u32 lane) { return guard[lane] & 1; }) ^ in.inverted;
             }
-            block->counts.instructions += in.is_counted;
+            grid.counts.instructions += in.is_counted;
             if (!lanes) continue;
-            block->executed[in.location] = true;
+            grid.executed[in.location] = true;
             in.execute(*this, in, lanes);
         }
         if (active) suspend(Path::ready, pc, active);
@@ -110,16 +111,16 @@ static std::vector<Span> lay_out_shared(const Launch & launch) {
     return spans;
 }
 
-Block::Block(const Launch & launch, Findings & findings)
-    : launch(launch),
-      findings(findings),
+Block::Block(Grid & grid)
+    : grid(grid),
+      launch(grid.launch),
       warps((threads_of(launch) + 31) / 32),
       shared_spans(lay_out_shared(launch)),
       registers(warps.size() * launch.program.register_bytes + 64),
-      local(warps.size() * 32 * launch.program.local_bytes + 1),
-      shared(shared_spans.back().start + shared_spans.back().size + 1),
-      races(shared.size(), launch.program.shared_grain, warps.size()),
-      executed(launch.program.texts.size()),
+      local(warps.size() * 32 * launch.program.local_bytes + widest_access),
+      shared(shared_spans.back().start + shared_spans.back().size + widest_access),
+      ordering(warps.size()),
+      shadow(shared.size(), true),
       counts_accesses(settings().reports_counts) {
     char * aligned = registers.data() + -u64(registers.data()) % 64;
     for (u32 number = 0; number < warps.size(); ++number) {
@@ -128,7 +129,7 @@ Block::Block(const Launch & launch, Findings & findings)
         warp.files[0] = aligned + number * launch.program.register_bytes;
         warp.files[1] = const_cast<char *>(launch.constants);
         warp.local = local.data() + number * 32 * launch.program.local_bytes;
-        warp.dynamic_shared = launch.dynamic_shared, warp.grid_workspace = launch.grid_workspace;
+        warp.dynamic_shared = launch.dynamic_shared, warp.grid_workspace = grid.workspace;
         for (u32 axis = 0, below = 1; axis < 3; below *= launch.block[axis++]) {
             warp.ntid[axis] = launch.block[axis], warp.nctaid[axis] = launch.grid[axis];
             EACH_LANE(lane) warp.tid[axis][lane] = (32 * number + lane) / below % launch.block[axis];
@@ -136,24 +137,23 @@ Block::Block(const Launch & launch, Findings & findings)
     }
 }
 
-Block::~Block() { findings.add_up(*this); }
-
-void Block::start(u64 number) {
-    index = number, stray_accesses = 0, has_unmatched_barrier = false, barriers = {};
-    seen.clear();
-    transfers.reset(), is_abandoned = false;
-    races.start_block();
+void Block::start(u64 index) {
+    stray_accesses = 0, barriers = {}, final_stores.clear(), transfers.reset();
+    has_unmatched_barrier = has_launched_dependents = is_abandoned = false;
+    const auto agent = std::make_shared<Agent>(grid.task, nullptr);
+    const u32 width = launch.grid[0], height = launch.grid[1];
+    agent->program = &launch.program, agent->ntid = {launch.block[0], launch.block[1], launch.block[2]};
+    agent->ctaid = {u32(index % width), u32(index / width % height), u32(index / width / height)};
+    ordering.start(grid.task, agent), shadow.forget();
     memset(shared.data(), u8(poison), shared.size());
     memset(local.data(), u8(poison), local.size());
-    const u32 * grid = launch.grid;
-    const u32 place[] = {u32(index % grid[0]), u32(index / grid[0] % grid[1]),
-                         u32(index / grid[0] / grid[1])};
     for (WarpState & warp : warps) {
-        memcpy(warp.ctaid, place, sizeof place);
+        memcpy(warp.ctaid, agent->ctaid.data(), sizeof warp.ctaid);
+        memset(warp.last_store, 0, sizeof warp.last_store);
         memset(warp.files[0], u8(poison), launch.program.unwritten_bytes);
         warp.live = low_bits<Mask>(threads_of(launch) - 32 * warp.index);
         warp.has_polled = false, warp.last_barrier = no_pc;
-        warp.copies.clear();
+        warp.copies.clear(), warp.locks = {};
         warp.paths.assign(1, {Path::ready, 0, warp.live, {}});
     }
 }
@@ -169,6 +169,7 @@ bool Block::run() {
     const bool is_live =
         std::any_of(warps.begin(), warps.end(), [](const WarpState & it) { return it.live; });
     if (transfers && !is_live && !is_abandoned) transfers->finish(*this);
+    ordering.agent->has_ended = !is_live;
     return is_live;
 }
 
@@ -189,72 +190,65 @@ u64 Block::fingerprint() {
 
 // The grid
 
-namespace {
-
-// One thread of the host. It starts a further block only when those that it has can do no more without one.
-class Worker {
-  public:
-    Worker(const Launch & launch, Findings & findings, std::atomic<u64> & next, size_t room)
-        : launch(launch), findings(findings), next(next), room(room) {}
-
-    void operator()() {
-        fenv_t callers;
-        fegetenv(&callers), fesetenv(FE_DFL_ENV);  // some libraries make the whole process flush to zero
-        while (!running.empty() || admit()) {
-            if (take_turns() || (running.size() < room && admit())) continue;
-            for (auto & block : running) block->report_deadlock(), block->abandon();
-        }
-        fesetenv(&callers);
-    }
-
-  private:
-    bool admit() {
-        const u64 index = next++;
-        if (index >= u64(launch.grid[0]) * launch.grid[1] * launch.grid[2] || findings.is_cancelled(index))
-            return false;
-        running.push_back(spare ? std::move(spare) : std::make_unique<Block>(launch, findings));
-        running.back()->start(index);
-        return true;
-    }
-
-    // False if the turn left memory and registers as the last one did, so that all later ones would too.
-    bool take_turns() {
-        bool has_changed = false;
-        for (auto & block : running) {
-            const bool is_done = !block->run();
-            has_changed |= std::exchange(block->has_stored, false) || is_done;
-            if (is_done) spare = std::move(block);
-        }
-        running.erase(std::remove(running.begin(), running.end(), nullptr), running.end());
-        u64 fingerprint = 0;
-        if (!has_changed)
-            for (auto & block : running) fingerprint = 31 * fingerprint + block->fingerprint() + 1;
-        return std::exchange(last_fingerprint, fingerprint) != fingerprint || has_changed;
-    }
-
-    const Launch & launch;
-    Findings & findings;
-    std::atomic<u64> & next;
-    size_t room;
-    std::vector<std::unique_ptr<Block>> running;
-    std::unique_ptr<Block> spare;
-    u64 last_fingerprint = 0;
+// Some libraries make the whole process flush to zero.
+struct DefaultRounding {
+    fenv_t callers;
+    DefaultRounding() { fegetenv(&callers), fesetenv(FE_DFL_ENV); }
+    ~DefaultRounding() { fesetenv(&callers); }
 };
 
-}  // namespace
+Grid::Grid(const Launch & launch, Task & task)
+    : launch(launch),
+      task(task),
+      workspace(launch.is_cooperative ? memory::allocate_variable(8) : 0),
+      executed(launch.program.texts.size()) {}
 
-int run(const Launch & launch) {
-    Findings findings;
-    std::atomic<u64> next{0};
-    // Blocks that talk to each other share one thread, which makes their order the same in every run.
-    const bool takes_turns = launch.program.takes_turns;
-    const u64 blocks = u64(launch.grid[0]) * launch.grid[1] * launch.grid[2];
-    const auto work = [&] { Worker(launch, findings, next, takes_turns ? launch.resident_blocks : 1)(); };
-    std::vector<std::thread> others;
-    for (u64 i = 1; !takes_turns && i < min<u64>(settings().threads, blocks); ++i) others.emplace_back(work);
-    work();
-    for (std::thread & thread : others) thread.join();
-    return findings.report(launch.program);
+Grid::~Grid() { memory::release(workspace); }
+
+// A further block starts only when the newest can do no more without one. The others wait until none can
+// start.
+Progress Grid::run(bool can_wait) {
+    constexpr u64 patience = 1 << 10;  // a loop that counts its tries changes something in each
+    const DefaultRounding rounding;
+    while (!error && (!running.empty() || admit())) {
+        const size_t newest = running.size() - 1;
+        for (u64 turn = 0; turn < patience && take_turns(newest) && running.size() > newest;) ++turn;
+        if (error || running.empty() || admit()) continue;
+        for (u64 before = running.size(), turn = 0; running.size() == before && !error;) {
+            if (take_turns(0)) {
+                if (++turn > patience && idle_turns > patience) return Progress::spinning;
+            } else if (can_wait) {
+                return polls_host ? Progress::polling_host : Progress::stalled;
+            } else {
+                for (auto & block : running) block->report_deadlock(), block->abandon();
+            }
+        }
+    }
+    return Progress::done;
+}
+
+bool Grid::admit() {
+    if (next == u64(launch.grid[0]) * launch.grid[1] * launch.grid[2]) return false;
+    if (running.size() >= max(launch.resident_blocks, 1u)) return false;
+    running.push_back(spare ? std::move(spare) : std::make_unique<Block>(*this));
+    running.back()->start(next++);
+    return true;
+}
+
+// False if the turn left memory and registers as the last one did, so that all later ones would too.
+bool Grid::take_turns(size_t from) {
+    bool has_changed = false;
+    for (size_t index = from; index < running.size() && !error; ++index) {
+        const bool is_done = !running[index]->run();
+        has_changed |= std::exchange(running[index]->has_stored, false) || is_done;
+        if (is_done) spare = std::move(running[index]);
+    }
+    running.erase(std::remove(running.begin() + from, running.end(), nullptr), running.end());
+    u64 fingerprint = 0;
+    for (size_t index = from; index < running.size() && !has_changed; ++index)
+        fingerprint = 31 * fingerprint + running[index]->fingerprint() + 1;
+    changes += has_changed, idle_turns = has_changed ? 0 : idle_turns + 1;
+    return std::exchange(last_fingerprint, fingerprint) != fingerprint || has_changed;
 }
 
 }  // namespace emulator

@@ -21,10 +21,10 @@ Settings read_settings() {
     it.report = variable("REPORT", "/dev/null");
     it.blas = variable("BLAS", "");
     it.reports_coverage = *variable("COVERAGE", ""), it.reports_counts = *variable("COUNTS", "");
-    it.threads = atoi(variable("THREADS"));
     std::istringstream device(variable("DEVICE"));
     device >> it.architecture >> it.multiprocessors >> it.resident_threads >> it.resident_blocks;
     device >> it.shared_bytes >> it.reserved_shared;
+    device >> it.l2_bytes >> it.bus_bits >> it.megahertz >> it.memory_megahertz;
     std::getline(device >> std::ws, it.device_name);
     return it;
 }

@@ -9,6 +9,8 @@ using Mask = u32;  // a bit for each lane, or for each warp of a block
 constexpr Mask all_lanes = ~0u;
 constexpr u32 poison = ~0u;  // NaN in every float type, and -1 in every integer
 
+constexpr u32 widest_access = 32;
+
 #define EACH_LANE(lane) for (u32 lane = 0; lane < 32; ++lane)
 #define EACH_IN(mask, index) \
     for (Mask rest = (mask), index; rest && (index = first(rest), true); rest &= rest - 1)
@@ -25,9 +27,16 @@ struct Bits {  // a table, because compilers do not vectorize 1 << lane
 constexpr Bits bit;
 
 template <class Test> INLINE Mask lanes_where(Test test) {
+#ifdef __AVX2__
+    typedef char Bytes __attribute__((vector_size(32)));
+    alignas(32) char answers[32];
+    EACH_LANE(lane) answers[lane] = -bool(test(lane));
+    return __builtin_ia32_pmovmskb256(*(Bytes *) answers);
+#else
     Mask mask = 0;
-    EACH_LANE(lane) mask |= bit.of[lane] & -u32(test(lane));
+    EACH_LANE(lane) mask |= bit.of[lane] & -u32(bool(test(lane)));
     return mask;
+#endif
 }
 
 // An address's upper bits name its window. Each allocation has one, so no stray access reaches a neighbour.
@@ -56,14 +65,36 @@ struct Instruction {
     s32 guard;      // where its predicate is, or -1
     Mask inverted;  // all lanes for @!p
     u32 target;     // of a branch
-    u32 dropped;    // of a load: a bit for each byte whose value nobody uses
+    u32 dropped;    // of a load or an atomic: a bit for each byte whose value nobody uses
+    u32 is_tested;  // of those too: the value is compared with something, as a flag's is
     u32 location;
     u32 is_counted;  // 0 for what the translator adds
+    u32 is_merged;   // the compiler may have made it of the ends of two branches
 };
+
+// How memory is accessed.
+using Manner = u16;
+enum : Manner {
+    plain = 0,
+    writing = 1 << 0,
+    updating = 1 << 1,  // it reads and writes in one step
+    strong = 1 << 2,    // atomic, volatile, or with a memory order
+    is_volatile = 1 << 3,
+    block_scope = 1 << 4,  // to other blocks it is a plain access
+    releasing = 1 << 5,    // it has a fence built in
+    acquiring = 1 << 6,    // a strong read whose value is used
+    tested = 1 << 7,
+    collective = 1 << 8,  // the warp makes it as one, so it races only with other warps
+    locking = 1 << 9,     // a relaxed compare-and-swap. See locks.h for this and the next two
+    hidden_in_block = 1 << 10,
+    hidden_in_device = 1 << 11,
+};
+
+constexpr bool has(Manner manner, Manner all) { return (manner & all) == all; }
 
 struct Access {
     Space space;
-    bool is_strong;  // atomic, volatile, or with a memory order: two such accesses never race
+    Manner manner;
     u64 addresses[32];
 };
 
@@ -105,13 +136,17 @@ struct Warp {
     void meet(const Instruction &, Mask, const Mask * members, const u32 * values, Finish);
     bool converge(Mask);  // false if other lanes are yet to come: the instruction then runs again with all
     void order_memory(Mask, const Mask * members);
-    void fence();
+    void fence(Mask, Manner scope);
+    void launch_dependents();
+    void wait_for_prerequisites(Mask);
     void wait(Mask, const Arrival &);
     void arrive(u32 barrier, u32 threads);
 
     // In accesses.cpp. `data` has `size` bytes for each lane.
     template <int size> void load(const Instruction &, Mask, const Access &, void * data);
     template <int size> void store(const Instruction &, Mask, const Access &, const void * data);
+    void update(const Instruction &, Mask, const Access &, u32 size,
+                void (*change)(void *, u32 lane, void * value), void * argument);
 
     // In copies.cpp. Past `bytes_read`, a lane's destination gets zeros.
     void copy_async(const Instruction &, Mask, const Access & to, const Access & from, u32 size,

@@ -11,10 +11,9 @@ enum Layout { row, col };
 template <int height, int length> struct Matrix {
     static constexpr u32 size = height * length;
 
-    template <Space space, class T>
-    static INLINE Access slot(Warp & warp, const Instruction & in, int operand, Layout layout, u32 stride,
-                              u32 n) {
-        Access where = access<space>(warp, in, operand, false);
+    template <Space space, class T> static INLINE Access slot(Warp & warp, const Instruction & in,
+                                                              int operand, Layout layout, u32 stride, u32 n) {
+        Access where = access<space>(warp, in, operand, collective);
         EACH_LANE(lane) {
             const u64 index = (32 * n + lane) % size, y = index / length, x = index % length;
             where.addresses[lane] += sizeof(T) * (layout == row ? y * stride + x : x * stride + y);

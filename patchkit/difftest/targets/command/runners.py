@@ -17,6 +17,7 @@ from patchkit.core.messages import count
 from patchkit.difftest.processes import ProcessExit
 from patchkit.difftest.runs import RunOutcome
 from patchkit.difftest.tools import BuildFailed, digest, run
+from patchkit.emulator.report import OUTER_REPORT_VARIABLE, REPORT_FILE
 from patchkit.tree.disk import create_file
 
 # As ctest prints a test, for where `make test` starts it by its full path.
@@ -45,6 +46,7 @@ def ask_for_reports(env: Mapping[str, str], folder: Path) -> dict[str, str]:
         script = f'#!/bin/sh\ncase "$*" in *--build-and-test*|*--show-only*) exec {real} "$@";; esac\n'
         script += f'exec {real} --output-junit {shlex.quote(str(folder))}/$$.xml "$@"\n'
         create_file(folder / "bin/ctest", File(script.encode(), Mode.EXECUTABLE))
+    env = {**env, OUTER_REPORT_VARIABLE: str(folder / REPORT_FILE)}
     return {**env, "PYTEST_ADDOPTS": options, "PATH": f"{folder / 'bin'}{os.pathsep}{env['PATH']}"}
 
 

@@ -15,7 +15,9 @@ from patchkit.difftest.targets.command.outcomes import judge_test
 from patchkit.difftest.targets.command.runners import make_recipes, read_reports
 from patchkit.difftest.targets.command.scratch_tree import ScratchTree, name_of
 from patchkit.difftest.targets.command.shared_files import SharedFiles
+from patchkit.difftest.targets.cuda.commands import check_emulated
 from patchkit.difftest.trees import Build, Pair, Sources, Variant, backend_of
+from patchkit.emulator.report import REPORT_FILE, read_report
 
 
 @dataclass
@@ -70,12 +72,14 @@ class CommandBuilder(Builder):
                     if it.name == "CTestTestfile.cmake"
                 )
                 parts = read_reports(folder, ended, "\n".join(scripts).replace(str(saved.tree), ""))
+                emulated = read_report(folder / REPORT_FILE) if (folder / REPORT_FILE).exists() else None
             absent = [
                 it
                 for it in sorted(variant.sources.edited)
                 if it not in variant.tree and not self.shared.is_code(it)
             ]
             found = judge_test(ended, case, variant, parts, absent)
+            found = check_emulated(found, emulated, saved.tree)
             recipes = dict.fromkeys(make_recipes(case.name, variant.tree), found.outcome)
             if found.cause is not Cause.NO_TEST:  # a test may compile too
                 compiled |= _compiled(variant, (path.relative_to(saved.tree).as_posix() for path in paths))

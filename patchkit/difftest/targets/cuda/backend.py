@@ -16,7 +16,7 @@ from patchkit.difftest.target import Device, Target
 from patchkit.difftest.targets.cuda import device, sanitizer
 from patchkit.difftest.targets.cuda.emulated import emulated_cuda, for_each_model, with_emulator_hint
 from patchkit.difftest.targets.cuda.sanitizer import SANITIZER
-from patchkit.difftest.targets.cuda.toolkit import find_toolkit
+from patchkit.difftest.targets.cuda.toolkit import cmake_options, find_toolkit
 from patchkit.difftest.targets.ggml import GgmlBuilder
 from patchkit.difftest.targets.sliced import check_stubs, sliced
 from patchkit.difftest.tools import cores
@@ -30,9 +30,7 @@ _MEMORY_FOR_A_RUN = 4 << 30
 
 
 def cuda() -> Target:
-    builder = GgmlBuilder(
-        "cuda", lambda _: CMakeSetup(find_toolkit().cmake_options(device.architectures())), sliced
-    )
+    builder = GgmlBuilder("cuda", lambda _: CMakeSetup(cmake_options(device.architectures())), sliced)
     gpu = Device(
         f"{__package__}.graph:CudaGraphSession",
         "CUDA0",

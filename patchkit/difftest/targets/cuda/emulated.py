@@ -11,7 +11,7 @@ from functools import partial
 from pathlib import Path
 
 from patchkit.core.errors import BadInput, CannotRun
-from patchkit.difftest.building.cmake_targets import CMakeTarget
+from patchkit.difftest.building.cmake_targets import CMakeTarget, Unit
 from patchkit.difftest.building.context import BuildContext
 from patchkit.difftest.building.workspace import CMakeSetup, path_in_tree, path_on_disk
 from patchkit.difftest.cases import Case
@@ -20,16 +20,17 @@ from patchkit.difftest.processes import ProcessExit, last_lines
 from patchkit.difftest.running.launching import in_processes
 from patchkit.difftest.runs import CaseRun, Fault, RunOutcome, SourceLine
 from patchkit.difftest.target import Device, Target
-from patchkit.difftest.targets.cuda.toolkit import REPLACED, find_runtime, find_toolkit
+from patchkit.difftest.targets.cuda.toolkit import cmake_options, find_runtime
 from patchkit.difftest.targets.ggml import Assembly, GgmlBuilder
 from patchkit.difftest.targets.sliced import check_stubs, sliced
-from patchkit.difftest.tools import cores, digest, file_digest, first_problem
+from patchkit.difftest.tools import digest, file_digest, first_problem
 from patchkit.difftest.trees import Sources
 from patchkit.emulator.devices import DEFAULT, DEVICES
 from patchkit.emulator.devices import Device as Model
 from patchkit.emulator.errors import CompilerFailed
 from patchkit.emulator.lines import executable_lines
 from patchkit.emulator.report import COVERAGE_VARIABLE, REPORT_FILE, Event, Location, read_report
+from patchkit.emulator.toolkit import REPLACED
 
 _OF_NVIDIA = re.compile(rf"(.*/lib|-l)({'|'.join(REPLACED)}|cudadevrt)(_static)?(\.a|\.so[.\d]*)?")
 # The kernels must stay readable, and ggml must need no library but those that the emulator replaces.
@@ -41,8 +42,7 @@ def emulated_cuda(architecture: str = "") -> Target:
     model = find_model(architecture)
 
     def setup(_: Sources) -> CMakeSetup:
-        # ptxas runs too: it refuses what no GPU could run, and its count of registers limits a launch.
-        return CMakeSetup(find_toolkit().cmake_options(str(model.architecture)) | _OPTIONS, cmake=_FLAGS)
+        return CMakeSetup(cmake_options(str(model.architecture)) | _OPTIONS, cmake=_FLAGS)
 
     device = emulated_device(model, f"{__package__}.graph:EmulatedGraphSession", "CUDA0")
     checkers = check_stubs, partial(check_report, model)
@@ -70,7 +70,7 @@ def emulated_device(model: Model, session: str, ggml_name: str = "") -> Device:
     return Device(
         session,
         ggml_name,
-        environment=lambda case: find_runtime().environment(model, cores()),
+        environment=lambda case: find_runtime().environment(model),
         emulator="the emulator",
         counting={COVERAGE_VARIABLE: "1"},
         executable_lines=lambda stored: _in_tree(executable_lines(stored.read_bytes(), model.architecture)),
@@ -115,7 +115,7 @@ def check_report(model: Model, job: Job, run: CaseRun, ended: ProcessExit) -> Ca
         found = "\n".join(f"{fault}: {fault.message}" for fault in faults)
         return replace(run, outcome=RunOutcome.WRONG, detail=f"{found}\n{run.detail}".strip())
     if report.lacking:
-        where = f", at {line}" if (line := _line(report.lacking.location, case)) else ""
+        where = f", at {line}" if (line := _line(report.lacking.location, partial(_own_path, case))) else ""
         return CaseRun(
             RunOutcome.NOT_RUN, f"the emulator lacks {report.lacking.message}{where}", device=run.device
         )
@@ -124,7 +124,17 @@ def check_report(model: Model, job: Job, run: CaseRun, ended: ProcessExit) -> Ca
 
 def _on_emulator(assembly: Assembly) -> dict[str, Path]:
     library = build_runtime(assembly.compiler.context)
-    return sliced(replace(assembly, targets=[_relinked(target, library) for target in assembly.targets]))
+    targets = [_relinked(target, library) for target in assembly.targets]
+    if not (assembly.request.full or assembly.request.only_builds):
+        targets = [replace(target, units=tuple(map(_to_ptx, target.units))) for target in targets]
+    return sliced(replace(assembly, targets=targets))
+
+
+def _to_ptx(unit: Unit) -> Unit:
+    """The emulator runs ptxas itself, and only on the kernels that are launched."""
+    return replace(
+        unit, command=tuple(re.sub(r"(code=\[compute_\w+),sm_\w+", r"\1", it) for it in unit.command)
+    )
 
 
 def _relinked(target: CMakeTarget, library: Path) -> CMakeTarget:
@@ -140,21 +150,27 @@ def _in_tree(lines: Iterable[tuple[str, int]]) -> set[SourceLine]:
 
 
 def faults_of(events: Sequence[Event], case: Case) -> tuple[Fault, ...]:
+    return faults_in(events, partial(_own_path, case))
+
+
+def faults_in(events: Sequence[Event], own_path: Callable[[str], str]) -> tuple[Fault, ...]:
     """One for each kind and place, however many kernels and instructions a line became."""
     faults = [
-        Fault(it.kind, _line(it.location, case) or SourceLine("", 0), _line(it.other, case), it.message)
+        Fault(
+            it.kind, _line(it.location, own_path) or SourceLine("", 0), _line(it.other, own_path), it.message
+        )
         for it in events
     ]
     return tuple(sorted(dict.fromkeys(faults), key=lambda fault: (fault.line, str(fault))))
 
 
-def _line(location: Location, case: Case) -> SourceLine | None:
+def _line(location: Location, own_path: Callable[[str], str]) -> SourceLine | None:
     """The innermost one in the project: inside CUDA's own headers, that is the caller's."""
-    lines = [SourceLine(path, line) for file, line in location if (path := _own_path(file, case))]
+    lines = [SourceLine(path, line) for file, line in location if (path := own_path(file))]
     return next(iter([*lines, *(SourceLine(*frame) for frame in location)]), None)
 
 
-def _own_path(file: str, case: Case) -> str:
+def _own_path(case: Case, file: str) -> str:
     """As a case would name it: in the tree, or from the case's folder. Empty for any other file."""
     if not (on_disk := path_on_disk(file)):
         return path_in_tree(file)

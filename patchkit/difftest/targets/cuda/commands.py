@@ -1,0 +1,83 @@
+"""Any command on the emulator, and what that tells a test which has run `patchkit emulate`."""
+
+from __future__ import annotations
+
+import os
+import subprocess
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from patchkit.core.errors import BadInput, CannotRun, Problem
+from patchkit.difftest.building.context import BuildContext
+from patchkit.difftest.runs import CaseRun, Fault, RunOutcome, SourceLine
+from patchkit.difftest.targets.cuda.emulated import build_runtime, faults_in
+from patchkit.difftest.targets.cuda.toolkit import find_runtime
+from patchkit.emulator.devices import Device
+from patchkit.emulator.report import OUTER_REPORT_VARIABLE, REPORT_FILE, Report, read_report
+from patchkit.emulator.runtime import NVCC_FLAGS
+
+_HOW_TO_BUILD = (
+    f"build the program under `patchkit emulate`, or give nvcc {' '.join(NVCC_FLAGS)} and an -arch "
+    "that is no newer than the device, as in -arch=sm_75. -arch=native and -rdc=true do not work"
+)
+_BUILT_WRONGLY = "without plain PTX", "the driver's function", "no function of its module"
+
+
+def run_emulated(
+    command: Sequence[str], device: Device, context: BuildContext, stdout: int | None
+) -> tuple[int, Report]:
+    build_runtime(context)
+    with context.store.scratch() as folder:
+        report = folder / REPORT_FILE
+        report.touch()
+        try:
+            env = find_runtime().command_environment(device, report, os.environ)
+            status = subprocess.call(command, env=env, stdout=stdout)
+        except (FileNotFoundError, PermissionError) as error:
+            raise BadInput(f"cannot start {command[0]}: {error.strerror}") from None
+        if outer := os.environ.get(OUTER_REPORT_VARIABLE):
+            with open(outer, "ab") as file:
+                file.write(report.read_bytes())
+        return status, read_report(report)
+
+
+def faults_below(report: Report, folder: Path) -> tuple[Fault, ...]:
+    """Each is placed in the innermost file that is not CUDA's own, by its path from the folder."""
+    return faults_in(report.faults, lambda file: _own_path(file, folder))
+
+
+def why_unfinished(report: Report, folder: Path) -> Problem | None:
+    """What kept the emulator from running the command to its end."""
+    if lacking := report.lacking:
+        lines = (
+            SourceLine(path, line) for file, line in lacking.location if (path := _own_path(file, folder))
+        )
+        where = next((f", at {line}" for line in lines), "")
+        hint = _HOW_TO_BUILD if any(words in lacking.message for words in _BUILT_WRONGLY) else ""
+        return Problem(f"the emulator lacks {lacking.message}{where}", hint=hint, kind="lacking")
+    if report.defect:
+        return Problem(f"the emulator failed: {report.defect}", hint="this is a fault of patchkit's")
+    if report.was_busy:
+        return Problem("a program ended while the emulator was at work", hint="it may have run out of time")
+    return None
+
+
+def check_emulated(run: CaseRun, report: Report | None, tree: Path) -> CaseRun:
+    """To a test's shell, all that the emulator lacks looks like a failure of the code."""
+    if not report:
+        return run
+    run = replace(run, is_emulated=True, faults=faults_below(report, tree))
+    if run.faults:
+        return replace(run, outcome=RunOutcome.WRONG, cause=None)
+    if (problem := why_unfinished(report, tree)) and not report.lacking:
+        raise CannotRun([problem])
+    detail = problem and f"{problem.message}\n{problem.hint}".strip()
+    return CaseRun(RunOutcome.NOT_RUN, detail, is_emulated=True) if detail else run
+
+
+def _own_path(file: str, folder: Path) -> str:
+    path = (folder / file).resolve()
+    if path.is_relative_to((find_runtime().toolkit.headers / "cuda.h").resolve().parent):
+        return ""
+    return str(path.relative_to(folder.resolve()) if path.is_relative_to(folder.resolve()) else path)

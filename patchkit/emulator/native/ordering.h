@@ -1,0 +1,107 @@
+// Which accesses happen before which. Barriers, flags, streams and events all do one thing: join clocks.
+//
+// A clock's key stands for a stream, a block, a warp, a lane, or the strong writes to one address.
+#pragma once
+
+#include <array>
+#include <vector>
+
+#include "clock.h"
+#include "warp.h"
+
+namespace emulator {
+
+struct Program;
+
+inline Clock & host_clock = *new Clock;  // what the host has waited for
+
+// Each leaves room for the keys of a block's warps and lanes.
+inline u64 new_key() {
+    static u64 last = 0;
+    return last += 1 << 11;
+}
+
+// One piece of a stream's work, such as a launch or a copy.
+struct Task {
+    u64 stream = 0;  // its key
+    Time started = 0;
+    Clock known;      // at its start
+    Clock awaited;    // after griddepcontrol.wait, which is more only if it starts early
+    Clock passed_on;  // what the next task knows if that one starts early
+};
+
+// Whoever makes accesses: a block, a bulk copy, or a call such as cudaMemcpy.
+struct Agent : std::enable_shared_from_this<Agent> {
+    Agent(const Task & task, const char * name) : stream(task.stream), task(task.started), name(name) {}
+
+    u64 key = new_key(), stream;
+    Time task;
+    const char * name;  // null for a block
+    const Program * program = nullptr;
+    std::array<u32, 3> ctaid = {}, ntid = {};
+    Time last_release = 0;  // others can learn of its later accesses only by waiting for its task
+    bool has_ended = false;
+};
+
+// An access by some lanes of one warp.
+struct Event {
+    const Agent * agent;
+    Time time;
+    u32 pc;
+    u16 warp;
+    Manner manner;
+};
+
+struct Knowledge {
+    Clock known;
+    Clock in_block, in_device;  // the parts that a fence has made visible, and that a flag can so pass on
+
+    Knowledge & operator|=(const Knowledge &);
+};
+
+// What the threads of one agent know.
+class Ordering {
+  public:
+    explicit Ordering(u32 warps = 1) : warps(warps) {}
+    void start(const Task &, const std::shared_ptr<Agent> &);
+
+    Event event(u32 warp, u32 pc, Manner manner) const { return {agent.get(), ++now, pc, u16(warp), manner}; }
+
+    // Those of `lanes` that do not know the earlier access of all `its_lanes`, or with `any`, of one of them.
+    Mask unaware(const Event & earlier, Mask its_lanes, u64 address_key, const Event & later, Mask lanes,
+                 bool any = false) const;
+    bool is_known_to_all(const Event &) const;
+
+    Knowledge release(u32 warp, Mask lanes) const;
+    void acquire(u32 warp, Mask lanes, const Knowledge &);
+    void sync_warp(u32 warp, Mask lanes);
+    void sync_block();
+
+    void fence(u32 warp, Mask lanes, bool is_in_block);
+    Knowledge published(u32 warp, u32 lane, Manner manner);  // by a strong write
+
+    std::shared_ptr<Agent> agent;
+
+  private:
+    // What all threads of a group know, and when they last met.
+    struct Group : Knowledge {
+        Time met = 0;
+    };
+
+    // A lane knows what its block knows, what its warp knows, and what is in `lanes`.
+    struct WarpGroup : Group {
+        Mask apart = 0;  // the lanes that have something there
+        std::array<Knowledge, 32> lanes;
+
+        void gather();
+    };
+
+    Knowledge common_to(u32 warp) const;
+    Mask known_lanes(const Clock &, const Event &, Mask its_lanes, u64 address_key) const;
+
+    Clock at_start;
+    Group block;
+    std::vector<WarpGroup> warps;
+};
+
+}  // namespace emulator

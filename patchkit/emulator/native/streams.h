@@ -1,0 +1,48 @@
+// The work of all streams, as one graph. A node runs as soon as it may, and its clocks say what it had to
+// wait for.
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+#include <functional>
+
+#include "machine.h"
+
+namespace emulator {
+
+using Work = std::function<Progress(Task &, bool can_wait)>;  // it is called until it is done
+
+struct Node : Task {
+    Work work;  // none for an event or a wait
+    bool starts_early = false;
+    std::vector<std::shared_ptr<Node>> after;  // the first is the stream's previous node; any may be null
+    Progress progress = Progress::stalled;
+    Clock ended;
+};
+
+using NodePointer = std::shared_ptr<Node>;
+
+// These are for the body of a `call`.
+NodePointer submit(Node);
+void run_to_end(const NodePointer &);
+cudaError_t wait_for(const NodePointer &);  // what the host does next then comes after it
+cudaError_t wait_for_device();
+
+// In api_streams.cpp
+enum class Returns { at_once, once_done, synchronized };
+cudaError_t enqueue(cudaStream_t, Work, Returns = Returns::at_once, bool starts_early = false);
+cudaError_t unless_capturing(bool is_allowed_if_relaxed);  // for a call that cannot be part of a graph
+
+// The accesses of a copy, or of a call of cuBLAS.
+class HostAccesses {
+  public:
+    HostAccesses(const Task &, const char * name);
+    void note(const void * pointer, size_t size, Manner);
+
+  private:
+    Ordering ordering;
+};
+
+Work at_once(const char * name, std::function<void(HostAccesses &)>);
+
+}  // namespace emulator

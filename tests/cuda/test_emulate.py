@@ -1,0 +1,86 @@
+"""`patchkit emulate`, alone and as a patch's `test`."""
+
+import pytest
+from support import Workspace, edit, run, write_files
+from verify.own_tests import configure
+
+import patchkit
+from patchkit.difftest.tools import tool
+
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("toolkit")]
+
+PROGRAM = """\
+#include <cstdio>
+__global__ void count(int * total) { *total += 1; }
+int main(int words, char ** word) {
+    int * total, found = 0;
+    float time;
+    cudaEvent_t event;
+    cudaEventCreate(&event), cudaEventRecord(event), cudaMalloc(&total, 4), cudaMemset(total, 0, 4);
+    count<<<words > 1 ? atoi(word[1]) : 2, 1>>>(total);
+    for (int i : {0, 1}) cudaEventElapsedTime(&time, event, event);
+    if (words > 2) cudaDestroyTextureObject(0);
+    cudaMemcpy(&found, total, 4, cudaMemcpyDeviceToHost);
+    printf("counted %d\\n", found);
+    return !found;
+}
+"""
+
+
+@pytest.fixture
+def emulate(tmp_path):
+    write_files(tmp_path, {"count.cu": PROGRAM})
+    return lambda *words, status=0: run("emulate", *words, cwd=tmp_path, status=status)
+
+
+def test_a_command_builds_and_runs_on_the_emulator(emulate):
+    emulate("--device", "emulated:sm_80", "--", "nvcc", "count.cu")
+    done = emulate("--device", "emulated:sm_80", "--", "./a.out", "1")
+    assert done.out == "counted 1\n" and "emulated sm_80: 1 kernel launched, 0 faults" in done.err
+    assert done.err.count("no timing") == 1
+    done = emulate("--json", "--", "./a.out", status=1)
+    (fault,) = done.json["faults"]
+    assert (fault["kind"], fault["file"], fault["line"], done.json["status"]) == ("race", "count.cu", 2, 0)
+    assert "counted 2" in done.err and "race at count.cu:2" in done.err
+    assert "exited with 1" in emulate("--", "./a.out", "0", status=1).err
+    # A script that hides its program's failure does not hide what the emulator lacks.
+    assert "cudaDestroyTextureObject" in emulate("--", "sh", "-c", "./a.out 1 1 || true", status=3).err
+    assert "-arch=sm_75" in emulate("--device", "emulated:sm_75", "--", "./a.out", "1", status=3).err
+
+
+def test_cmake_needs_no_option(emulate, tmp_path):
+    project = "cmake_minimum_required(VERSION 3.24)\nproject(count CUDA)\nadd_executable(count count.cu)\n"
+    write_files(tmp_path, {"CMakeLists.txt": project})
+    cmake = tool("cmake")
+    done = emulate("--", "sh", "-c", f"'{cmake}' -Bbuild && '{cmake}' --build build && build/count 1")
+    assert "counted 1" in done.out
+
+
+def test_a_program_with_a_static_runtime_gets_a_hint(emulate):
+    emulate("--", "env", "NVCC_APPEND_FLAGS=", "nvcc", "count.cu")
+    assert "-cudart=shared" in emulate("--", "./a.out", status=3).err
+
+
+@pytest.mark.parametrize(
+    "words", [(), ("--", "no-such-program"), ("--device=gpu", "true"), ("--device=emulated:sm_1", "true")]
+)
+def test_bad_input(emulate, words):
+    emulate(*words, status=2)
+
+
+def test_the_python_api():
+    assert patchkit.emulate(["true"]) and patchkit.emulate(["sh", "-c", "exit 5"]).status == 5
+
+
+@pytest.mark.parametrize(
+    ("arguments", "standing", "status"), [("", "fixed", 0), ("1 1", "compiled, not run", 3)]
+)
+def test_a_patchs_test_gets_an_emulated_verdict(tmp_path, arguments, standing, status):
+    work = Workspace(tmp_path, {"count.cu": PROGRAM})
+    configure(work, build="patchkit emulate -- nvcc count.cu")
+    fix = edit("*total += 1;", "atomicAdd(total, 1);", "count.cu")
+    work.patch("atomic", fix, test=f"patchkit emulate -- ./a.out {arguments}")
+    report = work("verify", "--json", status=status).json
+    (result,) = report["results"]
+    assert (report["patches"][0]["standing"], result["emulated"]) == (standing, True)
+    assert [fault["file"] for fault in result["stock_faults"]] == ["count.cu"] * (not status)
