@@ -88,7 +88,8 @@ def find_compilers(family: Family) -> tuple[list[str], list[str]]:
             with suppress(BuildFailed):
                 command = [cxx_path, *flags, *family.flags.split(), "-xc++", "-fsyntax-only", "-"]
                 run(command, f"try {cxx}", stdin=f"#include <cstdio>\n{family.probe}")
-                return [c_path, *flags], [cxx_path, *flags]
+                # Clang's own assembler refuses some of the inline assembly in ggml's C files.
+                return [c_path, *flags, *["-fno-integrated-as"] * c.startswith("clang")], [cxx_path, *flags]
     raise CannotRun(f"no compiler for {family.name} was found", hint=_hint(family.debian, family.conda))
 
 
@@ -98,8 +99,7 @@ def _candidates(family: Family) -> Iterator[tuple[str, ...]]:
     if platform.machine() == family.name:
         yield "gcc", "g++"
     for suffix in ("", *(f"-{version}" for version in range(30, 16, -1))) if family.probe else ():
-        # Clang's own assembler refuses some of ggml's inline assembly.
-        yield f"clang{suffix}", f"clang++{suffix}", f"--target={family.name}-linux-gnu", "-fno-integrated-as"
+        yield f"clang{suffix}", f"clang++{suffix}", f"--target={family.name}-linux-gnu"
 
 
 @cache
