@@ -344,6 +344,14 @@ def test_ops_run_in_the_trees_own_test_program(pinned):
     assert "has no test of SILLY" in work("verify", status=2).err
 
 
+def test_the_reference_of_ops_has_stocks_dequantizer(pinned):
+    head = "row_q4_0(const block_q4_0 * GGML_RESTRICT x, float * GGML_RESTRICT y, int64_t k) {\n"
+    zeros = f"{head}    if (k) {{ for (int i = 0; i < k; i++) y[i] = 1; return; }}\n"
+    work = pinned("llama.cpp")
+    work.patch("planted", edit(head, zeros, "ggml/src/ggml-quants.c"), ops=["GET_ROWS"])
+    assert "regressed" in {it["verdict"] for it in work("verify", "--json", status=1).json["results"]}
+
+
 def test_a_case_of_ones_own_may_run_that_program(pinned):
     case = "@case(program='test-backend-ops')\ndef mine(g):\n    g.check(False, 'as planned')\n"
     assert "--case mine" in pinned("llama.cpp", mine=case)("verify", "--case", "mine", status=1).err

@@ -133,23 +133,20 @@ class GgmlBuilder(Builder):
 
     def build(self, context: BuildContext, variant: Variant, request: BuildRequest) -> Build:
         sources, after, build = variant.sources, request.after, None
-        upstream, files = Variant("stock", sources, {}), {}
+        upstream, files = Variant("stock", sources, {}), dict[str, bytes]()
         if request.program == OPS_PROGRAM and after and OPS_SOURCE in after.changes:
             # The tests that a patch adds run on stock too, unless they need the patch to compile.
             changes = {**variant.changes, OPS_SOURCE: after.changes[OPS_SOURCE]}
             with suppress(BuildFailed):
                 build = self._build(context, replace(variant, changes=changes), request)
         build = build or self._build(context, variant, request)
-        changes_cpu = any(backend_of(path, sources) == "cpu" for path in variant.changes)
-        if request.cases and request.program == OPS_PROGRAM and (self._is_cpu or changes_cpu):
+        changed = {backend_of(it, sources) for it in variant.changes if it.startswith(sources.need_ggml())}
+        if request.cases and request.program == OPS_PROGRAM and (self._is_cpu or changed & {"cpu", ""}):
             stock = self._build(context, upstream, replace(request, counted=frozenset(), after=upstream))
             # Where the headers differ, stock's library could misread the patched build's graphs.
             fits = stock.bindings == build.bindings and STOCK_CPU in stock.libraries
-            files[STOCK_CPU] = (stock.folder / STOCK_CPU).read_bytes() if fits else b""
-        shared = (
-            it for it in variant.changes if it.startswith(sources.need_ggml()) and not backend_of(it, sources)
-        )
-        if request.cases and any(shared):
+            files = _as_reference(stock) if fits else {STOCK_CPU: b""}
+        if request.cases and "" in changed:  # that is, code that the backends share
             reference = replace(self, assemble=whole, goal="ggml-base")._build(
                 context, upstream, BuildRequest()
             )
@@ -199,6 +196,15 @@ class GgmlBuilder(Builder):
 
 
 NATIVE = GgmlBuilder("cpu", lambda _: CMakeSetup({"GGML_CPU": "ON"}))
+
+
+def _as_reference(stock: Build) -> dict[str, bytes]:
+    """Its CPU backend and its ggml-base. The loader would take the patched base for any of the same name."""
+    old, new = "libggml-base.so", "libggml-orig.so"
+    return {
+        name.replace(old, new): (stock.folder / name).read_bytes().replace(old.encode(), new.encode())
+        for name in (STOCK_CPU, old)
+    }
 
 
 def _base(build: Build) -> str:
