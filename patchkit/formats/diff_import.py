@@ -17,6 +17,7 @@ from patchkit.core.messages import one_line
 from patchkit.core.model import UNASSIGNED, Patch, Status
 from patchkit.core.planning.options import with_options
 from patchkit.core.planning.plan import Plan
+from patchkit.core.planning.repeats import added_by_both
 from patchkit.formats.diff_apply import AppliedDiff, apply_diff, has_id
 from patchkit.formats.diff_model import FileDiff
 from patchkit.formats.diff_paths import guess_level, in_tree, level_warnings, paths_at_any_level
@@ -136,6 +137,8 @@ def import_diffs(
                 seen,
                 applied.renames or None,
             )
+            if seen is not None:
+                _refuse_repeats(so_far, item.patch.name, seen)
         except BadInput as error:
             raise BadInput(_with_place(error, item)) from None
         except Finding as failure:
@@ -148,6 +151,15 @@ def import_diffs(
     if problems:
         raise Finding(problems)
     return so_far.whole()
+
+
+def _refuse_repeats(so_far: IncrementalPlan, name: str, seen: Collection[str]) -> None:
+    """Of patches that the diff was made without. Two versions of one fix would both be applied."""
+    own = so_far.placements[name]
+    others = sorted(so_far.placements.keys() - {name, *seen, *own.sees})
+    unseen = (it for other in others for it in so_far.placements[other].placed)
+    if problems := [*added_by_both(own.placed, unseen)]:
+        raise Finding(problems)
 
 
 def _with_place(error: PatchkitError, item: ParsedPatch) -> Iterator[Problem]:

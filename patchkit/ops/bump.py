@@ -119,7 +119,7 @@ def bump(
         context = context.with_upstream(old_folder)
     new, folder = _fetch(context, os.fspath(to), None if subdir is None else os.fspath(subdir))
     upstream = unpatched(folder)
-    if new.kind == "path" and folder == context.upstream_folder:
+    if is_old_lost := new.kind == "path" and folder == context.upstream_folder:
         message = f"{to} is the old upstream as well, so no hunk can be followed"
         hint = "if it was updated in place, name the old version with --from SPEC"
         context.reporter.warn([Problem(message, hint=hint)])
@@ -131,7 +131,8 @@ def bump(
         old = old or _source_of_own_upstream(context.tree, plan)
         if context.is_in_place:  # once the anchors have moved, an edit could no longer be captured
             resolution.require_clean(context.sync_plan(), force, _KEEP_IT)
-        results = [*carry(plan, upstream, registry.marker.encode(), accepted).values()]
+        marker = registry.marker.encode()
+        results = [*carry(plan, upstream, marker, accepted, is_old_lost=is_old_lost).values()]
         releases = Release(old, plan.upstream), Release(new, upstream)
         commits = upstream_commits(context, results, *releases, clone)
         goes_ahead = park or not any(result.is_stuck for result in results)

@@ -60,7 +60,7 @@ def check(
     plan = context.plan
     patches = [patch for patch in plan.applied if patch.name != UNASSIGNED]
     assigned, total = (sum(len(patch.hunks) for patch in some) for some in (patches, plan.applied))
-    misfits = plan.problems or context.layout_problems(plan)
+    misfits = plan.problems or context.already_upstream(plan) or context.layout_problems(plan)
     can_compare = context.has_tree and not misfits  # else what the tree should hold is unknown
     sync_plan = context.sync_plan() if can_compare else None
     problems = [*misfits, *unmet_requires(plan, ()), *context.unassigned_problems()]

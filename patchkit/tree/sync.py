@@ -136,6 +136,11 @@ class SyncPlan:
         return [path for path in self.unknown if path not in self.ignored and path not in in_the_way]
 
     @property
+    def has_other_upstream(self) -> bool:
+        """Whether upstream's version of a patched file is not the one that the folder was made from."""
+        return any(self._original.get(path, was) != was for path, was in self.state.originals.items())
+
+    @property
     def out_of_date(self) -> list[str]:
         """What the next `apply` would write, hand edits aside."""
         edited = {step.path for step in self.hand_edits}

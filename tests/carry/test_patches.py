@@ -119,7 +119,12 @@ class TestStacks:
     def test_a_stack_follows_lines_that_left_their_file(self, upper):
         added = "two = 1;\n", "two = 1;\nint extra = 7;\n" + self.GET
         stack = patch("lower", added), patch("upper", upper, requires=["lower"])
-        bump = Bump({"a.c": OLD + "int stays;\n"}, {"a.c": "int stays;\n", "b.h": OLD}, *stack)
+        bump = Bump(
+            {"a.c": OLD + "int stays;\n"},
+            {"a.c": "int stays;\n", "b.h": OLD},
+            *stack,
+            accept=["lower", "upper"],
+        )
         assert (bump.outcomes, bump.text("b.h")) == (["moved"] * 2, OLD.replace(*added).replace(*upper))
 
     def test_a_patch_waits_for_a_conflict_anywhere_below_it(self):

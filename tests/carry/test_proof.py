@@ -49,7 +49,10 @@ def bump(old, ours, new, path="a.c"):
         ("do {|%s|} while (0);", "do {|%s|} while (n--);", "the `do` loop around it has another condition"),
         ("try {} catch (A a) {|%s|}", "try {} catch (B a) {|%s|}", "is now in `catch (B a)`"),
         ('f(R"(|%s|)");', 'f(R"(|if (n) {|%s|}|)");', "in a string"),
-        ("for (; i < n;) {|%s|}", "for (; i < m;) {|%s|}", "is now in the loop on `i < m`"),
+        ("for (; i < n;) {|%s|}", "for (; i < m;) {|%s|}", "is now in the loop on `; i < m;`"),
+        ("for (i = 0; i < n;) {|%s|}", "for (i = 1; i < n;) {|%s|}", "is now in the loop on `i = 1; i < n;`"),
+        ("for (;; i++) {|%s|}", "for (;; i++, p++) {|%s|}", "is now in the loop on `;; i ++, p ++`"),
+        ("switch (n) {|case A:|%s|}", "switch (n) {|case A:|case B:|%s|}", "is now also under `case B:`"),
         ("switch (n) {|case A:|case B:|%s|}", "switch (n) {|case A:|%s|}", "is no longer under `case B:`"),
     ],
 )
@@ -69,8 +72,6 @@ def test_lines_that_come_under_other_conditions(was, now, reason, ours):
     [
         ("if (n>0) {|%s|}", "if (n > 0) // why {|{|%s|}"),
         ("#ifdef A|%s|#endif", "#if defined(A)|%s|#endif // A"),
-        ("for (int i = 0; i < n; i++) {|%s|}", "for (long i = 0; i < n; ++i) {|%s|}"),
-        ("switch (n) {|case A:|%s|}", "switch (n) {|case A:|case B:|%s|}"),
         ("%s", 'log("if (n) {");|%s'),
         ("%s", "#if A|if (a) {|#else|if (b) {|#endif|x();|}|%s"),
     ],
@@ -209,6 +210,11 @@ def test_changes_that_do_not_go_together(old, ours, new):
         ("if (n) {|a();|}|b();", ("a();", "fix(); a();"), (" {|a();|}", "|a();")),
         ("a();|for (;;) b();", ("a();", "a(1);|#pragma unroll"), ("for", "int k;|for")),
         ("int t[] = {|1,|0,|0,|2,|};", ("0,|2", "7,|2"), ("2,", "0,|2,")),
+        ("a(x);|b(y);", ("a(x)", "a(x, 1)"), ("b(y)", "c(y)")),
+        ("if (n == 1) {|any(n);|}", ("== 1", "<= 2"), ("any(n)", "one()")),
+        ("if (n) {|a();|}", ("a()", "b()"), ("}", "} else c();")),
+        ("copy(to,|from,|size);", ("from", "from + 1"), ("size", "rest")),
+        ("enum {|A = 1,|B = 2,|C = 4,|};", ("2", "1 << 3"), ("4", "8")),
     ],
 )
 def test_changes_on_adjacent_lines_that_bear_on_each_other(old, ours, theirs):
@@ -221,9 +227,62 @@ def test_upstream_adds_a_use_beside_us_of_a_variable_whose_type_we_change():
     assert bump(old, ours, old.replace("    one", "    if (all[0]) skip();|    one")).stops
 
 
-def test_adjacent_statements_on_different_variables():
-    old, ours, new, both = (function(f"a(x{i});|b(y{j});") for j in ("", 1) for i in ("", 1))
+@pytest.mark.parametrize(
+    ("old", "ours", "theirs", "is_independent"),
+    [
+        ("#if A|int s = dot(x);|#endif", ("A", "A || B"), ("dot", "dot_a"), False),
+        ("#define A 1|#define B 2", ("1", "4"), ("2", "4"), False),
+        (function("a(n);"), ("a(n)", "a(n - 1)"), ("int n", "unsigned n"), False),
+        (function("return a();"), ("a()", "-a()"), ("void", "size_t"), False),
+        (function("a(n);"), ("a(n)", "a(n - 1)"), ("int n", "int n, int k"), True),
+        (function("a(n);"), ("a(n)", "a(n - 1)"), ("run", "go"), True),
+        (function("a(); // x|b();"), ("b()", "b(1)"), ("// x", "// y"), True),
+        ("int f(int a);|int g(int b);", ("int a", "long a"), ("int b", "char b"), True),
+        ("struct s {|  int a;|  int b;|};", ("int a", "long a"), ("int b", "char b"), True),
+        ('T t[] = {|  {"a", f},|  {"b", g},|};', ("f}", "f2}"), ("g}", "g2}"), True),
+    ],
+)
+def test_adjacent_changes_are_proved_only_if_independent(old, ours, theirs, is_independent):
+    result = bump(old, old.replace(*ours), old.replace(*theirs))
+    assert result.stops != is_independent
+    assert result.stops or result.text() == text(old.replace(*ours).replace(*theirs))
+
+
+def test_each_side_adds_a_label_to_one_statement():
+    frame = "switch (n) {|%scase A:|case B:|case C:|%scase D:|a();|}"
+    old, ours, new, both = (function(frame % (a, b)) for a in ("", "case X:|") for b in ("", "case Y:|"))
     assert bump(old, ours, new).text() == text(both)
+
+
+@pytest.mark.parametrize(
+    ("path", "old", "new", "ours"),
+    [
+        ("a.cmake", "set(F -mavx2-mfma)", "set(F -mavx2 -mfma)", "list(APPEND F -mavx2-mfma -mf16c)"),
+        ("a.sh", "cp $A$B", "cp $A $B", "install -m 644 ${A}${B} && sync"),
+        ("a.sh", "cp $A $B", "cp $A$B", "install -m 644 $A $B && sync"),
+        ("a.c", "#define F (x) + 1", "#define F(x) + 1", "#  define F  (x) * scale_of(all, the, rest)"),
+        ("a.c", "y = a--b;", "y = a- -b;", "long_name = twice(a--b) + 1;"),
+    ],
+)
+def test_spacing_that_matters_is_not_undone(path, old, new, ours):
+    assert bump(*(f"one(1)|{it}|two(2)" for it in (old, ours, new)), path).outcomes == ["conflict"]
+
+
+@pytest.mark.parametrize(
+    ("path", "frame", "string"),
+    [
+        ("a.cpp", "void f() {|@a();|@b(%s);|@c();|}", 'R"(|    usage:|        -x|    )"'),
+        ("a.c", "void f() {|@a();|@b(%s);|@c();|}", '"usage:\\|        -x"'),
+        ("a.py", "def f():|@a()|@b(%s)|@c()", "'''|    usage:|        -x|    '''"),
+        ("a.sh", "f() {|@a|@cat %s|@c|}", "<<END|    usage:|END"),
+        ("a.cmake", "if(A)|@a()|@b(%s)|@c()|endif()", '"|    usage:|    "'),
+    ],
+)
+def test_new_indentation_stays_out_of_strings(path, frame, string):
+    old, new = (frame.replace("@", it) for it in ("    ", "  "))
+    fix = made("fix", old % "x", old % string, path)
+    result = Bump({path: text(old % "x")}, {path: text(new % "x")}, fix, accept=["fix"])
+    assert result.text(path) == text(new % string)
 
 
 @pytest.mark.parametrize(
@@ -248,6 +307,8 @@ def test_a_variable_that_is_out_of_our_reach(theirs, one):
     [
         ("a.c", function("a();|b();|c();"), ("b();", "int k;"), ("int n", "int n, int k")),
         ("a.c", function("if (n) {|a();|b();|c();|}"), ("c()", "c(n)"), ("a();", "int n = 0;")),
+        ("a.c", "int k;|" + function("a();|b();|c();"), ("b()", "b(k)"), ("int n", "int n, int k")),
+        ("a.c", "int k;|" + function("a();|b();|c();|d();"), ("a();", "int k;"), ("d()", "d(k)")),
         ("a.c", "#define M(x) \\|a(x); \\|b(); \\|c()", ("c()", "c(x)"), ("(x)", "(y)")),
         ("a.c", "struct s {|int old;|};|" + function("a();|b();"), ("b()", "b(s.old)"), ("old", "new_")),
         ("a.py", "def f(size):|    a()|    b()|    c()", ("b()", "b(size)"), ("size", "count")),
@@ -284,6 +345,34 @@ class TestMovedFunctions:
     def test_to_a_file_that_may_not_be_built(self, new):
         new = {path: text(it) for path, it in new.items()}
         assert Bump({"a.c": text(self.HELPER + self.RUN)}, new, patch("fix", ("two()", "two(n)"))).stops
+
+    @pytest.mark.parametrize("ours", ["two(n);", "two(); // why"])
+    @pytest.mark.parametrize(
+        "new",
+        [
+            {"a.c": HELPER + function("fast(n);"), "b.c": RUN.replace("int n", "half n")},
+            {"a.c": HELPER + function("fast(n);") + "|" + RUN.replace("int n", "half n")},
+            {"a.c": HELPER + "#define run(n) fast(n)", "b.c": RUN},
+            {"a.c": HELPER + "void run(int n) { fast(n); }", "b.c": RUN},
+            {"a.c": HELPER, "a.h": "#define run(n) fast(n)", "b.c": RUN},
+            {"a.c": HELPER, "tests/b.c": RUN},
+        ],
+    )
+    def test_to_what_may_be_a_copy(self, new, ours):
+        new = {path: text(it) for path, it in new.items()}
+        assert Bump({"a.c": text(self.HELPER + self.RUN)}, new, patch("fix", ("two();", ours))).stops
+
+    def test_to_a_sibling_of_a_shader_that_is_still_there(self):
+        shader = text(function("one();|two();|three();|four();|relu();").replace("run", "main"))
+        new = {"a.comp": '#include "unary.glsl"\n', "b.comp": shader.replace("relu", "neg")}
+        assert Bump({"a.comp": shader}, new, patch("fix", ("two()", "two(n)"), path="a.comp")).stops
+
+    @pytest.mark.parametrize(("value", "outcome"), [(256, "review"), (32, "moved")])
+    def test_to_another_declaration_of_a_name_that_we_use(self, value, outcome):
+        top, other = "#define QK 32|" + self.HELPER, f"#define QK {value}|int b;|"
+        old = {"a.c": text(top + self.RUN), "b.c": text(other)}
+        new = {"a.c": text(top), "b.c": text(other + self.RUN)}
+        assert Bump(old, new, patch("fix", ("two()", "two(QK)"))).outcomes == [outcome]
 
     @pytest.mark.parametrize(("ours", "outcome"), [("two(sqrtf(n))", "review"), ("two(n)", "moved")])
     def test_away_from_a_header(self, ours, outcome):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from posixpath import basename
@@ -18,8 +19,13 @@ from patchkit.core.scopes.comments import without_comments
 from patchkit.core.scopes.names import globals_in, variables_in
 from patchkit.core.scopes.outline import is_c_like
 
+# An unindented function, type, variable or macro of some name. A prototype does not match.
+_DEFINITION = rb"^(?:#[ \t]*define[ \t]+%b\b|(?=\w)[^;{}()\n]*\b%b\s*(?:\([^;{}]*\{|[\[{=<]|:(?!:)))"
+_NOT_THE_PRODUCT = re.compile(r"(?<![a-z])(?:test|example|bench|benchmark)s?(?![a-z])")
+
 
 def move_doubts(trees: TreePair, changes: Sequence[CarriedChange]) -> Iterator[Doubt]:
+    yield from ((it, why) for it in changes if (why := _may_be_a_copy(trees, it.old, it.place)))
     for change in (it for it in changes if not it.is_only_comment):
         old, new = change.old, change.place
         if (line := _crossing_line(old, new)) is not None:
@@ -28,8 +34,33 @@ def move_doubts(trees: TreePair, changes: Sequence[CarriedChange]) -> Iterator[D
             continue
         if old.definition and len(DefinitionTracker(trees, old.path, old.definition).same_named) > 1:
             yield change, f"more than one file now has a `{printable(old.name)}`"
+        if not old.signature.endswith(new.signature):  # it may lose a `static`
+            yield change, f"it is in {new.path}, under another signature"
         if not is_c_like(new.path) or _is_included_under_a_condition(trees, old, new.path):
             yield change, f"{new.path} may be read under other conditions"
+
+
+def _may_be_a_copy(trees: TreePair, old: LineRange, new: LineRange) -> str:
+    """Lines have moved only if their old home is gone, and nothing else has taken its name."""
+    home = trees.new_path_of(old.path)
+    if _NOT_THE_PRODUCT.search(new.path) and not _NOT_THE_PRODUCT.search(old.path):
+        return f"{new.path} may hold only a copy of these lines"
+    if not old.definition or (old.name == b"main" and new.path != home):  # only the file names them
+        is_left = new.path != home and home in trees.new
+        return f"{home} is still there, and {new.path} may hold a copy" if is_left else ""
+    partner = trees.alignment(old.path, home).partners.get(old.definition)
+    if (new.path, new.definition, new.signature) == (home, partner, old.signature):
+        return ""
+    if partner and new.name != old.name:
+        return ""  # a helper of its function, which the check of scopes sees
+    pattern = re.compile(_DEFINITION % (re.escape(old.name), re.escape(old.name)), re.M)
+    for path in (home, *(trees.files_mentioning(old.path, old.name) if new.path != home else ())):
+        was, now = trees.old_text(old.path if path == home else path), trees.new_text(path)
+        arrived = path == new.path and new.name == old.name
+        others = len(pattern.findall(was.data)) - (path == home)
+        if (path == home or path != new.path) and len(pattern.findall(now.data)) - arrived > max(others, 0):
+            return f"{path} has another `{printable(old.name)}`, which it may be meant for"
+    return ""
 
 
 def has_moved(trees: TreePair, change: CarriedChange) -> bool:

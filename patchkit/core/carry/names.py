@@ -7,7 +7,9 @@ from collections.abc import Iterator, Sequence
 from functools import cache, partial
 from itertools import groupby
 
+from patchkit.core.carry.moves import has_moved
 from patchkit.core.carry.results import CarriedChange, Doubt
+from patchkit.core.carry.source_text import keys_of
 from patchkit.core.carry.surroundings import LineRange
 from patchkit.core.carry.tree_pair import TreePair
 from patchkit.core.linediff import Splice, apply_splices
@@ -34,9 +36,11 @@ def name_doubts(trees: TreePair, changes: Sequence[CarriedChange]) -> Iterator[D
     for change in changes:
         added, removed = (without_comments(old.path, b"".join(it)) for it in (change.ours, change.old.lines))
         for name in sorted(words_in(added) - own):
-            may_lack = trees.has_lost(old.path, name) or _is_left_behind(trees, change, name)
-            if may_lack and name not in words_in(theirs()):
+            if trees.has_lost(old.path, name) and name not in words_in(theirs()):
                 yield change, f"it uses `{printable(name)}`, which upstream does not have there"
+        for name in sorted(variables_in(added) - own) if has_moved(trees, change) else ():
+            if not _means_the_same(change.old, change.place, name):
+                yield change, f"it has moved, and `{printable(name)}` may not mean the same there"
         for name in sorted(variables_in(added) | declared_in(old.path, removed)):
             is_global = name in declared_in(old.path, b"".join(it for it in unindented if name in it))
             verdicts = (_is_declared_first(old.path, it(), name) for it in (both, ours, theirs))
@@ -44,13 +48,24 @@ def name_doubts(trees: TreePair, changes: Sequence[CarriedChange]) -> Iterator[D
                 yield change, f"`{printable(name)}` {Misuse.UNDECLARED.value}"
 
 
-def _is_left_behind(trees: TreePair, change: CarriedChange, name: bytes) -> bool:
-    """Whether the change went to another file, away from what may have declared a name that it uses."""
-    old, new = change.old, change.place
-    if new.path == trees.new_path_of(old.path) or name not in variables_in(b"".join(change.ours)):
-        return False
+def _means_the_same(old: LineRange, new: LineRange, name: bytes) -> bool:
+    """Whether a name is upstream's own in the function, or else has the same declaration or headers."""
+    around = _function(new)
+    if name in variables_in(without_comments(new.path, b"".join(new.text.lines[around.start : around.stop]))):
+        return True
+    was, now = _declaration(old, name), _declaration(new, name)
     includes = {key for key in old.text.keys if key.startswith(b"#include")}
-    return name in words_in(old.text.data) or not includes.issubset(new.text.keys)
+    return was == now and (bool(was) or includes.issubset(new.text.keys))
+
+
+def _declaration(run: LineRange, name: bytes) -> list[bytes]:
+    """The last one above a run, with the definition that it is part of."""
+    lines = run.text.lines
+    for at in reversed(range(run.start)):
+        if name in lines[at] and name in declared_in(run.path, lines[at]):
+            around = _function(LineRange(run.path, run.text, at, 1)) if is_c_like(run.path) else [at]
+            return [run.text.keys[n] for n in around]
+    return []
 
 
 def _local_misuses(changes: Sequence[CarriedChange]) -> set[tuple[bytes, Misuse, bytes]]:
@@ -58,9 +73,20 @@ def _local_misuses(changes: Sequence[CarriedChange]) -> set[tuple[bytes, Misuse,
     old, new = changes[0].old, changes[0].place
     lines = (line for it in changes for line in (*it.ours, *it.old.lines))
     names = variables_in(without_comments(old.path, b"".join(lines)))
-    both = set(misuses(old.path, _lines(new, [it.new_splice for it in changes]), names))
+    merged = _lines(new, [it.new_splice for it in changes])
+    both = set(misuses(old.path, merged, names))
     ours = misuses(old.path, _lines(old, [it.old_splice for it in changes]), names)
-    return both.difference(ours, misuses(old.path, _lines(new, []), names))
+    apart = {*ours, *misuses(old.path, _lines(new, []), names)}
+    outer = {it for it in apart if it[1] is Misuse.UNDECLARED}
+    known = {it[:2] for it in outer}
+    # One side's new line took a name from outside the function, and the other side declares it inside.
+    added = _keys(old.path, merged) - _keys(old.path, _lines(old, []))
+    hidden = {(name, Misuse.HIDDEN, line) for name, _, line in outer - both if line in added}
+    return hidden | {it for it in both - apart if it[:2] not in known}
+
+
+def _keys(path: str, lines: Sequence[bytes]) -> set[bytes]:
+    return set(keys_of(without_comments(path, b"".join(lines))))
 
 
 def _function(run: LineRange) -> range:

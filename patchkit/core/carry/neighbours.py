@@ -1,4 +1,6 @@
-"""The check of a replacement that touches a change of upstream's. The two must not bear on each other."""
+"""The check of a replacement that touches a change of upstream's. Like git, it stops there,
+unless the two are independent.
+"""
 
 from __future__ import annotations
 
@@ -13,14 +15,12 @@ from patchkit.core.carry.tree_pair import TreePair
 from patchkit.core.scopes.blocks import BlockKind
 from patchkit.core.scopes.comments import code_of, without_comments
 from patchkit.core.scopes.names import declared_in, variables_in
+from patchkit.core.scopes.outline import is_c_like
 
-_ASSIGNED = re.compile(
-    rb"^(?![ \t]*(?:for|def)\b)[^=(\n]*?(\w+)(?:\[.*?\])*\s*(?:[-+*/|&^]?=(?!=)|\+\+|--)", re.M
-)
-_CALLED = re.compile(rb"\w+\s*\(|\b\w+_t\b|#\s*\w+")
-_JUMP = re.compile(rb"^\s*(?:return|break|continue|goto|throw|abort|exit|GGML_ABORT)\b", re.M)
-_CAPTURES = re.compile(rb"(?<![\w\]])\[[^\]]*\](?=\s*\()")
-_POINTER = re.compile(rb"[(,]\s*(?:[\w:]+\s+)*?[\w:]+\s*([*&]+)\s*(\w+)(?=\s*[,)])")
+_DIRECTIVES = {BlockKind.DIRECTIVE_IF, BlockKind.DIRECTIVE_ELSE}
+_TYPE = re.compile(rb"\b\w+_t\b|#\s*\w+")
+# Constants side by side are often one set, whose values must differ or add up.
+_CONSTANT = re.compile(rb"#\s*define|(?<![.\w])\w+\s*=(?!=)|^\s*\w+,?\s*$", re.M)
 
 
 def neighbour_doubts(trees: TreePair, changes: Sequence[CarriedChange]) -> Iterator[Doubt]:
@@ -36,7 +36,7 @@ def neighbour_doubts(trees: TreePair, changes: Sequence[CarriedChange]) -> Itera
                 continue
             before, theirs = _touching(trees, old, new, step)
             new_names = variables_in(b"".join(theirs.lines)) - variables_in(b"".join(before.lines))
-            if new_names & redeclared or not _go_together(change, step, before, theirs):
+            if new_names & redeclared or not _are_independent(change, step, before, theirs):
                 yield change, f"upstream changed the line {side} it"
 
 
@@ -59,7 +59,7 @@ def _touching(trees: TreePair, old: LineRange, new: LineRange, step: int) -> tup
     return stretch(old, True), stretch(new, False)
 
 
-def _go_together(change: CarriedChange, step: int, was: LineRange, now: LineRange) -> bool:
+def _are_independent(change: CarriedChange, step: int, was: LineRange, now: LineRange) -> bool:
     if not (was.size or now.size):
         return False  # the neighbour has moved
     if code_of(was.path, was.lines) == code_of(now.path, now.lines):
@@ -71,25 +71,47 @@ def _go_together(change: CarriedChange, step: int, was: LineRange, now: LineRang
     adds_code = len(change.ours) > change.old.size or ours.count(b";") > old.count(b";")
     if adds_code and was.size != now.size:
         return False  # nothing says what comes first
-    if any(_is_mid_statement(it, it.start if step < 0 else it.end) for it in (change.old, change.place)):
+    if step < 0 and _ends_signature(was) and _ends_signature(now):
+        return _is_unaffected(old + ours, change.old.signature, change.place.signature)
+    sides = ((was, change.old), (now, change.place))
+    return (
+        all(_are_separate(*side[::-step]) for side in sides)
+        and not (_CONSTANT.search(old + ours) and _CONSTANT.search(before + theirs))
+        and _names(old + ours).isdisjoint(_names(before + theirs))
+    )
+
+
+def _names(code: bytes) -> set[bytes]:
+    return variables_in(_TYPE.sub(b"", code))
+
+
+def _ends_signature(run: LineRange) -> bool:
+    """Whether these are the last lines of a function's signature, and no more."""
+    code = b" ".join(code_of(run.path, run.lines))
+    return b"(" in run.signature and code.endswith(b"{") and (run.signature + b"{").endswith(code)
+
+
+def _is_unaffected(code: bytes, was: bytes, now: bytes) -> bool:
+    """Whether the code uses no parameter that differs between two signatures, nor a result that does."""
+    (old_head, *old), (new_head, *new) = (re.split(rb"[(),]", it) for it in (was, now))
+    is_same_result = b"return" not in code or old_head.split()[:-1] == new_head.split()[:-1]
+    return is_same_result and _names(code).isdisjoint(_names(b" ".join({*old} ^ {*new})))
+
+
+def _are_separate(upper: LineRange, lower: LineRange) -> bool:
+    """Whether two adjoining runs are different definitions, members or rows. Statements never are."""
+    between = set(upper.outline.scope_above(upper.end))
+    if any(not between.issubset(upper.outline.scope_above(it)) for it in (upper.start, lower.end)):
+        return False  # one opens or closes a block that the other is in
+    kinds = {it.kind for it in between} - _DIRECTIVES
+    if not kinds and is_c_like(upper.path):
+        return True
+    lines = code_of(upper.path, [*upper.lines, *lower.lines])
+    if kinds & {BlockKind.PARENTHESES, BlockKind.STATEMENT, BlockKind.STRING}:
         return False
-    if step > 0 and now.size <= was.size:
-        return set(_ASSIGNED.findall(old + ours)).isdisjoint(variables_in(before + theirs))
-    if now.outline.scope_above(now.start) == now.outline.scope_above(now.end):
-        is_cut_off = len(_JUMP.findall(theirs)) > len(_JUMP.findall(before))
-        return not is_cut_off and _operands(old + ours).isdisjoint(_operands(before + theirs))
-    # They open its block, whose condition and variables have checks of their own.
-    retyped = {name for _, name in set(_POINTER.findall(before)) - set(_POINTER.findall(theirs))}
-    return retyped.isdisjoint(variables_in(ours)) and _CAPTURES.findall(before) == _CAPTURES.findall(theirs)
+    return all(it.endswith(b",") or _is_member(upper.path, it) for it in lines)
 
 
-def _operands(code: bytes) -> set[bytes]:
-    return variables_in(_CALLED.sub(b"(", code))
-
-
-def _is_mid_statement(run: LineRange, point: int) -> bool:
-    """Between two arguments or parameters does not count."""
-    innermost = {it.kind for it in run.outline.scope_above(point)[-1:]}
-    if innermost.isdisjoint({BlockKind.STATEMENT, BlockKind.PARENTHESES}):
-        return False
-    return not b"".join(code_of(run.path, run.text.lines[point - 1 : point])).endswith((b",", b"("))
+def _is_member(path: str, line: bytes) -> bool:
+    """A declaration that runs no code."""
+    return is_c_like(path) and b"=" not in line and b"(" not in line and bool(declared_in(path, line))

@@ -31,6 +31,7 @@ from patchkit.core.planning.view import PlacedHunk, View, splices_in_order
 
 _STACKS_TRIED = 8
 _UNLIKE = "upstream has a file of the new name, but it is not like the old one"
+_ONLY_ANCHOR = "only its anchor places it, since the old upstream is not there to compare"
 _OVERLAPS = "on the new upstream, this hunk overlaps another hunk of the same patch"
 
 
@@ -40,11 +41,12 @@ def carry(
     marker: bytes = b"",
     accept: Container[str] = (),
     others: Iterable[Patch] = (),
+    is_old_lost: bool = False,
 ) -> dict[str, PatchResult]:
     """What becomes of each applied patch of a sound plan on another upstream, in the plan's order.
 
     What is not proved gets the outcome `review`, except in the patches to `accept`. `others` are the
-    registry's patches that the plan leaves out.
+    registry's patches that the plan leaves out. With `is_old_lost`, the plan is already on `upstream`.
     """
     trees = TreePair(plan.upstream, upstream)
     lengths = graph.chain_lengths(plan.patches)
@@ -64,6 +66,8 @@ def carry(
         hunks[origins[name, hunk]] = _collided(hunks[origins[name, hunk]], reason)
     hunks |= out_of_order(taken, hunks, new.view())
     hunks |= registry_doubts(taken, hunks, [*plan.patches.values(), *others])
+    if is_old_lost:
+        hunks |= {item: it.doubted(_ONLY_ANCHOR) for item, it in hunks.items() if isinstance(item.hunk, Edit)}
     hunks |= {item: it.held_for_review() for item, it in hunks.items() if item.patch not in accept}
     results: dict[str, PatchResult] = {}
     for patch in plan.applied:

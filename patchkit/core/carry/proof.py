@@ -5,6 +5,7 @@ A line that closes a block or begins an `else` has its partner in its scope, so 
 
 from __future__ import annotations
 
+import re
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from itertools import pairwise, zip_longest
@@ -25,6 +26,8 @@ from patchkit.core.scopes.comments import code_of
 from patchkit.core.scopes.outline import Patched
 
 Renaming = tuple[bytes, bytes]
+
+_NO_STATEMENT = re.compile(rb"\s*(?:case\b|default\b|#|/[/*])")
 
 
 class _Effect(NamedTuple):
@@ -58,10 +61,10 @@ def _scope_doubts(trees: TreePair, changes: Sequence[CarriedChange], before: Pat
     new = changes[0].place
     after = new.outline.patched(it.new_splice for it in changes)
     for change, was, now in zip(changes, before.added, after.added, strict=True):
-        ours = ((a, b) for line, a, b in zip(change.ours, was, now, strict=True) if line.strip())
+        lines = [*zip(change.ours, was, now, strict=True), *_removed_scopes(change)]
         if not change.is_only_comment:
             renamed = _renaming(trees, change)
-            reasons = (difference(a, b, renamed) for a, b in (*ours, *_removed_scopes(change)))
+            reasons = (difference(a, b, renamed) or _new_label(it, a, b) for it, a, b in lines if it.strip())
             if reason := next(filter(None, reasons), "") or _wrapped_neighbour(change, renamed):
                 yield change, reason
             if [*_loop_ends(change.old)] != [*_loop_ends(change.place)]:
@@ -77,7 +80,7 @@ def difference(was: Scope, now: Scope, renamed: Renaming | None = None) -> str:
     if was == now:
         return ""
     was, now = simplified(was), simplified(now)
-    # Upstream may give a statement more labels, or rename its function.
+    # More labels matter only to a statement, which `_new_label` sees to.
     has_labels = any(it.kind is BlockKind.LABEL for it in was)
     now = tuple(it for it in now if it.kind is not BlockKind.LABEL or it in was or not has_labels)
     pairs = (it for it in zip_longest(was, now) if it[0] != it[1] and not _is_renamed(*it, renamed))
@@ -87,6 +90,13 @@ def difference(was: Scope, now: Scope, renamed: Renaming | None = None) -> str:
     if left and left not in now:
         return f"is no longer {left}"
     return f"is now {entered}" if entered else f"is no longer {left}" if left else ""
+
+
+def _new_label(line: bytes, was: Scope, now: Scope) -> str:
+    """A statement of ours would run for a case that it was not written for."""
+    labels = [it for it in now if it.kind is BlockKind.LABEL and it not in was]
+    is_statement = labels and is_significant(line.strip()) and not _NO_STATEMENT.match(line)
+    return f"is now also {labels[0]}" if is_statement else ""
 
 
 def _is_renamed(was: Block | None, now: Block | None, renamed: Renaming | None) -> bool:
@@ -129,10 +139,10 @@ def _loop_ends(run: LineRange) -> Iterator[bytes]:
         yield next((it for it in below if b"while" in it), b"")
 
 
-def _removed_scopes(change: CarriedChange) -> Iterator[tuple[Scope, Scope]]:
+def _removed_scopes(change: CarriedChange) -> Iterator[tuple[bytes, Scope, Scope]]:
     old, new = change.old, change.place
-    for offset in (n for n, key in enumerate(old.keys) if key):
-        yield old.outline.scope(old.start + offset), new.outline.scope(new.start + offset)
+    for offset, line in enumerate(old.lines):
+        yield line, old.outline.scope(old.start + offset), new.outline.scope(new.start + offset)
 
 
 def _otherwise_affected(

@@ -3,35 +3,42 @@
 from __future__ import annotations
 
 import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from patchkit.core.carry.source_text import BOM, indentation, is_significant
 from patchkit.core.carry.surroundings import LineRange
-from patchkit.core.linediff import trimmed
+from patchkit.core.linediff import Splice, apply_splices, trimmed
 from patchkit.core.planning.anchors import CRLF, LF
+from patchkit.core.scopes.comments import lines_in_strings, tokens_of
 
 _CHARACTER = re.compile(rb".")
-_STRING = re.compile(rb'"(?:\\.|[^"\\\n])*"')
 _LOOK = 6  # lines on either side that may show the new indentation
 
 
 def reindent(
     old: LineRange, new: LineRange, ours: Sequence[bytes], guide: int = -1
 ) -> tuple[bytes, ...] | None:
-    """The lines to put in place of `new`, or None if they would undo upstream's change to a string.
+    """The lines to put in place of `new`, or None if they would undo spacing of upstream's that matters.
 
     `guide` is the side, -1 for above and 1 for below, whose indentation counts first.
     """
     olds, news = [*map(_without_ending, old.lines)], [*map(_without_ending, new.lines)]
     unchanged = dict(zip(olds, news, strict=True))
     layout = _Indentation(old, new, guide)
-    lines = [
-        unchanged.get(line) or layout.indented(_with_new_spacing(line, olds, news))
-        for line in map(_without_ending, ours)
-    ]
-    reworded = set(_STRING.findall(LF.join(news))) - set(_STRING.findall(LF.join(olds)))
-    if not reworded.issubset(_STRING.findall(LF.join(lines))):
-        return None
+    given = [*map(_without_ending, ours)]
+    lines = [unchanged.get(it) or layout.indented(_with_new_spacing(it, olds, news)) for it in given]
+    if lines != given or olds != news:
+        # The spacing inside a string is its text, so neither side's may be changed.
+        quoted = lines_in_strings(old.path, old.text.lines)
+        if any(old.start + n in quoted and a != b for n, (a, b) in enumerate(zip(olds, news, strict=True))):
+            return None
+        patched = apply_splices(old.text.lines, [Splice(old.start, old.end, tuple(ours))])
+        quoted = lines_in_strings(old.path, patched)
+        lines = [given[n] if old.start + n in quoted else line for n, line in enumerate(lines)]
+        was, now, result = (Counter(tokens_of(old.path, LF.join(it))) for it in (olds, news, lines))
+        if not now - was <= result or any(result[it] > now[it] for it in was - now):
+            return None
     return _with_endings(lines, ours, old, new)
 
 

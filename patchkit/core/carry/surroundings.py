@@ -10,6 +10,7 @@ from itertools import groupby, islice, takewhile
 from patchkit.core.carry.align import Alignment
 from patchkit.core.carry.source_text import Definition, SourceText, is_significant
 from patchkit.core.scopes.blocks import Block, BlockKind, Scope
+from patchkit.core.scopes.comments import code_of
 from patchkit.core.scopes.outline import Outline
 
 _REACH = 12  # significant lines, above and below, that count as context
@@ -64,6 +65,13 @@ class LineRange:
     @property
     def name(self) -> bytes:
         return self.definition.name if self.definition else b""
+
+    @cached_property
+    def signature(self) -> bytes:
+        """The code of its definition up to the first brace."""
+        lines = self.text.lines[self.definition.start : self.definition.end] if self.definition else []
+        size = next((n for n, line in enumerate(lines, 1) if b"{" in line), 1)
+        return b" ".join(code_of(self.path, lines[:size])).partition(b"{")[0]
 
     def widened(self, side: int) -> LineRange | None:
         """The range, extended to the nearest significant line above (-1) or below (1), if there is one."""

@@ -6,13 +6,13 @@ import sys
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 
-from patchkit.core.editing.anchoring import distinctiveness
 from patchkit.core.editing.reassign import Dependency, reassign
 from patchkit.core.errors import BadInput, Finding
 from patchkit.core.files import Changes, File, Mode, link_error, path_error, split_lines
 from patchkit.core.graph import dependents
 from patchkit.core.linediff import Splice, diff_lines, equivalent_splices, join_close_splices
 from patchkit.core.model import Chmod, Content, Delete, Edit, Hunk, Patch, Rename, Symlink
+from patchkit.core.planning.anchors import distinctiveness
 from patchkit.core.planning.conflicts import find_conflicts
 from patchkit.core.planning.plan import Plan
 from patchkit.core.planning.view import FileOrigin, PlacedHunk, View, by_file

@@ -2,19 +2,16 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import pairwise
 
 from patchkit.core.linediff import Splice, apply_splices, trimmed
 from patchkit.core.model import Edit
-from patchkit.core.planning.anchors import CRLF, LF, Text, splice_of
+from patchkit.core.planning.anchors import CRLF, LF, Text, distinctiveness, seems_applied, splice_of
 
 Window = tuple[int, int]
 
-_WORD = re.compile(rb"[\w\x80-\xff]+")
-_SAYS_NOTHING = {b"else", b"endif", b"break", b"return", b"continue", b"default", b"end", b"fi", b"done"}
 _NEAR = 12  # up to this many lines of context, every split between above and below is tried
 
 
@@ -23,7 +20,7 @@ def edits_for(path: str, text: Text, splices: Sequence[Splice], reuse: Iterable[
 
     An edit in `reuse` that makes one of them is kept as it is; one that is near lends its anchor and place.
     """
-    old = {splice: edit for edit in reuse if (splice := splice_of(edit, text))}
+    old = {splice: edit for edit in reuse if (splice := _unmistakable_splice(edit, text))}
     spare = {splice: edit for splice, edit in old.items() if splice not in splices}
     edits = [
         replace(old[splice], file=path) if splice in old else _amended(path, text, splice, spare)
@@ -40,15 +37,16 @@ def edits_for(path: str, text: Text, splices: Sequence[Splice], reuse: Iterable[
     return [_amended(path, text, whole, old)] if whole.lines or whole.end > whole.start else []
 
 
-def distinctiveness(data: bytes) -> int:
-    return sum(len(word) for word in _WORD.findall(data) if word not in _SAYS_NOTHING)
-
-
 def anchor_lines(edit: Edit, text: Text) -> Window:
     """The lines that an anchor quotes, wholly or in part."""
     searched = text.searched_by(edit)
     first = searched.count(LF, 0, searched.find(edit.anchor))
     return first, first + edit.anchor.removesuffix(LF).count(LF) + 1
+
+
+def _unmistakable_splice(edit: Edit, text: Text) -> Splice | None:
+    """A hunk that repeats its neighbour must quote it, or `apply` takes it for one that upstream has."""
+    return None if seems_applied(edit, text) else splice_of(edit, text)
 
 
 def _amended(path: str, text: Text, splice: Splice, spare: dict[Splice, Edit]) -> Edit:
@@ -92,7 +90,7 @@ def _quoting(path: str, text: Text, splice: Splice, window: Window, exactly: boo
     spellings = (anchor.replace(CRLF, LF), result.replace(CRLF, LF)), (anchor, result)
     for spelling in dict.fromkeys(spellings):
         edit = Edit(path, *spelling)
-        made = splice_of(edit, text)
+        made = _unmistakable_splice(edit, text)
         if made == splice:
             return edit
         if made and not exactly and apply_splices(lines, [made]) == apply_splices(lines, [splice]):

@@ -7,12 +7,12 @@ from dataclasses import replace
 from itertools import product
 
 from patchkit.core import graph
-from patchkit.core.editing.anchoring import distinctiveness
 from patchkit.core.editing.reassign import reassign
 from patchkit.core.errors import BadInput
 from patchkit.core.files import split_lines
 from patchkit.core.messages import did_you_mean
 from patchkit.core.model import UNASSIGNED, Chmod, Content, Delete, Edit, Hunk, Patch, Rename, Symlink
+from patchkit.core.planning.anchors import distinctiveness
 from patchkit.core.planning.plan import Plan
 
 OwnedHunk = tuple[str, Hunk]  # a hunk and its patch's name

@@ -8,9 +8,9 @@ from functools import lru_cache
 from itertools import product
 from typing import NamedTuple
 
-from patchkit.core.editing.anchoring import distinctiveness
 from patchkit.core.files import File, Mode, split_lines
 from patchkit.core.linediff import Splice, apply_splices, diff_lines
+from patchkit.core.planning.anchors import distinctiveness
 
 Lines = Sequence[bytes]
 

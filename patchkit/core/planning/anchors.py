@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from bisect import bisect
 from collections.abc import Iterator
 from functools import cached_property
@@ -13,6 +14,8 @@ from patchkit.core.model import Edit
 
 LF, CRLF = b"\n", b"\r\n"
 _WALKED = 100  # lines
+_WORD = re.compile(rb"[\w\x80-\xff]+")
+_SAYS_NOTHING = {b"else", b"endif", b"break", b"return", b"continue", b"default", b"end", b"fi", b"done"}
 
 
 class Text:
@@ -89,6 +92,17 @@ def splice_of(edit: Edit, text: Text) -> Splice | None:
     old, new = split_lines(searched[first:last]), split_lines(head + searched[end:last])
     splice = trimmed(old, new, text.line_at(first, searched))
     return splice if len(searched) == len(text.data) else _with_local_endings(splice, text.lines)
+
+
+def seems_applied(edit: Edit, text: Text) -> bool:
+    """Whether the text around the anchor already reads as the replacement. Blanks and braces do not count."""
+    if edit.anchor not in edit.replace or edit.replace not in text.searched_by(edit):
+        return False
+    return distinctiveness(edit.replace) > distinctiveness(edit.anchor)
+
+
+def distinctiveness(data: bytes) -> int:
+    return sum(len(word) for word in _WORD.findall(data) if word not in _SAYS_NOTHING)
 
 
 def _with_local_endings(splice: Splice, lines: list[bytes]) -> Splice:

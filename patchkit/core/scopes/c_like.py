@@ -210,10 +210,7 @@ def _read_token(code: _Code, token: bytes) -> _Code:
 def _close_parentheses(frames: tuple[_Frame, ...], inside: Tokens) -> _Code:
     outer, before = frames[:-1], frames[-1].before
     if before[:1] and before[0] in _CONTROL and before[1:] in ((), (b"constexpr",)):
-        block = Block.of(_CONTROL[before[0]], inside)
-        if before[0] == b"for" and block.text.count(b";") == 2:
-            block = Block(BlockKind.LOOP, block.text.split(b";")[1].strip())
-        return _Code((*outer, _Frame(block, b";")))
+        return _Code((*outer, _Frame(Block.of(_CONTROL[before[0]], inside), b";")))
     return _Code(outer, (*before, b"(", *inside, b")"))
 
 

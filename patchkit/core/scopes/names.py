@@ -85,7 +85,7 @@ def misuses(path: str, lines: Sequence[bytes], names: set[bytes]) -> Iterator[tu
                 if has_blocks and after in earlier:
                     yield name, Misuse.REDECLARED, b""
             elif not earlier:
-                yield name, Misuse.UNDECLARED, b""
+                yield name, Misuse.UNDECLARED, b"".join(code.split())
             elif has_blocks and len(set(earlier)) > 1:
                 yield name, Misuse.HIDDEN, b"".join(code.split())
         declarations = [it for it in declarations if it[1] <= after]

@@ -38,6 +38,8 @@ def sync(
 ) -> SyncPlan:
     with context.writing(folder):
         plan = _chosen(context.plan, options) if patched else Plan(context.upstream, [])
+        if problems := context.already_upstream(plan):
+            raise Finding(problems)
         if patched:
             context.check_layout(context.plan)
         sync_plan = SyncPlan(folder, context.upstream, plan.changes(), context.registry.layout).check()
