@@ -235,6 +235,10 @@ def test_upstream_adds_a_use_beside_us_of_a_variable_whose_type_we_change():
         (function("a(n);"), ("a(n)", "a(n - 1)"), ("int n", "unsigned n"), False),
         (function("return a();"), ("a()", "-a()"), ("void", "size_t"), False),
         (function("a(n);"), ("a(n)", "a(n - 1)"), ("int n", "int n, int k"), True),
+        (function("a(n);"), ("int n", "unsigned n"), ("a(n)", "a(n - 1)"), False),
+        (function("return a(n);"), ("void", "static void"), ("a(n)", "a(n - 1)"), True),
+        (function('a("x y");|b();'), ("b()", "b(1)"), ("x y", "xy"), False),
+        ("T t[] = {|  [A] = 1,|  [B] = 2,|};", ("1", "4"), ("2", "4"), False),
         (function("a(n);"), ("a(n)", "a(n - 1)"), ("run", "go"), True),
         (function("a(); // x|b();"), ("b()", "b(1)"), ("// x", "// y"), True),
         ("int f(int a);|int g(int b);", ("int a", "long a"), ("int b", "char b"), True),
@@ -426,6 +430,13 @@ def test_a_line_that_upstream_has_close_by_is_not_made_twice(old, ours, new, is_
     whole = patch("fix", Content("a.c", text(ours).encode(), File(text(old).encode()).sha256))
     result = Bump({"a.c": text(old)}, {"a.c": text(new)}, whole if is_whole_file else made("fix", old, ours))
     assert result.stops or result.text() in (text(ours), text(new))
+
+
+def test_a_new_overload_of_a_method():
+    frame, method = "struct S {|%s};", "  void run(%s x) {|    %s|  }|"
+    body = "a(x);|    b(x);|    c(x);"
+    old, new = frame % (method % ("float", body)), method % ("float", "fast(x);") + method % ("half", body)
+    assert bump(old, old.replace("b(x)", "b(x, 4)"), frame % new).stops
 
 
 def test_a_short_function_that_was_renamed():

@@ -15,6 +15,7 @@ from patchkit.core.carry.tree_pair import TreePair
 from patchkit.core.messages import printable
 from patchkit.core.model import Edit, Patch
 from patchkit.core.planning.view import PlacedHunk
+from patchkit.core.scopes.blocks import BlockKind
 from patchkit.core.scopes.comments import without_comments
 from patchkit.core.scopes.names import globals_in, variables_in
 from patchkit.core.scopes.outline import is_c_like
@@ -45,6 +46,9 @@ def _may_be_a_copy(trees: TreePair, old: LineRange, new: LineRange) -> str:
     home = trees.new_path_of(old.path)
     if _NOT_THE_PRODUCT.search(new.path) and not _NOT_THE_PRODUCT.search(old.path):
         return f"{new.path} may hold only a copy of these lines"
+    header = _method_header(old)
+    if header and header != _method_header(new) and len(new.text.find(header)) >= len(old.text.find(header)):
+        return "its function is still there, and this one has another signature"
     if not old.definition or (old.name == b"main" and new.path != home):  # only the file names them
         is_left = new.path != home and home in trees.new
         return f"{home} is still there, and {new.path} may hold a copy" if is_left else ""
@@ -61,6 +65,17 @@ def _may_be_a_copy(trees: TreePair, old: LineRange, new: LineRange) -> str:
         if (path == home or path != new.path) and len(pattern.findall(now.data)) - arrived > max(others, 0):
             return f"{path} has another `{printable(old.name)}`, which it may be meant for"
     return ""
+
+
+def _method_header(run: LineRange) -> list[bytes]:
+    """The keys of the signature of a function in a class or a namespace, which is no definition itself."""
+    above = run.outline.scope_above
+    named = [it for it in above(run.start) if it.kind is BlockKind.NAMED]
+    if len(named) < 2:
+        return []
+    last = next(n for n in reversed(range(run.start)) if above(n).count(named[-1]) < named.count(named[-1]))
+    first = next((n for n in range(last, -1, -1) if named[-1].text in run.text.keys[n]), last)
+    return run.text.keys[first : last + 1]
 
 
 def has_moved(trees: TreePair, change: CarriedChange) -> bool:

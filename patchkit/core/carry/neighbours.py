@@ -10,17 +10,19 @@ from dataclasses import replace
 from itertools import takewhile
 
 from patchkit.core.carry.results import CarriedChange, Doubt
+from patchkit.core.carry.source_text import BOM
 from patchkit.core.carry.surroundings import LineRange
 from patchkit.core.carry.tree_pair import TreePair
 from patchkit.core.scopes.blocks import BlockKind
-from patchkit.core.scopes.comments import code_of, without_comments
+from patchkit.core.scopes.comments import code_of, tokens_of, without_comments
 from patchkit.core.scopes.names import declared_in, variables_in
 from patchkit.core.scopes.outline import is_c_like
 
 _DIRECTIVES = {BlockKind.DIRECTIVE_IF, BlockKind.DIRECTIVE_ELSE}
+_LINKAGE = re.compile(rb"\b(?:static|inline) ")
 _TYPE = re.compile(rb"\b\w+_t\b|#\s*\w+")
 # Constants side by side are often one set, whose values must differ or add up.
-_CONSTANT = re.compile(rb"#\s*define|(?<![.\w])\w+\s*=(?!=)|^\s*\w+,?\s*$", re.M)
+_CONSTANT = re.compile(rb"#\s*define|(?:(?<![.\w])\w+|\])\s*=(?!=)|^\s*\w+,?\s*$", re.M)
 
 
 def neighbour_doubts(trees: TreePair, changes: Sequence[CarriedChange]) -> Iterator[Doubt]:
@@ -32,12 +34,21 @@ def neighbour_doubts(trees: TreePair, changes: Sequence[CarriedChange]) -> Itera
         if change.doubt or not old.size or change.is_only_comment:
             continue
         for step, side, was, now in zip((-1, 1), ("above", "below"), old.edges, new.edges, strict=True):
-            if was == now:
+            if was == now and _tokens_beside(old, step) == _tokens_beside(new, step):
                 continue
             before, theirs = _touching(trees, old, new, step)
             new_names = variables_in(b"".join(theirs.lines)) - variables_in(b"".join(before.lines))
             if new_names & redeclared or not _are_independent(change, step, before, theirs):
                 yield change, f"upstream changed the line {side} it"
+
+
+def _tokens_beside(run: LineRange, step: int) -> list[bytes]:
+    lines = (
+        run.text.lines[max(run.start - 1, 0) : run.start]
+        if step < 0
+        else run.text.lines[run.end : run.end + 1]
+    )
+    return tokens_of(run.path, b"".join(lines).removeprefix(BOM))
 
 
 def _declared(file: LineRange, lines: Sequence[bytes]) -> set[bytes]:
@@ -73,6 +84,9 @@ def _are_independent(change: CarriedChange, step: int, was: LineRange, now: Line
         return False  # nothing says what comes first
     if step < 0 and _ends_signature(was) and _ends_signature(now):
         return _is_unaffected(old + ours, change.old.signature, change.place.signature)
+    if step > 0 and _ends_signature(change.old) and ours.rstrip().endswith(b"{"):
+        signatures = (b" ".join(code_of(was.path, [it])).removesuffix(b"{") for it in (old, ours))
+        return ours.count(b"{") == 1 and _is_unaffected(before + theirs, *signatures)
     sides = ((was, change.old), (now, change.place))
     return (
         all(_are_separate(*side[::-step]) for side in sides)
@@ -93,7 +107,7 @@ def _ends_signature(run: LineRange) -> bool:
 
 def _is_unaffected(code: bytes, was: bytes, now: bytes) -> bool:
     """Whether the code uses no parameter that differs between two signatures, nor a result that does."""
-    (old_head, *old), (new_head, *new) = (re.split(rb"[(),]", it) for it in (was, now))
+    (old_head, *old), (new_head, *new) = (re.split(rb"[(),]", _LINKAGE.sub(b"", it)) for it in (was, now))
     is_same_result = b"return" not in code or old_head.split()[:-1] == new_head.split()[:-1]
     return is_same_result and _names(code).isdisjoint(_names(b" ".join({*old} ^ {*new})))
 

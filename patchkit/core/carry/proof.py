@@ -49,8 +49,9 @@ def doubts(trees: TreePair, changes: Sequence[CarriedChange]) -> Iterator[Doubt]
             yield second, "it has changed places with the hunk above it"
             return
     before = changes[0].old.outline.patched(it.old_splice for it in changes)
-    yield from _scope_doubts(trees, changes, before)
-    yield from neighbour_doubts(trees, changes)
+    yield from (found := [*_scope_doubts(trees, changes, before)])
+    explained = {change for change, _ in found}
+    yield from (it for it in neighbour_doubts(trees, changes) if it[0] not in explained)
     yield from move_doubts(trees, changes)
     yield from variant_doubts(changes, before.added)
     if not all(it.is_only_comment for it in changes):
