@@ -23,7 +23,7 @@ def test_apply_names_the_patches_of_another_registry_that_it_removes(work):
 
 
 def test_json_has_warnings_only_when_there_are_some(work):
-    [warning] = work("bump", "--to", "upstream", "--dry-run", "--json").json["warnings"]
+    [warning] = work("bump", "--to", "upstream", "--dry-run", "--json", status=1).json["warnings"]
     assert warning["kind"] == "warning"
     done = work("export", "out", "--dry-run", "--json").json
     assert done["dry_run"] and "warnings" not in done
@@ -58,7 +58,8 @@ def test_commands_say_which_patch_is_being_resolved(work):
 
 
 def test_a_bump_to_the_pin_does_not_say_that_it_moved(work):
-    assert work("bump", "--to", "upstream").out.endswith("The pin already names this upstream.\n")
+    done = work("bump", "--to", "upstream", "--accept", "all")
+    assert done.out.endswith("The pin already names this upstream.\n")
 
 
 @pytest.mark.parametrize(
