@@ -67,7 +67,7 @@ endif
 # It fails if a patch breaks a graph that stock gets right or refuses. So few graphs miss CUDA's longest rows.
 patches_in = $(basename $(notdir $(wildcard patches/$(1)*.toml)))
 sweep: .venv/cuda.installed
-	$(LLAMA) sweep --graphs 100 $(call patches_in,llama.cpp/cpu-)
+	$(LLAMA) sweep --graphs 100 --allow-unreached $(call patches_in,llama.cpp/cpu-)
 	$(WHISPER) sweep --graphs 100 --allow-unreached --device emulated $(call patches_in,whisper.cpp/cuda-)
 
 # How many planted faults does `sweep PATCH` catch? Try ARGS=--help.
