@@ -64,7 +64,7 @@ vulkan mutants: .venv/vulkan/bin/glslc
 endif
 endif
 
-# It fails if a patch breaks a graph that stock gets right or refuses. So few graphs miss CUDA's longest rows.
+# It fails if a patch breaks a graph that stock gets right or refuses. So few graphs miss the largest shapes.
 patches_in = $(basename $(notdir $(wildcard patches/$(1)*.toml)))
 sweep: .venv/cuda.installed
 	$(LLAMA) sweep --graphs 100 --allow-unreached $(call patches_in,llama.cpp/cpu-)
