@@ -22,6 +22,7 @@ from patchkit.ops.common.arguments import Names, StrPath, accepted_patches
 from patchkit.ops.common.carrying import hunk_json, stuck_problem, tally
 from patchkit.ops.common.context import Context, require_apart
 from patchkit.ops.common.moved_tree import MovedTree, moved_tree
+from patchkit.ops.common.paths import from_cwd
 from patchkit.ops.common.result import Result
 from patchkit.ops.common.sync import fingerprints
 from patchkit.ops.common.upstream_commits import upstream_commits
@@ -119,14 +120,11 @@ def bump(
         context = context.with_upstream(old_folder)
     new, folder = _fetch(context, os.fspath(to), None if subdir is None else os.fspath(subdir))
     upstream = unpatched(folder)
-    if is_old_lost := new.kind == "path" and folder == context.upstream_folder:
-        message = f"{to} is the old upstream as well, so no hunk can be followed"
-        hint = "if it was updated in place, name the old version with --from SPEC"
-        context.reporter.warn([Problem(message, hint=hint)])
     moves_tree = bool(registry.source and context.has_tree)
     if registry.source and registry.tree:
         require_apart(registry.tree, folder, registry.folder)
     with context.writing(context.tree) if moves_tree else nullcontext():
+        is_old_lost = new.kind == "path" and _is_old_lost(context, folder, moves_tree)
         plan = context.plan.check()
         old = old or _source_of_own_upstream(context.tree, plan)
         if context.is_in_place:  # once the anchors have moved, an edit could no longer be captured
@@ -135,7 +133,7 @@ def bump(
         results = [*carry(plan, upstream, marker, accepted, is_old_lost=is_old_lost).values()]
         releases = Release(old, plan.upstream), Release(new, upstream)
         commits = upstream_commits(context, results, *releases, clone)
-        goes_ahead = park or not any(result.is_stuck for result in results)
+        goes_ahead = (park and not is_old_lost) or not any(result.is_stuck for result in results)
         verification, tree = None, MovedTree()
         if goes_ahead or verify:
             # A branch may move on before the patch is resolved.
@@ -187,6 +185,18 @@ def patch_outcome(result: PatchResult) -> str:
     if result.is_stuck:
         return "conflict" if result.conflicts else "review" if result.stuck_hunks else "waiting"
     return "merged" if result.carried.status is Status.MERGED else "carried"
+
+
+def _is_old_lost(context: Context, folder: Path, has_tree: bool) -> bool:
+    """The new folder may be the old one, updated in place. A tree made from it can show otherwise."""
+    if folder != context.upstream_folder:
+        return False
+    if has_tree and not context.plan.problems and not context.sync_plan().has_other_upstream:
+        return False
+    message = f"{from_cwd(str(folder))} is the old upstream as well, so no hunk can be followed"
+    hint = "if it was updated in place, name the old version with --from SPEC"
+    context.reporter.warn([Problem(message, hint=f"{hint}; if a bump was cut short, run `patchkit apply`")])
+    return True
 
 
 def _fetch(context: Context, spec: str, subdir: str | None) -> tuple[Source, Path]:

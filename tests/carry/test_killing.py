@@ -28,6 +28,8 @@ def test_bump(applied, full_disk):
         applied("status", status=None)
         has_moved = toml(applied, "upstream")["source"]["path"] == "../../new"
         assert has_moved == ("parked" in toml(applied, "triple"))
+        if has_moved and "run `patchkit apply`" in applied(*args, status=None).err:
+            applied("apply")
         applied(*args, status=0 if has_moved else 1)
         ends.append(files_of(applied))
     assert ends == [files_of(applied)] * len(ends)
