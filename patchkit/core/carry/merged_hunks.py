@@ -4,19 +4,21 @@ from __future__ import annotations
 
 from bisect import bisect_left
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from typing import cast
 
 from patchkit.core.carry.align import Alignment
 from patchkit.core.carry.doubtful_matches import doubtful_hunks
 from patchkit.core.carry.hunk_subsets import Match, candidate_hunks, closest_matches
-from patchkit.core.carry.proof import difference
+from patchkit.core.carry.proof import Renaming, difference, renaming
 from patchkit.core.carry.segments import Segment, change_of, segments
 from patchkit.core.carry.source_text import SourceText, is_significant, keys_of
+from patchkit.core.carry.surroundings import LineRange
 from patchkit.core.carry.tree_pair import TreePair
 from patchkit.core.model import Content
 from patchkit.core.planning.plan import Plan
 from patchkit.core.planning.view import FileOrigin, PlacedHunk, View
-from patchkit.core.planning.weave import WovenText
+from patchkit.core.planning.weave import Key, WovenText
 from patchkit.core.scopes.comments import without_comments
 
 
@@ -45,7 +47,7 @@ def find_merged_hunks(plan: Plan, trees: TreePair, marker: bytes) -> MergedHunks
         own = trees.with_files({}, {}, {})  # `trees` would keep every text that it reads
         if edits and (found := _versions(own, history[0])):
             pair, path = found
-            _judge_file(taken, plan, pair, [*segments(edits, pair, path, marker)], edits)
+            _judge_file(taken, plan, own, pair, [*segments(edits, pair, path, marker)], edits)
             trees.forget_old_texts()
     return taken
 
@@ -63,7 +65,12 @@ def _versions(trees: TreePair, first: PlacedHunk) -> tuple[Alignment, str] | Non
 
 
 def _judge_file(
-    taken: MergedHunks, plan: Plan, pair: Alignment, found: list[Segment], edits: list[PlacedHunk]
+    taken: MergedHunks,
+    plan: Plan,
+    trees: TreePair,
+    pair: Alignment,
+    found: list[Segment],
+    edits: list[PlacedHunk],
 ) -> None:
     chosen: dict[Segment, Match] = {}
     doubtful: set[PlacedHunk] = set()
@@ -83,7 +90,13 @@ def _judge_file(
     if matched:
         doubtful.update(_moved_not_deleted(found[0].path, pair, matched))
         rest = [it for it in plan.view().history[edits[0].origin] if it in matched or it.creates]
-        doubtful.update(_in_other_scopes(View(plan.base, rest).woven(edits[0].origin), pair.new, chosen))
+        origin = edits[0].origin
+
+        def renamed(key: Key, line: int) -> Renaming | None:
+            old = LineRange(origin.path, pair.old, max(0, cast(int, key[0])), 0)
+            return None if origin.patch else renaming(trees, old, LineRange(found[0].path, pair.new, line, 0))
+
+        doubtful.update(_in_other_scopes(View(plan.base, rest).woven(origin), pair.new, chosen, renamed))
     for segment, match in chosen.items():
         unsure = sum(1 << n for n, item in enumerate(segment.items) if item in doubtful)
         for number, item in enumerate(segment.items):
@@ -120,7 +133,12 @@ def _moved_not_deleted(path: str, pair: Alignment, matched: list[PlacedHunk]) ->
             yield item
 
 
-def _in_other_scopes(woven: WovenText, new: SourceText, chosen: dict[Segment, Match]) -> Iterator[PlacedHunk]:
+def _in_other_scopes(
+    woven: WovenText,
+    new: SourceText,
+    chosen: dict[Segment, Match],
+    renamed: Callable[[Key, int], Renaming | None],
+) -> Iterator[PlacedHunk]:
     """Hunks whose lines upstream has in other blocks, or under other conditions. `woven` has all of them."""
     old = SourceText(woven.text.data)
     for segment, match in chosen.items():
@@ -137,6 +155,6 @@ def _in_other_scopes(woven: WovenText, new: SourceText, chosen: dict[Segment, Ma
             ]
             if below is None and segment.news.stop < len(new.lines):
                 pairs.append((bisect_left(woven.keys, (segment.olds.stop,)), segment.news.stop))
-            scopes = ((was.scope(i), now.scope(j)) for i, j in pairs if i < len(old.lines))
-            if any(difference(a, b) for a, b in scopes):
+            scopes = ((was.scope(i), now.scope(j), woven.keys[i], j) for i, j in pairs if i < len(old.lines))
+            if any(difference(a, b) and difference(a, b, renamed(key, j)) for a, b, key, j in scopes):
                 yield item

@@ -64,7 +64,7 @@ def _scope_doubts(trees: TreePair, changes: Sequence[CarriedChange], before: Pat
     for change, was, now in zip(changes, before.added, after.added, strict=True):
         lines = [*zip(change.ours, was, now, strict=True), *_removed_scopes(change)]
         if not change.is_only_comment:
-            renamed = _renaming(trees, change)
+            renamed = renaming(trees, change.old, change.place)
             reasons = (difference(a, b, renamed) or _new_label(it, a, b) for it, a, b in lines if it.strip())
             if reason := next(filter(None, reasons), "") or _wrapped_neighbour(change, renamed):
                 yield change, reason
@@ -93,6 +93,12 @@ def difference(was: Scope, now: Scope, renamed: Renaming | None = None) -> str:
     return f"is now {entered}" if entered else f"is no longer {left}" if left else ""
 
 
+def other_conditions(trees: TreePair, old: LineRange, new: LineRange) -> str:
+    """The same, for the points above two runs of lines."""
+    was, now = old.outline.scope_above(old.start), new.outline.scope_above(new.start)
+    return difference(was, now) and difference(was, now, renaming(trees, old, new))
+
+
 def _new_label(line: bytes, was: Scope, now: Scope) -> str:
     """A statement of ours would run for a case that it was not written for."""
     labels = [it for it in now if it.kind is BlockKind.LABEL and it not in was]
@@ -105,9 +111,8 @@ def _is_renamed(was: Block | None, now: Block | None, renamed: Renaming | None) 
     return bool(was and now and is_name and (was.text, now.text) == renamed)
 
 
-def _renaming(trees: TreePair, change: CarriedChange) -> Renaming | None:
+def renaming(trees: TreePair, old: LineRange, new: LineRange) -> Renaming | None:
     """Of the function around a change. The old name is gone, and no other function is as like the new one."""
-    old, new = change.old, change.place
     if not (old.definition and new.definition) or old.name == new.name:
         return None
     path, pair = successor(trees, old) or ("", None)
