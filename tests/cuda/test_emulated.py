@@ -157,7 +157,7 @@ def test_each_barrier_of_the_fix_is_needed(racy):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        (["--device", "emulated:sm_35"], "choose from sm_75"),
+        (["--device", "emulated:sm_35"], "sm_75, sm_80"),
         (["--device", "H100"], "there is no device named 'H100'"),
         (["--device", "emulated", "--backend", "cpu"], "the cpu backend has no emulated device"),
     ],

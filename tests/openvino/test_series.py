@@ -1,7 +1,10 @@
 """Our OpenVINO patches, built and run on the CPU plugin."""
 
 import pytest
+import tomli
 from support import ROOT, run
+
+from patchkit.difftest.catalog import Catalog
 
 pytestmark = pytest.mark.slow
 
@@ -17,14 +20,29 @@ def names(registry):
     return {path.stem for path in (ROOT / "patches" / registry).glob("openvino-*.toml")}
 
 
-@pytest.mark.parametrize("registry", ["llama.cpp", "whisper.cpp"])
-def test_every_patch_that_the_cpu_can_show_is_fixed(registry):
-    done = verify(registry, *names(registry))
+@pytest.mark.parametrize(
+    ("registry", "chosen"),
+    [("whisper.cpp", names("whisper.cpp")), ("llama.cpp", names("llama.cpp") - names("whisper.cpp"))],
+    ids=["whisper.cpp", "llama.cpp"],
+)
+def test_every_patch_that_the_cpu_can_show_is_fixed(registry, chosen):
+    done = verify(registry, *chosen)
     fixed = {item["patch"] for item in done["patches"] if item["standing"] == "fixed"}
-    assert fixed - FOR_GPU == names(registry) - FOR_GPU
+    assert fixed - FOR_GPU == chosen - FOR_GPU
     for result in done["results"]:
         if result["verdict"] == "not run":
             assert "GPU" in result["patched_detail"], result["case"]
+
+
+def test_llamas_copies_of_whispers_patches_fix_their_cases():
+    """They run for no patch, since a patch's verdict takes two more builds. `make openvino` gives those."""
+    files = (ROOT / f"patches/llama.cpp/{name}.toml" for name in names("llama.cpp") & names("whisper.cpp"))
+    listed = [tomli.loads(path.read_text())["cases"] for path in files]
+    cases = {f"--case={name}" for cases in listed for name in cases}
+    results = verify("llama.cpp", "cpu-sort-strides", *cases)["results"]
+    catalog = Catalog(ROOT / "kernels")
+    fixed = {result["case"] for result in results if result["verdict"] == "fixed"}
+    assert all(fixed & {case.id for name in cases for case in catalog.select(name)} for cases in listed)
 
 
 def test_cases_that_no_patch_lists():

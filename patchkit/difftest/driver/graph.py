@@ -297,7 +297,7 @@ class GraphSession(ProgramSession):
             if not (tensor.is_weight and tensor.is_uploaded) or tensor.pointer in written:
                 tensor.upload()
         printed = len(self.log)
-        if status := memory.compute(self._scope.graph, self._scope.allocator):
+        if status := memory.compute(self.handle, self._scope.graph, self._scope.allocator):
             message = self.log[printed:].strip()
             raise StopRun(RunOutcome.CRASH, f"the graph failed with status {status}\n{message}".strip())
         if where := memory.overwritten_guard():

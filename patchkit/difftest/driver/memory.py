@@ -88,11 +88,11 @@ class GraphMemory:
         if not has_room:
             raise StopRun(RunOutcome.NOT_RUN, "the device has no room for the graph")
 
-    def compute(self, graph: Any, allocator: str) -> int:
-        """Gives ggml's status."""
+    def compute(self, backend: Any, graph: Any, allocator: str) -> int:
+        """Gives ggml's status. A case may have put another backend in the place of the first."""
         if allocator == "sched":
             return int(self._library.backend_sched_graph_compute(self._scheduler, graph))
-        return int(self._library.backend_graph_compute(self._backend, graph))
+        return int(self._library.backend_graph_compute(backend, graph))
 
     def repack(self, weight: Any, users: Sequence[Any]) -> bool:
         """Put it in the device's first extra buffer type that all its users accept, as llama.cpp does."""
