@@ -147,7 +147,7 @@ def test_what_is_lacking_is_named_before_anything_is_built(planted):
     clang.chmod(0o755)
     for env, words in (({"CXX": str(clang)}, "CC=gcc CXX=g++"), ({"GCOV": "absent"}, "$GCOV names 'absent'")):
         done = planted("verify", "--coverage", status=3, env=env)
-        assert words in done.err and "configuring" not in done.err
+        assert words in done.err and "compiling" not in done.err
 
 
 def test_coverage_needs_a_run(work):

@@ -347,8 +347,8 @@ def test_ops_run_in_the_trees_own_test_program(pinned):
 def test_the_reference_of_ops_has_stocks_dequantizer(pinned):
     head = "row_q4_0(const block_q4_0 * GGML_RESTRICT x, float * GGML_RESTRICT y, int64_t k) {\n"
     zeros = f"{head}    if (k) {{ for (int i = 0; i < k; i++) y[i] = 1; return; }}\n"
-    work = pinned("llama.cpp")
-    work.patch("planted", edit(head, zeros, "ggml/src/ggml-quants.c"), ops=["GET_ROWS"])
+    work, test = pinned("llama.cpp"), "GET_ROWS(type=q4_0,n=256,m=5,r=4,be1=1,be2=1,v=0)"
+    work.patch("planted", edit(head, zeros, "ggml/src/ggml-quants.c"), ops=[test])
     assert "regressed" in {it["verdict"] for it in work("verify", "--json", status=1).json["results"]}
 
 

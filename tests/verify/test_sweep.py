@@ -148,7 +148,7 @@ def test_every_hunk_must_run_and_another_order_of_sums_is_kept(pinned):
     work.patch(
         "p", dot, sve, unused, edit("#include <Metal/Metal.h>", "", "ggml/src/ggml-metal/ggml-metal-device.m")
     )
-    done = work(*sweep[:-1], "1", "--json", status=3)
+    done = work(*sweep[:-1], "1", "--json", "--device", "gpu", status=3)  # so only this processor
     assert done.json["reach"] == {"p": "some hunks"}
     assert sorted(it["message"].partition(" did not run: ")[2] for it in done.json["problems"]) == [
         "it is inside a false #if here",

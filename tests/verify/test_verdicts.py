@@ -13,7 +13,6 @@ from patchkit.difftest.driver.backend_ops import ops_case
 from patchkit.difftest.engine import Engine
 from patchkit.difftest.parts import compare_faults, split_by_outcome
 from patchkit.difftest.runs import CaseRun, Cause, Comparison, Fault, RunOutcome, SourceLine, Timing, verdict
-from patchkit.difftest.targets.cpu import cpu
 from patchkit.difftest.trees import Pair, Sources, Variant
 from patchkit.verify.judging.patches import patch_verdict
 from patchkit.verify.results import BuildResult, CaseResult, VerifyReport
@@ -114,7 +113,7 @@ def test_stock_fails_for_want_of_a_test_only_where_it_lacks_the_op(op, expected)
 
     def verdict_with(patched):
         engine = Engine(BuildContext(), None)
-        return engine._of_op(Comparison(ops_case(op), "cpu", no_test, patched), pair, cpu())[0].verdict.value
+        return engine._of_op(Comparison(ops_case(op), "cpu", no_test, patched), pair)[0].verdict.value
 
     assert verdict_with(CaseRun(RunOutcome.PASS)) == expected
     assert verdict_with(CaseRun(RunOutcome.WRONG)) == "failing"
