@@ -10,18 +10,18 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from patchkit.difftest.building.gcov import PENDING_VARIABLE
-from patchkit.difftest.targets.remote.protocol import Reply
+from patchkit.difftest.targets.remote.protocol import Answer
 
 
 class Ended(Exception):
     """The runner is gone. With no reply, it did not say why, so the code under test is not to blame."""
 
-    def __init__(self, reply: Reply | None = None, value: int = 0) -> None:
+    def __init__(self, reply: Answer | None = None, value: int = 0) -> None:
         self.reply, self.value = reply, value
 
     @property
     def is_illegal_instruction(self) -> bool:
-        return (self.reply, self.value) == (Reply.ENDED, signal.SIGILL)
+        return (self.reply, self.value) == (Answer.ENDED, signal.SIGILL)
 
 
 class Connection:
@@ -39,9 +39,9 @@ class Connection:
             self._process.stdin.write(request)
             self._process.stdin.flush()
         kind, value = struct.unpack("<2q", self.read(16))
-        if kind != Reply.DONE:
+        if kind != Answer.DONE:
             self.close()
-            raise Ended(Reply(kind), value) if kind in [*Reply] else Ended()
+            raise Ended(Answer(kind), value) if kind in [*Answer] else Ended()
         return int(value)
 
     def read(self, size: int) -> bytes:

@@ -20,7 +20,7 @@ class Request(IntEnum):
     COMPUTE = 1
 
 
-class Reply(IntEnum):
+class Answer(IntEnum):
     DONE = 0
     NO_ROOM = 1
     ENDED = 2  # with the signal's number, or 0 for exit()
@@ -40,7 +40,7 @@ def words(*numbers: int) -> bytes:
     return struct.pack(f"<{len(numbers)}q", *numbers)
 
 
-class Message:
+class GraphMessage:
     def __init__(self, ggml: Library, nodes: Sequence[Any], repacked: Mapping[Any, int]) -> None:
         """`repacked` has the weights that go in an extra type of buffer, with the number of that type."""
         self._ggml, self._nodes, self._repacked = ggml, nodes, repacked

@@ -13,7 +13,7 @@
 extern "C" void patchkit_write_counters() __attribute__((weak)); // in a build for coverage
 
 enum Request { SUPPORTS, COMPUTE };
-enum Reply { DONE, NO_ROOM, ENDED, NO_DEVICE };
+enum Answer { DONE, NO_ROOM, ENDED, NO_DEVICE };
 
 static int replies;
 static ggml_backend_t backend;
@@ -51,7 +51,7 @@ static void give(int64_t word) {
     give(bytes, 8);
 }
 
-static void reply(Reply kind, int64_t value) {
+static void reply(Answer kind, int64_t value) {
     if (patchkit_write_counters) {
         patchkit_write_counters();
     }

@@ -17,7 +17,7 @@ from patchkit.difftest.processes import last_lines
 from patchkit.difftest.runs import Cause, RunOutcome
 from patchkit.difftest.targets.remote.connection import Connection, Ended
 from patchkit.difftest.targets.remote.launcher import LAUNCHER, NEWEST, RUNNER, Launcher
-from patchkit.difftest.targets.remote.protocol import Message, Reply
+from patchkit.difftest.targets.remote.protocol import Answer, GraphMessage
 
 
 class RemoteSession(GraphSession):
@@ -43,7 +43,7 @@ class RemoteSession(GraphSession):
     def supports(self, *nodes: Any) -> bool:
         if any("CUSTOM" in self.ggml.text(self.ggml.op_name(node.op)) for node in nodes):
             self.skip("a custom op is a function of this process, and cannot be sent")
-        request = Message(self.ggml, nodes, self.repacked).supports()
+        request = GraphMessage(self.ggml, nodes, self.repacked).supports()
         return bool(self.ask(lambda connection: connection.ask(request)))
 
     def _close_backend(self) -> None:
@@ -72,9 +72,9 @@ class RemoteSession(GraphSession):
         said = last_lines(self.log)
         if ended.reply is None:
             return StopRun(RunOutcome.NOT_RUN, said, Cause.NO_ANSWER)
-        if ended.reply is Reply.NO_DEVICE:
+        if ended.reply is Answer.NO_DEVICE:
             return StopRun(RunOutcome.NOT_RUN, f"ggml has no {self.job.ggml_device} device there")
-        if ended.reply is Reply.NO_ROOM:
+        if ended.reply is Answer.NO_ROOM:
             return StopRun(RunOutcome.NOT_RUN, f"the device has no room for {ended.value:,} bytes")
         cause = signal.strsignal(ended.value) if ended.value else "it called exit()"
         if ended.is_illegal_instruction and (newest := shlex.split(os.environ.get(NEWEST, ""))):
@@ -89,7 +89,7 @@ class RemoteSession(GraphSession):
             with self.under_test(), closing(Connection(command)) as connection:
                 exchange(connection)
         except Ended as ended:
-            return ended.reply is Reply.ENDED and not ended.is_illegal_instruction
+            return ended.reply is Answer.ENDED and not ended.is_illegal_instruction
         return True
 
 
@@ -119,7 +119,7 @@ class _RemoteMemory(GraphMemory):
     def compute(self, backend: Any, graph: Any, allocator: str) -> int:
         ggml, session = self._library, self._session
         nodes = [ggml.graph_node(graph, index) for index in range(ggml.graph_n_nodes(graph))]
-        message = Message(ggml, nodes, session.repacked)
+        message = GraphMessage(ggml, nodes, session.repacked)
 
         def exchange(connection: Connection) -> int:
             swaps = connection.is_big_endian != (sys.byteorder == "big")
