@@ -39,9 +39,12 @@ class Credit:
         cases = [
             *{it.case.id: it.case for it in sorted(deciding, key=lambda it: it.patched.seconds)}.values()
         ]
-        if not (spans := spans_on(self.target, self.patched, self.name)):
+        spans, builder = spans_on(self.target, self.patched, self.name), self.target.builder
+        # A command may check prose and comments too. In Python, that would be a doctest checking itself.
+        paths = self.patched.plan.patches[self.name].paths if builder.is_opaque and fixes else ()
+        if not spans and all(builder.is_test(it) or it.endswith(".py") for it in paths):
             return Reach.NONE
-        if not self.target.builder.is_opaque:
+        if not builder.is_opaque:
             found = reach(side, deciding, spans, needs_all=not (fixes or is_speed))
         elif fixes:
             found = Reach.OUTCOME
