@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from patchkit.core.planning.options import needed_by
 from patchkit.difftest.cases import Case
@@ -30,6 +31,10 @@ class Credit:
     engine: Engine
     pairs: Pairs
     selection: Selection
+
+    @cached_property
+    def _alone(self) -> Pair:
+        return self.pairs.alone(self.name).pair
 
     def reach(self, side: Side, results: Sequence[Comparison]) -> Reach:
         """If any of these results is a fix, it is those that must reach the patch."""
@@ -61,16 +66,11 @@ class Credit:
 
     def _of_fix(self, found: Reach, cases: Sequence[Case]) -> Reach:
         """It may be another patch that makes the tests pass."""
-        alone = self.pairs.alone(self.name).pair
-        if not self._has_others(self.patched.pair, alone) or any(
-            it.verdict.is_fix for it in self._each(alone, cases)
-        ):
+        by_itself = self._each(self._alone, cases)
+        if not self._has_others(self.patched.pair) or any(it.verdict.is_fix for it in by_itself):
             return found if found is Reach.LINES else Reach.OUTCOME
-        return (
-            Reach.WITH_OTHERS
-            if any(map(_needs, self._each(self.patched.less(self.name), cases)))
-            else Reach.NONE
-        )
+        is_needed = any(map(_needs, self._each(self.patched.less(self.name), cases)))
+        return Reach.WITH_OTHERS if is_needed else Reach.NONE
 
     def _leaves_out_tests(self, results: Sequence[Comparison]) -> bool:
         """The one that would show the fault may be skipped, or the patch may have taken it away."""
@@ -87,13 +87,13 @@ class Credit:
 
     def _is_needed_by_others(self) -> bool:
         """In any tree that `apply` can give."""
-        plan, alone = self.pairs.plan, self.pairs.alone(self.name).pair
+        plan = self.pairs.plan
         if any(self.name in patch.requires for patch in plan.applied):
             return True
         own = needed_by(plan, self.name)
         for options in {frozenset(own | needed_by(plan, patch.name)) for patch in plan.applied}:
             tree = self.pairs.series([self.name], options)
-            if self._has_others(tree.pair, alone):
+            if self._has_others(tree.pair):
                 cases = self.selection.tests_on(self.target, tree.plan.applied)
                 if any(map(_needs, self.engine.compare(tree.less(self.name), self.target, cases).results)):
                     return True
@@ -101,7 +101,7 @@ class Credit:
 
     def unless_masked(self, results: Sequence[Comparison]) -> Iterator[Comparison]:
         """What regresses with the patch alone, where another patch changes what may be the harness."""
-        pair, alone = self.patched.pair, self.pairs.alone(self.name).pair
+        pair, alone = self.patched.pair, self._alone
         others = (it for it, file in pair.after.changes.items() if file != alone.after.tree.get(it))
         if self._harness(others):
             again = self._each(alone, [it.case for it in results if it.verdict is CaseVerdict.KEPT])
@@ -109,11 +109,13 @@ class Credit:
 
     def with_harness(self, result: CaseResult) -> CaseResult:
         """A fix must be one also once stock has the patch's changes to what may be the test's harness."""
-        stock, pair, own = result.stock, self.patched.pair, self.patched.plan.changes([self.name])
+        stock, pair = result.stock, self.patched.pair
         lacks_test = stock.cause is Cause.NO_TEST and not any(it.is_failure for it in stock.parts.values())
+        if not (result.verdict.is_fix or (lacks_test and result.patched.outcome is RunOutcome.PASS)):
+            return result
+        own = self.patched.plan.changes([self.name])
         paths = sorted(self.patched.plan.paths_of(self.name) & own.keys())
-        is_due = result.verdict.is_fix or (lacks_test and result.patched.outcome is RunOutcome.PASS)
-        if not is_due or not (harness := self._harness(paths)):
+        if not (harness := self._harness(paths)):
             return result
         new = [path for path in paths if path not in pair.before.tree]  # a build may name them
         changes = {**pair.before.changes, **{path: own[path] for path in (*harness, *new)}}
@@ -128,11 +130,11 @@ class Credit:
     def _harness(self, paths: Iterable[str]) -> list[str]:
         return [it for it in paths if self.target.builder.may_be_harness(it, self.patched.pair)]
 
-    def _has_others(self, pair: Pair, alone: Pair) -> bool:
-        """Whether the two differ in anything that the target reads."""
+    def _has_others(self, pair: Pair) -> bool:
+        """Whether it differs from the patch alone in anything that the target reads."""
         return any(
             one.tree.get(path) != other.tree.get(path) and self.target.builder.touched_by(path, one.sources)
-            for one, other in ((pair.before, alone.before), (pair.after, alone.after))
+            for one, other in ((pair.before, self._alone.before), (pair.after, self._alone.after))
             for path in {*one.changes, *other.changes}
         )
 
