@@ -72,3 +72,9 @@ def test_pruning_takes_only_what_is_old():
     os.utime(old, (0, new.stat().st_mtime - (KEPT_DAYS + 1) * 24 * 3600))
     store.prune()
     assert (old.exists(), new.exists()) == (False, True)
+
+
+def test_what_another_version_of_patchkit_found_out_is_found_out_again(monkeypatch):
+    assert [Store().memo("key", lambda n=n: [n]) for n in (1, 2)] == [[1], [1]]
+    monkeypatch.setattr("patchkit.difftest.building.store._engine_digest", lambda: "another")
+    assert Store().memo("key", lambda: [3]) == [3]

@@ -242,7 +242,7 @@ def test_a_hunk_is_not_undefended_while_a_case_has_not_run(pinned, options, reas
 def test_a_file_for_another_processor_does_not_count_as_compiled(pinned):
     work, file = pinned("whisper.cpp", activation=SILU_CASE), "ggml/src/ggml-cpu/arch/s390/quants.c"
     work.patch("planted", edit('#include "ggml-quants.h"\n', "#error\n", file), cases=["silu"])
-    done = work("verify", "--build-only", "--json")
+    done = work("verify", "--build-only", "--json", "--device", "gpu")  # so only this processor
     assert f"planted changes {file}, which was not compiled" in done.err
     assert done.json["patches"] == [
         {"patch": "planted", "standing": "not run", "emulated": False, "not_compiled": [file]}
@@ -255,8 +255,8 @@ def test_a_patch_with_a_file_that_was_not_compiled_is_never_needless(pinned, fil
     write_files(work.registry, {"files/new": "#error\n"})
     unread = {"file": f"ggml/src/{file}", "content": "files/new"}
     work.patch("planted", HARMLESS, unread, cases=["silu"])
-    for command in ("verify", "report"):
-        assert work(command, "--json").json["patches"][0]["standing"] == "kept"
+    for command in (["verify", "--device", "gpu"], ["report"]):  # so only this processor
+        assert work(*command, "--json").json["patches"][0]["standing"] == "kept"
 
 
 def test_a_fix_does_not_vouch_for_a_shader_beside_it(pinned):

@@ -10,6 +10,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -73,7 +74,7 @@ class Store:
 
     def remember(self, key: str, facts: Sequence[Any]) -> None:
         """Keep a list that took time to find out."""
-        self.write(self.root / "notes" / key, json.dumps(facts).encode())
+        self.write(self._note(key), json.dumps(facts).encode())
 
     def memo(self, key: str, find_out: Callable[[], list[Any]]) -> list[Any]:
         if (facts := self.recall(key)) is None:
@@ -82,8 +83,12 @@ class Store:
 
     def recall(self, key: str) -> list[Any] | None:
         with suppress(FileNotFoundError, ValueError):
-            return list(json.loads((self.root / "notes" / key).read_bytes()))
+            return list(json.loads(self._note(key).read_bytes()))
         return None
+
+    def _note(self, key: str) -> Path:
+        """Another version of patchkit may have found other facts under the same key."""
+        return self.root / "notes" / digest(_engine_digest(), key)
 
     def write(self, path: Path, data: bytes) -> None:
         with self.scratch() as scratch:  # one for each write, since threads write at once
@@ -118,3 +123,8 @@ class Store:
             except OSError:  # a file system without hard links
                 shutil.copy(stored, scratch / "new")
             (scratch / "new").replace(path)
+
+
+@cache
+def _engine_digest() -> str:
+    return digest(*(path.read_bytes() for path in sorted(Path(__file__).parents[1].rglob("*.py"))))

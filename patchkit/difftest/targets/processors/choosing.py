@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import posixpath
+import re
 from collections.abc import Iterator, Sequence
 
 from patchkit.core.files import split_lines
@@ -17,12 +18,13 @@ from patchkit.difftest.trees import Pair, Variant
 
 _Lines = dict[str, set[int]]  # by file
 _Change = set[tuple[str, bool, int]]  # a file, whether the line is added, and its number on that side
+_PREDEFINED = re.compile(rb"\b__(?!has_)")  # a compiler's own macros have reserved names
 
 
 def whose_code(own: Target, others: Sequence[Target], context: BuildContext, pair: Pair) -> list[Target]:
     """This machine, if it compiles any of the change, and each processor that compiles another part.
 
-    If some part is left over, it may be for a processor whose compiler is missing, so those come too.
+    A part that is left over may be for a processor whose compiler is missing, so those come too.
     """
     sources, sides = pair.after.sources, (pair.before, pair.after)
     paths = sorted(
@@ -33,8 +35,8 @@ def whose_code(own: Target, others: Sequence[Target], context: BuildContext, pai
     )
     conditions = [{path: conditions_of_lines(_data(side, path)) for path in paths} for side in sides]
     whole = _change(pair, *({path: {*lines} for path, lines in side.items()} for side in conditions))
-    is_plain = not any(conditions[is_added][path][number] for path, is_added, number in whole)
-    is_plain &= not any(f"{sources.ggml}src/ggml-cpu/" in posixpath.dirname(path) for path in paths)
+    optional = {path for path in paths if f"{sources.ggml}src/ggml-cpu/" in posixpath.dirname(path)}
+    is_plain = not optional and not any(conditions[is_added][path][line] for path, is_added, line in whole)
     if is_plain or own.cannot_build(sources):
         return [own]
 
@@ -55,7 +57,10 @@ def whose_code(own: Target, others: Sequence[Target], context: BuildContext, pai
     except BuildFailed:
         return [own]  # whose build tells who is to blame
     chosen = [it for it, change in changes.items() if change - here]
-    if whole.difference(here, *changes.values()):
+    if any(
+        path in optional or any(map(_PREDEFINED.search, conditions[is_added][path][line]))
+        for path, is_added, line in whole.difference(here, *changes.values())
+    ):
         chosen += [it for problem, it in reversed(missing.items()) if problem]
     return [own, *chosen] if here or not chosen else chosen
 
