@@ -19,6 +19,7 @@ from patchkit.core.messages import count
 from patchkit.core.model import UNASSIGNED
 from patchkit.core.planning.options import unmet_requires
 from patchkit.core.planning.order_warnings import order_warnings
+from patchkit.core.planning.repeats import already_upstream
 from patchkit.ops.common.arguments import StrPath
 from patchkit.ops.common.context import Context
 from patchkit.ops.common.result import Result
@@ -60,7 +61,8 @@ def check(
     plan = context.plan
     patches = [patch for patch in plan.applied if patch.name != UNASSIGNED]
     assigned, total = (sum(len(patch.hunks) for patch in some) for some in (patches, plan.applied))
-    misfits = plan.problems or context.already_upstream(plan) or context.layout_problems(plan)
+    marker = context.registry.marker
+    misfits = plan.problems or already_upstream(plan, marker) or context.layout_problems(plan)
     can_compare = context.has_tree and not misfits  # else what the tree should hold is unknown
     sync_plan = context.sync_plan() if can_compare else None
     problems = [*misfits, *unmet_requires(plan, ()), *context.unassigned_problems()]

@@ -44,6 +44,8 @@ def test_a_pin_that_was_edited(tmp_path):
     config.write_text(config.read_text().replace(commits[1], commits[0]))
     work("apply", status=1)
     assert work.read("a.c") == FREED
+    shutil.rmtree(tmp_path / "tree")  # as in a fresh checkout
+    work("apply", status=1)
 
 
 def test_a_bump_to_a_folder_that_was_updated_in_place_proves_nothing(tmp_path):

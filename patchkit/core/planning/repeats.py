@@ -14,25 +14,30 @@ from patchkit.core.planning.view import PlacedHunk
 from patchkit.core.planning.weave import Key
 
 
-def already_upstream(plan: Plan, marker: bytes) -> Iterator[Problem]:
+def already_upstream(plan: Plan, marker: str) -> list[Problem]:
     """An insertion's anchor still fits once upstream has taken it, with or without the marker."""
-    for item in plan.placed():
-        if not isinstance(item.hunk, Edit) or item.origin.patch:
-            continue
-        forms = {item.hunk.replace, item.hunk.replace.replace(marker, b"")}
-        for edit in (replace(item.hunk, replace=it) for it in forms):
-            if seems_applied(edit, plan.base.text(item.origin.path)) and seems_applied(
-                edit, plan.view(plan.patches[item.patch].requires).woven(item.origin).text
-            ):
-                yield Problem(
-                    f"{item.where} already has what {item.patch} adds there",
-                    edit.place,
-                    "if upstream took it, run `patchkit bump --from OLD --to NEW`; "
-                    "if it is meant twice, add upstream's copy to both `anchor` and `replace`",
-                    kind="already-applied",
-                    patches=(item.patch,),
-                )
-                break
+    return [
+        Problem(
+            f"{item.where} already has what {item.patch} adds there",
+            item.hunk.place,
+            "if upstream took it, run `patchkit bump --from OLD --to NEW`; "
+            "if it is meant twice, add upstream's copy to both `anchor` and `replace`",
+            kind="already-applied",
+            patches=(item.patch,),
+        )
+        for item in plan.placed()
+        if _is_upstream(plan, item, marker.encode())
+    ]
+
+
+def _is_upstream(plan: Plan, item: PlacedHunk, marker: bytes) -> bool:
+    if not isinstance(hunk := item.hunk, Edit) or item.origin.patch:
+        return False
+    return any(
+        seems_applied(edit, plan.base.text(item.origin.path))
+        and seems_applied(edit, plan.view(plan.patches[item.patch].requires).woven(item.origin).text)
+        for edit in {hunk, replace(hunk, replace=hunk.replace.replace(marker, b""))}
+    )
 
 
 def added_by_both(hunks: Iterable[PlacedHunk], others: Iterable[PlacedHunk]) -> Iterator[Problem]:

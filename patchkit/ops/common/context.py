@@ -15,14 +15,12 @@ from patchkit.core.layout.unmatched import unmatched_rules
 from patchkit.core.model import UNASSIGNED
 from patchkit.core.planning.options import options_of, with_options
 from patchkit.core.planning.plan import Plan
-from patchkit.core.planning.repeats import already_upstream
 from patchkit.ops.common.arguments import StrPath
 from patchkit.ops.common.reporter import Reporter
 from patchkit.registry.load import CONFIG, Registry, find_registry, load_registry
 from patchkit.tree.disk import locked
 from patchkit.tree.fetch import fetch
 from patchkit.tree.originals import InPlaceUpstream, unpatched
-from patchkit.tree.pinned import is_pinned
 from patchkit.tree.state import read_state, state_file
 from patchkit.tree.sync import SyncPlan
 
@@ -111,13 +109,6 @@ class Context:
         """How the tree differs from a plan, by default from what it is meant to hold."""
         plan = plan or self.in_tree(self.plan)
         return SyncPlan(self.tree, self.upstream, plan.changes(), self.registry.layout)
-
-    def already_upstream(self, plan: Plan) -> list[Problem]:
-        """On the patches' own pin a repeated line is meant. Only the tree shows a pin that was edited."""
-        problems = [*already_upstream(plan, self.registry.marker.encode())]
-        if problems and not self._from_folder and is_pinned(self.upstream_folder):
-            return problems if self.has_tree and self.sync_plan(plan).has_other_upstream else []
-        return problems
 
     def layout_problems(self, plan: Plan) -> list[Problem]:
         layout = self.registry.layout

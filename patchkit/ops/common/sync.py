@@ -11,6 +11,7 @@ from patchkit.core.errors import Finding
 from patchkit.core.model import Patch, tree_fingerprint
 from patchkit.core.planning.options import unmet_requires, with_options
 from patchkit.core.planning.plan import Plan
+from patchkit.core.planning.repeats import already_upstream
 from patchkit.ops.common.context import Context
 from patchkit.ops.common.paths import from_cwd
 from patchkit.ops.common.result import Result
@@ -38,7 +39,7 @@ def sync(
 ) -> SyncPlan:
     with context.writing(folder):
         plan = _chosen(context.plan, options) if patched else Plan(context.upstream, [])
-        if problems := context.already_upstream(plan):
+        if problems := already_upstream(plan, context.registry.marker):
             raise Finding(problems)
         if patched:
             context.check_layout(context.plan)
