@@ -42,10 +42,14 @@ class Engine:
     bench: bool = False
     full: bool = False
 
-    def side(self, pair: Pair, target: Target, cases: Sequence[Case], is_stock: bool = False) -> Side:
+    def side(
+        self, pair: Pair, target: Target, cases: Sequence[Case], is_stock: bool = False, runs: bool = True
+    ) -> Side:
         """It is not built yet."""
-        after = pair.after if is_stock else None
-        request = BuildRequest(cases, files=pair.files, after=after, bench=self.bench, full=self.full)
+        request = BuildRequest(
+            cases, files=pair.files, bench=self.bench, full=self.full, only_builds=not runs
+        )
+        request = replace(request, after=pair.after) if is_stock else request
         return Side(target, pair.before if is_stock else pair.after, request, self.context, self.runner)
 
     def compare(
@@ -63,10 +67,11 @@ class Engine:
         """
         skipped = {case.id: target.skip_reason(case, pair.after) for case in cases}
         runnable = [case for case in cases if not skipped[case.id]]
-        before = self.side(pair, target, [case for case in runnable if case.is_of_tree], is_stock=True)
-        compared = Compared(replace(self.side(pair, target, runnable), programs=programs))
-        for side in (before, compared.after):
-            side.request = replace(side.request, only_builds=bool(why_not_run))
+        of_tree = [case for case in runnable if case.is_of_tree]
+        before = self.side(pair, target, of_tree, is_stock=True, runs=not why_not_run)
+        compared = Compared(
+            replace(self.side(pair, target, runnable, runs=not why_not_run), programs=programs)
+        )
         runs: dict[str, tuple[CaseRun, CaseRun]] = {}
         not_run = CaseRun(RunOutcome.NOT_RUN, why_not_run)
         try:

@@ -54,8 +54,6 @@ def meaning(report: VerifyReport, patch: str) -> str:
     if report.patch_verdicts[patch] is PatchVerdict.NOT_TIMED and report.is_emulated(patch):
         return "its cases pass; only real hardware can judge a speed patch"
     words = report.reasons.get(patch) or MEANINGS.get(report.patch_verdicts[patch], "")
-    if report.patch_verdicts[patch] is PatchVerdict.KEPT and report.reach(patch) is Reach.OUTCOME:
-        return words
     return "; ".join(filter(None, (words, _NEAREST_FACTS.get(report.reach(patch)))))
 
 

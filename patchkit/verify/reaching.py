@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from patchkit.core.planning.options import needed_by
+from patchkit.core.planning.view import PlacedHunk
 from patchkit.difftest.cases import Case
 from patchkit.difftest.engine import Engine
 from patchkit.difftest.planting import reach_by_planting
@@ -36,6 +37,12 @@ class Credit:
     def _alone(self) -> Pair:
         return self.pairs.alone(self.name).pair
 
+    @cached_property
+    def _test_hunks(self) -> list[PlacedHunk]:
+        """Those in test files that stock has."""
+        placed, stock = self.patched.plan.placements[self.name].placed, self.patched.pair.before.tree
+        return [it for it in placed if self.target.builder.is_test(it.hunk.file) and it.hunk.file in stock]
+
     def reach(self, side: Side, results: Sequence[Comparison]) -> Reach:
         """If any of these results is a fix, it is those that must reach the patch."""
         is_speed = self.patched.plan.patches[self.name].speed  # then its timings judge it
@@ -61,8 +68,8 @@ class Credit:
         if not found.is_whole or is_speed:
             return found
         if self._leaves_out_tests(results):
-            return Reach.SOME
-        return Reach.OUTCOME if self._is_needed_by_others() else found
+            return Reach.SOME_TESTS
+        return Reach.NEEDED if self._is_needed_by_others() else found
 
     def _of_fix(self, found: Reach, cases: Sequence[Case]) -> Reach:
         """It may be another patch that makes the tests pass."""
@@ -74,15 +81,9 @@ class Credit:
 
     def _leaves_out_tests(self, results: Sequence[Comparison]) -> bool:
         """The one that would show the fault may be skipped, or the patch may have taken it away."""
-        parts = (
-            it for result in results for run in (result.stock, result.patched) for it in run.parts.values()
-        )
-        is_test = self.target.builder.is_test
-        return RunOutcome.NOT_RUN in parts or any(
-            is_test(it.hunk.file)
-            and not (it.change and {*it.change.removed_lines} <= {*it.change.added_lines})
-            for it in self.patched.plan.placements[self.name].placed
-            if it.hunk.file in self.patched.pair.before.tree
+        runs = (run for it in results for run in (it.stock, it.patched))
+        return any(RunOutcome.NOT_RUN in run.parts.values() for run in runs) or not all(
+            it.change and {*it.change.removed_lines} <= {*it.change.added_lines} for it in self._test_hunks
         )
 
     def _is_needed_by_others(self) -> bool:
@@ -99,13 +100,18 @@ class Credit:
                     return True
         return False
 
-    def unless_masked(self, results: Sequence[Comparison]) -> Iterator[Comparison]:
-        """What regresses with the patch alone, where another patch changes what may be the harness."""
+    def masked(self, results: Sequence[Comparison]) -> Iterator[Comparison]:
+        """Regressions that another patch's change to the harness hides, or this one's to the tests."""
         pair, alone = self.patched.pair, self._alone
-        others = (it for it, file in pair.after.changes.items() if file != alone.after.tree.get(it))
-        if self._harness(others):
-            again = self._each(alone, [it.case for it in results if it.verdict is CaseVerdict.KEPT])
-            yield from (it for it in again if it.verdict is CaseVerdict.REGRESSED)
+        kept = [it.case for it in results if it.verdict is CaseVerdict.KEPT]
+        if self._harness(it for it, file in pair.after.changes.items() if file != alone.after.tree.get(it)):
+            yield from filter(_regresses, self._each(alone, kept))
+        if self._test_hunks and not any(it.verdict.is_fix for it in results):  # a fix may expect other values
+            old = {it.hunk.file: alone.before.tree.get(it.hunk.file) for it in self._test_hunks}
+            after = replace(alone.after, changes={**alone.after.changes, **old})
+            for it in filter(_regresses, self._each(replace(alone, after=after), kept)):
+                why = f"it fails with stock's {', '.join(old)}, which the patch changes"
+                yield replace(it, patched=replace(it.patched, detail=f"{why}\n{it.patched.detail}"))
 
     def with_harness(self, result: CaseResult) -> CaseResult:
         """A fix must be one also once stock has the patch's changes to what may be the test's harness."""
@@ -141,6 +147,10 @@ class Credit:
     def _each(self, pair: Pair, cases: Iterable[Case]) -> Iterator[Comparison]:
         """One at a time, since the first often tells."""
         return (it for case in cases for it in self.engine.compare(pair, self.target, [case]).results)
+
+
+def _regresses(result: Comparison) -> bool:
+    return result.verdict is CaseVerdict.REGRESSED
 
 
 def _needs(result: Comparison) -> bool:

@@ -75,12 +75,28 @@ def test_another_patchs_flags_hide_no_regression(tmp_path):
     assert standings(work("verify", "--json", status=1))["breaks"] == "regressed"
 
 
-@pytest.mark.parametrize("mark", ["@pytest.mark.skip\n", "@pytest.mark.xfail\n", None])
+@pytest.mark.parametrize("mark", ["@pytest.mark.skip\n", "@pytest.mark.xfail\n", ""])
 def test_a_test_that_is_skipped_or_taken_away_makes_no_patch_needless(tmp_path, mark):
+    work = Workspace(tmp_path, {**DOUBLE, "tests/test_m.py": SMOKE + mark + TWO})
+    work.patch("fix", TRIPLE, *[edit(TWO, "", "tests/test_m.py")] * (not mark), test=PYTEST)
+    [patch] = work("verify", "--json").json["patches"]
+    assert (patch["standing"], patch["reach"]) == ("kept", "some tests")
+
+
+@pytest.mark.parametrize("instead", ["", "@pytest.mark.skip\n{}", "def test_old(): pass\n"])
+def test_a_patch_does_not_get_by_the_test_that_it_breaks(tmp_path, instead):
     old = "def test_old(): assert m.f(2) == 4\n"
-    work = Workspace(tmp_path, {**DOUBLE, "tests/test_m.py": SMOKE + (mark + TWO if mark else old)})
-    work.patch("fix", TRIPLE, *[edit(old, "", "tests/test_m.py")] * (not mark), test=PYTEST)
-    assert standings(work("verify", "--json")) == {"fix": "kept"}
+    work = Workspace(tmp_path, {**DOUBLE, "tests/test_m.py": SMOKE + old})
+    work.patch("fix", TRIPLE, edit(old, instead.format(old), "tests/test_m.py"), test=PYTEST)
+    done = work("verify", status=1)
+    assert "it fails with stock's tests/test_m.py" in done.out + done.err
+    assert "**regressed**" in work("report").out
+
+
+def test_a_fix_may_change_what_a_test_expects(tmp_path):
+    work = Workspace(tmp_path, {**DOUBLE, "tests/test_m.py": SMOKE + TWO.replace("6", "4")})
+    work.patch("fix", TRIPLE, edit("== 4", "== 6", "tests/test_m.py"), test=PYTEST)
+    assert standings(work("verify", "--json")) == {"fix": "fixed"}
 
 
 def bumped(work, files, status):

@@ -11,7 +11,7 @@ from patchkit.core.scopes.outline import is_c_like
 _SCRIPT_COMMENT = re.compile(rb"(?:^|(?<=\s))#.*|(?:^|(?<=[;{},]))[ \t]*//.*", re.M)
 _RAW_STRING = rb'R(?<!\wR)"(?P<tag>\w*)\((?s:.*?)(?:\)(?P=tag)"|\Z)'  # often a kernel, so it counts as code
 _LITERAL = _RAW_STRING + rb"""|"(?:\\\r?[\s\S]|[^"\\\n])*"|'(?:\\.\w*|[^'\\\n])'"""
-_COMMENT_OR_LITERAL = re.compile(rb"//.*|/\*(?s:.*?)(?:\*/|\Z)|" + _LITERAL)
+COMMENT_OR_LITERAL = re.compile(rb"//(?:\\\r?\n|.)*|/\*(?s:.*?)(?:\*/|\Z)|" + _LITERAL)
 _TOKEN = re.compile(_LITERAL + rb"|\w+|::|->|&&|\|\||\+\+|--|[<>=!]=|\S|\n")
 _MACRO = re.compile(rb"#\s*define\s+(\w+\(?)")  # a space before the parenthesis makes another macro
 _SCRIPT_WORD = re.compile(rb"""(?:"(?:\\.|[^"\\\n])*"|'[^'\n]*'|\S)+""")
@@ -29,7 +29,7 @@ def without_comments(path: str, data: bytes, strings: bool = False) -> bytes:
     if not is_c_like(path):
         return _SCRIPT_COMMENT.sub(b"", data)
     gone = b"/" if strings else b'/"'
-    return _COMMENT_OR_LITERAL.sub(lambda it: b"\n" * it[0].count(b"\n") if it[0][0] in gone else it[0], data)
+    return COMMENT_OR_LITERAL.sub(lambda it: b"\n" * it[0].count(b"\n") if it[0][0] in gone else it[0], data)
 
 
 def code_of(path: str, lines: Iterable[bytes]) -> list[bytes]:
@@ -51,7 +51,7 @@ def tokens_of(path: str, data: bytes) -> list[bytes]:
 def lines_in_strings(path: str, lines: Iterable[bytes]) -> set[int]:
     """The indexes of the lines that begin inside a string or a here-document."""
     data, inside, line, offset = b"".join(lines), set[int](), 0, 0
-    for found in (_COMMENT_OR_LITERAL if is_c_like(path) else _SCRIPT_COMMENT_OR_STRING).finditer(data):
+    for found in (COMMENT_OR_LITERAL if is_c_like(path) else _SCRIPT_COMMENT_OR_STRING).finditer(data):
         if b"\n" in found[0] and not found[0].startswith((b"/", b"\\")):
             line, offset = line + data.count(b"\n", offset, found.start()), found.start()
             inside.update(range(line + 1, line + 1 + found[0].count(b"\n")))

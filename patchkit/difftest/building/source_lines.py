@@ -9,13 +9,9 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from patchkit.core.files import split_lines
+from patchkit.core.scopes.comments import COMMENT_OR_LITERAL
 from patchkit.core.scopes.outline import is_c_like
 
-_COMMENT_OR_STRING = re.compile(
-    rb"""R"(\w*)\(.*?\)\1"|"(?:\\.|[^"\\\n])*"|(?<![\da-fA-F])'(?:\\.|[^'\\\n])*'"""
-    rb"|//(?:\\\r?\n|[^\n])*|/\*.*?\*/",
-    re.DOTALL,
-)
 _CMAKE_COMMENT_OR_STRING = re.compile(rb'"(?:\\.|[^"\\])*"|#\[(=*)\[.*?\]\1\]|#[^\n]*', re.DOTALL)
 _DIRECTIVE = re.compile(rb"^(?:\xef\xbb\xbf)?[ \t]*#[ \t]*(\w*)(?:\\\r?\n|[^\n])*", re.MULTILINE)
 _CONDITIONALS = b"if", b"el", b"endif"  # how their names start
@@ -39,7 +35,7 @@ def only_comments_differ(path: str, one: bytes, other: bytes) -> bool:
         return [line.strip() for line in bare.splitlines() if line.strip()]
 
     is_cmake = path.endswith((".cmake", "CMakeLists.txt"))
-    syntax = _CMAKE_COMMENT_OR_STRING if is_cmake else _COMMENT_OR_STRING
+    syntax = _CMAKE_COMMENT_OR_STRING if is_cmake else COMMENT_OR_LITERAL
     return (is_cmake or is_c_like(path)) and one != other and code(one) == code(other)
 
 
@@ -146,7 +142,7 @@ def _bare(data: bytes) -> bytes:
             return b" " + _blank(found[0])
         return b'"' + b'\\\n"' * found[0].count(b"\n")
 
-    return _COMMENT_OR_STRING.sub(replacement, data)
+    return COMMENT_OR_LITERAL.sub(replacement, data)
 
 
 def _blank(text: bytes) -> bytes:

@@ -58,11 +58,12 @@ def why_kept(patch: Patch, report: VerifyReport, touched: Collection[str], parti
         return "some of its cases may have been left out"
     if not ran & compiled >= set(touched):
         return "not all the code that it changes was built and run"
-    if report.reach(patch.name) is Reach.OUTCOME:
+    facts = {it.reach[patch.name] for it in results if patch.name in it.reach}
+    if Reach.NEEDED in facts:
         return "but another patch needs it"
-    if not all(it.reach[patch.name].is_whole for it in results if patch.name in it.reach):
-        return "they are not known to run all of it, or some test was skipped or taken away"
-    return ""
+    if Reach.SOME_TESTS in facts:
+        return "some test was skipped or taken away"
+    return "" if all(it.is_whole for it in facts) else "they are not known to run all of it"
 
 
 def _is_for_its_backend(result: CaseResult) -> bool:
