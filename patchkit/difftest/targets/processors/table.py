@@ -106,7 +106,8 @@ def _candidates(family: Family) -> Iterator[tuple[str, ...]]:
 def find_qemu(processor: Processor) -> list[str]:
     """The start of a command. Empty where this machine's own processor will do. Raises CannotRun."""
     family = processor.family
-    qemu = shutil.which(f"qemu-{family.name}") or shutil.which(f"qemu-{family.name}-static")
+    names = f"qemu-{family.name}", f"qemu-{family.name}-static", f"qemu-execve-{family.name}"
+    qemu = next(filter(None, map(shutil.which, names)), None)
     # Only QEMU refuses the instructions that this machine has and the named one lacks.
     if qemu and processor.cpu:
         return [qemu, "-cpu", processor.cpu]

@@ -26,13 +26,20 @@ target_compile_features({RUNNER} PRIVATE cxx_std_17)
 target_compile_options({RUNNER} PRIVATE -O1)
 target_link_libraries({RUNNER} PRIVATE ggml)
 """
+# ggml-base's C++ computes no tensor, and optimising it would be a fifth of the build.
+_QUICK_BASE = "target_compile_options(ggml-base PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-O0>)\n"
+_MAKES_GRAPHS = replace(
+    NATIVE,
+    setup=lambda _: CMakeSetup({"CMAKE_C_FLAGS_RELEASE": "-O1 -DNDEBUG"}, cmake=_QUICK_BASE),
+    goal="ggml-base",
+)
 
 
 def remote_setup(options: Mapping[str, str], cmake: str = "") -> CMakeSetup:
     """One file is all that must get there. The user's flags are for this machine's compiler."""
     env = dict.fromkeys(("CFLAGS", "CXXFLAGS", "LDFLAGS"), "")
     files = {_SOURCE.name: _SOURCE.read_text(encoding="utf-8")}
-    return CMakeSetup({"BUILD_SHARED_LIBS": "OFF", **options}, env, files, cmake + _TARGET)
+    return CMakeSetup({"BUILD_SHARED_LIBS": "OFF", **options}, env, files, cmake + _TARGET + _QUICK_BASE)
 
 
 def skip_reason(case: Case) -> str | None:
@@ -59,7 +66,7 @@ class RemoteBuilder(GgmlBuilder):
 
     def build(self, context: BuildContext, variant: Variant, request: BuildRequest) -> Build:
         there = self._build(context, variant, request)
-        here = replace(NATIVE, goal="ggml-base").build(context, variant, BuildRequest(request.cases))
+        here = _MAKES_GRAPHS.build(context, variant, BuildRequest(request.cases))
         build = replace(here, elsewhere=there.folder, read=there.read, instrumented=there.instrumented)
         if request.cases and self.launcher.folder and there.folder not in self._uploaded:
             for program in filter(None, (RUNNER, request.program)):
