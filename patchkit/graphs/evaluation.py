@@ -19,6 +19,7 @@ from patchkit.graphs.definitions import HALF, SINGLE, Reference
 Array = NDArray[Any]
 _ROUNDING = {"f32": 2.0**-23, "f16": 2.0**-10, "bf16": 2.0**-7}
 _OVERFLOW = {"f32": 2.0**128, "f16": 65520, "bf16": 2.0**128}
+_NEAR_OVERFLOW = 2.0**120
 _QUANTIZED_ROUNDING = 2.0**-8  # kernels turn the other operand into 8 bits
 
 
@@ -56,6 +57,7 @@ class Evaluation:
         self._is_fine = is_fine
         self.memory = {owner: values.reshape(-1).copy() for owner, values in inputs.items()}
         self.longest_sum = 1
+        self.may_overflow = False  # in a product or a scan, where the order of the terms decides
         self._rng = None if seed is None else np.random.default_rng(seed)
 
     def run(self, nodes: Sequence[Node]) -> Evaluation:
@@ -82,6 +84,7 @@ class Evaluation:
             precision = _fine_precision(node, terms) if self._is_fine else _precision(node, terms)
             arguments = [self._disturbed(item, precision) for item in arguments]
         values = np.reshape(reference(*arguments, **named), result.shape)
+        self.may_overflow |= bool(reference.terms) and largest(values) > _NEAR_OVERFLOW
         if self._rng and precision:
             scale = max(largest(values), reference.floor)
             values = values + precision * scale * self._rng.uniform(-1, 1, values.shape)

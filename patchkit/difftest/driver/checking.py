@@ -147,7 +147,7 @@ class CheckedGraph:
             return Evaluation(inputs, seed, is_fine=max_error is not None).run(nodes)
 
         exact = evaluation(None)
-        if any(np.isnan(exact.view(self._region(tensor))).any() for tensor in compared):
+        if exact.may_overflow or any(np.isnan(exact.view(self._region(tensor))).any() for tensor in compared):
             raise StopRun(RunOutcome.NOT_RUN, "these inputs have no right result", Cause.NO_REFERENCE)
         last = next((node for node in nodes if node.result is output), None)
         try:
