@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import posixpath
 from collections.abc import Container, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -14,7 +15,7 @@ from patchkit.branches.path_map import MappedCommit
 from patchkit.branches.stack import Heads, heads_below, planned_commits
 from patchkit.core import graph
 from patchkit.core.errors import Finding, Problem
-from patchkit.core.files import parent_folders
+from patchkit.core.files import files_near, parent_folders
 from patchkit.core.model import Patch
 from patchkit.core.planning.plan import Plan
 
@@ -44,7 +45,8 @@ def carried_to(
     """
     plan = whole.part(names)
     paths = {path for patch in plan.applied for path in patch.paths}
-    if all(map(target.is_as_upstream, paths)):
+    beside_new = files_near((posixpath.dirname(it) for it in paths if it not in plan.upstream), plan.upstream)
+    if all(map(target.is_as_upstream, paths)) and all(it in target for it in beside_new):
         return plan, []
     from patchkit.core.carry.patches import carry
 

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import hashlib
+import posixpath
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from enum import Enum
@@ -75,6 +77,15 @@ def split_lines(data: bytes) -> list[bytes]:
         return data.splitlines(keepends=True)
     *whole, rest = data.split(b"\n")
     return [line + b"\n" for line in whole] + ([rest] if rest else [])
+
+
+def files_near(folders: Iterable[str], tree: Snapshot) -> list[str]:
+    """The tree's files in each folder, or where it has none, in the nearest folder above that has any."""
+    by_folder = defaultdict(list)
+    for path in tree if (wanted := sorted(set(folders))) else ():
+        by_folder[posixpath.dirname(path)].append(path)
+    nearest = (next(filter(by_folder.get, (it, *parent_folders(it))), "") for it in wanted)
+    return [path for folder in dict.fromkeys(nearest) for path in by_folder.get(folder, ())]
 
 
 def parent_folders(path: str) -> Iterator[str]:

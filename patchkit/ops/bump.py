@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from patchkit.branches.clone import Clone
 from patchkit.branches.upstream_history import Release
+from patchkit.core.carry.order import with_parked_in_order
 from patchkit.core.carry.patches import carry
 from patchkit.core.carry.results import CarryOutcome, HunkResult, PatchResult
 from patchkit.core.errors import BadInput, Problem
@@ -141,7 +142,7 @@ def bump(
             carried = plan.patches | {
                 it.patch.name: _carried_or_parked(it, base, new, registry.folder) for it in results
             }
-            moved = Plan(upstream, carried.values()).check()
+            moved = Plan(upstream, with_parked_in_order(plan, carried).values()).check()
             tree = moved_tree(context, moved, results)
             goes_ahead = goes_ahead and not tree.problems
         if verify and not tree.problems:

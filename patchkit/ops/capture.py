@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
+from patchkit.core.carry.markers import answered_notes
 from patchkit.core.carry.parked import carry_parked
 from patchkit.core.editing.amend import amend
 from patchkit.core.errors import BadInput, Finding, Place, Problem
@@ -99,6 +100,8 @@ def capture(
             elif by_hand or chosen or ignored or not (new_cases and target.hunks):  # a case may come alone
                 edited = edited_paths(context, sync_plan, chosen, ignored, begun)
                 edits, seen = hand_edits(sync_plan, visible, edited, name, layout)
+            notes = answered_notes(Overlay(before, edits), begun.paths if begun else ())
+            edits, by_hand = {path: it for path, it in edits.items() if path not in notes}, by_hand - notes
             resolution.refuse_markers(context.tree, before, edits, is_resolving=bool(begun))
             context.reporter.warn(_changed_endings(context.tree, before, edits))
             start = _as_resolved(context, visible, seen, target, layout, edits) if begun else {}

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from patchkit.core.carry.markers import leftover_marker
+from patchkit.core.carry.markers import NOTE_SUFFIX, conflict_note, leftover_marker
 from patchkit.core.carry.parked import ANOTHER_PATCH, Resolved, carry_parked
 from patchkit.core.carry.patches import as_merged
 from patchkit.core.carry.results import CarryOutcome, HunkResult
@@ -76,10 +76,11 @@ def resolve(
                     sync_plan.write(fingerprints(plan.applied), options=options)
             return ResolveResult(patch=patch, merged=True, dry_run=dry_run)
         before, changes = _laid_out(sync_plan.layout, plan.view(), written)
-        _require_room(sync_plan, changes)
+        notes = _notes(patch, results, sync_plan.layout.naming(written), Overlay(before, changes))
+        _require_room(sync_plan, changes := {**changes, **notes})
         if not dry_run:
             sync_plan.write(fingerprints(plan.applied), options=options)
-            resolution.begin(sync_plan, patch, before, changes)
+            resolution.begin(sync_plan, parked, before, changes)
     for path in (path for path in changes if path.startswith(ASIDE)):
         source, there = path.removeprefix(ASIDE), from_cwd(context.tree / path)
         context.reporter.note(f"note: the tree has no place for {source}, so it is at {there}")
@@ -93,6 +94,15 @@ def _laid_out(layout: Layout, view: Snapshot, changes: Changes) -> tuple[Snapsho
     layout = layout.naming(changes)
     LaidOut(layout, Overlay(view, changes)).check()
     return lay_out(layout, view), lay_out_changes(layout, view, changes)
+
+
+def _notes(name: str, results: Sequence[HunkResult], layout: Layout, tree: Snapshot) -> Changes:
+    return {
+        path + NOTE_SUFFIX: conflict_note(name, it.note, tree.get(path))
+        for it in results
+        if it.is_stuck and not it.regions
+        for path in layout.naming([it.new_path]).targets(it.new_path)
+    }
 
 
 def _parked_patch(context: Context, name: str, merged: bool) -> Patch:

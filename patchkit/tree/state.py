@@ -42,6 +42,7 @@ class State:
     traces: dict[str, str] = field(default_factory=dict)  # in place: checksums of some lines that were added
     in_place: bool = False  # the tree is the only copy of its upstream
     resolving: dict[str, list[str]] = field(default_factory=dict)  # a parked patch -> what `resolve` wrote
+    resolved_from: str = ""  # that patch's fingerprint at the time
     options: list[str] = field(default_factory=list)  # those that it was applied with
     rewrites: str = ""  # the fingerprint of the rewrites that the files went through
 
@@ -65,6 +66,7 @@ class State:
             parts.append(f'"rewrites": {json.dumps(self.rewrites)}')
         if self.resolving:
             parts.append(f'"resolving": {json.dumps(self.resolving)}')
+            parts.append(f'"resolved_from": {json.dumps(self.resolved_from)}')
         return ("{\n " + ",\n ".join(parts) + "\n}\n").encode()
 
 
@@ -100,6 +102,7 @@ def parse_state(text: bytes, place: Place) -> State:
         if any({*map(type, data[name].values())} - {str} for name in _TABLES):
             raise TypeError("a digest is not a string")
         state.resolving, state.rewrites = _resolving(data), str(data.get("rewrites", ""))
+        state.resolved_from = str(data.get("resolved_from", ""))
         state.options = data.get("options", [])
         if type(state.options) is not list or {*map(type, state.options)} - {str}:
             raise TypeError("its options are not a list of names")

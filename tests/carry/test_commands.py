@@ -350,6 +350,7 @@ def test_a_whole_file_in_conflict_stays_executable(empty, ours):
     empty("capture", "tool")
     empty("apply", "--into", "copy")
     assert read_files(empty.root / "copy")["tool"] == (b"both\n", True)
+    assert read_files(empty.root / "copy") == read_files(empty.tree)
 
 
 def test_resolving_whole_files(empty):

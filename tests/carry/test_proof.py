@@ -520,3 +520,34 @@ def test_a_patch_waits_for_a_review_below_it():
     )
     assert Bump(old, new, *stack).results["upper"].waits_for == ("lower",)
     assert "one(2)" in Bump(old, new, *stack, accept=["lower", "upper"]).text()
+
+
+def test_a_hunk_does_not_stay_with_a_name_whose_text_went_to_another_function():
+    start, rest = "check(t);|prepare(t);|load(t);", "sum = total(t);|sum /= n;|store(t, sum);|finish(t);"
+    old = function(f"{start}|{rest}")
+    new = f"{old.replace('run', 'run_f32')}|{function(f'{start}|run_f32(n);')}"
+    [note] = bump(old, old.replace("prepare(t)", "prepare(t, 1)"), new).notes
+    assert note == "`run_f32` is now more like the function that it was written for"
+
+
+@pytest.mark.parametrize(
+    "moved", ["case B:|return n > 1;", "case B: {|return n > 1;|}", "case B: return n > 1;"]
+)
+def test_a_case_that_upstream_moved_is_not_deleted(moved):
+    old = function(
+        "switch (n) {|case A:|case B:|case C:|case D:|case E:|return true;|default:|return false;|}"
+    )
+    ours = old.replace("    case B:|", "")
+    assert bump(old, ours, ours.replace("default:", f"{moved}|default:")).stops
+
+
+def test_a_lock_is_not_taken_twice_under_two_names():
+    old, lock = function("a();|b();|c();|d();"), "std::lock_guard<std::mutex> %s(mutex);|    "
+    assert bump(old, old.replace("d()", f"{lock % 'one'}d()"), old.replace("a()", f"{lock % 'two'}a()")).stops
+
+
+@pytest.mark.parametrize(("other", "stops"), [('ARCH STREQUAL "arm"', False), ('OS STREQUAL "arm"', True)])
+def test_a_new_branch_of_cmake_that_excludes_ours(other, stops):
+    old = 'if (ARCH STREQUAL "ppc")|  ppc()|elseif (ARCH STREQUAL "x86")|  a()|  b()|  c()|endif()'
+    new = old.replace("elseif", f"elseif ({other})|  arm()|elseif")
+    assert bump(old, old.replace("b()", "b(1)"), new, "CMakeLists.txt").stops == stops

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from patchkit.cli.render import terminal
 from patchkit.cli.render.bump import tally_text
-from patchkit.core.carry.results import HunkResult
 from patchkit.ops.common.carrying import new_place, noteworthy_rows
 from patchkit.ops.common.paths import from_cwd
 from patchkit.ops.resolve import ResolveResult
@@ -20,12 +19,8 @@ def _rows(result: ResolveResult) -> list[str]:
     conflicts = [hunk for hunk in result.hunks if hunk.is_stuck]
     return [
         *noteworthy_rows(name, result.hunks),
-        *(f"{it.outcome.value}: {new_place(it)}: {it.note}{_unmarked(it)}" for it in conflicts),
+        *(f"{it.outcome.value}: {new_place(it)}: {it.note}" for it in conflicts),
         *(f"conflict markers from {from_cwd(str(place))} onwards" for place in result.markers),
         f"{name} is in the tree: {tally_text(result.hunks)}",
         f"Next: {'edit each conflict, then ' if conflicts else ''}`patchkit capture {name}`.",
     ]
-
-
-def _unmarked(result: HunkResult) -> str:
-    return "" if result.regions else " (markers cannot show this: leave the file as the patch should)"

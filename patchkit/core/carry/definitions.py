@@ -60,7 +60,9 @@ class DefinitionTracker:
     def new_definition(self) -> tuple[str, Alignment] | None:
         """The one new definition that has taken over its text, with the two compared line by line."""
         if self.partner or not self.same_named:
-            found = [(self.home, it) for it in self._renamed()]
+            renamed = self.most_alike()
+            is_used = renamed and (not self.partner or self.uses(self.home, renamed))
+            found = [(self.home, renamed)] if renamed and is_used else []
         else:
             found = self.same_named
         if len(found) != 1:
@@ -70,22 +72,21 @@ class DefinitionTracker:
             self.pair.old, self.trees.new_text(path), only=(self.definition, new_definition)
         )
 
-    def _renamed(self) -> list[Definition]:
-        """The two are each other's nearest by a clear margin, among all that the file had and has."""
+    def most_alike(self) -> Definition | None:
+        """A new one, if the two are clearly each other's nearest among all that the file had and has."""
         old, new = self.pair.old, self.pair.new
         words = old.words(self.definition)
         candidates = [*self.pair.added_definitions, *filter(None, [self.partner])]
         nearest = clear_minimum([len(words ^ new.words(it)) for it in candidates])
         if nearest is None or (new_definition := candidates[nearest]) == self.partner:
-            return []
+            return None
         theirs = new.words(new_definition)
         origin = clear_minimum([len(theirs ^ old.words(it)) for it in old.definitions])
         is_mutual = origin is not None and old.definitions[origin] == self.definition
         was = old.keys[self.definition.start + 1 : self.definition.end]
         now = new.keys[new_definition.start + 1 : new_definition.end]
         is_alike = was == now or len(words & theirs) >= _RENAMED * len(words | theirs)
-        is_renamed = is_mutual and is_alike and (not self.partner or self.uses(self.home, new_definition))
-        return [new_definition] if is_renamed else []
+        return new_definition if is_mutual and is_alike else None
 
     def _pair(self, path: str) -> Alignment:
         return self.pair if path == self.home else self.trees.alignment(path, path)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from itertools import pairwise
 
@@ -16,6 +16,7 @@ from patchkit.core.planning.anchors import CRLF, LF, Text
 from patchkit.core.planning.plan import Plan
 from patchkit.core.planning.view import splices_in_order
 
+NOTE_SUFFIX = ".conflict"
 _MARKER = re.compile(rb"(?:<{7}|\|{7}|>{7})(?: .*)?\s*")
 _DIVIDER = re.compile(rb"={7}\s*")
 
@@ -108,6 +109,29 @@ def _union(first: ConflictRegion, second: ConflictRegion) -> ConflictRegion | No
     old = first.old + second.old[shared:]
     new = first.new + second.new[len(first.new) - new_skip :]
     return replace(first, old=old, new=new, ours=tuple(apply_splices(old, changes)))
+
+
+def conflict_note(name: str, reason: str, file: File | None) -> File:
+    """For a file that cannot hold markers. It has them instead, and the digest of the file as it stands."""
+    todo = "Edit the file beside this note. If that is right as it is, delete the note."
+    text = f"<<<<<<< new upstream\n{reason}\n=======\n{todo}\n>>>>>>> {name}\n{_version(file)}"
+    return File(text.encode(errors="surrogateescape"))
+
+
+def answered_notes(tree: Snapshot, paths: Iterable[str]) -> set[str]:
+    """Those whose file has been edited since."""
+    notes = (
+        path for path in paths if path.endswith(NOTE_SUFFIX) and leftover_marker(None, tree.get(path), False)
+    )
+    return {
+        path
+        for path in notes
+        if _version(tree.get(path.removesuffix(NOTE_SUFFIX))).encode() not in tree[path].data
+    }
+
+
+def _version(file: File | None) -> str:
+    return f"sha256: {file.sha256 if file else 'no file'}\n"
 
 
 def leftover_marker(before: File | None, after: File | None, with_divider: bool) -> int:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -20,6 +21,8 @@ from patchkit.core.planning.plan import Plan
 from patchkit.core.planning.view import FileOrigin, PlacedHunk, View
 from patchkit.core.planning.weave import Key, WovenText
 from patchkit.core.scopes.comments import without_comments
+
+_BETWEEN_STATEMENTS = re.compile(rb"[{}]|(?<=\w:)(?!:)")
 
 
 class MergedHunks:
@@ -119,7 +122,7 @@ def _moved_not_deleted(path: str, pair: Alignment, matched: list[PlacedHunk]) ->
     """Deletions of a line that the new file has once more than it should."""
 
     def code(data: bytes) -> list[bytes]:
-        return keys_of(without_comments(path, data, strings=True))
+        return keys_of(_BETWEEN_STATEMENTS.sub(b"\n", without_comments(path, data, strings=True)))
 
     spare = Counter(code(pair.new.data))
     spare.subtract(code(pair.old.data))

@@ -54,7 +54,7 @@ def _may_be_a_copy(trees: TreePair, old: LineRange, new: LineRange) -> str:
         return f"{home} is still there, and {new.path} may hold a copy" if is_left else ""
     partner = trees.alignment(old.path, home).partners.get(old.definition)
     if (new.path, new.definition, new.signature) == (home, partner, old.signature):
-        return ""
+        return _lost_to_another(trees, old, new)
     if partner and new.name != old.name:
         return ""  # a helper of its function, which the check of scopes sees
     pattern = re.compile(_DEFINITION % (re.escape(old.name), re.escape(old.name)), re.M)
@@ -64,6 +64,16 @@ def _may_be_a_copy(trees: TreePair, old: LineRange, new: LineRange) -> str:
         others = len(pattern.findall(was.data)) - (path == home)
         if (path == home or path != new.path) and len(pattern.findall(now.data)) - arrived > max(others, 0):
             return f"{path} has another `{printable(old.name)}`, which it may be meant for"
+    return ""
+
+
+def _lost_to_another(trees: TreePair, old: LineRange, new: LineRange) -> str:
+    """A function may keep its name, while a new one has its text."""
+    assert old.definition
+    if other := DefinitionTracker(trees, old.path, old.definition).most_alike():
+        wanted = {*filter(is_significant, old.keys)} or {*old.edges}
+        if wanted <= {*new.text.keys[other.start : other.end]}:
+            return f"`{printable(other.name)}` is now more like the function that it was written for"
     return ""
 
 

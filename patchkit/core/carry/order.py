@@ -7,12 +7,12 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from itertools import combinations
 
-from patchkit.core import graph
 from patchkit.core.carry.results import HunkResult
 from patchkit.core.carry.tree_pair import TreePair
 from patchkit.core.editing.anchoring import edits_for
+from patchkit.core.editing.insertion_order import neighbours, put_after
 from patchkit.core.linediff import Splice, apply_splices, equivalent_splices
-from patchkit.core.model import UNASSIGNED, Hunk, Patch
+from patchkit.core.model import Hunk, Patch
 from patchkit.core.planning.plan import Plan
 from patchkit.core.planning.view import PlacedHunk, splices_in_order
 from patchkit.core.planning.weave import Key, is_ordered_by_name
@@ -24,11 +24,23 @@ def with_order_stated(new: Plan, results: Mapping[PlacedHunk, HunkResult]) -> Pl
     tried: set[tuple[str, str]] = set()
     while pair := next((it for it in _unordered(new, was) if it not in tried), None):
         tried.add(pair)
-        first, second = pair[0], new.patches[pair[1]]
-        is_cycle = second.name in graph.closure(new.patches, [first], graph.predecessors)
-        if not is_cycle and first != UNASSIGNED and not new.is_after(second.name, first):
-            new = new.with_patches(replace(second, after=(*second.after, first)))
+        if not new.is_after(*pair[::-1]) and (patch := put_after(new.patches, *pair)):
+            new = new.with_patches(patch)
     return new
+
+
+def with_parked_in_order(old: Plan, patches: Mapping[str, Patch]) -> dict[str, Patch]:
+    """With `after` wherever a parked patch met another, since nothing watches their order from now on."""
+    patches = dict(patches)
+    for first, second in dict.fromkeys((a.patch, b.patch) for a, b in neighbours(old.placed())):
+        is_stated = old.is_after(second, first) or old.requires(second, first)
+        if is_stated or not (patches[first].parked or patches[second].parked):
+            continue
+        if patch := put_after(patches, first, second):
+            stated = old.with_patches(replace(old.patches[second], after=patch.after))
+            if not stated.problems and stated.changes() == old.changes():
+                old, patches[second] = stated, patch
+    return patches
 
 
 def _unordered(new: Plan, was: Mapping[tuple[str, Hunk], PlacedHunk]) -> Iterator[tuple[str, str]]:

@@ -19,6 +19,7 @@ from patchkit.core.carry.tree_pair import TreePair
 from patchkit.core.files import File, Snapshot
 from patchkit.core.model import Content, Edit, Hunk, Patch
 from patchkit.core.planning.plan import Plan
+from patchkit.core.planning.repeats import added_by_both
 from patchkit.core.planning.view import PlacedHunk, View
 
 ANOTHER_PATCH = "another patch makes this change, and upstream does not"
@@ -42,7 +43,8 @@ def carry_parked(
         if isinstance(hunk, Edit) and not it.is_stuck and (accept or not it.note)
     }
     placed = _with_carried(plan, patch, done.values())
-    if placed.problems:  # another patch is in the way
+    others = (it for it in placed.placed() if it.patch not in placed.closure([patch.name]))
+    if placed.problems or any(added_by_both(placed.placed([patch.name]), others)):  # another is in the way
         done, placed = {hunk: it for hunk, it in done.items() if not it.carried}, plan
     # Markers go into the tree, so the rest is carried again, onto the lines of all patches.
     tree, rest = placed.view(), {}

@@ -6,14 +6,14 @@ import re
 from array import array
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence, Set
-from functools import cache, cached_property
+from functools import cache
 from itertools import accumulate
-from posixpath import basename, dirname, splitext
+from posixpath import basename, dirname, join, splitext
 from zlib import crc32
 
 from patchkit.core.carry.align import Alignment
 from patchkit.core.carry.source_text import SourceText, is_significant, keys_of
-from patchkit.core.files import Changes, Mode, Overlay, Snapshot
+from patchkit.core.files import Changes, Mode, Overlay, Snapshot, files_near
 from patchkit.core.planning.view import View
 from patchkit.core.scopes.comments import without_comments
 from patchkit.core.scopes.names import declared_in, words_in
@@ -61,6 +61,7 @@ class _SharedCache:
         self.old_index = cache(lambda path: _index(keys_of(_data(old, path))))
         self.new_index = cache(lambda path: _index(keys_of(_data(new, path))))
         self.files_mentioning = cache(self._files_mentioning)
+        self.files_near = cache(lambda folder: files_near([folder], old))
         self.lost_words = cache(self._lost_words)
 
     def _lost_words(self, language: str) -> dict[bytes, list[str]]:
@@ -73,13 +74,6 @@ class _SharedCache:
             for word in words_in(_data(self.old, path)) - left:
                 lost[word].append(path)
         return lost
-
-    @cached_property
-    def files_by_folder(self) -> dict[str, list[str]]:
-        files = defaultdict(list)
-        for path in self.old:
-            files[dirname(path)].append(path)
-        return files
 
     def _files_mentioning(self, path: str, name: bytes) -> list[str]:
         return [other for other in self.reachable(path) if name in _data(self.new, other)]
@@ -192,13 +186,15 @@ class TreePair:
 
     def new_folder_of(self, path: str) -> str:
         """For a file of ours: where the files like it went, if upstream moved them all away."""
-        folder = dirname(path)
-        siblings = self._cache.files_by_folder.get(folder, [])
+        siblings = self._cache.files_near(folder := dirname(path))
         siblings = [it for it in siblings if _language(it) == _language(path)] or siblings
         if any(it in self.new for it in siblings):
             return folder
         moved = Counter(dirname(new) for new in map(self.new_path_of, siblings) if new in self.new)
-        return moved.most_common(1)[0][0] if moved else folder
+        if not moved:
+            return folder
+        below = folder.removeprefix(dirname(siblings[0])).lstrip("/")
+        return join(moved.most_common(1)[0][0], below).rstrip("/")
 
     def sources(self, path: str, keys: list[bytes]) -> list[str]:
         """The files that upstream removed or changed, and that these lines may have come from."""

@@ -20,6 +20,8 @@ _NEAR = 8  # lines
 _NO_BLOCKS = BlockKind.DIRECTIVE_IF, BlockKind.DIRECTIVE_ELSE, BlockKind.LABEL, BlockKind.STATEMENT
 _ENTRY = re.compile(rb"""^[ \t]*(?:(\.?\w+|\[\w+\])[ \t]*=(?!=)|(["']\w+["'])[ \t]*:)[^;\n]*[,{]\s*$""", re.M)
 _NUMBERED = re.compile(rb"^[ \t]*[A-Z]\w*[ \t]*(= ?\d+),", re.M)
+# A lock's guard does the same under any name.
+_OBJECTS_NAME = re.compile(rb"^(\s+(?:const )?\w+(?:::\w+)+(?:<[^;]*>)?\s+)\w+(?=[({].*;)")
 # One more of these in a block that has one changes no result.
 _BARRIER = re.compile(rb"(?:__syncthreads|__syncwarp|barrier|workgroupBarrier)\(\);")
 
@@ -143,4 +145,4 @@ def _region(run: LineRange) -> range:
 
 
 def _code(path: str, line: bytes) -> bytes:
-    return b"".join(keys_of(without_comments(path, line, strings=True)))
+    return b"".join(keys_of(_OBJECTS_NAME.sub(rb"\1", without_comments(path, line, strings=True))))

@@ -16,7 +16,10 @@ _NEEDLESS_PARENTHESES = re.compile(
     rb"|(?:^|(?<=&& )|(?<=\|\| ))\(((?:[=!<>]=|[^()?,=|]|\([^()]*\))+)\)(?=$| &&| \|\|)"
 )
 # Two names may stand for one value, but not in these enumerations of ggml's.
-_COMPARISON = re.compile(rb"([\w.>\[\]-]+) == (?:0|[1-9]\d*|(GGML_(?:TYPE|OP|UNARY_OP|GLU_OP)_)\w+)")
+_COMPARISON = re.compile(
+    rb"([\w.>\[\]-]+) == (?:0|[1-9]\d*|(GGML_(?:TYPE|OP|UNARY_OP|GLU_OP)_)\w+)"
+    rb'|([" ${]*\w+[" }]*) STREQUAL " \w+ "'
+)
 
 
 class BlockKind(str, Enum):

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import posixpath
 from dataclasses import replace
 from pathlib import Path
 
 from patchkit.core.errors import BadInput
-from patchkit.core.files import Snapshot
+from patchkit.core.files import Snapshot, files_near
 from patchkit.core.model import Parked, Patch
 from patchkit.ops.common.context import Context
 from patchkit.tree.fetch import fetch
@@ -42,7 +43,9 @@ def is_unmoved(context: Context, base: Snapshot, patch: Patch) -> bool:
     stack = [context.plan.patches[name] for name in context.plan.closure([patch.name])]
     # A patch that has been merged since no longer names its files.
     paths = {hunk.file for it in stack for hunk in it.hunks} if all(it.hunks for it in stack) else base
-    return all(context.upstream.get(path) == base.get(path) for path in paths)
+    beside_new = files_near((posixpath.dirname(path) for path in paths if path not in base), base)
+    is_same = all(context.upstream.get(path) == base.get(path) for path in paths)
+    return is_same and all(path in context.upstream for path in beside_new)
 
 
 def _source(parked: Parked, registry: Path) -> Source:

@@ -16,7 +16,7 @@ from patchkit.core.editing.amend import amend
 from patchkit.core.errors import Finding, Place, Problem
 from patchkit.core.files import STATE_FOLDER, Changes, File, Snapshot
 from patchkit.core.layout.rules import ASIDE, Layout
-from patchkit.core.model import Patch
+from patchkit.core.model import Patch, fingerprint
 from patchkit.core.planning.plan import Plan
 from patchkit.tree.disk import remove_file, require_no_link_above, write_file
 from patchkit.tree.originals import keep_originals
@@ -34,7 +34,7 @@ class Resolution(NamedTuple):
         return layout.naming([*aside, *filter(layout.targets, sorted(parked.paths))])
 
 
-def begin(sync_plan: SyncPlan, name: str, before: Snapshot, changes: Changes) -> None:
+def begin(sync_plan: SyncPlan, patch: Patch, before: Snapshot, changes: Changes) -> None:
     """Write the changes into the tree, which is up to date, as edits by hand.
 
     Until the last is written they count as patchkit's own, so the next run takes back a part of them.
@@ -56,8 +56,12 @@ def begin(sync_plan: SyncPlan, name: str, before: Snapshot, changes: Changes) ->
         else:
             write_file(root / path, file, root / STATE_FOLDER)
     state.writing.clear()
-    state.resolving = {name: sorted(changes)}
+    state.resolving, state.resolved_from = {patch.name: sorted(changes)}, _hunks_fingerprint(patch)
     write_file(state_file(root), File(state.to_bytes()))
+
+
+def _hunks_fingerprint(patch: Patch) -> str:
+    return fingerprint(replace(patch, requires=()))  # `mv` may rename those
 
 
 def under_way(sync_plan: SyncPlan) -> Resolution | None:
@@ -82,6 +86,9 @@ def to_finish(sync_plan: SyncPlan, plan: Plan, name: str, is_script: bool) -> Re
     if begun.name != name or is_script:
         hint = f"`patchkit capture {begun.name}` finishes it; `patchkit apply --force` discards its edits"
         raise Finding(f"{begun.name} is being resolved in the tree", hint=hint)
+    if sync_plan.state.resolved_from not in ("", _hunks_fingerprint(plan.patches[name])):
+        hint = f"copy your edits aside, and start again with `patchkit resolve {name} --force`"
+        raise Finding(f"the hunks of {name} have changed since `resolve`", plan.patches[name].place, hint)
     return begun
 
 
