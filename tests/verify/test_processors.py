@@ -86,6 +86,15 @@ def test_a_patch_runs_on_the_processors_whose_code_it_changes(whisper):
 
 
 @pytest.mark.slow
+def test_code_that_another_processor_cannot_even_preprocess(whisper):
+    need("sve128")
+    whisper.patch(
+        "bad", in_silu('#ifdef __ARM_FEATURE_SVE\n#include "gone.h"\n#endif\n(void) n;'), cases=["silu"]
+    )
+    assert whisper("verify", "--json", status=1).json["patches"][0]["standing"] == "does not build"
+
+
+@pytest.mark.slow
 def test_a_missing_compiler_is_named_and_nothing_passes_for_it(whisper, tmp_path):
     folder = tmp_path / "bin"
     folder.mkdir()

@@ -18,6 +18,7 @@ from patchkit.difftest.trees import Pair, Variant
 
 _Lines = dict[str, set[int]]  # by file
 _Change = set[tuple[str, bool, int]]  # a file, whether the line is added, and its number on that side
+_FAILS = "", False, 0
 _PREDEFINED = re.compile(rb"\b__(?!has_)")  # a compiler's own macros have reserved names
 
 
@@ -43,19 +44,19 @@ def whose_code(own: Target, others: Sequence[Target], context: BuildContext, pai
     def change_on(target: Target) -> _Change:
         builder = target.builder
         assert isinstance(builder, GgmlBuilder)
-        return _change(pair, *(builder.compiled_lines(context, side, paths) for side in sides))
+        try:
+            return _change(pair, *(builder.compiled_lines(context, side, paths) for side in sides))
+        except BuildFailed:
+            return {_FAILS}  # so it is chosen, and its build tells who is to blame
 
     code = [{path: code_lines(_data(side, path)) for path in paths} for side in sides]
     whole = {it for it in whole if b"0" not in conditions[it[1]][it[0]][it[2]]}
     has_directives = any(number not in code[is_added][path] for path, is_added, number in whole)
     whole = {it for it in whole if it[2] in code[it[1]][it[0]]}
-    try:
-        if (here := change_on(own)) >= whole and not has_directives:
-            return [own]
-        missing = {it.cannot_build(sources): it for it in others[::-1]}
-        changes = {it: change_on(it) for it in others if not it.cannot_build(sources)}
-    except BuildFailed:
-        return [own]  # whose build tells who is to blame
+    if _FAILS in (here := change_on(own)) or (here >= whole and not has_directives):
+        return [own]
+    missing = {it.cannot_build(sources): it for it in others[::-1]}
+    changes = {it: change_on(it) for it in others if not it.cannot_build(sources)}
     chosen = [it for it, change in changes.items() if change - here]
     if any(
         path in optional or any(map(_PREDEFINED.search, conditions[is_added][path][line]))

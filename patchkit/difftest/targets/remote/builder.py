@@ -27,7 +27,9 @@ target_compile_options({RUNNER} PRIVATE -O1)
 target_link_libraries({RUNNER} PRIVATE ggml)
 """
 # ggml-base's C++ computes no tensor, and optimising it would be a fifth of the build.
-_QUICK_BASE = "target_compile_options(ggml-base PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-O0>)\n"
+_QUICK_BASE = (
+    "cmake_language(DEFER CALL target_compile_options ggml-base PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-O0>)\n"
+)
 _MAKES_GRAPHS = replace(
     NATIVE,
     setup=lambda _: CMakeSetup({"CMAKE_C_FLAGS_RELEASE": "-O1 -DNDEBUG"}, cmake=_QUICK_BASE),
