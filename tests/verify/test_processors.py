@@ -122,6 +122,12 @@ def test_graphs_and_their_values_travel_whole(whisper, name):
     [
         ('asm volatile(".inst 0x4e809400");', 1, "crash", "only newer processors have"),  # sdot
         ('asm volatile(".inst 0");', 3, "not run", "an instruction that QEMU lacks"),
+        (
+            'fputs("qemu-aarch64: t.c:1: f: Assertion `p` failed.\\n", stderr); abort();',
+            3,
+            "not run",
+            "QEMU itself",
+        ),
         ("y[n] = 1;", 1, "wrong", "it wrote outside its tensors"),
         ("exit(0);", 1, "crash", "it called exit()"),
         ('GGML_ABORT("planted");', 1, "crash", "planted"),

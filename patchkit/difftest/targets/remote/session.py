@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import shlex
 import signal
 import sys
@@ -18,6 +19,11 @@ from patchkit.difftest.runs import Cause, RunOutcome
 from patchkit.difftest.targets.remote.connection import Connection, Ended
 from patchkit.difftest.targets.remote.launcher import LAUNCHER, NEWEST, RUNNER, Launcher
 from patchkit.difftest.targets.remote.protocol import Answer, GraphMessage
+
+# As libc and GLib report one. The signal that follows reaches the runner as if it were its own.
+_QEMUS_ASSERTION = re.compile(
+    r"^(?:qemu-[\w-]+: |qemu: |ERROR:\.\./).*(?i:assertion|fatal|not be reached).*", re.M
+)
 
 
 class RemoteSession(GraphSession):
@@ -76,6 +82,8 @@ class RemoteSession(GraphSession):
             return StopRun(RunOutcome.NOT_RUN, f"ggml has no {self.job.ggml_device} device there")
         if ended.reply is Answer.NO_ROOM:
             return StopRun(RunOutcome.NOT_RUN, f"the device has no room for {ended.value:,} bytes")
+        if failed := _QEMUS_ASSERTION.search(self.log):
+            return StopRun(RunOutcome.NOT_RUN, f"QEMU itself failed: {failed[0]}")
         cause = signal.strsignal(ended.value) if ended.value else "it called exit()"
         if ended.is_illegal_instruction and (newest := shlex.split(os.environ.get(NEWEST, ""))):
             if not self._is_known_to(newest, exchange):
