@@ -141,11 +141,14 @@ def init(
     tree: StrPath,
     source: StrPath | None = None,
     subdir: StrPath = "",
+    empty: bool = False,
     progress: _Callback | None = None,
 ) -> InitResult | Failure:
     """Start a registry, which `open` then takes."""
     return _call(
-        lambda it: init_registry(it, tree=tree, source=source, subdir=subdir), _named(registry), progress
+        lambda it: init_registry(it, tree=tree, source=source, subdir=subdir, empty=empty),
+        _named(registry),
+        progress,
     )
 
 

@@ -13,6 +13,7 @@ from patchkit.core.editing.incremental import IncrementalPlan
 from patchkit.core.editing.selection import move, name_of, select
 from patchkit.core.errors import Finding
 from patchkit.core.files import File
+from patchkit.core.layout.rules import Layout
 from patchkit.core.model import Patch
 from patchkit.core.planning.plan import Plan
 from patchkit.registry.load import load_registry
@@ -128,7 +129,7 @@ def test_amending_a_patch_and_moving_a_hunk_give_the_tree_meant_unless_requires_
 def test_patches_come_back_from_their_files(tmp_path):
     for number, (_, plan, _) in enumerate(series(range(30))):
         folder = tmp_path / str(number)
-        create_registry(folder, tmp_path / "tree", None)
+        create_registry(folder, tmp_path / "tree", None, Layout())
         save(load_registry(folder), plan.applied)
         assert load_registry(folder).patches == plan.patches
 

@@ -62,6 +62,11 @@ def diff_lines(old: Sequence[bytes], new: Sequence[bytes]) -> list[Splice]:
     return sorted(found)
 
 
+def distance(old: Sequence[bytes], new: Sequence[bytes]) -> int:
+    """How many lines are removed and added."""
+    return sum(it.end - it.start + len(it.lines) for it in diff_lines(old, new))
+
+
 def merge_lines(base: Sequence[bytes], ours: Sequence[bytes], theirs: Sequence[bytes]) -> list[bytes] | None:
     """Both sides' changes, or None if two different ones touch."""
     splices = sorted({*diff_lines(base, ours), *diff_lines(base, theirs)})

@@ -72,7 +72,9 @@ def capture(
         by_hand = {*sync_plan.changed_by_hand, *(begun.paths if begun else ())}
         if by_hand:
             _require_same_rewrites(context, sync_plan)
-        layout = begun.layout(sync_plan.layout, plan.patches[name]) if begun else sync_plan.layout
+        layout = sync_plan.layout
+        if begun:
+            layout = begun.layout(layout, plan.patches[name]).bound(visible.view())
         before = lay_out(layout, visible.view())
         edits: Changes = {}
         seen = None
@@ -108,7 +110,7 @@ def capture(
             view = Overlay(visible.view(seen), start)
             changes = {**start, **_in_upstreams_terms(context.tree, layout, view, edits, target)}
             captured = (resolution.finish if begun else amend)(plan, target, changes, seen).check()
-            LaidOut(layout, captured.view()).check()
+            LaidOut(layout.bound(captured.view()), captured.view()).check()
             refuse_new_need_of_option(plan, captured, "capture into that patch, or a new one with --when")
             context.reporter.warn(context.layout_problems(captured))
             if not run:
@@ -199,7 +201,7 @@ def _update_tree(context: Context, before: Plan, after: Plan, options: set[str],
     sync_plan.write(fingerprints(after.applied), leave, options=options)
     written = {step.path for step in sync_plan.steps} - leave
     missing = (patch.name for patch in before.applied if patch.name not in sync_plan.state.patches)
-    if applied := [name for name in missing if written & sync_plan.layout.all_targets(before.paths_of(name))]:
+    if applied := [name for name in missing if written & sync_plan.placed.made_from(before.paths_of(name))]:
         context.reporter.note(
             f"note: also applied {count(len(applied), 'patch')} that the tree lacked: {', '.join(applied)}"
         )

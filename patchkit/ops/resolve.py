@@ -91,7 +91,7 @@ def resolve(
 
 def _laid_out(layout: Layout, view: Snapshot, changes: Changes) -> tuple[Snapshot, Changes]:
     """Every file must reach the tree, since `capture` makes the patch anew from what is there."""
-    layout = layout.naming(changes)
+    layout = layout.naming(changes).bound(view)  # or a header's markers would also be where it is inlined
     LaidOut(layout, Overlay(view, changes)).check()
     return lay_out(layout, view), lay_out_changes(layout, view, changes)
 

@@ -97,7 +97,7 @@ def _states(layout: Layout, plan: Plan, held: Plan, sync_plan: SyncPlan | None) 
             return PatchState.NOT_IN_TREE
         if patch.name not in held.patches:
             return PatchState.OUT_OF_DATE if patch.name in recorded else PatchState.NOT_APPLIED
-        paths = sync_plan.layout.all_targets(held.paths_of(patch.name)) if sync_plan else set()
+        paths = sync_plan.placed.made_from(held.paths_of(patch.name)) if sync_plan else set()
         as_recorded = recorded.get(patch.name) == tree_fingerprint(patch)
         if sync_plan and paths.isdisjoint(stale | edited):
             return PatchState.APPLIED

@@ -26,14 +26,17 @@ def _entry(table: Table, top_keys: Collection[str]) -> LayoutEntry:
 
 
 def _rewrite(table: Table, top_keys: Collection[str]) -> Rewrite:
-    table.allow(("old", "new", "files"), belongs_above=top_keys)
+    table.allow(("old", "new", "new_from", "files"), belongs_above=top_keys)
     table.need("old")
-    if "new" not in table:
+    old, new, source = table.text("old").encode(), table.text("new").encode(), _path(table, "new_from")
+    if "new_from" not in table and "new" not in table:
         table.report("new", "`new` is missing", 'new = "" removes the text')
-    old, new = table.text("old").encode(), table.text("new").encode()
+    elif "new_from" in table and ("new" in table or not source):
+        table.report("new_from", "`new_from` names one file of upstream, and goes without `new`")
     if b"\0" in old + new:
         table.report("", "a rewrite is for text, which has no NUL")
-    return Rewrite(old, new, _patterns(table, "files", may_be_empty=False), table.place())
+    files = _patterns(table, "files", may_be_empty=False)
+    return Rewrite(old, old if source else new, files, table.place(), source)
 
 
 def _path(table: Table, key: str) -> str:

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from patchkit.core.errors import BadInput, CannotRun, Place, Problem
+from patchkit.core.layout.rules import Layout, LayoutEntry, Rewrite
 from patchkit.core.model import (
     UNASSIGNED,
     Chmod,
@@ -36,11 +37,13 @@ from patchkit.tree.source import Source, relative_path
 _GIT_RULES = {"files/.gitattributes": b"* -text\n", "files/.gitignore": b"!*\n"}
 
 
-def create_registry(folder: Path, tree: Path, source: Source | None) -> None:
+def create_registry(folder: Path, tree: Path, source: Source | None, layout: Layout) -> None:
     config = {"format": FORMAT, "name": folder.resolve().name, "tree": relative_path(tree, folder)}
-    text = format_table(config) + (
-        "\n[source]\n" + format_table(_source_values(source, folder)) if source else ""
-    )
+    tables = [("[source]", _source_values(source, folder))] if source else []
+    tables += [("[[layout]]", _entry_values(it)) for it in layout.entries]
+    tables += [("[[rewrite]]", _rewrite_values(it)) for it in layout.rewrites]
+    text = format_table(config | _lists(ours=layout.ours))
+    text += "".join(f"\n{header}\n{format_table(values)}" for header, values in tables)
     journal.commit(folder, {CONFIG: text.encode()})
 
 
@@ -251,6 +254,20 @@ def _without_blanks(values: Mapping[str, Any]) -> dict[str, Any]:
 def _source_values(source: Source, folder: Path) -> dict[str, Any]:
     pin = {"rev": source.rev, "subdir": source.subdir, "sha256": source.sha256}
     return _without_blanks({source.kind: source.location_from(folder), **pin})
+
+
+def _lists(**lists: Sequence[str]) -> dict[str, Any]:
+    return {key: [*items] for key, items in lists.items() if items}
+
+
+def _entry_values(entry: LayoutEntry) -> dict[str, Any]:
+    patterns = _lists(include=entry.include, exclude=entry.exclude)
+    return {"from": entry.source or ".", "to": entry.to or ".", **patterns}
+
+
+def _rewrite_values(rewrite: Rewrite) -> dict[str, Any]:
+    new = {"new_from": rewrite.new_from} if rewrite.new_from else {"new": rewrite.new.decode()}
+    return {"old": rewrite.old.decode(), **new, **_lists(files=rewrite.files)}
 
 
 def _patch_values(patch: Patch) -> dict[str, Any]:

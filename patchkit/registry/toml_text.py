@@ -10,6 +10,7 @@ from typing import Any
 
 from patchkit.registry.toml_sections import Section, sections
 
+_WIDTH = 100
 _NOT_LITERAL = re.compile(r"'''|[\x00-\x08\x0b-\x1f\x7f]")
 _NEEDS_ESCAPE = re.compile(r'\\|"(?="|\Z)|[\x00-\x08\x0b-\x1f\x7f]')
 _ONE_PLAIN_LINE = re.compile(r"[^'\x00-\x1f\x7f]*")
@@ -19,6 +20,12 @@ def format_value(value: Any) -> str:
     """Source text is written as it looks in the source wherever TOML can hold it so."""
     if isinstance(value, dict):
         return "{ " + ", ".join(f"{key} = {_basic(inner)}" for key, inner in value.items()) + " }"
+    if isinstance(value, list) and len(_basic(value)) > _WIDTH:
+        rows = [""]
+        for item in map(_basic, value):
+            rows += [""] * (len(rows[-1] + item) > _WIDTH)
+            rows[-1] += f" {item},"
+        return "[\n" + "".join(f"   {row}\n" for row in rows if row) + "]"
     if not isinstance(value, str) or "\n" not in value:
         would_escape = isinstance(value, str) and ('"' in value or "\\" in value)
         return f"'{value}'" if would_escape and _ONE_PLAIN_LINE.fullmatch(value) else _basic(value)

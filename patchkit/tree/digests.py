@@ -37,7 +37,7 @@ def _laid_out(tree: LaidOut, paths: Iterable[str]) -> dict[str, Digest]:
     found = dict.fromkeys(paths, "")
     sources = {path: tree.source_of(path) for path in found if path in tree}
     before = digests_of(tree.files, sources.values())
-    key = f"rewritten {tree.layout.rewrites_fingerprint}"
+    key = f"rewritten {tree.bound.rewrites_fingerprint}"
     stored = cast(dict[tuple[str, Digest], Digest], (tree.layout.rewrites and stamps.load(key)) or {})
     made = {}
     for path, source in sources.items():

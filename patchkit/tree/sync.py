@@ -47,7 +47,7 @@ class SyncPlan:
             upstream if isinstance(upstream, originals.InPlaceUpstream) and upstream.root == root else None
         )
         self.tree = self.own.tree if self.own else Folder(root)
-        self._placed = LaidOut(layout, Overlay(upstream, changes))
+        self.placed = LaidOut(layout, Overlay(upstream, changes))
         self.changes = changes = lay_out_changes(layout, upstream, changes)
         self.upstream = upstream = self.own or lay_out(layout, upstream)
         self.wanted = Overlay(upstream, changes)
@@ -114,7 +114,7 @@ class SyncPlan:
 
     def check(self) -> SyncPlan:
         """Stop at what not even --force can write."""
-        self._placed.check()
+        self.placed.check()
         if ours := self._in_the_way(lambda: filter(self.layout.is_ours, self.tree)):
             message, hint = (
                 "`ours` names this file, and it is in the way",

@@ -21,6 +21,8 @@ PLACE_IT = "give the file a [[layout]]; or, if the tree can do without it, name 
 def absent_patches(layout: Layout, plan: Plan) -> list[Patch]:
     def changes_tree(item: PlacedHunk) -> bool:
         hunk, path = item.hunk, plan.view().path_of(item.origin) or item.hunk.file
+        if not layout.inlined.isdisjoint([path, *hunk.paths]):
+            return True
         if not isinstance(hunk, Edit):
             return bool(layout.all_targets([path, *hunk.paths]))
         rewrite = layout.rewritten

@@ -3,21 +3,17 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 from posixpath import dirname
 
 from patchkit.core.errors import Finding, Place, Problem
-from patchkit.core.files import Changes, File, Mode, Overlay, Snapshot, all_folders
+from patchkit.core.files import Changes, File, Overlay, Snapshot, all_folders
 from patchkit.core.layout.links import follow, links_in
-from patchkit.core.layout.rules import Layout, Rewrite, inside
+from patchkit.core.layout.rules import Layout, Rewrite, inside, is_rewritable
 from patchkit.core.planning.view import View
 
 _MOST_KEPT = 32 << 20  # bytes of rewritten files, which `apply` reads once to compare and once to write
-
-
-def is_rewritable(file: File) -> bool:
-    return file.mode is not Mode.SYMLINK and not file.is_binary
 
 
 class LaidOut(Snapshot):
@@ -25,6 +21,10 @@ class LaidOut(Snapshot):
         self.layout, self.files = layout, _uncached(files)
         self._made: dict[str, File] = {}
         self._room = _MOST_KEPT
+
+    @cached_property
+    def bound(self) -> Layout:
+        return self.layout if self.layout.is_bound else self.layout.bound(self.files)
 
     @cached_property
     def sources(self) -> dict[str, list[str]]:
@@ -48,7 +48,7 @@ class LaidOut(Snapshot):
             return self._made[path]
         file = self.files[self.source_of(path)]
         if self.layout.rewrites_of(path) and is_rewritable(file):
-            data = self.layout.rewritten(path, file.data)
+            data = self.bound.rewritten(path, file.data)
             file = file if data == file.data else File(data, file.mode)
             self._room -= len(data)
             if self._room > 0:
@@ -64,11 +64,19 @@ class LaidOut(Snapshot):
     def __len__(self) -> int:
         return len(self.sources)
 
-    def texts_before(self, rewrite: Rewrite) -> Iterator[bytes]:
-        """All that this rewrite works on."""
-        for target in (it for it in self if any(rewrite is rule for rule in self.layout.rewrites_of(it))):
-            if is_rewritable(file := self.files[self.source_of(target)]):
-                yield self.layout.rewritten(target, file.data, until=rewrite)
+    def matched_by(self, rewrite: Rewrite) -> Iterator[str]:
+        """The files that have its `old` when it is its turn."""
+        rule = self.bound.rewrites[self.layout.rewrites.index(rewrite)]
+        for target in (it for it in self if any(rule is other for other in self.bound.rewrites_of(it))):
+            file = self.files[self.source_of(target)]
+            if is_rewritable(file) and rule.is_in(self.bound.rewritten(target, file.data, until=rule)):
+                yield target
+
+    def made_from(self, sources: Iterable[str]) -> set[str]:
+        """Their own places, and the files that a rewrite puts their text into."""
+        sources = set(sources)
+        rewrites = (it for it in self.layout.rewrites if it.new_from in sources)
+        return self.layout.all_targets(sources).union(*map(self.matched_by, rewrites))
 
     def check(self) -> LaidOut:
         if problems := self.problems():
@@ -76,7 +84,15 @@ class LaidOut(Snapshot):
         return self
 
     def problems(self) -> list[Problem]:
-        return [*self._collisions(), *self._stray_links()]
+        return [*self._collisions(), *self._stray_links(), *self._not_inlined()]
+
+    def _not_inlined(self) -> Iterator[Problem]:
+        for rewrite in (it for it in self.layout.rewrites if it.new_from):
+            file = self.files.get(rewrite.new_from)
+            if not (file and is_rewritable(file)) and (target := next(self.matched_by(rewrite), "")):
+                fault = "is a symlink or a binary file" if file else "is no file of the patched upstream"
+                message = f"{target} takes the text of {rewrite.new_from}, which {fault}"
+                yield Problem(message, rewrite.place, "correct `new_from`", kind="rewrite")
 
     def _collisions(self) -> list[Problem]:
         if not self.layout.entries:
@@ -142,5 +158,7 @@ def lay_out(layout: Layout, files: Snapshot) -> Snapshot:
 
 
 def lay_out_changes(layout: Layout, before: Snapshot, changes: Changes) -> Changes:
-    after = lay_out(layout, Overlay(before, changes))
-    return {path: after.get(path) for path in sorted(layout.all_targets(changes))}
+    if layout.is_plain:
+        return {path: changes[path] for path in sorted(changes)}
+    after = LaidOut(layout, Overlay(before, changes))
+    return {path: after.get(path) for path in sorted(after.made_from(changes))}

@@ -13,6 +13,7 @@ from posixpath import basename, join
 from typing import NamedTuple
 
 from patchkit.core.errors import BadInput, Place
+from patchkit.core.files import File, Mode, Snapshot
 from patchkit.core.ignore import matched_by
 from patchkit.core.planning.anchors import CRLF, LF
 
@@ -55,6 +56,13 @@ class Rewrite(NamedTuple):
     new: bytes
     files: tuple[str, ...] = ()
     place: Place | None = None
+    new_from: str = ""  # a source. Until `bound` reads it, `new` is `old`
+
+    def bound(self, files: Snapshot) -> Rewrite:
+        if not self.new_from:
+            return self
+        file = files.get(self.new_from)
+        return self._replace(new=file.data.replace(CRLF, LF) if file and is_rewritable(file) else self.old)
 
     def takes(self, target: str) -> bool:
         return not self.files or _matches(self.files, target)
@@ -109,18 +117,28 @@ class Layout:
         ours: Sequence[str] = (),
         unneeded: Sequence[str] = (),
         place: Place | None = None,
+        is_bound: bool = False,
     ) -> None:
         self.entries, self.rewrites, self.ours = tuple(entries), tuple(rewrites), tuple(ours)
         self.unneeded, self.place = tuple(unneeded), place
         self.is_plain = not (entries or rewrites or ours)
+        self.inlined = {it.new_from for it in self.rewrites if it.new_from}
+        self.is_bound = is_bound or not self.inlined
         self._placing = self.entries or (LayoutEntry("", ""),)
         self.targets = cache(self._targets)
         self.rewrites_of = cache(self._rewrites_of)
 
     @property
     def rewrites_fingerprint(self) -> str:
-        rules = repr([(it.old, it.new, it.files) for it in self.rewrites])
+        rules = repr([(it.old, it.new, it.files, *filter(None, [it.new_from])) for it in self.rewrites])
         return hashlib.sha256(rules.encode()).hexdigest()[:16] if self.rewrites else ""
+
+    def bound(self, files: Snapshot) -> Layout:
+        """With the text of each `new_from` as these files have it, whatever it is then used on."""
+        if not self.inlined:
+            return self
+        rewrites = [it.bound(files) for it in self.rewrites]
+        return Layout(self.entries, rewrites, self.ours, self.unneeded, self.place, is_bound=True)
 
     def is_ours(self, target: str) -> bool:
         return _matches(self.ours, target) and not target.startswith(ASIDE)
@@ -130,7 +148,7 @@ class Layout:
 
     def lacks(self, source: str) -> bool:
         """Whether the tree has no place for it, and `unneeded` does not say that this is meant."""
-        return not self.targets(source) and not self.is_unneeded(source)
+        return not (self.targets(source) or source in self.inlined or self.is_unneeded(source))
 
     def keeps_out(self, source: str) -> bool:
         """Whether `ours` has a path at which it would be placed."""
@@ -174,7 +192,13 @@ class Layout:
         if self.is_plain:
             return self
         named = [LayoutEntry(path, to) for path in sources for to in self.targets(path) or [ASIDE + path]]
-        return Layout([*self._placing, *named], self.rewrites, self.ours, self.unneeded, self.place)
+        return Layout(
+            [*self._placing, *named], self.rewrites, self.ours, self.unneeded, self.place, self.is_bound
+        )
+
+
+def is_rewritable(file: File) -> bool:
+    return file.mode is not Mode.SYMLINK and not file.is_binary
 
 
 @cache

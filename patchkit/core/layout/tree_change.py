@@ -9,9 +9,9 @@ from posixpath import basename, dirname, splitext
 from patchkit.core.errors import Place, Problem
 from patchkit.core.ignore import matched_by
 from patchkit.core.layout.absent import PLACE_IT, absence_problems, binary_sources
-from patchkit.core.layout.laid_out import LaidOut, is_rewritable
+from patchkit.core.layout.laid_out import LaidOut
 from patchkit.core.layout.needs import Need, PlacedSources, is_header, is_source
-from patchkit.core.layout.rules import Layout, Rewrite
+from patchkit.core.layout.rules import Layout, Rewrite, is_rewritable
 from patchkit.core.layout.unmatched import unmatched_ours, unmatched_patterns
 from patchkit.core.messages import count, printable
 from patchkit.core.planning.plan import Plan

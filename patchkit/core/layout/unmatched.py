@@ -56,11 +56,7 @@ def unmatched_rules(layout: Layout, plan: Plan) -> list[Problem]:
     sources = _sources(plan)
     trees = [LaidOut(layout, it) for it in (plan.view(), plan.upstream, _added_text(_parked(plan)))]
     entries = [it for it in layout.entries if not any(map(it.target, sources))]
-    rewrites = [
-        it
-        for it in layout.rewrites
-        if not any(it.is_in(text) for tree in trees for text in tree.texts_before(it))
-    ]
+    rewrites = [it for it in layout.rewrites if not any(any(tree.matched_by(it)) for tree in trees)]
     hint = "`old` is literal text, and `files` are paths in the tree; correct the entry or remove it"
     problems = [_places_nothing(it, sources) for it in entries] + [
         Problem(f"the rewrite of {printable(it.old)!r} matches nothing", it.place, hint, kind="rewrite")

@@ -10,9 +10,10 @@ from posixpath import dirname, splitext
 
 from patchkit.core.errors import Finding, Place, Problem
 from patchkit.core.files import Changes, File, Overlay, Snapshot, all_folders, parent_folders, split_lines
-from patchkit.core.layout.laid_out import LaidOut, is_rewritable
-from patchkit.core.layout.rules import Layout, Rewrite
+from patchkit.core.layout.laid_out import LaidOut
+from patchkit.core.layout.rules import Layout, Rewrite, is_rewritable
 from patchkit.core.layout.unrewrite import NoWayBack, made_whole, unrewrite, words_with
+from patchkit.core.linediff import diff_lines, distance
 from patchkit.core.messages import printable
 from patchkit.core.planning.anchors import LF
 from patchkit.core.renames import find_renames
@@ -34,7 +35,8 @@ class WayBack:
         known: Iterable[bytes] = (),
     ) -> None:
         self._locate = locate
-        self.layout, self.files, self.tree = layout, files, LaidOut(layout, files)
+        self.files, self.tree = files, LaidOut(layout, files)
+        self.layout = self.tree.bound
         self._known = File(LF.join(known))
 
     def changes(self, edits: Changes, renames: Mapping[str, str] | None = None) -> dict[str, File | None]:
@@ -42,16 +44,29 @@ class WayBack:
         renames = find_renames(self.tree, edits) if renames is None else renames
         changes: dict[str, File | None] = {}
         problems: list[Problem] = []
-        for path, file in sorted(edits.items()):
-            if file == self.tree.get(path):
+        inlined, ahead = self.layout.all_targets(self.layout.inlined), self
+        for path in sorted(edits, key=lambda it: (it not in inlined, it)):
+            if (file := edits[path]) == self.tree.get(path):
                 continue
             try:
-                changes[self.source_of(path)] = file and self._file(path, file, renames.get(path, path))
+                source, old_path = self.source_of(path), renames.get(path, path)
+                way = self._nearer(ahead, old_path, file) if file else self
+                changes[source] = file and way._file(path, file, old_path)
             except Finding as finding:
                 problems += finding.problems
+            if path in inlined:
+                files = Overlay(self.files, dict(changes))
+                ahead = WayBack(self.layout.bound(files), files, self._locate, [self._known.data])
         if problems := problems or self._side_effects(edits, changes):
             raise Finding(problems)
         return changes
+
+    def _nearer(self, ahead: WayBack, path: str, edited: File) -> WayBack:
+        """`ahead` has the edits of the inlined files, which their copies in this one may have too."""
+        if ahead is self or path not in self.tree or path not in ahead.tree:
+            return self
+        lines = split_lines(edited.data)
+        return min(self, ahead, key=lambda it: distance(split_lines(it.tree[path].data), lines))
 
     def source_of(self, path: str) -> str:
         if path in self.tree:
@@ -84,15 +99,28 @@ class WayBack:
         if not is_rewritable(edited):
             return edited
         old = self.files[self.tree.source_of(old_path)] if old_path in self.tree else None
+        base = old.data if old and is_rewritable(old) else b""
         try:
-            data = self._text(path, old.data if old and is_rewritable(old) else b"", edited.data)
+            data = self._text(path, base, edited.data)
         except Finding as refusal:
             # An edit may make a match across its edge. Then the lines around it cannot stay as they were.
             try:
                 data = self._text(path, b"", edited.data)
             except Finding:
                 raise refusal from None
+        self._require_still_inlined(path, base, data)
         return File(data, edited.mode)
+
+    def _require_still_inlined(self, path: str, base: bytes, data: bytes) -> None:
+        """An edited copy would stand in the patch, and no longer follow the file that it came from."""
+        for rewrite in (it for it in self.layout.rewrites_of(path) if it.new_from):
+            old, new = (self.layout.rewritten(path, it, until=rewrite) for it in (base, data))
+            is_lost = len([*rewrite.matches(new)]) < len([*rewrite.matches(old)])
+            if is_lost and any(it.lines for it in diff_lines(split_lines(old), split_lines(new))):
+                own = self.layout.targets(rewrite.new_from)
+                hint = f"make the edit in {own[0]}" if own else "`patchkit import` a diff of that file"
+                message = f"this edits the text that a rewrite takes from {rewrite.new_from}"
+                raise _refusal(message, self._locate(path, 0), hint)
 
     def _text(self, path: str, base: bytes, edited: bytes) -> bytes:
         """Undoes the rewrites from the last. Where that fails, a later one may have hidden its work."""
@@ -135,7 +163,8 @@ class WayBack:
 
     def _side_effects(self, edits: Changes, changes: Changes) -> list[Problem]:
         """A file that is placed twice cannot change in one place alone."""
-        wanted, made = Overlay(self.tree, edits), LaidOut(self.layout, Overlay(self.files, changes))
+        wanted, files = Overlay(self.tree, edits), Overlay(self.files, changes)
+        made, earlier = LaidOut(self.layout.bound(files), files), LaidOut(self.layout, files)
         return made.problems() or [
             Problem(
                 f"{source} is placed at {' and '.join(targets)}, which now differ",
@@ -144,7 +173,7 @@ class WayBack:
                 kind="ambiguous",
             )
             for source, targets in zip(changes, map(self.layout.targets, changes), strict=True)
-            if any(made.get(path) != wanted.get(path) for path in targets)
+            if any(wanted.get(path) not in (made.get(path), earlier.get(path)) for path in targets)
         ]
 
 

@@ -1,0 +1,1 @@
+"""Working out the rules that make a team's tree from upstream."""
