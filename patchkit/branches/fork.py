@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Container, Iterator
 from dataclasses import replace
 from functools import cached_property
 from itertools import permutations
@@ -38,7 +38,9 @@ class _Merges(NamedTuple):
 
 
 class Fork:
-    def __init__(self, clone: Clone, span: str, upstream: Snapshot, subdir: str) -> None:
+    def __init__(
+        self, clone: Clone, span: str, upstream: Snapshot, subdir: str, included: Container[str]
+    ) -> None:
         """`span` is BASE..TIP. The clone may hold `upstream` at its top, or in all or the end of `subdir`."""
         base, dots, tip = span.partition("..")
         if not (base and dots) or tip.startswith("."):
@@ -50,7 +52,7 @@ class Fork:
         self.base, self.tip = (clone.commit(name).id for name in self._names)
         self._require_merged()
         self._upstream, self._base = upstream, self._find_upstream(upstream, subdir)
-        self.prefix = self._base.prefix
+        self.prefix, self._included = self._base.prefix, included
         self._tip = Commit(clone.git, self.tip, self.prefix)
         self._files: dict[TreeEntry, File] = {}
 
@@ -126,13 +128,19 @@ class Fork:
 
     def changes(self) -> dict[str, File | None]:
         """From upstream to TIP."""
-        if stale := sorted(self._moved_submodules & {*self._in_submodules.values()}):
+        taken = {it for path, it in self._in_submodules.items() if path in self._included}
+        if stale := sorted(self._moved_submodules & taken):
             raise BadInput(
                 f"the fork moves the submodule {stale[0]}, and the tree would keep upstream's files there",
-                hint="give it a registry of its own, and this one a git source, which has no submodules",
+                hint="leave it out with --include, then bring its new files into the tree and `capture` them",
             )
         sides = self._read(self._to_tip)
         return {path: new for path, (_, new) in sides.items() if new != self._upstream.get(path)}
+
+    @property
+    def changed_paths(self) -> list[str]:
+        """Included or not."""
+        return [path.removeprefix(self.prefix) for path in self._to_tip if path.startswith(self.prefix)]
 
     def upstream_of(self, entry: LogEntry) -> Snapshot:
         """Upstream as the commit knew it."""
@@ -208,7 +216,9 @@ class Fork:
                 files[path] = files[path][0] or self._upstream[path], files[path][1]
             elif submodule in inside and submodule not in self._tip.submodules and path not in self._tip:
                 files[path] = self._upstream[path], None
-        return {path: (old, new) for path, (old, new) in files.items() if old != new}
+        return {
+            path: (old, new) for path, (old, new) in files.items() if old != new and path in self._included
+        }
 
     def _load(self, paths: dict[TreeEntry, str]) -> None:
         unread = [it for it in paths if it.mode != _SUBMODULE and it not in self._files]

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from patchkit.core.errors import BadInput
+from patchkit.core.errors import BadInput, Finding
 from patchkit.core.ignore import pattern_for
 from patchkit.core.layout.absent import absence_problems, absent_patches
 from patchkit.core.layout.links import leading_out
@@ -70,6 +70,8 @@ def apply(
         links = filter(context.registry.layout.is_ours, leading_out(context.upstream))
         layout = Layout(ours=[*map(pattern_for, links)], place=context.registry.layout.place)
         context.registry = context.registry._replace(layout=layout)  # so the copy has the rest of `ours`
+    if (submodule := context.submodule) and submodule.is_left_behind:
+        raise Finding(submodule.problems())
     sync_plan = sync(context, folder, patched=True, force=force, dry_run=dry_run, options=options)
     plan = with_options(context.plan, options)
     left_out = [patch.name for patch in context.plan.applied if patch.name not in plan.patches]
@@ -98,6 +100,7 @@ def apply(
 
 
 def _notes(context: Context, plan: Plan, sync_plan: SyncPlan, dry_run: bool) -> Iterator[str]:
+    yield from (f"warning: {it.message}" for it in context.submodule.problems()) if context.submodule else ()
     removed = sorted(sync_plan.state.patches.keys() - context.registry.patches.keys())
     verb = "would take" if dry_run else "took"
     if removed and sync_plan.steps:

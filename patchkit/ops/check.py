@@ -73,6 +73,8 @@ def check(
         place = Place(str(context.registry.folder / CONFIG))
         problems.append(Problem("there are no hunks to check", place, hint, kind="empty"))
     warnings = [*_warnings(context, sync_plan)]
+    if submodule := context.submodule:
+        (problems if submodule.is_left_behind else warnings).extend(submodule.problems())
     if strict:
         problems, warnings = problems + warnings, []
     (warnings if allow_parked else problems).extend(_parked(context, sync_plan))

@@ -16,7 +16,7 @@ from patchkit.core.planning.plan import Plan
 from patchkit.formats.diff_import import import_diffs, with_unique_names, without_replaced
 from patchkit.formats.edit_scripts import read_scripts
 from patchkit.formats.script_import import import_edits
-from patchkit.ops.common.arguments import Paths, StrPath, UsageError, paths_in
+from patchkit.ops.common.arguments import Names, Paths, StrPath, UsageError, names_in, paths_in
 from patchkit.ops.common.context import Context
 from patchkit.ops.common.editing import (
     EditResult,
@@ -26,6 +26,7 @@ from patchkit.ops.common.editing import (
 )
 from patchkit.ops.common.fork_import import ImportedCommit, import_fork
 from patchkit.ops.common.import_inputs import Inputs, gather
+from patchkit.ops.common.included import Included
 from patchkit.ops.common.result import Result
 from patchkit.registry.save import save
 from patchkit.tree.disk import locked
@@ -83,6 +84,7 @@ def import_(
     from_tree: bool = False,
     fork: tuple[StrPath, str] | None = None,
     fuzz: int = 0,
+    include: Names = (),
     force: bool = False,
     from_: StrPath | None = None,
     dry_run: bool = False,
@@ -105,16 +107,23 @@ def import_(
     for option, number in (("--strip", strip or 0), ("--fuzz", fuzz)):
         if number < 0:
             raise UsageError(f"{option} takes a number from 0 up.")
+    if branch and include:
+        raise UsageError("--include goes with a FILE or --fork.")
+    included = Included(tuple(names_in(include)))
     context = context.with_upstream(from_)
     if branch:
         return _import_branch(context, Path(branch[0]), branch[1], force, dry_run)
     if fork:
-        return _import_fork(context, Path(fork[0]), fork[1], force, dry_run)
+        return _import_fork(context, Path(fork[0]), fork[1], included, force, dry_run)
     inputs = gather(paths, strip)
     inputs.diffs = [replace(item, fuzz=fuzz) for item in inputs.diffs]
-    if from_tree and inputs.scripts:
-        raise UsageError("--from-tree takes diffs, not edit scripts.")
+    if (from_tree or include) and inputs.scripts:
+        raise UsageError(f"{'--from-tree' if from_tree else '--include'} takes diffs, not edit scripts.")
     layout = context.registry.layout
+    if include:
+        view = context.plan.view()
+        inputs.diffs = included.diffs(inputs.diffs, layout.all_targets(view) if from_tree else view)
+        inputs.notes += included.left_out()
     with _hint_at_from_tree(not from_tree and bool(layout.entries or layout.rewrites)):
         plan, names = _import(context, inputs, strip, name, force, layout if from_tree else None)
     context.reporter.warn([*inputs.notes, *new_needs_of_options(context.plan, plan)])
@@ -167,14 +176,17 @@ def _import(
     return with_needs(plan, sorted(needs)).check(), names
 
 
-def _import_fork(context: Context, folder: Path, span: str, force: bool, dry_run: bool) -> ForkImportResult:
+def _import_fork(
+    context: Context, folder: Path, span: str, included: Included, force: bool, dry_run: bool
+) -> ForkImportResult:
     from patchkit.branches.clone import Clone
     from patchkit.branches.fork import Fork
 
     source = context.registry.source
-    fork = Fork(Clone(folder), span, context.upstream, source.subdir if source else "")
+    fork = Fork(Clone(folder), span, context.upstream, source.subdir if source else "", included)
+    included.require_matches(fork.changed_paths)
     plan, names, commits, files = import_fork(context.plan, context.registry.folder, fork, force)
-    context.reporter.warn([*fork.left_out(), *new_needs_of_options(context.plan, plan)])
+    context.reporter.warn([*fork.left_out(), *included.left_out(), *new_needs_of_options(context.plan, plan)])
     if not dry_run:
         save(context.registry, plan.patches.values(), other_files=files)
     return ForkImportResult(

@@ -3,11 +3,9 @@
 from __future__ import annotations
 
 import hashlib
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -64,7 +62,8 @@ def _with_cached_hash(source: Source) -> Source:
 
 def _cached_folder(source: Source) -> Path:
     # The location is part of the key, so that a new version beside an old hash is noticed.
-    return cache_path("sources", short_hash(source.location, source.rev, source.sha256, source.subdir))
+    key = [source.location, source.rev, source.sha256, source.subdir]
+    return cache_path("sources", short_hash(*key, *["with submodules"] * (source.kind == "git")))
 
 
 def _fetch_once(source: Source, progress: Progress) -> Source:
@@ -72,7 +71,9 @@ def _fetch_once(source: Source, progress: Progress) -> Source:
         if _cached_folder(source).is_dir():
             return source  # another process fetched it meanwhile
         if source.kind == "git":
-            rev, unpacked = _export_commit(source, scratch, progress)
+            from patchkit.tree.git_source import export_commit
+
+            rev, unpacked = export_commit(source, scratch, progress)
             pinned = replace(source, rev=rev)
         else:
             sha256, unpacked = _unpack_archive(source, scratch, progress)
@@ -129,32 +130,3 @@ def _unpack_archive(source: Source, scratch: Path, progress: Progress) -> tuple[
             hint="to move the pin, put the old one back and run `patchkit bump --to SPEC`",
         )
     return digest.hexdigest(), unpack_archive(archive, source.spec(), scratch, source.subdir)
-
-
-def _export_commit(source: Source, scratch: Path, progress: Progress) -> tuple[str, Path]:
-    """Blobs are read as stored: a checkout or `git archive` would apply filters and attributes."""
-    from patchkit.tree.archive import Member, unpack
-    from patchkit.tree.git import Commit, Git, GitFailed, require_git
-
-    require_git()
-    git = Git(scratch / "clone", is_bare=True)
-    with progress(f"Fetching {source.spec()}", 1) as advance:
-        if source.is_local and not os.path.exists(source.location):
-            raise BadInput(f"there is no git repository at {source.location}")
-        Git(scratch).run("init", "--quiet", "--bare", "clone")
-        try:
-            git.run("fetch", "--quiet", "--depth=1", "--no-tags", "--", source.location, source.rev)
-            commit_id = git.commit_id("FETCH_HEAD")
-        except GitFailed:  # a short commit id, another hash algorithm, or a server that sends only branches
-            git = Git(scratch / "whole", is_bare=True)
-            Git(scratch).run("clone", "--quiet", "--bare", "--", source.location, "whole")
-            commit_id = git.commit_id(source.rev)
-        advance(1)
-    if commit_id is None:
-        raise BadInput(f"{source.location} has no revision {source.rev!r}")
-    commit = Commit(git, commit_id)
-    paths = [path for path in commit if path.startswith(f"{source.subdir}/") or not source.subdir]
-    commit.preload(paths)
-    files = ((path, commit[path]) for path in paths)
-    members = (Member(path, len(file.data), file.mode, partial(bytes, file.data)) for path, file in files)
-    return commit_id, unpack(members, source.spec(), scratch, source.subdir)

@@ -165,6 +165,9 @@ class Commit(Snapshot):
     def submodules(self) -> set[str]:
         return self._listing.keys() - self.entries.keys()
 
+    def pin_of(self, submodule: str) -> str:
+        return self._listing[submodule].split()[2]
+
     def holds(self, path: str, file: File | None) -> bool:
         """Whether the path has this file, judged by its id alone."""
         if file is None or path not in self.entries:

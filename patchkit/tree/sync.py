@@ -208,6 +208,10 @@ class SyncPlan:
         # In place, the original of a file that has become `ours` is the only copy.
         for path in (*leave, *filter(self.layout.is_ours, self.state.originals if self.own else ())):
             _carry_over(path, self.state, done)
+        if done != State() and originals.is_checkout(self.root):
+            from patchkit.tree.submodule import hide_state
+
+            hide_state(self.root)
         if not steps and done == (self._recorded or State()):
             return
         self._keep_copies(revertible)

@@ -30,6 +30,12 @@ from patchkit.ops.import_ import import_
     help="Ignore up to N lines of context at each end of a hunk that does not fit. `patch` uses 2.",
 )
 @click.option(
+    "--include",
+    multiple=True,
+    metavar="PATTERN",
+    help="Take only the files that match, as in a .gitignore. May be repeated.",
+)
+@click.option(
     "--fork",
     nargs=2,
     metavar="CLONE BASE..TIP",

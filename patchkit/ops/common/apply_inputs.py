@@ -46,6 +46,7 @@ def write_inputs(context: Context, listing: Path) -> None:
 def everything_read(context: Context, sync_plan: SyncPlan, named: list[Path]) -> list[str]:
     registry = context.registry
     states = [*map(state_file, (sync_plan.root, context.upstream_folder))]
-    perhaps = [path for path in (*states, *registry.named_folders) if path.exists()]
+    pins = context.submodule.records() if context.submodule else []
+    perhaps = [path for path in (*states, *pins, *registry.named_folders) if path.exists()]
     paths = (registry.folder, *_registry_files(registry), *named, *perhaps)
     return [*map(str, paths), *dict.fromkeys([*_upstream_paths(context), *sync_plan.tree.paths_on_disk()])]

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from patchkit.core.errors import BadInput, Finding, Place, Problem
 from patchkit.core.files import Snapshot
@@ -20,9 +21,12 @@ from patchkit.ops.common.reporter import Reporter
 from patchkit.registry.load import CONFIG, Registry, find_registry, load_registry
 from patchkit.tree.disk import locked
 from patchkit.tree.fetch import fetch
-from patchkit.tree.originals import InPlaceUpstream, unpatched
+from patchkit.tree.originals import InPlaceUpstream, is_checkout, unpatched
 from patchkit.tree.state import read_state, state_file
 from patchkit.tree.sync import SyncPlan
+
+if TYPE_CHECKING:
+    from patchkit.tree.submodule import Submodule
 
 
 class Context:
@@ -83,6 +87,15 @@ class Context:
         return InPlaceUpstream(
             self.tree, registry.layout, self._adopt, registry.folder.resolve(), self._force
         )
+
+    @cached_property
+    def submodule(self) -> Submodule | None:
+        """Upstream's folder, if it is one."""
+        if not is_checkout(self.upstream_folder):
+            return None
+        from patchkit.tree.submodule import find_submodule
+
+        return find_submodule(self.upstream_folder)
 
     def require_plain_copy(self) -> None:
         """For a tree that is its own upstream."""
