@@ -1,13 +1,16 @@
-"""The rewrites that explain why a file of a tree holds the whole text of another."""
+"""The rewrites that explain a generated file: the files that it has inlined, and a banner at its top."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
+from itertools import accumulate
 from posixpath import basename
 
 from patchkit.core.files import split_lines
 from patchkit.core.linediff import diff_lines
 from patchkit.core.planning.anchors import CRLF, LF
+
+_MOST_LINES = 5
 
 
 def find_inlined(
@@ -30,3 +33,12 @@ def find_inlined(
                 found.append((b"".join(lines[first:end]).replace(CRLF, LF), path))
                 end = first
         yield from (it for it in reversed(found) if it[0].isascii())
+
+
+def find_banner(made: bytes, target: bytes) -> tuple[bytes, bytes] | None:
+    """The `old` and `new` that put in front of `made` what `target` has there."""
+    starts = accumulate(split_lines(made)[:_MOST_LINES])
+    old = next((it for it in starts if made.count(it) == 1), b"")
+    new = target.removesuffix(made[len(old) :])
+    is_banner = old and target.endswith(made) and new.isascii() and b"\0" not in new and new != old
+    return (old, new) if is_banner else None

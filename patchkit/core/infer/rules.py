@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence, Set
 from functools import partial
 from posixpath import basename
 from typing import NamedTuple
@@ -10,15 +10,14 @@ from typing import NamedTuple
 from patchkit.core.errors import Finding, Place
 from patchkit.core.files import Changes, Overlay, Snapshot, split_lines
 from patchkit.core.ignore import Ignored, pattern_for
-from patchkit.core.infer.inlining import find_inlined
+from patchkit.core.infer.inlining import find_banner, find_inlined
 from patchkit.core.infer.origins import entries_for, find_origins
-from patchkit.core.infer.patterns import covering, type_pattern
+from patchkit.core.infer.patterns import all_but, covering
 from patchkit.core.infer.renamings import Renaming, find_renamings
 from patchkit.core.layout.laid_out import LaidOut
 from patchkit.core.layout.links import leading_out, links_in
 from patchkit.core.layout.rules import Layout, Rewrite, is_rewritable
 from patchkit.core.layout.way_back import WayBack
-from patchkit.core.planning.anchors import LF
 
 
 class Inferred(NamedTuple):
@@ -44,57 +43,59 @@ def infer(upstream: Snapshot, tree: Snapshot) -> Inferred | None:
         if is_rewritable(upstream[source]) and is_rewritable(tree[target])
     }
     renamings = find_renamings({it: pair for it, pair in texts.items() if firsts[alike[it]] == it})
-    inlinings = [*_inlinings(upstream, tree, texts, firsts, Layout((), _rewrites(renamings, [*texts])))]
-    origins, unrewritten, ignored = dict(alike), list[str](), Ignored(tree)
-    while True:  # each round gives up a rule for a file that it cannot make
+    inlinings = [*_inlinings(upstream, tree, texts, firsts, Layout((), _rewrites(renamings, texts.keys())))]
+    origins, ignored = dict(alike), Ignored(tree)
+    banners: dict[str, Rewrite] = {}
+    unrewritten: set[str] = set()
+    while True:  # each round mends or gives up a rule for a file that the rules cannot make
         own = sorted(it for it in tree if it not in origins and it not in ignored)
-        rewrites = [*inlinings, *_rewrites(renamings, [*origins])]
+        rewrites = [*inlinings, *_rewrites(renamings, origins.keys()), *banners.values()]
         entries = entries_for(origins, upstream)
         # In a plain copy, a file that the team added is a part of its changes.
         ours = own if entries or rewrites else [it for it in own if it in outward]
         layout = _matching(Layout(entries, rewrites, covering(ours, origins)), upstream)
         edits = {it: tree[it] for it in [*firsts.values(), *{*own}.difference(ours)]}
-        changes, stuck = _changes(layout, upstream, tree, edits, origins)
-        if not stuck:
-            frozen = {it: alike[it] for it in ours if it in alike}
-            return Inferred(layout, changes, ours, frozen, sorted({*unrewritten}))
+        changes, stuck = _changes(layout, upstream, edits, origins.keys() - edits.keys())
         for path in stuck:
-            if path not in edits:
-                del origins[path]
-            elif any(it.takes(path) for it in inlinings):
+            if any(it.takes(path) for it in inlinings):
                 inlinings = [it for it in inlinings if not it.takes(path)]
             else:
                 renamings = _sparing(renamings, path, tree[path].data)
-                unrewritten.append(path)
+                unrewritten.add(path)
+        if stuck:
+            continue
+        made = LaidOut(layout, Overlay(upstream, changes))
+        wrong = [it for it in origins if it not in edits and made[it] != tree[it]]
+        if not wrong:
+            frozen = {it: alike[it] for it in ours if it in alike}
+            return Inferred(layout, changes, ours, frozen, sorted(unrewritten))
+        for path in wrong:
+            if path not in banners and (banner := find_banner(made[path].data, tree[path].data)):
+                banners[path] = Rewrite(*banner, (pattern_for(path),))
+            else:
+                del origins[path]
 
 
 def _changes(
-    layout: Layout, upstream: Snapshot, tree: Snapshot, edits: Snapshot, origins: Mapping[str, str]
-) -> tuple[Changes, list[str]]:
-    """With the files that no changes can give. Of several copies of a source, `edits` have one."""
-    once = Layout(layout.entries, layout.rewrites, [*layout.ours, *map(pattern_for, origins.keys() - edits)])
+    layout: Layout, upstream: Snapshot, edits: Snapshot, copies: Set[str]
+) -> tuple[Changes, set[str]]:
+    """Or else the files that have no way back. `copies` are those of a source that `edits` have too."""
+    once = Layout(layout.entries, layout.rewrites, [*layout.ours, *map(pattern_for, copies)])
     try:
-        changes = WayBack(once, upstream, Place).changes(edits, {})
+        return WayBack(once, upstream, Place).changes(edits, {}), set()
     except Finding as finding:
-        stuck = [it.place.file for it in finding.problems if it.place and layout.rewrites_of(it.place.file)]
-        if not stuck:
-            raise
-        return {}, stuck
-    made = LaidOut(layout, Overlay(upstream, changes))
-    return changes, [it for it in origins if made[it] != tree[it]]
+        named = (it.place.file for it in finding.problems if it.place)
+        if stuck := {*filter(layout.rewrites_of, named)}:
+            return {}, stuck
+        raise
 
 
-def _rewrites(renamings: Sequence[Renaming], targets: Sequence[str]) -> list[Rewrite]:
-    """`files` go by type, so that they take in upstream's new files."""
-
-    def files(spared: frozenset[str]) -> tuple[str, ...]:
-        kinds = {type_pattern(it) or pattern_for(it) for it in targets if it not in spared}
-        exceptions = (
-            f"!{pattern_for(it)}" for it in sorted(targets) if it in spared and type_pattern(it) in kinds
-        )
-        return (*sorted(kinds), *exceptions) if spared.intersection(targets) else ()
-
-    return [Rewrite(it.old, it.new, files(it.spared)) for it in renamings if {*targets} - it.spared]
+def _rewrites(renamings: Sequence[Renaming], targets: Set[str]) -> list[Rewrite]:
+    return [
+        Rewrite(old, new, tuple(all_but(spared & targets, targets)) if spared & targets else ())
+        for old, new, spared in renamings
+        if targets - spared
+    ]
 
 
 def _matching(layout: Layout, upstream: Snapshot) -> Layout:
@@ -121,8 +122,7 @@ def _inlinings(
     names = {path: basename(path).encode(errors="replace") for path in sorted(upstream) if path.isascii()}
     for target, (old, new) in sorted(texts.items()):
         renamed = partial(renaming.rewritten, target)
-        if new.count(LF) > old.count(LF):
-            gone = b"".join({*split_lines(renamed(old))} - {*split_lines(new)})
+        if gone := b"".join({*split_lines(renamed(old))} - {*split_lines(new)}):
             named = [
                 it for it, name in names.items() if renamed(name) in gone and is_rewritable(upstream[it])
             ]
