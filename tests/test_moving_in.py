@@ -36,5 +36,8 @@ def make_fork(folder):
 def test_the_guide(tmp_path):
     write_files(tmp_path / "upstream", UPSTREAM)
     write_files(tmp_path / "fixes", FIXES)
+    copy = {it[4:]: UPSTREAM[it].replace("shift", "my_shift") for it in ("src/scale.c", "src/scale.h")}
+    copy |= {"scale.c": copy["scale.c"].replace("2.0f", "3.0f"), "glue.c": "void glue(void) {}\n"}
+    write_files(tmp_path / "cpp", copy)
     make_fork(tmp_path / "fork")
     run_examples("docs/moving-in.md", tmp_path)

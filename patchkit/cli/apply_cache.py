@@ -21,8 +21,9 @@ def replay() -> bool:
         paths, known, notes, summary = entry
         if any(map(ne, known, map(stamps.stamp_of, map(os.stat, paths)))):
             return False
-        os.write(1, summary)
-        os.write(2, notes)
+        for stream, text in ((sys.stdout, summary), (sys.stderr, notes)):
+            stream.buffer.write(text)  # os.write would garble it on a Windows console
+            stream.buffer.flush()
     except OSError:
         return False
     return True

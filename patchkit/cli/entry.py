@@ -1,11 +1,16 @@
 """The program's entry point."""
 
 import gc
+import io
 import os
 import sys
 
 
 def main() -> None:
+    if os.name == "nt" and "PYTHONIOENCODING" not in os.environ:
+        for stream in (sys.stdout, sys.stderr):  # a pipe would get a code page that lacks most characters
+            if isinstance(stream, io.TextIOWrapper):
+                stream.reconfigure(encoding="utf-8", errors=stream.errors)
     if fallback := os.environ.get("PATCHKIT_FALLBACK_CACHE"):
         from patchkit.tree.cache import is_writable
 
