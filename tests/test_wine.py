@@ -31,6 +31,7 @@ def windows_python(tmp_path):
         "WINEDLLOVERRIDES": "mscoree=;mshtml=",  # or it offers to download .NET and a browser
         "WINEPATH": on_drive_z(python, python / "Library/bin", packages / "bin"),
         "LC_ALL": "C.UTF-8",  # for the names of files. The code page stays 1252
+        "PYTHONDONTWRITEBYTECODE": "",
         "PYTHONPATH": on_drive_z(packages),
     }
     yield lambda *args: run(*args, program=["wine", python / "python.exe"], cwd=tmp_path, env=env, stdin=b"")

@@ -21,7 +21,8 @@ from pkgutil import resolve_name
 from types import ModuleType
 
 LOG = "log"
-STOPPED_FROM_OUTSIDE = {-signal.SIGKILL, -signal.SIGTERM, -signal.SIGINT, -signal.SIGHUP}  # as exit statuses
+# As exit statuses. Windows lacks two of them, and `report` imports this there.
+STOPPED_FROM_OUTSIDE = {-it for it in signal.Signals if it.name in ("SIGKILL", "SIGTERM", "SIGINT", "SIGHUP")}
 
 _PRELOADED = "numpy.random", f"{__package__}.driver.worker", f"{__package__}.driver.graph"
 _ESCAPES = re.compile(

@@ -114,8 +114,12 @@ def test_an_edit_keeps_a_file_executable(work):
     assert "new file mode 100755" in work("diff", "script").out
 
 
-def test_every_command_has_its_help(work):
+def test_every_command_and_the_api_load(work):
     assert "verify" in work("--help").out
+    script = "import patchkit; print(patchkit.open('patches/lib').check().ok)"
+    assert run("-c", script, program=[sys.executable], cwd=work.root).out.strip() == "True"
+    for words in (["verify"], ["sweep"], ["emulate", "--", "nvcc"]) if os.name == "nt" else ():
+        assert "run it in WSL" in work(*words, status=3).err
 
 
 def test_cmake_patches_and_follows_the_registry(work):
