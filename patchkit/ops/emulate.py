@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from patchkit.core.errors import BadInput, Problem
 from patchkit.ops.common.context import Context
 from patchkit.ops.common.result import Result
+from patchkit.ops.common.verifying import require
 
 if TYPE_CHECKING:
     from patchkit.difftest.runs import Fault
@@ -40,6 +41,7 @@ def emulate(
     context: Context, command: Sequence[str], *, device: str = "", to_stderr: bool = False
 ) -> EmulateResult:
     """Run a command in which nvcc builds for the emulator, and CUDA programs run on it."""
+    require("emulate")
     from patchkit.difftest.building.context import BuildContext
     from patchkit.difftest.targets.cuda.commands import faults_below, run_emulated, why_unfinished
     from patchkit.difftest.targets.cuda.emulated import find_model

@@ -98,7 +98,7 @@ def test_what_no_rule_explains_is_kept_and_named(tmp_path):
     result, config = move_in(tmp_path, tree)
     assert config["ours"] == ["/old/"]
     assert "old/add.c: warning: this looks like a copy of src/add.c" in result.err
-    assert "mul.c: warning: it has a name that a rewrite would change" in result.err
+    assert "mul.c: warning: it has text that a rewrite would change" in result.err
 
 
 def test_a_generated_copy_beside_its_source(tmp_path):
@@ -108,6 +108,16 @@ def test_a_generated_copy_beside_its_source(tmp_path):
     result, config = move_in(tmp_path, upstream | {"src/shader-embed.metal": embedded}, upstream)
     assert (result.json["patches"], result.json["ours"]) == ([], [])
     assert config["rewrite"][0]["new_from"] == "include/lib.h"
+
+
+def test_a_tree_that_is_another_registrys_upstream_keeps_its_originals(work):
+    work.configure("")
+    write_files(work.tree, {path: data for path, (data, _) in read_files(work.upstream).items()})
+    work("apply")
+    before = read_files(work.tree, skip=())
+    write_files(work.upstream, {"src/scale.h": "// newer\n" + work.read("src/scale.h")})
+    work("-r", "second", "init", "--source", "upstream", "--tree", "tree")
+    assert read_files(work.tree, skip=()) == before
 
 
 @pytest.mark.parametrize("target", ["../../outside", "../README", "add.c"])

@@ -1,4 +1,4 @@
-"""What must work on every system, with no git, shell or compiler. Each command is a process with pipes."""
+"""What must work on every system, with no git, shell or compiler."""
 
 import os
 import shutil
@@ -13,15 +13,15 @@ from support import SCALE, UPSTREAM, Workspace, edit, run, write_files
 pytestmark = pytest.mark.thorough
 
 
-class Project(Workspace):
-    def __call__(self, *args, **options):
-        return run(*args, cwd=self.root, program=[sys.executable, "-m", "patchkit"], **options)
+def piped(work, *args, **options):
+    """In a process of its own, which takes a second under Wine."""
+    return run(*args, cwd=work.root, program=[sys.executable, "-m", "patchkit"], **options)
 
 
 @pytest.fixture
 def work(tmp_path, monkeypatch):
     monkeypatch.setenv("PATCHKIT_CACHE", str(tmp_path / "cache"))  # a test prunes it
-    work = Project(tmp_path / "my projé 日本", UPSTREAM | {"win.txt": "one\r\ntwo\r\n"})
+    work = Workspace(tmp_path / "my projé 日本", UPSTREAM | {"win.txt": "one\r\ntwo\r\n"})
     work.patch("triple", edit("* 2.0f", "* 3.0f"), subject="scale: 2 → 3")
     return work
 
@@ -56,14 +56,14 @@ def test_editing_and_regrouping(work):
 
 def test_pipes_carry_any_text_and_exact_diffs(work):
     work.patch("crlf", edit("two", "2 → é", "win.txt"))
-    assert "2 → 3" in work("report").out
-    diff = work("diff").out
+    assert "2 → 3" in piped(work, "report").out
+    diff = piped(work, "diff").out
     assert " one\r\n-two\r\n+2 → é\r\n" in diff and "+    return x * 3.0f;\n" in diff
     work("apply")
     work("export", "out")
     for name, words in {"piped": ["-"], "mailed": ["out"]}.items():
         work("-r", name, "init", "--source", "upstream", "--tree", f"{name}-tree")
-        work("-r", name, "import", *words, stdin=diff.encode())
+        piped(work, "-r", name, "import", *words, stdin=diff.encode())
         work("-r", name, "apply")
         assert contents(work.root / f"{name}-tree") == contents(work.tree)
 
@@ -72,10 +72,10 @@ def test_an_idle_apply_says_the_same_and_still_sees_an_edit(work):
     work("apply")
     write_files(work.tree, {"→.txt": ""})
     time.sleep(0.1)
-    first, second = work("apply"), work("apply")
+    first, second = piped(work, "apply"), piped(work, "apply")
     assert first == second and "such as →.txt" in second.err
     work.replace("3.0f", "4.0f")
-    work("apply", status=1)
+    piped(work, "apply", status=1)
 
 
 def test_following_an_archive_through_a_conflict(work):

@@ -45,6 +45,7 @@ def infer(upstream: Snapshot, tree: Snapshot) -> Inferred | None:
     renamings = find_renamings({it: pair for it, pair in texts.items() if firsts[alike[it]] == it})
     inlinings = [*_inlinings(upstream, tree, texts, firsts, Layout((), _rewrites(renamings, texts.keys())))]
     origins, ignored = dict(alike), Ignored(tree)
+    generated = {path for path in texts if any(it.takes(path) for it in inlinings)}
     banners: dict[str, Rewrite] = {}
     unrewritten: set[str] = set()
     while True:  # each round mends or gives up a rule for a file that the rules cannot make
@@ -61,13 +62,16 @@ def infer(upstream: Snapshot, tree: Snapshot) -> Inferred | None:
                 inlinings = [it for it in inlinings if not it.takes(path)]
             else:
                 renamings = _sparing(renamings, path, tree[path].data)
-                unrewritten.add(path)
         if stuck:
+            unrewritten |= stuck
             continue
         made = LaidOut(layout, Overlay(upstream, changes))
         wrong = [it for it in origins if it not in edits and made[it] != tree[it]]
         if not wrong:
-            frozen = {it: alike[it] for it in ours if it in alike}
+            copies = (it for it in ours if it in alike)
+            frozen = {
+                it: alike[it] for it in copies if it in generated or basename(it) == basename(alike[it])
+            }
             return Inferred(layout, changes, ours, frozen, sorted(unrewritten))
         for path in wrong:
             if path not in banners and (banner := find_banner(made[path].data, tree[path].data)):

@@ -28,26 +28,17 @@ def read_tree(upstream: Snapshot, root: Path, reporter: Reporter) -> Inferred:
     found = infer(upstream, tree)
     if found is None:
         raise BadInput(f"no file of {root} comes from upstream", hint=f"correct --source; or {_EMPTY}")
-    converted = [it for it, file in found.changes.items() if file and it in upstream]
-    converted = [
-        it
-        for it in converted
-        if {CRLF in x.data for x in (upstream[it], found.changes[it]) if x} == {True, False}
-    ]
-    if 2 * len(converted) > len(tree):
-        hint = (
-            f"if core.autocrlf did that, check the tree out again with `-text` in .gitattributes; or {_EMPTY}"
-        )
+    pairs = ((upstream[path], file) for path, file in found.changes.items() if file and path in upstream)
+    if 2 * sum((CRLF in old.data) != (CRLF in new.data) for old, new in pairs) > len(tree):
+        hint = f"if git converted them, check them out with `-text` in .gitattributes; or {_EMPTY}"
         raise BadInput(f"most files of {root} have other line endings than upstream's", hint=hint)
     for path, source in found.frozen.items():
         message = f"this looks like a copy of {source}, but no rule makes it, so it will not follow upstream"
-        hint = (
-            "delete it if it is stale; else give it a [[layout]] and a [[rewrite]], and take it out of `ours`"
-        )
+        hint = "delete it if it is stale; else write its rules, and take it out of `ours`"
         reporter.warn([Problem(message, Place(str(root / path)), hint, kind="layout")])
     for path in found.unrewritten:
-        message = "it has a name that a rewrite would change, so its patch does that rewrite's work"
-        hint = "for a small patch, spell the name as the rest of the tree does, and start again"
+        message = "it has text that a rewrite would change, so its patch does that rewrite's work"
+        hint = "for a small patch, write that text as the rest of the tree does, and start again"
         reporter.warn([Problem(message, Place(str(root / path)), hint, kind="rewrite")])
     return found
 
@@ -64,10 +55,8 @@ def save_and_compare(context: Context, found: Inferred) -> list[str]:
     with context.writing(context.tree):
         sync_plan = context.sync_plan(context.check_layout(context.plan.check())).check()
         if differing := [*(step.path for step in sync_plan.steps), *sync_plan.untracked]:
-            message, hint = (
-                "the new registry does not give this file",
-                "correct the rules, then `patchkit capture`",
-            )
+            message, hint = "the new registry does not give this file", "`patchkit capture` it"
             raise Finding(Problem(message, Place(str(context.tree / it)), hint) for it in differing)
-        sync_plan.write(fingerprints(context.plan.applied))
+        if not sync_plan.state.in_place:  # else it has another registry's only copy of upstream
+            sync_plan.write(fingerprints(context.plan.applied))
     return names
