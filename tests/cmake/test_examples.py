@@ -43,4 +43,4 @@ def test_scikit_build_core(tmp_path, bundle):
 
     python("-m", "build", "--sdist", "--outdir", "dist", folder)
     python("-m", "pip", "install", "--no-cache-dir", "--target", ".", *tmp_path.glob("dist/*.tar.gz"))
-    assert python("-c", "import scale_example; print(scale_example.scale(10))").out == "30\n"
+    assert python("-c", "import scale_example; print(scale_example.scale(10))").out.strip() == "30"

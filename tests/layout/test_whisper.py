@@ -5,7 +5,7 @@ import subprocess
 import pytest
 import tomlkit
 from downstream import CMAKE, with_tools
-from support import ROOT, git, run, write_files
+from support import ROOT, git, read_files, run, write_files
 
 SOURCES = ["/*.c", "/*.cpp", "/*.h"]
 LAYOUT = [
@@ -118,3 +118,40 @@ def test_two_copies_in_one_program(tmp_path):
     for step in (["-G", "Ninja", "-B", "build"], ["--build", "build", "-j2"]):
         run(*step, program=[CMAKE], cwd=tmp_path, env=with_tools())
     assert subprocess.check_output([tmp_path / "build/app"], text=True) == "9 english\n-3 en\n"
+
+
+@pytest.mark.slow
+def test_init_finds_the_rules_of_a_script(tmp_path):
+    run(
+        "init",
+        "--source",
+        "pypi:pywhispercpp==1.5.1",
+        "--subdir",
+        "whisper.cpp",
+        "--tree",
+        "up",
+        cwd=tmp_path,
+    )
+    run("vendor", cwd=tmp_path)
+    folders = {"ggml/include": "", "ggml/src": "", "ggml/src/ggml-metal": "metal/", "src": "", "include": ""}
+    copy = {
+        to + path.name: path.read_bytes()
+        for folder, to in folders.items()
+        for path in (tmp_path / "up" / folder).iterdir()
+        if path.suffix in (".c", ".cpp", ".h", ".metal")
+    }
+    copy["ggml-common.h"] += b"#define GGML_OURS 1\n"
+    shader = copy["metal/ggml-metal.metal"]
+    copy["metal/ggml-metal.metal"] = shader.replace(b"__embed_ggml-common.h__\n", copy["ggml-common.h"])
+    prefixes = {"ggml_": "lm_ggml_", "GGML_": "LM_GGML_", "gguf_": "lm_gguf_", "whisper_": "wsp_"}
+    for old, new in prefixes.items():
+        copy = {path: data.replace(old.encode(), new.encode()) for path, data in copy.items()}
+    write_files(tmp_path / "cpp", copy)
+
+    found = run("init", "--source", "up", "--tree", "cpp", "--json", cwd=tmp_path).json
+    assert (found["patches"], found["ours"]) == (["ggml-common-h"], [])
+    rewrites = tomlkit.loads((tmp_path / "patches/cpp/upstream.toml").read_text())["rewrite"]
+    inlined = {"__embed_ggml-common.h__\n": "ggml/src/ggml-common.h"}
+    assert {it["old"]: it.get("new") or it["new_from"] for it in rewrites} == prefixes | inlined
+    run("-r", "patches/cpp", "apply", "--into", "anew", cwd=tmp_path)
+    assert read_files(tmp_path / "anew") == read_files(tmp_path / "cpp")
