@@ -59,7 +59,7 @@ class WayBack:
                 ahead = WayBack(self.layout.bound(files), files, self._locate, [self._known.data])
         if problems := problems or self._side_effects(edits, changes):
             raise Finding(problems)
-        return changes
+        return {source: file for source, file in changes.items() if file != self.files.get(source)}
 
     def _nearer(self, ahead: WayBack, path: str, edited: File) -> WayBack:
         """`ahead` has the edits of the inlined files, which their copies in this one may have too."""
