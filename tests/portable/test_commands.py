@@ -36,6 +36,7 @@ def test_editing_and_regrouping(work):
     work("apply")
     work.replace("two", "2", "win.txt")
     work.replace("1.0f", "0.5f")
+    assert work("status", "--json").json["hand_edits"] == ["src/scale.c", "win.txt"]
     work("check", status=1)
     work("capture", "half", Path("tree", "src", "scale.c"), "-m", "half")
     work("capture", "rest", "-m", "rest")
