@@ -42,6 +42,8 @@ def test_a_link_follows_upstream(linked):
     (new / "src/README").symlink_to("scale.h")
     assert linked("bump", "--to", new, "--park", "--json", status=1).json["totals"]["merged"] == 1
     linked("resolve", "link", status=None)
+    linked("capture", "link", status=1)
+    (linked.tree / "src/README.conflict").unlink()
     linked("capture", "link")
     linked("check", "--applied")
     assert os.readlink(linked.tree / "src/README") == "../README"
