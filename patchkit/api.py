@@ -13,6 +13,7 @@ from patchkit.core.errors import PatchkitError as Error
 from patchkit.core.urls import without_logins
 from patchkit.ops.apply import apply
 from patchkit.ops.assign import assign
+from patchkit.ops.backport import backport
 from patchkit.ops.bump import bump
 from patchkit.ops.cache import cache
 from patchkit.ops.capture import capture
@@ -29,6 +30,7 @@ from patchkit.ops.emulate import EmulateResult
 from patchkit.ops.emulate import emulate as emulate_command
 from patchkit.ops.export import export
 from patchkit.ops.import_ import import_
+from patchkit.ops.incoming import incoming
 from patchkit.ops.init import InitResult
 from patchkit.ops.init import init as init_registry
 from patchkit.ops.mv import mv
@@ -121,6 +123,8 @@ class Project:
     squash = _method(squash)
     import_ = _method(import_)
     export = _method(export)
+    incoming = _method(incoming)
+    backport = _method(backport)
     bump = _method(bump)
     resolve = _method(resolve)
     verify = _method(verify)

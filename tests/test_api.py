@@ -53,6 +53,16 @@ def branched(work):
     work("split", "clone")
 
 
+def ahead(work):
+    cloned(work)
+    commit_all(write_files(work.root / "clone", {"README": "Grows things.\n"}), "fix the words")
+
+
+def committed(work):
+    commit_all(work.root)
+    work.patch("triple", edit("* 2.0f", "* 4.0f"))
+
+
 def given_files(work):
     write_files(work.root, {"words.diff": DIFF, "table.md": ""})
 
@@ -93,6 +103,10 @@ CALLS = [
     (given_files, "import words.diff -p 1", lambda it: it.import_(Path("words.diff"), strip=1)),
     (branched, "import --branch clone half", lambda it: it.import_(branch=("clone", "half"))),
     (nothing, "export out", lambda it: it.export("out")),
+    (ahead, "incoming --history clone", lambda it: it.incoming(history="clone")),
+    (ahead, "backport --history clone main", lambda it: it.backport("main", history=Path("clone"))),
+    (committed, "diff --since HEAD", lambda it: it.diff(since="HEAD")),
+    (parked, "resolve --continue", lambda it: it.resolve(continue_=True)),
     (released, "bump --to new", lambda it: it.bump(to=Path("new"))),
     (released, "bump --to new --park", lambda it: it.bump(to="new", park=True)),
     (parked, "resolve triple", lambda it: it.resolve("triple")),

@@ -97,10 +97,10 @@ def _commit_of(history: History, release: Release, prefix: str, paths: Collectio
 
 
 @contextmanager
-def source_histories(source: Source, progress: Progress) -> Iterator[Iterator[History]]:
-    """A git source's history, each time with more of it. What is fetched stays in the cache."""
-    if source.is_local and Path(source.location).is_dir():
-        yield iter([History(Clone(Path(source.location)).git)])
+def source_histories(source: Source, clone: Clone | None, progress: Progress) -> Iterator[Iterator[History]]:
+    """The clone's history, or else a git source's, each time with more of it. That stays in the cache."""
+    if clone or (source.is_local and Path(source.location).is_dir()):
+        yield iter([History((clone or Clone(Path(source.location))).git)])
         return
     folder = cache_path("histories", short_hash(source.location))
     with locked(folder):

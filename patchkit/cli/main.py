@@ -22,7 +22,8 @@ from patchkit.ops.common.result import Failure
 COMMANDS = (
     *("init", "vendor", "apply", "revert", "status", "diff", "check", "split"),
     *("capture", "assign", "mv", "drop", "squash"),
-    *("import", "export", "bump", "resolve", "verify", "sweep", "emulate", "report", "cmake", "cache"),
+    *("import", "export", "incoming", "backport", "bump", "resolve"),
+    *("verify", "sweep", "emulate", "report", "cmake", "cache"),
 )
 
 

@@ -47,6 +47,13 @@ accept_option = click.option(
     multiple=True,
     help="Take this patch's proposals, which are not proved; `all` takes every one.",
 )
+history_option = click.option(
+    "--history",
+    metavar="CLONE",
+    type=FOLDER,
+    required=True,
+    help="A clone of upstream, or of another project that holds ggml.",
+)
 message_option = click.option("-m", "--message", metavar="SUBJECT", help="Start a new patch.")
 json_option = click.option(
     "--json",

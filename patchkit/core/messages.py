@@ -21,7 +21,7 @@ def did_you_mean(word: str, known: Iterable[str]) -> str:
 
 def one_line(text: str) -> str:
     """Mail and git allow any character in a subject or a name, and a patch's file holds only some."""
-    return re.sub(r"[\s\x00-\x1f\ud800-\udfff]+", " ", text).strip()
+    return re.sub(r"[\s\x00-\x1f\x7f-\x9f\ud800-\udfff]+", " ", text).strip()
 
 
 def printable(data: bytes) -> str:

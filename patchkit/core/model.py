@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import hashlib
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, fields
 from enum import Enum
 
-from patchkit.core.errors import Place
+from patchkit.core.errors import BadInput, Place
 
 UNASSIGNED = "unassigned"
 
@@ -174,6 +174,16 @@ def patch_name_error(name: str) -> str:
     if "/" in name:
         return "it names a file, so it has no '/' (see `prefix` under [split])"
     return branch_name_error(name)
+
+
+def full_name(name: str, patches: Collection[str]) -> str:
+    """The one patch whose name starts so. A whole name, or one that starts none, stays as it is."""
+    if name in patches or name in ("", UNASSIGNED):
+        return name
+    found = sorted(it for it in patches if it.startswith(name))
+    if len(found) > 1:
+        raise BadInput(f"{len(found)} patches have names that start with {name!r}", detail="\n".join(found))
+    return found[0] if found else name
 
 
 def option_name_error(name: str) -> str:

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from patchkit.core.errors import CannotRun
 from patchkit.core.files import Changes, File, Overlay, Snapshot
+from patchkit.core.ggml_folder import ggml_folder
 
 _OF_A_BACKEND = re.compile(r"src/ggml-([\w-]+)/|include/ggml-(?!alloc|backend|cpp|opt)([\w-]+)\.h")
 
@@ -25,13 +26,7 @@ class Sources:
     @cached_property
     def ggml(self) -> str | None:
         """ggml's folder, ending in "/" unless it is the tree itself; None if there is none."""
-        header = "include/ggml.h"
-        if f"ggml/{header}" in self.upstream:
-            return "ggml/"
-        folders = [path.removesuffix(header) for path in self.upstream if f"/{path}".endswith(f"/{header}")]
-        return min(
-            (name for name in folders if f"{name}CMakeLists.txt" in self.upstream), key=len, default=None
-        )
+        return ggml_folder(self.upstream)
 
     def need_ggml(self) -> str:
         if self.ggml is None:

@@ -7,9 +7,9 @@ from dataclasses import replace
 
 from patchkit.core.editing.selection import OwnedHunk, move, select
 from patchkit.core.errors import BadInput, Problem
-from patchkit.core.model import Patch
+from patchkit.core.model import Patch, full_name
 from patchkit.core.planning.plan import Plan
-from patchkit.ops.common.arguments import Names, UsageError, names_in
+from patchkit.ops.common.arguments import Names, UsageError, names_in, receiver_name
 from patchkit.ops.common.context import Context
 from patchkit.ops.common.editing import (
     EditResult,
@@ -27,7 +27,7 @@ def assign(
     chosen = [owned for name in names_in(hunks) for owned in _hunks_named(context.registry.patches, name)]
     if not chosen:
         raise UsageError("Give a HUNK, or a PATCH that has hunks.")
-    plan = context.plan.check()
+    plan, to = context.plan.check(), receiver_name(context.registry, to, message)
     if parked := [owner for owner, _ in chosen if owner in context.parked]:
         raise BadInput(f"{parked[0]} is parked", hint=f"run `patchkit resolve {parked[0]}` first")
     owners, target = {owner for owner, _ in chosen}, receiving_patch(plan, to, message)
@@ -45,9 +45,11 @@ def assign(
 
 def _hunks_named(patches: Mapping[str, Patch], name: str) -> list[OwnedHunk]:
     """A patch's name stands for all of its hunks, unless a patched file has that name too."""
-    is_file = any(hunk.file == name for patch in patches.values() for hunk in patch.hunks)
-    if name in patches and not is_file:
-        return [(name, hunk) for hunk in patches[name].hunks]
+    scope, colon, rest = name.partition(":")
+    if not any(hunk.file == scope for patch in patches.values() for hunk in patch.hunks):
+        name = full_name(scope, patches) + colon + rest
+        if name in patches:
+            return [(name, hunk) for hunk in patches[name].hunks]
     return [select(patches, name)]
 
 

@@ -3,99 +3,43 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
 
 from patchkit.branches.clone import Clone
 from patchkit.branches.upstream_history import Release
 from patchkit.core.carry.order import with_parked_in_order
 from patchkit.core.carry.patches import carry
-from patchkit.core.carry.results import CarryOutcome, HunkResult, PatchResult
+from patchkit.core.carry.results import CarryOutcome, PatchResult
 from patchkit.core.errors import BadInput, Problem
-from patchkit.core.model import Parked, Patch, Status
+from patchkit.core.model import Parked, Patch
 from patchkit.core.planning.plan import Plan
 from patchkit.core.urls import without_logins
 from patchkit.ops.common import resolution
-from patchkit.ops.common.arguments import Names, StrPath, accepted_patches
-from patchkit.ops.common.carrying import hunk_json, stuck_problem, tally
+from patchkit.ops.common.arguments import Names, StrPath, UsageError, accepted_patches
+from patchkit.ops.common.bump_report import bump_report
+from patchkit.ops.common.bump_result import BumpResult
+from patchkit.ops.common.carrying import ONLY_WAITS, stuck_problem
 from patchkit.ops.common.context import Context, require_apart
+from patchkit.ops.common.furthest import furthest_commit
 from patchkit.ops.common.moved_tree import MovedTree, moved_tree
 from patchkit.ops.common.paths import from_cwd
-from patchkit.ops.common.result import Result
+from patchkit.ops.common.retiring import carry_retiring
 from patchkit.ops.common.sync import fingerprints
 from patchkit.ops.common.upstream_commits import upstream_commits
 from patchkit.registry.save import save
 from patchkit.tree.fetch import fetch
 from patchkit.tree.folder import Folder
 from patchkit.tree.git import Commit, Git
-from patchkit.tree.history import LogEntry
 from patchkit.tree.originals import is_checkout, unpatched
 from patchkit.tree.source import Source, parse_spec
 from patchkit.tree.sync import SyncPlan
 
-if TYPE_CHECKING:
-    from patchkit.ops.common.bump_verify import BumpVerification
-
 _KEEP_IT = "`patchkit capture NAME` keeps the edit as a patch, which then moves too; --force discards it"
 _COMMITS_TRIED = 50
-
-
-@dataclass(frozen=True, kw_only=True)
-class BumpResult(Result):
-    old: str  # each a SPEC, without any login
-    new: str
-    patches: Sequence[PatchResult]
-    still_parked: Sequence[str]  # those that were parked before, and so were not tried
-    dry_run: bool
-    written: bool
-    moves_pin: bool  # false where the tree is its own upstream
-    is_same_pin: bool
-    tree_is_new: bool  # the tree holds the new upstream, or will once the result is written
-    commits: Mapping[HunkResult, LogEntry]  # upstream's, by the hunk that each merged or broke
-    tree: MovedTree
-    verification: BumpVerification | None = None
-
-    @property
-    def ok(self) -> bool:
-        return not self.blocked and not self.problems
-
-    @property
-    def hunks(self) -> list[HunkResult]:
-        return [hunk for patch in self.patches for hunk in patch.hunks]
-
-    @property
-    def blocked(self) -> list[str]:
-        """The patches that are in conflict or under review, or require one that is."""
-        return [it.patch.name for it in self.patches if it.is_stuck]
-
-    def commit_behind(self, hunk: HunkResult) -> LogEntry | None:
-        return self.commits.get(hunk)
-
-    def _hunk_json(self, patch: str, hunk: HunkResult) -> dict[str, Any]:
-        entry = self.commit_behind(hunk)
-        return hunk_json(patch, hunk) | {"commit": entry and entry.id, "subject": entry and entry.subject}
-
-    def _json(self) -> dict[str, Any]:
-        return {
-            "from": self.old,
-            "to": self.new,
-            "dry_run": self.dry_run,
-            "written": self.written,
-            "totals": tally(self.hunks),
-            "parked": [*self.still_parked, *(self.blocked if self.written else ())],
-            "patches": [
-                {"name": it.patch.name, "outcome": patch_outcome(it), "waits_for": [*it.waits_for]}
-                for it in self.patches
-            ],
-            "hunks": [self._hunk_json(it.patch.name, hunk) for it in self.patches for hunk in it.hunks],
-            "entering": [*self.tree.entering],
-            "leaving": [*self.tree.leaving],
-            "verify": self.verification and self.verification.to_json(),
-            "problems": [],
-        }
 
 
 def bump(
@@ -107,12 +51,18 @@ def bump(
     history: StrPath | None = None,
     accept: Names = (),
     park: bool = False,
+    furthest: bool = False,
     verify: bool = False,
+    report: StrPath | None = None,
     force: bool = False,
     dry_run: bool = False,
 ) -> BumpResult:
     """Carry every hunk to a new upstream and move the pin, all or nothing."""
     registry = context.registry
+    if furthest and (park or not os.fspath(to).startswith("git+")):
+        raise UsageError("--furthest goes without --park, and needs a --to of the form git+URL@REV.")
+    if report is not None:
+        _require_writable(Path(report))
     old = pin = registry.source
     accepted = accepted_patches(registry, accept)
     clone = None if history is None else Clone(Path(history))
@@ -130,10 +80,16 @@ def bump(
         old = old or _source_of_own_upstream(context.tree, plan)
         if context.is_in_place:  # once the anchors have moved, an edit could no longer be captured
             resolution.require_clean(context.sync_plan(), force, _KEEP_IT)
-        marker = registry.marker.encode()
-        results = [*carry(plan, upstream, marker, accepted, is_old_lost=is_old_lost).values()]
-        releases = Release(old, plan.upstream), Release(new, upstream)
-        commits = upstream_commits(context, results, *releases, clone)
+        start, stop = Release(old, plan.upstream), None
+        if furthest:
+            rev, stop = furthest_commit(context, plan, start, Release(new, upstream), clone, accepted)
+            new, folder = fetch(replace(new, rev=rev), context.reporter.task)
+            upstream = unpatched(folder)
+        marker, end = registry.marker.encode(), Release(new, upstream)
+        onto = partial(carry, upstream=upstream, marker=marker, accept=accepted, is_old_lost=is_old_lost)
+        results, retired = carry_retiring(context, plan, start, end, clone, onto)
+        others = [it for it in results if retired.keys().isdisjoint(it.hunks)]
+        commits = upstream_commits(context, others, start, end, clone) | retired
         goes_ahead = (park and not is_old_lost) or not any(result.is_stuck for result in results)
         verification, tree = None, MovedTree()
         if goes_ahead or verify:
@@ -161,7 +117,7 @@ def bump(
                     sync_plan.write(fingerprints(context.in_tree(moved).applied))
     written = goes_ahead and not dry_run
     is_tree = new.kind == "path" and Path(new.location).resolve() == registry.tree
-    return BumpResult(
+    result = BumpResult(
         old=without_logins(old.spec(Path())),
         new=without_logins(new.spec(Path())),
         patches=results,
@@ -174,18 +130,23 @@ def bump(
         commits=commits,
         tree=tree,
         verification=verification,
+        stopped_by=stop,
         problems=[
             *_problems(results, written),
             *tree.problems,
             *(verification.problems if verification else ()),
         ],
     )
+    if report is not None:
+        Path(report).write_text(bump_report(registry.name, result), "utf-8", "backslashreplace")
+    return result
 
 
-def patch_outcome(result: PatchResult) -> str:
-    if result.is_stuck:
-        return "conflict" if result.conflicts else "review" if result.stuck_hunks else "waiting"
-    return "merged" if result.carried.status is Status.MERGED else "carried"
+def _require_writable(report: Path) -> None:
+    """Before the bump, which cannot be run again for its report."""
+    place = report if report.exists() else report.parent
+    if report.is_dir() or not report.parent.is_dir() or not os.access(place, os.W_OK):
+        raise BadInput(f"cannot write the report to {report}", hint="name a file in a folder that exists")
 
 
 def _is_old_lost(context: Context, folder: Path, has_tree: bool) -> bool:
@@ -235,7 +196,7 @@ def _carried_or_parked(result: PatchResult, old: Source, new: Source, registry: 
     if result.is_stuck:
         files = ", ".join(dict.fromkeys(hunk.hunk.file for hunk in result.stuck_hunks))
         reason = f"conflict with {without_logins(new.spec(registry))} in {files}"
-        reason = reason if files else "waits for a patch that it requires"
+        reason = reason if files else ONLY_WAITS
         return replace(result.patch, parked=Parked(reason, old.spec(registry), old.subdir, old.sha256))
     return result.carried
 

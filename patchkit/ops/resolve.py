@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
+from patchkit.core import graph
 from patchkit.core.carry.markers import NOTE_SUFFIX, conflict_note, leftover_marker
 from patchkit.core.carry.parked import ANOTHER_PATCH, Resolved, carry_parked
 from patchkit.core.carry.patches import as_merged
@@ -17,7 +18,9 @@ from patchkit.core.layout.rules import ASIDE, Layout
 from patchkit.core.model import Patch
 from patchkit.core.planning.options import needed_by, with_options
 from patchkit.ops.common import resolution
-from patchkit.ops.common.carrying import hunk_json
+from patchkit.ops.common.arguments import UsageError
+from patchkit.ops.common.capturing import capture_into
+from patchkit.ops.common.carrying import ONLY_WAITS, hunk_json, stuck_problem
 from patchkit.ops.common.context import Context
 from patchkit.ops.common.parked_base import is_unmoved, parked_base
 from patchkit.ops.common.paths import from_cwd
@@ -29,11 +32,12 @@ from patchkit.tree.sync import SyncPlan
 
 @dataclass(frozen=True, kw_only=True)
 class ResolveResult(Result):
-    patch: str
-    merged: bool  # upstream has all of it, so nothing went into the tree
+    patch: str | None  # None once `--continue` has finished every one
+    merged: bool = False  # upstream has all of it, so nothing went into the tree
     hunks: Sequence[HunkResult] = ()
     markers: Sequence[Place] = ()  # the first conflict marker in each file
-    dry_run: bool
+    finished: Sequence[Patch] = ()  # by `--continue`
+    dry_run: bool = False
 
     def _json(self) -> dict[str, Any]:
         return {
@@ -41,21 +45,77 @@ class ResolveResult(Result):
             "patch": self.patch,
             "merged": self.merged,
             "markers": [from_cwd(str(place)) for place in self.markers],
-            "hunks": [hunk_json(self.patch, hunk) for hunk in self.hunks],
+            "hunks": [hunk_json(self.patch or "", hunk) for hunk in self.hunks],
+            "finished": [{"name": it.name, "merged": not it.hunks} for it in self.finished],
         }
 
 
 def resolve(
     context: Context,
-    patch: str,
+    patch: str | None = None,
     *,
+    continue_: bool = False,
     merged: bool = False,
     accept: bool = False,
     force: bool = False,
     dry_run: bool = False,
 ) -> ResolveResult:
-    """Write a parked patch into the tree, with markers around its conflicts and proposals."""
-    parked = _parked_patch(context, patch, merged)
+    """Write a parked patch into the tree, with markers around its conflicts and proposals.
+
+    With `continue_`, finish the one in the tree and those that only waited, and write the next.
+    """
+    if continue_:
+        if patch is not None or merged or accept or force or dry_run:
+            raise UsageError("--continue goes without PATCH, --merged, --accept, --force and --dry-run.")
+        return _continue(context)
+    if patch is None:
+        raise UsageError("Give a PATCH, or --continue.")
+    return _open(context, _parked_patch(context, patch, merged), merged, accept, force, dry_run)
+
+
+def _continue(context: Context) -> ResolveResult:
+    """Each step is saved before the next, so a run that stops loses nothing."""
+    finished: list[Patch] = []
+    edited = _edited_patch(context)
+    try:
+        while name := edited or _next_parked(context.registry.patches):
+            opened = None if edited else _open(context.afresh(), context.registry.patches[name])
+            if opened and (stuck := [it for it in opened.hunks if it.is_stuck]):
+                hint = f"edit it, or drop the patch with `patchkit resolve {name} --merged --force`"
+                return replace(
+                    opened, finished=finished, problems=[stuck_problem(name, it, hint) for it in stuck]
+                )
+            if not (opened and opened.merged):
+                capture_into(context.afresh(), name)
+            context, edited = context.afresh(), None
+            finished.append(context.registry.patches[name])
+    except Finding as finding:
+        return ResolveResult(patch=None, finished=finished, problems=finding.problems)
+    return ResolveResult(patch=None, finished=finished)
+
+
+def _edited_patch(context: Context) -> str | None:
+    """The patch that is being resolved in the tree."""
+    begun = resolution.under_way(context.sync_plan(context.in_tree(context.plan.check())))
+    return begun.name if begun and begun.name in context.parked else None
+
+
+def _next_parked(patches: Mapping[str, Patch]) -> str | None:
+    """One that waits for no other. Those that only waited go first, as they seldom need an edit."""
+    parked = {name: it.parked for name, it in patches.items() if it.parked}
+    ready = (name for name in parked if graph.closure(patches, patches[name].requires).isdisjoint(parked))
+    return min(ready, key=lambda name: parked[name].reason != ONLY_WAITS, default=None)
+
+
+def _open(
+    context: Context,
+    parked: Patch,
+    merged: bool = False,
+    accept: bool = False,
+    force: bool = False,
+    dry_run: bool = False,
+) -> ResolveResult:
+    patch = parked.name
     with context.writing(context.tree):
         base = None if merged else parked_base(context, parked)
         if base is not None and context.is_in_place and not force:
@@ -107,6 +167,7 @@ def _notes(name: str, results: Sequence[HunkResult], layout: Layout, tree: Snaps
 
 def _parked_patch(context: Context, name: str, merged: bool) -> Patch:
     patch = context.registry.patch(name)
+    name = patch.name
     if not patch.parked:
         hint = "only `patchkit bump --park` parks a patch, and this registry has no parked one"
         if context.parked:

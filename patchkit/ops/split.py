@@ -14,7 +14,7 @@ from patchkit.branches.split import Branch, carried_to, make_commits, refusals
 from patchkit.branches.stack import local_dependencies
 from patchkit.core.errors import BadInput, Finding, Problem
 from patchkit.core.model import UNASSIGNED, Patch
-from patchkit.ops.common.arguments import Names, StrPath, accepted_patches, names_in
+from patchkit.ops.common.arguments import Names, StrPath, accepted_patches, patch_names
 from patchkit.ops.common.context import Context
 from patchkit.ops.common.result import Result
 from patchkit.tree.disk import locked
@@ -79,7 +79,7 @@ def split(
         raise BadInput("the command for --run is empty")
     context = context.with_upstream(from_)
     registry, layout = context.registry, PathMap(context.registry.path_map)
-    marker, (wanted, refused) = registry.marker.encode(), _pull_requests(context, names_in(only))
+    marker, (wanted, refused) = registry.marker.encode(), _pull_requests(context, patch_names(registry, only))
     accepted = accepted_patches(registry, accept)
     given = None if clone is None else Clone(Path(clone))
     place = given.git_folder if given else own_repository.own_repository(registry.folder)

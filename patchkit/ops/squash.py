@@ -8,7 +8,7 @@ from dataclasses import replace
 from patchkit.core.editing import squashing
 from patchkit.core.errors import BadInput, Problem
 from patchkit.core.model import UNASSIGNED, Patch
-from patchkit.ops.common.arguments import Names, UsageError, names_in
+from patchkit.ops.common.arguments import Names, UsageError, patch_names, receiver_name
 from patchkit.ops.common.context import Context
 from patchkit.ops.common.editing import builds_on_local, receiving_patch, refuse_new_need_of_option
 from patchkit.ops.common.regrouping import RegroupResult, regroup
@@ -18,7 +18,8 @@ def squash(
     context: Context, patches: Names, *, to: str, message: str | None = None, dry_run: bool = False
 ) -> RegroupResult:
     """Fold patches into one. The patched tree stays the same."""
-    sources = [context.registry.patch(name) for name in dict.fromkeys(names_in(patches)) if name != to]
+    registry, to = context.registry, receiver_name(context.registry, to, message)
+    sources = [registry.patches[name] for name in patch_names(registry, patches) if name != to]
     if not sources:
         raise UsageError("Give a PATCH other than the one after --to.")
     if to == UNASSIGNED:

@@ -12,12 +12,19 @@ from typing import TYPE_CHECKING, Any
 from patchkit.core.errors import BadInput, CannotRun, Problem
 from patchkit.core.messages import count
 from patchkit.difftest.catalog import Catalog
-from patchkit.difftest.runs import CaseVerdict, Reach
-from patchkit.ops.common.arguments import Names, StrPath, UsageError, names_in
+from patchkit.difftest.runs import Reach
+from patchkit.ops.common.arguments import Names, StrPath, UsageError, names_in, patch_names
 from patchkit.ops.common.context import Context
 from patchkit.ops.common.paths import from_cwd
 from patchkit.ops.common.result import Result
-from patchkit.ops.common.verifying import FOR_CASES, NothingRan, load_catalog, parse_shard, require
+from patchkit.ops.common.verifying import (
+    FOR_CASES,
+    NothingRan,
+    load_catalog,
+    parse_shard,
+    require,
+    sweep_verdict,
+)
 from patchkit.reports.json import coverage_json, faults
 from patchkit.reports.words import line_ranges
 from patchkit.verify.results import HunkCoverage
@@ -86,8 +93,9 @@ def sweep(
     if folder and folder.exists() and not folder.is_dir():
         raise BadInput(f"--write takes a folder, and {folder} is a file")
     if git is None:
-        plan, registry, catalog, names = context.plan, context.registry, load_catalog(context), words
-        command = context.command_line("sweep", *words)
+        names = patch_names(context.registry, words)
+        plan, registry, catalog = context.plan, context.registry, load_catalog(context)
+        command = context.command_line("sweep", *names)
     else:
         plan, registry = as_registry(Path(git), *words)
         catalog, names = Catalog(None), [*plan.patches]
@@ -114,7 +122,7 @@ def sweep(
     )
     unreached = [*map(_unreached_problem, coverage.unreached())]
     if names:
-        verdict = _verdict(findings, bool(unreached or report.undecided))
+        verdict = sweep_verdict(findings, bool(unreached or report.undecided))
         result = replace(result, verdict=verdict, reach=coverage.reach(), coverage=coverage.hunks())
     elif not result.graphs:
         raise CannotRun("no graph ran, so nothing was checked")
@@ -123,14 +131,6 @@ def sweep(
     if blocking:
         raise NothingRan(replace(result, problems=blocking))
     return result
-
-
-def _verdict(findings: Sequence[SweepFinding], has_gaps: bool) -> str:
-    verdicts = {it.verdict for it in findings}
-    if any(it.is_bad for it in verdicts):
-        return CaseVerdict.REGRESSED.value
-    good = next((it for it in (CaseVerdict.FIXED, CaseVerdict.DECLINED) if it in verdicts), CaseVerdict.KEPT)
-    return "not reached" if has_gaps else good.value
 
 
 def _unreached_problem(it: Unreached) -> Problem:

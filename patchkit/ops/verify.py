@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from patchkit.core.errors import BadInput, CannotRun, PatchkitError, Place, Problem
 from patchkit.core.messages import count
-from patchkit.ops.common.arguments import Names, StrPath, UsageError, names_in
+from patchkit.ops.common.arguments import Names, StrPath, UsageError, names_in, patch_names
 from patchkit.ops.common.context import Context
 from patchkit.ops.common.result import Result
 from patchkit.ops.common.verifying import NothingRan, parse_shard, prepare, require_tools
@@ -68,7 +68,7 @@ def verify(
     if build_only and (coverage or lcov):
         raise UsageError("--coverage and --lcov run the cases, so they do not go with --build-only.")
     options = VerifyOptions(
-        patches=names_in(patches),
+        patches=patch_names(context.registry, patches),
         backends=names_in(backend),
         cases=names_in(case),
         each=each,

@@ -12,7 +12,7 @@ from patchkit.core.errors import BadInput, Place, Problem
 from patchkit.core.files import path_error
 from patchkit.core.layout.rules import Layout
 from patchkit.core.messages import did_you_mean
-from patchkit.core.model import Patch, branch_name_error
+from patchkit.core.model import Patch, branch_name_error, full_name
 from patchkit.registry import journal
 from patchkit.registry.layout_tables import read_layout
 from patchkit.registry.patch_file import read_patch
@@ -55,6 +55,8 @@ class Registry(NamedTuple):
     backends: Mapping[str, BackendDeclaration]
 
     def patch(self, name: str) -> Patch:
+        """By its name, or by a prefix that only its name has."""
+        name = full_name(name, self.patches)
         if name not in self.patches:
             hint = did_you_mean(name, self.patches) or "`patchkit status` lists them"
             raise BadInput(f"there is no patch {name!r} in {self.folder}", hint=hint)

@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from urllib.parse import quote
 
+from patchkit.core.messages import one_line
 from patchkit.core.model import Patch
 from patchkit.core.urls import without_logins
 from patchkit.difftest.runs import CaseRun, CaseVerdict, RunOutcome
@@ -194,6 +195,13 @@ def _text(text: str) -> str:
 
 def _code(text: str) -> str:
     return f"`{text}`" if re.fullmatch(r"[^`|\s][^`|\r\n]*", text) else _text(text)
+
+
+def literal(text: str) -> str:
+    """For a stranger's words, outside a table. Only in code does GitHub act on no @name and no `fixes #1`."""
+    fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
+    words = one_line(text)
+    return f"{fence} {words} {fence}" if "`" in words or not words else f"`{words}`"
 
 
 def _link(url: str) -> str:

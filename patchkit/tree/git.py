@@ -100,6 +100,24 @@ class Git:
     def text(self, *args: str, stdin: bytes = b"") -> str:
         return os.fsdecode(self.run(*args, stdin=stdin)).rstrip("\n")
 
+    def merge_text(self, base: bytes, theirs: bytes, ours: bytes) -> bytes | None:
+        """Both sides' changes, or None if git finds a conflict."""
+        from tempfile import TemporaryDirectory
+
+        with TemporaryDirectory(prefix="patchkit-") as scratch:
+            files = {
+                Path(scratch, "ours"): ours,
+                Path(scratch, "base"): base,
+                Path(scratch, "theirs"): theirs,
+            }
+            for path, data in files.items():
+                path.write_bytes(data)
+            args = ("-c", "merge.conflictStyle=merge", "merge-file", "--stdout", *map(str, files))
+            with self._start(args, None, subprocess.PIPE, subprocess.PIPE) as process:
+                out, err = process.communicate()
+        # The status counts the conflicts, up to 127.
+        return None if 0 < process.returncode < 128 else self._checked(process, out, err)
+
     def commit_id(self, revision: str) -> str | None:
         try:
             return self.text("rev-parse", "--verify", "--quiet", "--end-of-options", f"{revision}^{{commit}}")

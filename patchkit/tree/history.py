@@ -32,6 +32,9 @@ class TreeEntry(NamedTuple):
     id: str
 
 
+EntryChanges = dict[str, tuple[TreeEntry | None, TreeEntry | None]]
+
+
 class History:
     def __init__(self, git: Git) -> None:
         git_dir = git.text("rev-parse", "--absolute-git-dir")
@@ -52,15 +55,26 @@ class History:
             for id, parents, author, subject, body in rows
         ]
 
-    def changes(self, *commits: str) -> dict[str, tuple[TreeEntry | None, TreeEntry | None]]:
+    def changes(self, *commits: str) -> EntryChanges:
         """Each path's entry before and after one commit that is no merge, or in each of two commits."""
         options = ("-r", "-z", "--root", "--no-commit-id", "--no-renames", "--ignore-submodules=none")
-        fields = os.fsdecode(self._run("diff_tree", *options, *commits, "--")).split("\0")
-        rows = (about.removeprefix(":").split() for about in fields[:-1:2])
-        return {
-            path: (_entry(old_mode, old), _entry(new_mode, new))
-            for (old_mode, new_mode, old, new, _), path in zip(rows, fields[1::2], strict=True)
-        }
+        return _changes(os.fsdecode(self._run("diff_tree", *options, *commits, "--")).split("\0")[:-1])
+
+    def changes_along(self, tip: str) -> dict[str, EntryChanges]:
+        """What each commit changed in its first parent, from `tip` back. Some may have changed nothing."""
+        rows = self._run("rev_list", "--first-parent", "--parents", tip, "--").splitlines()
+        pairs = b"".join(b" ".join(row.split()[:2]) + b"\n" for row in rows)
+        options = ("-r", "-z", "--root", "--always", "--no-renames", "--ignore-submodules=none")
+        fields = iter(
+            os.fsdecode(self.git.run("diff-tree", "--stdin", *options, stdin=pairs)).split("\0")[:-1]
+        )
+        found: dict[str, list[str]] = {}
+        for field in fields:
+            if field.startswith(":"):
+                found[next(reversed(found))] += [field, next(fields)]
+            else:
+                found[field] = []
+        return {id: _changes(some) for id, some in found.items()}
 
     def entries(self, commit: str, paths: Iterable[str]) -> dict[str, TreeEntry]:
         """Those of the paths at which the commit has a file."""
@@ -71,6 +85,9 @@ class History:
     def merge_base(self, one: str, other: str) -> str:
         """Their newest common ancestor, or "" if the repository has none."""
         return self._run("merge_base", one, other, may_find_nothing=True).decode()
+
+    def is_ancestor(self, commit: str, of: str) -> bool:
+        return self.merge_base(commit, of) == commit
 
     def copied(self, head: str, upstream: str) -> set[str]:
         """The commits that only `head` has, and whose diff is that of one which only `upstream` has."""
@@ -89,6 +106,14 @@ class History:
         if status and not (may_find_nothing and status == 1):
             raise GitFailed(f"git failed in {self.git.folder}", detail=err)
         return bytes(out)
+
+
+def _changes(fields: list[str]) -> EntryChanges:
+    rows = (about.removeprefix(":").split() for about in fields[::2])
+    return {
+        path: (_entry(old_mode, old), _entry(new_mode, new))
+        for (old_mode, new_mode, old, new, _), path in zip(rows, fields[1::2], strict=True)
+    }
 
 
 def _entry(mode: str, id: str) -> TreeEntry | None:

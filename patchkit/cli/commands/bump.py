@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from patchkit.cli.options import accept_option, context, dry_run_option, force_option, json_option
+from patchkit.cli.options import FILE, accept_option, context, dry_run_option, force_option, json_option
 from patchkit.cli.render import terminal
 from patchkit.cli.render.bump import summary, text
 from patchkit.ops.bump import bump
@@ -26,6 +26,8 @@ from patchkit.ops.bump import bump
 @click.option(
     "--verify", is_flag=True, help="Run the cases on the new upstream first. A regression stops it."
 )
+@click.option("--furthest", is_flag=True, help="Go to the newest commit on the way that carries cleanly.")
+@click.option("--report", metavar="FILE", type=FILE, help="Write a description of the update, in Markdown.")
 @force_option
 @dry_run_option
 @json_option

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from textwrap import shorten
 
 from patchkit.cli.render import bump_verify, moved_tree, terminal
 from patchkit.core.carry.results import CarryOutcome, ConflictRegion, HunkResult, PatchResult
 from patchkit.core.messages import count, printable
-from patchkit.ops.bump import BumpResult, patch_outcome
-from patchkit.ops.common.carrying import new_place, noteworthy_rows, old_place, proposal_rows, tally
+from patchkit.ops.common.bump_result import BumpResult, patch_outcome
+from patchkit.ops.common.carrying import new_place, noteworthy_rows, old_place, proposal_rows, tally_text
 
 _MOST_LINES = 30
 _WIDEST = 70  # characters of a cause in the summary
@@ -61,10 +61,6 @@ def text(result: BumpResult) -> str:
     )
 
 
-def tally_text(hunks: Iterable[HunkResult]) -> str:
-    return ", ".join(f"{number} {name}" for name, number in tally(hunks).items() if number)
-
-
 def _next_steps(result: BumpResult) -> Iterator[str]:
     blocked = result.blocked
     if result.dry_run:
@@ -85,9 +81,12 @@ def _next_steps(result: BumpResult) -> Iterator[str]:
         yield "Next: `patchkit apply --adopt`."
     else:
         yield "Next: `patchkit revert`, move the tree to the new upstream, then `patchkit apply --adopt`."
+    if stop := result.stopped_by:
+        left, names = count(stop.left, "commit"), ", ".join(stop.patches)
+        yield f"{left} left. The first stops {names}: {stop.entry.title}"
     if result.written and blocked:
         when = "Next" if result.moves_pin else "Then"
-        yield f"Parked {count(len(blocked), 'patch')}. {when}: `patchkit resolve {blocked[0]}`."
+        yield f"Parked {count(len(blocked), 'patch')}. {when}: `patchkit resolve --continue`."
 
 
 def _sections(bump: BumpResult) -> Iterator[str]:

@@ -11,10 +11,16 @@ from patchkit.core.editing.selection import kind_of
 from patchkit.core.errors import Problem
 from patchkit.core.messages import printable
 
+ONLY_WAITS = "waits for a patch that it requires"  # why a patch with no conflict of its own is parked
+
 
 def tally(hunks: Iterable[HunkResult]) -> dict[str, int]:
     times = Counter(hunk.outcome for hunk in hunks)
     return {outcome.value: times[outcome] for outcome in CarryOutcome}
+
+
+def tally_text(hunks: Iterable[HunkResult]) -> str:
+    return ", ".join(f"{number} {name}" for name, number in tally(hunks).items() if number)
 
 
 def is_unproved(hunk: HunkResult) -> bool:

@@ -48,6 +48,10 @@ class Context:
         other._adopt, other._force = adopt, force
         return other
 
+    def afresh(self) -> Context:
+        """With the registry read again too, as after it was saved."""
+        return Context(self.named, self.reporter)
+
     def command_line(self, *words: str) -> str:
         """A command to type next, on this registry."""
         return shlex.join(["patchkit", *(["-r", self.named] if self.named else []), *words])

@@ -57,7 +57,7 @@ def import_fork(plan: Plan, folder: Path, fork: Fork, force: bool) -> ImportedFo
     marks = {name: _marks(entry, steps[entry.id]) for entry, name in zip(lasting, names, strict=True)}
     kept = kept_names(marks, record := _read_record(folder))
     name_of = {entry.id: kept[name] for entry, name in zip(lasting, names, strict=True)}
-    work = [(_described(name_of[entry.id], entry), steps[entry.id]) for entry in lasting]
+    work = [(patch_of_commit(name_of[entry.id], entry), steps[entry.id]) for entry in lasting]
     work += [(Patch(UNASSIGNED), pruning.pruned.rest)] if pruning.pruned.rest.changes else []
     require_free_names(plan, [patch for patch, _ in work], force)
     fresh = _with_steps(Plan(plan.upstream, [], like=plan), work)
@@ -98,7 +98,7 @@ def _require_hunks_can_hold(changes: Changes) -> None:
         raise BadInput(problems)
 
 
-def _described(name: str, entry: LogEntry) -> Patch:
+def patch_of_commit(name: str, entry: LogEntry) -> Patch:
     body = entry.body.replace("\r\n", "\n").strip("\n")
     return Patch(name, entry.subject, body=body and f"{body}\n", author=entry.author)
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import nullcontext
 from functools import cache, partial
 
 from patchkit.branches.clone import Clone
@@ -34,9 +33,8 @@ def upstream_commits(
     for hunk, name in hunks.items():
         files.setdefault(first_names[name, hunk.hunk], {})[hunk] = name
     paths = {path: {path, *_paths(some)} for path, some in files.items()}
-    given = nullcontext([History(clone.git)]) if clone else None
     try:
-        with given or source_histories(new.source, context.reporter.task) as histories:
+        with source_histories(new.source, clone, context.reporter.task) as histories:
             ranges, marker = _ranges(histories, old, new, paths), context.registry.marker.encode()
             searches = (_Search(it, context.plan, marker, path, files[path]) for path, it in ranges.items())
             found = {hunk: entry for search in searches for hunk, entry in search.causes()}

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+from collections.abc import Sequence
 from contextlib import redirect_stdout
 from importlib.util import find_spec
 from io import StringIO
@@ -12,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 from patchkit.core.errors import CannotRun
 from patchkit.core.planning.plan import Plan
 from patchkit.difftest.catalog import Catalog
+from patchkit.difftest.runs import CaseVerdict
 from patchkit.difftest.tools import cores, install_hint
 from patchkit.ops.common.arguments import UsageError
 from patchkit.ops.common.context import Context
@@ -19,6 +21,7 @@ from patchkit.registry.verify_tables import COMMAND
 from patchkit.verify.options import VerifyOptions
 
 if TYPE_CHECKING:
+    from patchkit.verify.sweep.findings import SweepFinding
     from patchkit.verify.verification import Verification
 
 FOR_CASES = "numpy", "cffi", "gguf"
@@ -69,6 +72,14 @@ def prepare(context: Context, plan: Plan, options: VerifyOptions, jobs: int | No
     if not all(work.backend.builder.is_opaque for work in verification.selection.work):
         require("verify", *FOR_CASES)
     return verification
+
+
+def sweep_verdict(findings: Sequence[SweepFinding], has_gaps: bool) -> str:
+    verdicts = {it.verdict for it in findings}
+    if any(it.is_bad for it in verdicts):
+        return CaseVerdict.REGRESSED.value
+    good = next((it for it in (CaseVerdict.FIXED, CaseVerdict.DECLINED) if it in verdicts), CaseVerdict.KEPT)
+    return "not reached" if has_gaps else good.value
 
 
 class NothingRan(CannotRun):

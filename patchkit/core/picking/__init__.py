@@ -1,0 +1,1 @@
+"""Taking single commits of upstream, as `git cherry-pick` does."""

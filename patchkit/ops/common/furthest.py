@@ -1,0 +1,91 @@
+"""`bump --furthest`: the newest commit on the way to which every patch is carried."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
+
+from patchkit.branches.clone import Clone
+from patchkit.branches.path_map import MappedCommit, PathMap
+from patchkit.branches.since_pin import SincePin
+from patchkit.branches.upstream_history import Release, source_histories
+from patchkit.core.carry.patches import carry
+from patchkit.core.carry.results import PatchResult
+from patchkit.core.errors import BadInput
+from patchkit.core.planning.plan import Plan
+from patchkit.ops.common.context import Context
+from patchkit.ops.common.retiring import carry_retiring
+from patchkit.tree.git import Commit
+from patchkit.tree.history import History, LogEntry
+
+
+class Stop(NamedTuple):
+    """The commit after the furthest one."""
+
+    entry: LogEntry
+    patches: Sequence[str]  # that it stops
+    left: int  # commits from it to the end of the way
+
+
+def furthest_commit(
+    context: Context, plan: Plan, old: Release, new: Release, clone: Clone | None, accepted: Collection[str]
+) -> tuple[str, Stop | None]:
+    """Where to bump to. If not one commit is clean, that is the first, so that the bump shows why."""
+    marker = context.registry.marker.encode()
+
+    def stuck_at(release: Release, names: Collection[str], clone: Clone | None) -> list[PatchResult]:
+        part = plan.part(names)
+        others = [it for it in plan.patches.values() if it.name not in part.patches]
+        onto = partial(carry, upstream=release.files, marker=marker, accept=accepted, others=others)
+        return [
+            it for it in carry_retiring(context, part, old, release, clone, onto).results if it.stuck_hunks
+        ]
+
+    if not (stuck := stuck_at(new, plan.patches, clone)):
+        return new.source.rev, None
+    with source_histories(new.source, clone, context.reporter.task) as histories:
+        for history in histories:
+            if since := _reaching_pin(history, old, new):
+                break
+        else:
+            hint = "give --history a clone that has both; a shallow one needs `git fetch --unshallow`"
+            raise BadInput("--furthest finds no history from the pin to the new upstream", hint=hint)
+        chain, git = since.entries, history.git
+        path_map, local = PathMap({"": new.source.subdir}), clone or Clone(git.folder)
+
+        def stuck_by(at: int, names: Collection[str] = plan.patches) -> list[PatchResult]:
+            files = MappedCommit(Commit(git, chain[at].id), path_map, new.files)
+            return stuck_at(Release(replace(new.source, rev=chain[at].id), files), names, local)
+
+        # From the end back, since a later commit may undo what stops an earlier one.
+        at = len(chain) - 1
+        while True:
+            # A patch that is stuck at the last change to its files, and here, is so in between.
+            names = [it.patch.name for it in stuck]
+            last = min(_last_change(since, at, _paths(plan, it)) for it in stuck)
+            at = last if last < at and stuck_by(last, names) else at
+            if not at or not (stuck := stuck_by(at - 1, names) or stuck_by(at - 1)):
+                break
+            at -= 1
+        stop = Stop(chain[at], [it.patch.name for it in stuck_by(at)], len(chain) - at)
+    return chain[max(at - 1, 0)].id, stop
+
+
+def _reaching_pin(history: History, old: Release, new: Release) -> SincePin | None:
+    if not history.git.commit_id(new.source.rev):
+        return None
+    since = SincePin(history, new.source.rev, old.files, old.source, {"": new.source.subdir})
+    return since if since.entries and not since.doubt else None
+
+
+def _paths(plan: Plan, result: PatchResult) -> set[str]:
+    """With those that its lines have moved to."""
+    own = {path for name in plan.closure([result.patch.name]) for path in plan.patches[name].paths}
+    return own | {it.new_path for it in result.hunks}
+
+
+def _last_change(since: SincePin, end: int, paths: set[str]) -> int:
+    """The last commit up to `end` that changes these files, or else the first of all."""
+    return next((at for at in range(end, 0, -1) if since.paths(since.entries[at].id) & paths), 0)

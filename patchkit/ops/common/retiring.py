@@ -1,0 +1,76 @@
+"""Carrying patches past the commits of backports, whose lines upstream may have changed again."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from functools import partial
+from typing import NamedTuple
+
+from patchkit.branches.clone import Clone
+from patchkit.branches.upstream_history import CommitRange, Release, find_range, source_histories
+from patchkit.core.carry.patches import as_merged
+from patchkit.core.carry.results import CarryOutcome, HunkResult, PatchResult
+from patchkit.core.errors import PatchkitError
+from patchkit.core.fork.replay import file_changes
+from patchkit.core.merging import merge_files
+from patchkit.core.picking.backports import as_part_of_upstream, origin_of
+from patchkit.core.picking.pick import pick
+from patchkit.core.planning.plan import Plan
+from patchkit.ops.common.context import Context
+from patchkit.tree.history import LogEntry
+
+
+class Carried(NamedTuple):
+    results: list[PatchResult]
+    retired: dict[HunkResult, LogEntry]  # the hunks that only the history shows to be merged
+
+
+def carry_retiring(
+    context: Context,
+    plan: Plan,
+    old: Release,
+    new: Release,
+    clone: Clone | None,
+    carry: Callable[[Plan], dict[str, PatchResult]],
+) -> Carried:
+    """A backport that would stop the bump is merged if the new upstream descends from its commit."""
+    results = carry(plan)
+    stuck = [name for name, it in results.items() if it.is_stuck and origin_of(it.patch)]
+    if not stuck or not (clone or new.source.kind == "git"):
+        return Carried([*results.values()], {})
+    stacks = [plan.closure([name]) & results.keys() for name in stuck]
+    landed = _landed(context, plan, {name for stack in stacks for name in stack}, old, new, clone)
+    names = {name for stack in stacks if stack <= landed.keys() for name in stack}
+    retired: dict[HunkResult, LogEntry] = {}
+    if names and (rest := as_part_of_upstream(plan, names)):
+        results |= carry(rest)
+        for name in names:
+            patch = plan.patches[name]
+            hunks = tuple(HunkResult(it, CarryOutcome.MERGED, new_path=it.file) for it in patch.hunks)
+            results[name] = PatchResult(patch, hunks, as_merged(patch))
+            retired |= dict.fromkeys(hunks, landed[name])
+    return Carried([*results.values()], retired)
+
+
+def _landed(
+    context: Context, plan: Plan, names: Iterable[str], old: Release, new: Release, clone: Clone | None
+) -> dict[str, LogEntry]:
+    origins = {name: id for name in names if (id := origin_of(plan.patches[name]))}
+    paths = {path for name in origins for path in plan.patches[name].paths}
+    # `upstream_commits` warns of a history that cannot be read.
+    with suppress(PatchkitError), source_histories(new.source, clone, context.reporter.task) as histories:
+        if commits := next(filter(None, (find_range(it, old, new, paths) for it in histories)), None):
+            log = commits.history.log
+            return {name: log("-n1", id)[0] for name, id in origins.items() if _has(commits, id, plan, name)}
+    return {}
+
+
+def _has(commits: CommitRange, id: str, plan: Plan, name: str) -> bool:
+    """Whether the commit is behind the new upstream, and has all of the patch, which may have been edited."""
+    history, below = commits.history, plan.view(plan.patches[name].requires)
+    if not history.git.commit_id(id) or not history.is_ancestor(id, commits.new):
+        return False
+    changes = plan.view([name]).since(below)[0]
+    merge = partial(merge_files, merge_text=history.git.merge_text)
+    return pick(file_changes(below, changes), commits.files(id, changes), merge).is_empty
