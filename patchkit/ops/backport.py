@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -85,7 +86,8 @@ def backport(
             continue
         if state is not PickState.APPLIES:
             raise Finding([_obstacle(context, plan, since_pin(context, clone, id), entry, ids)])
-        chosen = name or unique_names([*plan.patches, name_from_subject(entry.subject)])[-1]
+        words = re.sub(r" \(\S*\d\)$", "", entry.subject)  # less the number of its pull request
+        chosen = name or unique_names([*plan.patches, name_from_subject(words)])[-1]
         patch = as_backport(patch_of_commit(chosen, entry), id, since.link(entry))
         plan = _with_backport(plan, patch, changes, since)
         done.append(Backported(entry, plan.patches[chosen], left_out))
