@@ -127,7 +127,7 @@ class SincePin:
         at_pin = () if self.doubt else Commit(self.history.git, self.pin.id)
         return {*map(self._our_path, at_pin)}.difference(self._upstream)
 
-    def changes(self, id: str, is_wanted: Callable[[str], object]) -> tuple[list[FileChange], list[str]]:
+    def changes(self, id: str, is_wanted: Callable[[str], bool]) -> tuple[list[FileChange], list[str]]:
         """A commit's changes to the wanted files of upstream, and the clone's paths of its other files."""
         taken: EntryChanges = {}
         left_out = []

@@ -75,7 +75,7 @@ def backport(
         (entry,) = since.history.log("-n1", id)
         if since.history.is_cut_off(entry):
             raise BadInput(f"{clone.folder} ends at {entry.title}", hint="run `git fetch --unshallow` there")
-        changes, left_out = since.changes(id, context.registry.layout.targets)
+        changes, left_out = since.changes(id, context.registry.layout.uses)
         if not changes:
             raise BadInput(
                 f"{entry.title} changes no file of the tree", detail="\n".join(first_few(left_out))

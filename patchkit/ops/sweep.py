@@ -13,7 +13,7 @@ from patchkit.core.errors import BadInput, CannotRun, Problem
 from patchkit.core.messages import count
 from patchkit.difftest.catalog import Catalog
 from patchkit.difftest.runs import Reach
-from patchkit.ops.common.arguments import Names, StrPath, UsageError, names_in, patch_names
+from patchkit.ops.common.arguments import Names, StrPath, UsageError, full_names, names_in
 from patchkit.ops.common.context import Context
 from patchkit.ops.common.paths import from_cwd
 from patchkit.ops.common.result import Result
@@ -93,7 +93,7 @@ def sweep(
     if folder and folder.exists() and not folder.is_dir():
         raise BadInput(f"--write takes a folder, and {folder} is a file")
     if git is None:
-        names = patch_names(context.registry, words)
+        names = full_names(context.registry, words)
         plan, registry, catalog = context.plan, context.registry, load_catalog(context)
         command = context.command_line("sweep", *names)
     else:

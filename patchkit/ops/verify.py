@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from patchkit.core.errors import BadInput, CannotRun, PatchkitError, Place, Problem
 from patchkit.core.messages import count
-from patchkit.ops.common.arguments import Names, StrPath, UsageError, names_in, patch_names
+from patchkit.ops.common.arguments import Names, StrPath, UsageError, full_names, names_in
 from patchkit.ops.common.context import Context
 from patchkit.ops.common.result import Result
 from patchkit.ops.common.verifying import NothingRan, parse_shard, prepare, require_tools
@@ -68,7 +68,7 @@ def verify(
     if build_only and (coverage or lcov):
         raise UsageError("--coverage and --lcov run the cases, so they do not go with --build-only.")
     options = VerifyOptions(
-        patches=patch_names(context.registry, patches),
+        patches=names_in(patches),
         backends=names_in(backend),
         cases=names_in(case),
         each=each,
@@ -91,6 +91,7 @@ def verify(
         path.write_bytes(b"")  # an earlier run's file must not pass for this one's
     name = context.registry.name
     try:
+        options = replace(options, patches=full_names(context.registry, patches))
         verification = prepare(context, context.plan, options, jobs)
         selection = verification.selection
         context.reporter.warn([*selection.catalog.problems, *_uncaptured(context), *selection.warnings])

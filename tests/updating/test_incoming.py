@@ -128,6 +128,16 @@ def test_only_the_files_of_the_tree_count(lib, clone):
     assert done["commits"][0]["left_out"] == ["README"] and done["warnings"][0]["kind"] == "left-out"
 
 
+def test_a_file_that_is_only_inlined_counts(lib, clone):
+    rewrite = '[[rewrite]]\nold = "int line0 = 0;\\n"\nnew_from = "README"\n'
+    lib.configure(f'[source]\npath = "../../upstream"\n[[layout]]\nfrom = "src"\nto = "src"\n{rewrite}')
+    id = clone.write("words", {"README": "Inlined.\n"})
+    assert states(lib) == {id: ("applies", [], [])}
+    backport(lib, id)
+    lib("apply")
+    assert lib.read("src/lines.c").startswith("Inlined.\n")
+
+
 GGML = {"CMakeLists.txt": "project(ggml)\n", "include/ggml.h": "int op;\n", "src/ggml.c": LINES}
 
 

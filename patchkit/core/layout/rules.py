@@ -146,9 +146,13 @@ class Layout:
     def is_unneeded(self, source: str) -> bool:
         return _matches(self.unneeded, source)
 
+    def uses(self, source: str) -> bool:
+        """Whether its text comes out anywhere in the tree."""
+        return bool(self.targets(source)) or source in self.inlined
+
     def lacks(self, source: str) -> bool:
         """Whether the tree has no place for it, and `unneeded` does not say that this is meant."""
-        return not (self.targets(source) or source in self.inlined or self.is_unneeded(source))
+        return not (self.uses(source) or self.is_unneeded(source))
 
     def keeps_out(self, source: str) -> bool:
         """Whether `ours` has a path at which it would be placed."""

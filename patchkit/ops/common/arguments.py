@@ -30,6 +30,11 @@ def patch_names(registry: Registry, names: Names) -> list[str]:
     return [*dict.fromkeys(registry.patch(name).name for name in names_in(names))]
 
 
+def full_names(registry: Registry, names: Names) -> list[str]:
+    """As `patch_names`, for a caller that has its own error for an unknown name."""
+    return [*dict.fromkeys(full_name(name, registry.patches) for name in names_in(names))]
+
+
 def receiver_name(registry: Registry, name: str, subject: str | None) -> str:
     """Of the patch that is to receive hunks. A `subject` starts a new one, whose name is no prefix."""
     return full_name(name, registry.patches) if subject is None else name

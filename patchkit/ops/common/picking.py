@@ -34,6 +34,6 @@ def require_pin(context: Context, since: SincePin) -> None:
 
 def picker_for(context: Context, plan: Plan, since: SincePin, entries: Sequence[LogEntry]) -> Picker:
     """It has those of the commits that touch the tree."""
-    commits = {it.id: since.changes(it.id, context.registry.layout.targets)[0] for it in entries}
+    commits = {it.id: since.changes(it.id, context.registry.layout.uses)[0] for it in entries}
     links = {it.id: since.link(it) for it in entries}
     return Picker(plan, {id: changes for id, changes in commits.items() if changes}, links, since.merge)
