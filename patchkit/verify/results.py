@@ -99,6 +99,7 @@ class BuildResult:
     not_compiled: tuple[str, ...] = ()  # the patch's sources that this build did not read
     partial: bool = False  # some of those are this backend's own
     emulated: bool = False
+    architecture: str = ""  # as in Device
     patch: str = ""  # not in evidence, which has a file for each patch
 
 

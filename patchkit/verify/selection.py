@@ -23,6 +23,7 @@ from patchkit.difftest.trees import backend_of
 from patchkit.registry.load import Registry
 from patchkit.registry.verify_tables import COMMAND
 from patchkit.verify.evidence import files
+from patchkit.verify.evidence.record import Record
 from patchkit.verify.options import VerifyOptions
 from patchkit.verify.pairs import Pairs
 from patchkit.verify.targets import command_cases, load_targets, shared_files
@@ -115,18 +116,34 @@ class Selection:
                 )
 
     def _move_to_devices(self, work: BackendWork, pairs: Pairs, context: BuildContext) -> None:
-        """Each patch goes to the devices whose code it changes."""
+        """Each patch goes to the devices whose code it changes, and those on which it has mattered."""
         own = work.backend
         for patch in [it for it in work.patches if self.touches(it, own) and it.is_applied]:
             cases = work.cases_of(patch)
             if cases or self.options.by_patch:
                 targets = own.devices_for(own, context, pairs.alone(patch.name).pair)
-                for target in (it for it in targets if it is not own):
+                others = {it.label: it for it in (*targets, *self._mattered_on(patch, own)) if it is not own}
+                for target in others.values():
                     self._work_of(target).patches.append(patch)
                     for case in cases:
                         self._work_of(target).add(case, patch)
                 if own not in targets:
                     work.remove(patch)
+
+    def _mattered_on(self, patch: Patch, own: Target) -> list[Target]:
+        """The processors on which its evidence has a fix or a failure, be that stale."""
+        if not own.is_default:
+            return []
+        record = self._evidence(patch)
+        rows = (it for it in record.rows if it.result.verdict.is_fix or it.result.verdict.is_bad)
+        names = {it.device.removeprefix("emulated ") for it in rows if it.backend == own.name}
+        names |= {it.architecture for it in record.builds if it.backend == own.name and not it.built}
+        return [make() for name, make in own.emulated.items() if name in names]
+
+    def _evidence(self, patch: Patch) -> Record:
+        with suppress(BadInput):  # `report` says what is wrong with the file
+            return files.read(self._registry.folder, patch.name)
+        return Record()
 
     def _or_emulator(self, backend: Target) -> Target:
         is_fixed = self.options.device == "gpu" or self.options.build_only or backend.is_emulated
@@ -162,8 +179,7 @@ class Selection:
         # Merged: its cases stay as regression tests, where its evidence says that they ran.
         if not patch.hunks:
             named = {name for case in self._cases_of(patch) for name in case.options.backends}
-            with suppress(BadInput):  # `report` says what is wrong with the file
-                named = {*files.read(self._registry.folder, patch.name).backends} - {COMMAND, OTHER} or named
+            named = {*self._evidence(patch).backends} - {COMMAND, OTHER} or named
             names = sorted(named & self.backends.keys() - {COMMAND})
             return [self.backends[name] for name in names or [self._default.name]]
         paths = _code_paths(patch)

@@ -204,6 +204,7 @@ class Verification:
         programs = project_targets(patched.pair.files, self.sources) if has_project else ()
         compared = self.engine.compare(patched.pair, target, cases, timed, programs, why_not)
         blank = BuildResult(target.name, alone=patched.is_alone, emulated=target.is_emulated)
+        blank = replace(blank, architecture=target.device.architecture)
         if compared.failure:
             problem = self._blame(compared.failure, target, patched)
             self.report.problems += [] if problem in self.report.problems else [problem]

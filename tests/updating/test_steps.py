@@ -124,7 +124,6 @@ def test_since_sees_a_binary_file_and_needs_a_commit(lib):
     [
         "status {triple}",
         "diff {triple} {triple}",
-        "drop {triple} triple --dry-run",
         "mv {triple} tri --dry-run",
         "squash {triple} {half} --to {half} --dry-run",
         "assign {triple} --to {half} --dry-run",
@@ -157,3 +156,5 @@ def test_a_whole_name_and_a_new_name_are_no_prefix(work):
     work("capture", "tri", "-m", "words")
     assert [it["name"] for it in work("status", "tri", "--json").json["patches"]] == ["tri"]
     work("drop", "", status=2)
+    work("drop", "tri")
+    assert "such as triple" in work("drop", "tri", status=2).err

@@ -95,6 +95,26 @@ def test_code_that_another_processor_cannot_even_preprocess(whisper):
 
 
 @pytest.mark.slow
+def test_a_processor_on_which_a_patch_has_failed_is_run_again(whisper):
+    whisper.patch("bad", in_silu("__builtin_ia32_pause();"), cases=["silu"])
+    whisper("verify", *need("armv8"), status=1)
+    whisper("verify", "--device", "gpu", status=None)  # so only this processor
+    assert "**does not build**" in whisper("report").out
+    whisper.patch("bad", in_silu("__builtin_ia32_pause(); // why"), cases=["silu"])
+    assert whisper("verify", "--json", status=1).json["patches"][0]["standing"] == "does not build"
+
+
+@pytest.mark.slow
+def test_flags_for_one_processor_choose_it(whisper):
+    need("armv8")
+    start, lists = 'message(STATUS "ARM detected")\n', "ggml/src/ggml-cpu/CMakeLists.txt"
+    flag = 'if (GGML_CPU_ARM_ARCH STREQUAL "armv8-a")\nlist(APPEND ARCH_FLAGS -DMINE)\nendif()\n'
+    whisper.patch("flags", edit(start, start + flag, lists), cases=["silu"])
+    plan = whisper("sweep", "flags", "--dry-run", "--op", "SILU").out
+    assert "emulated armv8)" in plan and "sve" not in plan
+
+
+@pytest.mark.slow
 def test_a_missing_compiler_is_named_and_nothing_passes_for_it(whisper, tmp_path):
     folder = tmp_path / "bin"
     folder.mkdir()

@@ -94,7 +94,7 @@ class HunkResult:
 
     def doubted(self, *reasons: str) -> HunkResult:
         """With more reasons for a review. A conflict has reason enough."""
-        notes = dict.fromkeys(filter(None, (self.note, *reasons)))
+        notes = dict.fromkeys(it for text in (self.note, *reasons) if text for it in text.split("; "))
         return self if self.outcome is CarryOutcome.CONFLICT else replace(self, note="; ".join(notes))
 
     def held_for_review(self) -> HunkResult:

@@ -171,6 +171,12 @@ class GgmlBuilder(Builder):
             skipped = skipped_lines(working, units, present)
         return {it: code_lines(files[it].data) - skipped[it] if it in files else set() for it in paths}
 
+    def compile_flags(self, context: BuildContext, variant: Variant) -> set[str]:
+        """The sources and flags of a build, all together. It only configures."""
+        with self._configured(context, variant, BuildRequest()) as (_, targets):
+            units = (unit for target in targets for unit in target.units)
+            return {word for unit in units for word in (unit.source, *unit.command)}
+
     def _configured(
         self, context: BuildContext, variant: Variant, request: BuildRequest
     ) -> AbstractContextManager[tuple[Compiler, list[CMakeTarget]]]:

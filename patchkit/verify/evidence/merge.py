@@ -125,10 +125,7 @@ def _speed(row: EvidenceRow) -> int | None:
 
 
 def _with_build(builds: list[BuildResult], new: BuildResult) -> list[BuildResult]:
-    # The emulator's build has other options and another architecture, so it takes back no other's failure.
-    others = [
-        old for old in builds if old.backend != new.backend or (new.emulated and _is_gpus_failure(old, new))
-    ]
+    others = [old for old in builds if old.backend != new.backend or _failed_elsewhere(old, new)]
     builds = [old for old in builds if old not in others]
     for old in builds:
         if (old.backend, old.basis, old.built, new.built) == (new.backend, new.basis, True, True):
@@ -140,12 +137,14 @@ def _with_build(builds: list[BuildResult], new: BuildResult) -> list[BuildResult
     ]
     pair = [*kept, new]
     if all(build.built for build in pair):  # then it does not matter for which device
-        pair = [replace(new, alone=any(build.alone for build in pair), emulated=False)]
+        pair = [replace(new, alone=any(build.alone for build in pair), emulated=False, architecture="")]
     return [*others, *pair]
 
 
-def _is_gpus_failure(old: BuildResult, new: BuildResult) -> bool:
-    return not old.built and not old.emulated and old.basis == new.basis
+def _failed_elsewhere(old: BuildResult, new: BuildResult) -> bool:
+    """An emulator's build has its own options and architecture, so it takes back no other's failure."""
+    is_elsewhere = old.architecture not in ("", new.architecture) or (new.emulated and not old.emulated)
+    return is_elsewhere and not old.built and old.basis == new.basis
 
 
 def _with_reads_of(old: BuildResult, new: BuildResult) -> BuildResult:

@@ -17,7 +17,8 @@ from patchkit.difftest.tools import BuildFailed
 from patchkit.difftest.trees import Pair, Variant
 
 _Lines = dict[str, set[int]]  # by file
-_Change = set[tuple[str, bool, int]]  # a file, whether the line is added, and its number on that side
+_Change = set[tuple[str, bool, int]]  # a file or a flag, whether it is added, and the line on that side
+_SCRIPTS = "CMakeLists.txt", ".cmake"
 _FAILS = "", False, 0
 _PREDEFINED = re.compile(rb"\b__(?!has_)")  # a compiler's own macros have reserved names
 
@@ -37,7 +38,8 @@ def whose_code(own: Target, others: Sequence[Target], context: BuildContext, pai
     conditions = [{path: conditions_of_lines(_data(side, path)) for path in paths} for side in sides]
     whole = _change(pair, *({path: {*lines} for path, lines in side.items()} for side in conditions))
     optional = {path for path in paths if f"{sources.ggml}src/ggml-cpu/" in posixpath.dirname(path)}
-    is_plain = not optional and not any(conditions[is_added][path][line] for path, is_added, line in whole)
+    sets_flags = any(_is_cpus_script(path, pair) for path in pair.after.changes)
+    is_plain = not (optional or sets_flags or any(conditions[it[1]][it[0]][it[2]] for it in whole))
     if is_plain or own.cannot_build(sources):
         return [own]
 
@@ -45,7 +47,9 @@ def whose_code(own: Target, others: Sequence[Target], context: BuildContext, pai
         builder = target.builder
         assert isinstance(builder, GgmlBuilder)
         try:
-            return _change(pair, *(builder.compiled_lines(context, side, paths) for side in sides))
+            old, new = (builder.compile_flags(context, side) if sets_flags else set() for side in sides)
+            flags = {(word, word in new, 0) for word in old ^ new}
+            return flags | _change(pair, *(builder.compiled_lines(context, side, paths) for side in sides))
         except BuildFailed:
             return {_FAILS}  # so it is chosen, and its build tells who is to blame
 
@@ -53,7 +57,7 @@ def whose_code(own: Target, others: Sequence[Target], context: BuildContext, pai
     whole = {it for it in whole if b"0" not in conditions[it[1]][it[0]][it[2]]}
     has_directives = any(number not in code[is_added][path] for path, is_added, number in whole)
     whole = {it for it in whole if it[2] in code[it[1]][it[0]]}
-    if _FAILS in (here := change_on(own)) or (here >= whole and not has_directives):
+    if _FAILS in (here := change_on(own)) or (here >= whole and not (has_directives or sets_flags)):
         return [own]
     missing = {it.cannot_build(sources): it for it in others[::-1]}
     changes = {it: change_on(it) for it in others if not it.cannot_build(sources)}
@@ -64,6 +68,11 @@ def whose_code(own: Target, others: Sequence[Target], context: BuildContext, pai
     ):
         chosen += [it for problem, it in reversed(missing.items()) if problem]
     return [own, *chosen] if here or not chosen else chosen
+
+
+def _is_cpus_script(path: str, pair: Pair) -> bool:
+    is_script = path.startswith(f"{pair.after.sources.ggml}src/ggml-cpu/") and path.endswith(_SCRIPTS)
+    return is_script and pair.before.tree.get(path) != pair.after.tree.get(path)
 
 
 def _change(pair: Pair, before: _Lines, after: _Lines) -> _Change:
