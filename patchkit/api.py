@@ -41,6 +41,7 @@ from patchkit.ops.split import split
 from patchkit.ops.squash import squash
 from patchkit.ops.status import status
 from patchkit.ops.sweep import sweep
+from patchkit.ops.trace import trace
 from patchkit.ops.vendor import vendor
 from patchkit.ops.verify import verify
 from patchkit.registry.load import find_registry, load_registry
@@ -129,6 +130,7 @@ class Project:
     resolve = _method(resolve)
     verify = _method(verify)
     sweep = _method(sweep)
+    trace = _method(trace)
     report = _method(report)
     cmake = _method(cmake)
     cache = _method(cache)

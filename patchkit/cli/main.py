@@ -23,7 +23,7 @@ COMMANDS = (
     *("init", "vendor", "apply", "revert", "status", "diff", "check", "split"),
     *("capture", "assign", "mv", "drop", "squash"),
     *("import", "export", "incoming", "backport", "bump", "resolve"),
-    *("verify", "sweep", "emulate", "report", "cmake", "cache"),
+    *("verify", "sweep", "trace", "bisect", "emulate", "report", "cmake", "cache"),
 )
 
 

@@ -35,7 +35,7 @@ def reach(side: Side, results: Sequence[Comparison], spans: Sequence[Span], need
         if is_whole if needs_all else any(LineStatus.RUN in it for it in ran):
             side.context.store.remember(key, [Reach.LINES])
             return Reach.LINES
-    return together({_nearest_fact(span, side, results, measured, needs_all) for span in spans}, needs_all)
+    return together({nearest_fact(span, side, results, measured, needs_all) for span in spans}, needs_all)
 
 
 def together(facts: Set[Reach], needs_all: bool) -> Reach:
@@ -65,7 +65,7 @@ def _attempts(
         yield results, files, True
 
 
-def _nearest_fact(
+def nearest_fact(
     span: Span, side: Side, results: Sequence[Comparison], measured: Measurement, is_strict: bool
 ) -> Reach:
     file = side.variant.tree.get(span.file)

@@ -32,6 +32,7 @@ class Cause(Enum):
     NO_BUILD = auto()  # this side does not build
     NO_REFERENCE = auto()  # nothing but the code under test says what is right, so even a pass shows little
     TIMEOUT = auto()
+    DRIVER_LIMIT = auto()  # a software driver may have cut a loop short
     NO_ANSWER = auto()  # from QEMU or another machine
     STRAY_WRITE = auto()  # outside its outputs, so the heap may be spoiled
 

@@ -82,6 +82,7 @@ class Device:
     skip_reason: Callable[[Case], str | None] = nothing
     jobs: Callable[[], int] = cores  # runs at a time
     is_gpu: bool = False  # then --gpu-jobs says how many
+    is_precise: bool = False  # it multiplies float32 matrices in float32, where a GPU need not
     emulator: str = ""  # what messages call it, if it is emulated. Then nothing is timed
     architecture: str = ""  # as in --device emulated:NAME, where one run may use several
     gcov: Callable[[], str] = find_gcov  # raises CannotRun where lines cannot be counted

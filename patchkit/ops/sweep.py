@@ -9,13 +9,13 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from patchkit.core.errors import BadInput, CannotRun, Problem
+from patchkit.core.errors import CannotRun, Problem
 from patchkit.core.messages import count
 from patchkit.difftest.catalog import Catalog
 from patchkit.difftest.runs import Reach
 from patchkit.ops.common.arguments import Names, StrPath, UsageError, full_names, names_in
 from patchkit.ops.common.context import Context
-from patchkit.ops.common.paths import from_cwd
+from patchkit.ops.common.graph_findings import case_folder, finding_json
 from patchkit.ops.common.result import Result
 from patchkit.ops.common.verifying import (
     FOR_CASES,
@@ -25,7 +25,7 @@ from patchkit.ops.common.verifying import (
     require,
     sweep_verdict,
 )
-from patchkit.reports.json import coverage_json, faults
+from patchkit.reports.json import coverage_json
 from patchkit.reports.words import line_ranges
 from patchkit.verify.results import HunkCoverage
 
@@ -56,7 +56,7 @@ class SweepResult(Result):
         return {
             **(of_change if self.verdict else {}),
             "graphs": self.graphs,
-            "findings": [*map(_finding_json, self.findings)],
+            "findings": [*map(finding_json, self.findings)],
             "backends": [*map(_tally_json, self.backends)],
             "reach": {name: fact.value for name, fact in self.reach.items()},
         }
@@ -67,6 +67,7 @@ def sweep(
     patches: Names = (),
     *,
     git: StrPath | None = None,
+    nodes: StrPath | None = None,
     op: Names = (),
     backend: Names = (),
     device: str = "",
@@ -81,21 +82,22 @@ def sweep(
     """Look for graphs that a backend gets wrong, on stock and patched. With `git`, `patches` is a range."""
     if seed < 0 or not all(limit is None or 0 < limit < math.inf for limit in (budget, graphs)):
         raise UsageError("--seed takes a number from 0 up, and --budget and --graphs one above 0.")
-    words, share, folder = names_in(patches), parse_shard(shard), Path(write) if write else None
+    words, share, folder = names_in(patches), parse_shard(shard), case_folder(write)
     if git is not None and len(words) > 1:
         raise UsageError("--git takes one range, such as main..HEAD.")
+    if nodes and (words or git or budget or graphs or seed or dry_run):
+        raise UsageError("--nodes goes with no PATCH, --git, --budget, --graphs, --seed or --dry-run.")
     require("sweep", *FOR_CASES, "threadpoolctl", "psutil")
     from patchkit.difftest.building.context import BuildContext
     from patchkit.verify.sweep.case_files import with_free_names, write_cases
     from patchkit.verify.sweep.git_range import as_registry
     from patchkit.verify.sweep.sweeping import Sweep, SweepOptions
+    from patchkit.verify.trace.node_sweep import sweep_nodes
 
-    if folder and folder.exists() and not folder.is_dir():
-        raise BadInput(f"--write takes a folder, and {folder} is a file")
     if git is None:
         names = full_names(context.registry, words)
         plan, registry, catalog = context.plan, context.registry, load_catalog(context)
-        command = context.command_line("sweep", *names)
+        command = context.command_line("sweep", *(["--nodes", str(nodes)] if nodes else names))
     else:
         plan, registry = as_registry(Path(git), *words)
         catalog, names = Catalog(None), [*plan.patches]
@@ -108,7 +110,7 @@ def sweep(
         return SweepResult(planned=[*map(sweeping.plan_for, sweeping.backends)])
     if folder:
         folder.mkdir(parents=True, exist_ok=True)  # before the long part, in case it cannot be
-    report, coverage = sweeping.run(), sweeping.coverage
+    report, coverage = sweep_nodes(sweeping, Path(nodes)) if nodes else sweeping.run(), sweeping.coverage
     context.reporter.warn([*builds.warnings, *coverage.measured.problems])
     findings = [replace(it, command=f"{command} {options.to_repeat(it)}") for it in report.findings]
     old = [it for it in findings if names and it.is_upstreams]
@@ -160,32 +162,6 @@ def _problems(findings: list[SweepFinding], patches: Sequence[str]) -> list[Prob
             Problem(f"the sweep found {count(len(failing), 'fault')} in upstream", kind="failing")
         )
     return problems
-
-
-def _finding_json(finding: SweepFinding) -> dict[str, Any]:
-    trial = finding.trial
-    return {
-        "op": finding.op,
-        "backend": finding.backend,
-        "emulated": finding.emulated,
-        "architecture": finding.architecture,
-        "stock": trial.stock.outcome.value,
-        "patched": trial.patched.outcome.value,
-        "verdict": finding.verdict.value,
-        "case": finding.case,
-        "summary": finding.summary,
-        "kind": trial.symptom.kind.name.lower().replace("_", " "),
-        "group": finding.group,
-        "graphs": finding.graphs,
-        "source": trial.graph.source,
-        "operands": [{"name": it.name, "type": it.type, "ne": [*it.ne]} for it in trial.graph.operands],
-        "command": finding.command,
-        "file": finding.file and from_cwd(str(finding.file)),
-        "stock_detail": trial.stock.detail,
-        "patched_detail": trial.patched.detail,
-        "stock_faults": faults(trial.stock),
-        "patched_faults": faults(trial.patched),
-    }
 
 
 def _plan_json(plan: BackendPlan) -> dict[str, Any]:

@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from patchkit.cli.options import FOLDER, PATCH, context, dry_run_option, json_option
+from patchkit.cli.options import FILE, FOLDER, PATCH, context, dry_run_option, json_option
 from patchkit.cli.render import terminal
 from patchkit.cli.render.sweep import text
 from patchkit.ops.common.verifying import NothingRan
@@ -20,6 +20,7 @@ from patchkit.ops.sweep import sweep
     type=FOLDER,
     help="Judge BASE..TIP of this clone in the place of a PATCH, or else its uncommitted changes.",
 )
+@click.option("--nodes", metavar="FILE", type=FILE, help="Try only the shapes that `trace --save` wrote.")
 @click.option("--op", metavar="OP", multiple=True, help="Default: those that run the change, or else all.")
 @click.option("--backend", metavar="B", multiple=True, help="Default: those that the patches touch, or cpu.")
 @click.option("--device", metavar="D", default="", help="gpu, emulated, or emulated:sm_75, as for verify.")

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from patchkit.difftest.driver.compare import compare
-from patchkit.difftest.driver.graph import ONLY_VIEWS, GraphSession
+from patchkit.difftest.driver.compare import Difference, compare
+from patchkit.difftest.driver.graph import GraphSession
 from patchkit.difftest.driver.inputs import InputMaker, quantization_error
 from patchkit.difftest.driver.laws import own_answer
 from patchkit.difftest.driver.session import StopRun
@@ -18,11 +18,12 @@ from patchkit.difftest.driver.tensor import Input, Tensor
 from patchkit.difftest.runs import Cause, RunOutcome
 from patchkit.graphs.definitions import Definitions, load_definitions
 from patchkit.graphs.evaluation import Array, Evaluation, Node, Region, largest, rounding
+from patchkit.graphs.nodes import ONLY_VIEWS
 
 # The tolerance is MARGIN times the largest change that any of SAMPLES disturbed evaluations shows.
 _MARGIN, _SAMPLES = 4, 8
 _TURNS_FOR_A_TERM = 10  # of loops, as lavapipe counts them in a nest with one for each dimension
-_SMALLEST_NORMAL = {"f16": 2.0**-14}  # a device may flush what is smaller to zero
+SMALLEST_NORMAL = {"f16": 2.0**-14}  # a device may flush what is smaller to zero
 _ADDS_OPERAND = {"soft_max_add_sinks": "sinks", "flash_attn_ext_add_sinks": "sinks"}
 
 
@@ -40,6 +41,20 @@ def run_graphs(g: GraphSession) -> None:
 @cache
 def definitions_in(kernels: Path) -> Definitions:
     return load_definitions(kernels)
+
+
+def compare_within_rounding(
+    actual: Array, reference: Array, disturbed: Callable[[int], Array], atol: float, rtol: float
+) -> tuple[Difference, float]:
+    """It also gives the atol that it came to. `disturbed` gives the reference with the errors of a seed."""
+    change = 0.0
+    for seed in range(_SAMPLES + 1):  # each can only widen the tolerance, so most graphs need few
+        found = compare(actual, reference, atol + _MARGIN * change, rtol)
+        if not found.fault or seed == _SAMPLES:
+            break
+        with np.errstate(invalid="ignore"):
+            change = max(change, largest(disturbed(seed) - reference))
+    return found, atol + _MARGIN * change
 
 
 class CheckedGraph:
@@ -161,7 +176,8 @@ class CheckedGraph:
                     self._compare(tensor, values, evaluation, max_error)
         except StopRun:
             if (limit := session.loop_limit) and exact.longest_sum * _TURNS_FOR_A_TERM > limit:
-                session.skip(f"its wrong values may be the driver's, which ends loops after {limit:,} turns")
+                why = f"its wrong values may be the driver's, which ends loops after {limit:,} turns"
+                raise StopRun(RunOutcome.NOT_RUN, why, Cause.DRIVER_LIMIT) from None
             raise
         if any(name not in self._references for name, *_ in self._calls):
             session.record(cause=Cause.NO_REFERENCE)
@@ -175,19 +191,14 @@ class CheckedGraph:
     ) -> None:
         region = self._region(tensor)
         reference = evaluation(None).view(region)
-        atol, rtol = _SMALLEST_NORMAL.get(tensor.type, 1e-30), rounding(tensor.type)
+        atol, rtol = SMALLEST_NORMAL.get(tensor.type, 1e-30), rounding(tensor.type)
         if error is not None:
             atol += error
         elif self._session.ggml.is_quantized(tensor.pointer.type):
             atol += 2 * quantization_error(self._session, tensor.type) * largest(reference)
-        change = 0.0
-        for seed in range(_SAMPLES):  # each can only widen the tolerance, so most graphs need few
-            if not (found := compare(actual, reference, atol + _MARGIN * change, rtol)).fault:
-                break
-            with np.errstate(invalid="ignore"):
-                change = max(change, largest(evaluation(seed).view(region) - reference))
-        else:
-            found = compare(actual, reference, atol + _MARGIN * change, rtol)
+        found, _ = compare_within_rounding(
+            actual, reference, lambda seed: evaluation(seed).view(region), atol, rtol
+        )
         self._session.check_difference(found)
 
     def _region(self, tensor: Tensor) -> Region:

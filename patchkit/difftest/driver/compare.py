@@ -56,6 +56,12 @@ def compare(actual: Array, reference: Array, atol: float, rtol: float, ggml_orde
     return Difference(error, fault, _pooled(excess, shape))
 
 
+def first_wrong(actual: Array, reference: Array, atol: float, rtol: float) -> tuple[int, int]:
+    """The flat index of the first element that does not pass, and how many do not."""
+    wrong = np.flatnonzero(np.greater(*_errors(actual, reference, atol, rtol)))
+    return int(wrong[0]), wrong.size
+
+
 def ggml_shape(numpy_shape: tuple[int, ...]) -> tuple[int, ...]:
     """Fastest dimension first, without the trailing ones."""
     shape = [*reversed(numpy_shape)] or [1]

@@ -19,10 +19,10 @@ from patchkit.difftest.driver.session import ATOL, RTOL, Expectation, StopRun, o
 from patchkit.difftest.driver.tensor import Input, Tensor
 from patchkit.difftest.runs import Cause, RunOutcome
 from patchkit.difftest.tools import cores
+from patchkit.graphs.nodes import ONLY_VIEWS
 
 _MAX_NODES = 8192
 _SPREAD_BYTES = 1 << 33  # then even an index of float32 values needs 32 bits
-ONLY_VIEWS = ("NONE", "VIEW", "RESHAPE", "PERMUTE", "TRANSPOSE")
 
 
 @dataclass

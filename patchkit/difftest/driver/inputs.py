@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import base64
 import math
+import zlib
 from collections.abc import Sequence
 from functools import cache
 
@@ -51,6 +53,11 @@ class InputMaker:
             chosen = self._rng.integers(values.size, size=1 + values.size // 16)
             values.flat[chosen] *= {**factors, "huge values": 1e6}[special]
         return self._session.input(values, type, weight=weight)
+
+    def literal(self, ne: Sequence[int], data: str, type: str = "f32", weight: bool = False) -> Input:
+        """`data` is its bytes, compressed with zlib and then in base 64, as `trace` writes them."""
+        stored = np.frombuffer(zlib.decompress(base64.b64decode(data)), np.uint8)
+        return self._session.input(np.broadcast_to(0.0, tuple(ne)[::-1]), type, weight=weight, stored=stored)
 
     def sparse(self, ne: Sequence[int], type: str = "f32") -> Input:
         """The first row is all zeros, and so are about half of the others."""

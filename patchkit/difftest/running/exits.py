@@ -30,13 +30,13 @@ def judge_sanitized_run(target: Target, job: Job, ended: ProcessExit) -> CaseRun
     try:
         return judge_run(target, job, ended)
     except CannotRun:
-        run = _checked(target, job, CaseRun(RunOutcome.CRASH), ended)
+        run = apply_checkers(target, job, CaseRun(RunOutcome.CRASH), ended)
         if run.outcome is RunOutcome.NOT_RUN:  # the sanitizer says that it gave up
             return run
         raise
 
 
-def _checked(target: Target, job: Job, run: CaseRun, ended: ProcessExit) -> CaseRun:
+def apply_checkers(target: Target, job: Job, run: CaseRun, ended: ProcessExit) -> CaseRun:
     for checker in [
         *([target.sanitizer.checker] if target.sanitizer and job.sanitized else []),
         *target.checkers,
@@ -68,7 +68,7 @@ def judge_run(target: Target, job: Job, ended: ProcessExit) -> CaseRun:
         anyway = f"run anyway: {run.outcome.value}" + (f", {run.detail}" if run.detail else "")
         refused = f"supports_op refuses {run.refused}"
         run = replace(run, outcome=RunOutcome.UNSUPPORTED, detail=f"{refused}; {anyway}", headline=refused)
-    run = replace(_checked(target, job, run, ended), seconds=ended.seconds)
+    run = replace(apply_checkers(target, job, run, ended), seconds=ended.seconds)
     if run.outcome is not RunOutcome.PASS and not (run.outcome is RunOutcome.WRONG and run.error_map):
         run = replace(run, error=None)  # it is that of checks passed on the way, and explains nothing
     if not case.options.preload:

@@ -40,7 +40,7 @@ def in_processes(
                 reply = Channel(ended.folder).reply()
                 yield number, CaseRun(RunOutcome.NOT_RUN, ops=reply.run.ops if reply else ())
             elif job.counters:
-                yield number, _counted(target, job, ended)
+                yield number, counted_run(target, job, ended)
             else:
                 yield number, (judge_sanitized_run if prefix else judge_run)(target, job, ended)
 
@@ -64,7 +64,7 @@ def prepare(job: Job, target: Target, prefix: Sequence[str], folder: Path) -> La
     return launch
 
 
-def _counted(target: Target, job: Job, ended: ProcessExit) -> CaseRun:
+def counted_run(target: Target, job: Job, ended: ProcessExit) -> CaseRun:
     """Such a run is not judged. It has a detail if its counters are lost."""
     run = CaseRun(RunOutcome.NOT_RUN)
     for checker in target.checkers if target.device.counting else ():

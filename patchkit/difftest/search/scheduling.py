@@ -99,6 +99,7 @@ class _Processes:
         self._last: tuple[Graph, CaseRun] | None = None  # on the patched side
         self._timed_out: set[tuple[Side, str]] = set()
         self._waited = 0.0
+        self._is_large: Callable[[Graph], bool] = lambda graph: True  # until a search says
 
     def begin(self, search: Search) -> None:
         self._case = next(it for it in self._schedule.patched.request.cases if it.op == search.op)

@@ -16,7 +16,7 @@ from patchkit.difftest.tools import cores
 
 
 def cpu() -> Target:
-    device = Device(GRAPH_SESSION, "CPU", copy_bandwidth=host_copy_bandwidth)
+    device = Device(GRAPH_SESSION, "CPU", is_precise=True, copy_bandwidth=host_copy_bandwidth)
     others = {name: partial(emulated_processor, it) for name, it in PROCESSORS.items()}
     return Target(
         "cpu",

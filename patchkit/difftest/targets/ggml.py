@@ -27,6 +27,7 @@ from patchkit.difftest.tools import BuildFailed, compiler, digest, file_digest, 
 from patchkit.difftest.trees import Build, Sources, Variant, backend_of
 
 GRAPH_SESSION = "patchkit.difftest.driver.graph:GraphSession"
+ON_GGML_ALONE = "patchkit-ggml-program"  # a program that a setup adds, with its sources in that folder
 # Where whisper.cpp and llama.cpp keep their library.
 _PROJECT = ("src/", "include/", "cmake/", "CMakeLists.txt")
 
@@ -226,6 +227,8 @@ def _project(ggml: str, program: str) -> tuple[tuple[str, ...], str]:
     only_ggml = f"add_subdirectory([=[tree/{ggml}]=] ggml)\n"
     if program == OPS_PROGRAM:
         return (ggml, OPS_SOURCE), only_ggml + _OPS_TARGET
+    if program == ON_GGML_ALONE:
+        return (ggml, f"{program}/"), only_ggml
     if program:
         # What whisper.cpp and llama.cpp switch off when they are part of another project.
         switches = (

@@ -36,6 +36,7 @@ def openvino() -> Target:
         "OPENVINO0",
         environment=lambda case: {_DEVICE: case.options.device} if case.options.device else {},
         skip_reason=_skip_reason,
+        is_precise=os.environ.get(_DEVICE, "CPU") == "CPU",
         copy_bandwidth=lambda: host_copy_bandwidth() if os.environ.get(_DEVICE, "CPU") == "CPU" else None,
     )
     builder = GgmlBuilder("openvino", _setup, partial(whole, own_objects=_objects))

@@ -27,7 +27,10 @@ def _copy(name: str, g: GraphBuilder) -> Variable:
 
 COPIES = [generator(name, **_LARGE_COPIES)(partial(_copy, name)) for name in ("dup", "cont")]
 REFERENCES = [
-    *(Reference(name, lambda a, *rest: a, EXACT) for name in ("dup", "cont", "cont_2d", "cast", "cpy")),
+    *(
+        Reference(name, lambda a, *rest: a, EXACT)
+        for name in ("dup", "cont", "cont_2d", "cont_4d", "cast", "cpy")
+    ),
     Reference("concat", lambda a, b, dim: np.concatenate([a, b], 3 - dim), EXACT),
     Reference("roll", lambda a, *shifts: np.roll(a, shifts, (3, 2, 1, 0)), EXACT),
     Reference("repeat_4d", lambda a, *ne: np.broadcast_to(tiled(a, ne[::-1]), ne[::-1]), EXACT),

@@ -7,11 +7,13 @@ import textwrap
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
+from typing import TypeVar
 
 from patchkit.core.files import File
 from patchkit.tree.disk import write_file
 from patchkit.verify.sweep.findings import SweepFinding
 
+_Finding = TypeVar("_Finding", bound=SweepFinding)
 _TEMPLATE = """\
 from patchkit.verify import case
 from patchkit.verify.sweep import checked
@@ -38,8 +40,8 @@ def case_text(finding: SweepFinding) -> str:
 
 
 def with_free_names(
-    findings: Iterable[SweepFinding], taken: Collection[str], folder: Path | None
-) -> Iterator[SweepFinding]:
+    findings: Iterable[_Finding], taken: Collection[str], folder: Path | None
+) -> Iterator[_Finding]:
     """A file in `folder` keeps its name unless it holds this very graph, and so do the cases in `taken`."""
     given: set[str] = set()
     for finding in findings:
@@ -64,7 +66,7 @@ def _holds(path: Path, finding: SweepFinding) -> bool:
     return all(part in text for part in parts)
 
 
-def write_cases(findings: Iterable[SweepFinding], folder: Path) -> list[SweepFinding]:
+def write_cases(findings: Iterable[_Finding], folder: Path) -> list[_Finding]:
     written = [replace(finding, file=folder / f"{finding.case}.py") for finding in findings]
     for finding in written:
         if finding.file and not finding.file.exists():

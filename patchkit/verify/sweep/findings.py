@@ -11,6 +11,7 @@ from patchkit.core.messages import count
 from patchkit.difftest.runs import CaseVerdict, RunOutcome, backend_label
 from patchkit.difftest.search.faults import KnownFault
 from patchkit.difftest.search.trials import Trial
+from patchkit.graphs.graph import Variable
 
 _NOT_PACKED = ("permuted", "transposed", "padded", "strided", "spread")
 _ORDER = (
@@ -57,8 +58,17 @@ class SweepFinding:
         return f"{words} {f'where {self.condition}' if self.condition else 'on any input'}"
 
     @property
+    def inputs(self) -> Sequence[Variable]:
+        return self.trial.graph.operands
+
+    @property
+    def source(self) -> str:
+        """Of its graph, for a report."""
+        return self.trial.graph.source
+
+    @property
     def operands(self) -> str:
-        return ", ".join(f"{it.name} = {it.type} {[*it.ne]}" for it in self.trial.graph.operands)
+        return ", ".join(f"{it.name} = {it.type} {[*it.ne]}" for it in self.inputs)
 
     @property
     def backend_label(self) -> str:

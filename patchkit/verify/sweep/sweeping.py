@@ -16,7 +16,6 @@ from patchkit.core.planning.plan import Plan
 from patchkit.difftest.building.context import BuildContext
 from patchkit.difftest.cases import Case, CaseOptions
 from patchkit.difftest.catalog import Catalog, problem_in
-from patchkit.difftest.driver.graph import ONLY_VIEWS
 from patchkit.difftest.engine import Engine
 from patchkit.difftest.running.runner import Runner
 from patchkit.difftest.runs import CaseVerdict, RunOutcome
@@ -29,6 +28,7 @@ from patchkit.difftest.target import Target
 from patchkit.difftest.tools import BuildFailed
 from patchkit.graphs.definitions import USER_FILE, Generator, load_definitions
 from patchkit.graphs.graph import Graph
+from patchkit.graphs.nodes import ONLY_VIEWS
 from patchkit.registry.load import Registry
 from patchkit.registry.verify_tables import COMMAND
 from patchkit.verify.blame import blame

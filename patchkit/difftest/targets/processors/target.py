@@ -34,6 +34,7 @@ def emulated_processor(processor: Processor) -> Target:
         find=partial(find_qemu, processor),
         environment=partial(_environment, processor),
         skip_reason=skip_reason,
+        is_precise=True,
         emulator="QEMU",
         architecture=processor.name,
         gcov=lambda: gcov.of_compiler(tuple(find_compilers(processor.family)[1])),

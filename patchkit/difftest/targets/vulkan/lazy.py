@@ -21,6 +21,7 @@ from patchkit.difftest.trees import Variant
 
 INDEX = "shaders.index"
 LOADED = "shaders.loaded"  # in the folder that a case works in
+LOADED_VARIABLE = "PATCHKIT_SHADERS_LOADED"  # names another file for that
 COMPILING = re.compile(r"patchkit: compiling the shader .*\n?")
 FAILED = re.compile(r"^patchkit: could not load the shader (.*)", re.MULTILINE)
 

@@ -139,7 +139,8 @@ void patchkit_load_shader(size_t & size, const void *& data) {
             fail(name);
         }
     }
-    std::ofstream("shaders.loaded", std::ios::app) << name << "\n";
+    const char * loaded = getenv("PATCHKIT_SHADERS_LOADED");
+    std::ofstream(loaded ? loaded : "shaders.loaded", std::ios::app) << name << "\n";
     size = shader.code.size();
     data = shader.code.data();
 }

@@ -1,0 +1,105 @@
+"""A program to trace, and the builder that puts the hook into its ggml."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from patchkit.core.errors import BadInput, CannotRun
+from patchkit.core.files import File
+from patchkit.difftest.building.includes import include_closure, included_names
+from patchkit.difftest.building.workspace import CMakeSetup
+from patchkit.difftest.targets.ggml import ON_GGML_ALONE, Assembly, GgmlBuilder
+from patchkit.difftest.trees import Sources, Variant
+
+_SUFFIXES = ".c", ".cc", ".cpp", ".cxx"
+_LIBRARIES = "whisper", "llama"  # each has a header and a target of its name
+_HOOK = Path(__file__).with_name("hook.inc")
+# A program may also compute on the CPU with no backend.
+_CPU_HOOK = b"""
+enum ggml_status patchkit_watch(const char *, struct ggml_cgraph *, enum ggml_status (*)(struct ggml_cgraph *, void *), void *);
+static enum ggml_status patchkit_compute(struct ggml_cgraph * graph, void * plan) { return patchkit_ggml_graph_compute(graph, plan); }
+enum ggml_status ggml_graph_compute(struct ggml_cgraph * graph, struct ggml_cplan * plan) { return patchkit_watch("CPU", graph, patchkit_compute, plan); }
+"""  # noqa: E501
+
+
+@dataclass(frozen=True)
+class Program:
+    name: str  # as the user gave it
+    arguments: Sequence[str]
+    target: str  # of CMake
+    files: Mapping[str, File] = field(default_factory=dict)  # to add to the tree
+    cmake: str = ""
+
+    @classmethod
+    def named(cls, name: str, arguments: Sequence[str], sources: Sources) -> Program:
+        """A source file is built with the files that it includes by a path from its own folder."""
+        if not name.endswith(_SUFFIXES):
+            if not re.fullmatch(r"\w[\w.+-]*", name):
+                hint = "name a target of the tree's CMake files, or a C or C++ file"
+                raise BadInput(f"{name} cannot be traced, since it must be built with a hook", hint=hint)
+            return cls(name, arguments, name)
+        if not os.path.isfile(main := os.path.abspath(name)):
+            raise BadInput(f"there is no file {name}")
+        texts = {path: Path(path).read_bytes() for path in include_closure([main], _included_beside)}
+        headers = {it for text in texts.values() for it in included_names(text)}
+        used = [it for it in _LIBRARIES if f"{it}.h" in headers and f"include/{it}.h" in sources.upstream]
+        target, top = (
+            "patchkit-program" if used else ON_GGML_ALONE,
+            os.path.commonpath(map(os.path.dirname, texts)),
+        )
+        files = {f"{target}/own/{os.path.relpath(path, top)}": File(text) for path, text in texts.items()}
+        # CMake gets a file of a plain name.
+        unit = f"{target}/main{Path(main).suffix}"
+        files[unit] = File(b'#include "own/%s"\n' % os.fsencode(os.path.relpath(main, top)))
+        cmake = (
+            f"add_executable({target} tree/{unit})\ntarget_compile_features({target} PRIVATE cxx_std_17)\n"
+        )
+        cmake += f"target_link_libraries({target} PRIVATE {' '.join(used)} ggml m pthread)\n"
+        return cls(name, arguments, target, files, cmake)
+
+    def builder(self, plain: GgmlBuilder) -> GgmlBuilder:
+        def prepare(variant: Variant) -> Variant:
+            variant = plain.prepare(variant)
+            return replace(variant, changes={**variant.changes, **_hooked_files(variant), **self.files})
+
+        def setup(sources: Sources) -> CMakeSetup:
+            own = plain.setup(sources)
+            return replace(own, cmake=own.cmake + self.cmake)
+
+        def assemble(assembly: Assembly) -> dict[str, Path]:
+            """Where a slice will do, it grows with the ops that the program turns out to use."""
+            return plain.assemble(replace(assembly, request=replace(assembly.request, program="")))
+
+        return replace(plain, prepare=prepare, setup=setup, assemble=assemble)
+
+
+def _included_beside(path: str) -> Iterator[str]:
+    names = included_names(Path(path).read_bytes())
+    return filter(os.path.isfile, (os.path.normpath(Path(path).parent / name) for name in names))
+
+
+def _hooked_files(variant: Variant) -> dict[str, File]:
+    """Each function gets another name, and the hook at the file's end takes the old one. No line moves."""
+    hooks = {
+        "ggml-backend.cpp": (
+            _HOOK.read_bytes(),
+            ["ggml_backend_graph_compute_async", "ggml_backend_tensor_set"],
+        ),
+        "ggml-cpu/ggml-cpu.c": (_CPU_HOOK, ["ggml_graph_compute"]),
+    }
+    files = {}
+    for name, (hook, functions) in hooks.items():
+        path = f"{variant.sources.need_ggml()}src/{name}"
+        text = file.data if (file := variant.tree.get(path)) else b""
+        for function in functions:
+            definition = rb"(?m)^(enum ggml_status|void) (%s\([^;{]*\{)" % function.encode()
+            text, found = re.subn(definition, rb"static \1 patchkit_\2", text)
+            if found != 1:
+                message = f"the {variant.label} tree does not define {function} in {path}"
+                raise CannotRun(message, hint="trace watches a program through that function")
+        files[path] = File(text + hook)
+    return files

@@ -1,0 +1,73 @@
+"""Runs some nodes by themselves on stock and patched, and shrinks those that fail."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+
+from patchkit.core.errors import BadInput, Finding, Place
+from patchkit.difftest.cases import Case, CaseOptions
+from patchkit.difftest.engine import Engine
+from patchkit.difftest.runs import CaseRun, CaseVerdict, RunOutcome
+from patchkit.difftest.search.scheduling import scheduled
+from patchkit.difftest.search.trials import Trial, Trials
+from patchkit.difftest.target import Target
+from patchkit.difftest.trees import Pair
+from patchkit.graphs.graph import Graph
+from patchkit.graphs.subgraph import Subgraph
+
+
+@dataclass
+class Replayer:
+    engine: Engine
+    pair: Pair
+    target: Target
+    _trials: Trials
+    _confirmed: int = 0
+
+    def run(self, subgraph: Subgraph) -> Trial:
+        graph = subgraph.graph()
+        try:
+            return self._trials.run(graph)
+        except BadInput as error:  # its detail has the graph's values, which no report may
+            run = CaseRun(RunOutcome.NOT_RUN, error.problems[0].message)
+            return Trial(graph, run, run)
+
+    def shrunk(self, subgraph: Subgraph, trial: Trial) -> Trial:
+        """`trial` is of the subgraph. The result has got its verdict as a case does."""
+        smallest = trial
+
+        def fails(other: Subgraph) -> bool:
+            nonlocal smallest
+            again = self.run(other)
+            is_alike = _ending(again) == _ending(trial)
+            smallest = again if is_alike else smallest
+            return is_alike
+
+        with self.engine.context.step(f"{self.target.label}: shrinking {subgraph.calls[-1].node.op}"):
+            subgraph.shrink(fails)
+        self._confirmed += 1
+        case = _case(f"node_{self._confirmed}", subgraph.calls[-1].node.op, smallest.graph)
+        (result,) = self.engine.compare(self.pair, self.target, [case]).results
+        fresh = Trial(smallest.graph, result.stock, result.patched)
+        return fresh if fresh.verdict in (trial.verdict, CaseVerdict.FLAKY) else smallest.as_flaky()
+
+
+@contextmanager
+def replayer(engine: Engine, pair: Pair, target: Target, ops: Collection[str]) -> Iterator[Replayer]:
+    """Raises BuildFailed if the patched side does not build."""
+    pair, cases = replace(pair, files=frozenset()), [_case(f"nodes of {op}", op) for op in sorted(ops)]
+    before, after = (engine.side(pair, target, cases, is_stock) for is_stock in (True, False))
+    if unbuilt := engine.build_stock(before):
+        raise Finding(f"{pair.before.label} does not build for {target.name}", detail=unbuilt.detail)
+    with scheduled(before, after.build(), None) as schedule:
+        yield Replayer(engine, pair, target, Trials(schedule.all[0], is_large=lambda graph: True))
+
+
+def _ending(trial: Trial) -> object:
+    return trial.verdict, trial.symptoms, trial.symptom.kind, trial.graph.max_error is None
+
+
+def _case(name: str, op: str, *graphs: Graph) -> Case:
+    return Case(name, {}, CaseOptions(may_decline=True), Place(__file__), 0, op, graphs)

@@ -1,0 +1,240 @@
+"""A few nodes of a program's graph with their operands, as a graph of its own, and the ways to shrink that."""
+
+from __future__ import annotations
+
+import base64
+import math
+import re
+import zlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from patchkit.graphs.evaluation import Array
+from patchkit.graphs.graph import Call, Graph, Shape, Variable
+from patchkit.graphs.nodes import NodeCall, TensorInfo, outputs_of, packed_strides, span
+
+# For an op and an argument that holds indices: the argument and the dimension that they are of.
+_INDICES = {
+    ("GET_ROWS", 1): (0, 1),
+    ("SET_ROWS", 2): (0, 1),
+    ("MUL_MAT_ID", 2): (0, 2),
+    ("ADD_ID", 2): (1, 1),
+    ("SSM_SCAN", 6): (0, 3),
+}
+# The other arguments that cannot take just any values: a method of InputMaker, and its options.
+_FILLINGS: dict[tuple[str, int], tuple[str, dict[str, Any]]] = {
+    **{key: ("mask", {}) for key in (("SOFT_MAX", 1), ("FLASH_ATTN_EXT", 3))},
+    **{(op, 1): ("indices", {"below": 64}) for op in ("ROPE", "ROPE_BACK")},
+    **{key: ("random", {"low": 0.5, "high": 2}) for key in (("SQRT", 0), ("LOG", 0), ("DIV", 1))},
+    ("SSM_SCAN", 3): ("random", {"high": 0}),
+    ("GATED_DELTA_NET", 3): ("random", {"high": 0}),
+    ("SOLVE_TRI", 0): ("triangular", {}),
+}
+_MOST_TRIES = 400
+
+
+def blocks_in(raw: Array, tensor: TensorInfo) -> Array:
+    """A view of a tensor's bytes, in NumPy's order, with an item for each block."""
+    size = tensor.block_bytes
+    shape = *tensor.ne[:0:-1], tensor.ne[0] // tensor.block
+    return np.ndarray(shape, f"u{size}" if size in (1, 2, 4, 8) else f"V{size}", raw, strides=tensor.nb[::-1])
+
+
+def without_values(source: str) -> str:
+    """For a report, since they may be a model's weights."""
+    return re.sub(r'(g\.literal\(\([^)]*\), )"[^"]*"', r"\1...", source)
+
+
+@dataclass(frozen=True)
+class Operand:
+    tensor: TensorInfo
+    blocks: Array | None = None  # None stands for random values
+
+    def cut(self, axis: int, kept: slice) -> Operand:
+        """`kept` counts values."""
+        tensor, unit = self.tensor, self.tensor.block if axis == 0 else 1
+        start, stop = (-(-end // unit) for end in (kept.start, kept.stop))
+        start = min(start, stop - 1)
+        ne = tuple((stop - start) * unit if index == axis else size for index, size in enumerate(tensor.ne))
+        blocks = None if self.blocks is None else self.blocks.take(range(start, stop), 3 - axis)
+        smaller = Operand(replace(tensor, ne=ne), blocks)
+        return smaller.packed() if tensor.is_packed else smaller
+
+    def packed(self) -> Operand:
+        it = self.tensor
+        return replace(self, tensor=replace(it, nb=packed_strides(it.ne, it.block, it.block_bytes)))
+
+    def calls(self, name: str, filling: str, options: Mapping[str, Any]) -> list[Call]:
+        tensor, blocks = self.tensor, self.blocks
+        keeps_layout = not tensor.is_packed and tensor.block_bytes in tensor.nb
+        if keeps_layout and (blocks is not None or filling == "random"):
+            length = span(tensor.ne, tensor.nb, tensor.block, tensor.block_bytes) // tensor.block_bytes
+            ne: Shape = (max(length * tensor.block, math.prod(tensor.ne)),)
+            views = _view_calls(name, name, tensor, 0)
+        else:
+            tensor, views = self.packed().tensor, []
+            ne = tensor.ne[: max((axis for axis in range(4) if tensor.ne[axis] > 1), default=0) + 1]
+        named: dict[str, Any] = {"type": tensor.type} if tensor.type != "f32" else {}
+        named |= {"weight": True} if tensor.is_weight and (blocks is not None or filling == "random") else {}
+        if blocks is None:
+            return [Call(name, filling, (ne,), {**options, **named}), *views]
+        raw = np.zeros(math.prod(ne) // tensor.block * tensor.block_bytes, np.uint8)
+        blocks_in(raw, tensor)[...] = blocks
+        return [
+            Call(name, "literal", (ne, base64.b64encode(zlib.compress(raw.data, 1)).decode()), named),
+            *views,
+        ]
+
+
+def _view_calls(name: str, source: str, view: TensorInfo, offset: int) -> list[Call]:
+    """ggml's views have whole rows, so any other is permuted from one."""
+    first = view.nb.index(view.block_bytes) if view.block_bytes in view.nb else 0
+    axes = first, *(axis for axis in range(4) if axis != first)
+    ne, nb = ([sizes[axis] for axis in axes] for sizes in (view.ne, view.nb))
+    permuted = [Call(name, "permute", (Variable(name), *axes))] if first else []
+    return [Call(name, "view_4d", (Variable(source), *ne, *nb[1:], offset)), *permuted]
+
+
+@dataclass(frozen=True)
+class Subgraph:
+    calls: Sequence[NodeCall]
+    operands: Mapping[TensorInfo, Operand]  # those that no node of it computes
+    options: Mapping[str, Any] = field(default_factory=dict)  # of `expect`
+
+    @classmethod
+    def of(
+        cls, calls: Sequence[NodeCall], values: Mapping[TensorInfo, Array] = {}, **options: Any
+    ) -> Subgraph:
+        nodes = {call.node for call in calls}
+        inputs = (it for call in calls for it in call.operands if it.viewed not in nodes)
+        return cls(calls, {it: Operand(it, values.get(it)) for it in inputs}, options)
+
+    @property
+    def variables(self) -> dict[TensorInfo, Variable]:
+        return {
+            key: Variable(_name(number), it.tensor.ne, it.tensor.type)
+            for number, (key, it) in enumerate(self.operands.items())
+        }
+
+    def graph(self) -> Graph:
+        names, calls, fillings = self.variables, list[Call](), self._fillings()
+        for key, operand in self.operands.items():
+            calls += operand.calls(names[key].name, *fillings.get(key, ("random", {})))
+        for number, call in enumerate(self.calls, 1):
+            for view in (it for it in call.operands if it not in names):
+                names[view] = Variable(f"view{len(names)}")
+                calls += _view_calls(
+                    names[view].name, names[view.viewed].name, view, view.data - view.viewed.data
+                )
+            result = names[call.node] = Variable(f"y{number if number > 1 else ''}")
+            arguments = tuple(names[it] if isinstance(it, TensorInfo) else it for it in call.arguments)
+            calls.append(Call(result.name, call.function, arguments, is_node=True))
+            if call.sinks:
+                calls.append(Call("", f"{call.node.op.lower()}_add_sinks", (result, names[call.sinks])))
+            if call.precision:
+                calls.append(Call("", f"{call.function}_set_prec", (result, call.precision)))
+        outputs = tuple(names[it] for it in outputs_of(self.calls))
+        return Graph((*calls, Call("", "expect", outputs, self.options)), {})
+
+    def _fillings(self) -> dict[TensorInfo, tuple[str, dict[str, Any]]]:
+        found = {}
+        for call in self.calls:
+            for place, argument in enumerate(call.arguments):
+                if (key := (call.node.op, place)) in _INDICES:
+                    indexed, axis = call.arguments[_INDICES[key][0]], _INDICES[key][1]
+                    below = (self.operands[indexed].tensor if indexed in self.operands else indexed).ne[axis]
+                    found[argument] = "indices", {"below": below, "unique": True, "type": argument.type}
+                elif key in _FILLINGS:
+                    found[argument] = _FILLINGS[key]
+        return found
+
+    @property
+    def is_valid(self) -> bool:
+        """No constructor checks the indices, and a kernel that crashed on bad ones would not be at fault."""
+        for key, (_, options) in self._fillings().items():
+            if (operand := self.operands.get(key)) and options.get("unique"):
+                if operand.blocks is not None and operand.blocks.max() >= options["below"]:
+                    return False
+                if operand.tensor.ne[0] > options["below"] and self.calls[-1].node.op != "GET_ROWS":
+                    return False
+        return True
+
+    def with_random_values(self) -> Subgraph:
+        return replace(self, operands={key: Operand(it.tensor) for key, it in self.operands.items()})
+
+    def shrink(self, fails: Callable[[Subgraph], bool]) -> Subgraph:
+        """Take each simpler one that still fails, until there is none."""
+        best, tries, before = self, 0, None
+        while best is not before and tries < _MOST_TRIES:
+            before = best
+            for change in before._changes():
+                while (
+                    (simpler := change(best)) and simpler.is_valid and (tries := tries + 1) and fails(simpler)
+                ):
+                    best = simpler
+        return best
+
+    def _changes(self) -> Iterator[Callable[[Subgraph], Subgraph | None]]:
+        """Dimensions of one size may have to stay equal, so they are cut together, and then alone."""
+        for key in self.operands:
+            yield from (_on_operand(key, it) for it in (_randomized, _packed))
+        sizes = {(key, axis): it.tensor.ne[axis] for key, it in self.operands.items() for axis in range(4)}
+        groups = (
+            tuple(other for other in sizes if sizes[other] == sizes[place] and goes_with(other, place))
+            for place in sorted(sizes, key=lambda it: -sizes[it])
+            for goes_with in (lambda *_: True, lambda one, other: one[1] == other[1], tuple.__eq__)
+            if sizes[place] > 1
+        )
+        for places in dict.fromkeys(groups):
+            yield from (_cutting(places, it) for it in _CUTS)
+
+
+def _name(number: int) -> str:
+    return "abcdef"[number] if number < 6 else f"x{number}"  # `g` is taken
+
+
+def _randomized(it: Operand) -> Operand | None:
+    return None if it.blocks is None else Operand(it.tensor)
+
+
+def _packed(it: Operand) -> Operand | None:
+    return None if it.tensor.is_packed else it.packed()
+
+
+def _on_operand(
+    key: TensorInfo, change: Callable[[Operand], Operand | None]
+) -> Callable[[Subgraph], Subgraph | None]:
+    def changed(graph: Subgraph) -> Subgraph | None:
+        operand = change(graph.operands[key])
+        return replace(graph, operands={**graph.operands, key: operand}) if operand else None
+
+    return changed
+
+
+# From a size to what is kept of it: one, either half, and all but the last or the first.
+_CUTS: Sequence[Callable[[int], slice]] = (
+    lambda size: slice(0, 1),
+    lambda size: slice(0, (size + 1) // 2),
+    lambda size: slice(size // 2, size),
+    lambda size: slice(0, size - max(1, size // 8)),
+    lambda size: slice(max(1, size // 8), size),
+)
+
+
+def _cutting(
+    places: Sequence[tuple[TensorInfo, int]], kept: Callable[[int], slice]
+) -> Callable[[Subgraph], Subgraph | None]:
+    def cut(graph: Subgraph) -> Subgraph | None:
+        operands = dict(graph.operands)
+        for key, axis in places:
+            if (size := operands[key].tensor.ne[axis]) == 1:
+                return None
+            operands[key] = operands[key].cut(axis, kept(size))
+            if operands[key].tensor.ne[axis] == size:  # it is one block
+                return None
+        return replace(graph, operands=operands)
+
+    return cut

@@ -1,0 +1,158 @@
+"""`patchkit trace`. What needs NumPy is imported when it runs, as NumPy is optional."""
+
+from __future__ import annotations
+
+import os
+import shlex
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from patchkit.core.errors import BadInput, Problem
+from patchkit.core.files import File
+from patchkit.core.messages import count
+from patchkit.difftest.runs import RunOutcome, backend_label
+from patchkit.ops.common.arguments import StrPath
+from patchkit.ops.common.context import Context
+from patchkit.ops.common.graph_findings import case_folder, finding_json
+from patchkit.ops.common.result import Result
+from patchkit.ops.common.verifying import FOR_CASES, NothingRan, load_catalog, require
+from patchkit.tree.disk import write_file
+from patchkit.verify.options import VerifyOptions
+
+if TYPE_CHECKING:
+    from patchkit.difftest.target import Target
+    from patchkit.difftest.tracing.running import Trace
+    from patchkit.verify.trace.findings import NodeFinding
+
+_STDERR = 2
+
+
+@dataclass(frozen=True, kw_only=True)
+class TraceResult(Result):
+    backend: str
+    emulated: bool
+    architecture: str
+    graphs: int
+    devices: Mapping[str, int]  # the nodes that were checked, by ggml's name for where they ran
+    sampled: int  # those of them of which only some rows were
+    unchecked: Mapping[str, int]  # nodes, by op
+    findings: list[NodeFinding]
+    patches: Mapping[str, str] = field(default_factory=dict)  # whether the program reaches each
+
+    @property
+    def nodes(self) -> int:
+        return sum(self.devices.values())
+
+    @property
+    def backend_label(self) -> str:
+        return backend_label(self.backend, self.emulated, self.architecture)
+
+    def _json(self) -> dict[str, Any]:
+        names = "backend", "emulated", "architecture", "graphs", "nodes", "devices", "sampled", "unchecked"
+        findings = [
+            {**finding_json(it), "node": it.node, "graph": it.graph, "detail": it.detail}
+            for it in self.findings
+        ]
+        return {
+            **{name: getattr(self, name) for name in names},
+            "findings": findings,
+            "patches": self.patches,
+        }
+
+
+def trace(
+    context: Context,
+    command: Sequence[StrPath],
+    *,
+    backend: str = "cpu",
+    device: str = "",
+    write: StrPath | None = None,
+    save: StrPath | None = None,
+    reach: bool = True,
+    allow_unchecked: bool = False,
+    to_stderr: bool = False,
+) -> TraceResult:
+    """Build a program against the patched tree, run it, and check each node that it computes."""
+    if not command or isinstance(command, str):
+        raise BadInput("give a program and its arguments, as a list of words")
+    require("trace", *FOR_CASES, "threadpoolctl", "psutil")
+    from patchkit.difftest.building.context import BuildContext
+    from patchkit.verify.sweep.case_files import with_free_names, write_cases
+    from patchkit.verify.trace.node_files import nodes_text
+    from patchkit.verify.trace.reached import uses_of
+    from patchkit.verify.trace.tracing import Tracing
+
+    if save and (Path(save).is_dir() or not Path(save).parent.is_dir()):
+        raise BadInput(f"--save takes a file in a folder that exists, which {save} is not")
+    words, builds = [*map(os.fspath, command)], BuildContext(progress=context.reporter.task)
+    folder, taken = case_folder(write), {it.name for it in load_catalog(context).cases} if write else ()
+    tracing = Tracing(
+        context.plan, context.registry, VerifyOptions((), [backend], device=device), words, builds
+    )
+    target, done = tracing.target, tracing.run(_STDERR if to_stderr else None)
+    if save and done.seen.shapes:
+        write_file(Path(save), File(nodes_text(done.seen.shapes.values()).encode()))
+    flags = ["--backend", backend, *["--device", device] * bool(device)]
+    again = f"{context.command_line('trace', *flags)} -- {shlex.join(words)}"
+    findings = [
+        *with_free_names((replace(it, command=again) for it in tracing.findings(done)), taken, folder)
+    ]
+    if folder:
+        findings = [write_cases([it], folder)[0] if it.has_case else it for it in findings]
+    result = TraceResult(
+        backend=target.name,
+        emulated=target.is_emulated,
+        architecture=target.device.architecture,
+        graphs=done.seen.graphs,
+        devices=dict(done.seen.nodes),
+        sampled=done.sampled,
+        unchecked=dict(done.seen.unchecked),
+        findings=findings,
+        problems=[*map(_problem, findings), *_own_failure(words[0], done)],
+    )
+    if reach and result.nodes and done.run.outcome is RunOutcome.PASS:
+        uses, problems = uses_of(tracing.patched, target, done)
+        result = replace(result, patches={name: it.value for name, it in uses.items()})
+        context.reporter.warn(problems)
+    gaps, unchecked = [*tracing.undecided, *_gaps(words[0], target, done)], [*_unchecked(result)]
+    blocking = [*gaps, *(() if allow_unchecked else unchecked)] if result.ok else []
+    context.reporter.warn(it for it in (*builds.warnings, *gaps, *unchecked) if it not in blocking)
+    if blocking:
+        raise NothingRan(replace(result, problems=blocking))
+    return result
+
+
+def _problem(it: NodeFinding) -> Problem:
+    return Problem(f"{it.op} on {it.backend_label}: {it.summary}", kind=it.verdict.value)
+
+
+def _own_failure(program: str, done: Trace) -> Iterator[Problem]:
+    if done.run.outcome is RunOutcome.CRASH and done.seen.graphs and not done.ended_in_graph:
+        message = f"{program} failed outside any node, after {count(done.seen.graphs, 'graph')}"
+        yield Problem(message, detail=done.run.detail, kind="crash")
+
+
+def _gaps(program: str, target: Target, done: Trace) -> Iterator[Problem]:
+    """What keeps it from being a clean trace."""
+    seen, name = done.seen, target.device.ggml_name
+    if done.run.outcome is RunOutcome.NOT_RUN:
+        yield Problem(f"{program} did not run to its end", detail=done.run.detail, kind="not-run")
+    elif not seen.graphs:
+        hint = "" if done.run.detail else "it must compute with the tree's ggml, on this machine"
+        yield Problem(f"{program} computed no graph", hint=hint, detail=done.run.detail, kind="not-run")
+    elif not seen.nodes[name] and not seen.suspects:
+        hint = "the program chooses its backend, so see its own options" if +seen.nodes else ""
+        yield Problem(f"no node was checked on {name}", hint=hint, kind="not-run")
+    if seen.unexplained:
+        message = f"{seen.unexplained[0]} is not what its nodes gave when they were checked"
+        hint = "the backend computes a whole graph in another way than its parts, or has a race"
+        yield Problem(message, hint=hint, kind="not-run")
+
+
+def _unchecked(result: TraceResult) -> Iterator[Problem]:
+    if result.unchecked:
+        listed = ", ".join(f"{op} ({count(times, 'time')})" for op, times in result.unchecked.items())
+        hint = "give an op a @reference in _ops.py, in the folder of cases; --allow-unchecked accepts this"
+        yield Problem(f"not checked: {listed}", hint=hint, kind="unchecked")

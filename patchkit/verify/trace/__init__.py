@@ -1,0 +1,1 @@
+"""`patchkit trace`, and `sweep --nodes`."""

@@ -1,0 +1,98 @@
+"""`sweep --nodes`: a program's own shapes, with random values."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from patchkit.core.errors import Finding, Problem
+from patchkit.difftest.runs import RunOutcome
+from patchkit.difftest.target import Target
+from patchkit.difftest.tools import BuildFailed
+from patchkit.difftest.tracing.replaying import replayer
+from patchkit.difftest.tracing.watching import precision_of
+from patchkit.graphs.definitions import load_definitions
+from patchkit.graphs.nodes import NodeCall, call_of, read_signatures
+from patchkit.graphs.subgraph import Subgraph
+from patchkit.verify.blame import blame
+from patchkit.verify.sweep.findings import BackendTally
+from patchkit.verify.sweep.sweeping import Sweep, SweepReport
+from patchkit.verify.trace.findings import NodeFinding
+from patchkit.verify.trace.node_files import read_nodes
+
+_MOST_WEIGHTS = 1 << 25  # as float64, a larger table would not fit in a CI machine
+
+
+def sweep_nodes(sweep: Sweep, path: Path) -> SweepReport:
+    header = sweep.patched.pair.after.tree[f"{sweep.sources.ggml}include/ggml.h"].data.decode("latin-1")
+    signatures, references = read_signatures(header), load_definitions(sweep.engine.runner.kernels).references
+    (shard, shards), report = sweep.options.shard, SweepReport()
+    nodes = [it for it in read_nodes(path, header) if it.op in (sweep.asked or [it.op]) and 0 not in it.ne]
+    found = [(it, call_of(it, signatures)) for it in nodes[shard - 1 :: shards]]
+    calls = [call for _, call in found if call and call.function in references]
+    if unknown := sorted({it.op for it, call in found if call not in calls}):
+        sweep.context.warn(Problem(f"{', '.join(unknown)} has no reference, so its nodes are left out"))
+    for backend in sweep.backends if calls else ():
+        try:
+            _sweep(sweep, backend, calls, report)
+        except BuildFailed as failure:
+            plan = sweep.patched.plan
+            raise Finding(
+                [blame(failure, plan.view(), backend.name, [it.name for it in plan.applied])]
+            ) from None
+        report.backends[-1] = replace(report.backends[-1], not_generated=unknown)
+    return report
+
+
+def _sweep(sweep: Sweep, backend: Target, calls: Sequence[NodeCall], report: SweepReport) -> None:
+    outcomes, kinds = defaultdict[str, Counter[RunOutcome]](Counter), set[object]()
+    with replayer(sweep.engine, sweep.patched.pair, backend, {it.node.op for it in calls}) as replay:
+        start, failing = time.monotonic(), []
+        with sweep.context.progress(f"{backend.label}: trying {len(calls)} nodes", len(calls)) as advance:
+            for subgraph in _subgraphs(sweep, backend, calls):
+                trial, node = replay.run(subgraph), subgraph.calls[0].node
+                if trial.is_invalid or RunOutcome.NOT_RUN in (trial.stock.outcome, trial.patched.outcome):
+                    why = trial.patched.detail or trial.stock.detail
+                    message = f"{node.op} {node.name} did not run on {backend.label}"
+                    report.undecided.append(
+                        Problem(message, detail=f"{why}\n{trial.graph.source}", kind="not-run")
+                    )
+                else:
+                    outcomes[node.op][trial.patched.outcome] += 1
+                    kind = node.op, trial.verdict, trial.symptoms, *(it.type for it in subgraph.operands)
+                    failing += [(subgraph, trial)] if trial.is_finding and kind not in kinds else []
+                    kinds.add(kind)
+                advance(1)
+        seconds = time.monotonic() - start
+        for subgraph, trial in failing:
+            finding = NodeFinding.at(
+                [subgraph.calls[0].node], subgraph, backend, replay.shrunk(subgraph, trial)
+            )
+            report.findings.append(replace(finding, group=len(report.findings) + 1))
+    if outcomes and all({*it} == {RunOutcome.UNSUPPORTED} for it in outcomes.values()):
+        report.undecided.append(Problem(f"{backend.label} refused every node", kind="not-run"))
+    architecture = backend.device.architecture
+    report.backends.append(
+        BackendTally(backend.name, backend.is_emulated, seconds, outcomes, (), architecture)
+    )
+
+
+def _subgraphs(sweep: Sweep, backend: Target, calls: Sequence[NodeCall]) -> Iterator[Subgraph]:
+    for call in calls:
+        subgraph = Subgraph.of([call], **precision_of([call], backend.device.is_precise))
+        if call.node.op in ("MUL_MAT", "MUL_MAT_ID", "GET_ROWS") and call.operands:
+            table = call.operands[0]
+            if (rows := max(1, _MOST_WEIGHTS * table.ne[1] // math.prod(table.ne) // 256) * 256) < table.ne[
+                1
+            ]:
+                rows += table.ne[1] % 256  # so that its last tile is as ragged
+                sweep.context.warn(
+                    Problem(f"{call.node.name} is tried with {rows} of its {table.ne[1]} rows")
+                )
+                cut = subgraph.operands[table].cut(1, slice(0, rows))
+                subgraph = replace(subgraph, operands={**subgraph.operands, table: cut})
+        yield subgraph

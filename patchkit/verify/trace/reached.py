@@ -1,0 +1,68 @@
+"""Which patches a program runs. For that it runs once more, with counters, and is not watched."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from enum import Enum
+
+from patchkit.core.errors import Problem
+from patchkit.difftest.building.workspace import SOURCE_SUFFIXES
+from patchkit.difftest.measuring import Measurement
+from patchkit.difftest.reach import Span, nearest_fact
+from patchkit.difftest.runs import Comparison, Reach
+from patchkit.difftest.target import Target
+from patchkit.difftest.targets.ggml import GgmlBuilder
+from patchkit.difftest.tools import first_problem
+from patchkit.difftest.tracing.running import Trace
+from patchkit.verify.hunk_lines import spans_of
+from patchkit.verify.pairs import PatchedTree
+
+
+class Use(str, Enum):
+    """A patch has the first that any of its hunks has."""
+
+    REACHED = "reached"
+    UNKNOWN = "unknown"  # it is compiled, and its lines cannot be counted
+    NOT_REACHED = "not reached"
+    NOT_COMPILED = "not compiled"
+
+
+_USES = {Reach.LINES: Use.REACHED, Reach.FILES: Use.REACHED, Reach.NONE: Use.NOT_REACHED}
+
+
+def uses_of(patched: PatchedTree, target: Target, trace: Trace) -> tuple[dict[str, Use], list[Problem]]:
+    side, measured = trace.side, Measurement()
+    spans = {it.name: [*spans_of(patched.plan, it.name)] for it in patched.plan.applied}
+    compiled = _compiled([span for some in spans.values() for span in some], target, trace)
+    results = [Comparison(side.request.cases[0], target.name, trace.run, trace.run)]
+    if files := frozenset(it.file for it in compiled if it.file.endswith(SOURCE_SUFFIXES)):
+        if problem := first_problem(target.device.gcov):
+            measured.problems.append(replace(problem, kind="coverage"))
+        else:
+            measured.add(side, results, files)
+
+    def use(span: Span) -> Use:
+        if span not in compiled:
+            return Use.NOT_COMPILED
+        return _USES.get(nearest_fact(span, side, results, measured, is_strict=False), Use.UNKNOWN)
+
+    uses = {
+        name: min(map(use, some), key=[*Use].index, default=Use.NOT_COMPILED) for name, some in spans.items()
+    }
+    return dict(sorted(uses.items())), measured.problems
+
+
+def _compiled(spans: list[Span], target: Target, trace: Trace) -> set[Span]:
+    """Counters make a kernel many times slower, so a file gets none for the sake of lines in a false #if."""
+    side, builder = trace.side, target.builder
+    assert isinstance(builder, GgmlBuilder)
+    (build,), variant = side.builds.values(), side.variant
+    shaders = {path for files in build.kernels.values() for path in files}
+    read = [it for it in spans if it.file in build.read or it.file in shaders or it.file not in variant.tree]
+    own = {
+        it.file for it in read if builder.owns(it.file, variant.sources) and it.file.endswith(SOURCE_SUFFIXES)
+    }
+    lines = builder.compiled_lines(side.context, variant, sorted(own)) if own and not target.is_sliced else {}
+    return {
+        it for it in read if it.gap or not it.lines or it.file not in lines or lines[it.file] & {*it.lines}
+    }

@@ -1,0 +1,155 @@
+"""One run of `trace`: build the program, watch it, and find out whose fault each wrong node is."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+
+from patchkit.core.errors import BadInput, CannotRun, Finding, Place, Problem
+from patchkit.core.planning.plan import Plan
+from patchkit.difftest.building.context import BuildContext
+from patchkit.difftest.catalog import Catalog, problem_in
+from patchkit.difftest.engine import Engine
+from patchkit.difftest.running.runner import Runner
+from patchkit.difftest.running.side import Side
+from patchkit.difftest.runs import CaseRun, Cause, RunOutcome
+from patchkit.difftest.search.trials import Trial
+from patchkit.difftest.target import Target
+from patchkit.difftest.tools import BuildFailed, excerpt
+from patchkit.difftest.tracing.program import Program
+from patchkit.difftest.tracing.replaying import Replayer, replayer
+from patchkit.difftest.tracing.running import Trace, Tracer
+from patchkit.difftest.tracing.watching import Suspect
+from patchkit.graphs.definitions import USER_FILE, load_definitions
+from patchkit.graphs.graph import Graph
+from patchkit.registry.load import Registry
+from patchkit.verify.blame import blame
+from patchkit.verify.options import VerifyOptions
+from patchkit.verify.pairs import Pairs
+from patchkit.verify.selection import Selection
+from patchkit.verify.trace.findings import NodeFinding
+
+
+class Tracing:
+    def __init__(
+        self,
+        plan: Plan,
+        registry: Registry,
+        options: VerifyOptions,
+        command: Sequence[str],
+        context: BuildContext,
+    ) -> None:
+        """`options` names one backend, and its device."""
+        pairs, kernels = Pairs(plan.check()), registry.kernels and registry.kernels.resolve()
+        self.patched, self._context = pairs.series(()), context
+        unpatched = Pairs(Plan(plan.upstream, []))  # so that no patch draws in another backend or device
+        unpatched.sources = pairs.sources
+        selection = Selection(unpatched, registry, Catalog(None), options, context)
+        self.target, self._cpu = selection.backends[options.backends[0]], selection.backends["cpu"]
+        if not self.target.device.ggml_name:
+            raise BadInput(f"the {self.target.name} backend runs no ggml graphs, so it cannot be traced")
+        for problem in selection.warnings:
+            context.warn(problem)
+        folder = kernels or Path(__file__).parent
+        try:
+            references = load_definitions(kernels).references
+        except (Exception, SystemExit) as error:
+            raise BadInput([problem_in(error, folder, Place(str(folder / USER_FILE)))]) from None
+        self._engine = Engine(context, Runner(folder, progress=context.progress))
+        program = Program.named(command[0], command[1:], pairs.sources)
+        self._tracer = Tracer(self._engine, self.target, program, references)
+        self.undecided: list[Problem] = []
+
+    def run(self, output: int | None) -> Trace:
+        """`output` is the descriptor for the program's own."""
+        try:
+            return self._tracer.trace(self._side().build(), output)
+        except BuildFailed as failure:
+            raise self._whose_fault(failure) from None
+
+    def findings(self, trace: Trace) -> Iterator[NodeFinding]:
+        suspects, replayers = [*trace.seen.suspects.values()], dict[Target, Replayer]()
+        with ExitStack() as stack:
+            for target in dict.fromkeys(map(self._target_of, suspects)):
+                own = (
+                    it
+                    for it in suspects
+                    if it.subgraph and not it.is_overflow and self._target_of(it) is target
+                )
+                if ops := {node.op for it in own for node in it.nodes}:
+                    replayers[target] = stack.enter_context(
+                        replayer(self._engine, self.patched.pair, target, ops)
+                    )
+            for number, suspect in enumerate(suspects, 1):
+                if finding := self._finding(suspect, replayers.get(self._target_of(suspect))):
+                    yield replace(finding, group=number, graphs=suspect.times, graph=suspect.graph)
+
+    def _finding(self, suspect: Suspect, replay: Replayer | None) -> NodeFinding | None:
+        seen, target = replace(suspect.run, ops=("",)), self._target_of(suspect)
+        alone = self._replayed(suspect, replay) if replay and not suspect.is_overflow else None
+        if alone and alone.patched.outcome is RunOutcome.NOT_RUN:
+            message = (
+                f"{suspect.nodes[-1].op} {suspect.nodes[-1].name} may have failed: {alone.patched.reason}"
+            )
+            self.undecided.append(Problem(message, detail=seen.detail, kind="not-run"))
+            return None
+        trial = alone or Trial(Graph((), {}), self._on_stock(suspect), seen)
+        finding = NodeFinding.at(suspect.nodes, suspect.subgraph, target, trial)
+        words = "NaN or infinity from finite values" if suspect.is_overflow else finding.words
+        return replace(finding, words=words, detail=seen.detail, has_case=bool(alone))
+
+    def _replayed(self, suspect: Suspect, replay: Replayer) -> Trial | None:
+        """With no value of the program's, if that fails too. It may also take a result in an operand's place."""
+        if not (real := suspect.subgraph) or not real.is_valid:
+            return None
+        for allocator in ({}, {"allocator": "gallocr"}):
+            for subgraph in (real.with_random_values(), real):
+                subgraph = replace(subgraph, options={**real.options, **allocator})
+                trial = replay.run(subgraph)
+                if trial.is_finding and trial.patched.outcome.is_failure and not trial.is_invalid:
+                    return replay.shrunk(subgraph, trial)
+                if trial.patched.cause is Cause.DRIVER_LIMIT:
+                    return trial
+        return None
+
+    def _on_stock(self, suspect: Suspect) -> CaseRun:
+        """For a node that fails only in the program, which then runs on stock too."""
+        if not (stock := self._stock_trace):
+            return CaseRun(RunOutcome.UNSUPPORTED, "the program does not build on stock")
+        if alike := stock.seen.suspects.get(suspect.kind):
+            return replace(alike.run, ops=("",))
+        has_passed = stock.run.outcome is RunOutcome.PASS or stock.seen.graphs > suspect.graph
+        return CaseRun(RunOutcome.PASS) if has_passed else replace(stock.run, ops=("",))
+
+    @cached_property
+    def _stock_trace(self) -> Trace | None:
+        try:
+            return self._tracer.trace(self._side(is_stock=True).build())
+        except BuildFailed:
+            return None
+
+    def _side(self, is_stock: bool = False) -> Side:
+        return self._tracer.side(self.patched.pair, is_stock)
+
+    def _target_of(self, suspect: Suspect) -> Target:
+        """A program computes on the CPU what its backend does not take."""
+        return self._cpu if suspect.device == "CPU" != self.target.device.ggml_name else self.target
+
+    def _whose_fault(self, failure: BuildFailed) -> Exception:
+        program, plan = self._tracer.program, self.patched.plan
+        if f"unknown target '{program.target}'" in failure.output:
+            hint = "name a target that they build by default, or a C or C++ file"
+            return BadInput(f"the tree's CMake files have no target {program.target}", hint=hint)
+        try:
+            self._side(is_stock=True).build()
+        except BuildFailed as own:
+            is_users = program.files and program.target in f"{failure} {failure.source}"
+            error = BadInput if is_users else CannotRun
+            return error(
+                f"{program.name} does not build for {self.target.label}",
+                detail=excerpt(failure if is_users else own),
+            )
+        return Finding([blame(failure, plan.view(), self.target.name, [it.name for it in plan.applied])])
