@@ -5,7 +5,7 @@ WHISPER = $(PATCHKIT) -r patches/whisper.cpp
 LLAMA = $(PATCHKIT) -r patches/llama.cpp
 TRY = $(WHISPER) verify --no-record
 
-.PHONY: demo test quick lint check report openvino own-tests processors cuda vulkan sweep mutants conformance kernels gpu gpu-kit gpu-series gpu-kernels gpu-emulator transcribe bench
+.PHONY: demo test quick lint check report openvino own-tests processors cuda vulkan sweep mutants conformance kernels gpu gpu-kit gpu-series gpu-kernels gpu-emulator transcribe trace bench
 
 demo: .venv/openvino.installed
 	@printf '\n== 1/4 Fetch whisper.cpp v1.8.5, and apply our patches in vendor/whisper.cpp\n'
@@ -136,6 +136,18 @@ gpu-emulator:
 # Stock and patched whisper.cpp both transcribe a recording. It downloads PyTorch and openai/whisper-tiny.
 transcribe: .venv/whisper.installed
 	$(TRY) --backend cpu --case transcribe
+
+# Checks every node of whisper-tiny and of a small language model. It downloads PyTorch and both, and builds llama.cpp.
+TRANSCRIBE = whisper-cli --model build/models/whisper-tiny.bin --file vendor/whisper.cpp/samples/jfk.wav
+trace: build/models/smollm2-q8_0.gguf
+	$(WHISPER) trace -- $(TRANSCRIBE)
+	$(LLAMA) trace -- llama-simple -m build/models/smollm2-q8_0.gguf -n 4 'The capital of France is'
+	$(BIN)/python benchmarks/trace_speed.py patches/whisper.cpp $(TRANSCRIBE)
+
+build/models/smollm2-q8_0.gguf: | .venv/whisper.installed
+	$(WHISPER) apply
+	$(LLAMA) apply
+	$(BIN)/python benchmarks/trace_models.py vendor/whisper.cpp vendor/llama.cpp build/models
 
 # It needs quilt, and a machine that does nothing else.
 bench: .venv/cuda.installed .venv/dev.installed

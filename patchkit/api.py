@@ -14,6 +14,7 @@ from patchkit.core.urls import without_logins
 from patchkit.ops.apply import apply
 from patchkit.ops.assign import assign
 from patchkit.ops.backport import backport
+from patchkit.ops.bisect import bisect
 from patchkit.ops.bump import bump
 from patchkit.ops.cache import cache
 from patchkit.ops.capture import capture
@@ -131,6 +132,7 @@ class Project:
     verify = _method(verify)
     sweep = _method(sweep)
     trace = _method(trace)
+    bisect = _method(bisect)
     report = _method(report)
     cmake = _method(cmake)
     cache = _method(cache)

@@ -153,7 +153,10 @@ def test_a_result_is_what_the_command_prints(
 def test_every_command_is_a_method_with_its_options_as_keywords(name):
     # sweep needs a real ggml, so verify/test_sweep.py compares its two forms. The cache grows between calls.
     # emulate needs a toolkit, so cuda/test_emulate.py has it.
-    assert name in ("sweep", "cache", "emulate") or any(name in words.split() for _, words, _ in CALLS)
+    # verify/test_trace.py and commands/test_bisect.py call their methods.
+    assert name in ("sweep", "cache", "emulate", "trace", "bisect") or any(
+        name in words.split() for _, words, _ in CALLS
+    )
     method = getattr(
         patchkit if name in ("init", "emulate") else patchkit.Project, name.replace("import", "import_")
     )

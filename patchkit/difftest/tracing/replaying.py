@@ -19,7 +19,7 @@ from patchkit.graphs.subgraph import Subgraph
 
 
 @dataclass
-class Replayer:
+class NodeReplayer:
     engine: Engine
     pair: Pair
     target: Target
@@ -55,14 +55,14 @@ class Replayer:
 
 
 @contextmanager
-def replayer(engine: Engine, pair: Pair, target: Target, ops: Collection[str]) -> Iterator[Replayer]:
+def replayer(engine: Engine, pair: Pair, target: Target, ops: Collection[str]) -> Iterator[NodeReplayer]:
     """Raises BuildFailed if the patched side does not build."""
     pair, cases = replace(pair, files=frozenset()), [_case(f"nodes of {op}", op) for op in sorted(ops)]
     before, after = (engine.side(pair, target, cases, is_stock) for is_stock in (True, False))
     if unbuilt := engine.build_stock(before):
         raise Finding(f"{pair.before.label} does not build for {target.name}", detail=unbuilt.detail)
     with scheduled(before, after.build(), None) as schedule:
-        yield Replayer(engine, pair, target, Trials(schedule.all[0], is_large=lambda graph: True))
+        yield NodeReplayer(engine, pair, target, Trials(schedule.all[0], is_large=lambda graph: True))
 
 
 def _ending(trial: Trial) -> object:

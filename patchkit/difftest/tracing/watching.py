@@ -33,7 +33,7 @@ _LONGEST_GROUP = 16
 _DRIFT = 2.0**-6  # of the largest value: how far the rounding of another fusion may move a graph's results
 
 
-class Step(NamedTuple):
+class NodeStep(NamedTuple):
     """A node that computes, with the views before it."""
 
     first: int
@@ -112,17 +112,17 @@ class Watcher:
                     self.seen.unexplained.append(f"{node.name or node.op} of graph {self.seen.graphs}")
         program.resume()
 
-    def _steps(self) -> Iterator[Step]:
+    def _steps(self) -> Iterator[NodeStep]:
         first = 0
         for end, node in enumerate(self._program.nodes, 1):
             is_skipped = 0 in node.ne or (self.has_compute_flag and not node.flags & _COMPUTE)
             if node.op not in ONLY_VIEWS and not is_skipped:
                 call = call_of(node, self.signatures)
                 reference = call and self.judge.references.get(call.function)
-                yield Step(first, end, node, call if reference and not reference.writes else None)
+                yield NodeStep(first, end, node, call if reference and not reference.writes else None)
                 first = end
 
-    def _watch_group(self, steps: Sequence[Step]) -> None:
+    def _watch_group(self, steps: Sequence[NodeStep]) -> None:
         values: dict[TensorInfo, Array] = {}
         if len(steps) == 1:
             return self._watch_node(steps[0], values)
@@ -132,14 +132,14 @@ class Watcher:
                 self._watch_node(step, values)
             alone = {it: spool.put(self._program.read(it)) for it in _results(steps)}
 
-            def fused(start: int, end: int) -> Sequence[Step]:
+            def fused(start: int, end: int) -> Sequence[NodeStep]:
                 """These run together, after each earlier one alone."""
                 restore()
                 for part in (*([it] for it in steps[:start]), steps[start:end]):
                     self._compute(part[0].first, part[-1].end, self._suspect(part, values))
                 return steps[start:end]
 
-            def differs(part: Sequence[Step]) -> bool:
+            def differs(part: Sequence[NodeStep]) -> bool:
                 return not all(self._agrees(it, values.get(it), FAST_MATH) for it in _results(part))
 
             fused(0, len(steps))
@@ -154,7 +154,7 @@ class Watcher:
                 self.seen.unchecked["+".join(it.node.op for it in steps)] += 1
         return None
 
-    def _watch_node(self, step: Step, values: dict[TensorInfo, Array]) -> None:
+    def _watch_node(self, step: NodeStep, values: dict[TensorInfo, Array]) -> None:
         node, call, seen = step.node, step.call, self.seen
         sources = [(it.type, it.ne, it.nb) for it in node.src if it]
         seen.shapes.setdefault((node.op, node.type, node.ne, *node.params, *sources), node)
@@ -168,7 +168,7 @@ class Watcher:
         else:
             seen.unchecked[node.op] += 1
 
-    def _check(self, steps: Sequence[Step], values: dict[TensorInfo, Array]) -> bool | None:
+    def _check(self, steps: Sequence[NodeStep], values: dict[TensorInfo, Array]) -> bool | None:
         """Whether what they have just computed is right. None if that cannot be told."""
         if not (subgraph := self._subgraph(steps, values)):
             return None
@@ -206,11 +206,11 @@ class Watcher:
         self.seen.add(suspect)
         self._is_clean = False
 
-    def _suspect(self, steps: Sequence[Step], values: Values) -> Suspect:
+    def _suspect(self, steps: Sequence[NodeStep], values: Values) -> Suspect:
         nodes = [it.node for it in steps]
         return Suspect(self._program.device, self.seen.graphs, nodes, self._subgraph(steps, values))
 
-    def _subgraph(self, steps: Sequence[Step], values: Values) -> Subgraph | None:
+    def _subgraph(self, steps: Sequence[NodeStep], values: Values) -> Subgraph | None:
         calls = [it.call for it in steps if it.call]
         is_precise = self._program.device in self.precise_devices
         return Subgraph.of(calls, values, **precision_of(calls, is_precise)) if calls else None
@@ -220,7 +220,7 @@ class Watcher:
         with tempfile.SpooledTemporaryFile(1 << 24, dir=str(self.scratch)) as file:
             yield Spool(file)
 
-    def _saved(self, steps: Sequence[Step], spool: Spool) -> Callable[[], None]:
+    def _saved(self, steps: Sequence[NodeStep], spool: Spool) -> Callable[[], None]:
         """Gives what undoes these steps: their inputs come back, and so does what lay under their results."""
         computed, written = {it.node for it in steps}, defaultdict(list)
         for node in computed:
@@ -271,18 +271,18 @@ def precision_of(calls: Sequence[NodeCall], is_precise: bool) -> dict[str, Any]:
     return {"max_error": 0.0} if is_precise and is_product and is_single else {}
 
 
-def _results(steps: Sequence[Step]) -> list[TensorInfo]:
+def _results(steps: Sequence[NodeStep]) -> list[TensorInfo]:
     """The nodes whose memory is not given away before the last has run."""
     read = {source.viewed for it in steps for source in it.node.src if source and source is not it.node}
     return [it.node for it in steps if it.node not in read or it.node.flags & _OUTPUT]
 
 
-def _groups(steps: Sequence[Step]) -> Iterator[list[Step]]:
+def _groups(steps: Sequence[NodeStep]) -> Iterator[list[NodeStep]]:
     """A backend cannot fuse away a result that is read twice, or that the program wants, so a group ends there."""
     readers = Counter(
         source.viewed for it in steps for source in it.node.src if source and source is not it.node
     )
-    group: list[Step] = []
+    group: list[NodeStep] = []
     for step, following in zip(steps, [*steps[1:], None], strict=False):
         group.append(step)
         node = step.node

@@ -18,18 +18,19 @@ from patchkit.difftest.running.side import Side
 from patchkit.difftest.runs import CaseRun, Cause, RunOutcome
 from patchkit.difftest.search.trials import Trial
 from patchkit.difftest.target import Target
+from patchkit.difftest.targets.cpu import cpu
 from patchkit.difftest.tools import BuildFailed, excerpt
 from patchkit.difftest.tracing.program import Program
-from patchkit.difftest.tracing.replaying import Replayer, replayer
+from patchkit.difftest.tracing.replaying import NodeReplayer, replayer
 from patchkit.difftest.tracing.running import Trace, Tracer
 from patchkit.difftest.tracing.watching import Suspect
 from patchkit.graphs.definitions import USER_FILE, load_definitions
 from patchkit.graphs.graph import Graph
 from patchkit.registry.load import Registry
 from patchkit.verify.blame import blame
+from patchkit.verify.one_target import named_target
 from patchkit.verify.options import VerifyOptions
 from patchkit.verify.pairs import Pairs
-from patchkit.verify.selection import Selection
 from patchkit.verify.trace.findings import NodeFinding
 
 
@@ -45,14 +46,10 @@ class Tracing:
         """`options` names one backend, and its device."""
         pairs, kernels = Pairs(plan.check()), registry.kernels and registry.kernels.resolve()
         self.patched, self._context = pairs.series(()), context
-        unpatched = Pairs(Plan(plan.upstream, []))  # so that no patch draws in another backend or device
-        unpatched.sources = pairs.sources
-        selection = Selection(unpatched, registry, Catalog(None), options, context)
-        self.target, self._cpu = selection.backends[options.backends[0]], selection.backends["cpu"]
+        self.target = named_target(pairs, registry, Catalog(None), options, context)
         if not self.target.device.ggml_name:
             raise BadInput(f"the {self.target.name} backend runs no ggml graphs, so it cannot be traced")
-        for problem in selection.warnings:
-            context.warn(problem)
+        self._cpu = cpu()
         folder = kernels or Path(__file__).parent
         try:
             references = load_definitions(kernels).references
@@ -60,18 +57,18 @@ class Tracing:
             raise BadInput([problem_in(error, folder, Place(str(folder / USER_FILE)))]) from None
         self._engine = Engine(context, Runner(folder, progress=context.progress))
         program = Program.named(command[0], command[1:], pairs.sources)
-        self._tracer = Tracer(self._engine, self.target, program, references)
+        self.tracer = Tracer(self._engine, self.target, program, references)
         self.undecided: list[Problem] = []
 
     def run(self, output: int | None) -> Trace:
         """`output` is the descriptor for the program's own."""
         try:
-            return self._tracer.trace(self._side().build(), output)
+            return self.tracer.trace(self.side().build(), output)
         except BuildFailed as failure:
             raise self._whose_fault(failure) from None
 
     def findings(self, trace: Trace) -> Iterator[NodeFinding]:
-        suspects, replayers = [*trace.seen.suspects.values()], dict[Target, Replayer]()
+        suspects, replayers = [*trace.seen.suspects.values()], dict[Target, NodeReplayer]()
         with ExitStack() as stack:
             for target in dict.fromkeys(map(self._target_of, suspects)):
                 own = (
@@ -87,7 +84,7 @@ class Tracing:
                 if finding := self._finding(suspect, replayers.get(self._target_of(suspect))):
                     yield replace(finding, group=number, graphs=suspect.times, graph=suspect.graph)
 
-    def _finding(self, suspect: Suspect, replay: Replayer | None) -> NodeFinding | None:
+    def _finding(self, suspect: Suspect, replay: NodeReplayer | None) -> NodeFinding | None:
         seen, target = replace(suspect.run, ops=("",)), self._target_of(suspect)
         alone = self._replayed(suspect, replay) if replay and not suspect.is_overflow else None
         if alone and alone.patched.outcome is RunOutcome.NOT_RUN:
@@ -101,7 +98,7 @@ class Tracing:
         words = "NaN or infinity from finite values" if suspect.is_overflow else finding.words
         return replace(finding, words=words, detail=seen.detail, has_case=bool(alone))
 
-    def _replayed(self, suspect: Suspect, replay: Replayer) -> Trial | None:
+    def _replayed(self, suspect: Suspect, replay: NodeReplayer) -> Trial | None:
         """With no value of the program's, if that fails too. It may also take a result in an operand's place."""
         if not (real := suspect.subgraph) or not real.is_valid:
             return None
@@ -127,24 +124,24 @@ class Tracing:
     @cached_property
     def _stock_trace(self) -> Trace | None:
         try:
-            return self._tracer.trace(self._side(is_stock=True).build())
+            return self.tracer.trace(self.side(is_stock=True).build())
         except BuildFailed:
             return None
 
-    def _side(self, is_stock: bool = False) -> Side:
-        return self._tracer.side(self.patched.pair, is_stock)
+    def side(self, is_stock: bool = False) -> Side:
+        return self.tracer.side(self.patched.pair, is_stock)
 
     def _target_of(self, suspect: Suspect) -> Target:
         """A program computes on the CPU what its backend does not take."""
         return self._cpu if suspect.device == "CPU" != self.target.device.ggml_name else self.target
 
     def _whose_fault(self, failure: BuildFailed) -> Exception:
-        program, plan = self._tracer.program, self.patched.plan
+        program, plan = self.tracer.program, self.patched.plan
         if f"unknown target '{program.target}'" in failure.output:
             hint = "name a target that they build by default, or a C or C++ file"
             return BadInput(f"the tree's CMake files have no target {program.target}", hint=hint)
         try:
-            self._side(is_stock=True).build()
+            self.side(is_stock=True).build()
         except BuildFailed as own:
             is_users = program.files and program.target in f"{failure} {failure.source}"
             error = BadInput if is_users else CannotRun

@@ -1,0 +1,230 @@
+"""`trace` and `sweep --nodes` on whisper.cpp's real CPU backend. One build has every planted fault, by $FAULT."""
+
+import shutil
+
+import pytest
+from doc_examples import run_examples
+from support import ROOT, edit, run, write_files
+
+import patchkit
+
+pytestmark = pytest.mark.slow
+
+CPU = "ggml/src/ggml-cpu/ggml-cpu.c"
+AFTER_A_NODE = "        if (state->ith == 0 && cplan->abort_callback &&\n"
+FAULTS = """\
+        ggml_barrier(state->threadpool);
+        if (state->ith == 0 && getenv("FAULT")) {
+            const char * fault = getenv("FAULT");
+            float * y = cgraph->nodes[node_n]->data;
+            const bool is_silu = !strcmp(ggml_op_desc(node), "SILU");
+            const int64_t size = ggml_nelements(node);
+            if (!strcmp(fault, "tail") && is_silu && node->ne[0] > 8) y[node->ne[0] - 1] += 1;
+            if (!strcmp(fault, "abort") && is_silu) GGML_ABORT("planted");
+            if (!strcmp(fault, "named") && !strcmp(node->name, "ffn_down")) y[1] += 1;
+            if (!strcmp(fault, "fused") && n_fused) y[0] += 0.1f;
+            if (!strcmp(fault, "whole") && node_n > 25 && !strcmp(node->name, "ffn_down")) y[1] += 1;
+            if (!strcmp(fault, "coarse") && node->op == GGML_OP_MUL_MAT && node->src[0]->type == GGML_TYPE_F32) y[0] *= 1.001f;
+            for (int i = 0; !strcmp(fault, "large") && node->op == GGML_OP_SQR && i < size; i++) {
+                y[i] = y[i] > 1e4f ? 0 : y[i];
+            }
+            if (!strcmp(fault, "last") && node->op == GGML_OP_MUL_MAT) y[size - 1] += 100;
+        }
+"""
+BY_ITSELF = """\
+#include "ggml-cpu.h"
+#include "sizes.h"
+#include <stdlib.h>
+#include <string.h>
+
+static void twice(struct ggml_tensor * y, const struct ggml_tensor * x, int ith, int nth, void * unused) {
+    *(float *) y->data = 2 * *(float *) x->data;
+}
+
+int main(int argc, char ** argv) {
+    if (argc < 2) return 0;
+    if (!strcmp(argv[1], "usage")) return 2;
+    struct ggml_context * c = ggml_init((struct ggml_init_params){.mem_size = 1 << 26});
+    struct ggml_tensor * x = ggml_new_tensor_2d(c, GGML_TYPE_F32, COLUMNS, 8), * y;
+    for (int i = 0; i < COLUMNS * 8; i++) ((float *) x->data)[i] = i == 300 ? 777 : (i % 17) / 16.0f;
+    y = ggml_set_name(ggml_sqr(c, x), "squares");
+    if (!strcmp(argv[1], "custom")) y = ggml_map_custom1(c, y, twice, 1, NULL);
+    if (!strcmp(argv[1], "overflow")) y = ggml_cast(c, y, GGML_TYPE_F16);
+    if (!strcmp(argv[1], "large")) y = ggml_mul_mat(c, ggml_set_f32(ggml_new_tensor_2d(c, GGML_TYPE_F32, COLUMNS, 70001), 1), ggml_view_1d(c, x, COLUMNS, 0));
+    if (!strcmp(argv[1], "in-place")) y = ggml_scale_inplace(c, ggml_scale_inplace(c, x, 2), 3);
+    struct ggml_cgraph * graph = ggml_new_graph(c);
+    ggml_build_forward_expand(graph, y);
+    ggml_graph_compute_with_ctx(c, graph, 2);
+    return !strcmp(argv[1], "fail") || (!strcmp(argv[1], "in-place") && ((float *) x->data)[300] != 6 * 777);
+}
+"""
+
+
+@pytest.fixture
+def work(pinned):
+    work = pinned("whisper.cpp")
+    work.patch("planted", edit(AFTER_A_NODE, FAULTS + AFTER_A_NODE, CPU))
+    shutil.copy(ROOT / "examples/tiny_model.c", work.root)
+    write_files(work.root, {"my dir/own.c": BY_ITSELF, "my dir/sizes.h": "#define COLUMNS 64\n"})
+    return work
+
+
+def trace(work, *words, fault="", status=1, flags=()):
+    """In a process of its own, since those of its cases would keep an earlier $FAULT."""
+    command = "trace", "--no-reach", "--json", *flags, "--", *words
+    return run(*command, cwd=work.root, env={"FAULT": fault}, status=status).json
+
+
+def test_the_page(pinned):
+    work = pinned("whisper.cpp")
+    shutil.copytree(ROOT / "examples", work.root / "examples")
+    run_examples("docs/trace.md", work.root)
+
+
+def test_a_clean_trace_says_which_patches_it_reaches(work, monkeypatch):
+    unused = "void ggml_numa_init(enum ggml_numa_strategy numa_flag) {\n"
+    work.patch("unused", edit(unused, f"{unused}    fflush(stdout);\n", CPU))
+    shutil.copy(ROOT / "patches/whisper.cpp/cpu-sve-dot-tail.toml", work.registry)
+    monkeypatch.chdir(work.root)
+    done = patchkit.open().trace(["tiny_model.c"]).to_json()
+    assert done["ok"] and (done["graphs"], done["nodes"], done["findings"]) == (3, 63, [])
+    assert done["patches"] == {
+        "cpu-sve-dot-tail": "not compiled",
+        "planted": "reached",
+        "unused": "not reached",
+    }
+
+
+def test_a_wrong_node_is_blamed_shrunk_and_written(work):
+    kernels = work.registry / "kernels"
+    (found,) = trace(work, "tiny_model.c", fault="tail", flags=["--write", kernels, "--save", "nodes"])[
+        "findings"
+    ]
+    assert (found["op"], found["node"], found["verdict"]) == ("SILU", "ffn_silu", "regressed")
+    assert (found["graph"], found["graphs"]) == (1, 3) and "the first at [82, 0, 0, 0]" in found["detail"]
+    assert found["operands"] == [{"name": "a", "type": "f32", "ne": [83, 5, 1, 1]}]
+    assert found["source"].startswith("a = g.random((9,))\n")
+    options = {"cwd": work.root, "env": {"FAULT": "tail"}, "status": 1}
+    verified = run("verify", "--case", found["case"], "--no-record", "--json", **options).json
+    assert [it["verdict"] for it in verified["results"]] == ["regressed"]
+    (swept,) = run("sweep", "--nodes", "nodes", "--json", **options).json["findings"]
+    assert (swept["verdict"], swept["source"]) == ("regressed", found["source"])
+
+
+def test_a_case_keeps_only_the_values_that_matter_and_a_report_none(work):
+    (found,) = trace(work, "my dir/own.c", "sqr", fault="large", flags=["--write", "found"])["findings"]
+    assert found["source"].startswith("a = g.literal((1,), ...)\n") and "at [44, 4, 0, 0]" in found["detail"]
+    assert 'g.literal((1,), "' in (work.root / found["file"]).read_text()
+
+
+@pytest.mark.parametrize(
+    "fault, op, node, words, has_case",
+    [
+        ("abort", "SILU", "ffn_silu", "an abort at ggml-cpu.c", True),
+        ("fused", "RMS_NORM+MUL", "normed", "wrong values", True),
+        ("coarse", "MUL_MAT", "ffn_down", "wrong values", True),
+        ("named", "MUL_MAT", "ffn_down", "wrong values", False),
+    ],
+)
+def test_each_kind_of_fault_leads_to_its_node(work, fault, op, node, words, has_case):
+    (found,) = trace(work, "tiny_model.c", fault=fault, flags=["--write", "found"])["findings"]
+    assert (found["op"], found["node"], found["verdict"]) == (op, node, "regressed")
+    assert found["summary"].startswith(words) and bool(found["file"]) == has_case
+
+
+def test_a_fault_of_the_whole_graph_is_no_clean_trace(work):
+    (problem,) = trace(work, "tiny_model.c", fault="whole", status=3)["problems"]
+    assert problem["message"].startswith("logits of graph 1 is not what its nodes gave")
+
+
+def test_an_overflow_is_a_finding_on_stock_too(work):
+    (found,) = trace(work, "my dir/own.c", "overflow")["findings"]
+    assert (found["op"], found["verdict"]) == ("CPY", "failing") and found["summary"].startswith("NaN or inf")
+
+
+def test_a_sample_of_a_large_product_has_its_last_row(work):
+    done = trace(work, "my dir/own.c", "large", fault="last")
+    assert done["sampled"] == 1 and "at [70000, 0, 0, 0]" in done["findings"][0]["detail"]
+
+
+@pytest.mark.parametrize(
+    "words, status, message",
+    [
+        (["my dir/own.c"], 3, "computed no graph"),
+        (["my dir/own.c", "usage"], 3, "computed no graph"),
+        (["my dir/own.c", "custom"], 3, "not checked: MAP_CUSTOM1"),
+        (["my dir/own.c", "fail"], 1, "failed outside any node"),
+        (["/bin/true"], 2, "must be built with a hook"),
+        (["absent.c"], 2, "there is no file"),
+        (["no-such-target"], 2, "have no target"),
+    ],
+)
+def test_exit_0_is_earned(work, words, status, message):
+    assert message in trace(work, *words, status=status)["problems"][0]["message"]
+
+
+def test_what_is_accepted(work):
+    done = trace(work, "my dir/own.c", "custom", status=0, flags=["--allow-unchecked"])
+    assert done["unchecked"] == {"MAP_CUSTOM1": 1} and done["nodes"] == 1
+    assert trace(work, "my dir/own.c", "in-place", status=0)["nodes"] == 2  # though each ran twice
+
+
+def test_a_file_that_does_not_compile_is_bad_input(work):
+    write_files(work.root, {"bad.c": "int main(void) { return missing; }\n"})
+    assert "missing" in trace(work, "bad.c", status=2)["problems"][0]["detail"]
+
+
+def test_sweep_reads_the_numbers_of_llama_cpp_and_refuses_other_text(pinned):
+    work, row = pinned("whisper.cpp"), "0 8 2 1 1 4 32 64 64"
+    write_files(work.root, {"nodes": f"2 0 8 2 1 1 1 0 2 {row} {row} sum\n", "text": "ADD f32 8 2\n"})
+    assert work("sweep", "--nodes", "nodes", "--json").json["backends"][0]["ops"] == {"ADD": {"pass": 1}}
+    assert "text:1: error: this line is no node" in work("sweep", "--nodes", "text", status=2).err
+
+
+def test_the_call_of_a_node_makes_that_node(pinned):
+    """For some random graphs of every op, through the text that --save writes."""
+    work = pinned(
+        "whisper.cpp",
+        again="""
+from pathlib import Path
+from patchkit.difftest.driver import server
+from patchkit.graphs import builder, choices, definitions, nodes, subgraph
+from patchkit.verify.sweep import checked
+from patchkit.verify.trace import node_files
+
+def described(ggml, it, with_sources=True):
+    sources = [described(ggml, source, False) if source else None for source in it.src if with_sources]
+    op, type = ggml.text(ggml.op_desc(it)), ggml.text(ggml.type_name(it.type)).lower()
+    sizes = ggml.blck_size(it.type), ggml.type_size(it.type), tuple(it.ne), tuple(it.nb)
+    return nodes.TensorInfo(type, *sizes, op, [*it.op_params], sources)
+
+def facts(it):
+    reals = [round(it.real(index), 4) for index in range(16)] if it.op == "XIELU" else it.params
+    return it.op, it.type, it.ne, reals, [source and (source.type, source.ne) for source in it.src]
+
+class Small(choices.RandomChooser):
+    def choose(self, name, options, room):
+        is_plain = name in ("in_place", "read_twice") or name.count(".") or name.startswith("then")
+        return options[0] if is_plain else self._random.choice(options[: None if room is None else 3])
+
+def last_node(g, graph):
+    type(graph)(graph.calls[:-1], {}).replay(made := checked(g))
+    return described(g.ggml, made._calls[-1][2].pointer)
+
+@case(files=["ggml/include/ggml.h"])
+def again(g):
+    header, headers, ops = g.file("ggml/include/ggml.h").read_text(), server.headers_of(g), set()
+    signatures, known = nodes.read_signatures(header), definitions.load_definitions(None)
+    for op, generator in known.generators.items():
+        for graph in filter(None, (builder.generate(generator, headers, Small(seed)) for seed in "abcd")):
+            Path("nodes").write_text(node_files.nodes_text([first := last_node(g, graph)]))
+            call = nodes.call_of(*node_files.read_nodes(Path("nodes"), header), signatures)
+            if call.function in known.references and first.op not in ("GET_ROWS_BACK", "REPEAT_BACK", "IM2COL_BACK", "POOL_2D_BACK"):
+                second = last_node(g, subgraph.Subgraph.of([call]).graph())
+                g.check(facts(first) == facts(second), f"{facts(first)} became {facts(second)}")
+                ops.add(first.op)
+            g.free()
+    g.check(len(ops) >= 100, f"only {len(ops)} ops")
+""",
+    )
+    work("verify", "--case", "again", "--no-record")
