@@ -39,9 +39,8 @@ def main(registry, *command):
     trace, cpu, wall = timed(lambda: tracing.tracer.trace(side))
     print(f"{trace.seen.nodes.total()} nodes, {trace.sampled} sampled, {len(trace.seen.suspects)} findings")
     print(f"plain:  {plain_cpu:.1f} CPU seconds, {plain_wall:.1f} s")
-    print(
-        f"traced: {cpu:.1f} CPU seconds, {wall:.1f} s: {cpu / plain_cpu:.1f} and {wall / plain_wall:.1f} times that"
-    )
+    print(f"traced: {cpu:.1f} CPU seconds, {wall:.1f} s")
+    print(f"ratio:  {cpu / plain_cpu:.1f} in CPU time, {wall / plain_wall:.1f} on the clock")
     print(f"patchkit's peak memory: {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> 10} MiB")
 
 

@@ -68,8 +68,8 @@ INSIDE = {
     "graphs": "choices graph nodes definitions evaluation builder shrinking subgraph ops",
     "difftest": "cases runs failures trees processes tools catalog parts building driver target running "
     "measuring reach engine planting search targets tracing",
-    "verify": "options results blame pairs targets judging evidence selection one_target other_commits hunk_lines "
-    "reaching gaps hunks new_upstream verification gather sweep trace",
+    "verify": "options results blame pairs targets judging evidence selection one_target "
+    "other_commits hunk_lines reaching gaps hunks new_upstream verification gather sweep trace",
 }
 
 

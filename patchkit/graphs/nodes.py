@@ -24,6 +24,7 @@ _FUNCTIONS = {
     "SOFT_MAX_BACK": "soft_max_ext_back",
     "UPSCALE": "interpolate",
 }
+_LACK_AN_ARGUMENT = "GET_ROWS_BACK", "IM2COL_BACK", "POOL_2D_BACK", "REPEAT_BACK"
 _SINKS = {"SOFT_MAX": 2, "FLASH_ATTN_EXT": 4}  # the source that a second call adds
 _PRECISION = {"MUL_MAT": 0, "FLASH_ATTN_EXT": 3}  # the parameter that a second call sets
 
@@ -125,7 +126,9 @@ def call_of(node: TensorInfo, signatures: Signatures) -> NodeCall | None:
     if special := _SPECIAL.get(node.op):
         function, *arguments = special(node)
         return NodeCall(node, function, tuple(arguments))
-    if (function := _FUNCTIONS.get(node.op, node.op.lower())) not in signatures:
+    if (
+        function := _FUNCTIONS.get(node.op, node.op.lower())
+    ) not in signatures or node.op in _LACK_AN_ARGUMENT:
         return None
     sources, places = iter(node.src), iter(range(len(node.params)))
 

@@ -1,4 +1,4 @@
-"""A few nodes of a program's graph with their operands, as a graph of its own, and the ways to shrink that."""
+"""A few nodes of a program's graph with their operands, as a graph of its own, and ways to shrink it."""
 
 from __future__ import annotations
 

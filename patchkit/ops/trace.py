@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -13,7 +12,7 @@ from patchkit.core.errors import BadInput, Problem
 from patchkit.core.files import File
 from patchkit.core.messages import count
 from patchkit.difftest.runs import RunOutcome, backend_label
-from patchkit.ops.common.arguments import StrPath
+from patchkit.ops.common.arguments import StrPath, paths_in
 from patchkit.ops.common.context import Context
 from patchkit.ops.common.graph_findings import case_folder, finding_json
 from patchkit.ops.common.result import Result
@@ -25,8 +24,6 @@ if TYPE_CHECKING:
     from patchkit.difftest.target import Target
     from patchkit.difftest.tracing.running import Trace
     from patchkit.verify.trace.findings import NodeFinding
-
-_STDERR = 2
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -72,7 +69,6 @@ def trace(
     save: StrPath | None = None,
     reach: bool = True,
     allow_unchecked: bool = False,
-    to_stderr: bool = False,
 ) -> TraceResult:
     """Build a program against the patched tree, run it, and check each node that it computes."""
     if not command or isinstance(command, str):
@@ -86,12 +82,14 @@ def trace(
 
     if save and (Path(save).is_dir() or not Path(save).parent.is_dir()):
         raise BadInput(f"--save takes a file in a folder that exists, which {save} is not")
-    words, builds = [*map(os.fspath, command)], BuildContext(progress=context.reporter.task)
+    words, builds = paths_in(command), BuildContext(progress=context.reporter.task)
     folder, taken = case_folder(write), {it.name for it in load_catalog(context).cases} if write else ()
     tracing = Tracing(
         context.plan, context.registry, VerifyOptions((), [backend], device=device), words, builds
     )
-    target, done = tracing.target, tracing.run(_STDERR if to_stderr else None)
+    target, done = tracing.target, tracing.run()
+    for line in done.output.strip("\n").splitlines():
+        context.reporter.note(line)
     if save and done.seen.shapes:
         write_file(Path(save), File(nodes_text(done.seen.shapes.values()).encode()))
     flags = ["--backend", backend, *["--device", device] * bool(device)]

@@ -1,4 +1,4 @@
-"""`trace` and `sweep --nodes` on whisper.cpp's real CPU backend. One build has every planted fault, by $FAULT."""
+"""`trace` and `sweep --nodes` on whisper.cpp's real CPU backend. $FAULT chooses a planted fault."""
 
 import shutil
 
@@ -18,17 +18,18 @@ FAULTS = """\
             const char * fault = getenv("FAULT");
             float * y = cgraph->nodes[node_n]->data;
             const bool is_silu = !strcmp(ggml_op_desc(node), "SILU");
+            const bool is_product = node->op == GGML_OP_MUL_MAT;
             const int64_t size = ggml_nelements(node);
             if (!strcmp(fault, "tail") && is_silu && node->ne[0] > 8) y[node->ne[0] - 1] += 1;
             if (!strcmp(fault, "abort") && is_silu) GGML_ABORT("planted");
             if (!strcmp(fault, "named") && !strcmp(node->name, "ffn_down")) y[1] += 1;
             if (!strcmp(fault, "fused") && n_fused) y[0] += 0.1f;
             if (!strcmp(fault, "whole") && node_n > 25 && !strcmp(node->name, "ffn_down")) y[1] += 1;
-            if (!strcmp(fault, "coarse") && node->op == GGML_OP_MUL_MAT && node->src[0]->type == GGML_TYPE_F32) y[0] *= 1.001f;
+            if (!strcmp(fault, "coarse") && is_product && node->src[0]->type == GGML_TYPE_F32) y[0] *= 1.001f;
             for (int i = 0; !strcmp(fault, "large") && node->op == GGML_OP_SQR && i < size; i++) {
                 y[i] = y[i] > 1e4f ? 0 : y[i];
             }
-            if (!strcmp(fault, "last") && node->op == GGML_OP_MUL_MAT) y[size - 1] += 100;
+            if (!strcmp(fault, "last") && is_product) y[size - 1] += 100;
         }
 """
 BY_ITSELF = """\
@@ -50,7 +51,10 @@ int main(int argc, char ** argv) {
     y = ggml_set_name(ggml_sqr(c, x), "squares");
     if (!strcmp(argv[1], "custom")) y = ggml_map_custom1(c, y, twice, 1, NULL);
     if (!strcmp(argv[1], "overflow")) y = ggml_cast(c, y, GGML_TYPE_F16);
-    if (!strcmp(argv[1], "large")) y = ggml_mul_mat(c, ggml_set_f32(ggml_new_tensor_2d(c, GGML_TYPE_F32, COLUMNS, 70001), 1), ggml_view_1d(c, x, COLUMNS, 0));
+    if (!strcmp(argv[1], "large")) {
+        y = ggml_set_f32(ggml_new_tensor_2d(c, GGML_TYPE_F32, COLUMNS, 70001), 1);
+        y = ggml_mul_mat(c, y, ggml_view_1d(c, x, COLUMNS, 0));
+    }
     if (!strcmp(argv[1], "in-place")) y = ggml_scale_inplace(c, ggml_scale_inplace(c, x, 2), 3);
     struct ggml_cgraph * graph = ggml_new_graph(c);
     ggml_build_forward_expand(graph, y);
@@ -219,7 +223,7 @@ def again(g):
         for graph in filter(None, (builder.generate(generator, headers, Small(seed)) for seed in "abcd")):
             Path("nodes").write_text(node_files.nodes_text([first := last_node(g, graph)]))
             call = nodes.call_of(*node_files.read_nodes(Path("nodes"), header), signatures)
-            if call.function in known.references and first.op not in ("GET_ROWS_BACK", "REPEAT_BACK", "IM2COL_BACK", "POOL_2D_BACK"):
+            if call:
                 second = last_node(g, subgraph.Subgraph.of([call]).graph())
                 g.check(facts(first) == facts(second), f"{facts(first)} became {facts(second)}")
                 ops.add(first.op)

@@ -18,20 +18,14 @@ from patchkit.ops.trace import trace
 @click.option("--device", metavar="D", default="", help="gpu, emulated, or emulated:sve256, as for verify.")
 @click.option("--write", metavar="DIR", type=Path, help="Save each finding there as a case.")
 @click.option("--save", metavar="FILE", type=FILE, help="Save the nodes' shapes, for `sweep --nodes`.")
-@click.option(
-    "--no-reach",
-    "reach",
-    flag_value=False,
-    default=True,
-    help="Skip the run that finds the patches it reaches.",
-)
+@click.option("--reach/--no-reach", default=True, help="Run it once more, to find the patches it reaches.")
 @click.option("--allow-unchecked", is_flag=True, help="Exit 0 even if some nodes have no reference.")
 @json_option
 def command(**options: Any) -> None:
     """Run a program on the patched tree, and check every node that it computes.
 
-    PROGRAM is a target of the tree's CMake files, or a C or C++ file. Each node is compared with float64 on its
-    own operands, so the first finding is where the program goes wrong.
+    PROGRAM is a target of the tree's CMake files, or a C or C++ file. Each node is compared with float64
+    on its own operands, so the first finding is where the program goes wrong.
 
     \b
     Example:
@@ -39,6 +33,6 @@ def command(**options: Any) -> None:
       patchkit trace --device emulated:sve256 --write kernels -- model.c
     """
     try:
-        terminal.show(trace(context(), **options, to_stderr=terminal.as_json.get()), text)
+        terminal.show(trace(context(), **options), text)
     except NothingRan as error:
         terminal.fail(error.result, text, error.exit_status)

@@ -54,6 +54,7 @@ class Trace:
     seen: Observations
     sampled: int  # nodes of which only some rows were checked
     ended_in_graph: bool
+    output: str  # its standard output
 
 
 @dataclass(frozen=True)
@@ -72,14 +73,14 @@ class Tracer:
         )
         return self.engine.side(replace(pair, files=frozenset()), target, [case], is_stock)
 
-    def trace(self, side: Side, output: int | None = subprocess.DEVNULL) -> Trace:
+    def trace(self, side: Side) -> Trace:
         """`side` is built. The program starts again if it needs what its build left out."""
         (case,) = side.request.cases
-        while (trace := self._watch(side, output)).run.needs:
+        while (trace := self._watch(side)).run.needs:
             side.grow([(case, trace.run)])
         return trace
 
-    def _watch(self, side: Side, output: int | None) -> Trace:
+    def _watch(self, side: Side) -> Trace:
         job = side.runner.job(side.target, *side.task(side.request.cases[0]))
         header = side.variant.tree[f"{side.variant.sources.ggml}include/ggml.h"].data.decode("latin-1")
         precise = {"CPU", *[job.ggml_device] * side.target.device.is_precise}
@@ -95,16 +96,16 @@ class Tracer:
                 judge, signatures, "GGML_TENSOR_FLAG_COMPUTE" in header, precise, faults, scratch
             )
             stack.enter_context(threadpool_limits(1, "blas"))  # its idle threads would spin while ggml's work
-            process = stack.enter_context(self._started(job, folder, {_VARIABLE: str(address)}, output))
+            process = stack.enter_context(self._started(job, folder, {_VARIABLE: str(address)}))
             _serve(listener, process, watcher, side)
             ended = ProcessExit(process.wait(), read_log(folder), folder=folder)
-            run = self._outcome(job, ended)
+            run, output = self._outcome(job, ended), read_log(folder / "work")
         if watcher.running and not run.needs and run.outcome is not RunOutcome.NOT_RUN:
             detail = f"{ended.cause}\n{last_lines(ended.log)}".strip()
             watcher.seen.add(
                 replace(watcher.running, run=replace(run, outcome=RunOutcome.CRASH, detail=detail))
             )
-        return Trace(side, run, watcher.seen, judge.sampled, bool(watcher.running))
+        return Trace(side, run, watcher.seen, judge.sampled, bool(watcher.running), output)
 
     def _outcome(self, job: Job, ended: ProcessExit) -> CaseRun:
         said = last_lines(ended.log)
@@ -124,14 +125,14 @@ class Tracer:
     def _count_lines(self, target: Target, jobs: Sequence[Job], *_: object) -> Iterator[tuple[int, CaseRun]]:
         (job,) = jobs
         with self.engine.context.store.scratch() as scratch:
-            with self._started(job, folder := scratch / "run", {}, subprocess.DEVNULL) as process:
+            with self._started(job, folder := scratch / "run", {}) as process:
                 ended = ProcessExit(process.wait(), read_log(folder), folder=folder)
             run = counted_run(target, job, ended)
             yield 0, replace(run, detail=f"ended with {ended.cause}") if ended.status else run
 
     @contextmanager
     def _started(
-        self, job: Job, folder: Path, variables: Mapping[str, str], output: int | None
+        self, job: Job, folder: Path, variables: Mapping[str, str]
     ) -> Iterator[subprocess.Popen[bytes]]:
         """In the user's folder, where its arguments are, so what our libraries write is sent elsewhere."""
         env = {"OMP_WAIT_POLICY": "passive", **prepare(job, self.target, (), folder).env, **variables}
@@ -146,6 +147,7 @@ class Tracer:
         command = [*launcher.command(job.build, self.program.target), *self.program.arguments]
         with (
             (folder / LOG).open("ab") as log,
+            (folder / "work" / LOG).open("ab") as output,
             subprocess.Popen(
                 command, stdin=subprocess.DEVNULL, stdout=output, stderr=log, env=env
             ) as process,

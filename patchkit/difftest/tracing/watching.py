@@ -1,7 +1,7 @@
 """Has a stopped program compute its graph three times over the same memory: by node, by group, and whole.
 
-A node alone shows which kernel is wrong. A group lets the backend fuse nodes. The whole graph is what a plain run
-computes, and the program goes on with that.
+A node alone shows which kernel is wrong. A group lets the backend fuse nodes. The whole graph is what a
+plain run computes, and the program goes on with that.
 """
 
 from __future__ import annotations
@@ -278,7 +278,7 @@ def _results(steps: Sequence[NodeStep]) -> list[TensorInfo]:
 
 
 def _groups(steps: Sequence[NodeStep]) -> Iterator[list[NodeStep]]:
-    """A backend cannot fuse away a result that is read twice, or that the program wants, so a group ends there."""
+    """One ends at a result that cannot be fused away, since it is read twice or the program wants it."""
     readers = Counter(
         source.viewed for it in steps for source in it.node.src if source and source is not it.node
     )

@@ -60,10 +60,9 @@ class Tracing:
         self.tracer = Tracer(self._engine, self.target, program, references)
         self.undecided: list[Problem] = []
 
-    def run(self, output: int | None) -> Trace:
-        """`output` is the descriptor for the program's own."""
+    def run(self) -> Trace:
         try:
-            return self.tracer.trace(self.side().build(), output)
+            return self.tracer.trace(self.side().build())
         except BuildFailed as failure:
             raise self._whose_fault(failure) from None
 
@@ -99,7 +98,7 @@ class Tracing:
         return replace(finding, words=words, detail=seen.detail, has_case=bool(alone))
 
     def _replayed(self, suspect: Suspect, replay: NodeReplayer) -> Trial | None:
-        """With no value of the program's, if that fails too. It may also take a result in an operand's place."""
+        """With random values, if those fail too. The fault may need a result in an operand's place."""
         if not (real := suspect.subgraph) or not real.is_valid:
             return None
         for allocator in ({}, {"allocator": "gallocr"}):
