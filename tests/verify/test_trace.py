@@ -4,12 +4,13 @@ import shutil
 
 import pytest
 from doc_examples import run_examples
-from support import ROOT, edit, run, write_files
+from support import ROOT, commit_all, edit, run, write_files
 
 import patchkit
 
 pytestmark = pytest.mark.slow
 
+ARM_TOOLS = "aarch64-linux-gnu-g++", "qemu-aarch64"
 CPU = "ggml/src/ggml-cpu/ggml-cpu.c"
 AFTER_A_NODE = "        if (state->ith == 0 && cplan->abort_callback &&\n"
 FAULTS = """\
@@ -54,6 +55,11 @@ int main(int argc, char ** argv) {
     if (!strcmp(argv[1], "large")) {
         y = ggml_set_f32(ggml_new_tensor_2d(c, GGML_TYPE_F32, COLUMNS, 70001), 1);
         y = ggml_mul_mat(c, y, ggml_view_1d(c, x, COLUMNS, 0));
+    }
+    if (!strcmp(argv[1], "attention")) {
+        y = ggml_set_f32(ggml_new_tensor_2d(c, GGML_TYPE_F32, 8, 4500), 1);
+        struct ggml_tensor * mask = ggml_set_f32(ggml_new_tensor_2d(c, GGML_TYPE_F16, 4500, 4500), 0);
+        y = ggml_flash_attn_ext(c, ggml_dup(c, y), y, y, mask, 1, 0, 0);
     }
     if (!strcmp(argv[1], "in-place")) y = ggml_scale_inplace(c, ggml_scale_inplace(c, x, 2), 3);
     struct ggml_cgraph * graph = ggml_new_graph(c);
@@ -115,6 +121,31 @@ def test_a_wrong_node_is_blamed_shrunk_and_written(work):
     assert (swept["verdict"], swept["source"]) == ("regressed", found["source"])
 
 
+@pytest.mark.skipif(not all(map(shutil.which, ARM_TOOLS)), reason="it needs a compiler for ARM, and QEMU")
+def test_the_real_fault_of_sve_becomes_a_case_that_its_patch_fixes(pinned):
+    work, device = pinned("whisper.cpp"), ("--device", "emulated:sve256")
+    flags = *device, "--write", work.registry / "kernels"
+    (found,) = trace(work, ROOT / "examples/tiny_model.c", flags=flags)["findings"]
+    assert (found["node"], found["verdict"], found["architecture"]) == ("ffn_down", "failing", "sve256")
+    ours = (ROOT / "patches/whisper.cpp/cpu-sve-dot-tail.toml").read_text()
+    write_files(work.registry, {"ours.toml": ours.replace("mul_mat_lengths", found["case"])})
+    assert work("verify", *device, "--no-record", "--json").json["patches"][0]["standing"] == "fixed"
+
+
+def test_bisect_finds_the_commit_that_breaks_a_case(pinned):
+    work = pinned("whisper.cpp")
+    work("vendor")
+    vec, clone = work.root / "clone/ggml/src/ggml-cpu/vec.cpp", work.root / "clone"
+    shutil.copytree(work.tree / "ggml", clone / "ggml")
+    commits, text = [commit_all(clone)], vec.read_text()
+    for new in (text.replace("*s = sumf;", "*s = -sumf;", 1), None):
+        write_files(clone, {vec: new} if new else {"README": "later"})
+        commits.append(commit_all(clone))
+    shutil.copy(ROOT / "kernels/mul_mat.py", work.registry / "kernels")
+    words = "--history", clone, f"{commits[0]}..main", "--case", "mul_mat_lengths[length=17]"
+    assert work("bisect", *words, "--json").json["commit"] == commits[1]
+
+
 def test_a_case_keeps_only_the_values_that_matter_and_a_report_none(work):
     (found,) = trace(work, "my dir/own.c", "sqr", fault="large", flags=["--write", "found"])["findings"]
     assert found["source"].startswith("a = g.literal((1,), ...)\n") and "at [44, 4, 0, 0]" in found["detail"]
@@ -138,7 +169,7 @@ def test_each_kind_of_fault_leads_to_its_node(work, fault, op, node, words, has_
 
 def test_a_fault_of_the_whole_graph_is_no_clean_trace(work):
     (problem,) = trace(work, "tiny_model.c", fault="whole", status=3)["problems"]
-    assert problem["message"].startswith("logits of graph 1 is not what its nodes gave")
+    assert problem["message"].startswith("MUL_MAT logits of graph 1 is not what its nodes gave")
 
 
 def test_an_overflow_is_a_finding_on_stock_too(work):
@@ -170,6 +201,7 @@ def test_exit_0_is_earned(work, words, status, message):
 def test_what_is_accepted(work):
     done = trace(work, "my dir/own.c", "custom", status=0, flags=["--allow-unchecked"])
     assert done["unchecked"] == {"MAP_CUSTOM1": 1} and done["nodes"] == 1
+    assert trace(work, "my dir/own.c", "attention", status=0)["sampled"] == 1
     assert trace(work, "my dir/own.c", "in-place", status=0)["nodes"] == 2  # though each ran twice
 
 
@@ -208,7 +240,7 @@ def facts(it):
 
 class Small(choices.RandomChooser):
     def choose(self, name, options, room):
-        is_plain = name in ("in_place", "read_twice") or name.count(".") or name.startswith("then")
+        is_plain = name in ("in_place", "read_twice", "type") or name.count(".") or name.startswith("then")
         return options[0] if is_plain else self._random.choice(options[: None if room is None else 3])
 
 def last_node(g, graph):
@@ -223,7 +255,7 @@ def again(g):
         for graph in filter(None, (builder.generate(generator, headers, Small(seed)) for seed in "abcd")):
             Path("nodes").write_text(node_files.nodes_text([first := last_node(g, graph)]))
             call = nodes.call_of(*node_files.read_nodes(Path("nodes"), header), signatures)
-            if call:
+            if call and not op.startswith("OPT_STEP"):  # it needs a flag on its operand
                 second = last_node(g, subgraph.Subgraph.of([call]).graph())
                 g.check(facts(first) == facts(second), f"{facts(first)} became {facts(second)}")
                 ops.add(first.op)

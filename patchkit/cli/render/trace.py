@@ -25,7 +25,7 @@ def text(result: TraceResult) -> str:
     ]
     lines[0] += f": {where}." if len(result.devices) > 1 else "."
     if result.sampled:
-        lines.append(f"Of {count(result.sampled, 'large product')}, only a sample of the rows was checked.")
+        lines.append(f"Of {count(result.sampled, 'large node')}, only a sample of the rows was checked.")
     for use in ("reached", "unknown", "not reached"):
         if names := [name for name, it in result.patches.items() if it == use]:
             lines.append(f"{use}: {', '.join(names)}")

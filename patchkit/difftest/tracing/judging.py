@@ -22,8 +22,13 @@ from patchkit.graphs.nodes import NodeCall, TensorInfo, outputs_of, packed_strid
 Values = Mapping[TensorInfo, Array]  # as `blocks_in` gives them
 _PRODUCTS = "MUL_MAT", "MUL_MAT_ID"
 _MAKE_INFINITY = "DIAG_MASK_INF", "FILL", "TOP_K_MASK"
-MOST_WEIGHTS = 1 << 22  # of a product's first operand, beyond which its rows are sampled
+_MOST_WEIGHTS, _MOST_SCORES = 1 << 22, 1 << 24  # beyond these, a product's rows or the queries are sampled
 _EDGE = 64  # rows at each end that are always in the sample, since tiles end there
+
+
+class Sample(NamedTuple):
+    axis: int  # of the result, in ggml's order
+    indices: Array
 
 
 class WrongValue(NamedTuple):
@@ -60,31 +65,36 @@ class Judge:
 
     def wrong_value(self, calls: Sequence[NodeCall], values: Values, is_fine: bool) -> WrongValue | None:
         """`values` has the operands and the results. Raises Unreadable if nothing can be said."""
-        values, columns = self._narrowed(calls[0], values) if len(calls) == 1 else (values, None)
         try:
+            values, sample = self._narrowed(calls[0], values) if len(calls) == 1 else (values, None)
             with np.errstate(all="ignore"):
-                return self._judge(calls, values, is_fine, columns)
+                return self._judge(calls, values, is_fine, sample)
         except (ArithmeticError, AttributeError, IndexError, NotImplementedError, TypeError, ValueError):
             raise Unreadable from None  # a form of the op that its reference does not know
 
-    def _narrowed(self, call: NodeCall, values: Values) -> tuple[Values, Array | None]:
-        """Less the rows of a large operand that are not needed or not sampled, and the columns then left."""
-        a, b, *_ = *call.operands, None, None
-        if not a or not b or a is b or math.prod(a.ne) <= MOST_WEIGHTS:
-            return values, None
-        if call.node.op == "GET_ROWS":
+    def _narrowed(self, call: NodeCall, values: Values) -> tuple[Values, Sample | None]:
+        """Less the rows of a large operand that are not needed, or not in the sample."""
+        node, (a, b, *rest) = call.node, (*call.arguments, None, None)
+        if node.op == "GET_ROWS" and math.prod(a.ne) > _MOST_WEIGHTS:
             rows, places = np.unique(values[b], return_inverse=True)
             ids = places.reshape(values[b].shape).astype(values[b].dtype)
-            return ({**values, a: values[a][:, :, rows], b: ids} if rows[-1] < a.ne[1] else values), None
-        count = max(MOST_WEIGHTS * a.ne[1] // math.prod(a.ne), _EDGE)
-        if call.node.op not in _PRODUCTS or count + 2 * _EDGE >= a.ne[1]:
+            return {**values, a: values[a][:, :, rows], b: ids}, None
+        if node.op in _PRODUCTS:
+            share, cut, axis = _MOST_WEIGHTS / math.prod(a.ne), [a], 0
+        elif node.op == "FLASH_ATTN_EXT":  # its reference holds the score of each query and key
+            share, cut, axis = _MOST_SCORES / math.prod(a.ne[1:]) / b.ne[1], [a, *filter(None, rest[1:2])], 2
+        else:
+            return values, None
+        count = max(int(share * a.ne[1]), _EDGE)
+        if count + 2 * _EDGE >= a.ne[1] or call.operands.count(a) > 1:
             return values, None
         self.sampled += 1
         rows = np.union1d(self._rng.choice(a.ne[1], count, False), np.arange(-_EDGE, _EDGE) % a.ne[1])
-        return {**values, a: values[a][:, :, rows], call.node: values[call.node][..., rows]}, rows
+        kept = {it: values[it][:, :, rows] for it in cut} | {node: values[node].take(rows, 3 - axis)}
+        return {**values, **kept}, Sample(axis, rows)
 
     def _judge(
-        self, calls: Sequence[NodeCall], values: Values, is_fine: bool, columns: Array | None
+        self, calls: Sequence[NodeCall], values: Values, is_fine: bool, sample: Sample | None
     ) -> WrongValue | None:
         computed = {call.node for call in calls}
         read = {it for call in calls for it in call.operands if it is not call.destination}
@@ -130,7 +140,7 @@ class Judge:
             if not is_finite and output.op not in _MAKE_INFINITY:
                 is_new = all(np.isfinite(it).all() for it in inputs.values())
                 if is_new and (places := np.flatnonzero(~np.isfinite(actual))).size:
-                    where = _place(places[0], actual, columns)
+                    where = _place(places[0], actual, sample)
                     return WrongValue(output, f"its operands are finite, and its value {where}", True)
             if not is_finite and np.isnan(exact).all():
                 raise Unreadable
@@ -150,11 +160,13 @@ class Judge:
             found, atol = compare_within_rounding(actual, exact, disturbed, atol, rtol)
             if found.fault:
                 index, count = first_wrong(actual, exact, atol, rtol)
-                first = f"the first {_place(index, actual, columns)} and should be {exact.flat[index]:.9g}"
+                first = f"the first {_place(index, actual, sample)} and should be {exact.flat[index]:.9g}"
                 return WrongValue(output, f"{count} of {actual.size} values are wrong; {first}")
         return None
 
 
-def _place(index: int, values: Array, columns: Array | None) -> str:
-    column, *others = map(int, np.unravel_index(index, values.shape)[::-1])
-    return f"at {[column if columns is None else int(columns[column]), *others]} is {values.flat[index]:.9g}"
+def _place(index: int, values: Array, sample: Sample | None) -> str:
+    place = [*map(int, np.unravel_index(index, values.shape)[::-1])]
+    if sample:
+        place[sample.axis] = int(sample.indices[place[sample.axis]])
+    return f"at {place} is {values.flat[index]:.9g}"

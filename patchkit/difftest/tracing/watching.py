@@ -109,7 +109,7 @@ class Watcher:
                 self._compute(0, len(program.nodes), self._suspect((), {}))
                 differing = (it for it, raw in results.items() if not self._agrees(it, raw(), _DRIFT))
                 if self._is_clean and (node := next(differing, None)):
-                    self.seen.unexplained.append(f"{node.name or node.op} of graph {self.seen.graphs}")
+                    self.seen.unexplained.append(f"{node.op} {node.name.strip()} of graph {self.seen.graphs}")
         program.resume()
 
     def _steps(self) -> Iterator[NodeStep]:

@@ -98,11 +98,11 @@ class Tracing:
         return replace(finding, words=words, detail=seen.detail, has_case=bool(alone))
 
     def _replayed(self, suspect: Suspect, replay: NodeReplayer) -> Trial | None:
-        """With random values, if those fail too. The fault may need a result in an operand's place."""
+        """The fault may need a result in an operand's place, and real values may have no right result."""
         if not (real := suspect.subgraph) or not real.is_valid:
             return None
         for allocator in ({}, {"allocator": "gallocr"}):
-            for subgraph in (real.with_random_values(), real):
+            for subgraph in (real, real.with_random_values()):
                 subgraph = replace(subgraph, options={**real.options, **allocator})
                 trial = replay.run(subgraph)
                 if trial.is_finding and trial.patched.outcome.is_failure and not trial.is_invalid:
