@@ -104,9 +104,9 @@ def bisect(
     try:
         for end in (old, entries[last]):
             if not (outcome := run(end)).runs:
-                problem = Problem(
-                    f"{end.title} cannot be tested: {outcome.detail}", hint=_SKIP_HINT, kind="not-run"
-                )
+                why, _, detail = outcome.detail.partition("\n")
+                hint = _SKIP_HINT * bool(result.patches)
+                problem = Problem(f"{end.title} cannot be tested: {why}", None, hint, detail, "not-run")
                 raise NothingRan(replace(result, problems=[problem]))
         if not outcome.differs_from(tried[old]):
             hint = "if one of our patches mends it, leave that out with --without" * bool(result.patches)

@@ -17,6 +17,7 @@ from patchkit.difftest.catalog import Catalog
 from patchkit.difftest.engine import Engine, UpstreamDoesNotBuild
 from patchkit.difftest.running.runner import Runner
 from patchkit.difftest.runs import RunOutcome
+from patchkit.difftest.tools import excerpt
 from patchkit.difftest.trees import Pair
 from patchkit.registry.load import Registry
 from patchkit.verify.one_target import named_target
@@ -82,10 +83,10 @@ class CommitTester:
         engine = Engine(self.context, Runner(self.catalog.folder or Path(), progress=self.context.progress))
         try:
             compared = engine.compare(Pair(tree, tree), target, self.cases)
-        except UpstreamDoesNotBuild:
-            return CommitOutcome(detail="it does not build")
+        except UpstreamDoesNotBuild as error:
+            return CommitOutcome(detail=f"it does not build\n{error.problems[0].detail}")
         if compared.failure:
-            return CommitOutcome(detail=f"it does not build with the patches: {compared.failure}")
+            return CommitOutcome(detail=f"it does not build with the patches\n{excerpt(compared.failure)}")
         runs = [it.patched for it in compared.results]
         if gap := next((it for it in runs if it.outcome is RunOutcome.NOT_RUN), None):
             return CommitOutcome(detail=f"it did not run: {gap.reason}")

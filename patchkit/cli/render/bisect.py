@@ -12,6 +12,6 @@ def text(result: BisectResult) -> str:
     for entry in result.candidates:
         outcome = result.tried[entry]
         change = f"from {old.words} to {outcome.words}" if outcome.runs else "skipped"
-        detail = outcome.detail or old.detail
+        detail = (outcome.detail or old.detail).partition("\n")[0]
         lines += [entry.title, f"  {change}: {detail}".removesuffix(": ")]
     return "\n".join(lines)
