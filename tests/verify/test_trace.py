@@ -69,6 +69,33 @@ int main(int argc, char ** argv) {
 }
 """
 
+REPACKED = """\
+#include "ggml-alloc.h"
+#include "ggml-cpu.h"
+#include <cmath>
+#include <vector>
+
+int main() {
+    ggml_backend_t cpu = ggml_backend_cpu_init();
+    ggml_backend_dev_t device = ggml_backend_get_device(cpu);
+    auto extra = (ggml_backend_dev_get_extra_bufts_t) ggml_backend_reg_get_proc_address(
+        ggml_backend_dev_backend_reg(device), "ggml_backend_dev_get_extra_bufts");
+    ggml_backend_buffer_type_t * type = extra(device);
+    while (type[1]) type++;  // CPU_REPACK is the last
+    ggml_context * model = ggml_init({1 << 20, nullptr, true}), * c = ggml_init({1 << 20, nullptr, false});
+    ggml_tensor * w = ggml_new_tensor_2d(model, GGML_TYPE_Q4_0, 64, 16);
+    ggml_tensor * x = ggml_new_tensor_2d(c, GGML_TYPE_F32, 64, 16);
+    for (int i = 0; i < 64 * 16; i++) ((float *) x->data)[i] = std::sin(i * i);
+    std::vector<char> blocks(ggml_nbytes(w));
+    ggml_quantize_chunk(w->type, (float *) x->data, blocks.data(), 0, 16, 64, nullptr);
+    ggml_backend_alloc_ctx_tensors_from_buft(model, *type);
+    ggml_backend_tensor_set(w, blocks.data(), 0, blocks.size());
+    ggml_cgraph * graph = ggml_new_graph(c);
+    ggml_build_forward_expand(graph, ggml_mul_mat(c, w, x));
+    return ggml_backend_graph_compute(cpu, graph);
+}
+"""
+
 
 @pytest.fixture
 def work(pinned):
@@ -203,6 +230,13 @@ def test_what_is_accepted(work):
     assert done["unchecked"] == {"MAP_CUSTOM1": 1} and done["nodes"] == 1
     assert trace(work, "my dir/own.c", "attention", status=0)["sampled"] == 1
     assert trace(work, "my dir/own.c", "in-place", status=0)["nodes"] == 2  # though each ran twice
+
+
+def test_repacked_weights_are_checked_as_they_were_given(work):
+    write_files(work.root, {"repacked.cpp": REPACKED})
+    assert trace(work, "repacked.cpp", status=0)["nodes"] == 1
+    (found,) = trace(work, "repacked.cpp", fault="last")["findings"]
+    assert 'type="q4_0"' in found["source"]
 
 
 def test_a_file_that_does_not_compile_is_bad_input(work):

@@ -6,8 +6,9 @@ import os
 import posixpath
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cache
+from pathlib import Path
 
 from patchkit.core.files import File
 from patchkit.difftest.building.mirror import resolve_link
@@ -19,6 +20,12 @@ _INCLUDE = re.compile(rb'(?m)(?:^(?:\xef\xbb\xbf)?|\*/)[ \t]*#[ \t]*include[ \t]
 def included_names(data: bytes) -> list[str]:
     """As the directives spell them."""
     return [*map(os.fsdecode, _INCLUDE.findall(data))]
+
+
+def included_on_disk(path: str) -> Iterator[str]:
+    """The files that one includes by a path from its own folder."""
+    names = included_names(Path(path).read_bytes())
+    return filter(os.path.isfile, (os.path.normpath(Path(path).parent / name) for name in names))
 
 
 def includes_among(files: Mapping[str, File]) -> Callable[[str], list[str]]:

@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import os
-from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
 from patchkit.core.errors import BadInput, CannotRun
-from patchkit.difftest.building.includes import include_closure, included_names
+from patchkit.difftest.building.includes import include_closure, included_on_disk
 from patchkit.difftest.cases import Case
 from patchkit.difftest.driver.exit_status import true_status
 from patchkit.difftest.driver.job import Channel, Job, Phase
@@ -99,9 +97,4 @@ def _describe_crash(case: Case, phase: Phase, has_computed: bool, ended: Process
 
 def _preload_sources(case: Case) -> set[str]:
     """The file, and the headers beside it that it includes."""
-
-    def includes_of(path: str) -> Iterator[str]:
-        names = included_names(Path(path).read_bytes())
-        return filter(os.path.isfile, (os.path.normpath(Path(path).parent / name) for name in names))
-
-    return include_closure([str(Path(case.place.file).parent / case.options.preload)], includes_of)
+    return include_closure([str(Path(case.place.file).parent / case.options.preload)], included_on_disk)

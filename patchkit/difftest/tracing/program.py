@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from patchkit.core.errors import BadInput, CannotRun
 from patchkit.core.files import File
-from patchkit.difftest.building.includes import include_closure, included_names
+from patchkit.difftest.building.includes import include_closure, included_names, included_on_disk
 from patchkit.difftest.building.workspace import CMakeSetup
 from patchkit.difftest.targets.ggml import ON_GGML_ALONE, Assembly, GgmlBuilder
 from patchkit.difftest.trees import Sources, Variant
@@ -44,7 +44,7 @@ class Program:
             return cls(name, arguments, name)
         if not os.path.isfile(main := os.path.abspath(name)):
             raise BadInput(f"there is no file {name}")
-        texts = {path: Path(path).read_bytes() for path in include_closure([main], _included_beside)}
+        texts = {path: Path(path).read_bytes() for path in include_closure([main], included_on_disk)}
         headers = {it for text in texts.values() for it in included_names(text)}
         used = [it for it in _LIBRARIES if f"{it}.h" in headers and f"include/{it}.h" in sources.upstream]
         target, top = (
@@ -75,11 +75,6 @@ class Program:
             return plain.assemble(replace(assembly, request=replace(assembly.request, program="")))
 
         return replace(plain, prepare=prepare, setup=setup, assemble=assemble)
-
-
-def _included_beside(path: str) -> Iterator[str]:
-    names = included_names(Path(path).read_bytes())
-    return filter(os.path.isfile, (os.path.normpath(Path(path).parent / name) for name in names))
 
 
 def _hooked_files(variant: Variant) -> dict[str, File]:

@@ -37,7 +37,7 @@ from patchkit.difftest.targets.vulkan.lazy import LOADED, LOADED_VARIABLE
 from patchkit.difftest.tracing.connection import ProgramEnded, Spool, StoppedProgram, Unreadable, Weights
 from patchkit.difftest.tracing.judging import Judge
 from patchkit.difftest.tracing.program import Program
-from patchkit.difftest.tracing.watching import Observations, Watcher
+from patchkit.difftest.tracing.watching import Observations, Suspect, Watcher
 from patchkit.difftest.trees import Pair
 from patchkit.emulator.report import REPORT_FILE, REPORT_VARIABLE
 from patchkit.graphs.definitions import Reference
@@ -100,6 +100,8 @@ class Tracer:
             _serve(listener, process, watcher, side)
             ended = ProcessExit(process.wait(), read_log(folder), folder=folder)
             run, output = self._outcome(job, ended), read_log(folder / "work")
+            if not watcher.running:
+                watcher.note_faults(Suspect(job.ggml_device, watcher.seen.graphs, (), None))  # as in a copy
         if watcher.running and not run.needs and run.outcome is not RunOutcome.NOT_RUN:
             detail = f"{ended.cause}\n{last_lines(ended.log)}".strip()
             watcher.seen.add(
@@ -119,7 +121,7 @@ class Tracer:
             else CaseRun(RunOutcome.PASS)
         )
         checked = apply_checkers(self.target, job, run, ended)
-        # Each fault has been laid at its node's door already.
+        # A fault is a finding at its node, and no failure of the program.
         return replace(checked, outcome=run.outcome, detail=run.detail) if checked.faults else checked
 
     def _count_lines(self, target: Target, jobs: Sequence[Job], *_: object) -> Iterator[tuple[int, CaseRun]]:

@@ -112,6 +112,11 @@ class Watcher:
                     self.seen.unexplained.append(f"{node.op} {node.name.strip()} of graph {self.seen.graphs}")
         program.resume()
 
+    def note_faults(self, suspect: Suspect) -> None:
+        if faults := self.new_faults():
+            detail = "\n".join(f"{it}: {it.message}" for it in faults)
+            self._add(replace(suspect, run=CaseRun(RunOutcome.WRONG, detail, faults=faults)))
+
     def _steps(self) -> Iterator[NodeStep]:
         first = 0
         for end, node in enumerate(self._program.nodes, 1):
@@ -190,9 +195,7 @@ class Watcher:
         self.running = suspect
         status = self._program.compute(first, end)
         self.running = None
-        if faults := self.new_faults():
-            detail = "\n".join(f"{it}: {it.message}" for it in faults)
-            self._add(replace(suspect, run=CaseRun(RunOutcome.WRONG, detail, faults=faults)))
+        self.note_faults(suspect)
         if status == _ABORTED:
             self.seen.unchecked["a graph that the program stopped"] += 1
         elif status:

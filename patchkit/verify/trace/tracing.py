@@ -118,7 +118,7 @@ class Tracing:
         if alike := stock.seen.suspects.get(suspect.kind):
             return replace(alike.run, ops=("",))
         has_passed = stock.run.outcome is RunOutcome.PASS or stock.seen.graphs > suspect.graph
-        return CaseRun(RunOutcome.PASS) if has_passed else replace(stock.run, ops=("",))
+        return CaseRun(RunOutcome.PASS) if has_passed else replace(stock.run, outcome=RunOutcome.NOT_RUN)
 
     @cached_property
     def _stock_trace(self) -> Trace | None:
