@@ -74,7 +74,9 @@ class Judge:
 
     def _narrowed(self, call: NodeCall, values: Values) -> tuple[Values, Sample | None]:
         """Less the rows of a large operand that are not needed, or not in the sample."""
-        node, (a, b, *rest) = call.node, (*call.arguments, None, None)
+        if call.node.op not in ("GET_ROWS", "FLASH_ATTN_EXT", *_PRODUCTS):
+            return values, None
+        node, (a, b, *rest) = call.node, call.arguments
         if node.op == "GET_ROWS" and math.prod(a.ne) > _MOST_WEIGHTS:
             rows, places = np.unique(values[b], return_inverse=True)
             ids = places.reshape(values[b].shape).astype(values[b].dtype)
