@@ -14,6 +14,7 @@ from patchkit.core.urls import without_logins
 from patchkit.ops.apply import apply
 from patchkit.ops.assign import assign
 from patchkit.ops.backport import backport
+from patchkit.ops.bisect import bisect
 from patchkit.ops.bump import bump
 from patchkit.ops.cache import cache
 from patchkit.ops.capture import capture
@@ -41,6 +42,7 @@ from patchkit.ops.split import split
 from patchkit.ops.squash import squash
 from patchkit.ops.status import status
 from patchkit.ops.sweep import sweep
+from patchkit.ops.trace import trace
 from patchkit.ops.vendor import vendor
 from patchkit.ops.verify import verify
 from patchkit.registry.load import find_registry, load_registry
@@ -129,6 +131,8 @@ class Project:
     resolve = _method(resolve)
     verify = _method(verify)
     sweep = _method(sweep)
+    trace = _method(trace)
+    bisect = _method(bisect)
     report = _method(report)
     cmake = _method(cmake)
     cache = _method(cache)

@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import os
-from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
 from patchkit.core.errors import BadInput, CannotRun
-from patchkit.difftest.building.includes import include_closure, included_names
+from patchkit.difftest.building.includes import include_closure, included_on_disk
 from patchkit.difftest.cases import Case
 from patchkit.difftest.driver.exit_status import true_status
 from patchkit.difftest.driver.job import Channel, Job, Phase
@@ -30,13 +28,13 @@ def judge_sanitized_run(target: Target, job: Job, ended: ProcessExit) -> CaseRun
     try:
         return judge_run(target, job, ended)
     except CannotRun:
-        run = _checked(target, job, CaseRun(RunOutcome.CRASH), ended)
+        run = apply_checkers(target, job, CaseRun(RunOutcome.CRASH), ended)
         if run.outcome is RunOutcome.NOT_RUN:  # the sanitizer says that it gave up
             return run
         raise
 
 
-def _checked(target: Target, job: Job, run: CaseRun, ended: ProcessExit) -> CaseRun:
+def apply_checkers(target: Target, job: Job, run: CaseRun, ended: ProcessExit) -> CaseRun:
     for checker in [
         *([target.sanitizer.checker] if target.sanitizer and job.sanitized else []),
         *target.checkers,
@@ -68,7 +66,7 @@ def judge_run(target: Target, job: Job, ended: ProcessExit) -> CaseRun:
         anyway = f"run anyway: {run.outcome.value}" + (f", {run.detail}" if run.detail else "")
         refused = f"supports_op refuses {run.refused}"
         run = replace(run, outcome=RunOutcome.UNSUPPORTED, detail=f"{refused}; {anyway}", headline=refused)
-    run = replace(_checked(target, job, run, ended), seconds=ended.seconds)
+    run = replace(apply_checkers(target, job, run, ended), seconds=ended.seconds)
     if run.outcome is not RunOutcome.PASS and not (run.outcome is RunOutcome.WRONG and run.error_map):
         run = replace(run, error=None)  # it is that of checks passed on the way, and explains nothing
     if not case.options.preload:
@@ -99,9 +97,4 @@ def _describe_crash(case: Case, phase: Phase, has_computed: bool, ended: Process
 
 def _preload_sources(case: Case) -> set[str]:
     """The file, and the headers beside it that it includes."""
-
-    def includes_of(path: str) -> Iterator[str]:
-        names = included_names(Path(path).read_bytes())
-        return filter(os.path.isfile, (os.path.normpath(Path(path).parent / name) for name in names))
-
-    return include_closure([str(Path(case.place.file).parent / case.options.preload)], includes_of)
+    return include_closure([str(Path(case.place.file).parent / case.options.preload)], included_on_disk)
