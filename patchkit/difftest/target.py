@@ -37,6 +37,7 @@ class BuildRequest:
     full: bool = False  # build everything, and from nothing, even where less would do
     trace: Callable[[Sequence[Case], Build], list[CaseRun]] | None = None  # finds the ops that cases use
     counted: frozenset[str] = frozenset()  # the files whose lines get counters
+    marked: frozenset[SourceLine] = frozenset()  # the lines of shaders that note when they run
     preprocess: bool = False  # to find those of their lines that are in a false #if
 
 

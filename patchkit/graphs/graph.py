@@ -89,9 +89,12 @@ class Graph:
 
     def within(self, error: float) -> Graph:
         """It must be this accurate, whatever its ops' precision allows."""
+        return self.with_option(max_error=float(f"{error:.2g}"))
+
+    def with_option(self, **named: Any) -> Graph:
+        """Of its `expect`."""
         *calls, last = self.calls
-        named = {**last.named, "max_error": float(f"{error:.2g}")}
-        return replace(self, calls=(*calls, replace(last, named=named)))
+        return replace(self, calls=(*calls, replace(last, named={**last.named, **named})))
 
     def seeded(self, seed: int) -> Graph:
         """With other values in its inputs."""

@@ -142,7 +142,7 @@ def test_every_hunk_must_run_and_another_order_of_sums_is_kept(pinned):
     dot = edit(DOT, f"#define USED 1\n{DOT}{backwards.replace('64', '64 * USED')}", VEC)
     sweep = "sweep", "p", "--op", "MUL_MAT", "--graphs", "100"
     work.patch("p", dot)
-    assert work(*sweep).out.startswith("kept: every hunk ran")
+    assert work(*sweep).out.startswith("kept: the change ran")
     sve = edit("svwhilelt_b32(np2, n);", "svwhilelt_b32(np2, n - 1);", VEC)
     unused = edit(SILU, f"#define UNUSED_HERE 1\n\n{SILU}", VEC)
     work.patch(
@@ -154,6 +154,43 @@ def test_every_hunk_must_run_and_another_order_of_sums_is_kept(pinned):
         "it is inside a false #if here",
         "no backend that was swept compiles this file",
         "no graph with a verdict got there",
+    ]
+
+
+BRANCHES = """\
+    if (n == 77777) {
+        y[0] = 0;  // never
+    }
+    if (n == 77778) return;  // never
+    if (n == 77779) {
+        GGML_ABORT("too long");
+    }
+    if (n == 1025) {
+        y[0] = x[0];
+    }
+    if (n == USED) y[0] = x[0];
+"""
+TYPES = """\
+extern "C" {
+    enum lengths {
+        USED = 2,
+        UNUSED,  // never
+    };
+    typedef struct { int n; } unused_type;  // never
+}
+"""
+
+
+def test_every_line_must_run_and_a_rare_one_is_sought(pinned):
+    work = pinned("whisper.cpp")
+    work.patch("p", edit(SILU, f"{TYPES}{SILU}{BRANCHES}", VEC))
+    done = work("sweep", "p", "--op", "SILU", "--graphs", "1", "--json", status=3)
+    upstream = fetch(load_registry(work.registry).source, silent, None)[1]
+    lines = (upstream / VEC).read_text().replace(SILU, f"{TYPES}{SILU}{BRANCHES}").splitlines()
+    member, type, body, branch = (number for number, it in enumerate(lines, 1) if it.endswith("// never"))
+    assert [it["message"].removeprefix(f"{VEC}:") for it in done.json["problems"]] == [
+        f"{member}, {type}, {body} did not run: no graph with a verdict got there",
+        f"{branch} did not run: no graph took every branch on that line",
     ]
 
 

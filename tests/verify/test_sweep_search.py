@@ -12,7 +12,6 @@ from patchkit.core.files import File
 from patchkit.difftest.failures import Kind, symptom_of
 from patchkit.difftest.runs import CaseRun, CaseVerdict, Cause, Fault, RunOutcome, SourceLine, verdict
 from patchkit.difftest.search.counting import Hit
-from patchkit.difftest.search.goals import _definitions
 from patchkit.difftest.search.search import Budget, Search
 from patchkit.difftest.search.touched_ops import touched_ops
 from patchkit.difftest.search.trials import Trial
@@ -82,6 +81,9 @@ class Backend:
 
     def restart(self, counted=True):
         pass
+
+    def is_admitted(self):
+        return True
 
     def clock(self):
         return 0
@@ -340,29 +342,3 @@ def test_shrinking_removes_the_nodes_that_a_fault_does_not_need():
         graph, lambda values: graph, lambda it: any(node.function == "roll" for node in it.nodes)
     )
     assert shrinker.shrink().source == "a = g.random((4,))\ny3 = g.roll(a, 1, 0, 0, 0)\ng.expect(y3)"
-
-
-SOURCE = b"""\
-#include <x.h>
-#define STEP \\
-    4
-typedef double real;
-static const int table[2] = {
-    1, 2,
-};
-void prototype(int n = 1);
-namespace cpu {
-template <int N = 1>
-void function(int n = 1) {
-    body();
-}
-struct alignas(sizeof(int)) plain { int n; };
-constexpr int size(int n) { return n; }
-}
-"""
-
-
-def test_a_line_belongs_to_a_function_or_to_something_with_a_name():
-    found = {line: it.name or it.is_function for line, it in _definitions(SOURCE).items()}
-    names = {2: "STEP", 3: "STEP", 4: "real", 5: "table", 6: "table", 7: "table", 14: "plain", 15: "size"}
-    assert found == {**names, 8: False, **dict.fromkeys(range(10, 14), True)}

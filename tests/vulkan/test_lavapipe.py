@@ -171,6 +171,25 @@ def test_the_validation_layer_sees_what_the_values_do_not(work, monkeypatch):
     assert "vulkan-validationlayers" in verify(work, "--sanitize", status=3).out
 
 
+def test_the_sweep_counts_the_lines_of_a_shader(work):
+    branches = """\
+    if (p.KX == 77777) {
+        return;
+    }
+    if (p.KX == 77778) return;
+    if (i == 2) { data_d[i] = D_TYPE(0); }
+    if (i == 3)
+        data_d[i] = D_TYPE(0);"""
+    work.patch("p", before_load(branches))
+    done = work("sweep", "p", "--op", "SILU", "--graphs", "5", "--device", "emulated", "--json", status=3)
+    (hunk,) = done.json["coverage"]
+    (line,) = hunk["missed"]
+    assert hunk["run"] == 5 and [it["message"].removeprefix(f"{SILU}:") for it in done.json["problems"]] == [
+        f"{line} did not run: no graph with a verdict got there",
+        f"{line + 2} did not run: no graph took every branch on that line",
+    ]
+
+
 def test_the_sweep_does_not_blame_ggml_for_a_loop_that_the_driver_cut_short(work):
     sums = """
 from patchkit.verify import case

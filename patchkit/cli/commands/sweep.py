@@ -41,7 +41,7 @@ def command(**options: Any) -> None:
     """Look for graphs that a backend gets wrong, on stock and patched.
 
     It makes graphs of many types, shapes and layouts, and compares each result with float64. With PATCH or
-    --git, it aims at the changed lines, and exits with 0 only if every hunk ran and nothing regressed.
+    --git, it aims at the changed lines, and exits with 0 only if all of them ran and nothing regressed.
 
     \b
     Example:

@@ -24,9 +24,9 @@ if TYPE_CHECKING:
 _MEANINGS = {
     "regressed": "a graph is worse off than on stock",
     "not reached": "nothing regressed, but some of the change was not checked",
-    "fixed": "every hunk ran, nothing regressed, and a graph that stock fails or refuses now passes",
-    "declined": "every hunk ran, nothing regressed, and a graph that stock fails is now refused",
-    "kept": "every hunk ran, and nothing regressed",
+    "fixed": "the change ran, nothing regressed, and a graph that stock fails or refuses now passes",
+    "declined": "the change ran, nothing regressed, and a graph that stock fails is now refused",
+    "kept": "the change ran, and nothing regressed",
 }
 
 

@@ -74,11 +74,11 @@ def has_lost_counters(folder: Path) -> bool:
 
 def read_lines(gcov: str, notes: Path) -> Iterator[tuple[SourceLine, bool]]:
     """The tree's executable lines, and whether each ran. A template's line comes once for each instance."""
-    return ((line, ran) for _, line, ran in read_functions(gcov, notes))
+    return ((line, ran) for _, line, ran in read_functions(gcov, notes) if line.line > 0)
 
 
 def read_functions(gcov: str, *notes: Path) -> Iterator[tuple[str, SourceLine, bool]]:
-    """The same, with the symbol of each line's function. The files are in one folder."""
+    """The same, with the symbol of each line's function. Line -n has run if all of line n has."""
     command = [gcov, "--json-format", "--stdout", *(it.name for it in notes)]
     for found in map(json.loads, run(command, "run gcov", notes[0].parent).splitlines()):
         for file in found["files"]:
@@ -87,6 +87,8 @@ def read_functions(gcov: str, *notes: Path) -> Iterator[tuple[str, SourceLine, b
                     function = line.get("function_name", "")
                     if "__nv_" not in function:  # nvcc puts its own at a source's line 1
                         yield function, SourceLine(path, line["line_number"]), line["count"] > 0
+                        is_whole = line["count"] > 0 and not line["unexecuted_block"]
+                        yield function, SourceLine(path, -line["line_number"]), is_whole
 
 
 def only_functions(notes: bytes, symbols: Collection[str]) -> bytes:

@@ -16,6 +16,7 @@ from patchkit.difftest.driver.laws import own_answer
 from patchkit.difftest.driver.session import StopRun
 from patchkit.difftest.driver.tensor import Input, Tensor
 from patchkit.difftest.runs import Cause, RunOutcome
+from patchkit.difftest.tools import digest
 from patchkit.graphs.definitions import Definitions, load_definitions
 from patchkit.graphs.evaluation import Array, Evaluation, Node, Region, largest, rounding
 from patchkit.graphs.nodes import ONLY_VIEWS
@@ -113,10 +114,12 @@ class CheckedGraph:
         threads: int = 0,
         allocator: str = "",
         max_error: float | None = None,
+        passes_with: str = "",
     ) -> None:
         """Run the graph, unless the backend refuses it, and compare all memory that the outputs lie in.
 
-        With `max_error`, only the rounding of float32 is allowed besides.
+        With `max_error`, only the rounding of float32 is allowed besides. An output whose digest is
+        `passes_with` is known to be right.
         """
         session = self._session
         if refused := session.refuses(*outputs):
@@ -147,7 +150,11 @@ class CheckedGraph:
             session.set_threads(session.DEFAULT_N_THREADS)
         if session.job.trace or session.job.counters:
             session.check(True, "")
-        else:
+            return
+        session.record(
+            output=digest(*(part for it in compared for part in (it.nb, it.read_bytes().tobytes())))
+        )
+        if session.so_far.output != passes_with:
             self._check(nodes, regions[outputs[0]], compared, max_error)
 
     def _check(

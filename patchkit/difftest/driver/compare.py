@@ -9,7 +9,7 @@ import numpy as np
 from patchkit.difftest.runs import ErrorMap
 from patchkit.graphs.evaluation import Array
 
-_CHUNK = 1 << 22  # elements at a time, so that a large tensor is not copied many times over
+_CHUNK = 1 << 13  # elements at a time, so that the copies of a large tensor stay in the cache
 _MAP_ROWS, _MAP_COLUMNS = 32, 64
 _FLOAT = np.finfo(np.float64)
 

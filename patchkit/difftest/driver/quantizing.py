@@ -46,7 +46,7 @@ class Quantizer:
         type = gguf.GGMLQuantizationType.__members__.get(self._name.upper())
         if raw.size and gguf.GGML_QUANT_SIZES.get(type) == self._block:
             with suppress(NotImplementedError), np.errstate(all="ignore"):
-                return np.asarray(gguf.dequantize(raw.reshape(-1, size), type)).reshape(-1)
+                return np.asarray(gguf.dequantize(raw.reshape(1, -1), type)).reshape(-1)
         if not self._stock:
             why = (
                 f"neither gguf nor upstream has this {self._name}, so the case must decode its `stored` bytes"

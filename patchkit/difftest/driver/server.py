@@ -26,12 +26,16 @@ from patchkit.difftest.runs import Cause, RunOutcome
 from patchkit.graphs.builder import Headers
 from patchkit.graphs.graph import Graph
 
+# M_TRIM_THRESHOLD and M_MMAP_THRESHOLD. To get fresh pages for each array costs more than its arithmetic.
+_KEEP_FREED_MEMORY = {-1: 256 << 20, -3: 32 << 20}
+
 
 class Message(Enum):
     """Besides these, a worker sends a graph, and gets the exit status of a process that ended."""
 
     OPEN = auto()
     HEADERS = auto()
+    COUNT = auto()
     EXIT = auto()
     DONE = auto()
 
@@ -47,6 +51,9 @@ def serve(folder: Path, connection: Connection) -> None:
     import_gguf()
     if is_open := job.ggml_device == "CPU":  # it starts no thread yet, so a fork can go on with it
         session.open()
+    with suppress(AttributeError):  # only glibc has it
+        for option, size in _KEEP_FREED_MEMORY.items():
+            ctypes.CDLL(None).mallopt(option, size)
     gc.freeze()  # or a fork's collector would copy every page
     while True:
         if connection.recv() is not Message.OPEN:
@@ -70,11 +77,13 @@ def _run_graphs(connection: Connection, session: GraphSession, channel: Channel)
     while (request := connection.recv()) is not Message.EXIT:
         if request is Message.HEADERS:
             connection.send(headers_of(session))
+            continue
+        if request is Message.COUNT:
+            _write_counters(session)
         else:
             session.so_far = opened
             channel.answer(_run(session, request))
-            _write_counters(session)
-            connection.send(Message.DONE)
+        connection.send(Message.DONE)
 
 
 def _write_counters(session: GraphSession) -> None:

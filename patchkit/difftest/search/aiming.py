@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Sequence, Set
 
-from patchkit.difftest.search.goals import Goals
+from patchkit.difftest.runs import SourceLine
+from patchkit.difftest.search.goals import Goal, Goals
 from patchkit.difftest.search.scheduling import Schedule
 from patchkit.difftest.search.search import Budget, Search
-from patchkit.difftest.search.trials import Sides
 
 _LEAST_WORK = 100  # for one op
 _DISPATCHER = 20  # that so many ops enter a changed function says little of any
-_BATCHES, _BATCH = 3, 20  # of random graphs, for each op, in the search for a function that nothing has run
+_PURSUIT = 3000  # the work of graphs that are only counted, in search of the lines that none has run
 
 
 def aim(
@@ -25,31 +25,51 @@ def aim(
     """The text of the change points at the `likely` ops. Those `asked` for are swept in any case."""
     pointed = [it for it in searches if it.op in likely]
     narrowed = pointed if len(pointed) < len(searches) or len(searches) == 1 else []
-    if goals.lines:
+    if goals.around:
         schedule.each(searches, "surveying", lambda it, sides: it.survey(sides, [*it.queue.survey()]))
-        touched = {line for it in searches for line in it.touched}
         if not (narrowed or asked) and any(
-            goal.lines and goal.around.isdisjoint(touched) for goal in goals.goals
+            it.lines and not _near(searches, goals, [it]) for it in goals.goals
         ):
-            schedule.each(searches, "surveying at random", _survey_at_random)
+            _pursue(schedule, [it for it in searches if not it.touched], goals.around)
     near = [it for it in searches if it.touched]
     if len(near) > _DISPATCHER:
-        near = [it for it in near if not goals.lines.isdisjoint(it.touched)]
-    near = [it for it in searches if it in near or it.op in asked or (goals.lines and it in narrowed)]
+        near = _near(near, goals, [it for it in goals.goals if it.is_needed] or goals.goals)
+    if len(near) > _DISPATCHER and narrowed:
+        near = [it for it in near if it.op in schedule.admitted]
+    near = [it for it in searches if it in near or it.op in asked or (goals.around and it in narrowed)]
+    schedule.admitted.update(it.op for it in near)
     spend(schedule, near, budget, 0.2)
 
-    aimed = [it for it in near if it.op in asked or not goals.lines.isdisjoint(it.reached)]
     missed = goals.missed({line for it in searches for line in it.reached})
-    aimed += [it for it in near if any(not goal.around.isdisjoint(it.touched) for goal in missed)]
+    aimed = [it for it in near if it.op in asked or not goals.lines.isdisjoint(it.reached)]
+    aimed += _near(near, goals, missed)
     # Where measuring shows no way, the text is all there is. Equal builds leave nothing to find.
     if (missed or not goals.goals) and (
         schedule.stock is not schedule.patched or any(it.lines for it in missed)
     ):
-        is_blind = not goals.goals or not all(goal.lines for goal in missed)
-        aimed += pointed if is_blind else narrowed
+        aimed += narrowed if any(it.lines for it in goals.goals) else pointed
     aimed = [*dict.fromkeys(aimed)]
+    schedule.admitted.update(it.op for it in aimed)
     spend(schedule, aimed, budget, 0.4)
-    spend(schedule, [it for it in aimed if it in narrowed] or aimed, budget, 0.4)
+
+    missed = goals.missed({line for it in searches for line in it.reached})
+    if not any(it.faults.is_settled for it in aimed):
+        _pursue(schedule, _near(aimed, goals, missed), {line for it in missed for line in it.lines})
+    late = [it for it in aimed if any(not goal.lines.isdisjoint(it.reached) for goal in missed)]
+    spend(schedule, [it for it in aimed if it in late or it in narrowed or not narrowed], budget, 0.4)
+
+
+def _near(searches: Sequence[Search], goals: Goals, wanted: Sequence[Goal]) -> list[Search]:
+    """Those that came nearest to one of these."""
+    touched = {line for it in searches for line in it.touched}
+    lines = {line for goal in wanted for line in goals.nearest(goal, touched)}
+    return [it for it in searches if not lines.isdisjoint(it.touched)]
+
+
+def _pursue(schedule: Schedule, searches: Sequence[Search], wanted: Set[SourceLine]) -> None:
+    schedule.each(
+        searches, "surveying at random", lambda it, sides: it.pursue(sides, wanted, _PURSUIT / len(searches))
+    )
 
 
 def spend(schedule: Schedule, searches: Sequence[Search], budget: Budget, part: float = 1) -> None:
@@ -61,8 +81,3 @@ def spend(schedule: Schedule, searches: Sequence[Search], budget: Budget, part: 
         )
         share = Budget(work * part, budget.graphs * part, seconds * part)
         schedule.each(searches, "sweeping", lambda it, sides: it.run(sides, share))
-
-
-def _survey_at_random(search: Search, sides: Sides) -> None:
-    for _ in range(0 if search.touched else _BATCHES):
-        search.survey(sides, [*filter(None, (search.queue.take() for _ in range(_BATCH)))])

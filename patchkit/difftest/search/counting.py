@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Set
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
 from patchkit.difftest.building import gcov
+from patchkit.difftest.building.shader_marks import Marks
 from patchkit.difftest.building.store import Store
 from patchkit.difftest.running.side import Side
 from patchkit.difftest.runs import CaseRun, SourceLine
@@ -24,27 +24,25 @@ class Counters:
 
     def __init__(self, side: Side, build: Build, watched: frozenset[SourceLine], folder: Path) -> None:
         self._watched, self._notes, self._gcov = watched, [], side.target.device.gcov
+        self._marks = Marks(side.request.marked, folder)
         for name, stored in build.instrumented.notes.items() if build.instrumented else ():
             if notes := _notes_for(self._gcov(), side.context.store, stored, watched):
                 self._notes.append(folder / f"{name}.gcno")
                 self._notes[-1].write_bytes(notes)
 
     def take(self) -> set[Hit]:
-        """What the host ran since the last call."""
+        """What the host and the shaders ran since the last call."""
         written = [it for it in self._notes if it.with_suffix(".gcda").exists()]
         rows = gcov.read_functions(self._gcov(), *written) if written else ()
         hits = {Hit(line, function) for function, line, ran in rows if ran and line in self._watched}
         for notes in written:
             notes.with_suffix(".gcda").unlink()
-        return hits
+        return hits.union(map(Hit, self._marks.take()))
 
     def on_device(self, run: CaseRun) -> set[Hit]:
-        """A process names each of these only once."""
-        return {*map(Hit, (run.lines | loaded_shaders(run.used)) & self._watched)}
-
-
-def loaded_shaders(files: Set[str]) -> set[SourceLine]:
-    return {SourceLine(file, 0) for file in files}
+        """A process names each of these only once. An optimised kernel does not tell a line's parts apart."""
+        lines = {SourceLine(file, sign * line) for file, line in run.lines for sign in (1, -1)}
+        return {*map(Hit, lines.union(SourceLine(file, 0) for file in run.used) & self._watched)}
 
 
 @cache

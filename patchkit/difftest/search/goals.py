@@ -1,16 +1,14 @@
-"""For each part of a change, the lines whose running shows that a graph reached it."""
+"""For each line of a change, the lines whose running shows that a graph reached it."""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Iterator, Sequence, Set
 from dataclasses import dataclass, replace
-from functools import cache
-from itertools import groupby
-from typing import NamedTuple
 
-from patchkit.difftest.building.source_index import NAME, NOT_CODE
+from patchkit.difftest.building.shader_marks import markable_lines
 from patchkit.difftest.building.source_lines import initializer_lists
+from patchkit.difftest.building.statements import Statements, statements
 from patchkit.difftest.building.workspace import SOURCE_SUFFIXES
 from patchkit.difftest.measuring import Measurement
 from patchkit.difftest.reach import Span
@@ -18,155 +16,144 @@ from patchkit.difftest.running.side import Side
 from patchkit.difftest.runs import LineStatus, SourceLine
 from patchkit.difftest.tools import first_problem
 
-# ggml starts and ends each definition at the margin, also inside most of its namespaces.
-_WRAPPER = re.compile(r'^(?:namespace|extern "C")[^{\n]*\{(?=\s*^\S)', re.MULTILINE)
-_DEFINITION = re.compile(r"^([A-Za-z_][^;{}]*)(?:;|\{(?:[^\n]*\}[ ;\r]*$|.*?^\}))", re.MULTILINE | re.DOTALL)
-_MACRO = re.compile(r"^[ \t]*#[ \t]*define[ \t]+(\w+)(?:\\\r?\n|[^\n])*", re.MULTILINE)
-_DECLARED = re.compile(
-    r"(\w+)\s*(?:\[[^=]*\]\s*)?=|\b(?:struct|class|enum|union)\s+(\w+)[^()]*$|^typedef [\w\s]* (\w+)$"
+_NEEDS_NO_RUN = re.compile(
+    rb"\s*(#\s*(include|error|warning|pragma\s+(once|warning|\w+ diagnostic))|[}\s]*$)"
 )
-_ATTRIBUTE = re.compile(r"template\s*<[^>]*>|\b(?:alignas|__align__)\((?:[^()]|\([^()]*\))*\)")
+_CONDITION = re.compile(rb"\s*#\s*(if|el)")
 
 
 @dataclass(frozen=True)
 class Goal:
-    """A hunk, or its part in one function."""
+    """Line -n stands for the branch that line n holds, and a shader's line 0 runs when it is loaded."""
 
     span: Span
-    changed: tuple[int, ...]
+    line: int
     status: LineStatus = LineStatus.MISSED  # unless one of `lines` runs
-    lines: frozenset[SourceLine] = frozenset()  # a shader's line 0 runs when it is loaded
-    around: frozenset[SourceLine] = frozenset()  # the functions that hold those
-
-
-class _Definition(NamedTuple):
-    name: str = ""  # by which others use it. A function has none, since its own lines are counted
-    lines: range = range(0)
-    is_function: bool = False
+    lines: frozenset[SourceLine] = frozenset()
+    is_needed: bool = True  # not if it only aborts, asserts or logs
 
 
 class Goals:
     """A line with no code of its own counts with its statement, or else with the uses of what it defines."""
 
     def __init__(self, side: Side, spans: Sequence[Span], measured: Measurement) -> None:
-        self.spans, self._tree, self._build = spans, side.variant.tree, side.builds[""]
-        self._sources = sorted(
-            it for it in self._build.read if it.endswith(SOURCE_SUFFIXES) and it in self._tree
-        )
-        parts = [(span, part) for span in spans if span.file in self._tree for part in self._parts(span)]
-        files = {it.file for _, part in parts for it in self._uses(_place(part), set())}
-        self.files = frozenset(files.intersection(self._sources))  # that get counters
+        self.spans, self._tree, self._measured = spans, side.variant.tree, measured
+        build = side.builds[""]
+        self._sources = sorted(it for it in build.read if it.endswith(SOURCE_SUFFIXES) and it in self._tree)
+        self._shaders = frozenset[str]().union(*build.kernels.values())
+        self._places = [
+            (span, SourceLine(span.file, line))
+            for span in spans
+            if span.file in self._tree
+            for line in sorted({*span.lines, span.gap} - {0}) or [1]
+        ]
+        uses = {use for _, place in self._places for use in self._uses(place, set())}
+        self.files = frozenset(it.file for it in uses).intersection(self._sources)  # that get counters
         if self.files and (problem := first_problem(side.target.device.gcov)):
             side.context.warn(problem)
             self.files = frozenset()
-        self.measured = measured
-        self.measured.add(side, [], self.files)
-        self.goals = [goal for span, part in parts if (goal := self._goal(span, part))]
+        for path in self._shaders.intersection(it.file for it in uses) if side.target.is_emulated else ():
+            measured.skipped[path] = frozenset()
+            measured.executable |= {SourceLine(path, it) for it in markable_lines(self._tree[path].data)}
+        self.measure(side)
+        self.marked = frozenset(it for it in self.lines if it.line and it.file in self._shaders)
+        functions = {(it.file, self._function(it)) for it in uses if it.file in self.files}
+        # The functions that hold the change, whose lines lead to it.
+        self.around = self.lines.union(SourceLine(file, it) for file, lines in functions for it in lines)
+        self.around |= {SourceLine(it.file, 0) for it in self.marked}
+
+    def measure(self, side: Side) -> None:
+        """Again once a slice has grown, since a template has code only where it is instantiated."""
+        self._measured.add(side, [], self.files)
+        self.goals = [goal for span, place in self._places for goal in self._goals(span, place)]
         self.lines = frozenset(line for goal in self.goals for line in goal.lines)
-        self.around = frozenset(line for goal in self.goals for line in goal.around)
 
     def missed(self, ran: Set[SourceLine]) -> list[Goal]:
-        return [goal for goal in self.goals if goal.lines.isdisjoint(ran)]
+        return [goal for goal in self.goals if goal.is_needed and goal.lines.isdisjoint(ran)]
 
-    def _parts(self, span: Span) -> Iterator[Span]:
-        is_source = span.file in self._sources
-        for _, lines in groupby(span.lines, lambda it: is_source and self._around(SourceLine(span.file, it))):
-            yield Span(span.file, tuple(lines))
-        if not span.lines:
-            yield Span(span.file, gap=span.gap or 1)
+    def nearest(self, goal: Goal, ran: Set[SourceLine]) -> set[SourceLine]:
+        """For each of its lines, the last one on the way there that did run."""
+        found = set()
+        for file, line in goal.lines:
+            start = self._function(SourceLine(file, abs(line))).start
+            way = (SourceLine(file, it) for it in (*range(abs(line), start - 1, -1), 0))
+            found |= {next((it for it in way if it in ran), SourceLine(file, line))}
+        return found
 
-    def _goal(self, span: Span, part: Span) -> Goal | None:
+    def _goals(self, span: Span, place: SourceLine) -> Iterator[Goal]:
         """None where there is nothing to run, as for an #include or a prototype."""
-        file, place = part.file, _place(part)
-        goal = Goal(span, part.lines or (part.gap,))
-        statuses = {self.measured.status(SourceLine(file, number)) for number in goal.changed}
-        if any(file in files for files in self._build.kernels.values()):
-            loaded = frozenset([SourceLine(file, 0)])
-            return replace(goal, lines=loaded, around=loaded)
-        if own := self._executable(file, part.lines):
-            # gcov may count the rows of a table with its last.
-            tables = (it for it in initializer_lists(self._tree[file].data) if place.line in it)
-            own |= self._executable(file, (rows[-1] for rows in tables))
-            return replace(goal, lines=own, around=self._executable(file, self._around(place).lines) | own)
-        for status in (LineStatus.NOT_MEASURED, LineStatus.NOT_COMPILED):
-            if status in statuses:
-                return replace(goal, status=status)
-        definition = self._around(place)
-        if part.gap and part.gap == definition.lines.start:
-            return None  # what stood before that definition is gone
-        if not (definition.name or definition.is_function):
-            is_condition = re.match(
-                rb"\s*#\s*(if|el)", [*self._tree[file].data.split(b"\n"), b""][place.line - 1]
-            )
-            return replace(goal, status=LineStatus.NOT_MEASURED) if is_condition else None
-        uses = [*self._uses(place, set())]
-        lines = frozenset(line for use in uses for line in self._statement(use))
-        around = (line for use in uses for line in self._executable(use.file, self._around(use).lines))
-        return replace(goal, lines=lines, around=frozenset(around))
+        goal, source, line = Goal(span, place.line), self._source(place), place.line
+        definition, is_gap = source.definition(line), line not in span.lines
+        text = [*self._tree[place.file].data.split(b"\n"), b""][line - 1]
+        if (status := self._measured.status(place)) in (LineStatus.NOT_MEASURED, LineStatus.NOT_COMPILED):
+            is_needed = not (definition.is_function and not is_gap and source.is_diagnostic(line))
+            yield replace(goal, status=status, is_needed=is_needed)
+        elif is_gap and line <= (definition.lines.start or line) and place.file not in self._shaders:
+            # What stood between two definitions is gone.
+            yield from [replace(goal, status=LineStatus.NOT_MEASURED)] if _CONDITION.match(text) else []
+        elif definition.is_function or self._executable(place.file, [line]):
+            is_needed = is_gap or not source.is_diagnostic(line)
+            yield replace(goal, lines=(lines := self._statement(place)), is_needed=is_needed)
+            if is_needed and not is_gap and place in lines and source.holds_a_branch(line):
+                yield Goal(span, -line, lines=frozenset([SourceLine(place.file, -line)]))
+        elif place.file in self._shaders:
+            yield replace(goal, lines=frozenset([SourceLine(place.file, 0)]))
+        elif definition.name:
+            uses = self._uses(place, set())
+            yield replace(goal, lines=frozenset(it for use in uses for it in self._statement(use)))
+        elif not (definition.lines or _NEEDS_NO_RUN.match(text) or b"namespace" in text):
+            yield replace(goal, status=LineStatus.NOT_MEASURED)
 
     def _uses(self, place: SourceLine, seen: set[str]) -> Iterator[SourceLine]:
         """The place, and if it is in a macro, a table or a type, all that use that."""
         yield place
-        if place.file in self._sources and (name := self._around(place).name) and name not in seen:
+        name = place.file in self._sources and self._source(place).definition(place.line).name
+        if name and name not in seen:
             seen.add(name)
             for path in self._sources:
                 for number in _mentions(self._tree[path].data, name):
                     yield from self._uses(SourceLine(path, number), seen)
 
     def _statement(self, place: SourceLine) -> frozenset[SourceLine]:
-        """The executable line of the statement that this line belongs to, or else of the next one."""
-        lines, number = self._around(place).lines, place.line
-        if self.measured.status(place) is LineStatus.NOT_COMPILED or number not in lines:
+        """The line, or else its statement, the nearest one in its block, or what leads into that block."""
+        (file, line), source = place, self._source(place)
+        if own := self._executable(file, [line]):
+            # gcov may count the rows of a table with its last.
+            tables = (it for it in initializer_lists(self._tree[file].data) if line in it)
+            return own | self._executable(file, (rows[-1] for rows in tables))
+        if self._measured.status(place) is LineStatus.NOT_COMPILED or not self._function(place):
             return frozenset()
-        code = _code(self._tree[place.file].data).split("\n")
-        ends = (it for it in range(number - 1, lines.start, -1) if code[it - 1].rstrip().endswith((*";{}:",)))
-        start = next(ends, lines.start - 1) + 1
-        nearest = (self._executable(place.file, [it]) for it in (*range(start, lines.stop), *lines[::-1]))
-        return next(filter(None, nearest), frozenset())
+        line += source.code[line].strip(" \t\r{}") == "else"
+        block, statement = source.block(line), source.statement(line)
+        within = [it for it in statement if it in block]
+        for numbers in (within, *([it] for it in (*range(line, block.stop), *block[::-1]))):
+            if found := self._executable(file, numbers):
+                return found
+        if (head := block.start - 1) not in self._function(place):
+            return frozenset()
+        # A branch with no code was merged into its condition. If that has none either, it is never taken.
+        is_dead = re.search(r"\bif\b", source.code[head]) and not self._executable(
+            file, source.statement(head)
+        )
+        return (
+            frozenset()
+            if is_dead
+            else self._statement(SourceLine(file, head - ("else" in source.code[head])))
+        )
 
     def _executable(self, file: str, numbers: Iterable[int]) -> frozenset[SourceLine]:
-        return frozenset(SourceLine(file, number) for number in numbers) & self.measured.executable
+        return frozenset(SourceLine(file, number) for number in numbers) & self._measured.executable
 
-    def _around(self, place: SourceLine) -> _Definition:
-        return _definitions(self._tree[place.file].data).get(place.line, _Definition())
+    def _function(self, place: SourceLine) -> range:
+        definition = self._source(place).definition(place.line)
+        return definition.lines if definition.is_function else range(0)
 
-
-def _place(part: Span) -> SourceLine:
-    return SourceLine(part.file, part.lines[0] if part.lines else part.gap)
-
-
-@cache
-def _code(data: bytes) -> str:
-    """With no comments or directives."""
-    text = NOT_CODE.sub(lambda found: found[1] or "\n" * found[0].count("\n"), data.decode("latin-1"))
-    return _WRAPPER.sub("", text)
+    def _source(self, place: SourceLine) -> Statements:
+        is_code = place.file in self._shaders or place.file in self._sources
+        return statements(self._tree[place.file].data if is_code else b"")
 
 
 def _mentions(data: bytes, name: str) -> list[int]:
     lines = data.split(b"\n") if name.encode() in data else []
     word = re.compile(rb"\b%s\b" % name.encode())
     return [number for number, line in enumerate(lines, 1) if word.search(line.partition(b"//")[0])]
-
-
-@cache
-def _definitions(data: bytes) -> dict[int, _Definition]:
-    """The one that each line is in."""
-    found: dict[int, _Definition] = {}
-    for pattern, text in ((_DEFINITION, _code(data)), (_MACRO, data.decode("latin-1"))):
-        for match in pattern.finditer(text):
-            first, head = text.count("\n", 0, match.start()) + 1, _ATTRIBUTE.sub("", match[1])
-            lines = range(first, first + match[0].count("\n") + 1)
-            declared, function = _DECLARED.search(head), NAME.search(head)
-            if pattern is _MACRO:
-                definition = _Definition(head, lines)
-            elif declared and not (function and function.start() < declared.start()):
-                has_methods = bool(declared[2]) and "(" in match[0].partition("{")[2]
-                definition = _Definition(
-                    "" if has_methods else declared[declared.lastindex or 0], lines, has_methods
-                )
-            elif function and "constexpr" in head:
-                definition = _Definition(function[1], lines)
-            else:
-                definition = _Definition("", lines, is_function=bool(function) and "{" in match[0])
-            found |= dict.fromkeys(lines, definition)
-    return found

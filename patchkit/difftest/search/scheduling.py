@@ -5,6 +5,7 @@ from __future__ import annotations
 import tempfile
 import threading
 import time
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import contextmanager
@@ -13,13 +14,14 @@ from pathlib import Path
 from queue import LifoQueue
 
 from patchkit.core.errors import BadInput, CannotRun
+from patchkit.difftest.cases import Case
 from patchkit.difftest.running.side import Side
 from patchkit.difftest.runs import CaseRun, Cause, RunOutcome
 from patchkit.difftest.search.counting import Counters, Hit
 from patchkit.difftest.search.goals import Goals
 from patchkit.difftest.search.search import Search
 from patchkit.difftest.search.worker import NoDevice, Worker
-from patchkit.graphs.builder import Headers
+from patchkit.graphs.builder import QUANTIZED, Headers
 from patchkit.graphs.graph import Graph
 
 _GRAPH_SECONDS = 10  # at most, for one graph, before the backend's slowdown
@@ -30,14 +32,18 @@ class _Stopped(Exception):
 
 
 class Schedule:
-    def __init__(self, stock: Side, patched: Side, goals: Goals | None, folder: Path) -> None:
-        """Where the builds are equal, one run stands for both."""
+    def __init__(
+        self, stock: Side, patched: Side, cases: Sequence[Case], goals: Goals | None, folder: Path
+    ) -> None:
+        """There is a case for each op. Where the builds are equal, one run stands for both."""
+        self.cases = {it.op: it for it in cases}
+        self.admitted = {it.op for it in patched.request.cases}  # the ops for which a slice may grow
         self.stock, self.patched = patched if stock.builds == patched.builds else stock, patched
         self.watched = goals.around if goals else frozenset()
         self.counted = patched  # the side that counts those lines
         if goals and self.watched:
-            self.counted = replace(patched, request=replace(patched.request, counted=goals.files), builds={})
-            self.counted.build()
+            request = replace(patched.request, counted=goals.files, marked=goals.marked)
+            self.counted = replace(patched, request=request, builds={}).build()
         self.building, self.stopped = threading.Lock(), threading.Event()
         self.started: set[str] = set()  # the ops of which a graph has run
         self.jobs = patched.target.device.jobs()
@@ -79,9 +85,9 @@ class Schedule:
 
 
 @contextmanager
-def scheduled(stock: Side, patched: Side, goals: Goals | None) -> Iterator[Schedule]:
+def scheduled(stock: Side, patched: Side, cases: Sequence[Case], goals: Goals | None) -> Iterator[Schedule]:
     with tempfile.TemporaryDirectory(prefix="patchkit-") as scratch:
-        schedule = Schedule(stock, patched, goals, Path(scratch))
+        schedule = Schedule(stock, patched, cases, goals, Path(scratch))
         try:
             yield schedule
         finally:
@@ -98,17 +104,22 @@ class _Processes:
         self._case = schedule.patched.request.cases[0]
         self._last: tuple[Graph, CaseRun] | None = None  # on the patched side
         self._timed_out: set[tuple[Side, str]] = set()
-        self._waited = 0.0
+        self._waited, self._has_hits = 0.0, False
         self._is_large: Callable[[Graph], bool] = lambda graph: True  # until a search says
 
     def begin(self, search: Search) -> None:
-        self._case = next(it for it in self._schedule.patched.request.cases if it.op == search.op)
+        self._case = self._schedule.cases[search.op]
         self._is_large = search.queue.is_large
-        self.restart()
+        # A line that runs once in a process must count for every op that comes to it.
+        self.restart(counted=self._has_hits)
+        self._has_hits = False
 
     def clock(self) -> float:
         """It stands still while something is being compiled."""
         return time.monotonic() - self._waited
+
+    def is_admitted(self) -> bool:
+        return self._case.op in self._schedule.admitted
 
     def patched(self, graph: Graph) -> CaseRun:
         self._last = graph, self._run(self._schedule.patched, graph)
@@ -117,18 +128,33 @@ class _Processes:
     def stock(self, graph: Graph) -> CaseRun:
         if self._schedule.stock is self._schedule.patched and self._last and self._last[0] is graph:
             return self._last[1]
-        return self._run(self._schedule.stock, graph)
+        if not (self._last and self._last[0] is graph and self._last[1].outcome is RunOutcome.PASS):
+            return self._run(self._schedule.stock, graph)
+        # Mostly both give the same bits, and then the reference is not computed twice.
+        passed = self._last[1]
+        run = self._run(self._schedule.stock, graph.with_option(passes_with=passed.output))
+        return passed if run.outcome is RunOutcome.PASS and run.output == passed.output else run
 
     def count(self, graphs: Sequence[Graph]) -> set[Hit] | None:
         side, hits = self._schedule.counted, set()
         if not self._schedule.watched:
             return set()
+        worker, deaths = self.worker(side), Counter[object]()
         for graph in graphs:
+            types = [it for name, it in graph.unusual.items() if name.endswith("type")]
+            if deaths[kind := (*(it.function for it in graph.nodes), *types)] >= 2:
+                continue  # each costs a process, and there are dozens of quantized types
             if (run := self._run(side, graph)).cause is Cause.TIMEOUT:
                 del self._workers[side]  # with what it had counted
                 return None
+            if self._workers[side] is not worker:  # it was built anew, and counts from nothing
+                return self.count(graphs)
             hits |= self._counters.on_device(run)
-        return hits | self._counters.take() | self._at_start
+            deaths[kind] += 2 if run.needs else run.outcome is RunOutcome.CRASH and QUANTIZED in types
+        worker.write_counters()
+        hits |= self._counters.take()
+        self._has_hits |= bool(hits)
+        return hits | self._at_start
 
     def restart(self, counted: bool = True) -> None:
         for worker in self._workers.values():
@@ -171,8 +197,12 @@ class _Processes:
             if isinstance(error, BadInput) and self._case.op not in schedule.started:
                 raise  # later, a rare mistake would cost all the findings
             run = CaseRun(RunOutcome.NOT_RUN, error.problems[0].message)
+        if run.needs and not self.is_admitted():
+            return run
         if run.needs:
             with schedule.building:
+                if self._case not in side.request.cases:
+                    side.request = replace(side.request, cases=[*side.request.cases, self._case])
                 if side.task(self._case)[1] == worker.job.build:  # or another thread has built it anew
                     side.grow([(self._case, run)])
         if run.cause is Cause.TIMEOUT:

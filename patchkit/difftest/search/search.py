@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from patchkit.difftest.failures import Kind
 from patchkit.difftest.runs import CaseVerdict, RunOutcome, SourceLine
+from patchkit.difftest.search.counting import Hit
 from patchkit.difftest.search.faults import Faults
 from patchkit.difftest.search.graph_queue import GraphQueue
 from patchkit.difftest.search.trials import Sides, Trial, Trials
@@ -16,6 +17,10 @@ from patchkit.graphs.builder import Headers, generate
 from patchkit.graphs.choices import Chooser
 from patchkit.graphs.definitions import Generator
 from patchkit.graphs.graph import Graph
+
+_RESTART = 8  # the work of two new processes, after a graph that failed
+_BATCH = 20  # graphs whose lines are counted together
+_PATIENCE, _SAMPLE = 40, 8  # after so many graphs with no new line, only one in so many is counted
 
 
 class Budget(NamedTuple):
@@ -39,18 +44,30 @@ class Search:
         self.checked = 0  # those of them that have a verdict
         self.not_run: dict[str, list[Graph]] = defaultdict(list)  # by reason
         self.reached: set[SourceLine] = set()  # in and around the change, by graphs that show something
-        self.touched: set[SourceLine] = set()  # the same, by any graph of a survey
+        self.touched: set[SourceLine] = set()  # the same, by any graph
+        self._hits: set[Hit] = set()
+        self._since_news = 0  # graphs
 
     def survey(self, sides: Sides, graphs: Sequence[Graph]) -> None:
-        """Count the lines of all these at once, and try them only if they run a changed one."""
+        """Count the lines of all these at once, and try them only if they run a new one of the change."""
         hits = sides.count(graphs)
         self.touched |= (lines := {hit.line for hit in hits or ()})
-        if hits is None or not lines.isdisjoint(self._changed or ()):
+        if sides.is_admitted() and (
+            hits is None or not (lines - self.reached).isdisjoint(self._changed or ())
+        ):
             sides.restart()
             trials = Trials(sides, self.queue.is_large)
             for graph in graphs:
                 if not self.faults.is_settled:
+                    self._since_news = 0
                     self._try(graph, trials)
+
+    def pursue(self, sides: Sides, wanted: Set[SourceLine], work: float) -> None:
+        """Survey random graphs, until they have run these lines. To count costs less than to judge."""
+        while work > 0 and not (self.reached >= wanted or self.faults.is_settled):
+            graphs = [it for _ in range(_BATCH) if (it := self.queue.take()) and not self.faults.spares(it)]
+            self.survey(sides, graphs)
+            work -= max(_BATCH, sum(map(self.queue.cost, graphs)))
 
     def run(self, sides: Sides, budget: Budget) -> None:
         trials = Trials(sides, self.queue.is_large)
@@ -59,8 +76,9 @@ class Search:
             if self.faults.is_settled or not (graph := self.queue.take()):
                 return
             if not self.faults.spares(graph):
+                restarts = trials.restarts
                 self._try(graph, trials)
-                work += self.queue.cost(graph)
+                work += self.queue.cost(graph) + _RESTART * (trials.restarts > restarts)
             graphs += 1
 
     def _try(self, graph: Graph, trials: Trials) -> None:
@@ -84,11 +102,16 @@ class Search:
     def _count(self, graph: Graph, sides: Sides) -> None:
         """Code with counters is slow, so a large graph runs on it only while a changed line has not."""
         changed = self._changed
-        if changed and not (self.queue.is_large(graph) and self.reached >= changed):
+        self._since_news += 1
+        is_due = self._since_news < _PATIENCE or self._since_news % _SAMPLE == 0
+        if changed and is_due and not (self.queue.is_large(graph) and self.reached >= changed):
             hits = sorted(sides.count([graph]) or ())
+            self._since_news *= self._hits.issuperset(hits)
+            self._hits.update(hits)
             self.queue.keep(graph, hits, are_changed=False)
             self.queue.keep(graph, (it for it in hits if it.line in changed), are_changed=True)
             self.reached |= {hit.line for hit in hits}
+            self.touched |= self.reached
 
     def _note_not_run(self, trial: Trial) -> None:
         stock, patched = trial.stock, trial.patched

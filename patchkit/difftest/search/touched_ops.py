@@ -12,8 +12,8 @@ from patchkit.core.files import File
 from patchkit.core.linediff import diff_lines
 from patchkit.difftest.building.includes import include_closure, included_names
 from patchkit.difftest.building.source_index import BRANCH, HEAD, NAME, NOT_CODE, WORD
+from patchkit.difftest.building.statements import MACRO
 
-_MACRO = re.compile(r"^[ \t]*#[ \t]*define[ \t]+(\w+)(?:\\\r?\n|[^\n])*", re.MULTILINE)
 _TYPE = re.compile(r"\b(?:struct|class|enum|union)\s+(\w+)[^;(){}]*\{$")
 _OP = re.compile(r"GGML_(?:[A-Z]+_)?OP_(\w+)")
 _C_FAMILY = ".c", ".cpp", ".cu", ".cuh", ".h", ".hpp", ".m", ".inl", ".inc"
@@ -31,7 +31,7 @@ class _Source:
             for head, end in zip(heads, ends, strict=False)
             if (name := _TYPE.search(head[0]) or NAME.search(head[0]))
         ]
-        self.definitions += [(found[1], *found.span(), found[0]) for found in _MACRO.finditer(text)]
+        self.definitions += [(found[1], *found.span(), found[0]) for found in MACRO.finditer(text)]
         self.branches = [self._branch(found) for found in BRANCH.finditer(self.code)]
 
     def _branch(self, found: re.Match[str]) -> tuple[str, int, int, str]:

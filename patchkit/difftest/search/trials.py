@@ -109,6 +109,9 @@ class Sides(Protocol):
     def count(self, graphs: Sequence[Graph]) -> set[Hit] | None:
         """The lines in and around the change that they run. None if one gave no answer."""
 
+    def is_admitted(self) -> bool:
+        """Whether the op is worth compiling. Otherwise it runs only as far as what is built already."""
+
     def restart(self, counted: bool = True) -> None: ...
 
     def clock(self) -> float: ...
@@ -119,10 +122,12 @@ class Trials:
 
     def __init__(self, sides: Sides, is_large: Callable[[Graph], bool]) -> None:
         self.sides, self._is_large = sides, is_large
+        self.restarts = 0
         self.restart()
 
     def restart(self) -> None:
         self.sides.restart(counted=False)
+        self.restarts += 1
         self.history: list[Graph] = []
 
     def run(self, graph: Graph) -> Trial:

@@ -63,7 +63,7 @@ class Worker:
         self.open()
         self._clear_folder()
         try:
-            answer = self._ask(graph, seconds)
+            answer = self._ask(Graph(graph.calls, {}), seconds)
         except TimeoutError:
             is_hang = Channel(self._folder).phase() is Phase.INSIDE
             outcome = RunOutcome.CRASH if is_hang else RunOutcome.NOT_RUN
@@ -78,7 +78,12 @@ class Worker:
             return run
         finally:
             if is_spoiled:
+                self.write_counters()
                 self.restart()
+
+    def write_counters(self) -> None:
+        if self._is_open:
+            self._is_open = self._ask(Message.COUNT, _START_SECONDS) is Message.DONE
 
     def restart(self) -> None:
         if self._is_open:

@@ -19,13 +19,14 @@ from patchkit.verify.results import Gap, HunkCoverage
 _TESTS = "tests/"
 _NOTHING_TO_RUN = Gap("it has no line to run", "")
 _NOT_BUILT = Gap("no backend that was swept compiles this file", "")
+_NOT_TAKEN = Gap("no graph took every branch on that line", "try more --graphs, or give each branch a line")
 _WHY = {
     LineStatus.MISSED: Gap(
         "no graph with a verdict got there", "try --op, more --graphs, or another --device"
     ),
     LineStatus.NOT_COMPILED: Gap("it is inside a false #if here", "sweep where the condition holds"),
     LineStatus.NOT_MEASURED: Gap(
-        "these lines cannot be counted", "only C and C++ can, with GCC, and CUDA with --device emulated"
+        "these lines cannot be counted", "C and C++ need GCC, and CUDA and shaders --device emulated"
     ),
 }
 
@@ -53,8 +54,9 @@ class SweepCoverage:
             for name, files in self._files.items()
         }
         self._read: set[str] = set()
-        self._missed: dict[Span, list[Goal]] = {}  # on the backend that came nearest
-        self._reached: set[Goal] = set()
+        self._built: set[Span] = set()
+        self._missed: dict[tuple[Span, int], Gap] = {}  # by each hunk's line. Another backend may reach it
+        self._reached: dict[tuple[Span, int], Goal] = {}
 
     def goals_on(self, side: Side) -> Goals:
         read, tree = side.builds[""].read, side.variant.tree
@@ -64,22 +66,24 @@ class SweepCoverage:
 
     def add(self, goals: Goals, reached: Set[SourceLine]) -> None:
         self.measured.executed |= reached
-        missed = goals.missed(reached)
-        self._reached |= {*goals.goals} - {*missed}
-        for span in goals.spans:
-            own = [goal for goal in missed if goal.span == span]
-            self._missed[span] = min(self._missed.get(span, own), own, key=len)
+        self._built.update(goals.spans)
+        self._reached |= {(it.span, it.line): it for it in goals.goals if not it.lines.isdisjoint(reached)}
+        for goal in goals.missed(reached):
+            if goal.line < 0 and (goal.span, -goal.line) in self._reached:
+                self._missed[goal.span, goal.line] = _NOT_TAKEN
+            elif goal.line > 0 and (goal.lines or (goal.span, goal.line) not in self._missed):
+                self._missed[goal.span, goal.line] = _WHY[goal.status]
 
     def unreached(self) -> Iterator[Unreached]:
         for name, spans in self._spans.items():
-            place, unbuilt = self._plan.patches[name].place, [it for it in spans if it not in self._missed]
-            found = [Unreached(name, place, _NOT_BUILT, file) for file in sorted({it.file for it in unbuilt})]
-            found += (
-                Unreached(name, place, _WHY[goal.status], span.file, goal.changed)
-                for span in spans
-                for goal in self._missed.get(span, ())
-            )
-            yield from found or ([] if self._reached_of(name) else [Unreached(name, place, _NOTHING_TO_RUN)])
+            lines = {(it.file, _NOT_BUILT): set[int]() for it in spans if it not in self._built}
+            for (span, line), why in self._missed.items():
+                if span in spans and (span, line) not in self._reached:
+                    lines.setdefault((span.file, why), set()).add(abs(line))
+            if not (lines or self._reached_of(name)):
+                lines["", _NOTHING_TO_RUN] = set()
+            for (file, why), numbers in lines.items():
+                yield Unreached(name, self._plan.patches[name].place, why, file, tuple(sorted(numbers)))
 
     def reach(self) -> dict[str, Reach]:
         partly, facts = {it.patch for it in self.unreached()}, {}
@@ -100,4 +104,4 @@ class SweepCoverage:
         ]
 
     def _reached_of(self, name: str) -> list[Goal]:
-        return [goal for goal in self._reached if goal.span in self._spans[name]]
+        return [goal for goal in self._reached.values() if goal.span in self._spans[name]]

@@ -14,6 +14,7 @@ from patchkit.core.errors import BadInput, CannotRun, Finding, Place, Problem
 from patchkit.core.messages import count, did_you_mean
 from patchkit.core.planning.plan import Plan
 from patchkit.difftest.building.context import BuildContext
+from patchkit.difftest.building.workspace import UNIT_SUFFIXES
 from patchkit.difftest.cases import Case, CaseOptions
 from patchkit.difftest.catalog import Catalog, problem_in
 from patchkit.difftest.engine import Engine
@@ -155,7 +156,6 @@ class Sweep:
         elif not self.asked:
             listed = {op for name in options.patches for op in self.plan.patches[name].ops}
             likely = sorted(touched_ops(before, after, ops) | listed.intersection(ops))
-            ops = likely if backend.is_sliced else ops
         files = sorted(path for path in {*before, *after} if before.get(path) != after.get(path))
         ops, known = ([op for op in it if op in self.generators] for it in (ops, likely))
         return BackendPlan(backend, files, ops, known, [op for op in likely if op not in known])
@@ -186,18 +186,22 @@ class Sweep:
     def _sweep(self, plan: BackendPlan, tally: BackendTally) -> BackendTally:
         backend, options, pair = plan.backend, self.options, self.patched.pair
         cases = [_case(f"sweep of {op}", op) for op in plan.ops]
-        before, after = (self.engine.side(pair, backend, cases, is_stock) for is_stock in (True, False))
+        first = [it for it in cases if it.op in self._built_first(plan)] or cases[:1]
+        before, after = (self.engine.side(pair, backend, first, is_stock) for is_stock in (True, False))
         if unbuilt := self.engine.build_stock(before):
             raise Finding(f"{pair.before.label} does not build for {backend.name}", detail=unbuilt.detail)
         after.build()
         goals = self.coverage.goals_on(after) if options.patches else None
-        with scheduled(before, after, goals) as schedule:
+        with scheduled(before, after, cases, goals) as schedule:
             start, headers, changed = time.monotonic(), schedule.headers(), goals.lines if goals else None
             seed = f"{options.seed} {options.shard[0]}"
             generators = {op: _sized_for(backend, self.generators[op]) for op in plan.ops}
             searches = [Search(it, headers, f"{seed} {op}", changed) for op, it in generators.items()]
             if goals:
+                counted = dict(schedule.counted.builds)
                 aim(schedule, searches, goals, self._budget(1), plan.likely, self.asked)
+                if schedule.counted.builds != counted:
+                    goals.measure(schedule.counted)
                 self.coverage.add(goals, {line for search in searches for line in search.reached})
             else:
                 spend(schedule, searches, self._budget(len(searches)))
@@ -216,6 +220,15 @@ class Sweep:
         return replace(
             tally, seconds=seconds, outcomes={it.op: it.outcomes for it in searches if it.outcomes}
         )
+
+    def _built_first(self, plan: BackendPlan) -> list[str]:
+        """A slice holds the changed sources, so a survey finds the other ops that run those."""
+        if not (plan.backend.is_sliced and self.options.patches) or self.asked:
+            return plan.ops
+        is_needless = len(plan.likely) == len(plan.ops) and all(
+            it.endswith(UNIT_SUFFIXES) for it in plan.files
+        )
+        return [] if is_needless else plan.likely
 
     def _budget(self, ops: int) -> Budget:
         options = self.options

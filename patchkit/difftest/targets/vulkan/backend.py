@@ -91,9 +91,9 @@ def _assemble(failed: set[str], assembly: Assembly) -> dict[str, Path]:
     compiler.start(generator.units)
     compiler.start([unit for target in targets[: targets.index(own)] for unit in target.units])
     generated = generate(compiler, generator, compiler.paths(generator.units))
-    shaders = Shaders(compiler, variant, generated.units(sdk.find_glslc()), failed)
+    shaders = Shaders(compiler, variant, generated.units(sdk.find_glslc()), failed, request.marked)
     shaders.compile(failed)
-    if not request.after:
+    if not (request.after or request.marked):
         shaders.compile_changes(request, _regenerated(compiler, generator, generated, variant, request))
     assembly.kernels.update(shaders.files())
     library = _with_generated(own, compiler, generator, generated, request)

@@ -1,10 +1,13 @@
 // Linked into ggml-vulkan. It turns a shader variant's name into its SPIR-V, and runs glslc if the cache
 // lacks that. lazy.py writes the index that it reads, and reads the lines that it prints.
 #include <dlfcn.h>
+#include <fcntl.h>
 #include <spawn.h>
+#include <sys/mman.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <cstdint>
 #include <cstdio>
@@ -115,6 +118,13 @@ bool load(Shader & shader) {
     return !shader.code.empty();
 }
 
+// A marked shader writes to this address, which shader_marks.py names too.
+bool map_marks() {
+    const int file = open((std::string(getenv("GCOV_PREFIX")) + "/shaders.marks").c_str(), O_RDWR);
+    void * const address = reinterpret_cast<void *>(uintptr_t(0x10) << 32);
+    return mmap(address, lseek(file, 0, SEEK_END), PROT_READ | PROT_WRITE, MAP_SHARED, file, 0) == address;
+}
+
 }  // namespace
 
 void patchkit_load_shader(size_t & size, const void *& data) {
@@ -130,7 +140,12 @@ void patchkit_load_shader(size_t & size, const void *& data) {
         fail(name);
     }
     Shader & shader = found->second;
-    if (getenv("PATCHKIT_IGNORES_RESULTS")) {  // then neither glslc nor the driver needs to compile it
+    if (std::count(shader.command.begin(), shader.command.end(), "-DPATCHKIT_MARKED")) {
+        static const bool is_mapped = map_marks();
+        if (!is_mapped) {
+            fail(name);
+        }
+    } else if (getenv("PATCHKIT_IGNORES_RESULTS")) {  // then neither glslc nor the driver needs to compile it
         shader.code.assign(reinterpret_cast<const char *>(empty_shader), sizeof empty_shader);
     }
     if (shader.code.empty() && !load(shader)) {

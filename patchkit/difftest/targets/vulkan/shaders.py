@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Set
 from contextlib import suppress
 from pathlib import Path
 
 from patchkit.core.errors import Problem
 from patchkit.difftest.building.cmake_targets import Unit
 from patchkit.difftest.building.compiler import Compiler
+from patchkit.difftest.building.shader_marks import FLAG, with_marks
+from patchkit.difftest.runs import SourceLine
 from patchkit.difftest.target import BuildRequest
 from patchkit.difftest.targets.vulkan.lazy import files_by_shader, path_of, write_index
 from patchkit.difftest.targets.vulkan.sampling import changed_blocks, readers_of_blocks, sample
@@ -18,12 +20,21 @@ from patchkit.difftest.trees import Variant
 
 class Shaders:
     def __init__(
-        self, compiler: Compiler, variant: Variant, units: Mapping[str, Unit], failed: set[str]
+        self,
+        compiler: Compiler,
+        variant: Variant,
+        units: Mapping[str, Unit],
+        failed: set[str],
+        marked: Set[SourceLine],
     ) -> None:
         """`units` has every shader variant, by its name. One that does not compile joins `failed`."""
         self._failed = failed
-        self._compiler, self._variant, self._units = compiler, variant, units
-        self._files = files_by_shader(variant.files(variant.sources.need_ggml()), units)
+        self._compiler, self._variant = compiler, variant
+        self._files = files_by_shader(with_marks(variant, marked).files(variant.sources.need_ggml()), units)
+        self._units = {
+            name: it.with_flags(FLAG) if any(file in self._files[path_of(it)] for file, _ in marked) else it
+            for name, it in units.items()
+        }
         self._compiled: dict[str, Path] = {}
 
     def files(self) -> dict[str, frozenset[str]]:

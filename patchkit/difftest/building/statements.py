@@ -1,0 +1,111 @@
+"""The definition, the block and the statement that each line of a C-like file is in. Lines count from 1."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from functools import cache, cached_property
+from typing import NamedTuple
+
+from patchkit.core.files import split_lines
+from patchkit.core.scopes.blocks import BlockKind, Scope
+from patchkit.core.scopes.c_like import CScanner
+from patchkit.core.scopes.outline import Outline
+from patchkit.difftest.building.source_index import NAME, NOT_CODE
+
+MACRO = re.compile(r"^[ \t]*#[ \t]*define[ \t]+(\w+)(?:\\\r?\n|[^\n])*", re.MULTILINE)
+_WRAPPER = re.compile(r'^ *(?:(?:namespace|extern "")[^{;\n]*\{|(?:public|private|protected):)', re.MULTILINE)
+# ggml ends a definition under its start.
+_DEFINITION = re.compile(
+    r"^( *)([A-Za-z_][^;{}]*)(?:;|\{(?:[^\n]*\}|(.*?)^\1\})[ \t]*(\w*)[ ;\r]*$)", re.MULTILINE | re.DOTALL
+)
+_DECLARED = re.compile(
+    r"(\w+)\s*(?:\[[^=]*\]\s*)?=|\b(?:struct|class|enum|union)\s+(\w+)[^()]*$|^[^(]*\b(\w+)\s*(?:\[.*\]\s*)?$"
+)
+_ATTRIBUTE = re.compile(r"template\s*<[^>]*>|\b(?:alignas|__align__|layout) ?\((?:[^()]|\([^()]*\))*\)")
+_DIAGNOSTIC = re.compile(
+    r"\b(?:\w*(?:ABORT|ASSERT|UNREACHABLE|UNUSED|LOG_|PRINT)\w*|(?:static_)?assert|abort|f?printf|__trap"
+    r"|NO_DEVICE_CODE|throw|(?:std::)?cerr)\b[^;]*;"
+)
+_FILLING = re.compile(r"(?:case [^;]*?:|default *:|else|break|[{};\s])*")
+_WITHIN_A_STATEMENT = BlockKind.STATEMENT, BlockKind.PARENTHESES, BlockKind.COMMENT, BlockKind.STRING
+
+
+class Definition(NamedTuple):
+    name: str = ""  # by which others use it. A function has none, since its own lines are counted
+    lines: range = range(0)
+    is_function: bool = False
+
+
+class Statements:
+    def __init__(self, data: bytes) -> None:
+        self._text = data.decode("latin-1")
+        self._outline = Outline(CScanner(), split_lines(data))
+        code = NOT_CODE.sub(lambda found: '""' if found[1] else "\n" * found[0].count("\n"), self._text)
+        self._code = _WRAPPER.sub("", code)
+        self.code = ["", *self._code.split("\n"), ""]  # with no comments, directives or strings
+
+    def definition(self, line: int) -> Definition:
+        return self._definitions.get(line, Definition())
+
+    def statement(self, line: int) -> range:
+        def is_end(number: int) -> bool:
+            return self.code[number].rstrip().endswith((*";{}:",))
+
+        whole = self.definition(line).lines
+        start = next((it + 1 for it in range(line - 1, whole.start - 1, -1) if is_end(it)), whole.start)
+        return range(start, next(filter(is_end, range(line, whole.stop)), whole.stop - 1) + 1)
+
+    def scope(self, line: int) -> Scope:
+        return self._outline.scope(line - 1)
+
+    def block(self, line: int) -> range:
+        """The lines that are under all the conditions that this one is under."""
+        blocks = {it for it in self.scope(line) if it.kind not in _WITHIN_A_STATEMENT}
+        whole, start, stop = self.definition(line).lines, line, line + 1
+        while start - 1 in whole and blocks.issubset(self.scope(start - 1)):
+            start -= 1
+        while stop in whole and blocks.issubset(self.scope(stop)):
+            stop += 1
+        return range(start, stop)
+
+    def is_diagnostic(self, line: int) -> bool:
+        """Whether its statement, or all of its block, only aborts, asserts or logs."""
+        texts = (
+            " ".join(self.code[it] for it in lines) for lines in (self.statement(line), self.block(line))
+        )
+        return any(_DIAGNOSTIC.search(it) and _FILLING.fullmatch(_DIAGNOSTIC.sub("", it)) for it in texts)
+
+    def holds_a_branch(self, line: int) -> bool:
+        """As `if (n == 0) return;` does."""
+        return bool(re.search(r"\bif *\(.*;", _DIAGNOSTIC.sub("", self.code[line])))
+
+    @cached_property
+    def _definitions(self) -> dict[int, Definition]:
+        macros = (Definition(it[1], _lines(it)) for it in MACRO.finditer(self._text))
+        return {line: it for it in (*self._defined(0, len(self._code)), *macros) for line in it.lines}
+
+    def _defined(self, start: int, end: int) -> Iterator[Definition]:
+        """A type comes before its methods or its enumerators."""
+        for found in _DEFINITION.finditer(self._code, start, end):
+            head, lines = _ATTRIBUTE.sub("", found[2]), _lines(found)
+            declared, function = _DECLARED.search(head), NAME.search(head)
+            if declared and "operator" not in head and not (function and function.start() < declared.start()):
+                yield Definition(found[4] or declared[declared.lastindex or 0], lines)
+                if re.search(r"\benum\b[^=]*$", head):
+                    members = ((it, re.match(r"\s*(\w+)", self.code[it])) for it in lines[1:])
+                    yield from (Definition(name[1], range(it, it + 1)) for it, name in members if name)
+                elif found[3]:
+                    yield from (it for it in self._defined(*found.span(3)) if it.is_function)
+            elif function and "constexpr" in head:
+                yield Definition(function[1], lines)
+            else:
+                yield Definition("", lines, is_function="{" in found[0])
+
+
+statements = cache(Statements)
+
+
+def _lines(found: re.Match[str]) -> range:
+    first = found.string.count("\n", 0, found.start()) + 1
+    return range(first, first + found[0].count("\n") + 1)

@@ -1,0 +1,117 @@
+"""What the text says of a changed line, and where a shader's marks go."""
+
+import pytest
+
+from patchkit.difftest.building.shader_marks import markable_lines
+from patchkit.difftest.building.statements import Statements
+
+SOURCE = b"""\
+#include <x.h>
+#define STEP \\
+    4
+typedef double real;
+static const int table[2] = {
+    1, 2,
+};
+void prototype(int n = 1);
+namespace cpu {
+template <int N = 1>
+void function(int n = 1) {
+    body();
+}
+struct alignas(sizeof(int)) plain { int n; };
+constexpr int size(int n) { return n; }
+}
+extern "C" {
+    enum kind {
+        FIRST = 1,
+        SECOND,
+    };
+    typedef struct {
+        int a;
+    } block;
+}
+struct counter {
+    int n;
+    int next() {
+        return ++n;
+    }
+};
+static counter calls;
+"""
+
+
+def test_a_line_belongs_to_a_function_or_to_something_with_a_name():
+    found = [it.name or it.is_function for it in map(Statements(SOURCE).definition, range(1, 33))]
+    assert found == [
+        *(False, "STEP", "STEP", "real", "table", "table", "table", False),
+        *(False, True, True, True, True, "plain", "size", False),
+        *(False, "kind", "FIRST", "SECOND", "kind", "block", "block", "block", False),
+        *("counter", "counter", True, True, True, "counter", "calls"),
+    ]
+
+
+FUNCTION = """\
+int f(int n) {
+    GGML_ASSERT(n > 0 &&  // diagnostic
+                n < 9);  // diagnostic
+    if (n == 1) GGML_ABORT("one; or so");
+    if (n == 2) return 2;  // branch
+    if (n == 3) {
+        GGML_LOG_WARN("three");  // diagnostic
+        return 3;
+    }
+    for (int i = 0; i < n; i++) {
+        if (i == 4) {
+            break;
+        }
+    }
+    switch (n) {
+        case 5: assert(n); return 5;
+        default:  // diagnostic
+            GGML_ABORT("fatal error");  // diagnostic
+            break;  // diagnostic
+    }
+}
+"""
+
+
+@pytest.mark.parametrize(
+    ("word", "holds"), [("diagnostic", Statements.is_diagnostic), ("branch", Statements.holds_a_branch)]
+)
+def test_lines_that_need_not_run_and_lines_that_hold_a_branch(word, holds):
+    source, lines = Statements(FUNCTION.encode()), FUNCTION.splitlines()[:-2]
+    assert [it for n, it in enumerate(lines, 1) if holds(source, n)] == [it for it in lines if word in it]
+
+
+SHADER = """\
+#version 450
+layout (push_constant) uniform parameter {
+    uint n;
+} p;
+const float table[2] = {
+    1, 2
+};
+void main()
+{
+    const uint i = min(gl_GlobalInvocationID.x,  // marked
+        p.n);
+    float own[2] = {  // marked
+        1, 2 };
+    [[unroll]] for (uint j = 0;  // marked
+        j < 2; j++)
+        own[j] = i +  // marked
+            j;
+    if (i > 1) {  // marked
+        return;  // marked
+    }
+    else {
+        barrier();  // marked
+    }
+}
+"""
+
+
+def test_a_mark_goes_only_where_a_statement_starts():
+    lines = enumerate(SHADER.splitlines(), 1)
+    assert markable_lines(SHADER.encode()) == {number for number, it in lines if "marked" in it}
