@@ -16,11 +16,17 @@ from patchkit.difftest.trees import Variant
 FLAG = "-DPATCHKIT_MARKED"  # tells load_shader.cpp that this shader must really run
 _FILE = "shaders.marks"  # which load_shader.cpp maps, at the address that is named here
 _DECLARATIONS = """
-#ifndef PATCHKIT_MARK
+#ifndef PATCHKIT_MARKS
+#define PATCHKIT_MARKS
 #extension GL_EXT_buffer_reference_uvec2 : require
 #extension GL_EXT_buffer_reference : require
-layout(buffer_reference) buffer PatchkitMarks { uint ran[]; };
-#define PATCHKIT_MARK(n) bool(PatchkitMarks(uvec2(0, 0x10)).ran[n] = 1u)
+layout(buffer_reference, buffer_reference_align = 4) buffer PatchkitMark { uint ran; };
+bool patchkit_mark(uint slot) {
+    uvec2 address = uvec2(4 * slot, 0x10);  // glslc crashes on a constant one
+    PatchkitMark mark = PatchkitMark(address);
+    mark.ran = 1;
+    return true;
+}
 #endif
 """
 _CONDITION = re.compile(r"\bif *(\((?:[^()]|\((?:[^()]|\((?:[^()]|\([^()]*\))*\))*\))*\))")
@@ -38,7 +44,7 @@ def with_marks(variant: Variant, marked: Set[SourceLine]) -> Variant:
         data = variant.tree[path].data
         source, lines = statements(data), ["", *data.decode("latin-1").split("\n")]
         for slot, (file, line) in enumerate(sorted(marked)):
-            mark = f"PATCHKIT_MARK({slot})"
+            mark = f"patchkit_mark({slot})"
             if file == path and line < 0:
                 lines[-line] = _CONDITION.sub(rf"if (\1 && {mark})", lines[-line], count=1)
             elif file == path:
