@@ -122,7 +122,7 @@ def sweep(
         backends=report.backends,
         problems=_problems(findings, names),
     )
-    unreached = [*map(_unreached_problem, coverage.unreached())]
+    unreached = [*map(_unreached_problem, coverage.unreached() if result.ok else ())]
     if names:
         verdict = sweep_verdict(findings, bool(unreached or report.undecided))
         result = replace(result, verdict=verdict, reach=coverage.reach(), coverage=coverage.hunks())

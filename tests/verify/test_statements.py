@@ -38,16 +38,22 @@ struct counter {
     }
 };
 static counter calls;
+const char * text = "a\\
+b";
+class last : public counter {};
+int copy = other;
+enum { ALONE = 1 };
 """
 
 
 def test_a_line_belongs_to_a_function_or_to_something_with_a_name():
-    found = [it.name or it.is_function for it in map(Statements(SOURCE).definition, range(1, 33))]
+    found = [it.name or it.is_function for it in map(Statements(SOURCE).definition, range(1, 38))]
     assert found == [
         *(False, "STEP", "STEP", "real", "table", "table", "table", False),
         *(False, True, True, True, True, "plain", "size", False),
         *(False, "kind", "FIRST", "SECOND", "kind", "block", "block", "block", False),
         *("counter", "counter", True, True, True, "counter", "calls"),
+        *("text", "text", "last", "copy", "ALONE"),
     ]
 
 

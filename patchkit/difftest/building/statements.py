@@ -20,14 +20,16 @@ _DEFINITION = re.compile(
     r"^( *)([A-Za-z_][^;{}]*)(?:;|\{(?:[^\n]*\}|(.*?)^\1\})[ \t]*(\w*)[ ;\r]*$)", re.MULTILINE | re.DOTALL
 )
 _DECLARED = re.compile(
-    r"(\w+)\s*(?:\[[^=]*\]\s*)?=|\b(?:struct|class|enum|union)\s+(\w+)[^()]*$|^[^(]*\b(\w+)\s*(?:\[.*\]\s*)?$"
+    r"(\w+)\s*(?:\[[^=]*\]\s*)?=|\b(?:struct|class|enum|union)\s+(\w+)[^()]*$"
+    r"|^(?![^(]*\b(?:struct|class|enum|union)\s+\w)[^(=]*\b(\w+)\s*(?:\[.*\]\s*)?$"
 )
 _ATTRIBUTE = re.compile(r"template\s*<[^>]*>|\b(?:alignas|__align__|layout) ?\((?:[^()]|\([^()]*\))*\)")
 _DIAGNOSTIC = re.compile(
-    r"\b(?:\w*(?:ABORT|ASSERT|UNREACHABLE|UNUSED|LOG_|PRINT)\w*|(?:static_)?assert|abort|f?printf|__trap"
-    r"|NO_DEVICE_CODE|throw|(?:std::)?cerr)\b[^;]*;"
+    r"\b(?:GGML_ABORT|throw)\b[^;]*;(?:[\s}]*break;)?|\b(?:NO_DEVICE_CODE|(?:std::)?cerr)\b[^;]*;"
+    r"|\b(?:\w*(?:ASSERT|UNREACHABLE|UNUSED|LOG_|PRINT)\w*|\w*assert|abort|f?printf|__trap) *\([^;]*;"
 )
-_FILLING = re.compile(r"(?:case [^;]*?:|default *:|else|break|[{};\s])*")
+_FILLING = re.compile(r"(?:case [^;]*?:|default *:|else|[{};\s])*")
+_ENUMERATOR = re.compile(r"(?:^|\{)\s*(\w+)\s*(?:[=,}]|$)")
 _WITHIN_A_STATEMENT = BlockKind.STATEMENT, BlockKind.PARENTHESES, BlockKind.COMMENT, BlockKind.STRING
 
 
@@ -35,13 +37,14 @@ class Definition(NamedTuple):
     name: str = ""  # by which others use it. A function has none, since its own lines are counted
     lines: range = range(0)
     is_function: bool = False
+    is_enumerator: bool = False
 
 
 class Statements:
     def __init__(self, data: bytes) -> None:
         self._text = data.decode("latin-1")
         self._outline = Outline(CScanner(), split_lines(data))
-        code = NOT_CODE.sub(lambda found: '""' if found[1] else "\n" * found[0].count("\n"), self._text)
+        code = NOT_CODE.sub(lambda found: '""' * bool(found[1]) + "\n" * found[0].count("\n"), self._text)
         self._code = _WRAPPER.sub("", code)
         self.code = ["", *self._code.split("\n"), ""]  # with no comments, directives or strings
 
@@ -93,8 +96,8 @@ class Statements:
             if declared and "operator" not in head and not (function and function.start() < declared.start()):
                 yield Definition(found[4] or declared[declared.lastindex or 0], lines)
                 if re.search(r"\benum\b[^=]*$", head):
-                    members = ((it, re.match(r"\s*(\w+)", self.code[it])) for it in lines[1:])
-                    yield from (Definition(name[1], range(it, it + 1)) for it, name in members if name)
+                    members = ((range(it, it + 1), _ENUMERATOR.search(self.code[it])) for it in lines)
+                    yield from (Definition(name[1], it, is_enumerator=True) for it, name in members if name)
                 elif found[3]:
                     yield from (it for it in self._defined(*found.span(3)) if it.is_function)
             elif function and "constexpr" in head:

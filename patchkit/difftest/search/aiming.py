@@ -53,8 +53,8 @@ def aim(
     spend(schedule, aimed, budget, 0.4)
 
     missed = goals.missed({line for it in searches for line in it.reached})
-    if not any(it.faults.is_settled for it in aimed):
-        _pursue(schedule, _near(aimed, goals, missed), {line for it in missed for line in it.lines})
+    if wanted := {line for it in missed for line in it.lines}:
+        _pursue(schedule, _near(aimed, goals, missed) or aimed, wanted)
     late = [it for it in aimed if any(not goal.lines.isdisjoint(it.reached) for goal in missed)]
     spend(schedule, [it for it in aimed if it in late or it in narrowed or not narrowed], budget, 0.4)
 

@@ -56,6 +56,10 @@ class Faults:
         return iter(self._known)
 
     @property
+    def has_regression(self) -> bool:
+        return any(self._regressions())
+
+    @property
     def has_hang(self) -> bool:
         return any(it.is_hang for it in self._regressions())
 

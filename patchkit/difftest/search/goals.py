@@ -84,17 +84,19 @@ class Goals:
         """None where there is nothing to run, as for an #include or a prototype."""
         goal, source, line = Goal(span, place.line), self._source(place), place.line
         definition, is_gap = source.definition(line), line not in span.lines
+        is_inside = line in definition.lines[1:] or definition.is_enumerator
         text = [*self._tree[place.file].data.split(b"\n"), b""][line - 1]
         if (status := self._measured.status(place)) in (LineStatus.NOT_MEASURED, LineStatus.NOT_COMPILED):
             is_needed = not (definition.is_function and not is_gap and source.is_diagnostic(line))
             yield replace(goal, status=status, is_needed=is_needed)
-        elif is_gap and line <= (definition.lines.start or line) and place.file not in self._shaders:
+        elif is_gap and not (is_inside or place.file in self._shaders):
             # What stood between two definitions is gone.
             yield from [replace(goal, status=LineStatus.NOT_MEASURED)] if _CONDITION.match(text) else []
         elif definition.is_function or self._executable(place.file, [line]):
             is_needed = is_gap or not source.is_diagnostic(line)
-            yield replace(goal, lines=(lines := self._statement(place)), is_needed=is_needed)
-            if is_needed and not is_gap and place in lines and source.holds_a_branch(line):
+            lines = self._statement(place) or frozenset([place])  # which may yet be instantiated
+            yield replace(goal, lines=lines, is_needed=is_needed)
+            if not is_gap and source.holds_a_branch(line) and (place in lines or place.file in self._shaders):
                 yield Goal(span, -line, lines=frozenset([SourceLine(place.file, -line)]))
         elif place.file in self._shaders:
             yield replace(goal, lines=frozenset([SourceLine(place.file, 0)]))
@@ -123,23 +125,21 @@ class Goals:
             return own | self._executable(file, (rows[-1] for rows in tables))
         if self._measured.status(place) is LineStatus.NOT_COMPILED or not self._function(place):
             return frozenset()
-        line += source.code[line].strip(" \t\r{}") == "else"
+        line += bool(re.match(r"[\s}]*else\b[^;]*$", source.code[line]))
         block, statement = source.block(line), source.statement(line)
         within = [it for it in statement if it in block]
         for numbers in (within, *([it] for it in (*range(line, block.stop), *block[::-1]))):
             if found := self._executable(file, numbers):
                 return found
-        if (head := block.start - 1) not in self._function(place):
-            return frozenset()
+        head = block.start - 1
+        if source.code[head].strip(" \t\r{}") == "else":
+            head = source.block(head).start - 1
         # A branch with no code was merged into its condition. If that has none either, it is never taken.
-        is_dead = re.search(r"\bif\b", source.code[head]) and not self._executable(
-            file, source.statement(head)
-        )
-        return (
-            frozenset()
-            if is_dead
-            else self._statement(SourceLine(file, head - ("else" in source.code[head])))
-        )
+        if head not in self._function(place):
+            return frozenset()
+        if re.search(r"\bif\b", source.code[head]):
+            return self._executable(file, source.statement(head))
+        return self._statement(SourceLine(file, head))
 
     def _executable(self, file: str, numbers: Iterable[int]) -> frozenset[SourceLine]:
         return frozenset(SourceLine(file, number) for number in numbers) & self._measured.executable

@@ -34,18 +34,19 @@ class GraphQueue:
         self._corpus: dict[bool, dict[Hashable, Graph]] = {True: {}, False: {}}
 
     def survey(self) -> Iterator[Graph]:
-        """A graph for each option of each choice but layouts and values, and a larger one for each type."""
+        """A graph for each pair of types and each other option but layouts and values. Then larger ones."""
         small = replace(self._generator, volume=self._generator.volume >> 8)
         for sizes, only_types in (((2, 16), False), ((32, 16, 16), True)):
             waiting: list[dict[str, Any]] = [{}]
-            varied = {"threads", "read_twice"}
+            varied: set[object] = {"threads", "read_twice"}
             for given in waiting:
                 graph = generate(small, self._headers, SizedChooser(given, sizes))
                 graph = graph or generate(self._generator, self._headers, SizedChooser(given, ()))
                 for name, choice in graph.choices.items() if graph else ():
                     is_wanted = name.endswith(_TYPES) or not (only_types or choice.is_size or "." in name)
-                    if is_wanted and name not in varied:
-                        varied.add(name)
+                    key = (name, given.get("type")) if name.endswith(".type") and not only_types else name
+                    if is_wanted and key not in varied:
+                        varied.add(key)
                         waiting += [{**given, name: option} for option in choice.options[1:]]
                 if graph and self._is_new(graph):
                     yield graph

@@ -39,6 +39,7 @@ class Schedule:
         self.cases = {it.op: it for it in cases}
         self.admitted = {it.op for it in patched.request.cases}  # the ops for which a slice may grow
         self.stock, self.patched = patched if stock.builds == patched.builds else stock, patched
+        self._judges_a_change = goals is not None
         self.watched = goals.around if goals else frozenset()
         self.counted = patched  # the side that counts those lines
         if goals and self.watched:
@@ -82,6 +83,8 @@ class Schedule:
             except BaseException:
                 self.stopped.set()
                 raise
+        if self._judges_a_change and any(it.faults.has_regression for it in searches):
+            self.stopped.set()  # only now, so that the findings do not depend on which thread was first
 
 
 @contextmanager

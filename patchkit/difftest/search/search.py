@@ -102,7 +102,7 @@ class Search:
     def _count(self, graph: Graph, sides: Sides) -> None:
         """Code with counters is slow, so a large graph runs on it only while a changed line has not."""
         changed = self._changed
-        self._since_news += 1
+        self._since_news += not self.reached.isdisjoint(changed or ())
         is_due = self._since_news < _PATIENCE or self._since_news % _SAMPLE == 0
         if changed and is_due and not (self.queue.is_large(graph) and self.reached >= changed):
             hits = sorted(sides.count([graph]) or ())

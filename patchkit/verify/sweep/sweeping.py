@@ -256,7 +256,11 @@ class Sweep:
                 message = (
                     f"{finding.op} gave {finding.summary} on {backend.label}, but not in a fresh process"
                 )
-                self.context.warn(Problem(message, detail=trial.graph.source))
+                problem = Problem(message, detail=trial.graph.source, kind="not-run")
+                if finding.verdict is CaseVerdict.REGRESSED:  # the search has ended at it
+                    self.report.undecided.append(problem)
+                else:
+                    self.context.warn(problem)
 
     def _note_gaps(self, backend: Target, search: Search) -> None:
         op = search.op
