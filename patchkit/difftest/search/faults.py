@@ -46,8 +46,9 @@ class KnownFault:
 class Faults:
     """Those of one op."""
 
-    def __init__(self, op: str, remake: Callable[[Mapping[str, Any]], Graph | None]) -> None:
-        self._op, self._remake = op, remake
+    def __init__(self, op: str, remake: Callable[[Mapping[str, Any]], Graph | None], needs_one: bool) -> None:
+        """If it `needs_one`, the first regression settles the matter."""
+        self._op, self._remake, self._enough = op, remake, 0 if needs_one else _INVESTIGATED
         self._known: list[KnownFault] = []
         self._investigated: Counter[tuple[Symptom, Symptom]] = Counter()
         self.doubts: list[Trial] = []  # in which patched may be worse, with no verdict
@@ -67,7 +68,7 @@ class Faults:
     def is_settled(self) -> bool:
         """Whether so much has regressed that more graphs would add little."""
         return any(
-            it.is_hang or self._investigated[it.symptoms] >= _INVESTIGATED for it in self._regressions()
+            it.is_hang or self._investigated[it.symptoms] >= self._enough for it in self._regressions()
         )
 
     def _regressions(self) -> Iterator[Trial]:

@@ -39,7 +39,9 @@ class Search:
     ) -> None:
         self.op, self._changed = generator.op, changed
         self.queue = GraphQueue(generator, headers, seed)
-        self.faults = Faults(self.op, lambda values: generate(generator, headers, Chooser(values)))
+        self.faults = Faults(
+            self.op, lambda values: generate(generator, headers, Chooser(values)), changed is not None
+        )
         self.outcomes: Counter[RunOutcome] = Counter()  # of new graphs, on the patched side
         self.checked = 0  # those of them that have a verdict
         self.not_run: dict[str, list[Graph]] = defaultdict(list)  # by reason
