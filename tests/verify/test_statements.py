@@ -51,7 +51,7 @@ def test_a_line_belongs_to_a_function_or_to_something_with_a_name():
     assert found == [
         *(False, "STEP", "STEP", "real", "table", "table", "table", False),
         *(False, True, True, True, True, "plain", "size", False),
-        *(False, "kind", "FIRST", "SECOND", "kind", "block", "block", "block", False),
+        *(False, False, "FIRST", "SECOND", False, "block", "block", "block", False),
         *("counter", "counter", True, True, True, "counter", "calls"),
         *("text", "text", "last", "copy", "ALONE"),
     ]

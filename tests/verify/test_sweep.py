@@ -168,13 +168,13 @@ BRANCHES = """\
     if (n == 1025) {
         y[0] = x[0];
     }
-    if (n == USED) y[0] = x[0];
+    if (n == USED_LENGTH) y[0] = x[0];
 """
 TYPES = """\
 extern "C" {
-    enum lengths {
-        USED = 2,
-        UNUSED,  // never
+    enum silu_lengths {
+        USED_LENGTH = 2,
+        OTHER_LENGTH,  // never
     };
     typedef struct { int n; } unused_type;  // never
 }
@@ -183,14 +183,18 @@ extern "C" {
 
 def test_every_line_must_run_and_a_rare_one_is_sought(pinned):
     work = pinned("whisper.cpp")
-    work.patch("p", edit(SILU, f"{TYPES}{SILU}{BRANCHES}", VEC))
+    lock = "    ggml_critical_section_mutex.lock();\n"
+    in_another_library = edit(
+        lock, f"{lock}    static volatile int n; n = n + 1;\n", "ggml/src/ggml-threading.cpp"
+    )
+    work.patch("p", edit(SILU, f"{TYPES}{SILU}{BRANCHES}", VEC), in_another_library)
     done = work("sweep", "p", "--op", "SILU", "--graphs", "1", "--json", status=3)
     upstream = fetch(load_registry(work.registry).source, silent, None)[1]
     lines = (upstream / VEC).read_text().replace(SILU, f"{TYPES}{SILU}{BRANCHES}").splitlines()
     member, type, body, branch = (number for number, it in enumerate(lines, 1) if it.endswith("// never"))
     assert [it["message"].removeprefix(f"{VEC}:") for it in done.json["problems"]] == [
         f"{member}, {type}, {body} did not run: no graph with a verdict got there",
-        f"{branch} did not run: no graph took every branch on that line",
+        f"{branch} did not run: no graph took the branch on that line",
     ]
 
 

@@ -186,7 +186,7 @@ def test_the_sweep_counts_the_lines_of_a_shader(work):
     (line,) = hunk["missed"]
     assert hunk["run"] == 5 and [it["message"].removeprefix(f"{SILU}:") for it in done.json["problems"]] == [
         f"{line} did not run: no graph with a verdict got there",
-        f"{line + 2} did not run: no graph took every branch on that line",
+        f"{line + 2} did not run: no graph took the branch on that line",
     ]
 
 

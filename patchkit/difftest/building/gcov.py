@@ -78,8 +78,8 @@ def read_lines(gcov: str, notes: Path) -> Iterator[tuple[SourceLine, bool]]:
 
 
 def read_functions(gcov: str, *notes: Path) -> Iterator[tuple[str, SourceLine, bool]]:
-    """The same, with the symbol of each line's function. Line -n has run if all of line n has."""
-    command = [gcov, "--json-format", "--stdout", *(it.name for it in notes)]
+    """The same, with the symbol of each line's function. Line -n is the last branch on line n."""
+    command = [gcov, "--json-format", "--stdout", "--branch-probabilities", *(it.name for it in notes)]
     for found in map(json.loads, run(command, "run gcov", notes[0].parent).splitlines()):
         for file in found["files"]:
             if path := path_in_tree(os.path.join(found["current_working_directory"], file["file"])):
@@ -87,8 +87,9 @@ def read_functions(gcov: str, *notes: Path) -> Iterator[tuple[str, SourceLine, b
                     function = line.get("function_name", "")
                     if "__nv_" not in function:  # nvcc puts its own at a source's line 1
                         yield function, SourceLine(path, line["line_number"]), line["count"] > 0
-                        is_whole = line["count"] > 0 and not line["unexecuted_block"]
-                        yield function, SourceLine(path, -line["line_number"]), is_whole
+                        # Unoptimised code falls through where a condition holds.
+                        *_, last = line, *(it for it in line["branches"] if it["fallthrough"])
+                        yield function, SourceLine(path, -line["line_number"]), last["count"] > 0
 
 
 def only_functions(notes: bytes, symbols: Collection[str]) -> bytes:

@@ -19,7 +19,8 @@ from patchkit.difftest.trees import Instrumented
 # An optimiser merges lines, and threads that share plain counters lose counts. nvcc hands all three on to
 # the host's compiler, and optimises kernels as before.
 _FLAGS = "-O0", "--coverage", "-fprofile-update=prefer-atomic"
-_LINK_FLAGS = "-lgcov", "-Wl,-z,nodelete"  # a signal's handler must stay loaded
+# A signal's handler must stay loaded, and a library that took another's libgcov would write no counters.
+_LINK_FLAGS = "-lgcov", "-Wl,-z,nodelete", "-Wl,--exclude-libs,libgcov.a"
 
 
 class InstrumentingCompiler(Compiler):

@@ -94,7 +94,12 @@ class Statements:
             head, lines = _ATTRIBUTE.sub("", found[2]), _lines(found)
             declared, function = _DECLARED.search(head), NAME.search(head)
             if declared and "operator" not in head and not (function and function.start() < declared.start()):
-                yield Definition(found[4] or declared[declared.lastindex or 0], lines)
+                is_only_a_tag = (
+                    re.fullmatch(r"enum[\w\s]*", head) and "{" in found[0]
+                )  # its enumerators count
+                yield Definition(
+                    found[4] or ("" if is_only_a_tag else declared[declared.lastindex or 0]), lines
+                )
                 if re.search(r"\benum\b[^=]*$", head):
                     members = ((range(it, it + 1), _ENUMERATOR.search(self.code[it])) for it in lines)
                     yield from (Definition(name[1], it, is_enumerator=True) for it, name in members if name)

@@ -30,7 +30,7 @@ def aim(
         if not (narrowed or asked) and any(
             it.lines and not _near(searches, goals, [it]) for it in goals.goals
         ):
-            _pursue(schedule, [it for it in searches if not it.touched], goals.around)
+            _pursue(schedule, [it for it in searches if not it.touched], goals.around, _PURSUIT)
     near = [it for it in searches if it.touched]
     if len(near) > _DISPATCHER:
         near = _near(near, goals, [it for it in goals.goals if it.is_needed] or goals.goals)
@@ -54,7 +54,8 @@ def aim(
 
     missed = goals.missed({line for it in searches for line in it.reached})
     if wanted := {line for it in missed for line in it.lines}:
-        _pursue(schedule, _near(aimed, goals, missed) or aimed, wanted)
+        near = _near(aimed, goals, missed)
+        _pursue(schedule, near or aimed, wanted, _PURSUIT if near else 3 * _LEAST_WORK * len(aimed))
     late = [it for it in aimed if any(not goal.lines.isdisjoint(it.reached) for goal in missed)]
     spend(schedule, [it for it in aimed if it in late or it in narrowed or not narrowed], budget, 0.4)
 
@@ -66,9 +67,9 @@ def _near(searches: Sequence[Search], goals: Goals, wanted: Sequence[Goal]) -> l
     return [it for it in searches if not lines.isdisjoint(it.touched)]
 
 
-def _pursue(schedule: Schedule, searches: Sequence[Search], wanted: Set[SourceLine]) -> None:
+def _pursue(schedule: Schedule, searches: Sequence[Search], wanted: Set[SourceLine], work: float) -> None:
     schedule.each(
-        searches, "surveying at random", lambda it, sides: it.pursue(sides, wanted, _PURSUIT / len(searches))
+        searches, "surveying at random", lambda it, sides: it.pursue(sides, wanted, work / len(searches))
     )
 
 

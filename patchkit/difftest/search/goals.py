@@ -17,7 +17,7 @@ from patchkit.difftest.runs import LineStatus, SourceLine
 from patchkit.difftest.tools import first_problem
 
 _NEEDS_NO_RUN = re.compile(
-    rb"\s*(#\s*(include|error|warning|pragma\s+(once|warning|\w+ diagnostic))|[}\s]*$)"
+    rb'\s*(#\s*(include|error|warning|pragma\s+(once|warning|\w+ diagnostic))|namespace\b|extern "C"|\[\[|\})'
 )
 _CONDITION = re.compile(rb"\s*#\s*(if|el)")
 
@@ -103,7 +103,7 @@ class Goals:
         elif definition.name:
             uses = self._uses(place, set())
             yield replace(goal, lines=frozenset(it for use in uses for it in self._statement(use)))
-        elif not (definition.lines or _NEEDS_NO_RUN.match(text) or b"namespace" in text):
+        elif not (definition.lines or _NEEDS_NO_RUN.match(text)):
             yield replace(goal, status=LineStatus.NOT_MEASURED)
 
     def _uses(self, place: SourceLine, seen: set[str]) -> Iterator[SourceLine]:

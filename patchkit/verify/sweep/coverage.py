@@ -19,7 +19,9 @@ from patchkit.verify.results import Gap, HunkCoverage
 _TESTS = "tests/"
 _NOTHING_TO_RUN = Gap("it has no line to run", "")
 _NOT_BUILT = Gap("no backend that was swept compiles this file", "")
-_NOT_TAKEN = Gap("no graph took every branch on that line", "try more --graphs, or give each branch a line")
+_NOT_TAKEN = Gap(
+    "no graph took the branch on that line", "try more --graphs, or give the branch its own line"
+)
 _WHY = {
     LineStatus.MISSED: Gap(
         "no graph with a verdict got there", "try --op, more --graphs, or another --device"
