@@ -2,7 +2,7 @@
 
     python benchmarks/sweep_speed.py
 
-A first run fills the cache, and the second is measured, with every process that it starts. The peer is what
+A short run fills the cache, and a plain one is measured, with every process that it starts. The peer is what
 a reviewer pays in any case: one compilation of ggml's CPU kernels, in ops.cpp. It needs Linux.
 """
 
@@ -49,9 +49,10 @@ def main() -> None:
             number, head = next((n, line) for n, line in enumerate(lines, 1) if f" {name}(" in line)
             edit = Mutant("harmless", FILE, number, f"{head}\n    for (volatile int i = 0; i;) {{}}\n")
             sweep = partial(verdict, Path(folder), tree, edit)
-            found, _ = sweep(), cpu_seconds(lambda: None)
-            seconds = cpu_seconds(sweep)
-            rows.append((name, found, seconds, seconds / peer))
+            cpu_seconds(partial(sweep, "--op", "SILU", "--op", "MUL_MAT", "--graphs", "1"))
+            found: list[str] = []
+            seconds = cpu_seconds(lambda: found.append(sweep()))  # noqa: B023
+            rows.append((name, *found, seconds, seconds / peer))
     print(tabulate(rows, ("changed", "verdict", "CPU seconds", "times one compilation"), floatfmt=".1f"))
 
 

@@ -180,7 +180,7 @@ def test_the_sweep_counts_the_lines_of_a_shader(work):
     if (i == 2) { data_d[i] = D_TYPE(0); }
     if (i == 3)
         data_d[i] = D_TYPE(0);"""
-    work.patch("p", before_load(branches))
+    work.patch("p", edit(LOAD, f"{LOAD}{branches}\n", SILU))
     done = work("sweep", "p", "--op", "SILU", "--graphs", "5", "--device", "emulated", "--json", status=3)
     (hunk,) = done.json["coverage"]
     (line,) = hunk["missed"]

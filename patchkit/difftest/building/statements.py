@@ -33,7 +33,7 @@ _ENUMERATOR = re.compile(r"(?:^|\{)\s*(\w+)\s*(?:[=,}]|$)")
 _WITHIN_A_STATEMENT = BlockKind.STATEMENT, BlockKind.PARENTHESES, BlockKind.COMMENT, BlockKind.STRING
 
 
-class Definition(NamedTuple):
+class SourceDefinition(NamedTuple):
     name: str = ""  # by which others use it. A function has none, since its own lines are counted
     lines: range = range(0)
     is_function: bool = False
@@ -48,8 +48,8 @@ class Statements:
         self._code = _WRAPPER.sub("", code)
         self.code = ["", *self._code.split("\n"), ""]  # with no comments, directives or strings
 
-    def definition(self, line: int) -> Definition:
-        return self._definitions.get(line, Definition())
+    def definition(self, line: int) -> SourceDefinition:
+        return self._definitions.get(line, SourceDefinition())
 
     def statement(self, line: int) -> range:
         def is_end(number: int) -> bool:
@@ -84,11 +84,11 @@ class Statements:
         return bool(re.search(r"\bif *\(.*;", _DIAGNOSTIC.sub("", self.code[line])))
 
     @cached_property
-    def _definitions(self) -> dict[int, Definition]:
-        macros = (Definition(it[1], _lines(it)) for it in MACRO.finditer(self._text))
+    def _definitions(self) -> dict[int, SourceDefinition]:
+        macros = (SourceDefinition(it[1], _lines(it)) for it in MACRO.finditer(self._text))
         return {line: it for it in (*self._defined(0, len(self._code)), *macros) for line in it.lines}
 
-    def _defined(self, start: int, end: int) -> Iterator[Definition]:
+    def _defined(self, start: int, end: int) -> Iterator[SourceDefinition]:
         """A type comes before its methods or its enumerators."""
         for found in _DEFINITION.finditer(self._code, start, end):
             head, lines = _ATTRIBUTE.sub("", found[2]), _lines(found)
@@ -97,18 +97,20 @@ class Statements:
                 is_only_a_tag = (
                     re.fullmatch(r"enum[\w\s]*", head) and "{" in found[0]
                 )  # its enumerators count
-                yield Definition(
+                yield SourceDefinition(
                     found[4] or ("" if is_only_a_tag else declared[declared.lastindex or 0]), lines
                 )
                 if re.search(r"\benum\b[^=]*$", head):
                     members = ((range(it, it + 1), _ENUMERATOR.search(self.code[it])) for it in lines)
-                    yield from (Definition(name[1], it, is_enumerator=True) for it, name in members if name)
+                    yield from (
+                        SourceDefinition(name[1], it, is_enumerator=True) for it, name in members if name
+                    )
                 elif found[3]:
                     yield from (it for it in self._defined(*found.span(3)) if it.is_function)
             elif function and "constexpr" in head:
-                yield Definition(function[1], lines)
+                yield SourceDefinition(function[1], lines)
             else:
-                yield Definition("", lines, is_function="{" in found[0])
+                yield SourceDefinition("", lines, is_function="{" in found[0])
 
 
 statements = cache(Statements)
