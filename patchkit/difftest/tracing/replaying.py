@@ -61,7 +61,7 @@ def replayer(engine: Engine, pair: Pair, target: Target, ops: Collection[str]) -
     before, after = (engine.side(pair, target, cases, is_stock) for is_stock in (True, False))
     if unbuilt := engine.build_stock(before):
         raise Finding(f"{pair.before.label} does not build for {target.name}", detail=unbuilt.detail)
-    with scheduled(before, after.build(), None) as schedule:
+    with scheduled(before, after.build(), cases, None) as schedule:
         yield NodeReplayer(engine, pair, target, Trials(schedule.all[0], is_large=lambda graph: True))
 
 
