@@ -63,8 +63,12 @@ class Compiler:
         for path in (*self.folder.parent.iterdir(), *self.folder.iterdir()):
             if path.name not in ("tree", "build"):
                 (scratch / path.relative_to(self.folder.parent)).symlink_to(path)
-        self._others.append(Compiler(self.context, scratch / "build", files, self.env, label))
-        return self._others[-1]
+        self.wait_for(other := Compiler(self.context, scratch / "build", files, self.env, label))
+        return other
+
+    def wait_for(self, other: Compiler) -> None:
+        """What that one has started is finished before this one lets go of its folder."""
+        self._others.append(other)
 
     def start(self, units: Sequence[Unit]) -> None:
         """Begin compiling those that the store lacks, without waiting."""

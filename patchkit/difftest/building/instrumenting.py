@@ -39,13 +39,19 @@ class InstrumentingCompiler(Compiler):
         self._changed = changed
         self._instrumented: dict[Unit, frozenset[str]] = {}  # with the changed files that each reads
 
+    def start_counted(self, units: Iterable[Unit]) -> None:
+        """The changed sources among these, while another core compiles them as they are."""
+        for unit in units:
+            if (path := unit.source.removeprefix("../tree/")) in self._changed:
+                self._instrumented[counted := _with_counters(unit)] = frozenset([path])
+                self.start([counted])
+
     def compile(self, units: Sequence[Unit], counted: bool = True) -> dict[Unit, StoredFile]:
         chosen = {}
         for unit, stored in super().compile(units, counted).items():
             read = self.in_tree(stored.inputs) & self._changed
-            if read and unit.source.endswith(UNIT_SUFFIXES):
-                command = tuple(word for word in unit.command if not re.fullmatch(r"-O\w*|-Werror", word))
-                chosen[unit] = replace(unit, command=command).with_flags(*_FLAGS)
+            if read and unit.source.endswith(UNIT_SUFFIXES) and unit not in self._instrumented:
+                chosen[unit] = _with_counters(unit)
                 self._instrumented[chosen[unit]] = read
         made = super().compile([chosen.get(unit, unit) for unit in units], counted)
         return {unit: made[chosen.get(unit, unit)] for unit in units}
@@ -87,3 +93,8 @@ class InstrumentingCompiler(Compiler):
         return skipped_lines(
             self, {it: self._state(self._found[it].inputs) for it in self._instrumented}, paths
         )
+
+
+def _with_counters(unit: Unit) -> Unit:
+    command = tuple(word for word in unit.command if not re.fullmatch(r"-O\w*|-Werror", word))
+    return replace(unit, command=command).with_flags(*_FLAGS)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Sequence, Set
+from collections.abc import Iterable, Sequence, Set
 from typing import NamedTuple
 
 from patchkit.difftest.failures import Kind
@@ -58,11 +58,18 @@ class Search:
             hits is None or not (lines - self.reached).isdisjoint(self._changed or ())
         ):
             sides.restart()
-            trials = Trials(sides, self.queue.is_large)
-            for graph in graphs:
-                if not self.faults.is_settled:
-                    self._since_news = 0
-                    self._try(graph, trials)
+            self._try_all(graphs, sides)
+
+    def try_each_option(self, sides: Sides) -> None:
+        """With no change to aim at. Random graphs would miss some of the many types."""
+        self._try_all(self.queue.survey(), sides)
+
+    def _try_all(self, graphs: Iterable[Graph], sides: Sides) -> None:
+        trials = Trials(sides, self.queue.is_large)
+        for graph in graphs:
+            if not (self.faults.is_settled or (self._changed is None and self.faults.spares(graph))):
+                self._since_news = 0
+                self._try(graph, trials)
 
     def pursue(self, sides: Sides, wanted: Set[SourceLine], work: float) -> None:
         """Survey random graphs, until they have run these lines. To count costs less than to judge."""

@@ -195,6 +195,22 @@ class GgmlBuilder(Builder):
     def _build(self, context: BuildContext, variant: Variant, request: BuildRequest) -> Build:
         variant = self.prepare(variant)
         with self._configured(context, variant, request) as (working, targets):
+            if (
+                self._is_cpu
+                and request.cases
+                and not (request.after or request.counted or request.only_builds)
+            ):
+                # The lines of the change will be counted next.
+                ahead = InstrumentingCompiler(
+                    request.files,
+                    context,
+                    working.folder,
+                    variant.files(variant.sources.need_ggml()),
+                    working.env,
+                    working.label,
+                )
+                working.wait_for(ahead)
+                ahead.start_counted(unit for target in targets for unit in target.units)
             assembly = Assembly(working, targets, self.library, variant, request)
             build = assembly.publish(self.assemble(assembly))
             if isinstance(working, InstrumentingCompiler):

@@ -204,6 +204,7 @@ class Sweep:
                     goals.measure(schedule.counted)
                 self.coverage.add(goals, {line for search in searches for line in search.reached})
             else:
+                schedule.each(searches, "surveying", Search.try_each_option)
                 spend(schedule, searches, self._budget(len(searches)))
             seconds = time.monotonic() - start
         for search in searches:
