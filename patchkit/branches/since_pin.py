@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from functools import cache, cached_property, lru_cache, partial
 from typing import NamedTuple
 
@@ -48,6 +48,7 @@ class SincePin:
         self._at_tip = Commit(history.git, tip)
         self._our_path = cache(self._path_finder(folders))
         self._blobs: dict[str, bytes] = {}
+        self._renamed: set[str] = set()  # the new names of wanted files, in the commits read so far
         self.merge = lru_cache(4096)(partial(merge_files, merge_text=history.git.merge_text))
 
     def _path_finder(self, folders: Mapping[str, str]) -> Callable[[str], str | None]:
@@ -77,8 +78,9 @@ class SincePin:
     @cached_property
     def pin(self) -> PinCommit:
         """The commit that is pinned or else, as an archive names none, the oldest that is most like it."""
-        if self._source and self._source.kind == "git" and self._source.rev in self._along:
-            return PinCommit(self._source.rev, [])
+        rev = self._source.rev if self._source and self._source.kind == "git" else ""
+        if rev and self.history.git.commit_id(rev) and self.history.is_ancestor(rev, self.tip):
+            return PinCommit(rev, [])
         algorithm = "sha1" if len(self.tip) == 40 else "sha256"
         known = {*map(self._our_path, {path for changes in self._along.values() for path in changes})}
         wanted = {
@@ -129,23 +131,38 @@ class SincePin:
 
     def changes(self, id: str, is_wanted: Callable[[str], bool]) -> tuple[list[FileChange], list[str]]:
         """A commit's changes to the wanted files of upstream, and the clone's paths of its other files."""
-        taken: EntryChanges = {}
-        left_out = []
-        for path, sides in self._changes(id).items():
-            ours, is_file = self._our_path(path), all(it.mode in _FILE_MODES for it in sides if it)
-            if ours and is_file and is_wanted(ours) and ours not in self._omitted:
-                taken[ours] = sides
-            else:
-                left_out.append(path)
-        unread = [*{it.id for sides in taken.values() for it in sides if it} - self._blobs.keys()]
+        own = {path: self._our_path(path) or "" for path in self._changes(id)}
+        sides = {
+            own[path]: it
+            for path, it in self._changes(id).items()
+            if own[path] and own[path] not in self._omitted
+        }
+        wanted = {path for path in sides if self._holds(path, sides[path], is_wanted)}
+        # A file of the tree may live on under a name that the tree has no place for.
+        loses_one = any(not sides[path][1] for path in wanted)
+        taken = {path: it for path, it in sides.items() if path in wanted or (loses_one and not it[0])}
+        entries = (it for pair in taken.values() for it in pair if it and it.mode in _FILE_MODES)
+        unread = [*{it.id for it in entries} - self._blobs.keys()]
         self._blobs.update(zip(unread, self.history.git.objects(unread), strict=True))
         before = {path: self._file(old) for path, (old, _) in taken.items() if old}
-        return file_changes(
-            before, {path: new and self._file(new) for path, (_, new) in taken.items()}
-        ), left_out
+        found = file_changes(before, {path: new and self._file(new) for path, (_, new) in taken.items()})
+        found = [it for it in found if wanted & {it.old_path, it.new_path}]
+        self._renamed |= {it.new_path for it in found if it.new_path != it.old_path}
+        held = {path for it in found for path in (it.old_path, it.new_path)}
+        return found, [path for path, ours in own.items() if ours not in held]
+
+    def _holds(
+        self, path: str, sides: Collection[TreeEntry | None], is_wanted: Callable[[str], object]
+    ) -> bool:
+        """A submodule that moves counts if any file of it does."""
+        if all(it.mode in _FILE_MODES for it in sides if it):
+            return bool(is_wanted(path)) or path in self._renamed
+        return all(sides) and any(it.startswith(f"{path}/") and is_wanted(it) for it in self._upstream)
 
     def _file(self, entry: TreeEntry) -> File:
-        return File(self._blobs[entry.id], Mode(entry.mode))
+        """For a submodule, one that no tree has, so that a change to it always conflicts."""
+        is_file = entry.mode in _FILE_MODES
+        return File(self._blobs[entry.id], Mode(entry.mode)) if is_file else File(entry.id.encode())
 
     def link(self, entry: LogEntry) -> str:
         """To the pull request that the subject ends in, or else to the commit on GitHub. Or ""."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterable
 from contextlib import suppress
 from functools import cache
 from typing import TYPE_CHECKING
@@ -51,6 +52,12 @@ class Ignored:
 def matched_by(patterns: tuple[str, ...]) -> Ignored:
     """The paths that a .gitignore of these lines would cover."""
     return Ignored({".gitignore": File("\n".join(patterns).encode())})
+
+
+def takes_nothing_back(texts: tuple[str, ...], number: int, paths: Iterable[str]) -> bool:
+    """As in git, `!` fails on a file in a folder that matched, and on a folder whose files did."""
+    named = [*filter(matched_by((texts[number][1:],)).__contains__, paths)]
+    return bool(named) and all(map(matched_by(texts).__contains__, named))
 
 
 def pattern_for(path: str) -> str:

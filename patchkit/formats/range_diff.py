@@ -36,6 +36,8 @@ def range_diff(old: Plan, new: Plan) -> Iterator[PatchDifference]:
             change = "changed"
             if None in (before, after) and fingerprint(old.patches[name]) == fingerprint(new.patches[name]):
                 before = after = before or after  # as when it was only parked
+            elif before and before == after and _has_same_base(old, new, name):
+                before, after = (printable(_diff(it, name)) for it in (old, new))  # it may have moved
         sides = (_lines(plan.patches.get(name), code) for plan, code in ((old, before), (new, after)))
         rows = [*unified_diff(next(sides), next(sides), lineterm="")][2:]
         diff = "".join("@@\n" if row.startswith("@@") else f"{row}\n" for row in rows)
@@ -47,8 +49,17 @@ def _code(plan: Plan, name: str) -> str | None:
     patch = plan.patches.get(name)
     if not patch or patch.parked or any(plan.placements[it].failed for it in plan.closure([name])):
         return None
-    below = plan.view(patch.requires)
-    return _without_numbers(write_diff(below, *plan.view([name]).since(below)))
+    return _without_numbers(_diff(plan, name))
+
+
+def _diff(plan: Plan, name: str) -> bytes:
+    below = plan.view(plan.patches[name].requires)
+    return write_diff(below, *plan.view([name]).since(below))
+
+
+def _has_same_base(old: Plan, new: Plan, name: str) -> bool:
+    before, after = (it.view(it.patches[name].requires) for it in (old, new))
+    return all(before.get(path) == after.get(path) for path in new.patches[name].paths)
 
 
 def _without_numbers(diff: bytes) -> str:

@@ -12,8 +12,10 @@ from patchkit.branches.clone import Clone
 from patchkit.branches.since_pin import SincePin
 from patchkit.core.editing.amend import amend
 from patchkit.core.errors import BadInput, Finding, Problem
+from patchkit.core.files import Overlay
 from patchkit.core.fork.replay import FileChange
 from patchkit.core.graph import dependents
+from patchkit.core.layout.tree_change import TreeChange
 from patchkit.core.messages import count
 from patchkit.core.model import UNASSIGNED, Patch
 from patchkit.core.picking.backports import as_backport
@@ -29,6 +31,7 @@ from patchkit.ops.common.fork_import import patch_of_commit
 from patchkit.ops.common.picking import picker_for, require_pin, since_pin
 from patchkit.ops.common.result import Result
 from patchkit.registry.save import check_new_names, save
+from patchkit.tree.folder import Folder
 from patchkit.tree.history import LogEntry
 
 
@@ -94,10 +97,25 @@ def backport(
         if left_out:
             message = f"{chosen} lacks the change to {count(len(left_out), 'file')} outside the tree"
             context.reporter.warn([Problem(message, detail="\n".join(first_few(left_out)), kind="left-out")])
-    context.reporter.warn([*new_needs_of_options(context.plan, plan), *context.layout_problems(plan)])
+    if problems := _outside_the_tree(context, plan, since, [it.entry.id for it in done if it.patch]):
+        raise Finding(problems)
+    context.reporter.warn(new_needs_of_options(context.plan, plan))
     if not dry_run:
         save(context.registry, plan.patches.values())
     return BackportResult(commits=done, dry_run=dry_run)
+
+
+def _outside_the_tree(context: Context, plan: Plan, since: SincePin, ids: Sequence[str]) -> list[Problem]:
+    """As for a bump: a rule that no longer fits, or a file that the tree now needs and has no place for."""
+    layout = context.registry.layout
+    if layout.is_plain:
+        return []
+    ours = {*filter(layout.is_ours, Folder(context.tree))} if context.has_tree else set()
+    changes = (it for id in ids for it in since.changes(id, lambda _: True)[0])
+    unplaced = {it.new_path: it.new for it in changes if not (it.old or layout.uses(it.new_path))}
+    whole = Plan(Overlay(plan.upstream, unplaced), plan.patches.values())
+    change = TreeChange(layout, context.plan, whole, layout.all_targets(context.plan.view()), ours)
+    return context.layout_problems(plan) or [*change.problems()]
 
 
 def _with_backport(plan: Plan, patch: Patch, commit: Sequence[FileChange], since: SincePin) -> Plan:

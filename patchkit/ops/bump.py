@@ -23,9 +23,9 @@ from patchkit.ops.common.arguments import Names, StrPath, UsageError, accepted_p
 from patchkit.ops.common.bump_report import bump_report
 from patchkit.ops.common.bump_result import BumpResult
 from patchkit.ops.common.carrying import ONLY_WAITS, stuck_problem
-from patchkit.ops.common.context import Context, require_apart
+from patchkit.ops.common.context import Context, require_apart, to_store
 from patchkit.ops.common.furthest import furthest_commit
-from patchkit.ops.common.moved_tree import MovedTree, moved_tree
+from patchkit.ops.common.moved_tree import MovedTree, moved_tree, note_outdated
 from patchkit.ops.common.paths import from_cwd
 from patchkit.ops.common.retiring import carry_retiring
 from patchkit.ops.common.sync import fingerprints
@@ -94,7 +94,11 @@ def bump(
         verification, tree = None, MovedTree()
         if goes_ahead or verify:
             # A branch may move on before the patch is resolved.
-            base = fetch(old, context.reporter.task, stays=True)[0] if old is registry.source else old
+            base = (
+                fetch(old, context.reporter.task, stays=True)[0]
+                if old is pin
+                else to_store(old, pin, context.reporter)
+            )
             carried = plan.patches | {
                 it.patch.name: _carried_or_parked(it, base, new, registry.folder) for it in results
             }
@@ -112,7 +116,9 @@ def bump(
             sync_plan = _survey(context, context.in_tree(moved), force, dry_run) if moves_tree else None
             if not dry_run:
                 # The registry changes in one step. If the tree is left behind, `apply` brings it up.
-                save(registry, moved.patches.values(), new if registry.source else None)
+                save(registry, moved.patches.values(), pin and to_store(new, pin, context.reporter))
+                if context.is_in_place:
+                    note_outdated(context, upstream, results)
                 if sync_plan:
                     sync_plan.write(fingerprints(context.in_tree(moved).applied))
     written = goes_ahead and not dry_run

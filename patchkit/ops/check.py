@@ -62,7 +62,9 @@ def check(
     patches = [patch for patch in plan.applied if patch.name != UNASSIGNED]
     assigned, total = (sum(len(patch.hunks) for patch in some) for some in (patches, plan.applied))
     marker = context.registry.marker
-    misfits = plan.problems or already_upstream(plan, marker) or context.layout_problems(plan)
+    misfits = (
+        context.outdated() or plan.problems or already_upstream(plan, marker) or context.layout_problems(plan)
+    )
     can_compare = context.has_tree and not misfits  # else what the tree should hold is unknown
     sync_plan = context.sync_plan() if can_compare else None
     problems = [*misfits, *unmet_requires(plan, ()), *context.unassigned_problems()]

@@ -12,7 +12,7 @@ from patchkit.core.errors import BadInput
 from patchkit.core.layout.rules import Layout
 from patchkit.core.urls import without_logins
 from patchkit.ops.common.arguments import StrPath
-from patchkit.ops.common.context import Context, require_apart
+from patchkit.ops.common.context import Context, require_apart, to_store
 from patchkit.ops.common.example_case import write_example
 from patchkit.ops.common.moving_in import read_tree, save_and_compare
 from patchkit.ops.common.result import Result
@@ -66,7 +66,9 @@ def init(
         )
     has_copy = pinned and not empty and Folder(tree)
     found = read_tree(unpatched(upstream.resolve()), tree, context.reporter) if has_copy else None
-    create_registry(folder, tree, pinned, found.layout if found else Layout())
+    create_registry(
+        folder, tree, pinned and to_store(pinned, None, context.reporter), found.layout if found else Layout()
+    )
     patches = save_and_compare(Context(str(folder), context.reporter), found) if found else []
     if not pinned and not is_checkout(tree) and read_state(tree) is None:
         # A record of the tree as it is, for `capture` to start from.

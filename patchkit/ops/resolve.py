@@ -95,9 +95,18 @@ def _continue(context: Context) -> ResolveResult:
 
 
 def _edited_patch(context: Context) -> str | None:
-    """The patch that is being resolved in the tree."""
-    begun = resolution.under_way(context.sync_plan(context.in_tree(context.plan.check())))
-    return begun.name if begun and begun.name in context.parked else None
+    """The patch that is being resolved in the tree. No other file may have been edited."""
+    sync_plan = context.sync_plan(context.in_tree(context.plan.check()))
+    if not (begun := resolution.under_way(sync_plan)) or begun.name not in context.parked:
+        return None
+    own = sync_plan.layout.all_targets(context.registry.patches[begun.name].paths).union(begun.paths)
+    if others := sorted({*sync_plan.changed_by_hand} - own):
+        message = f"edited by hand, and no file of {begun.name}"
+        hint = f"undo the edit, or take it into the patch with `patchkit capture {begun.name}`"
+        raise Finding(
+            Problem(message, Place(str(context.tree / it)), hint, kind="hand-edit") for it in others
+        )
+    return begun.name
 
 
 def _next_parked(patches: Mapping[str, Patch]) -> str | None:

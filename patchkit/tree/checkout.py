@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Collection, Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from patchkit.core.errors import Place, Problem
@@ -70,6 +72,20 @@ def left_out_of_git(root: Path, paths: Collection[str]) -> list[str]:
     except GitFailed:  # there is no repository, or no git
         return []
     return [path for path in ignored.split("\0") if path in paths]
+
+
+def ignored_by_git(root: Path, paths: Collection[str]) -> set[str]:
+    """By the repository around the tree. If that ignores the whole tree, as if they lay at its top."""
+
+    def asked(git: Git, paths: Iterable[str]) -> set[str]:
+        with suppress(GitFailed):  # as it does when none is ignored
+            names = os.fsencode("".join(f"./{it}\0" for it in paths))
+            return {it[2:] for it in git.text("check-ignore", "--stdin", "-z", stdin=names).split("\0")[:-1]}
+        return set()
+
+    if not asked(Git(root), [f"{STATE_FOLDER}-any-file"]):
+        return asked(Git(root), paths)
+    return asked(Git(Path(Git(root).text("rev-parse", "--show-toplevel"))), paths)
 
 
 def _as_checked_out(stored: File | None, now: File | None) -> File | None:

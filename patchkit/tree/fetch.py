@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 from patchkit.core.errors import BadInput, CannotRun, Place
 from patchkit.core.files import File
 from patchkit.core.messages import did_you_mean
+from patchkit.core.urls import without_logins
 from patchkit.tree.disk import cache_path, locked, remove_folder, short_hash, write_file
 from patchkit.tree.pinned import pin
 from patchkit.tree.source import Source
@@ -62,7 +63,7 @@ def _with_cached_hash(source: Source) -> Source:
 
 def _cached_folder(source: Source) -> Path:
     # The location is part of the key, so that a new version beside an old hash is noticed.
-    key = [source.location, source.rev, source.sha256, source.subdir]
+    key = [without_logins(source.location), source.rev, source.sha256, source.subdir]
     return cache_path("sources", short_hash(*key, *["with submodules"] * (source.kind == "git")))
 
 

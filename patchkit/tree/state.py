@@ -43,6 +43,7 @@ class State:
     in_place: bool = False  # the tree is the only copy of its upstream
     resolving: dict[str, list[str]] = field(default_factory=dict)  # a parked patch -> what `resolve` wrote
     resolved_from: str = ""  # that patch's fingerprint at the time
+    outdated: dict[str, Digest] = field(default_factory=dict)  # in place: files that a bump left behind
     options: list[str] = field(default_factory=list)  # those that it was applied with
     rewrites: str = ""  # the fingerprint of the rewrites that the files went through
 
@@ -64,6 +65,8 @@ class State:
             parts.append(f'"options": {json.dumps(self.options)}')
         if self.rewrites:
             parts.append(f'"rewrites": {json.dumps(self.rewrites)}')
+        if self.outdated:
+            parts.append(f'"outdated": {json.dumps(self.outdated)}')
         if self.resolving:
             parts.append(f'"resolving": {json.dumps(self.resolving)}')
             parts.append(f'"resolved_from": {json.dumps(self.resolved_from)}')
@@ -103,6 +106,7 @@ def parse_state(text: bytes, place: Place) -> State:
             raise TypeError("a digest is not a string")
         state.resolving, state.rewrites = _resolving(data), str(data.get("rewrites", ""))
         state.resolved_from = str(data.get("resolved_from", ""))
+        state.outdated = {name: str(value) for name, value in data.get("outdated", {}).items()}
         state.options = data.get("options", [])
         if type(state.options) is not list or {*map(type, state.options)} - {str}:
             raise TypeError("its options are not a list of names")

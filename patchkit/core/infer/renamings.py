@@ -98,7 +98,13 @@ def _borne_out(old: bytes, new: bytes, uses: Counter[_Use]) -> Renaming | None:
             (better if is_nearer else worse)[path] += times
     spared = frozenset(path for path in worse if worse[path] > better[path])
     right, wrong = (sum(n for path, n in it.items() if path not in spared) for it in (better, worse))
-    is_rule = right >= max(_fewest(old, new), 10 * wrong) and len(spared) <= len(better.keys() - spared)
+    # A few edits of one name in one file are a patch, and are not meant for upstream's other files.
+    is_local = len(better) == 1 and not old.endswith(b"_") and right < _FEWEST_RENAMED
+    is_rule = (
+        not is_local
+        and right >= max(_fewest(old, new), 10 * wrong)
+        and len(spared) <= len(better.keys() - spared)
+    )
     return Renaming(old, new, spared) if is_rule else None
 
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from patchkit.core.errors import Place, Problem
 from patchkit.core.files import File, Snapshot, split_lines
-from patchkit.core.ignore import matched_by
+from patchkit.core.ignore import matched_by, takes_nothing_back
 from patchkit.core.layout.laid_out import LaidOut
 from patchkit.core.layout.rules import Layout, LayoutEntry, inside
 from patchkit.core.linediff import diff_lines
@@ -92,16 +92,10 @@ def _unmatched(
 ) -> Iterator[Pattern]:
     for number, text in enumerate(texts):
         pattern = Pattern(key, text, place)
-        if text.startswith("!") and _takes_nothing_back(texts, number, paths):
+        if text.startswith("!") and takes_nothing_back(texts, number, paths):
             yield pattern._replace(is_overruled=True)
         elif (with_file_types or not pattern.is_file_type) and not _matches(pattern, paths):
             yield pattern
-
-
-def _takes_nothing_back(texts: tuple[str, ...], number: int, paths: set[str]) -> bool:
-    """As in git, `!` fails on a file in a folder that matched, and on a folder whose files did."""
-    named = [*filter(matched_by((texts[number][1:],)).__contains__, paths)]
-    return bool(named) and all(map(matched_by(texts).__contains__, named))
 
 
 def _matches(pattern: Pattern, paths: set[str]) -> bool:

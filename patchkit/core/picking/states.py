@@ -13,6 +13,7 @@ from patchkit.core.fork.replay import FileChange
 from patchkit.core.linediff import Splice
 from patchkit.core.picking.backports import origin_of
 from patchkit.core.picking.pick import Merge, Picked, pick
+from patchkit.core.planning.options import needed_by
 from patchkit.core.planning.plan import Plan
 
 
@@ -47,7 +48,9 @@ class Picker:
     def standing(self, id: str) -> Standing:
         picked = self._pick(id, self.plan.view())
         if picked.is_empty or (picked.conflicts and self._carriers(id)):
-            return Standing(PickState.CARRIED, patches=self._carriers(id))
+            carriers = self._carriers(id)
+            is_optional = carriers and all(needed_by(self.plan, name) for name in carriers)
+            return Standing(PickState.CONFLICTS if is_optional else PickState.CARRIED, patches=carriers)
         series = [*self.needs_on_pin(id), id] if picked.conflicts else [id]
         needs = [it for it in series[:-1] if not self._carriers(it)]
         versions = self._other_versions([*needs, id])

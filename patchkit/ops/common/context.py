@@ -5,6 +5,7 @@ from __future__ import annotations
 import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -16,13 +17,15 @@ from patchkit.core.layout.unmatched import unmatched_rules
 from patchkit.core.model import UNASSIGNED
 from patchkit.core.planning.options import options_of, with_options
 from patchkit.core.planning.plan import Plan
+from patchkit.core.urls import split_login
 from patchkit.ops.common.arguments import StrPath
 from patchkit.ops.common.reporter import Reporter
 from patchkit.registry.load import CONFIG, Registry, find_registry, load_registry
 from patchkit.tree.disk import locked
 from patchkit.tree.fetch import fetch
 from patchkit.tree.originals import InPlaceUpstream, is_checkout, unpatched
-from patchkit.tree.state import read_state, state_file
+from patchkit.tree.source import Source
+from patchkit.tree.state import digest, read_state, state_file
 from patchkit.tree.sync import SyncPlan
 
 if TYPE_CHECKING:
@@ -127,6 +130,17 @@ class Context:
         plan = plan or self.in_tree(self.plan)
         return SyncPlan(self.tree, self.upstream, plan.changes(), self.registry.layout)
 
+    def outdated(self) -> list[Problem]:
+        """The files of a tree that is its own upstream, and has not yet followed a bump."""
+        state = read_state(self.tree) if self.is_in_place else None
+        message = "this is still the old upstream's, which lacks a hunk that `bump` took for merged"
+        hint = "run `patchkit revert`, move the tree to the new upstream, and run `patchkit apply --adopt`"
+        return [
+            Problem(message, Place(str(self.tree / path)), hint, kind="pin")
+            for path, old in (state.outdated.items() if state else ())
+            if digest(self.upstream.get(path)) == old
+        ]
+
     def layout_problems(self, plan: Plan) -> list[Problem]:
         layout = self.registry.layout
         return LaidOut(layout, plan.view()).problems() + unmatched_rules(layout, plan)
@@ -196,3 +210,13 @@ def require_apart(folder: Path, upstream: Path, registry: Path) -> None:
         raise BadInput(f"{folder} overlaps upstream's folder {upstream}", hint=hint)
     if registry.resolve().is_relative_to(folder):
         raise BadInput(f"{folder} holds the registry itself", hint="choose another folder")
+
+
+def to_store(source: Source, pin: Source | None, reporter: Reporter) -> Source:
+    """Without its login, unless the registry has that one already."""
+    location, login = split_login(source.location)
+    if not login or (pin and split_login(pin.location)[1] == login):
+        return source
+    hint = "for a later download, put it in .netrc or in a credential helper of git"
+    reporter.warn([Problem("the URL's login is not stored in the registry", hint=hint, kind="login")])
+    return replace(source, location=location)

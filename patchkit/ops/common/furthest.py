@@ -52,7 +52,13 @@ def furthest_commit(
         else:
             hint = "give --history a clone that has both; a shallow one needs `git fetch --unshallow`"
             raise BadInput("--furthest finds no history from the pin to the new upstream", hint=hint)
-        chain, git = since.entries, history.git
+        git = history.git
+        # A commit beside the pin's own branch would lack what the pin has.
+        pin = (old.source.rev and git.commit_id(old.source.rev)) or since.pin.id
+        beyond = {*git.text("rev-list", "--ancestry-path", f"{pin}..{since.tip}", "--").split()}
+        if not (chain := [it for it in since.entries if it.id in beyond]):
+            hint = "name a branch that has the pin, or leave out --furthest"
+            raise BadInput(f"the new upstream does not descend from the pin, {pin[:9]}", hint=hint)
         path_map, local = PathMap({"": new.source.subdir}), clone or Clone(git.folder)
 
         def stuck_by(at: int, names: Collection[str] = plan.patches) -> list[PatchResult]:
@@ -64,7 +70,7 @@ def furthest_commit(
         while True:
             # A patch that is stuck at the last change to its files, and here, is so in between.
             names = [it.patch.name for it in stuck]
-            last = min(_last_change(since, at, _paths(plan, it)) for it in stuck)
+            last = min(_last_change(since, chain, at, _paths(plan, it)) for it in stuck)
             at = last if last < at and stuck_by(last, names) else at
             if not at or not (stuck := stuck_by(at - 1, names) or stuck_by(at - 1)):
                 break
@@ -86,6 +92,6 @@ def _paths(plan: Plan, result: PatchResult) -> set[str]:
     return own | {it.new_path for it in result.hunks}
 
 
-def _last_change(since: SincePin, end: int, paths: set[str]) -> int:
+def _last_change(since: SincePin, chain: Sequence[LogEntry], end: int, paths: set[str]) -> int:
     """The last commit up to `end` that changes these files, or else the first of all."""
-    return next((at for at in range(end, 0, -1) if since.paths(since.entries[at].id) & paths), 0)
+    return next((at for at in range(end, 0, -1) if since.paths(chain[at].id) & paths), 0)

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 
 from patchkit.core.errors import BadInput, Problem
-from patchkit.core.ignore import matched_by, pattern_error
+from patchkit.core.ignore import matched_by, pattern_error, takes_nothing_back
 from patchkit.core.messages import count
 from patchkit.formats.diff_model import FileDiff
 from patchkit.formats.diff_paths import guess_level, stripped
@@ -43,7 +43,10 @@ class Included:
         """Or a typo would leave a change out."""
         self._others = sorted(path for path in changed if path not in self)
         listed = "\n".join(first_few(sorted(changed)))
-        for pattern in self._patterns:
+        for number, pattern in enumerate(self._patterns):
+            if pattern.startswith("!") and takes_nothing_back(self._patterns, number, changed):
+                hint = "match files, not folders, on both sides of `!`: `src/*`, not `src/`"
+                raise BadInput(f"--include {pattern!r} takes nothing back", hint=hint)
             if not any(path in matched_by((pattern.removeprefix("!"),)) for path in changed):
                 raise BadInput(f"--include {pattern!r} matches none of the changed files", detail=listed)
         if self._patterns and len(self._others) == len(changed):

@@ -7,13 +7,15 @@ from dataclasses import dataclass
 
 from patchkit.core.carry.results import CarryOutcome, PatchResult
 from patchkit.core.errors import Problem
+from patchkit.core.files import File, Snapshot
 from patchkit.core.layout.absent import PLACE_IT
 from patchkit.core.layout.rules import Layout
 from patchkit.core.layout.tree_change import TreeChange
 from patchkit.core.planning.plan import Plan
 from patchkit.ops.common.context import Context
+from patchkit.tree.disk import write_file
 from patchkit.tree.folder import Folder
-from patchkit.tree.state import read_state
+from patchkit.tree.state import digest, read_state, state_file
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,15 @@ def moved_tree(context: Context, moved: Plan, results: Sequence[PatchResult]) ->
         problems += _hunks_that_leave(layout, [it for it in results if it.patch.name not in absent])
         context.reporter.warn(change.warnings())
     return MovedTree(sorted(after - before), sorted(before - after), problems)
+
+
+def note_outdated(context: Context, upstream: Snapshot, results: Sequence[PatchResult]) -> None:
+    """For a tree that is its own upstream. Until it has moved, it would lose the hunks that upstream took."""
+    paths = {it.hunk.file for result in results for it in result.hunks if it.is_merged}
+    old = {path: file for path in paths if (file := context.upstream.get(path)) != upstream.get(path)}
+    if old and (state := read_state(context.tree)):
+        state.outdated |= {path: digest(file) for path, file in old.items()}
+        write_file(state_file(context.tree), File(state.to_bytes()))
 
 
 def _hunks_that_leave(layout: Layout, results: Sequence[PatchResult]) -> Iterator[Problem]:

@@ -9,14 +9,17 @@ from patchkit.core.editing.incremental import IncrementalPlan
 from patchkit.core.errors import BadInput, Finding, Place, Problem
 from patchkit.core.files import Snapshot
 from patchkit.core.infer.rules import Inferred, infer
+from patchkit.core.messages import count
 from patchkit.core.model import Patch, Status
 from patchkit.core.planning.anchors import CRLF
 from patchkit.formats.diff_import import unique_names
 from patchkit.formats.patch_reader import name_from_subject
 from patchkit.ops.common.context import Context
+from patchkit.ops.common.editing import first_few
 from patchkit.ops.common.reporter import Reporter
 from patchkit.ops.common.sync import fingerprints
 from patchkit.registry.save import save
+from patchkit.tree.checkout import ignored_by_git
 from patchkit.tree.folder import SourceFolder
 
 _REASON = "it was in the tree when the registry was started"
@@ -25,6 +28,12 @@ _EMPTY = "--empty starts the registry without looking at the tree"
 
 def read_tree(upstream: Snapshot, root: Path, reporter: Reporter) -> Inferred:
     tree = dict(SourceFolder(root))
+    names = {*map(basename, upstream)}
+    if private := sorted(ignored_by_git(root, [it for it in tree if basename(it) not in names])):
+        message = f"left out {count(len(private), 'file')} that git ignores"
+        hint = "to take one, run `patchkit capture PATCH FILE`"
+        reporter.warn([Problem(message, None, hint, "\n".join(first_few(private)), "left-out")])
+        tree = {path: file for path, file in tree.items() if path not in private}
     found = infer(upstream, tree)
     if found is None:
         raise BadInput(f"no file of {root} comes from upstream", hint=f"correct --source; or {_EMPTY}")
@@ -54,7 +63,8 @@ def save_and_compare(context: Context, found: Inferred) -> list[str]:
     context = Context(context.named, context.reporter)
     with context.writing(context.tree):
         sync_plan = context.sync_plan(context.check_layout(context.plan.check())).check()
-        if differing := [*(step.path for step in sync_plan.steps), *sync_plan.untracked]:
+        unknown = {*sync_plan.untracked} - ignored_by_git(context.tree, sync_plan.untracked)
+        if differing := [*(step.path for step in sync_plan.steps), *sorted(unknown)]:
             message, hint = "the new registry does not give this file", "`patchkit capture` it"
             raise Finding(Problem(message, Place(str(context.tree / it)), hint) for it in differing)
         if not sync_plan.state.in_place:  # else it has another registry's only copy of upstream

@@ -34,12 +34,12 @@ def carry_retiring(
     clone: Clone | None,
     carry: Callable[[Plan], dict[str, PatchResult]],
 ) -> Carried:
-    """A backport that would stop the bump is merged if the new upstream descends from its commit."""
+    """A backport is merged if the new upstream descends from its commit, whatever came after that."""
     results = carry(plan)
-    stuck = [name for name, it in results.items() if it.is_stuck and origin_of(it.patch)]
-    if not stuck or not (clone or new.source.kind == "git"):
+    left = [name for name, it in results.items() if origin_of(it.patch) and (it.is_stuck or it.carried.hunks)]
+    if not left or not (clone or new.source.kind == "git"):
         return Carried([*results.values()], {})
-    stacks = [plan.closure([name]) & results.keys() for name in stuck]
+    stacks = [plan.closure([name]) & results.keys() for name in left]
     landed = _landed(context, plan, {name for stack in stacks for name in stack}, old, new, clone)
     names = {name for stack in stacks if stack <= landed.keys() for name in stack}
     retired: dict[HunkResult, LogEntry] = {}
@@ -71,6 +71,8 @@ def _has(commits: CommitRange, id: str, plan: Plan, name: str) -> bool:
     history, below = commits.history, plan.view(plan.patches[name].requires)
     if not history.git.commit_id(id) or not history.is_ancestor(id, commits.new):
         return False
+    if history.is_ancestor(id, commits.old):
+        return False  # upstream had reverted it, and the patch brings it back
     changes = plan.view([name]).since(below)[0]
     merge = partial(merge_files, merge_text=history.git.merge_text)
     return pick(file_changes(below, changes), commits.files(id, changes), merge).is_empty

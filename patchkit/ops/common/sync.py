@@ -39,7 +39,8 @@ def sync(
 ) -> SyncPlan:
     with context.writing(folder):
         plan = _chosen(context.plan, options) if patched else Plan(context.upstream, [])
-        if problems := already_upstream(plan, context.registry.marker):
+        outdated = context.outdated() if patched and not force else []
+        if problems := outdated or already_upstream(plan, context.registry.marker):
             raise Finding(problems)
         if patched:
             context.check_layout(context.plan)

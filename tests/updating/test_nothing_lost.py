@@ -1,0 +1,145 @@
+"""An update drops no fix without a word, and takes in nothing private."""
+
+import pytest
+from support import Workspace, commit_all, git, invoke, read_files, write_files
+from updating.upstreams import FILES, LINES, Repository, line, states
+
+pytestmark = pytest.mark.thorough
+
+
+def pinned_to(tmp_path, commit, rules=""):
+    return Workspace(tmp_path, {}, f'[source]\ngit = "../../clone"\nrev = "{commit}"\n{rules}')
+
+
+def test_furthest_keeps_what_a_pin_on_a_side_branch_has(tmp_path):
+    clone = Repository(tmp_path / "clone")
+    git(clone.folder, "switch", "-qc", "side")
+    work = pinned_to(tmp_path, clone.change("fix", "= 20;", "= FIXED;"))
+    git(clone.folder, "switch", "-q", "main")
+    clone.write("words", {"README": "Words.\n"})
+    clone.change("clash", "= 5;", "= FIVE;")
+    work.patch("ours", line(5, "OURS"))
+    work("apply")
+    work("bump", "--furthest", "--to", "git+clone@main", status=2)
+    git(clone.folder, "merge", "-q", "--no-edit", "side")
+    work("bump", "--furthest", "--to", "git+clone@main", status=1)
+    assert "FIXED" in work.read("src/lines.c")
+
+
+@pytest.mark.parametrize("is_pin_past_the_revert", [False, True])
+def test_a_backport_of_a_commit_that_upstream_reverted(tmp_path, is_pin_past_the_revert):
+    clone = Repository(tmp_path / "clone")
+    fix, revert = clone.change("fix", "= 5;", "= FIVE;"), clone.change("revert", "= FIVE;", "= 5;")
+    clone.write("words", {"README": "Words.\n"})
+    work = pinned_to(tmp_path, revert if is_pin_past_the_revert else clone.first)
+    work("backport", "--history", "clone", fix)
+    work("apply")
+    work("bump", "--to", "git+clone@main")
+    assert ("FIVE" in work.read("src/lines.c")) == is_pin_past_the_revert
+
+
+def test_a_tree_that_has_not_moved_does_not_lose_a_merged_hunk(tmp_path):
+    work = Workspace(tmp_path, {}, "")
+    write_files(work.tree, FILES)
+    write_files(tmp_path / "new", FILES | {"src/lines.c": LINES.replace("= 5;", "= FIVE;")})
+    work.patch("fix", line(5, "FIVE"))
+    work("apply")
+    work("bump", "--to", "new")
+    for command in ("apply", "check"):
+        assert "still the old upstream's" in work(command, status=1).err
+    assert "FIVE" in work.read("src/lines.c")
+
+
+def test_a_fix_that_only_an_option_brings_is_not_carried(lib, clone):
+    lib.patch("fast", line(5, "FIVE"), when="fast")
+    fix = clone.change("fix", "= 5;", "= FIVE;")
+    assert states(lib) == {fix: ("conflicts", [], ["fast"])}
+
+
+def test_a_fix_is_listed_after_its_file_has_left_the_layout(tmp_path):
+    clone = Repository(tmp_path / "clone")
+    work = pinned_to(tmp_path, clone.first, '[[layout]]\nfrom = "src"\nto = "."\ninclude = ["/lines.c"]')
+    git(clone.folder, "mv", "src/lines.c", "src/core.c")
+    rename, fix = commit_all(clone.folder, "rename"), clone.change("fix", "= 5;", "= FIVE;", "src/core.c")
+    assert states(work)[fix] == ("needs", [rename], [])
+    work("backport", "--history", "clone", rename, fix, status=1)
+
+
+def test_a_backport_does_not_leave_out_a_header_that_the_tree_needs(tmp_path):
+    clone = Repository(tmp_path / "clone")
+    work = pinned_to(tmp_path, clone.first, '[[layout]]\nfrom = "src"\nto = "."\ninclude = ["/lines.c"]')
+    fix = clone.write("fix", {"src/lines.c": f'#include "new.h"\n{LINES}', "src/new.h": "int n;\n"})
+    assert "new.h" in work("backport", "--history", "clone", fix, status=1).err
+
+
+def test_a_fix_in_a_submodule_is_listed_and_not_taken_by_half(tmp_path):
+    clone = Repository(tmp_path / "clone")
+
+    def pin(digit):
+        git(clone.folder, "update-index", "--add", "--cacheinfo", f"160000,{digit * 40},ggml")
+        git(clone.folder, "commit", "-qm", "fix")
+        return git(clone.folder, "rev-parse", "HEAD").strip()
+
+    pin("1")
+    work, fix = Workspace(tmp_path, FILES | {"ggml/a.c": "int a;\n"}), pin("2")
+    clone.write("words", {"README": "Words.\n"})
+    assert states(work)[fix][0] == "conflicts"
+    work("backport", "--history", "clone", fix, status=1)
+
+
+def test_continue_takes_no_edit_of_another_file(lib):
+    lib.patch("ours", line(5, "OURS"))
+    lib("apply")
+    write_files(lib.root / "new", FILES | {"src/lines.c": LINES.replace("= 5;", "= FIVE;")})
+    lib("bump", "--to", "new", "--park", status=1)
+    lib("resolve", "--continue", status=1)
+    write_files(lib.tree, {"src/lines.c": LINES.replace("= 5;", "= BOTH;"), ".env": "TOKEN=1\n"})
+    assert ".env" in lib("resolve", "--continue", status=1).err
+    (lib.tree / ".env").unlink()
+    lib("resolve", "--continue")
+
+
+def test_a_hunk_that_moved_to_equal_lines_has_changed(tmp_path):
+    steps = "".join(f"step{number}();\n" for number in range(4))
+    body = f"{steps}free(p);\n{steps}".replace("step", "  step").replace("free", "  free")
+    work = Workspace(tmp_path, {"a.c": f"void f() {{\n  case A:\n{body}  case B:\n{body}}}\n"})
+    for label in "AB":
+        anchor = f"  case {label}:\n{body}"
+        work.patch("ours", {"file": "a.c", "anchor": anchor, "replace": anchor.replace("free", "release")})
+        if label == "A":
+            commit_all(tmp_path)
+    assert [it["change"] for it in work("diff", "--since", "HEAD", "--json").json["patches"]] == ["changed"]
+
+
+@pytest.mark.parametrize("ignored", [".env\n", ".env\n/tree/\n"])
+def test_init_takes_no_file_that_git_ignores(tmp_path, ignored):
+    write_files(tmp_path / "upstream", FILES)
+    commit_all(write_files(tmp_path, {".gitignore": ignored}))
+    write_files(tmp_path / "tree", FILES | {".env": "TOKEN=1\n", "mine.txt": "ours\n"})
+    assert ".env" in invoke("init", "--source", "upstream", "--tree", "tree", cwd=tmp_path).err
+    stored = b"".join(data for data, _ in read_files(tmp_path / "patches").values())
+    assert b"TOKEN" not in stored and b"mine.txt" in stored
+
+
+def test_init_makes_no_rewrite_of_two_edits(tmp_path):
+    calls = "void a() { p = malloc(1); }\nvoid b() { p = malloc(2); }\n"
+    write_files(tmp_path / "upstream", FILES | {"a.c": calls})
+    write_files(tmp_path / "tree", FILES | {"a.c": calls.replace("malloc", "aligned_malloc")})
+    invoke("init", "--source", "upstream", "--tree", "tree", cwd=tmp_path)
+    assert "rewrite" not in (tmp_path / "patches/tree/upstream.toml").read_text()
+
+
+def test_bump_stores_no_login(tmp_path):
+    clone, url = Repository(tmp_path / "clone"), "https://me:SECRET@example.invalid/lib.git"
+    work = pinned_to(tmp_path, clone.first)
+    local = {"GIT_CONFIG_KEY_0": f"url.{clone.folder}.insteadOf", "GIT_CONFIG_VALUE_0": url}
+    work("bump", "--to", f"git+{url}@main", env={"GIT_CONFIG_COUNT": "1", **local})
+    assert 'git = "https://example.invalid/lib.git"' in (work.registry / "upstream.toml").read_text()
+    work("apply")
+
+
+def test_include_refuses_an_exception_that_has_no_effect(lib):
+    diff = "--- a/src/lines.c\n+++ b/src/lines.c\n@@ -1 +1 @@\n-int line0 = 0;\n+int line0 = 1;\n"
+    write_files(lib.root, {"a.patch": diff})
+    done = lib("import", "a.patch", "--include", "src/", "--include", "!src/lines.c", status=2)
+    assert "takes nothing back" in done.err
