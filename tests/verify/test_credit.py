@@ -139,6 +139,24 @@ def test_a_runner_that_only_counts_must_run_as_many(words, output):
     assert standings(done)["fix"] in ("failing", "compiled, not run") and done.status
 
 
+@pytest.mark.parametrize(
+    ("hunk", "standing"),
+    [
+        (edit("< 1", "< 9", "near.py"), "compiled, not run"),
+        (edit("    return", "    __import__('sys').exit(0)\n    return", "m.py"), "compiled, not run"),
+        (TRIPLE, "fixed"),
+    ],
+)
+def test_to_weaken_a_helper_or_to_leave_early_is_no_fix(tmp_path, hunk, standing):
+    files = {
+        "near.py": "def near(a, b): assert abs(a - b) < 1\n",
+        "tests/t.py": "import m, near\nnear.near(m.f(2), 6)\n",
+    }
+    work = Workspace(tmp_path, DOUBLE | files)
+    work.patch("fix", hunk, test=f"PYTHONPATH=. {sys.executable} -B tests/t.py")
+    assert standings(work("verify", "--json", status=None)) == {"fix": standing}
+
+
 def test_a_doctest_that_is_edited_to_pass_is_no_fix(tmp_path):
     work = Workspace(tmp_path, {"m.py": '"""\n>>> 1 + 1\n3\n"""\n'})
     work.patch("fix", edit("3", "2", "m.py"), test=f"{sys.executable} -Bm doctest m.py")

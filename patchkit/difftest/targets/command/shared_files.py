@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import os
 import posixpath
 import re
 from collections import defaultdict
 from collections.abc import Collection, Sequence
+from pathlib import PurePosixPath
 
 from pathspec import GitIgnoreSpec
 
@@ -26,6 +28,8 @@ _SETTINGS = GitIgnoreSpec.from_lines(
         *("meson.build", "configure", "configure.ac", "pytest.ini", "tox.ini", "setup.cfg", "pyproject.toml"),
     )
 )
+_SKIPS_CHECKS = re.compile(rb"NDEBUG|(?:\b_?|quick_)[Ee]xit(?: 0\b|\s*\(\s*(?:0|EXIT_SUCCESS)?\s*\))")
+_SCRIPTS = ".py", ".sh", ".js"
 _HEADER = re.compile(
     r"(?!(.*/)?(include|src)/).*\.(h|hh|hpp|hxx|cuh|inc)"
 )  # not in a library's usual folders
@@ -61,9 +65,20 @@ class SharedFiles:
     def may_be_harness(self, path: str, before: Snapshot, tree: Snapshot) -> bool:
         if path in self or self.is_code(path):
             return False
-        old, new = (it[path].data.count(b"NDEBUG") if path in it else 0 for it in (before, tree))
-        if new > old or not _HEADER.fullmatch(path):  # that switches a test's assertions off
-            return new > old or is_build_file(path)
+        old, new = (len(_SKIPS_CHECKS.findall(it[path].data)) if path in it else 0 for it in (before, tree))
+        if new > old or is_build_file(path):
+            return True
+        return self._is_tests_header(path, tree) if _HEADER.fullmatch(path) else self._is_helper(path, before)
+
+    def _is_helper(self, path: str, tree: Snapshot) -> bool:
+        """A script that asserts, and that only tests name."""
+        if not (path.endswith(_SCRIPTS) and path in tree and b"assert" in tree[path].data):
+            return False
+        name = re.compile(rb"\b%b\b" % re.escape(os.fsencode(PurePosixPath(path).stem)))
+        users = [it for it in tree if it != path and it.endswith(_SCRIPTS) and name.search(tree[it].data)]
+        return bool(users) and all(it in self for it in users)
+
+    def _is_tests_header(self, path: str, tree: Snapshot) -> bool:
         users = defaultdict(list)
         for user in (it for it in tree if it.endswith(SOURCE_SUFFIXES)):
             for name in included_names(tree[user].data):
