@@ -241,7 +241,7 @@ def test_a_patch_is_not_needless_while_it_makes_up_for_another(tmp_path):
     for name in "ab":
         work.patch(name, edit("1", "2", f"{name}.txt"), test="cmp a.txt b.txt")
     found = work("verify", "--json").json["patches"]
-    assert [(it["standing"], it["reach"]) for it in found] == [("kept", "outcome")] * 2
+    assert [(it["standing"], it["reach"]) for it in found] == [("kept", "needed")] * 2
 
 
 LIBRARIES = {

@@ -195,22 +195,9 @@ class GgmlBuilder(Builder):
     def _build(self, context: BuildContext, variant: Variant, request: BuildRequest) -> Build:
         variant = self.prepare(variant)
         with self._configured(context, variant, request) as (working, targets):
-            if (
-                self._is_cpu
-                and request.cases
-                and not (request.after or request.counted or request.only_builds)
-            ):
-                # The lines of the change will be counted next.
-                ahead = InstrumentingCompiler(
-                    request.files,
-                    context,
-                    working.folder,
-                    variant.files(variant.sources.need_ggml()),
-                    working.env,
-                    working.label,
-                )
-                working.wait_for(ahead)
-                ahead.start_counted(unit for target in targets for unit in target.units)
+            is_tested = request.cases and not (request.after or request.counted or request.only_builds)
+            if is_tested and self._is_cpu and self.assemble is whole:
+                _start_counted(working, targets, variant, request.files)
             assembly = Assembly(working, targets, self.library, variant, request)
             build = assembly.publish(self.assemble(assembly))
             if isinstance(working, InstrumentingCompiler):
@@ -219,6 +206,16 @@ class GgmlBuilder(Builder):
 
 
 NATIVE = GgmlBuilder("cpu", lambda _: CMakeSetup({"GGML_CPU": "ON"}))
+
+
+def _start_counted(
+    working: Compiler, targets: Sequence[CMakeTarget], variant: Variant, changed: frozenset[str]
+) -> None:
+    """The lines of the change will be counted next, and a small change leaves a core idle."""
+    files = variant.files(variant.sources.need_ggml())
+    ahead = InstrumentingCompiler(changed, working.context, working.folder, files, working.env, working.label)
+    working.wait_for(ahead)
+    ahead.start_counted(unit for target in targets for unit in target.units)
 
 
 def _as_reference(stock: Build) -> dict[str, bytes]:

@@ -27,9 +27,14 @@ target_compile_options({RUNNER} PRIVATE -O1)
 target_link_libraries({RUNNER} PRIVATE ggml)
 """
 # ggml-base's C++ computes no tensor, and optimising it would be a fifth of the build.
-_QUICK_BASE = (
-    "cmake_language(DEFER CALL target_compile_options ggml-base PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-O0>)\n"
-)
+_QUICK_BASE = """\
+function(patchkit_quick_base)
+    if(TARGET ggml-base)
+        target_compile_options(ggml-base PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-O0>)
+    endif()
+endfunction()
+cmake_language(DEFER CALL patchkit_quick_base)
+"""
 _MAKES_GRAPHS = replace(
     NATIVE,
     setup=lambda _: CMakeSetup({"CMAKE_C_FLAGS_RELEASE": "-O1 -DNDEBUG"}, cmake=_QUICK_BASE),
