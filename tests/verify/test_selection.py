@@ -117,7 +117,7 @@ def test_shards_share_out_everything_once(project, total, each):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        (["on-cp"], "did you mean 'on-cpu'?"),
+        (["on-cup"], "did you mean 'on-cpu'?"),
         (["--backend", "openvno"], "did you mean 'openvino'?"),
         (["--case", "gird"], "did you mean 'grid'?"),
         (["--case", "grid[n=9]"], "grid[n=1,shape=3x4]"),
