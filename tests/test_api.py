@@ -249,5 +249,5 @@ assert not {"click", "numpy"} & sys.modules.keys()
 
 
 def test_the_page(project):
-    done = doctest.testfile(str(ROOT / "docs/api.md"), module_relative=False)
+    done = doctest.testfile(str(ROOT / "docs/reference/api.md"), module_relative=False)
     assert done.attempted and not done.failed

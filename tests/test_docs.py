@@ -7,15 +7,15 @@ from doc_examples import run_examples
 from downstream import FILES
 from support import ROOT, UPSTREAM, Workspace, commit_all, edit, write_files
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
 
 @pytest.mark.thorough
-@pytest.mark.parametrize("page", ["commands", "ci", "split", "reorganizing"])
+@pytest.mark.parametrize("page", ["reference/commands", "guides/ci", "guides/split", "guides/reorganizing"])
 def test_pages_on_a_small_project(work, page):
-    if page in ("split", "reorganizing"):
+    if page in ("guides/split", "guides/reorganizing"):
         work.patch("louder", edit("3.0f", "4.0f"), requires=["triple"])
-    if page == "split":
+    if page == "guides/split":
         commit_all(write_files(work.root / "clone", UPSTREAM))
     run_examples(f"docs/{page}.md", work.root)
 
@@ -27,7 +27,7 @@ def test_the_readme(tmp_path):
 
 
 @pytest.mark.thorough
-@pytest.mark.parametrize("page", ["registry", "layout"])
+@pytest.mark.parametrize("page", ["reference/registry", "reference/layout"])
 def test_pages_with_a_registry_of_their_own(empty, page):
     run_examples(f"docs/{page}.md", empty.root)
 
@@ -35,12 +35,12 @@ def test_pages_with_a_registry_of_their_own(empty, page):
 @pytest.mark.slow
 def test_the_cmake_page(tmp_path):
     Workspace(tmp_path, FILES).patch("two", edit("return 1", "return 2", "one.c"))
-    run_examples("docs/cmake.md", tmp_path)
+    run_examples("docs/guides/cmake.md", tmp_path)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links(page):
-    assert page.name == "README.md" or f"(docs/{page.name})" in PAGES[0].read_text()
+    assert page.name == "README.md" or f"({page.relative_to(ROOT).as_posix()})" in PAGES[0].read_text()
     for target, part in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
         linked = page.parent / target if target else page
         assert linked.exists(), target

@@ -40,4 +40,4 @@ def test_the_guide(tmp_path):
     copy |= {"scale.c": copy["scale.c"].replace("2.0f", "3.0f"), "glue.c": "void glue(void) {}\n"}
     write_files(tmp_path / "cpp", copy)
     make_fork(tmp_path / "fork")
-    run_examples("docs/moving-in.md", tmp_path)
+    run_examples("docs/tutorials/moving-in.md", tmp_path)

@@ -1,4 +1,4 @@
-"""How much `import` reads before it refuses. docs/import-export.md states these."""
+"""How much `import` reads before it refuses. docs/reference/import-export.md states these."""
 
 from __future__ import annotations
 

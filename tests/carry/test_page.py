@@ -20,4 +20,4 @@ def test_the_examples_run(work):
     )
     shutil.copytree(clone, work.root / "release-3", ignore=lambda *_: [".git"])
     release(work, GUARDED, "release-4")
-    run_examples("docs/bump.md", work.root)
+    run_examples("docs/reference/bump.md", work.root)

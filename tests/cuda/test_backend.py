@@ -104,7 +104,7 @@ def test_a_function_that_nothing_defines_gets_no_stub(whisper):
     assert "undefined reference to `forgotten()'" in message
 
 
-@pytest.mark.parametrize("page", ["docs/cuda.md", "docs/emulator.md"])
+@pytest.mark.parametrize("page", ["docs/reference/cuda.md", "docs/reference/emulator.md"])
 def test_the_page_of_the_manual(page):
     run_examples(page, ROOT)
 

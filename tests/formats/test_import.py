@@ -235,7 +235,7 @@ def test_importing_into_parts_gives_what_the_whole_plan_would(seed):
 @pytest.mark.thorough
 def test_the_examples_run(empty):
     commit_all(empty.upstream)
-    run_examples("docs/import-export.md", empty.root)
+    run_examples("docs/reference/import-export.md", empty.root)
 
 
 @pytest.mark.parametrize(

@@ -119,4 +119,4 @@ def test_with_no_adapter_the_message_names_the_package(kernels):
 
 
 def test_the_page(tmp_path):
-    run_examples("docs/kernels.md", tmp_path)
+    run_examples("docs/reference/kernels.md", tmp_path)

@@ -154,11 +154,11 @@ def team(work):
 
 
 def test_the_page(team):
-    run_examples("docs/updating.md", team.root)
+    run_examples("docs/guides/updating.md", team.root)
 
 
 def test_the_nightly_workflow(team, tmp_path_factory):
-    (text,) = re.findall(r"```yaml\n(.*?)```", (ROOT / "docs/updating.md").read_text(), re.DOTALL)
+    (text,) = re.findall(r"```yaml\n(.*?)```", (ROOT / "docs/guides/updating.md").read_text(), re.DOTALL)
     script = yaml.safe_load(text)["jobs"]["update"]["steps"][-1]["run"]
     outside = write_files(tmp_path_factory.mktemp("runner"), {"gh": '#!/bin/sh\necho "gh $2"; cat "$6"\n'})
     (outside / "gh").chmod(0o755)
