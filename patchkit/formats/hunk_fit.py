@@ -119,7 +119,11 @@ class TargetFile:
             return
         places = [self._fits(hunk, hunk.start + offset) for hunk, offset in landed]
         for number, (hunk, offset) in enumerate(landed):
-            if offset != (landed[number - 1][1] if number else 0) and not reach.is_quilts:
+            if number:
+                is_in_step = offset == landed[number - 1][1]
+            else:  # in another version, a copy may have come to the very line that is stated
+                is_in_step = not offset and (not is_other_version or [it for _, it in landed[1:2]] == [0])
+            if not is_in_step and not reach.is_quilts:
                 places[number] = self._with_near_copies(hunk, places[number])
         sure = [number for number, found in enumerate(places) if len(found) == 1]
         offsets = [0, *(landed[number][1] for number in sure), None]

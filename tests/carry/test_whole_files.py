@@ -37,13 +37,20 @@ def test_changes_that_may_overlap_need_a_review(seed):
     assert not bump_history(history, accept=["fix"]).stops
 
 
+def cancels_out(history):
+    """One file does not show a line that one hunk adds and another removes, so it is another history."""
+    changes = [it.change for it in history.plan.placed()]
+    added = {line for it in changes for line in it.added_lines}
+    return any(line in added for it in changes for line in it.removed_lines)
+
+
 @pytest.mark.parametrize("seeds", [range(60), pytest.param(range(60, 2500), marks=pytest.mark.thorough)])
 def test_a_bump_ends_with_the_true_tree_or_stops(seeds):
-    """Except where it is merged: one file does not show a line that one patch adds and another removes."""
     carried = 0
     for seed in seeds:
         history = History(seed)
-        if not (bump := bump_history(history)).stops and bump.outcomes != ["merged"]:
+        bump = bump_history(history)
+        if not bump.stops and not (bump.outcomes == ["merged"] and cancels_out(history)):
             assert bump.tree[PATH].data in history.true_results(), seed
             carried += 1
     assert carried > len(seeds) / 10

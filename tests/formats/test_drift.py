@@ -33,10 +33,10 @@ def drifted(seed):
     return *("".join(it).encode() for it in (diff, *texts)), is_at_its_line
 
 
-def verdict(seed):
+def verdict(seed, header=b""):
     diff, new, true, is_at_its_line = drifted(seed)
     try:
-        result = patched(diff, {"f": new})["f"]
+        result = patched(header + diff, {"f": new})["f"]
     except Finding:
         return "refused"
     # With no hash, nothing tells a copy at the very line stated from the file that the diff was made for.
@@ -47,6 +47,11 @@ def test_a_hunk_off_its_line_never_lands_on_a_copy():
     verdicts = Counter(map(verdict, range(2000)))
     assert verdicts["wrong"] == 0
     assert verdicts["right"] > 500
+
+
+@pytest.mark.parametrize("seed", [11469, 13312, 16177])
+def test_a_copy_at_the_stated_line_is_refused_if_the_hash_tells_of_another_version(seed):
+    assert verdict(seed, b"diff --git a/f b/f\nindex 1234567..89abcde 100644\n") == "refused"
 
 
 @pytest.mark.parametrize(("header", "is_taken"), [(b"save(int n) {", True), (b"load() {", False)])
