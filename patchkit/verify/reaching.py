@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from patchkit.core.planning.options import needed_by
-from patchkit.core.planning.view import PlacedHunk
 from patchkit.difftest.cases import Case
 from patchkit.difftest.engine import Engine
 from patchkit.difftest.planting import reach_by_planting
@@ -16,6 +15,7 @@ from patchkit.difftest.running.side import Side
 from patchkit.difftest.runs import CaseRun, CaseVerdict, Cause, Comparison, Reach, RunOutcome
 from patchkit.difftest.target import Target
 from patchkit.difftest.trees import Pair
+from patchkit.verify.edited_tests import EditedTests
 from patchkit.verify.hunk_lines import spans_of
 from patchkit.verify.pairs import Pairs, PatchedTree
 from patchkit.verify.results import CaseResult
@@ -36,12 +36,6 @@ class Credit:
     @cached_property
     def _alone(self) -> Pair:
         return self.pairs.alone(self.name).pair
-
-    @cached_property
-    def _test_hunks(self) -> list[PlacedHunk]:
-        """Those in test files that stock has."""
-        placed, stock = self.patched.plan.placements[self.name].placed, self.patched.pair.before.tree
-        return [it for it in placed if self.target.builder.is_test(it.hunk.file) and it.hunk.file in stock]
 
     def reach(self, side: Side, results: Sequence[Comparison]) -> Reach:
         """If any of these results is a fix, it is those that must reach the patch."""
@@ -82,8 +76,10 @@ class Credit:
     def _leaves_out_tests(self, results: Sequence[Comparison]) -> bool:
         """The one that would show the fault may be skipped, or the patch may have taken it away."""
         runs = (run for it in results for run in (it.stock, it.patched))
+        placed, stock = self.patched.plan.placements[self.name].placed, self.patched.pair.before.tree
+        edits = [it for it in placed if self.target.builder.is_test(it.hunk.file) and it.hunk.file in stock]
         return any(RunOutcome.NOT_RUN in run.parts.values() for run in runs) or not all(
-            it.change and {*it.change.removed_lines} <= {*it.change.added_lines} for it in self._test_hunks
+            it.change and {*it.change.removed_lines} <= {*it.change.added_lines} for it in edits
         )
 
     def _is_needed_by_others(self) -> bool:
@@ -106,12 +102,10 @@ class Credit:
         kept = [it.case for it in results if it.verdict is CaseVerdict.KEPT]
         if self._harness(it for it, file in pair.after.changes.items() if file != alone.after.tree.get(it)):
             yield from filter(_regresses, self._each(alone, kept))
-        if self._test_hunks and not any(it.verdict.is_fix for it in results):  # a fix may expect other values
-            old = {it.hunk.file: alone.before.tree.get(it.hunk.file) for it in self._test_hunks}
-            after = replace(alone.after, changes={**alone.after.changes, **old})
-            for it in filter(_regresses, self._each(replace(alone, after=after), kept)):
-                why = f"it fails with stock's {', '.join(old)}, which the patch changes"
-                yield replace(it, patched=replace(it.patched, detail=f"{why}\n{it.patched.detail}"))
+        tests = sorted(filter(self.target.builder.is_test, alone.files))
+        yield from EditedTests(alone, tests, lambda pair, case: next(self._each(pair, [case]))).broken(
+            results
+        )
 
     def with_harness(self, result: CaseResult) -> CaseResult:
         """A fix must be one also once stock has the patch's changes to what may be the test's harness."""

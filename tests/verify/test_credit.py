@@ -2,6 +2,7 @@
 
 import shutil
 import sys
+from itertools import product
 
 import pytest
 from support import Workspace, edit, write_files
@@ -99,6 +100,62 @@ def test_a_fix_may_change_what_a_test_expects(tmp_path):
     assert standings(work("verify", "--json")) == {"fix": "fixed"}
 
 
+ONE = "def test_one(): assert m.f(1) == 2\n"
+ODD = "def test_odd(): assert m.f(3) % 2 == 0\n"
+CALLS = "for name in dir():\n    name.startswith('test_') and globals()[name]()\n"
+UNNAMED = f"PYTHONPATH=. {sys.executable} -BS tests/test_m.py 2>/dev/null"
+
+
+def suite(*tests):
+    return {**DOUBLE, "tests/test_m.py": "\n".join(["import m, sys\n", *tests, CALLS])}
+
+
+def in_suite(old, new):
+    return edit(old, new, "tests/test_m.py")
+
+
+HIDES = {
+    "deletes": in_suite(ODD, ""),
+    "loosens": in_suite("2 == 0", "2 >= 0"),
+    "switches off": in_suite(ODD, f"{ODD}del test_odd\n"),
+}
+SHOWS = {
+    "adds a test": (suite(ODD), [in_suite("import m,", f"{TWO}import m,")]),
+    "rewrites one": (suite(ONE, ODD), [in_suite("(1) == 2", "(1) == 3")]),
+    "passes one of stock's": (suite(TWO, ODD), []),
+}
+
+
+@pytest.mark.parametrize(
+    ("test", "hides", "shows"),
+    [*product([UNNAMED], HIDES, SHOWS), (PYTEST, "deletes", "passes one of stock's")],
+    ids=lambda it: {PYTEST: "named", UNNAMED: "unnamed"}.get(it),
+)
+def test_a_fix_does_not_get_by_another_test_that_it_breaks(tmp_path, test, hides, shows):
+    files, edits = SHOWS[shows]
+    work = Workspace(tmp_path, files)
+    work.patch("fix", TRIPLE, HIDES[hides], *edits, test=test)
+    done = work("verify", status=1)
+    assert "it fails with stock's tests/test_m.py" in done.out + done.err
+
+
+@pytest.mark.parametrize("test", [PYTEST, UNNAMED], ids=["named", "unnamed"])
+def test_a_fix_may_rename_rewrite_and_add_tests_at_once(tmp_path, test):
+    work = Workspace(tmp_path, suite(ONE, "# More.\n"))
+    rewritten = in_suite(ONE, "def test_three(): assert m.f(1) == 3\n")
+    added = in_suite("# More.\n", "# More.\ndef test_close(): assert math.isclose(m.f(2), 6)\n")
+    work.patch("fix", TRIPLE, rewritten, added, in_suite("import m,", "import math, m,"), test=test)
+    assert standings(work("verify", "--json")) == {"fix": "fixed"}
+
+
+def test_a_new_test_may_need_an_edit_to_the_helpers_of_stocks(tmp_path):
+    work = Workspace(tmp_path, {"a.txt": "bad\n", "tests/common.sh": "is_bad() { grep -q bad $1; }\n"})
+    helper = edit("is_bad() { grep -q bad", "is_good() { grep -q good", "tests/common.sh")
+    new = add_file(work, "tests/a.sh", ". tests/common.sh\nis_good a.txt\n")
+    work.patch("fix", good("a"), helper, new, test="sh tests/a.sh")
+    assert standings(work("verify", "--json")) == {"fix": "fixed"}
+
+
 def bumped(work, files, status):
     shutil.copytree(work.upstream, work.root / "new")
     write_files(work.root / "new", files)
@@ -155,6 +212,22 @@ def test_to_weaken_a_helper_or_to_leave_early_is_no_fix(tmp_path, hunk, standing
     work = Workspace(tmp_path, DOUBLE | files)
     work.patch("fix", hunk, test=f"PYTHONPATH=. {sys.executable} -B tests/t.py")
     assert standings(work("verify", "--json", status=None)) == {"fix": standing}
+
+
+@pytest.mark.parametrize("hunk", [edit("< limit", "< 9", "near.py"), edit("1", "9", "limit.json")])
+def test_what_only_a_test_of_other_code_uses_may_be_its_helper(tmp_path, hunk):
+    test = (
+        "import json, near\nfrom lib import m\nassert near.near(m.f(2), 6, json.load(open('limit.json')))\n"
+    )
+    files = {"near.py": "def near(a, b, limit): return abs(a - b) < limit\n", "limit.json": "1\n"}
+    work = Workspace(
+        tmp_path, {**files, "lib/__init__.py": "", "lib/m.py": DOUBLE["m.py"], "tests/t.py": test}
+    )
+    command = f"PYTHONPATH=. {sys.executable} -B tests/t.py"
+    work.patch("fix", hunk, test=command)
+    assert "which may change the test and not the code" in work("verify", status=3).err
+    configure(work, tests=[f"!{hunk['file']}"])
+    assert standings(work("verify", "--json")) == {"fix": "fixed"}
 
 
 def test_a_doctest_that_is_edited_to_pass_is_no_fix(tmp_path):

@@ -30,9 +30,9 @@ _SETTINGS = GitIgnoreSpec.from_lines(
 )
 _SKIPS_CHECKS = re.compile(rb"NDEBUG|(?:\b_?|quick_)[Ee]xit(?: 0\b|\s*\(\s*(?:0|EXIT_SUCCESS)?\s*\))")
 _SCRIPTS = ".py", ".sh", ".js"
-_HEADER = re.compile(
-    r"(?!(.*/)?(include|src)/).*\.(h|hh|hpp|hxx|cuh|inc)"
-)  # not in a library's usual folders
+_CODE = (*_SCRIPTS, *SOURCE_SUFFIXES)
+_LIBRARY = re.compile(r"(.*/)?(include|src)/")
+_HEADER = re.compile(rf"(?!{_LIBRARY.pattern}).*\.(h|hh|hpp|hxx|cuh|inc)")
 # A script whose exit status is the command's, unlike one in a pipe or in $(...).
 _SCRIPT = re.compile(
     r"(?:^|&&|\|\||;)\s*(?:\w+=\S*\s+)*(?:(?:\S*/)?(?:(?:ba|da|z)?sh|python[\d.]*|node|perl|ruby|cmake -P|\.)"
@@ -71,12 +71,19 @@ class SharedFiles:
         return self._is_tests_header(path, tree) if _HEADER.fullmatch(path) else self._is_helper(path, before)
 
     def _is_helper(self, path: str, tree: Snapshot) -> bool:
-        """A script that asserts, and that only tests name."""
-        if not (path.endswith(_SCRIPTS) and path in tree and b"assert" in tree[path].data):
+        """Only tests use it. And it asserts, or nothing says that it is what they test and not other code."""
+        code = [it for it in tree if it.endswith(_CODE) and (it in self or _stem(it) != _stem(path))]
+        builds = () if _asserts(path, tree) else filter(is_build_file, tree)
+        users = [it for it in (*code, *builds) if names_module(tree[it].data, path)]
+        if path not in tree or not users or not all(it in self for it in users):
             return False
-        name = re.compile(rb"\b%b\b" % re.escape(os.fsencode(PurePosixPath(path).stem)))
-        users = [it for it in tree if it != path and it.endswith(_SCRIPTS) and name.search(tree[it].data)]
-        return bool(users) and all(it in self for it in users)
+        if _asserts(path, tree):
+            return True
+        is_library = _LIBRARY.match(path) or posixpath.join(posixpath.dirname(path), "__init__.py") in tree
+        if is_library or any(_is_named_after(it, path) for it in users):
+            return False
+        others = (it for it in code if not (it in self or _HEADER.fullmatch(it) or _asserts(it, tree)))
+        return any(names_module(tree[user].data, it) for it in others for user in users)
 
     def _is_tests_header(self, path: str, tree: Snapshot) -> bool:
         users = defaultdict(list)
@@ -98,3 +105,21 @@ def is_build_file(path: str) -> bool:
 
 def mentions(text: str, path: str) -> bool:
     return bool(re.search(rf"(?<![\w.-]){re.escape(posixpath.basename(path))}(?![\w-]|\.\w)", text))
+
+
+def names_module(text: bytes, path: str) -> bool:
+    """As `import`, `#include` or `open` would: with any suffix, or after the word that imports it."""
+    stem = re.escape(os.fsencode(_stem(path)))
+    return bool(re.search(rb"\b%b\.\w|\b(?:import|from|require)\b[^\n]*\b%b\b" % (stem, stem), text))
+
+
+def _stem(path: str) -> str:
+    return PurePosixPath(path).stem
+
+
+def _is_named_after(test: str, path: str) -> bool:
+    return bool(re.search(rf"(^|[-_.]){re.escape(_stem(path))}($|[-_.])", _stem(test)))
+
+
+def _asserts(path: str, tree: Snapshot) -> bool:
+    return path.endswith(_SCRIPTS) and path in tree and b"assert" in tree[path].data
