@@ -42,13 +42,14 @@ class SincePin:
         upstream: Snapshot,
         source: Source | None,
         folders: Mapping[str, str],
+        is_placed: Callable[[str], bool] = lambda _: True,
     ) -> None:
-        """`folders` is `map` under [split]."""
+        """`folders` is `map` under [split], and `is_placed` says which files of upstream the tree has."""
         self.history, self.tip, self._upstream, self._source = history, tip, upstream, source
         self._at_tip = Commit(history.git, tip)
         self._our_path = cache(self._path_finder(folders))
         self._blobs: dict[str, bytes] = {}
-        self._renamed: set[str] = set()  # the new names of wanted files, in the commits read so far
+        self._is_placed = is_placed
         self.merge = lru_cache(4096)(partial(merge_files, merge_text=history.git.merge_text))
 
     def _path_finder(self, folders: Mapping[str, str]) -> Callable[[str], str | None]:
@@ -129,8 +130,30 @@ class SincePin:
         at_pin = () if self.doubt else Commit(self.history.git, self.pin.id)
         return {*map(self._our_path, at_pin)}.difference(self._upstream)
 
-    def changes(self, id: str, is_wanted: Callable[[str], bool]) -> tuple[list[FileChange], list[str]]:
-        """A commit's changes to the wanted files of upstream, and the clone's paths of its other files."""
+    @cached_property
+    def _new_names(self) -> set[str]:
+        """Those that the tree's files have got since the pin."""
+        names: set[str] = set()
+
+        def is_wanted(path: str) -> bool:
+            return self._is_placed(path) or path in names
+
+        for entry in self.entries:
+            if any(not new for _, new in self._changes(entry.id).values()):
+                found = self._read(entry.id, is_wanted)[0]
+                names |= {it.new_path for it in found if it.new_path != it.old_path}
+        return names
+
+    def changes(self, id: str) -> tuple[list[FileChange], list[str]]:
+        """A commit's changes to the tree's files, and the clone's paths of its other files."""
+        return self._read(id, lambda it: self._is_placed(it) or it in self._new_names)
+
+    def unplaced(self, id: str) -> dict[str, File | None]:
+        """The files that a commit adds to upstream, and the tree has no place for."""
+        found = self._read(id, lambda it: not self._is_placed(it))[0]
+        return {it.new_path: it.new for it in found if not it.old}
+
+    def _read(self, id: str, is_wanted: Callable[[str], bool]) -> tuple[list[FileChange], list[str]]:
         own = {path: self._our_path(path) or "" for path in self._changes(id)}
         sides = {
             own[path]: it
@@ -147,16 +170,15 @@ class SincePin:
         before = {path: self._file(old) for path, (old, _) in taken.items() if old}
         found = file_changes(before, {path: new and self._file(new) for path, (_, new) in taken.items()})
         found = [it for it in found if wanted & {it.old_path, it.new_path}]
-        self._renamed |= {it.new_path for it in found if it.new_path != it.old_path}
         held = {path for it in found for path in (it.old_path, it.new_path)}
         return found, [path for path, ours in own.items() if ours not in held]
 
     def _holds(
-        self, path: str, sides: Collection[TreeEntry | None], is_wanted: Callable[[str], object]
+        self, path: str, sides: Collection[TreeEntry | None], is_wanted: Callable[[str], bool]
     ) -> bool:
         """A submodule that moves counts if any file of it does."""
         if all(it.mode in _FILE_MODES for it in sides if it):
-            return bool(is_wanted(path)) or path in self._renamed
+            return is_wanted(path)
         return all(sides) and any(it.startswith(f"{path}/") and is_wanted(it) for it in self._upstream)
 
     def _file(self, entry: TreeEntry) -> File:

@@ -7,6 +7,8 @@ from collections.abc import Iterator
 from difflib import unified_diff
 from typing import NamedTuple
 
+import tomlkit
+
 from patchkit.core.editing.selection import kind_of
 from patchkit.core.files import File
 from patchkit.core.messages import printable
@@ -39,9 +41,23 @@ def range_diff(old: Plan, new: Plan) -> Iterator[PatchDifference]:
             elif before and before == after and _has_same_base(old, new, name):
                 before, after = (printable(_diff(it, name)) for it in (old, new))  # it may have moved
         sides = (_lines(plan.patches.get(name), code) for plan, code in ((old, before), (new, after)))
-        rows = [*unified_diff(next(sides), next(sides), lineterm="")][2:]
-        diff = "".join("@@\n" if row.startswith("@@") else f"{row}\n" for row in rows)
+        diff = _changed_lines(*sides)
         yield PatchDifference(name, change if diff else "same", diff)
+
+
+def settings_diff(old: bytes, new: bytes) -> str:
+    """Of two versions of `upstream.toml`, whose rules shape the tree too. `[source]` may hold a login."""
+    tables = [tomlkit.parse(it.decode("utf-8-sig")) for it in (old, new)]
+    for table in tables:
+        table.pop("source", None)
+    return _changed_lines(
+        *([*filter(None, printable(it.as_string().encode()).splitlines())] for it in tables)
+    )
+
+
+def _changed_lines(old: list[str], new: list[str]) -> str:
+    rows = [*unified_diff(old, new, lineterm="")][2:]
+    return "".join("@@\n" if row.startswith("@@") else f"{row}\n" for row in rows)
 
 
 def _code(plan: Plan, name: str) -> str | None:

@@ -15,7 +15,6 @@ from patchkit.core.errors import BadInput, Finding, Problem
 from patchkit.core.files import Overlay
 from patchkit.core.fork.replay import FileChange
 from patchkit.core.graph import dependents
-from patchkit.core.layout.tree_change import TreeChange
 from patchkit.core.messages import count
 from patchkit.core.model import UNASSIGNED, Patch
 from patchkit.core.picking.backports import as_backport
@@ -28,10 +27,10 @@ from patchkit.ops.common.arguments import Names, StrPath, UsageError, names_in
 from patchkit.ops.common.context import Context
 from patchkit.ops.common.editing import first_few, new_needs_of_options
 from patchkit.ops.common.fork_import import patch_of_commit
+from patchkit.ops.common.moved_tree import tree_change
 from patchkit.ops.common.picking import picker_for, require_pin, since_pin
 from patchkit.ops.common.result import Result
 from patchkit.registry.save import check_new_names, save
-from patchkit.tree.folder import Folder
 from patchkit.tree.history import LogEntry
 
 
@@ -78,7 +77,7 @@ def backport(
         (entry,) = since.history.log("-n1", id)
         if since.history.is_cut_off(entry):
             raise BadInput(f"{clone.folder} ends at {entry.title}", hint="run `git fetch --unshallow` there")
-        changes, left_out = since.changes(id, context.registry.layout.uses)
+        changes, left_out = since.changes(id)
         if not changes:
             raise BadInput(
                 f"{entry.title} changes no file of the tree", detail="\n".join(first_few(left_out))
@@ -110,11 +109,9 @@ def _outside_the_tree(context: Context, plan: Plan, since: SincePin, ids: Sequen
     layout = context.registry.layout
     if layout.is_plain:
         return []
-    ours = {*filter(layout.is_ours, Folder(context.tree))} if context.has_tree else set()
-    changes = (it for id in ids for it in since.changes(id, lambda _: True)[0])
-    unplaced = {it.new_path: it.new for it in changes if not (it.old or layout.uses(it.new_path))}
+    unplaced = {path: file for id in ids for path, file in since.unplaced(id).items()}
     whole = Plan(Overlay(plan.upstream, unplaced), plan.patches.values())
-    change = TreeChange(layout, context.plan, whole, layout.all_targets(context.plan.view()), ours)
+    change = tree_change(context, whole, layout.all_targets(context.plan.view()))
     return context.layout_problems(plan) or [*change.problems()]
 
 

@@ -15,11 +15,12 @@ from patchkit.core.messages import printable
 from patchkit.core.renames import find_renames
 from patchkit.core.urls import without_logins
 from patchkit.formats.diff_writer import write_diff
-from patchkit.formats.range_diff import PatchDifference, range_diff
+from patchkit.formats.range_diff import PatchDifference, range_diff, settings_diff
 from patchkit.ops.common.arguments import Names, StrPath, UsageError, names_in, patch_names
 from patchkit.ops.common.context import Context
 from patchkit.ops.common.earlier_registry import plan_at
 from patchkit.ops.common.result import Result
+from patchkit.registry.load import CONFIG
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,9 +38,11 @@ class RangeDiffResult(Result):
     old: str | None  # the two pins, each a SPEC without any login
     new: str | None
     patches: Sequence[PatchDifference]
+    settings: str  # a diff of upstream.toml, less the pin
 
     def _json(self) -> dict[str, Any]:
-        return {"from": self.old, "to": self.new, "patches": [it._asdict() for it in self.patches]}
+        patches = [it._asdict() for it in self.patches]
+        return {"from": self.old, "to": self.new, "settings": self.settings, "patches": patches}
 
 
 def diff(
@@ -79,12 +82,13 @@ def diff(
 
 
 def _since(context: Context, revision: str, names: Sequence[str]) -> RangeDiffResult:
-    before, source = plan_at(context, revision)
+    before, source, config = plan_at(context, revision)
     both = context.registry._replace(patches={**before.patches, **context.registry.patches})
     chosen = patch_names(both, names) or both.patches
     old, new = (without_logins(it.spec(Path())) if it else None for it in (source, both.source))
     patches = [it for it in range_diff(before, context.plan) if it.name in chosen]
-    return RangeDiffResult(old=old, new=new, patches=patches)
+    settings = "" if names else settings_diff(config, context.registry.files[CONFIG])
+    return RangeDiffResult(old=old, new=new, patches=patches, settings=settings)
 
 
 def _laid_out(

@@ -11,6 +11,22 @@ def pinned_to(tmp_path, commit, rules=""):
     return Workspace(tmp_path, {}, f'[source]\ngit = "../../clone"\nrev = "{commit}"\n{rules}')
 
 
+@pytest.mark.parametrize("url", ["clone", "file://{}"])
+@pytest.mark.parametrize("to", ["main", "old"])
+def test_furthest_goes_to_no_clean_commit_that_lacks_the_pin(tmp_path, url, to):
+    clone = Repository(tmp_path / "clone")
+    git(clone.folder, "branch", "old")
+    git(clone.folder, "switch", "-qc", "side")
+    work = pinned_to(tmp_path, clone.change("fix", "= 20;", "= FIXED;"))
+    git(clone.folder, "switch", "-q", "main")
+    clone.write("words", {"README": "Words.\n"})
+    work("apply")
+    bump = "bump", "--furthest", "--to"
+    assert "a branch that has the pin" in work(*bump, f"git+{url.format(clone.folder)}@{to}", status=2).err
+    work(*bump, f"git+{url.format(clone.folder)}@side")
+    assert "FIXED" in work.read("src/lines.c")
+
+
 def test_furthest_keeps_what_a_pin_on_a_side_branch_has(tmp_path):
     clone = Repository(tmp_path / "clone")
     git(clone.folder, "switch", "-qc", "side")

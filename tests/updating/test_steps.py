@@ -1,6 +1,7 @@
 """`resolve --continue`, `diff --since`, and prefixes of names."""
 
 import re
+import shutil
 
 import pytest
 from support import commit_all, edit, git, read_files, write_files
@@ -97,6 +98,17 @@ def test_since_shows_code_and_not_anchors(lib):
     assert found["gone"][0] == "removed" and "-+int line5 = OURS;" in found["gone"]
     assert found["fresh"][0] == "added" and "++int line5 = OURS;" in found["fresh"]
     assert [*changes(lib, "go")] == ["gone"]
+
+
+def test_since_shows_a_changed_rule_but_not_the_pin(lib):
+    commit_all(lib.root)
+    config = lib.registry / "upstream.toml"
+    shutil.copytree(lib.upstream, lib.root / "copy")
+    config.write_text(config.read_text().replace("../../upstream", "../../copy"))
+    assert not lib("diff", "--since", "HEAD", "--json").json["settings"]
+    config.write_text(config.read_text() + '\n[[rewrite]]\nold = "line"\nnew = "row"\n')
+    shown = lib("diff", "--since", "HEAD").out
+    assert "! upstream.toml" in shown and '+new = "row"' in shown
 
 
 def test_since_with_an_upstream_that_was_updated_in_place(lib):

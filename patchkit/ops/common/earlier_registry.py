@@ -19,15 +19,15 @@ from patchkit.tree.originals import unpatched
 from patchkit.tree.source import Source
 
 
-def plan_at(context: Context, revision: str) -> tuple[Plan, Source | None]:
-    """Its patches on the upstream that it pinned, and that pin."""
+def plan_at(context: Context, revision: str) -> tuple[Plan, Source | None, bytes]:
+    """Its patches on the upstream that it pinned, that pin, and its `upstream.toml`."""
     folder = context.registry.folder.resolve()
     git = Git(folder)
     if not (id := git.commit_id(revision)):
         raise BadInput(f"{context.registry.folder} is in no git repository that has a commit {revision!r}")
     commit = Commit(git, id, git.text("rev-parse", "--show-prefix"))
     if CONFIG not in commit:
-        return Plan(context.upstream, []), None
+        return Plan(context.upstream, []), None, b""
     with TemporaryDirectory(prefix="patchkit-") as scratch:
         copy = Path(scratch, *folder.parts[1:]).resolve()  # as deep, for the paths that lead out of it
         commit.preload(commit)
@@ -44,4 +44,4 @@ def plan_at(context: Context, revision: str) -> tuple[Plan, Source | None]:
             upstream = unpatched(fetch(source, context.reporter.task, stays=True)[1])
         except BadInput as error:
             context.reporter.note(f"note: the old upstream is not to be had ({error}), so the new stands in")
-    return Plan(upstream, registry.patches.values()), source
+    return Plan(upstream, registry.patches.values()), source, commit[CONFIG].data

@@ -35,35 +35,39 @@ def furthest_commit(
     """Where to bump to. If not one commit is clean, that is the first, so that the bump shows why."""
     marker = context.registry.marker.encode()
 
-    def stuck_at(release: Release, names: Collection[str], clone: Clone | None) -> list[PatchResult]:
+    def stuck_at(release: Release, names: Collection[str]) -> list[PatchResult]:
         part = plan.part(names)
         others = [it for it in plan.patches.values() if it.name not in part.patches]
         onto = partial(carry, upstream=release.files, marker=marker, accept=accepted, others=others)
         return [
-            it for it in carry_retiring(context, part, old, release, clone, onto).results if it.stuck_hunks
+            it for it in carry_retiring(context, part, old, release, local, onto).results if it.stuck_hunks
         ]
 
-    if not (stuck := stuck_at(new, plan.patches, clone)):
-        return new.source.rev, None
     with source_histories(new.source, clone, context.reporter.task) as histories:
         for history in histories:
             if since := _reaching_pin(history, old, new):
                 break
         else:
-            hint = "give --history a clone that has both; a shallow one needs `git fetch --unshallow`"
+            hint = (
+                "name a branch that has the pin, or give --history a clone that has both, and is not shallow"
+            )
             raise BadInput("--furthest finds no history from the pin to the new upstream", hint=hint)
         git = history.git
-        # A commit beside the pin's own branch would lack what the pin has.
+        # A commit beside the pin's own branch, or before the pin, would lack what the pin has.
         pin = (old.source.rev and git.commit_id(old.source.rev)) or since.pin.id
-        beyond = {*git.text("rev-list", "--ancestry-path", f"{pin}..{since.tip}", "--").split()}
-        if not (chain := [it for it in since.entries if it.id in beyond]):
+        if not history.is_ancestor(pin, since.tip):
             hint = "name a branch that has the pin, or leave out --furthest"
             raise BadInput(f"the new upstream does not descend from the pin, {pin[:9]}", hint=hint)
-        path_map, local = PathMap({"": new.source.subdir}), clone or Clone(git.folder)
+        beyond = {*git.text("rev-list", "--ancestry-path", f"{pin}..{since.tip}", "--").split()}
+        chain = [it for it in since.entries if it.id in beyond]
+        local = clone or Clone(git.folder)
+        if not chain or not (stuck := stuck_at(new, plan.patches)):
+            return new.source.rev, None
+        path_map = PathMap({"": new.source.subdir})
 
         def stuck_by(at: int, names: Collection[str] = plan.patches) -> list[PatchResult]:
             files = MappedCommit(Commit(git, chain[at].id), path_map, new.files)
-            return stuck_at(Release(replace(new.source, rev=chain[at].id), files), names, local)
+            return stuck_at(Release(replace(new.source, rev=chain[at].id), files), names)
 
         # From the end back, since a later commit may undo what stops an earlier one.
         at = len(chain) - 1
@@ -80,10 +84,15 @@ def furthest_commit(
 
 
 def _reaching_pin(history: History, old: Release, new: Release) -> SincePin | None:
-    if not history.git.commit_id(new.source.rev):
+    git = history.git
+    if not git.commit_id(new.source.rev):
         return None
     since = SincePin(history, new.source.rev, old.files, old.source, {"": new.source.subdir})
-    return since if since.entries and not since.doubt else None
+    if old.source.kind != "git":
+        return None if since.doubt else since
+    if pin := git.commit_id(old.source.rev):
+        return since if history.is_ancestor(pin, since.tip) or not git.is_shallow() else None
+    return None if since.pin.differing else since  # a commit that is only like the pin lacks a part of it
 
 
 def _paths(plan: Plan, result: PatchResult) -> set[str]:

@@ -35,14 +35,19 @@ def moved_tree(context: Context, moved: Plan, results: Sequence[PatchResult]) ->
         before = {*state.files}
     problems = context.layout_problems(moved)
     if not layout.is_plain:
-        ours = {*filter(layout.is_ours, Folder(context.tree))} if context.has_tree else set()
-        change = TreeChange(layout, old, moved, before | optional, ours)
+        change = tree_change(context, moved, before | optional)
         named = {it.place for it in problems}
         problems += [it for it in change.problems() if it.place not in named]
         absent = {name for problem in problems for name in problem.patches}
         problems += _hunks_that_leave(layout, [it for it in results if it.patch.name not in absent])
         context.reporter.warn(change.warnings())
     return MovedTree(sorted(after - before), sorted(before - after), problems)
+
+
+def tree_change(context: Context, new: Plan, before: set[str]) -> TreeChange:
+    layout = context.registry.layout
+    ours = {*filter(layout.is_ours, Folder(context.tree))} if context.has_tree else set()
+    return TreeChange(layout, context.plan, new, before, ours)
 
 
 def note_outdated(context: Context, upstream: Snapshot, results: Sequence[PatchResult]) -> None:

@@ -18,7 +18,12 @@ from patchkit.tree.history import History, LogEntry
 def since_pin(context: Context, clone: Clone, tip: str) -> SincePin:
     registry = context.registry
     return SincePin(
-        History(clone.git), clone.commit(tip).id, context.upstream, registry.source, registry.path_map
+        History(clone.git),
+        clone.commit(tip).id,
+        context.upstream,
+        registry.source,
+        registry.path_map,
+        registry.layout.uses,
     )
 
 
@@ -34,6 +39,6 @@ def require_pin(context: Context, since: SincePin) -> None:
 
 def picker_for(context: Context, plan: Plan, since: SincePin, entries: Sequence[LogEntry]) -> Picker:
     """It has those of the commits that touch the tree."""
-    commits = {it.id: since.changes(it.id, context.registry.layout.uses)[0] for it in entries}
+    commits = {it.id: since.changes(it.id)[0] for it in entries}
     links = {it.id: since.link(it) for it in entries}
     return Picker(plan, {id: changes for id, changes in commits.items() if changes}, links, since.merge)
