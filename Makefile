@@ -5,7 +5,7 @@ WHISPER = $(PATCHKIT) -r patches/whisper.cpp
 LLAMA = $(PATCHKIT) -r patches/llama.cpp
 TRY = $(WHISPER) verify --no-record
 
-.PHONY: demo test quick lint check report openvino own-tests processors cuda vulkan sweep mutants conformance kernels gpu gpu-kit gpu-series gpu-kernels gpu-emulator transcribe trace bench
+.PHONY: demo test pytest quick lint docs options check report openvino own-tests processors cuda vulkan sweep mutants conformance kernels gpu gpu-kit gpu-series gpu-kernels gpu-emulator transcribe trace models bench
 
 demo: .venv/openvino.installed
 	@printf '\n== 1/4 Fetch whisper.cpp v1.8.5, and apply our patches in vendor/whisper.cpp\n'
@@ -15,10 +15,14 @@ demo: .venv/openvino.installed
 	@printf '\n== 3/4 Make a git branch for each pull request\n'
 	@$(WHISPER) split
 	@printf '\n== 4/4 Build ggml without and with the patches, and compare both with float64 references (minutes, the first time)\n'
-	@$(TRY) --backend openvino openvino-gelu-modes openvino-geglu-tanh
+	@$(TRY) --backend openvino openvino-gelu-modes openvino-geglu-tanh --html build/demo.html
+	@printf '\nbuild/demo.html shows where each tensor was wrong.\n'
 
-test: lint
-	$(BIN)/pytest -n auto --dist worksteal
+test: lint pytest
+
+# TESTS chooses some, as in TESTS=tests/cuda.
+pytest: .venv/dev.installed
+	$(BIN)/pytest -n auto --dist worksteal $(TESTS)
 
 quick: .venv/dev.installed
 	$(BIN)/pytest -n auto --dist worksteal -m "not slow and not thorough"
@@ -27,6 +31,13 @@ lint: .venv/dev.installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+# The site is build/site. To read it, run `.venv/bin/mkdocs serve`.
+docs: .venv/docs.installed
+	$(BIN)/mkdocs build --strict
+
+options: .venv/dev.installed
+	$(BIN)/python tools/options_page.py docs/reference/options.md
 
 check: .venv/verify.installed
 	for registry in patches/*/; do \
@@ -139,11 +150,12 @@ transcribe: .venv/whisper.installed
 
 # Checks every node of whisper-tiny and of a small language model. It downloads PyTorch and both, and builds llama.cpp.
 TRANSCRIBE = whisper-cli --model build/models/whisper-tiny.bin --file vendor/whisper.cpp/samples/jfk.wav
-trace: build/models/smollm2-q8_0.gguf
+trace: models
 	$(LLAMA) trace -- llama-simple -m build/models/smollm2-q8_0.gguf -n 4 'The capital of France is'
 	$(BIN)/python benchmarks/trace_speed.py patches/whisper.cpp $(TRANSCRIBE)
 	$(WHISPER) trace -- $(TRANSCRIBE)
 
+models: build/models/smollm2-q8_0.gguf
 build/models/smollm2-q8_0.gguf: | .venv/whisper.installed
 	$(WHISPER) apply
 	$(LLAMA) apply

@@ -1,10 +1,21 @@
 import os
+from collections import Counter
 
 import pytest
 import second_opinion
 from support import Workspace, edit
 
 second_opinion.install()
+
+
+def pytest_terminal_summary(terminalreporter):
+    """One line for each reason to skip, which says how to get what is missing."""
+    skipped = terminalreporter.stats.get("skipped", ())
+    reasons = Counter(report.longrepr[2].removeprefix("Skipped: ") for report in skipped)
+    if reasons:
+        terminalreporter.section("not run on this machine")
+    for reason, number in reasons.most_common():
+        terminalreporter.line(f"{number} test{'s' * (number > 1)}: {reason}")
 
 
 @pytest.fixture(autouse=True)

@@ -41,7 +41,7 @@ def windows_python(tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.skipif(bool(MISSING), reason=f"not installed: {', '.join(MISSING)}")
+@pytest.mark.skipif(bool(MISSING), reason="install Debian's wine and wine64, and micromamba")
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="Python for Windows needs an x86-64 processor")
 def test_the_portable_tests_pass(windows_python, tmp_path):
     folders = f"--basetemp={on_drive_z(tmp_path / 'work')}", on_drive_z(ROOT / "tests/portable")

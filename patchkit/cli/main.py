@@ -46,6 +46,12 @@ class _Commands(click.Group):
         near = did_you_mean(cmd_name, COMMANDS).capitalize()
         raise click.UsageError(f"No such command {cmd_name!r}. {near}", ctx)
 
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        """Click would cut each summary off at the end of its line."""
+        found = {name: self.get_command(ctx, name) for name in self.list_commands(ctx)}
+        with formatter.section("Commands"):
+            formatter.write_dl([(name, it.get_short_help_str(200)) for name, it in found.items() if it])
+
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         # Parsing may stop before it reaches the option.
         ctx.meta["json"] = "--json" in takewhile("--".__ne__, args) and not ctx.resilient_parsing

@@ -17,7 +17,7 @@ def example(name, tmp_path, bundle):
     return folder
 
 
-@pytest.mark.skipif(not shutil.which("cargo"), reason="cargo is not installed")
+@pytest.mark.skipif(not shutil.which("cargo"), reason="it needs cargo: install Debian's cargo")
 def test_cargo(tmp_path, bundle):
     folder = example("cargo", tmp_path, bundle)
     triple = (folder / "patches/scale/triple.toml").read_text()

@@ -10,6 +10,11 @@ def test_every_help_has_an_example_and_json(command, tmp_path):
     text = invoke(command, "--help", cwd=tmp_path).out
     assert f" {command}" in text.partition("Example:")[2]
     assert "--json" in text
+    assert len(text.splitlines()) <= 48, "it should fit two screens"
+
+
+def test_no_summary_is_cut_off(tmp_path):
+    assert "..." not in invoke("--help", cwd=tmp_path).out.partition("Commands:")[2]
 
 
 def test_version_and_a_mistyped_command(tmp_path):

@@ -117,7 +117,7 @@ def test_netrc_gives_each_host_its_own_login(serve, init, tmp_path, netrc, login
     assert [login for _, login in index.seen + other.seen] == expected
 
 
-@pytest.mark.skipif(not shutil.which("openssl"), reason="openssl is not installed")
+@pytest.mark.skipif(not shutil.which("openssl"), reason="it needs openssl: install Debian's openssl")
 def test_a_login_for_https_is_never_sent_in_the_clear(serve, init, tmp_path):
     words = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -keyout key -out cert"
     words += " -subj /CN=localhost -addext subjectAltName=DNS:localhost"

@@ -50,7 +50,7 @@ fi
 @pytest.fixture
 def on_stand_in(whisper, toolkit, tmp_path):
     if not toolkit.from_wheels:
-        pytest.skip("the stand-in runtime is written for the toolkit of the `cuda` extra")
+        pytest.skip("the stand-in runtime is written for the toolkit that `make cuda` installs")
     runtime = tmp_path / "runtime.so"
     source = STAND_INS / "idle_runtime.cpp"
     subprocess.run(

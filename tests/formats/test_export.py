@@ -11,7 +11,7 @@ from support import Workspace, commit_all, edit, git, read_files, write_files
 from patchkit.registry.load import load_registry
 from patchkit.registry.save import save
 
-needs_quilt = pytest.mark.skipif(not shutil.which("quilt"), reason="quilt is not installed")
+needs_quilt = pytest.mark.skipif(not shutil.which("quilt"), reason="it needs quilt: install Debian's quilt")
 
 AWKWARD = "From the start:\n---\n--- a/x\n+++ b/x\n@@ -1 +1 @@\ndiff -u\nIndex: x\n>From x\n\nSubject: é\n"
 

@@ -87,7 +87,7 @@ def compare(folder, seed):
 
 
 @pytest.mark.thorough
-@pytest.mark.skipif(not shutil.which("patch"), reason="needs GNU patch")
+@pytest.mark.skipif(not shutil.which("patch"), reason="it needs GNU patch: install Debian's patch")
 def test_a_hunk_goes_where_gnu_patch_puts_it(tmp_path):
     times = Counter(compare(tmp_path, seed) for seed in range(300))
     assert times["the same"] > 80 and times["two places"] and times["neither applies it"]

@@ -36,7 +36,8 @@ def _probe(module, expression):
     code = f"from patchkit.difftest.targets.standalone.{module} import *; print({expression})"
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     if "CannotRun" in done.stderr:
-        pytest.skip(done.stderr.splitlines()[-1])
+        reason = done.stderr.splitlines()[-1].partition("CannotRun: ")[2]
+        pytest.skip(f"{reason}; install Debian's mesa-vulkan-drivers, and run `make kernels`")
     assert done.returncode == 0, done.stderr
     return done.stdout.strip()
 

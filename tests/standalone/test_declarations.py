@@ -114,7 +114,7 @@ def test_values_and_shapes_are_never_bent_to_fit():
 
 @pytest.mark.thorough
 def test_the_gru_reference_is_pytorchs():
-    torch = pytest.importorskip("torch")
+    torch = pytest.importorskip("torch", reason="it needs PyTorch: run `make .venv/whisper.installed`")
     torch.manual_seed(0)
     layer, x = torch.nn.GRU(19, 33, batch_first=True).double(), torch.randn(3, 40, 19).double()
     weights = [getattr(layer, f"{name}_l0") for name in ("weight_ih", "weight_hh", "bias_ih", "bias_hh")]

@@ -31,7 +31,7 @@ def project(pinned):
 @pytest.mark.slow
 def test_a_real_fault_is_fixed(project):
     if os.system("pkg-config --exists openblas"):
-        pytest.skip("it needs OpenBLAS and pkg-config")
+        pytest.skip("it needs OpenBLAS: install Debian's libopenblas-dev and pkg-config")
     assert "add [backend.blas] to upstream.toml" in project("verify", status=1).out.splitlines()[-1]
     declare(project)
     done = project("verify", "--each", "--hunks", "--strict", "--json").json

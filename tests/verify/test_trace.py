@@ -148,7 +148,9 @@ def test_a_wrong_node_is_blamed_shrunk_and_written(work):
     assert (swept["verdict"], swept["source"]) == ("regressed", found["source"])
 
 
-@pytest.mark.skipif(not all(map(shutil.which, ARM_TOOLS)), reason="it needs a compiler for ARM, and QEMU")
+@pytest.mark.skipif(
+    not all(map(shutil.which, ARM_TOOLS)), reason="install Debian's g++-aarch64-linux-gnu and qemu-user"
+)
 def test_the_real_fault_of_sve_becomes_a_case_that_its_patch_fixes(pinned):
     work, device = pinned("whisper.cpp"), ("--device", "emulated:sve256")
     flags = *device, "--write", work.registry / "kernels"
