@@ -1,13 +1,27 @@
-"""The general pages' examples run, and every page's links lead somewhere."""
+"""The general pages' examples run, every page's links lead somewhere, and the reference is current."""
 
 import re
+import runpy
 
 import pytest
 from doc_examples import run_examples
 from downstream import FILES
 from support import ROOT, UPSTREAM, Workspace, commit_all, edit, write_files
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+from patchkit.core.carry.results import CarryOutcome
+from patchkit.core.picking.states import PickState
+from patchkit.difftest.runs import CaseVerdict, LineStatus, RunOutcome
+from patchkit.ops.status import PatchState
+from patchkit.verify.new_upstream import BumpVerdict
+from patchkit.verify.results import PatchVerdict
+from patchkit.verify.trace.reached import Use
+
+PAGES = [
+    ROOT / "README.md",
+    ROOT / "CONTRIBUTING.md",
+    ROOT / "CHANGELOG.md",
+    *sorted((ROOT / "docs").rglob("*.md")),
+]
 
 
 @pytest.mark.thorough
@@ -20,9 +34,8 @@ def test_pages_on_a_small_project(work, page):
     run_examples(f"docs/{page}.md", work.root)
 
 
-@pytest.mark.thorough
+@pytest.mark.slow
 def test_the_readme(tmp_path):
-    write_files(tmp_path / "upstream", UPSTREAM)
     run_examples("README.md", tmp_path)
 
 
@@ -38,7 +51,31 @@ def test_the_cmake_page(tmp_path):
     run_examples("docs/guides/cmake.md", tmp_path)
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_page_of_options_is_current():
+    page = runpy.run_path(ROOT / "tools/options_page.py")["page"]()
+    assert (ROOT / "docs/reference/options.md").read_text() == page, "run `make options`"
+
+
+@pytest.mark.parametrize(
+    ("heading", "words"),
+    [
+        ("A run", RunOutcome),
+        ("A case", CaseVerdict),
+        ("A patch", PatchVerdict),
+        ("A hunk", LineStatus),
+        ("`sweep` and `trace`", Use),
+        ("`bump`", CarryOutcome),
+        ("`bump`", BumpVerdict),
+        ("`incoming`", PickState),
+        ("`status`", PatchState),
+    ],
+)
+def test_one_page_has_every_verdict(heading, words):
+    section = (ROOT / "docs/reference/verdicts.md").read_text().split(f"# {heading}\n")[1].split("\n#")[0]
+    assert [it.value for it in words if f"`{it.value}`" not in section] == []
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.relative_to(ROOT).as_posix())
 def test_links(page):
     assert page.name == "README.md" or f"({page.relative_to(ROOT).as_posix()})" in PAGES[0].read_text()
     for target, part in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):

@@ -94,7 +94,7 @@ def device(tmp_path_factory):
     try:
         return Device(tmp_path_factory.mktemp("device"))
     except CannotRun as missing:
-        pytest.skip(f"{missing}; `make cuda` installs a toolkit")
+        pytest.skip(f"{missing}; `make cuda` installs one")
 
 
 @pytest.fixture

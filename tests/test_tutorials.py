@@ -1,17 +1,16 @@
-"""The guide's commands run, from the starting points that it describes."""
+"""The tutorials' commands run, from the starting points that they describe."""
+
+import shutil
 
 import pytest
 from doc_examples import run_examples
-from support import SCALE, UPSTREAM, commit_all, git, write_files
+from support import ROOT, SCALE, UPSTREAM, commit_all, git, write_files
 
-NAMES = "--- a/src/scale.c\n+++ b/src/scale.c\n"
-FIXES = {
-    "1-triple.patch": f"scale: triple\n\n{NAMES}@@ -3,3 +3,3 @@\n"
-    " float scale(float x) {\n-    return x * 2.0f;\n+    return x * 3.0f;\n }\n",
-    "2-static.patch": f"shift: make it static\n\n{NAMES}@@ -4,6 +4,6 @@\n"
-    "     return x + x;\n }\n \n-float shift(float x) {\n+static float shift(float x) {\n"
-    "     return x + 1.0f;\n }\n",
-}
+from patchkit.difftest.building.context import silent
+from patchkit.registry.load import load_registry
+from patchkit.tree.fetch import fetch
+
+MODEL = ROOT / "build/models/whisper-tiny.bin"
 
 
 def make_fork(folder):
@@ -33,11 +32,32 @@ def make_fork(folder):
 
 
 @pytest.mark.thorough
-def test_the_guide(tmp_path):
+def test_other_ways_in(tmp_path):
     write_files(tmp_path / "upstream", UPSTREAM)
-    write_files(tmp_path / "fixes", FIXES)
     copy = {it[4:]: UPSTREAM[it].replace("shift", "my_shift") for it in ("src/scale.c", "src/scale.h")}
     copy |= {"scale.c": copy["scale.c"].replace("2.0f", "3.0f"), "glue.c": "void glue(void) {}\n"}
     write_files(tmp_path / "cpp", copy)
     make_fork(tmp_path / "fork")
     run_examples("docs/tutorials/moving-in.md", tmp_path)
+
+
+@pytest.mark.slow
+def test_patch_files(tmp_path):
+    run_examples("docs/tutorials/patch-files.md", tmp_path)
+
+
+@pytest.mark.slow
+def test_judging_a_commit(tmp_path):
+    llama = fetch(load_registry(ROOT / "patches/llama.cpp").source, silent, None)[1]
+    shutil.copytree(llama / "ggml", tmp_path / "llama.cpp/ggml")
+    commit_all(tmp_path / "llama.cpp")
+    run_examples("docs/tutorials/judging-a-commit.md", tmp_path)
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(
+    not MODEL.exists(), reason="it needs whisper-tiny: run `make models`, which installs PyTorch"
+)
+def test_a_wrong_transcript(tmp_path):
+    (tmp_path / "ggml-tiny.bin").symlink_to(MODEL)
+    run_examples("docs/tutorials/wrong-transcript.md", tmp_path)
