@@ -50,6 +50,7 @@ nav:
           - reference/layout.md
           - reference/import-export.md
           - reference/bump.md
+          - reference/incoming.md
       - Testing:
           - reference/verify.md
           - reference/case-api.md

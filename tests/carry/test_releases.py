@@ -16,7 +16,7 @@ def benchmark(script, *args):
 def test_one_line_edits_land_as_the_docs_say():
     out, page = (
         benchmark("score.py", "patchkit", "patchkit-accept"),
-        (ROOT / "docs/reference/bump.md").read_text(),
+        (ROOT / "docs/results/carrying.md").read_text(),
     )
     for tool, title in (("patchkit", "**patchkit**"), ("patchkit-accept", "patchkit, with `--accept all`")):
         rows = re.findall(rf"^{tool} +50/50 +(\d+)/(\d+) +(\d+) +(\d+)", out, re.M)
