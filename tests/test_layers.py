@@ -69,7 +69,7 @@ INSIDE = {
     "difftest": "cases runs failures trees processes tools catalog parts building driver target running "
     "measuring reach engine planting search targets tracing",
     "verify": "options results blame pairs targets judging evidence selection one_target "
-    "other_commits hunk_lines reaching gaps hunks new_upstream verification gather sweep trace",
+    "other_commits hunk_lines edited_tests reaching gaps hunks new_upstream verification gather sweep trace",
 }
 
 

@@ -16,7 +16,7 @@ from patchkit.difftest.targets.command.shared_files import names_module
 from patchkit.difftest.trees import Pair
 
 
-class Edit(NamedTuple):
+class FileSplice(NamedTuple):
     path: str
     splice: Splice
 
@@ -39,9 +39,9 @@ class EditedTests:
         return {path: after[path] for path in self.paths if path in after and path not in self._old}
 
     @cached_property
-    def _edits(self) -> list[Edit]:
+    def _edits(self) -> list[FileSplice]:
         return [
-            Edit(path, splice)
+            FileSplice(path, splice)
             for path, old in self._old.items()
             for new in [self.pair.after.tree.get(path, File(b""))]
             for splice in diff_lines(split_lines(old.data), split_lines(new.data))
@@ -69,7 +69,7 @@ class EditedTests:
         tries = product([strict, rewrites], {False, bool(self._new)})
         return any(_passes(self._run(case, edits, with_new)) for edits, with_new in tries)
 
-    def _run(self, case: Case, edits: Collection[Edit], with_new: bool = False) -> Comparison:
+    def _run(self, case: Case, edits: Collection[FileSplice], with_new: bool = False) -> Comparison:
         """Test files go to both sides."""
         changes = {**self.pair.after.changes, **dict.fromkeys(() if with_new else self._new)}
         for path, old in self._old.items():
