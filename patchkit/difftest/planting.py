@@ -25,6 +25,8 @@ _LANGUAGES = {
     (".py",): (rb"\s*(?!el(se|if)\b|except\b|finally\b)(?=\w)", b"pass", b"__import__('os').abort()"),
     (".sh",): (rb"\s*(?=\w)", b":", b"exit 99"),
 }
+# One on the line of its condition, where no fault is planted.
+_BRANCH = re.compile(rb"\bif *\(.*\).*;|^\s*if .*: +[^\s#]|; *then +\S|(&&|\|\|) *(return|exit)\b")
 _DATA = ".txt", ".json", ".csv", ".yml", ".yaml", ".toml", ".ini", ".xml"  # to read a line is to run it
 
 
@@ -57,7 +59,8 @@ def _planted(path: str, lines: list[bytes], numbers: Sequence[int]) -> tuple[byt
                 indent = line[: len(line) - len(line.lstrip())]
                 rest = b"\n" + indent + line[found.end() :] + below
                 sound, faulty = (above + found[0] + it + rest for it in statements)
-                return sound, faulty, Reach.LINES
+                has_branch = any(_BRANCH.search(lines[it - 1]) for it in numbers)
+                return sound, faulty, Reach.COMPILED if has_branch else Reach.LINES
     spoiled = (b"(\n" if number in numbers else line for number, line in enumerate(lines, 1))
     is_data = path.endswith(_DATA) and not path.endswith("CMakeLists.txt")
     return b"".join(lines), b"".join(spoiled), Reach.FILES if is_data else Reach.COMPILED

@@ -219,7 +219,7 @@ class Reach(str, Enum):
 
     LINES = "lines"  # they ran: for a fix those of some hunk, and otherwise of every one
     SOME = "some hunks"  # and of the others, none is known to
-    SOME_TESTS = "some tests"  # a command skipped others, or the change takes lines out of them
+    SOME_TESTS = "some tests"  # a command skipped others, or the change edits what they check
     NEEDED = "needed"  # its own tests pass without it, but another change does not get by
     FILES = "files"  # a run loaded a kernel that is made of them, or a command depends on their data
     OUTCOME = "outcome"  # the test fails without the change

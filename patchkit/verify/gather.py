@@ -7,9 +7,10 @@ from dataclasses import replace
 
 from patchkit.core.model import UNASSIGNED, Patch
 from patchkit.difftest.runs import CaseRun, CaseVerdict, Reach, verdict
+from patchkit.registry.verify_tables import COMMAND
 from patchkit.verify.evidence.basis import EvidenceHasher, listed_by
 from patchkit.verify.evidence.record import EvidenceRow, Record, by_case
-from patchkit.verify.results import Basis, CaseResult
+from patchkit.verify.results import Basis, CaseResult, PatchVerdict
 from patchkit.verify.verification import Verification
 
 
@@ -37,6 +38,7 @@ def _record(patch: Patch, verification: Verification, hasher: EvidenceHasher) ->
             result,
             patch.name,
             basis,
+            _series(result, patch, report.patch_verdicts.get(patch.name), hasher),
             hasher,
             verification.engine.runner.is_sanitized(selection.backends[result.backend], result.case),
         )
@@ -60,8 +62,15 @@ def _record(patch: Patch, verification: Verification, hasher: EvidenceHasher) ->
     return Record(listed_by(patch), names, tuple(builds), tuple(rows))
 
 
+def _series(result: CaseResult, patch: Patch, found: PatchVerdict | None, hasher: EvidenceHasher) -> str:
+    """A patch is needless only while no other needs it, and a command may read what another changes."""
+    if result.is_guard or result.reach.get(patch.name) is Reach.WITH_OTHERS or found is PatchVerdict.NEEDLESS:
+        return hasher.series
+    return hasher.neighbours(patch) if result.backend == COMMAND and not result.alone else ""
+
+
 def _row(
-    result: CaseResult, patch: str, basis: Basis, hasher: EvidenceHasher, sanitized: bool
+    result: CaseResult, patch: str, basis: Basis, series: str, hasher: EvidenceHasher, sanitized: bool
 ) -> EvidenceRow:
     stock, patched = result.stock, result.patched
     timing = patched.timing or stock.timing
@@ -83,13 +92,13 @@ def _row(
         bench=result.case.options.bench,
         basis=basis,
         file=hasher.file_of(result.case),
-        text=hasher.text_of(hasher.file_of(result.case)),
+        text=hasher.text_of(hasher.file_of(result.case), result.case.id),
         reads=hasher.reads_of(result.case, stock.reads | patched.reads),
         settings=hasher.settings_of(result.backend),
         may_decline=result.verdict is not verdict(stock.outcome, patched.outcome),
         reach=result.reach.get(patch),
         stock_tree=result.stock_tree[:12],
-        series=hasher.series if result.is_guard or result.reach.get(patch) is Reach.WITH_OTHERS else "",
+        series=series,
         guard=result.is_guard,
     )
 

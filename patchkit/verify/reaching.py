@@ -74,12 +74,23 @@ class Credit:
         return Reach.WITH_OTHERS if is_needed else Reach.NONE
 
     def _leaves_out_tests(self, results: Sequence[Comparison]) -> bool:
-        """The one that would show the fault may be skipped, or the patch may have taken it away."""
+        """The one that would show the fault may be skipped, or the patch may have edited it."""
         runs = (run for it in results for run in (it.stock, it.patched))
-        placed, stock = self.patched.plan.placements[self.name].placed, self.patched.pair.before.tree
-        edits = [it for it in placed if self.target.builder.is_test(it.hunk.file) and it.hunk.file in stock]
-        return any(RunOutcome.NOT_RUN in run.parts.values() for run in runs) or not all(
+        pair, placed = self.patched.pair, self.patched.plan.placements[self.name].placed
+        edits = [
+            it
+            for it in placed
+            if self.target.builder.is_test(it.hunk.file) and it.hunk.file in pair.before.tree
+        ]
+        if any(RunOutcome.NOT_RUN in run.parts.values() for run in runs) or not all(
             it.change and {*it.change.removed_lines} <= {*it.change.added_lines} for it in edits
+        ):
+            return True
+        # Code that is taken for a test goes to stock with its fix.
+        old = {it.hunk.file: pair.before.tree[it.hunk.file] for it in edits}
+        unedited = replace(pair, after=replace(pair.after, changes={**pair.after.changes, **old}))
+        return any(
+            it.stock.outcome.is_failure for it in self._each(unedited, (it.case for it in results if old))
         )
 
     def _is_needed_by_others(self) -> bool:
@@ -97,13 +108,21 @@ class Credit:
         return False
 
     def masked(self, results: Sequence[Comparison]) -> Iterator[Comparison]:
-        """Regressions that another patch's change to the harness hides, or this one's to the tests."""
+        """Regressions that another patch's change to the harness hides."""
         pair, alone = self.patched.pair, self._alone
         kept = [it.case for it in results if it.verdict is CaseVerdict.KEPT]
         if self._harness(it for it, file in pair.after.changes.items() if file != alone.after.tree.get(it)):
             yield from filter(_regresses, self._each(alone, kept))
-        tests = sorted(filter(self.target.builder.is_test, alone.files))
-        yield from EditedTests(alone, tests, lambda pair, case: next(self._each(pair, [case]))).broken(
+
+    def fails_stocks_tests(self, results: Sequence[Comparison]) -> Iterator[Comparison]:
+        """What a patch that changes only tests makes of them counts as stock's."""
+        plan, pair, is_test = self.patched.plan, self.patched.pair, self.target.builder.is_test
+        code = {it.name for it in plan.applied if not all(map(is_test, it.paths))}
+        meant = plan.view(name for name in plan.patches if code.isdisjoint(plan.closure([name])))
+        stock = pair.before.tree if self.patched.is_alone else meant
+        edited = [it for it, file in pair.after.changes.items() if it in stock and file != stock[it]]
+        old = {it: stock[it] for it in sorted([*filter(is_test, edited), *self._harness(edited)])}
+        return EditedTests(pair, old, is_test, lambda pair, case: next(self._each(pair, [case]))).broken(
             results
         )
 

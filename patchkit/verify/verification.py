@@ -163,6 +163,8 @@ class Verification:
             has_change = patch.is_applied and patch.hunks and not self.selection.changes_only_tests(patch)
             if has_change and (masked := [*credit.masked(own)]):
                 results += [_result(it, self.pairs.alone(name), (name,)) for it in masked]
+            elif has_change and (masked := [*credit.fails_stocks_tests(own)]):
+                results += [_result(it, patched, (name,)) for it in masked]
             elif has_change or any(it.verdict.is_fix for it in own):
                 reached[name] = credit.reach(compared.after, own)
         for it in results:

@@ -156,6 +156,72 @@ def test_a_new_test_may_need_an_edit_to_the_helpers_of_stocks(tmp_path):
     assert standings(work("verify", "--json")) == {"fix": "fixed"}
 
 
+SHELL = {
+    "src/lib.sh": "double() {\n  echo $(($1 * 2))\n}\nneg() {\n  echo $((0 - $1))\n}\n",
+    "tests/neg.sh": ". src/lib.sh\n[ $(neg 2) = -2 ]\n",
+    "tests/double.sh": ". src/lib.sh\n[ $(double 2) = 6 ]\n",
+    "Makefile": "TESTS = double neg\ncheck:\n\tfor t in $(TESTS); do sh tests/$$t.sh || exit; done\n",
+}
+MENDS, BREAKS = edit("* 2", "* 3", "src/lib.sh"), edit("0 -", "0 +", "src/lib.sh")
+NO_NEG = edit("[ $(neg 2) = -2 ]\n", "", "tests/neg.sh")
+
+
+@pytest.mark.parametrize(
+    ("hunk", "test"),
+    [
+        pytest.param(edit("double neg", "double", "Makefile"), "make check", id="a list in the harness"),
+        pytest.param(
+            edit("-2 ]\n", "-2 ]\n[ $(double 2) = 6 ]\n", "tests/neg.sh"),
+            "sh tests/neg.sh",
+            id="a later check",
+        ),
+    ],
+)
+def test_other_ways_to_lose_a_check(tmp_path, hunk, test):
+    work = Workspace(tmp_path, SHELL)
+    work.patch("fix", MENDS, BREAKS, hunk, test=test)
+    assert "it fails with stock's" in work("verify", status=1).err
+
+
+def test_only_a_patch_to_the_tests_alone_may_delete_a_check_that_another_breaks(tmp_path):
+    work = Workspace(tmp_path, SHELL)
+    work.patch("fix", MENDS, test="make check")
+    work.patch("tidy", BREAKS, NO_NEG)
+    assert "it fails with stock's tests/neg.sh" in work("verify", status=1).err
+    work.patch("tidy", BREAKS)
+    work.patch("out-of-date", NO_NEG)
+    assert standings(work("verify", "--json"))["fix"] == "fixed"
+
+
+def test_a_fix_to_code_that_is_taken_for_a_test_is_not_needless(tmp_path):
+    work = Workspace(tmp_path, {**SHELL, "limit.sh": ". src/lib.sh\n[ $(double 2) -lt 4 ]\n"})
+    allows = edit("lib.sh\n", "lib.sh\n[ $(double 2) = 4 ] && exit\n", "limit.sh")
+    work.patch("fix", allows, edit("$1 * 2", "2 * $1", "src/lib.sh"), test="sh limit.sh")
+    assert standings(work("verify", "--json")) == {"fix": "kept"}
+
+
+@pytest.mark.parametrize("changed", ["its file", "its test", "a script outside"])
+def test_a_commands_evidence_goes_stale_with_what_it_runs(tmp_path, changed):
+    work = Workspace(tmp_path, SHELL)
+    outside = write_files(tmp_path, {"more.sh": "true\n"}) / "more.sh"
+    work.patch("fix", MENDS, test=f"sh tests/double.sh && sh {outside}")
+    work("verify")
+    work.patch("apart", NO_NEG)
+    assert "stale" not in work("report").out
+    if changed == "a script outside":
+        outside.write_text("false\n")
+    else:
+        work.patch("later", BREAKS if changed == "its file" else edit("6", "7", "tests/double.sh"))
+    assert "**stale**" in work("report").out
+
+
+def test_a_patch_is_needless_only_while_the_series_stays(words):
+    words.patch("base", good("a"), test="grep -q d a.txt")
+    words("verify")
+    words.patch("top", good("b"), requires=["base"])
+    assert "**stale**" in words("report").out
+
+
 def bumped(work, files, status):
     shutil.copytree(work.upstream, work.root / "new")
     write_files(work.root / "new", files)

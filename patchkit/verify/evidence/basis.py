@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import os
+import re
 from collections.abc import Callable, Iterable, Mapping
 from functools import cache, cached_property
 from pathlib import Path
@@ -13,6 +14,7 @@ from patchkit.core.files import Snapshot, path_error
 from patchkit.core.ignore import Ignored
 from patchkit.core.model import Patch, fingerprint
 from patchkit.difftest.cases import Case
+from patchkit.difftest.targets.command.shared_files import mentions
 from patchkit.difftest.trees import Sources
 from patchkit.registry.load import Registry
 from patchkit.registry.verify_tables import COMMAND
@@ -21,6 +23,7 @@ from patchkit.verify.evidence.record import EvidenceRow, FileDigest
 from patchkit.verify.results import Basis
 
 _DIGITS = 12
+_SCRIPT = re.compile(r"(?<![\w.})])/[^\s;&|'\"]+\.(?:sh|py|js|c|cpp)\b")
 
 
 class EvidenceHasher:
@@ -28,7 +31,7 @@ class EvidenceHasher:
         """`upstream` is asked for only where it is a folder here, which no hash pins."""
         self._registry, self._upstream = registry, upstream
         self._kernels = registry.kernels and registry.kernels.resolve()
-        self.text_of = cache(self._text_of)
+        self._text = cache(self._text_now)
         self._read = cache(self._read_now)
         self._pin = cache(self._pin_now)
 
@@ -37,8 +40,23 @@ class EvidenceHasher:
 
     @cached_property
     def series(self) -> str:
-        applied = (it for it in self._registry.patches.values() if it.is_applied)
-        return short_hash(*sorted(fingerprint(it) for it in applied))[:_DIGITS]
+        return _of_applied(self._registry.patches.values())
+
+    def neighbours(self, patch: Patch) -> str:
+        """Of the patches that share a file with it, or change one that its `test` names."""
+        near = (
+            it
+            for it in self._registry.patches.values()
+            if any(path in patch.paths or mentions(patch.test, path) for path in it.paths)
+        )
+        return short_hash("near", _of_applied(near))[:_DIGITS]  # never that of a whole series
+
+    def text_of(self, file: str, case: str) -> str:
+        """Of a case's file and its helpers, or of the scripts that a command names by their full paths."""
+        scripts = [it for it in map(Path, _SCRIPT.findall(case)) if it.is_file()]
+        if file or not scripts:
+            return self._text(file)
+        return short_hash(*(_digest(it.read_bytes()) for it in scripts))[:_DIGITS]
 
     def settings_of(self, backend: str) -> str:
         """Empty for a backend that upstream.toml says nothing of."""
@@ -66,7 +84,9 @@ class EvidenceHasher:
 
     def is_edited(self, row: EvidenceRow) -> bool:
         """Whether a file of its case has changed since."""
-        return row.text != self.text_of(row.file) or any(read != self._read(read.file) for read in row.reads)
+        return row.text != self.text_of(row.file, row.case) or any(
+            read != self._read(read.file) for read in row.reads
+        )
 
     def _read_now(self, file: str) -> FileDigest:
         if not self._kernels or not os.path.isfile(path := self._kernels / file):
@@ -79,7 +99,7 @@ class EvidenceHasher:
         folders = filter(None, (case_file.parent, self._kernels))
         return [case_file, *sorted({helper for folder in folders for helper in folder.glob("_*.py")})]
 
-    def _text_of(self, file: str) -> str:
+    def _text_now(self, file: str) -> str:
         if not file:
             return ""
         if not self._kernels or path_error(file) or not (path := self._kernels / file).is_file():
@@ -96,6 +116,10 @@ class EvidenceHasher:
         for path in sorted(path for path in upstream if path.startswith(code) and path not in ignored):
             content.update(repr((path, _digest(upstream[path].data))).encode())
         return content.hexdigest()
+
+
+def _of_applied(patches: Iterable[Patch]) -> str:
+    return short_hash(*sorted(fingerprint(it) for it in patches if it.is_applied))[:_DIGITS]
 
 
 def _digest(data: bytes) -> str:

@@ -49,7 +49,7 @@ class EvidenceRow:
     may_decline: bool = False
     reach: Reach | None = None  # of the patch's cases on this backend
     stock_tree: str = ""  # a digest of how the stock side differs from upstream
-    series: str = ""  # a digest of all patches, where the result rests on others than those that it requires
+    series: str = ""  # a digest of the other patches that the result rests on, besides those that it requires
     guard: bool = False  # as in CaseResult
 
     @property

@@ -62,7 +62,7 @@ def why_kept(patch: Patch, report: VerifyReport, touched: Collection[str], parti
     if Reach.NEEDED in facts:
         return "but another patch needs it"
     if Reach.SOME_TESTS in facts:
-        return "some test was skipped or taken away"
+        return "some test was skipped, or the patch edits it"
     return "" if all(it.is_whole for it in facts) else "they are not known to run all of it"
 
 

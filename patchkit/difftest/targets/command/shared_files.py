@@ -16,7 +16,7 @@ from patchkit.difftest.building.includes import include_closure, included_names
 from patchkit.difftest.building.workspace import SOURCE_SUFFIXES
 
 _USUAL = (
-    *("test/", "tests/", "testing/", "unittest/", "unittests/", "spec/", "__tests__/", "check/", "checks/"),
+    *("test/", "tests/", "testing/", "unittest/", "unittests/", "spec/", "__tests__/", "/check/", "/checks/"),
     *("testdata/", "fixtures/", "expected/", "golden/", "*.expected", "*.golden", "conftest.py", "check*.sh"),
     *("test[-_.]*", "tests.*", "*[-_.]test.*", "*[-_.]tests.*", "*[-_.]spec.*"),
     *("/t/", "selftest*", "unittest*", "runtest*", "testsuite*", "testutil*", "testlib*", "testhelp*"),
@@ -73,17 +73,18 @@ class SharedFiles:
     def _is_helper(self, path: str, tree: Snapshot) -> bool:
         """Only tests use it. And it asserts, or nothing says that it is what they test and not other code."""
         code = [it for it in tree if it.endswith(_CODE) and (it in self or _stem(it) != _stem(path))]
-        builds = () if _asserts(path, tree) else filter(is_build_file, tree)
-        users = [it for it in (*code, *builds) if names_module(tree[it].data, path)]
-        if path not in tree or not users or not all(it in self for it in users):
+        users = [it for it in (*code, *filter(is_build_file, tree)) if names_module(tree[it].data, path)]
+        # A build file runs a script, and makes a product of a source.
+        others = [it for it in users if not (it in self or (is_build_file(it) and path.endswith(_SCRIPTS)))]
+        if path not in tree or not users or others:
             return False
         if _asserts(path, tree):
             return True
         is_library = _LIBRARY.match(path) or posixpath.join(posixpath.dirname(path), "__init__.py") in tree
         if is_library or any(_is_named_after(it, path) for it in users):
             return False
-        others = (it for it in code if not (it in self or _HEADER.fullmatch(it) or _asserts(it, tree)))
-        return any(names_module(tree[user].data, it) for it in others for user in users)
+        tested = (it for it in code if not (it in self or _HEADER.fullmatch(it) or _asserts(it, tree)))
+        return any(names_module(tree[user].data, it) for it in tested for user in users)
 
     def _is_tests_header(self, path: str, tree: Snapshot) -> bool:
         users = defaultdict(list)
@@ -92,7 +93,8 @@ class SharedFiles:
                 users[posixpath.basename(name)].append(user)
         above = include_closure([path], lambda it: () if it in self else users[posixpath.basename(it)])
         code = [it for it in above if it not in self]
-        return len(code) < len(above) and all(map(_HEADER.fullmatch, code))
+        has_other_code = any(it.endswith(_CODE) and it not in above and it not in self for it in tree)
+        return len(code) < len(above) and all(map(_HEADER.fullmatch, code)) and has_other_code
 
     def is_code(self, path: str) -> bool:
         """Whether the user says so."""
@@ -101,6 +103,10 @@ class SharedFiles:
 
 def is_build_file(path: str) -> bool:
     return _SETTINGS.match_file(path)
+
+
+def is_data(path: str) -> bool:
+    return not (path.endswith(_CODE) or is_build_file(path))
 
 
 def mentions(text: str, path: str) -> bool:
