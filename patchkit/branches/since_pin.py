@@ -54,12 +54,22 @@ class SincePin:
 
     def _path_finder(self, folders: Mapping[str, str]) -> Callable[[str], str | None]:
         upstream, theirs = self._upstream, self._at_tip
-        prefixes = subdir_prefixes(self._source.subdir if self._source else "")
+        subdir, nested = (
+            self._source.subdir if self._source else "",
+            tuple(f"{it}/" for it in theirs.submodules),
+        )
+        if f"{subdir}/".startswith(nested):
+            message = f"{subdir} is in a submodule, whose commits {self.history.git.folder} does not have"
+            raise BadInput(message, hint="take the history from a clone of that submodule")
+        prefixes = subdir_prefixes(subdir)
         maps = [PathMap(folders), *(PathMap({"": prefix.rstrip("/")}) for prefix in prefixes)]
         our_ggml, their_ggml = ggml_folder(upstream), ggml_folder(theirs)
         shared = () if our_ggml is None else tuple(our_ggml + part for part in _SHARED)
         own = [path for path in upstream if not path.startswith(shared)]
-        found = {it: sum(it.to_repository(path) in theirs for path in own) for it in maps}
+        found = {
+            it: sum(there in theirs or there.startswith(nested) for there in map(it.to_repository, own))
+            for it in maps
+        }
         path_map = max(found, key=found.__getitem__)
         within: tuple[str, ...] = ("",)
         if our_ggml is not None and their_ggml is not None and 2 * found[path_map] <= len(own):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from bisect import bisect_left
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -49,6 +50,11 @@ class CommitRange:
             if len(found.parents) < 2:
                 return found
             old, new = found.parents[:2]  # a merge: look in the branch that it brought
+
+    def bringing(self, commit: str) -> str:
+        """The commit itself, or the merge that brought it to the new version's own branch."""
+        chain = [it.id for it in self.history.log("--first-parent", f"{self.old}..{self.new}")]
+        return chain[bisect_left(chain, True, key=lambda it: self.history.is_ancestor(commit, it))]
 
     def files(self, commit: str, paths: Collection[str]) -> dict[str, File]:
         entries = self.history.entries(commit, self._there(paths))

@@ -80,25 +80,22 @@ def bump(
         old = old or _source_of_own_upstream(context.tree, plan)
         if context.is_in_place:  # once the anchors have moved, an edit could no longer be captured
             resolution.require_clean(context.sync_plan(), force, _KEEP_IT)
-        start, stop = Release(old, plan.upstream), None
+        # A branch that the pin names may have moved on.
+        base = fetch(old, context.reporter.task, stays=True)[0] if old is pin else old
+        start, stop = Release(base, plan.upstream), None
         if furthest:
             rev, stop = furthest_commit(context, plan, start, Release(new, upstream), clone, accepted)
             new, folder = fetch(replace(new, rev=rev), context.reporter.task)
             upstream = unpatched(folder)
         marker, end = registry.marker.encode(), Release(new, upstream)
         onto = partial(carry, upstream=upstream, marker=marker, accept=accepted, is_old_lost=is_old_lost)
-        results, retired = carry_retiring(context, plan, start, end, clone, onto)
+        results, retired, reverted = carry_retiring(context, plan, start, end, clone, onto)
         others = [it for it in results if retired.keys().isdisjoint(it.hunks)]
         commits = upstream_commits(context, others, start, end, clone) | retired
         goes_ahead = (park and not is_old_lost) or not any(result.is_stuck for result in results)
         verification, tree = None, MovedTree()
         if goes_ahead or verify:
-            # A branch may move on before the patch is resolved.
-            base = (
-                fetch(old, context.reporter.task, stays=True)[0]
-                if old is pin
-                else to_store(old, pin, context.reporter)
-            )
+            base = base if old is pin else to_store(old, pin, context.reporter)
             carried = plan.patches | {
                 it.patch.name: _carried_or_parked(it, base, new, registry.folder) for it in results
             }
@@ -137,15 +134,23 @@ def bump(
         tree=tree,
         verification=verification,
         stopped_by=stop,
+        reverted=reverted,
         problems=[
             *_problems(results, written),
             *tree.problems,
             *(verification.problems if verification else ()),
         ],
     )
+    context.reporter.warn(_reverted(plan.patches[name]) for name in reverted)
     if report is not None:
         Path(report).write_text(bump_report(registry.name, result), "utf-8", "backslashreplace")
     return result
+
+
+def _reverted(patch: Patch) -> Problem:
+    message = f"upstream took {patch.name} and has reverted it, so its change leaves the tree"
+    hint = "if you still want it, `patchkit backport` it again"
+    return Problem(message, patch.place, hint, kind="reverted", patches=(patch.name,))
 
 
 def _require_writable(report: Path) -> None:

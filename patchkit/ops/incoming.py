@@ -36,8 +36,9 @@ class IncomingCommit:
 
     @property
     def is_fix(self) -> bool:
-        """By the words of its subject."""
-        return bool(_FIX.search(self.entry.subject))
+        """By the words of its subject. GitHub puts a merged pull request's title below that."""
+        title = self.entry.body.strip().partition("\n")[0] if len(self.entry.parents) > 1 else ""
+        return bool(_FIX.search(f"{self.entry.subject}\n{title}"))
 
     def to_json(self) -> dict[str, Any]:
         return {

@@ -75,17 +75,23 @@ def left_out_of_git(root: Path, paths: Collection[str]) -> list[str]:
 
 
 def ignored_by_git(root: Path, paths: Collection[str]) -> set[str]:
-    """By the repository around the tree. If that ignores the whole tree, as if they lay at its top."""
+    """By the tree's repository, or one around it. If that ignores it whole, as if they lay at the top."""
 
-    def asked(git: Git, paths: Iterable[str]) -> set[str]:
+    def asked(folder: Path, inside: str, paths: Iterable[str]) -> set[str]:
         with suppress(GitFailed):  # as it does when none is ignored
-            names = os.fsencode("".join(f"./{it}\0" for it in paths))
-            return {it[2:] for it in git.text("check-ignore", "--stdin", "-z", stdin=names).split("\0")[:-1]}
+            names = os.fsencode("".join(f"./{inside}{it}\0" for it in paths))
+            options = ["--no-index"] if inside else []
+            found = Git(folder).text("check-ignore", *options, "--stdin", "-z", stdin=names)
+            return {it.removeprefix(f"./{inside}") for it in found.split("\0")[:-1]}
         return set()
 
-    if not asked(Git(root), [f"{STATE_FOLDER}-any-file"]):
-        return asked(Git(root), paths)
-    return asked(Git(Path(Git(root).text("rev-parse", "--show-toplevel"))), paths)
+    def by_repository_of(folder: Path, inside: str = "") -> set[str]:
+        if not asked(folder, inside, [f"{STATE_FOLDER}-any-file"]):
+            return asked(folder, inside, paths)
+        return asked(Path(Git(folder).text("rev-parse", "--show-toplevel")), "", paths)
+
+    around = by_repository_of(root.parent, f"{root.name}/") if (root / ".git").exists() else set()
+    return by_repository_of(root) | around
 
 
 def _as_checked_out(stored: File | None, now: File | None) -> File | None:

@@ -42,6 +42,35 @@ def test_furthest_keeps_what_a_pin_on_a_side_branch_has(tmp_path):
     assert "FIXED" in work.read("src/lines.c")
 
 
+def test_a_pin_that_names_a_branch_stays_where_it_was_fetched(tmp_path):
+    clone = Repository(tmp_path / "clone")
+    work = pinned_to(tmp_path, git(clone.folder, "branch", "--show-current").strip())
+    work("apply")
+    work("backport", "--history", "clone", clone.change("fix", "= 5;", "= FIVE;"))
+    work("apply")
+    clone.change("revert", "= FIVE;", "= 5;")
+    done = work("bump", "--to", "git+clone@main", "--json", "--report", "report.md")
+    assert done.json["reverted"] == ["fix"] and "FIVE" not in work.read("src/lines.c")
+    assert "Reverted upstream" in (tmp_path / "report.md").read_text()
+
+
+@pytest.mark.parametrize("strategy", ["ours", "ort"])
+def test_a_backport_outlives_a_merge_that_takes_none_of_it(tmp_path, strategy):
+    clone = Repository(tmp_path / "clone")
+    git(clone.folder, "switch", "-qc", "side")
+    fix = clone.change("fix", "= 5;", "= FIVE;")
+    git(clone.folder, "switch", "-q", "main")
+    clone.write("words", {"README": "Words.\n"})
+    git(clone.folder, "merge", "-q", "-s", strategy, "-m", "Merge pull request #1\n\nFix five", "side")
+    work = pinned_to(tmp_path, clone.first)
+    commits = work("incoming", "--history", "clone", "--json").json["commits"]
+    assert any(it["fix"] for it in commits) == (strategy == "ort")
+    work("backport", "--history", "clone", fix)
+    work("apply")
+    work("bump", "--to", "git+clone@main")
+    assert "FIVE" in work.read("src/lines.c")
+
+
 @pytest.mark.parametrize("is_pin_past_the_revert", [False, True])
 def test_a_backport_of_a_commit_that_upstream_reverted(tmp_path, is_pin_past_the_revert):
     clone = Repository(tmp_path / "clone")
@@ -88,6 +117,42 @@ def test_a_backport_does_not_leave_out_a_header_that_the_tree_needs(tmp_path):
     assert "new.h" in work("backport", "--history", "clone", fix, status=1).err
 
 
+@pytest.fixture
+def moves_a_submodule(tmp_path, monkeypatch):
+    """Its commits: the first with the submodule, two with other changes, and the move."""
+    for name, value in {"COUNT": "1", "KEY_0": "protocol.file.allow", "VALUE_0": "always"}.items():
+        monkeypatch.setenv(f"GIT_CONFIG_{name}", value)
+    clone, inner = Repository(tmp_path / "clone"), Repository(tmp_path / "inner")
+    git(clone.folder, "submodule", "-q", "add", "../inner", "third/inner")
+    commits = [clone.write("words", {"README": f"{number}\n"}) for number in range(3)]
+    inner.change("five", "= 5;", "= FIVE;")
+    git(clone.folder / "third/inner", "pull", "-q")
+    return [*commits, commit_all(clone.folder, "fix by moving the submodule")]
+
+
+def test_furthest_sees_the_files_of_a_submodule(tmp_path, moves_a_submodule):
+    first, _, last_clean, move = moves_a_submodule
+    work = pinned_to(tmp_path, first)
+    work.patch("ours", line(5, "OURS", file="third/inner/src/lines.c"))
+    done = work("bump", "--furthest", "--to", "git+clone@main", "--json").json
+    assert done["to"].endswith(last_clean) and done["stopped_by"]["commit"] == move
+
+
+def test_incoming_misses_no_move_of_a_submodule_at_the_subdir(tmp_path, moves_a_submodule):
+    first, *_, move = moves_a_submodule
+    assert [*states(pinned_to(tmp_path, first, 'subdir = "third"\n'))] == [move]
+    for subdir in ("third/inner", "third/inner/src"):
+        work = pinned_to(tmp_path, first, f'subdir = "{subdir}"\n')
+        assert "is in a submodule" in work("incoming", "--history", "clone", status=2).err
+
+
+def test_an_inlined_file_ends_its_last_line(tmp_path):
+    rules = '[source]\npath = "../../upstream"\n[[rewrite]]\nold = "#include <a.h>\\n"\nnew_from = "a.h"\n'
+    work = Workspace(tmp_path, {"a.h": "#endif // A", "k.metal": "#include <a.h>\n#define FAST\n"}, rules)
+    work("apply")
+    assert work.read("k.metal") == "#endif // A\n#define FAST\n"
+
+
 def test_a_fix_in_a_submodule_is_listed_and_not_taken_by_half(tmp_path):
     clone = Repository(tmp_path / "clone")
 
@@ -127,10 +192,13 @@ def test_a_hunk_that_moved_to_equal_lines_has_changed(tmp_path):
     assert [it["change"] for it in work("diff", "--since", "HEAD", "--json").json["patches"]] == ["changed"]
 
 
+@pytest.mark.parametrize("is_own_clone", [False, True])
 @pytest.mark.parametrize("ignored", [".env\n", ".env\n/tree/\n"])
-def test_init_takes_no_file_that_git_ignores(tmp_path, ignored):
+def test_init_takes_no_file_that_git_ignores(tmp_path, ignored, is_own_clone):
     write_files(tmp_path / "upstream", FILES)
     commit_all(write_files(tmp_path, {".gitignore": ignored}))
+    if is_own_clone:
+        Repository(tmp_path / "tree")
     write_files(tmp_path / "tree", FILES | {".env": "TOKEN=1\n", "mine.txt": "ours\n"})
     assert ".env" in invoke("init", "--source", "upstream", "--tree", "tree", cwd=tmp_path).err
     stored = b"".join(data for data, _ in read_files(tmp_path / "patches").values())

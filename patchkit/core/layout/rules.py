@@ -62,7 +62,9 @@ class Rewrite(NamedTuple):
         if not self.new_from:
             return self
         file = files.get(self.new_from)
-        return self._replace(new=file.data.replace(CRLF, LF) if file and is_rewritable(file) else self.old)
+        new = file.data.replace(CRLF, LF) if file and is_rewritable(file) else self.old
+        # As #include does, or the file's last line would run into the next one.
+        return self._replace(new=new + LF if self.old.endswith(LF) and not new.endswith(LF) else new)
 
     def takes(self, target: str) -> bool:
         return not self.files or _matches(self.files, target)

@@ -25,6 +25,7 @@ def bump_report(name: str, bump: BumpResult) -> str:
         "Problems": (literal(without_logins(it.message)) for it in others),
         "Still parked": map(literal, bump.still_parked),
         "Accepted without proof": _accepted(bump),
+        "Reverted upstream, and so leaving the tree": map(literal, bump.reverted),
         "Merged upstream": patches("merged"),
         "Carried": patches("carried"),
         "Verdicts on the new upstream": (f"{literal(it.name)}: {it.verdict.value}" for it in verdicts),

@@ -33,6 +33,7 @@ class BumpResult(Result):
     tree: MovedTree
     verification: BumpVerification | None = None
     stopped_by: Stop | None = None  # with --furthest, if it did not go all the way
+    reverted: Sequence[str] = ()  # the merged backports whose change upstream has taken out again
 
     @property
     def ok(self) -> bool:
@@ -68,6 +69,7 @@ class BumpResult(Result):
                 for it in self.patches
             ],
             "hunks": [self._hunk_json(it.patch.name, hunk) for it in self.patches for hunk in it.hunks],
+            "reverted": [*self.reverted],
             "entering": [*self.tree.entering],
             "leaving": [*self.tree.leaving],
             "verify": self.verification and self.verification.to_json(),

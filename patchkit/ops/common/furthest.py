@@ -14,9 +14,12 @@ from patchkit.branches.upstream_history import Release, source_histories
 from patchkit.core.carry.patches import carry
 from patchkit.core.carry.results import PatchResult
 from patchkit.core.errors import BadInput
+from patchkit.core.files import parent_folders
 from patchkit.core.planning.plan import Plan
 from patchkit.ops.common.context import Context
 from patchkit.ops.common.retiring import carry_retiring
+from patchkit.tree.fetch import fetch
+from patchkit.tree.folder import Folder
 from patchkit.tree.git import Commit
 from patchkit.tree.history import History, LogEntry
 
@@ -66,8 +69,10 @@ def furthest_commit(
         path_map = PathMap({"": new.source.subdir})
 
         def stuck_by(at: int, names: Collection[str] = plan.patches) -> list[PatchResult]:
-            files = MappedCommit(Commit(git, chain[at].id), path_map, new.files)
-            return stuck_at(Release(replace(new.source, rev=chain[at].id), files), names)
+            commit, source = Commit(git, chain[at].id), replace(new.source, rev=chain[at].id)
+            if commit.submodules:  # whose files are in no commit of this history
+                return stuck_at(Release(source, Folder(fetch(source, context.reporter.task)[1])), names)
+            return stuck_at(Release(source, MappedCommit(commit, path_map, new.files)), names)
 
         # From the end back, since a later commit may undo what stops an earlier one.
         at = len(chain) - 1
@@ -96,9 +101,10 @@ def _reaching_pin(history: History, old: Release, new: Release) -> SincePin | No
 
 
 def _paths(plan: Plan, result: PatchResult) -> set[str]:
-    """With those that its lines have moved to."""
+    """With those that its lines have moved to, and their folders, since any may be a submodule."""
     own = {path for name in plan.closure([result.patch.name]) for path in plan.patches[name].paths}
-    return own | {it.new_path for it in result.hunks}
+    files = own | {it.new_path for it in result.hunks}
+    return files.union(*map(parent_folders, files))
 
 
 def _last_change(since: SincePin, chain: Sequence[LogEntry], end: int, paths: set[str]) -> int:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
@@ -24,6 +24,7 @@ from patchkit.tree.history import LogEntry
 class Carried(NamedTuple):
     results: list[PatchResult]
     retired: dict[HunkResult, LogEntry]  # the hunks that only the history shows to be merged
+    reverted: Sequence[str] = ()  # those of their patches that would still have applied
 
 
 def carry_retiring(
@@ -42,15 +43,17 @@ def carry_retiring(
     stacks = [plan.closure([name]) & results.keys() for name in left]
     landed = _landed(context, plan, {name for stack in stacks for name in stack}, old, new, clone)
     names = {name for stack in stacks if stack <= landed.keys() for name in stack}
+    if not names or not (rest := as_part_of_upstream(plan, names)):
+        return Carried([*results.values()], {})
+    reverted = sorted(name for name in names if not results[name].is_stuck and results[name].carried.hunks)
     retired: dict[HunkResult, LogEntry] = {}
-    if names and (rest := as_part_of_upstream(plan, names)):
-        results |= carry(rest)
-        for name in names:
-            patch = plan.patches[name]
-            hunks = tuple(HunkResult(it, CarryOutcome.MERGED, new_path=it.file) for it in patch.hunks)
-            results[name] = PatchResult(patch, hunks, as_merged(patch))
-            retired |= dict.fromkeys(hunks, landed[name])
-    return Carried([*results.values()], retired)
+    results |= carry(rest)
+    for name in names:
+        patch = plan.patches[name]
+        hunks = tuple(HunkResult(it, CarryOutcome.MERGED, new_path=it.file) for it in patch.hunks)
+        results[name] = PatchResult(patch, hunks, as_merged(patch))
+        retired |= dict.fromkeys(hunks, landed[name])
+    return Carried([*results.values()], retired, reverted)
 
 
 def _landed(
@@ -75,4 +78,9 @@ def _has(commits: CommitRange, id: str, plan: Plan, name: str) -> bool:
         return False  # upstream had reverted it, and the patch brings it back
     changes = plan.view([name]).since(below)[0]
     merge = partial(merge_files, merge_text=history.git.merge_text)
-    return pick(file_changes(below, changes), commits.files(id, changes), merge).is_empty
+    own, brought = (
+        pick(file_changes(below, changes), commits.files(it, changes), merge)
+        for it in (id, commits.bringing(id))
+    )
+    # A merge may record a branch and take none of it, as with `-s ours`.
+    return own.is_empty and (brought.is_empty or bool(brought.conflicts))
