@@ -93,6 +93,7 @@ def _covers(one: RecordedRun, other: RecordedRun) -> bool:
         outcomes(one) == outcomes(other)
         and (not other[0].reach or _reach(one[0]) == _reach(other[0]))
         and one[0].alone >= other[0].alone
+        and (one[0].alone > other[0].alone or not other[0].reach or one[0].series == other[0].series)
         and _speed(other[0]) in (None, _speed(one[0]))
     )
 
@@ -113,7 +114,8 @@ def _contradicts(new: RecordedRun, old: RecordedRun) -> bool:
 def _reach(row: EvidenceRow) -> object:
     """As far as it can change a verdict."""
     is_kept = row.result.verdict is CaseVerdict.KEPT
-    return row.series, row.reach is Reach.NONE, bool(is_kept and row.reach and not row.reach.is_whole)
+    lacking = row.reach if row.reach in (Reach.NONE, Reach.WITH_OTHERS) else None
+    return lacking, bool(is_kept and row.reach and not row.reach.is_whole)
 
 
 def _speed(row: EvidenceRow) -> int | None:
