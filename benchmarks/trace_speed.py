@@ -11,6 +11,7 @@ import time
 from patchkit.difftest.building.context import BuildContext
 from patchkit.ops.common.context import Context
 from patchkit.ops.common.reporter import CallbackReporter
+from patchkit.ops.trace import TIMEOUT
 from patchkit.verify.options import VerifyOptions
 from patchkit.verify.trace.tracing import Tracing
 
@@ -28,7 +29,7 @@ def timed(work):
 def main(registry, *command):
     context = Context(registry, CallbackReporter(None))
     tracing = Tracing(
-        context.plan, context.registry, VerifyOptions(backends=["cpu"]), command, BuildContext()
+        context.plan, context.registry, VerifyOptions(backends=["cpu"]), command, BuildContext(), TIMEOUT
     )
     side = tracing.side().build()
     (build,) = side.builds.values()
@@ -37,7 +38,7 @@ def main(registry, *command):
     runs = [timed(lambda: subprocess.run(plain, env=env, capture_output=True, check=True)) for _ in range(3)]
     _, plain_cpu, plain_wall = min(runs, key=lambda it: it[1])
     trace, cpu, wall = timed(lambda: tracing.tracer.trace(side))
-    print(f"{trace.seen.nodes.total()} nodes, {trace.sampled} sampled, {len(trace.seen.suspects)} findings")
+    print(f"{trace.seen.nodes.total()} nodes, {len(trace.seen.suspects)} findings")
     print(f"plain:  {plain_cpu:.1f} CPU seconds, {plain_wall:.1f} s")
     print(f"traced: {cpu:.1f} CPU seconds, {wall:.1f} s")
     print(f"ratio:  {cpu / plain_cpu:.1f} in CPU time, {wall / plain_wall:.1f} on the clock")

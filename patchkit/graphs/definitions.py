@@ -41,6 +41,8 @@ class Reference:
     # Where several results are right: takes a result and the arguments, and gives what they all share.
     canonical: Callable[..., Any] | None = None
     writes: tuple[int, ...] = ()  # the arguments that it changes besides its result
+    rounds: tuple[int, ...] = ()  # the arguments of integers that it computes with in float32
+    is_elementwise: bool = False  # each value's error follows from that value alone
 
     def __call__(self, *arguments: Any, **named: Any) -> Any:
         return self.function(*arguments, **named)

@@ -9,14 +9,16 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
-from patchkit.graphs.definitions import HALF, SINGLE, Reference
+from patchkit.graphs.definitions import FAST_MATH, HALF, SINGLE, Reference
 
 Array = NDArray[Any]
+Scope = Literal["tensor", "row", "value"]  # whose largest value an error is relative to
+_SHORTEST_ROW = 16  # the largest of fewer values may be small by chance
 _ROUNDING = {"f32": 2.0**-23, "f16": 2.0**-10, "bf16": 2.0**-7}
 _OVERFLOW = {"f32": 2.0**128, "f16": 65520, "bf16": 2.0**128}
 _NEAR_OVERFLOW = 2.0**120
@@ -52,9 +54,16 @@ def is_integer(type: str) -> bool:
 
 
 class Evaluation:
-    def __init__(self, inputs: Mapping[Any, Array], seed: int | None = None, is_fine: bool = False) -> None:
+    def __init__(
+        self,
+        inputs: Mapping[Any, Array],
+        seed: int | None = None,
+        is_fine: bool = False,
+        per: Scope = "tensor",
+    ) -> None:
         """With a seed, each node adds errors. If it `is_fine`, they are only those of float32 arithmetic."""
-        self._is_fine = is_fine
+        self._is_fine, self._per = is_fine, per
+        self._precisions: dict[Region, float] = {}
         self.memory = {owner: values.reshape(-1).copy() for owner, values in inputs.items()}
         self.longest_sum = 1
         self.may_overflow = False  # in a product or a scan, where the order of the terms decides
@@ -73,6 +82,16 @@ class Evaluation:
         strides = [stride * values.itemsize for stride in region.strides]
         return np.lib.stride_tricks.as_strided(values, region.shape, strides)
 
+    def own_error(self, node: Node, values: Array) -> Array | float:
+        """How far the results of a node that has run may be off, with no error in what it read."""
+        precision, reference = self._precisions[node.result], node.reference
+        scale, least = largest_per(values, self._per), precision * reference.floor
+        if self._per == "value":  # a curve's terms may cancel, but in float32 even if it is then tabulated
+            least = FAST_MATH * reference.floor * (reference.precision > SINGLE)
+        elif self._per == "row":  # a row far below the others may underflow in half precision
+            least = max(least, precision**2 * float(np.max(scale)))
+        return np.maximum(precision * scale, least)
+
     def _run(self, node: Node) -> None:
         reference = node.reference
         arguments = [self.view(item) if isinstance(item, Region) else item for item in node.arguments]
@@ -80,14 +99,16 @@ class Evaluation:
         result, precision = self.view(node.result), 0.0
         terms = _terms(reference, arguments, result.size)
         self.longest_sum = max(self.longest_sum, terms)
-        if self._rng and reference.precision:
+        if reference.precision:
             precision = _fine_precision(node, terms) if self._is_fine else _precision(node, terms)
             arguments = [self._disturbed(item, precision) for item in arguments]
+            for index in reference.rounds:
+                arguments[index] = self._disturbed(arguments[index].astype(float), SINGLE)
+        self._precisions[node.result] = precision
         values = np.reshape(reference(*arguments, **named), result.shape)
         self.may_overflow |= bool(reference.terms) and largest(values) > _NEAR_OVERFLOW
         if self._rng and precision:
-            scale = max(largest(values), reference.floor)
-            values = values + precision * scale * self._rng.uniform(-1, 1, values.shape)
+            values = values + self.own_error(node, values) * self._rng.uniform(-1, 1, values.shape)
             for index in reference.writes:
                 self.view(node.arguments[index])[...] = arguments[index]
         result[...] = np.trunc(values) if is_integer(node.result.type) else values
@@ -121,3 +142,11 @@ def _fine_precision(node: Node, terms: int) -> float:
 def largest(values: Array) -> float:
     """In magnitude, of those that are finite."""
     return float(np.abs(values).max(initial=0, where=np.isfinite(values)))
+
+
+def largest_per(values: Array, per: Scope) -> Array | float:
+    if per == "tensor" or (per == "row" and values.shape[-1] < _SHORTEST_ROW):
+        return largest(values)
+    sizes: Array = np.abs(values, dtype=float)
+    sizes[~np.isfinite(sizes)] = 0
+    return sizes.max(-1, keepdims=True) if per == "row" else sizes

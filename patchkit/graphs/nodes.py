@@ -13,7 +13,7 @@ from patchkit.graphs.graph import Constant, Shape
 
 ONLY_VIEWS = ("NONE", "VIEW", "RESHAPE", "PERMUTE", "TRANSPOSE")
 Signatures = Mapping[str, Sequence[tuple[str, str]]]  # each function's types and names, less the context
-_MROPE = 8
+_MROPE, _OUTPUT = 8, 2  # ggml's flags
 _FUNCTIONS = {
     "CONV_2D": "conv_2d_direct",
     "CONV_2D_DW": "conv_2d_dw_direct",
@@ -58,6 +58,19 @@ class TensorInfo:
     def is_packed(self) -> bool:
         strides = packed_strides(self.ne, self.block, self.block_bytes)
         return all(size == 1 or own == it for size, own, it in zip(self.ne, self.nb, strides, strict=True))
+
+    @property
+    def is_output(self) -> bool:
+        return bool(self.flags & _OUTPUT)
+
+    @property
+    def title(self) -> str:
+        return f"{'the tensor' if self.op == 'NONE' else self.op} {self.name.strip()}".strip()
+
+    @property
+    def owner(self) -> TensorInfo:
+        """Of its memory."""
+        return self.view_src or self
 
     @property
     def viewed(self) -> TensorInfo:

@@ -34,6 +34,8 @@ _FILLINGS: dict[tuple[str, int], tuple[str, dict[str, Any]]] = {
     ("SOLVE_TRI", 0): ("triangular", {}),
 }
 _MOST_TRIES = 400
+_MOST_WEIGHTS, _MOST_SCORES = 1 << 22, 1 << 22  # in a piece of a product, and of an attention
+PRODUCTS = "MUL_MAT", "MUL_MAT_ID"
 
 
 def blocks_in(raw: Array, tensor: TensorInfo) -> Array:
@@ -41,6 +43,11 @@ def blocks_in(raw: Array, tensor: TensorInfo) -> Array:
     size = tensor.block_bytes
     shape = *tensor.ne[:0:-1], tensor.ne[0] // tensor.block
     return np.ndarray(shape, f"u{size}" if size in (1, 2, 4, 8) else f"V{size}", raw, strides=tensor.nb[::-1])
+
+
+def along(axis: int, kept: slice) -> tuple[Any, ...]:
+    """The index for one of ggml's axes."""
+    return ..., kept, *[slice(None)] * axis
 
 
 def without_values(source: str) -> str:
@@ -59,7 +66,7 @@ class Operand:
         start, stop = (-(-end // unit) for end in (kept.start, kept.stop))
         start = min(start, stop - 1)
         ne = tuple((stop - start) * unit if index == axis else size for index, size in enumerate(tensor.ne))
-        blocks = None if self.blocks is None else self.blocks.take(range(start, stop), 3 - axis)
+        blocks = None if self.blocks is None else self.blocks[along(axis, slice(start, stop))].copy()
         smaller = Operand(replace(tensor, ne=ne), blocks)
         return smaller.packed() if tensor.is_packed else smaller
 
@@ -162,6 +169,37 @@ class Subgraph:
                     return False
         return True
 
+    def pieces(self) -> Iterator[tuple[Subgraph, int, slice]]:
+        """Smaller ones that together give all its results, each with the part of an axis that it gives."""
+        call, count = self.calls[0], 1
+        op = call.node.op if len(self.calls) == 1 and call.operands[:1] != call.operands[1:2] else ""
+        a, b, _, mask, *_ = [*call.arguments, *[None] * 4]
+        if op in PRODUCTS:
+            count, cut, axis = math.prod(a.ne) // _MOST_WEIGHTS + 1, [a], 0
+        elif op == "FLASH_ATTN_EXT":  # its reference holds the score of each query and key
+            count, cut, axis = (
+                math.prod(a.ne[1:]) * b.ne[1] // _MOST_SCORES + 1,
+                [a, *filter(None, [mask])],
+                2,
+            )
+        if count == 1 or (count := min(count, a.ne[1] // 32)) < 2:
+            yield self._with_rows_in_use(a, b) if op == "GET_ROWS" else self, 0, slice(0, None)
+            return
+        for kept in (slice(a.ne[1] * it // count, a.ne[1] * (it + 1) // count) for it in range(count)):
+            yield self.with_operands({it: self.operands[it].cut(1, kept) for it in cut}), axis, kept
+
+    def _with_rows_in_use(self, table: TensorInfo, ids: TensorInfo) -> Subgraph:
+        blocks, numbers = self.operands[table].blocks, self.operands[ids].blocks
+        if blocks is None or numbers is None:
+            return self
+        rows, places = np.unique(numbers, return_inverse=True)
+        fewer = replace(table, ne=(table.ne[0], len(rows), *table.ne[2:]))
+        renumbered = Operand(ids, places.reshape(numbers.shape).astype(numbers.dtype))
+        return self.with_operands({table: Operand(fewer, blocks[:, :, rows]).packed(), ids: renumbered})
+
+    def with_operands(self, operands: Mapping[TensorInfo, Operand]) -> Subgraph:
+        return replace(self, operands={**self.operands, **operands})
+
     def with_random_values(self) -> Subgraph:
         return replace(self, operands={key: Operand(it.tensor) for key, it in self.operands.items()})
 
@@ -209,7 +247,7 @@ def _on_operand(
 ) -> Callable[[Subgraph], Subgraph | None]:
     def changed(graph: Subgraph) -> Subgraph | None:
         operand = change(graph.operands[key])
-        return replace(graph, operands={**graph.operands, key: operand}) if operand else None
+        return graph.with_operands({key: operand}) if operand else None
 
     return changed
 

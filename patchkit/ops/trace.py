@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Any
 from patchkit.core.errors import BadInput, Problem
 from patchkit.core.files import File
 from patchkit.core.messages import count
-from patchkit.difftest.runs import RunOutcome, backend_label
-from patchkit.ops.common.arguments import StrPath, paths_in
+from patchkit.difftest.runs import Cause, RunOutcome, backend_label
+from patchkit.ops.common.arguments import StrPath, UsageError, paths_in
 from patchkit.ops.common.context import Context
 from patchkit.ops.common.graph_findings import case_folder, finding_json
 from patchkit.ops.common.result import Result
@@ -25,6 +25,8 @@ if TYPE_CHECKING:
     from patchkit.difftest.tracing.running import Trace
     from patchkit.verify.trace.findings import NodeFinding
 
+TIMEOUT = 300.0
+
 
 @dataclass(frozen=True, kw_only=True)
 class TraceResult(Result):
@@ -33,7 +35,9 @@ class TraceResult(Result):
     architecture: str
     graphs: int
     devices: Mapping[str, int]  # the nodes that were checked, by ggml's name for where they ran
-    sampled: int  # those of them of which only some rows were
+    errors: Mapping[
+        str, float
+    ]  # by op, the largest within the tolerance, relative to its row's largest value
     unchecked: Mapping[str, int]  # nodes, by op
     findings: list[NodeFinding]
     patches: Mapping[str, str] = field(default_factory=dict)  # whether the program reaches each
@@ -47,7 +51,7 @@ class TraceResult(Result):
         return backend_label(self.backend, self.emulated, self.architecture)
 
     def _json(self) -> dict[str, Any]:
-        names = "backend", "emulated", "architecture", "graphs", "nodes", "devices", "sampled", "unchecked"
+        names = "backend", "emulated", "architecture", "graphs", "nodes", "devices", "errors", "unchecked"
         findings = [
             {**finding_json(it), "node": it.node, "graph": it.graph, "detail": it.detail}
             for it in self.findings
@@ -69,10 +73,13 @@ def trace(
     save: StrPath | None = None,
     reach: bool = True,
     allow_unchecked: bool = False,
+    timeout: float = TIMEOUT,
 ) -> TraceResult:
     """Build a program against the patched tree, run it, and check each node that it computes."""
     if not command or isinstance(command, str):
         raise BadInput("give a program and its arguments, as a list of words")
+    if not 0 < timeout <= 1e6:
+        raise UsageError("--timeout takes a number of seconds above 0, up to a million.")
     require("trace", *FOR_CASES, "threadpoolctl", "psutil")
     from patchkit.difftest.building.context import BuildContext
     from patchkit.verify.sweep.case_files import with_free_names, write_cases
@@ -85,7 +92,7 @@ def trace(
     words, builds = paths_in(command), BuildContext(progress=context.reporter.task)
     folder, taken = case_folder(write), {it.name for it in load_catalog(context).cases} if write else ()
     tracing = Tracing(
-        context.plan, context.registry, VerifyOptions((), [backend], device=device), words, builds
+        context.plan, context.registry, VerifyOptions((), [backend], device=device), words, builds, timeout
     )
     target, done = tracing.target, tracing.run()
     for line in done.output.strip("\n").splitlines():
@@ -99,13 +106,14 @@ def trace(
     ]
     if folder:
         findings = [write_cases([it], folder)[0] if it.has_case else it for it in findings]
+    inexact = sorted(done.seen.least_accurate.values(), key=lambda it: it.error)
     result = TraceResult(
         backend=target.name,
         emulated=target.is_emulated,
         architecture=target.device.architecture,
         graphs=done.seen.graphs,
         devices=dict(done.seen.nodes),
-        sampled=done.sampled,
+        errors={"+".join(node.op for node in it.nodes): it.error for it in inexact},
         unchecked=dict(done.seen.unchecked),
         findings=findings,
         problems=[*map(_problem, findings), *_own_failure(words[0], done)],
@@ -136,7 +144,8 @@ def _gaps(program: str, target: Target, done: Trace) -> Iterator[Problem]:
     """What keeps it from being a clean trace."""
     seen, name = done.seen, target.device.ggml_name
     if done.run.outcome is RunOutcome.NOT_RUN:
-        yield Problem(f"{program} did not run to its end", detail=done.run.detail, kind="not-run")
+        hint = "--timeout gives it longer" * (done.run.cause is Cause.TIMEOUT)
+        yield Problem(f"{program} did not run to its end", hint=hint, detail=done.run.detail, kind="not-run")
     elif not seen.graphs:
         hint = "" if done.run.detail else "it must compute with the tree's ggml, on this machine"
         yield Problem(f"{program} computed no graph", hint=hint, detail=done.run.detail, kind="not-run")
@@ -144,8 +153,8 @@ def _gaps(program: str, target: Target, done: Trace) -> Iterator[Problem]:
         hint = "the program chooses its backend, so see its own options" if +seen.nodes else ""
         yield Problem(f"no node was checked on {name}", hint=hint, kind="not-run")
     if seen.unexplained:
-        message = f"{seen.unexplained[0]} is not what its nodes gave when they were checked"
-        hint = "the backend computes a whole graph in another way than its parts, or has a race"
+        message = f"{seen.unexplained[0]} had other values when the same nodes ran again"
+        hint = "the backend has a race, or keeps something from one run to the next"
         yield Problem(message, hint=hint, kind="not-run")
 
 

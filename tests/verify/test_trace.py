@@ -25,12 +25,31 @@ FAULTS = """\
             if (!strcmp(fault, "abort") && is_silu) GGML_ABORT("planted");
             if (!strcmp(fault, "named") && !strcmp(node->name, "ffn_down")) y[1] += 1;
             if (!strcmp(fault, "fused") && n_fused) y[0] += 0.1f;
-            if (!strcmp(fault, "whole") && node_n > 25 && !strcmp(node->name, "ffn_down")) y[1] += 1;
+            const bool is_late = node_n > 25 && !strcmp(node->name, "ffn_down");
+            static int times;
+            if (!strcmp(fault, "whole") && is_late) y[1] += 1e-3f;
+            if (!strcmp(fault, "once") && is_late && !times++) y[1] += 1e-3f;
+            for (int i = 0; !strcmp(fault, "drift") && !strcmp(node->name, "ffn_up") && node_n > 25 && i < size; i++) {
+                y[i] *= 1.0002f;
+            }
+            for (int i = 0; !strcmp(fault, "half") && is_product && i < size; i++) {
+                y[i] *= node->src[0]->type == GGML_TYPE_F16 ? 1.004f : 1;
+            }
+            for (int i = 0; !strcmp(fault, "erf") && !strcmp(ggml_op_desc(node), "GELU") && i < size; i++) {
+                const float x = ((float *) node->src[0]->data)[i];
+                y[i] = x / 2 * (1 + erff(x / sqrtf(2)));
+            }
+            if (!strcmp(fault, "small") && node->op == GGML_OP_SQR) y[5] *= 1.01f;
+            if (!strcmp(fault, "row") && is_product) y[0] *= 1.5f;
+            if (!strcmp(fault, "operand") && node->op == GGML_OP_RMS_NORM) ((float *) node->src[0]->data)[0] += 1;
+            if (!strcmp(fault, "beside") && node->op == GGML_OP_CPY) y[size] += 1;
+            while (!strcmp(fault, "hang") && is_silu) sleep(1);
             if (!strcmp(fault, "coarse") && is_product && node->src[0]->type == GGML_TYPE_F32) y[0] *= 1.001f;
             for (int i = 0; !strcmp(fault, "large") && node->op == GGML_OP_SQR && i < size; i++) {
                 y[i] = y[i] > 1e4f ? 0 : y[i];
             }
             if (!strcmp(fault, "last") && is_product) y[size - 1] += 100;
+            if (!strcmp(fault, "middle") && is_product) y[54321] += 100;
         }
 """
 BY_ITSELF = """\
@@ -38,6 +57,7 @@ BY_ITSELF = """\
 #include "sizes.h"
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 static void twice(struct ggml_tensor * y, const struct ggml_tensor * x, int ith, int nth, void * unused) {
     *(float *) y->data = 2 * *(float *) x->data;
@@ -61,6 +81,13 @@ int main(int argc, char ** argv) {
         struct ggml_tensor * mask = ggml_set_f32(ggml_new_tensor_2d(c, GGML_TYPE_F16, 4500, 4500), 0);
         y = ggml_flash_attn_ext(c, ggml_dup(c, y), y, y, mask, 1, 0, 0);
     }
+    if (!strcmp(argv[1], "gelu")) y = ggml_gelu(c, ggml_scale(c, x, -4));
+    if (!strcmp(argv[1], "product")) {
+        y = ggml_mul_mat(c, ggml_set_f32(ggml_new_tensor_2d(c, GGML_TYPE_F16, COLUMNS, 16), 1), ggml_scale(c, y, 0.01f));
+    }
+    if (!strcmp(argv[1], "cache")) y = ggml_cpy(c, y, ggml_view_1d(c, ggml_new_tensor_1d(c, y->type, 999), 512, 0));
+    if (!strcmp(argv[1], "far")) y = ggml_rope(c, x, ggml_new_i32(c, 100000), COLUMNS, 0);
+    while (!strcmp(argv[1], "wait")) sleep(1);
     if (!strcmp(argv[1], "in-place")) y = ggml_scale_inplace(c, ggml_scale_inplace(c, x, 2), 3);
     struct ggml_cgraph * graph = ggml_new_graph(c);
     ggml_build_forward_expand(graph, y);
@@ -188,27 +215,52 @@ def test_a_case_keeps_only_the_values_that_matter_and_a_report_none(work):
         ("fused", "RMS_NORM+MUL", "normed", "wrong values", True),
         ("coarse", "MUL_MAT", "ffn_down", "wrong values", True),
         ("named", "MUL_MAT", "ffn_down", "wrong values", False),
+        ("whole", "MUL_MAT", "ffn_down", "wrong values", False),
+        ("half", "MUL_MAT", "ffn_up logits", "less accurate values than stock", True),
     ],
 )
 def test_each_kind_of_fault_leads_to_its_node(work, fault, op, node, words, has_case):
     (found,) = trace(work, "tiny_model.c", fault=fault, flags=["--write", "found"])["findings"]
-    assert (found["op"], found["node"], found["verdict"]) == (op, node, "regressed")
+    assert (found["op"], found["verdict"]) == (op, "regressed") and found["node"] in node.split()
     assert found["summary"].startswith(words) and bool(found["file"]) == has_case
 
 
-def test_a_fault_of_the_whole_graph_is_no_clean_trace(work):
-    (problem,) = trace(work, "tiny_model.c", fault="whole", status=3)["problems"]
-    assert problem["message"].startswith("MUL_MAT logits of graph 1 is not what its nodes gave")
+def test_a_whole_graph_may_round_otherwise_but_must_repeat(work):
+    assert 1e-4 < trace(work, "tiny_model.c", fault="drift", status=0)["errors"]["MUL_MAT"] < 0.05
+    (problem,) = trace(work, "tiny_model.c", fault="once", status=3)["problems"]
+    assert problem["message"].startswith("MUL_MAT logits of graph 1 had other values")
+
+
+@pytest.mark.parametrize(
+    "program, fault, op, words",
+    [
+        ("gelu", "erf", "GELU", "values are wrong"),
+        ("sqr", "small", "SQR", "at [5, 0, 0, 0]"),
+        ("product", "row", "MUL_MAT", "at [0, 0, 0, 0]"),
+        ("large", "middle", "MUL_MAT", "at [54321, 0, 0, 0]"),
+        ("cache", "beside", "CPY", "outside the view"),
+    ],
+)
+def test_no_value_hides_among_others(work, program, fault, op, words):
+    (found,) = trace(work, "my dir/own.c", program, fault=fault)["findings"]
+    assert (found["op"], found["verdict"]) == (op, "regressed") and words in found["detail"]
+
+
+def test_a_write_over_a_tensor_that_is_still_needed_is_a_finding(work):
+    found = trace(work, "tiny_model.c", fault="operand")["findings"][0]
+    assert found["verdict"] == "regressed" and "was overwritten" in found["detail"]
+
+
+def test_a_hang_is_stopped(work):
+    (found,) = trace(work, "tiny_model.c", fault="hang", flags=["--timeout", "3"])["findings"]
+    assert (found["summary"], found["verdict"]) == ("a hang in ffn_silu", "regressed")
+    (problem,) = trace(work, "my dir/own.c", "wait", status=3, flags=["--timeout", "1"])["problems"]
+    assert problem["detail"] == "no answer in 1 s"
 
 
 def test_an_overflow_is_a_finding_on_stock_too(work):
     (found,) = trace(work, "my dir/own.c", "overflow")["findings"]
     assert (found["op"], found["verdict"]) == ("CPY", "failing") and found["summary"].startswith("NaN or inf")
-
-
-def test_a_sample_of_a_large_product_has_its_last_row(work):
-    done = trace(work, "my dir/own.c", "large", fault="last")
-    assert done["sampled"] == 1 and "at [70000, 0, 0, 0]" in done["findings"][0]["detail"]
 
 
 @pytest.mark.parametrize(
@@ -230,7 +282,8 @@ def test_exit_0_is_earned(work, words, status, message):
 def test_what_is_accepted(work):
     done = trace(work, "my dir/own.c", "custom", status=0, flags=["--allow-unchecked"])
     assert done["unchecked"] == {"MAP_CUSTOM1": 1} and done["nodes"] == 1
-    assert trace(work, "my dir/own.c", "attention", status=0)["sampled"] == 1
+    assert trace(work, "my dir/own.c", "attention", status=0)["nodes"] == 2
+    assert trace(work, "my dir/own.c", "far", status=0)["nodes"] == 1  # its angles are rounded
     assert trace(work, "my dir/own.c", "in-place", status=0)["nodes"] == 2  # though each ran twice
 
 
@@ -250,6 +303,10 @@ def test_sweep_reads_the_numbers_of_llama_cpp_and_refuses_other_text(pinned):
     work, row = pinned("whisper.cpp"), "0 8 2 1 1 4 32 64 64"
     write_files(work.root, {"nodes": f"2 0 8 2 1 1 1 0 2 {row} {row} sum\n", "text": "ADD f32 8 2\n"})
     assert work("sweep", "--nodes", "nodes", "--json").json["backends"][0]["ops"] == {"ADD": {"pass": 1}}
+    write_files(
+        work.root, {"custom": (work.root / "nodes").read_text() + f"MAP_CUSTOM1 0 8 2 1 1 0 1 {row} own\n"}
+    )
+    assert "not checked: MAP_CUSTOM1" in work("sweep", "--nodes", "custom", status=3).err
     assert "text:1: error: this line is no node" in work("sweep", "--nodes", "text", status=2).err
 
 

@@ -9,7 +9,7 @@ from patchkit.cli.options import FILE, context, json_option
 from patchkit.cli.render import terminal
 from patchkit.cli.render.trace import text
 from patchkit.ops.common.verifying import NothingRan
-from patchkit.ops.trace import trace
+from patchkit.ops.trace import TIMEOUT, trace
 
 
 @click.command("trace", context_settings={"allow_interspersed_args": False})
@@ -20,6 +20,12 @@ from patchkit.ops.trace import trace
 @click.option("--save", metavar="FILE", type=FILE, help="Save the nodes' shapes, for `sweep --nodes`.")
 @click.option("--reach/--no-reach", default=True, help="Run it once more, to find the patches it reaches.")
 @click.option("--allow-unchecked", is_flag=True, help="Exit 0 even if some nodes have no reference.")
+@click.option(
+    "--timeout",
+    metavar="SECONDS",
+    default=TIMEOUT,
+    help=f"For a node, or between graphs. Default: {TIMEOUT:g}.",
+)
 @json_option
 def command(**options: Any) -> None:
     """Run a program on the patched tree, and check every node that it computes.

@@ -24,8 +24,9 @@ def text(result: TraceResult) -> str:
         f"{result.backend_label}: checked {count(result.nodes, 'node')} of {count(result.graphs, 'graph')}"
     ]
     lines[0] += f": {where}." if len(result.devices) > 1 else "."
-    if result.sampled:
-        lines.append(f"Of {count(result.sampled, 'large node')}, only a sample of the rows was checked.")
+    if result.errors:
+        errors = ", ".join(f"{op} {error:.2%}" for op, error in reversed([*result.errors.items()]))
+        lines.append(f"largest errors within the tolerance: {errors}")
     for use in ("reached", "unknown", "not reached"):
         if names := [name for name, it in result.patches.items() if it == use]:
             lines.append(f"{use}: {', '.join(names)}")

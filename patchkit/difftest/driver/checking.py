@@ -18,11 +18,11 @@ from patchkit.difftest.driver.tensor import Input, Tensor
 from patchkit.difftest.runs import Cause, RunOutcome
 from patchkit.difftest.tools import digest
 from patchkit.graphs.definitions import Definitions, load_definitions
-from patchkit.graphs.evaluation import Array, Evaluation, Node, Region, largest, rounding
+from patchkit.graphs.evaluation import Array, Evaluation, Node, Region, Scope, largest_per, rounding
 from patchkit.graphs.nodes import ONLY_VIEWS
 
 # The tolerance is MARGIN times the largest change that any of SAMPLES disturbed evaluations shows.
-_MARGIN, _SAMPLES = 4, 8
+MARGIN, _SAMPLES = 4, 8
 _TURNS_FOR_A_TERM = 10  # of loops, as lavapipe counts them in a nest with one for each dimension
 SMALLEST_NORMAL = {"f16": 2.0**-14}  # a device may flush what is smaller to zero
 _ADDS_OPERAND = {"soft_max_add_sinks": "sinks", "flash_attn_ext_add_sinks": "sinks"}
@@ -45,17 +45,22 @@ def definitions_in(kernels: Path) -> Definitions:
 
 
 def compare_within_rounding(
-    actual: Array, reference: Array, disturbed: Callable[[int], Array], atol: float, rtol: float
-) -> tuple[Difference, float]:
+    actual: Array,
+    reference: Array,
+    disturbed: Callable[[int], Array],
+    atol: Array | float,
+    rtol: float,
+    per: Scope,
+    change: Array | float = 0,
+) -> tuple[Difference, Array | float]:
     """It also gives the atol that it came to. `disturbed` gives the reference with the errors of a seed."""
-    change = 0.0
     for seed in range(_SAMPLES + 1):  # each can only widen the tolerance, so most graphs need few
-        found = compare(actual, reference, atol + _MARGIN * change, rtol)
+        found = compare(actual, reference, atol + MARGIN * change, rtol)
         if not found.fault or seed == _SAMPLES:
             break
         with np.errstate(invalid="ignore"):
-            change = max(change, largest(disturbed(seed) - reference))
-    return found, atol + _MARGIN * change
+            change = np.maximum(change, largest_per(disturbed(seed) - reference, per))
+    return found, atol + MARGIN * change
 
 
 class CheckedGraph:
@@ -114,12 +119,13 @@ class CheckedGraph:
         threads: int = 0,
         allocator: str = "",
         max_error: float | None = None,
+        per: Scope = "tensor",
         passes_with: str = "",
     ) -> None:
         """Run the graph, unless the backend refuses it, and compare all memory that the outputs lie in.
 
-        With `max_error`, only the rounding of float32 is allowed besides. An output whose digest is
-        `passes_with` is known to be right.
+        With `max_error`, only the rounding of float32 is allowed besides. `per` narrows what the tolerance is
+        relative to. An output whose digest is `passes_with` is known to be right.
         """
         session = self._session
         if refused := session.refuses(*outputs):
@@ -155,10 +161,10 @@ class CheckedGraph:
             output=digest(*(part for it in compared for part in (it.nb, it.read_bytes().tobytes())))
         )
         if session.so_far.output != passes_with:
-            self._check(nodes, regions[outputs[0]], compared, max_error)
+            self._check(nodes, regions[outputs[0]], compared, max_error, per)
 
     def _check(
-        self, nodes: list[Node], output: Region, compared: list[Tensor], max_error: float | None
+        self, nodes: list[Node], output: Region, compared: list[Tensor], max_error: float | None, per: Scope
     ) -> None:
         session = self._session
         actual = [tensor.read().reshape(tensor.ne[::-1]) for tensor in compared]
@@ -166,7 +172,7 @@ class CheckedGraph:
 
         @cache
         def evaluation(seed: int | None) -> Evaluation:
-            return Evaluation(inputs, seed, is_fine=max_error is not None).run(nodes)
+            return Evaluation(inputs, seed, max_error is not None, per).run(nodes)
 
         exact = evaluation(None)
         if exact.may_overflow or any(np.isnan(exact.view(self._region(tensor))).any() for tensor in compared):
@@ -180,7 +186,7 @@ class CheckedGraph:
                 )
             else:
                 for tensor, values in zip(compared, actual, strict=True):
-                    self._compare(tensor, values, evaluation, max_error)
+                    self._compare(tensor, values, evaluation, max_error, per)
         except StopRun:
             if (limit := session.loop_limit) and exact.longest_sum * _TURNS_FOR_A_TERM > limit:
                 why = f"its wrong values may be the driver's, which ends loops after {limit:,} turns"
@@ -195,16 +201,17 @@ class CheckedGraph:
         actual: Array,
         evaluation: Callable[[int | None], Evaluation],
         error: float | None,
+        per: Scope,
     ) -> None:
         region = self._region(tensor)
         reference = evaluation(None).view(region)
-        atol, rtol = SMALLEST_NORMAL.get(tensor.type, 1e-30), rounding(tensor.type)
+        atol: Array | float = SMALLEST_NORMAL.get(tensor.type, 1e-30)
         if error is not None:
             atol += error
         elif self._session.ggml.is_quantized(tensor.pointer.type):
-            atol += 2 * quantization_error(self._session, tensor.type) * largest(reference)
+            atol += 2 * quantization_error(self._session, tensor.type) * largest_per(reference, per)
         found, _ = compare_within_rounding(
-            actual, reference, lambda seed: evaluation(seed).view(region), atol, rtol
+            actual, reference, lambda seed: evaluation(seed).view(region), atol, rounding(tensor.type), per
         )
         self._session.check_difference(found)
 

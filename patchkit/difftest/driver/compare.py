@@ -21,9 +21,11 @@ class Difference:
     error_map: ErrorMap | None = None
 
 
-def compare(actual: Array, reference: Array, atol: float, rtol: float, ggml_order: bool = True) -> Difference:
+def compare(
+    actual: Array, reference: Array, atol: Array | float, rtol: float, ggml_order: bool = True
+) -> Difference:
     """An element passes if |actual - reference| <= atol + rtol * |reference|. An infinity must be exact."""
-    if not (0 <= atol < np.inf and 0 <= rtol < np.inf):
+    if not (0 <= np.min(atol) <= np.max(atol) < np.inf and 0 <= rtol < np.inf):
         raise ValueError("atol and rtol must be finite and not negative")
     if np.isnan(reference).any():
         raise ValueError("the reference has NaN in it, which no result can be held against")
@@ -32,12 +34,13 @@ def compare(actual: Array, reference: Array, atol: float, rtol: float, ggml_orde
         found, wanted = (list(ggml_shape(a.shape) if ggml_order else a.shape) for a in (actual, reference))
         return Difference(None, f"its shape is {found} and the reference's {wanted}")
     numpy_shape = actual.shape or (1,)
+    atols = np.broadcast_to(atol, reference.shape).reshape(-1)
     actual, reference = actual.reshape(-1), reference.reshape(-1)
     excess = np.empty(actual.size, np.float32)
     error, wrong = 0.0, 0
     for start in range(0, actual.size, _CHUNK):
         part = slice(start, start + _CHUNK)
-        difference, allowed = _errors(actual[part], reference[part], atol, rtol)
+        difference, allowed = _errors(actual[part], reference[part], atols[part], rtol)
         error, wrong = max(error, float(difference.max())), wrong + int((difference > allowed).sum())
         with np.errstate(all="ignore"):
             excess[part] = np.where(difference == 0, 0, difference / allowed)
@@ -49,14 +52,14 @@ def compare(actual: Array, reference: Array, atol: float, rtol: float, ggml_orde
     ]
     fault = (
         f"{wrong} of {actual.size} values are wrong; the worst, at {index}, is {actual[worst]:.9g} "
-        f"and should be {reference[worst]:.9g} (atol {atol:g}, rtol {rtol:g})"
+        f"and should be {reference[worst]:.9g} (atol {atols[worst]:g}, rtol {rtol:g})"
     )
     if np.isnan(actual).all():
         fault = f"all {actual.size} values are NaN, as they were before the run: was it ever written?"
     return Difference(error, fault, _pooled(excess, shape))
 
 
-def first_wrong(actual: Array, reference: Array, atol: float, rtol: float) -> tuple[int, int]:
+def first_wrong(actual: Array, reference: Array, atol: Array | float, rtol: float) -> tuple[int, int]:
     """The flat index of the first element that does not pass, and how many do not."""
     wrong = np.flatnonzero(np.greater(*_errors(actual, reference, atol, rtol)))
     return int(wrong[0]), wrong.size
@@ -70,7 +73,7 @@ def ggml_shape(numpy_shape: tuple[int, ...]) -> tuple[int, ...]:
     return tuple(shape)
 
 
-def _errors(actual: Array, reference: Array, atol: float, rtol: float) -> tuple[Array, Array]:
+def _errors(actual: Array, reference: Array, atol: Array | float, rtol: float) -> tuple[Array, Array]:
     """Each element's error, which is infinite for NaN, and its tolerance, which never is."""
     equal = actual == reference  # before large integers are rounded
     with np.errstate(all="ignore"):

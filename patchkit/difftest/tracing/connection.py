@@ -66,7 +66,7 @@ class StoppedProgram:
         return int(self._line()[0])
 
     def read(self, tensor: TensorInfo) -> Array:
-        owner = tensor.view_src or tensor
+        owner = tensor.owner
         if parts := self._weights.get((owner.buffer, owner.data)):
             raw = np.concatenate([parts[offset]() for offset in sorted(parts)])
             if raw.size == owner.nbytes:
@@ -75,6 +75,11 @@ class StoppedProgram:
         if self._line() != ["1"]:
             raise Unreadable
         return self._bytes(tensor.nbytes)
+
+    def hash(self, tensor: TensorInfo, without: TensorInfo | None = None) -> object:
+        """Of its bytes, less those that a view of it spans."""
+        self._order("h", tensor.address, without.address if without else 0)
+        return self._line()
 
     def write(self, tensor: TensorInfo, raw: Array) -> None:
         self._order("w", tensor.address)

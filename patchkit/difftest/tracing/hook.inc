@@ -1,6 +1,6 @@
 
 // Added to the end of ggml-backend.cpp by `patchkit trace`. For each graph it connects to connection.py, describes
-// the tensors, and then does as it is told: it sends a tensor's bytes, takes others, or computes a range of nodes.
+// the tensors, and then does as it is told: it sends a tensor's bytes or their hash, takes others, or computes a range of nodes.
 #include <cinttypes>
 #include <set>
 #include <string>
@@ -68,12 +68,33 @@ static void describe(const ggml_tensor * it, bool is_node, std::set<const ggml_t
     text += "\n";
 }
 
+static bool is_readable(const ggml_tensor * it) { return it->data && (is_on_host(it) || buffer_of(it)->iface.get_tensor); }
+
+static uint64_t hash(const char * data, size_t size) {
+    uint64_t sum = 0, last = 0, next;
+    for (; size >= 8; data += 8, size -= 8) {
+        memcpy(&next, data, 8);
+        sum = ((sum << 31 | sum >> 33) ^ next) * 0x9e3779b97f4a7c15;
+    }
+    memcpy(&last, data, size);
+    return sum ^ last;
+}
+
+// Of the bytes before and after those of `view`, if there is one.
+static std::string hashes(const ggml_tensor * it, const ggml_tensor * view) {
+    if (!is_readable(it)) return "";
+    const size_t size = ggml_nbytes(it), start = view ? view->view_offs : 0, end = view ? start + ggml_nbytes(view) : 0;
+    std::vector<char> copy(is_on_host(it) ? 0 : size);
+    if (!is_on_host(it)) ggml_backend_tensor_get(it, copy.data(), 0, size);
+    const char * data = is_on_host(it) ? (char *) it->data : copy.data();
+    return end > size ? "" : word(hash(data, start)) + word(hash(data + end, size - end));
+}
+
 static void transfer(connection & tracer, ggml_tensor * it, bool sends) {
     const size_t size = ggml_nbytes(it);
     if (sends) {
-        const bool is_readable = it->data && (is_on_host(it) || buffer_of(it)->iface.get_tensor);
-        tracer.put(word(is_readable) + "\n");
-        if (!is_readable) return;
+        tracer.put(word(is_readable(it)) + "\n");
+        if (!is_readable(it)) return;
     }
     if (is_on_host(it)) return sends ? tracer.put(it->data, size) : tracer.get(it->data, size);
     std::vector<char> bytes(size);
@@ -113,6 +134,8 @@ ggml_status patchkit_watch(const char * device, ggml_cgraph * graph, ggml_status
             ggml_cgraph part = ggml_graph_view(graph, first, last);
             status = compute(part.n_nodes == graph->n_nodes ? graph : &part, with);
             tracer.put(word((int) status) + "\n");
+        } else if (verb == 'h') {
+            tracer.put(hashes((ggml_tensor *) (uintptr_t) first, (ggml_tensor *) (uintptr_t) last) + "\n");
         } else {
             transfer(tracer, (ggml_tensor *) (uintptr_t) first, verb == 'r');
         }

@@ -2,39 +2,55 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
 from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from patchkit.difftest.driver.checking import SMALLEST_NORMAL, compare_within_rounding
+from patchkit.difftest.driver.checking import MARGIN, SMALLEST_NORMAL, compare_within_rounding
 from patchkit.difftest.driver.compare import first_wrong
 from patchkit.difftest.driver.quantizing import import_gguf
 from patchkit.difftest.driver.tensor import NUMPY_TYPES
 from patchkit.difftest.tracing.connection import Unreadable
-from patchkit.graphs.definitions import Reference
-from patchkit.graphs.evaluation import Array, Evaluation, Node, Region, is_integer, largest, rounding
-from patchkit.graphs.nodes import NodeCall, TensorInfo, outputs_of, packed_strides
+from patchkit.graphs.definitions import HALF, Reference
+from patchkit.graphs.evaluation import (
+    Array,
+    Evaluation,
+    Node,
+    Region,
+    is_integer,
+    largest,
+    largest_per,
+    rounding,
+)
+from patchkit.graphs.nodes import NodeCall, TensorInfo, packed_strides
+from patchkit.graphs.subgraph import PRODUCTS, Subgraph, along
 
 Values = Mapping[TensorInfo, Array]  # as `blocks_in` gives them
-_PRODUCTS = "MUL_MAT", "MUL_MAT_ID"
+References = Mapping[str, Reference]
 _MAKE_INFINITY = "DIAG_MASK_INF", "FILL", "TOP_K_MASK"
-_MOST_WEIGHTS, _MOST_SCORES = 1 << 22, 1 << 24  # beyond these, a product's rows or the queries are sampled
-_EDGE = 64  # rows at each end that are always in the sample, since tiles end there
 
 
-class Sample(NamedTuple):
-    axis: int  # of the result, in ggml's order
-    indices: Array
-
-
-class WrongValue(NamedTuple):
-    node: TensorInfo
-    detail: str
+class Judgement(NamedTuple):
+    piece: Subgraph  # that has the first wrong value, or else the largest error
+    error: float  # relative to its row's largest value, and beyond the rounding of its type
+    fault: str = ""
     is_overflow: bool = False  # the reference is no more finite than the result
+
+
+def tolerance_of(
+    calls: Sequence[NodeCall], references: References, device: str, is_precise: bool
+) -> dict[str, Any]:
+    """Options of `expect`. A program's values differ widely in size, so none hides behind another row's."""
+    (call, *others), reference = calls, references[calls[0].function]
+    if others or any(it.type not in ("f32", "i32") for it in (call.node, *call.operands)):
+        return {"per": "row"}
+    is_half = reference.precision >= HALF
+    # A precise device has no excuse for half precision, but for the CPU backend's table of GELU.
+    is_fine = call.node.op in PRODUCTS or (call.node.op.startswith(("GELU", "GEGLU")) and device != "CPU")
+    per = "value" if reference.is_elementwise and (is_precise or not is_half) else "row"
+    return {"max_error": 0.0, "per": per} if is_precise and is_half and is_fine else {"per": per}
 
 
 def decoded(blocks: Array, type: str) -> Array:
@@ -57,118 +73,104 @@ def _quantization_error(type: str) -> float:
     return largest(gguf.dequantize(gguf.quantize(values, kind), kind) - values)
 
 
-@dataclass
-class Judge:
-    references: Mapping[str, Reference]
-    sampled: int = 0  # nodes
-    _rng: np.random.Generator = field(default_factory=lambda: np.random.default_rng(0))
+def judge(subgraph: Subgraph, results: Values, references: References) -> Judgement:
+    """Raises Unreadable if nothing can be said."""
+    worst = Judgement(subgraph, -1)
+    try:
+        with np.errstate(all="ignore"):
+            for piece, axis, kept in subgraph.pieces():
+                own = {node: blocks[along(axis, kept)] for node, blocks in results.items()}
+                if (found := _judge(piece, own, references, np.eye(4, dtype=int)[axis] * kept.start)).fault:
+                    return found
+                worst = max(worst, found, key=lambda it: it.error)
+    except (ArithmeticError, AttributeError, IndexError, NotImplementedError, TypeError, ValueError):
+        raise Unreadable from None  # a form of the op that its reference does not know
+    return worst
 
-    def wrong_value(self, calls: Sequence[NodeCall], values: Values, is_fine: bool) -> WrongValue | None:
-        """`values` has the operands and the results. Raises Unreadable if nothing can be said."""
-        try:
-            values, sample = self._narrowed(calls[0], values) if len(calls) == 1 else (values, None)
-            with np.errstate(all="ignore"):
-                return self._judge(calls, values, is_fine, sample)
-        except (ArithmeticError, AttributeError, IndexError, NotImplementedError, TypeError, ValueError):
-            raise Unreadable from None  # a form of the op that its reference does not know
 
-    def _narrowed(self, call: NodeCall, values: Values) -> tuple[Values, Sample | None]:
-        """Less the rows of a large operand that are not needed, or not in the sample."""
-        if call.node.op not in ("GET_ROWS", "FLASH_ATTN_EXT", *_PRODUCTS):
-            return values, None
-        node, (a, b, *rest) = call.node, call.arguments
-        if node.op == "GET_ROWS" and math.prod(a.ne) > _MOST_WEIGHTS:
-            rows, places = np.unique(values[b], return_inverse=True)
-            ids = places.reshape(values[b].shape).astype(values[b].dtype)
-            return {**values, a: values[a][:, :, rows], b: ids}, None
-        if node.op in _PRODUCTS:
-            share, cut, axis = _MOST_WEIGHTS / math.prod(a.ne), [a], 0
-        elif node.op == "FLASH_ATTN_EXT":  # its reference holds the score of each query and key
-            share, cut, axis = _MOST_SCORES / math.prod(a.ne[1:]) / b.ne[1], [a, *filter(None, rest[1:2])], 2
-        else:
-            return values, None
-        count = max(int(share * a.ne[1]), _EDGE)
-        if count + 2 * _EDGE >= a.ne[1] or call.operands.count(a) > 1:
-            return values, None
-        self.sampled += 1
-        rows = np.union1d(self._rng.choice(a.ne[1], count, False), np.arange(-_EDGE, _EDGE) % a.ne[1])
-        kept = {it: values[it][:, :, rows] for it in cut} | {node: values[node].take(rows, 3 - axis)}
-        return {**values, **kept}, Sample(axis, rows)
+def _judge(piece: Subgraph, results: Values, references: References, origin: Array) -> Judgement:
+    inputs, nodes, per = _inputs(piece), _nodes(piece, results, references), piece.options["per"]
 
-    def _judge(
-        self, calls: Sequence[NodeCall], values: Values, is_fine: bool, sample: Sample | None
-    ) -> WrongValue | None:
-        computed = {call.node for call in calls}
-        read = {it for call in calls for it in call.operands if it is not call.destination}
-        inputs = {it: decoded(values[it], it.type) for it in read if it.viewed not in computed}
+    @cache
+    def evaluation(seed: int | None) -> Evaluation:
+        return Evaluation(inputs, seed, "max_error" in piece.options, per).run([*nodes.values()])
 
-        def region(item: Any) -> Any:
-            if not isinstance(item, TensorInfo):
-                return item
-            if item not in computed and (owner := item.viewed) in computed:
-                strides = tuple(stride // item.block_bytes for stride in item.nb[::-1])
-                return Region(
-                    owner, item.ne[::-1], strides, (item.data - owner.data) // item.block_bytes, item.type
-                )
-            *outer, blocks = (
-                values[item].shape if item in values else (*item.ne[:0:-1], item.ne[0] // item.block)
-            )
-            shape = *outer, blocks * item.block
-            return Region(item, shape, packed_strides(shape[::-1], 1, 1)[::-1], 0, item.type)
+    def at(index: int) -> str:
+        place = origin + np.unravel_index(index, actual.shape)[::-1]
+        return f"at {place.tolist()} is {actual.flat[index]:.9g}"
 
-        nodes = {
-            it.node: Node(
-                self.references[it.function],
-                [*map(region, it.arguments)],
-                region(it.node),
-                {"sinks": region(it.sinks)} if it.sinks else {},
-            )
-            for it in calls
-        }
-
-        @cache
-        def evaluation(seed: int | None) -> Evaluation:
-            return Evaluation(inputs, seed, is_fine).run([*nodes.values()])
-
-        for output in outputs_of(calls):
-            node, actual = nodes[output], decoded(values[output], output.type)
-            exact = evaluation(None).view(node.result)
-            if canonical := node.reference.canonical:
-                operands = [
-                    evaluation(None).view(it) if isinstance(it, Region) else it for it in node.arguments
-                ]
-                actual, exact = (canonical(it, *operands) for it in (actual, exact))
-            is_finite = np.isfinite(exact).all()
-            if not is_finite and output.op not in _MAKE_INFINITY:
-                is_new = all(np.isfinite(it).all() for it in inputs.values())
-                if is_new and (places := np.flatnonzero(~np.isfinite(actual))).size:
-                    where = _place(places[0], actual, sample)
-                    return WrongValue(output, f"its operands are finite, and its value {where}", True)
-            if not is_finite and np.isnan(exact).all():
+    error = 0.0
+    for output, blocks in results.items():
+        node, actual = nodes[output], decoded(blocks, output.type)
+        exact = evaluation(None).view(node.result)
+        if canonical := node.reference.canonical:
+            operands = [evaluation(None).view(it) if isinstance(it, Region) else it for it in node.arguments]
+            actual, exact = (canonical(it, *operands) for it in (actual, exact))
+        if not np.isfinite(exact).all():
+            is_new = output.op not in _MAKE_INFINITY and all(np.isfinite(it).all() for it in inputs.values())
+            if is_new and (places := np.flatnonzero(~np.isfinite(actual))).size:
+                return Judgement(piece, 0, f"its operands are finite, and its value {at(places[0])}", True)
+            if np.isnan(exact).all():
                 raise Unreadable
-            if not is_finite:  # where there is no right value, any will do
-                actual, exact = (np.where(np.isnan(exact), 0, it) for it in (actual, exact))
-            atol, rtol = SMALLEST_NORMAL.get(output.type, 1e-30), rounding(output.type)
-            if output.block > 1:
-                atol += 2 * _quantization_error(output.type) * largest(exact)
-            # The disturbed evaluations cost the most, and they could only allow more than this.
-            least = min(node.reference.precision, 2.0**-21 if is_fine else 1) * largest(exact)
-            if np.abs(actual - exact).max() <= atol + least:
-                continue
+            # Where there is no right value, any will do.
+            actual, exact = (np.where(np.isnan(exact), 0, it) for it in (actual, exact))
+        if np.array_equal(actual, exact):
+            continue
+        scale, rtol = largest_per(exact, "row"), rounding(output.type)
+        atol = SMALLEST_NORMAL.get(output.type, 1e-30) + (
+            output.block > 1 and 2 * _quantization_error(output.type) * scale
+        )
+        excess, own = (
+            np.abs(actual - exact) - (atol + rtol * np.abs(exact)),
+            evaluation(None).own_error(node, exact),
+        )
+        error = max(error, largest(np.maximum(excess, 0) / scale))
+        if (
+            excess <= MARGIN * own
+        ).all():  # the disturbed evaluations cost the most, and could only allow more
+            continue
 
-            def disturbed(seed: int) -> Array:
-                return exact if canonical else evaluation(seed).view(node.result)  # noqa: B023
+        def disturbed(seed: int) -> Array:
+            return exact if canonical else evaluation(seed).view(node.result)  # noqa: B023
 
-            found, atol = compare_within_rounding(actual, exact, disturbed, atol, rtol)
-            if found.fault:
-                index, count = first_wrong(actual, exact, atol, rtol)
-                first = f"the first {_place(index, actual, sample)} and should be {exact.flat[index]:.9g}"
-                return WrongValue(output, f"{count} of {actual.size} values are wrong; {first}")
-        return None
+        found, atol = compare_within_rounding(actual, exact, disturbed, atol, rtol, per, own)
+        if found.fault:
+            index, count = first_wrong(actual, exact, atol, rtol)
+            first = f"the first {at(index)} and should be {exact.flat[index]:.9g}"
+            return Judgement(piece, error, f"{count} of {actual.size} values are wrong; {first}")
+    return Judgement(piece, error)
 
 
-def _place(index: int, values: Array, sample: Sample | None) -> str:
-    place = [*map(int, np.unravel_index(index, values.shape)[::-1])]
-    if sample:
-        place[sample.axis] = int(sample.indices[place[sample.axis]])
-    return f"at {place} is {values.flat[index]:.9g}"
+def _inputs(piece: Subgraph) -> dict[TensorInfo, Array]:
+    read = {it for call in piece.calls for it in call.operands if it is not call.destination}
+    blocks = {key: it.blocks for key, it in piece.operands.items() if key in read}
+    if any(it is None for it in blocks.values()):
+        raise Unreadable
+    return {key: decoded(it, key.type) for key, it in blocks.items() if it is not None}
+
+
+def _nodes(piece: Subgraph, results: Values, references: References) -> dict[TensorInfo, Node]:
+    computed = {call.node for call in piece.calls}
+
+    def region(item: Any) -> Any:
+        if not isinstance(item, TensorInfo):
+            return item
+        if item not in computed and (owner := item.viewed) in computed:
+            strides = tuple(stride // item.block_bytes for stride in item.nb[::-1])
+            return Region(
+                owner, item.ne[::-1], strides, (item.data - owner.data) // item.block_bytes, item.type
+            )
+        ne = piece.operands[item].tensor.ne if item in piece.operands else item.ne
+        if item in results:
+            ne = results[item].shape[3] * item.block, *results[item].shape[2::-1]
+        return Region(item, ne[::-1], packed_strides(ne, 1, 1)[::-1], 0, item.type)
+
+    return {
+        it.node: Node(
+            references[it.function],
+            [*map(region, it.arguments)],
+            region(it.node),
+            {"sinks": region(it.sinks)} if it.sinks else {},
+        )
+        for it in piece.calls
+    }

@@ -7,11 +7,13 @@ import select
 import socket
 import subprocess
 import tempfile
+import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+import psutil
 from threadpoolctl import threadpool_limits
 
 from patchkit.core.errors import CannotRun, Place
@@ -29,13 +31,12 @@ from patchkit.difftest.processes import (
 from patchkit.difftest.running.exits import apply_checkers
 from patchkit.difftest.running.launching import counted_run, prepare
 from patchkit.difftest.running.side import Side
-from patchkit.difftest.runs import CaseRun, Fault, RunOutcome
+from patchkit.difftest.runs import CaseRun, Cause, Fault, RunOutcome
 from patchkit.difftest.target import Target
 from patchkit.difftest.targets.ggml import GgmlBuilder
 from patchkit.difftest.targets.remote.launcher import LAUNCHER, Launcher
 from patchkit.difftest.targets.vulkan.lazy import LOADED, LOADED_VARIABLE
 from patchkit.difftest.tracing.connection import ProgramEnded, Spool, StoppedProgram, Unreadable, Weights
-from patchkit.difftest.tracing.judging import Judge
 from patchkit.difftest.tracing.program import Program
 from patchkit.difftest.tracing.watching import Observations, Suspect, Watcher
 from patchkit.difftest.trees import Pair
@@ -45,6 +46,7 @@ from patchkit.graphs.nodes import ONLY_VIEWS, read_signatures
 
 _VARIABLE = "PATCHKIT_TRACE"  # hook.inc reads it
 _POLL_SECONDS = 0.05
+_COUNTED_TIMEOUTS = 10  # for the whole run with counters, which gives no sign of life
 
 
 @dataclass(frozen=True)
@@ -52,7 +54,6 @@ class Trace:
     side: Side
     run: CaseRun  # a pass if the program exited with 0, whatever it computed
     seen: Observations
-    sampled: int  # nodes of which only some rows were checked
     ended_in_graph: bool
     output: str  # its standard output
 
@@ -63,6 +64,7 @@ class Tracer:
     target: Target
     program: Program
     references: Mapping[str, Reference]
+    timeout: float  # seconds for one node, or between two graphs, before the target's slowdown
 
     def side(self, pair: Pair, is_stock: bool = False) -> Side:
         builder = self.target.builder
@@ -85,7 +87,7 @@ class Tracer:
         header = side.variant.tree[f"{side.variant.sources.ggml}include/ggml.h"].data.decode("latin-1")
         precise = {"CPU", *[job.ggml_device] * side.target.device.is_precise}
         with ExitStack() as stack:
-            scratch, judge = stack.enter_context(side.context.store.scratch()), Judge(self.references)
+            scratch = stack.enter_context(side.context.store.scratch())
             # A socket's path must be short, and the cache's need not be.
             address = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="patchkit-")), "trace")
             listener, folder = stack.enter_context(socket.socket(socket.AF_UNIX)), scratch / "run"
@@ -93,24 +95,38 @@ class Tracer:
             listener.listen()
             signatures, faults = read_signatures(header), _new_faults(side.target, job, folder)
             watcher = Watcher(
-                judge, signatures, "GGML_TENSOR_FLAG_COMPUTE" in header, precise, faults, scratch
+                self.references, signatures, "GGML_TENSOR_FLAG_COMPUTE" in header, precise, faults, scratch
             )
             stack.enter_context(threadpool_limits(1, "blas"))  # its idle threads would spin while ggml's work
             process = stack.enter_context(self._started(job, folder, {_VARIABLE: str(address)}))
-            _serve(listener, process, watcher, side)
-            ended = ProcessExit(process.wait(), read_log(folder), folder=folder)
+            has_hung = False
+            try:
+                _serve(listener, process, watcher, side, self._patience)
+            except TimeoutError:
+                has_hung = True
+            ended = ProcessExit(_end(process), read_log(folder), has_hung, folder)
             run, output = self._outcome(job, ended), read_log(folder / "work")
             if not watcher.running:
                 watcher.note_faults(Suspect(job.ggml_device, watcher.seen.graphs, (), None))  # as in a copy
-        if watcher.running and not run.needs and run.outcome is not RunOutcome.NOT_RUN:
+        if watcher.running and has_hung:
+            run = replace(run, outcome=RunOutcome.CRASH)
+            watcher.seen.add(replace(watcher.running, run=run))
+        elif watcher.running and not run.needs and run.outcome is not RunOutcome.NOT_RUN:
             detail = f"{ended.cause}\n{last_lines(ended.log)}".strip()
             watcher.seen.add(
                 replace(watcher.running, run=replace(run, outcome=RunOutcome.CRASH, detail=detail))
             )
-        return Trace(side, run, watcher.seen, judge.sampled, bool(watcher.running), output)
+        return Trace(side, run, watcher.seen, bool(watcher.running), output)
+
+    @property
+    def _patience(self) -> float:
+        return self.timeout * self.target.slowdown
 
     def _outcome(self, job: Job, ended: ProcessExit) -> CaseRun:
         said = last_lines(ended.log)
+        if ended.timed_out:
+            detail = f"no answer in {self._patience:g} s\n{said}".strip()
+            return CaseRun(RunOutcome.NOT_RUN, detail, cause=Cause.TIMEOUT)
         if ended.status in STOPPED_FROM_OUTSIDE:
             raise CannotRun(
                 f"{self.program.name} was killed from outside; is there enough memory?", detail=said
@@ -128,9 +144,12 @@ class Tracer:
         (job,) = jobs
         with self.engine.context.store.scratch() as scratch:
             with self._started(job, folder := scratch / "run", {}) as process:
-                ended = ProcessExit(process.wait(), read_log(folder), folder=folder)
+                with suppress(subprocess.TimeoutExpired):
+                    process.wait(_COUNTED_TIMEOUTS * self._patience)
+                has_hung = process.poll() is None
+                ended = ProcessExit(_end(process), read_log(folder), has_hung, folder)
             run = counted_run(target, job, ended)
-            yield 0, replace(run, detail=f"ended with {ended.cause}") if ended.status else run
+            yield 0, replace(run, detail=run.detail or f"ended with {ended.cause}") if ended.status else run
 
     @contextmanager
     def _started(
@@ -157,17 +176,32 @@ class Tracer:
             try:
                 yield process
             finally:
-                process.kill()
+                _end(process)
 
 
-def _serve(listener: socket.socket, process: subprocess.Popen[bytes], watcher: Watcher, side: Side) -> None:
-    """One graph at a time, whatever thread or process it is of."""
+def _end(process: subprocess.Popen[bytes]) -> int:
+    """With whatever it started."""
+    with suppress(psutil.Error):
+        for child in psutil.Process(process.pid).children(recursive=True) if process.poll() is None else ():
+            child.kill()
+    process.kill()
+    return process.wait()
+
+
+def _serve(
+    listener: socket.socket, process: subprocess.Popen[bytes], watcher: Watcher, side: Side, timeout: float
+) -> None:
+    """One graph at a time, whatever thread or process it is of. Raises TimeoutError if the program hangs."""
     weights: Weights = {}
+    last_heard = time.monotonic()
     with tempfile.TemporaryFile(dir=watcher.scratch) as file:
         while (is_waiting := select.select([listener], [], [], _POLL_SECONDS)[0]) or process.poll() is None:
+            if not is_waiting and time.monotonic() > last_heard + timeout:
+                raise TimeoutError
             if not is_waiting:
                 continue
             with listener.accept()[0] as connection, suppress(ProgramEnded, ConnectionError):
+                connection.settimeout(timeout)
                 if (program := StoppedProgram(connection, weights, Spool(file))).device:
                     label = (
                         f"{side.variant.label}: checking graph {watcher.seen.graphs + 1}, on {program.device}"
@@ -181,6 +215,7 @@ def _serve(listener: socket.socket, process: subprocess.Popen[bytes], watcher: W
                     except (ProgramEnded, ConnectionError):
                         if not watcher.running:
                             watcher.seen.unchecked["a graph that the program ended in"] += 1
+            last_heard = time.monotonic()
 
 
 def _new_faults(target: Target, job: Job, folder: Path) -> Callable[[], tuple[Fault, ...]]:

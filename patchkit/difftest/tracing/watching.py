@@ -7,30 +7,32 @@ plain run computes, and the program goes on with that.
 from __future__ import annotations
 
 import tempfile
+from bisect import bisect_left
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
+from itertools import accumulate, pairwise
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from patchkit.difftest.driver.session import StopRun
-from patchkit.difftest.runs import CaseRun, Fault, RunOutcome
+from patchkit.difftest.runs import CaseRun, Cause, Fault, RunOutcome
 from patchkit.difftest.targets.remote.byte_order import swapped
 from patchkit.difftest.tracing.connection import Spool, StoppedProgram, Unreadable
-from patchkit.difftest.tracing.judging import Judge, Values, decoded
+from patchkit.difftest.tracing.judging import References, Values, decoded, judge, tolerance_of
+from patchkit.difftest.tracing.stray_writes import WriteGuard
 from patchkit.graphs.definitions import FAST_MATH
-from patchkit.graphs.evaluation import Array, is_integer, largest
-from patchkit.graphs.nodes import ONLY_VIEWS, NodeCall, Signatures, TensorInfo, call_of, outputs_of
+from patchkit.graphs.evaluation import Array, is_integer, largest_per
+from patchkit.graphs.nodes import ONLY_VIEWS, NodeCall, Signatures, TensorInfo, call_of
 from patchkit.graphs.subgraph import Subgraph, blocks_in
 
-_OUTPUT, _COMPUTE = 2, 16  # ggml's flags
+_COMPUTE = 16  # ggml's flag
 _ABORTED = 1  # the status of a graph that the program's own callback stopped
 _CRASH = CaseRun(RunOutcome.CRASH)
 _LONGEST_GROUP = 16
-_DRIFT = 2.0**-6  # of the largest value: how far the rounding of another fusion may move a graph's results
 
 
 class NodeStep(NamedTuple):
@@ -53,11 +55,12 @@ class Suspect:
     run: CaseRun = _CRASH
     is_overflow: bool = False
     times: int = 1
+    error: float = 0  # as in Judgement
 
     @property
     def kind(self) -> object:
         types = [(it.op, *(source.type for source in it.src if source)) for it in self.nodes]
-        return self.device, *types, self.run.outcome, self.is_overflow, self.run.faults
+        return self.device, *types, self.run.outcome, self.run.cause, self.is_overflow, self.run.faults
 
 
 @dataclass
@@ -65,8 +68,10 @@ class Observations:
     graphs: int = 0
     nodes: Counter[str] = field(default_factory=Counter)  # that were checked, by device
     unchecked: Counter[str] = field(default_factory=Counter)  # by op
-    unexplained: list[str] = field(default_factory=list)  # results of a whole graph that are not its parts'
+    unexplained: list[str] = field(default_factory=list)  # results that changed, and no node can be blamed
     suspects: dict[object, Suspect] = field(default_factory=dict)  # by kind, in the order of execution
+    # Of each kind, the node with the largest error within the tolerance, if that is more than float32's.
+    least_accurate: dict[object, Suspect] = field(default_factory=dict)
     shapes: dict[object, TensorInfo] = field(default_factory=dict)  # a node of each
 
     def add(self, suspect: Suspect) -> None:
@@ -80,7 +85,7 @@ class _GraphFailed(Exception):
 
 @dataclass
 class Watcher:
-    judge: Judge
+    references: References
     signatures: Signatures
     has_compute_flag: bool  # then backends pass over a node without it
     precise_devices: Collection[str]  # as in Device
@@ -94,22 +99,21 @@ class Watcher:
             self.seen.add(replace(self.running, run=CaseRun(RunOutcome.CRASH, "the node never ended")))
         self._program, self._is_clean, self.running = program, True, None
         self.seen.graphs += 1
-        steps = [*self._steps()]
+        self._all = steps = [*self._steps()]
         groups = [*_groups(steps)]
+        self._guard = WriteGuard(program, [it.node for it in steps], self._note_stray_write)
         # A node that is not known may write anywhere, so it must not run twice.
-        repeats = len(groups) != 1 and all(step.call for step in steps)
-        with suppress(_GraphFailed), self._spool() as spool:
-            restore = self._saved(steps if repeats else (), spool)
+        repeats = len(groups) > 1 and all(step.call for step in steps)
+        with suppress(_GraphFailed), self._saved(steps if repeats else ()) as restore:
             for group in groups:
                 self._watch_group(group)
                 advance(len(group))
-            if repeats:
-                results = {it: spool.put(program.read(it)) for it in _results(steps)}
+            self._guard.finish()
+            if repeats and self._is_clean:
+                self._watch_together(groups, restore, {})
+            elif repeats:
                 restore()
-                self._compute(0, len(program.nodes), self._suspect((), {}))
-                differing = (it for it, raw in results.items() if not self._agrees(it, raw(), _DRIFT))
-                if self._is_clean and (node := next(differing, None)):
-                    self.seen.unexplained.append(f"{node.op} {node.name.strip()} of graph {self.seen.graphs}")
+                self._compute(steps, {})
         program.resume()
 
     def note_faults(self, suspect: Suspect) -> None:
@@ -123,77 +127,109 @@ class Watcher:
             is_skipped = 0 in node.ne or (self.has_compute_flag and not node.flags & _COMPUTE)
             if node.op not in ONLY_VIEWS and not is_skipped:
                 call = call_of(node, self.signatures)
-                reference = call and self.judge.references.get(call.function)
+                reference = call and self.references.get(call.function)
                 yield NodeStep(first, end, node, call if reference and not reference.writes else None)
                 first = end
 
     def _watch_group(self, steps: Sequence[NodeStep]) -> None:
         values: dict[TensorInfo, Array] = {}
-        if len(steps) == 1:
-            return self._watch_node(steps[0], values)
-        with self._spool() as spool:
-            restore = self._saved(steps, spool)
+        with self._saved(steps if len(steps) > 1 else ()) as restore:
             for step in steps:
                 self._watch_node(step, values)
-            alone = {it: spool.put(self._program.read(it)) for it in _results(steps)}
-
-            def fused(start: int, end: int) -> Sequence[NodeStep]:
-                """These run together, after each earlier one alone."""
-                restore()
-                for part in (*([it] for it in steps[:start]), steps[start:end]):
-                    self._compute(part[0].first, part[-1].end, self._suspect(part, values))
-                return steps[start:end]
-
-            def differs(part: Sequence[NodeStep]) -> bool:
-                return not all(self._agrees(it, values.get(it), FAST_MATH) for it in _results(part))
-
-            fused(0, len(steps))
-            if all(self._agrees(it, raw(), FAST_MATH) for it, raw in alone.items()):
-                return None
-            # The fewest nodes that show it have the tightest tolerance.
-            end = next((it for it in range(2, len(steps)) if differs(fused(0, it))), len(steps))
-            start = next((it for it in range(end - 2, 0, -1) if differs(fused(it, end))), 0)
-            is_right = self._check(fused(start, end), dict(values)) is not False
-            fused(0, len(steps))
-            if is_right and self._check(steps, values) is None:
-                self.seen.unchecked["+".join(it.node.op for it in steps)] += 1
-        return None
+            if len(steps) > 1:
+                self._watch_together([[it] for it in steps], restore, values)
+                self._guard.accept(it.node for it in steps)
 
     def _watch_node(self, step: NodeStep, values: dict[TensorInfo, Array]) -> None:
-        node, call, seen = step.node, step.call, self.seen
+        node, seen = step.node, self.seen
         sources = [(it.type, it.ne, it.nb) for it in node.src if it]
         seen.shapes.setdefault((node.op, node.type, node.ne, *node.params, *sources), node)
-        with suppress(Unreadable):
-            for operand in call.operands if call else ():
-                if call and operand is not call.destination and 0 not in operand.ne:
-                    values[operand] = self._blocks(operand, self._program.read(operand))
-        self._compute(step.first, step.end, self._suspect([step], values))
-        if call and self._check([step], values) is not None:
+        self._read_operands(step, values)
+        self._alone = self._suspect([step], values)
+        with self._guard.around(node, bool(step.call)):
+            self._compute([step], values)
+        if step.call and self._check([step], values, [node]) is not None:
             seen.nodes[self._program.device] += 1
         else:
             seen.unchecked[node.op] += 1
 
-    def _check(self, steps: Sequence[NodeStep], values: dict[TensorInfo, Array]) -> bool | None:
-        """Whether what they have just computed is right. None if that cannot be told."""
-        if not (subgraph := self._subgraph(steps, values)):
-            return None
-        try:
-            results = {it: self._blocks(it, self._program.read(it)) for it in outputs_of(subgraph.calls)}
-            values |= results
-            wrong = self.judge.wrong_value(subgraph.calls, values, "max_error" in subgraph.options)
-        except (Unreadable, KeyError):
-            return None
-        if wrong:
-            run = CaseRun(RunOutcome.WRONG, wrong.detail)
-            nodes = [it.node for it in steps]
-            self._add(
-                Suspect(self._program.device, self.seen.graphs, nodes, subgraph, run, wrong.is_overflow)
-            )
-        return not wrong
+    def _watch_together(
+        self, parts: Sequence[Sequence[NodeStep]], restore: Callable[[], None], values: Values
+    ) -> None:
+        """The parts have just run, one by one. Where they give other values together, those are checked."""
+        steps, ends = [it for part in parts for it in part], [*accumulate(map(len, parts))]
 
-    def _compute(self, first: int, end: int, suspect: Suspect) -> None:
-        self.running = suspect
-        status = self._program.compute(first, end)
+        def run(*cuts: int) -> None:
+            restore()
+            for start, end in pairwise([0, *cuts]):
+                if start < end:
+                    self._compute(steps[start:end], values)
+
+        def differs(*cuts: int) -> bool:
+            """Whether it matters that they are cut there. With no cuts, from what ran last."""
+            end = cuts[-1] if cuts else len(steps)
+            if cuts:
+                run(*cuts)
+            with self._snapshot(_results(steps, end)) as changed:
+                run(end)
+                return changed() is not None
+
+        def differs_after(known: int, end: int) -> bool:
+            return differs(known, *(it for it in ends if known < it < end), end)
+
+        if not differs():
+            return
+        known = 0  # so many steps are right when they run together
+        with self._snapshot(_results(steps)) as changed:
+            while known < len(steps) and differs_after(known, len(steps)):
+                end = bisect_left(range(len(steps)), True, known + 1, key=lambda it: differs_after(known, it))
+                # The fewest nodes that show it have the tightest tolerance.
+                starts = range(end - 1, -1, -1)[:_LONGEST_GROUP]
+                start = next((it for it in starts if not differs(it, end)), end - 1)
+                fused, operands = steps[start:end], dict[TensorInfo, Array]()
+                run(start)
+                for step in fused:
+                    self._read_operands(step, operands)
+                    self._compute([step], operands)
+                run(end)
+                outputs = [it.node for it in fused if it.node in _results(steps, end)]
+                if (is_right := self._check(fused, operands, outputs)) is None:
+                    self.seen.unchecked["+".join(it.node.op for it in fused)] += 1
+                known = end if is_right else len(steps)
+            run(len(steps))
+            if node := changed():
+                self.seen.unexplained.append(f"{node.title} of graph {self.seen.graphs}")
+
+    def _read_operands(self, step: NodeStep, values: dict[TensorInfo, Array]) -> None:
+        with suppress(Unreadable):
+            for operand in step.call.operands if step.call else ():
+                if step.call and operand is not step.call.destination and 0 not in operand.ne:
+                    values[operand] = self._blocks(operand, self._program.read(operand))
+
+    def _check(self, steps: Sequence[NodeStep], values: Values, outputs: Iterable[TensorInfo]) -> bool | None:
+        """Whether what they have just computed is right. None if that cannot be told."""
+        suspect = self._suspect(steps, values)
+        assert suspect.subgraph
+        try:
+            results = {it: self._blocks(it, self._program.read(it)) for it in outputs}
+            found = judge(suspect.subgraph, results, self.references)
+        except Unreadable:
+            return None
+        if found.fault:
+            self._add(
+                replace(suspect, run=CaseRun(RunOutcome.WRONG, found.fault), is_overflow=found.is_overflow)
+            )
+            return False
+        suspect = replace(suspect, subgraph=found.piece, run=CaseRun(RunOutcome.PASS), error=found.error)
+        worst = self.seen.least_accurate.get(suspect.kind)
+        if found.error > (worst.error if worst else FAST_MATH):
+            self.seen.least_accurate[suspect.kind] = suspect
+        return True
+
+    def _compute(self, steps: Sequence[NodeStep], values: Values) -> None:
+        self.running = suspect = self._suspect(steps if len(steps) <= _LONGEST_GROUP else (), values)
+        end = len(self._program.nodes) if len(steps) == len(self._all) else steps[-1].end
+        status = self._program.compute(steps[0].first, end)
         self.running = None
         self.note_faults(suspect)
         if status == _ABORTED:
@@ -205,30 +241,40 @@ class Watcher:
         if status:
             raise _GraphFailed
 
+    def _note_stray_write(self, detail: str, is_of_node: bool) -> None:
+        run = CaseRun(RunOutcome.WRONG, detail, cause=Cause.STRAY_WRITE)
+        self._add(replace(self._alone if is_of_node else self._suspect((), {}), run=run))
+
     def _add(self, suspect: Suspect) -> None:
         self.seen.add(suspect)
         self._is_clean = False
 
     def _suspect(self, steps: Sequence[NodeStep], values: Values) -> Suspect:
-        nodes = [it.node for it in steps]
-        return Suspect(self._program.device, self.seen.graphs, nodes, self._subgraph(steps, values))
-
-    def _subgraph(self, steps: Sequence[NodeStep], values: Values) -> Subgraph | None:
-        calls = [it.call for it in steps if it.call]
-        is_precise = self._program.device in self.precise_devices
-        return Subgraph.of(calls, values, **precision_of(calls, is_precise)) if calls else None
+        device, calls = self._program.device, [it.call for it in steps if it.call]
+        suspect = Suspect(device, self.seen.graphs, [it.node for it in steps], None)
+        if calls:
+            options = tolerance_of(calls, self.references, device, device in self.precise_devices)
+            suspect.subgraph = Subgraph.of(calls, values, **options)
+        return suspect
 
     @contextmanager
-    def _spool(self) -> Iterator[Spool]:
+    def _spooled(self, tensors: Iterable[TensorInfo]) -> Iterator[dict[TensorInfo, Callable[[], Array]]]:
         with tempfile.SpooledTemporaryFile(1 << 24, dir=str(self.scratch)) as file:
-            yield Spool(file)
+            yield {it: Spool(file).put(self._program.read(it)) for it in tensors}
 
-    def _saved(self, steps: Sequence[NodeStep], spool: Spool) -> Callable[[], None]:
+    @contextmanager
+    def _snapshot(self, tensors: Iterable[TensorInfo]) -> Iterator[Callable[[], TensorInfo | None]]:
+        """Gives what finds the first of them that has since changed by more than float32's rounding."""
+        with self._spooled(tensors) as saved:
+            yield lambda: next((it for it, raw in saved.items() if not self._agrees(it, raw())), None)
+
+    @contextmanager
+    def _saved(self, steps: Sequence[NodeStep]) -> Iterator[Callable[[], None]]:
         """Gives what undoes these steps: their inputs come back, and so does what lay under their results."""
         computed, written = {it.node for it in steps}, defaultdict(list)
         for node in computed:
             written[node.buffer].append((node.data, node.data + node.nbytes))
-        inputs = {it for node in computed for it in node.src if it and (it.view_src or it) not in computed}
+        inputs = {it for node in computed for it in node.src if it and it.owner not in computed}
         overwritten = (
             it
             for it in inputs
@@ -236,13 +282,13 @@ class Watcher:
             and any(start < it.data + it.nbytes and it.data < end for start, end in written[it.buffer])
         )
         places = {(it.buffer, it.data, it.nbytes): it for it in (*overwritten, *_results(steps))}
-        saved = {it: spool.put(self._program.read(it)) for it in places.values()}
 
         def restore() -> None:
             for tensor, raw in saved.items():
                 self._program.write(tensor, raw())
 
-        return restore
+        with self._spooled(places.values()) as saved:
+            yield restore
 
     def _blocks(self, tensor: TensorInfo, raw: Array) -> Array:
         try:
@@ -253,31 +299,27 @@ class Watcher:
         except StopRun:
             raise Unreadable from None
 
-    def _agrees(self, tensor: TensorInfo, before: Array | None, tolerance: float) -> bool:
-        """Whether it holds what it did before, which is given as bytes or as blocks."""
-        if before is None:
-            return False
+    def _agrees(self, tensor: TensorInfo, before: Array) -> bool:
         with suppress(Unreadable), np.errstate(all="ignore"):
-            old = self._blocks(tensor, before) if before.ndim == 1 else before
-            if np.array_equal(old, new := self._blocks(tensor, self._program.read(tensor))):
+            old, new = (self._blocks(tensor, it) for it in (before, self._program.read(tensor)))
+            if np.array_equal(old, new):
                 return True
             old, new = decoded(old, tensor.type), decoded(new, tensor.type)
-            atol = 0 if is_integer(tensor.type) else tolerance * largest(old)
-            return np.allclose(new, old, 0, atol, equal_nan=True)
+            atol = 0 if is_integer(tensor.type) else FAST_MATH * largest_per(old, "row")
+            return bool(np.isclose(new, old, 0, atol, equal_nan=True).all())
         return False
 
 
-def precision_of(calls: Sequence[NodeCall], is_precise: bool) -> dict[str, Any]:
-    """Options of `expect`. On a precise device, a product of float32 has no excuse for a coarser result."""
-    is_product = [it.node.op for it in calls] in (["MUL_MAT"], ["MUL_MAT_ID"])
-    is_single = all(it.type in ("f32", "i32") for call in calls for it in call.operands)
-    return {"max_error": 0.0} if is_precise and is_product and is_single else {}
-
-
-def _results(steps: Sequence[NodeStep]) -> list[TensorInfo]:
-    """The nodes whose memory is not given away before the last has run."""
-    read = {source.viewed for it in steps for source in it.node.src if source and source is not it.node}
-    return [it.node for it in steps if it.node not in read or it.node.flags & _OUTPUT]
+def _results(steps: Sequence[NodeStep], end: int | None = None) -> list[TensorInfo]:
+    """The nodes before `end` whose memory has not been given away by then."""
+    last_read = {
+        source.viewed: number
+        for number, it in enumerate(steps)
+        for source in it.node.src
+        if source and source is not it.node
+    }
+    done = steps[:end]
+    return [it.node for it in done if it.node.is_output or last_read.get(it.node, len(steps)) >= len(done)]
 
 
 def _groups(steps: Sequence[NodeStep]) -> Iterator[list[NodeStep]]:
@@ -290,7 +332,7 @@ def _groups(steps: Sequence[NodeStep]) -> Iterator[list[NodeStep]]:
         group.append(step)
         node = step.node
         is_plain = node.is_packed and node.block == 1 and not (node.view_src or is_integer(node.type))
-        goes_on = is_plain and readers[node] == 1 and not node.flags & _OUTPUT and len(group) < _LONGEST_GROUP
+        goes_on = is_plain and readers[node] == 1 and not node.is_output and len(group) < _LONGEST_GROUP
         if not (goes_on and step.call and following and following.call):
             yield group
             group = []

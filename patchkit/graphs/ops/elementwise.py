@@ -58,7 +58,8 @@ def _precision(name: str) -> float:
 
 
 def _pointwise(name: str, function: Function, precision: float = FAST_MATH) -> Reference:
-    return Reference(name, function, precision, terms=lambda *arguments: 1, floor=1)
+    is_gated = "glu" in name  # then another value multiplies the error of its curve
+    return Reference(name, function, precision, lambda *arguments: 1, floor=1, is_elementwise=not is_gated)
 
 
 def _unary(name: str, g: GraphBuilder) -> Variable:

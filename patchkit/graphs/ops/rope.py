@@ -114,7 +114,7 @@ def _plain(sign: int, a: Array, positions: Array, factors: Array | None, n_dims:
 
 
 REFERENCES = [
-    Reference(f"rope_{form}{suffix}", partial(function, sign), _PRECISION, lambda *arguments: 1, floor=1)
+    Reference(f"rope_{form}{suffix}", partial(function, sign), _PRECISION, lambda *_: 1, floor=1, rounds=(1,))
     for form, function in (("ext", _plain), ("multi", _rope))
     for suffix, sign in (("", 1), ("_back", -1))
 ]

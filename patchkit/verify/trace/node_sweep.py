@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import time
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,11 +13,11 @@ from patchkit.core.errors import Finding, Problem
 from patchkit.difftest.runs import RunOutcome
 from patchkit.difftest.target import Target
 from patchkit.difftest.tools import BuildFailed
+from patchkit.difftest.tracing.judging import References, tolerance_of
 from patchkit.difftest.tracing.replaying import replayer
-from patchkit.difftest.tracing.watching import precision_of
 from patchkit.graphs.definitions import load_definitions
 from patchkit.graphs.nodes import NodeCall, call_of, read_signatures
-from patchkit.graphs.subgraph import Subgraph
+from patchkit.graphs.subgraph import PRODUCTS, Subgraph
 from patchkit.verify.blame import blame
 from patchkit.verify.sweep.findings import BackendTally
 from patchkit.verify.sweep.sweeping import Sweep, SweepReport
@@ -35,10 +35,11 @@ def sweep_nodes(sweep: Sweep, path: Path) -> SweepReport:
     found = [(it, call_of(it, signatures)) for it in nodes[shard - 1 :: shards]]
     calls = [call for _, call in found if call and call.function in references]
     if unknown := sorted({it.op for it, call in found if call not in calls}):
-        sweep.context.warn(Problem(f"{', '.join(unknown)} has no reference, so its nodes are left out"))
+        hint = f"give an op a @reference in _ops.py, in the folder of cases, or delete its lines from {path}"
+        report.undecided.append(Problem(f"not checked: {', '.join(unknown)}", hint=hint, kind="unchecked"))
     for backend in sweep.backends if calls else ():
         try:
-            _sweep(sweep, backend, calls, report)
+            _sweep(sweep, backend, [_subgraph(sweep, backend, it, references) for it in calls], report)
         except BuildFailed as failure:
             plan = sweep.patched.plan
             raise Finding(
@@ -48,12 +49,16 @@ def sweep_nodes(sweep: Sweep, path: Path) -> SweepReport:
     return report
 
 
-def _sweep(sweep: Sweep, backend: Target, calls: Sequence[NodeCall], report: SweepReport) -> None:
+def _sweep(sweep: Sweep, backend: Target, subgraphs: Sequence[Subgraph], report: SweepReport) -> None:
     outcomes, kinds = defaultdict[str, Counter[RunOutcome]](Counter), set[object]()
-    with replayer(sweep.engine, sweep.patched.pair, backend, {it.node.op for it in calls}) as replay:
+    with replayer(
+        sweep.engine, sweep.patched.pair, backend, {it.calls[0].node.op for it in subgraphs}
+    ) as replay:
         start, failing = time.monotonic(), []
-        with sweep.context.progress(f"{backend.label}: trying {len(calls)} nodes", len(calls)) as advance:
-            for subgraph in _subgraphs(sweep, backend, calls):
+        with sweep.context.progress(
+            f"{backend.label}: trying {len(subgraphs)} nodes", len(subgraphs)
+        ) as advance:
+            for subgraph in subgraphs:
                 trial, node = replay.run(subgraph), subgraph.calls[0].node
                 if trial.is_invalid or RunOutcome.NOT_RUN in (trial.stock.outcome, trial.patched.outcome):
                     why = trial.patched.detail or trial.stock.detail
@@ -81,18 +86,14 @@ def _sweep(sweep: Sweep, backend: Target, calls: Sequence[NodeCall], report: Swe
     )
 
 
-def _subgraphs(sweep: Sweep, backend: Target, calls: Sequence[NodeCall]) -> Iterator[Subgraph]:
-    for call in calls:
-        subgraph = Subgraph.of([call], **precision_of([call], backend.device.is_precise))
-        if call.node.op in ("MUL_MAT", "MUL_MAT_ID", "GET_ROWS") and call.operands:
-            table = call.operands[0]
-            if (rows := max(1, _MOST_WEIGHTS * table.ne[1] // math.prod(table.ne) // 256) * 256) < table.ne[
-                1
-            ]:
-                rows += table.ne[1] % 256  # so that its last tile is as ragged
-                sweep.context.warn(
-                    Problem(f"{call.node.name} is tried with {rows} of its {table.ne[1]} rows")
-                )
-                cut = subgraph.operands[table].cut(1, slice(0, rows))
-                subgraph = replace(subgraph, operands={**subgraph.operands, table: cut})
-        yield subgraph
+def _subgraph(sweep: Sweep, backend: Target, call: NodeCall, references: References) -> Subgraph:
+    device = backend.device
+    subgraph = Subgraph.of([call], **tolerance_of([call], references, device.ggml_name, device.is_precise))
+    if call.node.op in ("GET_ROWS", *PRODUCTS) and call.operands:
+        table = call.operands[0]
+        # Its last tile stays as ragged.
+        rows = max(1, _MOST_WEIGHTS * table.ne[1] // math.prod(table.ne) // 256) * 256 + table.ne[1] % 256
+        if rows < table.ne[1]:
+            sweep.context.warn(Problem(f"{call.node.name} is tried with {rows} of its {table.ne[1]} rows"))
+            return subgraph.with_operands({table: subgraph.operands[table].cut(1, slice(0, rows))})
+    return subgraph

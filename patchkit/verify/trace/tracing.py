@@ -15,7 +15,7 @@ from patchkit.difftest.catalog import Catalog, problem_in
 from patchkit.difftest.engine import Engine
 from patchkit.difftest.running.runner import Runner
 from patchkit.difftest.running.side import Side
-from patchkit.difftest.runs import CaseRun, Cause, RunOutcome
+from patchkit.difftest.runs import CaseRun, CaseVerdict, Cause, RunOutcome
 from patchkit.difftest.search.trials import Trial
 from patchkit.difftest.target import Target
 from patchkit.difftest.targets.cpu import cpu
@@ -42,6 +42,7 @@ class Tracing:
         options: VerifyOptions,
         command: Sequence[str],
         context: BuildContext,
+        timeout: float,
     ) -> None:
         """`options` names one backend, and its device."""
         pairs, kernels = Pairs(plan.check()), registry.kernels and registry.kernels.resolve()
@@ -57,7 +58,7 @@ class Tracing:
             raise BadInput([problem_in(error, folder, Place(str(folder / USER_FILE)))]) from None
         self._engine = Engine(context, Runner(folder, progress=context.progress))
         program = Program.named(command[0], command[1:], pairs.sources)
-        self.tracer = Tracer(self._engine, self.target, program, references)
+        self.tracer = Tracer(self._engine, self.target, program, references, timeout)
         self.undecided: list[Problem] = []
 
     def run(self) -> Trace:
@@ -67,25 +68,47 @@ class Tracing:
             raise self._whose_fault(failure) from None
 
     def findings(self, trace: Trace) -> Iterator[NodeFinding]:
-        suspects, replayers = [*trace.seen.suspects.values()], dict[Target, NodeReplayer]()
+        seen, replayers = trace.seen, dict[Target, NodeReplayer]()
+        inexact = [it for it in seen.least_accurate.values() if self._is_patched(self._target_of(it))]
+        suspects = [*seen.suspects.values()] or inexact
         with ExitStack() as stack:
             for target in dict.fromkeys(map(self._target_of, suspects)):
-                own = (
-                    it
-                    for it in suspects
-                    if it.subgraph and not it.is_overflow and self._target_of(it) is target
-                )
+                own = (it for it in suspects if _is_replayed(it) and self._target_of(it) is target)
                 if ops := {node.op for it in own for node in it.nodes}:
                     replayers[target] = stack.enter_context(
                         replayer(self._engine, self.patched.pair, target, ops)
                     )
-            for number, suspect in enumerate(suspects, 1):
-                if finding := self._finding(suspect, replayers.get(self._target_of(suspect))):
+            number = 0
+            for suspect in suspects:
+                replay = replayers[self._target_of(suspect)] if _is_replayed(suspect) else None
+                if finding := (self._lost_accuracy if suspect.error else self._finding)(suspect, replay):
+                    number += 1
                     yield replace(finding, group=number, graphs=suspect.times, graph=suspect.graph)
+
+    def _lost_accuracy(self, suspect: Suspect, replay: NodeReplayer | None) -> NodeFinding | None:
+        """The tolerance must allow for any backend. Stock shows what this one can do."""
+        assert replay and suspect.subgraph
+        if (trial := replay.run(suspect.subgraph)).verdict is not CaseVerdict.REGRESSED:
+            return None
+        detail = (
+            f"its largest error is {trial.patched.error or 0:.2g}, and stock's {trial.stock.error or 0:.2g}"
+        )
+        smallest = replay.shrunk(suspect.subgraph, trial)
+        finding = NodeFinding.at(suspect.nodes, suspect.subgraph, self._target_of(suspect), smallest)
+        return replace(finding, words="less accurate values than stock", detail=detail)
+
+    def _is_patched(self, target: Target) -> bool:
+        sources, paths = (
+            self.patched.pair.after.sources,
+            (path for it in self.patched.plan.applied for path in it.paths),
+        )
+        return any(
+            it.startswith(sources.need_ggml()) and target.builder.touched_by(it, sources) for it in paths
+        )
 
     def _finding(self, suspect: Suspect, replay: NodeReplayer | None) -> NodeFinding | None:
         seen, target = replace(suspect.run, ops=("",)), self._target_of(suspect)
-        alone = self._replayed(suspect, replay) if replay and not suspect.is_overflow else None
+        alone = self._replayed(suspect, replay) if replay else None
         if alone and alone.patched.outcome is RunOutcome.NOT_RUN:
             message = (
                 f"{suspect.nodes[-1].op} {suspect.nodes[-1].name} may have failed: {alone.patched.reason}"
@@ -149,3 +172,8 @@ class Tracing:
                 detail=excerpt(failure if is_users else own),
             )
         return Finding([blame(failure, plan.view(), self.target.name, [it.name for it in plan.applied])])
+
+
+def _is_replayed(suspect: Suspect) -> bool:
+    """Float64 overflows too, and each try of a hang would take the whole time limit."""
+    return bool(suspect.subgraph) and not suspect.is_overflow and suspect.run.cause is not Cause.TIMEOUT
