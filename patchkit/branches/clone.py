@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from patchkit.branches.fast_import import Timestamp
 from patchkit.core.errors import BadInput, CannotRun
+from patchkit.core.files import File
 from patchkit.formats.git_encoding import NO_ADDRESS
 from patchkit.tree.git import Commit, Git, GitFailed, require_git
 
@@ -63,6 +64,22 @@ class Clone:
         if commit_id := self.git.commit_id(revision):
             return Commit(self.git, commit_id)
         raise BadInput(f"{self.folder} has no commit {revision!r}", hint="run `git fetch` there")
+
+    def files_with_submodules(self, commit_id: str, prefix: str = "") -> tuple[dict[str, File], list[str]]:
+        """Also gives the submodules whose commits the clone lacks."""
+        commit, unread = Commit(self.git, commit_id, prefix), []
+        commit.preload(commit)
+        files = dict(commit)
+        for path in sorted(commit.submodules):
+            try:
+                module = Clone(self.folder / prefix / path)
+                inner, below = module.files_with_submodules(module.commit(commit.pin_of(path)).id)
+            except (BadInput, CannotRun, OSError):
+                unread.append(path)
+            else:
+                files |= {f"{path}/{name}": file for name, file in inner.items()}
+                unread += [f"{path}/{name}" for name in below]
+        return files, unread
 
     def moment_of(self, commit: Commit) -> Timestamp:
         (text,) = self.git.objects([commit.id])

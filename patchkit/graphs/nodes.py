@@ -43,6 +43,7 @@ class TensorInfo:
     src: list[TensorInfo | None] = field(default_factory=list)
     name: str = ""
     is_weight: bool = False
+    offset: int = 0  # of a view, in blocks, and only as much of it as decides its alignment
     # The rest are known only while a program runs.
     view_src: TensorInfo | None = None
     flags: int = 0
@@ -58,6 +59,12 @@ class TensorInfo:
     def is_packed(self) -> bool:
         strides = packed_strides(self.ne, self.block, self.block_bytes)
         return all(size == 1 or own == it for size, own, it in zip(self.ne, self.nb, strides, strict=True))
+
+    @property
+    def form(self) -> object:
+        """Equal for nodes that differ only in their values."""
+        sources = [(it.type, it.ne, it.nb, it.offset) for it in self.src if it]
+        return self.op, self.type, self.ne, *self.params, *sources
 
     @property
     def is_output(self) -> bool:

@@ -8,11 +8,12 @@ import re
 import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import islice
 from typing import Any
 
 import numpy as np
 
-from patchkit.graphs.evaluation import Array
+from patchkit.graphs.evaluation import Array, is_integer
 from patchkit.graphs.graph import Call, Graph, Shape, Variable
 from patchkit.graphs.nodes import NodeCall, TensorInfo, outputs_of, packed_strides, span
 
@@ -33,8 +34,9 @@ _FILLINGS: dict[tuple[str, int], tuple[str, dict[str, Any]]] = {
     ("GATED_DELTA_NET", 3): ("random", {"high": 0}),
     ("SOLVE_TRI", 0): ("triangular", {}),
 }
-_MOST_TRIES = 400
+_MOST_TRIES, _MOST_ZEROINGS = 400, 48
 _MOST_WEIGHTS, _MOST_SCORES = 1 << 22, 1 << 22  # in a piece of a product, and of an attention
+_NEVER_IN_PLACE = "CONT", "CPY", "FLASH_ATTN_EXT", "MUL_MAT", "SET_ROWS"  # and too large to try in vain
 PRODUCTS = "MUL_MAT", "MUL_MAT_ID"
 
 
@@ -76,20 +78,20 @@ class Operand:
 
     def calls(self, name: str, filling: str, options: Mapping[str, Any]) -> list[Call]:
         tensor, blocks = self.tensor, self.blocks
-        keeps_layout = not tensor.is_packed and tensor.block_bytes in tensor.nb
+        keeps_layout = (tensor.offset or not tensor.is_packed) and tensor.block_bytes in tensor.nb
         if keeps_layout and (blocks is not None or filling == "random"):
             length = span(tensor.ne, tensor.nb, tensor.block, tensor.block_bytes) // tensor.block_bytes
-            ne: Shape = (max(length * tensor.block, math.prod(tensor.ne)),)
-            views = _view_calls(name, name, tensor, 0)
+            ne: Shape = (max(length * tensor.block, math.prod(tensor.ne)) + tensor.offset * tensor.block,)
+            views = _view_calls(name, name, tensor, tensor.offset * tensor.block_bytes)
         else:
-            tensor, views = self.packed().tensor, []
+            tensor, views = replace(self.packed().tensor, offset=0), []
             ne = tensor.ne[: max((axis for axis in range(4) if tensor.ne[axis] > 1), default=0) + 1]
         named: dict[str, Any] = {"type": tensor.type} if tensor.type != "f32" else {}
         named |= {"weight": True} if tensor.is_weight and (blocks is not None or filling == "random") else {}
         if blocks is None:
             return [Call(name, filling, (ne,), {**options, **named}), *views]
         raw = np.zeros(math.prod(ne) // tensor.block * tensor.block_bytes, np.uint8)
-        blocks_in(raw, tensor)[...] = blocks
+        blocks_in(raw[tensor.offset * tensor.block_bytes :], tensor)[...] = blocks
         return [
             Call(name, "literal", (ne, base64.b64encode(zlib.compress(raw.data, 1)).decode()), named),
             *views,
@@ -110,6 +112,7 @@ class Subgraph:
     calls: Sequence[NodeCall]
     operands: Mapping[TensorInfo, Operand]  # those that no node of it computes
     options: Mapping[str, Any] = field(default_factory=dict)  # of `expect`
+    kept: Sequence[TensorInfo] = ()  # operands whose place the allocator must not give to a result
 
     @classmethod
     def of(
@@ -130,6 +133,7 @@ class Subgraph:
         names, calls, fillings = self.variables, list[Call](), self._fillings()
         for key, operand in self.operands.items():
             calls += operand.calls(names[key].name, *fillings.get(key, ("random", {})))
+        calls += [Call("", "set_output", (names[it],)) for it in self.kept]
         for number, call in enumerate(self.calls, 1):
             for view in (it for it in call.operands if it not in names):
                 names[view] = Variable(f"view{len(names)}")
@@ -173,7 +177,7 @@ class Subgraph:
         """Smaller ones that together give all its results, each with the part of an axis that it gives."""
         call, count = self.calls[0], 1
         op = call.node.op if len(self.calls) == 1 and call.operands[:1] != call.operands[1:2] else ""
-        a, b, _, mask, *_ = [*call.arguments, *[None] * 4]
+        a, b, _, mask = (*call.arguments, None, None, None, None)[:4]
         if op in PRODUCTS:
             count, cut, axis = math.prod(a.ne) // _MOST_WEIGHTS + 1, [a], 0
         elif op == "FLASH_ATTN_EXT":  # its reference holds the score of each query and key
@@ -200,6 +204,14 @@ class Subgraph:
     def with_operands(self, operands: Mapping[TensorInfo, Operand]) -> Subgraph:
         return replace(self, operands={**self.operands, **operands})
 
+    def placements(self) -> Iterator[Subgraph]:
+        """Itself, and then with a result in the place of each operand that ggml's allocator may choose."""
+        yield self
+        forms = {(it.node.type, it.node.ne) for it in self.calls if it.node.op not in _NEVER_IN_PLACE}
+        alike = [it for it in self.operands if (it.type, it.ne) in forms]
+        for number in range(len(alike) or len(self.calls) > 1):
+            yield replace(self, options={**self.options, "allocator": "gallocr"}, kept=alike[:number])
+
     def with_random_values(self) -> Subgraph:
         return replace(self, operands={key: Operand(it.tensor) for key, it in self.operands.items()})
 
@@ -213,12 +225,29 @@ class Subgraph:
                     (simpler := change(best)) and simpler.is_valid and (tries := tries + 1) and fails(simpler)
                 ):
                     best = simpler
+        for key in best.operands:
+            best = best._with_zeros(key, fails)
+        return best
+
+    def _with_zeros(self, key: TensorInfo, fails: Callable[[Subgraph], bool]) -> Subgraph:
+        """In the place of the real values that do not matter: half of them, then a quarter, and so on."""
+        best, blocks = self, self.operands[key].blocks
+        if blocks is None or is_integer(key.type):
+            return self
+        parts = [range(blocks.size)]
+        for part in islice(parts, _MOST_ZEROINGS):
+            fewer = blocks.copy()
+            fewer.reshape(-1)[part.start : part.stop] = np.zeros((), blocks.dtype)
+            if fails(simpler := best.with_operands({key: replace(best.operands[key], blocks=fewer)})):
+                best, blocks = simpler, fewer
+            elif len(part) > 1:
+                parts += part[: len(part) // 2], part[len(part) // 2 :]
         return best
 
     def _changes(self) -> Iterator[Callable[[Subgraph], Subgraph | None]]:
         """Dimensions of one size may have to stay equal, so they are cut together, and then alone."""
         for key in self.operands:
-            yield from (_on_operand(key, it) for it in (_randomized, _packed))
+            yield from (_on_operand(key, it) for it in (_randomized, _packed, _aligned))
         sizes = {(key, axis): it.tensor.ne[axis] for key, it in self.operands.items() for axis in range(4)}
         groups = (
             tuple(other for other in sizes if sizes[other] == sizes[place] and goes_with(other, place))
@@ -240,6 +269,10 @@ def _randomized(it: Operand) -> Operand | None:
 
 def _packed(it: Operand) -> Operand | None:
     return None if it.tensor.is_packed else it.packed()
+
+
+def _aligned(it: Operand) -> Operand | None:
+    return replace(it, tensor=replace(it.tensor, offset=0)) if it.tensor.offset else None
 
 
 def _on_operand(

@@ -83,11 +83,11 @@ def bisect(
         _prefix(context, clone, first),
     )
     tried: dict[LogEntry, CommitOutcome] = {}
+    known = {path for it in (first, last) for path in Commit(clone.git, it, prefix)}
 
     def run(entry: LogEntry) -> CommitOutcome:
-        files = Commit(clone.git, entry.id, prefix)
-        files.preload(files)
-        outcome = tester.outcome(files, entry.id[:9])
+        files, unread = clone.files_with_submodules(entry.id, prefix)
+        outcome = tester.outcome(files, entry.id[:9], unread, known - files.keys())
         context.reporter.note(f"{outcome.words}: {entry.title}")
         if RunOutcome.FLAKY in outcome.runs or tried.setdefault(entry, outcome).differs_from(outcome):
             message = f"the test is flaky at {entry.title}, so no commit can be blamed"
@@ -97,7 +97,9 @@ def bisect(
         return outcome
 
     def has_changed(commit: str) -> bool | None:
-        outcome = run(entries[commit])
+        if commit not in entries:  # where a branch began
+            (entries[commit],) = log.log("-1", commit)
+        outcome = tried.get(entries[commit]) or run(entries[commit])
         return outcome.differs_from(tried[old]) if outcome.runs else None
 
     result = BisectResult(tried=tried, patches=[it.name for it in tester.plan.applied])
@@ -113,9 +115,8 @@ def bisect(
             return replace(
                 result, problems=[Problem(f"both ends give {outcome.words}", hint=hint, kind="unchanged")]
             )
-        found = [
-            entries[it] for it in first_changed({id: it.parents for id, it in entries.items()}, has_changed)
-        ]
+        parents = {id: it.parents for id, it in entries.items()}
+        found = [entries[it] for it in first_changed(parents, first, has_changed)]
         if len(found) > 1:
             message = f"any of {count(len(found), 'commit')} may be the first, since the others were skipped"
             problem = Problem(message, hint=_SKIP_HINT, kind="not-run")

@@ -83,12 +83,14 @@ def trace(
     require("trace", *FOR_CASES, "threadpoolctl", "psutil")
     from patchkit.difftest.building.context import BuildContext
     from patchkit.verify.sweep.case_files import with_free_names, write_cases
-    from patchkit.verify.trace.node_files import nodes_text
+    from patchkit.verify.trace.node_files import check_replaceable, nodes_text
     from patchkit.verify.trace.reached import uses_of
     from patchkit.verify.trace.tracing import Tracing
 
     if save and (Path(save).is_dir() or not Path(save).parent.is_dir()):
         raise BadInput(f"--save takes a file in a folder that exists, which {save} is not")
+    if save:
+        check_replaceable(Path(save))
     words, builds = paths_in(command), BuildContext(progress=context.reporter.task)
     folder, taken = case_folder(write), {it.name for it in load_catalog(context).cases} if write else ()
     tracing = Tracing(
@@ -119,7 +121,7 @@ def trace(
         problems=[*map(_problem, findings), *_own_failure(words[0], done)],
     )
     if reach and result.nodes and done.run.outcome is RunOutcome.PASS:
-        uses, problems = uses_of(tracing.patched, target, done)
+        uses, problems = uses_of(tracing.patched, tracing.tracer, done)
         result = replace(result, patches={name: it.value for name, it in uses.items()})
         context.reporter.warn(problems)
     gaps, unchecked = [*tracing.undecided, *_gaps(words[0], target, done)], [*_unchecked(result)]

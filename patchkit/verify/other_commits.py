@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -15,14 +16,19 @@ from patchkit.difftest.building.context import BuildContext
 from patchkit.difftest.cases import Case
 from patchkit.difftest.catalog import Catalog
 from patchkit.difftest.engine import Engine, UpstreamDoesNotBuild
+from patchkit.difftest.processes import ProcessExit
 from patchkit.difftest.running.runner import Runner
-from patchkit.difftest.runs import RunOutcome
+from patchkit.difftest.runs import CaseRun, Cause, RunOutcome
+from patchkit.difftest.targets.command.shared_files import mentions
 from patchkit.difftest.tools import excerpt
 from patchkit.difftest.trees import Pair
 from patchkit.registry.load import Registry
 from patchkit.verify.one_target import named_target
 from patchkit.verify.options import VerifyOptions
 from patchkit.verify.pairs import Pairs
+
+_CANNOT_TEST = ProcessExit(125, "").cause  # as for `git bisect run`
+_NOT_FOUND = re.compile(r"(?im)^.*(?:no such file|can(?:no|')t open|not found|does not exist).*")
 
 
 class CommitOutcome(NamedTuple):
@@ -57,15 +63,21 @@ class CommitTester:
             raise BadInput(f"{refused[0].id} does not run on {target.name}", refused[0].place)
         has_program = any(it.options.program or it.options.files or it.options.source for it in self.cases)
         folder = "" if has_program or target.builder.is_opaque else pairs.sources.need_ggml()
-        whole = pairs.series(()).plan
-        self.plan = self.plan.part(
-            patch.name
-            for patch in whole.applied
-            for path in patch.paths
-            if path.startswith(folder) and (has_program or target.builder.touched_by(path, pairs.sources))
-        )
 
-    def outcome(self, upstream: Snapshot, label: str) -> CommitOutcome:
+        def matters(path: str) -> bool:
+            return path.startswith(folder) and (has_program or target.builder.touched_by(path, pairs.sources))
+
+        self._matters, applied = matters, pairs.series(()).plan.applied
+        self.plan = self.plan.part(it.name for it in applied if any(map(matters, it.paths)))
+
+    def outcome(
+        self, upstream: Snapshot, label: str, unread: Sequence[str], absent: Collection[str]
+    ) -> CommitOutcome:
+        """`unread` are submodules whose files `upstream` lacks, and `absent` are files of other commits."""
+        if needed := [it for it in unread if self._matters(f"{it}/")]:
+            return CommitOutcome(
+                detail=f"the clone lacks its {needed[0]}; run `git submodule update --init` there"
+            )
         results = carry(self.plan, upstream, self.registry.marker.encode(), self.accepted)
         if stuck := [name for name, it in results.items() if it.stuck_hunks]:
             return CommitOutcome(detail=f"{', '.join(stuck)} cannot be carried there")
@@ -88,8 +100,14 @@ class CommitTester:
         if compared.failure:
             return CommitOutcome(detail=f"it does not build with the patches\n{excerpt(compared.failure)}")
         runs = [it.patched for it in compared.results]
-        if gap := next((it for it in runs if it.outcome is RunOutcome.NOT_RUN), None):
+        if gap := next((it for it in runs if _did_not_run(it, absent)), None):
             return CommitOutcome(detail=f"it did not run: {gap.reason}")
         return CommitOutcome(
             tuple(it.outcome for it in runs), next(filter(None, (it.reason for it in runs)), "")
         )
+
+
+def _did_not_run(run: CaseRun, absent: Collection[str]) -> bool:
+    if run.outcome is RunOutcome.NOT_RUN or run.cause is Cause.NO_TEST or run.reason == _CANNOT_TEST:
+        return True
+    return any(mentions(line, path) for line in _NOT_FOUND.findall(run.detail) for path in absent)

@@ -26,9 +26,21 @@ def test_any_history_with_any_skips_keeps_the_culprit(seed):
         tried.append(it)
         return None if it in skipped else culprit in ancestors[it]
 
-    found = first_changed(parents, has_changed)
+    found = first_changed(parents, "old", has_changed)
     assert culprit in found and len({*found} - skipped) == 1 and len(tried) == len({*tried})
-    assert skipped or (found == [culprit] and len(tried) <= 8)
+    assert skipped or (found == [culprit] and len(tried) <= 9)
+
+
+@pytest.mark.parametrize("seed", range(200))
+def test_with_any_outcomes_the_commit_differs_from_its_parent(seed):
+    """Some branches begin before OLD."""
+    rng, parents = random.Random(seed), {}
+    for commit in map(str, range(rng.randint(0, 30))):
+        parents[commit] = rng.choices(["base", "old", *parents][-4:], k=rng.choice((1, 1, 2)))
+    parents["new"] = ["old", *[*parents][-1:]]
+    changed = {it: rng.random() < 0.5 for it in ("base", *parents)} | {"old": False, "new": True}
+    (found,) = first_changed(parents, "old", changed.get)
+    assert changed[found] and not all(changed[it] for it in parents[found])
 
 
 @pytest.fixture
@@ -80,6 +92,44 @@ def test_a_flaky_test_blames_no_commit(work, history):
     commits, runs = history({"README": "broken"}), work.root / "runs"
     test = f"echo >> '{runs}'; {TEST} && test $(wc -l < '{runs}') = 1"
     assert bisect(work, commits, test=test, status=3)["problems"][0]["kind"] == "flaky"
+
+
+@pytest.mark.thorough
+def test_a_branch_from_before_the_range_is_not_blamed(work, history):
+    base, old = history({"README": "broken"})
+    git(clone := work.root / "clone", "checkout", "-qb", "side", base)
+    for text in "1234":
+        commit_all(write_files(clone, {"other": text}))
+    git(clone, "checkout", "-q", "main")
+    git(clone, "merge", "-qm", "merge", "side")
+    fix = commit_all(write_files(clone, {"README": "mended"}))
+    assert bisect(work, [old, fix])["commit"] == fix
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize("first", ["sh run.sh", "{ test -e run.sh || exit 125; }", "./run.sh"])
+def test_a_commit_at_which_the_test_cannot_run_is_skipped(work, history, first):
+    clone = work.root / "clone"
+    (script := write_files(clone, {"run.sh": "#!/bin/sh\n"}) / "run.sh").chmod(0o755)
+    commits = history()
+    for old, new in (script, clone / "moved"), (clone / "moved", script):
+        old.rename(new)
+        commits.append(commit_all(clone))
+    commits.append(commit_all(write_files(clone, {"README": "broken"})))
+    done = bisect(work, commits, test=f"{first} && {TEST}")
+    assert done["commit"] == commits[3] and "skipped" in [it["outcome"] for it in done["tried"]]
+
+
+@pytest.mark.thorough
+def test_submodules_are_read_from_the_clone(work, history):
+    history()
+    clone, commits = work.root / "clone", []
+    for text in ("good", "still good", "bad"):
+        commit_all(write_files(clone / "lib", {"value": text}))
+        commits.append(commit_all(clone))
+    assert bisect(work, commits, test="grep -q good lib/value")["commit"] == commits[2]
+    (clone / "lib").rename(work.root / "away")
+    assert "lacks its lib" in bisect(work, commits, status=3)["problems"][0]["message"]
 
 
 def test_bad_input(work, history):

@@ -1,6 +1,11 @@
 """`trace` and `sweep --nodes` on whisper.cpp's real CPU backend. $FAULT chooses a planted fault."""
 
+import base64
+import json
+import re
 import shutil
+import zlib
+from array import array
 
 import pytest
 from doc_examples import run_examples
@@ -17,7 +22,7 @@ FAULTS = """\
         ggml_barrier(state->threadpool);
         if (state->ith == 0 && getenv("FAULT")) {
             const char * fault = getenv("FAULT");
-            float * y = cgraph->nodes[node_n]->data;
+            float * y = cgraph->nodes[node_n]->data, * x = node->src[0] ? node->src[0]->data : NULL;
             const bool is_silu = !strcmp(ggml_op_desc(node), "SILU");
             const bool is_product = node->op == GGML_OP_MUL_MAT;
             const int64_t size = ggml_nelements(node);
@@ -29,19 +34,21 @@ FAULTS = """\
             static int times;
             if (!strcmp(fault, "whole") && is_late) y[1] += 1e-3f;
             if (!strcmp(fault, "once") && is_late && !times++) y[1] += 1e-3f;
-            for (int i = 0; !strcmp(fault, "drift") && !strcmp(node->name, "ffn_up") && node_n > 25 && i < size; i++) {
-                y[i] *= 1.0002f;
+            for (int i = 0; !strcmp(fault, "drift") && is_product && node_n > 25 && i < size; i++) {
+                y[i] *= node->src[0]->type == GGML_TYPE_F16 ? 1.0002f : 1;
             }
             for (int i = 0; !strcmp(fault, "half") && is_product && i < size; i++) {
                 y[i] *= node->src[0]->type == GGML_TYPE_F16 ? 1.004f : 1;
             }
             for (int i = 0; !strcmp(fault, "erf") && !strcmp(ggml_op_desc(node), "GELU") && i < size; i++) {
-                const float x = ((float *) node->src[0]->data)[i];
-                y[i] = x / 2 * (1 + erff(x / sqrtf(2)));
+                y[i] = x[i] / 2 * (1 + erff(x[i] / sqrtf(2)));
             }
             if (!strcmp(fault, "small") && node->op == GGML_OP_SQR) y[5] *= 1.01f;
-            if (!strcmp(fault, "row") && is_product) y[0] *= 1.5f;
-            if (!strcmp(fault, "operand") && node->op == GGML_OP_RMS_NORM) ((float *) node->src[0]->data)[0] += 1;
+            if (!strcmp(fault, "row") && is_product) y[0] *= 1.1f;
+            if (!strcmp(fault, "operand") && node->op == GGML_OP_RMS_NORM) x[0] += 1;
+            if (!strcmp(fault, "in-place") && node->op == GGML_OP_ADD && y == node->src[1]->data) y[0] += 1;
+            if (!strcmp(fault, "offset") && is_silu && (size_t) x % 16) y[0] += 1;
+            if (!strcmp(fault, "secret") && size == 512 && y[300] == 777) y[300] = 0;
             if (!strcmp(fault, "beside") && node->op == GGML_OP_CPY) y[size] += 1;
             while (!strcmp(fault, "hang") && is_silu) sleep(1);
             if (!strcmp(fault, "coarse") && is_product && node->src[0]->type == GGML_TYPE_F32) y[0] *= 1.001f;
@@ -57,6 +64,7 @@ BY_ITSELF = """\
 #include "sizes.h"
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 static void twice(struct ggml_tensor * y, const struct ggml_tensor * x, int ith, int nth, void * unused) {
@@ -83,9 +91,23 @@ int main(int argc, char ** argv) {
     }
     if (!strcmp(argv[1], "gelu")) y = ggml_gelu(c, ggml_scale(c, x, -4));
     if (!strcmp(argv[1], "product")) {
-        y = ggml_mul_mat(c, ggml_set_f32(ggml_new_tensor_2d(c, GGML_TYPE_F16, COLUMNS, 16), 1), ggml_scale(c, y, 0.01f));
+        y = ggml_mul_mat(c, ggml_set_f32(ggml_new_tensor_2d(c, GGML_TYPE_F16, COLUMNS, 16), 1), x);
     }
-    if (!strcmp(argv[1], "cache")) y = ggml_cpy(c, y, ggml_view_1d(c, ggml_new_tensor_1d(c, y->type, 999), 512, 0));
+    if (!strcmp(argv[1], "cache")) {
+        y = ggml_cpy(c, y, ggml_view_1d(c, ggml_set_f32(ggml_new_tensor_1d(c, y->type, 999), 0), 512, 0));
+    }
+    if (!strcmp(argv[1], "offset")) y = ggml_silu(c, ggml_view_1d(c, x, 46, 4));
+    if (!strcmp(argv[1], "copy")) y = ggml_dup(c, x);
+    if (!strcmp(argv[1], "late")) {
+        if (fork()) return 0;
+        sleep(1);
+    }
+    if (!strcmp(argv[1], "bare") && !fork()) execle(argv[0], argv[0], "sqr", NULL, (char *[]){NULL});
+    if (!strcmp(argv[1], "once") && !mkdir("done", 0700)) y = ggml_sum(c, y);
+    if (!strcmp(argv[1], "worker") && !fork()) {
+        ggml_numa_init(GGML_NUMA_STRATEGY_DISABLED);
+        _exit(0);
+    }
     if (!strcmp(argv[1], "far")) y = ggml_rope(c, x, ggml_new_i32(c, 100000), COLUMNS, 0);
     while (!strcmp(argv[1], "wait")) sleep(1);
     if (!strcmp(argv[1], "in-place")) y = ggml_scale_inplace(c, ggml_scale_inplace(c, x, 2), 3);
@@ -157,6 +179,48 @@ def test_a_clean_trace_says_which_patches_it_reaches(work, monkeypatch):
         "planted": "reached",
         "unused": "not reached",
     }
+    for program in ("once", "worker"):  # its counters do not show all that the traced run did
+        assert patchkit.open().trace(["my dir/own.c", program]).patches["unused"] == "unknown"
+
+
+def test_a_patch_to_the_code_that_backends_share(work):
+    lock = "void ggml_critical_section_start() {\n"
+    work.patch("shared", edit(lock, f"{lock}    (void) 0;\n", "ggml/src/ggml-threading.cpp"))
+    assert trace(work, "my dir/own.c", "sqr", status=0)["nodes"] == 1
+
+
+@pytest.mark.parametrize(
+    "fault, words", [("in-place", ["tiny_model.c"]), ("offset", ["my dir/own.c", "offset"])]
+)
+def test_a_case_and_a_sweep_keep_where_the_operands_lie(work, fault, words):
+    write_files(work.root, {"nodes": "ADD f32 8 1 1 1 0 0 -\n"})
+    (found,) = trace(work, *words, fault=fault, flags=["--save", "nodes"])["findings"]
+    swept = run(
+        "sweep",
+        "--nodes",
+        "nodes",
+        "--op",
+        found["op"],
+        "--json",
+        cwd=work.root,
+        env={"FAULT": fault},
+        status=1,
+    )
+    assert found["source"] and [it["verdict"] for it in swept.json["findings"]] == ["regressed"]
+
+
+def test_save_replaces_no_other_file(work):
+    done = trace(work, "my dir/own.c", "sqr", status=2, flags=["--save", "my dir/own.c"])
+    assert "would replace" in done["problems"][0]["message"]
+    assert (work.root / "my dir/own.c").read_text() == BY_ITSELF
+
+
+def test_a_copied_value_is_in_no_report_and_is_the_only_one_in_the_case(work):
+    done = trace(work, "my dir/own.c", "copy", fault="secret", flags=["--write", "found"])
+    (found,) = done["findings"]
+    assert "is off by 100%" in found["detail"] and not re.search(r"\b777\b", json.dumps(done))
+    data = re.search(r'literal.*"(.*)"', (work.root / found["file"]).read_text())[1]
+    assert sorted(array("f", zlib.decompress(base64.b64decode(data)))) == [0] * 511 + [777]
 
 
 def test_a_wrong_node_is_blamed_shrunk_and_written(work):
@@ -235,7 +299,7 @@ def test_a_whole_graph_may_round_otherwise_but_must_repeat(work):
     "program, fault, op, words",
     [
         ("gelu", "erf", "GELU", "values are wrong"),
-        ("sqr", "small", "SQR", "at [5, 0, 0, 0]"),
+        ("late", "small", "SQR", "at [5, 0, 0, 0]"),
         ("product", "row", "MUL_MAT", "at [0, 0, 0, 0]"),
         ("large", "middle", "MUL_MAT", "at [54321, 0, 0, 0]"),
         ("cache", "beside", "CPY", "outside the view"),
@@ -269,6 +333,7 @@ def test_an_overflow_is_a_finding_on_stock_too(work):
         (["my dir/own.c"], 3, "computed no graph"),
         (["my dir/own.c", "usage"], 3, "computed no graph"),
         (["my dir/own.c", "custom"], 3, "not checked: MAP_CUSTOM1"),
+        (["my dir/own.c", "bare"], 3, "did not run to its end"),
         (["my dir/own.c", "fail"], 1, "failed outside any node"),
         (["/bin/true"], 2, "must be built with a hook"),
         (["absent.c"], 2, "there is no file"),

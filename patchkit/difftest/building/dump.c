@@ -1,6 +1,7 @@
 // Linked into each instrumented library and program. gcov writes its counters only in exit(), which a
 // process that a signal ends never reaches.
 #include <fcntl.h>
+#include <pthread.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -17,6 +18,7 @@ void patchkit_write_counters(void) {
 
 static const int endings[] = {SIGABRT, SIGBUS, SIGFPE, SIGILL, SIGSEGV, SIGTERM, SIGTRAP};
 static struct sigaction previous[NSIG];
+static const char * stem;
 static char pending[4096]; // this file exists until the counters are written
 
 static void dump(int number) {
@@ -29,13 +31,17 @@ static void dump(int number) {
     raise(number);
 }
 
-__attribute__((constructor)) static void start(void) {
-    const char * stem = getenv("PATCHKIT_COVERAGE_PENDING");
-    if (!stem) {
-        return;
-    }
+static void note_pending(void) {
     snprintf(pending, sizeof pending, "%s.%ld", stem, (long) getpid());
     close(creat(pending, 0600));
+}
+
+__attribute__((constructor)) static void start(void) {
+    if (!(stem = getenv("PATCHKIT_COVERAGE_PENDING"))) {
+        return;
+    }
+    note_pending();
+    pthread_atfork(NULL, NULL, note_pending); // a child has counters of its own, and often ends with _exit
     const struct sigaction action = {.sa_handler = dump};
     for (size_t i = 0; i < sizeof endings / sizeof *endings; i++) {
         sigaction(endings[i], &action, &previous[endings[i]]);

@@ -13,6 +13,7 @@ from patchkit.graphs.evaluation import Array
 from patchkit.graphs.nodes import TensorInfo
 
 _ORDER_BYTES = 48
+_ALIGNMENT = 32  # in blocks
 
 
 class ProgramEnded(Exception):
@@ -118,4 +119,5 @@ def _linked(rows: list[list[str]]) -> dict[int, TensorInfo]:
         links.append((tensor, view_src, sources))
     for tensor, view_src, sources in links:
         tensor.view_src, tensor.src = tensors.get(view_src), [*map(tensors.get, sources)]
+        tensor.offset = (tensor.data - tensor.owner.data) // tensor.block_bytes % _ALIGNMENT
     return tensors

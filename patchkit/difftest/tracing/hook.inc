@@ -11,10 +11,11 @@
 namespace patchkit {
 
 static thread_local bool is_inside = false; // a backend's own calls are not watched again
-static const char * const address = getenv("PATCHKIT_TRACE");
+static const char * const address = getenv("PATCHKIT_TRACE"); // empty for a plain run
+static bool is_watched() { return !is_inside && !(address && !*address); }
 
 [[noreturn]] static void lost() {
-    fprintf(stderr, "patchkit: the program lost its connection to `patchkit trace`\n");
+    fprintf(stderr, "a process has no connection to `patchkit trace`\n");
     _exit(125);
 }
 
@@ -22,6 +23,7 @@ struct connection {
     int fd = socket(AF_UNIX, SOCK_STREAM, 0);
 
     connection() {
+        if (!address) lost(); // nothing may be computed unseen
         sockaddr_un to = {};
         to.sun_family = AF_UNIX;
         snprintf(to.sun_path, sizeof to.sun_path, "%s", address);
@@ -114,7 +116,7 @@ extern "C" __attribute__((visibility("default"))) ggml_status patchkit_watch(
 
 ggml_status patchkit_watch(const char * device, ggml_cgraph * graph, ggml_status (*compute)(ggml_cgraph *, void *), void * with) {
     using namespace patchkit;
-    if (!address || is_inside) return compute(graph, with);
+    if (!is_watched()) return compute(graph, with);
     struct inside { inside() { is_inside = true; } ~inside() { is_inside = false; } } guard;
     std::set<const ggml_tensor *> seen;
     std::string tensors, nodes;
@@ -143,7 +145,7 @@ ggml_status patchkit_watch(const char * device, ggml_cgraph * graph, ggml_status
 }
 
 ggml_status ggml_backend_graph_compute_async(ggml_backend_t backend, ggml_cgraph * graph) {
-    if (!patchkit::address || patchkit::is_inside) return patchkit_ggml_backend_graph_compute_async(backend, graph);
+    if (!patchkit::is_watched()) return patchkit_ggml_backend_graph_compute_async(backend, graph);
     ggml_backend_synchronize(backend);
     return patchkit_watch(ggml_backend_dev_name(ggml_backend_get_device(backend)), graph, [](ggml_cgraph * part, void * with) {
         const ggml_status status = patchkit_ggml_backend_graph_compute_async((ggml_backend_t) with, part);
@@ -155,7 +157,7 @@ ggml_status ggml_backend_graph_compute_async(ggml_backend_t backend, ggml_cgraph
 // A backend may repack weights, and then they do not read back as they were written.
 void ggml_backend_tensor_set(ggml_tensor * it, const void * data, size_t offset, size_t size) {
     using namespace patchkit;
-    if (address && !is_inside && size && !is_on_host(it) && (!buffer_of(it)->iface.get_tensor || (is_weight(it) && ggml_is_quantized(it->type)))) {
+    if (is_watched() && size && !is_on_host(it) && (!buffer_of(it)->iface.get_tensor || (is_weight(it) && ggml_is_quantized(it->type)))) {
         connection tracer;
         tracer.put("weights " + pointer(buffer_of(it)) + pointer(it->data) + word(offset) + word(size) + "\n");
         tracer.put(data, size);

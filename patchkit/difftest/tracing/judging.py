@@ -97,7 +97,7 @@ def _judge(piece: Subgraph, results: Values, references: References, origin: Arr
 
     def at(index: int) -> str:
         place = origin + np.unravel_index(index, actual.shape)[::-1]
-        return f"at {place.tolist()} is {actual.flat[index]:.9g}"
+        return f"at {place.tolist()}"
 
     error = 0.0
     for output, blocks in results.items():
@@ -109,7 +109,12 @@ def _judge(piece: Subgraph, results: Values, references: References, origin: Arr
         if not np.isfinite(exact).all():
             is_new = output.op not in _MAKE_INFINITY and all(np.isfinite(it).all() for it in inputs.values())
             if is_new and (places := np.flatnonzero(~np.isfinite(actual))).size:
-                return Judgement(piece, 0, f"its operands are finite, and its value {at(places[0])}", True)
+                return Judgement(
+                    piece,
+                    0,
+                    f"its operands are finite, and its value {at(places[0])} is {actual.flat[places[0]]}",
+                    True,
+                )
             if np.isnan(exact).all():
                 raise Unreadable
             # Where there is no right value, any will do.
@@ -136,9 +141,19 @@ def _judge(piece: Subgraph, results: Values, references: References, origin: Arr
         found, atol = compare_within_rounding(actual, exact, disturbed, atol, rtol, per, own)
         if found.fault:
             index, count = first_wrong(actual, exact, atol, rtol)
-            first = f"the first {at(index)} and should be {exact.flat[index]:.9g}"
+            first = f"the first {at(index)} {_how_wrong(actual.flat[index], exact.flat[index], inputs)}"
             return Judgement(piece, error, f"{count} of {actual.size} values are wrong; {first}")
     return Judgement(piece, error)
+
+
+def _how_wrong(actual: float, exact: float, inputs: Values) -> str:
+    """An op that copies would give a weight away."""
+    shown = [it for it in (actual, exact) if it and np.isfinite(it)]
+    if any(
+        np.isin(values.astype(np.float32), np.array(shown, np.float32)).any() for values in inputs.values()
+    ):
+        return f"is off by {100 * abs(actual - exact) / max(map(abs, shown)):.3g}%"
+    return f"is {actual:.9g} and should be {exact:.9g}"
 
 
 def _inputs(piece: Subgraph) -> dict[TensorInfo, Array]:

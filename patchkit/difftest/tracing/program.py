@@ -59,6 +59,8 @@ class Program:
             f"add_executable({target} tree/{unit})\ntarget_compile_features({target} PRIVATE cxx_std_17)\n"
         )
         cmake += f"target_link_libraries({target} PRIVATE {' '.join(used)} ggml m pthread)\n"
+        # A build of ggml-base alone has this setup too, and not these files.
+        cmake = f"if(EXISTS ${{CMAKE_SOURCE_DIR}}/tree/{unit})\n{cmake}endif()\n"
         return cls(name, arguments, target, files, cmake)
 
     def builder(self, plain: GgmlBuilder) -> GgmlBuilder:

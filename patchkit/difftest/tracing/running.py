@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import os
 import select
+import signal
 import socket
 import subprocess
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass, replace
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 
-import psutil
 from threadpoolctl import threadpool_limits
 
 from patchkit.core.errors import CannotRun, Place
@@ -46,7 +47,7 @@ from patchkit.graphs.nodes import ONLY_VIEWS, read_signatures
 
 _VARIABLE = "PATCHKIT_TRACE"  # hook.inc reads it
 _POLL_SECONDS = 0.05
-_COUNTED_TIMEOUTS = 10  # for the whole run with counters, which gives no sign of life
+_LOST = "a process has no connection to `patchkit trace`"  # as hook.inc says it
 
 
 @dataclass(frozen=True)
@@ -65,14 +66,14 @@ class Tracer:
     program: Program
     references: Mapping[str, Reference]
     timeout: float  # seconds for one node, or between two graphs, before the target's slowdown
+    counted_shapes: set[object] = field(default_factory=set)  # the nodes that the runs with counters computed
 
     def side(self, pair: Pair, is_stock: bool = False) -> Side:
         builder = self.target.builder
         assert isinstance(builder, GgmlBuilder)
         target = replace(self.target, builder=self.program.builder(builder), launcher=self._count_lines)
-        case = Case(
-            self.program.name, {}, CaseOptions(program=self.program.target), Place(self.program.name), 0
-        )
+        options = CaseOptions(program=self.program.target, timeout=self.timeout)
+        case = Case(self.program.name, {}, options, Place(self.program.name), 0)
         return self.engine.side(replace(pair, files=frozenset()), target, [case], is_stock)
 
     def trace(self, side: Side) -> Trace:
@@ -86,47 +87,30 @@ class Tracer:
         job = side.runner.job(side.target, *side.task(side.request.cases[0]))
         header = side.variant.tree[f"{side.variant.sources.ggml}include/ggml.h"].data.decode("latin-1")
         precise = {"CPU", *[job.ggml_device] * side.target.device.is_precise}
-        with ExitStack() as stack:
-            scratch = stack.enter_context(side.context.store.scratch())
-            # A socket's path must be short, and the cache's need not be.
-            address = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="patchkit-")), "trace")
-            listener, folder = stack.enter_context(socket.socket(socket.AF_UNIX)), scratch / "run"
-            listener.bind(str(address))
-            listener.listen()
-            signatures, faults = read_signatures(header), _new_faults(side.target, job, folder)
-            watcher = Watcher(
-                self.references, signatures, "GGML_TENSOR_FLAG_COMPUTE" in header, precise, faults, scratch
+        # Idle threads of BLAS would spin while ggml's work.
+        with side.context.store.scratch() as scratch, threadpool_limits(1, "blas"):
+            faults, has_flag = (
+                _new_faults(side.target, job, scratch / "run"),
+                "GGML_TENSOR_FLAG_COMPUTE" in header,
             )
-            stack.enter_context(threadpool_limits(1, "blas"))  # its idle threads would spin while ggml's work
-            process = stack.enter_context(self._started(job, folder, {_VARIABLE: str(address)}))
-            has_hung = False
-            try:
-                _serve(listener, process, watcher, side, self._patience)
-            except TimeoutError:
-                has_hung = True
-            ended = ProcessExit(_end(process), read_log(folder), has_hung, folder)
-            run, output = self._outcome(job, ended), read_log(folder / "work")
+            watcher = Watcher(self.references, read_signatures(header), has_flag, precise, faults, scratch)
+            ended = self._run(job, scratch, partial(_watch_graph, watcher, side))
+            run, output = self._outcome(job, ended), read_log(ended.folder / "work")
             if not watcher.running:
                 watcher.note_faults(Suspect(job.ggml_device, watcher.seen.graphs, (), None))  # as in a copy
-        if watcher.running and has_hung:
-            run = replace(run, outcome=RunOutcome.CRASH)
+        if watcher.running and (ended.timed_out or not (run.needs or run.outcome is RunOutcome.NOT_RUN)):
+            detail = run.detail if ended.timed_out else f"{ended.cause}\n{last_lines(ended.log)}".strip()
+            run = replace(run, outcome=RunOutcome.CRASH, detail=detail)
             watcher.seen.add(replace(watcher.running, run=run))
-        elif watcher.running and not run.needs and run.outcome is not RunOutcome.NOT_RUN:
-            detail = f"{ended.cause}\n{last_lines(ended.log)}".strip()
-            watcher.seen.add(
-                replace(watcher.running, run=replace(run, outcome=RunOutcome.CRASH, detail=detail))
-            )
         return Trace(side, run, watcher.seen, bool(watcher.running), output)
-
-    @property
-    def _patience(self) -> float:
-        return self.timeout * self.target.slowdown
 
     def _outcome(self, job: Job, ended: ProcessExit) -> CaseRun:
         said = last_lines(ended.log)
         if ended.timed_out:
-            detail = f"no answer in {self._patience:g} s\n{said}".strip()
+            detail = f"no answer in {ended.seconds:g} s\n{said}".strip()
             return CaseRun(RunOutcome.NOT_RUN, detail, cause=Cause.TIMEOUT)
+        if _LOST in ended.log:
+            return CaseRun(RunOutcome.NOT_RUN, f"{_LOST}: its children must inherit ${_VARIABLE}")
         if ended.status in STOPPED_FROM_OUTSIDE:
             raise CannotRun(
                 f"{self.program.name} was killed from outside; is there enough memory?", detail=said
@@ -141,23 +125,21 @@ class Tracer:
         return replace(checked, outcome=run.outcome, detail=run.detail) if checked.faults else checked
 
     def _count_lines(self, target: Target, jobs: Sequence[Job], *_: object) -> Iterator[tuple[int, CaseRun]]:
+        def compute(program: StoppedProgram) -> None:
+            self.counted_shapes.update(it.form for it in program.nodes)
+            program.compute(0, len(program.nodes))
+            program.resume()
+
         (job,) = jobs
         with self.engine.context.store.scratch() as scratch:
-            with self._started(job, folder := scratch / "run", {}) as process:
-                with suppress(subprocess.TimeoutExpired):
-                    process.wait(_COUNTED_TIMEOUTS * self._patience)
-                has_hung = process.poll() is None
-                ended = ProcessExit(_end(process), read_log(folder), has_hung, folder)
-            run = counted_run(target, job, ended)
+            run = counted_run(target, job, ended := self._run(job, scratch, compute))
             yield 0, replace(run, detail=run.detail or f"ended with {ended.cause}") if ended.status else run
 
-    @contextmanager
-    def _started(
-        self, job: Job, folder: Path, variables: Mapping[str, str]
-    ) -> Iterator[subprocess.Popen[bytes]]:
+    def _run(self, job: Job, scratch: Path, on_graph: Callable[[StoppedProgram], None]) -> ProcessExit:
         """In the user's folder, where its arguments are, so what our libraries write is sent elsewhere."""
-        env = {"OMP_WAIT_POLICY": "passive", **prepare(job, self.target, (), folder).env, **variables}
+        launch = prepare(job, self.target, (), folder := scratch / "run")
         (folder / "work").mkdir()
+        env = {"OMP_WAIT_POLICY": "passive", **launch.env}
         env |= {REPORT_VARIABLE: str(folder / REPORT_FILE), LOADED_VARIABLE: str(folder / "work" / LOADED)}
         env[search_variable()] = os.pathsep.join(
             filter(None, (str(job.build.folder), env.get(search_variable())))
@@ -165,57 +147,71 @@ class Tracer:
         launcher = Launcher.from_text(env[LAUNCHER]) if job.build.elsewhere else Launcher()
         if not (job.build.programs / self.program.target).is_file():
             raise CannotRun(f"the target {self.program.target} is no program")
-        command = [*launcher.command(job.build, self.program.target), *self.program.arguments]
-        with (
-            (folder / LOG).open("ab") as log,
-            (folder / "work" / LOG).open("ab") as output,
-            subprocess.Popen(
-                command, stdin=subprocess.DEVNULL, stdout=output, stderr=log, env=env
-            ) as process,
-        ):
+        with ExitStack() as stack:
+            keep = stack.enter_context
+            # A socket's path must be short, and the cache's need not be.
+            env[_VARIABLE] = os.path.join(keep(tempfile.TemporaryDirectory(prefix="patchkit-")), "trace")
+            listener = keep(socket.create_server(env[_VARIABLE], family=socket.AF_UNIX))
+            # Its children inherit one end, so the other shows when the last of them has ended.
+            ours, theirs = map(keep, socket.socketpair())
+            process = subprocess.Popen(
+                [*launcher.command(job.build, self.program.target), *self.program.arguments],
+                stdin=subprocess.DEVNULL,
+                stdout=keep((folder / "work" / LOG).open("ab")),
+                stderr=keep((folder / LOG).open("ab")),
+                env=env,
+                pass_fds=[theirs.fileno()],
+                start_new_session=True,
+            )
+            theirs.close()
             try:
-                yield process
+                spool = Spool(stack.enter_context(tempfile.TemporaryFile(dir=scratch)))
+                for program in _graphs(
+                    listener, lambda: process.poll() is None or not _is_ready(ours, 0), spool, launch.timeout
+                ):
+                    with suppress(ProgramEnded, ConnectionError):
+                        on_graph(program)
+                has_hung = False
+            except TimeoutError:
+                has_hung = True
             finally:
-                _end(process)
+                with suppress(ProcessLookupError, PermissionError):
+                    os.killpg(process.pid, signal.SIGKILL)
+                process.wait()
+        return ProcessExit(process.returncode, read_log(folder), has_hung, folder, launch.timeout)
 
 
-def _end(process: subprocess.Popen[bytes]) -> int:
-    """With whatever it started."""
-    with suppress(psutil.Error):
-        for child in psutil.Process(process.pid).children(recursive=True) if process.poll() is None else ():
-            child.kill()
-    process.kill()
-    return process.wait()
+def _is_ready(end: socket.socket, seconds: float) -> bool:
+    return bool(select.select([end], [], [], seconds)[0])
 
 
-def _serve(
-    listener: socket.socket, process: subprocess.Popen[bytes], watcher: Watcher, side: Side, timeout: float
-) -> None:
-    """One graph at a time, whatever thread or process it is of. Raises TimeoutError if the program hangs."""
+def _graphs(
+    listener: socket.socket, is_running: Callable[[], bool], spool: Spool, timeout: float
+) -> Iterator[StoppedProgram]:
+    """One at a time, whatever thread or process it is of. Raises TimeoutError if the program hangs."""
     weights: Weights = {}
     last_heard = time.monotonic()
-    with tempfile.TemporaryFile(dir=watcher.scratch) as file:
-        while (is_waiting := select.select([listener], [], [], _POLL_SECONDS)[0]) or process.poll() is None:
-            if not is_waiting and time.monotonic() > last_heard + timeout:
-                raise TimeoutError
-            if not is_waiting:
-                continue
+    while (is_waiting := _is_ready(listener, _POLL_SECONDS)) or is_running():
+        if is_waiting:
             with listener.accept()[0] as connection, suppress(ProgramEnded, ConnectionError):
                 connection.settimeout(timeout)
-                if (program := StoppedProgram(connection, weights, Spool(file))).device:
-                    label = (
-                        f"{side.variant.label}: checking graph {watcher.seen.graphs + 1}, on {program.device}"
-                    )
-                    total = sum(it.op not in ONLY_VIEWS for it in program.nodes)
-                    try:
-                        with side.context.progress(label, total) as advance:
-                            watcher.watch(program, advance)
-                    except Unreadable:
-                        raise CannotRun(f"the results on {program.device} cannot be read") from None
-                    except (ProgramEnded, ConnectionError):
-                        if not watcher.running:
-                            watcher.seen.unchecked["a graph that the program ended in"] += 1
+                if (program := StoppedProgram(connection, weights, spool)).device:
+                    yield program
             last_heard = time.monotonic()
+        elif time.monotonic() > last_heard + timeout:
+            raise TimeoutError
+
+
+def _watch_graph(watcher: Watcher, side: Side, program: StoppedProgram) -> None:
+    label = f"{side.variant.label}: checking graph {watcher.seen.graphs + 1}, on {program.device}"
+    try:
+        with side.context.progress(label, sum(it.op not in ONLY_VIEWS for it in program.nodes)) as advance:
+            watcher.watch(program, advance)
+    except Unreadable:
+        raise CannotRun(f"the results on {program.device} cannot be read") from None
+    except (ProgramEnded, ConnectionError):
+        if not watcher.running:
+            watcher.seen.unchecked["a graph that the program ended in"] += 1
 
 
 def _new_faults(target: Target, job: Job, folder: Path) -> Callable[[], tuple[Fault, ...]]:

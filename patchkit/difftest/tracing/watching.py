@@ -142,8 +142,7 @@ class Watcher:
 
     def _watch_node(self, step: NodeStep, values: dict[TensorInfo, Array]) -> None:
         node, seen = step.node, self.seen
-        sources = [(it.type, it.ne, it.nb) for it in node.src if it]
-        seen.shapes.setdefault((node.op, node.type, node.ne, *node.params, *sources), node)
+        seen.shapes.setdefault(node.form, node)
         self._read_operands(step, values)
         self._alone = self._suspect([step], values)
         with self._guard.around(node, bool(step.call)):

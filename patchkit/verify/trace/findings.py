@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from patchkit.difftest.search.trials import Trial
 from patchkit.difftest.target import Target
@@ -30,6 +30,14 @@ class NodeFinding(SweepFinding):
         op, name = "+".join(it.op for it in nodes) or "a whole graph", nodes[-1].name if nodes else ""
         operands = [*subgraph.variables.values()] if subgraph else []
         case = re.sub(r"\W+", "_", "_".join([op, *dict.fromkeys(it.type for it in operands), "node"])).lower()
+        if any(
+            it.function == "literal" for it in trial.graph.calls
+        ):  # the values that it compares may be real
+            stock, patched = (
+                replace(it, detail=it.detail.partition("; the worst")[0])
+                for it in (trial.stock, trial.patched)
+            )
+            trial = Trial(trial.graph, stock, patched)
         return cls(
             *(op, target.name, target.is_emulated, trial, "", case, 1),
             architecture=target.device.architecture,

@@ -1,6 +1,7 @@
 """Files of nodes without values, in the form of llama.cpp's test-export-graph-ops.
 
 That has numbers for ops and types, which change from one ggml to the next, so we write names, and read both.
+A view's type may be followed by its offset, as in f32+3.
 """
 
 from __future__ import annotations
@@ -23,10 +24,18 @@ def nodes_text(nodes: Iterable[TensorInfo]) -> str:
         sources = node.src[: max((place for place, it in enumerate(node.src, 1) if it), default=0)]
         yield from (node.op, node.type, *node.ne, len(node.params), *node.params, len(sources))
         for it in sources:
-            yield from (it.type, *it.ne, *it.nb) if it else [_ABSENT]
+            yield from (f"{it.type}+{it.offset}".removesuffix("+0"), *it.ne, *it.nb) if it else [_ABSENT]
         yield node.name or _ABSENT
 
     return "".join(" ".join(map(str, words(it))) + "\n" for it in nodes)
+
+
+def check_replaceable(path: Path) -> None:
+    try:
+        if path.is_file() and path.stat().st_size:
+            read_nodes(path, "")
+    except BadInput:
+        raise BadInput(f"--save would replace {path}, which it did not write") from None
 
 
 def read_nodes(path: Path, header: str) -> list[TensorInfo]:
@@ -67,12 +76,22 @@ def _node(words: Iterator[str], ops: dict[str, list[str]]) -> TensorInfo:
 
 
 def _tensor(type: str, words: Iterator[str], has_strides: bool = True) -> TensorInfo:
-    gguf = import_gguf()
+    gguf, (type, _, offset) = import_gguf(), type.partition("+")
     kind = gguf.GGMLQuantizationType(int(type)) if type.isdigit() else gguf.GGMLQuantizationType[type.upper()]
     block, size = gguf.GGML_QUANT_SIZES[kind]
     numbers = tuple(map(int, islice(words, 8 if has_strides else 4)))
-    if len(numbers) != (8 if has_strides else 4) or min(numbers) < 0 or numbers[0] % block:
+    if (
+        len(numbers) != (8 if has_strides else 4)
+        or min(numbers) < 0
+        or numbers[0] % block
+        or not 0 <= int(offset or 0) < 256
+    ):
         raise ValueError
     return TensorInfo(
-        kind.name.lower(), block, size, numbers[:4], numbers[4:] or packed_strides(numbers, block, size)
+        kind.name.lower(),
+        block,
+        size,
+        numbers[:4],
+        numbers[4:] or packed_strides(numbers, block, size),
+        offset=int(offset or 0),
     )

@@ -39,7 +39,12 @@ def sweep_nodes(sweep: Sweep, path: Path) -> SweepReport:
         report.undecided.append(Problem(f"not checked: {', '.join(unknown)}", hint=hint, kind="unchecked"))
     for backend in sweep.backends if calls else ():
         try:
-            _sweep(sweep, backend, [_subgraph(sweep, backend, it, references) for it in calls], report)
+            _sweep(
+                sweep,
+                backend,
+                [it for call in calls for it in _subgraph(sweep, backend, call, references).placements()],
+                report,
+            )
         except BuildFailed as failure:
             plan = sweep.patched.plan
             raise Finding(

@@ -1,4 +1,4 @@
-"""Which patches a program runs. For that it runs once more, with counters, and is not watched."""
+"""Which patches a program runs. For that it runs once more, with counters, and is not checked."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from patchkit.difftest.runs import Comparison, Reach
 from patchkit.difftest.target import Target
 from patchkit.difftest.targets.ggml import GgmlBuilder
 from patchkit.difftest.tools import first_problem
-from patchkit.difftest.tracing.running import Trace
+from patchkit.difftest.tracing.running import Trace, Tracer
 from patchkit.verify.hunk_lines import spans_of
 from patchkit.verify.pairs import PatchedTree
 
@@ -30,8 +30,8 @@ class Use(str, Enum):
 _USES = {Reach.LINES: Use.REACHED, Reach.FILES: Use.REACHED, Reach.NONE: Use.NOT_REACHED}
 
 
-def uses_of(patched: PatchedTree, target: Target, trace: Trace) -> tuple[dict[str, Use], list[Problem]]:
-    side, measured = trace.side, Measurement()
+def uses_of(patched: PatchedTree, tracer: Tracer, trace: Trace) -> tuple[dict[str, Use], list[Problem]]:
+    side, target, measured = trace.side, tracer.target, Measurement()
     spans = {it.name: [*spans_of(patched.plan, it.name)] for it in patched.plan.applied}
     compiled = _compiled([span for some in spans.values() for span in some], target, trace)
     results = [Comparison(side.request.cases[0], target.name, trace.run, trace.run)]
@@ -40,6 +40,10 @@ def uses_of(patched: PatchedTree, target: Target, trace: Trace) -> tuple[dict[st
             measured.problems.append(replace(problem, kind="coverage"))
         else:
             measured.add(side, results, files)
+    if measured.executable and not tracer.counted_shapes.issuperset(trace.seen.shapes):
+        measured.is_short = True
+        message = "the program computed other nodes when it ran again, so no patch can be called not reached"
+        measured.problems.append(Problem(message, kind="coverage"))
 
     def use(span: Span) -> Use:
         if span not in compiled:

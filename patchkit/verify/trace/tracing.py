@@ -124,9 +124,8 @@ class Tracing:
         """The fault may need a result in an operand's place, and real values may have no right result."""
         if not (real := suspect.subgraph) or not real.is_valid:
             return None
-        for allocator in ({}, {"allocator": "gallocr"}):
-            for subgraph in (real, real.with_random_values()):
-                subgraph = replace(subgraph, options={**real.options, **allocator})
+        for placed in real.placements():
+            for subgraph in (placed, placed.with_random_values()):
                 trial = replay.run(subgraph)
                 if trial.is_finding and trial.patched.outcome.is_failure and not trial.is_invalid:
                     return replay.shrunk(subgraph, trial)
