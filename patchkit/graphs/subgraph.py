@@ -177,7 +177,8 @@ class Subgraph:
         """Smaller ones that together give all its results, each with the part of an axis that it gives."""
         call, count = self.calls[0], 1
         op = call.node.op if len(self.calls) == 1 and call.operands[:1] != call.operands[1:2] else ""
-        a, b, _, mask = (*call.arguments, None, None, None, None)[:4]
+        padded: list[Any] = [*call.arguments, *[None] * 4]
+        a, b, _, mask = padded[:4]
         if op in PRODUCTS:
             count, cut, axis = math.prod(a.ne) // _MOST_WEIGHTS + 1, [a], 0
         elif op == "FLASH_ATTN_EXT":  # its reference holds the score of each query and key

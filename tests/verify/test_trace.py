@@ -46,7 +46,8 @@ FAULTS = """\
             if (!strcmp(fault, "small") && node->op == GGML_OP_SQR) y[5] *= 1.01f;
             if (!strcmp(fault, "row") && is_product) y[0] *= 1.1f;
             if (!strcmp(fault, "operand") && node->op == GGML_OP_RMS_NORM) x[0] += 1;
-            if (!strcmp(fault, "in-place") && node->op == GGML_OP_ADD && y == node->src[1]->data) y[0] += 1;
+            if (!strcmp(fault, "in-place") && node->op == GGML_OP_ADD && y == x) y[0] += 1;
+            if (!strcmp(fault, "second") && node->op == GGML_OP_ADD && y == node->src[1]->data) y[0] += 1;
             if (!strcmp(fault, "offset") && is_silu && (size_t) x % 16) y[0] += 1;
             if (!strcmp(fault, "secret") && size == 512 && y[300] == 777) y[300] = 0;
             if (!strcmp(fault, "beside") && node->op == GGML_OP_CPY) y[size] += 1;
@@ -104,6 +105,7 @@ int main(int argc, char ** argv) {
     }
     if (!strcmp(argv[1], "bare") && !fork()) execle(argv[0], argv[0], "sqr", NULL, (char *[]){NULL});
     if (!strcmp(argv[1], "once") && !mkdir("done", 0700)) y = ggml_sum(c, y);
+    if (!strcmp(argv[1], "first") && !mkdir("done", 0700)) y = ggml_exp(c, y);
     if (!strcmp(argv[1], "worker") && !fork()) {
         ggml_numa_init(GGML_NUMA_STRATEGY_DISABLED);
         _exit(0);
@@ -209,6 +211,13 @@ def test_a_case_and_a_sweep_keep_where_the_operands_lie(work, fault, words):
     assert found["source"] and [it["verdict"] for it in swept.json["findings"]] == ["regressed"]
 
 
+def test_a_sweep_puts_the_result_in_the_place_of_each_operand(work):
+    row = "f32 8 1 1 1 4 32 32 32"
+    write_files(work.root, {"nodes": f"ADD f32 8 1 1 1 0 2 {row} {row} sum\n"})
+    done = run("sweep", "--nodes", "nodes", "--json", cwd=work.root, env={"FAULT": "second"}, status=1)
+    assert "g.set_output(a)" in done.json["findings"][0]["source"]
+
+
 def test_save_replaces_no_other_file(work):
     done = trace(work, "my dir/own.c", "sqr", status=2, flags=["--save", "my dir/own.c"])
     assert "would replace" in done["problems"][0]["message"]
@@ -280,7 +289,7 @@ def test_a_case_keeps_only_the_values_that_matter_and_a_report_none(work):
         ("coarse", "MUL_MAT", "ffn_down", "wrong values", True),
         ("named", "MUL_MAT", "ffn_down", "wrong values", False),
         ("whole", "MUL_MAT", "ffn_down", "wrong values", False),
-        ("half", "MUL_MAT", "ffn_up logits", "less accurate values than stock", True),
+        ("half", "MUL_MAT", "ffn_up logits node_18 node_19", "less accurate values than stock", True),
     ],
 )
 def test_each_kind_of_fault_leads_to_its_node(work, fault, op, node, words, has_case):
@@ -312,7 +321,20 @@ def test_no_value_hides_among_others(work, program, fault, op, words):
 
 def test_a_write_over_a_tensor_that_is_still_needed_is_a_finding(work):
     found = trace(work, "tiny_model.c", fault="operand")["findings"][0]
+    assert (found["op"], found["verdict"]) == ("RMS_NORM", "regressed") and "was overwritten" in found[
+        "detail"
+    ]
+
+
+def test_an_allocator_that_frees_too_early_is_found(work):
+    last_reader = "if (p_hn->n_children == 0 && p_hn->n_views == 0) {"
+    work.patch("early", edit(last_reader, last_reader.replace("== 0 &&", "<= 1 &&"), "ggml/src/ggml-alloc.c"))
+    found = trace(work, "tiny_model.c")["findings"][0]
     assert found["verdict"] == "regressed" and "was overwritten" in found["detail"]
+
+
+def test_no_patch_is_blamed_for_values_that_only_the_first_run_had(work):
+    assert trace(work, "my dir/own.c", "first")["findings"][0]["verdict"] == "flaky"
 
 
 def test_a_hang_is_stopped(work):
@@ -367,7 +389,8 @@ def test_a_file_that_does_not_compile_is_bad_input(work):
 def test_sweep_reads_the_numbers_of_llama_cpp_and_refuses_other_text(pinned):
     work, row = pinned("whisper.cpp"), "0 8 2 1 1 4 32 64 64"
     write_files(work.root, {"nodes": f"2 0 8 2 1 1 1 0 2 {row} {row} sum\n", "text": "ADD f32 8 2\n"})
-    assert work("sweep", "--nodes", "nodes", "--json").json["backends"][0]["ops"] == {"ADD": {"pass": 1}}
+    assert work("sweep", "--nodes", "nodes", "--json").json["backends"][0]["ops"] == {"ADD": {"pass": 3}}
+    assert "no node of ROLL" in work("sweep", "--nodes", "nodes", "--op", "add", "--op", "ROLL", status=2).err
     write_files(
         work.root, {"custom": (work.root / "nodes").read_text() + f"MAP_CUSTOM1 0 8 2 1 1 0 1 {row} own\n"}
     )

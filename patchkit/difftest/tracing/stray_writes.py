@@ -41,7 +41,9 @@ class WriteGuard:
                 self._hashes.pop(it, None)
         self._hashes.pop(node.owner, None)
         behind = (it for it in self._hashes if it.buffer == node.buffer and it.data + it.nbytes > node.data)
-        self._check(sorted(behind, key=lambda it: it.data)[:1], "while this node ran", is_its_fault=True)
+        operands = (it for it in _owners_read(node) if not it.is_weight)
+        likeliest = *operands, *sorted(behind, key=lambda it: it.data)[:1]
+        self._check(likeliest, "while this node ran", is_its_fault=True)
         self._hashes[node.owner] = self._program.hash(node.owner)
 
     def accept(self, nodes: Iterable[TensorInfo]) -> None:

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from patchkit.core.errors import Finding, Problem
+from patchkit.core.errors import BadInput, Finding, Problem
 from patchkit.difftest.runs import RunOutcome
 from patchkit.difftest.target import Target
 from patchkit.difftest.tools import BuildFailed
@@ -32,6 +32,8 @@ def sweep_nodes(sweep: Sweep, path: Path) -> SweepReport:
     signatures, references = read_signatures(header), load_definitions(sweep.engine.runner.kernels).references
     (shard, shards), report = sweep.options.shard, SweepReport()
     nodes = [it for it in read_nodes(path, header) if it.op in (sweep.asked or [it.op]) and 0 not in it.ne]
+    if absent := sorted({*map(str.upper, sweep.options.ops)} & {*sweep.asked} - {it.op for it in nodes}):
+        raise BadInput(f"{path} has no node of {', '.join(absent)}")
     found = [(it, call_of(it, signatures)) for it in nodes[shard - 1 :: shards]]
     calls = [call for _, call in found if call and call.function in references]
     if unknown := sorted({it.op for it, call in found if call not in calls}):

@@ -13,6 +13,7 @@ from patchkit.core.planning.plan import Plan
 from patchkit.difftest.building.context import BuildContext
 from patchkit.difftest.catalog import Catalog, problem_in
 from patchkit.difftest.engine import Engine
+from patchkit.difftest.failures import symptom_of
 from patchkit.difftest.running.runner import Runner
 from patchkit.difftest.running.side import Side
 from patchkit.difftest.runs import CaseRun, CaseVerdict, Cause, RunOutcome
@@ -63,7 +64,8 @@ class Tracing:
 
     def run(self) -> Trace:
         try:
-            return self.tracer.trace(self.side().build())
+            self._trace = self.tracer.trace(self.side().build())
+            return self._trace
         except BuildFailed as failure:
             raise self._whose_fault(failure) from None
 
@@ -116,8 +118,16 @@ class Tracing:
             self.undecided.append(Problem(message, detail=seen.detail, kind="not-run"))
             return None
         trial = alone or Trial(Graph((), {}), self._on_stock(suspect), seen)
+        # A program's values may differ from run to run.
+        if (
+            not alone
+            and trial.verdict is CaseVerdict.REGRESSED
+            and suspect.kind not in self._again.seen.suspects
+        ):
+            trial = trial.as_flaky()
         finding = NodeFinding.at(suspect.nodes, suspect.subgraph, target, trial)
-        words = "NaN or infinity from finite values" if suspect.is_overflow else finding.words
+        words = finding.words if alone else symptom_of(seen).words
+        words = "NaN or infinity from finite values" if suspect.is_overflow else words
         return replace(finding, words=words, detail=seen.detail, has_case=bool(alone))
 
     def _replayed(self, suspect: Suspect, replay: NodeReplayer) -> Trial | None:
@@ -143,9 +153,14 @@ class Tracing:
         return CaseRun(RunOutcome.PASS) if has_passed else replace(stock.run, outcome=RunOutcome.NOT_RUN)
 
     @cached_property
+    def _again(self) -> Trace:
+        return self.tracer.trace(self._trace.side)
+
+    @cached_property
     def _stock_trace(self) -> Trace | None:
         try:
-            return self.tracer.trace(self.side(is_stock=True).build())
+            side = self.side(is_stock=True).build()
+            return self._trace if side.builds == self._trace.side.builds else self.tracer.trace(side)
         except BuildFailed:
             return None
 
