@@ -151,6 +151,7 @@ transcribe: .venv/whisper.installed
 # Checks every node of whisper-tiny and of a small language model. It downloads PyTorch and both, and builds llama.cpp.
 TRANSCRIBE = whisper-cli --model build/models/whisper-tiny.bin --file vendor/whisper.cpp/samples/jfk.wav
 trace: models
+	$(WHISPER) apply
 	$(LLAMA) trace -- llama-simple -m build/models/smollm2-q8_0.gguf -n 4 'The capital of France is'
 	$(BIN)/python benchmarks/trace_speed.py patches/whisper.cpp $(TRANSCRIBE)
 	$(WHISPER) trace -- $(TRANSCRIBE)

@@ -156,7 +156,7 @@ class Subgraph:
             for place, argument in enumerate(call.arguments):
                 if (key := (call.node.op, place)) in _INDICES:
                     indexed, axis = call.arguments[_INDICES[key][0]], _INDICES[key][1]
-                    below = (self.operands[indexed].tensor if indexed in self.operands else indexed).ne[axis]
+                    below = self._shape(indexed)[axis]
                     found[argument] = "indices", {"below": below, "unique": True, "type": argument.type}
                 elif key in _FILLINGS:
                     found[argument] = _FILLINGS[key]
@@ -164,7 +164,11 @@ class Subgraph:
 
     @property
     def is_valid(self) -> bool:
-        """No constructor checks the indices, and a kernel that crashed on bad ones would not be at fault."""
+        """No constructor checks the indices or the number of keys, and bad ones are no fault of a kernel."""
+        for call in (it for it in self.calls if it.node.op == "FLASH_ATTN_EXT"):
+            q, k, v, mask = (it and self._shape(it) for it in call.arguments[:4])
+            if k[1:] != v[1:] or (mask and (mask[0] < k[1] or mask[1] < q[1])):
+                return False
         for key, (_, options) in self._fillings().items():
             if (operand := self.operands.get(key)) and options.get("unique"):
                 if operand.blocks is not None and operand.blocks.max() >= options["below"]:
@@ -212,6 +216,9 @@ class Subgraph:
         alike = [it for it in self.operands if (it.type, it.ne) in forms]
         for number in range(len(alike) or len(self.calls) > 1):
             yield replace(self, options={**self.options, "allocator": "gallocr"}, kept=alike[:number])
+
+    def _shape(self, tensor: TensorInfo) -> Shape:
+        return (self.operands[tensor].tensor if tensor in self.operands else tensor).ne
 
     def with_random_values(self) -> Subgraph:
         return replace(self, operands={key: Operand(it.tensor) for key, it in self.operands.items()})

@@ -48,6 +48,7 @@ FAULTS = """\
             if (!strcmp(fault, "operand") && node->op == GGML_OP_RMS_NORM) x[0] += 1;
             if (!strcmp(fault, "in-place") && node->op == GGML_OP_ADD && y == x) y[0] += 1;
             if (!strcmp(fault, "second") && node->op == GGML_OP_ADD && y == node->src[1]->data) y[0] += 1;
+            if (!strcmp(fault, "keys") && node->src[1]->ne[1] > 2) y[0] += 1;
             if (!strcmp(fault, "offset") && is_silu && (size_t) x % 16) y[0] += 1;
             if (!strcmp(fault, "secret") && size == 512 && y[300] == 777) y[300] = 0;
             if (!strcmp(fault, "beside") && node->op == GGML_OP_CPY) y[size] += 1;
@@ -216,6 +217,13 @@ def test_a_sweep_puts_the_result_in_the_place_of_each_operand(work):
     write_files(work.root, {"nodes": f"ADD f32 8 1 1 1 0 2 {row} {row} sum\n"})
     done = run("sweep", "--nodes", "nodes", "--json", cwd=work.root, env={"FAULT": "second"}, status=1)
     assert "g.set_output(a)" in done.json["findings"][0]["source"]
+
+
+def test_a_shrunk_attention_keeps_a_mask_for_each_key(work):
+    operands = "f32 8 3 1 1 4 32 96 96", *["f16 8 5 1 1 2 16 80 80"] * 2, "f16 5 3 1 1 2 10 30 30"
+    write_files(work.root, {"nodes": f"FLASH_ATTN_EXT f32 8 1 3 1 1 1065353216 4 {' '.join(operands)} -\n"})
+    done = run("sweep", "--nodes", "nodes", "--json", cwd=work.root, env={"FAULT": "keys"}, status=1)
+    assert 'd = g.mask((3,), type="f16")' in done.json["findings"][0]["source"]
 
 
 def test_save_replaces_no_other_file(work):

@@ -27,7 +27,7 @@ class NodeFinding(SweepFinding):
     def at(
         cls, nodes: Sequence[TensorInfo], subgraph: Subgraph | None, target: Target, trial: Trial
     ) -> NodeFinding:
-        op, name = "+".join(it.op for it in nodes) or "a whole graph", nodes[-1].name if nodes else ""
+        op, name = "+".join(it.op for it in nodes) or "a whole graph", nodes[-1].name.strip() if nodes else ""
         operands = [*subgraph.variables.values()] if subgraph else []
         case = re.sub(r"\W+", "_", "_".join([op, *dict.fromkeys(it.type for it in operands), "node"])).lower()
         if any(
