@@ -23,6 +23,7 @@ _ROUNDING = {"f32": 2.0**-23, "f16": 2.0**-10, "bf16": 2.0**-7}
 _OVERFLOW = {"f32": 2.0**128, "f16": 65520, "bf16": 2.0**128}
 _NEAR_OVERFLOW = 2.0**120
 _QUANTIZED_ROUNDING = 2.0**-8  # kernels turn the other operand into 8 bits
+_SHORT_BLOCKS = {"q4_0", "q4_1", "q5_0", "q5_1", "q8_0", "iq4_nl", "mxfp4"}
 
 
 @dataclass(frozen=True)
@@ -102,6 +103,10 @@ class Evaluation:
         if reference.precision:
             precision = _fine_precision(node, terms) if self._is_fine else _precision(node, terms)
             arguments = [self._disturbed(item, precision) for item in arguments]
+            if self._rng and self._per != "tensor" and (block := _quantized_block(node)):
+                for index, item in enumerate(node.arguments):
+                    if isinstance(item, Region) and item.type == "f32":
+                        arguments[index] = _as_if_quantized(arguments[index], block, self._rng)
             for index in reference.rounds:
                 arguments[index] = self._disturbed(arguments[index].astype(float), SINGLE)
         self._precisions[node.result] = precision
@@ -119,6 +124,21 @@ class Evaluation:
         if not (self._rng and isinstance(value, np.ndarray) and value.dtype.kind == "f"):
             return value
         return value * (1 + precision * self._rng.uniform(-1, 1, value.shape))
+
+
+def _quantized_block(node: Node) -> int:
+    """A product with a quantized operand turns the other into 8 bits, with one scale for so many values."""
+    types = {it.type for it in node.arguments if isinstance(it, Region) and not is_integer(it.type)}
+    if node.reference.precision < HALF or not (quantized := types - _ROUNDING.keys()):
+        return 0
+    return 32 if quantized <= _SHORT_BLOCKS else 256
+
+
+def _as_if_quantized(values: Array, block: int, rng: np.random.Generator) -> Array:
+    """An outlier costs the others in its block their accuracy."""
+    blocks = values.reshape(-1, math.gcd(block, values.shape[-1]))
+    errors = _QUANTIZED_ROUNDING * largest_per(blocks, "row") * rng.uniform(-1, 1, blocks.shape)
+    return values + errors.reshape(values.shape)
 
 
 def _terms(reference: Reference, arguments: Sequence[Any], results: int) -> int:

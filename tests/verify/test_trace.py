@@ -98,6 +98,14 @@ int main(int argc, char ** argv) {
     if (!strcmp(argv[1], "cache")) {
         y = ggml_cpy(c, y, ggml_view_1d(c, ggml_set_f32(ggml_new_tensor_1d(c, y->type, 999), 0), 512, 0));
     }
+    if (!strcmp(argv[1], "outlier")) {
+        float row[COLUMNS] = {[40] = 1, [50] = 1};  // it passes over the outlier, and reads its block
+        y = ggml_new_tensor_2d(c, GGML_TYPE_Q8_0, COLUMNS, 16);
+        for (int i = 0; i < 16; i++) {
+            ggml_quantize_chunk(y->type, row, y->data + i * y->nb[1], 0, 1, COLUMNS, NULL);
+        }
+        y = ggml_mul_mat(c, y, x);
+    }
     if (!strcmp(argv[1], "offset")) y = ggml_silu(c, ggml_view_1d(c, x, 46, 4));
     if (!strcmp(argv[1], "copy")) y = ggml_dup(c, x);
     if (!strcmp(argv[1], "late")) {
@@ -378,6 +386,7 @@ def test_what_is_accepted(work):
     done = trace(work, "my dir/own.c", "custom", status=0, flags=["--allow-unchecked"])
     assert done["unchecked"] == {"MAP_CUSTOM1": 1} and done["nodes"] == 1
     assert trace(work, "my dir/own.c", "attention", status=0)["nodes"] == 2
+    assert trace(work, "my dir/own.c", "outlier", status=0)["errors"]["MUL_MAT"] > 0.5
     assert trace(work, "my dir/own.c", "far", status=0)["nodes"] == 1  # its angles are rounded
     assert trace(work, "my dir/own.c", "in-place", status=0)["nodes"] == 2  # though each ran twice
 
