@@ -129,7 +129,7 @@ def _judge(piece: Subgraph, results: Values, references: References, origin: Arr
             np.abs(actual - exact) - (atol + rtol * np.abs(exact)),
             evaluation(None).own_error(node, exact),
         )
-        error = max(error, largest(np.maximum(excess, 0) / scale))
+        error = max(error, largest(np.maximum(excess, 0) / np.maximum(scale, node.reference.floor)))
         if (
             excess <= MARGIN * own
         ).all():  # the disturbed evaluations cost the most, and could only allow more
