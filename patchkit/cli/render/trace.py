@@ -25,7 +25,7 @@ def text(result: TraceResult) -> str:
     ]
     lines[0] += f": {where}." if len(result.devices) > 1 else "."
     if result.errors:
-        errors = ", ".join(f"{op} {error:.2%}" for op, error in reversed([*result.errors.items()]))
+        errors = ", ".join(f"{op} {100 * error:.2g}%" for op, error in reversed([*result.errors.items()]))
         lines.append(f"largest errors within the tolerance: {errors}")
     for use in ("reached", "unknown", "not reached"):
         if names := [name for name, it in result.patches.items() if it == use]:
