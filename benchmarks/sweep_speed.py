@@ -47,7 +47,9 @@ def main() -> None:
         lines = (tree / FILE).read_text().splitlines()
         for name in FUNCTIONS:
             number, head = next((n, line) for n, line in enumerate(lines, 1) if f" {name}(" in line)
-            edit = Mutant("harmless", FILE, number, f"{head}\n    for (volatile int i = 0; i;) {{}}\n")
+            edit = Mutant(
+                "harmless", FILE, number, f"{head}\n    for (volatile int i = 0; i < 1; i = i + 1) {{}}\n"
+            )
             sweep = partial(verdict, Path(folder), tree, edit)
             cpu_seconds(partial(sweep, "--op", "SILU", "--op", "MUL_MAT", "--graphs", "1"))
             found: list[str] = []

@@ -10,7 +10,7 @@ from patchkit.difftest.building import gcov
 from patchkit.difftest.building.source_lines import device_functions, initializer_lists
 from patchkit.difftest.cases import Case
 from patchkit.difftest.running.side import Side
-from patchkit.difftest.runs import Comparison, LineStatus, RunOutcome, SourceLine
+from patchkit.difftest.runs import Comparison, Hit, LineStatus, RunOutcome, SourceLine
 from patchkit.difftest.target import Target
 from patchkit.difftest.tools import BuildFailed, excerpt
 from patchkit.difftest.trees import Build, Instrumented
@@ -25,6 +25,8 @@ class Measurement:
     skipped: dict[str, frozenset[int]] = field(default_factory=dict)  # as in Instrumented
     executable: set[SourceLine] = field(default_factory=set)
     executed: set[SourceLine] = field(default_factory=set)
+    code: set[Hit] = field(default_factory=set)  # all that can run, on the last target
+    read: set[str] = field(default_factory=set)  # the files that went into its build
     on_gpu: set[SourceLine] = field(default_factory=set)  # where nothing can count
     problems: list[Problem] = field(default_factory=list)  # why a build was not measured
     is_short: bool = False  # a run died before it wrote its counters
@@ -49,11 +51,13 @@ class Measurement:
             else _with_more_time(it.case, side.target)
             for it in results
         }
+        self.code, self.read = set(), set()
         try:
             if files:
                 request = replace(side.request, counted=files, preprocess=preprocess)
                 side = replace(side, request=request, builds={}).build()
             for program, build in side.builds.items():
+                self.read |= build.read
                 if not files or (build.instrumented and build.instrumented.objects):
                     self._add_build(
                         side, build, [it for it in cases.values() if it.options.program == program]
@@ -69,7 +73,7 @@ class Measurement:
             tasks = [(case, build) for case in cases]
             runs = side.runner.launch(target, tasks, "counting the lines of", counters=counters)
             for case, counted in zip(cases, runs, strict=True):
-                self.executed |= counted.lines
+                self.executed |= {it.line for it in counted.hits}
                 if counted.detail:
                     self.is_short = True
                     lost = "before it wrote its counters, so its host lines are not counted"
@@ -77,9 +81,10 @@ class Measurement:
             for name, notes in made.notes.items():
                 context.store.place(notes, counters / f"{name}.gcno")
             listings = context.pool.map(
-                lambda name: [*gcov.read_lines(target.device.gcov(), counters / f"{name}.gcno")], made.notes
+                lambda name: [*gcov.read_hits(target.device.gcov(), counters / f"{name}.gcno")], made.notes
             )
-            host = {item for listing in listings for item in listing if item[0].file in made.skipped}
+            hits = [item for listing in listings for item in listing if item[0].line.file in made.skipped]
+        host = {(hit.line, ran) for hit, ran in hits if not hit.branch}
         on_device, on_both = set(), set()
         for path in made.skipped:
             # In C++, gcov may give a table's row the count of the code that cleans up after an exception.
@@ -99,8 +104,10 @@ class Measurement:
                     self.executed.add(line)
         if not target.device.counting:
             self.on_gpu |= on_device
+        self.code |= {hit for hit, _ in hits if hit.line not in on_device or hit.line in on_both}
         for stored in made.objects:
-            self.executable |= target.device.executable_lines(stored) or set()
+            self.code |= (kernels := target.device.executable_lines(stored) or set())
+            self.executable |= {it.line for it in kernels}
         for path, numbers in made.skipped.items():
             self.skipped[path] = numbers & self.skipped.get(path, numbers)
 

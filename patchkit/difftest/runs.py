@@ -112,6 +112,16 @@ class SourceLine(NamedTuple):
         return f"{self.file}:{self.line}"
 
 
+class Hit(NamedTuple):
+    """A line that ran, or can. The other fields narrow that down."""
+
+    line: SourceLine
+    function: str = ""  # its symbol, or its kernel's, which tells the instances of a template apart
+    branch: str = ""  # one way that a condition on it went
+    label: str = ""  # of a `case`, whose type, op or size the graph has
+    is_stock: bool = False
+
+
 @dataclass(frozen=True)
 class Fault:
     """What a checker saw a kernel do, whatever values came of it."""
@@ -145,7 +155,7 @@ class CaseRun:
     cause: Cause | None = None
     needs: str = ""  # a function or a shader that the build left out, so that the run says nothing yet
     used: frozenset[str] = frozenset()  # the tree's files in the kernels that it loaded
-    lines: frozenset[SourceLine] = frozenset()  # that the device executed, in a run that counts them
+    hits: frozenset[Hit] = frozenset()  # that the device executed, in a run that counts them
     output: str = field(default="", compare=False)  # the digest of what a generated graph gave
     seconds: float = field(default=0, compare=False)
     headline: str = ""  # a short form of `detail`, where its first line says too much

@@ -14,7 +14,7 @@ from patchkit.difftest.building.gcov import find_gcov
 from patchkit.difftest.cases import Case
 from patchkit.difftest.driver.job import Job
 from patchkit.difftest.processes import ProcessExit
-from patchkit.difftest.runs import CaseRun, SourceLine, backend_label
+from patchkit.difftest.runs import CaseRun, Hit, backend_label
 from patchkit.difftest.tools import cores, first_problem
 from patchkit.difftest.trees import Build, Pair, Sources, Variant
 
@@ -37,7 +37,7 @@ class BuildRequest:
     full: bool = False  # build everything, and from nothing, even where less would do
     trace: Callable[[Sequence[Case], Build], list[CaseRun]] | None = None  # finds the ops that cases use
     counted: frozenset[str] = frozenset()  # the files whose lines get counters
-    marked: frozenset[SourceLine] = frozenset()  # the lines of shaders that note when they run
+    marked: frozenset[Hit] = frozenset()  # the lines of shaders that note when they run
     preprocess: bool = False  # to find those of their lines that are in a false #if
 
 
@@ -90,7 +90,7 @@ class Device:
     copy_bandwidth: Callable[[], float | None] = nothing  # bytes read plus bytes written in a second
     # If it counts its own lines, as a checker reports: the variables that ask for it, and an object's lines.
     counting: Mapping[str, str] = field(default_factory=dict)
-    executable_lines: Callable[[Path], set[SourceLine] | None] = nothing
+    executable_lines: Callable[[Path], set[Hit] | None] = nothing
 
 
 @dataclass(frozen=True)

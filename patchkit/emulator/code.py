@@ -44,6 +44,7 @@ class Instruction:
     guard: Guard | None = None
     target: Label | None = None
     lacks: str = ""
+    outcomes: tuple[str, ...] = ()  # of a comparison
     is_counted: bool = False  # it is PTX's own, and none that the translator added
     is_merged: bool = False  # the compiler may have made it of the ends of two branches
     dropped: int = 0  # of a load or an atomic: a bit for each byte whose value nobody uses

@@ -9,7 +9,7 @@ from patchkit.emulator.code import Constant, Guard, Instruction, Label, Operand,
 from patchkit.emulator.errors import Unsupported
 from patchkit.emulator.forms import Parameter, find_form
 from patchkit.emulator.layout import Layout, initial_bytes
-from patchkit.emulator.ptx import CARRY, Function, Module, Statement, Symbol, literal
+from patchkit.emulator.ptx import CARRY, Function, Module, Statement, Symbol, literal, outcomes_of
 from patchkit.emulator.report import Location
 
 _HINTS = {"maxntid", "reqntid", "minnctapersm", "maxnreg", "noreturn", "pragma"}
@@ -125,6 +125,7 @@ class _Lowering:
                 widenings.append((f"cvt.{kind}64.{kind}32", result, result := Register(parameter.size)))
             operands.append(Operand(result))
         self.code.append(Instruction(form, operands, self._location, self._guard, is_counted=True))
+        self.code[-1].outcomes = outcomes_of(f"{opcode} {', '.join(self._statement.operands)}")
         for widening, wide, narrow in widenings:
             self.emit(widening, wide, narrow)
 

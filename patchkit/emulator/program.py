@@ -52,7 +52,7 @@ def translate(image: bytes, name: str, architecture: int, ptxas: str, compile_fo
     constants = _numbered(value for value in values if isinstance(value, Constant))
     variables = _numbered(constant.variable for constant in constants if constant.variable)
     texts = _numbered(
-        ["[]", *(json.dumps(item.location) for item in code), *(item.lacks for item in code if item.lacks)]
+        ["[]", *(text for item in code for text in _texts(item)), *(it.lacks for it in code if it.lacks)]
     )
     forms = [*{item.form.symbol: item.form for item in code}.values()]
     symbols = _numbered(form.symbol for form in forms)
@@ -73,15 +73,22 @@ def translate(image: bytes, name: str, architecture: int, ptxas: str, compile_fo
             else (-1, 0)
         )
         target = item.target.position if item.target else texts.get(item.lacks, 0)
-        location = texts[json.dumps(item.location)]
-        marks = item.dropped, int(item.is_tested), location, int(item.is_counted), int(item.is_merged)
+        location, outcomes, *_ = *(texts[text] for text in _texts(item)), 0
+        marks = (
+            item.dropped,
+            int(item.is_tested),
+            location,
+            outcomes,
+            int(item.is_counted),
+            int(item.is_merged),
+        )
         rows.append((symbols[item.form.symbol], first_operand, *guard, target, *marks))
         first_operand += len(item.operands)
     sizes = registers.size, registers.unwritten, 8 * LANES * len(constants), layout.parameters.size
     required = [*directives["reqntid"], 1, 1][:3] if "reqntid" in directives else [0, 0, 0]
     return "".join(
         [
-            _line(*sizes, rounded_up(layout.local.size, 16), layout.shared.size),
+            _line(name, *sizes, rounded_up(layout.local.size, 16), layout.shared.size),
             _line(f"x{refusal.encode().hex()}", hardware_registers),
             _line(math.prod(directives.get("maxntid", [0])), *required),
             _list((start, symbol.size) for symbol, start in layout.parameters.starts.items()),
@@ -98,6 +105,11 @@ def translate(image: bytes, name: str, architecture: int, ptxas: str, compile_fo
             _list(rows),
         ]
     )
+
+
+def _texts(item: Instruction) -> list[str]:
+    outcomes = ({"location": item.location, "outcome": it} for it in item.outcomes)
+    return [*map(json.dumps, (item.location, *outcomes))]
 
 
 def _numbered(items: Iterable[_Item]) -> dict[_Item, int]:

@@ -169,6 +169,12 @@ class Module:
         return self._files.get(position[0], ""), int(position[1])
 
 
+def outcomes_of(instruction: str) -> tuple[str, ...]:
+    """Names for a comparison that fails, and that holds. The copies in an unrolled loop mostly share them."""
+    found = re.match(r"setp\.(\S+)\s.*?(?:, *(-?\d\w*))?$", instruction)
+    return tuple(f"{found[1]} {found[2] or ''} {it}" for it in ("false", "true")) if found else ()
+
+
 def _symbols(declaration: str) -> list[Symbol]:
     found = _DECLARATION.match(declaration)
     kind = found and re.search(r"\.(?:pred|b?[busf](8|16|32|64)(x2)?)\b", found[2])

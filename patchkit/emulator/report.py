@@ -23,6 +23,13 @@ class Event:
     other: Location = ()  # the second access of a race, or where other threads wait
 
 
+class Executed(NamedTuple):
+    file: str
+    line: int
+    kernel: str
+    outcome: str = ""  # of a comparison on that line
+
+
 class Counts(NamedTuple):
     """native/counts.h says what each is."""
 
@@ -40,7 +47,7 @@ class Report:
     was_busy: bool = False  # the program ended while the emulator was at work
     has_invented_time: bool = False  # the program asked for the time between two events
     kernels: list[str] = field(default_factory=list)  # those that were launched, by their symbols
-    executed: set[tuple[str, int]] = field(default_factory=set)  # files and lines
+    executed: set[Executed] = field(default_factory=set)
     counts: list[Counts] = field(default_factory=list)  # for each launch
 
 
@@ -59,7 +66,11 @@ def read_report(path: Path) -> Report:
         elif name == "invented":
             report.has_invented_time = True
         elif name == "executed":
-            report.executed.update((file, line) for frames in fields["locations"] for file, line in frames)
+            for text in fields["texts"]:
+                frames, outcome = text.values() if isinstance(text, dict) else (text, "")
+                report.executed.update(
+                    Executed(file, line, fields["kernel"], outcome) for file, line in frames
+                )
         elif name == "counts":
             report.counts.append(Counts(*fields["counts"]))
         elif name == "defect":

@@ -14,7 +14,7 @@ from pathlib import Path
 from patchkit.core.errors import CannotRun
 from patchkit.difftest.building.compiler import identity
 from patchkit.difftest.building.workspace import path_in_tree
-from patchkit.difftest.runs import SourceLine
+from patchkit.difftest.runs import Hit, SourceLine
 from patchkit.difftest.tools import BuildFailed, c_compiler, compiler, run
 
 _OLDEST = 9  # the first gcov that writes JSON
@@ -72,24 +72,18 @@ def has_lost_counters(folder: Path) -> bool:
     return any(folder.glob(f"{_PENDING}.*"))
 
 
-def read_lines(gcov: str, notes: Path) -> Iterator[tuple[SourceLine, bool]]:
-    """The tree's executable lines, and whether each ran. A template's line comes once for each instance."""
-    return ((line, ran) for _, line, ran in read_functions(gcov, notes) if line.line > 0)
-
-
-def read_functions(gcov: str, *notes: Path) -> Iterator[tuple[str, SourceLine, bool]]:
-    """The same, with the symbol of each line's function. Line -n is the last branch on line n."""
+def read_hits(gcov: str, *notes: Path) -> Iterator[tuple[Hit, bool]]:
+    """The tree's lines of code and their branches, in each instance of a template, and whether each ran."""
     command = [gcov, "--json-format", "--stdout", "--branch-probabilities", *(it.name for it in notes)]
     for found in map(json.loads, run(command, "run gcov", notes[0].parent).splitlines()):
         for file in found["files"]:
             if path := path_in_tree(os.path.join(found["current_working_directory"], file["file"])):
                 for line in file["lines"]:
-                    function = line.get("function_name", "")
+                    place, function = SourceLine(path, line["line_number"]), line.get("function_name", "")
                     if "__nv_" not in function:  # nvcc puts its own at a source's line 1
-                        yield function, SourceLine(path, line["line_number"]), line["count"] > 0
-                        # Unoptimised code falls through where a condition holds.
-                        *_, last = line, *(it for it in line["branches"] if it["fallthrough"])
-                        yield function, SourceLine(path, -line["line_number"]), last["count"] > 0
+                        yield Hit(place, function), line["count"] > 0
+                        for number, branch in enumerate(it for it in line["branches"] if not it["throw"]):
+                            yield Hit(place, function, str(number)), branch["count"] > 0
 
 
 def only_functions(notes: bytes, symbols: Collection[str]) -> bytes:

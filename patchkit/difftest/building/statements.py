@@ -30,6 +30,8 @@ _DIAGNOSTIC = re.compile(
 )
 _FILLING = re.compile(r"(?:case [^;]*?:|default *:|else|[{};\s])*")
 _ENUMERATOR = re.compile(r"(?:^|\{)\s*(\w+)\s*(?:[=,}]|$)")
+_LABEL = re.compile(r"\bcase +(?:\w+::)*(\w+) *:")
+_ROW = re.compile(r"^\s*\[(GGML_\w+)\] *=", re.MULTILINE)
 _WITHIN_A_STATEMENT = BlockKind.STATEMENT, BlockKind.PARENTHESES, BlockKind.COMMENT, BlockKind.STRING
 
 
@@ -82,6 +84,34 @@ class Statements:
     def holds_a_branch(self, line: int) -> bool:
         """As `if (n == 0) return;` does."""
         return bool(re.search(r"\bif *\(.*;", _DIAGNOSTIC.sub("", self.code[line])))
+
+    def only_checks(self, line: int) -> bool:
+        """Whether all that its condition leads to is an abort, an assertion or a log message."""
+        lines = self.statement(line)
+        has_block = self.code[lines[-1]].rstrip().endswith("{") or self.code[lines.stop].strip() == "{"
+        text = " ".join(self.code[lines.start : self.block(lines.stop).stop if has_block else lines.stop])
+        return bool(_DIAGNOSTIC.search(text)) and ";" not in _DIAGNOSTIC.sub("", text)
+
+    def labels(self, line: int) -> list[str]:
+        return _LABEL.findall(self.code[line])
+
+    def is_stacked(self, line: int) -> bool:
+        """Whether a label of this line shares its code with another, and so its counter."""
+        before = next((it for it in self.code[line - 1 :: -1] if it.strip()), "")
+        after = next((it for it in self.code[line + 1 :] if it.strip()), "")
+        return bool(re.search(r":\s*(case\b|default *:)", before + self.code[line] + after))
+
+    def row_labels(self, line: int) -> list[str]:
+        """Of the row that it is in, where a table's rows are like `[GGML_TYPE_F16] = {...}`."""
+        return _ROW.findall("\n".join(self.code[self.definition(line).lines.start : line + 1]))[-1:]
+
+    def default_of(self, line: int) -> str:
+        """The function, if this line gives one of its arguments a default."""
+        lines = self.definition(line).lines
+        head = _ATTRIBUTE.sub("", " ".join(self.code[lines.start : lines.stop]).partition("{")[0])
+        is_in_head = "{" not in "".join(self.code[lines.start : line])
+        found = NAME.search(head) if is_in_head and "=" in self.code[line].partition("{")[0] else None
+        return found[1] if found and "=" not in head[: found.start()] and "operator" not in head else ""
 
     @cached_property
     def _definitions(self) -> dict[int, SourceDefinition]:

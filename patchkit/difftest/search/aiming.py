@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Collection, Sequence, Set
 
-from patchkit.difftest.runs import SourceLine
-from patchkit.difftest.search.goals import Goal, Goals
+from patchkit.difftest.runs import Hit
+from patchkit.difftest.search.changed_code import Goal
+from patchkit.difftest.search.goals import Goals
 from patchkit.difftest.search.scheduling import Schedule
 from patchkit.difftest.search.search import Budget, Search
 
@@ -28,9 +29,11 @@ def aim(
     if goals.around:
         schedule.each(searches, "surveying", lambda it, sides: it.survey(sides, [*it.queue.survey()]))
         if not (narrowed or asked) and any(
-            it.lines and not _near(searches, goals, [it]) for it in goals.goals
+            it.hits and not _near(searches, goals, [it]) for it in goals.goals
         ):
-            _pursue(schedule, [it for it in searches if not it.touched], goals.around, _PURSUIT)
+            _pursue(
+                schedule, [it for it in searches if not it.touched], [{it} for it in goals.around], _PURSUIT
+            )
     near = [it for it in searches if it.touched]
     if len(near) > _DISPATCHER:
         near = _near(near, goals, [it for it in goals.goals if it.is_needed] or goals.goals)
@@ -41,22 +44,22 @@ def aim(
     spend(schedule, near, budget, 0.2)
 
     missed = goals.missed({line for it in searches for line in it.reached})
-    aimed = [it for it in near if it.op in asked or not goals.lines.isdisjoint(it.reached)]
+    aimed = [it for it in near if it.op in asked or not goals.hits.isdisjoint(it.reached)]
     aimed += _near(near, goals, missed)
     # Where measuring shows no way, the text is all there is. Equal builds leave nothing to find.
     if (missed or not goals.goals) and (
-        schedule.stock is not schedule.patched or any(it.lines for it in missed)
+        schedule.stock is not schedule.patched or any(it.hits for it in missed)
     ):
-        aimed += narrowed if any(it.lines for it in goals.goals) else pointed
+        aimed += narrowed if any(it.hits for it in goals.goals) else pointed
     aimed = [*dict.fromkeys(aimed)]
     schedule.admitted.update(it.op for it in aimed)
     spend(schedule, aimed, budget, 0.4)
 
     missed = goals.missed({line for it in searches for line in it.reached})
-    if wanted := {line for it in missed for line in it.lines}:
+    if wanted := [it.hits for it in missed if it.hits]:
         near = _near(aimed, goals, missed)
         _pursue(schedule, near or aimed, wanted, _PURSUIT if near else 3 * _LEAST_WORK * len(aimed))
-    late = [it for it in aimed if any(not goal.lines.isdisjoint(it.reached) for goal in missed)]
+    late = [it for it in aimed if any(not goal.hits.isdisjoint(it.reached) for goal in missed)]
     spend(schedule, [it for it in aimed if it in late or it in narrowed or not narrowed], budget, 0.4)
 
 
@@ -67,7 +70,7 @@ def _near(searches: Sequence[Search], goals: Goals, wanted: Sequence[Goal]) -> l
     return [it for it in searches if not lines.isdisjoint(it.touched)]
 
 
-def _pursue(schedule: Schedule, searches: Sequence[Search], wanted: Set[SourceLine], work: float) -> None:
+def _pursue(schedule: Schedule, searches: Sequence[Search], wanted: Sequence[Set[Hit]], work: float) -> None:
     schedule.each(
         searches, "surveying at random", lambda it, sides: it.pursue(sides, wanted, work / len(searches))
     )

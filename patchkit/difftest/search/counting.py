@@ -2,47 +2,60 @@
 
 from __future__ import annotations
 
+import re
+from collections.abc import Iterable, Sequence
 from functools import cache
 from pathlib import Path
-from typing import NamedTuple
 
 from patchkit.difftest.building import gcov
 from patchkit.difftest.building.shader_marks import Marks
 from patchkit.difftest.building.store import Store
 from patchkit.difftest.running.side import Side
-from patchkit.difftest.runs import CaseRun, SourceLine
+from patchkit.difftest.runs import CaseRun, Hit, SourceLine
+from patchkit.difftest.search.changed_code import ChangedCode
 from patchkit.difftest.trees import Build
+from patchkit.graphs.graph import Graph
 
-
-class Hit(NamedTuple):
-    line: SourceLine
-    function: str = ""  # tells the instances of a template apart
+_PREFIX = re.compile(r"^(GGML_)?(TYPE_|(UNARY_|GLU_)?OP_)?")
 
 
 class Counters:
     """The folder that one process writes gcov's counters to."""
 
-    def __init__(self, side: Side, build: Build, watched: frozenset[SourceLine], folder: Path) -> None:
-        self._watched, self._notes, self._gcov = watched, [], side.target.device.gcov
-        self._marks = Marks(side.request.marked, folder)
+    def __init__(self, side: Side, build: Build, code: ChangedCode, folder: Path) -> None:
+        self._watched, self._notes, self._gcov = code.watched, [], side.target.device.gcov
+        self._marks, self._is_stock = Marks(side.request.marked, folder), code.is_stock
         for name, stored in build.instrumented.notes.items() if build.instrumented else ():
-            if notes := _notes_for(self._gcov(), side.context.store, stored, watched):
+            if notes := _notes_for(self._gcov(), side.context.store, stored, code.watched):
                 self._notes.append(folder / f"{name}.gcno")
                 self._notes[-1].write_bytes(notes)
 
     def take(self) -> set[Hit]:
         """What the host and the shaders ran since the last call."""
         written = [it for it in self._notes if it.with_suffix(".gcda").exists()]
-        rows = gcov.read_functions(self._gcov(), *written) if written else ()
-        hits = {Hit(line, function) for function, line, ran in rows if ran and line in self._watched}
+        hits = [hit for hit, ran in gcov.read_hits(self._gcov(), *written) if ran] if written else []
         for notes in written:
             notes.with_suffix(".gcda").unlink()
-        return hits.union(map(Hit, self._marks.take()))
+        return self._watched_of([*hits, *self._marks.take()])
 
     def on_device(self, run: CaseRun) -> set[Hit]:
-        """A process names each of these only once. An optimised kernel does not tell a line's parts apart."""
-        lines = {SourceLine(file, sign * line) for file, line in run.lines for sign in (1, -1)}
-        return {*map(Hit, lines.union(SourceLine(file, 0) for file in run.used) & self._watched)}
+        """A process names each of these only once."""
+        return self._watched_of([*run.hits, *(Hit(SourceLine(file, 0)) for file in run.used)])
+
+    def _watched_of(self, hits: Iterable[Hit]) -> set[Hit]:
+        return {
+            Hit(hit.line, function, hit.branch, is_stock=self._is_stock)
+            for hit in hits
+            if hit.line in self._watched
+            for function in ("", "" if hit.branch else hit.function)
+        }
+
+
+def has_label(graphs: Sequence[Graph], ops: Iterable[str], label: str) -> bool:
+    """Whether they have the type, op, option or size that this `case` is for."""
+    words = [*ops, *(word for it in graphs for word in re.findall(r"\w+", it.source))]
+    words += [str(word) for graph in graphs for it in graph.operands for word in (it.type, *it.ne)]
+    return _PREFIX.sub("", label) in {_PREFIX.sub("", it.upper()) for it in words}
 
 
 @cache
@@ -50,8 +63,6 @@ def _notes_for(tool: str, store: Store, stored: Path, watched: frozenset[SourceL
     with store.scratch() as scratch:
         store.place(stored, scratch / "all.gcno")
         symbols = {
-            function
-            for function, line, _ in gcov.read_functions(tool, scratch / "all.gcno")
-            if line in watched
+            hit.function for hit, _ in gcov.read_hits(tool, scratch / "all.gcno") if hit.line in watched
         }
     return gcov.only_functions(stored.read_bytes(), symbols) if symbols else b""

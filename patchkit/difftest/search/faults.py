@@ -56,6 +56,9 @@ class Faults:
     def __iter__(self) -> Iterator[KnownFault]:
         return iter(self._known)
 
+    def forget(self) -> None:
+        self._known, self.doubts = [], []
+
     @property
     def has_regression(self) -> bool:
         return any(self._regressions())

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import tempfile
 import threading
 import time
@@ -14,13 +15,16 @@ from pathlib import Path
 from queue import LifoQueue
 
 from patchkit.core.errors import BadInput, CannotRun
+from patchkit.difftest.building.symbols import function_name
 from patchkit.difftest.cases import Case
 from patchkit.difftest.running.side import Side
-from patchkit.difftest.runs import CaseRun, Cause, RunOutcome
-from patchkit.difftest.search.counting import Counters, Hit
+from patchkit.difftest.runs import CaseRun, Cause, Hit, RunOutcome
+from patchkit.difftest.search.changed_code import ChangedCode
+from patchkit.difftest.search.counting import Counters, has_label
 from patchkit.difftest.search.goals import Goals
 from patchkit.difftest.search.search import Search
 from patchkit.difftest.search.worker import NoDevice, Worker
+from patchkit.difftest.trees import Build
 from patchkit.graphs.builder import QUANTIZED, Headers
 from patchkit.graphs.graph import Graph
 
@@ -39,12 +43,13 @@ class Schedule:
         self.cases = {it.op: it for it in cases}
         self.admitted = {it.op for it in patched.request.cases}  # the ops for which a slice may grow
         self.stock, self.patched = patched if stock.builds == patched.builds else stock, patched
-        self._judges_a_change = goals is not None
-        self.watched = goals.around if goals else frozenset()
-        self.counted = patched  # the side that counts those lines
-        if goals and self.watched:
-            request = replace(patched.request, counted=goals.files, marked=goals.marked)
-            self.counted = replace(patched, request=request, builds={}).build()
+        self.goals = goals
+        self.counted: dict[Side, ChangedCode] = {}  # each side whose lines are watched, built with counters
+        for code in goals.sides if goals else ():
+            if code.watched:
+                request = replace(code.side.request, counted=code.files, marked=code.marked)
+                self.counted[replace(code.side, request=request, builds={}).build()] = code
+        self.last_wanted = math.inf  # the index of the first search that has a regression
         self.building, self.stopped = threading.Lock(), threading.Event()
         self.started: set[str] = set()  # the ops of which a graph has run
         self.jobs = patched.target.device.jobs()
@@ -59,13 +64,14 @@ class Schedule:
     def each(
         self, searches: Sequence[Search], doing: str, work: Callable[[Search, _Processes], None]
     ) -> None:
-        def run(search: Search) -> None:
+        def run(index: int, search: Search) -> None:
             processes = self._idle.get()
             try:
-                processes.begin(search)
+                processes.begin(search, index)
                 work(search, processes)
-                if search.faults.has_hang:  # every other op may hang too, and each would be waited for
-                    self.stopped.set()
+                if search.faults.has_hang or (self.goals and search.faults.has_regression):
+                    with self.building:
+                        self.last_wanted = min(self.last_wanted, index)
             except _Stopped:
                 pass
             finally:
@@ -74,17 +80,29 @@ class Schedule:
         if not searches or self.stopped.is_set():
             return
         ops = ", ".join(it.op for it in searches) if len(searches) <= 3 else f"{len(searches)} ops"
+        built = self._builds()
         progress = self.patched.context.progress(f"{self.patched.target.label}: {doing} {ops}", len(searches))
         with progress as advance, ThreadPoolExecutor(self.jobs) as pool:
             try:
-                for future in as_completed([pool.submit(run, search) for search in searches]):
+                for future in as_completed([pool.submit(run, *it) for it in enumerate(searches)]):
                     future.result()
                     advance(1)
             except BaseException:
                 self.stopped.set()
                 raise
-        if self._judges_a_change and any(it.faults.has_regression for it in searches):
-            self.stopped.set()  # only now, so that the findings do not depend on which thread was first
+        if self.last_wanted < math.inf:
+            self.stopped.set()
+            # What the later ones have found depends on which thread was first.
+            for search in searches[int(self.last_wanted) + 1 :] if self.goals else ():
+                search.faults.forget()
+        elif self.goals and self._builds() != built:
+            for side, code in self.counted.items():
+                cases = {it.op: it for it in (*side.request.cases, *code.side.request.cases)}
+                code.measure(replace(code.side, request=replace(code.side.request, cases=[*cases.values()])))
+            self.goals.update()
+
+    def _builds(self) -> list[Build]:
+        return [it.builds[""] for it in (self.patched, *self.counted)]
 
 
 @contextmanager
@@ -107,11 +125,12 @@ class _Processes:
         self._case = schedule.patched.request.cases[0]
         self._last: tuple[Graph, CaseRun] | None = None  # on the patched side
         self._timed_out: set[tuple[Side, str]] = set()
-        self._waited, self._has_hits = 0.0, False
+        self._waited, self._has_hits, self._index = 0.0, False, 0
+        self._counters: dict[Side, tuple[Counters, set[Hit]]] = {}  # with what ran as the process started
         self._is_large: Callable[[Graph], bool] = lambda graph: True  # until a search says
 
-    def begin(self, search: Search) -> None:
-        self._case = self._schedule.cases[search.op]
+    def begin(self, search: Search, index: int) -> None:
+        self._case, self._index = self._schedule.cases[search.op], index
         self._is_large = search.queue.is_large
         # A line that runs once in a process must count for every op that comes to it.
         self.restart(counted=self._has_hits)
@@ -139,10 +158,17 @@ class _Processes:
         return passed if run.outcome is RunOutcome.PASS and run.output == passed.output else run
 
     def count(self, graphs: Sequence[Graph]) -> set[Hit] | None:
-        side, hits = self._schedule.counted, set()
-        if not self._schedule.watched:
-            return set()
-        worker, deaths = self.worker(side), Counter[object]()
+        hits, wanted = set[Hit](), self._schedule.goals.hits if self._schedule.goals else ()
+        for side, code in self._schedule.counted.items():
+            if (found := self._count(side, graphs)) is None and not code.is_stock:
+                return None
+            hits.update(it for it in found or () if not it.branch or it in wanted)
+        labelled = (it for it in wanted if it.label and it._replace(label="") in hits)
+        return hits.union([it for it in labelled if has_label(graphs, [self._case.op], it.label)])
+
+    def _count(self, side: Side, graphs: Sequence[Graph]) -> set[Hit] | None:
+        worker, deaths, hits = self.worker(side), Counter[object](), set()
+        counters, at_start = self._counters[side]
         for graph in graphs:
             types = [it for name, it in graph.unusual.items() if name.endswith("type")]
             if deaths[kind := (*(it.function for it in graph.nodes), *types)] >= 2:
@@ -151,13 +177,13 @@ class _Processes:
                 del self._workers[side]  # with what it had counted
                 return None
             if self._workers[side] is not worker:  # it was built anew, and counts from nothing
-                return self.count(graphs)
-            hits |= self._counters.on_device(run)
+                return self._count(side, graphs)
+            hits |= counters.on_device(run)
             deaths[kind] += 2 if run.needs else run.outcome is RunOutcome.CRASH and QUANTIZED in types
         worker.write_counters()
-        hits |= self._counters.take()
+        hits |= counters.take()
         self._has_hits |= bool(hits)
-        return hits | self._at_start
+        return hits | at_start
 
     def restart(self, counted: bool = True) -> None:
         for worker in self._workers.values():
@@ -176,18 +202,17 @@ class _Processes:
         if worker:
             worker.stop()
         folder, schedule = Path(tempfile.mkdtemp(dir=self._folder)), self._schedule
-        counts = bool(schedule.watched) and side is schedule.counted
-        job = replace(job, counters=folder if counts else None)
+        job = replace(job, counters=folder if side in schedule.counted else None)
         worker = self._workers[side] = Worker(side.target, job, folder / "run")
-        if counts:
-            self._counters = Counters(side, job.build, schedule.watched, folder)
+        if job.counters:
+            counters = Counters(side, job.build, schedule.counted[side], folder)
             worker.open()
-            self._at_start = self._counters.take()  # any graph may depend on what this sets up
+            self._counters[side] = counters, counters.take()  # any graph may depend on what this sets up
         return worker
 
     def _run(self, side: Side, graph: Graph) -> CaseRun:
         schedule, start = self._schedule, time.monotonic()
-        if schedule.stopped.is_set():
+        if schedule.stopped.is_set() or self._index > schedule.last_wanted:
             raise _Stopped
         # The first time, it may only have been slow.
         limit = _GRAPH_SECONDS * side.target.slowdown * (3 if (side, graph.source) in self._timed_out else 1)
@@ -200,6 +225,8 @@ class _Processes:
             if isinstance(error, BadInput) and self._case.op not in schedule.started:
                 raise  # later, a rare mistake would cost all the findings
             run = CaseRun(RunOutcome.NOT_RUN, error.problems[0].message)
+        if run.needs and schedule.goals and function_name(run.needs) in schedule.goals.users.names:
+            schedule.admitted.add(self._case.op)
         if run.needs and not self.is_admitted():
             return run
         if run.needs:

@@ -8,8 +8,7 @@ from collections.abc import Iterable, Sequence, Set
 from typing import NamedTuple
 
 from patchkit.difftest.failures import Kind
-from patchkit.difftest.runs import CaseVerdict, RunOutcome, SourceLine
-from patchkit.difftest.search.counting import Hit
+from patchkit.difftest.runs import CaseVerdict, Hit, RunOutcome
 from patchkit.difftest.search.faults import Faults
 from patchkit.difftest.search.graph_queue import GraphQueue
 from patchkit.difftest.search.trials import Sides, Trial, Trials
@@ -35,7 +34,7 @@ class Search:
     """With `changed` lines, even none, it judges a change, and only counts the faults that stock has too."""
 
     def __init__(
-        self, generator: Generator, headers: Headers, seed: str, changed: Set[SourceLine] | None = None
+        self, generator: Generator, headers: Headers, seed: str, changed: Set[Hit] | None = None
     ) -> None:
         self.op, self._changed = generator.op, changed
         self.queue = GraphQueue(generator, headers, seed)
@@ -45,17 +44,16 @@ class Search:
         self.outcomes: Counter[RunOutcome] = Counter()  # of new graphs, on the patched side
         self.checked = 0  # those of them that have a verdict
         self.not_run: dict[str, list[Graph]] = defaultdict(list)  # by reason
-        self.reached: set[SourceLine] = set()  # in and around the change, by graphs that show something
-        self.touched: set[SourceLine] = set()  # the same, by any graph
-        self._hits: set[Hit] = set()
+        self.reached: set[Hit] = set()  # in and around the change, by graphs that show something
+        self.touched: set[Hit] = set()  # the same, by any graph
         self._since_news = 0  # graphs
 
     def survey(self, sides: Sides, graphs: Sequence[Graph]) -> None:
         """Count the lines of all these at once, and try them only if they run a new one of the change."""
         hits = sides.count(graphs)
-        self.touched |= (lines := {hit.line for hit in hits or ()})
+        self.touched.update(hits or ())
         if sides.is_admitted() and (
-            hits is None or not (lines - self.reached).isdisjoint(self._changed or ())
+            hits is None or not (hits - self.reached).isdisjoint(self._changed or ())
         ):
             sides.restart()
             self._try_all(graphs, sides)
@@ -71,9 +69,9 @@ class Search:
                 self._since_news = 0
                 self._try(graph, trials)
 
-    def pursue(self, sides: Sides, wanted: Set[SourceLine], work: float) -> None:
-        """Survey random graphs, until they have run these lines. To count costs less than to judge."""
-        while work > 0 and not (self.reached >= wanted or self.faults.is_settled):
+    def pursue(self, sides: Sides, wanted: Sequence[Set[Hit]], work: float) -> None:
+        """Survey random graphs, until they have a hit of each set. To count costs less than to judge."""
+        while work > 0 and any(map(self.reached.isdisjoint, wanted)) and not self.faults.is_settled:
             graphs = [it for _ in range(_BATCH) if (it := self.queue.take()) and not self.faults.spares(it)]
             self.survey(sides, graphs)
             work -= max(_BATCH, sum(map(self.queue.cost, graphs)))
@@ -115,11 +113,10 @@ class Search:
         is_due = self._since_news < _PATIENCE or self._since_news % _SAMPLE == 0
         if changed and is_due and not (self.queue.is_large(graph) and self.reached >= changed):
             hits = sorted(sides.count([graph]) or ())
-            self._since_news *= self._hits.issuperset(hits)
-            self._hits.update(hits)
+            self._since_news *= self.reached.issuperset(hits)
             self.queue.keep(graph, hits, are_changed=False)
-            self.queue.keep(graph, (it for it in hits if it.line in changed), are_changed=True)
-            self.reached |= {hit.line for hit in hits}
+            self.queue.keep(graph, (it for it in hits if it in changed), are_changed=True)
+            self.reached.update(hits)
             self.touched |= self.reached
 
     def _note_not_run(self, trial: Trial) -> None:

@@ -7,17 +7,27 @@ import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from itertools import accumulate
+from typing import NamedTuple
 
 from patchkit.core.files import File
 from patchkit.core.linediff import diff_lines
 from patchkit.difftest.building.includes import include_closure, included_names
 from patchkit.difftest.building.source_index import BRANCH, HEAD, NAME, NOT_CODE, WORD
 from patchkit.difftest.building.statements import MACRO
+from patchkit.difftest.building.workspace import UNIT_SUFFIXES
 
 _TYPE = re.compile(r"\b(?:struct|class|enum|union)\s+(\w+)[^;(){}]*\{$")
+_TABLE = re.compile(r"(\w+)\s*(?:\[.*\]\s*)?=\s*\{$")
 _OP = re.compile(r"GGML_(?:[A-Z]+_)?OP_(\w+)")
 _C_FAMILY = ".c", ".cpp", ".cu", ".cuh", ".h", ".hpp", ".m", ".inl", ".inc"
 _DISPATCHER = 4  # a function with branches for this many ops
+
+
+class Users(NamedTuple):
+    """What leads to a change, at any remove."""
+
+    names: frozenset[str] = frozenset()  # of functions, types, tables and macros
+    files: frozenset[str] = frozenset()
 
 
 class _Source:
@@ -29,7 +39,7 @@ class _Source:
         self.definitions = [
             (name[1], head.start(), end, self.code[head.end() - 1 : end])
             for head, end in zip(heads, ends, strict=False)
-            if (name := _TYPE.search(head[0]) or NAME.search(head[0]))
+            if (name := _TABLE.search(head[0]) or _TYPE.search(head[0]) or NAME.search(head[0]))
         ]
         self.definitions += [(found[1], *found.span(), found[0]) for found in MACRO.finditer(text)]
         self.branches = [self._branch(found) for found in BRANCH.finditer(self.code)]
@@ -59,13 +69,46 @@ def touched_ops(before: Mapping[str, File], after: Mapping[str, File], ops: Coll
     return touched if before.keys() <= after.keys() else set(ops)
 
 
+def users_of_change(before: Mapping[str, File], after: Mapping[str, File]) -> Users:
+    """It ends at a dispatcher, which all ops go through."""
+    sources = {path: _Source(file) for path, file in after.items() if path.endswith(_C_FAMILY)}
+    words = {
+        path: set(WORD.findall(it.code)).union(*(WORD.findall(body) for *_, body in it.definitions))
+        for path, it in sources.items()
+    }
+    waiting = [
+        (path, it)
+        for path in sources
+        for start, end, _ in (
+            _changes(before.get(path), after[path]) if before.get(path) != after[path] else ()
+        )
+        for it in sources[path].definitions
+        if it[1] <= max(start, end - 1) and start < it[2]
+    ]
+    seen, files = set[tuple[str, str]](), set[str]()
+    for path, (name, start, end, body) in waiting:
+        if (path, name) not in seen and not _is_dispatcher(body):
+            seen.add((path, name))
+            is_private = (
+                path.endswith(UNIT_SUFFIXES) and "static" in sources[path].code[start:end].partition("{")[0]
+            )
+            for other in (it for it in ([path] if is_private else sources) if name in words[it]):
+                files.add(other)
+                waiting += [(other, it) for it in sources[other].definitions if name in WORD.findall(it[3])]
+    return Users(frozenset(name for _, name in seen), frozenset(files))
+
+
+def _is_dispatcher(body: str) -> bool:
+    return len({op for op, _ in BRANCH.findall(body)}) >= _DISPATCHER
+
+
 def _users(sources: Iterable[_Source], ops: Collection[str]) -> dict[str, set[str]]:
     """For each name, the ops whose branches lead to it."""
     mentions: dict[str, set[str]] = defaultdict(set)
     starts: dict[str, set[str]] = defaultdict(set)
     for source in sources:
         for name, _, _, body in source.definitions:
-            if len({op for op, _ in BRANCH.findall(body)}) < _DISPATCHER:
+            if not _is_dispatcher(body):
                 mentions[name].update(WORD.findall(body))
         for op, _, _, body in source.branches:
             starts[op].update(WORD.findall(body) if op in ops else ())

@@ -8,8 +8,7 @@ from functools import cached_property
 from typing import Protocol
 
 from patchkit.difftest.failures import Kind, Symptom, symptom_of
-from patchkit.difftest.runs import CaseRun, CaseVerdict, Cause, RunOutcome, verdict
-from patchkit.difftest.search.counting import Hit
+from patchkit.difftest.runs import CaseRun, CaseVerdict, Cause, Hit, RunOutcome, verdict
 from patchkit.graphs.graph import Graph
 
 _HISTORY = 100  # graphs in one process, at most

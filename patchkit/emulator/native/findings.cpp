@@ -66,7 +66,7 @@ void Grid::report() const {
     for (size_t location = 0; settings().reports_coverage && location < executed.size(); ++location)
         if (executed[location] && covered.insert(&launch.program.texts[location]).second)
             locations += ", " + launch.program.texts[location];
-    if (!locations.empty()) report::executed("[" + locations.substr(2) + "]");
+    if (!locations.empty()) report::executed(launch.program.name, "[" + locations.substr(2) + "]");
 }
 
 }  // namespace emulator

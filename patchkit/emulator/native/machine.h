@@ -46,7 +46,7 @@ struct Grid {
     Task & task;
     const u64 workspace;  // for the barrier of a cooperative launch
     Counts counts;
-    std::vector<u8> executed;  // for each location
+    std::vector<u8> executed;  // for each of the program's texts
     bool polls_host = false;
     int error = 0;  // a cudaError_t
 

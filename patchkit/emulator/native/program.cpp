@@ -35,7 +35,7 @@ Execute find_function(const std::string & library, const std::string & name) {
 Program::Program(std::istream & from) {
     std::string word, other;
     std::vector<Execute> functions;
-    from >> register_bytes >> unwritten_bytes >> constant_bytes >> parameter_bytes >> local_bytes >>
+    from >> name >> register_bytes >> unwritten_bytes >> constant_bytes >> parameter_bytes >> local_bytes >>
         static_shared;
     from >> word >> hardware_registers >> max_threads;
     refusal = from_hex(word);
@@ -56,7 +56,7 @@ Program::Program(std::istream & from) {
     read_list(from, code, [&](Instruction & in) {
         size_t function = 0, operand = 0;
         from >> function >> operand >> in.guard >> in.inverted >> in.target >> in.dropped >> in.is_tested >>
-            in.location >> in.is_counted >> in.is_merged;
+            in.location >> in.outcomes >> in.is_counted >> in.is_merged;
         in.execute = functions.at(function);
         in.operands = operands.data() + operand;
     });

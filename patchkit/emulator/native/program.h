@@ -27,6 +27,7 @@ struct Constant {
 struct Program {
     explicit Program(std::istream &);
 
+    std::string name;
     size_t register_bytes, unwritten_bytes;  // the file starts with the registers that may be read unwritten
     size_t constant_bytes, parameter_bytes, local_bytes, static_shared;
     std::string refusal;                                       // what ptxas said, if it failed
@@ -35,7 +36,7 @@ struct Program {
     std::vector<size_t> shared_sizes;  // of each static variable
     std::vector<Variable> variables;
     std::vector<Constant> constants;
-    std::vector<std::string> texts;  // locations in JSON, and the names of what is lacking
+    std::vector<std::string> texts;  // locations and outcomes in JSON, and the names of what is lacking
     std::vector<Operand> operands;
     std::vector<Instruction> code;
 };

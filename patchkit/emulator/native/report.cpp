@@ -54,7 +54,9 @@ void launched(const std::string & kernel) { write_event("launched", ", \"kernel\
 
 void invented_time() { write_event("invented"); }
 
-void executed(const std::string & locations) { write_event("executed", ", \"locations\": " + locations); }
+void executed(const std::string & kernel, const std::string & texts) {
+    write_event("executed", ", \"kernel\": " + quoted(kernel) + ", \"texts\": " + texts);
+}
 
 void counts(const Counts & it) {
     std::string numbers;

@@ -13,7 +13,7 @@ void fault(const std::string & kind, const std::string & message, const std::str
 
 void launched(const std::string & kernel);  // for the first time
 void invented_time();
-void executed(const std::string & locations);
+void executed(const std::string & kernel, const std::string & texts);
 void counts(const Counts &);
 
 // These end the process.

@@ -95,6 +95,12 @@ void WarpState::run() {
             if (!lanes) continue;
             grid.executed[in.location] = true;
             in.execute(*this, in, lanes);
+            if (in.outcomes) {
+                const u32 * result = (const u32 *) (files[0] + in.operands[0].at);
+                const Mask held = lanes & lanes_where([=](u32 lane) { return result[lane] & 1; });
+                grid.executed[in.outcomes] |= held != lanes;
+                grid.executed[in.outcomes + 1] |= held != 0;
+            }
         }
         if (active) suspend(Path::ready, pc, active);
     }

@@ -68,6 +68,7 @@ struct Instruction {
     u32 dropped;    // of a load or an atomic: a bit for each byte whose value nobody uses
     u32 is_tested;  // of those too: the value is compared with something, as a flag's is
     u32 location;
+    u32 outcomes;    // of a comparison: the text that says that it was false. The next says true
     u32 is_counted;  // 0 for what the translator adds
     u32 is_merged;   // the compiler may have made it of the ends of two branches
 };

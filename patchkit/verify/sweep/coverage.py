@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Set
+from collections import defaultdict
+from collections.abc import Iterator, Sequence, Set
 from typing import NamedTuple
 
 from patchkit.core.errors import Place
 from patchkit.difftest.measuring import Measurement
 from patchkit.difftest.reach import Span
 from patchkit.difftest.running.side import Side
-from patchkit.difftest.runs import LineStatus, Reach, SourceLine
-from patchkit.difftest.search.goals import Goal, Goals
+from patchkit.difftest.runs import Hit, LineStatus, Reach
+from patchkit.difftest.search.changed_code import Goal, Need
+from patchkit.difftest.search.goals import Goals
+from patchkit.difftest.search.touched_ops import Users
+from patchkit.difftest.tools import run
 from patchkit.verify.hunk_lines import hunk_coverage, spans_of
 from patchkit.verify.judging.not_compiled import changed_sources
 from patchkit.verify.pairs import PatchedTree
@@ -19,13 +23,17 @@ from patchkit.verify.results import Gap, HunkCoverage
 _TESTS = "tests/"
 _NOTHING_TO_RUN = Gap("it has no line to run", "")
 _NOT_BUILT = Gap("no backend that was swept compiles this file", "")
-_NOT_TAKEN = Gap(
-    "no graph took the branch on that line", "try more --graphs, or give the branch its own line"
-)
+_MORE = "try --op, more --graphs, or another --device"
+_NEEDED = {
+    Need.BRANCH: Gap("no graph took one of the ways that its condition can go", _MORE),
+    Need.LABEL: Gap("no graph came there for {}", _MORE),
+    Need.USE: Gap("it uses what the change alters, and no graph with a verdict got there", _MORE),
+    Need.INSTANCE: Gap("no graph ran its instance in {}", _MORE),
+    Need.SOURCE: Gap("no graph came to it through {}", _MORE),
+}
+_NAMED = 3  # the labels, instances or sources that one message lists
 _WHY = {
-    LineStatus.MISSED: Gap(
-        "no graph with a verdict got there", "try --op, more --graphs, or another --device"
-    ),
+    LineStatus.MISSED: Gap("no graph with a verdict got there", _MORE),
     LineStatus.NOT_COMPILED: Gap("it is inside a false #if here", "sweep where the condition holds"),
     LineStatus.NOT_MEASURED: Gap(
         "these lines cannot be counted", "C and C++ need GCC, and CUDA and shaders --device emulated"
@@ -57,40 +65,46 @@ class SweepCoverage:
         }
         self._read: set[str] = set()
         self._built: set[Span] = set()
-        self._missed: dict[tuple[Span, int], Gap] = {}  # by each hunk's line. Another backend may reach it
-        self._reached: dict[tuple[Span, int], Goal] = {}
+        self._missed: dict[Goal, Goal] = {}  # on the backend that came nearest. Another may reach it
+        self._reached: set[Goal] = set()
 
-    def goals_on(self, side: Side) -> Goals:
+    def goals_on(self, stock: Side, side: Side, users: Users) -> Goals:
         read, tree = side.builds[""].read, side.variant.tree
         self._read |= read
-        spans = [span for spans in self._spans.values() for span in spans]
-        return Goals(side, [it for it in spans if it.file in read or it.file not in tree], self.measured)
+        spans = [
+            it for spans in self._spans.values() for it in spans if it.file in read or it.file not in tree
+        ]
+        return Goals(stock, side, spans, self.measured, users)
 
-    def add(self, goals: Goals, reached: Set[SourceLine]) -> None:
-        self.measured.executed |= reached
+    def add(self, goals: Goals, reached: Set[Hit]) -> None:
+        self.measured.executed |= {it.line for it in reached if not it.is_stock}
         self._built.update(goals.spans)
-        self._reached |= {(it.span, it.line): it for it in goals.goals if not it.lines.isdisjoint(reached)}
-        for goal in goals.missed(reached):
-            if goal.line < 0 and (goal.span, -goal.line) in self._reached:
-                self._missed[goal.span, goal.line] = _NOT_TAKEN
-            elif goal.line > 0 and (goal.lines or (goal.span, goal.line) not in self._missed):
-                self._missed[goal.span, goal.line] = _WHY[goal.status]
+        self._reached |= {it for it in goals.goals if not it.hits.isdisjoint(reached)}
+        self._missed |= {it: it for it in goals.missed(reached) if it.hits or it not in self._missed}
 
     def unreached(self) -> Iterator[Unreached]:
+        missed = [goal for goal in self._missed.values() if goal not in self._reached]
+        unrun = {(it.place, it.is_stock) for it in missed if it.need in (Need.LINE, Need.USE)}
         for name, spans in self._spans.items():
-            lines = {(it.file, _NOT_BUILT): set[int]() for it in spans if it not in self._built}
-            for (span, line), why in self._missed.items():
-                if span in spans and (span, line) not in self._reached:
-                    lines.setdefault((span.file, why), set()).add(abs(line))
-            if not (lines or self._reached_of(name)):
-                lines["", _NOTHING_TO_RUN] = set()
-            for (file, why), numbers in lines.items():
-                yield Unreached(name, self._plan.patches[name].place, why, file, tuple(sorted(numbers)))
+            place, groups = self._plan.patches[name].place, defaultdict(list)
+            for it in missed:
+                if it.span in spans and (
+                    it.need in (Need.LINE, Need.USE) or (it.place, it.is_stock) not in unrun
+                ):
+                    groups[it.place.file, it.need, it.status, it.is_stock].append(it)
+            for (file, *_), goals in groups.items():
+                yield Unreached(
+                    name, place, _why(goals), file, tuple(sorted({it.place.line for it in goals}))
+                )
+            unbuilt = dict.fromkeys(it.file for it in spans if it not in self._built)
+            yield from (Unreached(name, place, _NOT_BUILT, file) for file in unbuilt)
+            if not (groups or unbuilt or self._reached_of(name)):
+                yield Unreached(name, place, _NOTHING_TO_RUN)
 
     def reach(self) -> dict[str, Reach]:
         partly, facts = {it.patch for it in self.unreached()}, {}
         for name in self._spans:
-            lines = [line.line for goal in self._reached_of(name) for line in goal.lines]
+            lines = [hit.line.line for goal in self._reached_of(name) for hit in goal.hits]
             whole = Reach.LINES if all(lines) else Reach.FILES
             facts[name] = Reach.NONE if not lines else Reach.SOME if name in partly else whole
         return facts
@@ -106,4 +120,21 @@ class SweepCoverage:
         ]
 
     def _reached_of(self, name: str) -> list[Goal]:
-        return [goal for goal in self._reached.values() if goal.span in self._spans[name]]
+        return [goal for goal in self._reached if goal.span in self._spans[name] and not goal.is_stock]
+
+
+def _why(goals: Sequence[Goal]) -> Gap:
+    """They are alike but for their lines and details."""
+    first, names = goals[0], sorted({it.detail for it in goals})
+    why = _NEEDED.get(first.need) or _WHY[first.status]
+    listed = (
+        run(["c++filt", "-p", *names[:_NAMED]], "name functions").split("\n")[:-1]
+        if first.need is Need.INSTANCE
+        else names[:_NAMED]
+    )
+    reason = why.reason.format(
+        "; ".join(listed) + f"; and {len(names) - _NAMED} more" * (len(names) > _NAMED)
+    )
+    return why._replace(
+        reason=f"{reason}, on stock. The change removes that code" if first.is_stock else reason
+    )

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from patchkit.core.errors import BadInput, CannotRun, Finding, Place, Problem
+from patchkit.core.files import File
 from patchkit.core.messages import count, did_you_mean
 from patchkit.core.planning.plan import Plan
 from patchkit.difftest.building.context import BuildContext
@@ -23,7 +24,7 @@ from patchkit.difftest.runs import CaseVerdict, RunOutcome
 from patchkit.difftest.search.aiming import aim, spend
 from patchkit.difftest.search.scheduling import scheduled
 from patchkit.difftest.search.search import Budget, Search
-from patchkit.difftest.search.touched_ops import touched_ops
+from patchkit.difftest.search.touched_ops import Users, touched_ops, users_of_change
 from patchkit.difftest.search.trials import Trial
 from patchkit.difftest.target import Target
 from patchkit.difftest.tools import BuildFailed
@@ -143,11 +144,7 @@ class Sweep:
         raise BadInput(f"this ggml has no op named {name!r}", hint=near and f"did you mean {near}")
 
     def plan_for(self, backend: Target) -> BackendPlan:
-        options, pair = self.options, self.patched.pair
-        before, after = (
-            {path: file for path, file in files.items() if backend.builder.touched_by(path, self.sources)}
-            for files in (it.files(self.sources.need_ggml()) for it in (pair.before, pair.after))
-        )
+        options, (before, after) = self.options, self._files_of(backend)
         likely = ops = [*dict.fromkeys(self.asked or self.ops)]
         if not options.patches:
             # Where there are too few ops to deal out, each shard has them all, with a seed of its own.
@@ -159,6 +156,12 @@ class Sweep:
         files = sorted(path for path in {*before, *after} if before.get(path) != after.get(path))
         ops, known = ([op for op in it if op in self.generators] for it in (ops, likely))
         return BackendPlan(backend, files, ops, known, [op for op in likely if op not in known])
+
+    def _files_of(self, backend: Target) -> Iterator[dict[str, File]]:
+        """On stock, and on patched."""
+        for variant in (self.patched.pair.before, self.patched.pair.after):
+            files = variant.files(self.sources.need_ggml())
+            yield {path: it for path, it in files.items() if backend.builder.touched_by(path, self.sources)}
 
     def run(self) -> SweepReport:
         report, due = self.report, set[str]()
@@ -191,17 +194,17 @@ class Sweep:
         if unbuilt := self.engine.build_stock(before):
             raise Finding(f"{pair.before.label} does not build for {backend.name}", detail=unbuilt.detail)
         after.build()
-        goals = self.coverage.goals_on(after) if options.patches else None
+        users = (
+            users_of_change(*self._files_of(backend)) if backend.is_sliced and options.patches else Users()
+        )
+        goals = self.coverage.goals_on(before, after, users) if options.patches else None
         with scheduled(before, after, cases, goals) as schedule:
-            start, headers, changed = time.monotonic(), schedule.headers(), goals.lines if goals else None
+            start, headers, changed = time.monotonic(), schedule.headers(), goals.hits if goals else None
             seed = f"{options.seed} {options.shard[0]}"
             generators = {op: _sized_for(backend, self.generators[op]) for op in plan.ops}
             searches = [Search(it, headers, f"{seed} {op}", changed) for op, it in generators.items()]
             if goals:
-                counted = dict(schedule.counted.builds)
                 aim(schedule, searches, goals, self._budget(1), plan.likely, self.asked)
-                if schedule.counted.builds != counted:
-                    goals.measure(schedule.counted)
                 self.coverage.add(goals, {line for search in searches for line in search.reached})
             else:
                 schedule.each(searches, "surveying", Search.try_each_option)

@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 from patchkit.core.errors import BadInput, CannotRun
@@ -18,7 +18,7 @@ from patchkit.difftest.cases import Case
 from patchkit.difftest.driver.job import Job
 from patchkit.difftest.processes import ProcessExit, last_lines
 from patchkit.difftest.running.launching import in_processes
-from patchkit.difftest.runs import CaseRun, Fault, RunOutcome, SourceLine
+from patchkit.difftest.runs import CaseRun, Fault, Hit, RunOutcome, SourceLine
 from patchkit.difftest.target import Device, Target
 from patchkit.difftest.targets.cuda.toolkit import cmake_options, find_runtime
 from patchkit.difftest.targets.ggml import Assembly, GgmlBuilder
@@ -29,7 +29,7 @@ from patchkit.emulator.devices import DEFAULT, DEVICES
 from patchkit.emulator.devices import Device as Model
 from patchkit.emulator.errors import CompilerFailed
 from patchkit.emulator.lines import executable_lines
-from patchkit.emulator.report import COVERAGE_VARIABLE, REPORT_FILE, Event, Location, read_report
+from patchkit.emulator.report import COVERAGE_VARIABLE, REPORT_FILE, Event, Executed, Location, read_report
 from patchkit.emulator.toolkit import REPLACED
 
 _OF_NVIDIA = re.compile(rf"(.*/lib|-l)({'|'.join(REPLACED)}|cudadevrt)(_static)?(\.a|\.so[.\d]*)?")
@@ -97,7 +97,7 @@ def build_runtime(context: BuildContext) -> Path:
 def check_report(model: Model, job: Job, run: CaseRun, ended: ProcessExit) -> CaseRun:
     case, report = job.case, read_report(ended.folder / REPORT_FILE)
     if job.counters:
-        return replace(run, lines=frozenset(_in_tree(report.executed)))
+        return replace(run, hits=frozenset(_in_tree(report.executed)))
     faults = faults_of(report.faults, case)
     # None of these is the doing of the code under test, so none may count as its crash.
     if ended.timed_out and not faults:
@@ -145,8 +145,11 @@ def _relinked(target: CMakeTarget, library: Path) -> CMakeTarget:
     return replace(target, link=tuple(map(relink, target.link)))
 
 
-def _in_tree(lines: Iterable[tuple[str, int]]) -> set[SourceLine]:
-    return {SourceLine(path, line) for file, line in lines if (path := path_in_tree(file))}
+def _in_tree(lines: Iterable[Executed]) -> set[Hit]:
+    in_tree = cache(path_in_tree)
+    return {
+        Hit(SourceLine(path, it.line), it.kernel, it.outcome) for it in lines if (path := in_tree(it.file))
+    }
 
 
 def faults_of(events: Sequence[Event], case: Case) -> tuple[Fault, ...]:

@@ -10,7 +10,7 @@ from patchkit.core.errors import Problem
 from patchkit.difftest.building.cmake_targets import Unit
 from patchkit.difftest.building.compiler import Compiler
 from patchkit.difftest.building.shader_marks import FLAG, with_marks
-from patchkit.difftest.runs import SourceLine
+from patchkit.difftest.runs import Hit
 from patchkit.difftest.target import BuildRequest
 from patchkit.difftest.targets.vulkan.lazy import files_by_shader, path_of, write_index
 from patchkit.difftest.targets.vulkan.sampling import changed_blocks, readers_of_blocks, sample
@@ -25,14 +25,16 @@ class Shaders:
         variant: Variant,
         units: Mapping[str, Unit],
         failed: set[str],
-        marked: Set[SourceLine],
+        marked: Set[Hit],
     ) -> None:
         """`units` has every shader variant, by its name. One that does not compile joins `failed`."""
         self._failed = failed
         self._compiler, self._variant = compiler, variant
         self._files = files_by_shader(with_marks(variant, marked).files(variant.sources.need_ggml()), units)
         self._units = {
-            name: it.with_flags(FLAG) if any(file in self._files[path_of(it)] for file, _ in marked) else it
+            name: it.with_flags(FLAG)
+            if any(hit.line.file in self._files[path_of(it)] for hit in marked)
+            else it
             for name, it in units.items()
         }
         self._compiled: dict[str, Path] = {}
