@@ -156,6 +156,7 @@ class CaseRun:
     needs: str = ""  # a function or a shader that the build left out, so that the run says nothing yet
     used: frozenset[str] = frozenset()  # the tree's files in the kernels that it loaded
     hits: frozenset[Hit] = frozenset()  # that the device executed, in a run that counts them
+    form: str = field(default="", compare=False)  # of a generated graph's result: its type, shape and place
     output: str = field(default="", compare=False)  # the digest of what a generated graph gave
     seconds: float = field(default=0, compare=False)
     headline: str = ""  # a short form of `detail`, where its first line says too much

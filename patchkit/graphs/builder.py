@@ -205,8 +205,8 @@ class GraphBuilder:
             whole[outermost] += not padding
         options |= {"type": type} if type != ("i32" if values == "indices" else "f32") else {}
         # A range that is not centred on zero is what the op needs.
-        if values == "random" and type in FLOATS and options.get("low", -1) == -options.get("high", 1):
-            kinds = _SPECIAL_VALUES[: -1 if type == "f16" else None]
+        if values == "random" and type in FLOATS and options.get("low", -1) in (0, -options.get("high", 1)):
+            kinds = _SPECIAL_VALUES[: -1 if type == "f16" else None] if options.get("low", -1) else ("zeros",)
             options |= {"special": kind} if (kind := self.choice(f"{name}.values", False, *kinds)) else {}
         variable = self.assign(name, values, _trimmed(whole), **options)
         may_spread = self._headers.is_cpu and (tuple(whole), axes) == (ne, _NOT_PERMUTED)

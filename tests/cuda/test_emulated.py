@@ -164,3 +164,27 @@ def test_each_barrier_of_the_fix_is_needed(racy):
 )
 def test_a_device_that_does_not_exist(racy, arguments, message):
     assert message in verify(racy, *arguments, status=2).err
+
+
+def test_a_sweep_names_a_merged_branch_an_instance_and_an_uncompiled_source(whisper):
+    work, folder = whisper, "ggml/src/ggml-cuda"
+    store = "    dst[i] = value;\n"
+    merged = "    T own = value;\n    if (k == 77777) {\n        own = T();\n    }\n    dst[i] = own;\n"
+    idle = "void idle(int * x) { fill_kernel<<<1, 1>>>(x, 1, 0); }\n"
+    head = "void ggml_cuda_op_fill("
+    work.patch(
+        "first",
+        edit(head, idle + head, f"{folder}/fill.cu"),
+        edit(
+            '#include "tri.cuh"\n',
+            '#include "tri.cuh"\nvoid idle(int *);\nvoid caller() { idle(0); }\n',
+            f"{folder}/tri.cu",
+        ),
+    )
+    work.patch("p", edit(store, merged, f"{folder}/fill.cu"), requires=["first"])
+    done = work("sweep", "p", "--op", "FILL", "--graphs", "5", "--device", "emulated", "--json", status=3)
+    assert sorted(it["message"].partition(" did not run: ")[2] for it in done.json["problems"]) == [
+        f"no graph came to it through {folder}/tri.cu",
+        "no graph ran its instance in fill_kernel<int>",
+        "no graph took one of the ways that its condition can go",
+    ]

@@ -2,7 +2,8 @@
 
 import pytest
 
-from patchkit.difftest.building.shader_marks import markable_lines
+from patchkit.difftest.building.conditions import conditions
+from patchkit.difftest.building.shader_marks import markable
 from patchkit.difftest.building.statements import Statements
 
 SOURCE = b"""\
@@ -120,4 +121,37 @@ void main()
 
 def test_a_mark_goes_only_where_a_statement_starts():
     lines = enumerate(SHADER.splitlines(), 1)
-    assert markable_lines(SHADER.encode()) == {number for number, it in lines if "marked" in it}
+    marks = {it.line.line for it in markable("a.comp", SHADER.encode()) if not it.branch}
+    assert marks == {number for number, it in lines if "marked" in it}
+
+
+@pytest.mark.parametrize(
+    ("code", "expected"),
+    [
+        ("if (a) f(b);", ["a"]),
+        ("if (a > 1 && (b || !c[i])) x = d == 2 ? e : f;", ["a > 1", "b", "!c[i]", "(b || !c[i])", "d == 2"]),
+        ("return is_same<A, B>::value && f(a, '?', \"&&\");", ["is_same<A, B>::value", "f(a, '?', \"&&\")"]),
+        ("for (int i = 0; i < n; i += f(j)) while (g()) {}", ["i < n", "g()"]),
+        ("if constexpr (N > 1) x[a ? 0 : 1] = 2;  // if (b)", ["a"]),
+    ],
+)
+def test_conditions(code, expected):
+    assert [code[it.start : it.end].strip() for it in conditions(code.encode())] == expected
+
+
+def test_defaults_labels_and_conditions_that_only_check():
+    source = Statements(SOURCE)
+    assert {n: source.default_of(n) for n in range(1, 38) if source.default_of(n)} == {
+        8: "prototype",
+        10: "function",
+        11: "function",
+    }
+    source = Statements(FUNCTION.encode())
+    assert [it.text for it in conditions(FUNCTION.encode()) if source.only_checks(it.lines[-1])] == [
+        "n>0",
+        "n<9",
+        "n==1",
+    ]
+    assert source.labels(16) == ["5"] and not source.is_stacked(16)
+    table = Statements(b"int rows[] = {\n  [GGML_TYPE_F16] = {\n  1 },\n  [GGML_TYPE_I8] = {2},\n};\n")
+    assert [table.row_labels(n) for n in (1, 3, 4)] == [[], ["GGML_TYPE_F16"], ["GGML_TYPE_I8"]]

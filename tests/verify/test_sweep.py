@@ -128,6 +128,18 @@ def test_faults_that_a_lone_plain_graph_does_not_show(pinned, fault, summary):
     assert found(done, verdict="regressed")[0]["summary"].startswith(summary)
 
 
+def test_a_result_must_keep_its_place(pinned):
+    work, core = pinned("whisper.cpp"), "ggml/src/ggml.c"
+    copying = edit("ggml_scale_impl(ctx, a, s, 0.0, true)", "ggml_scale_impl(ctx, a, s, 0.0, false)", core)
+    in_place = edit(
+        "ggml_unary(ctx, a, GGML_UNARY_OP_NEG)", "ggml_unary_inplace(ctx, a, GGML_UNARY_OP_NEG)", core
+    )
+    work.patch("p", copying, in_place)
+    for op, wanted in (("SCALE", "g.scale_inplace("), ("NEG", 'form="f32 [1, 1, 1, 1]"')):
+        done = work("sweep", "p", "--op", op, "--graphs", "1", "--json", status=1)
+        assert wanted in found(done, verdict="regressed")[0]["source"]
+
+
 def test_a_hang_that_stock_lacks_regresses(pinned, monkeypatch):
     monkeypatch.setattr("patchkit.difftest.search.scheduling._GRAPH_SECONDS", 1)
     work = pinned("whisper.cpp")
@@ -158,10 +170,10 @@ def test_every_hunk_must_run_and_another_order_of_sums_is_kept(pinned):
 
 
 BRANCHES = """\
-    if (n == 77777) {
+    if (n == 77777) {  // one way
         y[0] = 0;  // never
     }
-    if (n == 77778) return;  // never
+    if (n == 77778) return;  // one way
     if (n == 77779) {
         GGML_ABORT("too long");
     }
@@ -169,6 +181,14 @@ BRANCHES = """\
         y[0] = x[0];
     }
     if (n == USED_LENGTH) y[0] = x[0];
+    if (n == 3 || n == 77780) {  // one way
+        y[0] = x[0];
+    }
+    switch (n) {
+        case 4:
+        case 77781:  // label
+            keep(y, x);
+    }
 """
 TYPES = """\
 extern "C" {
@@ -179,23 +199,60 @@ extern "C" {
     typedef struct { int n; } unused_type;  // never
 }
 """
+REQUIRED = """\
+#define FIRST 1
+template <typename T> void keep(T * y, const T * x) {
+    y[0] = x[FIRST];  // instance
+}
+int with_default(int n = 1);
+int with_default(int n) { return n; }
+void never_called(double * y) {
+    keep(y, y);
+    y[FIRST] = 0;  // use
+    y[2] = with_default();  // use
+}
+"""
+RARE = "    if (n == 77782) return;  // removed\n    with_default();\n"
 
 
-def test_every_line_must_run_and_a_rare_one_is_sought(pinned):
+def unreached(done, text):
+    """Each reason, with the comments of the lines that it names."""
+    lines, reasons = text.splitlines(), {}
+    for problem in done.json["problems"]:
+        numbers, _, reason = problem["message"].partition(":")[2].partition(" did not run: ")
+        ranges = (it.split("-") for it in numbers.split(", "))
+        reasons[reason] = [
+            line.partition("// ")[2] for it in ranges for line in lines[int(it[0]) - 1 : int(it[-1])]
+        ]
+    return reasons
+
+
+def test_every_way_that_a_change_can_run_is_sought_or_named(pinned):
     work = pinned("whisper.cpp")
     lock = "    ggml_critical_section_mutex.lock();\n"
     in_another_library = edit(
         lock, f"{lock}    static volatile int n; n = n + 1;\n", "ggml/src/ggml-threading.cpp"
     )
-    work.patch("p", edit(SILU, f"{TYPES}{SILU}{BRANCHES}", VEC), in_another_library)
+    old = f"{REQUIRED}{SILU}{RARE}"
+    work.patch("first", edit(SILU, old, VEC))
+    new = old.replace("FIRST 1", "FIRST 0").replace("n = 1", "n = 2").replace(RARE.splitlines(True)[0], "")
+    new = new.replace(SILU, TYPES + SILU) + BRANCHES
+    work.patch("p", edit(old, new, VEC), in_another_library, requires=["first"])
     done = work("sweep", "p", "--op", "SILU", "--graphs", "1", "--json", status=3)
-    upstream = fetch(load_registry(work.registry).source, silent, None)[1]
-    lines = (upstream / VEC).read_text().replace(SILU, f"{TYPES}{SILU}{BRANCHES}").splitlines()
-    member, type, body, branch = (number for number, it in enumerate(lines, 1) if it.endswith("// never"))
-    assert [it["message"].removeprefix(f"{VEC}:") for it in done.json["problems"]] == [
-        f"{member}, {type}, {body} did not run: no graph with a verdict got there",
-        f"{branch} did not run: no graph took the branch on that line",
-    ]
+    text = (fetch(load_registry(work.registry).source, silent, None)[1] / VEC).read_text()
+    one_way = "no graph took one of the ways that its condition can go"
+    reasons, on_stock = (
+        unreached(done, text.replace(SILU, new)),
+        f"{one_way}, on stock. The change removes that code",
+    )
+    assert reasons.pop(on_stock) and unreached(done, text.replace(SILU, old))[on_stock] == ["removed"]
+    assert reasons == {
+        "no graph with a verdict got there": ["never"] * 3,
+        one_way: ["one way"] * 3,
+        "no graph came there for 77781": ["label"],
+        "it uses what the change alters, and no graph with a verdict got there": ["use"] * 2,
+        "no graph ran its instance in keep<double>": ["instance"],
+    }
 
 
 def test_a_clone_needs_no_registry(pinned, tmp_path):

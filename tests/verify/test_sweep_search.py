@@ -10,10 +10,9 @@ import pytest
 
 from patchkit.core.files import File
 from patchkit.difftest.failures import Kind, symptom_of
-from patchkit.difftest.runs import CaseRun, CaseVerdict, Cause, Fault, RunOutcome, SourceLine, verdict
-from patchkit.difftest.search.counting import Hit
+from patchkit.difftest.runs import CaseRun, CaseVerdict, Cause, Fault, Hit, RunOutcome, SourceLine, verdict
 from patchkit.difftest.search.search import Budget, Search
-from patchkit.difftest.search.touched_ops import touched_ops
+from patchkit.difftest.search.touched_ops import touched_ops, users_of_change
 from patchkit.difftest.search.trials import Trial
 from patchkit.graphs.builder import Headers, generate
 from patchkit.graphs.choices import Chooser, RandomChooser
@@ -62,6 +61,18 @@ def test_every_option_is_tried_soon():
     assert {(name, size) for name in ("ne0", "ne1", "ne2", "ne3") for size in (33, 1025, 65536)} <= tried
     assert {("type", "bf16"), ("in_place", True), ("a.offset", True), ("a.permuted", (0, 2, 1, 3))} <= tried
     assert max(math.prod(graph.sizes.values()) for graph in made) <= GENERATORS["NORM"].volume
+
+
+def test_no_number_is_the_same_in_every_graph_unless_ggml_needs_that():
+    seen = defaultdict(set)
+    for call in (call for op in GENERATORS for graph in graphs(op, "a", 80) for call in graph.nodes):
+        for index, argument in enumerate(call.arguments):
+            if type(argument) in (int, float):
+                seen[call.function.removesuffix("_inplace"), index].add(argument)
+    constant = {
+        key for key, values in seen.items() if len(values) == 1 and not key[0].startswith(("view", "reshape"))
+    }
+    assert constant == {("conv_transpose_1d", 3), ("conv_transpose_1d", 4), ("soft_max_ext_back", 3)}
 
 
 class Backend:
@@ -159,6 +170,24 @@ def test_a_fault_of_stock_hides_no_regression():
     assert {it.verdict.value for it in search(both)} == {"regressed", "failing", "fixed"}
 
 
+@pytest.mark.parametrize(
+    ("refuses", "is_excused"),
+    [
+        (lambda it: it["type"] == "f16" or it["a.permuted"] or it["a.padded"], True),
+        (lambda it: it["type"] != "f32", False),
+        (lambda it: it["type"] == "f16" or it["ne3"] == 33, False),
+        (lambda it: True, False),
+    ],
+)
+def test_a_fault_excuses_only_the_refusal_of_graphs_like_its_own(refuses, is_excused):
+    def stock(it):
+        return ABORT if it["type"] == "f16" else WRONG if it["a.permuted"] and it["ne1"] > 1 else PASS
+
+    found = search(Backend(lambda it: REFUSED if refuses(it) else stock(it), stock), steps=200, changed=set())
+    refusals = [it for it in found if it.verdict is CaseVerdict.REGRESSED]
+    assert refusals and all(any(it.excuses(refusal) for it in found) for refusal in refusals) is is_excused
+
+
 def test_graphs_that_run_a_changed_line_are_varied():
     """The fault needs three unusual choices, of which the changed line needs one."""
     line = SourceLine("roll.c", 7)
@@ -173,7 +202,7 @@ def test_graphs_that_run_a_changed_line_are_varied():
     def found(changed):
         return sum(bool(search(Counting(rule, lambda it: PASS), seed, 150, changed)) for seed in "abcdefgh")
 
-    assert found({line}) > max(5, found(set()))
+    assert found({Hit(line)}) > max(5, found(set()))
 
 
 def test_a_survey_has_every_type_and_is_small():
@@ -329,6 +358,21 @@ def test_the_ops_that_a_change_reaches(word, ops):
         for new in (word, "other")
     )
     assert touched_ops(before, after, OPS) == ops
+
+
+def test_the_users_of_a_change_are_followed_through_tables_and_end_at_a_dispatcher():
+    files = {
+        "a.cu": "static int own() { one(); }\nint shared() { own(); }\n",
+        "b.cu": "static const step steps[2] = {\n    shared,\n};\nvoid do_add() { steps[0](); }\n",
+        "c.cu": "static int own() { two(); }\nvoid do_mul() { own(); }\n",
+        "ops.c": "void compute(" + FILES["ops.c"].partition("void compute(")[2],
+        "main.c": "int main() { compute(); }\n",
+    }
+    before, after = (
+        {path: File(it.replace("one", new).encode()) for path, it in files.items()} for new in "xy"
+    )
+    assert users_of_change(before, after) == ({"own", "shared", "steps", "do_add"}, {"a.cu", "b.cu", "ops.c"})
+    assert touched_ops(before, after, OPS) >= {"ADD"}
 
 
 def test_shrinking_removes_the_nodes_that_a_fault_does_not_need():

@@ -185,8 +185,8 @@ def test_the_sweep_counts_the_lines_of_a_shader(work):
     (hunk,) = done.json["coverage"]
     (line,) = hunk["missed"]
     assert hunk["run"] == 5 and [it["message"].removeprefix(f"{SILU}:") for it in done.json["problems"]] == [
+        f"{line - 1}, {line + 2} did not run: no graph took one of the ways that its condition can go",
         f"{line} did not run: no graph with a verdict got there",
-        f"{line + 2} did not run: no graph took the branch on that line",
     ]
 
 

@@ -90,6 +90,8 @@ class CheckedGraph:
             elif isinstance(result, Tensor) and self._op(result) not in ONLY_VIEWS:
                 if named:
                     raise TypeError(f"after checked(g), give the arguments of g.{name} by position")
+                if name.endswith("_inplace") and self._owner(result) != self._owner(arguments[0]):
+                    raise StopRun(RunOutcome.WRONG, f"the result of g.{name} is not in place")
                 self._calls.append((name.removesuffix("_inplace"), arguments, result, {}))
             elif name in _ADDS_OPERAND:
                 operands = next(operands for *_, made, operands in self._calls if made is arguments[0])
@@ -108,6 +110,9 @@ class CheckedGraph:
         self._session.free()
         self._start()
 
+    def _owner(self, tensor: Tensor) -> Any:
+        return tensor.pointer.view_src or tensor.pointer
+
     def _op(self, tensor: Tensor) -> str:
         ggml = self._session.ggml
         return ggml.text(ggml.op_name(tensor.pointer.op))
@@ -121,15 +126,22 @@ class CheckedGraph:
         max_error: float | None = None,
         per: Scope = "tensor",
         passes_with: str = "",
+        form: str = "",
     ) -> None:
         """Run the graph, unless the backend refuses it, and compare all memory that the outputs lie in.
 
         With `max_error`, only the rounding of float32 is allowed besides. `per` narrows what the tolerance is
-        relative to. An output whose digest is `passes_with` is known to be right.
+        relative to. An output whose digest is `passes_with` is known to be right. The first output must have
+        the `form`, if that is given.
         """
         session = self._session
         if refused := session.refuses(*outputs):
             session.unsupported(f"supports_op refuses {refused}")
+        # The reference takes these from ggml, so only the other side can show them wrong.
+        made_form = f"{outputs[0].type} {[*outputs[0].ne]}" + ", in place" * bool(outputs[0].pointer.view_src)
+        session.record(form=made_form)
+        if form not in ("", made_form):
+            raise StopRun(RunOutcome.WRONG, f"its result is {made_form}, and should be {form}")
         if any(tensor.pointer.view_src in self._spread for tensor in self._tensors):
             raise StopRun(RunOutcome.NOT_RUN, "a view of a spread tensor cannot be read", Cause.NO_REFERENCE)
         regions = {tensor: self._region(tensor) for tensor in self._tensors}

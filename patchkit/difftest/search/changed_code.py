@@ -123,16 +123,14 @@ class ChangedCode:
         if self.is_stock:  # of which all that cannot be counted has a goal on the patched side
             return [it for it in goals if it.hits]
         instances: dict[str, list[tuple[Goal, Hit]]] = defaultdict(list)
-        for goal in goals:
-            for line in (
-                it.line for it in goal.hits if goal.is_needed and goal.need in (Need.LINE, Need.USE)
-            ):
-                for hit in self._code[line]:
-                    instances[hit.function] += [] if hit.branch else [(goal, hit)]
+        for goal in (it for it in goals if it.is_needed and it.need in (Need.LINE, Need.USE)):
+            for line in sorted(it.line for it in goal.hits):
+                copies = [it for it in self._code[line] if it.function and not it.branch]
+                for hit in copies if len(copies) > 1 else ():
+                    instances[hit.function].append((goal, hit))
         for name, found in sorted(instances.items()):
-            if name and found:
-                hits = frozenset(hit for _, hit in found)
-                goals.append(replace(found[0][0], need=Need.INSTANCE, detail=name, hits=hits))
+            hits = frozenset(hit for _, hit in found)
+            goals.append(Goal(found[0][0].span, min(hits).line, Need.INSTANCE, name, hits=hits))
         return goals
 
     def _goals(self, changed: ChangedLine) -> Iterator[Goal]:

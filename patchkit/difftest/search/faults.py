@@ -105,7 +105,16 @@ class Faults:
 
     def investigate(self, graph: Graph, trial: Trial, earlier: Sequence[Graph], trials: Trials) -> None:
         """`trial` is of this graph, in processes that had run the `earlier` ones."""
-        if self._investigated[trial.symptoms] >= _INVESTIGATED:
+        # Each kind of graph that is refused counts, since only a fault of that kind excuses its refusal.
+        is_refusal = trial.is_change and not (
+            trial.symptoms[1].is_failure or trial.verdict is CaseVerdict.FIXED
+        )
+        if is_refusal and (
+            same := [it for it in self._known if _are_alike(it.trial, trial) and it.covers(graph)]
+        ):
+            same[0].graphs += 1
+            return
+        if not is_refusal and self._investigated[trial.symptoms] >= _INVESTIGATED:
             return
         done = {graph.source: trial}
 

@@ -155,7 +155,11 @@ class _Processes:
         # Mostly both give the same bits, and then the reference is not computed twice.
         passed = self._last[1]
         run = self._run(self._schedule.stock, graph.with_option(passes_with=passed.output))
-        return passed if run.outcome is RunOutcome.PASS and run.output == passed.output else run
+        return (
+            passed
+            if run.outcome is RunOutcome.PASS and (run.output, run.form) == (passed.output, passed.form)
+            else run
+        )
 
     def count(self, graphs: Sequence[Graph]) -> set[Hit] | None:
         hits, wanted = set[Hit](), self._schedule.goals.hits if self._schedule.goals else ()

@@ -130,10 +130,13 @@ class Trials:
         self.history: list[Graph] = []
 
     def run(self, graph: Graph) -> Trial:
-        """Where patched is far less accurate, the graph gets a tolerance from stock's own error."""
+        """Where patched's result has another form, or is far less accurate, the graph is held to stock's."""
         patched, stock = self.sides.patched(graph), self.sides.stock(graph)
         trial = Trial(graph, stock, patched)
-        if trial.is_less_accurate:
+        if stock.outcome is patched.outcome is RunOutcome.PASS and stock.form != patched.form:
+            strict = graph.with_option(form=stock.form)
+            trial = Trial(strict, stock, self.sides.patched(strict))
+        elif trial.is_less_accurate:
             strict = graph.within(_ERROR_RATIO * (stock.error or 0))
             if (again := self.sides.patched(strict)).outcome is RunOutcome.WRONG:
                 trial = Trial(strict, stock, again)

@@ -50,6 +50,7 @@ _GATES = {
     "swiglu": "silu",
     **{f"geglu{end}": f"gelu{end}" for end in ("", "_erf", "_quick")},
 }
+_EXTREMES = 1e-12, 1e10  # below any epsilon, and past a 32-bit integer
 _FROM_A_TABLE = ("gelu", "gelu_quick")  # the CPU looks these up in float16, by design
 
 
@@ -67,8 +68,10 @@ def _unary(name: str, g: GraphBuilder) -> Variable:
     if name in _STEPS and g.flag("ties"):
         a = g.operand(layout=layout, values="quarters")
     else:
-        high = g.choice("range", 3, 10, *([] if name in ("exp", "expm1") else [150]))
-        a = g.operand(layout=layout, low=0.01 if name in ("sqrt", "log") else -high, high=high)
+        type, is_positive = g.type(), name in ("sqrt", "log")
+        extremes = [*_EXTREMES] * (type != "f16" and (is_positive or name in _STEPS))
+        high = g.choice("range", 3, 10, *([] if name in ("exp", "expm1") else [150]), *extremes)
+        a = g.tensor("a", g.shape(type), type, layout, low=0 if is_positive else -high, high=high)
     if name == "sin" and g.flag("snake"):
         factor, scale = (
             g.tensor(it, g.broadcast(it, (1, a.ne[1], 1, 1)), g.type(name="w.type")) for it in "wz"
@@ -100,7 +103,10 @@ def _binary(name: str, g: GraphBuilder) -> Variable:
     if g.block(a.type) > 1:
         return g.call(name, a, g.tensor("b", a.ne))
     type, ne = g.type(a.type, *FLOATS, name="b.type"), g.broadcast("b", a.ne)
-    for operand in "bcdefhij"[: g.choice("chained", 1, 2, 3, 8) if name != "sub" else 1]:
+    extremes = [(it / 2, it) for it in _EXTREMES if "f16" not in (a.type, type)]
+    low, high = g.choice("range", (0.5, 2), (-2, -0.5) if name == "div" else (-1, 1), *extremes)
+    y = g.call(name, y, g.tensor("b", ne, type, low=low, high=high))
+    for operand in "cdefhij"[: g.choice("chained", 1, 2, 3, 8) - 1 if name != "sub" else 0]:
         y = g.call(name, y, g.tensor(operand, ne, type, low=0.5, high=2))
     return y
 
@@ -110,7 +116,8 @@ def _glu(name: str, g: GraphBuilder) -> Variable:
     ne = g.shape(type)
     operand = partial(g.tensor, type=type, layout=EVEN_ROWS, low=-high, high=high)
     if name == "swiglu_oai":
-        return g.swiglu_oai(operand("a", ne), operand("b", ne), 1.702, g.choice("limit", 7.0, 2.0))
+        alpha = g.choice("alpha", 1.702, 0.5)
+        return g.swiglu_oai(operand("a", ne), operand("b", ne), alpha, g.choice("limit", 7.0, 2.0))
     if name == "swiglu_clamp":
         return g.swiglu_clamp(operand("a", ne), operand("b", ne), g.choice("limit", 7.0, 2.0))
     form = g.choice("form", "split", "halves", "swapped")
@@ -171,7 +178,10 @@ REFERENCES = [
 
 @generator("XIELU")
 def xielu_graph(g: GraphBuilder) -> Variable:
-    return g.xielu(g.operand(low=-3, high=3), g.choice("alpha_n", 4.0, -1.0), 2.0, 0.5, -1e-6)
+    alphas = g.choice("alpha_n", 4.0, -1.0), g.choice("alpha_p", 2.0, -0.5)
+    return g.xielu(
+        g.operand(low=-3, high=3), *alphas, g.choice("beta", 0.5, 0.0), g.choice("eps", -1e-6, -0.5)
+    )
 
 
 @generator("LEAKY_RELU")
@@ -188,13 +198,14 @@ def add1_graph(g: GraphBuilder) -> Variable:
 @generator("SCALE")
 def scale_graph(g: GraphBuilder) -> Variable:
     a = g.operand(layout=WHOLE_ROWS)
-    y = g.call("scale_bias", a, 1.5, 0.25) if g.flag("bias") else g.call("scale", a, 1.5)
-    return g.scale(g.tanh(y), 30.0) if g.flag("then_softcap") else y
+    scale, bias = g.choice("scale", 1.5, -0.25, 1.0, 0.0), g.choice("bias", False, 0.25, -2.0)
+    y = g.call("scale_bias", a, scale, bias) if bias else g.call("scale", a, scale)
+    return g.scale(g.tanh(y), g.choice("softcap", 30.0, 2.0)) if g.flag("then_softcap") else y
 
 
 @generator("CLAMP")
 def clamp_graph(g: GraphBuilder) -> Variable:
-    return g.call("clamp", g.operand(), -0.5, 0.25)
+    return g.call("clamp", g.operand(), *g.choice("bounds", (-0.5, 0.25), (0.25, 0.75), (-100.0, -0.5)))
 
 
 @generator("FILL")

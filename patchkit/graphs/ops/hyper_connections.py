@@ -32,7 +32,7 @@ def dsv4_hc_comb(mixes: Array, scale: Array, base: Array, eps: float, iterations
 def pre_graph(g: GraphBuilder) -> Variable:
     a = g.tensor("a", (g.size("ne0"), g.size("streams", 4, 1, 2, 8), g.size("tokens")))
     if g.has("dsv4_hc_pre_gated") and g.flag("gated"):
-        return g.dsv4_hc_pre_gated(a, g.tensor("gate", a.ne), 0.5)
+        return g.dsv4_hc_pre_gated(a, g.tensor("gate", a.ne), g.choice("scale", 0.5, 2.0))
     return g.dsv4_hc_pre(a, g.tensor("w", a.ne[1:]))
 
 

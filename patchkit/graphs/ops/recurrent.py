@@ -129,7 +129,8 @@ def rwkv_wkv6(k: Array, v: Array, r: Array, first: Array, decay: Array, state: A
 @generator("GATED_LINEAR_ATTN", 1 << 16)
 def gated_linear_attn_graph(g: GraphBuilder) -> Variable:
     operand, state, _ = _linear_attention(g)
-    return g.gated_linear_attn(operand("k"), operand("v"), operand("q"), operand("gate", 0), state, 0.125)
+    scale = g.choice("scale", 0.125, 2.0)
+    return g.gated_linear_attn(operand("k"), operand("v"), operand("q"), operand("gate", 0), state, scale)
 
 
 @reference(terms=lambda k, *rest: k.shape[-1])

@@ -15,6 +15,12 @@ from patchkit.graphs.graph import Variable
 
 _NORMAL, _NEOX, _MROPE, _VISION, _IMROPE = 0, 2, 8, 24, 40  # ggml's modes
 _PRECISION = 2.0**-14  # of an angle of up to 64 radians, which kernels make by repeated multiplication
+_SCALINGS = {  # ggml's arguments from n_ctx_orig on, but for the base
+    False: (512, 1.0, 0.0, 1.0, 32.0, 1.0),
+    "linear": (512, 0.5, 0.0, 1.25, 32.0, 1.0),
+    "yarn": (512, 0.5, 0.75, 1.25, 32.0, 1.0),
+    "another yarn": (64, 0.25, 1.0, 1.0, 1.0, 0.125),
+}
 
 
 def rotated(g: GraphBuilder, a: Variable, backward: bool = False) -> Variable:
@@ -25,8 +31,8 @@ def rotated(g: GraphBuilder, a: Variable, backward: bool = False) -> Variable:
     is_multi = mode not in ("NORMAL", "NEOX")
     positions = g.tensor("pos", [a.ne[2] * (4 if is_multi else 1)], "i32", PACKED, "indices", below=64)
     factors = g.tensor("factors", [pairs], layout=PACKED, low=1, high=2) if g.flag("factors") else None
-    scaling = {False: (1.0, 0.0, 1.0), "linear": (0.5, 0.0, 1.25), "yarn": (0.5, 0.75, 1.25)}
-    rest = getattr(g, f"ROPE_TYPE_{mode}"), 512, 10000.0, *scaling[g.choice("scaling", *scaling)], 32.0, 1.0
+    context, *scaling = _SCALINGS[g.choice("scaling", *_SCALINGS)]
+    rest = getattr(g, f"ROPE_TYPE_{mode}"), context, g.choice("base", 10000.0, 100.0), *scaling
     suffix = "_back" if backward else ""
     if not is_multi:
         return g.call(f"rope_ext{suffix}", a, positions, factors, 2 * pairs, *rest)

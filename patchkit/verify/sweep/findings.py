@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from patchkit.core.messages import count
@@ -38,6 +38,7 @@ class SweepFinding:
     file: Path | None = None  # where its case was written
     command: str = ""  # that finds it again
     architecture: str = ""  # as in Device
+    values: Mapping[str, Collection[object]] = field(default_factory=dict)  # of the choices that it needs
 
     @property
     def verdict(self) -> CaseVerdict:
@@ -49,6 +50,18 @@ class SweepFinding:
         stock = self.trial.stock.outcome
         is_flaky = self.verdict is CaseVerdict.FLAKY and (stock.is_failure or stock is RunOutcome.FLAKY)
         return is_flaky or self.verdict is CaseVerdict.FAILING
+
+    def excuses(self, refusal: SweepFinding) -> bool:
+        """Whether this fault, which is now refused, needs nothing that the other refused graphs lack."""
+        names, sizes = {*map(_alike_for_layouts, refusal.values)}, refusal.trial.graph.sizes
+        types = [name for name in self.values if name.endswith("type")]
+        return (
+            (self.verdict, self.backend_label, self.op)
+            == (CaseVerdict.DECLINED, refusal.backend_label, refusal.op)
+            and names.issuperset(map(_alike_for_layouts, self.values))
+            and all(it in self.values[name] for name in types for it in refusal.values[name])
+            and all(sizes.get(name, 0) >= size for name, size in self.trial.graph.sizes.items() if size > 8)
+        )
 
     @property
     def summary(self) -> str:
@@ -110,7 +123,17 @@ def finding_of(op: str, backend: str, emulated: bool, fault: KnownFault, family:
         *map("%s_%d".__mod__, sizes.items()),
     ]
     name = re.sub(r"[^a-z0-9]+", "_", "_".join([op, *(words or ["plain"])]).lower()).strip("_")
-    return SweepFinding(op, backend, emulated, fault.trial, " and ".join(phrases), name, fault.graphs, family)
+    return SweepFinding(
+        op,
+        backend,
+        emulated,
+        fault.trial,
+        " and ".join(phrases),
+        name,
+        fault.graphs,
+        family,
+        values=fault.values,
+    )
 
 
 def _phrase(name: str, values: Sequence[object]) -> str:
@@ -161,11 +184,15 @@ def ranked(findings: Iterable[SweepFinding]) -> list[SweepFinding]:
     ]
 
 
+def _alike_for_layouts(name: str) -> str:
+    return re.sub(rf"\.({'|'.join(_NOT_PACKED)})$", ".layout", name)
+
+
 def _cause(finding: SweepFinding) -> object:
     symptom, graph = finding.trial.symptom, finding.trial.graph
     if symptom.line:
         return symptom.line
-    names = frozenset(re.sub(rf"\.({'|'.join(_NOT_PACKED)})$", ".layout", name) for name in graph.unusual)
+    names = frozenset(map(_alike_for_layouts, graph.unusual))
     layouts = frozenset(name for name in names if name.endswith(".layout"))
     if layouts and symptom.has_message:  # the same for any op
         return symptom.site

@@ -284,10 +284,9 @@ class Sweep:
 
     def _without_wider_refusals(self, findings: Collection[SweepFinding]) -> Iterator[SweepFinding]:
         """A refusal that cures a fault will also turn away some graphs that stock got right by luck."""
-        declined = {(it.backend, it.op) for it in findings if it.verdict is CaseVerdict.DECLINED}
         for finding in findings:
             is_refusal = finding.verdict is CaseVerdict.REGRESSED and not finding.trial.symptom.is_failure
-            if is_refusal and (finding.backend, finding.op) in declined:
+            if is_refusal and any(it.excuses(finding) for it in findings):
                 message = f"{finding.op} is also refused where {finding.condition}, which stock gets right"
                 self.context.warn(Problem(message, detail=finding.trial.graph.source))
             else:
