@@ -184,6 +184,13 @@ BRANCHES = """\
     if (n == 3 || n == 77780) {  // one way
         y[0] = x[0];
     }
+    for (int k = 777777; k < n; k++) y[k] = 0;  // one way
+    y[0] = n < 777777  // one way
+        ? x[0]
+        : 0;
+    const auto never = [&] { y[0] = 0; };  // instance
+    if (n == 77783) never();  // one way
+    assert(n < 0);  // assert
     switch (n) {
         case 4:
         case 77781:  // label
@@ -248,10 +255,12 @@ def test_every_way_that_a_change_can_run_is_sought_or_named(pinned):
     assert reasons.pop(on_stock) and unreached(done, text.replace(SILU, old))[on_stock] == ["removed"]
     assert reasons == {
         "no graph with a verdict got there": ["never"] * 3,
-        one_way: ["one way"] * 3,
+        one_way: ["one way"] * 6,
+        "a release build leaves out assert()": ["assert"],
         "no graph came there for 77781": ["label"],
         "it uses what the change alters, and no graph with a verdict got there": ["use"] * 2,
-        "no graph ran its instance in keep<double>": ["instance"],
+        "no graph ran its instance in keep<double>; ggml_vec_silu_f32::{lambda()#1}::operator()": ["instance"]
+        * 2,
     }
 
 

@@ -65,7 +65,11 @@ def test_every_option_is_tried_soon():
 
 def test_no_number_is_the_same_in_every_graph_unless_ggml_needs_that():
     seen = defaultdict(set)
-    for call in (call for op in GENERATORS for graph in graphs(op, "a", 80) for call in graph.nodes):
+    made = [it for op in GENERATORS for it in Search(GENERATORS[op], HEADERS, "a").queue.survey()]
+    made += [
+        it for op in GENERATORS for it in graphs(op, "a", 300 if op in ("ROPE", "ROPE_BACK", "PAD") else 40)
+    ]
+    for call in (call for graph in made for call in graph.nodes):
         for index, argument in enumerate(call.arguments):
             if type(argument) in (int, float):
                 seen[call.function.removesuffix("_inplace"), index].add(argument)

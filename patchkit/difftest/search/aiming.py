@@ -24,6 +24,7 @@ def aim(
     asked: Collection[str],
 ) -> None:
     """The text of the change points at the `likely` ops. Those `asked` for are swept in any case."""
+    searches = sorted(searches, key=lambda it: it.op not in likely)  # a regression spares the rest
     pointed = [it for it in searches if it.op in likely]
     narrowed = pointed if len(pointed) < len(searches) or len(searches) == 1 else []
     if goals.around:

@@ -26,6 +26,7 @@ _NEEDS_NO_RUN = re.compile(
 )
 _CONDITION = re.compile(rb"\s*#\s*(if|el)")
 _BRANCHES = re.compile(rb"\bif\b|\?|&&|\|\|")
+_ASSERTION = re.compile(r"\bassert *\(.*")
 _SHORT = 5  # the lines of a branch that nvcc may merge into its condition
 
 
@@ -35,6 +36,7 @@ class Need(Enum):
     LABEL = auto()  # a graph with the type or the op that a `case` or a table's row is for
     USE = auto()  # of a changed macro, table, type or default argument
     INSTANCE = auto()  # of a template, or a kernel that the line is inlined into
+    ASSERTION = auto()  # that a release build leaves out
     SOURCE = auto()  # that leads to the change, and that a slice has left out
 
 
@@ -61,10 +63,11 @@ class ChangedLine(NamedTuple):
 
 
 def branching(data: bytes, lines: range) -> frozenset[tuple[str, str]]:
-    """The conditions and labels of these lines, each with what follows it. A loop's bound chooses nothing."""
+    """The conditions, labels and assertions of these lines, each with what follows it. Not a loop's bound."""
     found = {
         (it.text, it.follower) for it in conditions(data) if it.lines[-1] in lines and not it.is_of_a_loop
     }
+    found |= {(it, ";") for line in lines for it in _ASSERTION.findall(statements(data).code[line])}
     return frozenset(found.union((it, ":") for line in lines for it in statements(data).labels(line)))
 
 
@@ -157,6 +160,9 @@ class ChangedCode:
             lines = self._statement(place) or [place] * (not self.is_stock)  # it may yet be instantiated
             yield self._at(goal, lines, is_needed=is_needed)
             yield from self._ways(goal, changed) if is_needed else ()
+            is_new = any((it, ";") not in changed.others for it in _ASSERTION.findall(source.code[line]))
+            if is_new and not (is_gap or self._executable(place.file, source.statement(line))):
+                yield replace(goal, need=Need.ASSERTION)
         elif self.is_stock:
             return
         elif is_shader:

@@ -29,6 +29,7 @@ _NEEDED = {
     Need.LABEL: Gap("no graph came there for {}", _MORE),
     Need.USE: Gap("it uses what the change alters, and no graph with a verdict got there", _MORE),
     Need.INSTANCE: Gap("no graph ran its instance in {}", _MORE),
+    Need.ASSERTION: Gap("a release build leaves out assert()", "GGML_ASSERT runs in any build"),
     Need.SOURCE: Gap("no graph came to it through {}", _MORE),
 }
 _NAMED = 3  # the labels, instances or sources that one message lists

@@ -287,7 +287,7 @@ class Sweep:
         for finding in findings:
             is_refusal = finding.verdict is CaseVerdict.REGRESSED and not finding.trial.symptom.is_failure
             if is_refusal and any(it.excuses(finding) for it in findings):
-                message = f"{finding.op} is also refused where {finding.condition}, which stock gets right"
+                message = f"{finding.op} also gives {finding.summary}, though stock gets this graph right"
                 self.context.warn(Problem(message, detail=finding.trial.graph.source))
             else:
                 yield finding
