@@ -84,7 +84,7 @@ class Measurement:
                 lambda name: [*gcov.read_hits(target.device.gcov(), counters / f"{name}.gcno")], made.notes
             )
             hits = [item for listing in listings for item in listing if item[0].line.file in made.skipped]
-        host = {(hit.line, ran) for hit, ran in hits if not hit.branch}
+        host = {(hit.line, ran) for hit, ran in hits if hit == Hit(hit.line)}
         on_device, on_both = set(), set()
         for path in made.skipped:
             # In C++, gcov may give a table's row the count of the code that cleans up after an exception.

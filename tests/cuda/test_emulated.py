@@ -166,25 +166,14 @@ def test_a_device_that_does_not_exist(racy, arguments, message):
     assert message in verify(racy, *arguments, status=2).err
 
 
-def test_a_sweep_names_a_merged_branch_an_instance_and_an_uncompiled_source(whisper):
-    work, folder = whisper, "ggml/src/ggml-cuda"
-    store = "    dst[i] = value;\n"
-    merged = "    T own = value;\n    if (k == 77777) {\n        own = T();\n    }\n    dst[i] = own;\n"
-    idle = "void idle(int * x) { fill_kernel<<<1, 1>>>(x, 1, 0); }\n"
-    head = "void ggml_cuda_op_fill("
-    work.patch(
-        "first",
-        edit(head, idle + head, f"{folder}/fill.cu"),
-        edit(
-            '#include "tri.cuh"\n',
-            '#include "tri.cuh"\nvoid idle(int *);\nvoid caller() { idle(0); }\n',
-            f"{folder}/tri.cu",
-        ),
+def test_a_sweep_names_a_merged_branch_and_a_source_that_was_not_compiled(whisper):
+    start, file = "    float     sum        = 0.0f;\n", "ggml/src/ggml-cuda/reduce_rows.cuh"
+    whisper.patch("p", edit(start, f"{start}    if (ncols == 77777) {{\n        sum = 1;\n    }}\n", file))
+    done = whisper(
+        "sweep", "p", "--op", "SUM_ROWS", "--graphs", "5", "--device", "emulated", "--json", status=3
     )
-    work.patch("p", edit(store, merged, f"{folder}/fill.cu"), requires=["first"])
-    done = work("sweep", "p", "--op", "FILL", "--graphs", "5", "--device", "emulated", "--json", status=3)
-    assert sorted(it["message"].partition(" did not run: ")[2] for it in done.json["problems"]) == [
-        f"no graph came to it through {folder}/tri.cu",
-        "no graph ran its instance in fill_kernel<int>",
+    assert [it["message"].partition(" did not run: ")[2] for it in done.json["problems"]] == [
         "no graph took one of the ways that its condition can go",
+        "no graph came to it through "
+        + "; ".join(f"ggml/src/ggml-cuda/{it}.cu" for it in ("cross-entropy-loss", "mean", "sum")),
     ]

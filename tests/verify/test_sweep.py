@@ -185,8 +185,8 @@ BRANCHES = """\
         y[0] = x[0];
     }
     for (int k = 777777; k < n; k++) y[k] = 0;  // one way
-    y[0] = n < 777777  // one way
-        ? x[0]
+    y[0] = n < 777777
+        ? x[0]  // one way
         : 0;
     const auto never = [&] { y[0] = 0; };  // instance
     if (n == 77783) never();  // one way

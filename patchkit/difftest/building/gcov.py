@@ -78,10 +78,13 @@ def read_hits(gcov: str, *notes: Path) -> Iterator[tuple[Hit, bool]]:
     for found in map(json.loads, run(command, "run gcov", notes[0].parent).splitlines()):
         for file in found["files"]:
             if path := path_in_tree(os.path.join(found["current_working_directory"], file["file"])):
+                # A lambda shares its first line with the function around it.
+                idle = {it["name"] for it in file["functions"] if not it["execution_count"]}
                 for line in file["lines"]:
                     place, function = SourceLine(path, line["line_number"]), line.get("function_name", "")
                     if "__nv_" not in function:  # nvcc puts its own at a source's line 1
-                        yield Hit(place, function), line["count"] > 0
+                        yield Hit(place), line["count"] > 0
+                        yield Hit(place, function), line["count"] > 0 and function not in idle
                         for number, branch in enumerate(it for it in line["branches"] if not it["throw"]):
                             yield Hit(place, function, str(number)), branch["count"] > 0
 

@@ -35,7 +35,7 @@ class Need(Enum):
     BRANCH = auto()  # one way that its condition can go
     LABEL = auto()  # a graph with the type or the op that a `case` or a table's row is for
     USE = auto()  # of a changed macro, table, type or default argument
-    INSTANCE = auto()  # of a template, or a kernel that the line is inlined into
+    INSTANCE = auto()  # of a template, or a lambda, or a kernel that the line is inlined into
     ASSERTION = auto()  # that a release build leaves out
     SOURCE = auto()  # that leads to the change, and that a slice has left out
 
@@ -128,8 +128,7 @@ class ChangedCode:
         instances: dict[str, list[tuple[Goal, Hit]]] = defaultdict(list)
         for goal in (it for it in goals if it.is_needed and it.need in (Need.LINE, Need.USE)):
             for line in sorted(it.line for it in goal.hits):
-                copies = [it for it in self._code[line] if it.function and not it.branch]
-                for hit in copies if len(copies) > 1 else ():
+                for hit in (it for it in self._code[line] if it.function and not it.branch):
                     instances[hit.function].append((goal, hit))
         for name, found in sorted(instances.items()):
             hits = frozenset(hit for _, hit in found)

@@ -86,13 +86,17 @@ class SweepCoverage:
     def unreached(self) -> Iterator[Unreached]:
         missed = [goal for goal in self._missed.values() if goal not in self._reached]
         unrun = {(it.place, it.is_stock) for it in missed if it.need in (Need.LINE, Need.USE)}
+        unrun |= {
+            (hit.line, it.is_stock) for it in missed if it.need in (Need.LINE, Need.USE) for hit in it.hits
+        }
+        # To say that a line did not run says it of its branches and instances too.
+        missed = [
+            it for it in missed if it.need in (Need.LINE, Need.USE) or (it.place, it.is_stock) not in unrun
+        ]
         for name, spans in self._spans.items():
             place, groups = self._plan.patches[name].place, defaultdict(list)
-            for it in missed:
-                if it.span in spans and (
-                    it.need in (Need.LINE, Need.USE) or (it.place, it.is_stock) not in unrun
-                ):
-                    groups[it.place.file, it.need, it.status, it.is_stock].append(it)
+            for it in (it for it in missed if it.span in spans):
+                groups[it.place.file, it.need, it.status, it.is_stock].append(it)
             for (file, *_), goals in groups.items():
                 yield Unreached(
                     name, place, _why(goals), file, tuple(sorted({it.place.line for it in goals}))
