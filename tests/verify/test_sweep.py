@@ -248,10 +248,8 @@ def test_every_way_that_a_change_can_run_is_sought_or_named(pinned):
     done = work("sweep", "p", "--op", "SILU", "--graphs", "1", "--json", status=3)
     text = (fetch(load_registry(work.registry).source, silent, None)[1] / VEC).read_text()
     one_way = "no graph took one of the ways that its condition can go"
-    reasons, on_stock = (
-        unreached(done, text.replace(SILU, new)),
-        f"{one_way}, on stock. The change removes that code",
-    )
+    on_stock = f"{one_way}, on stock. The change removes that code"
+    reasons = unreached(done, text.replace(SILU, new))
     assert reasons.pop(on_stock) and unreached(done, text.replace(SILU, old))[on_stock] == ["removed"]
     assert reasons == {
         "no graph with a verdict got there": ["never"] * 3,

@@ -76,11 +76,8 @@ class ChangedCode:
 
     def __init__(self, side: Side, lines: Sequence[ChangedLine], measured: Measurement) -> None:
         self.side, self._tree, self._lines, self._measured = side, side.variant.tree, lines, measured
-        self.is_stock, build, sources = (
-            any(it.is_stock for it in lines),
-            side.builds[""],
-            side.variant.sources,
-        )
+        self.is_stock = any(it.is_stock for it in lines)
+        build, sources = side.builds[""], side.variant.sources
         later = side.variant.files(sources.need_ggml()) if side.target.is_sliced else ()
         read = {*build.read, *(it for it in later if side.target.builder.touched_by(it, sources))}
         self._kernels = {*build.kernels.values()}
@@ -138,11 +135,8 @@ class ChangedCode:
     def _goals(self, changed: ChangedLine) -> Iterator[Goal]:
         """None where there is nothing to run, as for an #include or a prototype."""
         place, is_gap = changed.place, changed.is_gap
-        goal, source, line = (
-            Goal(changed.span, place, is_stock=self.is_stock),
-            self._source(place),
-            place.line,
-        )
+        goal = Goal(changed.span, place, is_stock=self.is_stock)
+        source, line = self._source(place), place.line
         definition, is_shader = source.definition(line), place.file in self._shaders
         is_inside = line in definition.lines[1:] or definition.is_enumerator
         text = [*self._tree[place.file].data.split(b"\n"), b""][line - 1]
@@ -165,10 +159,8 @@ class ChangedCode:
         elif self.is_stock:
             return
         elif is_shader:
-            yield self._at(
-                goal,
-                self._executable(place.file, definition.lines[:1] or [line]) or [SourceLine(place.file, 0)],
-            )
+            mark = self._executable(place.file, definition.lines[:1] or [line])
+            yield self._at(goal, mark or [SourceLine(place.file, 0)])
         elif definition.name or uses:
             yield (goal := self._at(goal, (it for lines in uses.values() for it in lines)))
             yield from (self._with_label(goal, it) for it in source.row_labels(line))
@@ -184,7 +176,7 @@ class ChangedCode:
         """Where the line may have run though what is new in it has not."""
         (file, line), source = changed.place, self._source(changed.place)
         data, statement, block = self._tree[file].data, source.statement(line), source.block(line)
-        is_kernel = any(line in it.lines for it in device_functions(data))
+        is_kernel = line in _device_lines(data)
         for label in () if changed.is_gap or not source.is_stacked(line) else source.labels(line):
             if (label, ":") not in changed.others:
                 yield self._with_label(self._at(goal, self._statement(changed.place)), label)
@@ -272,6 +264,12 @@ class ChangedCode:
         return statements(self._tree[place.file].data if is_code else b"")
 
 
+@cache
+def _device_lines(data: bytes) -> set[int]:
+    return {line for it in device_functions(data) for line in it.lines}
+
+
+@cache
 def _mentions(data: bytes, name: str) -> list[int]:
     lines = data.split(b"\n") if name.encode() in data else []
     word = re.compile(rb"\b%s\b" % name.encode())
