@@ -75,11 +75,12 @@ vulkan mutants: .venv/vulkan/bin/glslc
 endif
 endif
 
-# It fails if a patch breaks a graph that stock gets right or refuses. So few graphs miss the largest shapes.
+# It fails if a patch breaks a graph that stock gets right or refuses. So few graphs miss some branches and instances.
 patches_in = $(basename $(notdir $(wildcard patches/$(1)*.toml)))
 sweep: .venv/cuda.installed
 	$(LLAMA) sweep --graphs 100 --allow-unreached $(call patches_in,llama.cpp/cpu-)
-	$(WHISPER) sweep --graphs 100 --allow-unreached --device emulated $(call patches_in,whisper.cpp/cuda-)
+	$(WHISPER) sweep --graphs 100 --allow-unreached --device emulated --op SOFT_MAX --op SSM_CONV --op SSM_SCAN \
+		$(call patches_in,whisper.cpp/cuda-)
 
 # How many planted faults does `sweep PATCH` catch? Try ARGS=--help.
 mutants: .venv/cuda.installed

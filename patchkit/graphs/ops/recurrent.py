@@ -13,7 +13,7 @@ from patchkit.graphs.evaluation import Array
 from patchkit.graphs.graph import Variable
 from patchkit.graphs.ops._arrays import tiled
 
-_TOKENS = 1, 2, 3, 4, 5, 8, 9, 31, 32, 33, 64, 65, 129, 300
+_TOKENS = 1, 2, 3, 4, 5, 6, 7, 8, 9, 31, 32, 33, 64, 65, 129, 300
 _SEQUENCES = 1, 2, 3, 4, 33
 _HEADS = 1, 2, 3, 4, 32
 
