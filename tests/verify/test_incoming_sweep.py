@@ -13,7 +13,7 @@ pytestmark = pytest.mark.slow
 
 VEC = "ggml/src/ggml-cpu/vec.cpp"
 SILU = "void ggml_vec_silu_f32(const int n, float * y, const float * x) {\n"
-FAULT = "    if (n > 0) { y[0] = 7; return; }\n"
+FAULT = "    if (n > 1) { y[0] = 7; return; }\n"
 
 
 def test_a_fault_is_shown_in_the_tree_or_only_in_the_pin(pinned):

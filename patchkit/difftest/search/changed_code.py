@@ -30,7 +30,7 @@ _ASSERTION = re.compile(r"\bassert *\(.*")
 _SHORT = 5  # the lines of a branch that nvcc may merge into its condition
 
 
-class Need(Enum):
+class GoalKind(Enum):
     LINE = auto()
     BRANCH = auto()  # one way that its condition can go
     LABEL = auto()  # a graph with the type or the op that a `case` or a table's row is for
@@ -46,7 +46,7 @@ class Goal:
 
     span: Span
     place: SourceLine
-    need: Need = Need.LINE
+    kind: GoalKind = GoalKind.LINE
     detail: str = ""  # which branch, label, instance or source
     is_stock: bool = False
     hits: frozenset[Hit] = field(default=frozenset(), compare=False)
@@ -123,13 +123,13 @@ class ChangedCode:
         if self.is_stock:  # of which all that cannot be counted has a goal on the patched side
             return [it for it in goals if it.hits]
         instances: dict[str, list[tuple[Goal, Hit]]] = defaultdict(list)
-        for goal in (it for it in goals if it.is_needed and it.need in (Need.LINE, Need.USE)):
+        for goal in (it for it in goals if it.is_needed and it.kind in (GoalKind.LINE, GoalKind.USE)):
             for line in sorted(it.line for it in goal.hits):
                 for hit in (it for it in self._code[line] if it.function and not it.branch):
                     instances[hit.function].append((goal, hit))
         for name, found in sorted(instances.items()):
             hits = frozenset(hit for _, hit in found)
-            goals.append(Goal(found[0][0].span, min(hits).line, Need.INSTANCE, name, hits=hits))
+            goals.append(Goal(found[0][0].span, min(hits).line, GoalKind.INSTANCE, name, hits=hits))
         return goals
 
     def _goals(self, changed: ChangedLine) -> Iterator[Goal]:
@@ -155,7 +155,7 @@ class ChangedCode:
             yield from self._ways(goal, changed) if is_needed else ()
             is_new = any((it, ";") not in changed.others for it in _ASSERTION.findall(source.code[line]))
             if is_new and not (is_gap or self._executable(place.file, source.statement(line))):
-                yield replace(goal, need=Need.ASSERTION)
+                yield replace(goal, kind=GoalKind.ASSERTION)
         elif self.is_stock:
             return
         elif is_shader:
@@ -168,7 +168,7 @@ class ChangedCode:
             yield replace(goal, status=LineStatus.NOT_MEASURED)
         for use, lines in sorted(uses.items()):
             if lines and not self._source(use).is_diagnostic(use.line):
-                yield self._at(goal, lines, place=use, need=Need.USE)
+                yield self._at(goal, lines, place=use, kind=GoalKind.USE)
                 is_conditional = not definition.is_function and _BRANCHES.search(text)
                 yield from self._outcomes(goal, use.file, [use.line] if is_conditional else [])
 
@@ -187,7 +187,7 @@ class ChangedCode:
             chooses = it.follower == "?" and it.lines[-1] in statement and not changed.is_gap
             if is_kernel and it.is_of_a_loop:  # to unroll it, nvcc adds comparisons that seldom hold
                 body = self._statement(SourceLine(file, statement.stop)) if is_own else ()
-                yield from [self._at(goal, body, need=Need.BRANCH)] if body else []
+                yield from [self._at(goal, body, kind=GoalKind.BRANCH)] if body else []
             elif (is_new or chooses or it.lines[-1] in head) and not source.only_checks(it.lines[-1]):
                 yield from self._outcomes(goal, file, it.lines)
 
@@ -195,22 +195,22 @@ class ChangedCode:
         for place in (SourceLine(file, it) for it in numbers):
             for branch in sorted({it.branch for it in self._code[place]} - {""}):
                 hits = frozenset([self.hit(place)._replace(branch=branch)])
-                yield replace(goal, place=place, need=Need.BRANCH, detail=branch, hits=hits)
+                yield replace(goal, place=place, kind=GoalKind.BRANCH, detail=branch, hits=hits)
 
     def _at(
         self,
         goal: Goal,
         lines: Iterable[SourceLine],
         place: SourceLine | None = None,
-        need: Need = Need.LINE,
+        kind: GoalKind = GoalKind.LINE,
         is_needed: bool = True,
     ) -> Goal:
         hits = frozenset(map(self.hit, lines))
-        return replace(goal, place=place or goal.place, need=need, hits=hits, is_needed=is_needed)
+        return replace(goal, place=place or goal.place, kind=kind, hits=hits, is_needed=is_needed)
 
     def _with_label(self, goal: Goal, label: str) -> Goal:
         hits = frozenset(it._replace(label=label) for it in goal.hits)
-        return replace(goal, need=Need.LABEL, detail=label, hits=hits)
+        return replace(goal, kind=GoalKind.LABEL, detail=label, hits=hits)
 
     def _all_uses(self, place: SourceLine) -> set[SourceLine]:
         """If it is in a macro, a table, a type or a default argument: all that use that, at any remove."""

@@ -12,7 +12,7 @@ from patchkit.difftest.measuring import Measurement
 from patchkit.difftest.reach import Span
 from patchkit.difftest.running.side import Side
 from patchkit.difftest.runs import Hit, SourceLine
-from patchkit.difftest.search.changed_code import ChangedCode, ChangedLine, Goal, Need, branching
+from patchkit.difftest.search.changed_code import ChangedCode, ChangedLine, Goal, GoalKind, branching
 from patchkit.difftest.search.touched_ops import Users
 
 
@@ -39,7 +39,7 @@ class Goals:
         self.goals = [*dict.fromkeys(goal for code in self.sides for goal in code.goals())]
         for path in sorted(self.users.files - self._measured.read) if self.goals else ():
             if path.endswith(UNIT_SUFFIXES):
-                self.goals.append(Goal(self.goals[0].span, self.goals[0].place, Need.SOURCE, path))
+                self.goals.append(Goal(self.goals[0].span, self.goals[0].place, GoalKind.SOURCE, path))
         self.hits.update(*(goal.hits for goal in self.goals))
 
     def missed(self, ran: Set[Hit]) -> list[Goal]:

@@ -11,7 +11,7 @@ from patchkit.difftest.measuring import Measurement
 from patchkit.difftest.reach import Span
 from patchkit.difftest.running.side import Side
 from patchkit.difftest.runs import Hit, LineStatus, Reach
-from patchkit.difftest.search.changed_code import Goal, Need
+from patchkit.difftest.search.changed_code import Goal, GoalKind
 from patchkit.difftest.search.goals import Goals
 from patchkit.difftest.search.touched_ops import Users
 from patchkit.difftest.tools import run
@@ -25,12 +25,12 @@ _NOTHING_TO_RUN = Gap("it has no line to run", "")
 _NOT_BUILT = Gap("no backend that was swept compiles this file", "")
 _MORE = "try --op, more --graphs, or another --device"
 _NEEDED = {
-    Need.BRANCH: Gap("no graph took one of the ways that its condition can go", _MORE),
-    Need.LABEL: Gap("no graph came there for {}", _MORE),
-    Need.USE: Gap("it uses what the change alters, and no graph with a verdict got there", _MORE),
-    Need.INSTANCE: Gap("no graph ran its instance in {}", _MORE),
-    Need.ASSERTION: Gap("a release build leaves out assert()", "GGML_ASSERT runs in any build"),
-    Need.SOURCE: Gap("no graph came to it through {}", _MORE),
+    GoalKind.BRANCH: Gap("no graph took one of the ways that its condition can go", _MORE),
+    GoalKind.LABEL: Gap("no graph came there for {}", _MORE),
+    GoalKind.USE: Gap("it uses what the change alters, and no graph with a verdict got there", _MORE),
+    GoalKind.INSTANCE: Gap("no graph ran its instance in {}", _MORE),
+    GoalKind.ASSERTION: Gap("a release build leaves out assert()", "GGML_ASSERT runs in any build"),
+    GoalKind.SOURCE: Gap("no graph came to it through {}", _MORE),
 }
 _NAMED = 3  # the labels, instances or sources that one message lists
 _WHY = {
@@ -85,18 +85,23 @@ class SweepCoverage:
 
     def unreached(self) -> Iterator[Unreached]:
         missed = [goal for goal in self._missed.values() if goal not in self._reached]
-        unrun = {(it.place, it.is_stock) for it in missed if it.need in (Need.LINE, Need.USE)}
+        unrun = {(it.place, it.is_stock) for it in missed if it.kind in (GoalKind.LINE, GoalKind.USE)}
         unrun |= {
-            (hit.line, it.is_stock) for it in missed if it.need in (Need.LINE, Need.USE) for hit in it.hits
+            (hit.line, it.is_stock)
+            for it in missed
+            if it.kind in (GoalKind.LINE, GoalKind.USE)
+            for hit in it.hits
         }
         # To say that a line did not run says it of its branches and instances too.
         missed = [
-            it for it in missed if it.need in (Need.LINE, Need.USE) or (it.place, it.is_stock) not in unrun
+            it
+            for it in missed
+            if it.kind in (GoalKind.LINE, GoalKind.USE) or (it.place, it.is_stock) not in unrun
         ]
         for name, spans in self._spans.items():
             place, groups = self._plan.patches[name].place, defaultdict(list)
             for it in (it for it in missed if it.span in spans):
-                groups[it.place.file, it.need, it.status, it.is_stock].append(it)
+                groups[it.place.file, it.kind, it.status, it.is_stock].append(it)
             for (file, *_), goals in groups.items():
                 yield Unreached(
                     name, place, _why(goals), file, tuple(sorted({it.place.line for it in goals}))
@@ -131,10 +136,10 @@ class SweepCoverage:
 def _why(goals: Sequence[Goal]) -> Gap:
     """They are alike but for their lines and details."""
     first, names = goals[0], sorted({it.detail for it in goals})
-    why = _NEEDED.get(first.need) or _WHY[first.status]
+    why = _NEEDED.get(first.kind) or _WHY[first.status]
     listed = (
         run(["c++filt", "-p", *names[:_NAMED]], "name functions").split("\n")[:-1]
-        if first.need is Need.INSTANCE
+        if first.kind is GoalKind.INSTANCE
         else names[:_NAMED]
     )
     reason = why.reason.format(
