@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, reduce
+from operator import or_
 from typing import Any
 
 from patchkit.graphs.choices import Choice
@@ -24,7 +25,7 @@ class Variable:
 
 @dataclass(frozen=True, repr=False)
 class Constant:
-    name: str  # less `GGML_`
+    name: str  # less `GGML_`. Flags are joined as in its source
 
     def __repr__(self) -> str:
         return f"g.{self.name}"
@@ -116,7 +117,9 @@ class Graph:
         def value(item: Any) -> Any:
             if isinstance(item, Variable):
                 return variables[item.name]
-            return getattr(g, item.name) if isinstance(item, Constant) else item
+            if isinstance(item, Constant):
+                return reduce(or_, (getattr(g, name) for name in item.name.split(" | g.")))
+            return item
 
         for call in self.calls:
             variables[call.result] = getattr(g, call.function)(*map(value, call.arguments), **call.named)

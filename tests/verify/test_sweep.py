@@ -67,6 +67,11 @@ def plain(g):
     assert len(load_definitions(None).generators) > 110
 
 
+def test_a_mode_with_a_flag_is_run_and_right(pinned):
+    done = pinned("whisper.cpp")("sweep", "--op", "UPSCALE", "--graphs", "60", "--json")
+    assert [*done.json["backends"][0]["ops"]["UPSCALE"]] == ["pass"]
+
+
 def test_a_fault_is_found_written_and_declined(pinned):
     work = pinned("whisper.cpp")
     kernels = work.registry / "kernels"
