@@ -7,6 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 from patchkit.core.errors import Problem
 from patchkit.difftest.building.context import BuildContext
@@ -106,6 +107,13 @@ Checker = Callable[[Job, CaseRun, ProcessExit], CaseRun]
 Launcher = Callable[["Target", Sequence[Job], int, Sequence[str]], Iterator[tuple[int, CaseRun]]]
 
 
+class Choice(NamedTuple):
+    """The devices to test a change on."""
+
+    targets: Sequence[Target]
+    left_out: Sequence[SourceLine] = ()  # for each file, a changed line that none of them can run
+
+
 @dataclass(frozen=True, eq=False)
 class Target:
     name: str  # as in --backend, a case's `backends` and the evidence
@@ -116,7 +124,7 @@ class Target:
     sanitizer: Sanitizer | None = None
     emulated: Mapping[str, Callable[[], Target]] = field(default_factory=dict)  # by NAME in emulated:NAME
     # Where a change may be to the code of other devices: those to test it on, which may include this one.
-    devices_for: Callable[[Target, BuildContext, Pair], Sequence[Target]] = lambda own, *_: [own]
+    devices_for: Callable[[Target, BuildContext, Pair], Choice] = lambda own, *_: Choice([own])
     is_default: bool = False  # it runs the cases that name no backend, and builds the project around ggml
     is_sliced: bool = False  # an op's kernels are compiled only once a test needs them, at length
     falls_back_to_emulator: bool = False  # even when --backend names it
@@ -135,6 +143,11 @@ class Target:
     @property
     def label(self) -> str:
         return backend_label(self.name, self.is_emulated, self.device.architecture)
+
+    @property
+    def build_label(self) -> str:
+        """It names the device only where that has a compiler of its own."""
+        return self.label if self.device.architecture else self.name
 
     def accepts(self, case: Case) -> bool:
         return self.name in case.options.backends if case.options.backends else bool(self.device.ggml_name)

@@ -53,6 +53,7 @@ def verify(
     build_only: bool = False,
     full: bool = False,
     strict: bool = False,
+    allow_unreached: bool = False,
     shard: str = "1/1",
     seed: int = 0,
     jobs: int | None = None,
@@ -102,6 +103,11 @@ def verify(
     evidence = _evidence(context, verification, record)
     context.reporter.warn(verify_findings.warnings(context, verification, strict))
     error = verify_findings.error(context, verification, strict)
+    if left_out := [*verify_findings.left_out(verification)]:
+        if error or allow_unreached:
+            context.reporter.warn(left_out)
+        else:
+            error = CannotRun(left_out)
     result = VerifyResult(report=report, evidence=evidence, problems=error.problems if error else [])
     _write_pages(name, report, result.problems, junit, html)
     if lcov:

@@ -206,7 +206,8 @@ def total(report: VerifyReport) -> str:
         map(verdict, sorted(report.results, key=lambda result: [*CaseVerdict].index(result.verdict)))
     )
     verdicts = ", ".join(f"{number} {word}" for word, number in tally.items())
-    devices = sorted({result.device for result in report.results if result.device})
+    ran = [it for it in report.results if it.verdict is not CaseVerdict.NOT_RUN] or report.results
+    devices = sorted({result.device for result in ran if result.device})
     where = f" on {' and '.join(devices)}" if devices else ""
     files = f"; {count(report.compiled, 'file')} compiled, {report.reused} reused"
     return f"{verdicts or 'nothing was run'}{where}{files if report.compiled or report.reused else ''}"

@@ -12,6 +12,7 @@ from patchkit.core.planning.plan import Plan
 from patchkit.core.planning.view import FileOrigin, PlacedHunk, View
 from patchkit.core.planning.weave import Key
 from patchkit.difftest.building.source_lines import (
+    CMAKE_SCRIPTS,
     code_lines,
     is_prose,
     only_comments_differ,
@@ -24,15 +25,13 @@ from patchkit.difftest.trees import Sources
 from patchkit.verify.judging.not_compiled import changed_sources, names_of
 from patchkit.verify.results import CoveredLine, HunkCoverage
 
-_CMAKE = "CMakeLists.txt", ".cmake"
-
 
 def hunk_coverage(
     plan: Plan, sources: Sources, patch: Patch, view: View, measured: Measurement, unread: Collection[str]
 ) -> Iterator[HunkCoverage]:
     """`view` is the tree that was measured, and `unread` are the patch's sources that no build read."""
     compiled, unread = (
-        {name for path in paths for name in names_of(path, plan.applied) if not name.endswith(_CMAKE)}
+        {name for path in paths for name in names_of(path, plan.applied) if not name.endswith(CMAKE_SCRIPTS)}
         for paths in (changed_sources(patch, plan, sources), unread)
     )
     whole = plan.view()

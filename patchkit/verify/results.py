@@ -100,6 +100,7 @@ class BuildResult:
     partial: bool = False  # some of those are this backend's own
     emulated: bool = False
     architecture: str = ""  # as in Device
+    left_out: tuple[str, ...] | None = ()  # FILE:LINE of changes that no processor ran. None if not asked
     patch: str = ""  # not in evidence, which has a file for each patch
 
 
@@ -131,6 +132,10 @@ class VerifyReport:
         """The strongest fact. None where no verdict rests on it."""
         facts = {it.reach.get(patch) for it in self.results}
         return next((it for it in Reach if it in facts), None)
+
+    def left_out(self, patch: str) -> list[str]:
+        """As in BuildResult."""
+        return sorted({line for it in self.builds if it.patch == patch for line in it.left_out or ()})
 
     def is_emulated(self, patch: str) -> bool:
         """Whether its verdict rests on an emulated run."""

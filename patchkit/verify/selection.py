@@ -11,11 +11,12 @@ from patchkit.core.messages import did_you_mean
 from patchkit.core.model import Patch
 from patchkit.difftest.building.compiler import SHADER_SUFFIXES
 from patchkit.difftest.building.context import BuildContext
-from patchkit.difftest.building.source_lines import is_prose
+from patchkit.difftest.building.source_lines import CMAKE_SCRIPTS, is_prose
 from patchkit.difftest.building.workspace import SOURCE_SUFFIXES
 from patchkit.difftest.cases import Case
 from patchkit.difftest.catalog import Catalog
 from patchkit.difftest.driver.backend_ops import ops_case
+from patchkit.difftest.runs import SourceLine
 from patchkit.difftest.target import Target
 from patchkit.difftest.targets.command.scratch_tree import ScratchTree
 from patchkit.difftest.targets.command.target import CommandBuilder
@@ -101,8 +102,10 @@ class Selection:
         tested = [patch for patch in self.patches if options.parked or not patch.parked]
         self._assign(tested)
         self._assign_commands(tested)
-        for work in [*self._work.values()] if not options.device else ():
-            self._move_to_devices(work, pairs, context)
+        self._left_out: dict[tuple[str, str], Sequence[SourceLine]] = {}  # by patch and backend
+        for work in [*self._work.values()]:
+            if options.device != "gpu" and not work.backend.is_emulated:
+                self._move_to_devices(work, pairs, context)
         busy = [item for item in self._work.values() if item.cases and not options.by_patch]
         self._keep_shard(*options.shard)
         self.left_to_other_shards = {item.backend.name for item in busy if not item.cases}
@@ -121,7 +124,8 @@ class Selection:
         for patch in [it for it in work.patches if self.touches(it, own) and it.is_applied]:
             cases = work.cases_of(patch)
             if cases or self.options.by_patch:
-                targets = own.devices_for(own, context, pairs.alone(patch.name).pair)
+                targets, left_out = own.devices_for(own, context, pairs.alone(patch.name).pair)
+                self._left_out[patch.name, own.name] = left_out
                 others = {it.label: it for it in (*targets, *self._mattered_on(patch, own)) if it is not own}
                 for target in others.values():
                     self._work_of(target).patches.append(patch)
@@ -129,6 +133,19 @@ class Selection:
                         self._work_of(target).add(case, patch)
                 if own not in targets:
                     work.remove(patch)
+
+    def left_out(self, patch: Patch, target: Target) -> tuple[str, ...] | None:
+        """Its lines that no device here runs. None where that was not asked, as with --device."""
+        if (lines := self._left_out.get((patch.name, target.name))) is None:
+            return None if target.is_default and patch.is_applied else ()
+        others = [
+            it.backend.builder
+            for it in self.work
+            if it.backend.name != target.name and patch in it.patches and not it.unavailable
+        ]
+        return tuple(
+            str(it) for it in lines if not any(one.touched_by(it.file, self.sources) for one in others)
+        )
 
     def _mattered_on(self, patch: Patch, own: Target) -> list[Target]:
         """The processors on which its evidence has a fix or a failure, be that stale."""
@@ -203,7 +220,7 @@ class Selection:
         touched = self.touched(patch)
 
         def is_seen(path: str) -> bool:
-            is_for_ggml = path.endswith((*SOURCE_SUFFIXES, *SHADER_SUFFIXES, "CMakeLists.txt", ".cmake"))
+            is_for_ggml = path.endswith((*SOURCE_SUFFIXES, *SHADER_SUFFIXES, *CMAKE_SCRIPTS))
             is_tested = bool(patch.test) and not backend_of(path, self.sources)
             return (
                 is_prose(path)

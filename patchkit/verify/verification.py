@@ -64,7 +64,7 @@ class Verification:
     @property
     def unavailable(self) -> list[Problem]:
         """Why backends that the patches touch were passed over."""
-        return [item.unavailable for item in self.selection.work if item.unavailable]
+        return [*dict.fromkeys(item.unavailable for item in self.selection.work if item.unavailable)]
 
     def run(self) -> VerifyReport:
         report = self.report
@@ -217,9 +217,8 @@ class Verification:
                 if self.selection.touches(patch, target):
                     missed = not_read(patch, self.plan, patched.pair.after, read, target)
                     partial = any(target.builder.touched_by(path, self.sources) for path in missed)
-                    self.report.builds.append(
-                        replace(blank, not_compiled=missed, partial=partial, patch=patch.name)
-                    )
+                    build = replace(blank, not_compiled=missed, partial=partial, patch=patch.name)
+                    self.report.builds.append(replace(build, left_out=self.selection.left_out(patch, target)))
         return compared
 
     def _blame(self, failure: BuildFailed, target: Target, patched: PatchedTree) -> Problem:
@@ -234,9 +233,9 @@ class Verification:
             return bool(self.engine.compare(pair, target, (), why_not_run="only built").failure)
 
         names = [patch.name for patch in filter(is_suspect, patched.plan.applied)]
-        problem = blame(failure, patched.plan.view(), target.name, names, patched.is_alone)
+        problem = blame(failure, patched.plan.view(), target.build_label, names, patched.is_alone)
         if len(problem.patches) > 1 and (broken := [*filter(is_broken, names)]):
-            return blame(failure, patched.plan.view(), target.name, broken)
+            return blame(failure, patched.plan.view(), target.build_label, broken)
         return problem
 
     def _judge_hunks(self, patch: Patch) -> Iterator[HunkVerdict]:
@@ -266,6 +265,8 @@ class Verification:
             report.patch_verdicts[patch.name] = found
             if missing_backends:
                 report.reasons[patch.name] = f"verify has no backend for {' or '.join(missing_backends)}"
+            if found is PatchVerdict.PARTLY_RUN and (left_out := report.left_out(patch.name)):
+                report.reasons[patch.name] = f"no processor here runs {', '.join(left_out)}"
             if missed := self._not_compiled(patch):
                 report.not_compiled[patch.name] = missed
             elif reason := self._explain(patch, found, touched):

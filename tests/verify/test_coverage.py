@@ -71,7 +71,7 @@ def line_of(work, code):
 
 @pytest.mark.slow
 def test_each_hunk_has_its_lines_in_every_format(planted):
-    plain = planted("verify", "--json", "--no-record").json
+    plain = planted("verify", "--json", "--no-record", "--allow-unreached").json
     done = planted("verify", "--lcov", "out/lcov.info", "--html", "page.html", "--json", "--no-record")
     assert "coverage" not in plain
     assert all(done.json[key] == plain[key] for key in ("results", "patches", "evidence"))

@@ -1,6 +1,9 @@
 """The CPU backend on other processors: under QEMU, and through a declared launcher."""
 
 import shutil
+import signal
+import subprocess
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -8,7 +11,7 @@ import tomlkit
 from support import edit, run, write_files
 
 from patchkit.difftest.building.source_lines import conditions_of_lines
-from patchkit.difftest.targets.processors.table import PROCESSORS, find_compilers, find_qemu
+from patchkit.difftest.targets.processors.table import PROCESSORS, find_compilers, find_qemu, this_machine
 from patchkit.difftest.tools import first_problem
 
 VEC = "ggml/src/ggml-cpu/vec.cpp"
@@ -42,6 +45,7 @@ def far_apart(g):
     x = g.random((8, 3))
     g.expect(g.sqr(g.spread(x)), x.values**2)
 """
+only_on_x86 = pytest.mark.skipif(not this_machine(), reason="this machine is no x86")
 
 
 def need(name):
@@ -58,6 +62,16 @@ def whisper(pinned):
 
 def in_silu(text):
     return edit(SILU, f"{SILU}    {text}\n", VEC)
+
+
+def without(tmp_path, *prefixes):
+    """An environment that lacks the programs whose names start so."""
+    if not (folder := tmp_path / "bin").exists():
+        folder.mkdir()
+        for path in Path("/usr/bin").iterdir():
+            if not path.name.startswith(prefixes):
+                (folder / path.name).symlink_to(path)
+    return {"PATH": str(folder)}
 
 
 def verdicts(done):
@@ -96,12 +110,78 @@ def test_code_that_another_processor_cannot_even_preprocess(whisper):
 
 @pytest.mark.slow
 def test_a_processor_on_which_a_patch_has_failed_is_run_again(whisper):
-    whisper.patch("bad", in_silu("__builtin_ia32_pause();"), cases=["silu"])
+    fault = "if ((char) -1 > 0) return;"  # char has no sign on ARM
+    whisper.patch("bad", in_silu(fault), cases=["silu"])
     whisper("verify", *need("armv8"), status=1)
     whisper("verify", "--device", "gpu", status=None)  # so only this processor
-    assert "**does not build**" in whisper("report").out
-    whisper.patch("bad", in_silu("__builtin_ia32_pause(); // why"), cases=["silu"])
-    assert whisper("verify", "--json", status=1).json["patches"][0]["standing"] == "does not build"
+    assert "**regressed**" in whisper("report").out
+    whisper.patch("bad", in_silu(f"{fault} // why"), cases=["silu"])
+    assert verdicts(whisper("verify", "--json", status=1))["emulated armv8"] == "regressed"
+
+
+@only_on_x86
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("command", "text"), [("verify", "__builtin_ia32_pause();"), ("sweep", 'asm volatile("pause");')]
+)
+def test_a_shared_line_must_compile_for_other_processors(whisper, tmp_path, command, text):
+    need("armv8")
+    whisper.patch("bad", in_silu(text), cases=["silu"])
+    done = run(command, "bad", cwd=whisper.root, env=without(tmp_path, "qemu-"), status=1)
+    assert "does not build" in done.err and "for cpu (emulated armv8)" in done.err
+
+
+@pytest.mark.slow
+def test_lines_run_on_all_that_compile_them_unless_all_do(whisper):
+    need("armv8")
+
+    def chosen(*hunks):
+        whisper.patch("p", *hunks)
+        plan = whisper("sweep", "p", "--dry-run", "--op", "SILU", "--device", "emulated").out
+        return {name for name in PROCESSORS if f"emulated {name})" in plan and name[:3] in ("arm", "sve")}
+
+    generic = "        // reduce sum0..sum3 to sum0\n        GGML_F32_VEC_REDUCE(sumf, sum);\n"
+    assert chosen(edit(generic, f"{generic}(void) n;\n", VEC)) == {"armv8", "armv8.2-dotprod", "armv8.6-i8mm"}
+    assert chosen(in_silu("\n#ifdef GGML_SIMD\n(void) n;\n#endif")) == set()
+
+
+@only_on_x86
+@pytest.mark.slow
+@pytest.mark.parametrize(("macro", "missing"), [("__ARM_FEATURE_SVE", "qemu-"), ("__ANDROID__", "riscv64-")])
+def test_a_fix_does_not_vouch_for_lines_that_no_processor_ran(whisper, tmp_path, macro, missing):
+    need("sve128")
+    whisper.patch("first", in_silu("if (n) return; // breaks"), cases=["silu"])
+    mended = edit("if (n) return; // breaks", f"(void) n;\n#ifdef {macro}\nreturn;\n#endif", VEC)
+    whisper.patch("p", mended, cases=["silu"], requires=["first"])
+    verify = partial(run, "verify", "--each", "p", "--json", cwd=whisper.root, env=without(tmp_path, missing))
+    done = verify(status=3)
+    assert "fixed" in verdicts(done).values() and f"no processor here runs {VEC}:" in done.err
+    assert verify("--allow-unreached").json["patches"][0]["standing"] == "partly run"
+    assert verify("--device", "gpu").json["patches"][0]["standing"] == "fixed"  # on what was asked for
+    assert {it["patch"]: it["standing"] for it in whisper("report", "--json").json["patches"]}[
+        "p"
+    ] == "partly run"
+
+
+@pytest.mark.slow
+def test_sve2_does_not_pass_for_sve(whisper):
+    whisper.patch(
+        "bad", in_silu('asm(".arch_extension sve2\\n eor3 z9.d, z9.d, z8.d, z8.d");'), cases=["silu"]
+    )
+    done = whisper("verify", *need("sve256"), status=None)
+    is_refused = PROCESSORS["sve256"].cpu in find_qemu(PROCESSORS["sve256"])
+    assert done.status == (1 if is_refused else 3)
+    assert ("only newer processors have" if is_refused else "eor3") in done.err
+
+
+@pytest.mark.skipif(this_machine() != "x86-64-v4", reason="no AVX-512")
+def test_avx512_does_not_pass_for_avx2(tmp_path):
+    if not (qemu := find_qemu(PROCESSORS["x86-64-v3"])):
+        pytest.skip("no QEMU with AVX2")
+    for name, status in (("vpaddd", 0), ("vprolvd", -signal.SIGILL)):
+        source = f'int main() {{ __asm__("{name} %ymm0, %ymm0, %ymm0"); }}'
+        subprocess.run(["cc", "-xc", "-", "-o", name], input=source, text=True, cwd=tmp_path, check=True)
+        assert subprocess.run([*qemu, name], cwd=tmp_path).returncode == status
 
 
 @pytest.mark.slow
@@ -116,13 +196,14 @@ def test_flags_for_one_processor_choose_it(whisper):
 
 @pytest.mark.slow
 def test_a_missing_compiler_is_named_and_nothing_passes_for_it(whisper, tmp_path):
-    folder = tmp_path / "bin"
-    folder.mkdir()
-    for path in Path("/usr/bin").iterdir():
-        if not path.name.startswith(("aarch64-", "riscv64-", "s390x-")):
-            (folder / path.name).symlink_to(path)
     whisper.patch("tail", SVE_FIX, cases=["dot"])
-    done = run("verify", "--json", cwd=whisper.root, env={"PATH": str(folder)}, status=3)
+    done = run(
+        "verify",
+        "--json",
+        cwd=whisper.root,
+        env=without(tmp_path, "aarch64-", "riscv64-", "s390x-"),
+        status=3,
+    )
     assert set(verdicts(done).values()) == {"not run"}
     assert "g++-aarch64-linux-gnu, or conda-forge's gxx_linux-aarch64" in done.err
 

@@ -38,6 +38,7 @@ _PAGE = click.Path(dir_okay=False, writable=True, path_type=Path)
     is_flag=True,
     help="Fail on a patch that no test reaches, a source that was not compiled, or a hunk that none covers.",
 )
+@click.option("--allow-unreached", is_flag=True, help="Exit 0 even if no processor here runs a changed line.")
 @click.option("--shard", metavar="I/N", default="1/1", help="Do the Ith of N shares of the work.")
 @click.option("--seed", metavar="N", type=click.IntRange(0), default=0, help="For the cases' random inputs.")
 @click.option(

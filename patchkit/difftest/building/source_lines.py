@@ -12,6 +12,7 @@ from patchkit.core.files import split_lines
 from patchkit.core.scopes.comments import COMMENT_OR_LITERAL
 from patchkit.core.scopes.outline import is_c_like
 
+CMAKE_SCRIPTS = "CMakeLists.txt", ".cmake"  # how their names end
 _CMAKE_COMMENT_OR_STRING = re.compile(rb'"(?:\\.|[^"\\])*"|#\[(=*)\[.*?\]\1\]|#[^\n]*', re.DOTALL)
 _DIRECTIVE = re.compile(rb"^(?:\xef\xbb\xbf)?[ \t]*#[ \t]*(\w*)(?:\\\r?\n|[^\n])*", re.MULTILINE)
 _CONDITIONALS = b"if", b"el", b"endif"  # how their names start
@@ -34,7 +35,7 @@ def only_comments_differ(path: str, one: bytes, other: bytes) -> bool:
         bare = syntax.sub(lambda found: b" " if found[0][:1] in b"/#" else found[0], data)
         return [line.strip() for line in bare.splitlines() if line.strip()]
 
-    is_cmake = path.endswith((".cmake", "CMakeLists.txt"))
+    is_cmake = path.endswith(CMAKE_SCRIPTS)
     syntax = _CMAKE_COMMENT_OR_STRING if is_cmake else COMMENT_OR_LITERAL
     return (is_cmake or is_c_like(path)) and one != other and code(one) == code(other)
 

@@ -9,7 +9,7 @@ from functools import partial
 from patchkit.difftest.running.launching import in_processes
 from patchkit.difftest.target import Device, Target
 from patchkit.difftest.targets.ggml import GRAPH_SESSION, NATIVE
-from patchkit.difftest.targets.processors.choosing import whose_code
+from patchkit.difftest.targets.processors.choosing import choose_processors
 from patchkit.difftest.targets.processors.table import PROCESSORS
 from patchkit.difftest.targets.processors.target import emulated_processor
 from patchkit.difftest.tools import cores
@@ -24,7 +24,7 @@ def cpu() -> Target:
         device,
         in_processes,
         emulated=others,
-        devices_for=lambda own, *change: whose_code(own, [it() for it in others.values()], *change),
+        devices_for=choose_processors,
         is_default=True,
     )
 

@@ -10,10 +10,10 @@ from functools import partial
 from pathlib import Path
 
 from patchkit.core.errors import CannotRun, Place
-from patchkit.core.files import parent_folders
+from patchkit.core.files import File, parent_folders
 from patchkit.core.messages import did_you_mean
 from patchkit.difftest.building.bindings import make_bindings
-from patchkit.difftest.building.cmake_targets import CMakeTarget
+from patchkit.difftest.building.cmake_targets import CMakeTarget, Unit
 from patchkit.difftest.building.compiler import Compiler
 from patchkit.difftest.building.context import BuildContext
 from patchkit.difftest.building.includes import include_closure, includes_among
@@ -162,21 +162,23 @@ class GgmlBuilder(Builder):
     ) -> dict[str, set[int]]:
         """The lines of code in these files that a build would compile. It only runs the preprocessor."""
         files = variant.files(variant.sources.need_ggml())
-        present, includes_of = [it for it in paths if it in files], includes_among(files)
+        present = [it for it in paths if it in files]
         with self._configured(context, variant, BuildRequest()) as (working, targets):
-            units = {}
-            for unit in (unit for target in targets for unit in target.units):
-                read = include_closure([unit.source.removeprefix("../tree/")], includes_of) & files.keys()
-                if not read.isdisjoint(present):
-                    units[unit] = digest([(it, files[it].sha256) for it in sorted(read)])
-            skipped = skipped_lines(working, units, present)
+            skipped = skipped_lines(working, _readers(present, targets, files), present)
         return {it: code_lines(files[it].data) - skipped[it] if it in files else set() for it in paths}
 
-    def compile_flags(self, context: BuildContext, variant: Variant) -> set[str]:
-        """The sources and flags of a build, all together. It only configures."""
+    def compiles(self, context: BuildContext, paths: Sequence[str], variant: Variant) -> bool:
+        """Whether the sources that read these files do. They are not optimised or linked, so it is quick."""
+        files = variant.files(variant.sources.need_ggml())
+        with suppress(BuildFailed), self._configured(context, variant, BuildRequest()) as (working, targets):
+            working.compile([it.with_flags("-O0") for it in _readers(paths, targets, files)], counted=False)
+            return True
+        return False
+
+    def compile_flags(self, context: BuildContext, variant: Variant) -> dict[str, set[str]]:
+        """Those of each source. It only configures."""
         with self._configured(context, variant, BuildRequest()) as (_, targets):
-            units = (unit for target in targets for unit in target.units)
-            return {word for unit in units for word in (unit.source, *unit.command)}
+            return {unit.source: {*unit.command} for target in targets for unit in target.units}
 
     def _configured(
         self, context: BuildContext, variant: Variant, request: BuildRequest
@@ -206,6 +208,18 @@ class GgmlBuilder(Builder):
 
 
 NATIVE = GgmlBuilder("cpu", lambda _: CMakeSetup({"GGML_CPU": "ON"}))
+
+
+def _readers(
+    paths: Sequence[str], targets: Sequence[CMakeTarget], files: Mapping[str, File]
+) -> dict[Unit, str]:
+    """The units that may read some of these files, each with a digest of all that it may read."""
+    includes_of, units = includes_among(files), {}
+    for unit in (unit for target in targets for unit in target.units):
+        read = include_closure([unit.source.removeprefix("../tree/")], includes_of) & files.keys()
+        if not read.isdisjoint(paths):
+            units[unit] = digest([(it, files[it].sha256) for it in sorted(read)])
+    return units
 
 
 def _start_counted(

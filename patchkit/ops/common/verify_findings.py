@@ -88,6 +88,19 @@ def error(context: Context, verification: Verification, strict: bool) -> Patchki
     return Finding("there is no case to run on any backend that the patches touch", hint=hint)
 
 
+def left_out(verification: Verification) -> Iterator[Problem]:
+    """The patches whose cases went well, though some of their code could not be run."""
+    report = verification.report
+    for name, verdict in report.patch_verdicts.items():
+        if verdict is PatchVerdict.PARTLY_RUN and report.left_out(name):
+            hint = "install what is missing, or test that code elsewhere; --allow-unreached accepts this"
+            message, place = (
+                f"{name} is partly run: {report.reasons[name]}",
+                verification.plan.patches[name].place,
+            )
+            yield Problem(message, place, hint, kind="not-run", patches=(name,))
+
+
 def _did_anything(verification: Verification) -> bool:
     if verification.options.build_only:
         is_whole = verification.options.shard[1] == 1

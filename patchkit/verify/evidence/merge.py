@@ -150,7 +150,9 @@ def _failed_elsewhere(old: BuildResult, new: BuildResult) -> bool:
 
 
 def _with_reads_of(old: BuildResult, new: BuildResult) -> BuildResult:
-    """A source that an earlier build read stays compiled."""
+    """A source that an earlier build read stays compiled, and so do its lines."""
+    if new.left_out is None or old.left_out == ():
+        new = replace(new, left_out=old.left_out)
     if new.partial and not old.partial:
         return replace(new, not_compiled=old.not_compiled, partial=False)
     if new.partial and (missed := tuple(it for it in new.not_compiled if it in old.not_compiled)):

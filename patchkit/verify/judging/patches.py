@@ -34,6 +34,8 @@ def patch_verdict(
         return PatchVerdict.NOT_RUN if whole.isdisjoint(touched) else PatchVerdict.BUILT
     ran = [it for it in own if it.verdict is not CaseVerdict.NOT_RUN]
     reaching = [it for it in ran if it.reach.get(patch.name) is not Reach.NONE]
+    if reaching and report.left_out(patch.name):
+        return PatchVerdict.PARTLY_RUN
     if reaching and patch.speed:
         return _by_speed(reaching)
     if any(it.verdict.is_fix for it in reaching):

@@ -118,6 +118,7 @@ class Sweep:
         idle = {*options.backends} - {item.backend.name for item in work}
         work += [BackendWork(selection.backends[name]) for name in sorted(idle)]
         missing = [item.unavailable for item in work if item.unavailable]
+        self._only_built = [item.backend for item in work if item.unavailable and item.compiles]
         if missing and len(missing) == len(work):
             raise CannotRun(missing)
         for problem in (*selection.warnings, *missing):
@@ -165,8 +166,17 @@ class Sweep:
 
     def run(self) -> SweepReport:
         report, due = self.report, set[str]()
+        for backend in self._only_built:
+            if failure := self.engine.compare(
+                self.patched.pair, backend, (), why_not_run="only built"
+            ).failure:
+                raise self._blamed(failure, backend)
         for plan in map(self.plan_for, self.backends):
             backend, unknown = plan.backend, plan.not_generated
+            if backend.is_default and any(
+                it.verdict.is_bad and not it.is_upstreams for it in report.findings
+            ):
+                continue  # each further processor costs a build, and cannot change the verdict
             if unknown and (self.asked or not self.options.patches or len(plan.likely) < len(self.ops) / 2):
                 hint = f"describe it in {USER_FILE}, in the folder of cases"
                 self.context.warn(Problem(f"sweep cannot make graphs of {', '.join(unknown)}", hint=hint))
@@ -177,14 +187,17 @@ class Sweep:
             try:
                 report.backends.append(self._sweep(plan, tally) if plan.ops else tally)
             except BuildFailed as failure:
-                names = [*self.options.patches] or [patch.name for patch in self.patched.plan.applied]
-                raise Finding([blame(failure, self.patched.plan.view(), backend.name, names)]) from None
+                raise self._blamed(failure, backend) from None
         report.findings = ranked(self._without_wider_refusals(report.findings))
         for name in self.options.ops:
             if (ops := due.intersection(self._named(name))) and ops.isdisjoint(self._checked):
                 message = f"no graph of {name} was checked against a reference"
                 report.undecided.append(Problem(message, kind="not-run"))
         return report
+
+    def _blamed(self, failure: BuildFailed, backend: Target) -> Finding:
+        names = [*self.options.patches] or [patch.name for patch in self.patched.plan.applied]
+        return Finding([blame(failure, self.patched.plan.view(), backend.build_label, names)])
 
     def _sweep(self, plan: BackendPlan, tally: BackendTally) -> BackendTally:
         backend, options, pair = plan.backend, self.options, self.patched.pair

@@ -8,7 +8,7 @@ import shutil
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 
 from patchkit.core.errors import CannotRun
@@ -31,6 +31,8 @@ class Processor:
     family: Family
     options: Mapping[str, str]  # for ggml's CMake files
     cpu: str  # for QEMU's -cpu. Empty if QEMU does not have it
+    since: tuple[int, int] = (0, 0)  # the first version of QEMU that has it
+    stand_in: str = ""  # for an older version's -cpu
 
     def __hash__(self) -> int:
         return hash(self.name)
@@ -57,20 +59,24 @@ def _arm(name: str, architecture: str, cpu: str) -> Processor:
     return Processor(name, _ARM, {"GGML_CPU_ARM_ARCH": architecture}, cpu)
 
 
+def _sve(bits: int) -> Processor:
+    cpu = f"max,sme=off,pauth=off,sve-default-vector-length={bits // 8}"
+    return _arm(f"sve{bits}", f"{_I8MM}+sve", cpu)
+
+
 _V3, _I8MM = ("SSE42", "AVX", "AVX2", "BMI2", "FMA", "F16C"), "armv8.6-a+dotprod+fp16+i8mm"
 PROCESSORS = {
     it.name: it
     for it in (
         _x86("x86-64", "qemu64"),
-        _x86("x86-64-v3", "", *_V3),
+        replace(_x86("x86-64-v3", "Haswell-v4,check=off", *_V3), since=(7, 2)),
         _x86("x86-64-v4", "", *_V3, "AVX512"),
         _arm("armv8", "armv8-a", "cortex-a72"),
         _arm("armv8.2-dotprod", "armv8.2-a+dotprod+fp16", "cortex-a76"),
         _arm("armv8.6-i8mm", _I8MM, "max,sve=off,sme=off,pauth=off"),
-        *(
-            _arm(f"sve{bits}", f"{_I8MM}+sve", f"max,sme=off,pauth=off,sve-default-vector-length={bits // 8}")
-            for bits in (128, 256, 512)
-        ),
+        _sve(128),
+        replace(_sve(256), cpu="neoverse-v1,pauth=off", since=(8, 1), stand_in=_sve(256).cpu),  # no SVE2
+        _sve(512),
         *(
             Processor(f"rvv{bits}", _RISCV, {"GGML_RV_ZVFH": "OFF"}, f"{_RISCV.newest},vlen={bits}")
             for bits in (128, 256)
@@ -109,9 +115,11 @@ def find_qemu(processor: Processor) -> list[str]:
     names = f"qemu-{family.name}", f"qemu-{family.name}-static", f"qemu-execve-{family.name}"
     qemu = next(filter(None, map(shutil.which, names)), None)
     # Only QEMU refuses the instructions that this machine has and the named one lacks.
-    if qemu and processor.cpu:
-        return [qemu, "-cpu", processor.cpu]
-    if family is _X86 and platform.machine() == family.name and _macros(processor.name) <= _macros("native"):
+    if qemu and processor.name != this_machine():
+        version = re.findall(r"\d+", run([qemu, "--version"], "ask QEMU").partition("version")[2])[:2]
+        if cpu := processor.cpu if tuple(map(int, version)) >= processor.since else processor.stand_in:
+            return [qemu, "-cpu", cpu]
+    if _runs_here(processor):
         return []
     if not processor.cpu:
         raise CannotRun(f"{processor.name} runs only on a machine that has its instructions")
@@ -119,6 +127,20 @@ def find_qemu(processor: Processor) -> list[str]:
     raise CannotRun(f"qemu-{family.name} was not found", hint=_hint("qemu-user", conda))
 
 
+@cache
+def this_machine() -> str:
+    """The newest of these processors that it runs by itself, if any."""
+    return next((it.name for it in reversed(PROCESSORS.values()) if _runs_here(it)), "")
+
+
+def _runs_here(processor: Processor) -> bool:
+    is_x86 = processor.family is _X86 and platform.machine() == _X86.name
+    with suppress(BuildFailed):  # an old compiler does not know the names
+        return is_x86 and _macros(processor.name) <= _macros("native")
+    return False
+
+
+@cache
 def _macros(architecture: str) -> set[str]:
     text = run([*c_compiler(), f"-march={architecture}", "-dM", "-E", "-xc", "-"], "ask the compiler")
     return set(re.findall(r"#define (__[A-Z0-9_]+__) ", text))

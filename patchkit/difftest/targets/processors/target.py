@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import platform
 import shlex
 from dataclasses import replace
 from functools import cache, partial
@@ -14,8 +15,10 @@ from patchkit.difftest.driver.job import Job
 from patchkit.difftest.processes import ProcessExit
 from patchkit.difftest.running.launching import in_processes
 from patchkit.difftest.runs import CaseRun
-from patchkit.difftest.target import Device, Target
-from patchkit.difftest.targets.processors.table import Processor, find_compilers, find_qemu
+from patchkit.difftest.target import Checker, Device, Target
+from patchkit.difftest.targets.ggml import whole
+from patchkit.difftest.targets.processors.sve2 import without_sve2
+from patchkit.difftest.targets.processors.table import Processor, find_compilers, find_qemu, this_machine
 from patchkit.difftest.targets.remote.builder import (
     REMOTE_SESSION,
     RemoteBuilder,
@@ -39,9 +42,11 @@ def emulated_processor(processor: Processor) -> Target:
         architecture=processor.name,
         gcov=lambda: gcov.of_compiler(tuple(find_compilers(processor.family)[1])),
     )
-    builder = RemoteBuilder("cpu", lambda _: _setup(processor), label=processor.name)
+    assemble = partial(without_sve2, processor) if processor.stand_in else whole
+    builder = RemoteBuilder("cpu", lambda _: _setup(processor), assemble, label=processor.name)
+    checkers: list[Checker] = [check_answer, partial(_check, processor)]
     return Target(
-        "cpu", builder, device, in_processes, [check_answer, partial(_check, processor)], is_default=True
+        "cpu", builder, device, in_processes, checkers, is_default=True, compiles_without_device=True
     )
 
 
@@ -63,6 +68,8 @@ def _setup(processor: Processor) -> CMakeSetup:
 def _environment(processor: Processor, case: Case) -> dict[str, str]:
     qemu = find_qemu(processor)
     newest = qemu and [qemu[0], "-cpu", processor.family.newest]
+    if qemu and this_machine() and processor.family.name == platform.machine():  # QEMU has no AVX-512
+        newest = ["env"]
     return {LAUNCHER: Launcher(qemu).text, NEWEST: shlex.join(newest), "OMP_WAIT_POLICY": "passive"}
 
 
