@@ -71,8 +71,9 @@ def line_of(work, code):
 
 @pytest.mark.slow
 def test_each_hunk_has_its_lines_in_every_format(planted):
-    plain = planted("verify", "--json", "--no-record", "--allow-unreached").json
-    done = planted("verify", "--lcov", "out/lcov.info", "--html", "page.html", "--json", "--no-record")
+    verify = "verify", "--json", "--no-record", "--allow-unreached"
+    plain = planted(*verify).json
+    done = planted(*verify, "--lcov", "out/lcov.info", "--html", "page.html")
     assert "coverage" not in plain
     assert all(done.json[key] == plain[key] for key in ("results", "patches", "evidence"))
     assert done.json["files"]["compiled"] <= 1
@@ -134,7 +135,9 @@ def test_alone_a_patch_has_only_its_own_cases_and_lines(planted):
     planted.patch("above", edit('#include "vec.h"\n', '#include "vec.h"\n// one\n// two\n', VEC))
     planted("apply")
     trace = planted.root / "lcov.info"
-    result = patchkit.open(planted.registry).verify(each=True, shard="2/2", coverage=True, lcov=trace)
+    result = patchkit.open(planted.registry).verify(
+        each=True, shard="2/2", coverage=True, lcov=trace, allow_unreached=True
+    )
     rows, in_tree = result.to_json()["coverage"], line_of(planted, "seen = 34")
     assert [row["patch"] for row in rows] == ["branches"] * 4
     assert (rows[0]["run"], rows[0]["missed"][0]) == (6, in_tree - 2)
