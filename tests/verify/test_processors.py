@@ -1,5 +1,6 @@
 """The CPU backend on other processors: under QEMU, and through a declared launcher."""
 
+import os
 import shutil
 import signal
 import subprocess
@@ -64,14 +65,10 @@ def in_silu(text):
     return edit(SILU, f"{SILU}    {text}\n", VEC)
 
 
-def without(tmp_path, *prefixes):
-    """An environment that lacks the programs whose names start so."""
-    if not (folder := tmp_path / "bin").exists():
-        folder.mkdir()
-        for path in Path("/usr/bin").iterdir():
-            if not path.name.startswith(prefixes):
-                (folder / path.name).symlink_to(path)
-    return {"PATH": str(folder)}
+def with_broken_qemu(tmp_path):
+    folder = write_files(tmp_path / "bin", {"qemu-aarch64": "#!/bin/sh\nexit 1\n"})
+    (folder / "qemu-aarch64").chmod(0o755)
+    return {"PATH": f"{folder}:{os.environ['PATH']}"}
 
 
 def verdicts(done):
@@ -127,7 +124,7 @@ def test_a_processor_on_which_a_patch_has_failed_is_run_again(whisper):
 def test_a_shared_line_must_compile_for_other_processors(whisper, tmp_path, command, text):
     need("armv8")
     whisper.patch("bad", in_silu(text), cases=["silu"])
-    done = run(command, "bad", cwd=whisper.root, env=without(tmp_path, "qemu-"), status=1)
+    done = run(command, "bad", cwd=whisper.root, env=with_broken_qemu(tmp_path), status=1)
     assert "does not build" in done.err and "for cpu (emulated armv8)" in done.err
 
 
@@ -142,18 +139,18 @@ def test_lines_run_on_all_that_compile_them_unless_all_do(whisper):
 
     generic = "        // reduce sum0..sum3 to sum0\n        GGML_F32_VEC_REDUCE(sumf, sum);\n"
     assert chosen(edit(generic, f"{generic}(void) n;\n", VEC)) == {"armv8", "armv8.2-dotprod", "armv8.6-i8mm"}
-    assert chosen(in_silu("\n#ifdef GGML_SIMD\n(void) n;\n#endif")) == set()
+    assert chosen(in_silu("\n#ifdef __cplusplus\n(void) n;\n#endif")) == set()
 
 
 @only_on_x86
 @pytest.mark.slow
-@pytest.mark.parametrize(("macro", "missing"), [("__ARM_FEATURE_SVE", "qemu-"), ("__ANDROID__", "riscv64-")])
-def test_a_fix_does_not_vouch_for_lines_that_no_processor_ran(whisper, tmp_path, macro, missing):
+@pytest.mark.parametrize("macro", ["__ARM_FEATURE_SVE", "__ANDROID__"])
+def test_a_fix_does_not_vouch_for_lines_that_no_processor_ran(whisper, tmp_path, macro):
     need("sve128")
     whisper.patch("first", in_silu("if (n) return; // breaks"), cases=["silu"])
     mended = edit("if (n) return; // breaks", f"(void) n;\n#ifdef {macro}\nreturn;\n#endif", VEC)
     whisper.patch("p", mended, cases=["silu"], requires=["first"])
-    verify = partial(run, "verify", "--each", "p", "--json", cwd=whisper.root, env=without(tmp_path, missing))
+    verify = partial(run, "verify", "--each", "p", "--json", cwd=whisper.root, env=with_broken_qemu(tmp_path))
     done = verify(status=3)
     assert "fixed" in verdicts(done).values() and f"no processor here runs {VEC}:" in done.err
     assert verify("--allow-unreached").json["patches"][0]["standing"] == "partly run"
@@ -196,12 +193,17 @@ def test_flags_for_one_processor_choose_it(whisper):
 
 @pytest.mark.slow
 def test_a_missing_compiler_is_named_and_nothing_passes_for_it(whisper, tmp_path):
+    folder = tmp_path / "bin"
+    folder.mkdir()
+    for path in Path("/usr/bin").iterdir():
+        if not path.name.startswith(("aarch64-", "riscv64-", "s390x-")):
+            (folder / path.name).symlink_to(path)
     whisper.patch("tail", SVE_FIX, cases=["dot"])
     done = run(
         "verify",
         "--json",
         cwd=whisper.root,
-        env=without(tmp_path, "aarch64-", "riscv64-", "s390x-"),
+        env={"PATH": str(folder)},
         status=3,
     )
     assert set(verdicts(done).values()) == {"not run"}

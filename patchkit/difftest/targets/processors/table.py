@@ -116,8 +116,8 @@ def find_qemu(processor: Processor) -> list[str]:
     qemu = next(filter(None, map(shutil.which, names)), None)
     # Only QEMU refuses the instructions that this machine has and the named one lacks.
     if qemu and processor.name != this_machine():
-        version = re.findall(r"\d+", run([qemu, "--version"], "ask QEMU").partition("version")[2])[:2]
-        if cpu := processor.cpu if tuple(map(int, version)) >= processor.since else processor.stand_in:
+        cpu = processor.cpu if _version(qemu) >= processor.since else processor.stand_in
+        if cpu:
             return [qemu, "-cpu", cpu]
     if _runs_here(processor):
         return []
@@ -125,6 +125,15 @@ def find_qemu(processor: Processor) -> list[str]:
         raise CannotRun(f"{processor.name} runs only on a machine that has its instructions")
     conda = family.conda and f"qemu-execve-{family.name}"
     raise CannotRun(f"qemu-{family.name} was not found", hint=_hint("qemu-user", conda))
+
+
+@cache
+def _version(qemu: str) -> tuple[int, ...]:
+    try:
+        text = run([qemu, "--version"], f"run {qemu}")
+    except BuildFailed as failure:
+        raise CannotRun(str(failure), detail=failure.output) from None
+    return tuple(map(int, re.findall(r"\d+", text.partition("version")[2])[:2]))
 
 
 @cache
