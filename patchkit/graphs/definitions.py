@@ -29,6 +29,7 @@ class Generator:
     volume: int  # the most that the product of its sizes may be
     batched: bool
     sizes: tuple[int, ...]
+    survey_volume: int = 0  # for the first graph of each type, if not a 256th of the volume
 
 
 @dataclass(frozen=True)

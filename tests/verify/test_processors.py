@@ -255,6 +255,14 @@ def test_repacked_kernels_run(whisper):
     assert [*verdicts(whisper("verify", "--json", *need("sve256"), status=1)).values()] == ["regressed"]
 
 
+@pytest.mark.slow
+def test_a_sweep_finds_a_wrong_scale_in_a_repacked_product(whisper):
+    line = "const int32x4_t block_scale2 = vcombine_s32(vdup_n_s32(s2), vdup_n_s32(s3));"
+    whisper.patch("p", edit(line, line.replace("(s2)", "(s3)"), "ggml/src/ggml-cpu/arch/arm/repack.cpp"))
+    done = whisper("sweep", "p", "--json", "--op", "MUL_MAT", "--graphs", "1", *need("sve256"), status=1)
+    assert done.json["verdict"] == "regressed"
+
+
 # As ssh does, it hands its words to a shell. That one sees only its own folder's programs.
 SSH = """\
 #!/bin/sh

@@ -16,6 +16,7 @@ from patchkit.difftest.driver.tensor import Input
 from patchkit.graphs.evaluation import Array
 
 _BLOCKS = 61  # of a quantized type
+_PART = 16  # the fewest values of a block that have a scale of their own
 
 
 class InputMaker:
@@ -37,7 +38,7 @@ class InputMaker:
         weight: bool = False,
         special: str = "",
     ) -> Input:
-        """Uniform values. Those of a quantized type are always from about -1 to 1."""
+        """Uniform values. Those of a quantized type lie from about -1 to 1, in runs of several sizes."""
         shape, ggml = tuple(np.atleast_1d(ne))[::-1], self._session.ggml
         if (block := ggml.blck_size(ggml.symbol(f"TYPE_{type.upper()}"))) > 1:
             blocks = _quantized_blocks(self._session, type)
@@ -107,7 +108,10 @@ def _quantized_blocks(session: GraphSession, type: str) -> Array:
     number = ggml.symbol(f"TYPE_{type.upper()}")
     block, size = ggml.blck_size(number), ggml.type_size(number)
     if not type.startswith("iq"):
-        return session.input(rng.uniform(-1, 1, (_BLOCKS, block)), type).stored.reshape(_BLOCKS, size)
+        # Were all parts of one size, their scales would be equal, and a kernel could take the wrong one.
+        sizes = rng.uniform(0.4, 1, (_BLOCKS, 1, 1)) * rng.uniform(0.2, 1, (_BLOCKS, block // _PART, 1))
+        values = sizes * rng.uniform(-1, 1, (*sizes.shape[:2], _PART))
+        return session.input(values.reshape(_BLOCKS, block), type).stored.reshape(_BLOCKS, size)
     # These quantizers take seconds to start. Any bits are a valid block, so take those of the right scale.
     blocks = rng.integers(256, size=(40 * _BLOCKS, size), dtype=np.uint8)
     values = Quantizer(ggml, number).decode(blocks).reshape(-1, block)

@@ -35,7 +35,7 @@ class GraphQueue:
 
     def survey(self) -> Iterator[Graph]:
         """A graph for each pair of types and each other option but layouts and values. Then larger ones."""
-        small = replace(self._generator, volume=self._generator.volume >> 8)
+        small = replace(self._generator, volume=self._generator.survey_volume or self._generator.volume >> 8)
         for sizes, only_types in (((2, 16), False), ((32, 16, 16), True)):
             waiting: list[dict[str, Any]] = [{}]
             varied: set[object] = {"threads", "read_twice"}

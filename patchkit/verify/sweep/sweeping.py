@@ -308,7 +308,10 @@ class Sweep:
 
 def _sized_for(backend: Target, generator: Generator) -> Generator:
     """QEMU computes each float in software, and what a large graph finds is not a processor's own."""
-    return replace(generator, volume=generator.volume >> 4) if backend.device.architecture else generator
+    if not backend.device.architecture:
+        return generator
+    # The survey's graphs must stay large enough for the repacked kernels.
+    return replace(generator, volume=generator.volume >> 4, survey_volume=generator.volume >> 8)
 
 
 def _case(name: str, op: str, *graphs: Graph) -> Case:
