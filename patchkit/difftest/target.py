@@ -107,7 +107,7 @@ Checker = Callable[[Job, CaseRun, ProcessExit], CaseRun]
 Launcher = Callable[["Target", Sequence[Job], int, Sequence[str]], Iterator[tuple[int, CaseRun]]]
 
 
-class Choice(NamedTuple):
+class DeviceChoice(NamedTuple):
     """The devices to test a change on."""
 
     targets: Sequence[Target]
@@ -124,7 +124,7 @@ class Target:
     sanitizer: Sanitizer | None = None
     emulated: Mapping[str, Callable[[], Target]] = field(default_factory=dict)  # by NAME in emulated:NAME
     # Where a change may be to the code of other devices: those to test it on, which may include this one.
-    devices_for: Callable[[Target, BuildContext, Pair], Choice] = lambda own, *_: Choice([own])
+    devices_for: Callable[[Target, BuildContext, Pair], DeviceChoice] = lambda own, *_: DeviceChoice([own])
     is_default: bool = False  # it runs the cases that name no backend, and builds the project around ggml
     is_sliced: bool = False  # an op's kernels are compiled only once a test needs them, at length
     falls_back_to_emulator: bool = False  # even when --backend names it

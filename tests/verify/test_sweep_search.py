@@ -11,14 +11,18 @@ import pytest
 from patchkit.core.files import File
 from patchkit.difftest.failures import Kind, symptom_of
 from patchkit.difftest.runs import CaseRun, CaseVerdict, Cause, Fault, Hit, RunOutcome, SourceLine, verdict
+from patchkit.difftest.search.graph_queue import GraphQueue
 from patchkit.difftest.search.search import Budget, Search
 from patchkit.difftest.search.touched_ops import touched_ops, users_of_change
 from patchkit.difftest.search.trials import Trial
+from patchkit.difftest.targets.processors.table import PROCESSORS
+from patchkit.difftest.targets.processors.target import emulated_processor
 from patchkit.graphs.builder import Headers, generate
 from patchkit.graphs.choices import Chooser, RandomChooser
 from patchkit.graphs.definitions import load_definitions
 from patchkit.graphs.shrinking import Shrinker
 from patchkit.verify.sweep.findings import finding_of, ranked
+from patchkit.verify.sweep.sweeping import _sized_for
 
 
 class EveryFunction(defaultdict):
@@ -43,6 +47,13 @@ def graphs(op, seed, count):
         chooser.start()
         if graph := generate(GENERATORS[op], HEADERS, chooser):
             yield graph
+
+
+def test_the_survey_has_products_that_are_repacked_and_others_even_under_qemu():
+    headers = Headers(EveryFunction(list), {**TYPES, "q4_k": (256, 144)}, is_cpu=True)
+    generator = _sized_for(emulated_processor(PROCESSORS["armv8"]), GENERATORS["MUL_MAT"])
+    survey = [it for it in GraphQueue(generator, headers, "0").survey() if '"q4_k"' in it.source]
+    assert {(it.choices["m"].value, it.choices["n"].value) for it in survey} >= {(16, 1), (16, 16), (2, 16)}
 
 
 def test_each_generator_is_seeded_and_its_choices_give_the_graph_again():

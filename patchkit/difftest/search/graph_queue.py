@@ -36,7 +36,10 @@ class GraphQueue:
     def survey(self) -> Iterator[Graph]:
         """A graph for each pair of types and each other option but layouts and values. Then larger ones."""
         small = replace(self._generator, volume=self._generator.survey_volume or self._generator.volume >> 8)
-        for sizes, only_types in (((2, 16), False), ((32, 16, 16), True)):
+        passes: list[tuple[tuple[int, ...], bool]] = [((2, 16), False), ((32, 16, 16), True)]
+        if self._headers.is_cpu and self._generator.op == "MUL_MAT":
+            passes.append(((32, 2, 16), True))  # too few rows to be repacked, so the plain kernels run
+        for sizes, only_types in passes:
             waiting: list[dict[str, Any]] = [{}]
             varied: set[object] = {"threads", "read_twice"}
             for given in waiting:

@@ -28,16 +28,16 @@ class Line(NamedTuple):
     number: int  # on that side
 
 
-class Flag(NamedTuple):
+class CompilerFlag(NamedTuple):
     """One that some source gains or loses, or a source that the build does."""
 
     word: str
 
 
-Part = frozenset[Line | Flag]
+Part = frozenset[Line | CompilerFlag]
 
 
-class Change:
+class CpuChange:
     def __init__(self, context: BuildContext, pair: Pair) -> None:
         self._context, self._sides, sources = context, (pair.before, pair.after), pair.after.sources
         self._folder = f"{sources.ggml}src/ggml-cpu/"
@@ -70,7 +70,7 @@ class Change:
             return None
         own = (it for it in self.code if isinstance(it, Line) and it.number in compiled[it.is_added][it.file])
         words = (old.keys() ^ new.keys()).union(*(old[it] ^ new[it] for it in old.keys() & new.keys()))
-        return frozenset((*own, *self._difference(*compiled), *map(Flag, words)))
+        return frozenset((*own, *self._difference(*compiled), *map(CompilerFlag, words)))
 
     def breaks(self, target: Target) -> bool:
         """Whether the changed files compile for it only without the change."""
@@ -84,9 +84,9 @@ class Change:
         first |= dict.fromkeys(self.scripts if len(lines) < len(part) else (), 1)
         return sorted(map(SourceLine._make, first.items()))
 
-    def may_be_for_a_processor(self, item: Line | Flag) -> bool:
+    def may_be_for_a_processor(self, item: Line | CompilerFlag) -> bool:
         return (
-            isinstance(item, Flag)
+            isinstance(item, CompilerFlag)
             or self._is_optional(item)
             or any(map(_PREDEFINED.search, self._conditions_of(item)))
         )

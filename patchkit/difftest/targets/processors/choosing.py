@@ -7,20 +7,20 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from patchkit.difftest.building.context import BuildContext
-from patchkit.difftest.target import Choice, Target
-from patchkit.difftest.targets.processors.change import Change, Part
+from patchkit.difftest.target import DeviceChoice, Target
+from patchkit.difftest.targets.processors.change import CpuChange, Part
 from patchkit.difftest.targets.processors.table import PROCESSORS, this_machine
 from patchkit.difftest.targets.processors.target import emulated_processor
 from patchkit.difftest.trees import Pair, Sources
 
 
-def choose_processors(own: Target, context: BuildContext, pair: Pair) -> Choice:
+def choose_processors(own: Target, context: BuildContext, pair: Pair) -> DeviceChoice:
     """What all share runs here, and is only compiled for others. The rest runs wherever it is compiled."""
-    change, sources = Change(context, pair), pair.after.sources
+    change, sources = CpuChange(context, pair), pair.after.sources
     if own.cannot_build(sources) or not (change.paths or change.scripts):
-        return Choice([own])
+        return DeviceChoice([own])
     here = None if change.is_plain else change.seen_by(own)
-    choice, unable = (Choice([own]), []) if here is None else _by_parts(own, here, change, sources)
+    choice, unable = (DeviceChoice([own]), []) if here is None else _by_parts(own, here, change, sources)
     for target in unable:
         if problem := target.cannot_run():
             message = f"{target.label} has changed lines too, which were only compiled: {problem.message}"
@@ -32,7 +32,9 @@ def choose_processors(own: Target, context: BuildContext, pair: Pair) -> Choice:
     return choice._replace(targets=[*choice.targets, broken]) if broken and not change.breaks(own) else choice
 
 
-def _by_parts(own: Target, here: Part, change: Change, sources: Sources) -> tuple[Choice, list[Target]]:
+def _by_parts(
+    own: Target, here: Part, change: CpuChange, sources: Sources
+) -> tuple[DeviceChoice, list[Target]]:
     """Also gives the processors that cannot run their part, where this machine runs it."""
     parts, chosen, unknown = {own: here}, list[Target](), dict[object, Target]()
     for target in map(emulated_processor, PROCESSORS.values()):
@@ -54,7 +56,7 @@ def _by_parts(own: Target, here: Part, change: Change, sources: Sources) -> tupl
         chosen += unknown.values()
     run = (part for target, part in parts.items() if not target.cannot_run())
     left_out = change.places(change.code.union(*parts.values()).difference(*run))
-    return Choice([own, *chosen] if here or not chosen else chosen, left_out), unable
+    return DeviceChoice([own, *chosen] if here or not chosen else chosen, left_out), unable
 
 
 def _oldest_and_newest() -> Iterator[Target]:
