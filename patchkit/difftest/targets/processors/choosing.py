@@ -19,13 +19,16 @@ def choose_processors(own: Target, context: BuildContext, pair: Pair) -> DeviceC
     change, sources = CpuChange(context, pair), pair.after.sources
     if own.cannot_build(sources) or not (change.paths or change.scripts):
         return DeviceChoice([own])
-    here = None if change.is_plain else change.seen_by(own)
-    choice, unable = (DeviceChoice([own]), []) if here is None else _by_parts(own, here, change, sources)
+    choice, unable = DeviceChoice([own]), list[Target]()
+    if not change.is_plain:
+        if (here := change.seen_by(own)) is None:
+            return choice  # its own build will say what is wrong
+        choice, unable = _by_parts(own, here, change, sources)
     for target in unable:
         if problem := target.cannot_run():
             message = f"{target.label} has changed lines too, which were only compiled: {problem.message}"
             context.warn(replace(problem, message=message))
-    others = (*unable, *_oldest_and_newest()) if own in choice.targets else ()
+    others = (*unable, *_oldest_and_newest()) if own in choice.targets and change.paths else ()
     installed = (it for it in others if it not in choice.targets and not it.cannot_build(sources))
     broken = next(filter(change.breaks, installed), None)
     # Its real build will tell which hunk is to blame.
