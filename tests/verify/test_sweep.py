@@ -157,7 +157,7 @@ def test_every_hunk_must_run_and_another_order_of_sums_is_kept(pinned):
     work = pinned("whisper.cpp")
     backwards = "    if (n < 64) { float t = 0; for (int i = n; i--;) t += x[i]*y[i]; *s = t; return; }\n"
     dot = edit(DOT, f"#define USED 1\n{DOT}{backwards.replace('64', '64 * USED')}", VEC)
-    sweep = "sweep", "p", "--op", "MUL_MAT", "--graphs", "100"
+    sweep = "sweep", "p", "--device", "gpu", "--op", "MUL_MAT", "--graphs", "100"  # so only this processor
     work.patch("p", dot)
     assert work(*sweep).out.startswith("kept: the change ran")
     sve = edit("svwhilelt_b32(np2, n);", "svwhilelt_b32(np2, n - 1);", VEC)
@@ -165,7 +165,7 @@ def test_every_hunk_must_run_and_another_order_of_sums_is_kept(pinned):
     work.patch(
         "p", dot, sve, unused, edit("#include <Metal/Metal.h>", "", "ggml/src/ggml-metal/ggml-metal-device.m")
     )
-    done = work(*sweep[:-1], "1", "--json", "--device", "gpu", status=3)  # so only this processor
+    done = work(*sweep[:-1], "1", "--json", status=3)
     assert done.json["reach"] == {"p": "some hunks"}
     assert sorted(it["message"].partition(" did not run: ")[2] for it in done.json["problems"]) == [
         "it is inside a false #if here",
