@@ -15,7 +15,7 @@ from patchkit.difftest.building.gcov import find_gcov
 from patchkit.difftest.cases import Case
 from patchkit.difftest.driver.job import Job
 from patchkit.difftest.processes import ProcessExit
-from patchkit.difftest.runs import CaseRun, Hit, backend_label
+from patchkit.difftest.runs import CaseRun, Hit, SourceLine, backend_label
 from patchkit.difftest.tools import cores, first_problem
 from patchkit.difftest.trees import Build, Pair, Sources, Variant
 
