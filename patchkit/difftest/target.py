@@ -61,6 +61,10 @@ class Builder(ABC):
         """Whether this file belongs to the tests, and so goes to both sides."""
         return False
 
+    def may_be_test(self, path: str) -> bool:
+        """Whether a new file may be one, though nothing says so."""
+        return False
+
     def may_be_harness(self, path: str, pair: Pair) -> bool:
         """Whether a file that stays on its own side may be part of the tests all the same."""
         return False

@@ -134,9 +134,12 @@ class Credit:
             return result
         own = self.patched.plan.changes([self.name])
         paths = sorted(self.patched.plan.paths_of(self.name) & own.keys())
-        if not (harness := self._harness(paths)):
-            return result
         new = [path for path in paths if path not in pair.before.tree]  # a build may name them
+        # Beside an edit to the code, a new file may be the test, under a name that does not say so.
+        edits_code = any(it.file not in new for it in spans_on(self.target, self.patched, self.name))
+        unknown = filter(self.target.builder.may_be_test, new if edits_code else ())
+        if not (harness := self._harness(paths) or [*unknown]):
+            return result
         changes = {**pair.before.changes, **{path: own[path] for path in (*harness, *new)}}
         label = f"{pair.before.label} with only {', '.join(harness)} of {self.name}"
         before = replace(pair.before, label=label, changes=changes)

@@ -236,6 +236,31 @@ def test_upstream_fixes_nothing_by_deleting_the_test(tmp_path):
     assert bumped(work, {"tests/test_m.py": SMOKE}, status=0) == "kept"
 
 
+@pytest.mark.parametrize(
+    ("changed", "verdict"),
+    [
+        ({"tests/double.sh": "# known fault\n"}, "kept"),
+        (
+            {"src/lib.sh": SHELL["src/lib.sh"] + "double() { echo $(($1 + $1 + $1)); }\n"},
+            "perhaps fixed upstream",
+        ),
+    ],
+)
+def test_nor_by_taking_out_a_check_that_has_no_name(tmp_path, changed, verdict):
+    work = Workspace(tmp_path, SHELL)
+    work.patch("fix", MENDS, test="sh tests/double.sh")
+    assert bumped(work, changed, status=0) == verdict
+
+
+@pytest.mark.parametrize(("expected", "standing"), [(4, "compiled, not run"), (6, "fixed")])
+def test_a_new_test_of_any_name_must_fail_on_stock_for_more_than_its_absence(tmp_path, expected, standing):
+    work = Workspace(tmp_path, SHELL)
+    new = add_file(work, "qa/double", f". src/lib.sh\n[ $(double 2) = {expected} ]\n")
+    code = MENDS if expected == 6 else edit("$1 * 2", "2 * $1", "src/lib.sh")
+    work.patch("fix", code, new, test="for it in qa/*; do sh $it 2>/dev/null || exit 1; done")
+    assert standings(work("verify", "--json", status=None)) == {"fix": standing}
+
+
 def test_an_old_failure_hides_no_new_one_from_bump(tmp_path):
     old = f"{SMOKE}def test_never(): assert False\n"
     work = Workspace(tmp_path, {**DOUBLE, "tests/test_m.py": old})

@@ -8,10 +8,12 @@ from typing import Any
 
 from patchkit.core.carry.results import PatchResult
 from patchkit.core.errors import CannotRun, Problem
+from patchkit.core.files import split_lines
 from patchkit.core.messages import count
 from patchkit.core.model import UNASSIGNED, Parked, Patch, Status
 from patchkit.core.planning.plan import Plan
 from patchkit.difftest.runs import CaseVerdict, RunOutcome
+from patchkit.difftest.targets.command.shared_files import mentions
 from patchkit.ops.common.context import Context
 from patchkit.ops.common.verifying import prepare, require_tools
 from patchkit.registry.verify_tables import COMMAND
@@ -82,9 +84,23 @@ def verify_bump(context: Context, moved: Plan, carried: Sequence[PatchResult]) -
         for name, patch in sorted(moved.patches.items())
         if name != UNASSIGNED or name in faults
     ]
+    patches = [
+        replace(it, verdict=BumpVerdict.KEPT)
+        if it.verdict is BumpVerdict.FIXED_UPSTREAM and _has_lost_a_check(context, moved, it.name)
+        else it
+        for it in patches
+    ]
     problems = [*report.problems, *verify_findings.failures(context, verification, regressions)]
     problems += [_unsupported(it) for it in regressions if it.verdict is CaseVerdict.NOT_RUN]
     return BumpVerification(patches, report, [*_on_new_upstream(problems)])
+
+
+def _has_lost_a_check(context: Context, moved: Plan, name: str) -> bool:
+    """Whether upstream took lines out of a test file that the command names. They may be what failed."""
+    old, new, command = context.plan.view(), moved.view(), moved.patches[name].test
+    shared = shared_files(context.registry.commands, moved)
+    paths = (it for it in (old if command else ()) if mentions(command, it) and it in new and it in shared)
+    return any({*split_lines(old[it].data)} - {*split_lines(new[it].data)} for it in paths)
 
 
 def _run(

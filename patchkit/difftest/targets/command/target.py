@@ -40,6 +40,9 @@ class CommandBuilder(Builder):
     def is_test(self, path: str) -> bool:
         return path in self.shared
 
+    def may_be_test(self, path: str) -> bool:
+        return not (self.is_test(path) or self.shared.is_code(path))
+
     def may_be_harness(self, path: str, pair: Pair) -> bool:
         return self.shared.may_be_harness(path, pair.before.tree, pair.after.tree)
 
