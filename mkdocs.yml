@@ -38,6 +38,9 @@ nav:
       - UPSTREAMING.md
       - guides/cases.md
       - guides/own-tests.md
+      - guides/sweeping.md
+      - guides/processors.md
+      - guides/tracing.md
   - Reference:
       - reference/commands.md
       - reference/options.md
@@ -67,10 +70,14 @@ nav:
           - reference/vulkan.md
           - reference/openvino.md
           - reference/kernels.md
+          - reference/declared-backends.md
       - CHANGELOG.md
   - Results:
       - results/performance.md
       - results/carrying.md
+      - results/sweep.md
+      - results/trace.md
+      - results/upstream-faults.md
       - results/emulator.md
       - results/our-patches.md
       - results/openvino.md
@@ -80,4 +87,5 @@ nav:
       - internals/verify-map.md
       - internals/adding-a-backend.md
       - internals/carrying.md
+      - internals/sweep-and-trace.md
       - internals/backends.md

@@ -31,7 +31,7 @@ def found(done, **wanted):
 
 
 def test_the_page(pinned):
-    run_examples("docs/reference/sweep.md", pinned("whisper.cpp").root)
+    run_examples("docs/guides/sweeping.md", pinned("whisper.cpp").root)
 
 
 def test_every_reference_agrees_with_a_plain_graph_of_its_op(pinned):

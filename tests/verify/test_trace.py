@@ -175,7 +175,7 @@ def trace(work, *words, fault="", status=1, flags=()):
 def test_the_page(pinned):
     work = pinned("whisper.cpp")
     shutil.copytree(ROOT / "examples", work.root / "examples")
-    run_examples("docs/reference/trace.md", work.root)
+    run_examples("docs/guides/tracing.md", work.root)
 
 
 def test_a_clean_trace_says_which_patches_it_reaches(work, monkeypatch):
