@@ -63,7 +63,7 @@ def test_the_page_of_options_is_current():
         ("A case", CaseVerdict),
         ("A patch", PatchVerdict),
         ("A hunk", LineStatus),
-        ("`sweep` and `trace`", Use),
+        ("A traced patch", Use),
         ("`bump`", CarryOutcome),
         ("`bump`", BumpVerdict),
         ("`incoming`", PickState),
