@@ -34,7 +34,7 @@ from patchkit.ops.sweep import sweep
 @click.option("--seed", metavar="N", type=click.IntRange(0), default=0, help="Decides the graphs.")
 @click.option("--shard", metavar="I/N", default="1/1", help="Do the Ith of N shares of the work.")
 @click.option("--write", metavar="DIR", type=Path, help="Save each finding there as a case.")
-@click.option("--allow-unreached", is_flag=True, help="Exit 0 even if a changed hunk did not run.")
+@click.option("--allow-unreached", is_flag=True, help="Exit 0 even if a changed line did not run.")
 @dry_run_option
 @json_option
 def command(**options: Any) -> None:
