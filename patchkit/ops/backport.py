@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -17,7 +16,7 @@ from patchkit.core.fork.replay import FileChange
 from patchkit.core.graph import dependents
 from patchkit.core.messages import count
 from patchkit.core.model import UNASSIGNED, Patch
-from patchkit.core.picking.backports import as_backport
+from patchkit.core.picking.backports import as_backport, bare_subject
 from patchkit.core.picking.pick import pick
 from patchkit.core.picking.states import PickState
 from patchkit.core.planning.plan import Plan
@@ -88,8 +87,7 @@ def backport(
             continue
         if state is not PickState.APPLIES:
             raise Finding([_obstacle(context, plan, since_pin(context, clone, id), entry, ids)])
-        words = re.sub(r" \(\S*\d\)$", "", entry.subject)  # less the number of its pull request
-        chosen = name or unique_names([*plan.patches, name_from_subject(words)])[-1]
+        chosen = name or unique_names([*plan.patches, name_from_subject(bare_subject(entry.subject))])[-1]
         patch = as_backport(patch_of_commit(chosen, entry), id, since.link(entry))
         plan = _with_backport(plan, patch, changes, since)
         done.append(Backported(entry, plan.patches[chosen], left_out))

@@ -40,6 +40,17 @@ def test_a_backport_retires_though_its_lines_have_changed(lib, clone, rewritten,
     assert lib.read("src/lines.c") == (clone.folder / "src/lines.c").read_text().replace("= 20;", "= OURS;")
 
 
+@pytest.mark.parametrize(
+    ("subject", "new", "outcome"),
+    [("five", "FIVE", "merged"), ("five", "OURS", "conflict"), ("ours", "FIVE", "conflict")],
+)
+def test_so_does_a_copy_of_a_commit_with_its_subject(lib, clone, subject, new, outcome):
+    clone.change("five (#12)", "= 5;", "= FIVE;")
+    clone.change("again", "= FIVE;", "= V;")
+    lib.patch("copy", line(5, new), subject=subject)
+    assert outcomes(lib(*TO, "--json", status=int(outcome != "merged"))) == {"copy": outcome}
+
+
 def test_a_backport_with_an_edit_of_ours_does_not(lib, clone, rewritten):
     lib.replace("= 20;", "= OURS;", "src/lines.c")
     lib("capture", "six")

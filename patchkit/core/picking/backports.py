@@ -26,6 +26,11 @@ def origin_of(patch: Patch) -> str | None:
     return [None, *_PICKED.findall(patch.body)][-1] if patch.status is Status.BACKPORT else None
 
 
+def bare_subject(subject: str) -> str:
+    """Less the number of its pull request."""
+    return re.sub(r" \(\S*\d\)$", "", subject)
+
+
 def as_part_of_upstream(plan: Plan, names: Collection[str]) -> Plan | None:
     """The same tree, from an upstream that has these patches. None if the others' anchors do not allow it."""
     patches = [as_merged(it) if it.name in names else it for it in plan.patches.values()]

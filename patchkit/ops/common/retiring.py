@@ -14,7 +14,7 @@ from patchkit.core.carry.results import CarryOutcome, HunkResult, PatchResult
 from patchkit.core.errors import PatchkitError
 from patchkit.core.fork.replay import file_changes
 from patchkit.core.merging import merge_files
-from patchkit.core.picking.backports import as_part_of_upstream, origin_of
+from patchkit.core.picking.backports import as_part_of_upstream, bare_subject, origin_of
 from patchkit.core.picking.pick import pick
 from patchkit.core.planning.plan import Plan
 from patchkit.ops.common.context import Context
@@ -35,9 +35,12 @@ def carry_retiring(
     clone: Clone | None,
     carry: Callable[[Plan], dict[str, PatchResult]],
 ) -> Carried:
-    """A backport is merged if the new upstream descends from its commit, whatever came after that."""
+    """A backport is merged if the new upstream descends from its commit, whatever came after that.
+
+    So is a patch that would stop the bump, if a commit with its subject has all of it. `git rebase` drops it.
+    """
     results = carry(plan)
-    left = [name for name, it in results.items() if origin_of(it.patch) and (it.is_stuck or it.carried.hunks)]
+    left = [name for name, it in results.items() if it.is_stuck or (origin_of(it.patch) and it.carried.hunks)]
     if not left or not (clone or new.source.kind == "git"):
         return Carried([*results.values()], {})
     stacks = [plan.closure([name]) & results.keys() for name in left]
@@ -59,13 +62,16 @@ def carry_retiring(
 def _landed(
     context: Context, plan: Plan, names: Iterable[str], old: Release, new: Release, clone: Clone | None
 ) -> dict[str, LogEntry]:
-    origins = {name: id for name in names if (id := origin_of(plan.patches[name]))}
-    paths = {path for name in origins for path in plan.patches[name].paths}
+    patches = [plan.patches[name] for name in names]
+    paths = {path for patch in patches for path in patch.paths}
     # `upstream_commits` warns of a history that cannot be read.
     with suppress(PatchkitError), source_histories(new.source, clone, context.reporter.task) as histories:
         if commits := next(filter(None, (find_range(it, old, new, paths) for it in histories)), None):
             log = commits.history.log
-            return {name: log("-n1", id)[0] for name, id in origins.items() if _has(commits, id, plan, name)}
+            ids = {bare_subject(it.subject): it.id for it in log(f"{commits.old}..{commits.new}")}
+            origins = {it.name: origin_of(it) or ids.get(bare_subject(it.subject)) for it in patches}
+            landed = {name: id for name, id in origins.items() if id and _has(commits, id, plan, name)}
+            return {name: log("-n1", id)[0] for name, id in landed.items()}
     return {}
 
 
