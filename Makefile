@@ -37,7 +37,7 @@ docs: .venv/docs.installed
 	$(BIN)/mkdocs build --strict
 
 options: .venv/dev.installed
-	$(BIN)/python tools/options_page.py docs/reference/options.md
+	$(BIN)/python scripts/options_page.py docs/reference/options.md
 
 check: .venv/verify.installed
 	for registry in patches/*/; do \

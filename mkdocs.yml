@@ -1,7 +1,7 @@
 site_name: patchkit
 site_dir: build/site
 strict: true
-hooks: [tools/site_hooks.py]
+hooks: [scripts/site_hooks.py]
 
 theme:
   name: material

@@ -52,7 +52,7 @@ def test_the_cmake_page(tmp_path):
 
 
 def test_the_page_of_options_is_current():
-    page = runpy.run_path(ROOT / "tools/options_page.py")["page"]()
+    page = runpy.run_path(ROOT / "scripts/options_page.py")["page"]()
     assert (ROOT / "docs/reference/options.md").read_text() == page, "run `make options`"
 
 
