@@ -54,10 +54,8 @@ class SincePin:
 
     def _path_finder(self, folders: Mapping[str, str]) -> Callable[[str], str | None]:
         upstream, theirs = self._upstream, self._at_tip
-        subdir, nested = (
-            self._source.subdir if self._source else "",
-            tuple(f"{it}/" for it in theirs.submodules),
-        )
+        subdir = self._source.subdir if self._source else ""
+        nested = tuple(f"{it}/" for it in theirs.submodules)
         if f"{subdir}/".startswith(nested):
             message = f"{subdir} is in a submodule, whose commits {self.history.git.folder} does not have"
             raise BadInput(message, hint="take the history from a clone of that submodule")

@@ -94,10 +94,8 @@ def left_out(verification: Verification) -> Iterator[Problem]:
     for name, verdict in report.patch_verdicts.items():
         if verdict is PatchVerdict.PARTLY_RUN and report.left_out(name):
             hint = "install what is missing, or test that code elsewhere; --allow-unreached accepts this"
-            message, place = (
-                f"{name} is partly run: {report.reasons[name]}",
-                verification.plan.patches[name].place,
-            )
+            message = f"{name} is partly run: {report.reasons[name]}"
+            place = verification.plan.patches[name].place
             yield Problem(message, place, hint, kind="not-run", patches=(name,))
 
 

@@ -72,16 +72,19 @@ class SharedFiles:
 
     def _is_helper(self, path: str, tree: Snapshot) -> bool:
         """Only tests use it. And it asserts, or nothing says that it is what they test and not other code."""
-        code = [it for it in tree if it.endswith(_CODE) and (it in self or _stem(it) != _stem(path))]
+        is_library = _LIBRARY.match(path) or posixpath.join(posixpath.dirname(path), "__init__.py") in tree
+        if path not in tree or (is_library and not _asserts(path, tree)):
+            return False
+        code = [it for it in tree if it.endswith(_CODE) and (_stem(it) != _stem(path) or it in self)]
         users = [it for it in (*code, *filter(is_build_file, tree)) if names_module(tree[it].data, path)]
         # A build file runs a script, and makes a product of a source.
-        others = [it for it in users if not (it in self or (is_build_file(it) and path.endswith(_SCRIPTS)))]
-        if path not in tree or not users or others:
+        if not users or not all(
+            it in self or (is_build_file(it) and path.endswith(_SCRIPTS)) for it in users
+        ):
             return False
         if _asserts(path, tree):
             return True
-        is_library = _LIBRARY.match(path) or posixpath.join(posixpath.dirname(path), "__init__.py") in tree
-        if is_library or any(_is_named_after(it, path) for it in users):
+        if any(_is_named_after(it, path) for it in users):
             return False
         tested = (it for it in code if not (it in self or _HEADER.fullmatch(it) or _asserts(it, tree)))
         return any(names_module(tree[user].data, it) for it in tested for user in users)
@@ -115,8 +118,9 @@ def mentions(text: str, path: str) -> bool:
 
 def names_module(text: bytes, path: str) -> bool:
     """As `import`, `#include` or `open` would: with any suffix, or after the word that imports it."""
-    stem = re.escape(os.fsencode(_stem(path)))
-    return bool(re.search(rb"\b%b\.\w|\b(?:import|from|require)\b[^\n]*\b%b\b" % (stem, stem), text))
+    stem = os.fsencode(_stem(path))
+    pattern = rb"\b%b\.\w|\b(?:import|from|require)\b[^\n]*\b%b\b" % ((re.escape(stem),) * 2)
+    return stem in text and bool(re.search(pattern, text))
 
 
 def _stem(path: str) -> str:
