@@ -13,6 +13,7 @@ from patchkit.difftest.cases import Case
 from patchkit.difftest.driver.job import Job
 from patchkit.difftest.runs import CaseRun, RunOutcome
 from patchkit.difftest.target import Target
+from patchkit.difftest.tools import cores
 from patchkit.difftest.trees import Build
 
 Task = tuple[Case, Build]
@@ -60,7 +61,9 @@ class Runner:
         if not tasks:
             return []
         jobs = [replace(self.job(target, *task), sanitized=bool(prefix), **mode) for task in tasks]
-        at_once = (target.device.is_gpu and self.gpu_jobs) or target.device.jobs()
+        # To list a graph's ops takes no device, and --build-only may have none.
+        most = cores if jobs[0].trace else target.device.jobs
+        at_once = (target.device.is_gpu and self.gpu_jobs) or most()
         tests, runs = count(len({case.id for case, _ in tasks}), "case"), {}
         label = f"{target.device.architecture or target.name}: {doing} {tests}"
         with self.progress(label, len(jobs)) as advance:
