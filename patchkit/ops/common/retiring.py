@@ -84,9 +84,9 @@ def _has(commits: CommitRange, id: str, plan: Plan, name: str) -> bool:
         return False  # upstream had reverted it, and the patch brings it back
     changes = plan.view([name]).since(below)[0]
     merge = partial(merge_files, merge_text=history.git.merge_text)
-    own, brought = (
-        pick(file_changes(below, changes), commits.files(it, changes), merge)
-        for it in (id, commits.bringing(id))
-    )
+    own = file_changes(below, changes)
+    if not pick(own, commits.files(id, changes), merge).is_empty:
+        return False
     # A merge may record a branch and take none of it, as with `-s ours`.
-    return own.is_empty and (brought.is_empty or bool(brought.conflicts))
+    brought = pick(own, commits.files(commits.bringing(id), changes), merge)
+    return brought.is_empty or bool(brought.conflicts)

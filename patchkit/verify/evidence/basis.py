@@ -53,8 +53,7 @@ class EvidenceHasher:
 
     def text_of(self, file: str, case: str) -> str:
         """Of a case's file and its helpers, or of the scripts that a command names by their full paths."""
-        scripts = [it for it in map(Path, _SCRIPT.findall(case)) if it.is_file()]
-        if file or not scripts:
+        if file or not (scripts := [it for it in map(Path, _SCRIPT.findall(case)) if it.is_file()]):
             return self._text(file)
         return short_hash(*(_digest(it.read_bytes()) for it in scripts))[:_DIGITS]
 

@@ -34,7 +34,10 @@ def summarize(patch: Patch, record: Record, hasher: EvidenceHasher) -> EvidenceS
     is_relisted = record.listed != listed_by(patch)  # only `verify` can tell which rows still count
     edited = [row for row in record.rows if hasher.is_edited(row)]
     reset = [row for row in record.rows if row.basis and row.settings != hasher.settings_of(row.backend)]
-    moved = [row for row in record.rows if row.series not in ("", hasher.series, hasher.neighbours(patch))]
+    moved = [row for row in record.rows if row.series not in ("", hasher.series)]
+    if moved:
+        neighbours = hasher.neighbours(patch)
+        moved = [row for row in moved if row.series != neighbours]
     stale_rows = [
         row
         for row in record.rows

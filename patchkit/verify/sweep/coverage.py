@@ -32,6 +32,7 @@ _NEEDED = {
     GoalKind.ASSERTION: Gap("a release build leaves out assert()", "GGML_ASSERT runs in any build"),
     GoalKind.SOURCE: Gap("no graph came to it through {}", _MORE),
 }
+_OF_A_LINE = GoalKind.LINE, GoalKind.USE
 _NAMED = 3  # the labels, instances or sources that one message lists
 _WHY = {
     LineStatus.MISSED: Gap("no graph with a verdict got there", _MORE),
@@ -85,19 +86,11 @@ class SweepCoverage:
 
     def unreached(self) -> Iterator[Unreached]:
         missed = [goal for goal in self._missed.values() if goal not in self._reached]
-        unrun = {(it.place, it.is_stock) for it in missed if it.kind in (GoalKind.LINE, GoalKind.USE)}
-        unrun |= {
-            (hit.line, it.is_stock)
-            for it in missed
-            if it.kind in (GoalKind.LINE, GoalKind.USE)
-            for hit in it.hits
-        }
+        lines = [it for it in missed if it.kind in _OF_A_LINE]
+        unrun = {(it.place, it.is_stock) for it in lines}
+        unrun |= {(hit.line, it.is_stock) for it in lines for hit in it.hits}
         # To say that a line did not run says it of its branches and instances too.
-        missed = [
-            it
-            for it in missed
-            if it.kind in (GoalKind.LINE, GoalKind.USE) or (it.place, it.is_stock) not in unrun
-        ]
+        missed = [it for it in missed if it.kind in _OF_A_LINE or (it.place, it.is_stock) not in unrun]
         for name, spans in self._spans.items():
             place, groups = self._plan.patches[name].place, defaultdict(list)
             for it in (it for it in missed if it.span in spans):
