@@ -83,6 +83,21 @@ def test_a_backport_of_a_commit_that_upstream_reverted(tmp_path, is_pin_past_the
     assert ("FIVE" in work.read("src/lines.c")) == is_pin_past_the_revert
 
 
+@pytest.mark.parametrize("first", ["= FIVE;", "= FIVE; \nint more;"])
+def test_a_backport_of_a_second_landing_does_not_retire_at_the_first(tmp_path, first):
+    clone = Repository(tmp_path / "clone")
+    fix, revert = clone.change("fix", "= 5;", first), clone.change("revert", first, "= 5;")
+    again = clone.change("again", "= 5;", "= FIVE;")
+    work = pinned_to(tmp_path, clone.first)
+    work("backport", "--history", "clone", again)
+    work("apply")
+    assert f"Relands: {fix}" in (work.registry / "again.toml").read_text()
+    work("bump", "--to", f"git+clone@{fix}", status=1)
+    work("bump", "--to", f"git+clone@{revert}")
+    assert "FIVE" in work.read("src/lines.c")
+    assert "1 merged" in work("bump", "--to", f"git+clone@{again}").out
+
+
 def test_a_tree_that_has_not_moved_does_not_lose_a_merged_hunk(tmp_path):
     work = Workspace(tmp_path, {}, "")
     write_files(work.tree, FILES)

@@ -3,27 +3,36 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection
-from dataclasses import replace
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from patchkit.core.carry.patches import as_merged
-from patchkit.core.files import Overlay
-from patchkit.core.model import Patch, Status
+from patchkit.core.carry.source_text import keys_of
+from patchkit.core.files import File, Overlay
+from patchkit.core.fork.replay import FileChange
+from patchkit.core.linediff import diff_lines
 from patchkit.core.planning.plan import Plan
 
-_PICKED = re.compile(r"^\(cherry picked from commit ([0-9a-f]{40,64})\)$", re.MULTILINE)
-_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
+def first_landing(commit: Sequence[FileChange], earlier: Mapping[str, Iterable[FileChange]]) -> str | None:
+    """The first of the earlier commits after which the files have all of this one's changes."""
+    olds = {it.new_path: it.old for it in commit}
+    wanted = {it.new_path: _changed_lines(it.old, it.new) for it in commit}
+    having: set[str] = set()
+    for id, changes in earlier.items():
+        for path, file in ((it.new_path, it.new) for it in changes if it.new_path in wanted):
+            is_had = wanted[path] <= _changed_lines(olds[path], file)
+            having = having | {path} if is_had else having - {path}
+        if any(wanted.values()) and having >= {path for path, lines in wanted.items() if lines}:
+            return id
+    return None
 
 
-def as_backport(patch: Patch, commit: str, link: str) -> Patch:
-    """Its body names the commit as `git cherry-pick -x` does."""
-    body = f"{_CONTROL.sub('', patch.body)}\n(cherry picked from commit {commit})\n".lstrip("\n")
-    return replace(patch, body=body, status=Status.BACKPORT, pr=link)
-
-
-def origin_of(patch: Patch) -> str | None:
-    """The commit of a backport. That may itself have been picked from one that is named further up."""
-    return [None, *_PICKED.findall(patch.body)][-1] if patch.status is Status.BACKPORT else None
+def _changed_lines(old: File | None, new: File | None) -> set[tuple[bool, bytes]]:
+    """Each with whether it is added. Indentation does not count, as for a merged hunk."""
+    before, after = (keys_of(it.data) if it else [] for it in (old, new))
+    splices = diff_lines(before, after)
+    removed = {(False, line) for it in splices for line in before[it.start : it.end]}
+    return removed | {(True, line) for it in splices for line in it.lines}
 
 
 def bare_subject(subject: str) -> str:

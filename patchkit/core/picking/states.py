@@ -11,7 +11,7 @@ from patchkit.core.files import File, Overlay, Snapshot
 from patchkit.core.fork.merge import is_text, splices_between
 from patchkit.core.fork.replay import FileChange
 from patchkit.core.linediff import Splice
-from patchkit.core.picking.backports import origin_of
+from patchkit.core.picking.origin import origin_of
 from patchkit.core.picking.pick import Merge, Picked, pick
 from patchkit.core.planning.options import needed_by
 from patchkit.core.planning.plan import Plan

@@ -14,7 +14,8 @@ from patchkit.core.carry.results import CarryOutcome, HunkResult, PatchResult
 from patchkit.core.errors import PatchkitError
 from patchkit.core.fork.replay import file_changes
 from patchkit.core.merging import merge_files
-from patchkit.core.picking.backports import as_part_of_upstream, bare_subject, origin_of
+from patchkit.core.picking.backports import as_part_of_upstream, bare_subject
+from patchkit.core.picking.origin import origin_of
 from patchkit.core.picking.pick import pick
 from patchkit.core.planning.plan import Plan
 from patchkit.ops.common.context import Context
