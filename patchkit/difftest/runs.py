@@ -149,6 +149,7 @@ class CaseRun:
     timing: Timing | None = None
     ops: tuple[str, ...] = ()  # the graph's ops, as ggml_op_name and ggml_op_desc call them
     parts: Mapping[str, RunOutcome] = field(default_factory=dict)  # of a program that runs many tests
+    may_skip: bool = False  # a command that passed spoke of skipping, though it may not have named a test
     reads: frozenset[str] = frozenset()  # the paths of the case's own files that it read
     faults: tuple[Fault, ...] = ()
     counts: Counts | None = None  # where a real device has a timing

@@ -214,13 +214,12 @@ def total(report: VerifyReport) -> str:
 
 
 def patch_count(report: VerifyReport) -> str:
-    """One line: how many patches have a verdict that ran, and why the others have none."""
+    """One line: how many patches were tested, and why the others were not."""
     ran = [name for name, gap in report.gaps.items() if not gap]
-    line = f"{len(ran)} of {count(len(report.gaps), 'patch')} {'has' if len(ran) == 1 else 'have'}"
-    line += " a verdict that ran"
+    line = f"{len(ran)} of {count(len(report.gaps), 'patch')} {'was' if len(ran) == 1 else 'were'} tested"
     if emulated := sum(map(report.is_emulated, ran)):
         line += f" ({emulated} emulated)"
     for gap, number in Counter(filter(None, report.gaps.values())).most_common():
-        line += f"; {number} {'does' if number == 1 else 'do'} not: {gap.reason}"
+        line += f"; {number} {'was' if number == 1 else 'were'} not: {gap.reason}"
         line += f" ({gap.hint})" if gap.hint else ""
     return one_line(line) + "."

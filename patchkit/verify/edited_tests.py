@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -10,7 +11,7 @@ from typing import NamedTuple
 from patchkit.core.files import File, split_lines
 from patchkit.core.linediff import Splice, apply_splices, diff_lines
 from patchkit.difftest.cases import Case
-from patchkit.difftest.runs import CaseRun, Comparison, RunOutcome
+from patchkit.difftest.runs import CaseRun, Cause, Comparison, RunOutcome
 from patchkit.difftest.targets.command.shared_files import is_data, names_module
 from patchkit.difftest.trees import Pair
 
@@ -33,9 +34,14 @@ class EditedTests:
 
     def broken(self, results: Iterable[Comparison]) -> Iterator[Comparison]:
         for result in results if self.old else ():
-            is_fix = result.verdict.is_fix
-            found = self._run(result.case, self._support, with_new=not is_fix)
-            if not (self._is_justified(found) if is_fix else _adds_no_failure(found)):
+            if result.patched.cause is Cause.NO_BUILD:
+                continue
+            is_fix, kept = result.verdict.is_fix, self._support
+            found = self._run(result.case, kept, with_new=not is_fix)
+            if found.patched.cause is Cause.NO_BUILD:
+                kept = self._needed_to_build(result.case, with_new=not is_fix)
+                found = self._run(result.case, kept, with_new=not is_fix)
+            if not (self._is_justified(found, kept) if is_fix else _adds_no_failure(found)):
                 why = (
                     f"it fails with stock's {', '.join(self.old)}. If the edit to that is meant, "
                     "make it in a patch that changes only tests, or name a file of code with a ! in `tests`"
@@ -43,19 +49,36 @@ class EditedTests:
                 patched = replace(found.patched, detail=f"{why}\n{found.patched.detail}")
                 yield replace(found, patched=patched, part="with stock's tests")
 
-    def _is_justified(self, unedited: Comparison) -> bool:
+    def _needed_to_build(self, case: Case, with_new: bool) -> list[FileSplice]:
+        """A build file may gain a flag or a library. One that loses a word may have lost a test."""
+        kept = [
+            *self._support,
+            *(it for it in self._edits if not self.is_test(it.path) and self._only_adds(it)),
+        ]
+        for edit in kept[len(self._support) :]:
+            less = [it for it in kept if it is not edit]
+            kept = kept if self._run(case, less, with_new).patched.cause is Cause.NO_BUILD else less
+        return kept
+
+    def _only_adds(self, edit: FileSplice) -> bool:
+        before, after = (
+            {*re.findall(rb"\w+", it)} for it in (self._removed(edit), b"".join(edit.splice.lines))
+        )
+        return before <= after
+
+    def _is_justified(self, unedited: Comparison, kept: list[FileSplice]) -> bool:
         if _passes(unedited):
             return True
         case, known = unedited.case, _failures(unedited.stock)
         if known == _UNNAMED:  # stock fails anyhow, perhaps for want of the new tests
             texts = [self.pair.after.tree[path].data for path in self._new if self.is_test(path)]
             used = [it for it in self._edits if any(names_module(text, it.path) for text in texts)]
-            return bool(texts) and _passes(self._run(case, [*self._support, *used], with_new=True))
+            return bool(texts) and _passes(self._run(case, [*kept, *used], with_new=True))
         # To add a check, or to run a new test in place of an old one, is not to expect something else.
         rewrites = [it for it in self._edits if it.splice.start < it.splice.end or is_data(it.path)]
         rewrites = [it for it in rewrites if not self._names(it, self._new)]
         strict = [it for it in rewrites if _failures(self._run(case, [it]).stock) - known]
-        return _passes(self._run(case, [*self._support, *strict]))
+        return _passes(self._run(case, [*kept, *strict]))
 
     @cached_property
     def _new(self) -> list[str]:
@@ -74,9 +97,19 @@ class EditedTests:
 
     @cached_property
     def _support(self) -> list[FileSplice]:
-        """What builds the new code."""
+        """What builds the new code, and leaves out the deleted."""
         code = [path for path in self._new if not self.is_test(path)]
-        return [it for it in self._edits if self._names(it, code)]
+        gone = [it for it, file in self.pair.after.changes.items() if not file and not self.is_test(it)]
+        return [
+            it for it in self._edits if self._names(it, code) or any(self._drops(it, path) for path in gone)
+        ]
+
+    def _removed(self, edit: FileSplice) -> bytes:
+        return b"".join(split_lines(self.old[edit.path].data)[edit.splice.start : edit.splice.end])
+
+    def _drops(self, edit: FileSplice, path: str) -> bool:
+        is_named = names_module(self._removed(edit), path) and not self._names(edit, [path])
+        return is_named and not self.is_test(edit.path)
 
     def _names(self, edit: FileSplice, paths: Iterable[str]) -> bool:
         return any(names_module(b"".join(edit.splice.lines), path) for path in paths)
@@ -93,7 +126,12 @@ class EditedTests:
             replace(side, changes={**side.changes, **(code if self._support else {}), **tests})
             for side in (self.pair.before, self.pair.after)
         )
-        return self.compare(replace(self.pair, before=before, after=after), case)
+        found = self.compare(replace(self.pair, before=before, after=after), case)
+        if found.patched.cause is not Cause.NO_BUILD:
+            return found
+        # Then neither side has run.
+        stock = self.compare(replace(self.pair, before=before, after=before), case).patched
+        return replace(found, stock=stock, patched=replace(found.patched, outcome=RunOutcome.WRONG))
 
 
 def _by_line(splice: Splice) -> list[Splice]:
@@ -112,14 +150,15 @@ def _failures(run: CaseRun) -> frozenset[str]:
     return named if named and RunOutcome.PASS in run.parts.values() else _UNNAMED
 
 
+def _fails(run: CaseRun) -> bool:
+    return run.outcome.is_failure or run.outcome is RunOutcome.FLAKY
+
+
 def _adds_no_failure(result: Comparison) -> bool:
     before, after = _failures(result.stock), _failures(result.patched)
-    return not result.patched.outcome.is_failure or after <= before or before == _UNNAMED
+    return not _fails(result.patched) or after <= before or before == _UNNAMED
 
 
 def _passes(result: Comparison) -> bool:
     """But for named tests that stock fails too."""
-    return (
-        not result.patched.outcome.is_failure
-        or _failures(result.patched) <= _failures(result.stock) - _UNNAMED
-    )
+    return not _fails(result.patched) or _failures(result.patched) <= _failures(result.stock) - _UNNAMED

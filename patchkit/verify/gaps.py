@@ -1,4 +1,4 @@
-"""Why a patch has no verdict that ran, and what would give it one."""
+"""Why a patch was not tested, and what would test it."""
 
 from __future__ import annotations
 

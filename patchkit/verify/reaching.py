@@ -82,7 +82,7 @@ class Credit:
             for it in placed
             if self.target.builder.is_test(it.hunk.file) and it.hunk.file in pair.before.tree
         ]
-        if any(RunOutcome.NOT_RUN in run.parts.values() for run in runs) or not all(
+        if any(run.may_skip or RunOutcome.NOT_RUN in run.parts.values() for run in runs) or not all(
             it.change and {*it.change.removed_lines} <= {*it.change.added_lines} for it in edits
         ):
             return True

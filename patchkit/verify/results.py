@@ -105,7 +105,7 @@ class BuildResult:
 
 
 class Gap(NamedTuple):
-    """Why a patch has no verdict that ran."""
+    """Why a patch was not tested."""
 
     reason: str
     hint: str  # what to add or install

@@ -122,7 +122,7 @@ def test_reports_show_a_command_as_text(empty):
     test = f"echo '<b>said</b>' | cat\n{IS_FIXED}"
     empty.patch("fix", FIX, test=test)
     out = empty("verify", "--junit", "j.xml", "--html", "p.html", "--coverage", "--strict").out
-    assert out.endswith("1 fixed\n1 of 1 patch has a verdict that ran.\n")
+    assert out.endswith("1 fixed\n1 of 1 patch was tested.\n")
     [found] = ElementTree.parse(empty.root / "j.xml").findall("testsuite[@name='command']/testcase")
     assert found.get("name") == test.replace("\n", " ")
     assert "exit status 1\n&lt;b&gt;said" in (empty.root / "p.html").read_text()
@@ -208,9 +208,9 @@ def test_the_last_line_counts_every_patch(tmp_path):
     work.patch("own", edit("old", "new", "ggml/src/ggml-own/a.c"), ops=["ADD"])
     work.patch("typo", edit("float shift", "int shift", "src/scale.h"), test="./absent")
     line = work("verify", env={"CXX": "no-such"}).out.splitlines()[-1]
-    assert line.startswith("1 of 6 patches has a verdict that ran; 2 do not: no case or test (add `cases`")
-    assert "; 1 does not: no backend for metal (add [backend.metal] to upstream.toml" in line
-    assert "; 1 does not: the C++ compiler 'no-such' was not found (install g++" in line
+    assert line.startswith("1 of 6 patches was tested; 2 were not: no case or test (add `cases`")
+    assert "; 1 was not: no backend for metal (add [backend.metal] to upstream.toml" in line
+    assert "; 1 was not: the C++ compiler 'no-such' was not found (install g++" in line
     assert line.endswith("./absent: not found (install what it runs, or correct `test`).")
     summary = work("verify", "--backend", "command", "--json").json["summary"]
     assert (summary["patches"], summary["ran"]) == (6, 1)

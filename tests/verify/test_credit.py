@@ -2,6 +2,7 @@
 
 import shutil
 import sys
+from hashlib import sha256
 from itertools import product
 
 import pytest
@@ -181,6 +182,54 @@ def test_other_ways_to_lose_a_check(tmp_path, hunk, test):
     work = Workspace(tmp_path, SHELL)
     work.patch("fix", MENDS, BREAKS, hunk, test=test)
     assert "it fails with stock's" in work("verify", status=1).err
+
+
+@pytest.mark.parametrize(
+    ("said", "standing"),
+    [
+        ("SKIP: numdiff is not installed", "kept"),
+        ("no GPU, skipping", "kept"),
+        ("3 passed, 0 skipped; SKIP: 0", "perhaps no longer needed"),
+    ],
+)
+def test_a_test_that_says_it_skipped_a_check_makes_no_patch_needless(words, said, standing):
+    words.patch("fix", good("a"), test=f"echo '{said}'; grep -q d a.txt")
+    assert standings(words("verify", "--json")) == {"fix": standing}
+
+
+BUILT = {
+    "src/a.c": "int f(void) { return 2; }\nint g(void) { return 0; }\n",
+    "src/old.c": "int unused;\n",
+    "tests/t.c": "int f(void), g(void);\nint main(void) {\n    if (g()) return 1;\n    return f() != 3;\n}\n",
+    "Makefile": "SOURCES = src/a.c src/old.c\nFLAGS =\nt:\n\tcc -o t tests/t.c $(SOURCES) $(FLAGS)\n",
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("more", "standing"),
+    [("a lost check", "failing"), ("a new flag", "fixed"), ("a deleted source", "fixed")],
+)
+def test_stocks_tests_must_still_build(tmp_path, more, standing):
+    work = Workspace(tmp_path, BUILT)
+    configure(work, build="make")
+    was = sha256(BUILT["src/old.c"].encode()).hexdigest()
+    hunks = {
+        "a lost check": [
+            edit("int g", "int h", "src/a.c"),
+            edit("    if (g()) return 1;\n", "", "tests/t.c"),
+        ],
+        "a new flag": [
+            edit("return 0", "return ZERO", "src/a.c"),
+            edit("FLAGS =", "FLAGS = -DZERO=0", "Makefile"),
+        ],
+        "a deleted source": [
+            {"file": "src/old.c", "delete": True, "was": was},
+            edit(" src/old.c", "", "Makefile"),
+        ],
+    }
+    work.patch("fix", edit("2", "3", "src/a.c"), *hunks[more], test="./t")
+    assert standings(work("verify", "--json", status=None)) == {"fix": standing}
 
 
 def test_only_a_patch_to_the_tests_alone_may_delete_a_check_that_another_breaks(tmp_path):

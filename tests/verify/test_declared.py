@@ -53,7 +53,7 @@ def test_a_machine_without_the_toolkit_passes_it_over(project):
     done = project("verify")
     assert "BLAS not found" in done.err
     assert done.out.splitlines()[-1] == (
-        "1 of 2 patches has a verdict that ran; 1 does not: upstream itself does not build for blas here: "
+        "1 of 2 patches was tested; 1 was not: upstream itself does not build for blas here: "
         "could not configure (install its toolkit, or correct `cmake` under [backend.blas])."
     )
     assert "install its toolkit" in project("verify", "--backend", "blas", status=3).err

@@ -34,6 +34,10 @@ _NO_TARGET = re.compile(
     r"|unittest\.loader\._FailedTest(?s:.*)^ModuleNotFoundError",
     re.M,
 )
+# In any runner's words, unless they count none. CMake says "skipped" of its own checks, after "--".
+_SKIPPING = re.compile(
+    r"^(?!-- ).*(?<!\b0 )\b(skip(ped|ping)?|xfail(ed)?|not run)\b(?![:= ]+0\b)", re.M | re.I
+)
 _SHOWN_LINES = 12
 
 
@@ -64,7 +68,7 @@ def judge_test(
     if missing := _what_is_missing(ended, parts, absent):
         return run(RunOutcome.UNSUPPORTED, missing, Cause.NO_TEST)
     if not ended.status:
-        return CaseRun(RunOutcome.PASS, parts=parts)
+        return CaseRun(RunOutcome.PASS, parts=parts, may_skip=bool(_SKIPPING.search(ended.log)))
     return run(RunOutcome.WRONG if ended.status > 0 else RunOutcome.CRASH, ended.cause)
 
 
