@@ -27,7 +27,7 @@ def no_opencl_platform(g, loader):
 def model_cached_on_disk(g):
     """A new backend imports the model of a large graph that the last one saved.
 
-    With no ROPE in the graph, upstream hashes uninitialized memory into the key: see docs/results/openvino.md.
+    With no ROPE in the graph, upstream hashes uninitialized memory into the key (docs/results/openvino.md).
     """
     Path("blobs").mkdir(exist_ok=True)
     x, positions = g.random((16, 2, 4)), g.input(np.arange(4))

@@ -233,6 +233,8 @@ def _weighed(result: Comparison) -> Comparison:
         patched = replace(patched, outcome=RunOutcome.NOT_RUN, detail="an op has no reference but itself")
     elif lacks:
         stock = CaseRun(RunOutcome.NOT_RUN, f"on stock, {stock.detail}", cause=stock.cause)
+    elif stock.cause is Cause.DRIVER_LIMIT:
+        stock = replace(stock, outcome=RunOutcome.NOT_RUN)
     elif stock.outcome is RunOutcome.CRASH and stock.cause is Cause.TIMEOUT and patched.seconds > limit / 2:
         why = f"on stock, it timed out after {limit:g} s, but patched took over half of that too"
         stock = CaseRun(RunOutcome.NOT_RUN, why, cause=stock.cause)

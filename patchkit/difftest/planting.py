@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import groupby, islice
 
 from patchkit.core.files import File, split_lines
 from patchkit.difftest.building.workspace import SOURCE_SUFFIXES
@@ -37,30 +38,39 @@ def reach_by_planting(
     file, numbers = variant.tree.get(span.file), [*span.lines, *filter(None, [span.gap])]
     if not file or not numbers:
         return Reach.COMPILED
-    *texts, fact = _planted(span.file, [*split_lines(file.data), b""], numbers)
-    sound, faulty = (
-        replace(variant, label=label, changes={**variant.changes, span.file: File(text, file.mode)})
-        for label, text in zip((variant.label, f"{variant.label} with a planted fault"), texts, strict=True)
-    )
-    results = engine.compare(Pair(sound, faulty), target, cases).results
-    if any(it.verdict is CaseVerdict.REGRESSED for it in results):
-        return fact
-    is_unnoticed = all(it.stock.outcome is it.patched.outcome is RunOutcome.PASS for it in results)
-    return Reach.NONE if is_unnoticed else Reach.COMPILED
+    lines, facts = [*split_lines(file.data), b""], set()
+    for *texts, fact in _planted(span.file, lines, numbers):
+        sound, faulty = (
+            replace(variant, label=label, changes={**variant.changes, span.file: File(text, file.mode)})
+            for label, text in zip(
+                (variant.label, f"{variant.label} with a planted fault"), texts, strict=True
+            )
+        )
+        results = engine.compare(Pair(sound, faulty), target, cases).results
+        if any(it.verdict is CaseVerdict.REGRESSED for it in results):
+            facts.add(fact)
+        else:
+            is_unnoticed = all(it.stock.outcome is it.patched.outcome is RunOutcome.PASS for it in results)
+            facts.add(Reach.NONE if is_unnoticed else Reach.COMPILED)
+        if len(facts) > 1:
+            return Reach.COMPILED
+    return facts.pop()
 
 
-def _planted(path: str, lines: list[bytes], numbers: Sequence[int]) -> tuple[bytes, bytes, Reach]:
-    """The file without and with a fault at these lines, and what it shows if a test notices."""
-    deepest_first = sorted(numbers, key=lambda it: len(lines[it - 1].lstrip()) - len(lines[it - 1]))
+def _planted(path: str, lines: list[bytes], numbers: Sequence[int]) -> list[tuple[bytes, bytes, Reach]]:
+    """For each block of the lines: the file without and with a fault, and what a test shows by noticing."""
+    fact = Reach.COMPILED if any(_BRANCH.search(lines[it - 1]) for it in numbers) else Reach.LINES
+    found = []
     for start, *statements in (row for suffixes, row in _LANGUAGES.items() if path.endswith(suffixes)):
-        for number in deepest_first:
-            if found := re.match(start, line := lines[number - 1]):
-                above, below = b"".join(lines[: number - 1]), b"".join(lines[number:])
-                indent = line[: len(line) - len(line.lstrip())]
-                rest = b"\n" + indent + line[found.end() :] + below
-                sound, faulty = (above + found[0] + it + rest for it in statements)
-                has_branch = any(_BRANCH.search(lines[it - 1]) for it in numbers)
-                return sound, faulty, Reach.COMPILED if has_branch else Reach.LINES
+        for indent, block in groupby(
+            numbers, key=lambda it: lines[it - 1].removesuffix(lines[it - 1].lstrip())
+        ):
+            places = ((it, head) for it in block if (head := re.match(start, lines[it - 1])))
+            for number, head in islice(places, 1):
+                above = b"".join(lines[: number - 1]) + head[0]
+                rest = b"\n" + indent + b"".join(lines[number - 1 :])[head.end() :]
+                sound, faulty = (above + it + rest for it in statements)
+                found.append((sound, faulty, fact))
     spoiled = (b"(\n" if number in numbers else line for number, line in enumerate(lines, 1))
     is_data = path.endswith(_DATA) and not path.endswith("CMakeLists.txt")
-    return b"".join(lines), b"".join(spoiled), Reach.FILES if is_data else Reach.COMPILED
+    return found or [(b"".join(lines), b"".join(spoiled), Reach.FILES if is_data else Reach.COMPILED)]

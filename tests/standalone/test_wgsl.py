@@ -120,3 +120,33 @@ def test_with_no_adapter_the_message_names_the_package(kernels):
 
 def test_the_page(tmp_path):
     run_examples("docs/reference/kernels.md", tmp_path)
+
+
+TOTAL = """
+@group(0) @binding(0) var<storage> x: array<f32>;
+@group(0) @binding(1) var<storage, read_write> y: array<f32>;
+@compute @workgroup_size(1) fn main() {
+    var sum = 0.0;
+    for (var i = 0u; i < arrayLength(&x); i += 1u) { sum += x[i]; }
+    y[0] = sum;
+}
+"""
+TOTAL_CASE = """
+@case(source="total.wgsl", entry="main")
+def total(g):
+    y = g.output(1)
+    g.launch(1, g.input(np.ones(70_000)), y)
+    g.expect(y, [70_000])
+"""
+
+
+def test_a_shorter_loop_fixes_nothing_where_the_driver_cut_the_long_one(kernels):
+    work = kernels(TOTAL_CASE, {"total.wgsl": TOTAL})
+    pairs = edit("1u) { sum += x[i];", "2u) { sum += x[i] + x[i + 1u];", "total.wgsl")
+    work.patch("unroll", pairs, cases=["total"])
+    result = work.verify(status=None).by_case["total"]
+    assert result["patched"] == "pass"
+    assert result["stock"] == "pass" or (result["verdict"], "the driver's" in result["stock_detail"]) == (
+        "not run",
+        True,
+    )

@@ -197,6 +197,15 @@ def test_a_test_that_says_it_skipped_a_check_makes_no_patch_needless(words, said
     assert standings(words("verify", "--json")) == {"fix": standing}
 
 
+@pytest.mark.parametrize(("calls", "standing"), [("1", "kept"), ("1, -1", "perhaps no longer needed")])
+def test_a_needless_patch_has_run_in_every_branch(tmp_path, calls, standing):
+    work = Workspace(tmp_path, {"src/m.py": "def f(x):\n    return x\n"})
+    branches = "    if x > 0:\n        x += 0\n    else:\n        x -= 0\n    return"
+    test = f"PYTHONPATH=src {sys.executable} -BSc 'import m; [*map(m.f, [{calls}])]'"
+    work.patch("fix", edit("    return", branches, "src/m.py"), test=test)
+    assert standings(work("verify", "--json")) == {"fix": standing}
+
+
 BUILT = {
     "src/a.c": "int f(void) { return 2; }\nint g(void) { return 0; }\n",
     "src/old.c": "int unused;\n",

@@ -199,8 +199,14 @@ from patchkit.verify.sweep import checked
 def sums(g, terms):
     g = checked(g)
     g.expect(g.repeat_back(g.random((1, 1, 1, terms), low=0), g.random(1)))
+
+@case
+def by_hand(g):
+    x = g.random((1, 1, 1, 7000), low=0)
+    g.expect(g.repeat_back(x, g.random(1)), [x.values.sum()], rtol=1e-3)
 """
     write_files(work.registry / "kernels", {"sums.py": sums})
-    short, long = verify(work, "--backend", "vulkan", "--case", "sums").json["results"]
-    assert short["stock"] == "pass"
-    assert long["stock"] == "pass" or "may be the driver's" in long["stock_detail"]
+    results = verify(work, "--backend", "vulkan", "--case", "sums", status=None).json["results"]
+    runs = {it["case"]: it for it in results}
+    assert runs.pop("sums[terms=6000]")["stock"] == "pass" and len(runs) == 2
+    assert all(it["stock"] == "pass" or "may be the driver's" in it["stock_detail"] for it in runs.values())

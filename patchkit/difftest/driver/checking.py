@@ -23,7 +23,6 @@ from patchkit.graphs.nodes import ONLY_VIEWS
 
 # The tolerance is MARGIN times the largest change that any of SAMPLES disturbed evaluations shows.
 MARGIN, _SAMPLES = 4, 8
-_TURNS_FOR_A_TERM = 10  # of loops, as lavapipe counts them in a nest with one for each dimension
 SMALLEST_NORMAL = {"f16": 2.0**-14}  # a device may flush what is smaller to zero
 _ADDS_OPERAND = {"soft_max_add_sinks": "sinks", "flash_attn_ext_add_sinks": "sinks"}
 
@@ -187,6 +186,7 @@ class CheckedGraph:
             return Evaluation(inputs, seed, max_error is not None, per).run(nodes)
 
         exact = evaluation(None)
+        session.longest_sum = exact.longest_sum
         if exact.may_overflow or any(np.isnan(exact.view(self._region(tensor))).any() for tensor in compared):
             raise StopRun(RunOutcome.NOT_RUN, "these inputs have no right result", Cause.NO_REFERENCE)
         last = next((node for node in nodes if node.result is output), None)
@@ -200,8 +200,7 @@ class CheckedGraph:
                 for tensor, values in zip(compared, actual, strict=True):
                     self._compare(tensor, values, evaluation, max_error, per)
         except StopRun:
-            if (limit := session.loop_limit) and exact.longest_sum * _TURNS_FOR_A_TERM > limit:
-                why = f"its wrong values may be the driver's, which ends loops after {limit:,} turns"
+            if why := session.driver_doubt:
                 raise StopRun(RunOutcome.NOT_RUN, why, Cause.DRIVER_LIMIT) from None
             raise
         if any(name not in self._references for name, *_ in self._calls):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 import keyword
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -22,6 +23,9 @@ from patchkit.difftest.tools import cores
 from patchkit.graphs.nodes import ONLY_VIEWS
 
 _MAX_NODES = 8192
+_SUMS = re.compile(
+    "SUM|MEAN|NORM|MAX|MUL_MAT|PROD|ATTN|CONV|POOL|COUNT|LOSS|REPEAT_BACK"
+)  # in the names of such ops
 _SPREAD_BYTES = 1 << 33  # then even an index of float32 values needs 32 bits
 
 
@@ -40,8 +44,6 @@ class _Scope:
 
 class GraphSession(ProgramSession):
     """`g.add(a, b)` calls ggml_add, and `g.TYPE_F16` is GGML_TYPE_F16: so for all in the tree's headers."""
-
-    loop_limit: int | None = None  # the turns after which the device silently ends a kernel's loops
 
     def open(self) -> None:
         self.ggml = Library(self.job.build, self.under_test)
@@ -204,6 +206,8 @@ class GraphSession(ProgramSession):
         if not self.so_far.refused and (refused := self._first_refused(nodes)):
             self.record(refused=refused)
         self._allocate(scope.memory, nodes)
+        if self.loop_limit:
+            self.longest_sum = max(map(self._terms, nodes), default=0)
         self.compute_and_check(partial(self._compute, scope.memory, nodes), expected, times)
 
     def refuses(self, *outputs: Tensor) -> str:
@@ -257,6 +261,13 @@ class GraphSession(ProgramSession):
         if not set(names) <= set(self.so_far.ops):
             self.record(ops=tuple(dict.fromkeys((*self.so_far.ops, *names))))
         return [node for node in nodes if ggml.text(ggml.op_name(node.op)) not in ONLY_VIEWS]
+
+    def _terms(self, node: Any) -> int:
+        """About how many values of its operands go into one of its own."""
+        ggml, operands = self.ggml, [it for it in node.src if it]
+        if not _SUMS.search(ggml.text(ggml.op_name(node.op))):
+            return 1
+        return int(max(max(it.ne[0], ggml.nelements(it) // (ggml.nelements(node) or 1)) for it in operands))
 
     def _first_refused(self, nodes: list[Any]) -> str:
         refused = [node for node in nodes if self.handle and not self.supports(node)]

@@ -21,6 +21,8 @@ from patchkit.difftest.runs import CaseRun, Cause, RunOutcome, Timing
 from patchkit.graphs.evaluation import Array
 
 ATOL, RTOL = 1e-6, 1e-5
+LLVMPIPE_LOOP_LIMIT = 65535  # for all the loops of one invocation together
+_TURNS_FOR_A_TERM = 10  # of loops, as llvmpipe counts them in a nest with one for each dimension
 _SAMPLES, _SAMPLE_SECONDS, _WARM_UP_SECONDS = 7, 0.01, 0.05
 
 
@@ -44,6 +46,8 @@ class StopRun(BaseException):
 
 class Session:
     is_emulated = False
+    loop_limit: int | None = None  # the turns after which the device silently ends a kernel's loops
+    longest_sum = 0  # the most terms that one thread may have added up
     ggml_order = True  # of the shapes and indices in messages; else NumPy's
 
     def __init__(self, job: Job, channel: Channel) -> None:
@@ -107,7 +111,17 @@ class Session:
     def check_difference(self, found: Difference, name: str = "") -> None:
         if found.error is not None:
             self.record(error=max(found.error, self.so_far.error or 0), error_map=found.error_map)
-        self.check(not found.fault, f"{name}: {found.fault}" if name else found.fault)
+        message = f"{name}: {found.fault}" if name else found.fault
+        if found.fault and (doubt := self.driver_doubt):
+            raise StopRun(RunOutcome.WRONG, f"{message}\n{doubt}", Cause.DRIVER_LIMIT)
+        self.check(not found.fault, message)
+
+    @property
+    def driver_doubt(self) -> str:
+        """Why wrong values may not be the kernel's fault, or ""."""
+        if not self.loop_limit or self.longest_sum * _TURNS_FOR_A_TERM <= self.loop_limit:
+            return ""
+        return f"its wrong values may be the driver's, which ends loops after {self.loop_limit:,} turns"
 
     # For subclasses
 

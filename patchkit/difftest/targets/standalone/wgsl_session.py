@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from math import prod
 from typing import Any
 
 import numpy as np
 import wgpu
 
-from patchkit.difftest.driver.session import StopRun
+from patchkit.difftest.driver.session import LLVMPIPE_LOOP_LIMIT, StopRun
 from patchkit.difftest.runs import RunOutcome
 from patchkit.difftest.targets.standalone import wgsl
 from patchkit.difftest.targets.standalone.buffer import Buffer
@@ -44,6 +45,7 @@ class WgslSession(KernelSession):
     def open(self) -> None:
         self._device = wgsl.find_device()
         self.record(device=wgsl.device_name())
+        self.loop_limit = LLVMPIPE_LOOP_LIMIT if "llvmpipe" in wgsl.device_name() else None
         super().open()
 
     def uniform(self, **fields: float) -> Buffer:
@@ -75,6 +77,8 @@ class WgslSession(KernelSession):
             self._reject_arguments(
                 kernel, f"does not take these buffers: {' '.join(wgsl.explain(error).split())}"
             )
+        words = max((it.nbytes // 4 for it in buffers), default=0)
+        self.longest_sum = max(self.longest_sum, words // (prod(shape) or 1))
         self._queue(_Dispatch(pipeline, groups, shape), buffers)
 
     def _binding(self, parameter: KernelParameter, buffer: Buffer, guarded: bool) -> dict[str, Any]:

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from patchkit.difftest.driver.graph import GraphSession
+from patchkit.difftest.driver.session import LLVMPIPE_LOOP_LIMIT
 from patchkit.difftest.targets.vulkan.validation import LOG
 
 
@@ -24,4 +25,4 @@ class VulkanSession(GraphSession):
 
 class EmulatedVulkanSession(VulkanSession):
     is_emulated = True
-    loop_limit = 65535  # lavapipe's, for all the loops of one invocation together
+    loop_limit = LLVMPIPE_LOOP_LIMIT
