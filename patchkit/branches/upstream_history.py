@@ -64,6 +64,11 @@ class CommitRange:
             for (path, entry), data in zip(entries.items(), blobs, strict=True)
         }
 
+    def versions(self, path: str, since: str) -> Iterator[File | None]:
+        """Of a file on the new version's own branch, newest first, back to a commit of that branch."""
+        later = self.history.log("--first-parent", f"{since}..{self.new}", paths=self._there([path]))
+        return (self.files(it.id, [path]).get(path) for it in reversed(later))
+
     def changed_by(self, entry: LogEntry) -> set[str]:
         paths = self.history.changes(entry.parents[0], entry.id)
         return {path.removeprefix(self.prefix) for path in paths if path.startswith(self.prefix)}

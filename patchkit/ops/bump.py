@@ -148,7 +148,7 @@ def bump(
 
 
 def _reverted(patch: Patch) -> Problem:
-    message = f"upstream took {patch.name} and has reverted it, so its change leaves the tree"
+    message = f"upstream took {patch.name} and has reverted some or all of it, so that leaves the tree"
     hint = "if you still want it, `patchkit backport` it again"
     return Problem(message, patch.place, hint, kind="reverted", patches=(patch.name,))
 

@@ -83,6 +83,51 @@ def test_a_backport_of_a_commit_that_upstream_reverted(tmp_path, is_pin_past_the
     assert ("FIVE" in work.read("src/lines.c")) == is_pin_past_the_revert
 
 
+def test_a_backport_outlives_a_merge_that_resolves_against_it(tmp_path):
+    clone = Repository(tmp_path / "clone")
+    git(clone.folder, "switch", "-qc", "side")
+    fix = clone.change("fix", "= 5;", "= FIVE;")
+    git(clone.folder, "switch", "-q", "main")
+    clone.change("rename", "line5 ", "fifth ")
+    git(clone.folder, "merge", "-q", "-X", "ours", "--no-edit", "side")
+    work = pinned_to(tmp_path, clone.first)
+    work("backport", "--history", "clone", fix)
+    work("bump", "--to", "git+clone@main", status=1)
+
+
+FIX = "= 5;\n", "= 5;\nint check;\n"
+UNDO, BESIDE, REWRITE = FIX[::-1], ("line5 ", "fifth "), ("int check;", "long check;")
+
+
+@pytest.mark.parametrize(
+    ("later", "is_reverted"),
+    [([UNDO, BESIDE], True), ([UNDO], True), ([BESIDE, REWRITE], False), ([UNDO, FIX, REWRITE], False)],
+)
+@pytest.mark.parametrize("status", ["backport", "pending"])
+def test_the_revert_of_a_part_is_seen_under_later_changes(tmp_path, later, is_reverted, status):
+    clone = Repository(tmp_path / "clone")
+    both = LINES.replace(*FIX).replace("= 20;", "= TWENTY;")
+    fix = clone.write("fix", {"src/lines.c": both})
+    for step in later:
+        clone.change("later", *step)
+    work = pinned_to(tmp_path, clone.first)
+    work("backport", "--history", "clone", fix)
+    path = work.registry / "fix.toml"
+    path.write_text(path.read_text().replace('"backport"', f'"{status}"'))
+    done = work("bump", "--to", "git+clone@main", "--json", status=None)
+    assert done.json["reverted"] == ["fix"] * (is_reverted and status == "backport")
+    assert done.status == (is_reverted and status == "pending")
+
+
+def test_a_fix_that_we_have_rewritten_is_not_carried(lib, clone):
+    fix = clone.change("fix", "= 5;", "= FIVE;")
+    lib("backport", "--history", "clone", fix)
+    lib("apply")
+    lib.replace("= FIVE;", "= 4 + 1;", "src/lines.c")
+    lib("capture", "ours", "-m", "ours")
+    assert states(lib) == {fix: ("conflicts", [], ["ours"])}
+
+
 @pytest.mark.parametrize("first", ["= FIVE;", "= FIVE; \nint more;"])
 def test_a_backport_of_a_second_landing_does_not_retire_at_the_first(tmp_path, first):
     clone = Repository(tmp_path / "clone")

@@ -48,6 +48,8 @@ class Picker:
     def standing(self, id: str) -> Standing:
         picked = self._pick(id, self.plan.view())
         if picked.is_empty or (picked.conflicts and self._carriers(id)):
+            if picked.conflicts and (changers := self._changed_again_by(id)):
+                return Standing(PickState.CONFLICTS, patches=changers)
             carriers = self._carriers(id)
             is_optional = carriers and all(needed_by(self.plan, name) for name in carriers)
             return Standing(PickState.CONFLICTS if is_optional else PickState.CARRIED, patches=carriers)
@@ -128,12 +130,17 @@ class Picker:
 
     def _find_carriers(self, id: str) -> list[str]:
         """By the tree that each patch leaves, since a later patch may have changed the lines again."""
-        return [
-            name
-            for name in self._near([id])
-            if self._pick(id, self._view((name,))).is_empty
-            and not self._pick(id, self._view(self.plan.patches[name].requires)).is_empty
-        ]
+        return [name for name in self._near([id]) if self._has_it(id, name) == (False, True)]
+
+    def _changed_again_by(self, id: str) -> list[str]:
+        """Our own patches that rewrite a commit's lines, and so may have undone it."""
+        own = (name for name in self._near([id]) if not origin_of(self.plan.patches[name]))
+        return [name for name in own if self._has_it(id, name) == (True, False)]
+
+    def _has_it(self, id: str, name: str) -> tuple[bool, ...]:
+        """Whether the tree has the commit's result, before the patch and after it."""
+        sides = self.plan.patches[name].requires, (name,)
+        return tuple(self._pick(id, self._view(it)).is_empty for it in sides)
 
     def _other_versions(self, ids: Sequence[str]) -> list[str]:
         """Our own wordings of these commits' pull requests. Both might apply, and make the change twice."""

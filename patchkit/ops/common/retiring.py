@@ -14,7 +14,7 @@ from patchkit.core.carry.results import CarryOutcome, HunkResult, PatchResult
 from patchkit.core.errors import PatchkitError
 from patchkit.core.fork.replay import file_changes
 from patchkit.core.merging import merge_files
-from patchkit.core.picking.backports import as_part_of_upstream, bare_subject
+from patchkit.core.picking.backports import as_part_of_upstream, bare_subject, is_reverted
 from patchkit.core.picking.origin import origin_of
 from patchkit.core.picking.pick import pick
 from patchkit.core.planning.plan import Plan
@@ -25,7 +25,12 @@ from patchkit.tree.history import LogEntry
 class Carried(NamedTuple):
     results: list[PatchResult]
     retired: dict[HunkResult, LogEntry]  # the hunks that only the history shows to be merged
-    reverted: Sequence[str] = ()  # those of their patches that would still have applied
+    reverted: Sequence[str] = ()  # those of their patches that upstream has undone since, or a part of
+
+
+class Landing(NamedTuple):
+    entry: LogEntry
+    is_reverted: bool
 
 
 def carry_retiring(
@@ -38,7 +43,8 @@ def carry_retiring(
 ) -> Carried:
     """A backport is merged if the new upstream descends from its commit, whatever came after that.
 
-    So is a patch that would stop the bump, if a commit with its subject has all of it. `git rebase` drops it.
+    So is a patch that would stop the bump, if a commit with its subject has all of it, and was not
+    reverted. `git rebase` drops it.
     """
     results = carry(plan)
     left = [name for name, it in results.items() if it.is_stuck or (origin_of(it.patch) and it.carried.hunks)]
@@ -49,20 +55,21 @@ def carry_retiring(
     names = {name for stack in stacks if stack <= landed.keys() for name in stack}
     if not names or not (rest := as_part_of_upstream(plan, names)):
         return Carried([*results.values()], {})
-    reverted = sorted(name for name in names if not results[name].is_stuck and results[name].carried.hunks)
+    still_apply = {name for name in names if not results[name].is_stuck and results[name].carried.hunks}
+    reverted = sorted(name for name in names if name in still_apply or landed[name].is_reverted)
     retired: dict[HunkResult, LogEntry] = {}
     results |= carry(rest)
     for name in names:
         patch = plan.patches[name]
         hunks = tuple(HunkResult(it, CarryOutcome.MERGED, new_path=it.file) for it in patch.hunks)
         results[name] = PatchResult(patch, hunks, as_merged(patch))
-        retired |= dict.fromkeys(hunks, landed[name])
+        retired |= dict.fromkeys(hunks, landed[name].entry)
     return Carried([*results.values()], retired, reverted)
 
 
 def _landed(
     context: Context, plan: Plan, names: Iterable[str], old: Release, new: Release, clone: Clone | None
-) -> dict[str, LogEntry]:
+) -> dict[str, Landing]:
     patches = [plan.patches[name] for name in names]
     paths = {path for patch in patches for path in patch.paths}
     # `upstream_commits` warns of a history that cannot be read.
@@ -71,23 +78,27 @@ def _landed(
             log = commits.history.log
             ids = {bare_subject(it.subject): it.id for it in log(f"{commits.old}..{commits.new}")}
             origins = {it.name: origin_of(it) or ids.get(bare_subject(it.subject)) for it in patches}
-            landed = {name: id for name, id in origins.items() if id and _has(commits, id, plan, name)}
-            return {name: log("-n1", id)[0] for name, id in landed.items()}
+            found = {name: _landing(commits, id, plan, name) for name, id in origins.items() if id}
+            return {
+                name: it
+                for name, it in found.items()
+                if it and (origin_of(plan.patches[name]) or not it.is_reverted)
+            }
     return {}
 
 
-def _has(commits: CommitRange, id: str, plan: Plan, name: str) -> bool:
-    """Whether the commit is behind the new upstream, and has all of the patch, which may have been edited."""
+def _landing(commits: CommitRange, id: str, plan: Plan, name: str) -> Landing | None:
+    """If the commit is behind the new upstream, and has all of the patch, which may have been edited."""
     history, below = commits.history, plan.view(plan.patches[name].requires)
     if not history.git.commit_id(id) or not history.is_ancestor(id, commits.new):
-        return False
+        return None
     if history.is_ancestor(id, commits.old):
-        return False  # upstream had reverted it, and the patch brings it back
+        return None  # upstream had reverted it, and the patch brings it back
     changes = plan.view([name]).since(below)[0]
     merge = partial(merge_files, merge_text=history.git.merge_text)
-    own = file_changes(below, changes)
-    if not pick(own, commits.files(id, changes), merge).is_empty:
-        return False
-    # A merge may record a branch and take none of it, as with `-s ours`.
-    brought = pick(own, commits.files(commits.bringing(id), changes), merge)
-    return brought.is_empty or bool(brought.conflicts)
+    own, bringing = file_changes(below, changes), commits.bringing(id)
+    # A merge may record a branch and leave out its changes, as with `-X ours`.
+    if not all(pick(own, commits.files(it, changes), merge).is_empty for it in {id, bringing}):
+        return None
+    undone = (is_reverted(it, commits.versions(it.new_path, bringing)) for it in own)
+    return Landing(history.log("-n1", id)[0], any(undone))
