@@ -64,10 +64,10 @@ class CommitRange:
             for (path, entry), data in zip(entries.items(), blobs, strict=True)
         }
 
-    def versions(self, path: str, since: str) -> Iterator[File | None]:
-        """Of a file on the new version's own branch, newest first, back to a commit of that branch."""
+    def versions(self, path: str, since: str) -> list[File | None]:
+        """Of a file on the new version's own branch: before a commit of it, and from that one on."""
         later = self.history.log("--first-parent", f"{since}..{self.new}", paths=self._there([path]))
-        return (self.files(it.id, [path]).get(path) for it in reversed(later))
+        return [self.files(it, [path]).get(path) for it in (f"{since}^", since, *(it.id for it in later))]
 
     def changed_by(self, entry: LogEntry) -> set[str]:
         paths = self.history.changes(entry.parents[0], entry.id)

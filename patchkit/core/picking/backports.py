@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from itertools import pairwise
 
 from patchkit.core.carry.patches import as_merged
 from patchkit.core.carry.source_text import keys_of
 from patchkit.core.files import File, Overlay
 from patchkit.core.fork.replay import FileChange
-from patchkit.core.linediff import Splice, diff_lines
+from patchkit.core.linediff import diff_lines
 from patchkit.core.planning.plan import Plan
 
 
@@ -27,40 +28,26 @@ def first_landing(commit: Sequence[FileChange], earlier: Mapping[str, Iterable[F
     return None
 
 
-def is_reverted(change: FileChange, versions: Iterable[File | None]) -> bool:
-    """Whether any part of it was last seen undone, in these versions of its file, which are newest first.
+def is_reverted(change: FileChange, versions: Sequence[File | None]) -> bool:
+    """Whether a commit did nothing to a file but undo lines of a change, and no later one redid them.
 
-    A version that has other lines in its place shows neither that part nor its undoing.
+    `versions` are the file's, from just before the commit that has the change.
     """
-    before = _keys(change.old)
-    undecided = diff_lines(before, _keys(change.new))
-    for file in versions:
-        theirs = diff_lines(before, _keys(file))
-        lines = _signed(before, theirs)
-        undecided = [it for it in undecided if not _signed(before, [it]) <= lines]
-        if not undecided:
-            break
-        if file and any(not any(_overlaps(it, other) for other in theirs) for it in undecided):
-            return True
-    return False
-
-
-def _overlaps(ours: Splice, theirs: Splice) -> bool:
-    if ours.start == ours.end:
-        return theirs.start <= ours.start <= theirs.end
-    return theirs.start < ours.end and ours.start < theirs.end
-
-
-def _keys(file: File | None) -> Sequence[bytes]:
-    """Indentation does not count, as for a merged hunk."""
-    return keys_of(file.data) if file else []
+    ours = _changed_lines(change.old, change.new)
+    whole = ours | _changed_lines(*versions[:2])
+    undone: set[tuple[str, bytes]] = set()
+    for before, after in pairwise(versions[1:]):
+        if (taken_back := _changed_lines(after, before)) <= whole:
+            undone |= taken_back & ours
+        elif undone:
+            undone -= _changed_lines(before, after)
+    return bool(undone)
 
 
 def _changed_lines(old: File | None, new: File | None) -> set[tuple[str, bytes]]:
-    return _signed(_keys(old), diff_lines(_keys(old), _keys(new)))
-
-
-def _signed(before: Sequence[bytes], splices: Sequence[Splice]) -> set[tuple[str, bytes]]:
+    """Each with its sign. Indentation does not count, as for a merged hunk."""
+    before, after = (keys_of(it.data) if it else [] for it in (old, new))
+    splices = diff_lines(before, after)
     removed = {("-", line) for it in splices for line in before[it.start : it.end]}
     return removed | {("+", line) for it in splices for line in it.lines}
 

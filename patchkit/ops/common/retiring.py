@@ -97,8 +97,17 @@ def _landing(commits: CommitRange, id: str, plan: Plan, name: str) -> Landing | 
     changes = plan.view([name]).since(below)[0]
     merge = partial(merge_files, merge_text=history.git.merge_text)
     own, bringing = file_changes(below, changes), commits.bringing(id)
+
+    def has_it(commit: str) -> bool:
+        before, after = (commits.files(it, changes) for it in (f"{commit}^", commit))
+        theirs = file_changes(
+            before, {it: after.get(it) for it in changes if before.get(it) != after.get(it)}
+        )
+        # The second finds an exact copy where upstream had changed lines beside it.
+        return pick(own, after, merge).is_empty or pick(theirs, below, merge).changes == changes
+
     # A merge may record a branch and leave out its changes, as with `-X ours`.
-    if not all(pick(own, commits.files(it, changes), merge).is_empty for it in {id, bringing}):
+    if not all(map(has_it, {id, bringing})):
         return None
     undone = (is_reverted(it, commits.versions(it.new_path, bringing)) for it in own)
     return Landing(history.log("-n1", id)[0], any(undone))
