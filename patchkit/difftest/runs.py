@@ -29,6 +29,7 @@ class Cause(Enum):
     """Why a run did not pass, where that decides what it counts for."""
 
     NO_TEST = auto()  # there was nothing to run, or all of it was skipped
+    UNTESTABLE = auto()  # a command exited with 125, which tells `git bisect run` to skip the commit
     NO_BUILD = auto()  # this side does not build
     NO_REFERENCE = auto()  # nothing but the code under test says what is right, so even a pass shows little
     TIMEOUT = auto()

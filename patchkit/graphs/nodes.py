@@ -7,13 +7,15 @@ import re
 import struct
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
+from patchkit.core.scopes.comments import without_comments
 from patchkit.graphs.graph import Constant, Shape
 
 ONLY_VIEWS = ("NONE", "VIEW", "RESHAPE", "PERMUTE", "TRANSPOSE")
 Signatures = Mapping[str, Sequence[tuple[str, str]]]  # each function's types and names, less the context
-_MROPE, _OUTPUT = 8, 2  # ggml's flags
+_MROPE = 8  # ggml's flag
 _FUNCTIONS = {
     "CONV_2D": "conv_2d_direct",
     "CONV_2D_DW": "conv_2d_dw_direct",
@@ -46,12 +48,14 @@ class TensorInfo:
     offset: int = 0  # of a view, in blocks, and only as much of it as decides its alignment
     # The rest are known only while a program runs.
     view_src: TensorInfo | None = None
+    is_scratch: bool = False  # in a buffer whose memory ggml's allocator gives to one tensor after another
+    is_output: bool = False  # the program wants it, or a later part of its graph does
     flags: int = 0
     address: int = 0
     buffer: int = 0
     data: int = 0
 
-    @property
+    @cached_property
     def nbytes(self) -> int:
         return span(self.ne, self.nb, self.block, self.block_bytes)
 
@@ -67,10 +71,6 @@ class TensorInfo:
         return self.op, self.type, self.ne, *self.params, *sources
 
     @property
-    def is_output(self) -> bool:
-        return bool(self.flags & _OUTPUT)
-
-    @property
     def title(self) -> str:
         return f"{'the tensor' if self.op == 'NONE' else self.op} {self.name.strip()}".strip()
 
@@ -84,6 +84,10 @@ class TensorInfo:
         """The node or the input that it is a view of, or else itself."""
         source = self.src[0] if self.op in ONLY_VIEWS and self.src else None
         return source.viewed if source else self
+
+    def overlaps(self, other: TensorInfo) -> bool:
+        is_near = self.buffer == other.buffer and self.data < other.data + other.nbytes
+        return is_near and other.data < self.data + self.nbytes
 
     def real(self, index: int) -> float:
         """A parameter, with the fewest digits that give the same float32."""
@@ -136,7 +140,7 @@ def outputs_of(calls: Sequence[NodeCall]) -> list[TensorInfo]:
 
 def read_signatures(header: str) -> Signatures:
     """Of the functions in ggml.h that make a node."""
-    code = re.sub(r"(?s)//[^\n]*|/\*.*?\*/", "", header)
+    code = without_comments("ggml.h", header.encode()).decode()
     found = re.findall(r"ggml_tensor\s*\*\s*ggml_(\w+)\s*\(\s*struct\s+ggml_context[^,)]*([^)]*)\)", code)
     return {name: re.findall(r",\s*([^,]*?)\s*(\w+)\s*(?=,|\[|$)", rest) for name, rest in found}
 

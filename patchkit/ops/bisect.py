@@ -67,7 +67,7 @@ def bisect(
     without: Names = (),
     accept: Names = (),
 ) -> BisectResult:
-    """Find the first commit of OLD..NEW at which a case or a command does not end as it does at OLD."""
+    """Find a commit of OLD..NEW at which a case or a command stops ending as it does at OLD."""
     if bool(case) == bool(test) or (test and (backend or device)):
         raise UsageError("Give either --case, with any --backend and --device, or --test.")
     if not (ends := re.fullmatch(r"(.*[^.])\.\.([^.].*)", revisions)):

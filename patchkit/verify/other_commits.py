@@ -16,7 +16,6 @@ from patchkit.difftest.building.context import BuildContext
 from patchkit.difftest.cases import Case
 from patchkit.difftest.catalog import Catalog
 from patchkit.difftest.engine import Engine, UpstreamDoesNotBuild
-from patchkit.difftest.processes import ProcessExit
 from patchkit.difftest.running.runner import Runner
 from patchkit.difftest.runs import CaseRun, Cause, RunOutcome
 from patchkit.difftest.targets.command.shared_files import mentions
@@ -27,7 +26,6 @@ from patchkit.verify.one_target import named_target
 from patchkit.verify.options import VerifyOptions
 from patchkit.verify.pairs import Pairs
 
-_CANNOT_TEST = ProcessExit(125, "").cause  # as for `git bisect run`
 _NOT_FOUND = re.compile(r"(?im)^.*(?:no such file|can(?:no|')t open|not found|does not exist).*")
 
 
@@ -108,6 +106,6 @@ class CommitTester:
 
 
 def _did_not_run(run: CaseRun, absent: Collection[str]) -> bool:
-    if run.outcome is RunOutcome.NOT_RUN or run.cause is Cause.NO_TEST or run.reason == _CANNOT_TEST:
+    if run.outcome is RunOutcome.NOT_RUN or run.cause in (Cause.NO_TEST, Cause.UNTESTABLE):
         return True
     return any(mentions(line, path) for line in _NOT_FOUND.findall(run.detail) for path in absent)

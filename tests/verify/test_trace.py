@@ -52,6 +52,7 @@ FAULTS = """\
             if (!strcmp(fault, "offset") && is_silu && (size_t) x % 16) y[0] += 1;
             if (!strcmp(fault, "secret") && size == 512 && y[300] == 777) y[300] = 0;
             if (!strcmp(fault, "beside") && node->op == GGML_OP_CPY) y[size] += 1;
+            if (!strcmp(fault, "between") && node->op == GGML_OP_CPY) y[node->ne[0]] += 1;
             while (!strcmp(fault, "hang") && is_silu) sleep(1);
             if (!strcmp(fault, "coarse") && is_product && node->src[0]->type == GGML_TYPE_F32) y[0] *= 1.001f;
             for (int i = 0; !strcmp(fault, "large") && node->op == GGML_OP_SQR && i < size; i++) {
@@ -108,6 +109,11 @@ int main(int argc, char ** argv) {
     }
     if (!strcmp(argv[1], "offset")) y = ggml_silu(c, ggml_view_1d(c, x, 46, 4));
     if (!strcmp(argv[1], "copy")) y = ggml_dup(c, x);
+    if (argc > 2) memset(x->data, 255, 4);  // NaN
+    if (!strcmp(argv[1], "columns")) {
+        struct ggml_tensor * cache = ggml_set_f32(ggml_new_tensor_2d(c, y->type, 2 * COLUMNS, 8), 0);
+        y = ggml_cpy(c, y, ggml_view_2d(c, cache, COLUMNS, 8, cache->nb[1], 0));
+    }
     if (!strcmp(argv[1], "late")) {
         if (fork()) return 0;
         sleep(1);
@@ -153,6 +159,83 @@ int main() {
     ggml_cgraph * graph = ggml_new_graph(c);
     ggml_build_forward_expand(graph, ggml_mul_mat(c, w, x));
     return ggml_backend_graph_compute(cpu, graph);
+}
+"""
+
+# A second device, made of the CPU's, whose memory the host cannot use. It leaves SQR to the CPU.
+TWO_DEVICES = """\
+#include "../src/ggml-backend-impl.h"
+#include "ggml-alloc.h"
+#include "ggml-cpu.h"
+#include <string.h>
+
+static const char * fault;
+static bool has(const char * name) { return !strcmp(fault, name); }
+static struct ggml_backend_buffer_type type;
+static struct ggml_backend_device device;
+static struct ggml_tensor * later, * early, * sum;
+static enum ggml_status (*on_cpu)(ggml_backend_t, struct ggml_cgraph *);
+
+static void set(ggml_backend_buffer_t _, struct ggml_tensor * it, const void * data, size_t at, size_t size) {
+    memcpy((char *) it->data + (has("offsets") ? 0 : at), data, size);
+    if (has("overrun") && !strcmp(it->name, "x")) memset((char *) it->data + at + size, 1, 64);
+}
+static void get(ggml_backend_buffer_t _, const struct ggml_tensor * it, void * data, size_t at, size_t size) {
+    memcpy(data, (char *) it->data + (has("offsets") || (has("get") && at == 12) ? 0 : at), size);
+}
+static void clear(ggml_backend_buffer_t it, uint8_t value) {
+    memset(ggml_backend_buffer_get_base(it), value, it->size / (has("clear") ? 2 : 1));
+}
+static bool copy(ggml_backend_t _, ggml_backend_t to, const struct ggml_tensor * a, struct ggml_tensor * b) {
+    return memcpy(b->data, a->data, ggml_nbytes(a) - 4 * has("short"));
+}
+static enum ggml_status compute(ggml_backend_t backend, struct ggml_cgraph * graph) {
+    const enum ggml_status status = on_cpu(backend, graph);
+    const bool is_first = !strcmp(ggml_graph_node(graph, -1)->name, "sum");
+    if (has("later")) *(float *) later->data = 5;
+    const int faulty_length = 2 * has("group") + 3 * has("whole");
+    if (is_first && ggml_graph_n_nodes(graph) == faulty_length) *(float *) early->data = 5;
+    return status;
+}
+static ggml_backend_buffer_t allocate(ggml_backend_buffer_type_t own, size_t size) {
+    ggml_backend_buffer_t it = ggml_backend_buft_alloc_buffer(ggml_backend_cpu_buffer_type(), size);
+    it->buft = own, it->iface.set_tensor = set, it->iface.get_tensor = get, it->iface.clear = clear;
+    memset(ggml_backend_buffer_get_base(it), 7, size);
+    return it;
+}
+static const char * name(ggml_backend_dev_t _) { return "OTHER"; }
+static ggml_backend_buffer_type_t type_of(ggml_backend_dev_t _) { return &type; }
+static bool takes_type(ggml_backend_dev_t _, ggml_backend_buffer_type_t it) { return it == &type; }
+static bool takes_op(ggml_backend_dev_t _, const struct ggml_tensor * it) { return it->op != GGML_OP_SQR; }
+static bool steer(struct ggml_tensor * it, bool ask, void * _) {
+    if (!ask) ggml_backend_tensor_memset(it, 0, 0, 8);
+    return !ask || it == early;
+}
+
+int main(int argc, char ** argv) {
+    fault = argv[1];
+    ggml_backend_t backends[] = {ggml_backend_cpu_init(), ggml_backend_cpu_init()}, other = backends[0];
+    type = *ggml_backend_cpu_buffer_type(), type.iface.is_host = NULL, type.iface.alloc_buffer = allocate;
+    device = *other->device, device.iface.get_name = name, device.iface.get_buffer_type = type_of;
+    device.iface.supports_buft = takes_type, device.iface.supports_op = takes_op, other->device = &device;
+    on_cpu = other->iface.graph_compute, other->iface.graph_compute = compute;
+    other->iface.cpy_tensor_async = copy;
+
+    struct ggml_context * c = ggml_init((struct ggml_init_params){.mem_size = 1 << 20, .no_alloc = true});
+    struct ggml_tensor * x = ggml_set_name(ggml_new_tensor_1d(c, GGML_TYPE_F32, 16), "x");
+    later = ggml_set_name(ggml_dup_tensor(c, x), "later");
+    ggml_backend_buffer_clear(ggml_backend_alloc_ctx_tensors(c, other), 0);
+    float values[] = {1, 2, 3, 4, 5, 6, 7, 8};
+    ggml_backend_tensor_set(x, values, 32, 32);
+    early = ggml_set_name(ggml_scale(c, x, 2), "early");
+    sum = ggml_set_name(ggml_add(c, ggml_cos(c, early), x), "sum");
+    struct ggml_tensor * y = ggml_add(c, ggml_set_name(ggml_sqr(c, sum), "squares"), early);
+    struct ggml_cgraph * graph = ggml_new_graph(c);
+    ggml_build_forward_expand(graph, ggml_set_name(y, "y"));
+    ggml_backend_sched_t scheduler = ggml_backend_sched_new(backends, NULL, 2, 64, false, true);
+    if (has("callback")) ggml_backend_sched_set_eval_callback(scheduler, steer, NULL);
+    ggml_backend_sched_graph_compute(scheduler, graph);
+    ggml_backend_tensor_get(y, values, 12, 32);
 }
 """
 
@@ -328,6 +411,7 @@ def test_a_whole_graph_may_round_otherwise_but_must_repeat(work):
         ("product", "row", "MUL_MAT", "at [0, 0, 0, 0]"),
         ("large", "middle", "MUL_MAT", "at [54321, 0, 0, 0]"),
         ("cache", "beside", "CPY", "outside the view"),
+        ("columns", "between", "CPY", "outside the view"),
     ],
 )
 def test_no_value_hides_among_others(work, program, fault, op, words):
@@ -347,6 +431,45 @@ def test_an_allocator_that_frees_too_early_is_found(work):
     work.patch("early", edit(last_reader, last_reader.replace("== 0 &&", "<= 1 &&"), "ggml/src/ggml-alloc.c"))
     found = trace(work, "tiny_model.c")["findings"][0]
     assert found["verdict"] == "regressed" and "was overwritten" in found["detail"]
+
+
+@pytest.mark.parametrize(
+    "fault, op, node, words",
+    [
+        ("short", "the scheduler's copy", "squares", "not those of the original"),
+        ("offsets", "ggml_backend_tensor_set", "x", "not those that were sent"),
+        ("overrun", "ggml_backend_tensor_set", "x", "wrote beyond"),
+        ("get", "ggml_backend_tensor_get", "y", "not those that were sent"),
+        ("clear", "ggml_backend_buffer_clear", "later", "left other bytes"),
+        ("later", "a whole graph", "", "later was overwritten"),
+        ("group", "a whole graph", "", "early was overwritten"),
+        ("whole", "SCALE+COS+ADD", "sum", "values are wrong"),
+    ],
+)
+def test_an_operand_is_what_the_program_set_or_its_producer_wrote(work, fault, op, node, words):
+    write_files(work.root, {"two.c": TWO_DEVICES})
+    found = trace(work, "two.c", fault)["findings"][0]
+    assert (found["op"], found["verdict"]) == (op, "failing")
+    assert node in found["node"] and words in found["detail"]
+
+
+@pytest.mark.parametrize("mode", ["plain", "callback"])
+def test_a_graph_on_two_devices(work, mode):
+    write_files(work.root, {"two.c": TWO_DEVICES})
+    assert trace(work, "two.c", mode, status=0)["devices"] == {"OTHER": 4, "CPU": 1}
+
+
+@pytest.mark.parametrize(
+    "before, status, words",
+    [
+        ("            struct ggml_tensor * input = split->inputs[input_id];\n", 1, "regressed"),
+        ("        int split_backend_id = split->backend_id;\n", 3, "did not all run"),
+    ],
+)
+def test_a_patch_that_makes_the_scheduler_leave_something_out(work, before, status, words):
+    work.patch("lazy", edit(before, f"{before}if (split_id == 2) continue;\n", "ggml/src/ggml-backend.cpp"))
+    write_files(work.root, {"two.c": TWO_DEVICES})
+    assert words in json.dumps(trace(work, "two.c", "plain", status=status)["problems"])
 
 
 def test_no_patch_is_blamed_for_values_that_only_the_first_run_had(work):
@@ -371,6 +494,7 @@ def test_an_overflow_is_a_finding_on_stock_too(work):
         (["my dir/own.c"], 3, "computed no graph"),
         (["my dir/own.c", "usage"], 3, "computed no graph"),
         (["my dir/own.c", "custom"], 3, "not checked: MAP_CUSTOM1"),
+        (["my dir/own.c", "sqr", "nan"], 3, "not checked: SQR where float64 gives NaN"),
         (["my dir/own.c", "bare"], 3, "did not run to its end"),
         (["my dir/own.c", "fail"], 1, "failed outside any node"),
         (["/bin/true"], 2, "must be built with a hook"),
@@ -379,12 +503,13 @@ def test_an_overflow_is_a_finding_on_stock_too(work):
     ],
 )
 def test_exit_0_is_earned(work, words, status, message):
-    assert message in trace(work, *words, status=status)["problems"][0]["message"]
+    assert message in trace(work, *words, status=status)["problems"][-1]["message"]
 
 
 def test_what_is_accepted(work):
     done = trace(work, "my dir/own.c", "custom", status=0, flags=["--allow-unchecked"])
     assert done["unchecked"] == {"MAP_CUSTOM1": 1} and done["nodes"] == 1
+    assert trace(work, "my dir/own.c", "copy", "nan", status=0)["nodes"] == 1
     assert trace(work, "my dir/own.c", "attention", status=0)["nodes"] == 2
     assert trace(work, "my dir/own.c", "outlier", status=0)["errors"]["MUL_MAT"] > 0.5
     assert trace(work, "my dir/own.c", "far", status=0)["nodes"] == 1  # its angles are rounded
@@ -413,6 +538,13 @@ def test_sweep_reads_the_numbers_of_llama_cpp_and_refuses_other_text(pinned):
     )
     assert "not checked: MAP_CUSTOM1" in work("sweep", "--nodes", "custom", status=3).err
     assert "text:1: error: this line is no node" in work("sweep", "--nodes", "text", status=2).err
+
+
+def test_a_sweep_that_cuts_weights_down_cannot_tell(pinned):
+    work, rows = pinned("whisper.cpp"), 1 << 30
+    table = f"q8_0 1024 {rows} 1 1 34 1088 {1088 * rows} {1088 * rows}"
+    write_files(work.root, {"nodes": f"GET_ROWS f32 1024 1 1 1 0 2 {table} i32 1 1 1 1 4 4 4 4 words\n"})
+    assert f"with 32768 of its {rows} rows" in work("sweep", "--nodes", "nodes", status=3).err
 
 
 def test_the_call_of_a_node_makes_that_node(pinned):

@@ -10,9 +10,10 @@ from patchkit.core.scopes.outline import is_c_like
 
 _SCRIPT_COMMENT = re.compile(rb"(?:^|(?<=\s))#.*|(?:^|(?<=[;{},]))[ \t]*//.*", re.M)
 _RAW_STRING = rb'R(?<!\wR)"(?P<tag>\w*)\((?s:.*?)(?:\)(?P=tag)"|\Z)'  # often a kernel, so it counts as code
-_LITERAL = _RAW_STRING + rb"""|"(?:\\\r?[\s\S]|[^"\\\n])*"|'(?:\\.\w*|[^'\\\n])'"""
-COMMENT_OR_LITERAL = re.compile(rb"//(?:\\\r?\n|.)*|/\*(?s:.*?)(?:\*/|\Z)|" + _LITERAL)
-_TOKEN = re.compile(_LITERAL + rb"|\w+|::|->|&&|\|\||\+\+|--|[<>=!]=|\S|\n")
+LITERAL = _RAW_STRING + rb"""|"(?:\\\r?[\s\S]|[^"\\\n])*"|'(?:\\.\w*|[^'\\\n])'"""
+COMMENT = rb"//(?:\\\r?\n|.)*|/\*(?s:.*?)(?:\*/|\Z)"
+COMMENT_OR_LITERAL = re.compile(COMMENT + b"|" + LITERAL)
+_TOKEN = re.compile(LITERAL + rb"|\w+|::|->|&&|\|\||\+\+|--|[<>=!]=|\S|\n")
 _MACRO = re.compile(rb"#\s*define\s+(\w+\(?)")  # a space before the parenthesis makes another macro
 _SCRIPT_WORD = re.compile(rb"""(?:"(?:\\.|[^"\\\n])*"|'[^'\n]*'|\S)+""")
 _SCRIPT_COMMENT_OR_STRING = re.compile(

@@ -11,13 +11,12 @@ from collections.abc import Collection, Mapping
 from functools import cache, cached_property
 
 from patchkit.core.files import File
+from patchkit.core.scopes.comments import COMMENT, LITERAL
 from patchkit.difftest.building.includes import include_closure, includes_among
 from patchkit.difftest.building.symbols import function_name, template_arguments
 
 _RENAMING = re.compile(r"^[ \t]*#[ \t]*define[ \t]+(\w+)[ \t]+(\w+)[ \t\r]*$", re.MULTILINE)
-NOT_CODE = re.compile(
-    r'("(?:\\.|[^"\\\n])*")|//[^\n]*|/\*.*?\*/|^[ \t]*#(?:\\\r?\n|[^\n])*', re.DOTALL | re.MULTILINE
-)
+NOT_CODE = re.compile((rb"(?m)(%s)|%s|^[ \t]*#(?:\\\r?\n|.)*" % (LITERAL, COMMENT)).decode())  # or a literal
 HEAD = re.compile(r"^[A-Za-z_][^;{}]*\{", re.MULTILINE)  # ggml starts each definition at the margin
 # Not a macro, an attribute such as __launch_bounds__, or the type of a template's `float (*op)(float)`.
 NAME = re.compile(r"\b(?!__|[A-Z_0-9]+\b)(\w+)\s*\((?!\s*\*)")

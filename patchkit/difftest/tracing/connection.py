@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import io
 import socket
-from collections.abc import Callable
-from typing import IO
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import IO, NamedTuple
 
 import numpy as np
 
 from patchkit.graphs.evaluation import Array
 from patchkit.graphs.nodes import TensorInfo
 
+COPY = "the scheduler's copy"  # as an op, whose operand is the original
+_OUTPUT = 2  # ggml's flag
 _ORDER_BYTES = 48
 _ALIGNMENT = 32  # in blocks
 
@@ -44,22 +46,60 @@ class Spool:
 Weights = dict[tuple[int, int], dict[int, Callable[[], Array]]]  # by buffer and address, and then by offset
 
 
+class GraphStart(NamedTuple):
+    nodes: Sequence[TensorInfo]  # with each of the scheduler's copies before its first reader
+    others: Sequence[TensorInfo]  # that lie in backends' buffers, and that a later graph may need
+    has_callback: bool  # which may change the last node of a part
+
+
+class Part(NamedTuple):
+    """The nodes that one backend gets at once."""
+
+    nodes: Sequence[TensorInfo]
+    device: str  # ggml's name
+
+
+class GraphEnd:
+    pass
+
+
+class WrongTransfer(NamedTuple):
+    call: TensorInfo  # its op is ggml's function
+    detail: str
+
+
 class StoppedProgram:
-    device = ""  # ggml's name. It stays empty if the program only handed over weights
     is_big_endian = False
 
     def __init__(self, connection: socket.socket, weights: Weights, spool: Spool) -> None:
-        self._socket, self._input, self._weights = connection, connection.makefile("rb"), weights
-        self.nodes: list[TensorInfo] = []
-        kind, *words = self._line()
-        if kind == "weights":
-            buffer, data, offset, size = map(int, words)
-            earlier = weights.get((buffer, data), {}) if offset else {}
-            weights[buffer, data] = {**earlier, offset: spool.put(self._bytes(size))}
-        else:
-            self.is_big_endian, self.device = words[1] == "1", " ".join(words[2:])
-            tensors = _linked([self._line() for _ in range(int(words[0]))])
-            self.nodes = [tensors[int(it)] for it in self._line()]
+        self._socket, self._input = connection, connection.makefile("rb")
+        self._weights, self._spool = weights, spool
+
+    def stops(self) -> Iterator[GraphStart | Part | GraphEnd | WrongTransfer]:
+        """After each, the program goes on with the status of what it computed last."""
+        graphs: list[dict[int, TensorInfo]] = []  # a callback may compute one within another
+        while graphs or self._input.peek(1):
+            kind, *words = self._line()
+            if kind == "weights":
+                buffer, data, offset, size = map(int, words)
+                earlier = self._weights.get((buffer, data), {}) if offset else {}
+                self._weights[buffer, data] = {**earlier, offset: self._spool.put(self._bytes(size))}
+                continue
+            if kind == "wrong":
+                call = TensorInfo("", 1, 1, (), (), words[0], name=_name(words[1]))
+                yield WrongTransfer(call, " ".join(words[2:]))
+                continue
+            if kind == "graph":
+                self.is_big_endian = words[1] == "1"
+                graphs.append(_linked([self._line() for _ in range(int(words[0]))]))
+                nodes, copies, others = (self._tensors(graphs[-1]) for _ in range(3))
+                yield GraphStart(_with_copies(nodes, copies), others, words[2] == "1")
+            elif kind == "part":
+                yield Part(self._tensors(graphs[-1]), " ".join(words))
+            else:
+                graphs.pop()
+                yield GraphEnd()
+            self._order("e")
 
     def compute(self, first: int, end: int) -> int:
         """Gives ggml's status."""
@@ -67,6 +107,8 @@ class StoppedProgram:
         return int(self._line()[0])
 
     def read(self, tensor: TensorInfo) -> Array:
+        if is_copy_of_weights(tensor):
+            tensor = tensor.src[0] or tensor
         owner = tensor.owner
         if parts := self._weights.get((owner.buffer, owner.data)):
             raw = np.concatenate([parts[offset]() for offset in sorted(parts)])
@@ -77,18 +119,19 @@ class StoppedProgram:
             raise Unreadable
         return self._bytes(tensor.nbytes)
 
-    def hash(self, tensor: TensorInfo, without: TensorInfo | None = None) -> object:
-        """Of its bytes, less those that a view of it spans."""
-        self._order("h", tensor.address, without.address if without else 0)
-        return self._line()
+    def hash(self, tensor: TensorInfo, without: Iterable[TensorInfo] = ()) -> str:
+        """Of its bytes, less the values of some views of it."""
+        for view in without:
+            self._order("v", view.address)
+        self._order("h", tensor.address)
+        return self._line()[0]
 
     def write(self, tensor: TensorInfo, raw: Array) -> None:
         self._order("w", tensor.address)
         self._socket.sendall(raw.data)
 
-    def resume(self) -> None:
-        """With the status of what it computed last."""
-        self._order("e")
+    def _tensors(self, known: dict[int, TensorInfo]) -> list[TensorInfo]:
+        return [known[int(it)] for it in self._line()]
 
     def _order(self, verb: str, first: int = 0, second: int = 0) -> None:
         self._socket.sendall(f"{verb} {first} {second}".ljust(_ORDER_BYTES).encode())
@@ -105,15 +148,28 @@ class StoppedProgram:
         return raw
 
 
+def is_copy_of_weights(tensor: TensorInfo) -> bool:
+    """It may have only the experts that are used, so its reader is checked against the original."""
+    return tensor.op == COPY and all(it and it.is_weight for it in tensor.src)
+
+
+def _with_copies(nodes: Sequence[TensorInfo], pairs: Sequence[TensorInfo]) -> list[TensorInfo]:
+    for copy, original in zip(pairs[::2], pairs[1::2], strict=True):
+        copy.op, copy.src = COPY, [*filter(None, copy.src), original]
+    return [*{it: 0 for node in nodes for it in (*node.src, node) if it and (it is node or it.op == COPY)}]
+
+
+def _name(word: str) -> str:
+    return "".join(filter(str.isprintable, bytes.fromhex(word[1:]).decode(errors="replace")))
+
+
 def _linked(rows: list[list[str]]) -> dict[int, TensorInfo]:
     tensors, links = {}, []
     for op, type, name, *words in rows:
-        address, buffer, data, view_src, flags, is_weight, block, block_bytes, *rest = map(int, words)
+        address, buffer, data, view_src, flags, weight, scratch, block, block_bytes, *rest = map(int, words)
         ne, nb, sources, params = rest[:4], rest[4:8], rest[9 : 9 + rest[8]], rest[9 + rest[8] :]
-        text = "".join(filter(str.isprintable, bytes.fromhex(name[1:]).decode(errors="replace")))
-        tensor = TensorInfo(
-            type.lower(), block, block_bytes, (*ne,), (*nb,), op, params, [], text, bool(is_weight)
-        )
+        tensor = TensorInfo(type.lower(), block, block_bytes, (*ne,), (*nb,), op, params, [], _name(name))
+        tensor.is_weight, tensor.is_scratch, tensor.is_output = map(bool, (weight, scratch, flags & _OUTPUT))
         tensor.flags, tensor.address, tensor.buffer, tensor.data = flags, address, buffer, data
         tensors[address] = tensor
         links.append((tensor, view_src, sources))

@@ -1,7 +1,11 @@
 
-// Added to the end of ggml-backend.cpp by `patchkit trace`. For each graph it connects to connection.py, describes
-// the tensors, and then does as it is told: it sends a tensor's bytes or their hash, takes others, or computes a range of nodes.
+// Added to the end of ggml-backend.cpp by `patchkit trace`. For each graph it connects to connection.py and describes
+// the tensors. It stops before and after the graph, and at each part that the scheduler gives to a backend. There it does
+// as it is told: it sends a tensor's bytes or their hash, takes others, or computes a range of nodes.
 #include <cinttypes>
+#include <functional>
+#include <map>
+#include <mutex>
 #include <set>
 #include <string>
 #include <sys/socket.h>
@@ -14,22 +18,34 @@ static thread_local bool is_inside = false; // a backend's own calls are not wat
 static const char * const address = getenv("PATCHKIT_TRACE"); // empty for a plain run
 static bool is_watched() { return !is_inside && !(address && !*address); }
 
+template <class Value> struct scoped {
+    Value & variable, before;
+    scoped(Value & it, Value value) : variable(it), before(it) { it = value; }
+    ~scoped() { variable = before; }
+};
+
+// These are never destroyed, since a program may free its buffers as it exits.
+static auto & turn = *new std::recursive_mutex; // no other thread may write while a graph is watched
+static auto & allocated = *new std::map<std::pair<ggml_backend_buffer_t, char *>, ggml_tensor>; // copies: a context may be freed
+using lock = std::lock_guard<std::recursive_mutex>;
+
 [[noreturn]] static void lost() {
     fprintf(stderr, "a process has no connection to `patchkit trace`\n");
     _exit(125);
 }
 
 struct connection {
-    int fd = socket(AF_UNIX, SOCK_STREAM, 0);
+    static inline thread_local int fd, users; // a thread keeps one for the length of a graph
 
     connection() {
+        if (users++) return;
         if (!address) lost(); // nothing may be computed unseen
         sockaddr_un to = {};
         to.sun_family = AF_UNIX;
         snprintf(to.sun_path, sizeof to.sun_path, "%s", address);
-        if (connect(fd, (sockaddr *) &to, sizeof to)) lost();
+        if (connect(fd = socket(AF_UNIX, SOCK_STREAM, 0), (sockaddr *) &to, sizeof to)) lost();
     }
-    ~connection() { close(fd); }
+    ~connection() { if (!--users) close(fd); }
 
     template <class Move> static void all(Move move, char * data, size_t size) {
         while (size) {
@@ -47,7 +63,18 @@ template <class Number> static std::string word(Number number) { return std::to_
 static std::string pointer(const void * it) { return word((uintptr_t) it); }
 static ggml_backend_buffer_t buffer_of(const ggml_tensor * it) { return (it->view_src ? it->view_src : it)->buffer; }
 static bool is_on_host(const ggml_tensor * it) { return !buffer_of(it) || ggml_backend_buffer_is_host(buffer_of(it)); }
-static bool is_weight(const ggml_tensor * it) { return buffer_of(it) && buffer_of(it)->usage == GGML_BACKEND_BUFFER_USAGE_WEIGHTS; }
+static int usage_of(const ggml_tensor * it) { return buffer_of(it) ? buffer_of(it)->usage : GGML_BACKEND_BUFFER_USAGE_ANY; }
+static bool is_weight(const ggml_tensor * it) { return usage_of(it) == GGML_BACKEND_BUFFER_USAGE_WEIGHTS; }
+static bool is_scratch(const ggml_tensor * it) { return usage_of(it) == GGML_BACKEND_BUFFER_USAGE_COMPUTE; }
+static bool is_readable(const ggml_tensor * it) { return it->data && (is_on_host(it) || buffer_of(it)->iface.get_tensor); }
+
+static std::string name_of(const ggml_tensor * it) {
+    std::string text = "x";
+    for (const char * letter = it->name; *letter && letter < it->name + sizeof it->name; letter++) {
+        text += {"0123456789abcdef"[*letter >> 4 & 15], "0123456789abcdef"[*letter & 15]};
+    }
+    return text + " ";
+}
 
 // The sources of a node from another graph are left out: they may have been freed.
 static void describe(const ggml_tensor * it, bool is_node, std::set<const ggml_tensor *> & seen, std::string & text) {
@@ -56,12 +83,9 @@ static void describe(const ggml_tensor * it, bool is_node, std::set<const ggml_t
     const bool has_sources = is_node || is_view;
     describe(it->view_src, false, seen, text);
     for (const ggml_tensor * source : it->src) describe(has_sources ? source : nullptr, false, seen, text);
-    text += std::string(ggml_op_desc(it)) + " " + ggml_type_name(it->type) + " x";
-    for (const char * letter = it->name; *letter && letter < it->name + sizeof it->name; letter++) {
-        text += {"0123456789abcdef"[*letter >> 4 & 15], "0123456789abcdef"[*letter & 15]};
-    }
-    text += " " + pointer(it) + pointer(buffer_of(it)) + pointer(it->data) + pointer(it->view_src) + word(it->flags);
-    text += word(is_weight(it)) + word(ggml_blck_size(it->type)) + word(ggml_type_size(it->type));
+    text += std::string(ggml_op_desc(it)) + " " + ggml_type_name(it->type) + " " + name_of(it);
+    text += pointer(it) + pointer(buffer_of(it)) + pointer(it->data) + pointer(it->view_src) + word(it->flags);
+    text += word(is_weight(it)) + word(is_scratch(it)) + word(ggml_blck_size(it->type)) + word(ggml_type_size(it->type));
     for (auto size : it->ne) text += word(size);
     for (auto stride : it->nb) text += word(stride);
     text += word(GGML_MAX_SRC);
@@ -70,7 +94,13 @@ static void describe(const ggml_tensor * it, bool is_node, std::set<const ggml_t
     text += "\n";
 }
 
-static bool is_readable(const ggml_tensor * it) { return it->data && (is_on_host(it) || buffer_of(it)->iface.get_tensor); }
+static std::string bytes_of(const ggml_tensor * it, size_t start, size_t size) {
+    if (is_on_host(it)) return {(char *) it->data + start, size};
+    std::string bytes(size, 0);
+    patchkit_ggml_backend_tensor_get(it, bytes.data(), start, size);
+    return bytes;
+}
+static std::string bytes_of(const ggml_tensor * it) { return bytes_of(it, 0, ggml_nbytes(it)); }
 
 static uint64_t hash(const char * data, size_t size) {
     uint64_t sum = 0, last = 0, next;
@@ -82,31 +112,83 @@ static uint64_t hash(const char * data, size_t size) {
     return sum ^ last;
 }
 
-// Of the bytes before and after those of `view`, if there is one.
-static std::string hashes(const ggml_tensor * it, const ggml_tensor * view) {
-    if (!is_readable(it)) return "";
-    const size_t size = ggml_nbytes(it), start = view ? view->view_offs : 0, end = view ? start + ggml_nbytes(view) : 0;
-    std::vector<char> copy(is_on_host(it) ? 0 : size);
-    if (!is_on_host(it)) ggml_backend_tensor_get(it, copy.data(), 0, size);
-    const char * data = is_on_host(it) ? (char *) it->data : copy.data();
-    return end > size ? "" : word(hash(data, start)) + word(hash(data + end, size - end));
+// Of all but the values of these views.
+static uint64_t hash(const ggml_tensor * it, const std::vector<const ggml_tensor *> & views) {
+    if (!is_readable(it)) return 0;
+    if (is_on_host(it) && views.empty()) return hash((char *) it->data, ggml_nbytes(it));
+    std::string bytes = bytes_of(it);
+    for (const ggml_tensor * view : views) {
+        for (int64_t number = 0; number < ggml_nelements(view); number += ggml_blck_size(view->type)) {
+            int64_t at[4];
+            ggml_unravel_index(view, number, at, at + 1, at + 2, at + 3);
+            size_t start = view->view_offs + at[0] / ggml_blck_size(view->type) * view->nb[0];
+            for (int axis : {1, 2, 3}) start += at[axis] * view->nb[axis];
+            if (start + ggml_type_size(view->type) <= bytes.size()) memset(&bytes[start], 0, ggml_type_size(view->type));
+        }
+    }
+    return hash(bytes.data(), bytes.size());
 }
 
-static void transfer(connection & tracer, ggml_tensor * it, bool sends) {
-    const size_t size = ggml_nbytes(it);
-    if (sends) {
-        tracer.put(word(is_readable(it)) + "\n");
-        if (!is_readable(it)) return;
+static ggml_status stop(const std::string & text, const std::function<ggml_status(int, int)> & compute = nullptr) {
+    const scoped inside(is_inside, true);
+    connection tracer;
+    tracer.put(text);
+    std::vector<const ggml_tensor *> views;
+    for (ggml_status status = GGML_STATUS_SUCCESS;;) {
+        char order[49] = {}, verb;
+        uint64_t first, last;
+        tracer.get(order, sizeof order - 1);
+        if (sscanf(order, "%c %" SCNu64 " %" SCNu64, &verb, &first, &last) != 3) lost();
+        ggml_tensor * it = (ggml_tensor *) (uintptr_t) first;
+        if (verb == 'e') return status;
+        if (verb == 'c') tracer.put(word((int) (status = compute(first, last))) + "\n");
+        if (verb == 'v') views.push_back(it);
+        if (verb == 'h') tracer.put(word(hash(it, views)) + "\n"), views.clear();
+        if (verb == 'r') {
+            tracer.put(word(is_readable(it)) + "\n");
+            if (is_readable(it)) is_on_host(it) ? tracer.put(it->data, ggml_nbytes(it)) : tracer.put(bytes_of(it));
+        }
+        if (verb == 'w') {
+            std::string bytes(is_on_host(it) ? 0 : ggml_nbytes(it), 0);
+            tracer.get(is_on_host(it) ? it->data : bytes.data(), ggml_nbytes(it));
+            if (!is_on_host(it)) ggml_backend_tensor_set(it, bytes.data(), 0, bytes.size());
+        }
     }
-    if (is_on_host(it)) return sends ? tracer.put(it->data, size) : tracer.get(it->data, size);
-    std::vector<char> bytes(size);
-    if (sends) {
-        ggml_backend_tensor_get(it, bytes.data(), 0, size);
-        tracer.put(bytes.data(), size);
-    } else {
-        tracer.get(bytes.data(), size);
-        patchkit_ggml_backend_tensor_set(it, bytes.data(), 0, size);
+}
+
+static std::string nodes_of(const ggml_cgraph & graph) {
+    std::string text;
+    for (int i = 0; i < graph.n_nodes; i++) text += pointer(graph.nodes[i]);
+    return text + "\n";
+}
+
+struct whole_graph {
+    ggml_cgraph graph;
+    std::set<std::pair<const ggml_tensor *, const ggml_tensor *>> copies = {}; // the scheduler's, each with its original
+
+    bool has(const ggml_cgraph & part) const { return !part.n_nodes || std::count(graph.nodes, graph.nodes + graph.n_nodes, *part.nodes); }
+};
+static auto & scheduled = *new std::map<ggml_backend_sched_t, whole_graph>;
+static thread_local const whole_graph * current;
+
+static ggml_status watch(const whole_graph & whole, bool has_callback, const std::function<ggml_status()> & compute) {
+    const lock mine(turn);
+    const scoped running(current, &whole);
+    std::set<const ggml_tensor *> seen;
+    std::string tensors, copies, others;
+    for (int i = 0; i < whole.graph.n_nodes; i++) describe(whole.graph.nodes[i], true, seen, tensors);
+    for (auto [copy, original] : whole.copies) describe(original, false, seen, tensors), copies += pointer(copy) + pointer(original);
+    std::set<std::pair<ggml_backend_buffer_t, char *>> used;
+    for (const ggml_tensor * it : seen) used.emplace(it->buffer, (char *) it->data);
+    for (auto & [place, it] : allocated) {
+        if (!is_scratch(&it) && !used.count(place)) describe(&it, false, seen, tensors), others += pointer(&it);
     }
+    const connection tracer;
+    const std::string head = "graph " + word(seen.size()) + word(__BYTE_ORDER__ == __ORDER_BIG_ENDIAN__) + word(has_callback);
+    stop(head + "\n" + tensors + nodes_of(whole.graph) + copies + "\n" + others + "\n");
+    const ggml_status status = compute();
+    stop("end\n");
+    return status;
 }
 
 } // namespace patchkit
@@ -117,31 +199,13 @@ extern "C" __attribute__((visibility("default"))) ggml_status patchkit_watch(
 ggml_status patchkit_watch(const char * device, ggml_cgraph * graph, ggml_status (*compute)(ggml_cgraph *, void *), void * with) {
     using namespace patchkit;
     if (!is_watched()) return compute(graph, with);
-    struct inside { inside() { is_inside = true; } ~inside() { is_inside = false; } } guard;
-    std::set<const ggml_tensor *> seen;
-    std::string tensors, nodes;
-    for (int i = 0; i < graph->n_nodes; i++) {
-        describe(graph->nodes[i], true, seen, tensors);
-        nodes += pointer(graph->nodes[i]);
-    }
-    connection tracer;
-    tracer.put("graph " + word(seen.size()) + word(__BYTE_ORDER__ == __ORDER_BIG_ENDIAN__) + device + "\n" + tensors + nodes + "\n");
-    for (ggml_status status = GGML_STATUS_SUCCESS;;) {
-        char order[49] = {}, verb;
-        uint64_t first, last;
-        tracer.get(order, sizeof order - 1);
-        if (sscanf(order, "%c %" SCNu64 " %" SCNu64, &verb, &first, &last) != 3) lost();
-        if (verb == 'e') return status;
-        if (verb == 'c') {
+    const auto watch_part = [&] {
+        return stop("part " + std::string(device) + "\n" + nodes_of(*graph), [&](int first, int last) {
             ggml_cgraph part = ggml_graph_view(graph, first, last);
-            status = compute(part.n_nodes == graph->n_nodes ? graph : &part, with);
-            tracer.put(word((int) status) + "\n");
-        } else if (verb == 'h') {
-            tracer.put(hashes((ggml_tensor *) (uintptr_t) first, (ggml_tensor *) (uintptr_t) last) + "\n");
-        } else {
-            transfer(tracer, (ggml_tensor *) (uintptr_t) first, verb == 'r');
-        }
-    }
+            return compute(part.n_nodes == graph->n_nodes ? graph : &part, with);
+        });
+    };
+    return current && current->has(*graph) ? watch_part() : watch({*graph}, false, watch_part);
 }
 
 ggml_status ggml_backend_graph_compute_async(ggml_backend_t backend, ggml_cgraph * graph) {
@@ -154,13 +218,22 @@ ggml_status ggml_backend_graph_compute_async(ggml_backend_t backend, ggml_cgraph
     }, backend);
 }
 
-// A backend may repack weights, and then they do not read back as they were written.
-void ggml_backend_tensor_set(ggml_tensor * it, const void * data, size_t offset, size_t size) {
-    using namespace patchkit;
-    if (is_watched() && size && !is_on_host(it) && (!buffer_of(it)->iface.get_tensor || (is_weight(it) && ggml_is_quantized(it->type)))) {
-        connection tracer;
-        tracer.put("weights " + pointer(buffer_of(it)) + pointer(it->data) + word(offset) + word(size) + "\n");
-        tracer.put(data, size);
+// The scheduler puts a copy in the place of each operand that another backend has.
+bool ggml_backend_sched_alloc_graph(ggml_backend_sched_t sched, ggml_cgraph * graph) {
+    std::map<ggml_tensor **, ggml_tensor *> operands;
+    for (int i = 0; i < graph->n_nodes; i++) for (ggml_tensor *& it : graph->nodes[i]->src) if (it) operands[&it] = it;
+    const bool fits = patchkit_ggml_backend_sched_alloc_graph(sched, graph);
+    const patchkit::lock mine(patchkit::turn);
+    auto & whole = patchkit::scheduled[sched] = {*graph};
+    for (auto [place, original] : operands) {
+        if (*place && *place != original && (*place)->op == GGML_OP_NONE) whole.copies.emplace(*place, original);
     }
-    patchkit_ggml_backend_tensor_set(it, data, offset, size);
+    return fits;
+}
+
+static ggml_status ggml_backend_sched_compute_splits(ggml_backend_sched_t sched) {
+    const auto compute = [&] { return patchkit_ggml_backend_sched_compute_splits(sched); };
+    if (!patchkit::is_watched()) return compute();
+    const patchkit::lock mine(patchkit::turn);
+    return patchkit::watch(patchkit::scheduled[sched], sched->callback_eval, compute);
 }

@@ -37,6 +37,7 @@ class Judgement(NamedTuple):
     error: float  # relative to its row's largest value, and beyond the rounding of its type
     fault: str = ""
     is_overflow: bool = False  # the reference is no more finite than the result
+    has_nan: bool = False  # the reference has, so some values have no right one. The others are right
 
 
 def tolerance_of(
@@ -82,7 +83,7 @@ def judge(subgraph: Subgraph, results: Values, references: References) -> Judgem
                 own = {node: blocks[along(axis, kept)] for node, blocks in results.items()}
                 if (found := _judge(piece, own, references, np.eye(4, dtype=int)[axis] * kept.start)).fault:
                     return found
-                worst = max(worst, found, key=lambda it: it.error)
+                worst = max(worst, found, key=lambda it: (it.has_nan, it.error))
     except (ArithmeticError, AttributeError, IndexError, NotImplementedError, TypeError, ValueError):
         raise Unreadable from None  # a form of the op that its reference does not know
     return worst
@@ -99,7 +100,7 @@ def _judge(piece: Subgraph, results: Values, references: References, origin: Arr
         place = origin + np.unravel_index(index, actual.shape)[::-1]
         return f"at {place.tolist()}"
 
-    error = 0.0
+    error, has_nan = 0.0, False
     for output, blocks in results.items():
         node, actual = nodes[output], decoded(blocks, output.type)
         exact = evaluation(None).view(node.result)
@@ -115,10 +116,10 @@ def _judge(piece: Subgraph, results: Values, references: References, origin: Arr
                     f"its operands are finite, and its value {at(places[0])} is {actual.flat[places[0]]}",
                     True,
                 )
-            if np.isnan(exact).all():
-                raise Unreadable
-            # Where there is no right value, any will do.
-            actual, exact = (np.where(np.isnan(exact), 0, it) for it in (actual, exact))
+            # Kernels differ in what they make of NaN, unless they only move it.
+            is_nan, only_moves = np.isnan(exact), not any(it.reference.precision for it in nodes.values())
+            has_nan |= bool((is_nan & ~(np.isnan(actual) & only_moves)).any())
+            actual, exact = (np.where(is_nan, 0, it) for it in (actual, exact))
         if np.array_equal(actual, exact):
             continue
         scale, rtol = largest_per(exact, "row"), rounding(output.type)
@@ -143,7 +144,7 @@ def _judge(piece: Subgraph, results: Values, references: References, origin: Arr
             index, count = first_wrong(actual, exact, atol, rtol)
             first = f"the first {at(index)} {_how_wrong(actual.flat[index], exact.flat[index], inputs)}"
             return Judgement(piece, error, f"{count} of {actual.size} values are wrong; {first}")
-    return Judgement(piece, error)
+    return Judgement(piece, error, has_nan=has_nan)
 
 
 def _how_wrong(actual: float, exact: float, inputs: Values) -> str:

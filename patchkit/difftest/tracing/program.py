@@ -17,7 +17,10 @@ from patchkit.difftest.trees import Sources, Variant
 
 _SUFFIXES = ".c", ".cc", ".cpp", ".cxx"
 _LIBRARIES = "whisper", "llama"  # each has a header and a target of its name
-_HOOK = Path(__file__).with_name("hook.inc")
+_WRAPPED = (
+    "graph_compute_async sched_alloc_graph sched_compute_splits buffer_clear buffer_free buffer_reset "
+    "tensor_alloc tensor_memset tensor_(?:set|get|copy)(?:_2d)?(?:_async)?"
+)
 # A program may also compute on the CPU with no backend.
 _CPU_HOOK = b"""
 enum ggml_status patchkit_watch(const char *, struct ggml_cgraph *, enum ggml_status (*)(struct ggml_cgraph *, void *), void *);
@@ -81,22 +84,27 @@ class Program:
 
 def _hooked_files(variant: Variant) -> dict[str, File]:
     """Each function gets another name, and the hook at the file's end takes the old one. No line moves."""
+    hook = b"".join(Path(__file__).with_name(it).read_bytes() for it in ("hook.inc", "transfers.inc"))
     hooks = {
-        "ggml-backend.cpp": (
-            _HOOK.read_bytes(),
-            ["ggml_backend_graph_compute_async", "ggml_backend_tensor_set"],
-        ),
+        "ggml-backend.cpp": (hook, [f"ggml_backend_{it}" for it in _WRAPPED.split()]),
         "ggml-cpu/ggml-cpu.c": (_CPU_HOOK, ["ggml_graph_compute"]),
     }
+
+    def renamed(found: re.Match[bytes]) -> bytes:
+        """No header declares a static one for its callers."""
+        declaration = b" ".join(found[0][:-1].split()) + b"; " if found[1] else b""
+        return b"%sstatic %s patchkit_%s" % (declaration, found[2], found[3])
+
     files = {}
     for name, (hook, functions) in hooks.items():
         path = f"{variant.sources.need_ggml()}src/{name}"
         text = file.data if (file := variant.tree.get(path)) else b""
         for function in functions:
-            definition = rb"(?m)^(enum ggml_status|void) (%s\([^;{]*\{)" % function.encode()
-            text, found = re.subn(definition, rb"static \1 patchkit_\2", text)
-            if found != 1:
+            definition = rb"(?m)^(static )?(enum ggml_status|void|bool) (%s\([^;{]*\{)" % function.encode()
+            text, found = re.subn(definition, renamed, text)
+            if not found:
                 message = f"the {variant.label} tree does not define {function} in {path}"
                 raise CannotRun(message, hint="trace watches a program through that function")
-        files[path] = File(text + hook)
+        has_2d = b"patchkit_ggml_backend_tensor_set_2d(" in text
+        files[path] = File(text + b"\n#define PATCHKIT_HAS_2D" * has_2d + hook)
     return files

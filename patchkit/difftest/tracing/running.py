@@ -10,7 +10,7 @@ import subprocess
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import AbstractContextManager, ExitStack, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -37,13 +37,20 @@ from patchkit.difftest.target import Target
 from patchkit.difftest.targets.ggml import GgmlBuilder
 from patchkit.difftest.targets.remote.launcher import LAUNCHER, Launcher
 from patchkit.difftest.targets.vulkan.lazy import LOADED, LOADED_VARIABLE
-from patchkit.difftest.tracing.connection import ProgramEnded, Spool, StoppedProgram, Unreadable, Weights
+from patchkit.difftest.tracing.connection import (
+    Part,
+    ProgramEnded,
+    Spool,
+    StoppedProgram,
+    Unreadable,
+    Weights,
+)
 from patchkit.difftest.tracing.program import Program
 from patchkit.difftest.tracing.watching import Observations, Suspect, Watcher
 from patchkit.difftest.trees import Pair
 from patchkit.emulator.report import REPORT_FILE, REPORT_VARIABLE
 from patchkit.graphs.definitions import Reference
-from patchkit.graphs.nodes import ONLY_VIEWS, read_signatures
+from patchkit.graphs.nodes import read_signatures
 
 _VARIABLE = "PATCHKIT_TRACE"  # hook.inc reads it
 _POLL_SECONDS = 0.05
@@ -87,14 +94,17 @@ class Tracer:
         job = side.runner.job(side.target, *side.task(side.request.cases[0]))
         header = side.variant.tree[f"{side.variant.sources.ggml}include/ggml.h"].data.decode("latin-1")
         precise = {"CPU", *[job.ggml_device] * side.target.device.is_precise}
+
+        def progress(graph: int, device: str, nodes: int) -> AbstractContextManager[Callable[[int], None]]:
+            return side.context.progress(f"{side.variant.label}: checking graph {graph}, on {device}", nodes)
+
         # Idle threads of BLAS would spin while ggml's work.
         with side.context.store.scratch() as scratch, threadpool_limits(1, "blas"):
-            faults, has_flag = (
-                _new_faults(side.target, job, scratch / "run"),
-                "GGML_TENSOR_FLAG_COMPUTE" in header,
+            watcher = Watcher(
+                *(self.references, read_signatures(header), "GGML_TENSOR_FLAG_COMPUTE" in header, precise),
+                *(_new_faults(side.target, job, scratch / "run"), scratch, progress),
             )
-            watcher = Watcher(self.references, read_signatures(header), has_flag, precise, faults, scratch)
-            ended = self._run(job, scratch, partial(_watch_graph, watcher, side))
+            ended = self._run(job, scratch, partial(_watch, watcher))
             run, output = self._outcome(job, ended), read_log(ended.folder / "work")
             if not watcher.running:
                 watcher.note_faults(Suspect(job.ggml_device, watcher.seen.graphs, (), None))  # as in a copy
@@ -126,20 +136,23 @@ class Tracer:
 
     def _count_lines(self, target: Target, jobs: Sequence[Job], *_: object) -> Iterator[tuple[int, CaseRun]]:
         def compute(program: StoppedProgram) -> None:
-            self.counted_shapes.update(it.form for it in program.nodes)
-            program.compute(0, len(program.nodes))
-            program.resume()
+            for part in (it for it in program.stops() if isinstance(it, Part)):
+                self.counted_shapes.update(it.form for it in part.nodes)
+                program.compute(0, len(part.nodes))
 
         (job,) = jobs
         with self.engine.context.store.scratch() as scratch:
-            run = counted_run(target, job, ended := self._run(job, scratch, compute))
+            ended = self._run(job, scratch, compute, PATCHKIT_TRACE_COUNTS="1")
+            run = counted_run(target, job, ended)
             yield 0, replace(run, detail=run.detail or f"ended with {ended.cause}") if ended.status else run
 
-    def _run(self, job: Job, scratch: Path, on_graph: Callable[[StoppedProgram], None]) -> ProcessExit:
+    def _run(
+        self, job: Job, scratch: Path, serve: Callable[[StoppedProgram], None], **env: str
+    ) -> ProcessExit:
         """In the user's folder, where its arguments are, so what our libraries write is sent elsewhere."""
         launch = prepare(job, self.target, (), folder := scratch / "run")
         (folder / "work").mkdir()
-        env = {"OMP_WAIT_POLICY": "passive", **launch.env}
+        env |= {"OMP_WAIT_POLICY": "passive", **launch.env}
         env |= {REPORT_VARIABLE: str(folder / REPORT_FILE), LOADED_VARIABLE: str(folder / "work" / LOADED)}
         env[search_variable()] = os.pathsep.join(
             filter(None, (str(job.build.folder), env.get(search_variable())))
@@ -166,11 +179,11 @@ class Tracer:
             theirs.close()
             try:
                 spool = Spool(stack.enter_context(tempfile.TemporaryFile(dir=scratch)))
-                for program in _graphs(
+                for program in _connections(
                     listener, lambda: process.poll() is None or not _is_ready(ours, 0), spool, launch.timeout
                 ):
                     with suppress(ProgramEnded, ConnectionError):
-                        on_graph(program)
+                        serve(program)
                 has_hung = False
             except TimeoutError:
                 has_hung = True
@@ -185,7 +198,7 @@ def _is_ready(end: socket.socket, seconds: float) -> bool:
     return bool(select.select([end], [], [], seconds)[0])
 
 
-def _graphs(
+def _connections(
     listener: socket.socket, is_running: Callable[[], bool], spool: Spool, timeout: float
 ) -> Iterator[StoppedProgram]:
     """One at a time, whatever thread or process it is of. Raises TimeoutError if the program hangs."""
@@ -193,22 +206,19 @@ def _graphs(
     last_heard = time.monotonic()
     while (is_waiting := _is_ready(listener, _POLL_SECONDS)) or is_running():
         if is_waiting:
-            with listener.accept()[0] as connection, suppress(ProgramEnded, ConnectionError):
+            with listener.accept()[0] as connection:
                 connection.settimeout(timeout)
-                if (program := StoppedProgram(connection, weights, spool)).device:
-                    yield program
+                yield StoppedProgram(connection, weights, spool)
             last_heard = time.monotonic()
         elif time.monotonic() > last_heard + timeout:
             raise TimeoutError
 
 
-def _watch_graph(watcher: Watcher, side: Side, program: StoppedProgram) -> None:
-    label = f"{side.variant.label}: checking graph {watcher.seen.graphs + 1}, on {program.device}"
+def _watch(watcher: Watcher, program: StoppedProgram) -> None:
     try:
-        with side.context.progress(label, sum(it.op not in ONLY_VIEWS for it in program.nodes)) as advance:
-            watcher.watch(program, advance)
+        watcher.watch(program)
     except Unreadable:
-        raise CannotRun(f"the results on {program.device} cannot be read") from None
+        raise CannotRun(f"the results on {watcher.device} cannot be read") from None
     except (ProgramEnded, ConnectionError):
         if not watcher.running:
             watcher.seen.unchecked["a graph that the program ended in"] += 1

@@ -8,9 +8,9 @@ from __future__ import annotations
 
 import tempfile
 from bisect import bisect_left
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from itertools import accumulate, pairwise
 from pathlib import Path
@@ -21,7 +21,16 @@ import numpy as np
 from patchkit.difftest.driver.session import StopRun
 from patchkit.difftest.runs import CaseRun, Cause, Fault, RunOutcome
 from patchkit.difftest.targets.remote.byte_order import swapped
-from patchkit.difftest.tracing.connection import Spool, StoppedProgram, Unreadable
+from patchkit.difftest.tracing.connection import (
+    COPY,
+    GraphEnd,
+    GraphStart,
+    Part,
+    Spool,
+    StoppedProgram,
+    Unreadable,
+    WrongTransfer,
+)
 from patchkit.difftest.tracing.judging import References, Values, decoded, judge, tolerance_of
 from patchkit.difftest.tracing.stray_writes import WriteGuard
 from patchkit.graphs.definitions import FAST_MATH
@@ -91,41 +100,64 @@ class Watcher:
     precise_devices: Collection[str]  # as in Device
     new_faults: Callable[[], tuple[Fault, ...]]
     scratch: Path
+    progress: Callable[[int, str, int], AbstractContextManager[Callable[[int], None]]]  # graph, device, nodes
     seen: Observations = field(default_factory=Observations)
     running: Suspect | None = None  # if the program dies now
+    device: str = ""  # of the latest part
 
-    def watch(self, program: StoppedProgram, advance: Callable[[int], None]) -> None:
+    def watch(self, program: StoppedProgram) -> None:
+        self._program, guards = program, list[WriteGuard]()
+        for stop in program.stops():
+            match stop:
+                case GraphStart():
+                    nodes = [it for it in stop.nodes if self._is_computed(it)]
+                    self._has_failed = False
+                    guards.append(WriteGuard(program, stop, nodes, self._note_stray_write))
+                case Part():
+                    self._guard = guards[-1]
+                    self._watch_part(stop)
+                case GraphEnd():
+                    if not (guards.pop().finish() or self._has_failed):
+                        self.seen.unchecked["a graph whose nodes did not all run"] += 1
+                case WrongTransfer(call, detail):
+                    run = CaseRun(RunOutcome.WRONG, detail)
+                    self._add(Suspect("", self.seen.graphs + (not guards), [call], None, run))
+
+    def _watch_part(self, part: Part) -> None:
         if self.running:  # it caught an exception, or that graph was another process's
             self.seen.add(replace(self.running, run=CaseRun(RunOutcome.CRASH, "the node never ended")))
-        self._program, self._is_clean, self.running = program, True, None
+        self._nodes, self.device, self._is_clean, self.running = *part, True, None
         self.seen.graphs += 1
         self._all = steps = [*self._steps()]
+        self._guard.start_part(part.nodes)
         groups = [*_groups(steps)]
-        self._guard = WriteGuard(program, [it.node for it in steps], self._note_stray_write)
         # A node that is not known may write anywhere, so it must not run twice.
         repeats = len(groups) > 1 and all(step.call for step in steps)
-        with suppress(_GraphFailed), self._saved(steps if repeats else ()) as restore:
+        progress = self.progress(self.seen.graphs, part.device, len(steps))
+        with progress as advance, suppress(_GraphFailed), self._saved(steps if repeats else ()) as restore:
             for group in groups:
                 self._watch_group(group)
                 advance(len(group))
-            self._guard.finish()
-            if repeats and self._is_clean:
-                self._watch_together(groups, restore, {})
-            elif repeats:
-                restore()
-                self._compute(steps, {})
-        program.resume()
+            with self._guard.again([it.node for it in steps] * repeats):
+                if repeats and self._is_clean:
+                    self._watch_together(groups, restore, {})
+                elif repeats:
+                    restore()
+                    self._compute(steps, {})
 
     def note_faults(self, suspect: Suspect) -> None:
         if faults := self.new_faults():
             detail = "\n".join(f"{it}: {it.message}" for it in faults)
             self._add(replace(suspect, run=CaseRun(RunOutcome.WRONG, detail, faults=faults)))
 
+    def _is_computed(self, node: TensorInfo) -> bool:
+        is_asked_for = node.flags & _COMPUTE or node.op == COPY or not self.has_compute_flag
+        return bool(is_asked_for) and node.op not in ONLY_VIEWS and 0 not in node.ne
+
     def _steps(self) -> Iterator[NodeStep]:
         first = 0
-        for end, node in enumerate(self._program.nodes, 1):
-            is_skipped = 0 in node.ne or (self.has_compute_flag and not node.flags & _COMPUTE)
-            if node.op not in ONLY_VIEWS and not is_skipped:
+        for end, node in enumerate(self._nodes, 1):
+            if self._is_computed(node):
                 call = call_of(node, self.signatures)
                 reference = call and self.references.get(call.function)
                 yield NodeStep(first, end, node, call if reference and not reference.writes else None)
@@ -137,8 +169,8 @@ class Watcher:
             for step in steps:
                 self._watch_node(step, values)
             if len(steps) > 1:
-                self._watch_together([[it] for it in steps], restore, values)
-                self._guard.accept(it.node for it in steps)
+                with self._guard.again([it.node for it in steps]):
+                    self._watch_together([[it] for it in steps], restore, values)
 
     def _watch_node(self, step: NodeStep, values: dict[TensorInfo, Array]) -> None:
         node, seen = step.node, self.seen
@@ -147,10 +179,10 @@ class Watcher:
         self._alone = self._suspect([step], values)
         with self._guard.around(node, bool(step.call)):
             self._compute([step], values)
-        if step.call and self._check([step], values, [node]) is not None:
-            seen.nodes[self._program.device] += 1
-        else:
+        if not step.call:
             seen.unchecked[node.op] += 1
+        elif self._check([step], values, [node]) is not None:
+            seen.nodes[self.device] += 1
 
     def _watch_together(
         self, parts: Sequence[Sequence[NodeStep]], restore: Callable[[], None], values: Values
@@ -192,9 +224,7 @@ class Watcher:
                     self._compute([step], operands)
                 run(end)
                 outputs = [it.node for it in fused if it.node in _results(steps, end)]
-                if (is_right := self._check(fused, operands, outputs)) is None:
-                    self.seen.unchecked["+".join(it.node.op for it in fused)] += 1
-                known = end if is_right else len(steps)
+                known = end if self._check(fused, operands, outputs) else len(steps)
             run(len(steps))
             if node := changed():
                 self.seen.unexplained.append(f"{node.title} of graph {self.seen.graphs}")
@@ -207,18 +237,22 @@ class Watcher:
 
     def _check(self, steps: Sequence[NodeStep], values: Values, outputs: Iterable[TensorInfo]) -> bool | None:
         """Whether what they have just computed is right. None if that cannot be told."""
-        suspect = self._suspect(steps, values)
+        suspect, ops = self._suspect(steps, values), "+".join(it.node.op for it in steps)
         assert suspect.subgraph
         try:
             results = {it: self._blocks(it, self._program.read(it)) for it in outputs}
             found = judge(suspect.subgraph, results, self.references)
         except Unreadable:
+            self.seen.unchecked[ops] += 1
             return None
         if found.fault:
             self._add(
                 replace(suspect, run=CaseRun(RunOutcome.WRONG, found.fault), is_overflow=found.is_overflow)
             )
             return False
+        if found.has_nan:
+            self.seen.unchecked[f"{ops} where float64 gives NaN"] += 1
+            return None
         suspect = replace(suspect, subgraph=found.piece, run=CaseRun(RunOutcome.PASS), error=found.error)
         worst = self.seen.least_accurate.get(suspect.kind)
         if found.error > (worst.error if worst else FAST_MATH):
@@ -227,7 +261,7 @@ class Watcher:
 
     def _compute(self, steps: Sequence[NodeStep], values: Values) -> None:
         self.running = suspect = self._suspect(steps if len(steps) <= _LONGEST_GROUP else (), values)
-        end = len(self._program.nodes) if len(steps) == len(self._all) else steps[-1].end
+        end = len(self._nodes) if len(steps) == len(self._all) else steps[-1].end
         status = self._program.compute(steps[0].first, end)
         self.running = None
         self.note_faults(suspect)
@@ -238,18 +272,23 @@ class Watcher:
                 replace(suspect, run=CaseRun(RunOutcome.CRASH, f"the graph failed with status {status}"))
             )
         if status:
+            self._has_failed = True
+            self._guard.give_up()
             raise _GraphFailed
 
-    def _note_stray_write(self, detail: str, is_of_node: bool) -> None:
+    def _note_stray_write(self, detail: str, culprit: TensorInfo | None) -> None:
         run = CaseRun(RunOutcome.WRONG, detail, cause=Cause.STRAY_WRITE)
-        self._add(replace(self._alone if is_of_node else self._suspect((), {}), run=run))
+        if culprit and culprit.op == COPY:
+            self._add(Suspect(self.device, self.seen.graphs, [culprit], None, replace(run, cause=None)))
+        else:
+            self._add(replace(self._alone if culprit else self._suspect((), {}), run=run))
 
     def _add(self, suspect: Suspect) -> None:
         self.seen.add(suspect)
         self._is_clean = False
 
     def _suspect(self, steps: Sequence[NodeStep], values: Values) -> Suspect:
-        device, calls = self._program.device, [it.call for it in steps if it.call]
+        device, calls = self.device, [it.call for it in steps if it.call]
         suspect = Suspect(device, self.seen.graphs, [it.node for it in steps], None)
         if calls:
             options = tolerance_of(calls, self.references, device, device in self.precise_devices)
@@ -270,16 +309,9 @@ class Watcher:
     @contextmanager
     def _saved(self, steps: Sequence[NodeStep]) -> Iterator[Callable[[], None]]:
         """Gives what undoes these steps: their inputs come back, and so does what lay under their results."""
-        computed, written = {it.node for it in steps}, defaultdict(list)
-        for node in computed:
-            written[node.buffer].append((node.data, node.data + node.nbytes))
+        computed = {it.node for it in steps}
         inputs = {it for node in computed for it in node.src if it and it.owner not in computed}
-        overwritten = (
-            it
-            for it in inputs
-            if 0 not in it.ne
-            and any(start < it.data + it.nbytes and it.data < end for start, end in written[it.buffer])
-        )
+        overwritten = (it for it in inputs if 0 not in it.ne and any(map(it.overlaps, computed)))
         places = {(it.buffer, it.data, it.nbytes): it for it in (*overwritten, *_results(steps))}
 
         def restore() -> None:

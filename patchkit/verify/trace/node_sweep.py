@@ -9,6 +9,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+import psutil
+
 from patchkit.core.errors import BadInput, Finding, Problem
 from patchkit.difftest.runs import RunOutcome
 from patchkit.difftest.target import Target
@@ -24,7 +26,8 @@ from patchkit.verify.sweep.sweeping import Sweep, SweepReport
 from patchkit.verify.trace.findings import NodeFinding
 from patchkit.verify.trace.node_files import read_nodes
 
-_MOST_WEIGHTS = 1 << 25  # as float64, a larger table would not fit in a CI machine
+_FEW_WEIGHTS = 1 << 25  # which fit in any CI machine
+_BYTES_FOR_A_WEIGHT = 200  # on both sides together, in float64, with each disturbed evaluation of a failure
 
 
 def sweep_nodes(sweep: Sweep, path: Path) -> SweepReport:
@@ -40,13 +43,9 @@ def sweep_nodes(sweep: Sweep, path: Path) -> SweepReport:
         hint = f"give an op a @reference in _ops.py, in the folder of cases, or delete its lines from {path}"
         report.undecided.append(Problem(f"not checked: {', '.join(unknown)}", hint=hint, kind="unchecked"))
     for backend in sweep.backends if calls else ():
+        subgraphs = [_subgraph(backend, it, references, report) for it in calls]
         try:
-            _sweep(
-                sweep,
-                backend,
-                [it for call in calls for it in _subgraph(sweep, backend, call, references).placements()],
-                report,
-            )
+            _sweep(sweep, backend, [it for subgraph in subgraphs for it in subgraph.placements()], report)
         except BuildFailed as failure:
             plan = sweep.patched.plan
             raise Finding(
@@ -93,14 +92,19 @@ def _sweep(sweep: Sweep, backend: Target, subgraphs: Sequence[Subgraph], report:
     )
 
 
-def _subgraph(sweep: Sweep, backend: Target, call: NodeCall, references: References) -> Subgraph:
+def _subgraph(backend: Target, call: NodeCall, references: References, report: SweepReport) -> Subgraph:
     device = backend.device
     subgraph = Subgraph.of([call], **tolerance_of([call], references, device.ggml_name, device.is_precise))
     if call.node.op in ("GET_ROWS", *PRODUCTS) and call.operands:
-        table = call.operands[0]
+        table, size = call.operands[0], math.prod(call.operands[0].ne)
         # Its last tile stays as ragged.
-        rows = max(1, _MOST_WEIGHTS * table.ne[1] // math.prod(table.ne) // 256) * 256 + table.ne[1] % 256
-        if rows < table.ne[1]:
-            sweep.context.warn(Problem(f"{call.node.name} is tried with {rows} of its {table.ne[1]} rows"))
+        rows = max(1, _FEW_WEIGHTS * table.ne[1] // max(size, 1) // 256) * 256 + table.ne[1] % 256
+        if rows < table.ne[1] and size * _BYTES_FOR_A_WEIGHT > psutil.virtual_memory().available:
+            message = f"{call.node.title} was tried on {backend.label} with {rows} of its {table.ne[1]} rows"
+            memory = size * _BYTES_FOR_A_WEIGHT / 2**30
+            hint = f"all may need {memory:.0f} GiB of free memory; `trace` checks them in far less"
+            report.undecided.append(
+                Problem(message, hint=f"{hint}, so you may delete its line", kind="not-run")
+            )
             return subgraph.with_operands({table: subgraph.operands[table].cut(1, slice(0, rows))})
     return subgraph

@@ -90,7 +90,11 @@ class Tracing:
     def _lost_accuracy(self, suspect: Suspect, replay: NodeReplayer | None) -> NodeFinding | None:
         """The tolerance must allow for any backend. Stock shows what this one can do."""
         assert replay and suspect.subgraph
-        if (trial := replay.run(suspect.subgraph)).verdict is not CaseVerdict.REGRESSED:
+        trial = replay.run(suspect.subgraph)
+        if trial.patched.outcome is RunOutcome.NOT_RUN:
+            message = f"{suspect.nodes[-1].title} may be less accurate than on stock: {trial.patched.reason}"
+            self.undecided.append(Problem(message, kind="not-run"))
+        if trial.verdict is not CaseVerdict.REGRESSED:
             return None
         detail = (
             f"its largest error is {trial.patched.error or 0:.2g}, and stock's {trial.stock.error or 0:.2g}"

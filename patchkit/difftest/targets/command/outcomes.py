@@ -15,7 +15,7 @@ from patchkit.difftest.targets.command.shared_files import mentions
 from patchkit.difftest.tools import MACHINE_FAULTS, BuildFailed
 from patchkit.difftest.trees import Variant
 
-_SKIP = 77  # by Automake's convention
+_SKIP, _UNTESTABLE = 77, 125  # by the conventions of Automake and of `git bisect run`
 _CANNOT_EXECUTE = (126, 127)  # as the shell exits
 # How make, ctest and the shell pass on that a child was killed.
 _KILLED = re.compile(
@@ -69,7 +69,8 @@ def judge_test(
         return run(RunOutcome.UNSUPPORTED, missing, Cause.NO_TEST)
     if not ended.status:
         return CaseRun(RunOutcome.PASS, parts=parts, may_skip=bool(_SKIPPING.search(ended.log)))
-    return run(RunOutcome.WRONG if ended.status > 0 else RunOutcome.CRASH, ended.cause)
+    cause = Cause.UNTESTABLE if ended.status == _UNTESTABLE else None
+    return run(RunOutcome.WRONG if ended.status > 0 else RunOutcome.CRASH, ended.cause, cause)
 
 
 def _check_machine(ended: ProcessExit, what: str, place: Place | None) -> None:
