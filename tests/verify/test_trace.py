@@ -230,9 +230,19 @@ int main(int argc, char ** argv) {
     early = ggml_set_name(ggml_scale(c, x, 2), "early");
     sum = ggml_set_name(ggml_add(c, ggml_cos(c, early), x), "sum");
     struct ggml_tensor * y = ggml_add(c, ggml_set_name(ggml_sqr(c, sum), "squares"), early);
+    ggml_backend_sched_t scheduler = ggml_backend_sched_new(backends, NULL, 2, 64, false, true);
+    if (has("experts")) {  // the scheduler copies only the one that is used
+        struct ggml_context * own = ggml_init((struct ggml_init_params){.mem_size = 9999, .no_alloc = true});
+        struct ggml_tensor * experts = ggml_new_tensor_3d(own, GGML_TYPE_F32, 16, 32, 4);
+        struct ggml_tensor * ids = ggml_new_tensor_1d(own, GGML_TYPE_I32, 1);
+        ggml_backend_buffer_t weights = ggml_backend_alloc_ctx_tensors(own, backends[1]);
+        ggml_backend_buffer_set_usage(weights, GGML_BACKEND_BUFFER_USAGE_WEIGHTS);
+        y = ggml_mul_mat_id(c, ggml_set_f32(experts, 1), x, ggml_set_i32(ids, 1));
+        ggml_backend_sched_set_tensor_backend(scheduler, y, other);
+        y = ggml_sqr(c, y);
+    }
     struct ggml_cgraph * graph = ggml_new_graph(c);
     ggml_build_forward_expand(graph, ggml_set_name(y, "y"));
-    ggml_backend_sched_t scheduler = ggml_backend_sched_new(backends, NULL, 2, 64, false, true);
     if (has("callback")) ggml_backend_sched_set_eval_callback(scheduler, steer, NULL);
     ggml_backend_sched_graph_compute(scheduler, graph);
     ggml_backend_tensor_get(y, values, 12, 32);
@@ -453,10 +463,10 @@ def test_an_operand_is_what_the_program_set_or_its_producer_wrote(work, fault, o
     assert node in found["node"] and words in found["detail"]
 
 
-@pytest.mark.parametrize("mode", ["plain", "callback"])
-def test_a_graph_on_two_devices(work, mode):
+@pytest.mark.parametrize("mode, nodes", [("plain", 4), ("callback", 4), ("experts", 1)])
+def test_a_graph_on_two_devices(work, mode, nodes):
     write_files(work.root, {"two.c": TWO_DEVICES})
-    assert trace(work, "two.c", mode, status=0)["devices"] == {"OTHER": 4, "CPU": 1}
+    assert trace(work, "two.c", mode, status=0)["devices"] == {"OTHER": nodes, "CPU": 1}
 
 
 @pytest.mark.parametrize(

@@ -45,8 +45,9 @@ from patchkit.difftest.tracing.connection import (
     Unreadable,
     Weights,
 )
+from patchkit.difftest.tracing.observations import Observations, Suspect
 from patchkit.difftest.tracing.program import Program
-from patchkit.difftest.tracing.watching import Observations, Suspect, Watcher
+from patchkit.difftest.tracing.watching import Watcher
 from patchkit.difftest.trees import Pair
 from patchkit.emulator.report import REPORT_FILE, REPORT_VARIABLE
 from patchkit.graphs.definitions import Reference
@@ -93,6 +94,7 @@ class Tracer:
     def _watch(self, side: Side) -> Trace:
         job = side.runner.job(side.target, *side.task(side.request.cases[0]))
         header = side.variant.tree[f"{side.variant.sources.ggml}include/ggml.h"].data.decode("latin-1")
+        signatures, has_flag = read_signatures(header), "GGML_TENSOR_FLAG_COMPUTE" in header
         precise = {"CPU", *[job.ggml_device] * side.target.device.is_precise}
 
         def progress(graph: int, device: str, nodes: int) -> AbstractContextManager[Callable[[int], None]]:
@@ -100,10 +102,8 @@ class Tracer:
 
         # Idle threads of BLAS would spin while ggml's work.
         with side.context.store.scratch() as scratch, threadpool_limits(1, "blas"):
-            watcher = Watcher(
-                *(self.references, read_signatures(header), "GGML_TENSOR_FLAG_COMPUTE" in header, precise),
-                *(_new_faults(side.target, job, scratch / "run"), scratch, progress),
-            )
+            faults = _new_faults(side.target, job, scratch / "run")
+            watcher = Watcher(self.references, signatures, has_flag, precise, faults, scratch, progress)
             ended = self._run(job, scratch, partial(_watch, watcher))
             run, output = self._outcome(job, ended), read_log(ended.folder / "work")
             if not watcher.running:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
 from patchkit.difftest.tracing.connection import COPY, GraphStart, StoppedProgram, is_copy_of_weights
@@ -73,9 +73,8 @@ class WriteGuard:
     def again(self, nodes: Sequence[TensorInfo]) -> Iterator[None]:
         """They run once more, and may round otherwise."""
         self._check(dict.fromkeys(it.owner for it in nodes), "after it was computed")
-        with self._within_views(
-            [it for it in nodes if it.owner in self._hashes], None, {*nodes, *self._spoiled}
-        ):
+        older = self._hashes.keys() - {*nodes, *self._spoiled}
+        with self._within_views([it for it in nodes if it.owner in older], None):
             yield
         self._accept(nodes)
 
@@ -85,21 +84,18 @@ class WriteGuard:
     def finish(self) -> bool:
         """Whether each node has run, or the program's callback may have stopped it."""
         self._accept(self._steered)
-        kept = sorted(self._kept, key=lambda it: it.data)
-        self._check(kept, "before the graph ended")
+        self._check(sorted(self._kept, key=lambda it: it.data), "before the graph ended")
         return self._has_callback or not self._left
 
     @contextmanager
-    def _within_views(
-        self, nodes: Iterable[TensorInfo], culprit: TensorInfo | None, skipped: Collection[TensorInfo] = ()
-    ) -> Iterator[None]:
+    def _within_views(self, nodes: Iterable[TensorInfo], culprit: TensorInfo | None) -> Iterator[None]:
         views = defaultdict(list)
         for node in nodes:
             views[node.owner].append(node)
         before = {
             owner: self._program.hash(owner, own)
             for owner, own in views.items()
-            if owner not in skipped and not any(it.is_packed and it.nbytes == owner.nbytes for it in own)
+            if not any(it.is_packed and it.nbytes == owner.nbytes for it in own)
         }
         yield
         for owner in (it for it in before if before[it] != self._program.hash(it, views[it])):

@@ -32,6 +32,7 @@ from patchkit.difftest.tracing.connection import (
     WrongTransfer,
 )
 from patchkit.difftest.tracing.judging import References, Values, decoded, judge, tolerance_of
+from patchkit.difftest.tracing.observations import Observations, Suspect
 from patchkit.difftest.tracing.stray_writes import WriteGuard
 from patchkit.graphs.definitions import FAST_MATH
 from patchkit.graphs.evaluation import Array, is_integer, largest_per
@@ -40,7 +41,6 @@ from patchkit.graphs.subgraph import Subgraph, blocks_in
 
 _COMPUTE = 16  # ggml's flag
 _ABORTED = 1  # the status of a graph that the program's own callback stopped
-_CRASH = CaseRun(RunOutcome.CRASH)
 _LONGEST_GROUP = 16
 
 
@@ -51,41 +51,6 @@ class NodeStep(NamedTuple):
     end: int
     node: TensorInfo
     call: NodeCall | None  # None if it has no reference
-
-
-@dataclass
-class Suspect:
-    """The first node of its kind that failed."""
-
-    device: str
-    graph: int  # from 1
-    nodes: Sequence[TensorInfo]  # that ran together. Empty for a whole graph
-    subgraph: Subgraph | None
-    run: CaseRun = _CRASH
-    is_overflow: bool = False
-    times: int = 1
-    error: float = 0  # as in Judgement
-
-    @property
-    def kind(self) -> object:
-        types = [(it.op, *(source.type for source in it.src if source)) for it in self.nodes]
-        return self.device, *types, self.run.outcome, self.run.cause, self.is_overflow, self.run.faults
-
-
-@dataclass
-class Observations:
-    graphs: int = 0
-    nodes: Counter[str] = field(default_factory=Counter)  # that were checked, by device
-    unchecked: Counter[str] = field(default_factory=Counter)  # by op
-    unexplained: list[str] = field(default_factory=list)  # results that changed, and no node can be blamed
-    suspects: dict[object, Suspect] = field(default_factory=dict)  # by kind, in the order of execution
-    # Of each kind, the node with the largest error within the tolerance, if that is more than float32's.
-    least_accurate: dict[object, Suspect] = field(default_factory=dict)
-    shapes: dict[object, TensorInfo] = field(default_factory=dict)  # a node of each
-
-    def add(self, suspect: Suspect) -> None:
-        if (known := self.suspects.setdefault(suspect.kind, suspect)) is not suspect:
-            known.times += 1
 
 
 class _GraphFailed(Exception):

@@ -21,10 +21,10 @@ from patchkit.difftest.search.trials import Trial
 from patchkit.difftest.target import Target
 from patchkit.difftest.targets.cpu import cpu
 from patchkit.difftest.tools import BuildFailed, excerpt
+from patchkit.difftest.tracing.observations import Suspect
 from patchkit.difftest.tracing.program import Program
 from patchkit.difftest.tracing.replaying import NodeReplayer, replayer
 from patchkit.difftest.tracing.running import Trace, Tracer
-from patchkit.difftest.tracing.watching import Suspect
 from patchkit.graphs.definitions import USER_FILE, load_definitions
 from patchkit.graphs.graph import Graph
 from patchkit.registry.load import Registry
