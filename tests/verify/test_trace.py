@@ -244,6 +244,7 @@ int main(int argc, char ** argv) {
     struct ggml_cgraph * graph = ggml_new_graph(c);
     ggml_build_forward_expand(graph, ggml_set_name(y, "y"));
     if (has("callback")) ggml_backend_sched_set_eval_callback(scheduler, steer, NULL);
+    if (has("experts")) ggml_backend_sched_alloc_graph(scheduler, graph);  // or it would be reset
     ggml_backend_sched_graph_compute(scheduler, graph);
     ggml_backend_tensor_get(y, values, 12, 32);
 }
