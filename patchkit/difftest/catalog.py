@@ -86,8 +86,9 @@ def _look_for_helpers_in(*folders: Path) -> None:
     """And forget those of the last file, since two folders may each have a helper of one name."""
     for old in _searched:
         sys.path.remove(old)
+        prefix = os.path.join(old, "")
         for name, module in [*sys.modules.items()]:
-            if str(getattr(module, "__file__", "")).startswith(os.path.join(old, name.partition(".")[0])):
+            if str(getattr(module, "__file__", "")).startswith(prefix + name.partition(".")[0]):
                 del sys.modules[name]
     _searched[:] = [path for path in dict.fromkeys(map(str, folders)) if path not in sys.path]
     sys.path += _searched

@@ -116,6 +116,8 @@ class DeviceChoice(NamedTuple):
 
     targets: Sequence[Target]
     left_out: Sequence[SourceLine] = ()  # for each file, a changed line that none of them can run
+    # Another one, for which the change does not build. That takes a compiler's time to find out.
+    find_broken: Callable[[], Target | None] = nothing
 
 
 @dataclass(frozen=True, eq=False)

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 
 from patchkit.core.errors import BadInput, CannotRun, Problem
@@ -16,8 +17,7 @@ from patchkit.difftest.building.workspace import SOURCE_SUFFIXES
 from patchkit.difftest.cases import Case
 from patchkit.difftest.catalog import Catalog
 from patchkit.difftest.driver.backend_ops import ops_case
-from patchkit.difftest.runs import SourceLine
-from patchkit.difftest.target import Target
+from patchkit.difftest.target import DeviceChoice, Target
 from patchkit.difftest.targets.command.scratch_tree import ScratchTree
 from patchkit.difftest.targets.command.target import CommandBuilder
 from patchkit.difftest.trees import backend_of
@@ -102,9 +102,9 @@ class Selection:
         tested = [patch for patch in self.patches if options.parked or not patch.parked]
         self._assign(tested)
         self._assign_commands(tested)
-        self._left_out: dict[tuple[str, str], Sequence[SourceLine]] = {}  # by patch and backend
+        self.choices: dict[str, DeviceChoice] = {}  # of processors, by patch
         for work in [*self._work.values()]:
-            if options.device != "gpu" and not work.backend.is_emulated:
+            if options.device != "gpu" and work.backend.is_default and not work.backend.is_emulated:
                 self._move_to_devices(work, pairs, context)
         busy = [item for item in self._work.values() if item.cases and not options.by_patch]
         self._keep_shard(*options.shard)
@@ -124,8 +124,8 @@ class Selection:
         for patch in [it for it in work.patches if self.touches(it, own) and it.is_applied]:
             cases = work.cases_of(patch)
             if cases or self.options.by_patch:
-                targets, left_out = own.devices_for(own, context, pairs.alone(patch.name).pair)
-                self._left_out[patch.name, own.name] = left_out
+                self.choices[patch.name] = own.devices_for(own, context, pairs.alone(patch.name).pair)
+                targets = self.choices[patch.name].targets
                 others = {it.label: it for it in (*targets, *self._mattered_on(patch, own)) if it is not own}
                 for target in others.values():
                     self._work_of(target).patches.append(patch)
@@ -134,9 +134,20 @@ class Selection:
                 if own not in targets:
                     work.remove(patch)
 
+    @contextmanager
+    def broken_elsewhere(self) -> Iterator[Iterator[tuple[str, Target]]]:
+        """Patches, each with a device whose build it breaks. They are looked for while the caller goes on."""
+        names, pool = {patch.name for patch in self.patches}, ThreadPoolExecutor(1)
+        jobs = [(name, pool.submit(it.find_broken)) for name, it in self.choices.items() if name in names]
+        try:
+            wait(job for _, job in jobs if self.options.bench)  # nothing may run beside a timing
+            yield ((name, target) for name, job in jobs if (target := job.result()))
+        finally:
+            pool.shutdown(cancel_futures=True)
+
     def left_out(self, patch: Patch, target: Target) -> tuple[str, ...] | None:
         """Its lines that no device here runs. None where that was not asked, as with --device."""
-        if (lines := self._left_out.get((patch.name, target.name))) is None:
+        if not target.is_default or (choice := self.choices.get(patch.name)) is None:
             return None if target.is_default and patch.is_applied else ()
         others = [
             it.backend.builder
@@ -144,13 +155,13 @@ class Selection:
             if it.backend.name != target.name and patch in it.patches and not it.unavailable
         ]
         return tuple(
-            str(it) for it in lines if not any(one.touched_by(it.file, self.sources) for one in others)
+            str(it)
+            for it in choice.left_out
+            if not any(one.touched_by(it.file, self.sources) for one in others)
         )
 
     def _mattered_on(self, patch: Patch, own: Target) -> list[Target]:
         """The processors on which its evidence has a fix or a failure, be that stale."""
-        if not own.is_default:
-            return []
         record = self._evidence(patch)
         rows = (it for it in record.rows if it.result.verdict.is_fix or it.result.verdict.is_bad)
         names = {it.device.removeprefix("emulated ") for it in rows if it.backend == own.name}

@@ -68,8 +68,13 @@ class Verification:
 
     def run(self) -> VerifyReport:
         report = self.report
-        for work in self.selection.work:
-            self._run_or_pass_over(work)
+        with self.selection.broken_elsewhere() as broken:
+            for work in self.selection.work:
+                self._run_or_pass_over(work)
+            for name, target in broken:  # its real build tells which hunk is to blame
+                tree = self.pairs.series([name], needed_by(self.plan, name))
+                tree = self.pairs.alone(name) if self.options.each else tree
+                self._build_and_run(target, tree, (), why_not="only built")
         for patch in sorted(self.selection.patches, key=lambda patch: patch.name):
             if self.options.hunks and patch.is_applied:
                 report.hunks += self._judge_hunks(patch)

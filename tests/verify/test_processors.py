@@ -119,9 +119,14 @@ def test_a_processor_on_which_a_patch_has_failed_is_run_again(whisper):
 @only_on_x86
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("command", "text"), [("verify", "__builtin_ia32_pause();"), ("sweep", 'asm volatile("pause");')]
+    ("command", "text"),
+    [
+        ("verify", "__builtin_ia32_pause();"),
+        ("sweep", 'asm volatile("pause");'),
+        ("verify", 'extern int only_on_x86(int) asm("iopl"); if (n < 0) only_on_x86(0);'),
+    ],
 )
-def test_a_shared_line_must_compile_for_other_processors(whisper, tmp_path, command, text):
+def test_a_shared_line_must_build_for_other_processors(whisper, tmp_path, command, text):
     need("armv8")
     whisper.patch("bad", in_silu(text), cases=["silu"])
     done = run(command, "bad", cwd=whisper.root, env=with_broken_qemu(tmp_path), status=1)

@@ -6,7 +6,7 @@ import itertools
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -36,6 +36,12 @@ class BuildContext:
     @cached_property
     def pool(self) -> ThreadPoolExecutor:
         return ThreadPoolExecutor(self.jobs)
+
+    def in_background(self) -> BuildContext:
+        """For another thread. It shares the cores, and shows no progress."""
+        other = replace(self, progress=silent)
+        other.pool = self.pool
+        return other
 
     @contextmanager
     def step(self, label: str) -> Iterator[None]:

@@ -18,10 +18,15 @@ def mirror(files: Mapping[str, File], folder: Path) -> None:
     for path in present - {path for path, file in wanted.items() if file}:
         os.unlink(path)
     for path, file in wanted.items():
-        if file and (path not in present or Path(path).read_bytes() != file.data):
+        if file and (path not in present or _read(path) != file.data):
             os.makedirs(os.path.dirname(path), exist_ok=True)
             Path(path).write_bytes(file.data)
             os.chmod(path, 0o755 if file.mode is Mode.EXECUTABLE else 0o644)
+
+
+def _read(path: str) -> bytes:
+    with open(path, "rb", buffering=0) as file:  # to make a Path takes longer than to read the file
+        return file.read()
 
 
 def resolve_link(files: Mapping[str, File], path: str) -> File | None:

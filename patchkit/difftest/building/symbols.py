@@ -34,6 +34,12 @@ def undefined(stored: Path, store: Store) -> dict[str, str]:
     )
 
 
+def external(stored: Path) -> set[str]:
+    """Each symbol that an object defines for others or needs of them, with its kind."""
+    lines = run(["nm", "-gP", str(stored)], "list symbols").splitlines()
+    return {" ".join(line.split()[:2]) for line in lines}
+
+
 def unresolved(linker_output: str) -> list[str]:
     return sorted(set(_UNDEFINED.findall(linker_output)))
 

@@ -20,6 +20,7 @@ from patchkit.difftest.building.includes import include_closure, includes_among
 from patchkit.difftest.building.instrumenting import InstrumentingCompiler
 from patchkit.difftest.building.preprocessing import skipped_lines
 from patchkit.difftest.building.source_lines import code_lines
+from patchkit.difftest.building.symbols import external
 from patchkit.difftest.building.workspace import CMakeSetup, configured
 from patchkit.difftest.driver.backend_ops import OPS_PROGRAM, OPS_SOURCE, STOCK_CPU
 from patchkit.difftest.target import Builder, BuildRequest
@@ -167,11 +168,21 @@ class GgmlBuilder(Builder):
             skipped = skipped_lines(working, _readers(present, targets, files), present)
         return {it: code_lines(files[it].data) - skipped[it] if it in files else set() for it in paths}
 
-    def compiles(self, context: BuildContext, paths: Sequence[str], variant: Variant) -> bool:
-        """Whether the sources that read these files do. They are not optimised or linked, so it is quick."""
+    def symbols(self, context: BuildContext, variant: Variant, paths: Sequence[str]) -> set[str] | None:
+        """Those of the sources that read these files, compiled without optimising. None if that fails."""
         files = variant.files(variant.sources.need_ggml())
         with suppress(BuildFailed), self._configured(context, variant, BuildRequest()) as (working, targets):
-            working.compile([it.with_flags("-O0") for it in _readers(paths, targets, files)], counted=False)
+            made = working.compile([*map(_unoptimised, _readers(paths, targets, files))], counted=False)
+            return {f"{unit.source} {name}" for unit, it in made.items() for name in external(it.path)}
+        return None
+
+    def links(self, context: BuildContext, variant: Variant) -> bool:
+        """Whether all of it builds, without optimising."""
+        with suppress(BuildFailed), self._configured(context, variant, BuildRequest()) as (working, targets):
+            linked: dict[str, Path] = {}
+            for target in targets:
+                objects = working.paths([*map(_unoptimised, target.units)], counted=False)
+                linked[target.output] = working.link(target, objects, linked)
             return True
         return False
 
@@ -220,6 +231,10 @@ def _readers(
         if not read.isdisjoint(paths):
             units[unit] = digest([(it, files[it].sha256) for it in sorted(read)])
     return units
+
+
+def _unoptimised(unit: Unit) -> Unit:
+    return unit.with_flags("-O0")
 
 
 def _start_counted(

@@ -119,6 +119,7 @@ class Sweep:
         work += [BackendWork(selection.backends[name]) for name in sorted(idle)]
         missing = [item.unavailable for item in work if item.unavailable]
         self._only_built = [item.backend for item in work if item.unavailable and item.compiles]
+        self._choices = selection.choices
         if missing and len(missing) == len(work):
             raise CannotRun(missing)
         for problem in (*selection.warnings, *missing):
@@ -166,7 +167,8 @@ class Sweep:
 
     def run(self) -> SweepReport:
         report, due = self.report, set[str]()
-        for backend in self._only_built:
+        broken = filter(None, (it.find_broken() for it in self._choices.values()))
+        for backend in (*self._only_built, *broken):
             if failure := self.engine.compare(
                 self.patched.pair, backend, (), why_not_run="only built"
             ).failure:

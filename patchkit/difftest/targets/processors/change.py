@@ -5,7 +5,6 @@ from __future__ import annotations
 import posixpath
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from functools import partial
 from typing import NamedTuple
 
 from patchkit.core.files import split_lines
@@ -40,6 +39,7 @@ Part = frozenset[Line | CompilerFlag]
 class CpuChange:
     def __init__(self, context: BuildContext, pair: Pair) -> None:
         self._context, self._sides, sources = context, (pair.before, pair.after), pair.after.sources
+        self._background = context.in_background()
         self._folder = f"{sources.ggml}src/ggml-cpu/"
         changed = sorted(
             path
@@ -73,9 +73,14 @@ class CpuChange:
         return frozenset((*own, *self._difference(*compiled), *map(CompilerFlag, words)))
 
     def breaks(self, target: Target) -> bool:
-        """Whether the changed files compile for it only without the change."""
-        compiles = partial(_builder(target).compiles, self._context, self.paths)
-        return not compiles(self._sides[1]) and compiles(self._sides[0])
+        """Whether it builds only without the change. With the same symbols as before, it links as before."""
+        builder, context = _builder(target), self._background
+        old, new = (builder.symbols(context, side, self.paths) for side in self._sides)
+        if old is None or new is None:
+            return old is not None
+        if old == new and not self.scripts:
+            return False
+        return not builder.links(context, self._sides[1]) and builder.links(context, self._sides[0])
 
     def places(self, part: Part) -> list[SourceLine]:
         """Its first line in each file, on the patched side if it has one there."""

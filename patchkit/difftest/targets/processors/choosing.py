@@ -28,11 +28,14 @@ def choose_processors(own: Target, context: BuildContext, pair: Pair) -> DeviceC
         if problem := target.cannot_run():
             message = f"{target.label} has changed lines too, which were only compiled: {problem.message}"
             context.warn(replace(problem, message=message))
-    others = (*unable, *_oldest_and_newest()) if own in choice.targets and change.paths else ()
-    installed = (it for it in others if it not in choice.targets and not it.cannot_build(sources))
-    broken = next(filter(change.breaks, installed), None)
-    # Its real build will tell which hunk is to blame.
-    return choice._replace(targets=[*choice.targets, broken]) if broken and not change.breaks(own) else choice
+    others = (*unable, *_oldest_and_newest()) if own in choice.targets else ()
+
+    def find_broken() -> Target | None:
+        installed = (it for it in others if it not in choice.targets and not it.cannot_build(sources))
+        broken = next(filter(change.breaks, installed), None)
+        return broken if broken and not change.breaks(own) else None
+
+    return choice._replace(find_broken=find_broken)
 
 
 def _by_parts(
