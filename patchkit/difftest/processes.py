@@ -147,7 +147,15 @@ def _enter(launch: Launch) -> None:
         for number in (signal.SIGPIPE, signal.SIGXFSZ):
             signal.signal(number, signal.SIG_DFL)
         os.execvp(launch.command[0], list(launch.command))
+    threading.Thread(target=_kill_group_after_parent, daemon=True).start()
     resolve_name(launch.function)(launch.folder, *launch.arguments)
+
+
+def _kill_group_after_parent() -> None:
+    """A kernel that loops for ever would never notice that we were killed, here or under QEMU."""
+    if parent := multiprocessing.parent_process():
+        parent.join()
+        os.killpg(0, signal.SIGKILL)
 
 
 def _end_with_parent() -> None:

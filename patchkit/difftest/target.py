@@ -115,8 +115,12 @@ class DeviceChoice(NamedTuple):
     """The devices to test a change on."""
 
     targets: Sequence[Target]
-    left_out: Sequence[SourceLine] = ()  # for each file, a changed line that none of them can run
-    # Another one, for which the change does not build. That takes a compiler's time to find out.
+    # For each file, a changed line that none of the targets which ran a test compiles. It is given those,
+    # and a way to ask whether one's tests fail on a variant.
+    left_out: Callable[[Sequence[Target], Callable[[Target, Variant], bool]], Sequence[SourceLine]] = (
+        lambda *_: ()
+    )
+    # Another device, for which the change does not build. That takes a compiler's time to find out.
     find_broken: Callable[[], Target | None] = nothing
 
 

@@ -122,7 +122,8 @@ def sweep(
         backends=report.backends,
         problems=_problems(findings, names),
     )
-    unreached = [*map(_unreached_problem, coverage.unreached() if result.ok else ())]
+    missed = ([*coverage.unreached()] or [*sweeping.left_out()]) if result.ok else []
+    unreached = [*map(_unreached_problem, missed)]
     if names:
         verdict = sweep_verdict(findings, bool(unreached or report.undecided))
         result = replace(result, verdict=verdict, reach=coverage.reach(), coverage=coverage.hunks())

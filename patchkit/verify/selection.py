@@ -123,7 +123,7 @@ class Selection:
         own = work.backend
         for patch in [it for it in work.patches if self.touches(it, own) and it.is_applied]:
             cases = work.cases_of(patch)
-            if cases or self.options.by_patch:
+            if cases or self.options.by_patch or (patch.has_checks and not self.options.cases):
                 self.choices[patch.name] = own.devices_for(own, context, pairs.alone(patch.name).pair)
                 targets = self.choices[patch.name].targets
                 others = {it.label: it for it in (*targets, *self._mattered_on(patch, own)) if it is not own}
@@ -145,20 +145,10 @@ class Selection:
         finally:
             pool.shutdown(cancel_futures=True)
 
-    def left_out(self, patch: Patch, target: Target) -> tuple[str, ...] | None:
-        """Its lines that no device here runs. None where that was not asked, as with --device."""
-        if not target.is_default or (choice := self.choices.get(patch.name)) is None:
-            return None if target.is_default and patch.is_applied else ()
-        others = [
-            it.backend.builder
-            for it in self.work
-            if it.backend.name != target.name and patch in it.patches and not it.unavailable
-        ]
-        return tuple(
-            str(it)
-            for it in choice.left_out
-            if not any(one.touched_by(it.file, self.sources) for one in others)
-        )
+    def able_to_test(self, patch: Patch) -> list[Target]:
+        """The targets that have a test of it and can run here, be that in another shard."""
+        works = (it for it in self._work.values() if any(patch.name in names for names in it.owners.values()))
+        return [it.backend for it in works if not (it.unavailable or self._why_unavailable(it.backend))]
 
     def _mattered_on(self, patch: Patch, own: Target) -> list[Target]:
         """The processors on which its evidence has a fix or a failure, be that stale."""

@@ -22,6 +22,7 @@ from patchkit.difftest.target import Target
 from patchkit.difftest.targets.command.scratch_tree import name_of
 from patchkit.difftest.targets.ggml import project_targets
 from patchkit.difftest.tools import BuildFailed
+from patchkit.difftest.trees import Pair, Variant
 from patchkit.registry.load import Registry
 from patchkit.verify.blame import blame
 from patchkit.verify.gaps import find_gaps, why_skipped
@@ -42,6 +43,8 @@ from patchkit.verify.results import (
 )
 from patchkit.verify.selection import BackendWork, Selection
 
+INCOMPLETE = PatchVerdict.PARTLY_RUN, PatchVerdict.NOT_REACHED, PatchVerdict.BUILT, PatchVerdict.NOT_RUN
+
 
 class Verification:
     def __init__(
@@ -56,6 +59,7 @@ class Verification:
         )
         self.engine = Engine(context, runner, options.bench, options.full)
         self.report = VerifyReport()
+        self.left_out: dict[str, Sequence[str]] = {}  # by patch, as in BuildResult
         self.measurements: dict[str, Measurement] = defaultdict(Measurement)  # by the tree's label
         for work in self.selection.work if options.coverage else ():
             if work.backend.device.ggml_name and not work.unavailable:
@@ -79,6 +83,8 @@ class Verification:
             if self.options.hunks and patch.is_applied:
                 report.hunks += self._judge_hunks(patch)
         for patch in self.selection.patches:
+            if patch.name in self.selection.choices and not self.options.build_only:
+                self._note_left_out(patch)
             self._judge(patch)
         report.skipped_tests = [*filter(None, map(why_skipped, report.results))]
         report.gaps = find_gaps(self.selection, report)
@@ -223,7 +229,8 @@ class Verification:
                     missed = not_read(patch, self.plan, patched.pair.after, read, target)
                     partial = any(target.builder.touched_by(path, self.sources) for path in missed)
                     build = replace(blank, not_compiled=missed, partial=partial, patch=patch.name)
-                    self.report.builds.append(replace(build, left_out=self.selection.left_out(patch, target)))
+                    is_open = target.is_default and patch.is_applied  # until _note_left_out
+                    self.report.builds.append(replace(build, left_out=None if is_open else ()))
         return compared
 
     def _blame(self, failure: BuildFailed, target: Target, patched: PatchedTree) -> Problem:
@@ -261,6 +268,35 @@ class Verification:
                 found = replace(found, needed=None, reason="some of the patch's cases were left out")
             yield found
 
+    def _note_left_out(self, patch: Patch) -> None:
+        """A changed line that this machine's build lacks counts only where it is compiled and a test ran."""
+        results = [it for it in self.report.results if patch.name in it.patches]
+
+        def has_run(target: Target) -> bool:
+            place = target.name, target.device.architecture
+            verdicts = {it.verdict for it in results if (it.backend, it.architecture) == place}
+            return verdicts != {CaseVerdict.NOT_RUN}
+
+        def fails(target: Target, variant: Variant) -> bool:
+            pair = Pair(self.pairs.alone(patch.name).pair.after, variant)
+            compared = self.engine.compare(pair, target, self.selection.tests_on(target, [patch]))
+            return bool(compared.failure) or any(
+                it.verdict is CaseVerdict.REGRESSED for it in compared.results
+            )
+
+        ran = [*filter(has_run, self.selection.able_to_test(patch))]
+        lines = tuple(map(str, self.selection.choices[patch.name].left_out(ran, fails)))
+        builds = [it for it in self.report.builds if it.patch == patch.name and it.built]
+        own = [it for it in builds if it.left_out is None] or builds
+        self.report.builds = [replace(it, left_out=lines) if it in own else it for it in self.report.builds]
+        # A test that only waits for a GPU leaves the patch `not run`, whatever else it changes.
+        is_tried = (
+            it.verdict is not CaseVerdict.NOT_RUN or self.selection.backends[it.backend].is_default
+            for it in results
+        )
+        if lines and any(is_tried):
+            self.left_out[patch.name] = lines
+
     def _judge(self, patch: Patch) -> None:
         report, touched = self.report, self.selection.affected_backends(patch)
         found = patch_verdict(patch, report, touched, self.options.is_partial)
@@ -270,12 +306,12 @@ class Verification:
             report.patch_verdicts[patch.name] = found
             if missing_backends:
                 report.reasons[patch.name] = f"verify has no backend for {' or '.join(missing_backends)}"
-            if found is PatchVerdict.PARTLY_RUN and (left_out := report.left_out(patch.name)):
+            if found in INCOMPLETE and (left_out := self.left_out.get(patch.name)):
                 report.reasons[patch.name] = f"no processor here runs {', '.join(left_out)}"
             if missed := self._not_compiled(patch):
                 report.not_compiled[patch.name] = missed
             elif reason := self._explain(patch, found, touched):
-                report.reasons[patch.name] = reason
+                report.reasons.setdefault(patch.name, reason)
 
     def _coverage(self) -> Iterator[HunkCoverage]:
         for patch in sorted(self.selection.patches, key=lambda patch: patch.name):
@@ -300,6 +336,8 @@ class Verification:
         if found is PatchVerdict.KEPT:
             why = why_kept(patch, self.report, touched, self.options.is_partial)
             return f"its cases pass with and without it; {why}"
+        if found is PatchVerdict.NEEDLESS and (tried := self.processors_tried(patch)):
+            return f"all its cases pass without it on {' and '.join(tried)}; no other processor was tried"
         if found is PatchVerdict.BUILT and any(
             why_skipped(it) for it in self.report.results if patch.name in it.patches
         ):
@@ -308,6 +346,16 @@ class Verification:
         if found is PatchVerdict.UNVERIFIED and self.options.build_only and was_built:
             return "it compiles; to test what it computes, list a case in it"
         return ""
+
+    def processors_tried(self, patch: Patch) -> list[str]:
+        """Empty unless there may be others that share some of its lines, and need them."""
+        names = [
+            it.architecture
+            for it in self.report.results
+            if patch.name in it.patches and self.selection.backends[it.backend].is_default
+        ]
+        is_whole = patch.name in self.selection.choices and all(names)
+        return [] if is_whole else [it or "this machine" for it in dict.fromkeys(names)]
 
     def _not_compiled(self, patch: Patch) -> list[str]:
         """Less what another shard builds, and what a failed build, itself a finding, may have read."""

@@ -4,14 +4,18 @@ import os
 import shutil
 import signal
 import subprocess
+import sys
+import time
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
+import psutil
 import pytest
 import tomlkit
 from support import edit, run, write_files
 
-from patchkit.difftest.building.source_lines import conditions_of_lines
+from patchkit.difftest.targets.processors.instructions import refused
 from patchkit.difftest.targets.processors.table import PROCESSORS, find_compilers, find_qemu, this_machine
 from patchkit.difftest.tools import first_problem
 
@@ -41,11 +45,17 @@ def chain(g, allocator):
     g.expect(y, 3 * x.values[[5, 0]] ** 2, atol=2e-3)
     g.run(times=2, allocator=allocator)
 
+@case(preload="nothing.cpp")
+def preloaded(g):
+    x = g.random(33)
+    g.expect(g.silu(x), x.values / (1 + np.exp(-x.values)))
+
 @case
 def far_apart(g):
     x = g.random((8, 3))
     g.expect(g.sqr(g.spread(x)), x.values**2)
 """
+CROSS_COMPILERS = "aarch64-", "riscv64-", "s390x-"
 only_on_x86 = pytest.mark.skipif(not this_machine(), reason="this machine is no x86")
 
 
@@ -71,14 +81,18 @@ def with_broken_qemu(tmp_path):
     return {"PATH": f"{folder}:{os.environ['PATH']}"}
 
 
+def without(tmp_path, *prefixes):
+    """A PATH that lacks these programs."""
+    folder = tmp_path / "bin"
+    folder.mkdir()
+    for path in Path("/usr/bin").iterdir():
+        if not path.name.startswith(prefixes):
+            (folder / path.name).symlink_to(path)
+    return {"PATH": str(folder)}
+
+
 def verdicts(done):
     return {it["device"]: it["verdict"] for it in done.json["results"]}
-
-
-def test_the_conditions_of_each_line():
-    text = b"a\n#if A\n#ifdef B // why\nb\n#endif\n#else\nc\n#endif\nd"
-    found = [b" ".join(it).decode() for it in conditions_of_lines(text).values()]
-    assert found == ["", "A", "A B", "A B", "A B", "else", "else", "else", ""]
 
 
 @pytest.mark.slow
@@ -165,6 +179,142 @@ def test_a_fix_does_not_vouch_for_lines_that_no_processor_ran(whisper, tmp_path,
     ] == "partly run"
 
 
+BREAKS, MENDS = in_silu("if (n) return; // breaks"), edit("if (n) return; // breaks", "(void) n;", VEC)
+END = "    for (; i < n; ++i) {\n        y[i] = ggml_silu_f32(x[i]);\n    }\n"
+
+
+# For one source, so that no other is compiled anew.
+DEFINES_MINE = f"""\
+function(mine)
+    set_source_files_properties(tree/{VEC} TARGET_DIRECTORY ggml-cpu PROPERTIES COMPILE_DEFINITIONS MINE)
+endfunction()
+cmake_language(DEFER CALL mine)
+"""
+
+
+def with_a_fix(whisper, *hunks, **keys):
+    whisper.patch("first", BREAKS, cases=["silu"])
+    whisper.patch("p", MENDS, *hunks, cases=["silu"], requires=["first"], **keys)
+
+
+@only_on_x86
+@pytest.mark.slow
+def test_a_fix_does_not_vouch_for_a_condition_that_no_processor_sees(whisper):
+    with_a_fix(whisper, edit(END, f"#ifndef __APPLE__\n{END}#endif\n", VEC))
+    done = whisper("verify", "--each", "p", "--json", status=3)
+    assert "fixed" in verdicts(done).values() and f"no processor here runs {VEC}:" in done.err
+
+
+@only_on_x86
+@pytest.mark.slow
+def test_a_sweep_does_not_vouch_for_a_condition_that_no_processor_sees(whisper):
+    whisper.patch("p", in_silu('asm("");'), edit(END, f"#ifndef __APPLE__\n{END}#endif\n", VEC))
+    done = whisper("sweep", "p", "--op", "SILU", "--graphs", "5", status=3)
+    assert f"{VEC}:" in done.err and "no processor here compiles it differently" in done.err
+
+
+@only_on_x86
+@pytest.mark.slow
+def test_a_processor_on_which_no_case_ran_vouches_for_nothing(whisper):
+    need("sve128")
+    (next(whisper.root.rglob("mine.py")).parent / "nothing.cpp").write_text("")
+    sve = edit(END, f"#ifdef __ARM_FEATURE_SVE\n(void) n;\n#endif\n{END}", VEC)
+    whisper.patch("p", edit(SILU, f"{SILU}(void) y;\n", VEC), sve, cases=["preloaded"])
+    done = whisper("verify", "--json", status=3)
+    assert verdicts(done)["emulated sve128"] == "not run" and "no processor here runs" in done.err
+
+
+@only_on_x86
+@pytest.mark.slow
+def test_a_patch_that_could_run_nowhere_does_not_pass_beside_another(whisper, tmp_path):
+    whisper.patch("other", in_silu("(void) n;"), cases=["silu"])
+    whisper.patch("tail", SVE_FIX, cases=["dot"])
+    verify = partial(run, "verify", "--json", cwd=whisper.root, env=without(tmp_path, *CROSS_COMPILERS))
+    done = verify(status=3)
+    assert "tail is not run: no processor here runs" in done.err and "g++-aarch64-linux-gnu" in done.err
+    assert "on this machine; no other processor was tried" in done.json["patches"][0]["reason"]
+    assert [it["standing"] for it in verify("--allow-unreached").json["patches"]][1] == "not run"
+
+
+@only_on_x86
+@pytest.mark.slow
+@pytest.mark.parametrize(("macro", "status"), [("MINE", 0), ("NOBODYS", 3)])
+def test_another_backend_vouches_only_for_what_it_compiles(whisper, macro, status):
+    config = tomlkit.parse((whisper.registry / "upstream.toml").read_text())
+    other = {"folder": "ggml/src/ggml-cpu", "device": "CPU"}
+    (whisper.registry / "mine.cmake").write_text(DEFINES_MINE)
+    other["cmake"] = {"GGML_CPU": "ON", "CMAKE_PROJECT_verify_INCLUDE": str(whisper.registry / "mine.cmake")}
+    whisper.configure(tomlkit.dumps({"source": config["source"], "backend": {"mine": other}}))
+    with_a_fix(whisper, edit(END, f"#ifdef {macro}\n(void) n;\n#endif\n{END}", VEC))
+    whisper("verify", "--each", "p", status=status)
+
+
+@only_on_x86
+@pytest.mark.slow
+@pytest.mark.parametrize(("macro", "status"), [("MINE", 0), ("__ARM_NEON", 3)])
+def test_a_command_vouches_only_for_what_it_compiles(whisper, macro, status):
+    test = f"c++ -E -DMINE -Iggml/include -Iggml/src -Iggml/src/ggml-cpu {VEC} > all && grep -q mended all"
+    lines = f"int mended;\n#ifdef {macro}\n(void) n;\n#endif"
+    whisper.patch("p", in_silu(f"\n{lines}"), test=test)
+    done = whisper("verify", "--json", status=status)
+    assert done.json["patches"][0]["standing"] == ("partly run" if status else "fixed")
+
+
+@only_on_x86
+@pytest.mark.slow
+def test_a_header_that_only_some_processors_include_chooses_them(whisper):
+    need("sve128")
+    header = {"file": "ggml/src/ggml-cpu/mine.h", "content": "mine.h"}
+    write_files(whisper.registry, {"mine.h": "// for SVE\n"})
+    whisper.patch("first", header, in_silu('\n#ifdef __ARM_FEATURE_SVE\n#include "mine.h"\n#endif'))
+    whisper.patch("p", edit("// for SVE", "(void) n;", header["file"]), requires=["first"])
+    plan = whisper("sweep", "p", "--dry-run", "--op", "SILU").out
+    assert "emulated sve128)" in plan and "armv8" not in plan
+
+
+@pytest.mark.slow
+def test_no_runner_outlives_a_verification_that_is_killed(whisper, tmp_path):
+    started = tmp_path / "started"
+    whisper.patch("loop", in_silu(f'fclose(fopen("{started}", "w")); while (n) asm("");'), cases=["silu"])
+    command = [sys.executable, "-m", "patchkit", "verify", *need("armv8")]
+    with psutil.Popen(command, cwd=whisper.root, stderr=subprocess.DEVNULL) as parent:
+        while not started.exists() and parent.poll() is None:
+            time.sleep(0.1)
+        runners = [it for it in parent.children(recursive=True) if it.name().startswith("qemu")]
+        parent.kill()
+    deadline = time.monotonic() + 20
+    while (alive := [*filter(is_running, runners)]) and time.monotonic() < deadline:
+        time.sleep(0.1)
+    for it in alive:
+        it.kill()
+    assert runners and not alive
+
+
+def is_running(process):
+    with suppress(psutil.NoSuchProcess):
+        return process.status() != psutil.STATUS_ZOMBIE
+    return False
+
+
+@only_on_x86
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("instruction", "lacking"),
+    [
+        ("paddd 8(%rip), %xmm0", 0),
+        ("popcnt %eax, %eax", 1),
+        ("vpaddd %ymm0, %ymm0, %ymm0", 1),
+        ("vprolvd %ymm0, %ymm0, %ymm0", 2),
+        ("vpaddd %ymm16, %ymm0, %ymm0", 2),
+        ("vpdpbusd 8(%rip), %zmm0, %zmm0", 3),
+    ],
+)
+def test_an_x86_that_runs_without_qemu_has_only_its_own_instructions(tmp_path, instruction, lacking):
+    subprocess.run(["as", "-o", "made.o"], input=f"{instruction}\n", text=True, cwd=tmp_path, check=True)
+    names = ["x86-64", "x86-64-v3", "x86-64-v4"]
+    assert [it for it in names if refused(PROCESSORS[it], tmp_path / "made.o")] == names[:lacking]
+
+
 @pytest.mark.slow
 def test_sve2_does_not_pass_for_sve(whisper):
     whisper.patch(
@@ -198,19 +348,8 @@ def test_flags_for_one_processor_choose_it(whisper):
 
 @pytest.mark.slow
 def test_a_missing_compiler_is_named_and_nothing_passes_for_it(whisper, tmp_path):
-    folder = tmp_path / "bin"
-    folder.mkdir()
-    for path in Path("/usr/bin").iterdir():
-        if not path.name.startswith(("aarch64-", "riscv64-", "s390x-")):
-            (folder / path.name).symlink_to(path)
     whisper.patch("tail", SVE_FIX, cases=["dot"])
-    done = run(
-        "verify",
-        "--json",
-        cwd=whisper.root,
-        env={"PATH": str(folder)},
-        status=3,
-    )
+    done = run("verify", "--json", cwd=whisper.root, env=without(tmp_path, *CROSS_COMPILERS), status=3)
     assert set(verdicts(done).values()) == {"not run"}
     assert "g++-aarch64-linux-gnu, or conda-forge's gxx_linux-aarch64" in done.err
 

@@ -28,7 +28,9 @@ def included_on_disk(path: str) -> Iterator[str]:
     return filter(os.path.isfile, (os.path.normpath(Path(path).parent / name) for name in names))
 
 
-def includes_among(files: Mapping[str, File]) -> Callable[[str], list[str]]:
+def includes_among(
+    files: Mapping[str, File], names_in: Callable[[bytes], list[str]] = included_names
+) -> Callable[[str], list[str]]:
     """Gives the files that one includes: that beside it, or else any whose path ends in the name."""
     by_basename = defaultdict(list)
     for path in files:
@@ -44,7 +46,7 @@ def includes_among(files: Mapping[str, File]) -> Callable[[str], list[str]]:
 
     @cache
     def includes_of(path: str) -> list[str]:
-        names = included_names(file.data) if (file := resolve_link(files, path)) else []
+        names = names_in(file.data) if (file := resolve_link(files, path)) else []
         return [found for name in names for found in find(path, name)]
 
     return includes_of

@@ -8,12 +8,12 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
-from patchkit.core.files import split_lines
 from patchkit.core.scopes.comments import COMMENT_OR_LITERAL
 from patchkit.core.scopes.outline import is_c_like
 
 CMAKE_SCRIPTS = "CMakeLists.txt", ".cmake"  # how their names end
 _CMAKE_COMMENT_OR_STRING = re.compile(rb'"(?:\\.|[^"\\])*"|#\[(=*)\[.*?\]\1\]|#[^\n]*', re.DOTALL)
+_CMAKE_BLOCK = re.compile(rb"\s*(?:if|else|elseif|end\w+)\s*\(", re.IGNORECASE)
 _DIRECTIVE = re.compile(rb"^(?:\xef\xbb\xbf)?[ \t]*#[ \t]*(\w*)(?:\\\r?\n|[^\n])*", re.MULTILINE)
 _CONDITIONALS = b"if", b"el", b"endif"  # how their names start
 _QUALIFIER = re.compile(rb"\b__(?:global|device|host)__\b")
@@ -63,6 +63,13 @@ def code_lines(data: bytes) -> set[int]:
     return {number for number, line in enumerate(text.split(b"\n"), 1) if line.strip(b" \t\r\f{}();")}
 
 
+def command_lines(data: bytes) -> set[int]:
+    """The same for a CMake script: those with more than comments, and the words that shape its blocks."""
+    text = _CMAKE_COMMENT_OR_STRING.sub(lambda it: _blank(it[0]) if it[0][:1] == b"#" else it[0], data)
+    lines = enumerate(text.split(b"\n"), 1)
+    return {number for number, line in lines if line.strip() and not _CMAKE_BLOCK.match(line)}
+
+
 def lines_above(data: bytes, line: int) -> range:
     """From the start of the function that holds this line. ggml ends each definition at the margin."""
     above = _bare(data).split(b"\n")[: max(0, line - 1)]
@@ -75,20 +82,13 @@ def conditional_lines(data: bytes) -> list[int]:
     return [line for line, name, _ in directives(data) if name.startswith(_CONDITIONALS)]
 
 
-def conditions_of_lines(data: bytes) -> dict[int, tuple[bytes, ...]]:
-    """For each line, the conditions of the #if branches that it is in or belongs to."""
-    found, stack = {}, list[bytes]()
-    conditionals = {
-        line: (name, text) for line, name, text in directives(data) if name.startswith(_CONDITIONALS)
-    }
-    for number in range(1, len(split_lines(data)) + 1):
-        name, text = conditionals.get(number, (b"", b""))
-        if name and name != b"endif":
-            stack[len(stack) - name.startswith(b"el") :] = [text.partition(name)[2].strip() or name]
-        found[number] = tuple(stack)
-        if name == b"endif":
-            del stack[-1:]
-    return found
+def unconditional(data: bytes) -> bytes:
+    """The directives that are under no #if."""
+    found, depth = [], 0
+    for _, name, text in directives(data):
+        depth += name.startswith(b"if") - (name == b"endif")
+        found += [] if depth else [text]
+    return b"\n".join(found)
 
 
 def directives(data: bytes) -> Iterator[tuple[int, bytes, bytes]]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 import re
 import shutil
@@ -79,6 +80,24 @@ def configured(
             yield working, read_targets(folder / "build", goals, setup.generator)
 
 
+def executed_lines(working: Compiler, paths: Sequence[str]) -> dict[str, set[int]]:
+    """The lines of these CMake scripts that run when its folder is configured."""
+    folder, store = working.folder.parent, working.context.store
+
+    def trace() -> list[list[int]]:
+        found: dict[str, list[int]] = {path: [] for path in paths}
+        with store.scratch() as scratch:
+            flags = "--trace-format=json-v1", f"--trace-redirect={scratch}/trace"
+            _run_cmake(folder, working.env, *flags, *(f"--trace-source=tree/{path}" for path in paths))
+            for call in map(json.loads, (scratch / "trace").read_bytes().splitlines()[1:]):
+                lines = range(call["line"], call.get("line_end", call["line"]) + 1)
+                found.get(path_in_tree(call["file"]), []).extend(lines)
+        return [*found.values()]
+
+    key = digest("executed", folder.name, (folder / "configured").read_text(), paths)
+    return dict(zip(paths, map(set, store.memo(key, trace)), strict=True)) if paths else {}
+
+
 def path_in_tree(path: str) -> str:
     """For a path as a compiler saw it, in any build folder. Empty if it is outside the tree."""
     found = re.search(r"/(?:work|scratch)/\w{8,}/tree/(.+)", os.path.normpath(path))
@@ -110,7 +129,10 @@ def _configure(folder: Path, setup: CMakeSetup) -> None:
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_text(text, encoding="utf-8")
     options = {**_OPTIONS, "CMAKE_MAKE_PROGRAM": tool("ninja"), **setup.options}
+    _run_cmake(folder, setup.env, *(f"-D{name}={value}" for name, value in options.items()))
+
+
+def _run_cmake(folder: Path, env: Mapping[str, str], *flags: str) -> None:
     # Launchers are added at compile time, and no commit of a repository around the cache is built in.
-    env = {**dict.fromkeys(LAUNCHERS.values(), ""), "GIT_DIR": os.devnull, **setup.env}
-    defines = [f"-D{name}={value}" for name, value in options.items()]
-    run([tool("cmake"), "-S", str(folder), "-B", "build", "-GNinja", *defines], "configure", folder, env)
+    env = {**dict.fromkeys(LAUNCHERS.values(), ""), "GIT_DIR": os.devnull, **env}
+    run([tool("cmake"), "-S", str(folder), "-B", "build", "-GNinja", *flags], "configure", folder, env)

@@ -19,9 +19,9 @@ from patchkit.difftest.building.context import BuildContext
 from patchkit.difftest.building.includes import include_closure, includes_among
 from patchkit.difftest.building.instrumenting import InstrumentingCompiler
 from patchkit.difftest.building.preprocessing import skipped_lines
-from patchkit.difftest.building.source_lines import code_lines
+from patchkit.difftest.building.source_lines import CMAKE_SCRIPTS, code_lines, command_lines
 from patchkit.difftest.building.symbols import external
-from patchkit.difftest.building.workspace import CMakeSetup, configured
+from patchkit.difftest.building.workspace import CMakeSetup, configured, executed_lines
 from patchkit.difftest.driver.backend_ops import OPS_PROGRAM, OPS_SOURCE, STOCK_CPU
 from patchkit.difftest.target import Builder, BuildRequest
 from patchkit.difftest.tools import BuildFailed, compiler, digest, file_digest, tool
@@ -159,29 +159,45 @@ class GgmlBuilder(Builder):
         return replace(build, tree=context.store.publish(stored)) if stored else build
 
     def compiled_lines(
-        self, context: BuildContext, variant: Variant, paths: Sequence[str]
+        self, context: BuildContext, variant: Variant, paths: Sequence[str], is_costly: bool = False
     ) -> dict[str, set[int]]:
-        """The lines of code in these files that a build would compile. It only runs the preprocessor."""
-        files = variant.files(variant.sources.need_ggml())
-        present = [it for it in paths if it in files]
-        with self._configured(context, variant, BuildRequest()) as (working, targets):
-            skipped = skipped_lines(working, _readers(present, targets, files), present)
-        return {it: code_lines(files[it].data) - skipped[it] if it in files else set() for it in paths}
+        """The lines of code in these files that a build would compile, or CMake run. Nothing is compiled.
 
-    def symbols(self, context: BuildContext, variant: Variant, paths: Sequence[str]) -> set[str] | None:
-        """Those of the sources that read these files, compiled without optimising. None if that fails."""
+        If it `is_costly`, one source that includes them is preprocessed for all that have its flags.
+        """
+        files = variant.files(variant.sources.need_ggml())
+        scripts = [it for it in paths if it in files and it.endswith(CMAKE_SCRIPTS)]
+        code = [it for it in paths if it in files and it not in scripts]
+        with self._configured(context, variant, BuildRequest()) as (working, targets):
+            units = _readers(code, targets, files)
+            if is_costly:
+                few = {it.command: it for it in units}.values()
+                units = {it: units[it] for it in units if it in few or it.source.endswith((*code,))}
+            skipped, executed = skipped_lines(working, units, code), executed_lines(working, scripts)
+        return {
+            **{it: set[int]() for it in paths},
+            **{it: code_lines(files[it].data) - skipped[it] for it in code},
+            **{it: command_lines(files[it].data) & executed[it] for it in scripts},
+        }
+
+    def symbols(
+        self, context: BuildContext, variant: Variant, paths: Sequence[str], flags: Sequence[str]
+    ) -> set[str] | None:
+        """Those of the sources that read these files, compiled with more flags. None if that fails."""
         files = variant.files(variant.sources.need_ggml())
         with suppress(BuildFailed), self._configured(context, variant, BuildRequest()) as (working, targets):
-            made = working.compile([*map(_unoptimised, _readers(paths, targets, files))], counted=False)
+            made = working.compile(
+                [it.with_flags(*flags) for it in _readers(paths, targets, files)], counted=False
+            )
             return {f"{unit.source} {name}" for unit, it in made.items() for name in external(it.path)}
         return None
 
-    def links(self, context: BuildContext, variant: Variant) -> bool:
-        """Whether all of it builds, without optimising."""
+    def links(self, context: BuildContext, variant: Variant, flags: Sequence[str]) -> bool:
+        """Whether all of it builds, with more flags."""
         with suppress(BuildFailed), self._configured(context, variant, BuildRequest()) as (working, targets):
             linked: dict[str, Path] = {}
             for target in targets:
-                objects = working.paths([*map(_unoptimised, target.units)], counted=False)
+                objects = working.paths([it.with_flags(*flags) for it in target.units], counted=False)
                 linked[target.output] = working.link(target, objects, linked)
             return True
         return False
@@ -231,10 +247,6 @@ def _readers(
         if not read.isdisjoint(paths):
             units[unit] = digest([(it, files[it].sha256) for it in sorted(read)])
     return units
-
-
-def _unoptimised(unit: Unit) -> Unit:
-    return unit.with_flags("-O0")
 
 
 def _start_counted(

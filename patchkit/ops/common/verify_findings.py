@@ -13,7 +13,7 @@ from patchkit.ops.common.context import Context
 from patchkit.reports.words import sides
 from patchkit.verify.gaps import declare_hint
 from patchkit.verify.results import CaseResult, PatchVerdict
-from patchkit.verify.verification import Verification
+from patchkit.verify.verification import INCOMPLETE, Verification
 
 _SHOWN_FOR_A_CASE = 3  # failures; the table has them all
 _OWN_BUILD = "`patchkit split --run CMD` runs a build of your own on each branch"
@@ -89,12 +89,12 @@ def error(context: Context, verification: Verification, strict: bool) -> Patchki
 
 
 def left_out(verification: Verification) -> Iterator[Problem]:
-    """The patches whose cases went well, though some of their code could not be run."""
+    """The patches that did not fail, though some of their code could not be run."""
     report = verification.report
     for name, verdict in report.patch_verdicts.items():
-        if verdict is PatchVerdict.PARTLY_RUN and report.left_out(name):
+        if verdict in INCOMPLETE and name in verification.left_out:
             hint = "install what is missing, or test that code elsewhere; --allow-unreached accepts this"
-            message = f"{name} is partly run: {report.reasons[name]}"
+            message = f"{name} is {verdict.value}: {report.reasons[name]}"
             place = verification.plan.patches[name].place
             yield Problem(message, place, hint, kind="not-run", patches=(name,))
 
@@ -114,7 +114,10 @@ def _of_patches(verification: Verification, wanted: set[PatchVerdict]) -> Iterat
         patch = verification.plan.patches[name]
         if verdict in wanted and patch.is_applied:
             message, hint = _ADVICE[verdict]
-            if verdict is PatchVerdict.NEEDLESS and verification.report.is_emulated(name):
+            if verdict is PatchVerdict.NEEDLESS and (tried := verification.processors_tried(patch)):
+                message += f" on {' and '.join(tried)}, but it may mend another processor"
+                hint = f"try that with --device emulated:NAME; if there is none, {hint}"
+            elif verdict is PatchVerdict.NEEDLESS and verification.report.is_emulated(name):
                 message, hint = (
                     f"{message} on an emulated device",
                     "some faults show only on a GPU, so try one first",

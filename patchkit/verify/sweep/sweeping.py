@@ -36,8 +36,9 @@ from patchkit.registry.verify_tables import COMMAND
 from patchkit.verify.blame import blame
 from patchkit.verify.options import VerifyOptions
 from patchkit.verify.pairs import Pairs
+from patchkit.verify.results import Gap
 from patchkit.verify.selection import BackendWork, Selection
-from patchkit.verify.sweep.coverage import SweepCoverage
+from patchkit.verify.sweep.coverage import SweepCoverage, Unreached
 from patchkit.verify.sweep.findings import BackendTally, SweepFinding, finding_of, ranked
 from patchkit.verify.targets import load_targets
 
@@ -196,6 +197,13 @@ class Sweep:
                 message = f"no graph of {name} was checked against a reference"
                 report.undecided.append(Problem(message, kind="not-run"))
         return report
+
+    def left_out(self) -> Iterator[Unreached]:
+        """What no swept backend compiles. Counters cannot show that of a changed #if."""
+        why = Gap("no processor here compiles it differently", "sweep where the change takes effect")
+        for name, choice in self._choices.items():
+            for file, line in choice.left_out(self.backends, lambda *_: False):
+                yield Unreached(name, self.plan.patches[name].place, why, file, (line,))
 
     def _blamed(self, failure: BuildFailed, backend: Target) -> Finding:
         names = [*self.options.patches] or [patch.name for patch in self.patched.plan.applied]

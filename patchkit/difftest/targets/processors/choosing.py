@@ -3,21 +3,24 @@
 from __future__ import annotations
 
 import platform
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 
 from patchkit.difftest.building.context import BuildContext
+from patchkit.difftest.runs import SourceLine
 from patchkit.difftest.target import DeviceChoice, Target
+from patchkit.difftest.targets.ggml import GgmlBuilder
 from patchkit.difftest.targets.processors.change import CpuChange, Part
 from patchkit.difftest.targets.processors.table import PROCESSORS, this_machine
 from patchkit.difftest.targets.processors.target import emulated_processor
-from patchkit.difftest.trees import Pair, Sources
+from patchkit.difftest.trees import Pair, Sources, Variant
 
 
 def choose_processors(own: Target, context: BuildContext, pair: Pair) -> DeviceChoice:
-    """What all share runs here, and is only compiled for others. The rest runs wherever it is compiled."""
+    """What all share runs here, and is only built for others. The rest runs wherever it is compiled."""
     change, sources = CpuChange(context, pair), pair.after.sources
-    if own.cannot_build(sources) or not (change.paths or change.scripts):
+    if own.cannot_build(sources) or not change.paths:
         return DeviceChoice([own])
     choice, unable = DeviceChoice([own]), list[Target]()
     if not change.is_plain:
@@ -60,9 +63,27 @@ def _by_parts(
             (unable if target.cannot_run() else chosen).append(target)
     if any(map(change.may_be_for_a_processor, change.code.difference(*parts.values()))):
         chosen += unknown.values()
-    run = (part for target, part in parts.items() if not target.cannot_run())
-    left_out = change.places(change.code.union(*parts.values()).difference(*run))
+    left_out = partial(_left_out, change, change.code.union(*parts.values()) - here, parts, sources)
     return DeviceChoice([own, *chosen] if here or not chosen else chosen, left_out), unable
+
+
+def _left_out(
+    change: CpuChange,
+    rest: Part,
+    parts: Mapping[Target, Part],
+    sources: Sources,
+    ran: Sequence[Target],
+    fails: Callable[[Target, Variant], bool],
+) -> list[SourceLine]:
+    """What this machine's build lacks, less what each target that `ran` a test is shown to compile."""
+    rest = rest.difference(*(parts[it] for it in ran if it in parts))
+    for target in (it for it in ran if it not in parts):
+        paths = {it.file for it in rest if target.builder.touched_by(it.file, sources)}
+        if paths and isinstance(target.builder, GgmlBuilder):
+            rest -= change.seen_by(target, paths) or frozenset()
+        elif paths and target.builder.is_opaque:
+            rest -= change.seen_through_errors(rest, partial(fails, target))
+    return change.places(rest)
 
 
 def _oldest_and_newest() -> Iterator[Target]:

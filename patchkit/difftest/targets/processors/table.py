@@ -33,6 +33,7 @@ class Processor:
     cpu: str  # for QEMU's -cpu. Empty if QEMU does not have it
     since: tuple[int, int] = (0, 0)  # the first version of QEMU that has it
     stand_in: str = ""  # for an older version's -cpu
+    assembler: str = ""  # the flag that limits it to this processor's instructions, where a run may not
 
     def __hash__(self) -> int:
         return hash(self.name)
@@ -50,9 +51,10 @@ _RISCV = Family(
 _S390 = Family("s390x", "g++-s390x-linux-gnu", "gxx_linux-s390x", flags="-march=z15")
 
 
-def _x86(name: str, cpu: str, *features: str) -> Processor:
+def _x86(name: str, cpu: str, extensions: str, *features: str) -> Processor:
     known = "SSE42", "AVX", "AVX2", "BMI2", "FMA", "F16C", "AVX512"
-    return Processor(name, _X86, {f"GGML_{it}": "ON" if it in features else "OFF" for it in known}, cpu)
+    options = {f"GGML_{it}": "ON" if it in features else "OFF" for it in known}
+    return Processor(name, _X86, options, cpu, assembler=f"-Wa,-march=generic64+ibt{extensions}")
 
 
 def _arm(name: str, architecture: str, cpu: str) -> Processor:
@@ -65,17 +67,24 @@ def _sve(bits: int) -> Processor:
 
 
 _V3, _I8MM = ("SSE42", "AVX", "AVX2", "BMI2", "FMA", "F16C"), "armv8.6-a+dotprod+fp16+i8mm"
+_AVX2 = "+avx2+bmi+bmi2+fma+f16c+lzcnt+movbe+popcnt+cx16"
 PROCESSORS = {
     it.name: it
     for it in (
-        _x86("x86-64", "qemu64"),
-        replace(_x86("x86-64-v3", "Haswell-v4,check=off", *_V3), since=(7, 2)),
-        _x86("x86-64-v4", "", *_V3, "AVX512"),
+        _x86("x86-64", "qemu64", ""),
+        replace(_x86("x86-64-v3", "Haswell-v4,check=off", _AVX2, *_V3), since=(7, 2)),
+        _x86("x86-64-v4", "", f"{_AVX2}+avx512cd+avx512vl+avx512dq+avx512bw", *_V3, "AVX512"),
         _arm("armv8", "armv8-a", "cortex-a72"),
         _arm("armv8.2-dotprod", "armv8.2-a+dotprod+fp16", "cortex-a76"),
         _arm("armv8.6-i8mm", _I8MM, "max,sve=off,sme=off,pauth=off"),
         _sve(128),
-        replace(_sve(256), cpu="neoverse-v1,pauth=off", since=(8, 1), stand_in=_sve(256).cpu),  # no SVE2
+        replace(
+            _sve(256),
+            cpu="neoverse-v1,pauth=off",
+            since=(8, 1),
+            stand_in=_sve(256).cpu,
+            assembler=f"-march={_I8MM}+sve",
+        ),  # no SVE2
         _sve(512),
         *(
             Processor(f"rvv{bits}", _RISCV, {"GGML_RV_ZVFH": "OFF"}, f"{_RISCV.newest},vlen={bits}")

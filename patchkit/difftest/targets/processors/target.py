@@ -17,7 +17,7 @@ from patchkit.difftest.running.launching import in_processes
 from patchkit.difftest.runs import CaseRun
 from patchkit.difftest.target import Checker, Device, Target
 from patchkit.difftest.targets.ggml import whole
-from patchkit.difftest.targets.processors.sve2 import without_sve2
+from patchkit.difftest.targets.processors.instructions import with_own_instructions
 from patchkit.difftest.targets.processors.table import Processor, find_compilers, find_qemu, this_machine
 from patchkit.difftest.targets.remote.builder import (
     REMOTE_SESSION,
@@ -42,7 +42,7 @@ def emulated_processor(processor: Processor) -> Target:
         architecture=processor.name,
         gcov=lambda: gcov.of_compiler(tuple(find_compilers(processor.family)[1])),
     )
-    assemble = partial(without_sve2, processor) if processor.stand_in else whole
+    assemble = partial(with_own_instructions, processor) if processor.assembler else whole
     builder = RemoteBuilder("cpu", lambda _: _setup(processor), assemble, label=processor.name)
     checkers: list[Checker] = [check_answer, partial(_check, processor)]
     return Target(
