@@ -369,7 +369,8 @@ def test_a_file_that_only_cmake_or_the_preprocessor_looks_at_is_not_cached(pinne
         write_files(work.registry, {"files/mode": mode})
         files = [{"file": f"ggml/src/ggml-cpu/{name}", "content": "files/mode"} for name in names]
         work.patch("planted", *hunks, *files, cases=["silu"])
-        assert work("verify", "--json", status=status).json["results"][0]["stock"] == "pass"
+        done = work("verify", "--json", "--allow-unreached", status=status)
+        assert done.json["results"][0]["stock"] == "pass"
 
 
 def test_what_is_no_fault_of_a_patch_gives_no_verdict(pinned, tmp_path):

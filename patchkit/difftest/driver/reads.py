@@ -23,10 +23,11 @@ def watch_reads(folder: Path, note: Callable[[str], None]) -> None:
                 see(word)
 
     def see(name: object) -> None:
-        if isinstance(name, str | bytes | os.PathLike) and (path := os.fsdecode(name)).startswith(prefix):
+        if isinstance(name, str | bytes | os.PathLike):
+            path = os.fsdecode(name)
             with suppress(ValueError):
-                path = source_from_cache(path)  # an import may open only the bytecode
-            if os.path.isfile(path):
+                path = source_from_cache(path)  # an import may open only the bytecode, kept anywhere
+            if path.startswith(prefix) and os.path.isfile(path):
                 note(path)
 
     sys.addaudithook(on_event)

@@ -18,7 +18,7 @@ from patchkit.difftest.building.workspace import SOURCE_SUFFIXES, UNIT_SUFFIXES
 from patchkit.difftest.runs import SourceLine
 from patchkit.difftest.target import Target
 from patchkit.difftest.targets.ggml import NATIVE, GgmlBuilder
-from patchkit.difftest.targets.processors.changed_lines import ChangedFile, Condition, Line
+from patchkit.difftest.targets.processors.changed_lines import ChangedFile, ChangedCondition, Line
 from patchkit.difftest.tools import BuildFailed
 from patchkit.difftest.trees import Pair, Variant
 
@@ -32,7 +32,7 @@ class CompilerFlag(NamedTuple):
     word: str
 
 
-Item = Line | Condition | CompilerFlag
+Item = Line | ChangedCondition | CompilerFlag
 Part = frozenset[Item]
 
 
@@ -71,7 +71,7 @@ class CpuChange:
             return None
 
         def is_seen(it: Item) -> bool:
-            if isinstance(it, Condition):
+            if isinstance(it, ChangedCondition):
                 return any((one in old[it.file]) != (other in new[it.file]) for one, other in it.lines)
             return isinstance(it, Line) and it.number in (old, new)[it.is_added][it.file]
 
@@ -119,7 +119,7 @@ class CpuChange:
         def line_of(it: Item) -> Line:
             if isinstance(it, CompilerFlag):
                 return Line(it.file, False, 1)
-            return Line(it.file, True, it.lines[0][1]) if isinstance(it, Condition) else it
+            return Line(it.file, True, it.lines[0][1]) if isinstance(it, ChangedCondition) else it
 
         lines = sorted(map(line_of, part), key=lambda it: (it.is_added, -it.number))
         return sorted(map(SourceLine._make, {it.file: it.number for it in lines}.items()))

@@ -22,7 +22,7 @@ class Line(NamedTuple):
     number: int  # on that side
 
 
-class Condition(NamedTuple):
+class ChangedCondition(NamedTuple):
     """A changed #if, or if() of CMake. It shows only where it lets a line in, or shuts one out."""
 
     file: str
@@ -44,7 +44,7 @@ class ChangedFile:
             if line.number in self._code[line.is_added] and _NEVER.isdisjoint(scope):
                 yield line, scope
 
-    def conditions(self) -> Iterator[tuple[Condition, Scope]]:
+    def conditions(self) -> Iterator[tuple[ChangedCondition, Scope]]:
         """Each with all those around its first line, on both sides."""
         splices, groups = diff_lines(*self.texts), defaultdict(list)
         for old in (index + 1 for index in self._outlines[0].patched(splices).others):
@@ -54,7 +54,7 @@ class ChangedFile:
                 groups[frozenset(it.text for it in before ^ after)].append((old, new))
         for texts, lines in groups.items():
             scope = (*self._conditions(False, lines[0][0]), *self._conditions(True, lines[0][1]))
-            yield Condition(self._path, texts, tuple(lines)), scope
+            yield ChangedCondition(self._path, texts, tuple(lines)), scope
 
     def difference(self, *lines: Iterable[int]) -> Iterator[Line]:
         """Between the two sides, were these their only lines."""
