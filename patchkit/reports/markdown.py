@@ -111,6 +111,8 @@ def _verdict_words(summary: EvidenceSummary) -> str:
         PatchVerdict.FIXED: [result for result in results if result.verdict.is_fix],
         PatchVerdict.FASTER: [result for result in timed if result.speed_differs],
     }
+    if verdict is PatchVerdict.NEEDLESS:  # another device may need it
+        words += f" on {_text(' and '.join(sorted({row.device or row.backend for row in summary.rows})))}"
     if verdict in gains and not any(result.alone for result in gains[verdict]):
         words += " in the series"  # where the gain may be a neighbour's
     emulated = ", ".join(_tally(row for row in summary.rows if row.emulated))

@@ -2,9 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from patchkit.core.errors import Problem
 from patchkit.core.model import Patch
+from patchkit.difftest.engine import Engine
 from patchkit.difftest.runs import CaseVerdict, Cause, RunOutcome
+from patchkit.difftest.target import Target
+from patchkit.difftest.trees import Pair, Variant
+from patchkit.verify.pairs import Pairs
 from patchkit.verify.results import CaseResult, Gap, PatchVerdict, VerifyReport
 from patchkit.verify.selection import Selection
 
@@ -25,6 +31,26 @@ def find_gaps(selection: Selection, report: VerifyReport) -> dict[str, Gap | Non
         else None
         for patch in selection.patches
     }
+
+
+def lines_left_out(
+    patch: Patch, results: Sequence[CaseResult], selection: Selection, pairs: Pairs, engine: Engine
+) -> tuple[str, ...]:
+    """A changed line that this machine's build lacks counts only where it is compiled and a test ran."""
+
+    def has_run(target: Target) -> bool:
+        place = target.name, target.device.architecture
+        return {it.verdict for it in results if (it.backend, it.architecture) == place} != {
+            CaseVerdict.NOT_RUN
+        }
+
+    def fails(target: Target, variant: Variant) -> bool:
+        pair = Pair(pairs.alone(patch.name).pair.after, variant)
+        compared = engine.compare(pair, target, selection.tests_on(target, [patch]))
+        return bool(compared.failure) or any(it.verdict is CaseVerdict.REGRESSED for it in compared.results)
+
+    ran = [*filter(has_run, selection.able_to_test(patch))]
+    return tuple(map(str, selection.choices[patch.name].left_out(ran, fails)))
 
 
 def declare_hint(backend: str) -> str:

@@ -22,10 +22,9 @@ from patchkit.difftest.target import Target
 from patchkit.difftest.targets.command.scratch_tree import name_of
 from patchkit.difftest.targets.ggml import project_targets
 from patchkit.difftest.tools import BuildFailed
-from patchkit.difftest.trees import Pair, Variant
 from patchkit.registry.load import Registry
 from patchkit.verify.blame import blame
-from patchkit.verify.gaps import find_gaps, why_skipped
+from patchkit.verify.gaps import find_gaps, lines_left_out, why_skipped
 from patchkit.verify.hunk_lines import hunk_coverage
 from patchkit.verify.hunks import judge_hunks
 from patchkit.verify.judging.not_compiled import changed_sources, missed_by_all, not_read
@@ -269,23 +268,8 @@ class Verification:
             yield found
 
     def _note_left_out(self, patch: Patch) -> None:
-        """A changed line that this machine's build lacks counts only where it is compiled and a test ran."""
         results = [it for it in self.report.results if patch.name in it.patches]
-
-        def has_run(target: Target) -> bool:
-            place = target.name, target.device.architecture
-            verdicts = {it.verdict for it in results if (it.backend, it.architecture) == place}
-            return verdicts != {CaseVerdict.NOT_RUN}
-
-        def fails(target: Target, variant: Variant) -> bool:
-            pair = Pair(self.pairs.alone(patch.name).pair.after, variant)
-            compared = self.engine.compare(pair, target, self.selection.tests_on(target, [patch]))
-            return bool(compared.failure) or any(
-                it.verdict is CaseVerdict.REGRESSED for it in compared.results
-            )
-
-        ran = [*filter(has_run, self.selection.able_to_test(patch))]
-        lines = tuple(map(str, self.selection.choices[patch.name].left_out(ran, fails)))
+        lines = lines_left_out(patch, results, self.selection, self.pairs, self.engine)
         builds = [it for it in self.report.builds if it.patch == patch.name and it.built]
         own = [it for it in builds if it.left_out is None] or builds
         self.report.builds = [replace(it, left_out=lines) if it in own else it for it in self.report.builds]
@@ -348,14 +332,10 @@ class Verification:
         return ""
 
     def processors_tried(self, patch: Patch) -> list[str]:
-        """Empty unless there may be others that share some of its lines, and need them."""
-        names = [
-            it.architecture
-            for it in self.report.results
-            if patch.name in it.patches and self.selection.backends[it.backend].is_default
-        ]
-        is_whole = patch.name in self.selection.choices and all(names)
-        return [] if is_whole else [it or "this machine" for it in dict.fromkeys(names)]
+        """Any other may share some of its lines, and need them."""
+        results = (it for it in self.report.results if patch.name in it.patches)
+        on_cpu = (it for it in results if self.selection.backends[it.backend].is_default)
+        return [*dict.fromkeys(it.architecture or "this machine" for it in on_cpu)]
 
     def _not_compiled(self, patch: Patch) -> list[str]:
         """Less what another shard builds, and what a failed build, itself a finding, may have read."""

@@ -201,8 +201,8 @@ class Sweep:
     def left_out(self) -> Iterator[Unreached]:
         """What no swept backend compiles. Counters cannot show that of a changed #if."""
         why = Gap("no processor here compiles it differently", "sweep where the change takes effect")
-        for name, choice in self._choices.items():
-            for file, line in choice.left_out(self.backends, lambda *_: False):
+        for name in filter(self._choices.__contains__, self.options.patches):
+            for file, line in self._choices[name].left_out(self.backends, lambda *_: False):
                 yield Unreached(name, self.plan.patches[name].place, why, file, (line,))
 
     def _blamed(self, failure: BuildFailed, backend: Target) -> Finding:

@@ -18,7 +18,7 @@ from patchkit.difftest.building.workspace import SOURCE_SUFFIXES, UNIT_SUFFIXES
 from patchkit.difftest.runs import SourceLine
 from patchkit.difftest.target import Target
 from patchkit.difftest.targets.ggml import NATIVE, GgmlBuilder
-from patchkit.difftest.targets.processors.changed_lines import ChangedFile, ChangedCondition, Line
+from patchkit.difftest.targets.processors.changed_lines import ChangedCondition, ChangedFile, Line
 from patchkit.difftest.tools import BuildFailed
 from patchkit.difftest.trees import Pair, Variant
 
