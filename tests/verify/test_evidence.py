@@ -192,14 +192,14 @@ def test_a_verdict_that_rests_on_the_emulator_says_so(project):
 def test_a_fix_that_was_a_neighbours_is_not_the_patchs(project):
     seen(project, row())
     seen(project, row("pass", alone=True), built=True)
-    assert cell(project) == "**perhaps no longer needed** (1 kept)"
+    assert cell(project) == "**perhaps no longer needed** on H (1 kept)"
     assert "upstream with `half`, and after adds only this patch" in project("report", "triple").out
 
 
 def test_a_timing_of_the_series_does_not_bring_back_a_neighbours_fix(project):
     seen(project, row(patched_seconds=(1, 1, 1), bytes=8))
     seen(project, row("pass", alone=True), built=True)
-    assert cell(project) == "**perhaps no longer needed** (1 kept)"
+    assert cell(project) == "**perhaps no longer needed** on H (1 kept)"
 
 
 def test_a_speedup_that_was_a_neighbours_is_not_the_patchs(project):

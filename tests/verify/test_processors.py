@@ -211,6 +211,7 @@ def test_a_sweep_does_not_vouch_for_a_condition_that_no_processor_sees(whisper):
     whisper.patch("p", in_silu('asm("");'), edit(END, f"#ifndef __APPLE__\n{END}#endif\n", VEC))
     done = whisper("sweep", "p", "--op", "SILU", "--graphs", "5", status=3)
     assert f"{VEC}:" in done.err and "no processor here compiles it differently" in done.err
+    whisper("sweep", "--backend", "cpu", "--op", "ARANGE", "--graphs", "1")  # which judges no patch
 
 
 @only_on_x86
