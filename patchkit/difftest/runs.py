@@ -117,9 +117,8 @@ class Hit(NamedTuple):
     """A line that ran, or can. The other fields narrow that down."""
 
     line: SourceLine
-    function: str = ""  # its symbol, or its kernel's, which tells the instances of a template apart
+    function: str = ""  # its symbol, its kernel's or its shader variant's name, which tells instances apart
     branch: str = ""  # one way that a condition on it went
-    label: str = ""  # of a `case`, whose type, op or size the graph has
     is_stock: bool = False
 
 

@@ -38,7 +38,7 @@ class BuildRequest:
     full: bool = False  # build everything, and from nothing, even where less would do
     trace: Callable[[Sequence[Case], Build], list[CaseRun]] | None = None  # finds the ops that cases use
     counted: frozenset[str] = frozenset()  # the files whose lines get counters
-    marked: frozenset[Hit] = frozenset()  # the lines of shaders that note when they run
+    marked: frozenset[Hit] = frozenset()  # the lines, labels and conditions that note when they run
     preprocess: bool = False  # to find those of their lines that are in a false #if
 
 

@@ -11,6 +11,7 @@ from pathlib import Path
 from patchkit.core.errors import CannotRun
 from patchkit.core.files import Changes, File, Overlay, Snapshot
 from patchkit.core.ggml_folder import ggml_folder
+from patchkit.difftest.runs import Hit
 
 _OF_A_BACKEND = re.compile(r"src/ggml-([\w-]+)/|include/ggml-(?!alloc|backend|cpp|opt)([\w-]+)\.h")
 
@@ -85,6 +86,7 @@ class Build:
     read: Set[str] = field(default=frozenset(), compare=False)  # the tree's files that went into it
     # The files of each shader or kernel, by its name. Only a run that loads it uses them.
     kernels: Mapping[str, frozenset[str]] = field(default_factory=dict, compare=False)
+    marks: Set[Hit] = field(default=frozenset(), compare=False)  # in each variant of a shader that holds them
     instrumented: Instrumented | None = field(default=None, compare=False)
 
     @property

@@ -166,14 +166,26 @@ def test_a_device_that_does_not_exist(racy, arguments, message):
     assert message in verify(racy, *arguments, status=2).err
 
 
-def test_a_sweep_names_a_merged_branch_and_a_source_that_was_not_compiled(whisper):
+def test_a_sweep_names_each_condition_label_and_source_that_did_not_run(whisper):
     start, file = "    float     sum        = 0.0f;\n", "ggml/src/ggml-cuda/reduce_rows.cuh"
-    whisper.patch("p", edit(start, f"{start}    if (ncols == 77777) {{\n        sum = 1;\n    }}\n", file))
+    branches = """\
+    if (ncols == 77777) {
+        sum = 1;
+    }
+    if (col < ncols && row < ncols + 77777777) sum = 0;
+    if (col < ncols && row < ncols) sum = 0;
+    switch (ncols) {
+        case 77778:
+        default: sum = 0;
+    }
+"""
+    whisper.patch("p", edit(start, start + branches, file))
     done = whisper(
         "sweep", "p", "--op", "SUM_ROWS", "--graphs", "5", "--device", "emulated", "--json", status=3
     )
-    assert [it["message"].partition(" did not run: ")[2] for it in done.json["problems"]] == [
-        "no graph took one of the ways that its condition can go",
-        "no graph came to it through "
+    assert [it["message"].removeprefix(f"{file}:") for it in done.json["problems"]] == [
+        "10, 13 did not run: no graph took one of the ways that its condition can go",
+        "16 did not run: no graph with a verdict got there",
+        "10 did not run: no graph came to it through "
         + "; ".join(f"ggml/src/ggml-cuda/{it}.cu" for it in ("cross-entropy-loss", "mean", "sum")),
     ]

@@ -152,6 +152,52 @@ def test_defaults_labels_and_conditions_that_only_check():
         "n<9",
         "n==1",
     ]
-    assert source.labels(16) == ["5"] and not source.is_stacked(16)
-    table = Statements(b"int rows[] = {\n  [GGML_TYPE_F16] = {\n  1 },\n  [GGML_TYPE_I8] = {2},\n};\n")
-    assert [table.row_labels(n) for n in (1, 3, 4)] == [[], ["GGML_TYPE_F16"], ["GGML_TYPE_I8"]]
+    assert source.labels(16) == ["case 5:"]
+
+
+def lines_with(word, text):
+    return {number for number, it in enumerate(text.splitlines(), 1) if f"// {word}" in it}
+
+
+def test_which_labels_can_be_fallen_into():
+    text = """\
+void f() {
+    switch (n) {
+        case 1:
+        case A::B: {  // shared
+            break;
+        }
+        case 3: g();
+        default: return;  // shared
+        case 5: case 6: break;  // shared
+    }
+}
+"""
+    source = Statements(text.encode())
+    assert {n for n in range(1, 12) if source.labels(n) and source.falls_into(n)} == lines_with(
+        "shared", text
+    )
+
+
+def test_what_is_a_table():
+    text = """\
+static const int size = 2;
+static const traits rows[COUNT] = {  // table
+    [GGML_TYPE_F16] = { .dot = dot_f16 },  // table
+};  // table
+GGML_TABLE_BEGIN(uint8_t, mask, 2)  // table
+    1, 2,  // table
+GGML_TABLE_END()  // table
+const float scales[2] = float[](1.0, 2.0);  // table
+static const std::map<int, int> sizes {{1, 2}};  // table
+void g(options chosen = {});
+void f(int n) {
+    static const int kept[] = VALUES;  // table
+    const float weights[2] = {0.5f, QK};  // table
+    const int64_t ne[2] = {n, 1};
+    float sums[2] = {0.0f, 0.0f};
+    sums[0] = 1;
+    const float first = sums[0] == 1;
+}
+"""
+    assert Statements(text.encode()).table_lines == lines_with("table", text)

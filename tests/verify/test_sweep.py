@@ -198,8 +198,16 @@ BRANCHES = """\
     assert(n < 0);  // assert
     switch (n) {
         case 4:
-        case 77781:  // label
-            keep(y, x);
+        case 77781:  // never
+        case 2: case 77784:  // label
+        case 32:
+            keep(y, x, 0);
+    }
+    switch (n < 0 ? GGML_TYPE_F32 : GGML_TYPE_I8) {  // one way
+        case GGML_TYPE_F32:  // never
+        case GGML_TYPE_I8:
+            int few[] = {0, lengths[n == 1]};
+            keep(few, few, n);
     }
 """
 TYPES = """\
@@ -213,13 +221,17 @@ extern "C" {
 """
 REQUIRED = """\
 #define FIRST 1
-template <typename T> void keep(T * y, const T * x) {
+static const int lengths[] = {
+    1, 2,
+    77,  // entry
+};
+template <typename T> void keep(T * y, const T * x, int n) {
     y[0] = x[FIRST];  // instance
 }
 int with_default(int n = 1);
 int with_default(int n) { return n; }
 void never_called(double * y) {
-    keep(y, y);
+    keep(y, y, 0);
     y[FIRST] = 0;  // use
     y[2] = with_default();  // use
 }
@@ -247,23 +259,33 @@ def test_every_way_that_a_change_can_run_is_sought_or_named(pinned):
     )
     old = f"{REQUIRED}{SILU}{RARE}"
     work.patch("first", edit(SILU, old, VEC))
-    new = old.replace("FIRST 1", "FIRST 0").replace("n = 1", "n = 2").replace(RARE.splitlines(True)[0], "")
+    new = (
+        old.replace("FIRST 1", "FIRST 0")
+        .replace("n = 1", "n = 2")
+        .replace("// instance\n", "// instance\n    if (n > 2) y[0] = x[0];  // one way in each\n")
+        .replace(" 77,", " 78,")
+        .replace(RARE.splitlines(True)[0], "")
+    )
     new = new.replace(SILU, TYPES + SILU) + BRANCHES
     work.patch("p", edit(old, new, VEC), in_another_library, requires=["first"])
     done = work("sweep", "p", "--op", "SILU", "--graphs", "1", "--json", status=3)
     text = (fetch(load_registry(work.registry).source, silent, None)[1] / VEC).read_text()
     one_way = "no graph took one of the ways that its condition can go"
     on_stock = f"{one_way}, on stock. The change removes that code"
+    unused = "it uses what the change alters, and no graph with a verdict got there"
+    instances = "ggml_vec_silu_f32::{lambda()#1}::operator(); keep<double>"
     reasons = unreached(done, text.replace(SILU, new))
     assert reasons.pop(on_stock) and unreached(done, text.replace(SILU, old))[on_stock] == ["removed"]
     assert reasons == {
-        "no graph with a verdict got there": ["never"] * 3,
-        one_way: ["one way"] * 6,
+        "no graph with a verdict got there": ["never"] * 5,
+        one_way: ["one way"] * 7,
         "a release build leaves out assert()": ["assert"],
-        "no graph came there for 77781": ["label"],
-        "it uses what the change alters, and no graph with a verdict got there": ["use"] * 2,
-        "no graph ran its instance in keep<double>; ggml_vec_silu_f32::{lambda()#1}::operator()": ["instance"]
-        * 2,
+        "no graph came there by one of its labels": ["label"],
+        "it gives a value to a table, and nothing shows which entries graphs read": ["entry"],
+        f"{one_way}, in keep<float>": ["one way in each"],
+        unused: ["use"] * 2,
+        f"{unused}, in keep<double>": ["instance"],
+        f"no graph with a verdict got there, in {instances}": ["one way in each", "instance"],
     }
 
 

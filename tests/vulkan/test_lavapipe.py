@@ -179,15 +179,33 @@ def test_the_sweep_counts_the_lines_of_a_shader(work):
     if (p.KX == 77778) return;
     if (i == 2) { data_d[i] = D_TYPE(0); }
     if (i == 3)
-        data_d[i] = D_TYPE(0);"""
+        data_d[i] = D_TYPE(0);
+    switch (p.KX) {
+        case 77779: return;
+        default: break;
+    }
+    if (float(A_TYPE(1e-20 * p.KX)) == 0) {
+        data_d[i] = D_TYPE(0);
+    }"""
     work.patch("p", edit(LOAD, f"{LOAD}{branches}\n", SILU))
     done = work("sweep", "p", "--op", "SILU", "--graphs", "5", "--device", "emulated", "--json", status=3)
     (hunk,) = done.json["coverage"]
-    (line,) = hunk["missed"]
-    assert hunk["run"] == 5 and [it["message"].removeprefix(f"{SILU}:") for it in done.json["problems"]] == [
-        f"{line - 1}, {line + 2} did not run: no graph took one of the ways that its condition can go",
-        f"{line} did not run: no graph with a verdict got there",
+    line, label = hunk["missed"]
+    one_way = "did not run: no graph took one of the ways that its condition can go"
+    assert hunk["run"] == 9 and [it["message"].removeprefix(f"{SILU}:") for it in done.json["problems"]] == [
+        f"{line - 1}, {line + 2} {one_way}",
+        f"{line}, {label} did not run: no graph with a verdict got there",
+        f"{label + 3} {one_way}, in silu_f16.spv; silu_f32.spv",
     ]
+
+
+def test_the_sweep_needs_each_variant_that_holds_a_changed_line(work):
+    """The shaders of every GLU op include this file."""
+    store = "data_d[d_idx + col] = D_TYPE(op(float(data_a[idx]), float(data_b[idx])));"
+    work.patch("p", edit(store, store.replace("= D_TYPE(", "= D_TYPE(1.0 * "), GLU))
+    done = work("sweep", "p", "--op", "REGLU", "--graphs", "5", "--device", "emulated", "--json", status=3)
+    (problem,) = done.json["problems"]
+    assert "got there, in geglu_" in problem["message"]
 
 
 def test_the_sweep_does_not_blame_ggml_for_a_loop_that_the_driver_cut_short(work):

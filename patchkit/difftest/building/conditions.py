@@ -29,10 +29,12 @@ class Condition(NamedTuple):
 
 @cache
 def conditions(data: bytes) -> list[Condition]:
-    code = NOT_CODE.sub(
-        lambda found: re.sub(r".", "_" if found[1] else " ", found[0]), data.decode("latin-1")
-    )
-    return [*_conditions(code)]
+    return [*_conditions(masked(data))]
+
+
+def masked(data: bytes) -> str:
+    """With no comments, directives or strings, and all else at its offset."""
+    return NOT_CODE.sub(lambda it: re.sub(r".", "_" if it[1] else " ", it[0]), data.decode("latin-1"))
 
 
 def _conditions(code: str) -> Iterator[Condition]:

@@ -5,12 +5,16 @@ from __future__ import annotations
 import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 
+from patchkit.core.files import File
 from patchkit.difftest.building.cmake_targets import CMakeTarget, Unit
 from patchkit.difftest.building.compiler import Compiler
 from patchkit.difftest.building.context import BuildContext
+from patchkit.difftest.building.includes import include_closure, includes_among
 from patchkit.difftest.building.preprocessing import skipped_lines
+from patchkit.difftest.building.source_marks import CUDA_HEADER
 from patchkit.difftest.building.store import StoredFile
 from patchkit.difftest.building.workspace import UNIT_SUFFIXES
 from patchkit.difftest.tools import digest
@@ -29,32 +33,45 @@ class InstrumentingCompiler(Compiler):
     def __init__(
         self,
         changed: frozenset[str],
+        marked: frozenset[str],
         context: BuildContext,
         folder: Path,
-        files: Iterable[str],
+        files: Mapping[str, File],
         env: Mapping[str, str],
         label: str,
     ) -> None:
         super().__init__(context, folder, files, env, f"{label}, for coverage")
-        self._changed = changed
+        self._changed, self._marked, self._includes_of = changed, marked, includes_among(files)
         self._instrumented: dict[Unit, frozenset[str]] = {}  # with the changed files that each reads
 
     def start_counted(self, units: Iterable[Unit]) -> None:
         """The changed sources among these, while another core compiles them as they are."""
         for unit in units:
             if (path := unit.source.removeprefix("../tree/")) in self._changed:
-                self._instrumented[counted := _with_counters(unit)] = frozenset([path])
+                self._instrumented[counted := self._with_counters(unit)] = frozenset([path])
                 self.start([counted])
 
+    def start(self, units: Sequence[Unit]) -> None:
+        super().start([*map(self._counted_if_marked, units)])
+
     def compile(self, units: Sequence[Unit], counted: bool = True) -> dict[Unit, StoredFile]:
-        chosen = {}
-        for unit, stored in super().compile(units, counted).items():
-            read = self.in_tree(stored.inputs) & self._changed
-            if read and unit.source.endswith(UNIT_SUFFIXES) and unit not in self._instrumented:
-                chosen[unit] = _with_counters(unit)
+        chosen = {unit: self._counted_if_marked(unit) for unit in units}
+        made = super().compile([*chosen.values()], counted)
+        for unit, first in chosen.items():
+            read = self.in_tree(made[first].inputs) & self._changed
+            if read and unit.source.endswith(UNIT_SUFFIXES):
+                chosen[unit] = first if first in self._instrumented else self._with_counters(unit)
                 self._instrumented[chosen[unit]] = read
-        made = super().compile([chosen.get(unit, unit) for unit in units], counted)
-        return {unit: made[chosen.get(unit, unit)] for unit in units}
+        made = super().compile([*chosen.values()], counted)
+        return {unit: made[chosen[unit]] for unit in units}
+
+    def _counted_if_marked(self, unit: Unit) -> Unit:
+        """A source with marks has no ordinary object."""
+        path = unit.source.removeprefix("../tree/")
+        is_plain = self._marked and path.endswith(UNIT_SUFFIXES) and unit not in self._instrumented
+        if is_plain and not self._marked.isdisjoint(include_closure([path], self._includes_of)):
+            self._instrumented.setdefault(unit := self._with_counters(unit), frozenset())
+        return unit
 
     def link(self, target: CMakeTarget, objects: Sequence[Path], linked: Mapping[str, Path]) -> Path:
         """Any library or program may hold counters, if only through a static library."""
@@ -94,7 +111,11 @@ class InstrumentingCompiler(Compiler):
             self, {it: self._state(self._found[it].inputs) for it in self._instrumented}, paths
         )
 
+    @cached_property
+    def _header(self) -> str:
+        return self.generate("marks.cuh", CUDA_HEADER)
 
-def _with_counters(unit: Unit) -> Unit:
-    command = tuple(word for word in unit.command if not re.fullmatch(r"-O\w*|-Werror", word))
-    return replace(unit, command=command).with_flags(*_FLAGS)
+    def _with_counters(self, unit: Unit) -> Unit:
+        command = tuple(word for word in unit.command if not re.fullmatch(r"-O\w*|-Werror", word))
+        header = ("-include", self._header) if unit.source.endswith(".cu") else ()
+        return replace(unit, command=command).with_flags(*_FLAGS, *header)

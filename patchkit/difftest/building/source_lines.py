@@ -6,6 +6,7 @@ import ast
 import re
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import cache
 from typing import NamedTuple
 
 from patchkit.core.scopes.comments import COMMENT_OR_LITERAL
@@ -117,6 +118,11 @@ def device_functions(data: bytes) -> Iterator[DeviceFunction]:
                 end = body.stop
                 lines = range(_line_at(text, found.start()), _line_at(text, end) + 1)
                 yield DeviceFunction(lines, b"__host__" in qualifiers)
+
+
+@cache
+def device_lines(data: bytes) -> set[int]:
+    return {line for it in device_functions(data) for line in it.lines}
 
 
 def _body(text: bytes, start: int) -> range | None:

@@ -30,8 +30,13 @@ _DIAGNOSTIC = re.compile(
 )
 _FILLING = re.compile(r"(?:case [^;]*?:|default *:|else|[{};\s])*")
 _ENUMERATOR = re.compile(r"(?:^|\{)\s*(\w+)\s*(?:[=,}]|$)")
-_LABEL = re.compile(r"\bcase +(?:\w+::)*(\w+) *:")
-_ROW = re.compile(r"^\s*\[(GGML_\w+)\] *=", re.MULTILINE)
+LABEL = re.compile(r"\b(?:case\b(?:::|[^:;\n])+|default *):(?!:)")
+_LEFT = re.compile(r"(?:\{|\b(?:break|continue|return)\b[^;]*;[\s}]*)\s*$")
+_INITIALIZED = re.compile(
+    r"GGML_TABLE_BEGIN.*?GGML_TABLE_END"
+    r"|^([^;{}=\n]*(?:\]\s*=|=(?=\s*\{[^}])|std::[^;(){}\n]*> *\w+ *(?=\{)))([^;]*);",
+    re.MULTILINE | re.DOTALL,
+)
 _WITHIN_A_STATEMENT = BlockKind.STATEMENT, BlockKind.PARENTHESES, BlockKind.COMMENT, BlockKind.STRING
 
 
@@ -93,17 +98,25 @@ class Statements:
         return bool(_DIAGNOSTIC.search(text)) and ";" not in _DIAGNOSTIC.sub("", text)
 
     def labels(self, line: int) -> list[str]:
-        return _LABEL.findall(self.code[line])
+        return LABEL.findall(self.code[line])
 
-    def is_stacked(self, line: int) -> bool:
-        """Whether a label of this line shares its code with another, and so its counter."""
-        before = next((it for it in self.code[line - 1 :: -1] if it.strip()), "")
-        after = next((it for it in self.code[line + 1 :] if it.strip()), "")
-        return bool(re.search(r":\s*(case\b|default *:)", before + self.code[line] + after))
+    def falls_into(self, line: int) -> bool:
+        """Whether the code of a label on this line can be reached through another label."""
+        before = " ".join(self.code[self.definition(line).lines.start : line])
+        return len(self.labels(line)) > 1 or not _LEFT.search(before)
 
-    def row_labels(self, line: int) -> list[str]:
-        """Of the row that it is in, where a table's rows are like `[GGML_TYPE_F16] = {...}`."""
-        return _ROW.findall("\n".join(self.code[self.definition(line).lines.start : line + 1]))[-1:]
+    @cached_property
+    def table_lines(self) -> set[int]:
+        """Those that give the values of an array or a structure, unless a function computes them."""
+
+        def is_table(found: re.Match[str]) -> bool:
+            if not (found[1] and self.definition(_lines(found).start).is_function):
+                return True
+            words = set(found[1].split())
+            is_literal = not re.search(r"\b[a-z_]\w*\b(?![(\[])", found[2])
+            return bool(words & {"static", "constexpr"}) or ("const" in words and is_literal)
+
+        return {line for it in _INITIALIZED.finditer(self._code) if is_table(it) for line in _lines(it)}
 
     def default_of(self, line: int) -> str:
         """The function, if this line gives one of its arguments a default."""

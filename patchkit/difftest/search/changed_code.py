@@ -10,9 +10,10 @@ from enum import Enum, auto
 from functools import cache
 from typing import NamedTuple
 
-from patchkit.difftest.building.conditions import conditions
+from patchkit.difftest.building.conditions import Condition, conditions
 from patchkit.difftest.building.shader_marks import markable
-from patchkit.difftest.building.source_lines import device_functions, initializer_lists
+from patchkit.difftest.building.source_lines import device_lines, initializer_lists
+from patchkit.difftest.building.source_marks import LABELS, branches_of, mark_of
 from patchkit.difftest.building.statements import Statements, statements
 from patchkit.difftest.building.workspace import SOURCE_SUFFIXES
 from patchkit.difftest.measuring import Measurement
@@ -33,9 +34,9 @@ _SHORT = 5  # the lines of a branch that nvcc may merge into its condition
 class GoalKind(Enum):
     LINE = auto()
     BRANCH = auto()  # one way that its condition can go
-    LABEL = auto()  # a graph with the type or the op that a `case` or a table's row is for
+    LABEL = auto()  # a jump to a `case`
     USE = auto()  # of a changed macro, table, type or default argument
-    INSTANCE = auto()  # of a template, or a lambda, or a kernel that the line is inlined into
+    ENTRY = auto()  # of a table. Nothing shows which are read
     ASSERTION = auto()  # that a release build leaves out
     SOURCE = auto()  # that leads to the change, and that a slice has left out
 
@@ -47,7 +48,8 @@ class Goal:
     span: Span
     place: SourceLine
     kind: GoalKind = GoalKind.LINE
-    detail: str = ""  # which branch, label, instance or source
+    detail: str = ""  # which branch or source
+    instance: str = ""  # of a template, a lambda, a kernel that the line is inlined into, or a shader variant
     is_stock: bool = False
     hits: frozenset[Hit] = field(default=frozenset(), compare=False)
     status: LineStatus = field(default=LineStatus.MISSED, compare=False)
@@ -91,23 +93,40 @@ class ChangedCode:
         if self.files and (problem := first_problem(side.target.device.gcov)):
             side.context.warn(problem)
             self.files = frozenset()
-        for path in self._shaders.intersection(it.file for it in places) if side.target.is_emulated else ():
+        shaders = {it.file for it in places if not it.file.endswith(SOURCE_SUFFIXES)} & self._shaders
+        for path in shaders if side.target.is_emulated else ():
             measured.skipped[path] = frozenset()
             self._markable |= markable(path, self._tree[path].data)
         measured.executable |= {it.line for it in self._markable if not it.branch}
+        self._marked = frozenset(
+            mark for it in lines if it.place.file in self.files for mark in self._marks(it)
+        )
+        self._in_variants = {
+            Hit(SourceLine(path, 0), name) for name, files in build.kernels.items() for path in files
+        }
+        problems = len(measured.problems)
         self.measure(side)
-        hits = {hit._replace(label="", is_stock=False) for goal in self.goals() for hit in goal.hits}
-        self.marked = frozenset(it for it in hits if it.line.line and it.line.file in self._shaders)
+        if len(measured.problems) > problems:  # it does not build with counters
+            self.files = self._marked = frozenset()
+        hits = {hit._replace(is_stock=False) for goal in self.goals() for hit in goal.hits}
+        if marks := hits & self._markable:
+            self._marked |= marks
+            self._in_variants |= self.counted(side).builds[""].marks
+            self.measure(side)
         self.watched = frozenset(it.line for it in hits).union(
-            (SourceLine(it.line.file, 0) for it in self.marked),
+            (SourceLine(it.line.file, 0) for it in marks),
             (SourceLine(it.file, n) for it in places if it.file in self.files for n in self._function(it)),
         )
 
+    def counted(self, side: Side) -> Side:
+        request = replace(side.request, counted=self.files, marked=self._marked)
+        return replace(side, request=request, builds={}).build()
+
     def measure(self, side: Side) -> None:
         """Again once a slice has grown, since a template has code only where it is instantiated."""
-        self._measured.add(side, [], self.files)
+        self._measured.add(replace(side, request=replace(side.request, marked=self._marked)), [], self.files)
         self._code: dict[SourceLine, list[Hit]] = defaultdict(list)
-        for hit in (*self._measured.code, *self._markable):
+        for hit in (*self._measured.code, *self._markable, *self._in_variants):
             self._code[hit.line].append(hit)
 
     def hit(self, line: SourceLine) -> Hit:
@@ -120,17 +139,17 @@ class ChangedCode:
 
     def goals(self) -> list[Goal]:
         goals = [goal for it in self._lines for goal in self._goals(it)]
-        if self.is_stock:  # of which all that cannot be counted has a goal on the patched side
-            return [it for it in goals if it.hits]
-        instances: dict[str, list[tuple[Goal, Hit]]] = defaultdict(list)
-        for goal in (it for it in goals if it.is_needed and it.kind in (GoalKind.LINE, GoalKind.USE)):
-            for line in sorted(it.line for it in goal.hits):
-                for hit in (it for it in self._code[line] if it.function and not it.branch):
-                    instances[hit.function].append((goal, hit))
-        for name, found in sorted(instances.items()):
-            hits = frozenset(hit for _, hit in found)
-            goals.append(Goal(found[0][0].span, min(hits).line, GoalKind.INSTANCE, name, hits=hits))
-        return goals
+        # All that cannot be counted on stock has a goal on the patched side.
+        goals = [it for it in goals if it.hits or not self.is_stock]
+        return [*goals, *(each for it in goals if it.is_needed for each in self._in_each_instance(it))]
+
+    def _in_each_instance(self, goal: Goal) -> Iterator[Goal]:
+        instances = defaultdict(set)
+        for hit in goal.hits:
+            for it in self._code[hit.line]:
+                if it.function and it.branch == hit.branch:
+                    instances[it.function].add(hit._replace(function=it.function))
+        return (replace(goal, instance=name, hits=frozenset(it)) for name, it in sorted(instances.items()))
 
     def _goals(self, changed: ChangedLine) -> Iterator[Goal]:
         """None where there is nothing to run, as for an #include or a prototype."""
@@ -149,6 +168,11 @@ class ChangedCode:
             yield from [replace(goal, status=LineStatus.NOT_MEASURED)] if _CONDITION.match(text) else []
             return
         uses = {use: self._statement(use) for use in self._uses(place)}
+        needed = [it for it in sorted(uses) if uses[it] and not self._source(it).is_diagnostic(it.line)]
+        if any(it.line in self._source(it).table_lines for it in (place, *uses)):
+            yield replace(goal, kind=GoalKind.ENTRY)
+        if is_shader and _CONDITION.match(text):  # it may take code out of any variant
+            yield self._at(replace(goal, detail="#if"), [SourceLine(place.file, 0)])
         if definition.is_function or (self._executable(place.file, [line]) and not is_shader):
             lines = self._statement(place) or [place] * (not self.is_stock)  # it may yet be instantiated
             yield self._at(goal, lines, is_needed=is_needed)
@@ -160,42 +184,67 @@ class ChangedCode:
             return
         elif is_shader:
             mark = self._executable(place.file, definition.lines[:1] or [line])
-            yield self._at(goal, mark or [SourceLine(place.file, 0)])
+            if mark or not needed:
+                yield self._at(goal, mark or [SourceLine(place.file, 0)])
         elif definition.name or uses:
-            yield (goal := self._at(goal, (it for lines in uses.values() for it in lines)))
-            yield from (self._with_label(goal, it) for it in source.row_labels(line))
+            yield from [] if needed else [self._at(goal, (it for lines in uses.values() for it in lines))]
         elif not (definition.lines or _NEEDS_NO_RUN.match(text)):
             yield replace(goal, status=LineStatus.NOT_MEASURED)
-        for use, lines in sorted(uses.items()):
-            if lines and not self._source(use).is_diagnostic(use.line):
-                yield self._at(goal, lines, place=use, kind=GoalKind.USE)
-                is_conditional = not definition.is_function and _BRANCHES.search(text)
-                yield from self._outcomes(goal, use.file, [use.line] if is_conditional else [])
+        for use in needed:
+            yield self._at(goal, uses[use], place=use, kind=GoalKind.USE)
+            if not definition.is_function and _BRANCHES.search(text):
+                yield from self._outcomes(goal, use.file, [use.line])
+                is_macro = not source.code[line].strip()
+                if is_macro and (is_shader or self._is_in_kernel(use)):  # its conditions can take no mark
+                    yield replace(goal, kind=GoalKind.BRANCH, status=LineStatus.NOT_MEASURED)
 
     def _ways(self, goal: Goal, changed: ChangedLine) -> Iterator[Goal]:
         """Where the line may have run though what is new in it has not."""
         (file, line), source = changed.place, self._source(changed.place)
-        data, statement, block = self._tree[file].data, source.statement(line), source.block(line)
-        is_kernel = line in _device_lines(data)
-        for label in () if changed.is_gap or not source.is_stacked(line) else source.labels(line):
-            if (label, ":") not in changed.others:
-                yield self._with_label(self._at(goal, self._statement(changed.place)), label)
-        head = source.statement(self._head(source, block)) if is_kernel and len(block) <= _SHORT else ()
-        for it in conditions(data):
+        if self._has_new_label(changed) and file not in self._shaders:
+            yield from self._outcomes(goal, file, [line], GoalKind.LABEL)
+        elif self._has_new_label(changed) and source.falls_into(line):
+            yield replace(goal, kind=GoalKind.LABEL, status=LineStatus.NOT_MEASURED)
+        for it in self._conditions(changed):
+            yield from self._outcomes(goal, file, it.lines)
+            if self._is_in_kernel(changed.place):  # nvcc may give a mark another line of its statement
+                around = self._outcomes(goal, file, source.definition(line).lines)
+                yield from (way for way in around if way.detail in branches_of(it))
+
+    def _marks(self, changed: ChangedLine) -> Iterator[Hit]:
+        if self._has_new_label(changed):
+            yield Hit(changed.place, branch=LABELS)
+        if self._is_in_kernel(changed.place):
+            yield from (mark_of(changed.place.file, it) for it in self._conditions(changed))
+
+    def _has_new_label(self, changed: ChangedLine) -> bool:
+        labels = () if changed.is_gap else self._source(changed.place).labels(changed.place.line)
+        return any((it, ":") not in changed.others for it in labels)
+
+    def _conditions(self, changed: ChangedLine) -> Iterator[Condition]:
+        """Those that must go both ways."""
+        (file, line), source = changed.place, self._source(changed.place)
+        statement, block = source.statement(line), source.block(line)
+        is_merged = self._is_in_kernel(changed.place) and len(block) <= _SHORT
+        head = source.statement(self._head(source, block)) if is_merged else ()
+        for it in conditions(self._tree[file].data):
             is_own = not changed.is_gap and line in it.lines
             is_new = is_own and ((it.text, it.follower) not in changed.others or source.holds_a_branch(line))
             chooses = it.follower == "?" and it.lines[-1] in statement and not changed.is_gap
-            if is_kernel and it.is_of_a_loop:  # to unroll it, nvcc adds comparisons that seldom hold
-                body = self._statement(SourceLine(file, statement.stop)) if is_own else ()
-                yield from [self._at(goal, body, kind=GoalKind.BRANCH)] if body else []
-            elif (is_new or chooses or it.lines[-1] in head) and not source.only_checks(it.lines[-1]):
-                yield from self._outcomes(goal, file, it.lines)
+            leads_here = it.lines[-1] in head and not it.is_of_a_loop
+            if (is_new or chooses or leads_here) and not source.only_checks(it.lines[-1]):
+                yield it
 
-    def _outcomes(self, goal: Goal, file: str, numbers: Iterable[int]) -> Iterator[Goal]:
+    def _is_in_kernel(self, place: SourceLine) -> bool:
+        return place.line in device_lines(self._tree[place.file].data)
+
+    def _outcomes(
+        self, goal: Goal, file: str, numbers: Iterable[int], kind: GoalKind = GoalKind.BRANCH
+    ) -> Iterator[Goal]:
         for place in (SourceLine(file, it) for it in numbers):
             for branch in sorted({it.branch for it in self._code[place]} - {""}):
                 hits = frozenset([self.hit(place)._replace(branch=branch)])
-                yield replace(goal, place=place, kind=GoalKind.BRANCH, detail=branch, hits=hits)
+                yield replace(goal, place=place, kind=kind, detail=branch, hits=hits)
 
     def _at(
         self,
@@ -207,10 +256,6 @@ class ChangedCode:
     ) -> Goal:
         hits = frozenset(map(self.hit, lines))
         return replace(goal, place=place or goal.place, kind=kind, hits=hits, is_needed=is_needed)
-
-    def _with_label(self, goal: Goal, label: str) -> Goal:
-        hits = frozenset(it._replace(label=label) for it in goal.hits)
-        return replace(goal, kind=GoalKind.LABEL, detail=label, hits=hits)
 
     def _all_uses(self, place: SourceLine) -> set[SourceLine]:
         """If it is in a macro, a table, a type or a default argument: all that use that, at any remove."""
@@ -262,11 +307,6 @@ class ChangedCode:
     def _source(self, place: SourceLine) -> Statements:
         is_code = place.file in self._shaders or place.file in self._sources
         return statements(self._tree[place.file].data if is_code else b"")
-
-
-@cache
-def _device_lines(data: bytes) -> set[int]:
-    return {line for it in device_functions(data) for line in it.lines}
 
 
 @cache

@@ -2,21 +2,17 @@
 
 from __future__ import annotations
 
-import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
 
 from patchkit.difftest.building import gcov
-from patchkit.difftest.building.shader_marks import Marks
+from patchkit.difftest.building.shader_marks import ShaderMarks
 from patchkit.difftest.building.store import Store
 from patchkit.difftest.running.side import Side
 from patchkit.difftest.runs import CaseRun, Hit, SourceLine
 from patchkit.difftest.search.changed_code import ChangedCode
 from patchkit.difftest.trees import Build
-from patchkit.graphs.graph import Graph
-
-_PREFIX = re.compile(r"^(GGML_)?(TYPE_|(UNARY_|GLU_)?OP_)?")
 
 
 class Counters:
@@ -24,7 +20,9 @@ class Counters:
 
     def __init__(self, side: Side, build: Build, code: ChangedCode, folder: Path) -> None:
         self._watched, self._notes, self._gcov = code.watched, [], side.target.device.gcov
-        self._marks, self._is_stock = Marks(side.request.marked, folder), code.is_stock
+        self._marks, self._folder = ShaderMarks(side.request.marked, build.kernels), folder
+        self._marks.clear(folder)
+        self._is_stock = code.is_stock
         for name, stored in build.instrumented.notes.items() if build.instrumented else ():
             if notes := _notes_for(self._gcov(), side.context.store, stored, code.watched):
                 self._notes.append(folder / f"{name}.gcno")
@@ -36,26 +34,19 @@ class Counters:
         hits = [hit for hit, ran in gcov.read_hits(self._gcov(), *written) if ran] if written else []
         for notes in written:
             notes.with_suffix(".gcda").unlink()
-        return self._watched_of([*hits, *self._marks.take()])
+        return self._watched_of([*hits, *self._marks.take(self._folder)])
 
     def on_device(self, run: CaseRun) -> set[Hit]:
         """A process names each of these only once."""
-        return self._watched_of([*run.hits, *(Hit(SourceLine(file, 0)) for file in run.used)])
+        return self._watched_of(run.hits)
 
     def _watched_of(self, hits: Iterable[Hit]) -> set[Hit]:
         return {
-            Hit(hit.line, function, hit.branch, is_stock=self._is_stock)
+            Hit(hit.line, function, hit.branch, self._is_stock)
             for hit in hits
             if hit.line in self._watched
-            for function in ("", "" if hit.branch else hit.function)
+            for function in ("", hit.function)
         }
-
-
-def has_label(graphs: Sequence[Graph], ops: Iterable[str], label: str) -> bool:
-    """Whether they have the type, op, option or size that this `case` is for."""
-    words = [*ops, *(word for it in graphs for word in re.findall(r"\w+", it.source))]
-    words += [str(word) for graph in graphs for it in graph.operands for word in (it.type, *it.ne)]
-    return _PREFIX.sub("", label) in {_PREFIX.sub("", it.upper()) for it in words}
 
 
 @cache

@@ -20,7 +20,7 @@ from patchkit.difftest.cases import Case
 from patchkit.difftest.running.side import Side
 from patchkit.difftest.runs import CaseRun, Cause, Hit, RunOutcome
 from patchkit.difftest.search.changed_code import ChangedCode
-from patchkit.difftest.search.counting import Counters, has_label
+from patchkit.difftest.search.counting import Counters
 from patchkit.difftest.search.goals import Goals
 from patchkit.difftest.search.search import Search
 from patchkit.difftest.search.worker import NoDevice, Worker
@@ -47,8 +47,7 @@ class Schedule:
         self.counted: dict[Side, ChangedCode] = {}  # each side whose lines are watched, built with counters
         for code in goals.sides if goals else ():
             if code.watched:
-                request = replace(code.side.request, counted=code.files, marked=code.marked)
-                self.counted[replace(code.side, request=request, builds={}).build()] = code
+                self.counted[code.counted(code.side)] = code
         self.last_wanted = math.inf  # the index of the first search that has a regression
         self.building, self.stopped = threading.Lock(), threading.Event()
         self.started: set[str] = set()  # the ops of which a graph has run
@@ -167,8 +166,7 @@ class _Processes:
             if (found := self._count(side, graphs)) is None and not code.is_stock:
                 return None
             hits.update(it for it in found or () if not it.branch or it in wanted)
-        labelled = (it for it in wanted if it.label and it._replace(label="") in hits)
-        return hits.union([it for it in labelled if has_label(graphs, [self._case.op], it.label)])
+        return hits
 
     def _count(self, side: Side, graphs: Sequence[Graph]) -> set[Hit] | None:
         worker, deaths, hits = self.worker(side), Counter[object](), set()

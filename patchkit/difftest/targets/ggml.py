@@ -20,9 +20,11 @@ from patchkit.difftest.building.includes import include_closure, includes_among
 from patchkit.difftest.building.instrumenting import InstrumentingCompiler
 from patchkit.difftest.building.preprocessing import skipped_lines
 from patchkit.difftest.building.source_lines import CMAKE_SCRIPTS, code_lines, command_lines
+from patchkit.difftest.building.source_marks import with_marks
 from patchkit.difftest.building.symbols import external
 from patchkit.difftest.building.workspace import CMakeSetup, configured, executed_lines
 from patchkit.difftest.driver.backend_ops import OPS_PROGRAM, OPS_SOURCE, STOCK_CPU
+from patchkit.difftest.runs import Hit
 from patchkit.difftest.target import Builder, BuildRequest
 from patchkit.difftest.tools import BuildFailed, compiler, digest, file_digest, tool
 from patchkit.difftest.trees import Build, Sources, Variant, backend_of
@@ -53,6 +55,7 @@ class Assembly:
     variant: Variant
     request: BuildRequest
     kernels: dict[str, frozenset[str]] = field(default_factory=dict)  # as in Build
+    marks: set[Hit] = field(default_factory=set)
 
     @property
     def own(self) -> CMakeTarget:
@@ -64,9 +67,8 @@ class Assembly:
         made = {Path(output).name: path for output, path in linked.items()}
         libraries = tuple(name for name in made if re.fullmatch(r"libggml.*\.(so|dylib)", name))
         bindings = make_bindings(store, include)
-        return Build(
-            store.publish(made), libraries, bindings, read=compiler.files_read(), kernels=self.kernels
-        )
+        folder, read = store.publish(made), compiler.files_read()
+        return Build(folder, libraries, bindings, read=read, kernels=self.kernels, marks=self.marks)
 
 
 Assembler = Callable[[Assembly], dict[str, Path]]  # gives the stored file for each target's output
@@ -218,11 +220,12 @@ class GgmlBuilder(Builder):
             [*filter(None, (self.goal, request.program))],
             f"{self.label or self.library}, {variant.label}",
         )
-        make = partial(InstrumentingCompiler, request.counted) if request.counted else Compiler
+        marked = frozenset(it.line.file for it in request.marked)
+        make = partial(InstrumentingCompiler, request.counted, marked) if request.counted else Compiler
         return configured(context, variant.files(*prefixes), setup, goals, label, make)
 
     def _build(self, context: BuildContext, variant: Variant, request: BuildRequest) -> Build:
-        variant = self.prepare(variant)
+        variant = self.prepare(with_marks(variant, request.marked))
         with self._configured(context, variant, request) as (working, targets):
             is_tested = request.cases and not (request.after or request.counted or request.only_builds)
             if is_tested and self._is_cpu and self.assemble is whole:
@@ -254,7 +257,9 @@ def _start_counted(
 ) -> None:
     """The lines of the change will be counted next, and a small change leaves a core idle."""
     files = variant.files(variant.sources.need_ggml())
-    ahead = InstrumentingCompiler(changed, working.context, working.folder, files, working.env, working.label)
+    ahead = InstrumentingCompiler(
+        changed, frozenset(), working.context, working.folder, files, working.env, working.label
+    )
     working.wait_for(ahead)
     ahead.start_counted(unit for target in targets for unit in target.units)
 

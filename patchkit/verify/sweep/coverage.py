@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence, Set
+from dataclasses import replace
 from typing import NamedTuple
 
 from patchkit.core.errors import Place
@@ -26,14 +27,14 @@ _NOT_BUILT = Gap("no backend that was swept compiles this file", "")
 _MORE = "try --op, more --graphs, or another --device"
 _NEEDED = {
     GoalKind.BRANCH: Gap("no graph took one of the ways that its condition can go", _MORE),
-    GoalKind.LABEL: Gap("no graph came there for {}", _MORE),
+    GoalKind.LABEL: Gap("no graph came there by one of its labels", _MORE),
     GoalKind.USE: Gap("it uses what the change alters, and no graph with a verdict got there", _MORE),
-    GoalKind.INSTANCE: Gap("no graph ran its instance in {}", _MORE),
+    GoalKind.ENTRY: Gap("it gives a value to a table, and nothing shows which entries graphs read", ""),
     GoalKind.ASSERTION: Gap("a release build leaves out assert()", "GGML_ASSERT runs in any build"),
     GoalKind.SOURCE: Gap("no graph came to it through {}", _MORE),
 }
 _OF_A_LINE = GoalKind.LINE, GoalKind.USE
-_NAMED = 3  # the labels, instances or sources that one message lists
+_NAMED = 3  # the instances or sources that one message lists
 _WHY = {
     LineStatus.MISSED: Gap("no graph with a verdict got there", _MORE),
     LineStatus.NOT_COMPILED: Gap("it is inside a false #if here", "sweep where the condition holds"),
@@ -86,15 +87,19 @@ class SweepCoverage:
 
     def unreached(self) -> Iterator[Unreached]:
         missed = [goal for goal in self._missed.values() if goal not in self._reached]
-        lines = [it for it in missed if it.kind in _OF_A_LINE]
-        unrun = {(it.place, it.is_stock) for it in lines}
-        unrun |= {(hit.line, it.is_stock) for it in lines for hit in it.hits}
-        # To say that a line did not run says it of its branches and instances too.
-        missed = [it for it in missed if it.kind in _OF_A_LINE or (it.place, it.is_stock) not in unrun]
+        everywhere = {it for it in missed if not it.instance}
+        missed = [it for it in missed if not it.instance or replace(it, instance="") not in everywhere]
+        lines = [it for it in missed if it.kind in _OF_A_LINE and it.status is LineStatus.MISSED]
+        unrun = {(it.place, it.instance, it.is_stock) for it in lines}
+        unrun |= {(hit.line, it.instance, it.is_stock) for it in lines for hit in it.hits}
+        # To say that a line did not run says it of its branches too.
+        missed = [
+            it for it in missed if it.kind in _OF_A_LINE or (it.place, it.instance, it.is_stock) not in unrun
+        ]
         for name, spans in self._spans.items():
             place, groups = self._plan.patches[name].place, defaultdict(list)
             for it in (it for it in missed if it.span in spans):
-                groups[it.place.file, it.kind, it.status, it.is_stock].append(it)
+                groups[it.place.file, it.kind, it.status, it.is_stock, not it.instance].append(it)
             for (file, *_), goals in groups.items():
                 yield Unreached(
                     name, place, _why(goals), file, tuple(sorted({it.place.line for it in goals}))
@@ -127,17 +132,16 @@ class SweepCoverage:
 
 
 def _why(goals: Sequence[Goal]) -> Gap:
-    """They are alike but for their lines and details."""
-    first, names = goals[0], sorted({it.detail for it in goals})
-    why = _NEEDED.get(first.kind) or _WHY[first.status]
-    listed = (
-        run(["c++filt", "-p", *names[:_NAMED]], "name functions").split("\n")[:-1]
-        if first.kind is GoalKind.INSTANCE
-        else names[:_NAMED]
-    )
-    reason = why.reason.format(
-        "; ".join(listed) + f"; and {len(names) - _NAMED} more" * (len(names) > _NAMED)
-    )
-    return why._replace(
-        reason=f"{reason}, on stock. The change removes that code" if first.is_stock else reason
-    )
+    """They are alike but for their lines, details and instances."""
+    first = goals[0]
+    why = _NEEDED.get(first.kind) if first.status is LineStatus.MISSED else None
+    why = why or _WHY[first.status]
+    reason = why.reason.format(_some({it.detail for it in goals}))
+    if first.instance:
+        names = run(["c++filt", "-p"], "name functions", stdin="\n".join(it.instance for it in goals))
+        reason += f", in {_some(set(names.splitlines()))}"
+    return why._replace(reason=reason + ", on stock. The change removes that code" * first.is_stock)
+
+
+def _some(names: Set[str]) -> str:
+    return "; ".join(sorted(names)[:_NAMED]) + f"; and {len(names) - _NAMED} more" * (len(names) > _NAMED)

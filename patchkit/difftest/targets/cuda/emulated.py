@@ -13,6 +13,7 @@ from pathlib import Path
 from patchkit.core.errors import BadInput, CannotRun
 from patchkit.difftest.building.cmake_targets import CMakeTarget, Unit
 from patchkit.difftest.building.context import BuildContext
+from patchkit.difftest.building.source_marks import branch_of
 from patchkit.difftest.building.workspace import CMakeSetup, path_in_tree, path_on_disk
 from patchkit.difftest.cases import Case
 from patchkit.difftest.driver.job import Job
@@ -148,7 +149,9 @@ def _relinked(target: CMakeTarget, library: Path) -> CMakeTarget:
 def _in_tree(lines: Iterable[Executed]) -> set[Hit]:
     in_tree = cache(path_in_tree)
     return {
-        Hit(SourceLine(path, it.line), it.kernel, it.outcome) for it in lines if (path := in_tree(it.file))
+        Hit(SourceLine(path, it.line), it.kernel, branch_of(it.outcome))
+        for it in lines
+        if (path := in_tree(it.file))
     }
 
 

@@ -16,7 +16,7 @@ from patchkit.difftest.building.workspace import CMakeSetup
 from patchkit.difftest.driver.job import Job
 from patchkit.difftest.processes import ProcessExit, last_lines
 from patchkit.difftest.running.launching import in_processes
-from patchkit.difftest.runs import CaseRun, RunOutcome
+from patchkit.difftest.runs import CaseRun, Hit, RunOutcome, SourceLine
 from patchkit.difftest.target import BuildRequest, Device, Sanitizer, Target
 from patchkit.difftest.targets.ggml import Assembly, GgmlBuilder, whole
 from patchkit.difftest.targets.vulkan import device, lazy, sdk, validation
@@ -96,6 +96,7 @@ def _assemble(failed: set[str], assembly: Assembly) -> dict[str, Path]:
     if not (request.after or request.marked):
         shaders.compile_changes(request, _regenerated(compiler, generator, generated, variant, request))
     assembly.kernels.update(shaders.files())
+    assembly.marks.update(shaders.marks())
     library = _with_generated(own, compiler, generator, generated, request)
     linked = whole(replace(assembly, targets=[library if target is own else target for target in targets]))
     return {**linked, lazy.INDEX: shaders.index()}
@@ -124,6 +125,9 @@ def _check(
     loaded = ended.folder / "work" / lazy.LOADED
     names = loaded.read_text().split() if loaded.exists() else ()
     used = frozenset().union(*(job.build.kernels.get(name, ()) for name in names))
+    if job.counters:  # a shader's line 0 runs when it is loaded
+        hits = (Hit(SourceLine(it, 0), name) for name in names for it in job.build.kernels.get(name, ()))
+        run = replace(run, hits=frozenset(hits))
     return replace(run, device=find().name, detail=lazy.COMPILING.sub("", run.detail).strip(), used=used)
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
 from patchkit.core.files import File, split_lines
@@ -32,15 +32,19 @@ def sample(units: Mapping[str, Unit]) -> list[str]:
     return chosen
 
 
-def changed_blocks(old: bytes, new: bytes) -> set[int]:
+def blocks_of(data: bytes, numbers: Iterable[int]) -> set[int]:
     """A block is the lines between two conditional directives. It goes by the first one's line, or 0."""
-    starts, code = [0, *conditional_lines(new)], code_lines(new)
-    numbers, moved = set(), 0
+    starts = [0, *conditional_lines(data)]
+    return {starts[bisect_left(starts, number) - 1] for number in numbers}
+
+
+def changed_blocks(old: bytes, new: bytes) -> set[int]:
+    code, numbers, moved = code_lines(new), set(), 0
     for splice in diff_lines(split_lines(old), split_lines(new)):
         first = splice.start + moved + 1
         numbers |= code.intersection(range(first, first + len(splice.lines))) if splice.lines else {first}
         moved += len(splice.lines) - (splice.end - splice.start)
-    return {starts[bisect_left(starts, number) - 1] for number in numbers}
+    return blocks_of(new, numbers)
 
 
 def readers_of_blocks(

@@ -9,11 +9,11 @@ from pathlib import Path
 from patchkit.core.errors import Problem
 from patchkit.difftest.building.cmake_targets import Unit
 from patchkit.difftest.building.compiler import Compiler
-from patchkit.difftest.building.shader_marks import FLAG, with_marks
+from patchkit.difftest.building.shader_marks import ShaderMarks, marked_lines
 from patchkit.difftest.runs import Hit
 from patchkit.difftest.target import BuildRequest
 from patchkit.difftest.targets.vulkan.lazy import files_by_shader, path_of, write_index
-from patchkit.difftest.targets.vulkan.sampling import changed_blocks, readers_of_blocks, sample
+from patchkit.difftest.targets.vulkan.sampling import blocks_of, changed_blocks, readers_of_blocks, sample
 from patchkit.difftest.tools import BuildFailed
 from patchkit.difftest.trees import Variant
 
@@ -30,18 +30,27 @@ class Shaders:
         """`units` has every shader variant, by its name. One that does not compile joins `failed`."""
         self._failed = failed
         self._compiler, self._variant = compiler, variant
-        self._files = files_by_shader(with_marks(variant, marked).files(variant.sources.need_ggml()), units)
-        self._units = {
-            name: it.with_flags(FLAG)
-            if any(hit.line.file in self._files[path_of(it)] for hit in marked)
-            else it
-            for name, it in units.items()
-        }
+        self._files, self._units = (
+            files_by_shader(variant.files(variant.sources.need_ggml()), units),
+            {**units},
+        )
+        self._marks = ShaderMarks(marked, self.files())
+        self._units |= {name: units[name].with_flags(*it) for name, it in self._marks.flags().items()}
         self._compiled: dict[str, Path] = {}
 
     def files(self) -> dict[str, frozenset[str]]:
         by_source = {source: frozenset(files) for source, files in self._files.items()}
         return {name: by_source[path_of(unit)] for name, unit in self._units.items()}
+
+    def marks(self) -> set[Hit]:
+        """Each mark, in each variant that holds it."""
+        units = {name: self._units[name] for name in self._marks.variants}
+        files = {path: file for unit in units.values() for path, file in self._files[path_of(unit)].items()}
+        blocks = {it: blocks_of(files[it].data, marked_lines(files[it].data)) for it in self._marks.paths}
+        with self._compiler.context.store.scratch() as scratch:
+            readers = readers_of_blocks(units, files, blocks, scratch) if units else {}
+        self.compile(names := {name for it in readers.values() for name in it})
+        return {hit for it in names for hit in self._marks.held_by(it, self._compiled[it].read_bytes())}
 
     def index(self) -> Path:
         return write_index(self._compiler, self._units, self._files, self._compiled)
