@@ -193,8 +193,8 @@ static const std::map<int, int> sizes {{1, 2}};  // table
 void g(options chosen = {});
 void f(int n) {
     static const int kept[] = VALUES;  // table
-    const float weights[2] = {0.5f, QK};  // table
-    const int64_t ne[2] = {n, 1};
+    const float weights[2] = {1.f, QK_K};  // table
+    const int64_t ne[2] = {OW, sizes[1]};
     float sums[2] = {0.0f, 0.0f};
     sums[0] = 1;
     const float first = sums[0] == 1;

@@ -201,7 +201,7 @@ def test_the_sweep_counts_the_lines_of_a_shader(work):
 
 def test_the_sweep_needs_each_variant_that_holds_a_changed_line(work):
     """The shaders of every GLU op include this file."""
-    store = "data_d[d_idx + col] = D_TYPE(op(float(data_a[idx]), float(data_b[idx])));"
+    store = "data_d[dst_idx] = D_TYPE(op(float(data_a[idx]), float(data_b[idx])));"
     work.patch("p", edit(store, store.replace("= D_TYPE(", "= D_TYPE(1.0 * "), GLU))
     done = work("sweep", "p", "--op", "REGLU", "--graphs", "5", "--device", "emulated", "--json", status=3)
     (problem,) = done.json["problems"]

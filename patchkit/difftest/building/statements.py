@@ -37,6 +37,8 @@ _INITIALIZED = re.compile(
     r"|^([^;{}=\n]*(?:\]\s*=|=(?=\s*\{[^}])|std::[^;(){}\n]*> *\w+ *(?=\{)))([^;]*);",
     re.MULTILINE | re.DOTALL,
 )
+# Not a constant such as GGML_TYPE_F16, nor a constructor such as vec2( or float[](.
+_VARIABLE = re.compile(r"(?<![\w.])(?![A-Z0-9]+_[A-Z0-9_]+\b)[A-Za-z_]\w*\b(?!(?:\[\w*\] *)?\()")
 _WITHIN_A_STATEMENT = BlockKind.STATEMENT, BlockKind.PARENTHESES, BlockKind.COMMENT, BlockKind.STRING
 
 
@@ -113,8 +115,7 @@ class Statements:
             if not (found[1] and self.definition(_lines(found).start).is_function):
                 return True
             words = set(found[1].split())
-            is_literal = not re.search(r"\b[a-z_]\w*\b(?![(\[])", found[2])
-            return bool(words & {"static", "constexpr"}) or ("const" in words and is_literal)
+            return bool(words & {"static", "constexpr"}) or ("const" in words and not _VARIABLE.search(found[2]))
 
         return {line for it in _INITIALIZED.finditer(self._code) if is_table(it) for line in _lines(it)}
 

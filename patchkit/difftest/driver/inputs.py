@@ -104,6 +104,14 @@ class InputMaker:
 
 @cache
 def _quantized_blocks(session: GraphSession, type: str) -> Array:
+    """A sweep starts hundreds of processes in one folder, and only the first has to make them."""
+    if not (path := session.scratch / f"{type}.npy").exists():
+        np.save(partial := path.with_stem("partial"), _new_blocks(session, type))
+        partial.replace(path)
+    return np.load(path)  # type: ignore[no-any-return]
+
+
+def _new_blocks(session: GraphSession, type: str) -> Array:
     ggml, rng = session.ggml, np.random.default_rng(0)
     number = ggml.symbol(f"TYPE_{type.upper()}")
     block, size = ggml.blck_size(number), ggml.type_size(number)

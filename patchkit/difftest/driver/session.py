@@ -9,6 +9,7 @@ import zlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -66,7 +67,7 @@ class Session:
     def log(self) -> str:
         """All that this process has printed so far."""
         sys.stdout.flush()
-        ctypes.CDLL(None).fflush(None)
+        _libc().fflush(None)
         return read_log(self._channel.folder)
 
     def check(self, holds: object, fault: str) -> None:
@@ -125,6 +126,12 @@ class Session:
 
     # For subclasses
 
+    @property
+    def scratch(self) -> Path:
+        """For what later processes on this build may use again."""
+        (path := self._channel.folder / "scratch").mkdir(exist_ok=True)
+        return path
+
     def open(self) -> None:
         """Called before the case."""
 
@@ -174,6 +181,11 @@ class Session:
             batch = max(1, round(_SAMPLE_SECONDS / seconds(1)))
             samples = tuple(seconds(batch) for _ in range(_SAMPLES))
         self.record(timing=Timing(samples, size))
+
+
+@cache
+def _libc() -> ctypes.CDLL:
+    return ctypes.CDLL(None)
 
 
 def on_host(values: Any) -> Array:

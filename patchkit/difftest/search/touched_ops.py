@@ -5,7 +5,7 @@ from __future__ import annotations
 import posixpath
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from itertools import accumulate
 from typing import NamedTuple
 
@@ -55,7 +55,7 @@ class _Source:
 def touched_ops(before: Mapping[str, File], after: Mapping[str, File], ops: Collection[str]) -> set[str]:
     """`before` and `after` are the files of one backend."""
     sources = {path: _Source(file) for path, file in after.items() if path.endswith(_C_FAMILY)}
-    users = _users(sources.values(), ops)
+    users = _users(sources.values())
     touched: set[str] = set()
     for path in [path for path in after if before.get(path) != after[path]]:
         changes = _changes(before.get(path), after[path]) if path in sources else []
@@ -102,20 +102,21 @@ def _is_dispatcher(body: str) -> bool:
     return len({op for op, _ in BRANCH.findall(body)}) >= _DISPATCHER
 
 
-def _users(sources: Iterable[_Source], ops: Collection[str]) -> dict[str, set[str]]:
-    """For each name, the ops whose branches lead to it."""
-    mentions: dict[str, set[str]] = defaultdict(set)
+def _users(sources: Iterable[_Source]) -> Callable[[Iterable[str]], set[str]]:
+    """Gives the ops whose branches lead to any of some names."""
+    callers: dict[str, list[str]] = defaultdict(list)
     starts: dict[str, set[str]] = defaultdict(set)
     for source in sources:
         for name, _, _, body in source.definitions:
-            if not _is_dispatcher(body):
-                mentions[name].update(WORD.findall(body))
+            for word in () if _is_dispatcher(body) else set(WORD.findall(body)):
+                callers[word].append(name)
         for op, _, _, body in source.branches:
-            starts[op].update(WORD.findall(body) if op in ops else ())
-    users = defaultdict(set)
-    for op, names in starts.items():
-        for name in include_closure(names, lambda name: mentions.get(name, ())):
-            users[name].add(op)
+            starts[op].update(WORD.findall(body))
+
+    def users(names: Iterable[str]) -> set[str]:
+        leading = include_closure(names, callers.__getitem__)
+        return {op for op, words in starts.items() if not words.isdisjoint(leading)}
+
     return users
 
 
@@ -128,14 +129,14 @@ def _changes(old: File | None, new: File) -> Iterator[tuple[int, int, set[str]]]
         yield starts[start], starts[end], set(_OP.findall(text))
 
 
-def _ops_at(source: _Source, start: int, end: int, users: Mapping[str, set[str]]) -> set[str]:
+def _ops_at(source: _Source, start: int, end: int, users: Callable[[Iterable[str]], set[str]]) -> set[str]:
     in_branches = {
         op for op, first, last, _ in source.branches if first <= max(start, end - 1) and start < last
     }
     names = [
         name for name, first, last, _ in source.definitions if first <= max(start, end - 1) and start < last
     ]
-    return in_branches or {op for name in names for op in users.get(name, ())}
+    return in_branches or users(names)
 
 
 def _named_after(path: str, files: Mapping[str, File], ops: Collection[str]) -> set[str]:

@@ -101,7 +101,7 @@ class Worker:
         if not self._server:
             self._connection, theirs = multiprocessing.Pipe()
             launch = replace(self._launch, function=f"{server.__name__}:serve", arguments=[theirs])
-            self._server = processes.start(launch, server.__name__, *OP_MODULES)
+            self._server = processes.start(launch, server.__name__, "gguf", *OP_MODULES)
             theirs.close()
         if not self._is_open:
             self._clear_folder()
