@@ -115,7 +115,9 @@ class Statements:
             if not (found[1] and self.definition(_lines(found).start).is_function):
                 return True
             words = set(found[1].split())
-            return bool(words & {"static", "constexpr"}) or ("const" in words and not _VARIABLE.search(found[2]))
+            return bool(words & {"static", "constexpr"}) or (
+                "const" in words and not _VARIABLE.search(found[2])
+            )
 
         return {line for it in _INITIALIZED.finditer(self._code) if is_table(it) for line in _lines(it)}
 

@@ -219,7 +219,8 @@ class CheckedGraph:
         atol: Array | float = SMALLEST_NORMAL.get(tensor.type, 1e-30)
         if error is not None:
             atol += error
-        elif self._session.ggml.is_quantized(tensor.pointer.type):
+        elif self._session.ggml.is_quantized(tensor.pointer.type) and not np.array_equal(actual, reference):
+            # To learn this takes some quantizers seconds.
             atol += 2 * quantization_error(self._session, tensor.type) * largest_per(reference, per)
         found, _ = compare_within_rounding(
             actual, reference, lambda seed: evaluation(seed).view(region), atol, rounding(tensor.type), per

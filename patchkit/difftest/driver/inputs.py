@@ -5,7 +5,7 @@ from __future__ import annotations
 import base64
 import math
 import zlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
 
 import numpy as np
@@ -41,7 +41,7 @@ class InputMaker:
         """Uniform values. Those of a quantized type lie from about -1 to 1, in runs of several sizes."""
         shape, ggml = tuple(np.atleast_1d(ne))[::-1], self._session.ggml
         if (block := ggml.blck_size(ggml.symbol(f"TYPE_{type.upper()}"))) > 1:
-            blocks = _quantized_blocks(self._session, type)
+            blocks = _made_once(_quantized_blocks, self._session, type)
             stored = blocks[self._rng.integers(len(blocks), size=math.prod(shape) // block)].reshape(-1)
             return self._session.input(np.broadcast_to(0.0, shape), type, weight=weight, stored=stored)
         scale = 100 if type in ("i8", "i16", "i32", "i64") else 1
@@ -103,15 +103,15 @@ class InputMaker:
 
 
 @cache
-def _quantized_blocks(session: GraphSession, type: str) -> Array:
-    """A sweep starts hundreds of processes in one folder, and only the first has to make them."""
-    if not (path := session.scratch / f"{type}.npy").exists():
-        np.save(partial := path.with_stem("partial"), _new_blocks(session, type))
+def _made_once(make: Callable[[GraphSession, str], Array], session: GraphSession, type: str) -> Array:
+    """A sweep starts hundreds of processes in one folder, and only the first has to make it."""
+    if not (path := session.scratch / f"{make.__name__}-{type}.npy").exists():
+        np.save(partial := path.with_stem("partial"), make(session, type))
         partial.replace(path)
-    return np.load(path)  # type: ignore[no-any-return]
+    return np.asarray(np.load(path))
 
 
-def _new_blocks(session: GraphSession, type: str) -> Array:
+def _quantized_blocks(session: GraphSession, type: str) -> Array:
     ggml, rng = session.ggml, np.random.default_rng(0)
     number = ggml.symbol(f"TYPE_{type.upper()}")
     block, size = ggml.blck_size(number), ggml.type_size(number)
@@ -128,8 +128,11 @@ def _new_blocks(session: GraphSession, type: str) -> Array:
         return blocks[(largest > 0.5) & (largest < 1.5)]  # type: ignore[no-any-return]
 
 
-@cache
 def quantization_error(session: GraphSession, type: str) -> float:
     """The largest, for values from -1 to 1."""
+    return float(_made_once(_quantization_errors, session, type).max())
+
+
+def _quantization_errors(session: GraphSession, type: str) -> Array:
     values = np.random.default_rng(0).uniform(-1, 1, (_BLOCKS, 256))
-    return float(np.abs(session.input(values, type).values - values).max())
+    return np.abs(session.input(values, type).values - values)

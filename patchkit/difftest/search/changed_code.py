@@ -107,7 +107,7 @@ class ChangedCode:
         problems = len(measured.problems)
         self.measure(side)
         if len(measured.problems) > problems:  # it does not build with counters
-            self.files = self._marked = frozenset()
+            self.files, self._marked = frozenset(), frozenset()
         hits = {hit._replace(is_stock=False) for goal in self.goals() for hit in goal.hits}
         if marks := hits & self._markable:
             self._marked |= marks

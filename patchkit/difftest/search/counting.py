@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from patchkit.difftest.building.store import Store
 from patchkit.difftest.running.side import Side
 from patchkit.difftest.runs import CaseRun, Hit, SourceLine
 from patchkit.difftest.search.changed_code import ChangedCode
+from patchkit.difftest.tools import BuildFailed
 from patchkit.difftest.trees import Build
 
 
@@ -31,7 +33,9 @@ class Counters:
     def take(self) -> set[Hit]:
         """What the host and the shaders ran since the last call."""
         written = [it for it in self._notes if it.with_suffix(".gcda").exists()]
-        hits = [hit for hit, ran in gcov.read_hits(self._gcov(), *written) if ran] if written else []
+        hits = []
+        with suppress(BuildFailed):  # a wild write has spoiled the counters, so they show nothing
+            hits = [hit for hit, ran in gcov.read_hits(self._gcov(), *written) if ran] if written else []
         for notes in written:
             notes.with_suffix(".gcda").unlink()
         return self._watched_of([*hits, *self._marks.take(self._folder)])

@@ -7,16 +7,18 @@ import random
 from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import replace
+from functools import partial
+from itertools import chain, product, zip_longest
 from typing import Any
 
 from patchkit.graphs.builder import Headers, generate
-from patchkit.graphs.choices import RandomChooser, SizedChooser
+from patchkit.graphs.choices import Chooser, RandomChooser, SizedChooser
 from patchkit.graphs.definitions import Generator
 from patchkit.graphs.graph import Graph
 
 _MOST_REPEATS = 2000  # in a row, after which a generator has nothing new
 _LARGE = 4  # the cost from which a graph is large
-_GRID_LIMIT = 65535
+_PAST_LIMITS = 65536, 8 * 65536 + 1  # sizes that overflow a grid, with one item in a block or with eight
 _TYPES = "type", "format"  # how the names of such choices end
 
 
@@ -32,6 +34,7 @@ class GraphQueue:
         self._longest_tried: Counter[tuple[str, int]] = Counter()
         # For each line that ran, the plainest graph that runs it: changed lines, and those around them.
         self._corpus: dict[bool, dict[Hashable, Graph]] = {True: {}, False: {}}
+        self._neighbours: dict[str, Iterator[Graph]] = {}  # by the source of a graph in the corpus
 
     def survey(self) -> Iterator[Graph]:
         """A graph for each pair of types and each other option but layouts and values. Then larger ones."""
@@ -57,7 +60,36 @@ class GraphQueue:
     def keep(self, graph: Graph, lines: Iterable[Hashable], are_changed: bool) -> None:
         corpus = self._corpus[are_changed]
         for line in lines:
+            if are_changed and not corpus:
+                self._large += self._stretched(graph)
             corpus[line] = min(corpus.get(line, graph), graph, key=lambda it: len(it.unusual))
+
+    def _stretched(self, graph: Graph) -> Iterator[Graph]:
+        """With one size at a time past a limit. Of random graphs so large, the backend may refuse each."""
+        kept = {name: it.value for name, it in graph.choices.items() if not it.is_size}
+        for name, size in product(sorted(graph.choices.keys() - kept.keys()), _PAST_LIMITS):
+            found = generate(self._generator, self._headers, Chooser({**kept, name: size}))
+            if found and found.sizes.get(name) == size and self._is_new(found):
+                yield found
+
+    def near(self, lines: Iterable[Hashable]) -> Iterator[Graph]:
+        """Those not yet tried that differ in one option from the plainest graph of one of these lines."""
+        for parent in filter(None, map(self._corpus[False].get, lines)):
+            left = self._neighbours.setdefault(parent.source, self._varied(parent))
+            yield from iter(partial(next, left, None), None)  # closing this must not close `left`
+
+    def _varied(self, parent: Graph) -> Iterator[Graph]:
+        """Each choice has its first turn before any has its second."""
+        values = {name: it.value for name, it in parent.choices.items()}
+        options = (
+            [(name, value) for value in it.options if value != it.value]
+            for name, it in parent.choices.items()
+            if not it.is_size
+        )
+        for name, value in filter(None, chain(*zip_longest(*options))):
+            graph = generate(self._generator, self._headers, Chooser({**values, name: value}))
+            if graph and self._is_new(graph):
+                yield graph
 
     def take(self) -> Graph | None:
         while not (self._large and self._credit > 0) and (graph := self._generate()):
@@ -102,7 +134,7 @@ class GraphQueue:
         longest = _longest(graph)
         return (
             self._longest_tried[longest],
-            longest[1] not in (_GRID_LIMIT + 1, 8 * 65536 + 1),
+            longest[1] not in _PAST_LIMITS,
             _volume(graph),
         )
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence, Set
+from itertools import islice
 from typing import NamedTuple
 
 from patchkit.difftest.failures import Kind
@@ -70,9 +71,19 @@ class Search:
                 self._try(graph, trials)
 
     def pursue(self, sides: Sides, wanted: Sequence[Set[Hit]], work: float) -> None:
-        """Survey random graphs, until they have a hit of each set. To count costs less than to judge."""
-        while work > 0 and any(map(self.reached.isdisjoint, wanted)) and not self.faults.is_settled:
-            graphs = [it for _ in range(_BATCH) if (it := self.queue.take()) and not self.faults.spares(it)]
+        """Survey more graphs, until they have a hit of each set. To count costs less than to judge.
+
+        Half vary one that ran the line, but in another instance or the other way. The rest are random.
+        """
+        while work > 0 and not self.faults.is_settled:
+            if not (
+                missed := [it for hits in wanted if self.reached.isdisjoint(hits) for it in sorted(hits)]
+            ):
+                return
+            almost = (it for hit in missed for it in (hit._replace(function=""), hit._replace(branch="")))
+            near = [*islice(self.queue.near(dict.fromkeys(almost)), _BATCH // 2)]
+            drawn = [*near, *(self.queue.take() for _ in range(_BATCH - len(near)))]
+            graphs = [it for it in drawn if it and not self.faults.spares(it)]
             self.survey(sides, graphs)
             work -= max(_BATCH, sum(map(self.queue.cost, graphs)))
 
