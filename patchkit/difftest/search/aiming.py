@@ -44,7 +44,7 @@ def aim(
     schedule.admitted.update(it.op for it in near)
     spend(schedule, near, budget, 0.2)
 
-    missed = goals.missed({line for it in searches for line in it.reached})
+    missed = goals.missed(_reached(searches))
     aimed = [it for it in near if it.op in asked or not goals.hits.isdisjoint(it.reached)]
     aimed += _near(near, goals, missed)
     # Where measuring shows no way, the text is all there is. Equal builds leave nothing to find.
@@ -56,12 +56,27 @@ def aim(
     schedule.admitted.update(it.op for it in aimed)
     spend(schedule, aimed, budget, 0.4)
 
-    missed = goals.missed({line for it in searches for line in it.reached})
-    if wanted := [it.hits for it in missed if it.hits]:
-        near = _near(aimed, goals, missed)
-        _pursue(schedule, near or aimed, wanted, _PURSUIT if near else 3 * _LEAST_WORK * len(aimed))
+    missed = _pursue_missed(schedule, searches, aimed, goals)
     late = [it for it in aimed if any(not goal.hits.isdisjoint(it.reached) for goal in missed)]
+    reached = _reached(searches)
     spend(schedule, [it for it in aimed if it in late or it in narrowed or not narrowed], budget, 0.4)
+    if len(goals.missed(_reached(searches))) < len(goals.missed(reached)):  # there is a new way in
+        _pursue_missed(schedule, searches, aimed, goals)
+
+
+def _reached(searches: Sequence[Search]) -> set[Hit]:
+    return {line for it in searches for line in it.reached}
+
+
+def _pursue_missed(
+    schedule: Schedule, searches: Sequence[Search], aimed: Sequence[Search], goals: Goals
+) -> list[Goal]:
+    """Gives those that were missed until now."""
+    missed = goals.missed(_reached(searches))
+    if wanted := [it.hits for it in missed if it.hits]:
+        near = _near(aimed, goals, missed) or aimed
+        _pursue(schedule, near, wanted, max(_PURSUIT, _LEAST_WORK * len(near)))
+    return missed
 
 
 def _near(searches: Sequence[Search], goals: Goals, wanted: Sequence[Goal]) -> list[Search]:
