@@ -74,7 +74,8 @@ def _pursue_missed(
     """Gives those that were missed until now."""
     missed = goals.missed(_reached(searches))
     if wanted := [it.hits for it in missed if it.hits]:
-        near = _near(aimed, goals, missed) or aimed
+        idle = [it for it in aimed if goals.hits.isdisjoint(it.reached)]  # only the text points at them
+        near = _near(aimed, goals, missed) or idle or aimed
         _pursue(schedule, near, wanted, max(_PURSUIT, _LEAST_WORK * len(near)))
     return missed
 
