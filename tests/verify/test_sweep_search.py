@@ -66,6 +66,23 @@ def test_each_generator_is_seeded_and_its_choices_give_the_graph_again():
             assert generate(generator, HEADERS, Chooser(graph.values)) == graph
 
 
+def test_each_size_of_a_graph_that_runs_the_change_is_soon_past_a_grids_limit():
+    generator = GENERATORS["GET_ROWS_BACK"]
+    queue = GraphQueue(generator, HEADERS, "a")
+    queue.keep(generate(generator, HEADERS, Chooser({"type": "f16"})), ["line"], are_changed=True)
+    plain = [it.sizes for it in (queue.take() for _ in range(150)) if it.unusual == {"type": "f16"}]
+    assert all({name: 65536} in plain for name in ("ne0", "taken", "rows"))
+
+
+def test_the_graphs_near_a_line_keep_its_sizes_and_come_once():
+    generator = GENERATORS["FLASH_ATTN_EXT"]
+    queue = GraphQueue(generator, HEADERS, "a")
+    queue.keep(generate(generator, HEADERS, Chooser({"queries": 64, "softcap": 2.0})), ["line"], False)
+    near = [next(queue.near(["other", "line"])), *queue.near(["line"])]
+    assert all(it.sizes["queries"] == 64 for it in near) and len({it.source for it in near}) == len(near)
+    assert {} in [it.unusual for it in near[:30]] and not [*queue.near(["line"])]
+
+
 def test_every_option_is_tried_soon():
     made = [*graphs("NORM", "a", 600)]
     tried = {item for graph in made for item in graph.values.items()}

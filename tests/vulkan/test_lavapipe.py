@@ -196,13 +196,16 @@ def test_the_sweep_counts_the_lines_of_a_shader(work):
         f"{line - 1}, {line + 2} {one_way}",
         f"{line}, {label} did not run: no graph with a verdict got there",
         f"{label + 3} {one_way}, in silu_f16.spv; silu_f32.spv",
+        f"{label + 4} did not run: no graph with a verdict got there, in silu_f32.spv",
     ]
 
 
-def test_the_sweep_needs_each_variant_that_holds_a_changed_line(work):
+@pytest.mark.parametrize("changed", ["line", "if"])
+def test_the_sweep_needs_each_variant_that_a_change_may_alter(work, changed):
     """The shaders of every GLU op include this file."""
     store = "data_d[dst_idx] = D_TYPE(op(float(data_a[idx]), float(data_b[idx])));"
-    work.patch("p", edit(store, store.replace("= D_TYPE(", "= D_TYPE(1.0 * "), GLU))
+    new = {"line": store.replace("= D_TYPE(", "= D_TYPE(1.0 * "), "if": f"#ifdef A_TYPE\n{store}\n#endif"}
+    work.patch("p", edit(store, new[changed], GLU))
     done = work("sweep", "p", "--op", "REGLU", "--graphs", "5", "--device", "emulated", "--json", status=3)
     (problem,) = done.json["problems"]
     assert "got there, in geglu_" in problem["message"]

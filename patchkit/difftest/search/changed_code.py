@@ -62,6 +62,7 @@ class ChangedLine(NamedTuple):
     others: frozenset[tuple[str, str]]  # the `branching` of what stands for it on the other side
     is_stock: bool = False
     is_gap: bool = False  # it only follows a deletion
+    has_new_if: bool = False  # it is unchanged, but under another #if of a shader
 
 
 def branching(data: bytes, lines: range) -> frozenset[tuple[str, str]]:
@@ -156,6 +157,9 @@ class ChangedCode:
         place, is_gap = changed.place, changed.is_gap
         goal = Goal(changed.span, place, is_stock=self.is_stock)
         source, line = self._source(place), place.line
+        if changed.has_new_if:  # which may add code to any variant, or take it out
+            yield self._at(replace(goal, detail="#if"), [SourceLine(place.file, 0)])
+            return
         definition, is_shader = source.definition(line), place.file in self._shaders
         is_inside = line in definition.lines[1:] or definition.is_enumerator
         text = [*self._tree[place.file].data.split(b"\n"), b""][line - 1]
@@ -171,8 +175,6 @@ class ChangedCode:
         needed = [it for it in sorted(uses) if uses[it] and not self._source(it).is_diagnostic(it.line)]
         if any(it.line in self._source(it).table_lines for it in (place, *uses)):
             yield replace(goal, kind=GoalKind.ENTRY)
-        if is_shader and _CONDITION.match(text):  # it may take code out of any variant
-            yield self._at(replace(goal, detail="#if"), [SourceLine(place.file, 0)])
         if definition.is_function or (self._executable(place.file, [line]) and not is_shader):
             lines = self._statement(place) or [place] * (not self.is_stock)  # it may yet be instantiated
             yield self._at(goal, lines, is_needed=is_needed)

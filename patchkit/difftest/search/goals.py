@@ -6,7 +6,8 @@ from collections.abc import Collection, Iterator, Sequence, Set
 
 from patchkit.core.files import split_lines
 from patchkit.core.linediff import diff_lines
-from patchkit.difftest.building.source_lines import code_lines
+from patchkit.difftest.building.compiler import SHADER_SUFFIXES
+from patchkit.difftest.building.source_lines import code_lines, conditions_of_lines
 from patchkit.difftest.building.workspace import UNIT_SUFFIXES
 from patchkit.difftest.measuring import Measurement
 from patchkit.difftest.reach import Span
@@ -59,6 +60,7 @@ def _lines(stock: Side, patched: Side, file: str, spans: Collection[Span]) -> It
     before, spans, moved = old.data if old else b"", [it for it in spans if it.file == file], 0
     places = {line: span for span in spans for line in sorted({*span.lines, span.gap} - {0}) or [1]}
     replaced, code = dict[int, range](), (code_lines(before), code_lines(new.data))
+    ifs = conditions_of_lines(before), conditions_of_lines(new.data)
     for splice in diff_lines(split_lines(before), split_lines(new.data)):
         removed = range(splice.start + 1, splice.end + 1)
         added = range(removed.start + moved, removed.start + moved + len(splice.lines))
@@ -66,8 +68,10 @@ def _lines(stock: Side, patched: Side, file: str, spans: Collection[Span]) -> It
         replaced |= dict.fromkeys(added, removed)
         had, has = branching(before, removed), branching(new.data, added)
         is_shorter = len(code[0].intersection(removed)) > len(code[1].intersection(added))
+        span = places[min(places, key=lambda line: abs(line - added.start))]
+        if file.endswith(SHADER_SUFFIXES) and ifs[0].get(removed.stop, ()) != ifs[1].get(added.stop, ()):
+            yield ChangedLine(span, SourceLine(file, added.stop), has, has_new_if=True)
         if is_shorter or {text for text, _ in had} - {text for text, _ in has}:
-            span = places[min(places, key=lambda line: abs(line - added.start))]
             for line in sorted(code[0].intersection(removed)):
                 yield ChangedLine(span, SourceLine(file, line), has, is_stock=True)
     for line, span in places.items():

@@ -76,9 +76,8 @@ class Search:
         Half vary one that ran the line, but in another instance or the other way. The rest are random.
         """
         while work > 0 and not self.faults.is_settled:
-            if not (
-                missed := [it for hits in wanted if self.reached.isdisjoint(hits) for it in sorted(hits)]
-            ):
+            missed = [it for hits in wanted if self.reached.isdisjoint(hits) for it in sorted(hits)]
+            if not missed:
                 return
             almost = (it for hit in missed for it in (hit._replace(function=""), hit._replace(branch="")))
             near = [*islice(self.queue.near(dict.fromkeys(almost)), _BATCH // 2)]
