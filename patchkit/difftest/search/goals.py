@@ -6,8 +6,10 @@ from collections.abc import Collection, Iterator, Sequence, Set
 
 from patchkit.core.files import split_lines
 from patchkit.core.linediff import diff_lines
+from patchkit.core.scopes.blocks import Block, BlockKind
 from patchkit.difftest.building.compiler import SHADER_SUFFIXES
-from patchkit.difftest.building.source_lines import code_lines, conditions_of_lines
+from patchkit.difftest.building.source_lines import code_lines
+from patchkit.difftest.building.statements import statements
 from patchkit.difftest.building.workspace import UNIT_SUFFIXES
 from patchkit.difftest.measuring import Measurement
 from patchkit.difftest.reach import Span
@@ -15,6 +17,8 @@ from patchkit.difftest.running.side import Side
 from patchkit.difftest.runs import Hit, SourceLine
 from patchkit.difftest.search.changed_code import ChangedCode, ChangedLine, Goal, GoalKind, branching
 from patchkit.difftest.search.touched_ops import Users
+
+_DIRECTIVES = BlockKind.DIRECTIVE_IF, BlockKind.DIRECTIVE_ELSE
 
 
 class Goals:
@@ -52,6 +56,12 @@ class Goals:
         return {next((it for it in way if it in ran), way[0]) for way in ways}
 
 
+def _ifs(data: bytes, start: int) -> list[Block]:
+    """The directives that the first code from this line on is under."""
+    line = min((it for it in code_lines(data) if it >= start), default=0)
+    return [it for it in statements(data).scope(line) if it.kind in _DIRECTIVES] if line else []
+
+
 def _lines(stock: Side, patched: Side, file: str, spans: Collection[Span]) -> Iterator[ChangedLine]:
     """Stock's too, where a change takes away a branch or a statement. Few graphs may have needed that."""
     old, new = (side.variant.tree.get(file) for side in (stock, patched))
@@ -60,7 +70,6 @@ def _lines(stock: Side, patched: Side, file: str, spans: Collection[Span]) -> It
     before, spans, moved = old.data if old else b"", [it for it in spans if it.file == file], 0
     places = {line: span for span in spans for line in sorted({*span.lines, span.gap} - {0}) or [1]}
     replaced, code = dict[int, range](), (code_lines(before), code_lines(new.data))
-    ifs = conditions_of_lines(before), conditions_of_lines(new.data)
     for splice in diff_lines(split_lines(before), split_lines(new.data)):
         removed = range(splice.start + 1, splice.end + 1)
         added = range(removed.start + moved, removed.start + moved + len(splice.lines))
@@ -69,7 +78,7 @@ def _lines(stock: Side, patched: Side, file: str, spans: Collection[Span]) -> It
         had, has = branching(before, removed), branching(new.data, added)
         is_shorter = len(code[0].intersection(removed)) > len(code[1].intersection(added))
         span = places[min(places, key=lambda line: abs(line - added.start))]
-        if file.endswith(SHADER_SUFFIXES) and ifs[0].get(removed.stop, ()) != ifs[1].get(added.stop, ()):
+        if file.endswith(SHADER_SUFFIXES) and _ifs(before, removed.stop) != _ifs(new.data, added.stop):
             yield ChangedLine(span, SourceLine(file, added.stop), has, has_new_if=True)
         if is_shorter or {text for text, _ in had} - {text for text, _ in has}:
             for line in sorted(code[0].intersection(removed)):
