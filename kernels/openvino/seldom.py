@@ -27,7 +27,7 @@ def no_opencl_platform(g, loader):
 def model_cached_on_disk(g):
     """A new backend imports the model of a large graph that the last one saved.
 
-    With no ROPE in the graph, upstream hashes uninitialized memory into the key (docs/results/openvino.md).
+    With no ROPE in the graph, upstream hashes uninitialized memory into the key: see docs/openvino.md.
     """
     Path("blobs").mkdir(exist_ok=True)
     x, positions = g.random((16, 2, 4)), g.input(np.arange(4))
@@ -82,7 +82,7 @@ def heads_in_a_large_graph(g):
 
 @case(backends="openvino")
 def empty_view(g):
-    """That of a weight still fails to translate: see docs/results/openvino.md."""
+    """That of a weight still fails to translate: see docs/openvino.md."""
     other, x = g.random((8, 4)), g.random((8, 3))
     g.expect(g.concat(x, g.view_2d(other, 8, 0, other.nb[1], 0), 1), x.values)
 
