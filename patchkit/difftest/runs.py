@@ -126,13 +126,14 @@ class Hit(NamedTuple):
 class Fault:
     """What a checker saw a kernel do, whatever values came of it."""
 
-    kind: str  # race, out-of-bounds, misaligned or barrier
+    kind: str  # race, out-of-bounds, misaligned, barrier, trap or launch
     line: SourceLine  # of a race, the write
     other: SourceLine | None = None  # the second access of a race, or where other threads wait
     message: str = field(default="", compare=False)
 
     def __str__(self) -> str:
-        return f"{self.kind} at {self.line}" + (f" and {self.other}" if self.other else "")
+        where = f" at {self.line}" if self.line.line else ""  # a copy has none
+        return f"{self.kind}{where}" + (f" and {self.other}" if self.other else "")
 
 
 @dataclass(frozen=True)

@@ -111,6 +111,7 @@ class Form:
             "strong": self.is_strong,
             "is_volatile": "volatile" in self.modifiers,
             "block_scope": "cta" in self.modifiers,
+            "system_scope": "sys" in self.modifiers or "volatile" in self.modifiers,
             "locking": "cas" in self.modifiers and self.words["order"] in ("", "relaxed"),
             "releasing": "release" in self.modifiers or "acq_rel" in self.modifiers,
         }

@@ -211,6 +211,9 @@ SPECIAL_REGISTERS = [
     formula("%lanemask_ge", "d:u32 <-", "d = -bit.of[lane]"),
     formula("%lanemask_gt", "d:u32 <-", "d = -2 * bit.of[lane]"),
     formula("%dynamic_smem_size", "d:u32 <-", "d = warp.dynamic_shared"),
+    action("%clock", "d:u32 <-", "read_time<u32>(warp, in, lanes)"),
+    action("%clock64", "d:u64 <-", "read_time<u64>(warp, in, lanes)"),
+    action("%globaltimer", "d:u64 <-", "read_time<u64>(warp, in, lanes)"),
     formula("%envreg1", "d:u32 <-", "d = warp.grid_workspace >> 32"),
     formula("%envreg2", "d:u32 <-", "d = warp.grid_workspace"),
 ]
@@ -257,8 +260,8 @@ MEMORY = [
     action("cp.async.commit_group", "<-", "warp.commit_copies(lanes)"),
     action("cp.async.wait_group", "<- left", "warp.wait_for_copies(in, lanes, *warp.values<u32>(in, 0))"),
     action("cp.async.wait_all", "<-", "warp.commit_copies(lanes), warp.wait_for_copies(in, lanes, 0)"),
-    action("membar.level", "<-", "warp.fence(lanes, ($manner) & block_scope)", level="cta gl sys"),
-    action("fence{.kind}.scope", "<-", "warp.fence(lanes, ($manner) & block_scope)", kind="sc acq_rel"),
+    action("membar.level", "<-", "warp.fence(lanes, $manner)", level="cta gl sys"),
+    action("fence{.kind}.scope", "<-", "warp.fence(lanes, $manner)", kind="sc acq_rel"),
     action("prefetch{.space}.level", "<- [a]", "", level="L1 L2"),
 ]
 

@@ -162,7 +162,7 @@ class _Lowering:
 
     def _special(self, name: str) -> Register:
         try:
-            return self._computed(name, 4)
+            return self._computed(name, find_form(name, 1).parameters[0].size)
         except Unsupported:
             raise Unsupported(f"the register {name}") from None
 

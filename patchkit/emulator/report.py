@@ -11,6 +11,7 @@ REPORT_VARIABLE = "PATCHKIT_EMULATOR_REPORT"  # names the file to write
 COUNTS_VARIABLE, COVERAGE_VARIABLE = "PATCHKIT_EMULATOR_COUNTS", "PATCHKIT_EMULATOR_COVERAGE"  # "1" for on
 OUTER_REPORT_VARIABLE = "PATCHKIT_EMULATOR_OUTER_REPORT"  # `emulate` adds its report to that file
 REPORT_FILE = "emulator.jsonl"
+IDLE = b'{"event": "idle"}\n'  # a line that `emulate` adds
 
 Location = tuple[tuple[str, int], ...]  # files and lines: an instruction's own, then each caller's
 
@@ -19,7 +20,7 @@ Location = tuple[tuple[str, int], ...]  # files and lines: an instruction's own,
 class Event:
     message: str
     location: Location = ()
-    kind: str = ""  # of a fault: race, out-of-bounds, misaligned or barrier
+    kind: str = ""  # of a fault: race, out-of-bounds, misaligned, barrier, trap or launch
     other: Location = ()  # the second access of a race, or where other threads wait
 
 
@@ -42,10 +43,13 @@ class Counts(NamedTuple):
 @dataclass
 class Report:
     faults: list[Event] = field(default_factory=list)
-    lacking: Event | None = None  # what ended the program
+    # Kernels that trapped, and refused launches whose error nobody fetched. ggml stops at these by itself.
+    failures: list[Event] = field(default_factory=list)
+    lacking: Event | None = None  # what ended the program, or kept a check from being made
+    was_idle: bool = False  # a command passed without launching a kernel
     defect: str = ""  # the emulator's own
     was_busy: bool = False  # the program ended while the emulator was at work
-    has_invented_time: bool = False  # the program asked for the time between two events
+    has_invented_time: bool = False  # the program asked for the time
     kernels: list[str] = field(default_factory=list)  # those that were launched, by their symbols
     executed: set[Executed] = field(default_factory=set)
     counts: list[Counts] = field(default_factory=list)  # for each launch
@@ -53,12 +57,22 @@ class Report:
 
 def read_report(path: Path) -> Report:
     report, depth = Report(), 0
+    refused: dict[int, list[Event]] = {}  # by the host's thread
     for line in path.read_text("utf-8", "replace").splitlines() if path.exists() else ():
         fields = json.loads(line)
         name = fields["event"]
         depth += (name == "enter") - (name == "leave")
         if name == "fault":
             report.faults.append(_event(fields))
+        elif name == "failed":
+            is_launch = fields["kind"] == "launch"
+            (refused.setdefault(fields["thread"], []) if is_launch else report.failures).append(
+                _event(fields)
+            )
+        elif name == "noticed":
+            refused.pop(fields["thread"], None)
+        elif name == "idle":
+            report.was_idle = True
         elif name == "lacks":
             report.lacking = report.lacking or _event(fields)
         elif name == "launched":
@@ -75,6 +89,7 @@ def read_report(path: Path) -> Report:
             report.counts.append(Counts(*fields["counts"]))
         elif name == "defect":
             report.defect = fields["message"]
+    report.failures += [event for events in refused.values() for event in events]
     report.was_busy = depth > 0
     return report
 

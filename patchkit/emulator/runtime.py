@@ -28,8 +28,14 @@ from patchkit.emulator.toolkit import Toolkit
 
 NVCC_FLAGS = "-cudart=shared", "--no-compress", "-lineinfo"  # with these, the emulator can run a program
 # The rest is not worth optimizing.
-_HOT = "accesses api_cublas barriers bulk_copies clock copies counts memory ordering races scheduler"
-_EXPORTS = '{ global: cu*; __cu*; extern "C++" { emulator::*; void?emulator::*; }; local: *; };'
+_HOT = (
+    "accesses api_cublas barriers bulk_copies clock copies counts host_pages memory ordering races scheduler"
+)
+_EXPORTS = """{
+    global: cu*; __cu*; nvrtc*; read; write; pread; pwrite; fread; fwrite; writev;
+    extern "C++" { emulator::*; void?emulator::*; };
+    local: *;
+};"""
 _NAMING_ERRORS = "cudaGetErrorName", "cudaGetErrorString"
 _KEPT_SECONDS = 30 * 24 * 3600
 

@@ -12,14 +12,17 @@ pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("toolkit")]
 PROGRAM = """\
 #include <cstdio>
 __global__ void count(int * total) { *total += 1; }
+__global__ void stop() { __trap(); }
 int main(int words, char ** word) {
     int * total, found = 0;
     float time;
     cudaEvent_t event;
     cudaEventCreate(&event), cudaEventRecord(event), cudaMalloc(&total, 4), cudaMemset(total, 0, 4);
     count<<<words > 1 ? atoi(word[1]) : 2, 1>>>(total);
+    if (words > 1 && *word[1] == '1') stop<<<0, 1>>>(), cudaGetLastError();
+    if (words > 1 && *word[1] == '3') stop<<<1, 1>>>();
     for (int i : {0, 1}) cudaEventElapsedTime(&time, event, event);
-    if (words > 2) cudaDestroyTextureObject(0);
+    if (words > 2) cudaIpcCloseMemHandle(0);
     cudaMemcpy(&found, total, 4, cudaMemcpyDeviceToHost);
     printf("counted %d\\n", found);
     return !found;
@@ -34,7 +37,7 @@ def emulate(tmp_path):
 
 
 def test_a_command_builds_and_runs_on_the_emulator(emulate):
-    emulate("--device", "emulated:sm_80", "--", "nvcc", "count.cu")
+    emulate("--device", "emulated:sm_80", "--allow-no-kernel", "--", "nvcc", "count.cu")
     done = emulate("--device", "emulated:sm_80", "--", "./a.out", "1")
     assert done.out == "counted 1\n" and "emulated sm_80: 1 kernel launched, 0 faults" in done.err
     assert done.err.count("no timing") == 1
@@ -42,9 +45,11 @@ def test_a_command_builds_and_runs_on_the_emulator(emulate):
     (fault,) = done.json["faults"]
     assert (fault["kind"], fault["file"], fault["line"], done.json["status"]) == ("race", "count.cu", 2, 0)
     assert "counted 2" in done.err and "race at count.cu:2" in done.err
-    assert "exited with 1" in emulate("--", "./a.out", "0", status=1).err
+    done = emulate("--", "./a.out", "0", status=1)
+    assert "exited with 1" in done.err and "launch at count.cu:2" in done.err
+    assert "trap at count.cu:3" in emulate("--", "sh", "-c", "./a.out 3 || true", status=1).err
     # A script that hides its program's failure does not hide what the emulator lacks.
-    assert "cudaDestroyTextureObject" in emulate("--", "sh", "-c", "./a.out 1 1 || true", status=3).err
+    assert "cudaIpcCloseMemHandle" in emulate("--", "sh", "-c", "./a.out 1 1 || true", status=3).err
     assert "-arch=sm_75" in emulate("--device", "emulated:sm_75", "--", "./a.out", "1", status=3).err
 
 
@@ -57,7 +62,7 @@ def test_cmake_needs_no_option(emulate, tmp_path):
 
 
 def test_a_program_with_a_static_runtime_gets_a_hint(emulate):
-    emulate("--", "env", "NVCC_APPEND_FLAGS=", "nvcc", "count.cu")
+    emulate("--allow-no-kernel", "--", "env", "NVCC_APPEND_FLAGS=", "nvcc", "count.cu")
     assert "-cudart=shared" in emulate("--", "./a.out", status=3).err
 
 
@@ -68,18 +73,25 @@ def test_bad_input(emulate, words):
     emulate(*words, status=2)
 
 
+def test_a_command_that_launches_no_kernel_shows_nothing(emulate):
+    done = emulate("--json", "--", "true", status=3)
+    assert (done.json["complete"], done.json["kernels"]) == (False, 0)
+
+
 def test_the_python_api():
-    assert patchkit.emulate(["true"]) and patchkit.emulate(["sh", "-c", "exit 5"]).status == 5
+    assert patchkit.emulate(["true"], allow_no_kernel=True) and not patchkit.emulate(["true"])
+    assert patchkit.emulate(["sh", "-c", "exit 5"]).status == 5
 
 
 @pytest.mark.parametrize(
-    ("arguments", "standing", "status"), [("", "fixed", 0), ("1 1", "compiled, not run", 3)]
+    ("command", "standing", "status"),
+    [("./a.out", "fixed", 0), ("./a.out 1 1", "compiled, not run", 3), ("true", "compiled, not run", 3)],
 )
-def test_a_patchs_test_gets_an_emulated_verdict(tmp_path, arguments, standing, status):
+def test_a_patchs_test_gets_an_emulated_verdict(tmp_path, command, standing, status):
     work = Workspace(tmp_path, {"count.cu": PROGRAM})
-    configure(work, build="patchkit emulate -- nvcc count.cu")
+    configure(work, build="patchkit emulate --allow-no-kernel -- nvcc count.cu")
     fix = edit("*total += 1;", "atomicAdd(total, 1);", "count.cu")
-    work.patch("atomic", fix, test=f"patchkit emulate -- ./a.out {arguments}")
+    work.patch("atomic", fix, test=f"patchkit emulate -- {command}")
     report = work("verify", "--json", status=status).json
     (result,) = report["results"]
     assert (report["patches"][0]["standing"], result["emulated"]) == (standing, True)

@@ -1,18 +1,8 @@
-// Small programs, of which `streams NAME` runs one. Each exits with 0 if CUDA answered as its manual says.
+// Small programs, of which `streams NAME` runs one.
 #include <cublas_v2.h>
 
-#include <cstdio>
-#include <map>
-#include <string>
+#include "programs.h"
 
-#define PROGRAM(name)                                        \
-    static void name();                                      \
-    static const auto name##_entry = programs[#name] = name; \
-    static void name()
-#define WANT(wanted, ...) (int(__VA_ARGS__) == (wanted) || (puts(#__VA_ARGS__), failed = true))
-
-static std::map<std::string, void (*)()> programs;
-static bool failed;
 static int *x, *y, *pinned;
 static cudaStream_t a, b, blocking;
 static cudaEvent_t event, joined;
@@ -58,6 +48,10 @@ PROGRAM(race_with_a_copy) {
     move<<<1, 32, 0, a>>>(y, x), cudaMemcpyAsync(x, pinned, 4, cudaMemcpyDefault, b);
 }
 PROGRAM(race_with_the_legacy_stream) { cudaMemset(x, 0, 128), move<<<1, 32, 0, a>>>(y, x); }
+PROGRAM(race_with_a_copy_from_pageable_memory) {
+    cudaMemcpy(x, &failed, 1, cudaMemcpyDefault), move<<<1, 32, 0, a>>>(y, x);
+}
+PROGRAM(race_with_an_allocation) { cudaMallocAsync(&x, 128, a), fill<<<1, 32, 0, b>>>(x); }
 PROGRAM(race_between_branches_of_a_graph) { run_graph(false); }
 PROGRAM(race_of_a_kernel_that_starts_early) { fill<<<1, 32, 0, a>>>(x), launch_early(y, false, false); }
 

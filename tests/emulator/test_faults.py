@@ -74,7 +74,7 @@ def test_what_nobody_wrote_is_poison_also_after_another_block_has_run(emulator):
     [
         ("pmevent 1", "the instruction pmevent"),
         ("prmt.b32.f4e d, d, d, d", "the instruction prmt.b32.f4e"),
-        ("mov.u32 d, %clock", "the register %clock of mov.u32"),
+        ("mov.u32 d, %pm0", "the register %pm0 of mov.u32"),
         ("add.u32 d, d, (1 + 2)", "the instruction add.u32"),
     ],
 )
@@ -85,7 +85,7 @@ def test_what_it_lacks_is_named_once_a_thread_gets_there(emulator, code, lacking
     assert ran.status and ran.report.lacking.message == lacking
 
 
-@pytest.mark.parametrize("name", ["cudaCreateTextureObject", "cublasSnrm2_v2", "cublasLtMatmul"])
+@pytest.mark.parametrize("name", ["cudaIpcCloseMemHandle", "cublasSnrm2_v2", "cublasLtMatmul"])
 def test_a_function_that_it_lacks_is_named_in_each_of_nvidias_libraries(emulator, name):
     call = f"import ctypes; ctypes.CDLL({str(emulator.library)!r}).{name}()"
     assert emulator.run(sys.executable, "-c", call).report.lacking.message == f"the function {name}"

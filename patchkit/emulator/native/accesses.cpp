@@ -3,8 +3,8 @@
 
 #include <cstring>
 
+#include "host_pages.h"
 #include "machine.h"
-#include "memory.h"
 
 namespace emulator {
 namespace {
@@ -80,6 +80,8 @@ template <class Visit> INLINE Mask each_target(WarpState & warp, Mask lanes, con
                 lanes & lanes_where([=](u32 lane) { return addresses[lane] - start <= last; });
             if (block.counts_accesses && block.launch.program.code[warp.pc - 1].is_counted)
                 block.grid.counts.add_access(target.space, inside, addresses, size);
+            EACH_IN(target.pages ? inside : 0, each)
+                target.pages->note(*block.ordering.agent, addresses[each], used, writes);
             visit(target, inside);
             lanes &= ~inside;
         } else {
@@ -99,8 +101,7 @@ INLINE void watch(WarpState & warp, const Target & target, Mask lanes, const Acc
     Block & block = *warp.block;
     u64 base = target.start - skipped;
     if (target.space == Space::shared) base -= target.data - block.shared.data(), manner &= ~block_scope;
-    if (manner & acquiring && target.space == Space::global && !memory::is_on_device(target.start))
-        block.grid.polls_host = true;
+    if (manner & acquiring && target.pages) block.grid.polls_host = true;
     if ((manner & (strong | is_volatile)) != strong) warp.locks.access(lanes);
     const Event event = block.ordering.event(warp.index, warp.pc - 1, manner);
     target.shadow->access(block.ordering, event, lanes, access.addresses, base, size, changing);

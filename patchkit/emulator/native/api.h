@@ -5,18 +5,20 @@
 
 #include <mutex>
 
-#include "numbers.h"
+#include "host_pages.h"
 
 namespace emulator {
 
 inline thread_local cudaError_t last_error = cudaSuccess;
-inline cudaError_t kernel_failure = cudaSuccess;  // it spoils the context for good
-inline std::mutex api_lock;
+inline thread_local bool has_refused_launch = false;  // since the program last asked for that
+inline cudaError_t kernel_failure = cudaSuccess;      // it spoils the context for good
+inline std::recursive_mutex api_lock;  // a call that stores its result in pinned memory may trap
 
 // Calls take turns.
 template <class Body> cudaError_t call(Body body) {
-    const std::lock_guard<std::mutex> hold(api_lock);
-    const cudaError_t error = kernel_failure ? kernel_failure : body();
+    const std::lock_guard hold(api_lock);
+    const cudaError_t error = is_in_host_function ? cudaErrorNotPermitted : kernel_failure ?: body();
+    HostPages::check_return();
     return error && error != cudaErrorNotReady ? last_error = error : error;
 }
 

@@ -108,6 +108,7 @@ struct Matrices {
 template <class Body> Status for_each_batch(Handle * handle, bool is_valid, int batches, Body body) {
     if (!handle) return not_initialized;
     if (!is_valid || batches < 0) return invalid_value;
+    [[maybe_unused]] static const bool once = (report::launched("cuBLAS"), true);
     const auto work = [=](HostAccesses & accesses) {
         const report::Busy busy;
         for (int batch = 0; batch < batches; ++batch) body(accesses, batch);

@@ -67,8 +67,12 @@ template <class Body> cudaError_t on_device(int device, Body body) {
 
 extern "C" {
 
-cudaError_t cudaGetLastError() { return std::exchange(last_error, cudaSuccess); }
-cudaError_t cudaPeekAtLastError() { return last_error; }
+cudaError_t cudaPeekAtLastError() {
+    if (std::exchange(has_refused_launch, false)) report::noticed();
+    return last_error;
+}
+
+cudaError_t cudaGetLastError() { return cudaPeekAtLastError(), std::exchange(last_error, cudaSuccess); }
 
 cudaError_t cudaRuntimeGetVersion(int * version) { return answer(version, CUDART_VERSION); }
 cudaError_t cudaDriverGetVersion(int * version) { return answer(version, CUDART_VERSION); }
@@ -82,7 +86,7 @@ cudaError_t cudaDeviceSynchronize() {
 }
 
 cudaError_t cudaDeviceReset() {
-    const std::lock_guard<std::mutex> hold(api_lock);
+    const std::lock_guard hold(api_lock);
     wait_for_device(), memory::release_all(), reset_variables();
     return last_error = kernel_failure = cudaSuccess;
 }

@@ -91,12 +91,12 @@ void ** __cudaRegisterFatBinary(void * wrapper) {
 
 void __cudaRegisterFunction(void ** module, const char * function, char *, const char * name, int, uint3 *,
                             uint3 *, dim3 *, dim3 *, int *) {
-    const std::lock_guard<std::mutex> hold(api_lock);
+    const std::lock_guard hold(api_lock);
     kernels()[function] = add_kernel(*(Module *) module, name);
 }
 
 void __cudaRegisterVar(void ** module, char * symbol, char *, const char * name, int, size_t, int, int) {
-    const std::lock_guard<std::mutex> hold(api_lock);
+    const std::lock_guard hold(api_lock);
     symbols()[symbol] = {(Module *) module, name};
 }
 
@@ -135,8 +135,14 @@ cudaError_t cudaLaunchKernel(const void * function, dim3 grid, dim3 block, void 
     return launch(function, {grid, block, shared, stream, nullptr, 0}, false, arguments);
 }
 
-cudaError_t __cudaLaunchKernel(const void *, dim3, dim3, void **, size_t, cudaStream_t)
-    __attribute__((alias("cudaLaunchKernel")));
+// This is `<<<...>>>`, which drops the result.
+cudaError_t __cudaLaunchKernel(const void * function, dim3 grid, dim3 block, void ** arguments, size_t shared,
+                               cudaStream_t stream) {
+    const cudaError_t error = cudaLaunchKernel(function, grid, block, arguments, shared, stream);
+    if (!error || kernel_failure) return error;
+    with_kernel(function, [&](Kernel & kernel) { return kernel.report_refusal(error), cudaSuccess; });
+    return has_refused_launch = true, error;
+}
 
 cudaError_t cudaLaunchCooperativeKernel(const void * function, dim3 grid, dim3 block, void ** arguments,
                                         size_t shared, cudaStream_t stream) {

@@ -30,17 +30,19 @@ cudaMemoryType type_of(const void * pointer) {
 
 // Where the host finds these bytes, or null if they are not all there.
 char * reach(const void * pointer, size_t size, bool must_be_known) {
-    if (!must_be_known && !memory::is_on_device(u64(pointer))) return (char *) pointer;
-    return is_known(pointer, size) ? memory::find(u64(pointer)).at(u64(pointer)) : nullptr;
+    if (is_known(pointer, size)) return memory::find(u64(pointer)).at(u64(pointer));
+    return must_be_known || is_known(pointer) || memory::is_on_device(u64(pointer)) ? nullptr
+                                                                                    : (char *) pointer;
 }
 
 cudaError_t allocate_mapped(void ** pointer, size_t size, cudaMemoryType type) {
     return call([&] {
         if (const cudaError_t refusal = pointer ? unless_capturing(true) : cudaErrorInvalidValue)
             return refusal;
-        if (size > memory::available() || posix_memalign(pointer, 512, size + widest_access))
+        if (!size) return *pointer = nullptr, cudaSuccess;
+        if (size > memory::available() || !(*pointer = HostPages::allocate(size)))
             return cudaErrorMemoryAllocation;
-        memory::pin(memset(*pointer, u8(poison), size), size), mapped[u64(*pointer)] = {type, false};
+        memory::pin(memset(*pointer, u8(poison), size), size, true), mapped[u64(*pointer)] = {type, false};
         return cudaSuccess;
     });
 }
@@ -49,9 +51,7 @@ bool unmap(void * pointer, cudaMemoryType type, bool is_registered) {
     const auto found = mapped.find(u64(pointer));
     if (found == mapped.end() || found->second.type != type || found->second.is_registered != is_registered)
         return false;
-    memory::unpin(pointer), mapped.erase(found);
-    if (!is_registered) free(pointer);
-    return true;
+    return memory::unpin(pointer), mapped.erase(found), true;
 }
 
 // To free memory is to wait for the device.
@@ -77,9 +77,11 @@ cudaError_t copy(void * to, size_t to_pitch, const void * from, size_t from_pitc
             return cudaErrorInvalidValue;
         const bool is_on_device =
             type_of(to) == cudaMemoryTypeDevice && type_of(from) == cudaMemoryTypeDevice;
-        const Returns returns = !is_known(to) || !(is_async || is_on_device) ? Returns::synchronized
-                                : is_known(from)                             ? Returns::at_once
-                                                                             : Returns::once_done;
+        const bool is_staged = !is_known(from) && type_of(to) == cudaMemoryTypeDevice;
+        const Returns returns = is_staged && !is_async                         ? Returns::once_started
+                                : !is_known(to) || !(is_async || is_on_device) ? Returns::synchronized
+                                : is_known(from)                               ? Returns::at_once
+                                                                               : Returns::once_done;
         const auto work = [=](HostAccesses & accesses) {
             char *target = reach(to, to_size, false), *source = reach(from, from_size, false);
             if (!target || !source)
@@ -152,7 +154,9 @@ cudaError_t cudaMallocAsync(void ** pointer, size_t size, cudaStream_t stream) {
     if (const cudaError_t error = cudaStreamIsCapturing(stream, &status)) return error;
     if (status) report::lacks("cudaMallocAsync in a capture");
     return call([&] {
-        return (*pointer = (void *) memory::allocate(size)) ? cudaSuccess : cudaErrorMemoryAllocation;
+        void * made = *pointer = (void *) memory::allocate(size);
+        const auto work = [=](HostAccesses & accesses) { accesses.note(made, size, writing); };
+        return made ? enqueue(stream, at_once("cudaMallocAsync", work)) : cudaErrorMemoryAllocation;
     });
 }
 
@@ -186,7 +190,8 @@ cudaError_t cudaHostRegister(void * pointer, size_t size, unsigned) {
         if (!pointer || !size || memory::is_on_device(u64(pointer))) return cudaErrorInvalidValue;
         const Region last = memory::find(u64(pointer) + size - 1);
         if (last.start + last.size > u64(pointer)) return cudaErrorHostMemoryAlreadyRegistered;
-        return memory::pin(pointer, size), mapped[u64(pointer)] = {cudaMemoryTypeHost, true}, cudaSuccess;
+        return memory::pin(pointer, size, false), mapped[u64(pointer)] = {cudaMemoryTypeHost, true},
+                                                  cudaSuccess;
     });
 }
 

@@ -87,11 +87,15 @@ cudaError_t append(Stream & stream, Node node, const NodePointer & awaited = nul
     return cudaSuccess;
 }
 
-// A query that finds the work done orders the host after it, as a wait does.
+// A query that finds the work done orders the host after it, as a wait does. The first one about any work
+// does not, so that a program which ignores the answer has its race.
 cudaError_t synchronize(const Position & it, cudaError_t if_captured, bool only_asks) {
     if (it.is_captured()) return it.capture->fail(if_captured);
     const NodePointer last = it.last;
-    return only_asks && last && last->progress != Progress::done ? cudaErrorNotReady : wait_for(last);
+    static Clock & asked = *new Clock;
+    if (!only_asks || !last) return wait_for(last);
+    if (last->progress == Progress::done && (host_clock | asked).covers(last->ended)) return wait_for(last);
+    return asked |= last->ended, cudaErrorNotReady;
 }
 
 cudaError_t synchronize(cudaStream_t handle, bool only_asks) {
@@ -154,8 +158,12 @@ cudaError_t emulator::enqueue(cudaStream_t handle, Work work, Returns returns, b
         node.work = std::move(work), node.starts_early = starts_early;
         if (const cudaError_t error = append(stream, std::move(node)); error || stream.is_captured())
             return error;
-        if (returns == Returns::once_done) run_to_end(NodePointer(stream.last));
-        return returns == Returns::synchronized ? wait_for(NodePointer(stream.last)) : cudaSuccess;
+        if (returns == Returns::at_once) return cudaSuccess;
+        const NodePointer last = stream.last;
+        run_to_end(last);
+        return returns == Returns::once_done
+                   ? cudaSuccess
+                   : learn(returns == Returns::once_started ? last->awaited : last->ended);
     });
 }
 
@@ -205,9 +213,11 @@ cudaError_t cudaStreamSynchronize(cudaStream_t stream) { return synchronize(stre
 cudaError_t cudaStreamQuery(cudaStream_t stream) { return synchronize(stream, true); }
 
 cudaError_t cudaLaunchHostFunc(cudaStream_t stream, cudaHostFn_t function, void * argument) {
-    // It may tell the host's other threads that the stream has come this far.
     const Work work = [=](Task & task, bool) {
-        return host_clock |= task.known, function(argument), Progress::done;
+        signalled |= host_function_clock = task.known, is_in_host_function = true, HostPages::update();
+        function(argument);
+        host_function_clock = {}, is_in_host_function = false, HostPages::update();
+        return Progress::done;
     };
     return call([&] { return enqueue(stream, work); });
 }
@@ -258,8 +268,7 @@ cudaError_t cudaEventElapsedTime(float * milliseconds, cudaEvent_t start, cudaEv
         };
         if (const cudaError_t error = with_marker(event, check) ?: cudaEventQuery(event)) return error;
     }
-    [[maybe_unused]] static const bool once = (report::invented_time(), true);
-    return answer(milliseconds, 1);
+    return report::invented_time(), answer(milliseconds, 1);
 }
 
 cudaError_t cudaStreamWaitEvent(cudaStream_t handle, cudaEvent_t event, unsigned flags) {

@@ -79,8 +79,9 @@ void Warp::order_memory(Mask lanes, const Mask * members) {
 }
 
 void Warp::fence(Mask lanes, Manner scope) {
-    state(*this).block->ordering.fence(index, lanes, scope);
-    state(*this).locks.fence(lanes, scope);
+    Ordering & ordering = state(*this).block->ordering;
+    ordering.fence(index, lanes, scope & block_scope), state(*this).locks.fence(lanes, scope & block_scope);
+    ordering.agent->has_system_fence |= bool(scope & system_scope);
 }
 
 // Between launches

@@ -3,7 +3,7 @@
 #include <cstring>
 
 #include "asynchronous.h"
-#include "memory.h"
+#include "host_pages.h"
 #include "tensor_maps.h"
 #include "transfers.h"
 
@@ -102,6 +102,7 @@ void watch(WarpState & warp, BulkCopy & copy) {
         }
         for (const BulkCopy::Row & row : copy.rows) {
             const Region region = memory::find(row.address);
+            if (region.pages) region.pages->note(*agent, row.address, row.size, writes);
             region.shadow->access(block.ordering, event, copy.lane, row.address - region.start, row.size);
         }
     }

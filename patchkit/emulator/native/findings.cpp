@@ -2,6 +2,7 @@
 #include <set>
 #include <tuple>
 
+#include "host_pages.h"
 #include "machine.h"
 #include "settings.h"
 
@@ -20,6 +21,7 @@ std::string describe(const Agent & agent, u32 warp, u32 lane, bool with_block = 
 }
 
 const char * missing_between(const Agent & a, const Agent & b) {
+    if (!a.stream || !b.stream) return ", and the host has not waited for that";
     if (a.stream != b.stream) return ", and neither's stream waits for the other";
     if (a.task != b.task) return ", and the later kernel starts early and has not waited for the earlier";
     if (a.name || b.name) return ", with no barrier or wait for the copy between";
@@ -43,6 +45,9 @@ bool is_new_fault(const char * kind, const std::string & place, const std::strin
 }
 
 void report_race(bool is_shared, const Event & earlier, Mask its_lanes, const Event & later, Mask lanes) {
+    if (earlier.agent->task != later.agent->task && earlier.time <= signalled[earlier.agent->stream] &&
+        !is_in_host_function)
+        return report::cannot_tell("a way to tell whether the host has waited for a host function");
     const bool is_write_first =
         earlier.manner & writing && (!(later.manner & writing) || earlier.pc <= later.pc);
     const Event &write = is_write_first ? earlier : later, &other = is_write_first ? later : earlier;

@@ -117,6 +117,12 @@ int Kernel::resident_blocks(int threads, size_t dynamic_shared) {
     return result.activeBlocksPerMultiprocessor;
 }
 
+void Kernel::report_refusal(cudaError_t error) {
+    const std::string message = "a launch was refused with " + std::string(cudaGetErrorName(error));
+    report::failed("launch", message + ", and the program never asked for the error",
+                   place_of(&program(), 0));
+}
+
 cudaError_t Kernel::launch(const cudaLaunchConfig_t & config, bool is_cooperative, bool starts_early,
                            void ** arguments) {
     const cudaDeviceProp device = device_properties();

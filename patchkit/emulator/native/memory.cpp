@@ -7,6 +7,7 @@
 #include <map>
 #include <vector>
 
+#include "host_pages.h"
 #include "races.h"
 #include "report.h"
 
@@ -56,14 +57,14 @@ void release_all() {
     for (const Region & region : allocations) release(region.start);
 }
 
-void pin(void * data, size_t size) {
-    pinned[u64(data)] = {u64(data), size, (char *) data, new Shadow(size, false)};
+void pin(void * data, size_t size, bool is_ours) {
+    HostPages * pages = new HostPages(data, size, is_ours);
+    pinned[u64(data)] = {u64(data), size, pages->data, new Shadow(size, false), pages};
 }
 
-bool unpin(void * data) {
-    const auto entry = pinned.extract(u64(data));
-    if (entry) delete entry.mapped().shadow;
-    return bool(entry);
+void unpin(void * data) {
+    const Region region = pinned.extract(u64(data)).mapped();
+    delete region.shadow, delete region.pages;
 }
 
 bool is_on_device(u64 address) { return address >> window_bits >= first_window; }

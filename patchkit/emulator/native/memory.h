@@ -7,12 +7,14 @@
 
 namespace emulator {
 
+class HostPages;
 class Shadow;
 
 struct Region {
     u64 start = 0, size = 0;
     char * data = nullptr;  // null once it is freed
     Shadow * shadow = nullptr;
+    HostPages * pages = nullptr;  // if it is the host's memory
 
     bool holds(u64 address, u64 bytes) const {
         return data && bytes <= size && address - start <= size - bytes;
@@ -30,8 +32,8 @@ bool release(u64 address);
 void release_all();
 
 // The host's memory, where kernels may use it.
-void pin(void * data, size_t size);
-bool unpin(void * data);
+void pin(void * data, size_t size, bool is_ours);
+void unpin(void * data);
 
 bool is_on_device(u64 address);
 Region find(u64 address);  // the allocation that it is in or near, or an empty region

@@ -238,6 +238,13 @@ INLINE void multiply_matrices(Warp & warp, const Instruction & in) {
 
 // Calls into the runtime
 
+template <class T> INLINE void read_time(Warp & warp, const Instruction & in, Mask lanes) {
+    T results[32];
+    const T time = warp.time();
+    EACH_LANE(lane) results[lane] = time;
+    warp.write(in, 0, lanes, results);
+}
+
 INLINE void print(Warp & warp, const Instruction & in, Mask lanes) {
     u32 results[32] = {};
     EACH_IN(lanes, lane)

@@ -13,7 +13,9 @@ namespace emulator {
 
 struct Program;
 
-inline Clock & host_clock = *new Clock;  // what the host has waited for
+inline Clock & host_clock = *new Clock;           // what the host has waited for
+inline Clock & host_function_clock = *new Clock;  // what the one that is running comes after
+inline Clock & signalled = *new Clock;            // what those that have run could have told the host
 
 // Each leaves room for the keys of a block's warps and lanes.
 inline u64 new_key() {
@@ -40,7 +42,7 @@ struct Agent : std::enable_shared_from_this<Agent> {
     const Program * program = nullptr;
     std::array<u32, 3> ctaid = {}, ntid = {};
     Time last_release = 0;  // others can learn of its later accesses only by waiting for its task
-    bool has_ended = false;
+    bool has_ended = false, has_system_fence = false;
 };
 
 // An access by some lanes of one warp.

@@ -11,6 +11,7 @@ namespace {
 
 constexpr u32 page_bits = 12, page_size = 1 << page_bits;
 constexpr size_t most_deferred = 1 << 12;
+constexpr u64 to_device = 0, to_host = 1;  // no block has these keys
 
 // Two of these never race, so neither has to look through the others.
 bool is_atomic(Manner manner) { return (manner & (strong | is_volatile | block_scope)) == strong; }
@@ -103,6 +104,37 @@ void Shadow::begin_task(const Agent & agent) {
     last_task = agent.task, tasks |= Clock(agent.stream, agent.task);
 }
 
+void Shadow::stop_deferring() {
+    for (const Deferred & earlier : deferred) apply(nullptr, earlier, all_lanes);
+    deferred.clear(), agents.clear(), is_deferring = false;
+}
+
+// Nothing tells which of the host's accesses are atomic. One is taken to be if the device's is, for the host.
+bool Shadow::races_with_host(size_t offset, size_t size, bool writes) {
+    static Ordering & host = *new Ordering;
+    static const auto & agent = *new auto(std::make_shared<Agent>(Task{}, "the host"));
+    stop_deferring();
+    for (auto flag = flags.lower_bound({offset, 0}); flag != flags.lower_bound({offset + size, 0}); ++flag)
+        if (flag->first.second == to_host) host_clock |= flag->second;
+    host.start({}, agent), host.acquire(0, all_lanes, {host_clock | host_function_clock});
+    const Event event = host.event(0, 0, writes ? writing : plain);
+    bool races = false;
+    const auto check = [&](Record & record, const Event & it) {
+        const bool may_race = (it.manner | event.manner) & writing && !(it.manner & system_scope);
+        if (may_race && it.time > floor && host.unaware(it, record.lanes, 0, event, 1))
+            races = true, report_race(false, it, record.lanes, event, 1);
+        return true;
+    };
+    for (size_t at = offset; at < offset + size;) {
+        Page * page = pages[at >> page_bits].get();
+        const u32 shift = page ? page->shift : page_bits;
+        for (const auto list : {&Cell::writes, &Cell::reads, &Cell::atomics})
+            if (page) (page->cells[at % page_size >> shift].*list).edit(check);
+        at = ((at >> shift) + 1) << shift;
+    }
+    return races;
+}
+
 void Shadow::access(Ordering & by, const Event & event, u32 lane, size_t offset, size_t size) {
     u64 offsets[32] = {};
     offsets[lane] = offset;
@@ -120,8 +152,7 @@ void Shadow::access(Ordering & by, const Event & event, Mask lanes, const u64 * 
                 agents.push_back(event.agent->shared_from_this());
             return void(deferred.emplace_back(event, lanes, addresses, base, size));
         }
-        for (const Deferred & earlier : deferred) apply(nullptr, earlier, all_lanes);
-        deferred.clear(), agents.clear(), is_deferring = false;
+        stop_deferring();
     }
     const Deferred access(event, lanes, addresses, base, size);
     if (event.manner & strong || (event.manner & writing && !flags.empty())) synchronize(by, access);
@@ -141,7 +172,8 @@ void Shadow::synchronize(Ordering & by, const Deferred & access) {
             return found == flags.end() ? Clock() : found->second;
         };
         if (manner & acquiring && !flags.empty()) {
-            const Clock far = manner & block_scope ? Clock() : flag(0), near = flag(by.agent->key) | far;
+            const Clock far = manner & block_scope ? Clock() : flag(to_device),
+                        near = flag(by.agent->key) | far;
             by.acquire(access.event.warp, bit.of[lane], {near, near, far});
         }
         if (manner & writing && !(manner & updating))
@@ -149,7 +181,9 @@ void Shadow::synchronize(Ordering & by, const Deferred & access) {
         if (!has(manner, writing | strong)) continue;
         const Knowledge published = by.published(access.event.warp, lane, manner);
         if (published.in_block) flags[{offset, by.agent->key}] |= published.in_block;
-        if (published.in_device) flags[{offset, 0}] |= published.in_device;
+        if (published.in_device) flags[{offset, to_device}] |= published.in_device;
+        if (by.agent->has_system_fence || has(manner, releasing | system_scope))
+            flags[{offset, to_host}] |= published.in_device;
     }
 }
 

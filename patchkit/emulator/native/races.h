@@ -19,6 +19,9 @@ class Shadow {
                 Mask changing);
     void access(Ordering &, const Event &, u32 lane, size_t offset, size_t size);
 
+    // The host's accesses are not kept: whatever it submits later comes after them.
+    bool races_with_host(size_t offset, size_t size, bool writes);
+
     void forget();  // all that follows comes after all that was
 
   private:
@@ -36,6 +39,7 @@ class Shadow {
     };
 
     void begin_task(const Agent &);
+    void stop_deferring();
     void apply(const Ordering *, const Deferred &, Mask changing);
     void synchronize(Ordering &, const Deferred &);
     void check(Cell &, const Visit &, bool changes);
@@ -53,7 +57,7 @@ class Shadow {
     std::vector<std::shared_ptr<const Agent>> agents;  // of those
     bool is_deferring = true;
 
-    std::map<std::pair<size_t, u64>, Clock> flags;  // what each passes on: to one block, or under 0 to all
+    std::map<std::pair<size_t, u64>, Clock> flags;  // what each passes on: to a block, the device or the host
     Time last_task = 0;
     Clock tasks;  // that have touched it
 };

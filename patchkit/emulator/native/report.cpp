@@ -8,6 +8,7 @@
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
+#include <set>
 
 #include "settings.h"
 
@@ -50,9 +51,16 @@ void fault(const std::string & kind, const std::string & message, const std::str
     write_event("fault", ", \"kind\": " + quoted(kind) + ", \"message\": " + quoted(message) + places);
 }
 
+void failed(const std::string & kind, const std::string & message, const std::string & location) {
+    const std::string more = ", \"location\": " + location + ", \"thread\": " + std::to_string(gettid());
+    write_event("failed", ", \"kind\": " + quoted(kind) + ", \"message\": " + quoted(message) + more);
+}
+
+void noticed() { write_event("noticed", ", \"thread\": " + std::to_string(gettid())); }
+
 void launched(const std::string & kernel) { write_event("launched", ", \"kernel\": " + quoted(kernel)); }
 
-void invented_time() { write_event("invented"); }
+void invented_time() { [[maybe_unused]] static const bool once = (write_event("invented"), true); }
 
 void executed(const std::string & kernel, const std::string & texts) {
     write_event("executed", ", \"kernel\": " + quoted(kernel) + ", \"texts\": " + texts);
@@ -63,6 +71,11 @@ void counts(const Counts & it) {
     for (u64 number : {it.instructions, it.sectors, it.bank_conflicts, it.barriers})
         numbers += (numbers.empty() ? "" : ", ") + std::to_string(number);
     write_event("counts", ", \"counts\": [" + numbers + "]");
+}
+
+void cannot_tell(const std::string & lacking) {
+    static auto & said = *new std::set<std::string>;
+    if (said.insert(lacking).second) write_event("lacks", ", \"message\": " + quoted(lacking));
 }
 
 void lacks(const std::string & what, const std::string & location) {

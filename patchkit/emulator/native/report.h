@@ -11,10 +11,16 @@ namespace emulator::report {
 void fault(const std::string & kind, const std::string & message, const std::string & location,
            const std::string & other);
 
+// A kernel failed, or a launch was refused. CUDA tells the program, which may not listen.
+void failed(const std::string & kind, const std::string & message, const std::string & location = "[]");
+void noticed();  // the program has fetched the error of a refused launch
+
 void launched(const std::string & kernel);  // for the first time
 void invented_time();
 void executed(const std::string & kernel, const std::string & texts);
 void counts(const Counts &);
+
+void cannot_tell(const std::string & lacking);  // the program goes on
 
 // These end the process.
 [[noreturn]] void lacks(const std::string & what, const std::string & location = "[]");

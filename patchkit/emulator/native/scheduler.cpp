@@ -1,5 +1,7 @@
 // Decides which lanes run. Each warp runs as far ahead as it may, so a missing barrier shows in the values
 // too.
+#include <driver_types.h>
+
 #include <algorithm>
 #include <cfenv>
 #include <cstring>
@@ -50,8 +52,23 @@ void Warp::exit(Mask lanes) {
 
 void Warp::poll() { state(*this).has_polled = true; }
 
+// Each reading is far ahead of the last, so that a delay is soon over. To the search for deadlocks, a loop
+// that reads the time always seems to get further.
+u64 Warp::time() {
+    static u64 ticks = 0, idle_readings = 0, last_changes = 0;
+    if (std::exchange(last_changes, changes) != changes) idle_readings = 0;
+    if (++idle_readings > 1 << 22)
+        report::lacks("a way to tell whether a loop that reads the clock will end");
+    return report::invented_time(), ticks += 1 << 12;
+}
+
 void Warp::fail(int error) {
     Block & block = *state(*this).block;
+    if (error != cudaErrorIllegalAddress)  // which has its own fault
+        report::failed("trap",
+                       state(*this).describe(first(state(*this).active)) +
+                           (error == cudaErrorAssert ? " fails an assertion" : " traps"),
+                       place_of(&block.launch.program, state(*this).pc - 1));
     block.grid.error = error;
     block.abandon();
 }

@@ -33,9 +33,11 @@ void start(Node & node) {
 
 void advance(Node & node, bool can_wait) {
     if (!node.started) start(node);
-    node.progress = node.work && !kernel_failure ? node.work(node, can_wait) : Progress::done;
+    const bool has_work = bool(node.work);
+    node.progress = has_work && !kernel_failure ? node.work(node, can_wait) : Progress::done;
     if (node.progress != Progress::done) return;
-    node.work = nullptr, node.ended = node.awaited | Clock(node.stream, now), all_ended |= node.ended;
+    node.work = nullptr, node.ended = has_work ? node.awaited | Clock(node.stream, now) : node.awaited;
+    all_ended |= node.ended;
 }
 
 // Gives each node that may run one turn, and another while that may have released an earlier one.
@@ -55,7 +57,7 @@ void go_on_in_background() {
     static bool is_running = false;
     if (std::exchange(is_running, true)) return;
     std::thread([] {
-        const std::lock_guard<std::mutex> hold(api_lock);
+        const std::lock_guard hold(api_lock);
         while (!unfinished.empty()) let_others_call(), advance_all();
         is_running = false;
     }).detach();
@@ -89,16 +91,16 @@ void run_to_end(const NodePointer & node) {
     }
 }
 
+cudaError_t learn(const Clock & more) { return host_clock |= more, HostPages::update(), kernel_failure; }
+
 cudaError_t wait_for(const NodePointer & node) {
     run_to_end(node);
-    if (node) host_clock |= node->ended;
-    return kernel_failure;
+    return node ? learn(node->ended) : kernel_failure;
 }
 
 cudaError_t wait_for_device() {
     while (!unfinished.empty()) run_to_end(NodePointer(unfinished.back())), advance_all();
-    host_clock |= all_ended;
-    return kernel_failure;
+    return learn(all_ended);
 }
 
 HostAccesses::HostAccesses(const Task & task, const char * name) {
@@ -107,8 +109,9 @@ HostAccesses::HostAccesses(const Task & task, const char * name) {
 
 void HostAccesses::note(const void * pointer, size_t size, Manner manner) {
     const Region region = memory::find(u64(pointer));
-    if (size && region.holds(u64(pointer), size))
-        region.shadow->access(ordering, ordering.event(0, 0, manner), 0, u64(pointer) - region.start, size);
+    if (!size || !region.holds(u64(pointer), size)) return;
+    if (region.pages) region.pages->note(*ordering.agent, u64(pointer), size, manner & writing);
+    region.shadow->access(ordering, ordering.event(0, 0, manner), 0, u64(pointer) - region.start, size);
 }
 
 Work at_once(const char * name, std::function<void(HostAccesses &)> body) {

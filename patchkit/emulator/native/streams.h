@@ -27,9 +27,10 @@ NodePointer submit(Node);
 void run_to_end(const NodePointer &);
 cudaError_t wait_for(const NodePointer &);  // what the host does next then comes after it
 cudaError_t wait_for_device();
+cudaError_t learn(const Clock &);  // the host has waited for that
 
 // In api_streams.cpp
-enum class Returns { at_once, once_done, synchronized };
+enum class Returns { at_once, once_done, once_started, synchronized };
 cudaError_t enqueue(cudaStream_t, Work, Returns = Returns::at_once, bool starts_early = false);
 cudaError_t unless_capturing(bool is_allowed_if_relaxed);  // for a call that cannot be part of a graph
 

@@ -89,6 +89,7 @@ enum : Manner {
     locking = 1 << 9,     // a relaxed compare-and-swap. See locks.h for this and the next two
     hidden_in_block = 1 << 10,
     hidden_in_device = 1 << 11,
+    system_scope = 1 << 12,  // it is strong to the host too
 };
 
 constexpr bool has(Manner manner, Manner all) { return (manner & all) == all; }
@@ -130,6 +131,7 @@ struct Warp {
     void branch(const Instruction &, Mask);
     void exit(Mask);
     void poll();  // it may be waiting for another thread, so its loop will let others run
+    u64 time();
     void fail(int error);
     void lack(const Instruction &);
 

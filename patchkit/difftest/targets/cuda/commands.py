@@ -14,7 +14,7 @@ from patchkit.difftest.runs import CaseRun, Fault, RunOutcome, SourceLine
 from patchkit.difftest.targets.cuda.emulated import build_runtime, faults_in
 from patchkit.difftest.targets.cuda.toolkit import find_runtime
 from patchkit.emulator.devices import Device
-from patchkit.emulator.report import OUTER_REPORT_VARIABLE, REPORT_FILE, Report, read_report
+from patchkit.emulator.report import IDLE, OUTER_REPORT_VARIABLE, REPORT_FILE, Report, read_report
 from patchkit.emulator.runtime import NVCC_FLAGS
 
 _HOW_TO_BUILD = (
@@ -25,7 +25,7 @@ _BUILT_WRONGLY = "without plain PTX", "the driver's function", "no function of i
 
 
 def run_emulated(
-    command: Sequence[str], device: Device, context: BuildContext, stdout: int | None
+    command: Sequence[str], device: Device, context: BuildContext, stdout: int | None, allow_no_kernel: bool
 ) -> tuple[int, Report]:
     build_runtime(context)
     with context.store.scratch() as folder:
@@ -36,6 +36,9 @@ def run_emulated(
             status = subprocess.call(command, env=env, stdout=stdout)
         except (FileNotFoundError, PermissionError) as error:
             raise BadInput(f"cannot start {command[0]}: {error.strerror}") from None
+        if not (status or allow_no_kernel or read_report(report).kernels):
+            with report.open("ab") as file:
+                file.write(IDLE)
         if outer := os.environ.get(OUTER_REPORT_VARIABLE):
             with open(outer, "ab") as file:
                 file.write(report.read_bytes())
@@ -44,7 +47,7 @@ def run_emulated(
 
 def faults_below(report: Report, folder: Path) -> tuple[Fault, ...]:
     """Each is placed in the innermost file that is not CUDA's own, by its path from the folder."""
-    return faults_in(report.faults, lambda file: _own_path(file, folder))
+    return faults_in([*report.faults, *report.failures], lambda file: _own_path(file, folder))
 
 
 def why_unfinished(report: Report, folder: Path) -> Problem | None:
@@ -60,6 +63,9 @@ def why_unfinished(report: Report, folder: Path) -> Problem | None:
         return Problem(f"the emulator failed: {report.defect}", hint="this is a fault of patchkit's")
     if report.was_busy:
         return Problem("a program ended while the emulator was at work", hint="it may have run out of time")
+    if report.was_idle:
+        hint = "if that is as it should be, as for a build, add --allow-no-kernel"
+        return Problem("the command launched no kernel on the emulator", hint=hint, kind="lacking")
     return None
 
 
@@ -70,7 +76,7 @@ def check_emulated(run: CaseRun, report: Report | None, tree: Path) -> CaseRun:
     run = replace(run, is_emulated=True, faults=faults_below(report, tree))
     if run.faults:
         return replace(run, outcome=RunOutcome.WRONG, cause=None)
-    if (problem := why_unfinished(report, tree)) and not report.lacking:
+    if (problem := why_unfinished(report, tree)) and problem.kind != "lacking":
         raise CannotRun([problem])
     detail = problem and f"{problem.message}\n{problem.hint}".strip()
     return CaseRun(RunOutcome.NOT_RUN, detail, is_emulated=True) if detail else run

@@ -1,0 +1,25 @@
+"""Races between the host's own code and the device."""
+
+import platform
+import re
+from pathlib import Path
+
+import pytest
+
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(platform.machine() != "x86_64", reason="elsewhere, the emulator refuses these"),
+    pytest.mark.parametrize("memory", ["pinned", "managed", "registered"]),
+]
+
+PROGRAMS = re.findall(r"(?m)^PROGRAM\((\w+)", Path(__file__).with_name("host.cu").read_text())
+
+
+@pytest.mark.parametrize("name", PROGRAMS)
+def test_a_program_is_what_it_is_named(emulator, name, memory):
+    ran = emulator.run(emulator.build("host"), name, memory)
+    assert ran.status == 0, ran.output
+    assert [(fault.kind, "the host" in fault.message) for fault in ran.report.faults] == [
+        ("race", True)
+    ] * name.startswith("race")
+    assert bool(ran.report.lacking) == name.startswith("unknown")
