@@ -265,6 +265,20 @@ MEMORY = [
     action("prefetch{.space}.level", "<- [a]", "", level="L1 L2"),
 ]
 
+
+def texture(geometry: str, coordinates: int, kind: str = "f32") -> Row:
+    name = geometry[::-1] if geometry[0].isdigit() else geometry
+    return action(f"tex.{geometry}.v4.D.T", f"4*d:b32 <- handle:u64 {coordinates}*a:b32",
+                  f"warp.sample(in, lanes, Geometry::{name}, {int(kind == 's32')})", D="u32 s32 f32", T=kind)
+
+
+TEXTURES = [
+    texture("1d", 1, "s32"), texture("1d", 1), texture("2d", 2), texture("3d", 4),
+    texture("a1d", 2), texture("a2d", 4), texture("cube", 4),
+    action("sust.b.2d{.vec}.T.trap", "<- handle:u64 x:s32 y:s32 $vec*b",
+           "store_to_surface<$T, $vec>(warp, in, lanes)", T=f"b8 {BITS}"),
+]
+
 _MEET = "warp.meet(in, lanes, warp.values<Mask>(in, %d), warp.values<u32>(in, %d), %s)"
 _GATHER = "collect(warp, in, lanes, [](u32 lane, Mask members, const u32 * a) -> u32 { return %s; })"
 _REDUCE = _GATHER % "reduce<$T>(members, a, []($T a, $T b) { return %s; })"
@@ -364,6 +378,6 @@ CONTROL = [
 
 TABLE = [
     *(*INTEGERS, *LOGIC, *FLOATS, *COMPARISONS, *CONVERSIONS, *SPECIAL_REGISTERS),
-    *(*CARRIES, *MEMORY, *WARPS, *BARRIERS, *MATRICES, *CONTROL),
+    *(*CARRIES, *MEMORY, *TEXTURES, *WARPS, *BARRIERS, *MATRICES, *CONTROL),
     *(*MBARRIERS, *BULK_COPIES),
 ]

@@ -28,9 +28,8 @@ from patchkit.emulator.toolkit import Toolkit
 
 NVCC_FLAGS = "-cudart=shared", "--no-compress", "-lineinfo"  # with these, the emulator can run a program
 # The rest is not worth optimizing.
-_HOT = (
-    "accesses api_cublas barriers bulk_copies clock copies counts host_pages memory ordering races scheduler"
-)
+_HOT = """accesses api_cublas barriers bulk_copies clock copies counts host_pages memory ordering races
+scheduler textures"""
 _EXPORTS = """{
     global: cu*; __cu*; nvrtc*; read; write; pread; pwrite; fread; fwrite; writev;
     extern "C++" { emulator::*; void?emulator::*; };

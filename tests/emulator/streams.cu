@@ -1,5 +1,8 @@
 // Small programs, of which `streams NAME` runs one.
 #include <cublas_v2.h>
+#include <cuda.h>
+
+#include <thread>
 
 #include "programs.h"
 
@@ -43,6 +46,19 @@ static void run_graph(bool waits) {
     cudaGraphInstantiate(&instance, graph), cudaGraphLaunch(instance, a), cudaGraphLaunch(instance, b);
 }
 
+static void build_graph(bool has_edge) {
+    cudaGraphNode_t first, second;
+    cudaGraphExec_t instance;
+    void *to_x[] = {&x}, *x_to_y[] = {&y, &x}, *x_to_host[] = {&pinned, &x};
+    cudaKernelNodeParams filling = {(void *) fill, 1, 32, 0, to_x}, moving = {(void *) move, 1, 2, 0, x_to_y};
+    cudaGraphCreate(&graph, 0), cudaGraphAddKernelNode(&first, graph, nullptr, 0, &filling);
+    cudaGraphAddKernelNode(&second, graph, &first, has_edge, &moving), cudaGraphInstantiate(&instance, graph);
+    moving.kernelParams = x_to_host, cudaGraphExecKernelNodeSetParams(instance, second, &moving);
+    cudaGraphLaunch(instance, a), cudaStreamSynchronize(a), WANT(1, pinned[1]);
+}
+
+PROGRAM(correct_in_a_graph_with_an_edge) { build_graph(true); }
+PROGRAM(race_in_a_graph_with_no_edge) { build_graph(false); }
 PROGRAM(race_between_streams) { fill<<<1, 32, 0, a>>>(x), move<<<1, 32, 0, b>>>(y, x); }
 PROGRAM(race_with_a_copy) {
     move<<<1, 32, 0, a>>>(y, x), cudaMemcpyAsync(x, pinned, 4, cudaMemcpyDefault, b);
@@ -95,6 +111,80 @@ PROGRAM(correct_with_symbols_and_managed_memory) {
     WANT(true, *managed == 7 && found[0] == 5 && found[1] == 2);
     WANT(cudaErrorInvalidValue, cudaMemcpyToSymbol(table, &two, 4, 128));
     WANT(cudaErrorInvalidSymbol, cudaMemcpyToSymbol(two, &two, 4));
+}
+
+__global__ void delay(long cycles) {
+    for (const long start = clock64(); clock64() - start < cycles;) {}
+}
+
+PROGRAM(correct_with_a_delay) { delay<<<1, 1>>>(1e8); }
+
+PROGRAM(correct_through_the_driver) {
+    const char * ptx =
+        ".version 8.0\n.target sm_75\n.address_size 64\n.visible .global .u32 kept;\n"
+        ".visible .entry keep(.param .u8 pad, .param .u32 value)\n"
+        "{ .reg .u32 r; ld.param.u32 r, [value]; st.global.u32 [kept], r; ret; }";
+    CUmodule module;
+    CUfunction keep;
+    CUdeviceptr kept;
+    int packed[] = {0, 7}, found;
+    size_t size = sizeof packed;
+    void *listed[] = {packed, &size}, *extra[] = {CU_LAUNCH_PARAM_BUFFER_POINTER, packed,
+                                                  CU_LAUNCH_PARAM_BUFFER_SIZE, &size, CU_LAUNCH_PARAM_END};
+    cuInit(0), cuModuleLoadData(&module, std::string(ptx).c_str()),
+        cuModuleGetGlobal(&kept, nullptr, module, "kept");
+    WANT(CUDA_ERROR_NOT_FOUND, cuModuleGetFunction(&keep, module, "kee")),
+        cuModuleGetFunction(&keep, module, "keep");
+    cuLaunchKernel(keep, 1, 1, 1, 1, 1, 1, 0, nullptr, listed, nullptr), cuMemcpyDtoH(&found, kept, 4),
+        WANT(8, found);
+    cuLaunchKernel(keep, 1, 1, 1, 1, 1, 1, 0, nullptr, nullptr, extra), cuMemcpyDtoH(&found, kept, 4),
+        WANT(7, found);
+    std::thread([&] { WANT(CUDA_ERROR_INVALID_CONTEXT, cuMemAlloc(&kept, 4)); }).join();
+    WANT(cudaSuccess, cudaGetLastError());
+}
+
+// Its two rows are 0 1 2 3 and 4 5 6 7.
+static cudaTextureObject_t texture(cudaTextureAddressMode mode, cudaTextureFilterMode filter) {
+    const float texels[] = {0, 1, 2, 3, 4, 5, 6, 7};
+    const cudaChannelFormatDesc format = cudaCreateChannelDesc<float>();
+    cudaResourceDesc resource = {cudaResourceTypeArray};
+    cudaTextureDesc how = {{mode, mode}, filter};
+    cudaTextureObject_t made;
+    how.normalizedCoords = true, cudaMallocArray(&resource.res.array.array, &format, 4, 2);
+    cudaMemcpy2DToArray(resource.res.array.array, 0, 0, texels, 16, 16, 2, cudaMemcpyHostToDevice);
+    return cudaCreateTextureObject(&made, &resource, &how, nullptr), made;
+}
+
+__global__ void sample(int * to, cudaTextureObject_t from, float x, float y) {
+    *to = 100 * tex2D<float>(from, x / 4, y / 2);
+}
+__global__ void fetch(int * to, cudaTextureObject_t from) {
+    to[threadIdx.x] = tex1Dfetch<short2>(from, threadIdx.x).y;
+}
+
+static void fetch_from_x(cudaStream_t stream) {
+    cudaResourceDesc resource = {cudaResourceTypeLinear};
+    const cudaTextureDesc how = {};
+    cudaTextureObject_t made;
+    resource.res.linear = {x, cudaCreateChannelDesc<short2>(), 4};
+    cudaCreateTextureObject(&made, &resource, &how, nullptr);
+    cudaMemsetAsync(x, 0xfe, 8, a), fetch<<<1, 2, 0, stream>>>(pinned, made), cudaDeviceSynchronize();
+    WANT(true, pinned[0] == short(0xfefe) && pinned[1] == 0);
+}
+
+PROGRAM(race_through_a_texture) { fetch_from_x(b); }
+
+PROGRAM(correct_values_of_textures) {
+    const auto at = [](cudaTextureObject_t from, float x, float y) {
+        return sample<<<1, 1>>>(pinned, from, x, y), cudaDeviceSynchronize(), *pinned;
+    };
+    fetch_from_x(a);
+    WANT(700, at(texture(cudaAddressModeClamp, cudaFilterModePoint), 5.5, 1.5));
+    WANT(500, at(texture(cudaAddressModeWrap, cudaFilterModePoint), 5.5, -0.5));
+    WANT(200, at(texture(cudaAddressModeMirror, cudaFilterModePoint), 5.5, -0.5));
+    WANT(325, at(texture(cudaAddressModeClamp, cudaFilterModeLinear), 1.75, 1));
+    WANT(350, at(texture(cudaAddressModeBorder, cudaFilterModeLinear), 4, 1.5));
+    WANT(150, at(texture(cudaAddressModeWrap, cudaFilterModeLinear), 0, 0.5));
 }
 
 PROGRAM(correct_errors_of_captures) {

@@ -108,8 +108,8 @@ struct Matrices {
 template <class Body> Status for_each_batch(Handle * handle, bool is_valid, int batches, Body body) {
     if (!handle) return not_initialized;
     if (!is_valid || batches < 0) return invalid_value;
-    [[maybe_unused]] static const bool once = (report::launched("cuBLAS"), true);
     const auto work = [=](HostAccesses & accesses) {
+        [[maybe_unused]] static const bool once = (report::launched("cuBLAS"), true);
         const report::Busy busy;
         for (int batch = 0; batch < batches; ++batch) body(accesses, batch);
     };

@@ -27,16 +27,20 @@ std::map<const void *, Symbol> & symbols() {
     return known;
 }
 
+Region variable_of(Module & module, const std::string & name) {
+    if (!module.variables.count(name)) {
+        const Program program = module.translate(name);
+        if (program.variables.empty()) report::lacks(program.texts.back());
+        module.address_of(program.variables[0]);
+    }
+    return memory::find(module.variables[name]);
+}
+
 template <class Body> cudaError_t with_symbol(const void * symbol, Body body) {
     return call([&] {
         if (!symbols().count(symbol)) return cudaErrorInvalidSymbol;
         auto & [module, name] = symbols()[symbol];
-        if (!module->variables.count(name)) {
-            const Program program = module->translate(name);
-            if (program.variables.empty()) report::lacks(program.texts.back());
-            module->address_of(program.variables[0]);
-        }
-        return body(memory::find(module->variables[name])), cudaSuccess;
+        return body(variable_of(*module, name)), cudaSuccess;
     });
 }
 
@@ -45,15 +49,14 @@ Kernel * add_kernel(Module & module, const char * name) {
     return kernels()[kernel] = kernel;
 }
 
-Module * add_module(const char * image) {
+std::string_view whole(const char * image) {
     struct Header {
         u32 magic;
         u16 version, size;
         u64 contents;
     } header = {};
     if (!strncmp(image, "\x50\xed\x55\xba", 4)) memcpy(&header, image, sizeof header);
-    return new Module{
-        header.magic ? std::string_view(image, header.size + header.contents) : strdup(image), 0, {}};
+    return header.magic ? std::string_view(image, header.size + header.contents) : image;
 }
 
 template <class Body> cudaError_t with_kernel(const void * function, Body body) {
@@ -86,7 +89,7 @@ void ** __cudaRegisterFatBinary(void * wrapper) {
         u32 magic, version;
         const char * image;
     };
-    return (void **) add_module(((Wrapper *) wrapper)->image);
+    return (void **) new Module{whole(((Wrapper *) wrapper)->image)};
 }
 
 void __cudaRegisterFunction(void ** module, const char * function, char *, const char * name, int, uint3 *,
@@ -188,11 +191,25 @@ cudaError_t cudaOccupancyMaxActiveBlocksPerMultiprocessorWithFlags(int * blocks,
 #if CUDART_VERSION >= 12080
 cudaError_t cudaLibraryLoadData(cudaLibrary_t * library, const void * image, cudaJitOption *, void **,
                                 unsigned, cudaLibraryOption *, void **, unsigned) {
-    return answer(library, add_module((const char *) image));
+    return answer(library, new Module{*new std::string(whole((const char *) image))});
 }
 
 cudaError_t cudaLibraryGetKernel(cudaKernel_t * kernel, cudaLibrary_t library, const char * name) {
-    return call([&] { return *kernel = cudaKernel_t(add_kernel(*(Module *) library, name)), cudaSuccess; });
+    Module & module = *(Module *) library;
+    const auto has = [&](const std::string & text) { return module.image.find(text) != text.npos; };
+    if (has(".address_size") && !has(std::string(".entry ") + name + "(") &&
+        !has(std::string(".entry ") + name + " "))
+        return last_error = cudaErrorSymbolNotFound;
+    return call([&] { return *kernel = cudaKernel_t(add_kernel(module, name)), cudaSuccess; });
+}
+
+cudaError_t cudaLibraryGetGlobal(void ** address, size_t * size, cudaLibrary_t library, const char * name) {
+    return call([&] {
+        const Region region = variable_of(*(Module *) library, name);
+        if (address) *address = (void *) region.start;
+        if (size) *size = region.size;
+        return cudaSuccess;
+    });
 }
 #endif
 }

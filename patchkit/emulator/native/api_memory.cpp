@@ -172,6 +172,19 @@ cudaError_t cudaFreeAsync(void * pointer, cudaStream_t stream) {
     });
 }
 
+// There is one pool, which keeps nothing.
+cudaError_t cudaDeviceGetDefaultMemPool(cudaMemPool_t * pool, int device) {
+    return device ? last_error = cudaErrorInvalidDevice : answer(pool, 1);
+}
+
+cudaError_t cudaMemPoolSetAttribute(cudaMemPool_t, cudaMemPoolAttr, void *) { return nothing_to_do(); }
+
+// Where the host and the device may use managed memory at once, this is a hint.
+cudaError_t cudaStreamAttachMemAsync(cudaStream_t, void * pointer, size_t, unsigned) {
+    return call(
+        [&] { return type_of(pointer) == cudaMemoryTypeManaged ? cudaSuccess : cudaErrorInvalidValue; });
+}
+
 cudaError_t cudaMallocManaged(void ** pointer, size_t size, unsigned) {
     return allocate_mapped(pointer, size, cudaMemoryTypeManaged);
 }

@@ -1,4 +1,4 @@
-// The CUDA runtime: streams, events, and the graphs that are captured from them.
+// The CUDA runtime: streams, events, and capturing them into graphs.
 #include <set>
 #include <thread>
 
@@ -8,8 +8,6 @@
 using namespace emulator;
 
 namespace {
-
-using Graph = std::vector<NodePointer>;  // which never run, in an order that their edges allow
 
 struct Capture {
     cudaStream_t origin;
@@ -76,7 +74,7 @@ template <class Body> cudaError_t with_marker(cudaEvent_t handle, Body body) {
 }
 
 cudaError_t append(Stream & stream, Node node, const NodePointer & awaited = nullptr) {
-    node.stream = stream.key,
+    node.stream = stream.key, node.is_event = !node.work;
     node.after = {stream.is_captured() ? stream.last_captured : stream.last, awaited};
     if (stream.is_captured()) {
         stream.last_captured = stream.capture->graph.emplace_back(std::make_shared<Node>(std::move(node)));
@@ -121,35 +119,6 @@ bool is_joined(const Graph & graph, const NodePointer & last) {
     return true;
 }
 
-size_t size_of(const Graph & graph) {
-    size_t size = 0;
-    for (const NodePointer & node : graph) size += bool(node->work);
-    return size;
-}
-
-// Each launch of it waits for the one before, so its branches keep their keys.
-struct Instance {
-    Graph graph;
-    std::map<u64, u64> keys;
-    NodePointer last;
-};
-
-cudaError_t launch(Instance & instance, Stream & stream) {
-    if (stream.is_captured()) report::lacks("a way to launch a graph into a capture");
-    append(stream, {}, instance.last);
-    std::map<NodePointer, NodePointer> copies = {{nullptr, stream.last}};
-    Node end;
-    end.stream = stream.key, end.after = {stream.last};
-    for (const NodePointer & node : instance.graph) {
-        Node copy = *node;
-        copy.stream = instance.keys.try_emplace(node->stream, new_key()).first->second;
-        for (NodePointer & earlier : copy.after) earlier = copies.at(earlier);
-        end.after.push_back(copies[node] = submit(std::move(copy)));
-    }
-    instance.last = stream.last = submit(std::move(end));
-    return cudaSuccess;
-}
-
 }  // namespace
 
 cudaError_t emulator::enqueue(cudaStream_t handle, Work work, Returns returns, bool starts_early) {
@@ -164,6 +133,16 @@ cudaError_t emulator::enqueue(cudaStream_t handle, Work work, Returns returns, b
         return returns == Returns::once_done
                    ? cudaSuccess
                    : learn(returns == Returns::once_started ? last->awaited : last->ended);
+    });
+}
+
+cudaError_t emulator::enqueue_between(cudaStream_t handle, NodePointer & last, const Submit & body) {
+    return on_stream(handle, [&](Stream & stream) {
+        if (stream.is_captured()) report::lacks("a way to launch a graph into a capture");
+        append(stream, {}, last);
+        Node end;
+        end.stream = stream.key, end.after = body(stream.last);
+        return last = stream.last = submit(std::move(end)), cudaSuccess;
     });
 }
 
@@ -324,42 +303,5 @@ cudaError_t cudaStreamEndCapture(cudaStream_t handle, cudaGraph_t * graph) {
         if (!is_joined(capture.graph, stream.last_captured)) return cudaErrorStreamCaptureUnjoined;
         return *graph = cudaGraph_t(new Graph(std::move(capture.graph))), cudaSuccess;
     });
-}
-
-cudaError_t cudaGraphInstantiateWithFlags(cudaGraphExec_t * instance, cudaGraph_t graph, unsigned long long) {
-    return graph ? answer(instance, new Instance{*(Graph *) graph}) : last_error = cudaErrorInvalidValue;
-}
-
-#if CUDART_VERSION >= 12000
-cudaError_t cudaGraphInstantiate(cudaGraphExec_t * instance, cudaGraph_t graph, unsigned long long flags) {
-    return cudaGraphInstantiateWithFlags(instance, graph, flags);
-}
-
-cudaError_t cudaGraphExecUpdate(cudaGraphExec_t instance, cudaGraph_t graph,
-                                cudaGraphExecUpdateResultInfo * info) {
-    return call([&] {
-        if (!instance || !graph) return cudaErrorInvalidValue;
-        Graph &old = ((Instance *) instance)->graph, &updated = *(Graph *) graph;
-        const bool fits = size_of(old) == size_of(updated);
-        *info = {fits ? cudaGraphExecUpdateSuccess : cudaGraphExecUpdateErrorTopologyChanged, nullptr,
-                 nullptr};
-        return fits ? (old = updated, cudaSuccess) : cudaErrorGraphExecUpdateFailure;
-    });
-}
-#endif
-
-cudaError_t cudaGraphLaunch(cudaGraphExec_t instance, cudaStream_t handle) {
-    return with_stream(handle, [&](Stream & stream) {
-        return instance ? launch(*(Instance *) instance, stream) : cudaErrorInvalidValue;
-    });
-}
-
-cudaError_t cudaGraphUpload(cudaGraphExec_t, cudaStream_t) { return nothing_to_do(); }
-cudaError_t cudaGraphDestroy(cudaGraph_t graph) {
-    return call([&] { return delete (Graph *) graph, cudaSuccess; });
-}
-
-cudaError_t cudaGraphExecDestroy(cudaGraphExec_t instance) {
-    return call([&] { return delete (Instance *) instance, cudaSuccess; });
 }
 }

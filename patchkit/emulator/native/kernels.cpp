@@ -117,6 +117,12 @@ int Kernel::resident_blocks(int threads, size_t dynamic_shared) {
     return result.activeBlocksPerMultiprocessor;
 }
 
+std::vector<void *> Kernel::arguments_in(char * buffer) {
+    std::vector<void *> arguments;
+    for (const Span & span : program().parameters) arguments.push_back(buffer + span.start);
+    return arguments;
+}
+
 void Kernel::report_refusal(cudaError_t error) {
     const std::string message = "a launch was refused with " + std::string(cudaGetErrorName(error));
     report::failed("launch", message + ", and the program never asked for the error",
@@ -144,7 +150,6 @@ cudaError_t Kernel::launch(const cudaLaunchConfig_t & config, bool is_cooperativ
     const u32 resident = device.multiProcessorCount * resident_blocks(threads, config.dynamicSmemBytes);
     if (is_cooperative && u64(grid.x) * grid.y * grid.z > resident) return cudaErrorCooperativeLaunchTooLarge;
 
-    if (!std::exchange(was_launched, true)) report::launched(name);
     if (constants.empty()) fill_constants();
     std::string parameters(code.parameter_bytes, '\0');
     for (const Span & span : code.parameters) memcpy(&parameters[span.start], *arguments++, span.size);
@@ -152,8 +157,9 @@ cudaError_t Kernel::launch(const cudaLaunchConfig_t & config, bool is_cooperativ
         code, constants.data(), parameters, {grid.x, grid.y, grid.z}, {block.x, block.y, block.z}};
     launch.dynamic_shared = config.dynamicSmemBytes, launch.resident_blocks = resident;
     launch.is_cooperative = is_cooperative;
-    const auto work = [launch, grid = std::shared_ptr<Grid>()](Task & task, bool can_wait) mutable {
+    const auto work = [this, launch, grid = std::shared_ptr<Grid>()](Task & task, bool can_wait) mutable {
         const report::Busy busy;
+        if (!std::exchange(was_launched, true)) report::launched(name);
         if (!grid) grid = std::make_shared<Grid>(launch, task);
         const Progress progress = grid->run(can_wait);
         if (progress == Progress::done) grid->report(), kernel_failure = cudaError_t(grid->error);

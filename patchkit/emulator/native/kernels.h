@@ -30,6 +30,7 @@ class Kernel {
     int resident_blocks(int threads, size_t dynamic_shared);  // on one multiprocessor
 
     cudaError_t launch(const cudaLaunchConfig_t &, bool is_cooperative, bool starts_early, void ** arguments);
+    std::vector<void *> arguments_in(char * buffer);
     void report_refusal(cudaError_t);
 
   private:

@@ -73,6 +73,15 @@ INLINE void atomic(Warp & warp, const Instruction & in, Mask lanes, Manner manne
     if (results && !in.dropped) warp.write(in, 0, lanes, before), warp.poll();
 }
 
+// handle, x, y, b...
+template <class T, int n> INLINE void store_to_surface(Warp & warp, const Instruction & in, Mask lanes) {
+    T data[32][n];
+    Access where = {Space::global, plain};
+    EACH_LANE(lane)
+        for (int i = 0; i < n; ++i) data[lane][i] = T(warp.values<Register<T>>(in, 3 + i)[lane]);
+    warp.store<sizeof data[0]>(in, warp.on_surface(in, lanes, 0, sizeof data[0], where), where, data);
+}
+
 // to, from, size, and perhaps how much of that to read
 INLINE void copy_async(Warp & warp, const Instruction & in, Mask lanes, int last_operand) {
     const Access to = access<Space::shared>(warp, in, 0, plain),

@@ -13,14 +13,15 @@ namespace emulator {
 using Work = std::function<Progress(Task &, bool can_wait)>;  // it is called until it is done
 
 struct Node : Task {
-    Work work;  // none for an event or a wait
-    bool starts_early = false;
-    std::vector<std::shared_ptr<Node>> after;  // the first is the stream's previous node; any may be null
+    Work work;                                    // none for an event or a wait
+    bool starts_early = false, is_event = false;  // or a wait for one
+    std::vector<std::shared_ptr<Node>> after;     // the first is the stream's previous node; any may be null
     Progress progress = Progress::stalled;
     Clock ended;
 };
 
 using NodePointer = std::shared_ptr<Node>;
+using Graph = std::vector<NodePointer>;  // which never run, in an order that their edges allow
 
 // These are for the body of a `call`.
 NodePointer submit(Node);
@@ -32,6 +33,9 @@ cudaError_t learn(const Clock &);  // the host has waited for that
 // In api_streams.cpp
 enum class Returns { at_once, once_done, once_started, synchronized };
 cudaError_t enqueue(cudaStream_t, Work, Returns = Returns::at_once, bool starts_early = false);
+// For a graph: its nodes come after the stream's and after `last`, and both then come after its nodes.
+using Submit = std::function<std::vector<NodePointer>(const NodePointer & start)>;
+cudaError_t enqueue_between(cudaStream_t, NodePointer & last, const Submit &);
 cudaError_t unless_capturing(bool is_allowed_if_relaxed);  // for a call that cannot be part of a graph
 
 // The accesses of a copy, or of a call of cuBLAS.

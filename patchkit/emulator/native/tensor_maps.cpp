@@ -12,10 +12,6 @@ using namespace emulator;
 
 extern "C" {
 
-CUresult cuDriverGetVersion(int * version) {
-    return version ? (*version = CUDA_VERSION, CUDA_SUCCESS) : CUDA_ERROR_INVALID_VALUE;
-}
-
 CUresult cuTensorMapEncodeTiled(CUtensorMap * result, CUtensorMapDataType type, cuuint32_t rank,
                                 void * address, const cuuint64_t * sizes, const cuuint64_t * strides,
                                 const cuuint32_t * box, const cuuint32_t * steps,

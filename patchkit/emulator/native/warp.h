@@ -100,6 +100,8 @@ struct Access {
     u64 addresses[32];
 };
 
+enum class Geometry { d1, d2, d3, a1d, a2d, cube };  // of a texture
+
 struct Arrival {
     u32 barrier, threads;  // 0 threads: the whole block
     bool is_aligned;       // a warp's threads must all be at one instruction
@@ -156,6 +158,10 @@ struct Warp {
                     const u32 * bytes_read);
     void commit_copies(Mask);
     void wait_for_copies(const Instruction &, Mask, u32 groups_left);
+
+    // In textures.cpp
+    void sample(const Instruction &, Mask, Geometry, bool by_index);
+    Mask on_surface(const Instruction &, Mask, int operand, u32 size, Access &);  // the lanes that go on
 
     // In printing.cpp
     int print(const Instruction &, u32 lane, u64 format, u64 arguments);

@@ -1,0 +1,171 @@
+// The driver's API, as far as the runtime has its like. The two number their errors and attributes alike.
+#include <cuda.h>
+#include <dlfcn.h>
+
+#include <fstream>
+#include <iterator>
+#include <vector>
+
+#include "api.h"
+#include "kernels.h"
+#include "report.h"
+
+extern "C" CUresult cuDriverGetVersion(int * version) {
+    return version ? (*version = CUDA_VERSION, CUDA_SUCCESS) : CUDA_ERROR_INVALID_VALUE;
+}
+
+#if CUDART_VERSION >= 13000
+using namespace emulator;
+
+namespace {
+
+// All contexts are one, but a thread must have one.
+const CUcontext primary = CUcontext(1);
+thread_local std::vector<CUcontext> contexts;
+std::atomic<bool> is_initialized = false;
+std::atomic<u64> last_context = 1;
+
+CUcontext current() { return !contexts.empty() ? contexts.back() : has_used_runtime ? primary : nullptr; }
+
+// What the runtime keeps for the thread stays as it was.
+template <class Body> CUresult driver(bool needs_context, Body body) {
+    if (!is_initialized && !has_used_runtime) return CUDA_ERROR_NOT_INITIALIZED;
+    if (needs_context && !current()) return CUDA_ERROR_INVALID_CONTEXT;
+    const auto kept = std::pair(last_error, has_used_runtime);
+    const int error = body();
+    std::tie(last_error, has_used_runtime) = kept;
+    return CUresult(error);
+}
+
+#define ANYWHERE(...) return driver(false, [&] { return __VA_ARGS__; })
+#define IN_CONTEXT(...) return driver(true, [&] { return __VA_ARGS__; })
+
+cudaError_t unless_absent(CUdevice device) { return device ? cudaErrorInvalidDevice : cudaSuccess; }
+
+template <class... Arguments> int nvrtc(const char * name, Arguments... arguments) {
+    void * library = dlopen(("libnvrtc.so." + std::to_string(CUDART_VERSION / 1000)).c_str(), RTLD_NOW);
+    void * function = library ? dlsym(library, name) : nullptr;
+    if (!function) report::lacks("this version of NVRTC");
+    return ((int (*)(Arguments...)) function)(arguments...);
+}
+
+}  // namespace
+
+extern "C" {
+
+CUresult cuInit(unsigned flags) {
+    return flags ? CUDA_ERROR_INVALID_VALUE : (is_initialized = true, CUDA_SUCCESS);
+}
+CUresult cuGetErrorString(CUresult error, const char ** text) {
+    return *text = cudaGetErrorString(cudaError_t(error)), CUDA_SUCCESS;
+}
+
+CUresult cuDeviceGetCount(int * count) { ANYWHERE(cudaGetDeviceCount(count)); }
+CUresult cuDeviceGet(CUdevice * device, int number) { ANYWHERE(unless_absent(*device = number)); }
+CUresult cuDeviceTotalMem(size_t * bytes, CUdevice device) {
+    ANYWHERE(unless_absent(device) ?: answer(bytes, memory::total()));
+}
+CUresult cuDeviceGetName(char * name, int size, CUdevice device) {
+    ANYWHERE(snprintf(name, size, "%s", device_properties().name), unless_absent(device));
+}
+CUresult cuDeviceGetAttribute(int * value, CUdevice_attribute attribute, CUdevice device) {
+    ANYWHERE(cudaDeviceGetAttribute(value, cudaDeviceAttr(attribute), device));
+}
+
+CUresult cuDevicePrimaryCtxRetain(CUcontext * context, CUdevice device) {
+    ANYWHERE(*context = primary, unless_absent(device));
+}
+CUresult cuDevicePrimaryCtxRelease(CUdevice device) { ANYWHERE(unless_absent(device)); }
+CUresult cuCtxCreate(CUcontext * context, CUctxCreateParams *, unsigned, CUdevice device) {
+    ANYWHERE(int(unless_absent(device)) ?: int(cuCtxPushCurrent(*context = CUcontext(++last_context))));
+}
+CUresult cuCtxDestroy(CUcontext context) {
+    ANYWHERE(context == current() && cuCtxSetCurrent(nullptr), cudaDeviceSynchronize());
+}
+CUresult cuCtxGetCurrent(CUcontext * context) { ANYWHERE(*context = current(), 0); }
+CUresult cuCtxGetDevice(CUdevice * device) { IN_CONTEXT(cudaGetDevice(device)); }
+CUresult cuCtxPushCurrent(CUcontext context) { ANYWHERE(contexts.push_back(context), 0); }
+CUresult cuCtxSynchronize() { IN_CONTEXT(cudaDeviceSynchronize()); }
+
+CUresult cuCtxPopCurrent(CUcontext * context) {
+    if (context) *context = current();
+    IN_CONTEXT(cuCtxSetCurrent(nullptr));
+}
+
+CUresult cuCtxSetCurrent(CUcontext context) {
+    if (!contexts.empty()) contexts.pop_back();
+    return context ? cuCtxPushCurrent(context) : CUDA_SUCCESS;
+}
+
+CUresult cuMemAlloc(CUdeviceptr * at, size_t size) {
+    IN_CONTEXT(size ? cudaMalloc((void **) at, size) : cudaErrorInvalidValue);
+}
+CUresult cuMemFree(CUdeviceptr at) { IN_CONTEXT(cudaFree((void *) at)); }
+CUresult cuMemAllocHost(void ** at, size_t size) { IN_CONTEXT(cudaMallocHost(at, size)); }
+CUresult cuMemFreeHost(void * at) { IN_CONTEXT(cudaFreeHost(at)); }
+CUresult cuMemsetD8(CUdeviceptr at, u8 value, size_t size) {
+    IN_CONTEXT(cudaMemset((void *) at, value, size));
+}
+CUresult cuMemcpyHtoD(CUdeviceptr to, const void * from, size_t size) {
+    IN_CONTEXT(cudaMemcpy((void *) to, from, size, cudaMemcpyHostToDevice));
+}
+CUresult cuMemcpyDtoH(void * to, CUdeviceptr from, size_t size) {
+    IN_CONTEXT(cudaMemcpy(to, (void *) from, size, cudaMemcpyDeviceToHost));
+}
+CUresult cuMemcpyHtoDAsync(CUdeviceptr to, const void * from, size_t size, CUstream stream) {
+    IN_CONTEXT(cudaMemcpyAsync((void *) to, from, size, cudaMemcpyHostToDevice, stream));
+}
+CUresult cuMemcpyDtoHAsync(void * to, CUdeviceptr from, size_t size, CUstream stream) {
+    IN_CONTEXT(cudaMemcpyAsync(to, (void *) from, size, cudaMemcpyDeviceToHost, stream));
+}
+
+CUresult cuStreamCreate(CUstream * stream, unsigned flags) {
+    IN_CONTEXT(cudaStreamCreateWithFlags(stream, flags));
+}
+CUresult cuStreamSynchronize(CUstream stream) { IN_CONTEXT(cudaStreamSynchronize(stream)); }
+CUresult cuStreamDestroy(CUstream stream) { IN_CONTEXT(cudaStreamDestroy(stream)); }
+
+CUresult cuModuleLoadData(CUmodule * module, const void * image) {
+    IN_CONTEXT(
+        cudaLibraryLoadData((cudaLibrary_t *) module, image, nullptr, nullptr, 0, nullptr, nullptr, 0));
+}
+
+CUresult cuModuleLoad(CUmodule * module, const char * path) {
+    std::ifstream file(path, std::ios::binary);
+    const std::string image(std::istreambuf_iterator<char>(file), {});
+    return file ? cuModuleLoadData(module, image.c_str()) : CUDA_ERROR_FILE_NOT_FOUND;
+}
+
+CUresult cuModuleLoadDataEx(CUmodule * module, const void * image, unsigned options, CUjit_option *,
+                            void **) {
+    if (options) report::lacks("the options of cuModuleLoadDataEx");
+    return cuModuleLoadData(module, image);
+}
+
+CUresult cuModuleUnload(CUmodule) { IN_CONTEXT(0); }
+CUresult cuModuleGetFunction(CUfunction * function, CUmodule module, const char * name) {
+    IN_CONTEXT(cudaLibraryGetKernel((cudaKernel_t *) function, cudaLibrary_t(module), name));
+}
+CUresult cuModuleGetGlobal(CUdeviceptr * at, size_t * size, CUmodule module, const char * name) {
+    IN_CONTEXT(cudaLibraryGetGlobal((void **) at, size, cudaLibrary_t(module), name));
+}
+
+CUresult cuLaunchKernel(CUfunction function, unsigned x, unsigned y, unsigned z, unsigned block_x,
+                        unsigned block_y, unsigned block_z, unsigned shared, CUstream stream,
+                        void ** arguments, void ** extra) {
+    std::vector<void *> unpacked;
+    if (arguments && extra) return CUDA_ERROR_INVALID_VALUE;
+    for (; function && extra && *extra != CU_LAUNCH_PARAM_END; extra += 2)
+        if (*extra == CU_LAUNCH_PARAM_BUFFER_POINTER)
+            call([&] {
+                return unpacked = ((Kernel *) function)->arguments_in((char *) extra[1]), cudaSuccess;
+            });
+    IN_CONTEXT(cudaLaunchKernel(function, {x, y, z}, {block_x, block_y, block_z},
+                                arguments ?: unpacked.data(), shared, stream));
+}
+
+// NVRTC builds for the emulator, as nvcc does: to PTX, which loads wherever a cubin does.
+int nvrtcGetCUBINSize(void * program, size_t * size) { return nvrtc("nvrtcGetPTXSize", program, size); }
+int nvrtcGetCUBIN(void * program, char * image) { return nvrtc("nvrtcGetPTX", program, image); }
+}
+#endif
