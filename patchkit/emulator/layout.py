@@ -5,9 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 
 from patchkit.emulator.errors import Unsupported
-from patchkit.emulator.ptx import Symbol, literal
+from patchkit.emulator.ptx import Function, Symbol, literal
 
-_SHARED_RANGE = 1 << 20  # as in native/accesses.cpp
+_SHARED_RANGE, _LOCAL_RANGE = 1 << 20, 1 << 21  # as in native/accesses.cpp
 
 
 @dataclass
@@ -28,14 +28,30 @@ class Frame:
 class Layout:
     parameters: Frame = field(default_factory=Frame)
     local: Frame = field(default_factory=Frame)  # with the arguments of calls
-    shared: Frame = field(default_factory=Frame)  # as a GPU would pack the static variables
+    shared: Frame = field(default_factory=Frame)  # the static variables, as ptxas packs them
+    used_shared: list[Symbol] = field(default_factory=list)
+    local_spans: list[tuple[int, int]] = field(default_factory=list)  # the start and size of each array
 
     def shared_address(self, symbol: Symbol) -> int:
         """Each variable is far from the next, so that an overrun is seen. The dynamic ones are all one."""
-        if symbol.count:
+        if symbol.count and symbol not in self.used_shared:
+            self.used_shared.append(symbol)
+        number = self.used_shared.index(symbol) + 2 if symbol.count else 1
+        return number * _SHARED_RANGE + _SHARED_RANGE // 2 + self.past_boundary(symbol)
+
+    def past_boundary(self, symbol: Symbol) -> int:
+        return self.shared.starts.get(symbol, 0) % 16
+
+    def pack_shared(self, kernel: Function) -> None:
+        """ptxas takes them as they are declared, but the kernel's own first."""
+        for symbol in sorted(self.used_shared, key=lambda it: (it.position < kernel.position, it.position)):
             self.shared.place(symbol)
-        number = [*self.shared.starts].index(symbol) + 2 if symbol.count else 1
-        return number * _SHARED_RANGE + _SHARED_RANGE // 2
+
+    def local_range(self, frame: Symbol, start: int, end: int) -> int:
+        """What to add to the address of an array in a frame, so that it too is far from the next."""
+        if (span := (self.local.place(frame) + start, end - start)) not in self.local_spans:
+            self.local_spans.append(span)
+        return (self.local_spans.index(span) + 1) * _LOCAL_RANGE
 
 
 def initial_bytes(symbol: Symbol) -> bytes:

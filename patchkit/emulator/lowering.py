@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from dataclasses import dataclass, field
+from itertools import pairwise
 
 from patchkit.emulator.code import Constant, Guard, Instruction, Label, Operand, Register
 from patchkit.emulator.errors import Unsupported
@@ -29,24 +30,31 @@ class _Call:
 
 
 def lower(module: Module, kernel: str) -> tuple[list[Instruction], Layout]:
-    function, lowering = module.function(kernel), _Lowering(module, kernel)
+    function, layout = module.function(kernel), Layout()
     for directive in sorted(function.directives.keys() - _HINTS):
         raise Unsupported(f"the directive .{directive}")
     for parameter in function.parameters:
-        lowering.layout.parameters.place(parameter)
-    lowering.inline(function, _Call((kernel,)))
-    lowering.emit("exit")
-    return lowering.code, lowering.layout
+        layout.parameters.place(parameter)
+    code = _Lowering(module, layout, kernel).run()
+    layout.pack_shared(function)  # only now is it known which variables there are
+    if any(map(layout.past_boundary, layout.used_shared)):
+        code = _Lowering(module, layout, kernel).run()
+    return code, layout
 
 
 class _Lowering:
-    def __init__(self, module: Module, kernel: str) -> None:
-        self.module, self.layout = module, Layout()
+    def __init__(self, module: Module, layout: Layout, kernel: str) -> None:
+        self.module, self.layout = module, layout
         self.code: list[Instruction] = []
         self._call = _Call((kernel,))
         self._statement: Statement
         self._location: Location = ()
         self._guard: Guard | None = None
+
+    def run(self) -> list[Instruction]:
+        self.inline(self.module.function(self._call.functions[0]), self._call)
+        self.emit("exit")
+        return self.code
 
     def emit(self, opcode: str, *values: Register | Constant, target: Label | None = None) -> Instruction:
         operands = [*map(Operand, values)]
@@ -56,6 +64,7 @@ class _Lowering:
         return self.code[-1]
 
     def inline(self, function: Function, call: _Call) -> None:
+        arrays = self._local_arrays(function)
         for item in function.body or ():
             self._call = call
             if isinstance(item, Symbol):
@@ -67,12 +76,23 @@ class _Lowering:
             )
             start = len(self.code)
             try:
-                self._lower(item.opcode, item.operands)
+                last = [arrays[item.operands[2]]] if arrays and _names_array(item) else item.operands[-1:]
+                self._lower(item.opcode, [*item.operands[:-1], *last])
             except Unsupported as lacking:  # it matters only if a thread gets there
                 self.emit("lacking").lacks = str(lacking)
             if not any(emitted.is_counted for emitted in self.code[start:]):
                 self.code[start].is_counted = True
         self._guard = None
+
+    def _local_arrays(self, function: Function) -> dict[str, str]:
+        """nvcc puts them all in one frame. For the offset of each, this gives the one to use."""
+        statements = [item for item in function.body or () if isinstance(item, Statement)]
+        frames = (it.scope.find(it.operands[-1]) for it in statements if it.operands[:1] == ["%SPL"])
+        if not (frame := next(frames, None)) or not frame.name.startswith("__local_depot"):
+            return {}
+        starts = sorted({int(item.operands[2]) for item in statements if _names_array(item)})
+        spans = pairwise([*starts, frame.size])
+        return {str(start): str(start + self.layout.local_range(frame, start, end)) for start, end in spans}
 
     def _lower(self, opcode: str, operands: list[str]) -> None:
         name = opcode.partition(".")[0]
@@ -243,6 +263,11 @@ class _Lowering:
         if not symbol or symbol.space != "reg":
             raise Unsupported(f"the operand {name}")
         return self._call.registers.setdefault(symbol, Register(max(4, symbol.element)))
+
+
+def _names_array(item: Statement) -> bool:
+    """nvcc gets the start of each in this way, and an element from there."""
+    return item.opcode == "add.u64" and item.operands[1] in ("%SP", "%SPL") and item.operands[2].isdigit()
 
 
 def _items(operand: str) -> list[str]:

@@ -93,7 +93,8 @@ def translate(image: bytes, name: str, architecture: int, ptxas: str, compile_fo
             _line(math.prod(directives.get("maxntid", [0])), *required),
             _list((start, symbol.size) for symbol, start in layout.parameters.starts.items()),
             # The compiler may widen a load up to a variable's alignment.
-            _list([rounded_up(symbol.size, symbol.alignment)] for symbol in layout.shared.starts),
+            _list((layout.past_boundary(it), rounded_up(it.size, it.alignment)) for it in layout.used_shared),
+            _list(layout.local_spans),
             _list((symbol.name, symbol.size, f"x{initial_bytes(symbol).hex()}") for symbol in variables),
             _list(
                 (8 * LANES * index, it.size, it.value, variables[it.variable] if it.variable else -1)

@@ -44,6 +44,7 @@ class Symbol:
     alignment: int = 1
     initial: str = ""
     is_predicate: bool = False
+    position: int = 0  # of its declaration in the module
 
     @property
     def size(self) -> int:
@@ -58,8 +59,8 @@ class Scope:
     def find(self, name: str) -> Symbol | None:
         return self.symbols.get(name) or (self.parent.find(name) if self.parent else None)
 
-    def declare(self, declaration: str) -> list[Symbol]:
-        symbols = _symbols(declaration)
+    def declare(self, declaration: str, position: int = 0) -> list[Symbol]:
+        symbols = _symbols(declaration, position)
         self.symbols.update((symbol.name, symbol) for symbol in symbols)
         return [symbol for symbol in symbols if symbol.space != "vector"]
 
@@ -87,6 +88,7 @@ class Function:
     results: list[Symbol]
     parameters: list[Symbol]
     directives: dict[str, list[int]]  # such as maxntid
+    position: int
     body: list[Statement | Symbol] | None  # a symbol is a label. None where it is only declared
 
 
@@ -107,7 +109,7 @@ class Module:
     def variable(self, name: str) -> Symbol | None:
         if name not in self._variables.symbols and name in self._declarations:
             start = self._declarations[name]
-            self._variables.declare(self._text[start : self._text.index(";", start)])
+            self._variables.declare(self._text[start : self._text.index(";", start)], start)
         return self._variables.find(name)
 
     @cached_property
@@ -135,7 +137,11 @@ class Module:
             for name, values in re.findall(r"\.(\w+)([^.]*)", header[4])
         }
         return Function(
-            results, parameters, directives, self._body(header.end(), scope) if header[5] == "{" else None
+            results,
+            parameters,
+            directives,
+            header.start(),
+            self._body(header.end(), scope) if header[5] == "{" else None,
         )
 
     def _body(self, start: int, scope: Scope) -> list[Statement | Symbol]:
@@ -159,7 +165,7 @@ class Module:
             elif label:
                 body.append(scope.symbols.setdefault(label, Symbol(label, "label")))
             elif _DECLARATION.match(text):
-                scope.declare(text)
+                scope.declare(text, found.start())
             elif not text.startswith(".pragma") and (parts := _INSTRUCTION.match(text)):
                 operands = [scope.spell_out(word.strip()) for word in _OPERAND.findall(parts[3])]
                 body.append(Statement(parts[2], operands, parts[1] or "", scope, location))
@@ -175,7 +181,7 @@ def outcomes_of(instruction: str) -> tuple[str, ...]:
     return tuple(f"{found[1]} {found[2] or ''} {it}" for it in ("false", "true")) if found else ()
 
 
-def _symbols(declaration: str) -> list[Symbol]:
+def _symbols(declaration: str, position: int) -> list[Symbol]:
     found = _DECLARATION.match(declaration)
     kind = found and re.search(r"\.(?:pred|b?[busf](8|16|32|64)(x2)?)\b", found[2])
     vector = found and re.search(r"\.v([24])", found[2])
@@ -192,6 +198,7 @@ def _symbols(declaration: str) -> list[Symbol]:
             int(aligned[1]) if aligned else element,
             found[4] or "",
             not kind[1],
+            position,
         )
         for name, numbers, sizes in _DECLARED.findall(found[3])
         for number in (range(int(numbers)) if numbers else [""])

@@ -193,6 +193,26 @@ KERNEL(overruns_a_local_array) {
     tile[T] = own[n / 8];  // out-of-bounds
 }
 
+KERNEL(overruns_into_the_next_local_array) {
+    float first[8], second[8];
+    for (int i = 0; i < 8; ++i) first[i] = x[i], second[i] = x[8 + i];
+    tile[T] = first[n / 8] + second[n / 16];  // out-of-bounds
+}
+
+KERNEL(underruns_a_local_array) {
+    float first[8], second[8];
+    for (int i = 0; i < 8; ++i) first[i] = x[i], second[i] = x[8 + i];
+    tile[T] = first[n / 16] + second[63 - n];  // out-of-bounds
+}
+
+KERNEL(loads_a_vector_from_an_array_that_ptxas_packs) {
+    __shared__ float one[1], rest[64];
+    rest[T] = T, one[n / 128] = n;
+    __syncthreads();
+    const float4 four = ((float4 *) rest)[T / 4];  // misaligned
+    tile[T] = one[n / 128] + four.x + four.y + four.z + four.w;
+}
+
 KERNEL(loads_a_misaligned_vector) {
     const float4 four = *(const float4 *) (x + T);  // misaligned
     tile[T] = four.x + four.y + four.z + four.w;
@@ -294,6 +314,22 @@ KERNEL(correct_when_a_warp_loads_its_own_matrix) {
         tile[T ^ 1] = (T ^ 1) + round;
         RESULT(load_matrix(tile + (T & 32)) - round);
     }
+}
+
+KERNEL(correct_though_the_unaligned_array_is_used_first) {
+    __shared__ float rest[64], one[1];
+    one[n / 128] = n, rest[T] = T;
+    __syncthreads();
+    const float2 two = ((float2 *) rest)[T / 2];
+    RESULT(two.x + two.y - (T ^ 1) + one[n / 128] - n);
+}
+
+KERNEL(correct_with_pointers_into_local_arrays) {
+    struct { float head, rest[7]; } first, second;
+    float *own = (n > 9 ? first.rest : second.rest) + 7, *other = second.rest + n / 32;
+    for (int i = 1; i <= n / 9; ++i) own[-i] = T;
+    other[-3] = 0;
+    RESULT(first.rest[n / 16] + (&second.head)[n / 128]);
 }
 
 KERNEL(correct_with_atomics) {

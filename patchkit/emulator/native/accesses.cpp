@@ -9,8 +9,8 @@
 namespace emulator {
 namespace {
 
-// As in layout.py: each variable in shared memory is in the middle of a range of addresses of its own.
-constexpr int shared_range_bits = 20;
+// As in layout.py: each shared variable, and each local array, is in a range of addresses of its own.
+constexpr int shared_range_bits = 20, local_range_bits = 21;
 constexpr u64 null_bytes = 1 << 16;           // no GPU has memory there
 constexpr u32 most_stray_accesses = 1 << 16;  // a loop that poison steers may never end
 
@@ -29,12 +29,17 @@ INLINE Target target_of(WarpState & warp, u64 address) {
     }
     if (is_in(Space::local, address)) {
         const size_t size = launch.program.local_bytes;
-        return {{base_of(Space::local), size, warp.local}, Space::local, size};
+        const u64 range =
+            (address - base_of(Space::local) + (1 << (local_range_bits - 1))) >> local_range_bits;
+        if (range > launch.program.local_arrays.size()) return {{}, Space::local, 0};
+        const Span span = range ? launch.program.local_arrays[range - 1] : Span{0, size};
+        const u64 start = base_of(Space::local) + (range << local_range_bits) + span.start;
+        return {{start, span.size, warp.local + span.start}, Space::local, size};
     }
     const u64 range = (address - base_of(Space::shared)) >> shared_range_bits;
     if (range - 1 >= block.shared_spans.size()) return {{}, Space::shared, 0};
     const Span span = block.shared_spans[range - 1];
-    const u64 start = base_of(Space::shared) + ((2 * range + 1) << (shared_range_bits - 1));
+    const u64 start = base_of(Space::shared) + ((2 * range + 1) << (shared_range_bits - 1)) + span.start % 16;
     return {{start, span.size, block.shared.data() + span.start, &block.shadow}, Space::shared, 0};
 }
 

@@ -40,8 +40,8 @@ Program::Program(std::istream & from) {
     from >> word >> hardware_registers >> max_threads;
     refusal = from_hex(word);
     for (u32 & threads : required_threads) from >> threads;
-    read_list(from, parameters, [&](Span & span) { from >> span.start >> span.size; });
-    read_list(from, shared_sizes, [&](size_t & size) { from >> size; });
+    for (auto * spans : {&parameters, &shared_variables, &local_arrays})
+        read_list(from, *spans, [&](Span & span) { from >> span.start >> span.size; });
     read_list(from, variables, [&](Variable & variable) {
         from >> variable.name >> variable.size >> word;
         variable.initial = from_hex(word);

@@ -33,7 +33,8 @@ struct Program {
     std::string refusal;                                       // what ptxas said, if it failed
     u32 hardware_registers, max_threads, required_threads[3];  // 0 where unknown or free
     std::vector<Span> parameters;
-    std::vector<size_t> shared_sizes;  // of each static variable
+    std::vector<Span> shared_variables;  // the static ones. Each start counts from a 16-byte boundary
+    std::vector<Span> local_arrays;
     std::vector<Variable> variables;
     std::vector<Constant> constants;
     std::vector<std::string> texts;  // locations and outcomes in JSON, and the names of what is lacking

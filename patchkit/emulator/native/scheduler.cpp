@@ -129,8 +129,8 @@ static u32 threads_of(const Launch & launch) { return launch.block[0] * launch.b
 
 static std::vector<Span> lay_out_shared(const Launch & launch) {
     std::vector<Span> spans = {{0, launch.dynamic_shared}};
-    for (size_t size : launch.program.shared_sizes)
-        spans.push_back({(spans.back().start + spans.back().size + 15) / 16 * 16, size});
+    for (const Span & it : launch.program.shared_variables)
+        spans.push_back({(spans.back().start + spans.back().size + 15) / 16 * 16 + it.start, it.size});
     return spans;
 }
 
