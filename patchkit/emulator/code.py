@@ -9,6 +9,8 @@ from patchkit.emulator.forms import Form
 from patchkit.emulator.ptx import Symbol
 from patchkit.emulator.report import Location
 
+ALL_BYTES = 0xFFFFFFFF  # as a load's `dropped`
+
 
 @dataclass(eq=False)
 class Register:
@@ -48,7 +50,7 @@ class Instruction:
     is_counted: bool = False  # it is PTX's own, and none that the translator added
     is_merged: bool = False  # the compiler may have made it of the ends of two branches
     dropped: int = 0  # of a load or an atomic: a bit for each byte whose value nobody uses
-    is_tested: bool = False  # of those too: the value is compared with something, as a flag's is
+    is_tested: bool = False  # of those too: it reads a flag
 
     def registers(self, results: bool) -> list[Register]:
         pairs = zip(self.form.parameters, self.operands, strict=True)

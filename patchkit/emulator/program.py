@@ -12,11 +12,12 @@ from patchkit.emulator.code import Constant, Instruction, Operand, Register
 from patchkit.emulator.compiling import assemble
 from patchkit.emulator.errors import CompilerFailed, Unsupported
 from patchkit.emulator.forms import Form, find_form
+from patchkit.emulator.idioms import mark_idioms
 from patchkit.emulator.layout import Layout, initial_bytes, rounded_up
 from patchkit.emulator.lowering import lower
 from patchkit.emulator.ptx import Module
 from patchkit.emulator.registers import LANES, allocate
-from patchkit.emulator.speculation import mark_dropped_values, mark_merged_ends, mark_tested_values
+from patchkit.emulator.speculation import mark_dropped_values, mark_merged_ends
 
 Compile = Callable[[Sequence[Form]], list[str]]  # gives the library that holds each form
 _Item = TypeVar("_Item", bound=Hashable)
@@ -39,7 +40,7 @@ def translate(image: bytes, name: str, architecture: int, ptxas: str, compile_fo
         else:
             directives = module.function(name).directives
             code, layout = lower(module, name)
-            mark_tested_values(code := mark_dropped_values(code))
+            mark_idioms(code := mark_dropped_values(code))
             mark_merged_ends(code)
             hardware_registers = fatbin.registers_of(image, architecture, name) or assemble(
                 ptxas, ptx, architecture, name

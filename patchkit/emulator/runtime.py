@@ -131,7 +131,7 @@ class Runtime:
         """Each function of NVIDIA's libraries and driver exists here, if only to say that it is lacking."""
         listing = run_compiler(["nm", "--dynamic", "--defined-only", *self.toolkit.libraries.values()])
         header = (self.toolkit.headers / "cuda.h").read_text("latin-1")
-        driver = re.findall(r"(?:CUDAAPI |#define cu\w+ +(?:\w+\()?)(cu[A-Z]\w+)", header)
+        driver = re.findall(r"(?:CUDAAPI\s+|#define cu\w+ +(?:\w+\()?)(cu[A-Z]\w+)", header)
         names = dict.fromkeys(re.findall(r" T ((?:__)?cu\w+)", listing), "the function")
         names |= dict.fromkeys(driver, "the driver's function")
         return "namespace emulator::report { void lacks_function(const char *); }\n" + "".join(

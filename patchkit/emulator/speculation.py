@@ -11,9 +11,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from itertools import pairwise
 
-from patchkit.emulator.code import Constant, Guard, Instruction, Operand, Register
+from patchkit.emulator.code import ALL_BYTES, Constant, Guard, Instruction, Operand, Register
 
-_ALL_BYTES = 0xFFFFFFFF
 _Uses = dict[Register, list[int]]  # the positions that read each
 
 
@@ -28,7 +27,7 @@ def mark_dropped_values(code: list[Instruction]) -> list[Instruction]:
     repeats = defaultdict(list)
     for position, load in enumerate(code):
         if load.form.row.syntax.startswith("atom") and not uses[load.registers(results=True)[0]]:
-            load.dropped = _ALL_BYTES
+            load.dropped = ALL_BYTES
         if not _is_plain_load(load):
             continue
         results = load.registers(results=True)
@@ -47,26 +46,12 @@ def mark_dropped_values(code: list[Instruction]) -> list[Instruction]:
             repeats[chosen_at].append(
                 replace(load, operands=[*sinks, address], guard=keepers, is_counted=False)
             )
-            load.dropped = _ALL_BYTES
+            load.dropped = ALL_BYTES
         elif isinstance(address.value, Constant):  # other paths join, so who made the load is not known there
-            load.dropped = _ALL_BYTES
+            load.dropped = ALL_BYTES
     for label in labels:
         label.position += sum(len(items) for position, items in repeats.items() if position < label.position)
     return [item for position, instruction in enumerate(code) for item in (*repeats[position], instruction)]
-
-
-def mark_tested_values(code: Sequence[Instruction]) -> None:
-    """A volatile load is taken for the reading of a flag if its value reaches a comparison."""
-    makers = defaultdict(list)
-    for item in code:
-        for register in item.registers(results=True):
-            makers[register].append(item)
-    waiting = [item for item in code if item.form.row.syntax.startswith("set")]
-    while waiting:
-        item = waiting.pop()
-        if not item.is_tested and not any(parameter.is_address for parameter in item.form.parameters):
-            waiting += [maker for register in item.registers(results=False) for maker in makers[register]]
-        item.is_tested = True
 
 
 def mark_merged_ends(code: Sequence[Instruction]) -> None:

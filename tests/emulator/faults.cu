@@ -1,5 +1,7 @@
 // Small kernels, of which `faults NAME` runs one. A comment marks each line that a fault must name.
 #include <cooperative_groups.h>
+#include <cuda_pipeline.h>
+#include <mma.h>
 
 #include <cstdio>
 #include <cstring>
@@ -137,6 +139,31 @@ KERNEL(blocks_read_what_their_neighbours_write) {
 
 KERNEL(volatile_data_has_no_flag) {
     if (T == 0) *(volatile float *) x = blockIdx.x;  // race, other
+}
+
+KERNEL(volatile_data_is_compared) {
+    volatile float * shared = tile;
+    shared[T] = -1.0f * T;
+    __syncthreads();
+    if (T >= 32) shared[T] = -1;  // race
+    if (T < 32 && shared[T + n / 2] > shared[T]) x[T] = 0;  // other
+}
+
+KERNEL(reads_what_is_still_being_copied) {
+    __pipeline_memcpy_async(tile + T, x + blockIdx.x * n + T, 4), __pipeline_commit();  // race
+    __pipeline_wait_prior(1), __syncthreads();
+    if (tile[n - 1 - T] == 5) __trap();  // other
+}
+
+KERNEL(changes_what_is_still_being_copied) {
+    __pipeline_memcpy_async(tile + T, x + blockIdx.x * n + T, 4), __pipeline_commit();  // race
+    RESULT(T + 1), __pipeline_wait_prior(0);
+}
+
+KERNEL(gives_wmma_odd_rows) {
+    nvcuda::wmma::fragment<nvcuda::wmma::accumulator, 16, 16, 16, float> sums;
+    load_matrix_sync(sums, x, n / 64, nvcuda::wmma::mem_row_major);  // misaligned
+    tile[T] = sums.x[0];
 }
 
 KERNEL(blocks_share_an_atomic_of_block_scope) {
@@ -330,6 +357,20 @@ KERNEL(correct_with_pointers_into_local_arrays) {
     for (int i = 1; i <= n / 9; ++i) own[-i] = T;
     other[-3] = 0;
     RESULT(first.rest[n / 16] + (&second.head)[n / 128]);
+}
+
+KERNEL(correct_with_a_guess_for_a_swap) {
+    int *word = (int *) x + T, found = *word, guess;
+    if (blockIdx.x) RESULT(T);
+    do guess = found, found = atomicCAS(word, guess, __float_as_int(__int_as_float(guess) + T / 4.0f));
+    while (found != guess);
+}
+
+KERNEL(correct_with_a_counter_for_a_flag) {
+    static __device__ volatile int turn;
+    if (T == 0) while (turn < int(blockIdx.x)) {}
+    if (T == 0) turn = blockIdx.x + 1;
+    RESULT(T);
 }
 
 KERNEL(correct_with_atomics) {

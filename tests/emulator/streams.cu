@@ -187,6 +187,24 @@ PROGRAM(correct_values_of_textures) {
     WANT(150, at(texture(cudaAddressModeWrap, cudaFilterModeLinear), 0, 0.5));
 }
 
+// Batches of 2 by 2 matrices.
+static void square(const void * from, int * to, int stride) {
+    const float one = 1, zero = 0, *factor = (const float *) from;
+    cublasHandle_t blas;
+    cublasCreate(&blas);
+    cublasSgemmStridedBatched(blas, CUBLAS_OP_N, CUBLAS_OP_N, 2, 2, 2, &one, factor, 2, 0, factor, 2, 0,
+                              &zero, (float *) to, 2, stride, 2);
+}
+
+PROGRAM(correct_when_batches_share_a_factor) { square(x, y, 4); }
+PROGRAM(race_between_batches_in_a_call) { square(x, y, 2); }
+PROGRAM(race_of_a_product_with_its_factor_in_a_call) { square(x, x, 4); }
+PROGRAM(misaligned_factor_in_a_call) { square((char *) x + 2, y, 4); }
+PROGRAM(race_of_a_copy_with_itself_in_a_call) { cudaMemcpy(x + 1, x, 8, cudaMemcpyDefault); }
+PROGRAM(race_after_an_ignored_query) {
+    fill<<<1, 32, 0, a>>>(x), cudaStreamQuery(a), move<<<1, 32, 0, b>>>(y, x);
+}
+
 PROGRAM(correct_errors_of_captures) {
     const auto begin = [](cudaStream_t stream) {
         cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal);
@@ -212,6 +230,10 @@ PROGRAM(correct_errors_of_arguments) {
     WANT(cudaErrorInvalidResourceHandle, cudaEventElapsedTime(&time, event, joined));
     WANT(cudaErrorHostMemoryAlreadyRegistered, cudaHostRegister(pinned, 4, 0));
     WANT(cudaErrorInvalidValue, cudaFreeHost(x));
+    WANT(cudaErrorInvalidValue, cudaMemcpyAsync(pinned, x, 12, cudaMemcpyDefault));
+    cudaGraphExec_t stale;
+    cudaGraphCreate(&graph, 0), cudaGraphInstantiate(&stale, graph), cudaGraphExecDestroy(stale);
+    WANT(cudaErrorInvalidValue, cudaGraphLaunch(stale, a));
     cublasHandle_t blas;
     cublasCreate(&blas);
     const auto multiply = [&](cudaDataType left, cudaDataType right, cudaDataType sums,

@@ -13,7 +13,8 @@ PROGRAMS = re.findall(r"(?m)^PROGRAM\((\w+)", Path(__file__).with_name("streams.
 @pytest.mark.parametrize("name", [name for name in PROGRAMS if not name.startswith("correct")])
 def test_a_program_has_the_fault_that_it_is_named_for(emulator, name):
     faults = emulator.run(emulator.build("streams"), name).report.faults
-    assert {(fault.kind, bool(fault.location)) for fault in faults} == {(name.partition("_")[0], True)}
+    wanted = name.partition("_")[0], not name.endswith("in_a_call")  # which has no line
+    assert {(fault.kind, bool(fault.location)) for fault in faults} == {wanted}
 
 
 @pytest.mark.parametrize("name", [name for name in PROGRAMS if name.startswith("correct")])

@@ -106,6 +106,8 @@ INLINE void watch(WarpState & warp, const Target & target, Mask lanes, const Acc
     Block & block = *warp.block;
     u64 base = target.start - skipped;
     if (target.space == Space::shared) base -= target.data - block.shared.data(), manner &= ~block_scope;
+    if (target.space == Space::shared && block.copies_in_flight)
+        warp.check_destinations(lanes, access.addresses, base, size);
     if (manner & acquiring && target.pages) block.grid.polls_host = true;
     if ((manner & (strong | is_volatile)) != strong) warp.locks.access(lanes);
     const Event event = block.ordering.event(warp.index, warp.pc - 1, manner);
@@ -125,6 +127,13 @@ INLINE Manner as_read(const Instruction & in, Manner manner) {
 
 }  // namespace
 
+size_t WarpState::shared_offset(u64 address) {
+    const Target target = target_of(*this, address);
+    return target.space == Space::shared && target.holds(address, 1)
+               ? target.at(address) - block->shared.data()
+               : block->shared.size();
+}
+
 char * WarpState::reach(u32 lane, Space space, u64 address, u32 size, u32 alignment, bool writes) {
     const Target target = target_of(*this, address);
     const bool is_inside = (space == Space::generic || space == target.space) && target.holds(address, size);
@@ -135,6 +144,15 @@ char * WarpState::reach(u32 lane, Space space, u64 address, u32 size, u32 alignm
     });
     block->abandon();
     return nullptr;
+}
+
+void Warp::check_matrix(u64 address, u32 pitch) {
+    if (address % 32 == 0 && pitch % 16 == 0) return;
+    state(*this).block->fault("misaligned", state(*this).pc - 1, Block::no_pc, [&] {
+        return state(*this).describe(0) + " gives wmma a matrix " +
+               (address % 32 ? "that is not aligned to 32 bytes"
+                             : "whose rows are not a multiple of 16 bytes apart");
+    });
 }
 
 template <int size> void Warp::load(const Instruction & in, Mask lanes, const Access & access, void * data) {

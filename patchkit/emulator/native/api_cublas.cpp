@@ -76,6 +76,9 @@ struct Matrices {
         const u64 address = !is_indirect ? u64(start) + batch * stride * element()
                             : pointer    ? *(u64 *) pointer
                                          : 0;
+        if (address % element())
+            return report::fault("misaligned", "an argument of cuBLAS is not aligned to its type", "[]",
+                                 "[]");
         char * data = reach(address, (size_t(pitch) * (columns - 1) + rows) * element());
         for (size_t column = 0; data && column < size_t(columns); ++column) {
             accesses.note((const char *) address + column * pitch * element(), rows * element(), manner);
@@ -111,7 +114,7 @@ template <class Body> Status for_each_batch(Handle * handle, bool is_valid, int 
     const auto work = [=](HostAccesses & accesses) {
         [[maybe_unused]] static const bool once = (report::launched("cuBLAS"), true);
         const report::Busy busy;
-        for (int batch = 0; batch < batches; ++batch) body(accesses, batch);
+        for (int batch = 0; batch < batches; ++batch) accesses.start_part(), body(accesses, batch);
     };
     return call([&] { return enqueue(handle->stream, at_once("cuBLAS", work)); }) ? execution_failed
                                                                                   : success;
@@ -135,10 +138,11 @@ Status multiply(Handle * handle, int op_a, int op_b, int m, int n, int k, const 
         is_half ? a.type == CUDA_R_16F && c.type == a.type : c.type == CUDA_R_32F || c.type == a.type;
     if (is_valid && !is_listed) return not_supported;
     return for_each_batch(handle, is_valid, batches, [=](HostAccesses & accesses, int batch) {
+        const std::vector<f32> first = a.read(accesses, batch), second = b.read(accesses, batch);
+        accesses.start_part();
         std::vector<f32> sums = kept ? c.read(accesses, batch) : std::vector<f32>(size_t(m) * n);
-        blas("sgemm", column_major, as_is + bool(op_a), as_is + bool(op_b), m, n, k, scale,
-             a.read(accesses, batch).data(), max(a.rows, 1), b.read(accesses, batch).data(), max(b.rows, 1),
-             kept, sums.data(), max(m, 1));
+        blas("sgemm", column_major, as_is + bool(op_a), as_is + bool(op_b), m, n, k, scale, first.data(),
+             max(a.rows, 1), second.data(), max(b.rows, 1), kept, sums.data(), max(m, 1));
         c.write(accesses, batch, sums);
     });
 }

@@ -27,6 +27,7 @@ int attribute_of(const cudaDeviceProp & device, cudaDeviceAttr attribute) {
         IS(CooperativeLaunch, device.cooperativeLaunch);
         IS(GlobalMemoryBusWidth, device.memoryBusWidth);
         IS(GpuOverlap, 1);
+        IS(HostNativeAtomicSupported, device.hostNativeAtomicSupported);
         IS(Integrated, device.integrated);
         IS(KernelExecTimeout, 0);
         IS(L2CacheSize, device.l2CacheSize);

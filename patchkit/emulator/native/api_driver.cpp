@@ -2,6 +2,7 @@
 #include <cuda.h>
 #include <dlfcn.h>
 
+#include <algorithm>
 #include <fstream>
 #include <iterator>
 #include <vector>
@@ -60,6 +61,8 @@ CUresult cuGetErrorString(CUresult error, const char ** text) {
     return *text = cudaGetErrorString(cudaError_t(error)), CUDA_SUCCESS;
 }
 
+CUresult cuProfilerStart() { return CUDA_SUCCESS; }
+CUresult cuProfilerStop() { return CUDA_SUCCESS; }
 CUresult cuDeviceGetCount(int * count) { ANYWHERE(cudaGetDeviceCount(count)); }
 CUresult cuDeviceGet(CUdevice * device, int number) { ANYWHERE(unless_absent(*device = number)); }
 CUresult cuDeviceTotalMem(size_t * bytes, CUdevice device) {
@@ -150,6 +153,19 @@ CUresult cuModuleGetGlobal(CUdeviceptr * at, size_t * size, CUmodule module, con
     IN_CONTEXT(cudaLibraryGetGlobal((void **) at, size, cudaLibrary_t(module), name));
 }
 
+CUresult cuOccupancyMaxPotentialBlockSize(int * blocks, int * threads, CUfunction function,
+                                          CUoccupancyB2DSize shared_for, size_t shared, int limit) {
+    *blocks = *threads = 0;
+    for (int size = min(limit ?: 1024, 1024), each; size > 0; size = (size - 1) / 32 * 32) {
+        if (cudaOccupancyMaxActiveBlocksPerMultiprocessor(&each, function, size,
+                                                          shared_for ? shared_for(size) : shared))
+            return CUDA_ERROR_INVALID_HANDLE;
+        each *= device_properties().multiProcessorCount;
+        if (each * size > *blocks * *threads) *blocks = each, *threads = size;
+    }
+    return CUDA_SUCCESS;
+}
+
 CUresult cuLaunchKernel(CUfunction function, unsigned x, unsigned y, unsigned z, unsigned block_x,
                         unsigned block_y, unsigned block_z, unsigned shared, CUstream stream,
                         void ** arguments, void ** extra) {
@@ -164,7 +180,17 @@ CUresult cuLaunchKernel(CUfunction function, unsigned x, unsigned y, unsigned z,
                                 arguments ?: unpacked.data(), shared, stream));
 }
 
-// NVRTC builds for the emulator, as nvcc does: to PTX, which loads wherever a cubin does.
+// NVRTC builds for the emulator, as nvcc does: with lines, and to PTX, which loads wherever a cubin does.
+int nvrtcCompileProgram(void * program, int count, const char * const * given) {
+    std::vector<const char *> options(given, given + count);
+    const auto add = [&](std::string_view option, std::string_view other_name) {
+        const auto is_it = [&](const char * it) { return it == option || it == other_name; };
+        if (std::none_of(options.begin(), options.end(), is_it)) options.push_back(option.data());
+    };
+    add("--generate-line-info", "-lineinfo"), add("--no-cache", "-no-cache");  // the cache is the driver's
+    return nvrtc("nvrtcCompileProgram", program, int(options.size()), options.data());
+}
+
 int nvrtcGetCUBINSize(void * program, size_t * size) { return nvrtc("nvrtcGetPTXSize", program, size); }
 int nvrtcGetCUBIN(void * program, char * image) { return nvrtc("nvrtcGetPTX", program, image); }
 }

@@ -1,5 +1,6 @@
 // The CUDA runtime: graphs, however they were made.
 #include <algorithm>
+#include <set>
 #include <vector>
 
 #include "api.h"
@@ -16,6 +17,19 @@ struct Instance {
     std::map<u64, u64> keys;  // each launch waits for the one before, so its branches keep their keys
     NodePointer last;
 };
+
+// A handle's address is never used again, so that a stale one is known.
+auto & destroyed = *new std::set<void *>;
+
+bool is_live(void * handle) {
+    const std::lock_guard hold(api_lock);
+    return handle && !destroyed.count(handle);
+}
+
+template <class T> cudaError_t destroy(T * it) {
+    return call(
+        [&] { return is_live(it) ? (*it = {}, destroyed.insert(it), cudaSuccess) : cudaErrorInvalidValue; });
+}
 
 size_t size_of(const Graph & graph) {
     return std::count_if(graph.begin(), graph.end(), [](const NodePointer & it) { return bool(it->work); });
@@ -41,7 +55,7 @@ template <class Call> cudaError_t add_node(cudaGraphNode_t * handle, cudaGraph_t
                                            const cudaGraphNode_t * after, size_t count, Call give) {
     const NodePointer node = std::make_shared<Node>();
     return work_of(give, node->work) ?: call([&] {
-        if (!graph) return cudaErrorInvalidValue;
+        if (!is_live(graph)) return cudaErrorInvalidValue;
         node->stream = new_key(), node->after = {nullptr};
         for (size_t i = 0; i < count; ++i)
             if (!node->after.emplace_back(find(*(Graph *) graph, after[i]))) return cudaErrorInvalidValue;
@@ -91,7 +105,7 @@ cudaError_t cudaGraphAddMemsetNode(NODE, const cudaMemsetParams * it) {
 
 cudaError_t cudaGraphGetNodes(cudaGraph_t graph, cudaGraphNode_t * nodes, size_t * count) {
     return call([&] {
-        if (!graph) return cudaErrorInvalidValue;
+        if (!is_live(graph)) return cudaErrorInvalidValue;
         size_t found = 0;
         if (nodes) std::fill_n(nodes, *count, nullptr);
         for (const NodePointer & it : *(Graph *) graph) {
@@ -104,19 +118,21 @@ cudaError_t cudaGraphGetNodes(cudaGraph_t graph, cudaGraphNode_t * nodes, size_t
 }
 
 cudaError_t cudaGraphClone(cudaGraph_t * clone, cudaGraph_t graph) {
-    return graph ? answer(clone, new Graph(*(Graph *) graph)) : last_error = cudaErrorInvalidValue;
+    return is_live(graph) ? answer(clone, new Graph(*(Graph *) graph)) : last_error = cudaErrorInvalidValue;
 }
 
 cudaError_t cudaGraphExecKernelNodeSetParams(cudaGraphExec_t instance, cudaGraphNode_t node,
                                              const cudaKernelNodeParams * it) {
-    if (!instance || !find(((Instance *) instance)->graph, node)) return last_error = cudaErrorInvalidValue;
+    if (!is_live(instance) || !find(((Instance *) instance)->graph, node))
+        return last_error = cudaErrorInvalidValue;
     Work work;
     return work_of(launching(it), work)
                ?: call([&] { return ((Instance *) instance)->changed[(Node *) node] = work, cudaSuccess; });
 }
 
 cudaError_t cudaGraphInstantiateWithFlags(cudaGraphExec_t * instance, cudaGraph_t graph, unsigned long long) {
-    return graph ? answer(instance, new Instance{*(Graph *) graph}) : last_error = cudaErrorInvalidValue;
+    return is_live(graph) ? answer(instance, new Instance{*(Graph *) graph})
+                          : last_error = cudaErrorInvalidValue;
 }
 
 #if CUDART_VERSION >= 12000
@@ -127,7 +143,7 @@ cudaError_t cudaGraphInstantiate(cudaGraphExec_t * instance, cudaGraph_t graph, 
 cudaError_t cudaGraphExecUpdate(cudaGraphExec_t instance, cudaGraph_t graph,
                                 cudaGraphExecUpdateResultInfo * info) {
     return call([&] {
-        if (!instance || !graph) return cudaErrorInvalidValue;
+        if (!is_live(instance) || !is_live(graph)) return cudaErrorInvalidValue;
         Graph &old = ((Instance *) instance)->graph, &updated = *(Graph *) graph;
         const bool fits = size_of(old) == size_of(updated);
         *info = {fits ? cudaGraphExecUpdateSuccess : cudaGraphExecUpdateErrorTopologyChanged, nullptr,
@@ -152,15 +168,12 @@ cudaError_t cudaGraphLaunch(cudaGraphExec_t instance, cudaStream_t handle) {
         }
         return all;
     };
-    return call([&] { return it ? enqueue_between(handle, it->last, submit_all) : cudaErrorInvalidValue; });
+    return call(
+        [&] { return is_live(it) ? enqueue_between(handle, it->last, submit_all) : cudaErrorInvalidValue; });
 }
 
 cudaError_t cudaGraphUpload(cudaGraphExec_t, cudaStream_t) { return nothing_to_do(); }
-cudaError_t cudaGraphDestroy(cudaGraph_t graph) {
-    return call([&] { return delete (Graph *) graph, cudaSuccess; });
-}
+cudaError_t cudaGraphDestroy(cudaGraph_t graph) { return destroy((Graph *) graph); }
 
-cudaError_t cudaGraphExecDestroy(cudaGraphExec_t instance) {
-    return call([&] { return delete (Instance *) instance, cudaSuccess; });
-}
+cudaError_t cudaGraphExecDestroy(cudaGraphExec_t instance) { return destroy((Instance *) instance); }
 }

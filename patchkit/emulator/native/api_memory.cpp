@@ -86,8 +86,10 @@ cudaError_t copy(void * to, size_t to_pitch, const void * from, size_t from_pitc
             char *target = reach(to, to_size, false), *source = reach(from, from_size, false);
             if (!target || !source)
                 return report::fault("out-of-bounds", "a copy uses freed memory", "[]", "[]");
-            for (size_t row = 0; row < height; ++row) {
+            for (size_t row = 0; row < height; ++row)
                 accesses.note((const char *) from + row * from_pitch, width, plain);
+            if (to != from) accesses.start_part();
+            for (size_t row = 0; row < height; ++row) {
                 accesses.note((char *) to + row * to_pitch, width, writing);
                 memmove(target + row * to_pitch, source + row * from_pitch, width);
             }

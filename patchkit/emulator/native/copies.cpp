@@ -14,18 +14,41 @@ template <class Visit> void with_size(u32 size, Visit visit) {
                 : visit(std::integral_constant<int, 16>());
 }
 
+// Stores poison, or what was copied. Two copies may be on their way to one place.
+void store_for(WarpState & warp, const Instruction & in, const PendingCopy & copy, Mask lanes,
+               const void * data, bool lands) {
+    Block & block = *warp.block;
+    const u32 in_flight = std::exchange(block.copies_in_flight, 0);
+    with_size(copy.size, [&](auto size) { warp.store<size>(in, lanes, copy.to, data); });
+    block.copies_in_flight = lands ? in_flight - count(lanes) : in_flight + count(lanes);
+    block.copy_of_word.resize(block.shared.size() / 4 + 8);
+    EACH_IN(lanes, lane)
+        std::fill_n(&block.copy_of_word[warp.shared_offset(copy.to.addresses[lane]) / 4], copy.size / 4,
+                    lands ? 0 : copy.pc);
+}
+
 }  // namespace
+
+void WarpState::check_destinations(Mask lanes, const u64 * addresses, u64 base, u32 size) {
+    EACH_IN(lanes, lane)
+        for (u64 start = addresses[lane] - base, word = start / 4; 4 * word < start + size; ++word)
+            if (const u32 copy = block->copy_of_word[word])
+                block->fault("race", copy - 1, pc - 1, [&] {
+                    return "a cp.async writes shared memory that " + describe(lane) +
+                           " uses before the copy was waited for";
+                });
+}
 
 void Warp::copy_async(const Instruction & in, Mask lanes, const Access & to, const Access & from, u32 size,
                       const u32 * bytes_read) {
     WarpState & warp = state(*this);
-    PendingCopy copy = {warp.pc, size, lanes, to, {}, {}};
-    memcpy(copy.groups, warp.committed, sizeof copy.groups);
     const Mask whole = lanes & lanes_where([=](u32 lane) { return bytes_read[lane] >= size; });
+    PendingCopy copy = {warp.pc, size, lanes, to, from, whole, {}, {}};
+    memcpy(copy.groups, warp.committed, sizeof copy.groups);
     with_size(size, [&](auto size) {
         char data[32][size];
         memset(data, u8(poison), sizeof data);
-        store<size>(in, lanes, to, data);
+        store_for(warp, in, copy, lanes, data, false);
         load<size>(in, whole, from, data);
         EACH_IN(whole, lane) memcpy(copy.data + lane * size, data[lane], size);
     });
@@ -53,7 +76,15 @@ void Warp::wait_for_copies(const Instruction & in, Mask lanes, u32 groups_left) 
         // A fault belongs to the line that began the copy, and its cost was counted there.
         const u32 pc = std::exchange(warp.pc, copy.pc);
         const Counts counts = warp.block->grid.counts;
-        with_size(copy.size, [&](auto size) { store<size>(in, due, copy.to, copy.data); });
+        char again[32 * 16];  // the source may be read at any time until now
+        with_size(copy.size, [&](auto size) { load<size>(in, due & copy.whole, copy.from, again); });
+        EACH_IN(due & copy.whole, lane)
+            if (memcmp(again + lane * copy.size, copy.data + lane * copy.size, copy.size))
+                warp.block->fault("race", copy.pc - 1, Block::no_pc, [&] {
+                    return "the source of a cp.async changes before " + warp.describe(lane) +
+                           " has waited for it";
+                });
+        store_for(warp, in, copy, due, copy.data, true);
         warp.pc = pc, warp.block->grid.counts = counts, copy.lanes &= ~due;
     }
     const auto has_landed = [](const PendingCopy & copy) { return !copy.lanes; };

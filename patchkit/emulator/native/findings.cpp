@@ -24,6 +24,7 @@ const char * missing_between(const Agent & a, const Agent & b) {
     if (!a.stream || !b.stream) return ", and the host has not waited for that";
     if (a.stream != b.stream) return ", and neither's stream waits for the other";
     if (a.task != b.task) return ", and the later kernel starts early and has not waited for the earlier";
+    if (!a.program) return ", in one call whose arguments overlap";
     if (a.name || b.name) return ", with no barrier or wait for the copy between";
     return &a == &b ? ", with no barrier between" : ", and nothing orders the two blocks";
 }

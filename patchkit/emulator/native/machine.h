@@ -70,7 +70,8 @@ struct Path {
 struct PendingCopy {
     u32 pc, size;
     Mask lanes;
-    Access to;
+    Access to, from;
+    Mask whole;      // the lanes that read all of their source
     u32 groups[32];  // how many each lane had committed when it began
     char data[32 * 16];
 };
@@ -97,6 +98,10 @@ struct WarpState : Warp {
 
     // In accesses.cpp. Where it gives null, it has reported a fault and abandoned the block.
     char * reach(u32 lane, Space, u64 address, u32 size, u32 alignment, bool writes);
+    size_t shared_offset(u64 address);  // past the end if it has none
+
+    // In copies.cpp
+    void check_destinations(Mask, const u64 * addresses, u64 base, u32 size);
 };
 
 // In findings.cpp. A place is a location in JSON.
@@ -142,6 +147,9 @@ struct Block {
     std::shared_ptr<Transfers> transfers;  // null until it uses an mbarrier or a bulk copy
     // The last stores of threads that have exited, each with the barrier that others have since waited at.
     std::map<u32, u32> final_stores;
+    std::vector<u32>
+        copy_of_word;          // of shared memory: one past the pc of a cp.async that is on its way there
+    u32 copies_in_flight = 0;  // one for each lane
     const bool counts_accesses;
     u32 stray_accesses = 0;
     bool has_stored = false, has_unmatched_barrier = false, has_launched_dependents = false,

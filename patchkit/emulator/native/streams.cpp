@@ -103,9 +103,9 @@ cudaError_t wait_for_device() {
     return learn(all_ended);
 }
 
-HostAccesses::HostAccesses(const Task & task, const char * name) {
-    ordering.start(task, std::make_shared<Agent>(task, name));
-}
+HostAccesses::HostAccesses(const Task & task, const char * name) : task(task), name(name) { start_part(); }
+
+void HostAccesses::start_part() { ordering.start(task, std::make_shared<Agent>(task, name)); }
 
 void HostAccesses::note(const void * pointer, size_t size, Manner manner) {
     const Region region = memory::find(u64(pointer));

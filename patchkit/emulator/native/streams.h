@@ -43,8 +43,11 @@ class HostAccesses {
   public:
     HostAccesses(const Task &, const char * name);
     void note(const void * pointer, size_t size, Manner);
+    void start_part();  // nothing orders the parts of one call
 
   private:
+    const Task & task;
+    const char * name;
     Ordering ordering;
 };
 

@@ -66,7 +66,7 @@ struct Instruction {
     Mask inverted;  // all lanes for @!p
     u32 target;     // of a branch
     u32 dropped;    // of a load or an atomic: a bit for each byte whose value nobody uses
-    u32 is_tested;  // of those too: the value is compared with something, as a flag's is
+    u32 is_tested;  // of those too: it reads a flag
     u32 location;
     u32 outcomes;    // of a comparison: the text that says that it was false. The next says true
     u32 is_counted;  // 0 for what the translator adds
@@ -152,6 +152,8 @@ struct Warp {
     template <int size> void store(const Instruction &, Mask, const Access &, const void * data);
     void update(const Instruction &, Mask, const Access &, u32 size,
                 void (*change)(void *, u32 lane, void * value), void * argument);
+
+    void check_matrix(u64 address, u32 pitch);
 
     // In copies.cpp. Past `bytes_read`, a lane's destination gets zeros.
     void copy_async(const Instruction &, Mask, const Access & to, const Access & from, u32 size,

@@ -1,0 +1,71 @@
+"""Finds the loads that may meet another thread's store on purpose: those of flags, and guesses for a swap."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+
+from patchkit.emulator.code import ALL_BYTES, Constant, Instruction, Register
+
+
+class _Flow:
+    def __init__(self, code: Sequence[Instruction]) -> None:
+        self._code, self._makers = code, defaultdict[object, list[int]](list)
+        for position, item in enumerate(code):
+            for register in item.registers(results=True):
+                self._makers[register].append(position)
+
+    def loads_behind(self, values: Sequence[object], passes: Callable[[int], bool]) -> Iterator[Instruction]:
+        """Those whose results become these values, by way of the positions that pass."""
+        waiting, seen = [*values], set[int]()
+        while waiting:
+            for position in self._makers[waiting.pop()]:
+                if position in seen or not passes(position):
+                    continue
+                seen.add(position)
+                item = self._code[position]
+                if any(parameter.is_address for parameter in item.form.parameters):
+                    yield item
+                else:
+                    waiting += item.registers(results=False)
+
+
+def mark_idioms(code: Sequence[Instruction]) -> None:
+    flow = _Flow(code)
+    _mark_flags(code, flow)
+    # A compare-and-swap fails if the value that was loaded for it has changed.
+    for swap in (item for item in code if "cas" in item.form.modifiers):
+        for load in flow.loads_behind([swap.operands[2].value], lambda at: _is_copy(code[at])):
+            if _is_copy(load) and load.operands[-1] == swap.operands[1]:
+                load.dropped = ALL_BYTES
+
+
+def _mark_flags(code: Sequence[Instruction], flow: _Flow) -> None:
+    """A volatile load reads a flag if it can end a loop, or is tested for one value. Any other reads data."""
+    comparisons = [item for item in code if item.form.row.syntax.startswith("set")]
+    for load in flow.loads_behind(_sources(comparisons), lambda _: True):
+        load.is_tested = "volatile" not in load.form.modifiers
+    tests = [
+        item
+        for item in comparisons
+        if item.form.words["cmp"] in ("eq", "ne")
+        and any(isinstance(it.value, Constant) for it in item.operands)
+    ]
+    flags = [*flow.loads_behind(_sources(tests), lambda _: True)]
+    volatile = [item for item in code if "volatile" in item.form.modifiers and item.registers(results=True)]
+    for end, item in enumerate(code if volatile else ()):
+        if item.target and (loop := range(item.target.position, end + 1)):
+            exits = [it for it in code[loop.start : end] if it.target and it.target.position not in loop]
+            flags += flow.loads_behind(_sources([item, *exits]), loop.__contains__)
+    # The compiler may copy a loop's first turn.
+    places = {(load.operands[-1], load.location) for load in flags}
+    for load in volatile:
+        load.is_tested = (load.operands[-1], load.location) in places
+
+
+def _sources(items: Sequence[Instruction]) -> list[Register]:
+    return [register for item in items for register in item.registers(results=False)]
+
+
+def _is_copy(item: Instruction) -> bool:
+    return item.form.row.syntax.startswith(("mov.T", "ld{")) and not item.form.is_strong
