@@ -30,22 +30,28 @@ class Layout:
     local: Frame = field(default_factory=Frame)  # with the arguments of calls
     shared: Frame = field(default_factory=Frame)  # the static variables, as ptxas packs them
     used_shared: list[Symbol] = field(default_factory=list)
+    boundary: int = 16
     local_spans: list[tuple[int, int]] = field(default_factory=list)  # the start and size of each array
 
     def shared_address(self, symbol: Symbol) -> int:
         """Each variable is far from the next, so that an overrun is seen. The dynamic ones are all one."""
-        if symbol.count and symbol not in self.used_shared:
+        if symbol not in self.used_shared:
             self.used_shared.append(symbol)
-        number = self.used_shared.index(symbol) + 2 if symbol.count else 1
+        number = [it for it in self.used_shared if it.count].index(symbol) + 2 if symbol.count else 1
         return number * _SHARED_RANGE + _SHARED_RANGE // 2 + self.past_boundary(symbol)
 
-    def past_boundary(self, symbol: Symbol) -> int:
-        return self.shared.starts.get(symbol, 0) % 16
+    def past_boundary(self, symbol: Symbol | None) -> int:
+        """How far a variable, or the dynamic memory, is off the widest alignment that the kernel needs."""
+        if symbol and symbol.count:
+            return self.shared.starts.get(symbol, 0) % self.boundary
+        alignment = max([16, *(it.alignment for it in self.used_shared if not it.count)])
+        return rounded_up(self.shared.size, alignment) % self.boundary
 
     def pack_shared(self, kernel: Function) -> None:
         """ptxas takes them as they are declared, but the kernel's own first."""
         for symbol in sorted(self.used_shared, key=lambda it: (it.position < kernel.position, it.position)):
-            self.shared.place(symbol)
+            if symbol.count:
+                self.shared.place(symbol)
 
     def local_range(self, frame: Symbol, start: int, end: int) -> int:
         """What to add to the address of an array in a frame, so that it too is far from the next."""

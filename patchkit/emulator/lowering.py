@@ -37,6 +37,8 @@ def lower(module: Module, kernel: str) -> tuple[list[Instruction], Layout]:
         layout.parameters.place(parameter)
     code = _Lowering(module, layout, kernel).run()
     layout.pack_shared(function)  # only now is it known which variables there are
+    if any(item.form.row.syntax.startswith(("cp.async.bulk.tensor", "wmma")) for item in code):
+        layout.boundary = 128
     if any(map(layout.past_boundary, layout.used_shared)):
         code = _Lowering(module, layout, kernel).run()
     return code, layout

@@ -90,11 +90,19 @@ def translate(image: bytes, name: str, architecture: int, ptxas: str, compile_fo
     return "".join(
         [
             _line(name, *sizes, rounded_up(layout.local.size, 16), layout.shared.size),
+            _line(
+                layout.past_boundary(None),
+                int(any(form.row.syntax.startswith("cp.async.bulk") for form in forms)),
+            ),
             _line(f"x{refusal.encode().hex()}", hardware_registers),
             _line(math.prod(directives.get("maxntid", [0])), *required),
             _list((start, symbol.size) for symbol, start in layout.parameters.starts.items()),
             # The compiler may widen a load up to a variable's alignment.
-            _list((layout.past_boundary(it), rounded_up(it.size, it.alignment)) for it in layout.used_shared),
+            _list(
+                (layout.past_boundary(it), rounded_up(it.size, it.alignment))
+                for it in layout.used_shared
+                if it.count
+            ),
             _list(layout.local_spans),
             _list((symbol.name, symbol.size, f"x{initial_bytes(symbol).hex()}") for symbol in variables),
             _list(

@@ -205,7 +205,9 @@ FAULTS = {
     "a write under a store": ("race", "that a bulk copy reads",
         STORED + "cp.async.bulk.wait_group 1;" + SYNC + WRITE + "cp.async.bulk.wait_group 0;"),
     "a store of what is being written": ("race", "with no barrier",
-        WRITE + store() + COMMIT + "cp.async.bulk.wait_group 0;"),
+        WRITE + FENCE + store() + COMMIT + "cp.async.bulk.wait_group 0;"),
+    "a store with no fence": ("race", "no fence.proxy.async",
+        WRITE + SYNC + store() + COMMIT + "cp.async.bulk.wait_group 0;"),
     "a use that may come before init": ("race", "with no barrier",
         "@one mbarrier.init.shared.b64 [other], 64; mbarrier.arrive.shared.b64 _, [other];"),
     "too few bytes": ("barrier", "it lacks 16 bytes", expect(272) + load() + wait()),
@@ -226,6 +228,8 @@ FAULTS = {
     "a ragged size": ("misaligned", "not a multiple of 16", "mov.u32 b, 24;" + load("b")),
     "a ragged source": ("misaligned", "aligned to 16", load(source="array0+8")),
     "a ragged target of a box": ("misaligned", "aligned to 128", load_box((0, 0), "tile+64")),
+    "a target that is declared with too little alignment": ("misaligned", "aligned to 128",
+        ".shared .align 16 .b8 loose[256];" + load_box((0, 0), "loose")),
     "a ragged corner": ("misaligned", "off a multiple of 16", load_box((1, 0))),
 }  # fmt: skip
 

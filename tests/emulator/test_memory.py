@@ -223,7 +223,8 @@ def test_asynchronous_copies_land_by_groups_and_fill_with_zeros(device):
 
 def test_a_copy_that_nobody_waited_for_has_not_landed(emulator):
     body = f"{COPIES} cp.async.wait_group 1; bar.sync 0; {READ.format(512)}"
-    assert (emulator.results(body, SOURCE, np.zeros((2, 32, 16), np.uint8))[1][1] == 255).all()
+    ran = emulator.launch(body, SOURCE, np.zeros((2, 32, 16), np.uint8))
+    assert (ran.arrays[1][1] == 255).all() and {fault.kind for fault in ran.report.faults} == {"race"}
     neighbours = f"{COPIES} bar.sync 0; cp.async.wait_all; xor.b32 at, at, 16; {READ.format(0)}"
     assert {fault.kind for fault in emulator.launch(neighbours, SOURCE, np.zeros(128)).report.faults} == {
         "race"

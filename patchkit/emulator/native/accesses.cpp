@@ -39,7 +39,8 @@ INLINE Target target_of(WarpState & warp, u64 address) {
     const u64 range = (address - base_of(Space::shared)) >> shared_range_bits;
     if (range - 1 >= block.shared_spans.size()) return {{}, Space::shared, 0};
     const Span span = block.shared_spans[range - 1];
-    const u64 start = base_of(Space::shared) + ((2 * range + 1) << (shared_range_bits - 1)) + span.start % 16;
+    const u64 start =
+        base_of(Space::shared) + ((2 * range + 1) << (shared_range_bits - 1)) + span.start % 128;
     return {{start, span.size, block.shared.data() + span.start, &block.shadow}, Space::shared, 0};
 }
 
@@ -108,6 +109,8 @@ INLINE void watch(WarpState & warp, const Target & target, Mask lanes, const Acc
     if (target.space == Space::shared) base -= target.data - block.shared.data(), manner &= ~block_scope;
     if (target.space == Space::shared && block.copies_in_flight)
         warp.check_destinations(lanes, access.addresses, base, size);
+    if (target.space == Space::shared && manner & writing && block.launch.program.has_bulk_copies)
+        EACH_IN(lanes, lane) block.unfenced_stores[(access.addresses[lane] - base) / 16] = warp.pc - 1;
     if (manner & acquiring && target.pages) block.grid.polls_host = true;
     if ((manner & (strong | is_volatile)) != strong) warp.locks.access(lanes);
     const Event event = block.ordering.event(warp.index, warp.pc - 1, manner);

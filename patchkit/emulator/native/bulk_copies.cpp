@@ -172,10 +172,19 @@ void store(Warp & any, Mask lanes, const Access & from, const Global & to) {
     EACH_IN(lanes, lane) {
         auto copy = start(warp, lane, from.addresses[lane], to, false);
         if (!copy) return;
+        const auto & unfenced = warp.block->unfenced_stores;
+        if (const auto it = unfenced.lower_bound(copy->start / grain);
+            it != unfenced.end() && it->first * grain < copy->start + copy->size)
+            warp.block->fault("race", it->second, copy->pc, [] {
+                return "a thread writes shared memory that a bulk copy reads, with no fence.proxy.async "
+                       "between";
+            });
         copy->group = transfers.groups[32 * warp.index + lane];
         transfers.stores.push_back(*copy);
     }
 }
+
+void fence(Warp & warp) { state(warp).block->unfenced_stores.clear(); }
 
 void commit(Warp & warp, Mask lanes) {
     EACH_IN(lanes, lane) ++Transfers::of(*state(warp).block).groups[32 * warp.index + lane];

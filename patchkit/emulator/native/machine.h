@@ -150,6 +150,7 @@ struct Block {
     std::vector<u32>
         copy_of_word;          // of shared memory: one past the pc of a cp.async that is on its way there
     u32 copies_in_flight = 0;  // one for each lane
+    std::map<u32, u32> unfenced_stores;  // their pcs, for each 16 bytes that no bulk copy may read yet
     const bool counts_accesses;
     u32 stray_accesses = 0;
     bool has_stored = false, has_unmatched_barrier = false, has_launched_dependents = false,

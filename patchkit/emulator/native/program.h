@@ -33,7 +33,9 @@ struct Program {
     std::string refusal;                                       // what ptxas said, if it failed
     u32 hardware_registers, max_threads, required_threads[3];  // 0 where unknown or free
     std::vector<Span> parameters;
-    std::vector<Span> shared_variables;  // the static ones. Each start counts from a 16-byte boundary
+    std::vector<Span> shared_variables;  // the static ones. Each start counts from a 128-byte boundary
+    size_t dynamic_start;                // likewise
+    bool has_bulk_copies;
     std::vector<Span> local_arrays;
     std::vector<Variable> variables;
     std::vector<Constant> constants;

@@ -128,9 +128,9 @@ void WarpState::run() {
 static u32 threads_of(const Launch & launch) { return launch.block[0] * launch.block[1] * launch.block[2]; }
 
 static std::vector<Span> lay_out_shared(const Launch & launch) {
-    std::vector<Span> spans = {{0, launch.dynamic_shared}};
+    std::vector<Span> spans = {{launch.program.dynamic_start, launch.dynamic_shared}};
     for (const Span & it : launch.program.shared_variables)
-        spans.push_back({(spans.back().start + spans.back().size + 15) / 16 * 16 + it.start, it.size});
+        spans.push_back({(spans.back().start + spans.back().size + 127) / 128 * 128 + it.start, it.size});
     return spans;
 }
 
@@ -161,7 +161,7 @@ Block::Block(Grid & grid)
 }
 
 void Block::start(u64 index) {
-    stray_accesses = 0, barriers = {}, final_stores.clear(), transfers.reset();
+    stray_accesses = 0, barriers = {}, final_stores.clear(), unfenced_stores.clear(), transfers.reset();
     if (std::exchange(copies_in_flight, 0)) copy_of_word.clear();
     has_unmatched_barrier = has_launched_dependents = is_abandoned = false;
     const auto agent = std::make_shared<Agent>(grid.task, nullptr);
