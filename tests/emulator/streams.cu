@@ -196,6 +196,18 @@ static void square(const void * from, int * to, int stride) {
                               &zero, (float *) to, 2, stride, 2);
 }
 
+PROGRAM(correct_products_of_doubles_with_a_vector) {
+    const double one = 1, zero = 0, tiny = 0x1p-40, given[] = {1, 2, 3, 4, 5, 6, 1, tiny, 0};
+    double *matrix = (double *) x, found[3];
+    cublasHandle_t blas;
+    cublasCreate(&blas), cublasSetMatrix(3, 3, 8, given, 3, matrix, 3);
+    for (const auto op : {CUBLAS_OP_N, CUBLAS_OP_T}) {
+        cublasDgemv(blas, op, 2, 3, &one, matrix, 2, matrix + 6, 1, &zero, (double *) y, 2);
+        cublasGetVector(3, 8, y, 2, found, 1);
+        WANT(true, op ? found[2] == 5 + 6 * tiny : found[1] == 2 + 4 * tiny);
+    }
+}
+
 PROGRAM(correct_when_batches_share_a_factor) { square(x, y, 4); }
 PROGRAM(race_between_batches_in_a_call) { square(x, y, 2); }
 PROGRAM(race_of_a_product_with_its_factor_in_a_call) { square(x, x, 4); }

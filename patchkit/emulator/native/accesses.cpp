@@ -86,7 +86,11 @@ template <class Visit> INLINE Mask each_target(WarpState & warp, Mask lanes, con
                 lanes & lanes_where([=](u32 lane) { return addresses[lane] - start <= last; });
             if (block.counts_accesses && block.launch.program.code[warp.pc - 1].is_counted)
                 block.grid.counts.add_access(target.space, inside, addresses, size);
-            EACH_IN(target.pages ? inside : 0, each)
+            // The host cannot race with such an access, and has to trap only to learn what a flag passes on.
+            const bool is_published =
+                writes && (block.ordering.agent->has_system_fence || access.manner & releasing);
+            const bool concerns_host = target.pages && (!(access.manner & system_scope) || is_published);
+            EACH_IN(concerns_host ? inside : 0, each)
                 target.pages->note(*block.ordering.agent, addresses[each], used, writes);
             visit(target, inside);
             lanes &= ~inside;

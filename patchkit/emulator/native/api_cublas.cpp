@@ -1,4 +1,4 @@
-// The calls of cuBLAS that ggml makes, on OpenBLAS. Whatever the types, it multiplies and adds in float32.
+// The matrix products of cuBLAS, on OpenBLAS. For any narrower type, it multiplies and adds in float32.
 #include <dlfcn.h>
 #include <library_types.h>
 
@@ -60,10 +60,10 @@ struct Matrices {
     bool is_indirect = false;
     int rows = 0, columns = 0;
 
-    size_t element() const { return type == CUDA_R_32F ? 4 : 2; }
+    size_t element() const { return type == CUDA_R_64F ? 8 : type == CUDA_R_32F ? 4 : 2; }
 
     bool shape(int down, int across, bool transposed = false) {
-        if (type != CUDA_R_32F && type != CUDA_R_16F && type != CUDA_R_16BF)
+        if (type != CUDA_R_64F && type != CUDA_R_32F && type != CUDA_R_16F && type != CUDA_R_16BF)
             report::lacks("cuBLAS on the type " + std::to_string(type));
         rows = transposed ? across : down, columns = transposed ? down : across;
         return rows >= 0 && columns >= 0 && pitch >= max(rows, 1);
@@ -87,20 +87,20 @@ struct Matrices {
         }
     }
 
-    std::vector<f32> read(HostAccesses & accesses, int batch) const {
-        std::vector<f32> values(size_t(rows) * columns, bit_cast<f32>(poison));
+    template <class F = f32> std::vector<F> read(HostAccesses & accesses, int batch) const {
+        std::vector<F> values(size_t(rows) * columns, bit_cast<f32>(poison));
         each(accesses, batch, plain, [&](char * at, size_t i) {
-            values[i] = type == CUDA_R_32F   ? *(f32 *) at
+            values[i] = element() > 2        ? *(F *) at
                         : type == CUDA_R_16F ? Format<f16>::to_f32(*(u16 *) at)
                                              : Format<bf16>::to_f32(*(u16 *) at);
         });
         return values;
     }
 
-    void write(HostAccesses & accesses, int batch, const std::vector<f32> & values) const {
+    template <class F> void write(HostAccesses & accesses, int batch, const std::vector<F> & values) const {
         each(accesses, batch, writing, [&](char * at, size_t i) {
-            if (type == CUDA_R_32F)
-                *(f32 *) at = values[i];
+            if (element() > 2)
+                *(F *) at = values[i];
             else
                 *(u16 *) at =
                     type == CUDA_R_16F ? Format<f16>::pack(values[i]) : Format<bf16>::pack(values[i]);
@@ -120,17 +120,20 @@ template <class Body> Status for_each_batch(Handle * handle, bool is_valid, int 
                                                                                   : success;
 }
 
-Status multiply(Handle * handle, int op_a, int op_b, int m, int n, int k, const void * alpha, Matrices a,
-                Matrices b, const void * beta, Matrices c, int batches = 1, int compute = in_f32) {
+template <class F = f32> Status multiply(Handle * handle, int op_a, int op_b, int m, int n, int k,
+                                         const void * alpha, Matrices a, Matrices b, const void * beta,
+                                         Matrices c, int batches = 1, int compute = in_f32) {
     const bool is_half = compute == in_f16 || compute == in_f16_pedantic;
     if (a.type != b.type) return not_supported;
+    if (sizeof(F) == 4 && (a.type == CUDA_R_64F || c.type == CUDA_R_64F))
+        report::lacks("cublasGemmEx on doubles");
     if (!is_half && compute != in_f32 && compute != in_f32_pedantic &&
         (compute < fast_f16 || compute > fast_tf32))
         report::lacks("cuBLAS with the compute type " + std::to_string(compute));
     const auto scalar = [&](const void * at) {
-        return is_half ? Format<f16>::to_f32(*(u16 *) at) : *(f32 *) at;
+        return is_half ? Format<f16>::to_f32(*(u16 *) at) : *(F *) at;
     };
-    const f32 scale = scalar(alpha), kept = scalar(beta);
+    const F scale = scalar(alpha), kept = scalar(beta);
     const bool is_valid =
         a.shape(m, k, op_a) && b.shape(k, n, op_b) && c.shape(m, n) && u32(op_a) < 3 && u32(op_b) < 3;
     // The table of types under cublasGemmEx in the manual.
@@ -138,17 +141,19 @@ Status multiply(Handle * handle, int op_a, int op_b, int m, int n, int k, const 
         is_half ? a.type == CUDA_R_16F && c.type == a.type : c.type == CUDA_R_32F || c.type == a.type;
     if (is_valid && !is_listed) return not_supported;
     return for_each_batch(handle, is_valid, batches, [=](HostAccesses & accesses, int batch) {
-        const std::vector<f32> first = a.read(accesses, batch), second = b.read(accesses, batch);
+        const std::vector<F> first = a.read<F>(accesses, batch), second = b.read<F>(accesses, batch);
         accesses.start_part();
-        std::vector<f32> sums = kept ? c.read(accesses, batch) : std::vector<f32>(size_t(m) * n);
-        blas("sgemm", column_major, as_is + bool(op_a), as_is + bool(op_b), m, n, k, scale, first.data(),
-             max(a.rows, 1), second.data(), max(b.rows, 1), kept, sums.data(), max(m, 1));
+        std::vector<F> sums = kept ? c.read<F>(accesses, batch) : std::vector<F>(size_t(m) * n);
+        blas(sizeof(F) == 4 ? "sgemm" : "dgemm", column_major, as_is + bool(op_a), as_is + bool(op_b), m, n,
+             k, scale, first.data(), max(a.rows, 1), second.data(), max(b.rows, 1), kept, sums.data(),
+             max(m, 1));
         c.write(accesses, batch, sums);
     });
 }
 
-constexpr cudaDataType floats = CUDA_R_32F;
 using Pointer = const void *;
+constexpr cudaDataType floats = CUDA_R_32F;
+template <class F> constexpr cudaDataType type_of = sizeof(F) == 4 ? floats : CUDA_R_64F;
 
 }  // namespace
 
@@ -170,32 +175,50 @@ const char * cublasGetStatusString(Status status) {
                                        : "the function failed to launch on the GPU";
 }
 
-Status cublasSgemm_v2(Handle * handle, int op_a, int op_b, int m, int n, int k, Pointer alpha, Pointer a,
-                      int lda, Pointer b, int ldb, Pointer beta, Pointer c, int ldc) {
-    return multiply(handle, op_a, op_b, m, n, k, alpha, {a, floats, lda}, {b, floats, ldb}, beta,
-                    {c, floats, ldc});
+Status cublasSetMatrix(int rows, int columns, int size, Pointer from, int from_pitch, void * to,
+                       int to_pitch) {
+    const size_t unit = size;
+    return cudaMemcpy2D(to, to_pitch * unit, from, from_pitch * unit, rows * unit, columns, cudaMemcpyDefault)
+               ? invalid_value
+               : success;
 }
 
 Status cublasSetVector(int n, int size, Pointer from, int from_step, void * to, int to_step) {
-    const cudaError_t error =
-        cudaMemcpy2D(to, to_step * size, from, from_step * size, size, n, cudaMemcpyDefault);
-    return error ? invalid_value : success;
+    return cublasSetMatrix(1, n, size, from, from_step, to, to_step);
 }
 
+Status cublasGetMatrix(int, int, int, Pointer, int, void *, int) __attribute__((alias("cublasSetMatrix")));
 Status cublasGetVector(int, int, Pointer, int, void *, int) __attribute__((alias("cublasSetVector")));
 
-Status cublasSgemmBatched(Handle * handle, int op_a, int op_b, int m, int n, int k, Pointer alpha, Pointer a,
-                          int lda, Pointer b, int ldb, Pointer beta, Pointer c, int ldc, int batches) {
-    return multiply(handle, op_a, op_b, m, n, k, alpha, {a, floats, lda, 0, true}, {b, floats, ldb, 0, true},
-                    beta, {c, floats, ldc, 0, true}, batches);
-}
-
-Status cublasSgemmStridedBatched(Handle * handle, int op_a, int op_b, int m, int n, int k, Pointer alpha,
-                                 Pointer a, int lda, s64 a_stride, Pointer b, int ldb, s64 b_stride,
-                                 Pointer beta, Pointer c, int ldc, s64 c_stride, int batches) {
-    return multiply(handle, op_a, op_b, m, n, k, alpha, {a, floats, lda, a_stride},
-                    {b, floats, ldb, b_stride}, beta, {c, floats, ldc, c_stride}, batches);
-}
+// A vector is a matrix of one row, whose pitch is its step.
+#define FOR_TYPE(LETTER, F)                                                                                  \
+    Status cublas##LETTER##gemm_v2(Handle * handle, int op_a, int op_b, int m, int n, int k, Pointer alpha,  \
+                                   Pointer a, int lda, Pointer b, int ldb, Pointer beta, Pointer c,          \
+                                   int ldc) {                                                                \
+        return multiply<F>(handle, op_a, op_b, m, n, k, alpha, {a, type_of<F>, lda}, {b, type_of<F>, ldb},   \
+                           beta, {c, type_of<F>, ldc});                                                      \
+    }                                                                                                        \
+    Status cublas##LETTER##gemmBatched(Handle * handle, int op_a, int op_b, int m, int n, int k,             \
+                                       Pointer alpha, Pointer a, int lda, Pointer b, int ldb, Pointer beta,  \
+                                       Pointer c, int ldc, int batches) {                                    \
+        return multiply<F>(handle, op_a, op_b, m, n, k, alpha, {a, type_of<F>, lda, 0, true},                \
+                           {b, type_of<F>, ldb, 0, true}, beta, {c, type_of<F>, ldc, 0, true}, batches);     \
+    }                                                                                                        \
+    Status cublas##LETTER##gemmStridedBatched(Handle * handle, int op_a, int op_b, int m, int n, int k,      \
+                                              Pointer alpha, Pointer a, int lda, s64 a_stride, Pointer b,    \
+                                              int ldb, s64 b_stride, Pointer beta, Pointer c, int ldc,       \
+                                              s64 c_stride, int batches) {                                   \
+        return multiply<F>(handle, op_a, op_b, m, n, k, alpha, {a, type_of<F>, lda, a_stride},               \
+                           {b, type_of<F>, ldb, b_stride}, beta, {c, type_of<F>, ldc, c_stride}, batches);   \
+    }                                                                                                        \
+    Status cublas##LETTER##gemv_v2(Handle * handle, int op, int m, int n, Pointer alpha, Pointer a, int lda, \
+                                   Pointer x, int x_step, Pointer beta, Pointer y, int y_step) {             \
+        if (x_step < 0 || y_step < 0) report::lacks("cuBLAS with a negative step");                          \
+        return cublas##LETTER##gemm_v2(handle, 0, !op, 1, op ? n : m, op ? m : n, alpha, x, x_step, a, lda,  \
+                                       beta, y, y_step);                                                     \
+    }
+FOR_TYPE(S, f32)
+FOR_TYPE(D, f64)
 
 Status cublasGemmEx(Handle * handle, int op_a, int op_b, int m, int n, int k, Pointer alpha, Pointer a,
                     cudaDataType a_type, int lda, Pointer b, cudaDataType b_type, int ldb, Pointer beta,

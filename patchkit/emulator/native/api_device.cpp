@@ -22,9 +22,11 @@ int attribute_of(const cudaDeviceProp & device, cudaDeviceAttr attribute) {
         IS(ComputeCapabilityMajor, device.major);
         IS(ComputeCapabilityMinor, device.minor);
         IS(ComputeMode, cudaComputeModeDefault);
+        IS(ComputePreemptionSupported, device.computePreemptionSupported);
         IS(ConcurrentKernels, device.concurrentKernels);
         IS(ConcurrentManagedAccess, device.concurrentManagedAccess);
         IS(CooperativeLaunch, device.cooperativeLaunch);
+        IS(EccEnabled, device.ECCEnabled);
         IS(GlobalMemoryBusWidth, device.memoryBusWidth);
         IS(GpuOverlap, 1);
         IS(HostNativeAtomicSupported, device.hostNativeAtomicSupported);
@@ -45,17 +47,34 @@ int attribute_of(const cudaDeviceProp & device, cudaDeviceAttr attribute) {
         IS(MaxSharedMemoryPerBlock, device.sharedMemPerBlock);
         IS(MaxSharedMemoryPerBlockOptin, device.sharedMemPerBlockOptin);
         IS(MaxSharedMemoryPerMultiprocessor, device.sharedMemPerMultiprocessor);
+        IS(MaxTexture1DLayeredLayers, device.maxTexture1DLayered[1]);
+        IS(MaxTexture1DLayeredWidth, device.maxTexture1DLayered[0]);
+        IS(MaxTexture1DWidth, device.maxTexture1D);
+        IS(MaxTexture2DHeight, device.maxTexture2D[1]);
+        IS(MaxTexture2DLayeredHeight, device.maxTexture2DLayered[1]);
+        IS(MaxTexture2DLayeredLayers, device.maxTexture2DLayered[2]);
+        IS(MaxTexture2DLayeredWidth, device.maxTexture2DLayered[0]);
+        IS(MaxTexture2DWidth, device.maxTexture2D[0]);
+        IS(MaxTexture3DDepth, device.maxTexture3D[2]);
+        IS(MaxTexture3DHeight, device.maxTexture3D[1]);
+        IS(MaxTexture3DWidth, device.maxTexture3D[0]);
         IS(MaxThreadsPerBlock, device.maxThreadsPerBlock);
         IS(MaxThreadsPerMultiProcessor, device.maxThreadsPerMultiProcessor);
         IS(MemoryClockRate, 1000 * settings().memory_megahertz);
         IS(MemoryPoolsSupported, 1);
         IS(MultiProcessorCount, device.multiProcessorCount);
         IS(PageableMemoryAccess, device.pageableMemoryAccess);
+        IS(PciBusId, device.pciBusID);
+        IS(PciDeviceId, device.pciDeviceID);
+        IS(PciDomainId, device.pciDomainID);
         IS(ReservedSharedMemoryPerBlock, device.reservedSharedMemPerBlock);
+        IS(SurfaceAlignment, device.surfaceAlignment);
+        IS(TccDriver, device.tccDriver);
         IS(TextureAlignment, device.textureAlignment);
         IS(TotalConstantMemory, device.totalConstMem);
         IS(UnifiedAddressing, device.unifiedAddressing);
         IS(WarpSize, device.warpSize);
+        case cudaDeviceAttr(96): return 0;  // launches on several devices, whose name CUDA 13 dropped
         default: report::lacks("the attribute " + std::to_string(attribute) + " of cudaDeviceGetAttribute");
     }
 }

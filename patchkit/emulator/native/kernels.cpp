@@ -2,6 +2,7 @@
 
 #include <cuda_occupancy.h>
 
+#include <algorithm>
 #include <cstring>
 #include <fstream>
 #include <utility>
@@ -52,6 +53,10 @@ cudaDeviceProp device_properties() {
     device.l2CacheSize = chosen.l2_bytes, device.memoryBusWidth = chosen.bus_bits,
     device.asyncEngineCount = 2;
     device.memPitch = highest<s32>, device.textureAlignment = 512, device.texturePitchAlignment = 32;
+    device.maxTexture1D = device.maxTexture2D[0] = 1 << 17, device.maxTexture2D[1] = 1 << 16;
+    std::fill_n(device.maxTexture3D, 3, 1 << 14), device.surfaceAlignment = 512;
+    device.maxTexture1DLayered[0] = device.maxTexture2DLayered[0] = device.maxTexture2DLayered[1] = 1 << 15;
+    device.maxTexture1DLayered[1] = device.maxTexture2DLayered[2] = 1 << 11;
     return device;
 }
 
