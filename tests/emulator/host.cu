@@ -80,6 +80,19 @@ PROGRAM(unknown_after_a_host_function) {
     WANT(7, seen[0]);
 }
 
+PROGRAM(unknown_when_a_graph_copies_pageable_memory) {
+    static int own;
+    cudaGraph_t graph;
+    cudaGraphExec_t instance;
+    cudaStreamBeginCapture(a, cudaStreamCaptureModeGlobal),
+        cudaMemcpyAsync(&own, on_device, 4, cudaMemcpyDefault, a);
+    cudaStreamEndCapture(a, &graph), cudaGraphInstantiate(&instance, graph), cudaGraphLaunch(instance, a);
+}
+
+PROGRAM(unknown_for_a_rare_instruction) {
+    set<<<1, 1, 0, a>>>(x + 1), WANT(true, *(volatile long double *) x < 1);
+}
+
 PROGRAM(unknown_on_a_part_of_a_page) {
     static int own[3];
     cudaHostRegister(own, sizeof own, 0), cudaMemcpyAsync(own, on_device, 4, cudaMemcpyDefault, a);

@@ -82,7 +82,10 @@ cudaError_t copy(void * to, size_t to_pitch, const void * from, size_t from_pitc
                                 : !is_known(to) || !(is_async || is_on_device) ? Returns::synchronized
                                 : is_known(from)                               ? Returns::at_once
                                                                                : Returns::once_done;
+        const bool is_unwatched = (!is_known(to) || !is_known(from)) && is_capturing(stream);
         const auto work = [=](HostAccesses & accesses) {
+            if (is_unwatched)
+                report::cannot_tell("a way to find the host's races on pageable memory that a graph copies");
             char *target = reach(to, to_size, false), *source = reach(from, from_size, false);
             if (!target || !source)
                 return report::fault("out-of-bounds", "a copy uses freed memory", "[]", "[]");

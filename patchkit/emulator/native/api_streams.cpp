@@ -146,6 +146,11 @@ cudaError_t emulator::enqueue_between(cudaStream_t handle, NodePointer & last, c
     });
 }
 
+bool emulator::is_capturing(cudaStream_t handle) {
+    const auto found = streams.find(handle_of(handle));
+    return found != streams.end() && found->second.is_captured();
+}
+
 cudaError_t emulator::unless_capturing(bool is_allowed_if_relaxed) {
     for (const auto & [handle, stream] : streams) {
         if (!stream.is_captured()) continue;

@@ -110,13 +110,14 @@ void HostPages::check_return() {
                 "a way to find the host's races on registered memory that is not whole pages");
 }
 
-char * HostPages::access(u64 address, size_t bytes, bool writes) {
+char * HostPages::access(u64 address, size_t least, size_t most, bool writes) {
     const Region region = memory::find(start);
     const u64 offset = address - start;
-    const size_t inside = offset < region.size ? min(bytes, region.size - offset) : 0;
+    const size_t inside = offset < region.size ? min(most, region.size - offset) : 0;
     const auto page = pending.find(page_of(address));
     // One race is enough for a page, and each further access would take two signals.
-    if (!pending.empty() && region.shadow->races_with_host(offset, inside, writes) && page != pending.end())
+    if (!pending.empty() && region.shadow->races_with_host(offset, least, inside, writes) &&
+        page != pending.end())
         page->second.reads = page->second.writes = {}, protect(page, std::next(page));
     return data + offset;
 }

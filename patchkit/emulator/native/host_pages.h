@@ -24,8 +24,8 @@ class HostPages {
     static void update();        // after the host has learned something
     static void check_return();  // at the end of a call of the host's
 
-    // Gives the bytes' unprotected address. `size` may reach past the end.
-    char * access(u64 address, size_t size, bool writes);
+    // Of at least so many bytes, and at most so many. It gives their unprotected address.
+    char * access(u64 address, size_t least, size_t most, bool writes);
     void protect_again(u64 address);
 
     char * data;  // the same memory at another address, where it is never protected

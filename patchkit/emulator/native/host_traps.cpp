@@ -28,7 +28,7 @@ HostPages * pages_at(u64 address) {
 constexpr greg_t single_step = 1 << 8, by_a_write = 1 << 1;
 thread_local u64 opened[32], opened_count;  // for one instruction, which may be a gather
 
-// The processor tells where an access starts, and not its size. For a rare instruction this gives too little.
+// The processor tells where an access starts, and not its size. For a rare instruction this gives 0.
 size_t size_of_access(const u8 * code) {
     u32 word = 4, vector = 16, kind = 0, table = 1;  // `kind` stands for no prefix, 66, F3 or F2
     for (; *code && strchr("\x66\xf3\xf2\xf0\x2e\x3e\x67", *code); ++code)
@@ -41,25 +41,24 @@ size_t size_of_access(const u8 * code) {
         kind = code[1] & 3, vector <<= code[1] >> 2 & 1, code += 2;
     } else if (*code == 0xc4 || *code == 0x62) {
         const bool is_evex = *code == 0x62;
-        if (is_evex && code[3] & 0x17) return 1;  // it has a mask, or is a broadcast
+        if (is_evex && code[3] & 0x17) return 0;  // it has a mask, or is a broadcast
         table = code[1] & 7, kind = code[2] & 3, word = code[2] & 128 ? 8 : 4;
         vector <<= is_evex ? code[3] >> 5 & 3 : code[2] >> 2 & 1, code += 3 + is_evex;
     } else if (*code++ != 0x0f) {
-        return code[-1] == 0x63 ? 4 : code[-1] & 1 && code[-1] >> 3 != 0x1b ? word : 1;
+        const bool is_x87 = code[-1] >> 3 == 0x1b;
+        return is_x87 ? 0 : code[-1] == 0x63 ? 4 : code[-1] & 1 ? word : 1;
     }
     const auto is_in = [op = *code](const char * opcodes) { return op && strchr(opcodes, op); };
-    if (table != 1) return 1;
+    if (table != 1) return 0;
+    if (is_in("\xb0\xb6\xbe\xc0")) return 1;
     if (is_in("\xb7\xbf")) return 2;
     if (is_in("\xaf\xb1\xc1") || *code >> 4 == 4) return word;
     if (is_in("\x6e\x7e")) return kind == 2 ? 8 : max(word, 4u);
     if (is_in("\x12\x13\x16\x17\xd6")) return 8;
     if (is_in("\x2a\x2c\x2d\x2e\x2f\x5a")) return 4;
     if (is_in("\x10\x11\x51\x58\x59\x5c\x5d\x5e\x5f\xc2") && kind > 1) return kind == 2 ? 4 : 8;
-    return is_in(
-               "\x10\x11\x28\x29\x2b\x51\x58\x59\x5b\x5c\x5d\x5e\x5f\x6f\x74\x76\x7f\xc2\xd4\xdb\xe7\xeb\xef"
-               "\xfa\xfe")
-               ? vector
-               : 1;
+    const bool is_move = is_in("\x10\x11\x28\x29\x2b\x6f\x7f\xe7");
+    return is_move || is_in("\x51\x58\x59\x5b\x5c\x5d\x5e\x5f\x74\x76\xc2\xfa\xfe") ? vector : 0;
 }
 
 void on_signal(int number, siginfo_t * info, void * context) {
@@ -72,8 +71,8 @@ void on_signal(int number, siginfo_t * info, void * context) {
         opened_count = 0, registers[REG_EFL] &= ~single_step;
     } else if (HostPages * pages = number == SIGSEGV && info->si_code > 0 ? pages_at(address) : nullptr) {
         const bool may_start_earlier = address == page && address != memory::find(address).start;
-        const size_t size = may_start_earlier ? 1 : size_of_access((const u8 *) registers[REG_RIP]);
-        pages->access(address, size, registers[REG_ERR] & by_a_write);
+        const size_t size = may_start_earlier ? 0 : size_of_access((const u8 *) registers[REG_RIP]);
+        pages->access(address, size ?: 1, size ?: 64, registers[REG_ERR] & by_a_write);
         if (mprotect((void *) page, 1, PROT_READ | PROT_WRITE))
             report::lacks("a way to open a page of pinned memory");
         opened[opened_count++] = page, registers[REG_EFL] |= single_step;
@@ -97,7 +96,7 @@ template <class T> T * checked(T * buffer, size_t size, bool writes) {
     const std::lock_guard hold(api_lock);
     const Region region = memory::find(u64(buffer));
     if (!region.pages || !region.holds(u64(buffer), size)) return buffer;
-    return (T *) region.pages->access(u64(buffer), size, writes);
+    return (T *) region.pages->access(u64(buffer), size, size, writes);
 }
 
 }  // namespace

@@ -110,22 +110,27 @@ void Shadow::stop_deferring() {
 }
 
 // Nothing tells which of the host's accesses are atomic. One is taken to be if the device's is, for the host.
-bool Shadow::races_with_host(size_t offset, size_t size, bool writes) {
+bool Shadow::races_with_host(size_t offset, size_t least, size_t most, bool writes) {
     static Ordering & host = *new Ordering;
     static const auto & agent = *new auto(std::make_shared<Agent>(Task{}, "the host"));
     stop_deferring();
-    for (auto flag = flags.lower_bound({offset, 0}); flag != flags.lower_bound({offset + size, 0}); ++flag)
+    for (auto flag = flags.lower_bound({offset, 0}); flag != flags.lower_bound({offset + least, 0}); ++flag)
         if (flag->first.second == to_host) host_clock |= flag->second;
     host.start({}, agent), host.acquire(0, all_lanes, {host_clock | host_function_clock});
     const Event event = host.event(0, 0, writes ? writing : plain);
     bool races = false;
+    size_t at = offset;
     const auto check = [&](Record & record, const Event & it) {
         const bool may_race = (it.manner | event.manner) & writing && !(it.manner & system_scope);
-        if (may_race && it.time > floor && host.unaware(it, record.lanes, 0, event, 1))
-            races = true, report_race(false, it, record.lanes, event, 1);
-        return true;
+        if (!may_race || it.time <= floor || !host.unaware(it, record.lanes, 0, event, 1)) return true;
+        if (at < offset + least)
+            report_race(false, it, record.lanes, event, 1);
+        else if (!races)
+            report::cannot_tell(
+                "a way to tell whether an access of the host's reaches bytes that the device is using");
+        return races = true;
     };
-    for (size_t at = offset; at < offset + size;) {
+    while (at < offset + most) {
         Page * page = pages[at >> page_bits].get();
         const u32 shift = page ? page->shift : page_bits;
         for (const auto list : {&Cell::writes, &Cell::reads, &Cell::atomics})

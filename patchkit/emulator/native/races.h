@@ -20,7 +20,7 @@ class Shadow {
     void access(Ordering &, const Event &, u32 lane, size_t offset, size_t size);
 
     // The host's accesses are not kept: whatever it submits later comes after them.
-    bool races_with_host(size_t offset, size_t size, bool writes);
+    bool races_with_host(size_t offset, size_t least, size_t most, bool writes);
 
     void forget();  // all that follows comes after all that was
 

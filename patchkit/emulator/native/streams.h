@@ -36,6 +36,7 @@ cudaError_t enqueue(cudaStream_t, Work, Returns = Returns::at_once, bool starts_
 // For a graph: its nodes come after the stream's and after `last`, and both then come after its nodes.
 using Submit = std::function<std::vector<NodePointer>(const NodePointer & start)>;
 cudaError_t enqueue_between(cudaStream_t, NodePointer & last, const Submit &);
+bool is_capturing(cudaStream_t);
 cudaError_t unless_capturing(bool is_allowed_if_relaxed);  // for a call that cannot be part of a graph
 
 // The accesses of a copy, or of a call of cuBLAS.
