@@ -161,18 +161,10 @@ def init(
 
 
 def emulate(
-    command: Sequence[str],
-    *,
-    device: str = "",
-    allow_no_kernel: bool = False,
-    progress: _Callback | None = None,
+    command: Sequence[str], *, device: str = "", progress: _Callback | None = None
 ) -> EmulateResult | Failure:
     """Run a command in which nvcc builds for the emulator, and CUDA programs run on it."""
-    return _call(
-        lambda it: emulate_command(it, command, device=device, allow_no_kernel=allow_no_kernel),
-        None,
-        progress,
-    )
+    return _call(lambda it: emulate_command(it, command, device=device), None, progress)
 
 
 def _named(registry: StrPath | None) -> str | None:

@@ -46,7 +46,7 @@ class Report:
     # Kernels that trapped, and refused launches whose error nobody fetched. ggml stops at these by itself.
     failures: list[Event] = field(default_factory=list)
     lacking: Event | None = None  # what ended the program, or kept a check from being made
-    was_idle: bool = False  # a command passed without launching a kernel
+    was_idle: bool = False  # a command passed, and no program in it called CUDA
     defect: str = ""  # the emulator's own
     was_busy: bool = False  # the program ended while the emulator was at work
     has_invented_time: bool = False  # the program asked for the time
@@ -91,6 +91,7 @@ def read_report(path: Path) -> Report:
             report.defect = fields["message"]
     report.failures += [event for events in refused.values() for event in events]
     report.was_busy = depth > 0
+    report.was_idle &= not report.kernels  # a test may build under one `emulate`, and run under another
     return report
 
 

@@ -24,7 +24,7 @@ class EmulateResult(Result):
     status: int  # the command's; negative for a signal
     kernels: int  # how many different ones were launched
     faults: Sequence[Fault]
-    is_complete: bool  # if not, `problems` says what the emulator lacked, or that no kernel ran
+    is_complete: bool  # if not, `problems` says what the emulator lacked
 
     @property
     def ok(self) -> bool:
@@ -38,17 +38,17 @@ class EmulateResult(Result):
 
 
 def emulate(
-    context: Context,
-    command: Sequence[str],
-    *,
-    device: str = "",
-    allow_no_kernel: bool = False,
-    to_stderr: bool = False,
+    context: Context, command: Sequence[str], *, device: str = "", to_stderr: bool = False
 ) -> EmulateResult:
     """Run a command in which nvcc builds for the emulator, and CUDA programs run on it."""
     require("emulate")
     from patchkit.difftest.building.context import BuildContext
-    from patchkit.difftest.targets.cuda.commands import faults_below, run_emulated, why_unfinished
+    from patchkit.difftest.targets.cuda.commands import (
+        NOTHING_RAN,
+        faults_below,
+        run_emulated,
+        why_unfinished,
+    )
     from patchkit.difftest.targets.cuda.emulated import find_model
 
     if not command or isinstance(command, str):
@@ -56,11 +56,13 @@ def emulate(
     if device and not f"{device}:".startswith("emulated:"):
         raise BadInput(f"there is no device named {device!r}", hint="name one as in emulated:sm_75")
     model, building = find_model(device.partition(":")[2]), BuildContext(progress=context.reporter.task)
-    status, report = run_emulated(command, model, building, _STDERR if to_stderr else None, allow_no_kernel)
+    status, report = run_emulated(command, model, building, _STDERR if to_stderr else None)
     if report.has_invented_time:
         context.reporter.warn(
             [Problem("the emulator has no timing: the times that the program read are made up")]
         )
+    if report.was_idle:
+        context.reporter.warn([Problem(NOTHING_RAN, kind="idle")])
     unfinished = why_unfinished(report, Path.cwd())
     return EmulateResult(
         problems=[unfinished] if unfinished else [],

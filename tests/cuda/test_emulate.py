@@ -37,7 +37,7 @@ def emulate(tmp_path):
 
 
 def test_a_command_builds_and_runs_on_the_emulator(emulate):
-    emulate("--device", "emulated:sm_80", "--allow-no-kernel", "--", "nvcc", "count.cu")
+    emulate("--device", "emulated:sm_80", "--", "nvcc", "count.cu")
     done = emulate("--device", "emulated:sm_80", "--", "./a.out", "1")
     assert done.out == "counted 1\n" and "emulated sm_80: 1 kernel launched, 0 faults" in done.err
     assert done.err.count("no timing") == 1
@@ -62,7 +62,7 @@ def test_cmake_needs_no_option(emulate, tmp_path):
 
 
 def test_a_program_with_a_static_runtime_gets_a_hint(emulate):
-    emulate("--allow-no-kernel", "--", "env", "NVCC_APPEND_FLAGS=", "nvcc", "count.cu")
+    emulate("--", "env", "NVCC_APPEND_FLAGS=", "nvcc", "count.cu")
     assert "-cudart=shared" in emulate("--", "./a.out", status=3).err
 
 
@@ -73,13 +73,12 @@ def test_bad_input(emulate, words):
     emulate(*words, status=2)
 
 
-def test_a_command_that_launches_no_kernel_shows_nothing(emulate):
-    done = emulate("--json", "--", "true", status=3)
-    assert (done.json["complete"], done.json["kernels"]) == (False, 0)
+def test_a_command_that_runs_no_cuda_program_says_so(emulate):
+    assert "nothing was checked" in emulate("--", "true").err
 
 
 def test_the_python_api():
-    assert patchkit.emulate(["true"], allow_no_kernel=True) and not patchkit.emulate(["true"])
+    assert patchkit.emulate(["true"])
     assert patchkit.emulate(["sh", "-c", "exit 5"]).status == 5
 
 
@@ -89,7 +88,7 @@ def test_the_python_api():
 )
 def test_a_patchs_test_gets_an_emulated_verdict(tmp_path, command, standing, status):
     work = Workspace(tmp_path, {"count.cu": PROGRAM})
-    configure(work, build="patchkit emulate --allow-no-kernel -- nvcc count.cu")
+    configure(work, build="patchkit emulate -- nvcc count.cu")
     fix = edit("*total += 1;", "atomicAdd(total, 1);", "count.cu")
     work.patch("atomic", fix, test=f"patchkit emulate -- {command}")
     report = work("verify", "--json", status=status).json

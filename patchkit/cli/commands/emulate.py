@@ -12,18 +12,15 @@ from patchkit.ops.emulate import emulate
 @click.command("emulate", context_settings={"allow_interspersed_args": False})
 @click.argument("command", metavar="-- COMMAND...", nargs=-1, required=True)
 @click.option("--device", metavar="D", default="", help="As in emulated:sm_75. Default: emulated:sm_90.")
-@click.option("--allow-no-kernel", is_flag=True, help="Pass even if no kernel is launched, as in a build.")
 @json_option
-def command(command: tuple[str, ...], device: str, allow_no_kernel: bool) -> None:
+def command(command: tuple[str, ...], device: str) -> None:
     """Build and run CUDA programs with no GPU, and check them.
 
     \b
     Example:
       patchkit emulate -- make test
     """
-    result = emulate(
-        context(), command, device=device, allow_no_kernel=allow_no_kernel, to_stderr=terminal.as_json.get()
-    )
+    result = emulate(context(), command, device=device, to_stderr=terminal.as_json.get())
     terminal.note(text(result))  # stdout is the command's
     if not (result.is_complete or result.faults):
         terminal.fail(result, lambda _: "", CannotRun.exit_status)

@@ -21,11 +21,12 @@ _HOW_TO_BUILD = (
     f"build the program under `patchkit emulate`, or give nvcc {' '.join(NVCC_FLAGS)} and an -arch "
     "that is no newer than the device, as in -arch=sm_75. -arch=native and -rdc=true do not work"
 )
+NOTHING_RAN = "no CUDA program ran on the emulator, so nothing was checked"
 _BUILT_WRONGLY = "without plain PTX", "the driver's function", "no function of its module"
 
 
 def run_emulated(
-    command: Sequence[str], device: Device, context: BuildContext, stdout: int | None, allow_no_kernel: bool
+    command: Sequence[str], device: Device, context: BuildContext, stdout: int | None
 ) -> tuple[int, Report]:
     build_runtime(context)
     with context.store.scratch() as folder:
@@ -36,7 +37,7 @@ def run_emulated(
             status = subprocess.call(command, env=env, stdout=stdout)
         except (FileNotFoundError, PermissionError) as error:
             raise BadInput(f"cannot start {command[0]}: {error.strerror}") from None
-        if not (status or allow_no_kernel or read_report(report).kernels):
+        if not (status or report.stat().st_size):
             with report.open("ab") as file:
                 file.write(IDLE)
         if outer := os.environ.get(OUTER_REPORT_VARIABLE):
@@ -63,9 +64,6 @@ def why_unfinished(report: Report, folder: Path) -> Problem | None:
         return Problem(f"the emulator failed: {report.defect}", hint="this is a fault of patchkit's")
     if report.was_busy:
         return Problem("a program ended while the emulator was at work", hint="it may have run out of time")
-    if report.was_idle:
-        hint = "if that is as it should be, as for a build, add --allow-no-kernel"
-        return Problem("the command launched no kernel on the emulator", hint=hint, kind="lacking")
     return None
 
 
@@ -78,7 +76,7 @@ def check_emulated(run: CaseRun, report: Report | None, tree: Path) -> CaseRun:
         return replace(run, outcome=RunOutcome.WRONG, cause=None)
     if (problem := why_unfinished(report, tree)) and problem.kind != "lacking":
         raise CannotRun([problem])
-    detail = problem and f"{problem.message}\n{problem.hint}".strip()
+    detail = f"{problem.message}\n{problem.hint}".strip() if problem else NOTHING_RAN * report.was_idle
     return CaseRun(RunOutcome.NOT_RUN, detail, is_emulated=True) if detail else run
 
 
