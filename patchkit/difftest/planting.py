@@ -19,7 +19,7 @@ from patchkit.difftest.trees import Pair, Variant
 # Where a statement may start in a line; one that does nothing, to show that it may; and one that fails.
 _LANGUAGES = {
     SOURCE_SUFFIXES: (
-        rb"\s+(?!else\b|case\b|default\b)(?=\w)|\w.*?\)\s*\{",
+        rb"\s+(?!else\b|case\b|default\b)(?=[\w*(+-])|\w.*?\)\s*\{",
         b"(void)0;",
         b"__builtin_trap();",
     ),
@@ -27,7 +27,10 @@ _LANGUAGES = {
     (".sh",): (rb"\s*(?=\w)", b":", b"exit 99"),
 }
 # One on the line of its condition, where no fault is planted.
-_BRANCH = re.compile(rb"\bif *\(.*\).*;|^\s*if .*: +[^\s#]|; *then +\S|(&&|\|\|) *(return|exit)\b")
+_BRANCH = re.compile(
+    rb"(\bif *\(.*\)|\belse\b|\bcase\b.*:|\bdefault:).*;|^\s*(if|elif|else|except)\b.*: +[^\s#]"
+    rb"|; *then +\S|(&&|\|\|) *(return|exit)\b"
+)
 _DATA = ".txt", ".json", ".csv", ".yml", ".yaml", ".toml", ".ini", ".xml"  # to read a line is to run it
 
 
@@ -38,15 +41,16 @@ def reach_by_planting(
     file, numbers = variant.tree.get(span.file), [*span.lines, *filter(None, [span.gap])]
     if not file or not numbers:
         return Reach.COMPILED
-    lines, facts = [*split_lines(file.data), b""], set()
-    for *texts, fact in _planted(span.file, lines, numbers):
-        sound, faulty = (
-            replace(variant, label=label, changes={**variant.changes, span.file: File(text, file.mode)})
-            for label, text in zip(
-                (variant.label, f"{variant.label} with a planted fault"), texts, strict=True
-            )
+
+    def with_text(text: bytes, label: str) -> Variant:
+        return replace(variant, label=label, changes={**variant.changes, span.file: File(text, file.mode)})
+
+    facts = set()
+    for sound, faulty, fact in _planted(span.file, [*split_lines(file.data), b""], numbers):
+        pair = Pair(
+            with_text(sound, variant.label), with_text(faulty, f"{variant.label} with a planted fault")
         )
-        results = engine.compare(Pair(sound, faulty), target, cases).results
+        results = engine.compare(pair, target, cases).results
         if any(it.verdict is CaseVerdict.REGRESSED for it in results):
             facts.add(fact)
         else:

@@ -27,7 +27,7 @@ from patchkit.ops.common.context import Context, require_apart, to_store
 from patchkit.ops.common.furthest import furthest_commit
 from patchkit.ops.common.moved_tree import MovedTree, moved_tree, note_outdated
 from patchkit.ops.common.paths import from_cwd
-from patchkit.ops.common.retiring import carry_retiring
+from patchkit.ops.common.retiring import carry_retiring, merges_left_behind
 from patchkit.ops.common.sync import fingerprints
 from patchkit.ops.common.upstream_commits import upstream_commits
 from patchkit.registry.save import save
@@ -90,6 +90,7 @@ def bump(
         marker, end = registry.marker.encode(), Release(new, upstream)
         onto = partial(carry, upstream=upstream, marker=marker, accept=accepted, is_old_lost=is_old_lost)
         results, retired, reverted = carry_retiring(context, plan, start, end, clone, onto)
+        context.reporter.warn(merges_left_behind(context, base, new, clone))
         others = [it for it in results if retired.keys().isdisjoint(it.hunks)]
         commits = upstream_commits(context, others, start, end, clone) | retired
         goes_ahead = (park and not is_old_lost) or not any(result.is_stuck for result in results)

@@ -95,6 +95,17 @@ def test_a_backport_outlives_a_merge_that_resolves_against_it(tmp_path):
     work("bump", "--to", "git+clone@main", status=1)
 
 
+def test_a_branch_that_forked_before_a_merged_patch_is_not_taken_in_silence(tmp_path):
+    clone = Repository(tmp_path / "clone")
+    git(clone.folder, "branch", "release")
+    work = pinned_to(tmp_path, clone.first)
+    work.patch("ours", line(5, "FIVE"))
+    work("bump", "--to", f"git+clone@{clone.change('fix', '= 5;', '= FIVE;')}")
+    clone.write("words", {"README": "Words.\n"})
+    assert "may lack" not in work("bump", "--to", "git+clone@main").err
+    assert "may lack ours" in work("bump", "--to", "git+clone@release").err
+
+
 FIX = "= 5;\n", "= 5;\nint check;\n"
 UNDO, BESIDE, REWRITE = FIX[::-1], ("line5 ", "fifth "), ("int check;", "long check;")
 
