@@ -7,6 +7,7 @@ import pytest
 
 from patchkit.core.files import File
 from patchkit.difftest.building.context import BuildContext
+from patchkit.difftest.building.instrumenting import InstrumentingCompiler
 from patchkit.difftest.building.store import KEPT_DAYS, Store
 from patchkit.difftest.building.workspace import CMakeSetup, configured
 from patchkit.difftest.tools import BuildFailed
@@ -78,3 +79,15 @@ def test_what_another_version_of_patchkit_found_out_is_found_out_again(monkeypat
     assert [Store().memo("key", lambda n=n: [n]) for n in (1, 2)] == [[1], [1]]
     monkeypatch.setattr("patchkit.difftest.building.store._engine_digest", lambda: "another")
     assert Store().memo("key", lambda: [3]) == [3]
+
+
+def test_a_compiler_of_several_words_builds_with_counters(monkeypatch):
+    monkeypatch.setenv("CC", "env cc")
+    files = {path: File(text.encode()) for path, text in PROJECT.items()}
+    setup = CMakeSetup(cmake="add_subdirectory(tree)")
+    with configured(BuildContext(), files, setup, ["sum"], "") as (plain, [target]):
+        compiler = InstrumentingCompiler(
+            frozenset(["src/part.c"]), frozenset(), plain.context, plain.folder, files, plain.env, ""
+        )
+        objects = [stored.path for stored in compiler.compile(target.units).values()]
+        assert compiler.link(target, objects, {}).exists()

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import re
+import shutil
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
+from itertools import takewhile
 from pathlib import Path
 
 from patchkit.core.files import File
@@ -75,9 +77,10 @@ class InstrumentingCompiler(Compiler):
 
     def link(self, target: CMakeTarget, objects: Sequence[Path], linked: Mapping[str, Path]) -> Path:
         """Any library or program may hold counters, if only through a static library."""
-        if self._instrumented and (drivers := [words[0] for words in target.link if "-o" in words]):
+        if self._instrumented and (links := [words for words in target.link if "-o" in words]):
             source = self.generate("dump.c", Path(__file__).with_name("dump.c").read_text(encoding="utf-8"))
-            (dump,) = self.paths([Unit(source, (drivers[0], "-xc", "-fPIC"))], counted=False)
+            driver = links[0][0], *takewhile(shutil.which, links[0][1:])  # as in `ccache g++`
+            (dump,) = self.paths([Unit(source, (*driver, "-xc", "-fPIC"))], counted=False)
             link = ((*words, str(dump), *_LINK_FLAGS) if "-o" in words else words for words in target.link)
             target = replace(target, link=tuple(link))
         return super().link(target, objects, linked)
