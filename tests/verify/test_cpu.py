@@ -484,3 +484,15 @@ def test_bump_sees_that_upstream_fixed_a_kernel_in_other_words(pinned):
     work.patch("silu", edit("if (n > 32) return;", "if (n < 0) return;", VEC), cases=["silu"])
     done = work("bump", "--to", "new", "--verify", "--json", status=1).json
     assert (done["patches"][0]["outcome"], done["verify"]["fixed_upstream"]) == ("conflict", ["silu"])
+
+
+def test_a_permuted_bf16_tensor_can_be_read(pinned):
+    permuted = """
+@case
+def permuted(g):
+    x = g.random((5, 4, 3), type="bf16")
+    y = g.permute(x, 2, 0, 1, 3)
+    g.run(g.cont(y))
+    g.compare(y.read(), x.values.transpose(2, 0, 1), 0, 0)
+"""
+    pinned("whisper.cpp", mine=permuted)("verify", "--backend", "cpu", "--case", "permuted")

@@ -56,8 +56,11 @@ class Tensor:
         shape = ggml_shape(self.ne[::-1])[::-1]
         if self.type in NUMPY_TYPES:
             return np.ndarray(shape, NUMPY_TYPES[self.type], raw, strides=self.nb[: len(shape)][::-1])
-        if not self._library.is_contiguous(self.pointer):
+        block, size = self._library.blck_size(self.pointer.type), self._library.type_size(self.pointer.type)
+        if block > 1 and not self._library.is_contiguous(self.pointer):
             raise ValueError(f"a {self.type} tensor must be contiguous to be read; pass it through g.cont")
+        if block == 1:
+            raw = np.ndarray((*self.ne[::-1], size), np.uint8, raw, strides=(*self.nb[::-1], 1)).ravel()
         return self._decode(raw, shape)
 
     def read_bytes(self) -> Array:
