@@ -130,17 +130,18 @@ class Picker:
 
     def _find_carriers(self, id: str) -> list[str]:
         """By the tree that each patch leaves, since a later patch may have changed the lines again."""
-        return [name for name in self._near([id]) if self._has_it(id, name) == (False, True)]
+        near = (self.plan.patches[name] for name in self._near([id]))
+        return [it.name for it in near if self._has(id, (it.name,)) and not self._has(id, it.requires)]
 
     def _changed_again_by(self, id: str) -> list[str]:
         """Our own patches that rewrite a commit's lines, and so may have undone it."""
-        own = (name for name in self._near([id]) if not origin_of(self.plan.patches[name]))
-        return [name for name in own if self._has_it(id, name) == (True, False)]
+        near = (self.plan.patches[name] for name in self._near([id]))
+        own = (it for it in near if not origin_of(it))
+        return [it.name for it in own if self._has(id, it.requires) and not self._has(id, (it.name,))]
 
-    def _has_it(self, id: str, name: str) -> tuple[bool, ...]:
-        """Whether the tree has the commit's result, before the patch and after it."""
-        sides = self.plan.patches[name].requires, (name,)
-        return tuple(self._pick(id, self._view(it)).is_empty for it in sides)
+    def _has(self, id: str, names: tuple[str, ...]) -> bool:
+        """Whether the tree with these patches has the commit's result."""
+        return self._pick(id, self._view(names)).is_empty
 
     def _other_versions(self, ids: Sequence[str]) -> list[str]:
         """Our own wordings of these commits' pull requests. Both might apply, and make the change twice."""

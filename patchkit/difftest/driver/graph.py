@@ -23,9 +23,8 @@ from patchkit.difftest.tools import cores
 from patchkit.graphs.nodes import ONLY_VIEWS
 
 _MAX_NODES = 8192
-_SUMS = re.compile(
-    "SUM|MEAN|NORM|MAX|MUL_MAT|PROD|ATTN|CONV|POOL|COUNT|LOSS|REPEAT_BACK"
-)  # in the names of such ops
+# In the names of the ops that add up many values.
+_SUMS = re.compile("SUM|MEAN|NORM|MAX|MUL_MAT|PROD|ATTN|CONV|POOL|COUNT|LOSS|REPEAT_BACK")
 _SPREAD_BYTES = 1 << 33  # then even an index of float32 values needs 32 bits
 
 
