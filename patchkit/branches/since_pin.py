@@ -156,13 +156,6 @@ class SincePin:
         """A commit's changes to the tree's files, and the clone's paths of its other files."""
         return self._read(id, lambda it: self._is_placed(it) or it in self._new_names)
 
-    def before(self, id: str) -> dict[str, list[FileChange]]:
-        """The changes of the commits from the pin to this one that touch any of its files, oldest first."""
-        paths, earlier = self.paths(id), self.history.log("--first-parent", f"{self.pin.id}..{id}")[:-1]
-        return {
-            it.id: self._read(it.id, paths.__contains__)[0] for it in earlier if self.paths(it.id) & paths
-        }
-
     def unplaced(self, id: str) -> dict[str, File | None]:
         """The files that a commit adds to upstream, and the tree has no place for."""
         found = self._read(id, lambda it: not self._is_placed(it))[0]

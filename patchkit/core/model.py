@@ -7,6 +7,7 @@ import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, fields
 from enum import Enum
+from typing import NamedTuple
 
 from patchkit.core.errors import BadInput, Place
 
@@ -108,6 +109,21 @@ class Parked:
     sha256: str = ""
 
 
+class Checksum(NamedTuple):
+    """Of a run of lines, without their white space."""
+
+    lines: int
+    crc: int
+
+
+class MergedLines(NamedTuple):
+    """Runs of lines that an upstream has only with a merged hunk, and runs that it has only without it."""
+
+    file: str
+    added: tuple[Checksum, ...]
+    removed: tuple[Checksum, ...]
+
+
 @dataclass(frozen=True)
 class Patch:
     """The hunks of one pull request, and what is said of them."""
@@ -124,6 +140,7 @@ class Patch:
     after: tuple[str, ...] = field(default=(), kw_only=True)  # whose insertions go first at a shared point
     when: str = field(default="", kw_only=True)  # the option without which it is not applied
     parked: Parked | None = None
+    merged_lines: tuple[MergedLines, ...] = field(default=(), kw_only=True)
     cases: tuple[str, ...] = ()
     ops: tuple[str, ...] = ()  # for the tree's own test-backend-ops
     test: str = field(default="", kw_only=True)  # a shell command that passes once the patch is applied

@@ -16,7 +16,7 @@ from patchkit.core.fork.replay import FileChange
 from patchkit.core.graph import dependents
 from patchkit.core.messages import count
 from patchkit.core.model import UNASSIGNED, Patch
-from patchkit.core.picking.backports import bare_subject, first_landing
+from patchkit.core.picking.backports import bare_subject
 from patchkit.core.picking.origin import as_backport
 from patchkit.core.picking.pick import pick
 from patchkit.core.picking.states import PickState
@@ -89,8 +89,7 @@ def backport(
         if state is not PickState.APPLIES:
             raise Finding([_obstacle(context, plan, since_pin(context, clone, id), entry, ids)])
         chosen = name or unique_names([*plan.patches, name_from_subject(bare_subject(entry.subject))])[-1]
-        relands = first_landing(changes, since.before(id))
-        patch = as_backport(patch_of_commit(chosen, entry), id, since.link(entry), relands)
+        patch = as_backport(patch_of_commit(chosen, entry), id, since.link(entry))
         plan = _with_backport(plan, patch, changes, since)
         done.append(Backported(entry, plan.patches[chosen], left_out))
         if left_out:

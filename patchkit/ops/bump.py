@@ -11,6 +11,7 @@ from pathlib import Path
 
 from patchkit.branches.clone import Clone
 from patchkit.branches.upstream_history import Release
+from patchkit.core.carry.merged_lines import with_merged_lines
 from patchkit.core.carry.order import with_parked_in_order
 from patchkit.core.carry.patches import carry
 from patchkit.core.carry.results import CarryOutcome, PatchResult
@@ -25,9 +26,10 @@ from patchkit.ops.common.bump_result import BumpResult
 from patchkit.ops.common.carrying import ONLY_WAITS, stuck_problem
 from patchkit.ops.common.context import Context, require_apart, to_store
 from patchkit.ops.common.furthest import furthest_commit
+from patchkit.ops.common.merged_patches import check_merged
 from patchkit.ops.common.moved_tree import MovedTree, moved_tree, note_outdated
 from patchkit.ops.common.paths import from_cwd
-from patchkit.ops.common.retiring import carry_retiring, merges_left_behind
+from patchkit.ops.common.retiring import carry_retiring
 from patchkit.ops.common.sync import fingerprints
 from patchkit.ops.common.upstream_commits import upstream_commits
 from patchkit.registry.save import save
@@ -90,16 +92,21 @@ def bump(
         marker, end = registry.marker.encode(), Release(new, upstream)
         onto = partial(carry, upstream=upstream, marker=marker, accept=accepted, is_old_lost=is_old_lost)
         results, retired, reverted = carry_retiring(context, plan, start, end, clone, onto)
-        context.reporter.warn(merges_left_behind(context, base, new, clone))
+        earlier = check_merged(context, plan.patches.values(), start, end, clone)
+        losses = [*earlier.problems(accepted)]
         others = [it for it in results if retired.keys().isdisjoint(it.hunks)]
         commits = upstream_commits(context, others, start, end, clone) | retired
         goes_ahead = (park and not is_old_lost) or not any(result.is_stuck for result in results)
+        goes_ahead = goes_ahead and not losses
         verification, tree = None, MovedTree()
         if goes_ahead or verify:
             base = base if old is pin else to_store(old, pin, context.reporter)
-            carried = plan.patches | {
-                it.patch.name: _carried_or_parked(it, base, new, registry.folder) for it in results
-            }
+            carried = {**plan.patches, **earlier.updated}
+            for it in results:
+                patch = _carried_or_parked(it, base, new, registry.folder)
+                patch = replace(patch, merged_lines=carried[patch.name].merged_lines)
+                taken = {hunk.hunk: hunk.new_path for hunk in it.hunks if hunk.is_merged}
+                carried[patch.name] = with_merged_lines(patch, plan, taken, upstream) if taken else patch
             moved = Plan(upstream, with_parked_in_order(plan, carried).values()).check()
             tree = moved_tree(context, moved, results)
             goes_ahead = goes_ahead and not tree.problems
@@ -135,14 +142,16 @@ def bump(
         tree=tree,
         verification=verification,
         stopped_by=stop,
-        reverted=reverted,
+        reverted=[*reverted, *earlier.reverted],
+        lost=[it.patch.name for it in earlier.lost],
         problems=[
             *_problems(results, written),
+            *losses,
             *tree.problems,
             *(verification.problems if verification else ()),
         ],
     )
-    context.reporter.warn(_reverted(plan.patches[name]) for name in reverted)
+    context.reporter.warn(_reverted(plan.patches[name]) for name in result.reverted)
     if report is not None:
         Path(report).write_text(bump_report(registry.name, result), "utf-8", "backslashreplace")
     return result

@@ -8,8 +8,7 @@ from typing import Any
 
 from patchkit.core import graph
 from patchkit.core.carry.markers import NOTE_SUFFIX, conflict_note, leftover_marker
-from patchkit.core.carry.parked import ANOTHER_PATCH, Resolved, carry_parked
-from patchkit.core.carry.patches import as_merged
+from patchkit.core.carry.parked import ANOTHER_PATCH, Resolved, as_retired, carry_parked
 from patchkit.core.carry.results import CarryOutcome, HunkResult
 from patchkit.core.errors import BadInput, Finding, Place, Problem
 from patchkit.core.files import Changes, Overlay, Snapshot, parent_folders
@@ -126,8 +125,8 @@ def _open(
 ) -> ResolveResult:
     patch = parked.name
     with context.writing(context.tree):
-        base = None if merged else parked_base(context, parked)
-        if base is not None and context.is_in_place and not force:
+        base = parked_base(context, parked, is_needed=not merged)
+        if base is not None and context.is_in_place and not (force or merged):
             _require_moved(context, base, parked)
         options = context.options | (set() if merged else needed_by(context.plan, patch))
         plan = with_options(context.plan.check(), options)
@@ -140,7 +139,7 @@ def _open(
             raise Finding(f"nothing is left of {patch}: {ANOTHER_PATCH}", hint=hint)
         if all(result.outcome is CarryOutcome.MERGED for result in results):
             if not dry_run:
-                save(context.registry, [as_merged(parked)])
+                save(context.registry, [as_retired(plan, parked, base, marker)])
                 if context.has_tree:
                     sync_plan.write(fingerprints(plan.applied), options=options)
             return ResolveResult(patch=patch, merged=True, dry_run=dry_run)

@@ -18,6 +18,7 @@ from patchkit.core.model import (
     Delete,
     Edit,
     Hunk,
+    MergedLines,
     Patch,
     Rename,
     Status,
@@ -275,7 +276,13 @@ def _patch_values(patch: Patch) -> dict[str, Any]:
     values["status"] = "" if patch.status is Status.PENDING else patch.status.value
     values["speed"] = patch.speed or None
     values["parked"] = patch.parked and _without_blanks(asdict(patch.parked))
+    values["merged_lines"] = [*map(_merged_lines_text, patch.merged_lines)] or None
     return _without_blanks(values)
+
+
+def _merged_lines_text(lines: MergedLines) -> str:
+    sides = {"+": lines.added, "-": lines.removed}
+    return lines.file + "".join(f" {sign}{it.lines}:{it.crc:08x}" for sign in sides for it in sides[sign])
 
 
 def _hunk_values(hunk: Hunk) -> dict[str, Any]:

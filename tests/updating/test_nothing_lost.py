@@ -95,17 +95,6 @@ def test_a_backport_outlives_a_merge_that_resolves_against_it(tmp_path):
     work("bump", "--to", "git+clone@main", status=1)
 
 
-def test_a_branch_that_forked_before_a_merged_patch_is_not_taken_in_silence(tmp_path):
-    clone = Repository(tmp_path / "clone")
-    git(clone.folder, "branch", "release")
-    work = pinned_to(tmp_path, clone.first)
-    work.patch("ours", line(5, "FIVE"))
-    work("bump", "--to", f"git+clone@{clone.change('fix', '= 5;', '= FIVE;')}")
-    clone.write("words", {"README": "Words.\n"})
-    assert "may lack" not in work("bump", "--to", "git+clone@main").err
-    assert "may lack ours" in work("bump", "--to", "git+clone@release").err
-
-
 FIX = "= 5;\n", "= 5;\nint check;\n"
 UNDO, BESIDE, REWRITE = FIX[::-1], ("line5 ", "fifth "), ("int check;", "long check;")
 
@@ -137,21 +126,6 @@ def test_a_fix_that_we_have_rewritten_is_not_carried(lib, clone):
     lib.replace("= FIVE;", "= 4 + 1;", "src/lines.c")
     lib("capture", "ours", "-m", "ours")
     assert states(lib) == {fix: ("conflicts", [], ["ours"])}
-
-
-@pytest.mark.parametrize("first", ["= FIVE;", "= FIVE; \nint more;"])
-def test_a_backport_of_a_second_landing_does_not_retire_at_the_first(tmp_path, first):
-    clone = Repository(tmp_path / "clone")
-    fix, revert = clone.change("fix", "= 5;", first), clone.change("revert", first, "= 5;")
-    again = clone.change("again", "= 5;", "= FIVE;")
-    work = pinned_to(tmp_path, clone.first)
-    work("backport", "--history", "clone", again)
-    work("apply")
-    assert f"Relands: {fix}" in (work.registry / "again.toml").read_text()
-    work("bump", "--to", f"git+clone@{fix}", status=1)
-    work("bump", "--to", f"git+clone@{revert}")
-    assert "FIVE" in work.read("src/lines.c")
-    assert "1 merged" in work("bump", "--to", f"git+clone@{again}").out
 
 
 def test_a_tree_that_has_not_moved_does_not_lose_a_merged_hunk(tmp_path):

@@ -69,6 +69,8 @@ def _next_steps(result: BumpResult) -> Iterator[str]:
         yield "Nothing was written, because the tree's rules do not fit the new upstream."
     elif result.verification and result.verification.problems:
         yield "Nothing was written, because the patches fail on the new upstream."
+    elif any(it.kind == "lost" for it in result.problems):
+        yield "Nothing was written, because the new upstream may lack a merged patch."
     elif not result.written:
         yield f"Nothing was written. --park sets {count(len(blocked), 'patch')} aside and moves the rest."
         if any(hunk.proposal for hunk in result.hunks):

@@ -13,7 +13,6 @@ from patchkit.core.carry.partial_merges import partial_merges
 from patchkit.core.carry.results import CarryOutcome, HunkResult
 from patchkit.core.carry.segments import Segment, change_of
 from patchkit.core.model import Patch
-from patchkit.core.picking.origin import relanded
 from patchkit.core.planning.view import FileOrigin, PlacedHunk, View
 from patchkit.core.planning.weave import Key
 
@@ -34,20 +33,10 @@ def registry_doubts(
         for item, it in results.items()
         if item in taken.doubtful and item not in blanks
     }
-    for doubts in (partial_merges, left_behind, _early_merges):
+    for doubts in (partial_merges, left_behind):
         for item, reason in doubts(results, patches):
             changed[item] = changed.get(item, results[item]).doubted(reason)
     return changed
-
-
-def _early_merges(
-    results: Mapping[PlacedHunk, HunkResult], patches: Collection[Patch]
-) -> Iterator[tuple[PlacedHunk, str]]:
-    """Text cannot tell a second landing from the first, after which upstream takes the change out again."""
-    firsts = {patch.name: first for patch in patches if (first := relanded(patch))}
-    for item, result in results.items():
-        if result.is_merged and item.patch in firsts:
-            yield item, f"upstream may have it only from {firsts[item.patch][:9]}, which it reverts later"
 
 
 def _adds_only_blanks(item: PlacedHunk) -> bool:

@@ -72,6 +72,7 @@ def _joined(target: Patch, sources: Sequence[Patch]) -> Patch:
         after=union("after"),
         cases=union("cases"),
         ops=union("ops"),
+        merged_lines=tuple(lines for patch in every for lines in patch.merged_lines),
         test=" && ".join(f"(\n{test}\n)" for test in tests) if len(tests) > 1 else "".join(tests),
         speed=all(patch.speed for patch in every),  # else a fix would be judged by its timing
     )

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from itertools import pairwise
 
 from patchkit.core.carry.patches import as_merged
@@ -12,20 +12,6 @@ from patchkit.core.files import File, Overlay
 from patchkit.core.fork.replay import FileChange
 from patchkit.core.linediff import diff_lines
 from patchkit.core.planning.plan import Plan
-
-
-def first_landing(commit: Sequence[FileChange], earlier: Mapping[str, Iterable[FileChange]]) -> str | None:
-    """The first of the earlier commits after which the files have all of this one's changes."""
-    olds = {it.new_path: it.old for it in commit}
-    wanted = {it.new_path: _changed_lines(it.old, it.new) for it in commit}
-    having: set[str] = set()
-    for id, changes in earlier.items():
-        for path, file in ((it.new_path, it.new) for it in changes if it.new_path in wanted):
-            is_had = wanted[path] <= _changed_lines(olds[path], file)
-            having = having | {path} if is_had else having - {path}
-        if any(wanted.values()) and having >= {path for path, lines in wanted.items() if lines}:
-            return id
-    return None
 
 
 def is_reverted(change: FileChange, versions: Sequence[File | None]) -> bool:

@@ -26,6 +26,7 @@ def bump_report(name: str, bump: BumpResult) -> str:
         "Still parked": map(literal, bump.still_parked),
         "Accepted without proof": _accepted(bump),
         "Reverted upstream, and so leaving the tree": map(literal, bump.reverted),
+        "Merged earlier, and not known to be in the new upstream": map(literal, bump.lost),
         "Merged upstream": patches("merged"),
         "Carried": patches("carried"),
         "Verdicts on the new upstream": (f"{literal(it.name)}: {it.verdict.value}" for it in verdicts),

@@ -34,6 +34,7 @@ class BumpResult(Result):
     verification: BumpVerification | None = None
     stopped_by: Stop | None = None  # with --furthest, if it did not go all the way
     reverted: Sequence[str] = ()  # the merged backports whose change upstream has taken out again
+    lost: Sequence[str] = ()  # merged by an earlier bump, and not known to be in the new upstream
 
     @property
     def ok(self) -> bool:
@@ -70,6 +71,7 @@ class BumpResult(Result):
             ],
             "hunks": [self._hunk_json(it.patch.name, hunk) for it in self.patches for hunk in it.hunks],
             "reverted": [*self.reverted],
+            "lost": [*self.lost],
             "entering": [*self.tree.entering],
             "leaving": [*self.tree.leaving],
             "verify": self.verification and self.verification.to_json(),

@@ -17,6 +17,7 @@ from patchkit.core.errors import BadInput
 from patchkit.core.files import parent_folders
 from patchkit.core.planning.plan import Plan
 from patchkit.ops.common.context import Context
+from patchkit.ops.common.merged_patches import check_merged
 from patchkit.ops.common.retiring import carry_retiring
 from patchkit.tree.fetch import fetch
 from patchkit.tree.folder import Folder
@@ -38,13 +39,16 @@ def furthest_commit(
     """Where to bump to. If not one commit is clean, that is the first, so that the bump shows why."""
     marker = context.registry.marker.encode()
 
-    def stuck_at(release: Release, names: Collection[str]) -> list[PatchResult]:
+    def stuck_at(release: Release, names: Collection[str]) -> dict[str, set[str]]:
+        """The patches that stop a bump, each with the files that it may be stuck for."""
         part = plan.part(names)
         others = [it for it in plan.patches.values() if it.name not in part.patches]
         onto = partial(carry, upstream=release.files, marker=marker, accept=accepted, others=others)
-        return [
-            it for it in carry_retiring(context, part, old, release, local, onto).results if it.stuck_hunks
-        ]
+        results = carry_retiring(context, part, old, release, local, onto).results
+        lost = check_merged(context, part.patches.values(), old, release, local).lost
+        return {it.patch.name: {*it.files} for it in lost if it.patch.name not in accepted} | {
+            it.patch.name: _paths(plan, it) for it in results if it.stuck_hunks
+        }
 
     with source_histories(new.source, clone, context.reporter.task) as histories:
         for history in histories:
@@ -68,7 +72,7 @@ def furthest_commit(
             return new.source.rev, None
         path_map = PathMap({"": new.source.subdir})
 
-        def stuck_by(at: int, names: Collection[str] = plan.patches) -> list[PatchResult]:
+        def stuck_by(at: int, names: Collection[str] = plan.patches) -> dict[str, set[str]]:
             commit, source = Commit(git, chain[at].id), replace(new.source, rev=chain[at].id)
             if commit.submodules:  # whose files are in no commit of this history
                 return stuck_at(Release(source, Folder(fetch(source, context.reporter.task)[1])), names)
@@ -78,13 +82,13 @@ def furthest_commit(
         at = len(chain) - 1
         while True:
             # A patch that is stuck at the last change to its files, and here, is so in between.
-            names = [it.patch.name for it in stuck]
-            last = min(_last_change(since, chain, at, _paths(plan, it)) for it in stuck)
+            names = [*stuck]
+            last = min(_last_change(since, chain, at, paths) for paths in stuck.values())
             at = last if last < at and stuck_by(last, names) else at
             if not at or not (stuck := stuck_by(at - 1, names) or stuck_by(at - 1)):
                 break
             at -= 1
-        stop = Stop(chain[at], [it.patch.name for it in stuck_by(at)], len(chain) - at)
+        stop = Stop(chain[at], [*stuck_by(at)], len(chain) - at)
     return chain[max(at - 1, 0)].id, stop
 
 

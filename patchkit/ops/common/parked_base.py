@@ -6,7 +6,7 @@ import posixpath
 from dataclasses import replace
 from pathlib import Path
 
-from patchkit.core.errors import BadInput
+from patchkit.core.errors import BadInput, PatchkitError
 from patchkit.core.files import Snapshot, files_near
 from patchkit.core.model import Parked, Patch
 from patchkit.ops.common.context import Context
@@ -15,17 +15,18 @@ from patchkit.tree.originals import unpatched
 from patchkit.tree.source import Source, parse_spec
 
 
-def parked_base(context: Context, patch: Patch) -> Snapshot | None:
+def parked_base(context: Context, patch: Patch, is_needed: bool = True) -> Snapshot | None:
     """The upstream that the patch was parked on, or None if its folder is gone or holds the new one."""
     assert patch.parked
     registry = context.registry
     try:
         source = _source(patch.parked, registry.folder)
         folder = fetch(source, context.reporter.task, patch.place_of("parked"))[1].resolve()
-    except BadInput as error:
-        context.reporter.note(
-            f"note: the old upstream is not to be had ({error}), so hunks go by their anchors"
-        )
+    except PatchkitError as error:
+        if is_needed and not isinstance(error, BadInput):
+            raise
+        so = "hunks go by their anchors" if is_needed else "the patch's lines are not recorded"
+        context.reporter.note(f"note: the old upstream is not to be had ({error}), so {so}")
         return None
     is_at_top = patch.parked.subdir or any((folder / hunk.file).exists() for hunk in patch.hunks)
     if not is_at_top and registry.source and (folder / registry.source.subdir).is_dir():

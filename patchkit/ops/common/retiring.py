@@ -11,17 +11,15 @@ from patchkit.branches.clone import Clone
 from patchkit.branches.upstream_history import CommitRange, Release, find_range, source_histories
 from patchkit.core.carry.patches import as_merged
 from patchkit.core.carry.results import CarryOutcome, HunkResult, PatchResult
-from patchkit.core.errors import PatchkitError, Problem
+from patchkit.core.errors import PatchkitError
 from patchkit.core.fork.replay import file_changes
 from patchkit.core.merging import merge_files
-from patchkit.core.model import Status
 from patchkit.core.picking.backports import as_part_of_upstream, bare_subject, is_reverted
 from patchkit.core.picking.origin import origin_of
 from patchkit.core.picking.pick import pick
 from patchkit.core.planning.plan import Plan
 from patchkit.ops.common.context import Context
 from patchkit.tree.history import LogEntry
-from patchkit.tree.source import Source
 
 
 class Carried(NamedTuple):
@@ -69,19 +67,6 @@ def carry_retiring(
     return Carried([*results.values()], retired, reverted)
 
 
-def merges_left_behind(context: Context, old: Source, new: Source, clone: Clone | None) -> list[Problem]:
-    """A merged patch has no hunks to carry to a branch that forked before upstream took it."""
-    merged = tuple(it.name for it in context.registry.patches.values() if it.status is Status.MERGED)
-    if not merged or {old.kind, new.kind} != {"git"}:
-        return []
-    with suppress(PatchkitError), source_histories(new, clone, context.reporter.task) as histories:
-        if any(it.git.commit_id(old.rev) and it.is_ancestor(old.rev, new.rev) for it in histories):
-            return []
-    message = f"the new upstream is not known to descend from the pin, and may lack {', '.join(merged)}"
-    hint = "a merged patch has no hunks; `patchkit backport` its commit, or restore its file from git"
-    return [Problem(message, hint=hint, kind="reverted", patches=merged)]
-
-
 def _landed(
     context: Context, plan: Plan, names: Iterable[str], old: Release, new: Release, clone: Clone | None
 ) -> dict[str, Landing]:
@@ -105,7 +90,7 @@ def _landed(
 def _landing(commits: CommitRange, id: str, plan: Plan, name: str) -> Landing | None:
     """If the commit is behind the new upstream, and has all of the patch, which may have been edited."""
     history, below = commits.history, plan.view(plan.patches[name].requires)
-    if not history.git.commit_id(id) or not history.is_ancestor(id, commits.new):
+    if not commits.has(id):
         return None
     if history.is_ancestor(id, commits.old):
         return None  # upstream had reverted it, and the patch brings it back
@@ -124,5 +109,8 @@ def _landing(commits: CommitRange, id: str, plan: Plan, name: str) -> Landing | 
     # A merge may record a branch and leave out its changes, as with `-X ours`.
     if not all(map(has_it, {id, bringing})):
         return None
-    undone = (is_reverted(it, commits.versions(it.new_path, bringing)) for it in own)
+    first = commits.files(f"{bringing}^", changes)
+    undone = (
+        is_reverted(it, [first.get(it.new_path), *commits.versions(it.new_path, bringing)]) for it in own
+    )
     return Landing(history.log("-n1", id)[0], any(undone))

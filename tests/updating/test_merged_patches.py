@@ -1,0 +1,207 @@
+"""A patch that one bump found merged does not leave the tree unseen at a later one."""
+
+import random
+
+import pytest
+from support import Workspace, commit_all, git, read_files, write_files
+from updating.upstreams import FILES, LINES, Repository, line
+
+pytestmark = pytest.mark.thorough
+
+FIVE = "= 5;", "= FIVE;"
+CHECK = "= 5;\n", "= 5;\nint check;\n"
+DELETION = "int line5 = 5;\n", ""
+CHANGES = pytest.mark.parametrize("change", [FIVE, CHECK, DELETION], ids=["edit", "insertion", "deletion"])
+
+
+class Team:
+    """It follows a clone by git, or by a copy of each version."""
+
+    def __init__(self, root, kind="git", files=FILES):
+        self.clone, self.root, self.kind = Repository(root / "clone", files), root, kind
+        pin = (
+            f'git = "../../clone"\nrev = "{self.clone.first}"' if kind == "git" else 'path = "../../upstream"'
+        )
+        self.work = Workspace(root, files, f"[source]\n{pin}\n")
+
+    def bump(self, commit, *options, status=0):
+        spec = f"git+clone@{commit}"
+        if self.kind != "git" and not (self.root / (spec := f"v{commit}")).exists():
+            git(self.clone.folder, "worktree", "add", "-q", "--detach", self.root / spec, commit)
+            (self.root / spec / ".git").unlink()
+        return self.work("bump", "--to", spec, "--json", *options, status=status).json
+
+    def merged(self, change):
+        """Upstream takes our patch, and we bump to that commit."""
+        self.work.patch("ours", {"file": "src/lines.c", "anchor": change[0], "replace": change[1]})
+        fix = self.clone.change("fix", *change)
+        assert self.bump(fix)["patches"][0]["outcome"] == "merged"
+        return fix
+
+
+@pytest.fixture(params=["git", "copies"])
+def team(tmp_path, request):
+    return Team(tmp_path, request.param)
+
+
+@CHANGES
+def test_a_branch_that_forked_earlier_stops_the_bump_until_it_is_accepted(team, change):
+    team.merged(change)
+    git(team.clone.folder, "switch", "-qc", "release", team.clone.first)
+    release = team.clone.change("beside", "line6 ", "sixth ")
+    before = read_files(team.work.registry)
+    for options in ((), ("--park",)):
+        assert [it["kind"] for it in team.bump(release, *options, status=1)["problems"]] == ["lost"]
+    assert read_files(team.work.registry) == before
+    assert team.bump(release, "--accept", "ours", "--report", "report.md")["lost"] == ["ours"]
+    assert "not known to be in the new upstream" in (team.root / "report.md").read_text()
+    assert not team.bump(team.clone.change("later", "line7 ", "seventh "))["lost"]
+
+
+@CHANGES
+def test_any_upstream_that_has_the_lines_is_fine(team, change):
+    team.merged(change)
+    team.bump(team.clone.change("beside", "line4 = 4;", "fourth = 4;"))
+    git(team.clone.folder, "switch", "-qc", "release", team.clone.first)
+    picked = team.clone.change("picked", *change)
+    team.bump(picked, *["--accept", "ours"] * (change is DELETION and team.kind == "git"))
+
+
+@pytest.mark.parametrize("change", [FIVE, CHECK])
+@pytest.mark.parametrize("source", ["git", "copies"])
+def test_a_revert_is_seen_among_other_changes(tmp_path, source, change):
+    team = Team(tmp_path, source)
+    team.merged(change)
+    team.clone.change("beside", "line6 ", "sixth ")
+    team.clone.change("revert", *change[::-1])
+    assert team.bump(team.clone.change("again", "line5 ", "fifth "), status=1)["lost"] == ["ours"]
+
+
+@pytest.mark.parametrize("is_revert", [True, False])
+def test_a_part_is_lost_by_a_revert_and_not_by_later_work(tmp_path, is_revert):
+    team = Team(tmp_path)
+    team.work.patch("ours", line(5, "FIVE"), line(20, "TWENTY"))
+    rest = LINES.replace("= 20;", "= TWENTY;")
+    team.bump(team.clone.write("fix", {"src/lines.c": rest.replace(*FIVE)}))
+    later = team.clone.write("later", {"src/lines.c": rest if is_revert else f"int five;\n{rest}"})
+    team.bump(later, status=int(is_revert))
+
+
+def test_reworked_lines_need_the_history_or_a_review(team):
+    team.merged(FIVE)
+    reworked = team.clone.change("rework", "FIVE", "FIVE + 0")
+    team.bump(reworked, "--dry-run", status=0 if team.kind == "git" else 1)
+    team.bump(reworked, "--history", "clone")
+    team.bump(team.clone.change("rework", "FIVE + 0", "FIVE + 1"))
+    team.bump(team.clone.first, status=1)
+
+
+@pytest.mark.parametrize("is_whole_file", [True, False])
+def test_the_lines_are_followed_to_another_file(team, is_whole_file):
+    team.merged(FIVE)
+    lines = LINES.replace(*FIVE).splitlines(keepends=True)
+    (team.clone.folder / "src/lines.c").unlink()
+    parts = {"src/new.c": lines} if is_whole_file else {"src/new.c": lines[:9], "src/lines.c": lines[9:]}
+    team.bump(team.clone.write("move", {path: "".join(it) for path, it in parts.items()}))
+    team.bump(team.clone.change("revert", *FIVE[::-1], "src/new.c"), status=1)
+
+
+@pytest.mark.parametrize("kind", ["new", "binary", "deleted", "renamed", "executable"])
+def test_a_change_to_a_whole_file_is_kept_track_of(tmp_path, kind):
+    team = Team(tmp_path, "copies", FILES | {"a.bin": b"\0old"})
+    team.work("apply")
+    for folder in (team.work.tree, team.clone.folder):
+        write_files(folder, {"new": {"src/new.c": "int n;\n"}, "binary": {"a.bin": b"\0new"}}.get(kind, {}))
+        path = folder / "src/lines.c"
+        if kind == "executable":
+            path.chmod(0o755)
+        elif kind in ("deleted", "renamed"):
+            path.rename(folder / "src/moved.c" if kind == "renamed" else tmp_path / "gone")
+    team.work("capture", "ours", "-m", "ours")
+    assert team.bump(commit_all(team.clone.folder, "theirs"))["patches"][0]["outcome"] == "merged"
+    team.bump(team.clone.change("other", "2.0f", "3.0f", "src/scale.c"))
+    assert team.bump(team.clone.first, status=1)["lost"] == ["ours"]
+
+
+@pytest.mark.parametrize("how", ["backport", "import"])
+@pytest.mark.parametrize("change", [FIVE, CHECK])
+def test_a_second_landing_is_not_lost_between_the_two(tmp_path, how, change):
+    team = Team(tmp_path)
+    fix, revert, again = (team.clone.change("fix", *it) for it in (change, change[::-1], change))
+    git(team.clone.folder, "format-patch", "-1", "-o", tmp_path / "mail")
+    team.work(*(("import", "mail") if how == "import" else ("backport", "--history", "clone", again)))
+    team.bump(fix)
+    team.bump(revert, status=1)
+    team.bump(revert, "--accept", "all", "--dry-run")
+    team.bump(again)
+
+
+def test_a_backport_follows_upstream_through_a_later_revert_of_its_commit(tmp_path):
+    team = Team(tmp_path)
+    team.work("backport", "--history", "clone", fix := team.clone.change("fix", *FIVE))
+    team.bump(fix)
+    assert team.bump(team.clone.change("revert", *FIVE[::-1]))["reverted"] == ["fix"]
+
+
+def test_furthest_stops_before_the_revert(tmp_path):
+    team = Team(tmp_path)
+    team.merged(FIVE)
+    clean, revert = team.clone.write("words", {"README": "1\n"}), team.clone.change("revert", *FIVE[::-1])
+    done = team.bump(team.clone.write("words", {"README": "2\n"}), "--furthest")
+    assert done["to"].endswith(clean) and done["stopped_by"]["commit"] == revert
+
+
+def test_the_merged_part_of_a_patch_outlives_a_squash_and_a_resolve(team):
+    team.work.patch("ours", line(5, "FIVE"), line(20, "TWENTY"), line(25, "OURS"))
+    team.work.patch("other", line(12, "TWELVE"))
+    team.work("apply")
+    team.clone.change("part", *FIVE)
+    team.bump(team.clone.change("clash", "= 25;", "= THEIRS;"), "--accept", "ours", "--park", status=1)
+    team.work("resolve", "ours", "--accept")
+    write_files(
+        team.work.tree,
+        {
+            "src/lines.c": LINES.replace(*FIVE)
+            .replace("= 25;", "= THEIRS;")
+            .replace("= 20;", "= TWENTY;")
+            .replace("= 12;", "= TWELVE;")
+        },
+    )
+    team.work("capture", "ours")
+    team.work("squash", "ours", "--to", "other")
+    assert team.bump(team.clone.first, status=1)["lost"] == ["other"]
+
+
+def test_a_patch_that_upstream_fixed_in_its_own_way_is_kept_track_of(team):
+    team.work.patch("ours", line(5, "OURS"))
+    team.bump(team.clone.change("theirs", *FIVE), "--park", status=1)
+    team.work("resolve", "ours", "--merged")
+    team.bump(team.clone.change("beside", "line6 ", "sixth "))
+    assert team.bump(team.clone.first, status=1)["lost"] == ["ours"]
+
+
+def test_with_no_lines_on_record_a_git_pin_must_be_an_ancestor(tmp_path):
+    team = Team(tmp_path)
+    team.work.patch("ours", status="merged")
+    team.bump(team.clone.change("later", *FIVE))
+    assert team.bump(team.clone.first, status=1)["lost"] == ["ours"]
+
+
+@pytest.mark.parametrize("text", ["src/lines.c", "../a.c +1:00000000", "a.c +0:00000000"])
+def test_a_damaged_record_is_named(tmp_path, text):
+    work = Workspace(tmp_path)
+    work.patch("ours", status="merged", merged_lines=[text])
+    assert "is not as `bump` wrote it" in work("status", status=2).err
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_in_code_that_repeats_itself_only_an_upstream_with_the_fix_passes(tmp_path, seed):
+    rng = random.Random(seed)
+    body = [f"    {rng.choice('ab')}();\n" for _ in range(6)]
+    old = [it for name in "fgh" for it in (f"void {name}() {{\n", *body, "}\n")]
+    at, new = 9 + rng.randrange(6), [*old]
+    new[at : at + seed % 2] = ["    a();\n", "    b();\n"]
+    team = Team(tmp_path, "copies", {"src/lines.c": "".join(old)})
+    team.merged(("".join(old), "".join(new)))
+    for lines, status in ((new, 0), (old, 1)):
+        team.bump(team.clone.write("more", {"src/lines.c": "".join(["int n;\n", *lines])}), status=status)
