@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from pathlib import Path
 
 from patchkit.core.errors import Place, Problem
@@ -10,13 +9,11 @@ from patchkit.core.files import link_error, path_error
 from patchkit.core.messages import did_you_mean
 from patchkit.core.model import (
     UNASSIGNED,
-    Checksum,
     Chmod,
     Content,
     Delete,
     Edit,
     Hunk,
-    MergedLines,
     Parked,
     Patch,
     Rename,
@@ -25,13 +22,14 @@ from patchkit.core.model import (
     option_name_error,
     patch_name_error,
 )
+from patchkit.registry.merged_file import merged_file, read_merged
 from patchkit.registry.tables import Document, Table
 from patchkit.tree.folder import MAX_FILE_BYTES
 
 # The keys of a patch that are plain values, in the order in which they are written.
 LINE_KEYS = ("subject", "reason", "pr", "author", "when")
 LIST_KEYS = ("requires", "after", "cases", "ops")
-PATCH_KEYS = (*LINE_KEYS, "body", "status", *LIST_KEYS, "test", "speed", "parked", "merged_lines")
+PATCH_KEYS = (*LINE_KEYS, "body", "status", *LIST_KEYS, "test", "speed", "parked")
 
 # The key that makes each kind of hunk, and the other keys that it may have.
 _KINDS = {
@@ -43,8 +41,6 @@ _KINDS = {
     "executable": (),
 }
 _HUNK_KEYS = ("file", "replace", "encoding", "was", *_KINDS)
-_CHECKSUM = re.compile(r" ([+-])([1-9]\d?):([0-9a-f]{8})")
-_MERGED_LINES = re.compile(rf"(.+?)((?:{_CHECKSUM.pattern})+)", re.DOTALL)
 
 
 def read_patch(path: Path, data: bytes, problems: list[Problem]) -> Patch:
@@ -70,9 +66,7 @@ def read_patch(path: Path, data: bytes, problems: list[Problem]) -> Patch:
         test=document.command("test"),
         speed=document.get("speed", bool),
         parked=_parked(document.table("parked")) if "parked" in document else None,
-        merged_lines=tuple(
-            filter(None, (_merged_lines(document, it) for it in document.words("merged_lines")))
-        ),
+        merged_lines=read_merged(path.parent / merged_file(name), problems),
         place=Place(str(path), 1),
         key_lines=document.section.key_lines,
         **{key: document.line(key) for key in LINE_KEYS},  # type: ignore[arg-type]
@@ -95,16 +89,6 @@ def _parked(table: Table) -> Parked:
     table.allow(("reason", "base", "subdir", "sha256"))
     table.need("base", "it is the SPEC of the upstream that the anchors refer to")
     return Parked(table.text("reason"), *map(table.line, ("base", "subdir", "sha256")))
-
-
-def _merged_lines(document: Document, text: str) -> MergedLines | None:
-    if not (found := _MERGED_LINES.fullmatch(text)) or path_error(found[1]):
-        document.report(
-            "merged_lines", f"{text!r} is not as `bump` wrote it", "restore it from git, or delete it"
-        )
-        return None
-    sums = [(sign, Checksum(int(size), int(crc, 16))) for sign, size, crc in _CHECKSUM.findall(found[2])]
-    return MergedLines(found[1], *(tuple(it for sign, it in sums if sign == side) for side in "+-"))
 
 
 def _hunk(table: Table, folder: Path) -> Hunk | None:

@@ -27,6 +27,7 @@ from patchkit.core.model import (
 )
 from patchkit.registry import journal
 from patchkit.registry.load import CONFIG, EVIDENCE, FORMAT, Registry
+from patchkit.registry.merged_file import format_merged, merged_file
 from patchkit.registry.patch_file import PATCH_KEYS
 from patchkit.registry.tables import decode
 from patchkit.registry.toml_sections import comments
@@ -83,10 +84,23 @@ def save(
         if first != name:
             path = _file_name(registry, first)
             files |= {f"{name}.toml": files.get(path, registry.files[path]), path: None}
-    files |= other_files
+    files |= _merged_files(registry, patches, old_names) | {**other_files}
     if not dry_run:
         _commit(registry, files)
     return list(files)
+
+
+def _merged_files(
+    registry: Registry, patches: Iterable[Patch], old_names: Mapping[str, Sequence[str]]
+) -> dict[str, bytes | None]:
+    wanted: dict[str, tuple[MergedLines, ...]] = {old: () for olds in old_names.values() for old in olds}
+    wanted |= {it.name: () if _is_empty(it) else it.merged_lines for it in patches}
+    stored = {name: it.merged_lines for name, it in registry.patches.items()}
+    return {
+        merged_file(name): format_merged(lines) or None
+        for name, lines in wanted.items()
+        if lines != stored.get(name, ())
+    }
 
 
 def _commit(registry: Registry, files: Mapping[str, bytes | None]) -> None:
@@ -276,13 +290,7 @@ def _patch_values(patch: Patch) -> dict[str, Any]:
     values["status"] = "" if patch.status is Status.PENDING else patch.status.value
     values["speed"] = patch.speed or None
     values["parked"] = patch.parked and _without_blanks(asdict(patch.parked))
-    values["merged_lines"] = [*map(_merged_lines_text, patch.merged_lines)] or None
     return _without_blanks(values)
-
-
-def _merged_lines_text(lines: MergedLines) -> str:
-    sides = {"+": lines.added, "-": lines.removed}
-    return lines.file + "".join(f" {sign}{it.lines}:{it.crc:08x}" for sign in sides for it in sides[sign])
 
 
 def _hunk_values(hunk: Hunk) -> dict[str, Any]:

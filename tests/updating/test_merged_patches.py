@@ -172,6 +172,17 @@ def test_the_merged_part_of_a_patch_outlives_a_squash_and_a_resolve(team):
     assert team.bump(team.clone.first, status=1)["lost"] == ["other"]
 
 
+def test_the_record_follows_its_patch_in_any_line_endings(tmp_path):
+    team = Team(tmp_path)
+    team.merged(FIVE)
+    team.work("mv", "ours", "five")
+    (path,) = (team.work.registry / "merged").iterdir()
+    path.write_bytes(b"\xef\xbb\xbf" + path.read_bytes().replace(b"\n", b"\r\n\r\n"))
+    assert "lacks its change" in team.bump(team.clone.first, status=1)["problems"][0]["message"]
+    team.work("drop", "five")
+    assert not path.exists()
+
+
 def test_a_patch_that_upstream_fixed_in_its_own_way_is_kept_track_of(team):
     team.work.patch("ours", line(5, "OURS"))
     team.bump(team.clone.change("theirs", *FIVE), "--park", status=1)
@@ -190,7 +201,8 @@ def test_with_no_lines_on_record_a_git_pin_must_be_an_ancestor(tmp_path):
 @pytest.mark.parametrize("text", ["src/lines.c", "../a.c +1:00000000", "a.c +0:00000000"])
 def test_a_damaged_record_is_named(tmp_path, text):
     work = Workspace(tmp_path)
-    work.patch("ours", status="merged", merged_lines=[text])
+    work.patch("ours", status="merged")
+    write_files(work.registry, {"merged/ours.txt": text})
     assert "is not as `bump` wrote it" in work("status", status=2).err
 
 

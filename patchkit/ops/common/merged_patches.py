@@ -109,4 +109,4 @@ def _problem(loss: Loss) -> Problem:
         cause = f"has other lines in {files}, and " if files else ""
         message = f"{name} was merged, but the new upstream {cause}is not known to descend from the pin"
         hint = f"if it does, give --history CLONE or --accept {name}; else {hint}"
-    return Problem(message, loss.patch.place_of("merged_lines"), hint, kind="lost", patches=(name,))
+    return Problem(message, loss.patch.place, hint, kind="lost", patches=(name,))
