@@ -14,6 +14,7 @@ import time
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from multiprocessing import forkserver
 from multiprocessing.connection import wait
 from multiprocessing.process import BaseProcess
 from pathlib import Path
@@ -102,11 +103,15 @@ def search_variable() -> str:
     return "DYLD_LIBRARY_PATH" if sys.platform == "darwin" else "LD_LIBRARY_PATH"
 
 
+def start_server(*modules: str) -> None:
+    """The process that all others are forked from. If it is new, it imports these while we go on."""
+    forkserver.set_forkserver_preload([*_PRELOADED, *modules])
+    forkserver.ensure_running()
+
+
 def start(launch: Launch, *modules: str) -> BaseProcess:
-    """If it is the first, all later ones find these modules imported too."""
-    context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload([*_PRELOADED, *modules])
-    process = context.Process(target=_enter, args=(launch,))
+    start_server(*modules)
+    process = multiprocessing.get_context("forkserver").Process(target=_enter, args=(launch,))
     with _STARTING:  # multiprocessing would have the child run the caller's script again
         main, sys.modules["__main__"] = sys.modules["__main__"], ModuleType("__main__")
         try:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import threading
 from collections.abc import Collection, Mapping, Set
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -14,6 +15,7 @@ from patchkit.core.ggml_folder import ggml_folder
 from patchkit.difftest.runs import Hit
 
 _OF_A_BACKEND = re.compile(r"src/ggml-([\w-]+)/|include/ggml-(?!alloc|backend|cpp|opt)([\w-]+)\.h")
+_READING = threading.Lock()
 
 
 class Sources:
@@ -35,10 +37,10 @@ class Sources:
         return self.ggml
 
     def under(self, prefixes: tuple[str, ...]) -> dict[str, File]:
-        if prefixes not in self._read:
-            self._read[prefixes] = {
-                path: self.upstream[path] for path in self.upstream if path.startswith(prefixes)
-            }
+        with _READING:  # or a build in the background would read them all again
+            if prefixes not in self._read:
+                paths = (path for path in self.upstream if path.startswith(prefixes))
+                self._read[prefixes] = {path: self.upstream[path] for path in paths}
         return self._read[prefixes]
 
 

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from patchkit.core.errors import BadInput, CannotRun, PatchkitError, Place, Problem
 from patchkit.core.messages import count
+from patchkit.difftest.processes import start_server
 from patchkit.ops.common.arguments import Names, StrPath, UsageError, full_names, names_in
 from patchkit.ops.common.context import Context
 from patchkit.ops.common.result import Result
@@ -85,6 +86,8 @@ def verify(
         device=device,
     )
     require_tools(context, options)
+    if not build_only:
+        start_server()
     from patchkit.ops.common import verify_findings
 
     for path in (Path(it) for it in (junit, html, lcov) if it):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import codecs
 import os
 import posixpath
 import re
@@ -13,13 +14,18 @@ from pathlib import Path
 from patchkit.core.files import File
 from patchkit.difftest.building.mirror import resolve_link
 
-# A byte order mark or a comment may stand before the directive.
-_INCLUDE = re.compile(rb'(?m)(?:^(?:\xef\xbb\xbf)?|\*/)[ \t]*#[ \t]*include[ \t]*["<]([^">\r\n]+)[">]')
+_INCLUDE = re.compile(rb'#[ \t]*include[ \t]*["<]([^">\r\n]+)[">]')  # a leading ^ would make it far slower
 
 
 def included_names(data: bytes) -> list[str]:
     """As the directives spell them."""
-    return [*map(os.fsdecode, _INCLUDE.findall(data))]
+    return [os.fsdecode(it[1]) for it in _INCLUDE.finditer(data) if _starts_line(data, it.start())]
+
+
+def _starts_line(data: bytes, at: int) -> bool:
+    """A byte order mark or a comment may stand before a directive."""
+    before = data[data.rfind(b"\n", 0, at) + 1 : at].rstrip(b" \t")
+    return before in (b"", codecs.BOM_UTF8) or before.endswith(b"*/")
 
 
 def included_on_disk(path: str) -> Iterator[str]:
