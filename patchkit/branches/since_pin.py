@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from functools import cache, cached_property, lru_cache, partial
 from typing import NamedTuple
 
@@ -63,14 +63,14 @@ class SincePin:
         maps = [PathMap(folders), *(PathMap({"": prefix.rstrip("/")}) for prefix in prefixes)]
         our_ggml, their_ggml = ggml_folder(upstream), ggml_folder(theirs)
         shared = () if our_ggml is None else tuple(our_ggml + part for part in _SHARED)
+
+        def found(path_map: PathMap, paths: Iterable[str]) -> int:
+            return sum(it in theirs or it.startswith(nested) for it in map(path_map.to_repository, paths))
+
+        path_map = max(maps, key=lambda it: found(it, upstream))
         own = [path for path in upstream if not path.startswith(shared)]
-        found = {
-            it: sum(there in theirs or there.startswith(nested) for there in map(it.to_repository, own))
-            for it in maps
-        }
-        path_map = max(found, key=found.__getitem__)
         within: tuple[str, ...] = ("",)
-        if our_ggml is not None and their_ggml is not None and 2 * found[path_map] <= len(own):
+        if our_ggml is not None and their_ggml is not None and 2 * found(path_map, own) <= len(own):
             # Another project, whose README and CMakeLists.txt are not ours.
             path_map, within = PathMap({our_ggml.rstrip("/"): their_ggml.rstrip("/")}), shared
 

@@ -56,11 +56,9 @@ class CommitRange:
         chain = [it.id for it in self.history.log("--first-parent", f"{self.old}..{self.new}")]
         return chain[bisect_left(chain, True, key=lambda it: self.history.is_ancestor(commit, it))]
 
-    def has(self, commit: str | None) -> bool:
+    def has(self, commit: str) -> bool:
         """Whether the new version descends from a commit."""
-        return bool(
-            commit and self.history.git.commit_id(commit) and self.history.is_ancestor(commit, self.new)
-        )
+        return bool(self.history.git.commit_id(commit) and self.history.is_ancestor(commit, self.new))
 
     def files(self, commit: str, paths: Collection[str]) -> dict[str, File]:
         entries = self.history.entries(commit, self._there(paths))
@@ -69,11 +67,6 @@ class CommitRange:
             path.removeprefix(self.prefix): File(data, Mode(entry.mode))
             for (path, entry), data in zip(entries.items(), blobs, strict=True)
         }
-
-    def versions(self, path: str, since: str) -> list[File | None]:
-        """Of a file on the new version's own branch: at a commit of it, and at each later change."""
-        later = self.history.log("--first-parent", f"{since}..{self.new}", paths=self._there([path]))
-        return [self.files(it, [path]).get(path) for it in (since, *(it.id for it in later))]
 
     def changed_by(self, entry: LogEntry) -> set[str]:
         paths = self.history.changes(entry.parents[0], entry.id)

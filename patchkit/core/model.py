@@ -109,19 +109,14 @@ class Parked:
     sha256: str = ""
 
 
-class Checksum(NamedTuple):
-    """Of a run of lines, without their white space."""
-
-    lines: int
-    crc: int
-
-
 class MergedLines(NamedTuple):
-    """Runs of lines that an upstream has only with a merged hunk, and runs that it has only without it."""
+    """Where the pin has one change of a merged hunk, with checksums of what it added and removed."""
 
     file: str
-    added: tuple[Checksum, ...]
-    removed: tuple[Checksum, ...]
+    place: tuple[int, int, int] | None = None  # the start, number and checksum of its lines, if it has any
+    added: tuple[int, ...] = ()
+    removed: tuple[int, ...] = ()
+    commit: str = ""  # of a backport, if it is known to have the change and the pin has passed it
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
@@ -11,12 +11,13 @@ from pathlib import Path
 
 from patchkit.branches.clone import Clone
 from patchkit.branches.upstream_history import Release
-from patchkit.core.carry.merged_lines import with_merged_lines
+from patchkit.core.carry.merged_lines import merged_lines
 from patchkit.core.carry.order import with_parked_in_order
 from patchkit.core.carry.patches import carry
 from patchkit.core.carry.results import CarryOutcome, PatchResult
 from patchkit.core.errors import BadInput, Problem
-from patchkit.core.model import Parked, Patch
+from patchkit.core.files import Snapshot
+from patchkit.core.model import MergedLines, Parked, Patch
 from patchkit.core.planning.plan import Plan
 from patchkit.core.urls import without_logins
 from patchkit.ops.common import resolution
@@ -36,6 +37,7 @@ from patchkit.registry.save import save
 from patchkit.tree.fetch import fetch
 from patchkit.tree.folder import Folder
 from patchkit.tree.git import Commit, Git
+from patchkit.tree.history import LogEntry
 from patchkit.tree.originals import is_checkout, unpatched
 from patchkit.tree.source import Source, parse_spec
 from patchkit.tree.sync import SyncPlan
@@ -91,7 +93,9 @@ def bump(
             upstream = unpatched(folder)
         marker, end = registry.marker.encode(), Release(new, upstream)
         onto = partial(carry, upstream=upstream, marker=marker, accept=accepted, is_old_lost=is_old_lost)
-        results, retired, reverted = carry_retiring(context, plan, start, end, clone, onto)
+        results, retired, reverted, backported, doubted = carry_retiring(
+            context, plan, start, end, clone, onto, accepted
+        )
         earlier = check_merged(context, plan.patches.values(), start, end, clone)
         losses = [*earlier.problems(accepted)]
         others = [it for it in results if retired.keys().isdisjoint(it.hunks)]
@@ -101,12 +105,16 @@ def bump(
         verification, tree = None, MovedTree()
         if goes_ahead or verify:
             base = base if old is pin else to_store(old, pin, context.reporter)
-            carried = {**plan.patches, **earlier.updated}
+            carried = {**earlier.updated}
             for it in results:
-                patch = _carried_or_parked(it, base, new, registry.folder)
-                patch = replace(patch, merged_lines=carried[patch.name].merged_lines)
-                taken = {hunk.hunk: hunk.new_path for hunk in it.hunks if hunk.is_merged}
-                carried[patch.name] = with_merged_lines(patch, plan, taken, upstream) if taken else patch
+                name = it.patch.name
+                lines = (
+                    *carried[name].merged_lines,
+                    *_newly_merged(plan, it, upstream, backported.get(name, "")),
+                )
+                carried[name] = replace(
+                    _carried_or_parked(it, base, new, registry.folder), merged_lines=lines
+                )
             moved = Plan(upstream, with_parked_in_order(plan, carried).values()).check()
             tree = moved_tree(context, moved, results)
             goes_ahead = goes_ahead and not tree.problems
@@ -143,9 +151,9 @@ def bump(
         verification=verification,
         stopped_by=stop,
         reverted=[*reverted, *earlier.reverted],
-        lost=[it.patch.name for it in earlier.lost],
+        lost=[*earlier.lost],
         problems=[
-            *_problems(results, written),
+            *_problems(results, written, doubted),
             *losses,
             *tree.problems,
             *(verification.problems if verification else ()),
@@ -158,8 +166,8 @@ def bump(
 
 
 def _reverted(patch: Patch) -> Problem:
-    message = f"upstream took {patch.name} and has reverted some or all of it, so that leaves the tree"
-    hint = "if you still want it, `patchkit backport` it again"
+    message = f"the tree follows upstream, which took {patch.name} and has reverted or rewritten some of it"
+    hint = "if you still want it as it was, `patchkit backport` it again"
     return Problem(message, patch.place, hint, kind="reverted", patches=(patch.name,))
 
 
@@ -213,6 +221,12 @@ def _source_of_own_upstream(tree: Path, plan: Plan) -> Source:
     return Source("git", str(tree), next((it for it in history if is_unpatched(Commit(git, it))), head))
 
 
+def _newly_merged(plan: Plan, result: PatchResult, upstream: Snapshot, commit: str) -> list[MergedLines]:
+    hunks = {it.hunk for it in result.hunks if it.is_merged}
+    found = merged_lines(plan, result.patch.name, hunks, upstream)[0] if hunks else []
+    return [it._replace(commit=commit) for it in found]
+
+
 def _carried_or_parked(result: PatchResult, old: Source, new: Source, registry: Path) -> Patch:
     if result.is_stuck:
         files = ", ".join(dict.fromkeys(hunk.hunk.file for hunk in result.stuck_hunks))
@@ -236,11 +250,16 @@ def _survey(context: Context, moved: Plan, force: bool, dry_run: bool) -> SyncPl
     return after
 
 
-def _problems(results: Sequence[PatchResult], is_parked: bool) -> Iterator[Problem]:
+def _problems(
+    results: Sequence[PatchResult], is_parked: bool, doubted: Mapping[str, LogEntry]
+) -> Iterator[Problem]:
     for result in results:
         name = result.patch.name
         hint = f"run `patchkit resolve {name}`"
         hint = hint if is_parked else f"bump with --park, then {hint}"
+        if name in doubted and not is_parked:
+            taken = f"upstream took it in {doubted[name].id[:9]}, and has reverted or rewritten some of it"
+            hint = f"{taken}; --accept {name} retires it; else {hint}"
         take = f"`patchkit resolve {name} --accept`" if is_parked else f"--accept {name}"
         for hunk in result.stuck_hunks:
             is_review = hunk.outcome is CarryOutcome.REVIEW

@@ -1,4 +1,4 @@
-"""The checksums of a patch's merged hunks. No person reads them, so they have a file of their own."""
+"""Where upstream has a patch's merged hunks. No person reads this, so it has a file of its own."""
 
 from __future__ import annotations
 
@@ -8,11 +8,13 @@ from pathlib import Path
 
 from patchkit.core.errors import Place, Problem
 from patchkit.core.files import path_error
-from patchkit.core.model import Checksum, MergedLines
+from patchkit.core.model import MergedLines
 from patchkit.registry.tables import decode
 
-_CHECKSUM = re.compile(r" ([+-])([1-9]\d?):([0-9a-f]{8})")
-_ROW = re.compile(rf"(.+?)((?:{_CHECKSUM.pattern})+)\s*")
+_ROW = re.compile(
+    r"(?P<file>.+?)(?: (?P<start>\d{1,9}),(?P<size>\d{1,9}):(?P<checksum>[0-9a-f]{8}))?"
+    r"(?P<sums>(?: [+-][0-9a-f]{8})+)(?: from (?P<commit>[0-9a-f]{40,64}))?\s*"
+)
 
 
 def merged_file(name: str) -> str:
@@ -23,19 +25,29 @@ def read_merged(path: Path, problems: list[Problem]) -> tuple[MergedLines, ...]:
     rows = decode(path, path.read_bytes()).split("\n") if path.is_file() else []
     read = []
     for number, row in enumerate(rows, 1):
-        if (found := _ROW.fullmatch(row)) and not path_error(found[1]):
-            sums = [(sign, Checksum(int(n), int(crc, 16))) for sign, n, crc in _CHECKSUM.findall(found[2])]
-            sides = (tuple(it for sign, it in sums if sign == side) for side in "+-")
-            read.append(MergedLines(found[1], *sides))
+        if (found := _ROW.fullmatch(row)) and not path_error(found["file"]):
+            read.append(_lines(found))
         elif row.strip():
             hint = "restore the file from git, or delete it"
             problems.append(Problem("this line is not as `bump` wrote it", Place(str(path), number), hint))
     return tuple(read)
 
 
-def format_merged(hunks: Iterable[MergedLines]) -> bytes:
-    def row(lines: MergedLines) -> str:
-        sides = {"+": lines.added, "-": lines.removed}
-        return lines.file + "".join(f" {sign}{n}:{crc:08x}" for sign in sides for n, crc in sides[sign])
+def _lines(row: re.Match[str]) -> MergedLines:
+    place = (int(row["start"]) - 1, int(row["size"]), int(row["checksum"], 16)) if row["start"] else None
+    added, removed = (tuple(int(it[1:], 16) for it in row["sums"].split() if it[0] == sign) for sign in "+-")
+    return MergedLines(row["file"], place, added, removed, row["commit"] or "")
 
-    return "".join(f"{row(it)}\n" for it in hunks).encode()
+
+def format_merged(hunks: Iterable[MergedLines]) -> bytes:
+    return "".join(" ".join(_words(it)) + "\n" for it in hunks).encode()
+
+
+def _words(lines: MergedLines) -> Iterable[str]:
+    yield lines.file
+    if lines.place:
+        yield f"{lines.place[0] + 1},{lines.place[1]}:{lines.place[2]:08x}"
+    yield from (f"+{it:08x}" for it in lines.added)
+    yield from (f"-{it:08x}" for it in lines.removed)
+    if lines.commit:
+        yield f"from {lines.commit}"

@@ -46,9 +46,17 @@ def test_a_backport_retires_though_its_lines_have_changed(lib, clone, rewritten,
 )
 def test_so_does_a_copy_of_a_commit_with_its_subject(lib, clone, subject, new, outcome):
     clone.change("five (#12)", "= 5;", "= FIVE;")
-    clone.change("again", "= FIVE;", "= V;")
+    clone.change("again", "int line5 =", "long line5 =")
     lib.patch("copy", line(5, new), subject=subject)
     assert outcomes(lib(*TO, "--json", status=int(outcome != "merged"))) == {"copy": outcome}
+
+
+def test_a_copy_that_upstream_has_rewritten_retires_once_it_is_accepted(lib, clone):
+    clone.change("five (#12)", "= 5;", "= FIVE;")
+    clone.change("again", "= FIVE;", "= V;")
+    lib.patch("copy", line(5, "FIVE"), subject="five")
+    assert "--accept copy retires it" in lib(*TO, status=1).err
+    assert outcomes(lib(*TO, "--json", "--accept", "copy")) == {"copy": "merged"}
 
 
 def test_a_backport_with_an_edit_of_ours_does_not(lib, clone, rewritten):

@@ -24,12 +24,15 @@ class Team:
         )
         self.work = Workspace(root, files, f"[source]\n{pin}\n")
 
-    def bump(self, commit, *options, status=0):
+    def to(self, commit):
         spec = f"git+clone@{commit}"
         if self.kind != "git" and not (self.root / (spec := f"v{commit}")).exists():
             git(self.clone.folder, "worktree", "add", "-q", "--detach", self.root / spec, commit)
             (self.root / spec / ".git").unlink()
-        return self.work("bump", "--to", spec, "--json", *options, status=status).json
+        return "bump", "--to", spec
+
+    def bump(self, commit, *options, status=0):
+        return self.work(*self.to(commit), "--json", *options, status=status).json
 
     def merged(self, change):
         """Upstream takes our patch, and we bump to that commit."""
@@ -64,7 +67,7 @@ def test_any_upstream_that_has_the_lines_is_fine(team, change):
     team.bump(team.clone.change("beside", "line4 = 4;", "fourth = 4;"))
     git(team.clone.folder, "switch", "-qc", "release", team.clone.first)
     picked = team.clone.change("picked", *change)
-    team.bump(picked, *["--accept", "ours"] * (change is DELETION and team.kind == "git"))
+    team.bump(picked)
 
 
 @pytest.mark.parametrize("change", [FIVE, CHECK])
@@ -77,23 +80,69 @@ def test_a_revert_is_seen_among_other_changes(tmp_path, source, change):
     assert team.bump(team.clone.change("again", "line5 ", "fifth "), status=1)["lost"] == ["ours"]
 
 
-@pytest.mark.parametrize("is_revert", [True, False])
-def test_a_part_is_lost_by_a_revert_and_not_by_later_work(tmp_path, is_revert):
-    team = Team(tmp_path)
-    team.work.patch("ours", line(5, "FIVE"), line(20, "TWENTY"))
-    rest = LINES.replace("= 20;", "= TWENTY;")
-    team.bump(team.clone.write("fix", {"src/lines.c": rest.replace(*FIVE)}))
-    later = team.clone.write("later", {"src/lines.c": rest if is_revert else f"int five;\n{rest}"})
-    team.bump(later, status=int(is_revert))
+def function(name, statement):
+    return f"int {name}(int x) {{\n    begin_{name}();\n    {statement}\n    return y;\n}}\n"
 
 
-def test_reworked_lines_need_the_history_or_a_review(team):
+@pytest.mark.parametrize(
+    ("later", "is_lost"),
+    [
+        ({"f": "const long y = x;", "g": "long y = x + 1;"}, False),
+        ({"h": "int y = x;", "g": "long y = x;", "f": "long y = x;"}, False),
+        ({"f": "const int y = x;", "g": "long y = x;"}, True),
+        ({"f": "int y = x;", "g": "long y = x;", "copy": "long y = x;"}, True),
+        ({"f": "short y = x;", "g": "long y = x;"}, True),
+        ({"g": "long y = x;"}, True),
+    ],
+)
+def test_each_place_must_show_the_change(tmp_path, later, is_lost):
+    old = function("f", "int y = x;") + function("g", "int y = x;")
+    team = Team(tmp_path, "git", {"src/lines.c": old})
+    team.merged((old, old.replace("int y", "long y")))
+    commit = team.clone.write("later", {"src/lines.c": "".join(function(*it) for it in later.items())})
+    assert team.bump(commit, status=int(is_lost))["lost"] == ["ours"] * is_lost
+
+
+def test_a_revert_is_seen_after_a_bump_past_an_edit_of_the_line(team):
     team.merged(FIVE)
-    reworked = team.clone.change("rework", "FIVE", "FIVE + 0")
-    team.bump(reworked, "--dry-run", status=0 if team.kind == "git" else 1)
-    team.bump(reworked, "--history", "clone")
-    team.bump(team.clone.change("rework", "FIVE + 0", "FIVE + 1"))
+    team.bump(team.clone.change("edit", "int line5", "const int line5"))
+    team.bump(team.clone.change("revert", *FIVE[::-1]), status=1)
+
+
+def test_a_rewrite_that_was_accepted_is_kept_track_of_in_turn(team):
+    team.merged(FIVE)
+    rewrite = team.clone.change("rewrite", "FIVE", "FUNF")
+    assert "accepted: the new upstream may lack ours" in team.work(*team.to(rewrite), "--accept", "all").out
+    team.bump(team.clone.change("beside", "line6 ", "sixth "))
     team.bump(team.clone.first, status=1)
+
+
+@pytest.mark.parametrize("status", ["backport", "pending"])
+def test_a_patch_in_conflict_is_not_retired_in_silence_after_an_edit_and_a_revert(tmp_path, status):
+    team = Team(tmp_path)
+    team.work("backport", "--history", "clone", team.clone.change("fix", *FIVE))
+    path = team.work.registry / "fix.toml"
+    path.write_text(path.read_text().replace('"backport"', f'"{status}"'))
+    team.clone.change("edit", "int line5", "const int line5")
+    done = team.bump(team.clone.change("revert", *FIVE[::-1]), status=int(status == "pending"))
+    assert done["reverted"] == ["fix"] * (status == "backport")
+
+
+def test_our_addition_to_a_backport_is_not_upstreams_to_revert(tmp_path):
+    team = Team(tmp_path)
+    team.work("backport", "--history", "clone", team.clone.change("fix", *FIVE))
+    team.work("apply")
+    team.work.replace("= 20;", "= TWENTY;", "src/lines.c")
+    team.work("capture", "fix")
+    team.bump(team.clone.change("more", "= 20;", "= TWENTY;"))
+    team.bump(team.clone.change("revert", "= TWENTY;", "= 20;"), status=1)
+
+
+def test_indentation_counts_outside_c(tmp_path):
+    team = Team(tmp_path, "git", {"a.py": "for x in xs:\n    use(x)\n    close()\n"})
+    team.work.patch("ours", {"file": "a.py", "anchor": "    close()", "replace": "close()"})
+    team.bump(team.clone.change("fix", "    close()", "close()", "a.py"))
+    team.bump(team.clone.change("revert", "close()", "    close()", "a.py"), status=1)
 
 
 @pytest.mark.parametrize("is_whole_file", [True, False])
@@ -198,7 +247,7 @@ def test_with_no_lines_on_record_a_git_pin_must_be_an_ancestor(tmp_path):
     assert team.bump(team.clone.first, status=1)["lost"] == ["ours"]
 
 
-@pytest.mark.parametrize("text", ["src/lines.c", "../a.c +1:00000000", "a.c +0:00000000"])
+@pytest.mark.parametrize("text", ["src/lines.c", "../a.c +00000000"])
 def test_a_damaged_record_is_named(tmp_path, text):
     work = Workspace(tmp_path)
     work.patch("ours", status="merged")

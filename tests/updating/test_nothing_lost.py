@@ -119,6 +119,19 @@ def test_the_revert_of_a_part_is_seen_under_later_changes(tmp_path, later, is_re
     assert done.status == (is_reverted and status == "pending")
 
 
+def test_a_subdir_is_found_though_the_top_has_files_of_the_same_names(tmp_path):
+    both = {
+        f"{folder}{name}": f"# {folder}\n"
+        for folder in ("", "ggml/")
+        for name in ("CMakeLists.txt", "README")
+    }
+    clone = Repository(tmp_path / "clone", both | {"ggml/include/ggml.h": "int g;\n", "ggml/src/a.c": LINES})
+    work = pinned_to(tmp_path, clone.first, 'subdir = "ggml"\n')
+    clone.write("words", {"README": "Words.\n"})
+    fix = clone.change("fix", "= 5;", "= FIVE;", "ggml/src/a.c")
+    assert states(work) == {fix: ("applies", [], [])}
+
+
 def test_a_fix_that_we_have_rewritten_is_not_carried(lib, clone):
     fix = clone.change("fix", "= 5;", "= FIVE;")
     lib("backport", "--history", "clone", fix)

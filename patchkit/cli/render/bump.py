@@ -105,7 +105,9 @@ def _sections(bump: BumpResult) -> Iterator[str]:
     )
     if lines := "\n".join(dict.fromkeys(merged)):
         yield lines
-    if notes := [row for it in results for row in noteworthy_rows(it.patch.name, it.hunks)]:
+    stopping = {name for it in bump.problems if it.kind == "lost" for name in it.patches}
+    notes = [f"accepted: the new upstream may lack {name}" for name in bump.lost if name not in stopping]
+    if notes := notes + [row for it in results for row in noteworthy_rows(it.patch.name, it.hunks)]:
         yield "\n".join(notes)
     for result in results:
         for hunk in result.stuck_hunks:

@@ -1,148 +1,187 @@
-"""What is kept of a merged hunk, so that a later bump can tell whether upstream still has it."""
+"""Following a merged hunk through later upstreams, each of which must show that it still has the change."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+import re
+from collections import Counter
+from collections.abc import Collection
 from dataclasses import replace
-from enum import Enum, auto
-from functools import lru_cache
 from itertools import pairwise
 from zlib import crc32
 
-from patchkit.core.carry.source_text import keys_of
+from patchkit.core.carry.definitions import DefinitionTracker
+from patchkit.core.carry.follow import follow
+from patchkit.core.carry.surroundings import LineRange
 from patchkit.core.carry.tree_pair import TreePair
-from patchkit.core.files import File, Mode, Snapshot
-from patchkit.core.linediff import Splice, apply_splices, diff_lines
-from patchkit.core.model import Checksum, Hunk, MergedLines, Patch, Rename
+from patchkit.core.files import File, Snapshot
+from patchkit.core.linediff import diff_lines
+from patchkit.core.model import Hunk, MergedLines
 from patchkit.core.planning.plan import Plan
+from patchkit.core.scopes.comments import code_of
 
-_SIZES = (1, 2, 4, 8, 16, 32)  # ggml repeats itself, so it may take many lines to tell two places apart
-_MOST_KEPT = 4  # checksums for each side of a hunk
-_Runs = Mapping[Checksum, int]  # where each run of lines starts
-
-
-class Presence(Enum):
-    PRESENT = auto()
-    UNDONE = auto()  # the lines that the hunk replaced are back
-    CHANGED = auto()  # neither the old lines nor the new are there
+_TOKEN = re.compile(rb"\w+|\S")
+_WORD = re.compile(rb"\w")
+_MOST_KEPT = 16  # checksums for each side of a change
+_CONTEXT = 3  # significant lines on each side
+_Sums = Counter[int]
 
 
-def with_merged_lines(patch: Patch, plan: Plan, merged: Mapping[Hunk, str], upstream: Snapshot) -> Patch:
-    """`plan` is on the old upstream. `merged` has the hunks that `upstream` took, each with its file."""
-    before, after = plan.view(plan.patches[patch.name].requires), plan.view([patch.name])
-    found = [*patch.merged_lines]
-    for item in (it for it in plan.placed([patch.name]) if it.hunk in merged):
-        path = item.hunk.file if isinstance(item.hunk, Rename) else merged[item.hunk] or item.hunk.file
-        old = before.get(item.hunk.file)
-        if item.splice:
-            change = Splice(*item.splice[:2], tuple(keys_of(b"".join(item.splice.lines))))
-        else:
-            change = Splice(0, len(_keys(old)), tuple(_keys(after.get(item.hunk.file))))
-        found.append(_merged_lines(path, old, change, upstream.get(path)))
-    return replace(patch, merged_lines=recorded(found))
+def merged_lines(
+    plan: Plan, name: str, hunks: Collection[Hunk], upstream: Snapshot
+) -> tuple[list[MergedLines], bool]:
+    """Where a new upstream has some hunks of a patch, and whether it shows each of their changes.
 
-
-def recorded(lines: Iterable[MergedLines]) -> tuple[MergedLines, ...]:
-    return tuple(dict.fromkeys(it for it in lines if it.added or it.removed))
-
-
-def _merged_lines(path: str, old: File | None, change: Splice, new: File | None) -> MergedLines:
-    keys = _keys(old)
-
-    def around(splice: Splice) -> tuple[list[bytes], list[bytes]]:
-        """The lines before and after the change, with enough of their neighbours."""
-        start = max(splice.start - _SIZES[-1], 0)
-        lines = keys[start : splice.end + _SIZES[-1]]
-        return lines, apply_splices(lines, [splice.moved(-start)])
-
-    def added_by(splices: Iterable[Splice]) -> tuple[Checksum, ...]:
-        return _shortest(
-            {
-                sum: run
-                for it in splices
-                for sum, run in _runs_in(around(it)[1], size)
-                if _is_new(sum, old, new)
-            }
-            for size in _SIZES
-        )
-
-    ours = added_by([change]) if any(change.lines) else ()
-    if any(change.lines) and not ours:  # upstream made the change in its own words, or has reworked it since
-        theirs = diff_lines(keys, _keys(new))
-        ours = added_by([it for it in theirs if it.start <= change.end and change.start <= it.end])
-    before, after = around(change)
-    removed = _shortest(
-        {
-            sum: run
-            for sum, run in _runs_in(before, size)
-            if sum not in _runs(new, size) and sum not in dict(_runs_in(after, size))
-        }
-        for size in _SIZES
-    )
-    return MergedLines(path, ours, removed)
-
-
-def _is_new(sum: Checksum, old: File | None, new: File | None) -> bool:
-    return sum in _runs(new, sum.lines) and sum not in _runs(old, sum.lines)
-
-
-def _shortest(by_size: Iterable[Mapping[Checksum, bytes]]) -> tuple[Checksum, ...]:
-    """The fewest lines that will do, since their neighbours may change. Of those, code before comments."""
-    runs = next(filter(None, by_size), {})
-    ranked = sorted(runs, key=lambda it: (runs[it].startswith((b"//", b"/*", b"*")), -len(runs[it])))
-    return tuple(ranked[:_MOST_KEPT])
-
-
-def presence(lines: MergedLines, trees: TreePair) -> tuple[Presence, MergedLines]:
-    """Whether the new upstream has a merged hunk. The lines come back with the file that they moved to."""
-    old = trees.old.get(lines.file)
-    lines = lines._replace(file=trees.new_path_of(lines.file) if old else lines.file)
-    new = trees.new.get(lines.file)
-    kept = _found(lines.added, new)
-    if _found(lines.removed, new) and (not kept or len(kept) < len(lines.added)):
-        return Presence.UNDONE, lines
-    if kept or not lines.added:
-        return Presence.PRESENT, lines
-    for sum, start in _found(lines.added, old).items():
-        run = _keys(old)[start : start + sum.lines]
-        if moved := {*trees.destinations(lines.file, run)} - {*trees.sources(lines.file, run)}:
-            path = min(moved)
-            removed = (it for it in lines.removed if not _found([it], trees.new[path]))
-            return Presence.PRESENT, MergedLines(path, lines.added, tuple(removed))
-    return Presence.CHANGED, lines
-
-
-def is_taken_out(lines: MergedLines, versions: Sequence[File | None], most_changes: float) -> bool:
-    """Whether a commit with no more than so many changes to the file undid a hunk, and did not rework it."""
-    for before, after in reversed([*pairwise(versions)]):
-        is_back = _found(lines.removed, after) and not _found(lines.removed, before)
-        if (had := _found(lines.added, before)) or is_back:
-            changes = diff_lines(_keys(before), _keys(after))
-            deleted = (it for it in changes if not any(it.lines))
-            is_deleted = any(
-                it.start < at + n and at < it.end for it in deleted for (n, _), at in had.items()
+    Where it does not, whatever it did to those lines is kept track of instead.
+    """
+    patch = plan.patches[name]
+    part = plan.with_patches(replace(patch, hunks=tuple(it for it in patch.hunks if it in hunks)))
+    before, after = plan.view(patch.requires), part.view([name])
+    changes, renames = after.since(before)
+    unpatched, patched = TreePair(before, upstream), TreePair(after, upstream)
+    found, is_whole = [], True
+    for path, file in changes.items():
+        whole = _changed(MergedLines(path), _attributes(before.get(path)), _attributes(file))
+        if (whole.added or whole.removed) and not followed(whole, patched):
+            whole, is_whole = (
+                _changed(whole, *(_attributes(it.get(path)) for it in (before, upstream))),
+                False,
             )
-            return bool(is_back or is_deleted) and len(changes) <= most_changes
-    return False
+        found.append(whole)
+        if not file or file.is_binary:
+            continue
+        old, new, growth = unpatched.old_text(source := renames.get(path, path)), patched.old_text(path), 0
+        for splice in diff_lines(old.lines, new.lines):
+            theirs = LineRange(source, old, splice.start, splice.end - splice.start)
+            ours = LineRange(path, new, splice.start + growth, len(splice.lines))
+            growth += ours.size - theirs.size
+            lines = _change_of(theirs, ours)
+            if not (lines.added or lines.removed):
+                continue  # only comments or spacing
+            if moved := followed(lines, patched):
+                found.append(moved)
+                continue
+            is_whole = False
+            if spans := source in before and _spans(unpatched, theirs):
+                found.append(_change_of(*spans))
+    return [it for it in found if it.added or it.removed], is_whole
 
 
-def _found(sums: Iterable[Checksum], file: File | None) -> _Runs:
-    return {it: runs[it] for it in sums if it in (runs := _runs(file, it.lines))}
+def followed(lines: MergedLines, trees: TreePair) -> MergedLines | None:
+    """The lines in the new tree, if that has half of what the change brought, and not what it took away."""
+    if lines.place is None:
+        path = trees.new_path_of(lines.file) if lines.file in trees.old else lines.file
+        is_shown = _shows(lines, Counter(), _attributes(trees.new.get(path)))
+        return lines._replace(file=path) if is_shown else None
+    if not (run := _in_old_tree(lines, trees)) or not (spans := _spans(trees, run)):
+        return None
+    old, new = (_pairs(it) + _whole_lines(it) for it in spans)
+    if not _shows(lines, old, new):
+        return None
+    return _at(spans[1])._replace(
+        added=(*filter(new.get, lines.added),), removed=lines.removed, commit=lines.commit
+    )
 
 
-@lru_cache(2 * len(_SIZES))
-def _runs(file: File | None, size: int) -> _Runs:
-    return {sum: start for start, (sum, _) in enumerate(_runs_in(_keys(file), size))}
+def rewritten(lines: MergedLines, trees: TreePair) -> MergedLines | None:
+    """For a change that is no longer shown: whatever took its place, unless that is what it had removed."""
+    run = _in_old_tree(lines, trees) if lines.place else None
+    if not (spans := run and _spans(trees, run)):
+        return None
+    new = _change_of(*spans)
+    added = tuple(it for it in new.added if it not in lines.removed)
+    return lines._replace(file=new.file, place=new.place, added=added) if added or lines.removed else None
 
 
-def _runs_in(keys: Sequence[bytes], size: int) -> Iterator[tuple[Checksum, bytes]]:
-    runs = (b"\n".join(keys[start : start + size]) for start in range(len(keys) - size + 1))
-    return ((Checksum(size, crc32(run)), run) for run in runs)
+def _shows(lines: MergedLines, old: _Sums, new: _Sums) -> bool:
+    """The counts are set against the old ones, since the lines around the change may have the same words."""
+    gone = sum(new[it] < max(old[it], 1) for it in lines.added)
+    back = sum(new[it] > old[it] for it in lines.removed)
+    is_undone = back and (gone or 2 * back >= len(lines.removed))
+    return 2 * gone <= len(lines.added) and not is_undone
 
 
-def _keys(file: File | None) -> list[bytes]:
-    """A binary file is one line, and so is an unusual mode."""
+def _in_old_tree(lines: MergedLines, trees: TreePair) -> LineRange | None:
+    """The pin may have been moved without a bump."""
+    assert lines.place
+    start, size, checksum = lines.place
+    text = trees.old_text(lines.file)
+    starts = sorted(range(len(text.lines) - size + 1), key=lambda it: abs(it - start))
+    runs = (LineRange(lines.file, text, it, size) for it in starts if lines.file in trees.old)
+    return next((it for it in runs if _checksum(it) == checksum), None)
+
+
+def _spans(trees: TreePair, run: LineRange) -> tuple[LineRange, LineRange] | None:
+    """Lines of the old tree that take in the run, and those that stand in their place in the new one."""
+    wide = run
+    for side in (-1, 1) * _CONTEXT:
+        wide = wide.widened(side) or wide
+    if wide.size and isinstance(place := follow(trees, wide), LineRange):
+        return run, replace(place, start=place.start + run.start - wide.start, size=run.size)
+    if (path := trees.new_path_of(run.path)) not in trees.new and not run.definition:
+        return None
+    pair, own = trees.alignment(run.path, path), run.definition
+    bounds = [0, len(pair.old.lines)], [0, len(pair.new.lines)]
+    if own and run.end <= own.end:
+        if own not in pair.partners:
+            if not (moved := DefinitionTracker(trees, run.path, own).new_definition()):
+                return None
+            path, pair = moved
+        bounds = [own.start, own.end], [pair.partners[own].start, pair.partners[own].end]
+    keys = run.text.keys
+    times = Counter([*run.keys, *(keys[it] for side in run.neighbours for it in side)])
+    for side, neighbours in enumerate(run.neighbours):
+        unique = (it for it in neighbours if times[keys[it]] == 1)  # a diff may pair others in several ways
+        anchors = ((it, to) for it in unique if (to := pair.forward(it)) is not None)
+        for bound, line in zip(bounds, next(anchors, ()), strict=False):
+            bound[side] = line + 1 - side
+    (start, end), (new_start, new_end) = bounds
+    if new_end < new_start:
+        return None
+    old, new = (
+        replace(run, start=start, size=end - start),
+        LineRange(path, pair.new, new_start, new_end - new_start),
+    )
+    stayed = _copies(run, new)
+    return (run, stayed[0]) if len(stayed) == len(_copies(run, old)) == 1 else (old, new)
+
+
+def _copies(run: LineRange, within: LineRange) -> list[LineRange]:
+    found = run.found_in(within.path, within.text) if run.size else []
+    return [it for it in found if within.start <= it.start and it.end <= within.end]
+
+
+def _change_of(before: LineRange, after: LineRange) -> MergedLines:
+    """By pairs of tokens, which outlast other edits of a line. A change of indentation alters none."""
+    lines = _changed(_at(after), _pairs(before), _pairs(after))
+    return (
+        lines if lines.added or lines.removed else _changed(lines, _whole_lines(before), _whole_lines(after))
+    )
+
+
+def _changed(lines: MergedLines, before: _Sums, after: _Sums) -> MergedLines:
+    added, removed = (tuple(sorted(it)[:_MOST_KEPT]) for it in (after - before, before - after))
+    return lines._replace(added=added, removed=removed)
+
+
+def _at(run: LineRange) -> MergedLines:
+    return MergedLines(run.path, (run.start, run.size, _checksum(run)))
+
+
+def _checksum(run: LineRange) -> int:
+    return crc32(b"\n".join(run.keys if run.size else run.edges))
+
+
+def _pairs(run: LineRange) -> _Sums:
+    pairs = (b" ".join(it) for line in code_of(run.path, run.lines) for it in pairwise(_TOKEN.findall(line)))
+    return Counter(map(crc32, filter(_WORD.search, pairs)))
+
+
+def _whole_lines(run: LineRange) -> _Sums:
+    return Counter(crc32(line + b"\n") for line in code_of(run.path, run.lines))
+
+
+def _attributes(file: File | None) -> _Sums:
+    """What a file has besides its lines."""
     if file is None:
-        return []
-    keys = [file.data] if file.is_binary else keys_of(file.data)
-    return keys if file.mode is Mode.REGULAR else [*keys, file.mode.name.encode()]
+        return Counter()
+    return Counter([crc32(file.mode.value.encode() + (file.data if file.is_binary else b""))])

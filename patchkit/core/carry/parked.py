@@ -11,7 +11,7 @@ from patchkit.core.carry.audit import out_of_order, registry_doubts
 from patchkit.core.carry.conflict_regions import region_at, region_by_similarity
 from patchkit.core.carry.markers import with_markers
 from patchkit.core.carry.merged_hunks import find_merged_hunks
-from patchkit.core.carry.merged_lines import with_merged_lines
+from patchkit.core.carry.merged_lines import merged_lines
 from patchkit.core.carry.patches import as_merged, carry, carry_patch
 from patchkit.core.carry.results import CarryOutcome, HunkResult
 from patchkit.core.carry.source_text import SourceText
@@ -64,9 +64,9 @@ def as_retired(plan: Plan, patch: Patch, base: Snapshot | None, marker: bytes) -
     """A parked patch that the plan's upstream has, or has made needless."""
     if base is None:
         return as_merged(patch)
-    old = _ParkedCarrier(plan, replace(patch, parked=None), base, marker)
-    paths = {it: old.trees.new_path_of(it.file) if it.file in base else it.file for it in patch.hunks}
-    return with_merged_lines(as_merged(patch), old.old, paths, plan.upstream)
+    old = _ParkedCarrier(plan, replace(patch, parked=None), base, marker).old
+    lines, _ = merged_lines(old, patch.name, patch.hunks, plan.upstream)
+    return replace(as_merged(patch), merged_lines=(*dict.fromkeys([*patch.merged_lines, *lines]),))
 
 
 class _ParkedCarrier:

@@ -19,5 +19,4 @@ def as_backport(patch: Patch, commit: str, link: str) -> Patch:
 
 def origin_of(patch: Patch) -> str | None:
     """The commit of a backport. That may itself have been picked from one that is named further up."""
-    is_backport = patch.status in (Status.BACKPORT, Status.MERGED)
-    return [None, *_PICKED.findall(patch.body)][-1] if is_backport else None
+    return [None, *_PICKED.findall(patch.body)][-1] if patch.status is Status.BACKPORT else None

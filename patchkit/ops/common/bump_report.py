@@ -25,7 +25,7 @@ def bump_report(name: str, bump: BumpResult) -> str:
         "Problems": (literal(without_logins(it.message)) for it in others),
         "Still parked": map(literal, bump.still_parked),
         "Accepted without proof": _accepted(bump),
-        "Reverted upstream, and so leaving the tree": map(literal, bump.reverted),
+        "Reverted upstream, or rewritten": map(literal, bump.reverted),
         "Merged earlier, and not known to be in the new upstream": map(literal, bump.lost),
         "Merged upstream": patches("merged"),
         "Carried": patches("carried"),

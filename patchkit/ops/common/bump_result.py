@@ -33,7 +33,7 @@ class BumpResult(Result):
     tree: MovedTree
     verification: BumpVerification | None = None
     stopped_by: Stop | None = None  # with --furthest, if it did not go all the way
-    reverted: Sequence[str] = ()  # the merged backports whose change upstream has taken out again
+    reverted: Sequence[str] = ()  # the merged backports whose change upstream has reverted or rewritten
     lost: Sequence[str] = ()  # merged by an earlier bump, and not known to be in the new upstream
 
     @property

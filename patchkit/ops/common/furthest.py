@@ -44,9 +44,9 @@ def furthest_commit(
         part = plan.part(names)
         others = [it for it in plan.patches.values() if it.name not in part.patches]
         onto = partial(carry, upstream=release.files, marker=marker, accept=accepted, others=others)
-        results = carry_retiring(context, part, old, release, local, onto).results
+        results = carry_retiring(context, part, old, release, local, onto, accepted).results
         lost = check_merged(context, part.patches.values(), old, release, local).lost
-        return {it.patch.name: {*it.files} for it in lost if it.patch.name not in accepted} | {
+        return {name: {*files} for name, files in lost.items() if name not in accepted} | {
             it.patch.name: _paths(plan, it) for it in results if it.stuck_hunks
         }
 

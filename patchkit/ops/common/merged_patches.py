@@ -2,111 +2,66 @@
 
 from __future__ import annotations
 
-import math
-from collections import Counter
-from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Container, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
 
 from patchkit.branches.clone import Clone
-from patchkit.branches.upstream_history import CommitRange, Release, find_range, source_histories
-from patchkit.core.carry.merged_lines import Presence, is_taken_out, presence, recorded
+from patchkit.branches.upstream_history import Release, find_range, source_histories
+from patchkit.core.carry.merged_lines import followed, rewritten
 from patchkit.core.carry.tree_pair import TreePair
 from patchkit.core.errors import PatchkitError, Problem
 from patchkit.core.model import MergedLines, Patch, Status
-from patchkit.core.picking.origin import origin_of
 from patchkit.ops.common.context import Context
 
 
-class Loss(NamedTuple):
-    patch: Patch
-    files: list[str]  # none if its lines are not on record
-    is_certain: bool
-
-
 class MergedPatches(NamedTuple):
-    updated: Mapping[str, Patch]  # with `merged_lines` as they are on the new upstream
-    lost: list[Loss]
-    reverted: list[str]  # backports that follow upstream through the revert of their own commit
+    updated: Mapping[str, Patch]  # with their `merged_lines` as the new upstream has them
+    lost: Mapping[str, list[str]]  # each with its files, if its lines are on record
+    reverted: list[str]  # backports, which follow whatever upstream does after their commit
 
     def problems(self, accepted: Container[str]) -> Iterator[Problem]:
-        return (_problem(it) for it in self.lost if it.patch.name not in accepted)
+        for name in (it for it in self.lost if it not in accepted):
+            cause = "is not known to descend from the pin"
+            if files := ", ".join(self.lost[name]):
+                cause = f"lacks its change to {files}, or has rewritten it"
+            hint = f"--accept {name} goes on; to keep the change, then backport it or restore it from git"
+            message = f"{name} was merged, but the new upstream {cause}"
+            yield Problem(message, self.updated[name].place, hint, kind="lost", patches=(name,))
 
 
 def check_merged(
     context: Context, patches: Iterable[Patch], old: Release, new: Release, clone: Clone | None
 ) -> MergedPatches:
-    """Lines that upstream has changed again are no loss, if its history shows that it only reworked them."""
     trees = TreePair(old.files, new.files)
-    pin = old.source.rev if {old.source.kind, new.source.kind} == {"git"} else None
-    merged = {it.name: it for it in patches if it.merged_lines or it.status is Status.MERGED}
-    found = {name: [presence(lines, trees) for lines in it.merged_lines] for name, it in merged.items()}
-    missing = {name: [it for it in hunks if it[0] is not Presence.PRESENT] for name, hunks in found.items()}
-    # Where no lines would show a patch, only a git pin can.
-    doubted = {name: it for name, it in missing.items() if it or (pin and not _has_lines(merged[name]))}
-    outcome = _judged(merged, doubted, None)
-    if doubted and (clone or new.source.kind == "git"):
-        paths = {lines.file for name in doubted for lines in merged[name].merged_lines}
+    updated: dict[str, Patch] = {}
+    gone: dict[str, list[MergedLines]] = {}
+    needed: dict[str, set[str]] = {}  # the commits that would excuse each patch
+    for patch in patches:
+        found = {it: followed(it, trees) for it in patch.merged_lines}
+        left = (now or rewritten(it, trees) for it, now in found.items())
+        updated[patch.name] = replace(patch, merged_lines=(*filter(None, left),))
+        gone[patch.name] = [it for it, now in found.items() if not now]
+        if gone[patch.name]:
+            needed[patch.name] = {it.commit for it in gone[patch.name]}
+        elif not found and patch.status is Status.MERGED and {old.source.kind, new.source.kind} == {"git"}:
+            needed[patch.name] = {old.source.rev}
+        trees.forget_old_texts()
+    paths = {it.file for some in gone.values() for it in some}
+    behind = _ancestors(context, {id for ids in needed.values() for id in ids if id}, new, paths, clone)
+    lost = {name: sorted({it.file for it in gone[name]}) for name, ids in needed.items() if not ids <= behind}
+    return MergedPatches(updated, lost, [name for name in needed if gone[name] and name not in lost])
+
+
+def _ancestors(
+    context: Context, commits: Collection[str], new: Release, paths: Collection[str], clone: Clone | None
+) -> set[str]:
+    """Those of the commits that the new upstream is known to descend from."""
+    found: set[str] = set()
+    if commits and (clone or new.source.kind == "git"):
         with suppress(PatchkitError), source_histories(new.source, clone, context.reporter.task) as histories:
-            ranges = (find_range(it, old, new, paths) for it in histories)
-            outcome = _judged(
-                merged, doubted, next((it for it in ranges if it and (not pin or it.has(pin))), None)
-            )
-    updated = {
-        name: replace(it, merged_lines=recorded(_left(*hunk) for hunk in found[name]))
-        for name, it in merged.items()
-    }
-    return MergedPatches(updated, *outcome)
-
-
-def _has_lines(patch: Patch) -> bool:
-    return bool(patch.merged_lines) and all(it.added for it in patch.merged_lines)
-
-
-def _judged(
-    patches: Mapping[str, Patch],
-    missing: Mapping[str, list[tuple[Presence, MergedLines]]],
-    commits: CommitRange | None,
-) -> tuple[list[Loss], list[str]]:
-    """Without `commits`, nothing shows that the new upstream is the later one."""
-    lost, reverted = [], []
-    for name, hunks in missing.items():
-        patch, changed = patches[name], [lines for _, lines in hunks]
-        if not commits:
-            undone = [lines for state, lines in hunks if state is Presence.UNDONE]
-            lost.append(Loss(patch, sorted({it.file for it in undone or changed}), bool(undone)))
-        elif files := _reverted_files(patch, changed, commits):
-            if commits.has(origin_of(patch)):
-                reverted.append(name)
-            else:
-                lost.append(Loss(patch, files, is_certain=True))
-    return lost, reverted
-
-
-def _reverted_files(patch: Patch, changed: Sequence[MergedLines], commits: CommitRange) -> list[str]:
-    """While upstream has a part of the patch, a commit that goes beyond its hunks is no revert."""
-    is_whole, files = len(changed) == len(patch.merged_lines), []
-    for path, number in sorted(Counter(it.file for it in changed).items()):
-        versions, most = commits.versions(path, commits.old), math.inf if is_whole else number
-        files += [path] * any(is_taken_out(it, versions, most) for it in changed if it.file == path)
-    return files
-
-
-def _left(state: Presence, lines: MergedLines) -> MergedLines:
-    """Each loss stops one bump."""
-    if state is Presence.PRESENT:
-        return lines
-    return MergedLines(lines.file, (), lines.removed if state is Presence.CHANGED else ())
-
-
-def _problem(loss: Loss) -> Problem:
-    name, files = loss.patch.name, ", ".join(loss.files)
-    hint = f"--accept {name} goes on without it; then `patchkit backport` it, or restore its file from git"
-    if loss.is_certain:
-        message = f"{name} was merged, and the new upstream lacks its change to {files}"
-    else:
-        cause = f"has other lines in {files}, and " if files else ""
-        message = f"{name} was merged, but the new upstream {cause}is not known to descend from the pin"
-        hint = f"if it does, give --history CLONE or --accept {name}; else {hint}"
-    return Problem(message, loss.patch.place, hint, kind="lost", patches=(name,))
+            for tip in filter(None, (find_range(it, new, new, paths) for it in histories)):
+                if (found := {*filter(tip.has, commits)}) == {*commits}:
+                    break
+    return found

@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
 
 from patchkit.branches.clone import Clone
 from patchkit.branches.upstream_history import CommitRange, Release, find_range, source_histories
+from patchkit.core.carry.merged_lines import merged_lines
 from patchkit.core.carry.patches import as_merged
 from patchkit.core.carry.results import CarryOutcome, HunkResult, PatchResult
 from patchkit.core.errors import PatchkitError
 from patchkit.core.fork.replay import file_changes
 from patchkit.core.merging import merge_files
-from patchkit.core.picking.backports import as_part_of_upstream, bare_subject, is_reverted
+from patchkit.core.picking.backports import as_part_of_upstream, bare_subject
 from patchkit.core.picking.origin import origin_of
 from patchkit.core.picking.pick import pick
 from patchkit.core.planning.plan import Plan
@@ -25,12 +26,9 @@ from patchkit.tree.history import LogEntry
 class Carried(NamedTuple):
     results: list[PatchResult]
     retired: dict[HunkResult, LogEntry]  # the hunks that only the history shows to be merged
-    reverted: Sequence[str] = ()  # those of their patches that upstream has undone since, or a part of
-
-
-class Landing(NamedTuple):
-    entry: LogEntry
-    is_reverted: bool
+    reverted: Sequence[str] = ()  # those of their patches whose change upstream no longer shows
+    backported: Mapping[str, str] = {}  # the commit of each backport that the new upstream has passed
+    doubted: Mapping[str, LogEntry] = {}  # the other patches that upstream took, and no longer shows
 
 
 def carry_retiring(
@@ -40,36 +38,40 @@ def carry_retiring(
     new: Release,
     clone: Clone | None,
     carry: Callable[[Plan], dict[str, PatchResult]],
+    accepted: Collection[str],
 ) -> Carried:
     """A backport is merged if the new upstream descends from its commit, whatever came after that.
 
-    So is a patch that would stop the bump, if a commit with its subject has all of it, and was not
-    reverted. `git rebase` drops it.
+    So is a patch that would stop the bump, if a commit with its subject has all of it, and the new
+    upstream still shows its change or it is `accepted`.
     """
     results = carry(plan)
-    left = [name for name, it in results.items() if it.is_stuck or (origin_of(it.patch) and it.carried.hunks)]
-    if not left or not (clone or new.source.kind == "git"):
+    asked = [name for name, it in results.items() if it.is_stuck or origin_of(it.patch)]
+    if not asked or not (clone or new.source.kind == "git"):
         return Carried([*results.values()], {})
-    stacks = [plan.closure([name]) & results.keys() for name in left]
-    landed = _landed(context, plan, {name for stack in stacks for name in stack}, old, new, clone)
-    names = {name for stack in stacks if stack <= landed.keys() for name in stack}
+    stacks = {name: plan.closure([name]) & results.keys() for name in asked}
+    landed = _landed(context, plan, set().union(*stacks.values()), old, new, clone)
+    backported = {name: it.id for name, it in landed.items() if origin_of(plan.patches[name])}
+    left = {name for name in landed if results[name].is_stuck or results[name].carried.hunks}
+    undone = {it for it in left if not merged_lines(plan, it, plan.patches[it].hunks, new.files)[1]}
+    doubted = {it: landed[it] for it in undone if it not in backported and it not in accepted}
+    able = landed.keys() - doubted.keys()
+    names = {it for name, stack in stacks.items() if name in left and stack <= able for it in stack}
     if not names or not (rest := as_part_of_upstream(plan, names)):
-        return Carried([*results.values()], {})
-    still_apply = {name for name in names if not results[name].is_stuck and results[name].carried.hunks}
-    reverted = sorted(name for name in names if name in still_apply or landed[name].is_reverted)
+        return Carried([*results.values()], {}, (), backported, doubted)
     retired: dict[HunkResult, LogEntry] = {}
     results |= carry(rest)
     for name in names:
         patch = plan.patches[name]
         hunks = tuple(HunkResult(it, CarryOutcome.MERGED, new_path=it.file) for it in patch.hunks)
         results[name] = PatchResult(patch, hunks, as_merged(patch))
-        retired |= dict.fromkeys(hunks, landed[name].entry)
-    return Carried([*results.values()], retired, reverted)
+        retired |= dict.fromkeys(hunks, landed[name])
+    return Carried([*results.values()], retired, sorted(names & undone), backported, doubted)
 
 
 def _landed(
     context: Context, plan: Plan, names: Iterable[str], old: Release, new: Release, clone: Clone | None
-) -> dict[str, Landing]:
+) -> dict[str, LogEntry]:
     patches = [plan.patches[name] for name in names]
     paths = {path for patch in patches for path in patch.paths}
     # `upstream_commits` warns of a history that cannot be read.
@@ -79,15 +81,11 @@ def _landed(
             ids = {bare_subject(it.subject): it.id for it in log(f"{commits.old}..{commits.new}")}
             origins = {it.name: origin_of(it) or ids.get(bare_subject(it.subject)) for it in patches}
             found = {name: _landing(commits, id, plan, name) for name, id in origins.items() if id}
-            return {
-                name: it
-                for name, it in found.items()
-                if it and (origin_of(plan.patches[name]) or not it.is_reverted)
-            }
+            return {name: it for name, it in found.items() if it}
     return {}
 
 
-def _landing(commits: CommitRange, id: str, plan: Plan, name: str) -> Landing | None:
+def _landing(commits: CommitRange, id: str, plan: Plan, name: str) -> LogEntry | None:
     """If the commit is behind the new upstream, and has all of the patch, which may have been edited."""
     history, below = commits.history, plan.view(plan.patches[name].requires)
     if not commits.has(id):
@@ -107,10 +105,4 @@ def _landing(commits: CommitRange, id: str, plan: Plan, name: str) -> Landing | 
         return pick(own, after, merge).is_empty or pick(theirs, below, merge).changes == changes
 
     # A merge may record a branch and leave out its changes, as with `-X ours`.
-    if not all(map(has_it, {id, bringing})):
-        return None
-    first = commits.files(f"{bringing}^", changes)
-    undone = (
-        is_reverted(it, [first.get(it.new_path), *commits.versions(it.new_path, bringing)]) for it in own
-    )
-    return Landing(history.log("-n1", id)[0], any(undone))
+    return history.log("-n1", id)[0] if all(map(has_it, {id, bringing})) else None
