@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import replace
+from functools import partial
 from itertools import pairwise
 from zlib import crc32
 
@@ -39,31 +40,36 @@ def merged_lines(
     changes, renames = after.since(before)
     unpatched, patched = TreePair(before, upstream), TreePair(after, upstream)
     found, is_whole = [], True
-    for path, file in changes.items():
-        whole = _changed(MergedLines(path), _attributes(before.get(path)), _attributes(file))
-        if (whole.added or whole.removed) and not followed(whole, patched):
-            whole, is_whole = (
-                _changed(whole, *(_attributes(it.get(path)) for it in (before, upstream))),
-                False,
-            )
-        found.append(whole)
-        if not file or file.is_binary:
-            continue
-        old, new, growth = unpatched.old_text(source := renames.get(path, path)), patched.old_text(path), 0
+    for path in changes:
+        source = renames.get(path, path)
+        for ours, theirs in _changes(unpatched, patched, source, path):
+            if ours.added or ours.removed:  # else it is only comments or spacing
+                shown = followed(ours, patched)
+                found.append(shown or theirs())
+                is_whole &= bool(shown)
+    return [it for it in found if it and (it.added or it.removed)], is_whole
+
+
+def _changes(
+    unpatched: TreePair, patched: TreePair, source: str, path: str
+) -> Iterator[tuple[MergedLines, Callable[[], MergedLines | None]]]:
+    """Each of a patch's changes to a file, with a way to get upstream's own change to the same place."""
+
+    def of_file(tree: Snapshot) -> MergedLines:
+        return _changed(MergedLines(path), _attributes(unpatched.old.get(path)), _attributes(tree.get(path)))
+
+    def of_upstream(run: LineRange) -> MergedLines | None:
+        spans = _spans(unpatched, run) if source in unpatched.old else None
+        return spans and _change_of(*spans)
+
+    yield of_file(patched.old), partial(of_file, patched.new)
+    if path in patched.old and not patched.old[path].is_binary:
+        old, new, growth = unpatched.old_text(source), patched.old_text(path), 0
         for splice in diff_lines(old.lines, new.lines):
-            theirs = LineRange(source, old, splice.start, splice.end - splice.start)
-            ours = LineRange(path, new, splice.start + growth, len(splice.lines))
-            growth += ours.size - theirs.size
-            lines = _change_of(theirs, ours)
-            if not (lines.added or lines.removed):
-                continue  # only comments or spacing
-            if moved := followed(lines, patched):
-                found.append(moved)
-                continue
-            is_whole = False
-            if spans := source in before and _spans(unpatched, theirs):
-                found.append(_change_of(*spans))
-    return [it for it in found if it.added or it.removed], is_whole
+            before = LineRange(source, old, splice.start, splice.end - splice.start)
+            after = LineRange(path, new, splice.start + growth, len(splice.lines))
+            growth += after.size - before.size
+            yield _change_of(before, after), partial(of_upstream, before)
 
 
 def followed(lines: MergedLines, trees: TreePair) -> MergedLines | None:
@@ -75,11 +81,8 @@ def followed(lines: MergedLines, trees: TreePair) -> MergedLines | None:
     if not (run := _in_old_tree(lines, trees)) or not (spans := _spans(trees, run)):
         return None
     old, new = (_pairs(it) + _whole_lines(it) for it in spans)
-    if not _shows(lines, old, new):
-        return None
-    return _at(spans[1])._replace(
-        added=(*filter(new.get, lines.added),), removed=lines.removed, commit=lines.commit
-    )
+    file, place, *_ = _at(spans[1])
+    return lines._replace(file=file, place=place) if _shows(lines, old, new) else None
 
 
 def rewritten(lines: MergedLines, trees: TreePair) -> MergedLines | None:
@@ -137,10 +140,8 @@ def _spans(trees: TreePair, run: LineRange) -> tuple[LineRange, LineRange] | Non
     (start, end), (new_start, new_end) = bounds
     if new_end < new_start:
         return None
-    old, new = (
-        replace(run, start=start, size=end - start),
-        LineRange(path, pair.new, new_start, new_end - new_start),
-    )
+    old = replace(run, start=start, size=end - start)
+    new = LineRange(path, pair.new, new_start, new_end - new_start)
     stayed = _copies(run, new)
     return (run, stayed[0]) if len(stayed) == len(_copies(run, old)) == 1 else (old, new)
 
@@ -153,9 +154,9 @@ def _copies(run: LineRange, within: LineRange) -> list[LineRange]:
 def _change_of(before: LineRange, after: LineRange) -> MergedLines:
     """By pairs of tokens, which outlast other edits of a line. A change of indentation alters none."""
     lines = _changed(_at(after), _pairs(before), _pairs(after))
-    return (
-        lines if lines.added or lines.removed else _changed(lines, _whole_lines(before), _whole_lines(after))
-    )
+    if lines.added or lines.removed:
+        return lines
+    return _changed(lines, _whole_lines(before), _whole_lines(after))
 
 
 def _changed(lines: MergedLines, before: _Sums, after: _Sums) -> MergedLines:
