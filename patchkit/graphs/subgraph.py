@@ -36,6 +36,7 @@ _FILLINGS: dict[tuple[str, int], tuple[str, dict[str, Any]]] = {
 }
 _MOST_TRIES, _MOST_ZEROINGS = 400, 48
 _MOST_WEIGHTS, _MOST_SCORES = 1 << 22, 1 << 22  # in a piece of a product, and of an attention
+_FEWEST_ROWS = 16  # that differ, in each matrix of a large operand
 _NEVER_IN_PLACE = "CONT", "CPY", "FLASH_ATTN_EXT", "MUL_MAT", "SET_ROWS"  # and too large to try in vain
 PRODUCTS = "MUL_MAT", "MUL_MAT_ID"
 
@@ -78,6 +79,12 @@ class Operand:
 
     def calls(self, name: str, filling: str, options: Mapping[str, Any]) -> list[Call]:
         tensor, blocks = self.tensor, self.blocks
+        if blocks is None and filling == "with_rows":
+            rows = max(_FEWEST_ROWS, _MOST_WEIGHTS * tensor.ne[1] // math.prod(tensor.ne))
+            few = Operand(replace(tensor, is_weight=False)).cut(1, slice(0, min(rows, tensor.ne[1])))
+            weight = {"weight": True} if tensor.is_weight else {}
+            more = Call(name, filling, (Variable(name), tensor.ne[1]), weight)
+            return [*few.calls(name, "random", {}), more]
         keeps_layout = (tensor.offset or not tensor.is_packed) and tensor.block_bytes in tensor.nb
         if keeps_layout and (blocks is not None or filling == "random"):
             length = span(tensor.ne, tensor.nb, tensor.block, tensor.block_bytes) // tensor.block_bytes
@@ -160,7 +167,22 @@ class Subgraph:
                     found[argument] = "indices", {"below": below, "unique": True, "type": argument.type}
                 elif key in _FILLINGS:
                     found[argument] = _FILLINGS[key]
+        found |= {it: ("with_rows", {}) for it in self.tables}
         return found
+
+    @property
+    def tables(self) -> list[TensorInfo]:
+        """Large operands whose rows are used one by one. Their random values are fewer rows, repeated."""
+        uses = [it for call in self.calls for it in call.operands]
+        firsts = (it.arguments[0] for it in self.calls if it.node.op in ("GET_ROWS", *PRODUCTS))
+        tensors = {
+            it: self.operands[it].tensor for it in firsts if it in self.operands and uses.count(it) == 1
+        }
+        return [
+            key
+            for key, it in tensors.items()
+            if it.is_packed and not it.offset and math.prod(it.ne) > 2 * _MOST_WEIGHTS
+        ]
 
     @property
     def is_valid(self) -> bool:

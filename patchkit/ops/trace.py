@@ -124,7 +124,10 @@ def trace(
         uses, problems = uses_of(tracing.patched, tracing.tracer, done)
         result = replace(result, patches={name: it.value for name, it in uses.items()})
         context.reporter.warn(problems)
-    gaps, unchecked = [*tracing.undecided, *_gaps(words[0], target, done)], [*_unchecked(result)]
+    gaps, unchecked = (
+        [*tracing.undecided, *_gaps(words[0], target, done)],
+        [*_unchecked(words[0], result, done)],
+    )
     blocking = [*gaps, *(() if allow_unchecked else unchecked)] if result.ok else []
     context.reporter.warn(it for it in (*builds.warnings, *gaps, *unchecked) if it not in blocking)
     if blocking:
@@ -154,13 +157,13 @@ def _gaps(program: str, target: Target, done: Trace) -> Iterator[Problem]:
     elif not seen.nodes[name] and not seen.suspects:
         hint = "the program chooses its backend, so see its own options" if +seen.nodes else ""
         yield Problem(f"no node was checked on {name}", hint=hint, kind="not-run")
-    if seen.unexplained:
-        message = f"{seen.unexplained[0]} had other values when the same nodes ran again"
-        hint = "the backend has a race, or keeps something from one run to the next"
-        yield Problem(message, hint=hint, kind="not-run")
 
 
-def _unchecked(result: TraceResult) -> Iterator[Problem]:
+def _unchecked(program: str, result: TraceResult, done: Trace) -> Iterator[Problem]:
+    if done.differs_unwatched:
+        message = f"{program} printed other output, or failed, when it ran unwatched"
+        hint = "a wait for the device may be missing; if its output always varies, pass --allow-unchecked"
+        yield Problem(message, hint=hint, kind="unchecked")
     if result.unchecked:
         listed = ", ".join(f"{op} ({count(times, 'time')})" for op, times in result.unchecked.items())
         hint = "give an op a @reference in _ops.py, in the folder of cases; --allow-unchecked accepts this"

@@ -33,7 +33,7 @@ def text(result: TraceResult) -> str:
     if absent := [*result.patches.values()].count("not compiled"):
         lines.append(f"not compiled into this program: {count(absent, 'patch')}")
     if result.ok:
-        lines.append("No fault found in how the graphs were computed. How they were built is not checked.")
+        lines.append("No fault found in this run of the graphs. How they were built is not checked.")
     elif any(it.has_case and not it.file for it in result.findings):
         lines.append("--write DIR saves each finding as a case.")
     return "\n\n".join([*map(_finding, result.findings), "\n".join(lines)])

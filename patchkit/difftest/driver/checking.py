@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -17,7 +18,7 @@ from patchkit.difftest.driver.session import StopRun
 from patchkit.difftest.driver.tensor import Input, Tensor
 from patchkit.difftest.runs import Cause, RunOutcome
 from patchkit.difftest.tools import digest
-from patchkit.graphs.definitions import Definitions, load_definitions
+from patchkit.graphs.definitions import Definitions, Reference, load_definitions
 from patchkit.graphs.evaluation import Array, Evaluation, Node, Region, Scope, largest_per, rounding
 from patchkit.graphs.nodes import ONLY_VIEWS
 
@@ -62,6 +63,14 @@ def compare_within_rounding(
     return found, atol + MARGIN * change
 
 
+def _on_picked_rows(reference: Reference, place: int, picks: Array) -> Reference:
+    if place or reference.name not in ("get_rows", "mul_mat", "mul_mat_id"):
+        raise ValueError("g.with_rows makes only the first operand of a product or of get_rows")
+    if reference.name == "get_rows":
+        return replace(reference, function=lambda a, ids: reference(a, picks[ids]))
+    return replace(reference, function=lambda *operands: reference(*operands)[..., picks])
+
+
 class CheckedGraph:
     def __init__(self, session: GraphSession, definitions: Definitions) -> None:
         self._session, self._references = session, definitions.references
@@ -70,6 +79,7 @@ class CheckedGraph:
     def _start(self) -> None:
         self._makers = InputMaker(self._session)
         self._spread: dict[Any, Input] = {}  # what each is a copy of
+        self._picks: dict[Tensor, Array] = {}  # which of its source's rows each has
         self._inputs: list[Input] = []
         self._calls: list[tuple[str, tuple[Any, ...], Tensor, dict[str, Any]]] = []
         self._tensors: list[Tensor] = []
@@ -102,6 +112,17 @@ class CheckedGraph:
     def spread(self, source: Input) -> Tensor:
         tensor = self._session.spread(source)
         self._spread[tensor.pointer] = source
+        self._tensors.append(tensor)
+        return tensor
+
+    def with_rows(self, source: Input, rows: int, weight: bool = False) -> Tensor:
+        """Each row is one of the source's, so the reference of a product or of `get_rows` stays small."""
+        length, few, *batch = source.ne
+        picks = np.random.default_rng(0).integers(few, size=rows)
+        stored = source.stored.reshape(-1, few, source.nb[1]).take(picks, 1).reshape(-1)
+        shape = np.broadcast_to(0.0, (*batch[::-1], rows, length))
+        tensor = self._session.input(shape, source.type, weight=weight, stored=stored)
+        self._spread[tensor.pointer], self._picks[tensor] = source, picks
         self._tensors.append(tensor)
         return tensor
 
@@ -147,6 +168,9 @@ class CheckedGraph:
         nodes, changed = [], []
         for name, given, made, added in self._calls:
             reference = self._references.get(name) or own_answer(session, name, given, batched)
+            for place, item in enumerate(given):
+                if isinstance(item, Tensor) and item in self._picks:
+                    reference = _on_picked_rows(reference, place, self._picks[item])
             arguments = [regions[item] if isinstance(item, Tensor) else item for item in given]
             nodes.append(
                 Node(reference, arguments, regions[made], {key: regions[added[key]] for key in added})

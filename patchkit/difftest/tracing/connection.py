@@ -50,6 +50,7 @@ class GraphStart(NamedTuple):
     nodes: Sequence[TensorInfo]  # with each of the scheduler's copies before its first reader
     others: Sequence[TensorInfo]  # that lie in backends' buffers, and that a later graph may need
     has_callback: bool  # which may change the last node of a part
+    is_split: bool  # so its parts and its copies may overlap in time
 
 
 class Part(NamedTuple):
@@ -68,6 +69,9 @@ class WrongTransfer(NamedTuple):
     detail: str
 
 
+Stop = GraphStart | Part | GraphEnd | WrongTransfer
+
+
 class StoppedProgram:
     is_big_endian = False
 
@@ -75,7 +79,7 @@ class StoppedProgram:
         self._socket, self._input = connection, connection.makefile("rb")
         self._weights, self._spool = weights, spool
 
-    def stops(self) -> Iterator[GraphStart | Part | GraphEnd | WrongTransfer]:
+    def stops(self) -> Iterator[Stop]:
         """After each, the program goes on with the status of what it computed last."""
         graphs: list[dict[int, TensorInfo]] = []  # a callback may compute one within another
         while graphs or self._input.peek(1):
@@ -93,7 +97,7 @@ class StoppedProgram:
                 self.is_big_endian = words[1] == "1"
                 graphs.append(_linked([self._line() for _ in range(int(words[0]))]))
                 nodes, copies, others = (self._tensors(graphs[-1]) for _ in range(3))
-                yield GraphStart(_with_copies(nodes, copies), others, words[2] == "1")
+                yield GraphStart(_with_copies(nodes, copies), others, words[2] == "1", words[3] == "1")
             elif kind == "part":
                 yield Part(self._tensors(graphs[-1]), " ".join(words))
             else:
@@ -101,10 +105,11 @@ class StoppedProgram:
                 yield GraphEnd()
             self._order("e")
 
-    def compute(self, first: int, end: int) -> int:
-        """Gives ggml's status."""
-        self._order("c", first, end)
-        return int(self._line()[0])
+    def compute(self, first: int, end: int, is_guarded: bool = False) -> tuple[int, str]:
+        """Gives ggml's status, and where a guard was overwritten. At a graph's end, it computes all again."""
+        self._order("g" if is_guarded else "c", first, end)
+        status, *where = self._line()
+        return int(status), " ".join(where)
 
     def read(self, tensor: TensorInfo) -> Array:
         if is_copy_of_weights(tensor):
@@ -114,6 +119,10 @@ class StoppedProgram:
             raw = np.concatenate([parts[offset]() for offset in sorted(parts)])
             if raw.size == owner.nbytes:
                 return raw[tensor.data - owner.data :][: tensor.nbytes]
+        return self.held(tensor)
+
+    def held(self, tensor: TensorInfo) -> Array:
+        """What its memory holds now."""
         self._order("r", tensor.address)
         if self._line() != ["1"]:
             raise Unreadable

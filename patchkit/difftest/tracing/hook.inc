@@ -11,6 +11,7 @@
 #include <sys/socket.h>
 #include <sys/un.h>
 #include <unistd.h>
+#include <utility>
 
 namespace patchkit {
 
@@ -62,6 +63,7 @@ struct connection {
 template <class Number> static std::string word(Number number) { return std::to_string(number) + " "; }
 static std::string pointer(const void * it) { return word((uintptr_t) it); }
 static ggml_backend_buffer_t buffer_of(const ggml_tensor * it) { return (it->view_src ? it->view_src : it)->buffer; }
+static bool is_view(const ggml_tensor * it) { return it->op == GGML_OP_VIEW || it->op == GGML_OP_RESHAPE || it->op == GGML_OP_PERMUTE || it->op == GGML_OP_TRANSPOSE; }
 static bool is_on_host(const ggml_tensor * it) { return !buffer_of(it) || ggml_backend_buffer_is_host(buffer_of(it)); }
 static int usage_of(const ggml_tensor * it) { return buffer_of(it) ? buffer_of(it)->usage : GGML_BACKEND_BUFFER_USAGE_ANY; }
 static bool is_weight(const ggml_tensor * it) { return usage_of(it) == GGML_BACKEND_BUFFER_USAGE_WEIGHTS; }
@@ -79,8 +81,7 @@ static std::string name_of(const ggml_tensor * it) {
 // The sources of a node from another graph are left out: they may have been freed.
 static void describe(const ggml_tensor * it, bool is_node, std::set<const ggml_tensor *> & seen, std::string & text) {
     if (!it || !seen.insert(it).second) return;
-    const bool is_view = it->op == GGML_OP_VIEW || it->op == GGML_OP_RESHAPE || it->op == GGML_OP_PERMUTE || it->op == GGML_OP_TRANSPOSE;
-    const bool has_sources = is_node || is_view;
+    const bool has_sources = is_node || is_view(it);
     describe(it->view_src, false, seen, text);
     for (const ggml_tensor * source : it->src) describe(has_sources ? source : nullptr, false, seen, text);
     text += std::string(ggml_op_desc(it)) + " " + ggml_type_name(it->type) + " " + name_of(it);
@@ -129,6 +130,9 @@ static uint64_t hash(const ggml_tensor * it, const std::vector<const ggml_tensor
     return hash(bytes.data(), bytes.size());
 }
 
+static thread_local std::string overrun; // where, if the latest nodes wrote over a guard
+static ggml_status with_guards(const std::function<ggml_status()> & compute);
+
 static ggml_status stop(const std::string & text, const std::function<ggml_status(int, int)> & compute = nullptr) {
     const scoped inside(is_inside, true);
     connection tracer;
@@ -141,7 +145,10 @@ static ggml_status stop(const std::string & text, const std::function<ggml_statu
         if (sscanf(order, "%c %" SCNu64 " %" SCNu64, &verb, &first, &last) != 3) lost();
         ggml_tensor * it = (ggml_tensor *) (uintptr_t) first;
         if (verb == 'e') return status;
-        if (verb == 'c') tracer.put(word((int) (status = compute(first, last))) + "\n");
+        if (verb == 'c' || verb == 'g') {
+            status = verb == 'c' ? compute(first, last) : with_guards([&] { return compute(first, last); });
+            tracer.put(word((int) status) + std::exchange(overrun, "") + "\n");
+        }
         if (verb == 'v') views.push_back(it);
         if (verb == 'h') tracer.put(word(hash(it, views)) + "\n"), views.clear();
         if (verb == 'r') {
@@ -171,7 +178,7 @@ struct whole_graph {
 static auto & scheduled = *new std::map<ggml_backend_sched_t, whole_graph>;
 static thread_local const whole_graph * current;
 
-static ggml_status watch(const whole_graph & whole, bool has_callback, const std::function<ggml_status()> & compute) {
+static ggml_status watch(const whole_graph & whole, ggml_backend_sched_t sched, const std::function<ggml_status()> & compute) {
     const lock mine(turn);
     const scoped running(current, &whole);
     std::set<const ggml_tensor *> seen;
@@ -184,10 +191,15 @@ static ggml_status watch(const whole_graph & whole, bool has_callback, const std
         if (!is_scratch(&it) && !used.count(place)) describe(&it, false, seen, tensors), others += pointer(&it);
     }
     const connection tracer;
-    const std::string head = "graph " + word(seen.size()) + word(__BYTE_ORDER__ == __ORDER_BIG_ENDIAN__) + word(has_callback);
+    std::string head = "graph " + word(seen.size()) + word(__BYTE_ORDER__ == __ORDER_BIG_ENDIAN__);
+    head += word(sched && sched->callback_eval) + word(sched && (sched->n_splits > 1 || !copies.empty()));
     stop(head + "\n" + tensors + nodes_of(whole.graph) + copies + "\n" + others + "\n");
-    const ggml_status status = compute();
-    stop("end\n");
+    ggml_status status = compute();
+    stop("end\n", [&](int, int) { // nothing is watched within a stop, so only the scheduler waits between the parts
+        status = compute();
+        for (int i = 0; i < sched->n_backends; i++) ggml_backend_synchronize(sched->backends[i]);
+        return status;
+    });
     return status;
 }
 
@@ -205,7 +217,7 @@ ggml_status patchkit_watch(const char * device, ggml_cgraph * graph, ggml_status
             return compute(part.n_nodes == graph->n_nodes ? graph : &part, with);
         });
     };
-    return current && current->has(*graph) ? watch_part() : watch({*graph}, false, watch_part);
+    return current && current->has(*graph) ? watch_part() : watch({*graph}, nullptr, watch_part);
 }
 
 ggml_status ggml_backend_graph_compute_async(ggml_backend_t backend, ggml_cgraph * graph) {
@@ -235,5 +247,5 @@ static ggml_status ggml_backend_sched_compute_splits(ggml_backend_sched_t sched)
     const auto compute = [&] { return patchkit_ggml_backend_sched_compute_splits(sched); };
     if (!patchkit::is_watched()) return compute();
     const patchkit::lock mine(patchkit::turn);
-    return patchkit::watch(patchkit::scheduled[sched], sched->callback_eval, compute);
+    return patchkit::watch(patchkit::scheduled[sched], sched, compute);
 }

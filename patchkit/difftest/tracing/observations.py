@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
-from patchkit.difftest.runs import CaseRun, RunOutcome
+from patchkit.difftest.runs import CaseRun, Fault, RunOutcome
 from patchkit.graphs.nodes import TensorInfo
 from patchkit.graphs.subgraph import Subgraph
 
@@ -37,12 +37,21 @@ class Observations:
     graphs: int = 0
     nodes: Counter[str] = field(default_factory=Counter)  # that were checked, by device
     unchecked: Counter[str] = field(default_factory=Counter)  # by op
-    unexplained: list[str] = field(default_factory=list)  # results that changed, and no node can be blamed
     suspects: dict[object, Suspect] = field(default_factory=dict)  # by kind, in the order of execution
     # Of each kind, the node with the largest error within the tolerance, if that is more than float32's.
     least_accurate: dict[object, Suspect] = field(default_factory=dict)
     shapes: dict[object, TensorInfo] = field(default_factory=dict)  # a node of each
 
+    @property
+    def failures(self) -> int:
+        return sum(it.times for it in self.suspects.values())
+
     def add(self, suspect: Suspect) -> None:
         if (known := self.suspects.setdefault(suspect.kind, suspect)) is not suspect:
             known.times += 1
+
+    def add_faults(self, suspect: Suspect, faults: Sequence[Fault]) -> None:
+        """Those that the emulator saw, if any."""
+        if faults:
+            detail = "\n".join(f"{it}: {it.message}" for it in faults)
+            self.add(replace(suspect, run=CaseRun(RunOutcome.WRONG, detail, faults=(*faults,))))

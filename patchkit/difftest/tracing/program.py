@@ -17,14 +17,18 @@ from patchkit.difftest.trees import Sources, Variant
 
 _SUFFIXES = ".c", ".cc", ".cpp", ".cxx"
 _LIBRARIES = "whisper", "llama"  # each has a header and a target of its name
+_HOOK_FILES = "hook", "guards", "transfers"
 _WRAPPED = (
     "graph_compute_async sched_alloc_graph sched_compute_splits buffer_clear buffer_free buffer_reset "
-    "tensor_alloc tensor_memset tensor_(?:set|get|copy)(?:_2d)?(?:_async)?"
+    "buft_alloc_buffer tensor_alloc tensor_memset tensor_(?:set|get|copy)(?:_2d)?(?:_async)?"
 )
 # A program may also compute on the CPU with no backend.
 _CPU_HOOK = b"""
-enum ggml_status patchkit_watch(const char *, struct ggml_cgraph *, enum ggml_status (*)(struct ggml_cgraph *, void *), void *);
-static enum ggml_status patchkit_compute(struct ggml_cgraph * graph, void * plan) { return patchkit_ggml_graph_compute(graph, plan); }
+typedef enum ggml_status patchkit_step(struct ggml_cgraph *, void *);
+enum ggml_status patchkit_watch(const char *, struct ggml_cgraph *, patchkit_step *, void *);
+enum ggml_status patchkit_guard(struct ggml_cgraph *, uint8_t **, size_t, patchkit_step *, void *);
+static enum ggml_status patchkit_plain(struct ggml_cgraph * graph, void * plan) { return patchkit_ggml_graph_compute(graph, plan); }
+static enum ggml_status patchkit_compute(struct ggml_cgraph * graph, void * it) { struct ggml_cplan * plan = it; return patchkit_guard(graph, &plan->work_data, plan->work_size, patchkit_plain, plan); }
 enum ggml_status ggml_graph_compute(struct ggml_cgraph * graph, struct ggml_cplan * plan) { return patchkit_watch("CPU", graph, patchkit_compute, plan); }
 """  # noqa: E501
 
@@ -84,7 +88,7 @@ class Program:
 
 def _hooked_files(variant: Variant) -> dict[str, File]:
     """Each function gets another name, and the hook at the file's end takes the old one. No line moves."""
-    hook = b"".join(Path(__file__).with_name(it).read_bytes() for it in ("hook.inc", "transfers.inc"))
+    hook = b"".join(Path(__file__).with_name(f"{it}.inc").read_bytes() for it in _HOOK_FILES)
     hooks = {
         "ggml-backend.cpp": (hook, [f"ggml_backend_{it}" for it in _WRAPPED.split()]),
         "ggml-cpu/ggml-cpu.c": (_CPU_HOOK, ["ggml_graph_compute"]),
@@ -100,7 +104,7 @@ def _hooked_files(variant: Variant) -> dict[str, File]:
         path = f"{variant.sources.need_ggml()}src/{name}"
         text = file.data if (file := variant.tree.get(path)) else b""
         for function in functions:
-            definition = rb"(?m)^(static )?(enum ggml_status|void|bool) (%s\([^;{]*\{)" % function.encode()
+            definition = rb"(?m)^(static )?((?:enum )?\w+) (%s\([^;{]*\{)" % function.encode()
             text, found = re.subn(definition, renamed, text)
             if not found:
                 message = f"the {variant.label} tree does not define {function} in {path}"

@@ -65,6 +65,7 @@ class Trace:
     seen: Observations
     ended_in_graph: bool
     output: str  # its standard output
+    differs_unwatched: bool = False  # in that output, or in how it ended
 
 
 @dataclass(frozen=True)
@@ -91,8 +92,21 @@ class Tracer:
             side.grow([(case, trace.run)])
         return trace
 
+    def _unwatched(self, job: Job, trace: Trace, seconds: float) -> Trace:
+        """A device may work while the program goes on, which it never does while it is watched."""
+        options = replace(job.case.options, timeout=self.timeout + seconds)
+        job, seen = replace(job, case=replace(job.case, options=options)), trace.seen
+        with trace.side.context.store.scratch() as scratch, trace.side.context.step("running it unwatched"):
+            ended = self._run(job, scratch, lambda program: None, **{_VARIABLE: ""})
+            run, output = self._outcome(job, ended), read_log(ended.folder / "work")
+        known = {fault for it in seen.suspects.values() for fault in it.run.faults}
+        seen.add_faults(
+            Suspect(job.ggml_device, seen.graphs, (), None), [it for it in run.faults if it not in known]
+        )
+        return replace(trace, differs_unwatched=(run.outcome, output) != (RunOutcome.PASS, trace.output))
+
     def _watch(self, side: Side) -> Trace:
-        job = side.runner.job(side.target, *side.task(side.request.cases[0]))
+        job, start = side.runner.job(side.target, *side.task(side.request.cases[0])), time.monotonic()
         header = side.variant.tree[f"{side.variant.sources.ggml}include/ggml.h"].data.decode("latin-1")
         signatures, has_flag = read_signatures(header), "GGML_TENSOR_FLAG_COMPUTE" in header
         precise = {"CPU", *[job.ggml_device] * side.target.device.is_precise}
@@ -107,12 +121,15 @@ class Tracer:
             ended = self._run(job, scratch, partial(_watch, watcher))
             run, output = self._outcome(job, ended), read_log(ended.folder / "work")
             if not watcher.running:
-                watcher.note_faults(Suspect(job.ggml_device, watcher.seen.graphs, (), None))  # as in a copy
+                # As in a copy.
+                watcher.seen.add_faults(Suspect(job.ggml_device, watcher.seen.graphs, (), None), faults())
         if watcher.running and (ended.timed_out or not (run.needs or run.outcome is RunOutcome.NOT_RUN)):
             detail = run.detail if ended.timed_out else f"{ended.cause}\n{last_lines(ended.log)}".strip()
             run = replace(run, outcome=RunOutcome.CRASH, detail=detail)
             watcher.seen.add(replace(watcher.running, run=run))
-        return Trace(side, run, watcher.seen, bool(watcher.running), output)
+        trace = Trace(side, run, watcher.seen, bool(watcher.running), output)
+        may_overlap = run.outcome is RunOutcome.PASS and watcher.seen.nodes.keys() - {"CPU"}
+        return self._unwatched(job, trace, time.monotonic() - start) if may_overlap else trace
 
     def _outcome(self, job: Job, ended: ProcessExit) -> CaseRun:
         said = last_lines(ended.log)
@@ -147,12 +164,12 @@ class Tracer:
             yield 0, replace(run, detail=run.detail or f"ended with {ended.cause}") if ended.status else run
 
     def _run(
-        self, job: Job, scratch: Path, serve: Callable[[StoppedProgram], None], **env: str
+        self, job: Job, scratch: Path, serve: Callable[[StoppedProgram], None], **variables: str
     ) -> ProcessExit:
         """In the user's folder, where its arguments are, so what our libraries write is sent elsewhere."""
         launch = prepare(job, self.target, (), folder := scratch / "run")
         (folder / "work").mkdir()
-        env |= {"OMP_WAIT_POLICY": "passive", **launch.env}
+        env = {"OMP_WAIT_POLICY": "passive", **launch.env}
         env |= {REPORT_VARIABLE: str(folder / REPORT_FILE), LOADED_VARIABLE: str(folder / "work" / LOADED)}
         env[search_variable()] = os.pathsep.join(
             filter(None, (str(job.build.folder), env.get(search_variable())))
@@ -163,8 +180,8 @@ class Tracer:
         with ExitStack() as stack:
             keep = stack.enter_context
             # A socket's path must be short, and the cache's need not be.
-            env[_VARIABLE] = os.path.join(keep(tempfile.TemporaryDirectory(prefix="patchkit-")), "trace")
-            listener = keep(socket.create_server(env[_VARIABLE], family=socket.AF_UNIX))
+            address = os.path.join(keep(tempfile.TemporaryDirectory(prefix="patchkit-")), "trace")
+            listener = keep(socket.create_server(address, family=socket.AF_UNIX))
             # Its children inherit one end, so the other shows when the last of them has ended.
             ours, theirs = map(keep, socket.socketpair())
             process = subprocess.Popen(
@@ -172,7 +189,7 @@ class Tracer:
                 stdin=subprocess.DEVNULL,
                 stdout=keep((folder / "work" / LOG).open("ab")),
                 stderr=keep((folder / LOG).open("ab")),
-                env=env,
+                env={**env, _VARIABLE: address, **variables},
                 pass_fds=[theirs.fileno()],
                 start_new_session=True,
             )

@@ -1,5 +1,5 @@
 
-// Follows hook.inc. Each call that moves a tensor's bytes is checked by reading them back.
+// Follows guards.inc. Each call that moves a tensor's bytes is checked by reading them back.
 namespace patchkit {
 
 static const bool is_counted = getenv("PATCHKIT_TRACE_COUNTS"); // then our reads must not pass for the program's
@@ -77,8 +77,9 @@ template <class Call> static void copy(const char * name, ggml_backend_t backend
     put(name, backend, to, {bytes.data(), 0, bytes.size()}, call);
 }
 
-static void forget(ggml_backend_buffer_t buffer) {
+static void forget(ggml_backend_buffer_t buffer, bool is_freed = false) {
     const lock mine(turn);
+    if (is_freed) buffer_ends.erase(buffer);
     for (auto it = allocated.lower_bound({buffer, nullptr}); it != allocated.end() && it->first.first == buffer;) it = allocated.erase(it);
 }
 
@@ -144,4 +145,4 @@ auto ggml_backend_tensor_alloc(ggml_backend_buffer_t buffer, ggml_tensor * it, v
 }
 
 void ggml_backend_buffer_reset(ggml_backend_buffer_t buffer) { patchkit::forget(buffer), patchkit_ggml_backend_buffer_reset(buffer); }
-void ggml_backend_buffer_free(ggml_backend_buffer_t buffer) { patchkit::forget(buffer), patchkit_ggml_backend_buffer_free(buffer); }
+void ggml_backend_buffer_free(ggml_backend_buffer_t buffer) { patchkit::forget(buffer, true), patchkit_ggml_backend_buffer_free(buffer); }

@@ -1,7 +1,8 @@
 """Has a stopped program compute its graph three times over the same memory: by node, by group, and whole.
 
 A node alone shows which kernel is wrong. A group lets the backend fuse nodes. The whole graph is what a
-plain run computes, and the program goes on with that.
+plain run computes, and the program goes on with that. A graph that the scheduler splits runs a fourth time,
+with nothing to wait for its parts.
 """
 
 from __future__ import annotations
@@ -27,6 +28,7 @@ from patchkit.difftest.tracing.connection import (
     GraphStart,
     Part,
     Spool,
+    Stop,
     StoppedProgram,
     Unreadable,
     WrongTransfer,
@@ -71,29 +73,48 @@ class Watcher:
     device: str = ""  # of the latest part
 
     def watch(self, program: StoppedProgram) -> None:
-        self._program, guards = program, list[WriteGuard]()
-        for stop in program.stops():
+        self._program = program
+        self._watch_stops(program.stops(), None)
+
+    def _watch_stops(self, stops: Iterator[Stop], guard: WriteGuard | None) -> None:
+        """Up to the end of the graph that has this guard."""
+        for stop in stops:
             match stop:
                 case GraphStart():
-                    nodes = [it for it in stop.nodes if self._is_computed(it)]
-                    self._has_failed = False
-                    guards.append(WriteGuard(program, stop, nodes, self._note_stray_write))
-                case Part():
-                    self._guard = guards[-1]
+                    self._watch_graph(stop, stops)
+                case Part() if guard:
+                    self._guard = guard
                     self._watch_part(stop)
                 case GraphEnd():
-                    if not (guards.pop().finish() or self._has_failed):
-                        self.seen.unchecked["a graph whose nodes did not all run"] += 1
+                    return
                 case WrongTransfer(call, detail):
                     run = CaseRun(RunOutcome.WRONG, detail)
-                    self._add(Suspect("", self.seen.graphs + (not guards), [call], None, run))
+                    self.seen.add(Suspect("", self.seen.graphs + (not guard), [call], None, run))
+
+    def _watch_graph(self, graph: GraphStart, stops: Iterator[Stop]) -> None:
+        steps, self._has_failed, failures = [*self._steps(graph.nodes)], False, self.seen.failures
+        guard = WriteGuard(self._program, graph, [it.node for it in steps], self._note_stray_write)
+        results = [it for it in _results(steps) if it.op != COPY]
+        # With a callback, the scheduler itself waits after each part.
+        repeats = (
+            graph.is_split and not graph.has_callback and all(it.call or it.node.op == COPY for it in steps)
+        )
+        with self._saved(steps if repeats else ()) as restore:
+            self._watch_stops(stops, guard)
+            if not (guard.finish() or self._has_failed):
+                self.seen.unchecked["a graph whose nodes did not all run"] += 1
+            elif repeats and not self._has_failed and failures == self.seen.failures:
+                with self._snapshot(results) as changed, suppress(_GraphFailed):
+                    restore()
+                    self._compute((), {})
+                    self._note_race(changed(), "when nothing waited between the parts of the graph")
 
     def _watch_part(self, part: Part) -> None:
         if self.running:  # it caught an exception, or that graph was another process's
             self.seen.add(replace(self.running, run=CaseRun(RunOutcome.CRASH, "the node never ended")))
-        self._nodes, self.device, self._is_clean, self.running = *part, True, None
+        self._nodes, self.device, self.running, failures = *part, None, self.seen.failures
         self.seen.graphs += 1
-        self._all = steps = [*self._steps()]
+        self._all = steps = [*self._steps(part.nodes)]
         self._guard.start_part(part.nodes)
         groups = [*_groups(steps)]
         # A node that is not known may write anywhere, so it must not run twice.
@@ -104,24 +125,19 @@ class Watcher:
                 self._watch_group(group)
                 advance(len(group))
             with self._guard.again([it.node for it in steps] * repeats):
-                if repeats and self._is_clean:
+                if repeats and failures == self.seen.failures:
                     self._watch_together(groups, restore, {})
                 elif repeats:
                     restore()
                     self._compute(steps, {})
 
-    def note_faults(self, suspect: Suspect) -> None:
-        if faults := self.new_faults():
-            detail = "\n".join(f"{it}: {it.message}" for it in faults)
-            self._add(replace(suspect, run=CaseRun(RunOutcome.WRONG, detail, faults=faults)))
-
     def _is_computed(self, node: TensorInfo) -> bool:
         is_asked_for = node.flags & _COMPUTE or node.op == COPY or not self.has_compute_flag
         return bool(is_asked_for) and node.op not in ONLY_VIEWS and 0 not in node.ne
 
-    def _steps(self) -> Iterator[NodeStep]:
+    def _steps(self, nodes: Sequence[TensorInfo]) -> Iterator[NodeStep]:
         first = 0
-        for end, node in enumerate(self._nodes, 1):
+        for end, node in enumerate(nodes, 1):
             if self._is_computed(node):
                 call = call_of(node, self.signatures)
                 reference = call and self.references.get(call.function)
@@ -161,24 +177,26 @@ class Watcher:
                 if start < end:
                     self._compute(steps[start:end], values)
 
-        def differs(*cuts: int) -> bool:
-            """Whether it matters that they are cut there. With no cuts, from what ran last."""
+        def differs(*cuts: int) -> TensorInfo | None:
+            """The first result that changes if they are not cut there. With no cuts, from what ran last."""
             end = cuts[-1] if cuts else len(steps)
             if cuts:
                 run(*cuts)
             with self._snapshot(_results(steps, end)) as changed:
                 run(end)
-                return changed() is not None
+                return changed()
 
-        def differs_after(known: int, end: int) -> bool:
+        def differs_after(known: int, end: int) -> TensorInfo | None:
             return differs(known, *(it for it in ends if known < it < end), end)
 
         if not differs():
             return
         known = 0  # so many steps are right when they run together
         with self._snapshot(_results(steps)) as changed:
-            while known < len(steps) and differs_after(known, len(steps)):
-                end = bisect_left(range(len(steps)), True, known + 1, key=lambda it: differs_after(known, it))
+            while known < len(steps) and (node := differs_after(known, len(steps))):
+                end = bisect_left(
+                    range(len(steps)), True, known + 1, key=lambda it: bool(differs_after(known, it))
+                )
                 # The fewest nodes that show it have the tightest tolerance.
                 starts = range(end - 1, -1, -1)[:_LONGEST_GROUP]
                 start = next((it for it in starts if not differs(it, end)), end - 1)
@@ -187,12 +205,16 @@ class Watcher:
                 for step in fused:
                     self._read_operands(step, operands)
                     self._compute([step], operands)
-                run(end)
                 outputs = [it.node for it in fused if it.node in _results(steps, end)]
-                known = end if self._check(fused, operands, outputs) else len(steps)
-            run(len(steps))
-            if node := changed():
-                self.seen.unexplained.append(f"{node.title} of graph {self.seen.graphs}")
+                # A race may not happen each time, so only values that did differ can clear these nodes.
+                if differs_after(known, end) not in outputs:
+                    self._note_race(node, "when the nodes ran together")
+                elif self._check(fused, operands, outputs):
+                    known = end
+                    continue
+                run(len(steps))
+                return
+            self._note_race(changed(), "when the same nodes ran again")
 
     def _read_operands(self, step: NodeStep, values: dict[TensorInfo, Array]) -> None:
         with suppress(Unreadable):
@@ -211,7 +233,7 @@ class Watcher:
             self.seen.unchecked[ops] += 1
             return None
         if found.fault:
-            self._add(
+            self.seen.add(
                 replace(suspect, run=CaseRun(RunOutcome.WRONG, found.fault), is_overflow=found.is_overflow)
             )
             return False
@@ -225,15 +247,21 @@ class Watcher:
         return True
 
     def _compute(self, steps: Sequence[NodeStep], values: Values) -> None:
+        """No steps stand for all the parts of the graph that has just ended."""
         self.running = suspect = self._suspect(steps if len(steps) <= _LONGEST_GROUP else (), values)
-        end = len(self._nodes) if len(steps) == len(self._all) else steps[-1].end
-        status = self._program.compute(steps[0].first, end)
+        first, end = (steps[0].first, steps[-1].end) if steps else (0, 0)
+        end = len(self._nodes) if len(steps) == len(self._all) else end
+        # Guards take a copy of each result, and an op that is not known may have its address.
+        status, overrun = self._program.compute(first, end, bool(suspect.subgraph))
         self.running = None
-        self.note_faults(suspect)
+        self.seen.add_faults(suspect, self.new_faults())
+        if overrun:
+            run = CaseRun(RunOutcome.WRONG, f"it wrote {overrun}", cause=Cause.STRAY_WRITE)
+            self.seen.add(replace(suspect, run=run))
         if status == _ABORTED:
             self.seen.unchecked["a graph that the program stopped"] += 1
         elif status:
-            self._add(
+            self.seen.add(
                 replace(suspect, run=CaseRun(RunOutcome.CRASH, f"the graph failed with status {status}"))
             )
         if status:
@@ -244,13 +272,14 @@ class Watcher:
     def _note_stray_write(self, detail: str, culprit: TensorInfo | None) -> None:
         run = CaseRun(RunOutcome.WRONG, detail, cause=Cause.STRAY_WRITE)
         if culprit and culprit.op == COPY:
-            self._add(Suspect(self.device, self.seen.graphs, [culprit], None, replace(run, cause=None)))
+            self.seen.add(Suspect(self.device, self.seen.graphs, [culprit], None, replace(run, cause=None)))
         else:
-            self._add(replace(self._alone if culprit else self._suspect((), {}), run=run))
+            self.seen.add(replace(self._alone if culprit else self._suspect((), {}), run=run))
 
-    def _add(self, suspect: Suspect) -> None:
-        self.seen.add(suspect)
-        self._is_clean = False
+    def _note_race(self, node: TensorInfo | None, when: str) -> None:
+        if node:
+            run = CaseRun(RunOutcome.WRONG, f"{node.title} had other values {when}")
+            self.seen.add(replace(self._suspect((), {}), run=run))
 
     def _suspect(self, steps: Sequence[NodeStep], values: Values) -> Suspect:
         device, calls = self.device, [it.call for it in steps if it.call]
@@ -263,7 +292,7 @@ class Watcher:
     @contextmanager
     def _spooled(self, tensors: Iterable[TensorInfo]) -> Iterator[dict[TensorInfo, Callable[[], Array]]]:
         with tempfile.SpooledTemporaryFile(1 << 24, dir=str(self.scratch)) as file:
-            yield {it: Spool(file).put(self._program.read(it)) for it in tensors}
+            yield {it: Spool(file).put(self._program.held(it)) for it in tensors}
 
     @contextmanager
     def _snapshot(self, tensors: Iterable[TensorInfo]) -> Iterator[Callable[[], TensorInfo | None]]:
@@ -273,17 +302,19 @@ class Watcher:
 
     @contextmanager
     def _saved(self, steps: Sequence[NodeStep]) -> Iterator[Callable[[], None]]:
-        """Gives what undoes these steps: their inputs come back, and so does what lay under their results."""
-        computed = {it.node for it in steps}
-        inputs = {it for node in computed for it in node.src if it and it.owner not in computed}
-        overwritten = (it for it in inputs if 0 not in it.ne and any(map(it.overlaps, computed)))
-        places = {(it.buffer, it.data, it.nbytes): it for it in (*overwritten, *_results(steps))}
+        """Gives what undoes these steps. A right result that stayed would hide a read that is too early."""
+        places: list[TensorInfo] = []
+        for it in sorted((it.node for it in steps), key=lambda it: (it.buffer, it.data, -it.nbytes)):
+            if not (
+                places and it.overlaps(last := places[-1]) and it.data + it.nbytes <= last.data + last.nbytes
+            ):
+                places.append(it)
 
         def restore() -> None:
             for tensor, raw in saved.items():
                 self._program.write(tensor, raw())
 
-        with self._spooled(places.values()) as saved:
+        with self._spooled(places) as saved:
             yield restore
 
     def _blocks(self, tensor: TensorInfo, raw: Array) -> Array:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import time
 from collections import Counter, defaultdict
 from collections.abc import Sequence
@@ -19,15 +18,14 @@ from patchkit.difftest.tracing.judging import References, tolerance_of
 from patchkit.difftest.tracing.replaying import replayer
 from patchkit.graphs.definitions import load_definitions
 from patchkit.graphs.nodes import NodeCall, call_of, read_signatures
-from patchkit.graphs.subgraph import PRODUCTS, Subgraph
+from patchkit.graphs.subgraph import Subgraph
 from patchkit.verify.blame import blame
 from patchkit.verify.sweep.findings import BackendTally
 from patchkit.verify.sweep.sweeping import Sweep, SweepReport
 from patchkit.verify.trace.findings import NodeFinding
 from patchkit.verify.trace.node_files import read_nodes
 
-_FEW_WEIGHTS = 1 << 25  # which fit in any CI machine
-_BYTES_FOR_A_WEIGHT = 200  # on both sides together, in float64, with each disturbed evaluation of a failure
+_COPIES = 5  # of large weights: ours, the device's, and those that show whether it changed them
 
 
 def sweep_nodes(sweep: Sweep, path: Path) -> SweepReport:
@@ -43,9 +41,9 @@ def sweep_nodes(sweep: Sweep, path: Path) -> SweepReport:
         hint = f"give an op a @reference in _ops.py, in the folder of cases, or delete its lines from {path}"
         report.undecided.append(Problem(f"not checked: {', '.join(unknown)}", hint=hint, kind="unchecked"))
     for backend in sweep.backends if calls else ():
-        subgraphs = [_subgraph(backend, it, references, report) for it in calls]
+        subgraphs = [it for call in calls for it in _subgraphs(backend, call, references, report)]
         try:
-            _sweep(sweep, backend, [it for subgraph in subgraphs for it in subgraph.placements()], report)
+            _sweep(sweep, backend, subgraphs, report)
         except BuildFailed as failure:
             plan = sweep.patched.plan
             raise Finding(
@@ -92,19 +90,15 @@ def _sweep(sweep: Sweep, backend: Target, subgraphs: Sequence[Subgraph], report:
     )
 
 
-def _subgraph(backend: Target, call: NodeCall, references: References, report: SweepReport) -> Subgraph:
+def _subgraphs(
+    backend: Target, call: NodeCall, references: References, report: SweepReport
+) -> list[Subgraph]:
     device = backend.device
     subgraph = Subgraph.of([call], **tolerance_of([call], references, device.ggml_name, device.is_precise))
-    if call.node.op in ("GET_ROWS", *PRODUCTS) and call.operands:
-        table, size = call.operands[0], math.prod(call.operands[0].ne)
-        # Its last tile stays as ragged.
-        rows = max(1, _FEW_WEIGHTS * table.ne[1] // max(size, 1) // 256) * 256 + table.ne[1] % 256
-        if rows < table.ne[1] and size * _BYTES_FOR_A_WEIGHT > psutil.virtual_memory().available:
-            message = f"{call.node.title} was tried on {backend.label} with {rows} of its {table.ne[1]} rows"
-            memory = size * _BYTES_FOR_A_WEIGHT / 2**30
-            hint = f"all may need {memory:.0f} GiB of free memory; `trace` checks them in far less"
-            report.undecided.append(
-                Problem(message, hint=f"{hint}, so you may delete its line", kind="not-run")
-            )
-            return subgraph.with_operands({table: subgraph.operands[table].cut(1, slice(0, rows))})
-    return subgraph
+    needed = _COPIES * sum(it.nbytes for it in subgraph.tables)
+    if needed > psutil.virtual_memory().available:
+        message = f"{call.node.title} did not run on {backend.label}"
+        hint = f"it needs {needed / 2**30:.0f} GiB of free memory"
+        report.undecided.append(Problem(message, hint=hint, kind="not-run"))
+        return []
+    return [*subgraph.placements()]
