@@ -103,6 +103,8 @@ class Sanitizer:
     # Commands to run a case under, each in turn until one does not pass. Raises CannotRun if it is missing.
     prefixes: Callable[[], Sequence[Sequence[str]]]
     checker: Checker
+    # If it can check a whole program for races between kernels: the variables for that, given a run's `work`.
+    race_variables: Callable[[Path], Mapping[str, str]] = lambda folder: {}
 
 
 # It corrects a run from what its process left, and raises for a fault of the machine.

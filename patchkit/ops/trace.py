@@ -160,10 +160,10 @@ def _gaps(program: str, target: Target, done: Trace) -> Iterator[Problem]:
 
 
 def _unchecked(program: str, result: TraceResult, done: Trace) -> Iterator[Problem]:
-    if done.differs_unwatched:
+    if done.unwatched:
         message = f"{program} printed other output, or failed, when it ran unwatched"
         hint = "a wait for the device may be missing; if its output always varies, pass --allow-unchecked"
-        yield Problem(message, hint=hint, kind="unchecked")
+        yield Problem(message, hint=hint, detail=done.unwatched.detail, kind="unchecked")
     if result.unchecked:
         listed = ", ".join(f"{op} ({count(times, 'time')})" for op, times in result.unchecked.items())
         hint = "give an op a @reference in _ops.py, in the folder of cases; --allow-unchecked accepts this"

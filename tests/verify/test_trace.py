@@ -53,12 +53,16 @@ FAULTS = """\
             if (!strcmp(fault, "secret") && size == 512 && y[300] == 777) y[300] = 0;
             if (!strcmp(fault, "beside") && node->op == GGML_OP_CPY) y[size] += 1;
             if (!strcmp(fault, "between") && node->op == GGML_OP_CPY) y[node->ne[0]] += 1;
+            if (!strcmp(fault, "past") && node->op == GGML_OP_SQR) y[size] = 0;
+            if (!strcmp(fault, "before") && node->op == GGML_OP_SQR) y[-100] = 0;
+            if (!strcmp(fault, "work") && is_product) cplan->work_data[cplan->work_size] = 0;
             while (!strcmp(fault, "hang") && is_silu) sleep(1);
             if (!strcmp(fault, "coarse") && is_product && node->src[0]->type == GGML_TYPE_F32) y[0] *= 1.001f;
             for (int i = 0; !strcmp(fault, "large") && node->op == GGML_OP_SQR && i < size; i++) {
                 y[i] = y[i] > 1e4f ? 0 : y[i];
             }
             if (!strcmp(fault, "last") && is_product) y[size - 1] += 100;
+            if (!strcmp(fault, "far") && is_product && size > 180000) y[180000] = y[180000 - 65536];
             if (!strcmp(fault, "middle") && is_product) y[54321] += 100;
         }
 """
@@ -108,6 +112,7 @@ int main(int argc, char ** argv) {
         y = ggml_mul_mat(c, y, x);
     }
     if (!strcmp(argv[1], "offset")) y = ggml_silu(c, ggml_view_1d(c, x, 46, 4));
+    if (!strcmp(argv[1], "sum")) y = ggml_sum(c, ggml_scale(c, x, 2));
     if (!strcmp(argv[1], "copy")) y = ggml_dup(c, x);
     if (argc > 2) memset(x->data, 255, 4);  // NaN
     if (!strcmp(argv[1], "columns")) {
@@ -167,6 +172,7 @@ TWO_DEVICES = """\
 #include "../src/ggml-backend-impl.h"
 #include "ggml-alloc.h"
 #include "ggml-cpu.h"
+#include <stdio.h>
 #include <string.h>
 
 static const char * fault;
@@ -189,7 +195,14 @@ static void clear(ggml_backend_buffer_t it, uint8_t value) {
 static bool copy(ggml_backend_t _, ggml_backend_t to, const struct ggml_tensor * a, struct ggml_tensor * b) {
     return memcpy(b->data, a->data, ggml_nbytes(a) - 4 * has("short"));
 }
+static struct ggml_cgraph * pending;  // a late device computes only when something waits for it
+static char * on_host;
+static void finish(ggml_backend_t backend) {
+    if (pending) on_cpu(backend, pending), pending = NULL;
+}
 static enum ggml_status compute(ggml_backend_t backend, struct ggml_cgraph * graph) {
+    if (!strncmp(fault, "late ", 5)) return finish(backend), pending = graph, GGML_STATUS_SUCCESS;
+    if (has("end")) on_host[64] = 0;
     const enum ggml_status status = on_cpu(backend, graph);
     const bool is_first = !strcmp(ggml_graph_node(graph, -1)->name, "sum");
     if (has("later")) *(float *) later->data = 5;
@@ -219,7 +232,9 @@ int main(int argc, char ** argv) {
     device = *other->device, device.iface.get_name = name, device.iface.get_buffer_type = type_of;
     device.iface.supports_buft = takes_type, device.iface.supports_op = takes_op, other->device = &device;
     on_cpu = other->iface.graph_compute, other->iface.graph_compute = compute;
-    other->iface.cpy_tensor_async = copy;
+    other->iface.cpy_tensor_async = copy, other->iface.synchronize = finish;
+    if (has("late copy")) backends[1]->iface.cpy_tensor_async = copy;  // which does not wait
+    on_host = ggml_backend_buffer_get_base(ggml_backend_alloc_buffer(backends[1], 64));
 
     struct ggml_context * c = ggml_init((struct ggml_init_params){.mem_size = 1 << 20, .no_alloc = true});
     struct ggml_tensor * x = ggml_set_name(ggml_new_tensor_1d(c, GGML_TYPE_F32, 16), "x");
@@ -245,8 +260,10 @@ int main(int argc, char ** argv) {
     ggml_build_forward_expand(graph, ggml_set_name(y, "y"));
     if (has("callback")) ggml_backend_sched_set_eval_callback(scheduler, steer, NULL);
     if (has("experts")) ggml_backend_sched_alloc_graph(scheduler, graph);  // or it would be reset
-    ggml_backend_sched_graph_compute(scheduler, graph);
+    ggml_backend_sched_graph_compute_async(scheduler, graph);
+    if (!has("late program")) ggml_backend_sched_synchronize(scheduler);
     ggml_backend_tensor_get(y, values, 12, 32);
+    printf("%g", values[7]);
 }
 """
 
@@ -410,8 +427,8 @@ def test_each_kind_of_fault_leads_to_its_node(work, fault, op, node, words, has_
 
 def test_a_whole_graph_may_round_otherwise_but_must_repeat(work):
     assert 1e-4 < trace(work, "tiny_model.c", fault="drift", status=0)["errors"]["MUL_MAT"] < 0.05
-    (problem,) = trace(work, "tiny_model.c", fault="once", status=3)["problems"]
-    assert problem["message"].startswith("MUL_MAT logits of graph 1 had other values")
+    (found,) = trace(work, "tiny_model.c", fault="once")["findings"]
+    assert found["verdict"] == "regressed" and "MUL_MAT logits had other values" in found["detail"]
 
 
 @pytest.mark.parametrize(
@@ -423,6 +440,9 @@ def test_a_whole_graph_may_round_otherwise_but_must_repeat(work):
         ("large", "middle", "MUL_MAT", "at [54321, 0, 0, 0]"),
         ("cache", "beside", "CPY", "outside the view"),
         ("columns", "between", "CPY", "outside the view"),
+        ("sqr", "past", "SQR", "wrote past the end of its result"),
+        ("sqr", "before", "SQR", "wrote before its result"),
+        ("product", "work", "MUL_MAT", "wrote past the end of the work buffer"),
     ],
 )
 def test_no_value_hides_among_others(work, program, fault, op, words):
@@ -455,6 +475,8 @@ def test_an_allocator_that_frees_too_early_is_found(work):
         ("later", "a whole graph", "", "later was overwritten"),
         ("group", "a whole graph", "", "early was overwritten"),
         ("whole", "SCALE+COS+ADD", "sum", "values are wrong"),
+        ("end", "SCALE", "early", "wrote past the end of a buffer"),
+        ("late copy", "a whole graph", "", "ADD y had other values when nothing waited"),
     ],
 )
 def test_an_operand_is_what_the_program_set_or_its_producer_wrote(work, fault, op, node, words):
@@ -464,10 +486,28 @@ def test_an_operand_is_what_the_program_set_or_its_producer_wrote(work, fault, o
     assert node in found["node"] and words in found["detail"]
 
 
-@pytest.mark.parametrize("mode, nodes", [("plain", 4), ("callback", 4), ("experts", 1)])
+@pytest.mark.parametrize("mode, nodes", [("plain", 4), ("late device", 4), ("callback", 4), ("experts", 1)])
 def test_a_graph_on_two_devices(work, mode, nodes):
     write_files(work.root, {"two.c": TWO_DEVICES})
     assert trace(work, "two.c", mode, status=0)["devices"] == {"OTHER": nodes, "CPU": 1}
+
+
+def test_a_program_that_does_not_wait_for_its_device(work):
+    write_files(work.root, {"two.c": TWO_DEVICES})
+    (problem,) = trace(work, "two.c", "late program", status=3)["problems"]
+    assert "when it ran unwatched" in problem["message"]
+
+
+def test_a_dropped_barrier_between_nodes(pinned):
+    """Each result has memory of its own, where the right values of an earlier pass must not stay."""
+    work, forward = pinned("whisper.cpp"), "            ggml_compute_forward(&params, node);\n"
+    work.patch(
+        "slow", edit(forward, f"if (state->ith && node->op == GGML_OP_SCALE) usleep(50000);\n{forward}", CPU)
+    )
+    work.patch("racy", edit("        if (node_n + 1 < cgraph->n_nodes) {\n", "if (0) {\n", CPU))
+    write_files(work.root, {"own.c": BY_ITSELF, "sizes.h": "#define COLUMNS 64\n"})
+    (found,) = trace(work, "own.c", "sum")["findings"]
+    assert (found["op"], found["verdict"]) == ("SCALE+SUM", "regressed") and found["source"]
 
 
 @pytest.mark.parametrize(
@@ -551,11 +591,23 @@ def test_sweep_reads_the_numbers_of_llama_cpp_and_refuses_other_text(pinned):
     assert "text:1: error: this line is no node" in work("sweep", "--nodes", "text", status=2).err
 
 
-def test_a_sweep_that_cuts_weights_down_cannot_tell(pinned):
-    work, rows = pinned("whisper.cpp"), 1 << 30
-    table = f"q8_0 1024 {rows} 1 1 34 1088 {1088 * rows} {1088 * rows}"
-    write_files(work.root, {"nodes": f"GET_ROWS f32 1024 1 1 1 0 2 {table} i32 1 1 1 1 4 4 4 4 words\n"})
-    assert f"with 32768 of its {rows} rows" in work("sweep", "--nodes", "nodes", status=3).err
+def test_a_sweep_tries_every_row_of_large_weights(work):
+    def table(rows, experts=1):
+        return f"q8_0 256 {rows} {experts} 1 34 272 {272 * rows} {272 * rows * experts}"
+
+    x, ids = "f32 256 1 1 1 4 1024 1024 1024", "i32 1 1 1 1 4 4 4 4"
+    nodes = [
+        f"MUL_MAT f32 200000 1 1 1 0 2 {table(200000)} {x} logits",
+        f"GET_ROWS f32 256 1 1 1 0 2 {table(200000)} {ids} words",
+        f"MUL_MAT_ID f32 999 1 1 1 0 3 {table(999, 64)} {x} {ids} experts",
+    ]
+    too_large = f"GET_ROWS f32 256 1 1 1 0 2 {table(1 << 36)} {ids} words"
+    write_files(work.root, {"nodes": "\n".join(nodes), "logits": nodes[0], "too-large": too_large})
+    tried = work("sweep", "--nodes", "nodes", "--json").json["backends"][0]["ops"]
+    assert tried == {op: {"pass": 1} for op in ("MUL_MAT", "GET_ROWS", "MUL_MAT_ID")}
+    done = run("sweep", "--nodes", "logits", "--json", cwd=work.root, env={"FAULT": "far"}, status=1)
+    assert "g.with_rows(a, 1" in done.json["findings"][0]["source"]
+    assert "GiB of free memory" in work("sweep", "--nodes", "too-large", status=3).err
 
 
 def test_the_call_of_a_node_makes_that_node(pinned):

@@ -153,7 +153,8 @@ def _how_wrong(actual: float, exact: float, inputs: Values) -> str:
     if any(
         np.isin(values.astype(np.float32), np.array(shown, np.float32)).any() for values in inputs.values()
     ):
-        return f"is off by {100 * abs(actual - exact) / max(map(abs, shown)):.3g}%"
+        error = 100 * abs(actual - exact) / max(map(abs, shown))
+        return f"is off by {error:.3g}%" if np.isfinite(actual) else f"is {actual}"
     return f"is {actual:.9g} and should be {exact:.9g}"
 
 

@@ -24,6 +24,7 @@ from patchkit.difftest.engine import Engine
 from patchkit.difftest.processes import (
     LOG,
     STOPPED_FROM_OUTSIDE,
+    Launch,
     ProcessExit,
     last_lines,
     read_log,
@@ -65,7 +66,7 @@ class Trace:
     seen: Observations
     ended_in_graph: bool
     output: str  # its standard output
-    differs_unwatched: bool = False  # in that output, or in how it ended
+    unwatched: CaseRun | None = None  # a run with no hook, if that failed or gave other output
 
 
 @dataclass(frozen=True)
@@ -95,15 +96,28 @@ class Tracer:
     def _unwatched(self, job: Job, trace: Trace, seconds: float) -> Trace:
         """A device may work while the program goes on, which it never does while it is watched."""
         options = replace(job.case.options, timeout=self.timeout + seconds)
-        job, seen = replace(job, case=replace(job.case, options=options)), trace.seen
-        with trace.side.context.store.scratch() as scratch, trace.side.context.step("running it unwatched"):
-            ended = self._run(job, scratch, lambda program: None, **{_VARIABLE: ""})
-            run, output = self._outcome(job, ended), read_log(ended.folder / "work")
+        job, context = replace(job, case=replace(job.case, options=options)), trace.side.context
+        with (
+            context.store.scratch() as scratch,
+            context.step(f"{trace.side.variant.label}: running it unwatched"),
+        ):
+            launch = self._prepare(job, scratch)
+            checks = (
+                self.target.sanitizer.race_variables(launch.folder / "work") if self.target.sanitizer else {}
+            )
+            ended = self._run(job, launch, lambda program: None, **checks, **{_VARIABLE: ""})
+            run, output = (
+                self._outcome(replace(job, sanitized=bool(checks)), ended),
+                read_log(ended.folder / "work"),
+            )
+        seen, whole = trace.seen, Suspect(job.ggml_device, trace.seen.graphs, (), None, run)
         known = {fault for it in seen.suspects.values() for fault in it.run.faults}
-        seen.add_faults(
-            Suspect(job.ggml_device, seen.graphs, (), None), [it for it in run.faults if it not in known]
-        )
-        return replace(trace, differs_unwatched=(run.outcome, output) != (RunOutcome.PASS, trace.output))
+        seen.add_faults(whole, [it for it in run.faults if it not in known])
+        if run.outcome is RunOutcome.WRONG:
+            seen.add(whole)
+        elif (run.outcome, output) != (RunOutcome.PASS, trace.output):
+            return replace(trace, unwatched=run)
+        return trace
 
     def _watch(self, side: Side) -> Trace:
         job, start = side.runner.job(side.target, *side.task(side.request.cases[0])), time.monotonic()
@@ -118,7 +132,7 @@ class Tracer:
         with side.context.store.scratch() as scratch, threadpool_limits(1, "blas"):
             faults = _new_faults(side.target, job, scratch / "run")
             watcher = Watcher(self.references, signatures, has_flag, precise, faults, scratch, progress)
-            ended = self._run(job, scratch, partial(_watch, watcher))
+            ended = self._run(job, self._prepare(job, scratch), partial(_watch, watcher))
             run, output = self._outcome(job, ended), read_log(ended.folder / "work")
             if not watcher.running:
                 # As in a copy.
@@ -159,17 +173,20 @@ class Tracer:
 
         (job,) = jobs
         with self.engine.context.store.scratch() as scratch:
-            ended = self._run(job, scratch, compute, PATCHKIT_TRACE_COUNTS="1")
+            ended = self._run(job, self._prepare(job, scratch), compute, PATCHKIT_TRACE_COUNTS="1")
             run = counted_run(target, job, ended)
             yield 0, replace(run, detail=run.detail or f"ended with {ended.cause}") if ended.status else run
 
+    def _prepare(self, job: Job, scratch: Path) -> Launch:
+        launch = prepare(job, self.target, (), scratch / "run")
+        (launch.folder / "work").mkdir()
+        return launch
+
     def _run(
-        self, job: Job, scratch: Path, serve: Callable[[StoppedProgram], None], **variables: str
+        self, job: Job, launch: Launch, serve: Callable[[StoppedProgram], None], **variables: str
     ) -> ProcessExit:
         """In the user's folder, where its arguments are, so what our libraries write is sent elsewhere."""
-        launch = prepare(job, self.target, (), folder := scratch / "run")
-        (folder / "work").mkdir()
-        env = {"OMP_WAIT_POLICY": "passive", **launch.env}
+        env, folder = {"OMP_WAIT_POLICY": "passive", **launch.env}, launch.folder
         env |= {REPORT_VARIABLE: str(folder / REPORT_FILE), LOADED_VARIABLE: str(folder / "work" / LOADED)}
         env[search_variable()] = os.pathsep.join(
             filter(None, (str(job.build.folder), env.get(search_variable())))
@@ -195,7 +212,7 @@ class Tracer:
             )
             theirs.close()
             try:
-                spool = Spool(stack.enter_context(tempfile.TemporaryFile(dir=scratch)))
+                spool = Spool(stack.enter_context(tempfile.TemporaryFile(dir=folder)))
                 for program in _connections(
                     listener, lambda: process.poll() is None or not _is_ready(ours, 0), spool, launch.timeout
                 ):

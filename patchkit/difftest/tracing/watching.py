@@ -145,11 +145,11 @@ class Watcher:
                 first = end
 
     def _watch_group(self, steps: Sequence[NodeStep]) -> None:
-        values: dict[TensorInfo, Array] = {}
+        values, failures = dict[TensorInfo, Array](), self.seen.failures
         with self._saved(steps if len(steps) > 1 else ()) as restore:
             for step in steps:
                 self._watch_node(step, values)
-            if len(steps) > 1:
+            if len(steps) > 1 and failures == self.seen.failures:
                 with self._guard.again([it.node for it in steps]):
                     self._watch_together([[it] for it in steps], restore, values)
 

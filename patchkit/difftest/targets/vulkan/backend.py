@@ -55,6 +55,7 @@ def vulkan(is_emulated: bool = False) -> Target:
         Sanitizer(
             cache(validation.prefixes),
             lambda job, run, ended: validation.interpret(run, ended.folder / "work"),
+            validation.race_variables,
         ),
         {"": partial(vulkan, is_emulated=True)},
         falls_back_to_emulator=True,

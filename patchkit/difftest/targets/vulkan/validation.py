@@ -16,6 +16,7 @@ MISSING = "Khronos's validation layer was not found"
 HINT = "install Debian's vulkan-validationlayers, or name its folder in VK_ADD_LAYER_PATH"
 LOG = "validation.log"  # in the folder that the case works in
 
+_SETTINGS = "vk_layer_settings.txt"
 _COMMON = {"debug_action": "VK_DBG_LAYER_ACTION_LOG_MSG", "report_flags": "error,warn", "log_filename": LOG}
 # Khronos advises against both at once. Older layers know only `enables`.
 _PASSES = (
@@ -33,12 +34,19 @@ _GAVE_UP = re.compile(r"Setup Error|(Validation|GPU-AV) (is being )?disabled", r
 def prefixes() -> list[list[str]]:
     if not has_layer(LAYER):
         raise CannotRun(MISSING, hint=HINT)
-    store, commands = Store(), []
-    for settings in _PASSES:
-        text = "".join(f"khronos_validation.{key} = {value}\n" for key, value in (_COMMON | settings).items())
-        folder = store.publish({"vk_layer_settings.txt": store.add(text.encode())})
-        commands.append(["env", f"VK_INSTANCE_LAYERS={LAYER}", f"VK_LAYER_SETTINGS_PATH={folder}"])
-    return commands
+    store = Store()
+    folders = (store.publish({_SETTINGS: store.add(_text(it).encode())}) for it in _PASSES)
+    return [["env", f"VK_INSTANCE_LAYERS={LAYER}", f"VK_LAYER_SETTINGS_PATH={it}"] for it in folders]
+
+
+def race_variables(folder: Path) -> dict[str, str]:
+    """For a program that works elsewhere than in this folder, which gets the log. Empty without the layer."""
+    (folder / _SETTINGS).write_text(_text(_PASSES[0] | {"log_filename": str(folder / LOG)}), "utf-8")
+    return {"VK_INSTANCE_LAYERS": LAYER, "VK_LAYER_SETTINGS_PATH": str(folder)} if has_layer(LAYER) else {}
+
+
+def _text(settings: dict[str, str]) -> str:
+    return "".join(f"khronos_validation.{key} = {value}\n" for key, value in (_COMMON | settings).items())
 
 
 def interpret(run: CaseRun, folder: Path) -> CaseRun:
