@@ -146,3 +146,9 @@ def label(value: object) -> str:
     if isinstance(value, Mapping):
         return "+".join(f"{key}:{label(item)}" for key, item in value.items())
     return str(getattr(value, "__name__", value))
+
+
+def graph_case(name: str, op: str, *graphs: Graph) -> Case:
+    """One that runs these graphs. With none, it says which op a build is for."""
+    options = CaseOptions(may_decline=True, timeout=CaseOptions.timeout + len(graphs))
+    return Case(name, {}, options, Place(__file__), 0, op, graphs)

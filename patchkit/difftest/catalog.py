@@ -15,6 +15,7 @@ from typing import Any
 from patchkit.core.errors import BadInput, Place, Problem
 from patchkit.core.messages import did_you_mean
 from patchkit.difftest.cases import Case, label, parameter_sets
+from patchkit.graphs.definitions import USER_FILE, Definitions, load_definitions
 
 _searched: list[str] = []
 
@@ -108,6 +109,15 @@ def _cases(function: Callable[..., Any], file: Path) -> Iterator[Case]:
         if seen[str(labels)] > 1:  # sets that differ only in their options
             labels["set"] = str(seen[str(labels)])
         yield Case(function.__name__, labels, options, place, index)
+
+
+def checked_definitions(folder: Path | None) -> Definitions:
+    """A mistake in the user's own is bad input."""
+    try:
+        return load_definitions(folder)
+    except (Exception, SystemExit) as error:
+        folder = folder or Path(__file__).parent
+        raise BadInput([problem_in(error, folder, Place(str(folder / USER_FILE)))]) from None
 
 
 def problem_in(error: BaseException, folder: Path, fallback: Place) -> Problem:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 
-from patchkit.core.errors import BadInput, CannotRun
+from patchkit.core.errors import BadInput, CannotRun, Finding
 from patchkit.difftest.building.context import BuildContext
 from patchkit.difftest.cases import Case
 from patchkit.difftest.parts import compare_faults, is_new_op, split_by_outcome
@@ -52,6 +52,13 @@ class Engine:
         request = replace(request, after=pair.after) if is_stock else request
         return Side(target, pair.before if is_stock else pair.after, request, self.context, self.runner)
 
+    def built_sides(self, pair: Pair, target: Target, cases: Sequence[Case]) -> tuple[Side, Side]:
+        """For graphs, which need both. Raises BuildFailed if the patched side does not build."""
+        before, after = (self.side(pair, target, cases, is_stock) for is_stock in (True, False))
+        if unbuilt := self._build_stock(before):
+            raise Finding(f"{pair.before.label} does not build for {target.name}", detail=unbuilt.detail)
+        return before, after.build()
+
     def compare(
         self,
         pair: Pair,
@@ -75,12 +82,12 @@ class Engine:
         runs: dict[str, tuple[CaseRun, CaseRun]] = {}
         not_run = CaseRun(RunOutcome.NOT_RUN, why_not_run)
         try:
-            unbuilt = self.build_stock(before) if before.request.cases and not why_not_run else None
+            unbuilt = self._build_stock(before) if before.request.cases and not why_not_run else None
             compared.after.build()
             if not why_not_run:
                 runs = self._run(runnable, unbuilt or before, compared.after, timed)
         except BuildFailed as failure:
-            self.build_stock(before)  # it raises if the change is not to blame
+            self._build_stock(before)  # it raises if the change is not to blame
             compared.failure = failure
             not_run = CaseRun(RunOutcome.NOT_RUN, "the build failed", cause=Cause.NO_BUILD)
         for case in cases:
@@ -107,7 +114,7 @@ class Engine:
             architecture=architecture,
         )
 
-    def build_stock(self, before: Side) -> CaseRun | None:
+    def _build_stock(self, before: Side) -> CaseRun | None:
         """If it does not build, this gives what stands for its runs. Raises if upstream does not either."""
         try:
             before.build()

@@ -13,11 +13,8 @@ from patchkit.difftest.trees import Variant
 
 
 def is_new_op(op: str, before: Variant, after: Variant) -> bool:
-    def declares(variant: Variant) -> bool:
-        header = variant.tree[f"{variant.sources.need_ggml()}include/ggml.h"].data.decode("latin-1")
-        return bool(re.search(rf"\bGGML_(\w+_)?OP_{re.escape(op.partition('(')[0])}\b", header))
-
-    return declares(after) and not declares(before)
+    declaration = re.compile(rf"\bGGML_(\w+_)?OP_{re.escape(op.partition('(')[0])}\b")
+    return bool(declaration.search(after.ggml_header)) and not declaration.search(before.ggml_header)
 
 
 def split_by_outcome(result: Comparison) -> list[Comparison]:

@@ -54,6 +54,10 @@ class Variant:
     def tree(self) -> Snapshot:
         return Overlay(self.sources.upstream, self.changes)
 
+    @property
+    def ggml_header(self) -> str:
+        return self.tree[f"{self.sources.need_ggml()}include/ggml.h"].data.decode("latin-1")
+
     def files(self, *prefixes: str) -> dict[str, File]:
         changes = {path: file for path, file in self.changes.items() if path.startswith(prefixes)}
         return dict(Overlay(self.sources.under(prefixes), changes))

@@ -6,15 +6,14 @@ from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
-from patchkit.core.errors import BadInput, Finding, Place
-from patchkit.difftest.cases import Case, CaseOptions
+from patchkit.core.errors import BadInput
+from patchkit.difftest.cases import graph_case
 from patchkit.difftest.engine import Engine
 from patchkit.difftest.runs import CaseRun, CaseVerdict, RunOutcome
 from patchkit.difftest.search.scheduling import scheduled
 from patchkit.difftest.search.trials import Trial, Trials
 from patchkit.difftest.target import Target
 from patchkit.difftest.trees import Pair
-from patchkit.graphs.graph import Graph
 from patchkit.graphs.subgraph import Subgraph
 
 
@@ -48,7 +47,7 @@ class NodeReplayer:
         with self.engine.context.step(f"{self.target.label}: shrinking {subgraph.calls[-1].node.op}"):
             subgraph.shrink(fails)
         self._confirmed += 1
-        case = _case(f"node_{self._confirmed}", subgraph.calls[-1].node.op, smallest.graph)
+        case = graph_case(f"node_{self._confirmed}", subgraph.calls[-1].node.op, smallest.graph)
         (result,) = self.engine.compare(self.pair, self.target, [case]).results
         fresh = Trial(smallest.graph, result.stock, result.patched)
         return fresh if fresh.verdict in (trial.verdict, CaseVerdict.FLAKY) else smallest.as_flaky()
@@ -57,17 +56,10 @@ class NodeReplayer:
 @contextmanager
 def replayer(engine: Engine, pair: Pair, target: Target, ops: Collection[str]) -> Iterator[NodeReplayer]:
     """Raises BuildFailed if the patched side does not build."""
-    pair, cases = replace(pair, files=frozenset()), [_case(f"nodes of {op}", op) for op in sorted(ops)]
-    before, after = (engine.side(pair, target, cases, is_stock) for is_stock in (True, False))
-    if unbuilt := engine.build_stock(before):
-        raise Finding(f"{pair.before.label} does not build for {target.name}", detail=unbuilt.detail)
-    with scheduled(before, after.build(), cases, None) as schedule:
+    pair, cases = replace(pair, files=frozenset()), [graph_case(f"nodes of {op}", op) for op in sorted(ops)]
+    with scheduled(*engine.built_sides(pair, target, cases), cases, None) as schedule:
         yield NodeReplayer(engine, pair, target, Trials(schedule.all[0], is_large=lambda graph: True))
 
 
 def _ending(trial: Trial) -> object:
     return trial.verdict, trial.symptoms, trial.symptom.kind, trial.graph.max_error is None
-
-
-def _case(name: str, op: str, *graphs: Graph) -> Case:
-    return Case(name, {}, CaseOptions(may_decline=True), Place(__file__), 0, op, graphs)

@@ -121,7 +121,7 @@ class Tracer:
 
     def _watch(self, side: Side) -> Trace:
         job, start = side.runner.job(side.target, *side.task(side.request.cases[0])), time.monotonic()
-        header = side.variant.tree[f"{side.variant.sources.ggml}include/ggml.h"].data.decode("latin-1")
+        header = side.variant.ggml_header
         signatures, has_flag = read_signatures(header), "GGML_TENSOR_FLAG_COMPUTE" in header
         precise = {"CPU", *[job.ggml_device] * side.target.device.is_precise}
 

@@ -10,14 +10,14 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
 
-from patchkit.core.errors import BadInput, CannotRun, Finding, Place, Problem
+from patchkit.core.errors import BadInput, CannotRun, Finding, Problem
 from patchkit.core.files import File
 from patchkit.core.messages import count, did_you_mean
 from patchkit.core.planning.plan import Plan
 from patchkit.difftest.building.context import BuildContext
 from patchkit.difftest.building.workspace import UNIT_SUFFIXES
-from patchkit.difftest.cases import Case, CaseOptions
-from patchkit.difftest.catalog import Catalog, problem_in
+from patchkit.difftest.cases import graph_case
+from patchkit.difftest.catalog import Catalog, checked_definitions
 from patchkit.difftest.engine import Engine
 from patchkit.difftest.running.runner import Runner
 from patchkit.difftest.runs import CaseVerdict, RunOutcome
@@ -28,8 +28,7 @@ from patchkit.difftest.search.touched_ops import Users, touched_ops, users_of_ch
 from patchkit.difftest.search.trials import Trial
 from patchkit.difftest.target import Target
 from patchkit.difftest.tools import BuildFailed
-from patchkit.graphs.definitions import USER_FILE, Generator, load_definitions
-from patchkit.graphs.graph import Graph
+from patchkit.graphs.definitions import USER_FILE, Generator
 from patchkit.graphs.nodes import ONLY_VIEWS
 from patchkit.registry.load import Registry
 from patchkit.registry.verify_tables import COMMAND
@@ -95,10 +94,7 @@ class Sweep:
         self.sources = self.pairs.sources
         self.sources.need_ggml()
         kernels = catalog.folder or Path(__file__).parent
-        try:
-            self.generators = load_definitions(catalog.folder).generators
-        except (Exception, SystemExit) as error:
-            raise BadInput([problem_in(error, kernels, Place(str(kernels / USER_FILE)))]) from None
+        self.definitions = checked_definitions(catalog.folder)
         self.backends = self._choose_backends(registry, catalog)
         self.patched = self.pairs.alone(*options.patches) if options.patches else self.pairs.series(())
         self.engine = Engine(context, Runner(kernels, progress=context.progress))
@@ -132,8 +128,7 @@ class Sweep:
 
     def _declared_ops(self) -> dict[str, str]:
         """Each op of the patched ggml.h that computes something, and its family."""
-        header = self.patched.pair.after.tree[f"{self.sources.ggml}include/ggml.h"].data.decode("latin-1")
-        enums = re.findall(r"enum ggml_(?:\w+_)?op\s*\{[^}]*\}", header)
+        enums = re.findall(r"enum ggml_(?:\w+_)?op\s*\{[^}]*\}", self.patched.pair.after.ggml_header)
         found = re.findall(r"^\s*GGML_(?:(\w+?)_)?OP_(\w+)", "\n".join(enums), re.MULTILINE)
         return {op: family for family, op in found if op not in (*ONLY_VIEWS, *_FAMILIES, "COUNT")}
 
@@ -157,7 +152,7 @@ class Sweep:
             listed = {op for name in options.patches for op in self.plan.patches[name].ops}
             likely = sorted(touched_ops(before, after, ops) | listed.intersection(ops))
         files = sorted(path for path in {*before, *after} if before.get(path) != after.get(path))
-        ops, known = ([op for op in it if op in self.generators] for it in (ops, likely))
+        ops, known = ([op for op in it if op in self.definitions.generators] for it in (ops, likely))
         return BackendPlan(backend, files, ops, known, [op for op in likely if op not in known])
 
     def _files_of(self, backend: Target) -> Iterator[dict[str, File]]:
@@ -173,7 +168,7 @@ class Sweep:
             if failure := self.engine.compare(
                 self.patched.pair, backend, (), why_not_run="only built"
             ).failure:
-                raise self._blamed(failure, backend)
+                raise self.blamed(failure, backend)
         for plan in map(self.plan_for, self.backends):
             backend, unknown = plan.backend, plan.not_generated
             if backend.is_default and any(
@@ -190,7 +185,7 @@ class Sweep:
             try:
                 report.backends.append(self._sweep(plan, tally) if plan.ops else tally)
             except BuildFailed as failure:
-                raise self._blamed(failure, backend) from None
+                raise self.blamed(failure, backend) from None
         report.findings = ranked(self._without_wider_refusals(report.findings))
         for name in self.options.ops:
             if (ops := due.intersection(self._named(name))) and ops.isdisjoint(self._checked):
@@ -205,18 +200,15 @@ class Sweep:
             for file, line in self._choices[name].left_out(self.backends, lambda *_: False):
                 yield Unreached(name, self.plan.patches[name].place, why, file, (line,))
 
-    def _blamed(self, failure: BuildFailed, backend: Target) -> Finding:
+    def blamed(self, failure: BuildFailed, backend: Target) -> Finding:
         names = [*self.options.patches] or [patch.name for patch in self.patched.plan.applied]
         return Finding([blame(failure, self.patched.plan.view(), backend.build_label, names)])
 
     def _sweep(self, plan: BackendPlan, tally: BackendTally) -> BackendTally:
         backend, options, pair = plan.backend, self.options, self.patched.pair
-        cases = [_case(f"sweep of {op}", op) for op in plan.ops]
+        cases = [graph_case(f"sweep of {op}", op) for op in plan.ops]
         first = [it for it in cases if it.op in self._built_first(plan)] or cases[:1]
-        before, after = (self.engine.side(pair, backend, first, is_stock) for is_stock in (True, False))
-        if unbuilt := self.engine.build_stock(before):
-            raise Finding(f"{pair.before.label} does not build for {backend.name}", detail=unbuilt.detail)
-        after.build()
+        before, after = self.engine.built_sides(pair, backend, first)
         users = (
             users_of_change(*self._files_of(backend)) if backend.is_sliced and options.patches else Users()
         )
@@ -224,7 +216,7 @@ class Sweep:
         with scheduled(before, after, cases, goals) as schedule:
             start, headers, changed = time.monotonic(), schedule.headers(), goals.hits if goals else None
             seed = f"{options.seed} {options.shard[0]}"
-            generators = {op: _sized_for(backend, self.generators[op]) for op in plan.ops}
+            generators = {op: _sized_for(backend, self.definitions.generators[op]) for op in plan.ops}
             searches = [Search(it, headers, f"{seed} {op}", changed) for op, it in generators.items()]
             if goals:
                 aim(schedule, searches, goals, self._budget(1), plan.likely, self.asked)
@@ -268,7 +260,7 @@ class Sweep:
         settled = [it for it in findings if it.trial.is_hang or (it.is_upstreams and self.options.patches)]
         findings = [it for it in findings if it not in settled]
         yield from settled
-        cases = [_case(f"{it.case}_{n}", it.op, it.trial.graph) for n, it in enumerate(findings)]
+        cases = [graph_case(f"{it.case}_{n}", it.op, it.trial.graph) for n, it in enumerate(findings)]
         compared = self.engine.compare(self.patched.pair, backend, cases) if cases else None
         if compared and compared.failure:
             raise compared.failure
@@ -322,8 +314,3 @@ def _sized_for(backend: Target, generator: Generator) -> Generator:
         return generator
     # The survey's graphs must stay large enough for the repacked kernels.
     return replace(generator, volume=generator.volume >> 4, survey_volume=generator.volume >> 8)
-
-
-def _case(name: str, op: str, *graphs: Graph) -> Case:
-    options = CaseOptions(may_decline=True, timeout=CaseOptions.timeout + len(graphs))
-    return Case(name, {}, options, Place(__file__), 0, op, graphs)

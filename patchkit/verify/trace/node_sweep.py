@@ -10,16 +10,14 @@ from pathlib import Path
 
 import psutil
 
-from patchkit.core.errors import BadInput, Finding, Problem
+from patchkit.core.errors import BadInput, Problem
 from patchkit.difftest.runs import RunOutcome
 from patchkit.difftest.target import Target
 from patchkit.difftest.tools import BuildFailed
 from patchkit.difftest.tracing.judging import References, tolerance_of
 from patchkit.difftest.tracing.replaying import replayer
-from patchkit.graphs.definitions import load_definitions
 from patchkit.graphs.nodes import NodeCall, call_of, read_signatures
 from patchkit.graphs.subgraph import Subgraph
-from patchkit.verify.blame import blame
 from patchkit.verify.sweep.findings import BackendTally
 from patchkit.verify.sweep.sweeping import Sweep, SweepReport
 from patchkit.verify.trace.findings import NodeFinding
@@ -29,8 +27,8 @@ _COPIES = 5  # of large weights: ours, the device's, and those that show whether
 
 
 def sweep_nodes(sweep: Sweep, path: Path) -> SweepReport:
-    header = sweep.patched.pair.after.tree[f"{sweep.sources.ggml}include/ggml.h"].data.decode("latin-1")
-    signatures, references = read_signatures(header), load_definitions(sweep.engine.runner.kernels).references
+    header, references = sweep.patched.pair.after.ggml_header, sweep.definitions.references
+    signatures = read_signatures(header)
     (shard, shards), report = sweep.options.shard, SweepReport()
     nodes = [it for it in read_nodes(path, header) if it.op in (sweep.asked or [it.op]) and 0 not in it.ne]
     if absent := sorted({*map(str.upper, sweep.options.ops)} & {*sweep.asked} - {it.op for it in nodes}):
@@ -45,10 +43,7 @@ def sweep_nodes(sweep: Sweep, path: Path) -> SweepReport:
         try:
             _sweep(sweep, backend, subgraphs, report)
         except BuildFailed as failure:
-            plan = sweep.patched.plan
-            raise Finding(
-                [blame(failure, plan.view(), backend.name, [it.name for it in plan.applied])]
-            ) from None
+            raise sweep.blamed(failure, backend) from None
         report.backends[-1] = replace(report.backends[-1], not_generated=unknown)
     return report
 

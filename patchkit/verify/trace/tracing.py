@@ -8,10 +8,10 @@ from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
-from patchkit.core.errors import BadInput, CannotRun, Finding, Place, Problem
+from patchkit.core.errors import BadInput, CannotRun, Finding, Problem
 from patchkit.core.planning.plan import Plan
 from patchkit.difftest.building.context import BuildContext
-from patchkit.difftest.catalog import Catalog, problem_in
+from patchkit.difftest.catalog import Catalog, checked_definitions
 from patchkit.difftest.engine import Engine
 from patchkit.difftest.failures import symptom_of
 from patchkit.difftest.running.runner import Runner
@@ -25,7 +25,6 @@ from patchkit.difftest.tracing.observations import Suspect
 from patchkit.difftest.tracing.program import Program
 from patchkit.difftest.tracing.replaying import NodeReplayer, replayer
 from patchkit.difftest.tracing.running import Trace, Tracer
-from patchkit.graphs.definitions import USER_FILE, load_definitions
 from patchkit.graphs.graph import Graph
 from patchkit.registry.load import Registry
 from patchkit.verify.blame import blame
@@ -52,11 +51,7 @@ class Tracing:
         if not self.target.device.ggml_name:
             raise BadInput(f"the {self.target.name} backend runs no ggml graphs, so it cannot be traced")
         self._cpu = cpu()
-        folder = kernels or Path(__file__).parent
-        try:
-            references = load_definitions(kernels).references
-        except (Exception, SystemExit) as error:
-            raise BadInput([problem_in(error, folder, Place(str(folder / USER_FILE)))]) from None
+        references, folder = checked_definitions(kernels).references, kernels or Path(__file__).parent
         self._engine = Engine(context, Runner(folder, progress=context.progress))
         program = Program.named(command[0], command[1:], pairs.sources)
         self.tracer = Tracer(self._engine, self.target, program, references, timeout)
