@@ -56,6 +56,8 @@ FAULTS = """\
             if (!strcmp(fault, "past") && node->op == GGML_OP_SQR) y[size] = 0;
             if (!strcmp(fault, "before") && node->op == GGML_OP_SQR) y[-100] = 0;
             if (!strcmp(fault, "work") && is_product) cplan->work_data[cplan->work_size] = 0;
+            static _Atomic int inside;  // as if a kernel kept its scratch values in a static array
+            if (!strcmp(fault, "static")) inside++, usleep(300000), y[0] += inside - 1, inside--;
             while (!strcmp(fault, "hang") && is_silu) sleep(1);
             if (!strcmp(fault, "coarse") && is_product && node->src[0]->type == GGML_TYPE_F32) y[0] *= 1.001f;
             for (int i = 0; !strcmp(fault, "large") && node->op == GGML_OP_SQR && i < size; i++) {
@@ -137,6 +139,25 @@ int main(int argc, char ** argv) {
     ggml_build_forward_expand(graph, y);
     ggml_graph_compute_with_ctx(c, graph, 2);
     return !strcmp(argv[1], "fail") || (!strcmp(argv[1], "in-place") && ((float *) x->data)[300] != 6 * 777);
+}
+"""
+
+TWO_THREADS = """\
+#include "ggml-cpu.h"
+#include <cstdio>
+#include <future>
+
+int main() {
+    const auto square = [] {
+        ggml_context * c = ggml_init({1 << 20, nullptr, false});
+        ggml_cgraph * graph = ggml_new_graph(c);
+        ggml_build_forward_expand(graph, ggml_sqr(c, ggml_new_f32(c, 3)));
+        ggml_graph_compute_with_ctx(c, graph, 1);
+        return ggml_get_f32_1d(ggml_graph_node(graph, 0), 0);
+    };
+    auto other = std::async(std::launch::async, square);
+    const float own = square();
+    printf("%g", own + other.get());
 }
 """
 
@@ -492,10 +513,12 @@ def test_a_graph_on_two_devices(work, mode, nodes):
     assert trace(work, "two.c", mode, status=0)["devices"] == {"OTHER": nodes, "CPU": 1}
 
 
-def test_a_program_that_does_not_wait_for_its_device(work):
-    write_files(work.root, {"two.c": TWO_DEVICES})
-    (problem,) = trace(work, "two.c", "late program", status=3)["problems"]
-    assert "when it ran unwatched" in problem["message"]
+def test_a_race_that_needs_the_program_to_go_on(work):
+    write_files(work.root, {"two.c": TWO_DEVICES, "threads.cpp": TWO_THREADS})
+    assert trace(work, "threads.cpp", status=0)["nodes"] == 2
+    for words in (["two.c", "late program"], ["threads.cpp"]):
+        (problem,) = trace(work, *words, fault="static", status=3)["problems"]
+        assert "when it ran unwatched" in problem["message"]
 
 
 def test_a_dropped_barrier_between_nodes(pinned):

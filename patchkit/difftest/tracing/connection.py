@@ -51,6 +51,7 @@ class GraphStart(NamedTuple):
     others: Sequence[TensorInfo]  # that lie in backends' buffers, and that a later graph may need
     has_callback: bool  # which may change the last node of a part
     is_split: bool  # so its parts and its copies may overlap in time
+    thread: str
 
 
 class Part(NamedTuple):
@@ -97,7 +98,9 @@ class StoppedProgram:
                 self.is_big_endian = words[1] == "1"
                 graphs.append(_linked([self._line() for _ in range(int(words[0]))]))
                 nodes, copies, others = (self._tensors(graphs[-1]) for _ in range(3))
-                yield GraphStart(_with_copies(nodes, copies), others, words[2] == "1", words[3] == "1")
+                yield GraphStart(
+                    _with_copies(nodes, copies), others, words[2] == "1", words[3] == "1", words[4]
+                )
             elif kind == "part":
                 yield Part(self._tensors(graphs[-1]), " ".join(words))
             else:

@@ -192,7 +192,7 @@ static ggml_status watch(const whole_graph & whole, ggml_backend_sched_t sched, 
     }
     const connection tracer;
     std::string head = "graph " + word(seen.size()) + word(__BYTE_ORDER__ == __ORDER_BIG_ENDIAN__);
-    head += word(sched && sched->callback_eval) + word(sched && (sched->n_splits > 1 || !copies.empty()));
+    head += word(sched && sched->callback_eval) + word(sched && (sched->n_splits > 1 || !copies.empty())) + pointer(&is_inside);
     stop(head + "\n" + tensors + nodes_of(whole.graph) + copies + "\n" + others + "\n");
     ggml_status status = compute();
     stop("end\n", [&](int, int) { // nothing is watched within a stop, so only the scheduler waits between the parts

@@ -36,6 +36,7 @@ class Suspect:
 class Observations:
     graphs: int = 0
     nodes: Counter[str] = field(default_factory=Counter)  # that were checked, by device
+    threads: set[str] = field(default_factory=set)  # that computed a graph
     unchecked: Counter[str] = field(default_factory=Counter)  # by op
     suspects: dict[object, Suspect] = field(default_factory=dict)  # by kind, in the order of execution
     # Of each kind, the node with the largest error within the tolerance, if that is more than float32's.

@@ -94,7 +94,7 @@ class Tracer:
         return trace
 
     def _unwatched(self, job: Job, trace: Trace, seconds: float) -> Trace:
-        """A device may work while the program goes on, which it never does while it is watched."""
+        """While a graph is watched, the program and its other threads wait. In a plain run they may not."""
         options = replace(job.case.options, timeout=self.timeout + seconds)
         job, context = replace(job, case=replace(job.case, options=options)), trace.side.context
         with (
@@ -142,8 +142,11 @@ class Tracer:
             run = replace(run, outcome=RunOutcome.CRASH, detail=detail)
             watcher.seen.add(replace(watcher.running, run=run))
         trace = Trace(side, run, watcher.seen, bool(watcher.running), output)
-        may_overlap = run.outcome is RunOutcome.PASS and watcher.seen.nodes.keys() - {"CPU"}
-        return self._unwatched(job, trace, time.monotonic() - start) if may_overlap else trace
+        if run.outcome is RunOutcome.PASS and (
+            watcher.seen.nodes.keys() - {"CPU"} or len(watcher.seen.threads) > 1
+        ):
+            return self._unwatched(job, trace, time.monotonic() - start)
+        return trace
 
     def _outcome(self, job: Job, ended: ProcessExit) -> CaseRun:
         said = last_lines(ended.log)

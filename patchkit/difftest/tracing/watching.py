@@ -81,6 +81,7 @@ class Watcher:
         for stop in stops:
             match stop:
                 case GraphStart():
+                    self.seen.threads.add(stop.thread)
                     self._watch_graph(stop, stops)
                 case Part() if guard:
                     self._guard = guard
@@ -106,6 +107,7 @@ class Watcher:
             elif repeats and not self._has_failed and failures == self.seen.failures:
                 with self._snapshot(results) as changed, suppress(_GraphFailed):
                     restore()
+                    self.device = ""  # no one of them is to blame
                     self._compute((), {})
                     self._note_race(changed(), "when nothing waited between the parts of the graph")
 
