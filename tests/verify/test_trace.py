@@ -114,7 +114,7 @@ int main(int argc, char ** argv) {
         y = ggml_mul_mat(c, y, x);
     }
     if (!strcmp(argv[1], "offset")) y = ggml_silu(c, ggml_view_1d(c, x, 46, 4));
-    if (!strcmp(argv[1], "sum")) y = ggml_sum(c, ggml_scale(c, x, 2));
+    if (!strcmp(argv[1], "sum")) y = ggml_sum(c, ggml_add(c, x, x));
     if (!strcmp(argv[1], "copy")) y = ggml_dup(c, x);
     if (argc > 2) memset(x->data, 255, 4);  // NaN
     if (!strcmp(argv[1], "columns")) {
@@ -525,12 +525,12 @@ def test_a_dropped_barrier_between_nodes(pinned):
     """Each result has memory of its own, where the right values of an earlier pass must not stay."""
     work, forward = pinned("whisper.cpp"), "            ggml_compute_forward(&params, node);\n"
     work.patch(
-        "slow", edit(forward, f"if (state->ith && node->op == GGML_OP_SCALE) usleep(50000);\n{forward}", CPU)
+        "slow", edit(forward, f"if (state->ith && node->op == GGML_OP_ADD) usleep(50000);\n{forward}", CPU)
     )
     work.patch("racy", edit("        if (node_n + 1 < cgraph->n_nodes) {\n", "if (0) {\n", CPU))
     write_files(work.root, {"own.c": BY_ITSELF, "sizes.h": "#define COLUMNS 64\n"})
     (found,) = trace(work, "own.c", "sum")["findings"]
-    assert (found["op"], found["verdict"]) == ("SCALE+SUM", "regressed") and found["source"]
+    assert (found["op"], found["verdict"]) == ("ADD+SUM", "regressed") and found["source"]
 
 
 @pytest.mark.parametrize(
@@ -629,7 +629,7 @@ def test_a_sweep_tries_every_row_of_large_weights(work):
     tried = work("sweep", "--nodes", "nodes", "--json").json["backends"][0]["ops"]
     assert tried == {op: {"pass": 1} for op in ("MUL_MAT", "GET_ROWS", "MUL_MAT_ID")}
     done = run("sweep", "--nodes", "logits", "--json", cwd=work.root, env={"FAULT": "far"}, status=1)
-    assert "g.with_rows(a, 1" in done.json["findings"][0]["source"]
+    assert done.json["findings"][0]["source"].startswith("a = g.random((32, 200000), ")
     assert "GiB of free memory" in work("sweep", "--nodes", "too-large", status=3).err
 
 
