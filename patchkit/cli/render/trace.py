@@ -16,6 +16,9 @@ if TYPE_CHECKING:
     from patchkit.verify.trace.findings import NodeFinding
 
 _BLAME = {"regressed": "Stock does not fail so, so a patch is to blame.", "failing": "Stock fails too."}
+_CLEAN = (
+    "No fault found in this run. How the graphs were built is not checked, nor is every access to memory."
+)
 
 
 def text(result: TraceResult) -> str:
@@ -33,7 +36,7 @@ def text(result: TraceResult) -> str:
     if absent := [*result.patches.values()].count("not compiled"):
         lines.append(f"not compiled into this program: {count(absent, 'patch')}")
     if result.ok:
-        lines.append("No fault found in this run of the graphs. How they were built is not checked.")
+        lines.append(_CLEAN)
     elif any(it.has_case and not it.file for it in result.findings):
         lines.append("--write DIR saves each finding as a case.")
     return "\n\n".join([*map(_finding, result.findings), "\n".join(lines)])

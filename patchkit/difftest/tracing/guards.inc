@@ -54,7 +54,7 @@ static ggml_status with_guards(const std::function<ggml_status()> & compute) {
 
 ggml_backend_buffer_t ggml_backend_buft_alloc_buffer(ggml_backend_buffer_type_t type, size_t size) {
     using namespace patchkit;
-    const bool has_guard = is_watched() && size && size < SIZE_MAX / 2 && ggml_backend_buft_is_host(type);
+    const bool has_guard = is_watched() && !is_counted && size && size < SIZE_MAX / 2 && ggml_backend_buft_is_host(type);
     const scoped inside(is_inside, true); // one type may allocate through another
     ggml_backend_buffer_t buffer = patchkit_ggml_backend_buft_alloc_buffer(type, size + has_guard * guard_bytes);
     const lock mine(turn);

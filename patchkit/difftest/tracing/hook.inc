@@ -17,6 +17,7 @@ namespace patchkit {
 
 static thread_local bool is_inside = false; // a backend's own calls are not watched again
 static const char * const address = getenv("PATCHKIT_TRACE"); // empty for a plain run
+static const bool is_counted = getenv("PATCHKIT_TRACE_COUNTS"); // then our calls must not pass for the program's
 static bool is_watched() { return !is_inside && !(address && !*address); }
 
 template <class Value> struct scoped {

@@ -96,20 +96,14 @@ class Tracer:
     def _unwatched(self, job: Job, trace: Trace, seconds: float) -> Trace:
         """While a graph is watched, the program and its other threads wait. In a plain run they may not."""
         options = replace(job.case.options, timeout=self.timeout + seconds)
-        job, context = replace(job, case=replace(job.case, options=options)), trace.side.context
-        with (
-            context.store.scratch() as scratch,
-            context.step(f"{trace.side.variant.label}: running it unwatched"),
-        ):
+        job, side = replace(job, case=replace(job.case, options=options)), trace.side
+        sanitizer, context = self.target.sanitizer, side.context
+        with context.store.scratch() as scratch, context.step(f"{side.variant.label}: running it unwatched"):
             launch = self._prepare(job, scratch)
-            checks = (
-                self.target.sanitizer.race_variables(launch.folder / "work") if self.target.sanitizer else {}
-            )
+            checks = sanitizer.race_variables(launch.folder / "work") if sanitizer else {}
             ended = self._run(job, launch, lambda program: None, **checks, **{_VARIABLE: ""})
-            run, output = (
-                self._outcome(replace(job, sanitized=bool(checks)), ended),
-                read_log(ended.folder / "work"),
-            )
+            run = self._outcome(replace(job, sanitized=bool(checks)), ended)
+            output = read_log(ended.folder / "work")
         seen, whole = trace.seen, Suspect(job.ggml_device, trace.seen.graphs, (), None, run)
         known = {fault for it in seen.suspects.values() for fault in it.run.faults}
         seen.add_faults(whole, [it for it in run.faults if it not in known])
@@ -142,9 +136,8 @@ class Tracer:
             run = replace(run, outcome=RunOutcome.CRASH, detail=detail)
             watcher.seen.add(replace(watcher.running, run=run))
         trace = Trace(side, run, watcher.seen, bool(watcher.running), output)
-        if run.outcome is RunOutcome.PASS and (
-            watcher.seen.nodes.keys() - {"CPU"} or len(watcher.seen.threads) > 1
-        ):
+        may_overlap = watcher.seen.nodes.keys() - {"CPU"} or len(watcher.seen.threads) > 1
+        if may_overlap and run.outcome is RunOutcome.PASS:
             return self._unwatched(job, trace, time.monotonic() - start)
         return trace
 

@@ -2,8 +2,6 @@
 // Follows guards.inc. Each call that moves a tensor's bytes is checked by reading them back.
 namespace patchkit {
 
-static const bool is_counted = getenv("PATCHKIT_TRACE_COUNTS"); // then our reads must not pass for the program's
-
 struct rows {
     const void * data;
     size_t offset, size, count = 1, stride = 0, data_stride = 0;

@@ -96,10 +96,8 @@ class Watcher:
         steps, self._has_failed, failures = [*self._steps(graph.nodes)], False, self.seen.failures
         guard = WriteGuard(self._program, graph, [it.node for it in steps], self._note_stray_write)
         results = [it for it in _results(steps) if it.op != COPY]
-        # With a callback, the scheduler itself waits after each part.
-        repeats = (
-            graph.is_split and not graph.has_callback and all(it.call or it.node.op == COPY for it in steps)
-        )
+        is_known = all(it.call or it.node.op == COPY for it in steps)
+        repeats = graph.is_split and is_known and not graph.has_callback  # with one, it waits anyway
         with self._saved(steps if repeats else ()) as restore:
             self._watch_stops(stops, guard)
             if not (guard.finish() or self._has_failed):
@@ -107,7 +105,7 @@ class Watcher:
             elif repeats and not self._has_failed and failures == self.seen.failures:
                 with self._snapshot(results) as changed, suppress(_GraphFailed):
                     restore()
-                    self.device = ""  # no one of them is to blame
+                    self.device = ""  # no single one is to blame
                     self._compute((), {})
                     self._note_race(changed(), "when nothing waited between the parts of the graph")
 
@@ -305,18 +303,12 @@ class Watcher:
     @contextmanager
     def _saved(self, steps: Sequence[NodeStep]) -> Iterator[Callable[[], None]]:
         """Gives what undoes these steps. A right result that stayed would hide a read that is too early."""
-        places: list[TensorInfo] = []
-        for it in sorted((it.node for it in steps), key=lambda it: (it.buffer, it.data, -it.nbytes)):
-            if not (
-                places and it.overlaps(last := places[-1]) and it.data + it.nbytes <= last.data + last.nbytes
-            ):
-                places.append(it)
 
         def restore() -> None:
             for tensor, raw in saved.items():
                 self._program.write(tensor, raw())
 
-        with self._spooled(places) as saved:
+        with self._spooled(_outermost(it.node for it in steps)) as saved:
             yield restore
 
     def _blocks(self, tensor: TensorInfo, raw: Array) -> Array:
@@ -337,6 +329,15 @@ class Watcher:
             atol = 0 if is_integer(tensor.type) else FAST_MATH * largest_per(old, "row")
             return bool(np.isclose(new, old, 0, atol, equal_nan=True).all())
         return False
+
+
+def _outermost(tensors: Iterable[TensorInfo]) -> Iterator[TensorInfo]:
+    """Those that lie within no other."""
+    reached = 0, 0
+    for it in sorted(tensors, key=lambda it: (it.buffer, it.data, -it.nbytes)):
+        if (end := (it.buffer, it.data + it.nbytes)) > reached:
+            reached = end
+            yield it
 
 
 def _results(steps: Sequence[NodeStep], end: int | None = None) -> list[TensorInfo]:
