@@ -231,3 +231,14 @@ def by_hand(g):
     runs = {it["case"]: it for it in results}
     assert runs.pop("sums[terms=6000]")["stock"] == "pass" and len(runs) == 2
     assert all(it["stock"] == "pass" or "may be the driver's" in it["stock_detail"] for it in runs.values())
+
+
+def test_a_trace_finds_a_dropped_barrier_though_the_values_are_right(work):
+    if missing := first_problem(validation.prefixes):
+        pytest.skip(f"{missing.message}; {missing.hint}")
+    kept = "            ctx->unsynced_nodes_read.clear();\n"
+    barrier = "            ggml_vk_sync_buffers(ctx, compute_ctx);\n"
+    work.patch("racy", edit(kept + barrier, kept, "ggml/src/ggml-vulkan/ggml-vulkan.cpp"))
+    flags = "--no-reach", "--json", "--backend", "vulkan", "--device", "emulated"
+    (found,) = work("trace", *flags, "--", ROOT / "examples/tiny_model.c", status=1).json["findings"]
+    assert found["verdict"] == "regressed" and "SYNC-HAZARD" in found["detail"]

@@ -16,9 +16,7 @@ if TYPE_CHECKING:
     from patchkit.verify.trace.findings import NodeFinding
 
 _BLAME = {"regressed": "Stock does not fail so, so a patch is to blame.", "failing": "Stock fails too."}
-_CLEAN = (
-    "No fault found in this run. How the graphs were built is not checked, nor is every access to memory."
-)
+_CLEAN = "No fault found in this run. How the graphs were built is not checked, nor is every memory access."
 
 
 def text(result: TraceResult) -> str:

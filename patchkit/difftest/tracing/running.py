@@ -108,7 +108,7 @@ class Tracer:
         known = {fault for it in seen.suspects.values() for fault in it.run.faults}
         seen.add_faults(whole, [it for it in run.faults if it not in known])
         if run.outcome is RunOutcome.WRONG:
-            seen.add(whole)
+            seen.add(replace(whole, run=replace(run, headline="an error in its use of the device")))
         elif (run.outcome, output) != (RunOutcome.PASS, trace.output):
             return replace(trace, unwatched=run)
         return trace

@@ -125,7 +125,7 @@ class Tracing:
         ):
             trial = trial.as_flaky()
         finding = NodeFinding.at(suspect.nodes, suspect.subgraph, target, trial)
-        words = finding.words if alone else symptom_of(seen).words
+        words = finding.words if alone else seen.headline or symptom_of(seen).words
         words = "NaN or infinity from finite values" if suspect.is_overflow else words
         return replace(finding, words=words, detail=seen.detail, has_case=bool(alone))
 
