@@ -128,7 +128,7 @@ def sweep(
         verdict = sweep_verdict(findings, bool(unreached or report.undecided))
         result = replace(result, verdict=verdict, reach=coverage.reach(), coverage=coverage.hunks())
     elif not result.graphs:
-        raise CannotRun("no graph ran, so nothing was checked")
+        raise CannotRun([*report.undecided, Problem("no graph ran, so nothing was checked")])
     blocking = [*report.undecided, *(() if allow_unreached else unreached)] if result.ok else []
     context.reporter.warn(it for it in (*report.undecided, *unreached) if it not in blocking)
     if blocking:

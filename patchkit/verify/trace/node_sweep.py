@@ -38,8 +38,10 @@ def sweep_nodes(sweep: Sweep, path: Path) -> SweepReport:
     if unknown := sorted({it.op for it, call in found if call not in calls}):
         hint = f"give an op a @reference in _ops.py, in the folder of cases, or delete its lines from {path}"
         report.undecided.append(Problem(f"not checked: {', '.join(unknown)}", hint=hint, kind="unchecked"))
-    for backend in sweep.backends if calls else ():
+    for backend in sweep.backends:
         subgraphs = [it for call in calls for it in _subgraphs(backend, call, references, report)]
+        if not subgraphs:
+            continue
         try:
             _sweep(sweep, backend, subgraphs, report)
         except BuildFailed as failure:
