@@ -14,6 +14,7 @@ from patchkit.core.fork.replay import FileChange, file_changes
 from patchkit.core.ggml_folder import ggml_folder
 from patchkit.core.merging import merge_files
 from patchkit.core.messages import count
+from patchkit.core.picking.pick import merge_in_place, moved_to
 from patchkit.formats.git_encoding import blob_id
 from patchkit.tree.git import Commit
 from patchkit.tree.history import EntryChanges, History, LogEntry, TreeEntry
@@ -50,7 +51,8 @@ class SincePin:
         self._our_path = cache(self._path_finder(folders))
         self._blobs: dict[str, bytes] = {}
         self._is_placed = is_placed
-        self.merge = lru_cache(4096)(partial(merge_files, merge_text=history.git.merge_text))
+        by_git = partial(merge_files, merge_text=history.git.merge_text)
+        self.merge = lru_cache(4096)(partial(merge_in_place, by_git))
 
     def _path_finder(self, folders: Mapping[str, str]) -> Callable[[str], str | None]:
         upstream, theirs = self._upstream, self._at_tip
@@ -140,7 +142,7 @@ class SincePin:
 
     @cached_property
     def _new_names(self) -> set[str]:
-        """Those that the tree's files have got since the pin."""
+        """The files that the tree's code has moved to since the pin."""
         names: set[str] = set()
 
         def is_wanted(path: str) -> bool:
@@ -150,6 +152,9 @@ class SincePin:
             if any(not new for _, new in self._changes(entry.id).values()):
                 found = self._read(entry.id, is_wanted)[0]
                 names |= {it.new_path for it in found if it.new_path != it.old_path}
+            if {*map(is_wanted, self.paths(entry.id))} == {True, False}:
+                found = self._read(entry.id, lambda _: True)[0]
+                names |= moved_to([it for it in found if is_wanted(it.old_path)], found)
         return names
 
     def changes(self, id: str) -> tuple[list[FileChange], list[str]]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
+from patchkit.core.carry.patches import as_merged
 from patchkit.core.editing.selection import OwnedHunk, move, select
 from patchkit.core.errors import BadInput, Problem
 from patchkit.core.model import Patch, full_name
@@ -34,6 +35,8 @@ def assign(
     if to not in plan.patches and len(options := {plan.patches[name].when for name in owners}) == 1:
         target = replace(target, when=options.pop())
     moved = move(plan, chosen, target)
+    left = (moved.patches[name] for name in owners)
+    moved = moved.with_patches(*(as_merged(it) for it in left if it.merged_lines and not it.hunks))
     refuse_new_need_of_option(plan, moved, "choose a patch with the same `when`")
     context.reporter.warn(_with_another_option(plan, owners, target))
     if moved.patches[to].gets_branch:

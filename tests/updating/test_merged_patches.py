@@ -109,12 +109,35 @@ def test_a_revert_is_seen_after_a_bump_past_an_edit_of_the_line(team):
     team.bump(team.clone.change("revert", *FIVE[::-1]), status=1)
 
 
-def test_a_rewrite_that_was_accepted_is_kept_track_of_in_turn(team):
+def test_a_patch_stops_only_one_bump(team):
     team.merged(FIVE)
     rewrite = team.clone.change("rewrite", "FIVE", "FUNF")
     assert "accepted: the new upstream may lack ours" in team.work(*team.to(rewrite), "--accept", "all").out
-    team.bump(team.clone.change("beside", "line6 ", "sixth "))
-    team.bump(team.clone.first, status=1)
+    team.bump(team.clone.change("rewrite", "FUNF", "CINQ"))
+
+
+@pytest.mark.parametrize(
+    ("change", "later"),
+    [
+        (("int line5 = 5;\nint line6 = 6;\n", "int line6 = 6;\nint line5 = 5;\n"), None),
+        (CHECK, ("int check;", "int other;")),
+        (CHECK, ("int check;", "// int check;")),
+        (CHECK, ("int check;", "#if 0\nint check;\n#endif")),
+        (("= 5;\n", "= 5;\nint a;\nint b;\nint c;\n"), ("int b;\n", "")),
+    ],
+)
+def test_no_part_of_a_change_may_go(tmp_path, change, later):
+    team = Team(tmp_path)
+    team.merged(change)
+    team.bump(team.clone.change("later", *(later or change[::-1])), status=1)
+
+
+def test_the_merged_part_of_a_patch_outlives_the_move_of_its_other_hunks(tmp_path):
+    team = Team(tmp_path)
+    team.work.patch("ours", line(5, "FIVE"), line(20, "TWENTY"))
+    team.bump(team.clone.change("part", *FIVE), "--accept", "ours")
+    team.work("assign", "ours", "--to", "other", "-m", "other")
+    assert team.bump(team.clone.first, status=1)["lost"] == ["ours"]
 
 
 @pytest.mark.parametrize("status", ["backport", "pending"])
@@ -238,6 +261,15 @@ def test_a_patch_that_upstream_fixed_in_its_own_way_is_kept_track_of(team):
     team.work("resolve", "ours", "--merged")
     team.bump(team.clone.change("beside", "line6 ", "sixth "))
     assert team.bump(team.clone.first, status=1)["lost"] == ["ours"]
+
+
+def test_upstreams_own_fix_is_looked_for_in_the_whole_function(tmp_path):
+    team = Team(tmp_path, "git", {"src/lines.c": function("f", "free(p);\n    a();\n    b();")})
+    team.work.patch("ours", {"file": "src/lines.c", "anchor": "free(p);", "replace": "free(p); p = NULL;"})
+    clash = team.clone.change("rename", "free", "release")
+    team.bump(team.clone.change("theirs", "b();", "b();\n    p = NULL;"), "--park", status=1)
+    team.work("resolve", "ours", "--merged")
+    team.bump(clash, status=1)
 
 
 def test_with_no_lines_on_record_a_git_pin_must_be_an_ancestor(tmp_path):

@@ -96,12 +96,12 @@ def test_a_backport_outlives_a_merge_that_resolves_against_it(tmp_path):
 
 
 FIX = "= 5;\n", "= 5;\nint check;\n"
-UNDO, BESIDE, REWRITE = FIX[::-1], ("line5 ", "fifth "), ("int check;", "long check;")
+UNDO, BESIDE, EDIT = FIX[::-1], ("line5 ", "fifth "), ("int check;", "static int check;")
 
 
 @pytest.mark.parametrize(
     ("later", "is_reverted"),
-    [([UNDO, BESIDE], True), ([UNDO], True), ([BESIDE, REWRITE], False), ([UNDO, FIX, REWRITE], False)],
+    [([UNDO, BESIDE], True), ([UNDO], True), ([BESIDE, EDIT], False), ([UNDO, FIX, EDIT], False)],
 )
 @pytest.mark.parametrize("status", ["backport", "pending"])
 def test_the_revert_of_a_part_is_seen_under_later_changes(tmp_path, later, is_reverted, status):
@@ -130,6 +130,32 @@ def test_a_subdir_is_found_though_the_top_has_files_of_the_same_names(tmp_path):
     clone.write("words", {"README": "Words.\n"})
     fix = clone.change("fix", "= 5;", "= FIVE;", "ggml/src/a.c")
     assert states(work) == {fix: ("applies", [], [])}
+
+
+def test_a_fix_does_not_land_in_a_function_that_resembles_its_own(tmp_path):
+    body = "  int i = 0;\n  int sum = 0;\n  for (; i < n; i++) {\n    sum += get(i);\n  }\n  done();\n"
+    one, two = (
+        f"int {it}(int n) {{\n    begin_{it}();\n{body}    end_{it}();\n    return sum;\n}}\n\n"
+        for it in "fg"
+    )
+    clone = Repository(tmp_path / "clone", {"a.c": one + two})
+    swap, fix = (clone.write("fix", {"a.c": it + one}) for it in (two, two.replace("get", "get16")))
+    assert states(pinned_to(tmp_path, clone.first))[fix] == ("needs", [swap], [])
+
+
+def test_a_fix_is_listed_after_its_lines_have_left_the_layout(tmp_path):
+    clone = Repository(tmp_path / "clone")
+    work = pinned_to(tmp_path, clone.first, '[[layout]]\nfrom = "src"\nto = "."\ninclude = ["/lines.c"]')
+    half = LINES.index("int line9")
+    split = clone.write("split", {"src/part.c": LINES[:half], "src/lines.c": LINES[half:]})
+    fix = clone.change("fix", "= 5;", "= FIVE;", "src/part.c")
+    assert states(work)[fix] == ("needs", [split], [])
+
+
+def test_include_does_not_say_that_it_left_out_a_rename_which_it_took(lib):
+    diff = "diff --git a/src/lines.c b/lines.c\nrename from src/lines.c\nrename to lines.c\n"
+    write_files(lib.root, {"a.patch": diff})
+    assert "left out" not in lib("import", "a.patch", "--include", "src/").err
 
 
 def test_a_fix_that_we_have_rewritten_is_not_carried(lib, clone):

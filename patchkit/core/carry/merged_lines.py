@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import pairwise
@@ -12,17 +12,18 @@ from zlib import crc32
 
 from patchkit.core.carry.definitions import DefinitionTracker
 from patchkit.core.carry.follow import follow
+from patchkit.core.carry.source_text import is_significant, keys_of
 from patchkit.core.carry.surroundings import LineRange
 from patchkit.core.carry.tree_pair import TreePair
-from patchkit.core.files import File, Snapshot
-from patchkit.core.linediff import diff_lines
+from patchkit.core.files import File, Snapshot, split_lines
+from patchkit.core.linediff import Splice, diff_lines
 from patchkit.core.model import Hunk, MergedLines
 from patchkit.core.planning.plan import Plan
-from patchkit.core.scopes.comments import code_of
+from patchkit.core.scopes.blocks import BlockKind
+from patchkit.core.scopes.comments import code_of, without_comments
 
 _TOKEN = re.compile(rb"\w+|\S")
 _WORD = re.compile(rb"\w")
-_MOST_KEPT = 16  # checksums for each side of a change
 _CONTEXT = 3  # significant lines on each side
 _Sums = Counter[int]
 
@@ -32,7 +33,7 @@ def merged_lines(
 ) -> tuple[list[MergedLines], bool]:
     """Where a new upstream has some hunks of a patch, and whether it shows each of their changes.
 
-    Where it does not, whatever it did to those lines is kept track of instead.
+    Where it does not, whatever it did to that function is kept track of instead.
     """
     patch = plan.patches[name]
     part = plan.with_patches(replace(patch, hunks=tuple(it for it in patch.hunks if it in hunks)))
@@ -59,30 +60,46 @@ def _changes(
         return _changed(MergedLines(path), _attributes(unpatched.old.get(path)), _attributes(tree.get(path)))
 
     def of_upstream(run: LineRange) -> MergedLines | None:
+        if (own := run.definition) and run.end <= own.end:
+            run = replace(run, start=own.start, size=own.end - own.start)
         spans = _spans(unpatched, run) if source in unpatched.old else None
         return spans and _change_of(*spans)
 
     yield of_file(patched.old), partial(of_file, patched.new)
     if path in patched.old and not patched.old[path].is_binary:
         old, new, growth = unpatched.old_text(source), patched.old_text(path), 0
-        for splice in diff_lines(old.lines, new.lines):
+        for splice in _with_moves_joined(old.lines, diff_lines(old.lines, new.lines)):
             before = LineRange(source, old, splice.start, splice.end - splice.start)
             after = LineRange(path, new, splice.start + growth, len(splice.lines))
             growth += after.size - before.size
             yield _change_of(before, after), partial(of_upstream, before)
 
 
+def _with_moves_joined(old: Sequence[bytes], splices: Iterable[Splice]) -> list[Splice]:
+    """Lines that move a short way are one change, since a diff may as well move their neighbours."""
+    joined: list[Splice] = []
+    for it in splices:
+        if joined and (last := joined[-1]):
+            gone, come = [*old[last.start : last.end], *old[it.start : it.end]], [*last.lines, *it.lines]
+            moved = set(filter(is_significant, keys_of(b"".join(gone)))) & {*keys_of(b"".join(come))}
+            if moved and it.start - last.end <= _CONTEXT + len(gone) + len(come):
+                it = Splice(joined.pop().start, it.end, (*last.lines, *old[last.end : it.start], *it.lines))
+        joined.append(it)
+    return joined
+
+
 def followed(lines: MergedLines, trees: TreePair) -> MergedLines | None:
-    """The lines in the new tree, if that has half of what the change brought, and not what it took away."""
+    """The lines in the new tree, if that has all that the change added, and nothing that it removed."""
     if lines.place is None:
         path = trees.new_path_of(lines.file) if lines.file in trees.old else lines.file
         is_shown = _shows(lines, Counter(), _attributes(trees.new.get(path)))
         return lines._replace(file=path) if is_shown else None
     if not (run := _in_old_tree(lines, trees)) or not (spans := _spans(trees, run)):
         return None
-    old, new = (_pairs(it) + _whole_lines(it) for it in spans)
+    old, new = (_token_pairs(it) + _line_pairs(it) for it in spans)
     file, place, *_ = _at(spans[1])
-    return lines._replace(file=file, place=place) if _shows(lines, old, new) else None
+    is_shown = _shows(lines, old, new) and _conditions(spans[1]) <= _conditions(spans[0])
+    return lines._replace(file=file, place=place) if is_shown else None
 
 
 def rewritten(lines: MergedLines, trees: TreePair) -> MergedLines | None:
@@ -97,10 +114,12 @@ def rewritten(lines: MergedLines, trees: TreePair) -> MergedLines | None:
 
 def _shows(lines: MergedLines, old: _Sums, new: _Sums) -> bool:
     """The counts are set against the old ones, since the lines around the change may have the same words."""
-    gone = sum(new[it] < max(old[it], 1) for it in lines.added)
-    back = sum(new[it] > old[it] for it in lines.removed)
-    is_undone = back and (gone or 2 * back >= len(lines.removed))
-    return 2 * gone <= len(lines.added) and not is_undone
+    has_added = all(new[it] >= max(old[it], 1) for it in lines.added)
+    return has_added and all(new[it] <= old[it] for it in lines.removed)
+
+
+def _conditions(run: LineRange) -> int:
+    return sum(it.kind is not BlockKind.NAMED for it in run.outline.scope_above(run.start))
 
 
 def _in_old_tree(lines: MergedLines, trees: TreePair) -> LineRange | None:
@@ -152,15 +171,15 @@ def _copies(run: LineRange, within: LineRange) -> list[LineRange]:
 
 
 def _change_of(before: LineRange, after: LineRange) -> MergedLines:
-    """By pairs of tokens, which outlast other edits of a line. A change of indentation alters none."""
-    lines = _changed(_at(after), _pairs(before), _pairs(after))
+    """By pairs of tokens, which outlast other edits. A change of order or indentation may alter none."""
+    lines = _changed(_at(after), _token_pairs(before), _token_pairs(after))
     if lines.added or lines.removed:
         return lines
-    return _changed(lines, _whole_lines(before), _whole_lines(after))
+    return _changed(lines, _line_pairs(before), _line_pairs(after))
 
 
 def _changed(lines: MergedLines, before: _Sums, after: _Sums) -> MergedLines:
-    added, removed = (tuple(sorted(it)[:_MOST_KEPT]) for it in (after - before, before - after))
+    added, removed = (tuple(sorted(it)) for it in (after - before, before - after))
     return lines._replace(added=added, removed=removed)
 
 
@@ -172,13 +191,19 @@ def _checksum(run: LineRange) -> int:
     return crc32(b"\n".join(run.keys if run.size else run.edges))
 
 
-def _pairs(run: LineRange) -> _Sums:
-    pairs = (b" ".join(it) for line in code_of(run.path, run.lines) for it in pairwise(_TOKEN.findall(line)))
+def _token_pairs(run: LineRange) -> _Sums:
+    pairs = (b" ".join(it) for line in _code(run) for it in pairwise(_TOKEN.findall(line)))
     return Counter(map(crc32, filter(_WORD.search, pairs)))
 
 
-def _whole_lines(run: LineRange) -> _Sums:
-    return Counter(crc32(line + b"\n") for line in code_of(run.path, run.lines))
+def _line_pairs(run: LineRange) -> _Sums:
+    """With each line by itself."""
+    code = _code(run)
+    return Counter(crc32(b"\n".join([*it, b""])) for it in (*zip(code), *pairwise(code)))
+
+
+def _code(run: LineRange) -> list[bytes]:
+    return code_of(run.path, split_lines(without_comments(run.path, b"".join(run.lines), strings=True)))
 
 
 def _attributes(file: File | None) -> _Sums:

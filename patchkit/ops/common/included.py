@@ -37,6 +37,8 @@ class Included:
             if files := [it for it in item.files if any(path in self for path in _paths(it, level))]:
                 kept.append(replace(item, files=tuple(files), level=level))
         self.require_matches(paths)
+        taken = {path for it in kept for file in it.files for path in _paths(file, it.level or 0)}
+        self._others = [path for path in self._others if path not in taken]
         return kept
 
     def require_matches(self, changed: Collection[str]) -> None:

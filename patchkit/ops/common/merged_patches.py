@@ -51,6 +51,7 @@ def check_merged(
     paths = {it.file for some in gone.values() for it in some}
     behind = _ancestors(context, {id for ids in needed.values() for id in ids if id}, new, paths, clone)
     lost = {name: sorted({it.file for it in gone[name]}) for name, ids in needed.items() if not ids <= behind}
+    updated |= {name: replace(updated[name], merged_lines=()) for name in lost}  # each stops one bump
     return MergedPatches(updated, lost, [name for name in needed if gone[name] and name not in lost])
 
 
