@@ -17,8 +17,9 @@ TREE = {
 }
 
 
-def change(path, old, new):
-    sources = Sources({name: File(text.encode()) for name, text in {**TREE, path: old}.items()})
+def change(path, old, new, others=()):
+    files = {**TREE, **dict(others), path: old}
+    sources = Sources({name: File(text.encode()) for name, text in files.items()})
     sides = Variant("stock", sources, {}), Variant("patched", sources, {path: File(new.encode())})
     return CpuChange(BuildContext(), Pair(*sides))
 
@@ -63,3 +64,81 @@ def test_what_this_machine_does_not_see(path, old, new, unseen):
 )
 def test_what_no_build_could_see_is_no_change(path, old, new):
     assert not change(path, old, new).code
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("path", "old", "new", "is_left"),
+    [
+        (SOURCE, under("!__GNUC__"), under("__GNUC__"), False),
+        (SOURCE, under("!__GNUC__"), under("__GNUC__ && !defined(__APPLE__)"), True),
+        (SOURCE, "int a;\n", under("defined(NOBODYS)"), True),
+        (SOURCE, f"#define A 1\n{under('A')}", under("0"), False),
+        (SCRIPT, "set(A 1)\n", 'if (NOT UNIX AND CMAKE_BUILD_TYPE STREQUAL "x")\nset(A 1)\nendif()\n', False),
+        (SCRIPT, "set(A 1)\n", "if (NOT UNIX OR ANDROID)\nset(A 1)\nendif()\n", True),
+    ],
+)
+def test_a_condition_that_is_seen_here_may_do_more_elsewhere(path, old, new, is_left):
+    found = change(path, old, new)
+    assert found.code <= found.seen_by(cpu())
+    assert bool(found.for_other_machines([cpu()])) is is_left
+
+
+HEADER, OTHER = "ggml/src/ggml-cpu/a.h", "ggml/src/ggml-cpu/b.c"
+SHARED = """\
+#define SIZE 4
+#define TWICE (2 * SIZE)
+#define SWITCH 1
+typedef struct {
+    int member;
+} block;
+static inline int half(int x) {
+    return x / 2;
+}
+#ifdef __ARM_NEON
+#define WIDTH 16
+#define SIMD
+#endif
+#define STEP (2 * WIDTH)
+"""
+USER = """\
+#include "a.h"
+int f(int n) {
+    const int count = n;
+#ifdef SIMD
+    const int lanes = TWICE;
+    {
+        int inner = count + sizeof(block);
+    }
+    n = half(n);
+#endif
+    n += lanes;
+    n -= STEP;
+    int inner = 1;
+    return inner + n;
+}
+#if defined(__riscv) && SWITCH
+
+int own;
+#endif
+"""
+
+
+@pytest.mark.parametrize(
+    ("path", "old", "new", "related"),
+    [
+        (HEADER, "SIZE 4", "SIZE 8", {"const int lanes = TWICE;"}),
+        (HEADER, "int member", "char member", {"int inner = count + sizeof(block);"}),
+        (HEADER, "x / 2", "x >> 1", {"n = half(n);"}),
+        (HEADER, "SWITCH 1", "SWITCH 0", {"int own;"}),
+        (OTHER, "count = n", "count = n + 1", {"int inner = count + sizeof(block);"}),
+        (OTHER, "+= lanes", "-= lanes", {"const int lanes = TWICE;"}),
+        (OTHER, "-= STEP", "-= 32", {"#define WIDTH 16"}),
+        (OTHER, "inner + n", "inner - n", set()),
+    ],
+)
+def test_a_shared_line_is_plain_unless_it_touches_a_processors_own(path, old, new, related):
+    files = {HEADER: SHARED, OTHER: USER}
+    found = change(path, files[path], files[path].replace(old, new), files)
+    assert {files[it.file].split("\n")[it.number - 1].strip() for it in found.related} == related
+    assert found.is_plain == (not related)

@@ -15,9 +15,12 @@ import pytest
 import tomlkit
 from support import edit, run, write_files
 
+from patchkit.difftest.building.context import silent
 from patchkit.difftest.targets.processors.instructions import refused
 from patchkit.difftest.targets.processors.table import PROCESSORS, find_compilers, find_qemu, this_machine
 from patchkit.difftest.tools import first_problem
+from patchkit.registry.load import load_registry
+from patchkit.tree.fetch import fetch
 
 VEC = "ggml/src/ggml-cpu/vec.cpp"
 SILU = "void ggml_vec_silu_f32(const int n, float * y, const float * x) {\n"
@@ -207,10 +210,73 @@ def test_a_fix_does_not_vouch_for_a_condition_that_no_processor_sees(whisper):
 
 @only_on_x86
 @pytest.mark.slow
+@pytest.mark.parametrize(
+    "condition", ["defined(__SSE2__) || defined(__APPLE__)", "!defined(__x86_64__) || defined(__SSE2__)"]
+)
+def test_this_machine_does_not_vouch_for_what_a_condition_does_elsewhere(whisper, tmp_path, condition):
+    whisper.patch("first", in_silu("\n#if 0\n(void) n;\n#else\nif (n) return;\n#endif"))
+    whisper.patch(
+        "p", edit("#if 0\n(void)", f"#if {condition}\n(void)", VEC), cases=["silu"], requires=["first"]
+    )
+    env = without(tmp_path, *CROSS_COMPILERS)
+    done = run("verify", "--each", "p", "--json", cwd=whisper.root, env=env, status=3)
+    assert "fixed" in verdicts(done).values() and f"no processor here runs {VEC}:" in done.err
+
+
+# Only ARM's line is wrong once the macro is changed, and only ARM's macro once the line is.
+OWN_USE = "#define SKIP 0\n#ifdef __ARM_FEATURE_SVE\nif (SKIP) return;\n#endif", "SKIP 0", "SKIP 1"
+OWN_MACRO = (
+    "#ifdef __ARM_FEATURE_SVE\n#define SKIP 1\n#else\n#define SKIP 0\n#endif\nif (0) return;",
+    "if (0)",
+    "if (SKIP)",
+)
+
+
+@only_on_x86
+@pytest.mark.slow
+@pytest.mark.parametrize(("text", "old", "new"), [OWN_USE, OWN_MACRO], ids=["is used", "uses"])
+def test_a_shared_line_runs_where_it_means_something_else(whisper, tmp_path, text, old, new):
+    need("sve128")
+    whisper.patch("first", in_silu(f"\n{text}"))
+    whisper.patch("p", edit(old, new, VEC), cases=["silu"], requires=["first"])
+    verify = partial(run, "verify", "--each", "p", "--json", "--no-record", cwd=whisper.root)
+    found = verdicts(verify(status=1))
+    assert {it for it in found if it.startswith("emulated")} == {
+        f"emulated sve{it}" for it in (128, 256, 512)
+    }
+    assert found["emulated sve128"] == "regressed"
+    done = verify(env=without(tmp_path, *CROSS_COMPILERS), status=3)
+    assert f"no processor here runs {VEC}:" in done.err and "g++-aarch64-linux-gnu" in done.err
+
+
+@only_on_x86
+@pytest.mark.slow
+def test_a_fix_does_not_vouch_for_assembly_that_no_processor_ran(whisper):
+    write_files(whisper.registry, {"new": "ret\n"})
+    with_a_fix(whisper, {"file": "ggml/src/ggml-cpu/new.S", "content": "new"})
+    done = whisper("verify", "--each", "p", "--json", status=3)
+    assert "fixed" in verdicts(done).values() and "here runs ggml/src/ggml-cpu/new.S:1" in done.err
+
+
+@only_on_x86
+@pytest.mark.slow
+def test_a_bump_does_not_vouch_for_lines_that_no_processor_ran(whisper):
+    whisper.patch("p", in_silu("(void) n;\n#ifdef __ANDROID__\nreturn;\n#endif"), cases=["silu"])
+    pin = (whisper.registry / "upstream.toml").read_text()
+    upstream = fetch(load_registry(whisper.registry).source, silent)[1]
+    bump = partial(whisper, "bump", "--to", upstream, "--subdir", ".", "--verify")
+    assert f"no processor here runs {VEC}:" in bump(status=3).err
+    assert (whisper.registry / "upstream.toml").read_text() == pin
+    assert f"no processor here runs {VEC}:" in bump("--allow-unreached").err
+    assert (whisper.registry / "upstream.toml").read_text() != pin
+
+
+@only_on_x86
+@pytest.mark.slow
 def test_a_sweep_does_not_vouch_for_a_condition_that_no_processor_sees(whisper):
     whisper.patch("p", in_silu('asm("");'), edit(END, f"#ifndef __APPLE__\n{END}#endif\n", VEC))
     done = whisper("sweep", "p", "--op", "SILU", "--graphs", "5", status=3)
-    assert f"{VEC}:" in done.err and "no processor here compiles it differently" in done.err
+    assert f"{VEC}:" in done.err and "on a processor that was not swept" in done.err
     whisper("sweep", "--backend", "cpu", "--op", "ARANGE", "--graphs", "1")  # which judges no patch
 
 

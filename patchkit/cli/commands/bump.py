@@ -26,6 +26,9 @@ from patchkit.ops.bump import bump
 @click.option(
     "--verify", is_flag=True, help="Run the cases on the new upstream first. A regression stops it."
 )
+@click.option(
+    "--allow-unreached", is_flag=True, help="With --verify, go on if no processor runs a changed line."
+)
 @click.option("--furthest", is_flag=True, help="Go to the newest commit on the way that carries cleanly.")
 @click.option("--report", metavar="FILE", type=FILE, help="Write a description of the update, in Markdown.")
 @force_option

@@ -10,11 +10,13 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cache
 from pathlib import Path
+from typing import TypeVar
 
 from patchkit.core.files import File
 from patchkit.difftest.building.mirror import resolve_link
 
 _INCLUDE = re.compile(rb'#[ \t]*include[ \t]*["<]([^">\r\n]+)[">]')  # a leading ^ would make it far slower
+_T = TypeVar("_T")
 
 
 def included_names(data: bytes) -> list[str]:
@@ -58,7 +60,7 @@ def includes_among(
     return includes_of
 
 
-def include_closure(sources: Iterable[str], includes_of: Callable[[str], Iterable[str]]) -> set[str]:
+def include_closure(sources: Iterable[_T], includes_of: Callable[[_T], Iterable[_T]]) -> set[_T]:
     """These files, and all that they include, directly or not."""
     found = set(sources)
     waiting = [*found]

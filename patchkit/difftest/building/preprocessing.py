@@ -48,6 +48,8 @@ def skipped_lines(
 
 
 def _preprocessed(compiler: Compiler, unit: Unit) -> str:
+    if unit.source.endswith((".s", ".asm")):  # plain assembly is not preprocessed
+        return (compiler.folder / unit.source).read_text(encoding="latin-1")
     # nvcc reads a source twice, and -E shows only what the device gets.
     passes = [[], ["-Xcompiler=-U__CUDA_ARCH__"]] if unit.source.endswith(".cu") else [[]]
     step = f"preprocess {unit.source.removeprefix('../tree/')}"

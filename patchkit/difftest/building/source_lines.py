@@ -56,6 +56,7 @@ def only_docstrings_differ(path: str, one: bytes, other: bytes) -> bool:
     return False
 
 
+@cache
 def code_lines(data: bytes) -> set[int]:
     """Those with more than comments, brackets and conditional directives."""
     text = _DIRECTIVE.sub(
@@ -83,20 +84,25 @@ def conditional_lines(data: bytes) -> list[int]:
     return [line for line, name, _ in directives(data) if name.startswith(_CONDITIONALS)]
 
 
-def unconditional(data: bytes) -> bytes:
-    """The directives that are under no #if."""
-    found, depth = [], 0
-    for _, name, text in directives(data):
-        depth += name.startswith(b"if") - (name == b"endif")
-        found += [] if depth else [text]
-    return b"\n".join(found)
+@cache
+def lines_under(data: bytes, condition: bytes = b"") -> set[int]:
+    """Those in a branch of an #if that matches this pattern, or in a later branch."""
+    found, matches, start = set[int](), list[bool](), 0
+    for line, name, text in directives(data):
+        found.update(range(start + 1, line + 1) if any(matches) else ())
+        start = line
+        if name.startswith(_CONDITIONALS):
+            earlier = not name.startswith(b"if") and matches and matches.pop()
+            matches += [] if name == b"endif" else [bool(earlier or re.search(condition, text))]
+    return found
 
 
 def directives(data: bytes) -> Iterator[tuple[int, bytes, bytes]]:
     """Each one's last line, its name, and its text. Only an #include keeps its string."""
-    text, lines = _bare(data), data.split(b"\n")
+    text, lines, last, offset = _bare(data), data.split(b"\n"), 1, 0
     for found in _DIRECTIVE.finditer(text):
-        first, last = _line_at(text, found.start()), _line_at(text, found.end())
+        first = last + text.count(b"\n", offset, found.start())
+        last, offset = first + found[0].count(b"\n"), found.end()
         yield last, found[1], b"\n".join(lines[first - 1 : last]) if found[1] == b"include" else found[0]
 
 

@@ -37,6 +37,7 @@ _OPTIONS = {"CMAKE_BUILD_TYPE": "Release", "BUILD_SHARED_LIBS": "ON", "GGML_CCAC
 _OPTIONS |= {"GGML_METAL": "OFF", "GGML_BLAS": "OFF"}  # on macOS, ggml has them on by default
 UNIT_SUFFIXES = ".c", ".cc", ".cpp", ".cxx", ".cu"
 SOURCE_SUFFIXES = *UNIT_SUFFIXES, ".cuh", ".h", ".hpp", ".inc", ".inl"
+ASSEMBLY_SUFFIXES = ".S", ".sx", ".s", ".asm"
 _READS_A_FILE = re.compile(rb"(?i)\b(?:file\s*\(\s*(?:READ|STRINGS)|configure_file\s*\()[^)]*")
 READ_BY_CMAKE = ("CC", "CXX", "CUDACXX", "CUDAHOSTCXX", "CFLAGS", "CXXFLAGS", "CUDAFLAGS", "LDFLAGS")
 

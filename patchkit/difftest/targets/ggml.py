@@ -161,17 +161,23 @@ class GgmlBuilder(Builder):
         return replace(build, tree=context.store.publish(stored)) if stored else build
 
     def compiled_lines(
-        self, context: BuildContext, variant: Variant, paths: Sequence[str], is_costly: bool = False
+        self,
+        context: BuildContext,
+        variant: Variant,
+        paths: Sequence[str],
+        is_costly: bool = False,
+        read: Collection[str] = (),
     ) -> dict[str, set[int]]:
         """The lines of code in these files that a build would compile, or CMake run. Nothing is compiled.
 
         If it `is_costly`, one source that includes them is preprocessed for all that have its flags.
+        If some are named in `read`, only the sources that read those are.
         """
         files = variant.files(variant.sources.need_ggml())
         scripts = [it for it in paths if it in files and it.endswith(CMAKE_SCRIPTS)]
         code = [it for it in paths if it in files and it not in scripts]
         with self._configured(context, variant, BuildRequest()) as (working, targets):
-            units = _readers(code, targets, files)
+            units = _readers([it for it in code if it in (read or code)], targets, files)
             if is_costly:
                 few = {it.command: it for it in units}.values()
                 units = {it: units[it] for it in units if it in few or it.source.endswith((*code,))}

@@ -45,7 +45,9 @@ class BumpVerification:
         }
 
 
-def verify_bump(context: Context, moved: Plan, carried: Sequence[PatchResult]) -> BumpVerification:
+def verify_bump(
+    context: Context, moved: Plan, carried: Sequence[PatchResult], allow_unreached: bool
+) -> BumpVerification:
     """`moved` is the registry on the new upstream, with the patches in conflict parked."""
     options = VerifyOptions(parked=True)
     require_tools(context, options)
@@ -86,12 +88,17 @@ def verify_bump(context: Context, moved: Plan, carried: Sequence[PatchResult]) -
     ]
     patches = [
         replace(it, verdict=BumpVerdict.KEPT)
-        if it.verdict is BumpVerdict.FIXED_UPSTREAM and _has_lost_a_check(context, moved, it.name)
+        if it.verdict is BumpVerdict.FIXED_UPSTREAM
+        and (report.left_out(it.name) or _has_lost_a_check(context, moved, it.name))
         else it
         for it in patches
     ]
     problems = [*report.problems, *verify_findings.failures(context, verification, regressions)]
     problems += [_unsupported(it) for it in regressions if it.verdict is CaseVerdict.NOT_RUN]
+    left_out = [*_on_new_upstream(verify_findings.left_out(verification))]
+    if left_out and not (problems or allow_unreached):
+        raise CannotRun(left_out)
+    context.reporter.warn(left_out)
     return BumpVerification(patches, report, [*_on_new_upstream(problems)])
 
 

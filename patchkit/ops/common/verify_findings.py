@@ -94,7 +94,7 @@ def left_out(verification: Verification) -> Iterator[Problem]:
     for name, verdict in report.patch_verdicts.items():
         if verdict in INCOMPLETE and name in verification.left_out:
             hint = "install what is missing, or test that code elsewhere; --allow-unreached accepts this"
-            message = f"{name} is {verdict.value}: {report.reasons[name]}"
+            message = f"{name} is {verdict.value}: {report.reasons[name]}, which it changes or depends on"
             place = verification.plan.patches[name].place
             yield Problem(message, place, hint, kind="not-run", patches=(name,))
 

@@ -194,8 +194,8 @@ class Sweep:
         return report
 
     def left_out(self) -> Iterator[Unreached]:
-        """What no swept backend compiles. Counters cannot show that of a changed #if."""
-        why = Gap("no processor here compiles it differently", "sweep where the change takes effect")
+        """What no swept backend compiles. Counters cannot show that of a changed #if, or of a macro."""
+        why = Gap("the change may act there on a processor that was not swept", "sweep on that one too")
         for name in filter(self._choices.__contains__, self.options.patches):
             for file, line in self._choices[name].left_out(self.backends, lambda *_: False):
                 yield Unreached(name, self.plan.patches[name].place, why, file, (line,))

@@ -4,25 +4,33 @@ from __future__ import annotations
 
 import posixpath
 import re
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import replace
-from functools import cached_property
+from functools import cache, cached_property
+from itertools import product
 from typing import NamedTuple
 
 from patchkit.core.files import File
-from patchkit.core.scopes.blocks import Scope
+from patchkit.core.scopes.blocks import BlockKind, Scope
 from patchkit.difftest.building.context import BuildContext
 from patchkit.difftest.building.includes import include_closure, included_names, includes_among
-from patchkit.difftest.building.source_lines import CMAKE_SCRIPTS, unconditional
-from patchkit.difftest.building.workspace import SOURCE_SUFFIXES, UNIT_SUFFIXES
+from patchkit.difftest.building.source_lines import CMAKE_SCRIPTS, directives, lines_under
+from patchkit.difftest.building.workspace import ASSEMBLY_SUFFIXES, SOURCE_SUFFIXES, UNIT_SUFFIXES
 from patchkit.difftest.runs import SourceLine
 from patchkit.difftest.target import Target
 from patchkit.difftest.targets.ggml import NATIVE, GgmlBuilder
 from patchkit.difftest.targets.processors.changed_lines import ChangedCondition, ChangedFile, Line
+from patchkit.difftest.targets.processors.related_lines import PREDEFINED, RelatedLines
 from patchkit.difftest.tools import BuildFailed
 from patchkit.difftest.trees import Pair, Variant
 
-_PREDEFINED = re.compile(rb"\b__(?!has_)")  # a compiler's own macros have reserved names
+_NEGATED = rb"![ (]*(?:defined[ (]*)?__"
+# Not a word of the language, in an #if or an if() of CMake.
+_NAME = re.compile(
+    rb'"[^"]*"|\b(?!(?:(?i:defined)|AND|OR|NOT|MATCHES|\w*(?:EQUAL|LESS|GREATER))\b|__has_)([A-Za-z_]\w*)'
+)
+_PROBES = b"#ifdef %s\nyes\n#endif\n", b"if (%s)\nset(yes)\nendif()\n"
 
 
 class CompilerFlag(NamedTuple):
@@ -45,27 +53,35 @@ class CpuChange:
             path
             for path in pair.after.changes
             if path.startswith(sources.ggml or "") and NATIVE.touched_by(path, sources)
-            if path.endswith((*SOURCE_SUFFIXES, *CMAKE_SCRIPTS))
+            if path.endswith((*SOURCE_SUFFIXES, *ASSEMBLY_SUFFIXES, *CMAKE_SCRIPTS))
             if pair.before.tree.get(path) != pair.after.tree.get(path)
         )
-        self._files = {it: ChangedFile(it, *(_data(side, it) for side in self._sides)) for it in self.paths}
+        self._file = cache(lambda path: ChangedFile(path, *(_data(side, path) for side in self._sides)))
         self._conditions: dict[Item, Scope] = {}
-        for file in self._files.values():
+        for file in map(self._file, self.paths):
             self._conditions.update(file.lines())
             self._conditions.update(file.conditions())
         self.code: Part = frozenset(self._conditions)
-        self._scripts = sorted({it.file for it in self.code if self._files[it.file].is_script})
+        self._scripts = sorted({it.file for it in self.code if it.file.endswith(CMAKE_SCRIPTS)})
+        self._ifs = [it for it in self.code if isinstance(it, ChangedCondition)]
+        self._related, self._users = self._find_related()
+        self.related: Part = frozenset().union(*self._related.values()) - self.code
 
     @property
     def is_plain(self) -> bool:
         """Then every processor sees the same, and none need be asked."""
-        return not any(self._conditions[it] or self._is_optional(it.file) for it in self.code)
+        is_own = (self._conditions[it] or self._is_optional(it.file) for it in self.code)
+        return not (self.related or self._users or any(is_own))
 
     def seen_by(self, target: Target, paths: Collection[str] = ()) -> Part | None:
         """In these files, or in all. None if its tools refuse a side."""
-        builder, context, paths = _builder(target), self._context, sorted(paths or self.paths)
+        builder, context, related = _builder(target), self._context, {} if paths else self._related
+        read = {*(paths or (*self.paths, *self._users))}
+        paths = sorted(read.union(it.file for lines in related.values() for it in lines))
         try:
-            old, new = (builder.compiled_lines(context, it, paths, target.is_sliced) for it in self._sides)
+            old, new = (
+                builder.compiled_lines(context, it, paths, target.is_sliced, read) for it in self._sides
+            )
             words = {*self._changed_flags(builder)} if self._scripts else set()
         except BuildFailed:
             return None
@@ -76,9 +92,34 @@ class CpuChange:
             return isinstance(it, Line) and it.number in (old, new)[it.is_added][it.file]
 
         seen = [it for it in self.code if it.file in paths and is_seen(it)]
+        seen += (it for line in related if is_seen(line) for it in related[line] if is_seen(it))
         # A changed macro may turn an #if that is itself unchanged.
-        turned = (it for path in paths for it in self._files[path].difference(old[path], new[path]))
+        turned = (it for path in read for it in self._file(path).difference(old[path], new[path]))
         return frozenset((*seen, *turned, *(CompilerFlag(self._scripts[0], it) for it in words)))
+
+    def for_other_processors(self, parts: Collection[Part]) -> Part:
+        """What may change the code of a processor that could not be asked, beside those with these parts."""
+
+        def is_open(it: Item) -> bool:
+            tests = (one.text for one in self._conditions[it] if one.kind is BlockKind.DIRECTIVE_IF)
+            is_closed = any(re.search(PREDEFINED, it) and not re.search(_NEGATED, it) for it in tests)
+            return not self._is_optional(it.file) and (not is_closed or all(it in part for part in parts))
+
+        lines = self.related & {it for one in filter(is_open, self._related) for it in self._related[one]}
+        ifs = (it for it in self._ifs if re.search(_NEGATED, b" ".join(it.texts)))
+        return frozenset((*ifs, *(it for it in lines.difference(*parts) if it.file.startswith(self._folder))))
+
+    def for_other_machines(self, targets: Iterable[Target]) -> Part:
+        """The changed conditions with a name that none of these targets has defined by the file's end."""
+        names = {it: {*_NAME.findall(b" ".join(it.texts))} - {b""} for it in self._ifs}
+        for target, side, it in (found for found in product(targets, self._sides, names) if names[found[2]]):
+            data, asked = _data(side, it.file) + b"\n", sorted(names[it])
+            probe = File(data + b"".join(_PROBES[it.file in self._scripts] % name for name in asked))
+            variant, first = replace(side, changes={**side.changes, it.file: probe}), data.count(b"\n") + 2
+            with suppress(BuildFailed):
+                kept = _builder(target).compiled_lines(self._context, variant, [it.file], target.is_sliced)
+                names[it] -= {name for index, name in enumerate(asked) if first + 3 * index in kept[it.file]}
+        return frozenset(it for it in names if names[it])
 
     def seen_through_errors(self, part: Part, fails: Callable[[Variant], bool]) -> Part:
         """For a build whose flags are unknown: it compiles a branch if it `fails` with an #error there."""
@@ -89,7 +130,7 @@ class CpuChange:
 
         def is_compiled(line: Line) -> bool:
             after = self._sides[1]
-            lines = [*self._files[line.file].texts[1]]
+            lines = [*self._file(line.file).texts[1]]
             lines.insert(line.number - 1, b"#error planted\n")
             changes = {**after.changes, line.file: File(b"".join(lines))}
             return fails(replace(after, label=f"{after.label} with a planted fault", changes=changes))
@@ -126,21 +167,34 @@ class CpuChange:
 
     def may_be_for_a_processor(self, item: Item) -> bool:
         return self._is_optional(item.file) or any(
-            _PREDEFINED.search(it.text) for it in self._conditions[item]
+            re.search(PREDEFINED, it.text) for it in self._conditions[item]
         )
+
+    def _find_related(self) -> tuple[dict[Line, set[Line]], set[str]]:
+        """By a line of each changed branch. Also gives the files in which to look for the change's users."""
+        branches: dict[tuple[bool, str, Scope], set[SourceLine]] = {}
+        for it, scope in self._conditions.items():
+            if isinstance(it, Line) and it.file.endswith(SOURCE_SUFFIXES):
+                branches.setdefault((it.is_added, it.file, scope), set()).add(SourceLine(it.file, it.number))
+        finders = [RelatedLines(_sources(it), self._folder, self._is_optional) for it in self._sides]
+        related, users = {}, set[str]()
+        for (is_added, file, _), changed in branches.items():
+            lines, files = finders[is_added].of(changed)
+            related[Line(file, is_added, min(changed).line)] = {Line(it, is_added, n) for it, n in lines}
+            users |= files
+        return related, users
 
     def _is_optional(self, path: str) -> bool:
         """Whether CMake or an #if decides that a file is read. A script's lines may count anywhere."""
-        if path.endswith(CMAKE_SCRIPTS) or self._folder in posixpath.dirname(path):
+        if not path.endswith(SOURCE_SUFFIXES) or self._folder in posixpath.dirname(path):
             return True
         return not path.endswith(UNIT_SUFFIXES) and path in self._optional_headers
 
     @cached_property
     def _optional_headers(self) -> set[str]:
-        sources = self._sides[1].sources
-        files = self._sides[1].files(sources.need_ggml())
-        units = [it for it in files if it.endswith(UNIT_SUFFIXES) and NATIVE.touched_by(it, sources)]
-        always = includes_among(files, lambda data: included_names(unconditional(data)))
+        files = _sources(self._sides[1])
+        units = [it for it in files if it.endswith(UNIT_SUFFIXES)]
+        always = includes_among(files, _always_included)
         shared = include_closure((it for it in units if not self._is_optional(it)), always)
         return include_closure(units, includes_among(files)) - shared
 
@@ -148,6 +202,17 @@ class CpuChange:
         old, new = (builder.compile_flags(self._context, side) for side in self._sides)
         for source in {*old, *new}:
             yield from old[source] ^ new[source] if source in old and source in new else [source]
+
+
+def _sources(side: Variant) -> dict[str, File]:
+    files = side.files(side.sources.need_ggml())
+    return {
+        it: files[it] for it in files if it.endswith(SOURCE_SUFFIXES) and NATIVE.touched_by(it, side.sources)
+    }
+
+
+def _always_included(data: bytes) -> list[str]:
+    return included_names(b"\n".join(it for line, _, it in directives(data) if line not in lines_under(data)))
 
 
 def _data(variant: Variant, path: str) -> bytes:

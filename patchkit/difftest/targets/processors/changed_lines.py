@@ -35,7 +35,7 @@ class ChangedFile:
         self._path, self.is_script = path, path.endswith(CMAKE_SCRIPTS)
         self.texts = split_lines(old), split_lines(new)
         self._code = [(command_lines if self.is_script else code_lines)(it) for it in (old, new)]
-        self._outlines = [Outline(scanner_for(path), it) for it in self.texts]
+        self._outlines = [Outline(scanner_for(path if self.is_script else ".c"), it) for it in self.texts]
 
     def lines(self) -> Iterator[tuple[Line, Scope]]:
         """Those of code, each with the conditions that it is under."""

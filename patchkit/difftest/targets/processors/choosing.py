@@ -56,20 +56,29 @@ def _by_parts(
         else:
             unknown[target] = target
     common, unable = frozenset.intersection(*parts.values()), list[Target]()
+    builds: dict[Part, object] = {
+        here: True
+    }  # where only related lines differ, one build stands for its like
     for target, part in parts.items():
+        options = target is own or PROCESSORS[target.device.architecture].options
+        if part <= common | change.related and builds.setdefault(part, options) != options:
+            continue
         if part - here:
             chosen.append(target)
         elif part - common and target.device.architecture not in ("", this_machine()):
             (unable if target.cannot_run() else chosen).append(target)
-    if any(map(change.may_be_for_a_processor, change.code.difference(*parts.values()))):
+    unasked = change.for_other_processors(parts.values()) if unknown else frozenset()
+    unseen = change.code.difference(*parts.values()) | change.for_other_machines(parts)
+    if unasked or any(map(change.may_be_for_a_processor, unseen)):
         chosen += unknown.values()
-    left_out = partial(_left_out, change, change.code.union(*parts.values()) - here, parts, sources)
+    left_out = partial(_left_out, change, change.code.union(*parts.values()) - here, unasked, parts, sources)
     return DeviceChoice([own, *chosen] if here or not chosen else chosen, left_out), unable
 
 
 def _left_out(
     change: CpuChange,
     rest: Part,
+    unasked: Part,
     parts: Mapping[Target, Part],
     sources: Sources,
     ran: Sequence[Target],
@@ -83,7 +92,8 @@ def _left_out(
             rest -= change.seen_by(target, paths) or frozenset()
         elif paths and target.builder.is_opaque:
             rest -= change.seen_through_errors(rest, partial(fails, target))
-    return change.places(rest)
+    asked = (it for it in dict.fromkeys((*parts, *ran)) if isinstance(it.builder, GgmlBuilder))
+    return change.places(rest | unasked | change.for_other_machines(asked))
 
 
 def _oldest_and_newest() -> Iterator[Target]:
