@@ -76,10 +76,10 @@ endif
 endif
 
 # It fails if a patch breaks a graph that stock gets right or refuses. The CUDA patches have instances and
-# branches that these graphs do not run.
+# branches that these graphs do not run, and a CPU patch with GGML_CPU_FP32_TO_FP16 would go to every processor.
 patches_in = $(basename $(notdir $(wildcard patches/$(1)*.toml)))
 sweep: .venv/cuda.installed
-	$(LLAMA) sweep --graphs 100 $(call patches_in,llama.cpp/cpu-)
+	$(LLAMA) sweep --graphs 100 --device gpu $(call patches_in,llama.cpp/cpu-)
 	$(WHISPER) sweep --graphs 100 --allow-unreached --device emulated --op SOFT_MAX --op SSM_CONV --op SSM_SCAN \
 		$(call patches_in,whisper.cpp/cuda-)
 

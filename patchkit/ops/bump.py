@@ -124,7 +124,7 @@ def bump(
 
             if moves_tree:
                 _survey(context, context.in_tree(moved), force, dry_run=True)  # before the long part
-            verification = verify_bump(context, moved, results, allow_unreached)
+            verification = verify_bump(context, moved, results, allow_unreached or not goes_ahead)
             goes_ahead = goes_ahead and not verification.problems
         if goes_ahead:
             sync_plan = _survey(context, context.in_tree(moved), force, dry_run) if moves_tree else None

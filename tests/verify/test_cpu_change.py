@@ -114,8 +114,9 @@ int f(int n) {
 #endif
     n += lanes;
     n -= STEP;
+    int step = STEP;
     int inner = 1;
-    return inner + n;
+    return inner + n + step;
 }
 #if defined(__riscv) && SWITCH
 

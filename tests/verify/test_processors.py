@@ -264,7 +264,7 @@ def test_a_bump_does_not_vouch_for_lines_that_no_processor_ran(whisper):
     whisper.patch("p", in_silu("(void) n;\n#ifdef __ANDROID__\nreturn;\n#endif"), cases=["silu"])
     pin = (whisper.registry / "upstream.toml").read_text()
     upstream = fetch(load_registry(whisper.registry).source, silent)[1]
-    bump = partial(whisper, "bump", "--to", upstream, "--subdir", ".", "--verify")
+    bump = partial(whisper, "bump", "--to", upstream, "--subdir", ".", "--accept", "p", "--verify")
     assert f"no processor here runs {VEC}:" in bump(status=3).err
     assert (whisper.registry / "upstream.toml").read_text() == pin
     assert f"no processor here runs {VEC}:" in bump("--allow-unreached").err

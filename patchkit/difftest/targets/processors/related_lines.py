@@ -39,8 +39,14 @@ class RelatedLines:
             users.add(
                 SourceLine(file, min((it for it in code_lines(self._data[file]) if it > line), default=0))
             )
-        own = {*filter(self._is_own, users | include_closure(changed, self._used_by) - changed)}
+        used = include_closure(
+            changed, lambda it: self._used_by(it) if it in changed or self._is_global(it) else ()
+        )
+        own = {*filter(self._is_own, users | used - changed)}
         return own, {it.file for it in own & users | ifs}
+
+    def _is_global(self, place: SourceLine) -> bool:
+        return not statements(self._data[place.file]).definition(place.line).is_function
 
     def _is_own(self, place: SourceLine) -> bool:
         data = self._data[place.file]
@@ -85,7 +91,7 @@ class RelatedLines:
 
     def _all_uses(self, file: str, name: str) -> list[SourceLine]:
         """A source outside the folder is a library, and one below it is already some processors' own."""
-        if self._folder in posixpath.dirname(file) or name in ("", "if", "constexpr"):
+        if self._folder in posixpath.dirname(file) or name in ("", "if", "constexpr", "operator"):
             return []
         paths, word = (
             {path for path, it in self._data.items() if name.encode() in it},
