@@ -81,7 +81,7 @@ def test_what_no_build_could_see_is_no_change(path, old, new):
 def test_a_condition_that_is_seen_here_may_do_more_elsewhere(path, old, new, is_left):
     found = change(path, old, new)
     assert found.code <= found.seen_by(cpu())
-    assert bool(found.for_other_machines([cpu()])) is is_left
+    assert bool(found.for_other_machines((cpu(),))) is is_left
 
 
 HEADER, OTHER = "ggml/src/ggml-cpu/a.h", "ggml/src/ggml-cpu/b.c"

@@ -251,6 +251,33 @@ def test_a_shared_line_runs_where_it_means_something_else(whisper, tmp_path, tex
 
 @only_on_x86
 @pytest.mark.slow
+def test_a_macro_that_only_this_machine_redefines_means_something_else_on_others(whisper):
+    need("armv8")
+    lines = "#define SKIP 1\n#ifdef __x86_64__\n#undef SKIP\n#define SKIP 0\n#endif\nif (0) return;"
+    whisper.patch("first", in_silu(f"\n{lines}"))
+    whisper.patch("p", edit("if (0)", "if (SKIP)", VEC), requires=["first"])
+    plan = whisper("sweep", "p", "--dry-run", "--op", "SILU").out
+    assert [it for it in PROCESSORS if f"emulated {it})" in plan] == ["armv8"]
+
+
+@only_on_x86
+@pytest.mark.slow
+@pytest.mark.parametrize("suffix", ["S", "s"])
+def test_assembly_runs_on_the_processor_that_builds_it(whisper, suffix):
+    need("armv8")
+    source, lists = f"ggml-cpu/arch/arm/skip.{suffix}", "ggml/src/ggml-cpu/CMakeLists.txt"
+    start = 'message(STATUS "ARM detected")\n'
+    listed = f'if (GGML_CPU_ARM_ARCH STREQUAL "armv8-a")\nlist(APPEND GGML_CPU_SOURCES {source})\nendif()\n'
+    write_files(whisper.registry, {"new": ".globl skip\nskip:\n mov w0, #0\n ret\n"})
+    call = in_silu('\n#ifdef __aarch64__\nextern int skip() asm("skip");\nif (skip()) return;\n#endif')
+    new = {"file": f"ggml/src/{source}", "content": "new"}
+    whisper.patch("first", new, edit(start, start + listed, lists), call)
+    whisper.patch("p", edit("#0", "#1", new["file"]), cases=["silu"], requires=["first"])
+    assert verdicts(whisper("verify", "--each", "p", "--json", status=1)) == {"emulated armv8": "regressed"}
+
+
+@only_on_x86
+@pytest.mark.slow
 def test_a_fix_does_not_vouch_for_assembly_that_no_processor_ran(whisper):
     write_files(whisper.registry, {"new": "ret\n"})
     with_a_fix(whisper, {"file": "ggml/src/ggml-cpu/new.S", "content": "new"})
@@ -411,6 +438,16 @@ def test_flags_for_one_processor_choose_it(whisper):
     whisper.patch("flags", edit(start, start + flag, lists), cases=["silu"])
     plan = whisper("sweep", "flags", "--dry-run", "--op", "SILU").out
     assert "emulated armv8)" in plan and "sve" not in plan
+
+
+@only_on_x86
+@pytest.mark.slow
+@pytest.mark.parametrize(("macro", "is_named"), [("__ARM_NEON", True), ("__AVX512F__", False)])
+def test_a_missing_compiler_is_named_for_a_line_that_others_compile_too(whisper, tmp_path, macro, is_named):
+    whisper.patch("p", in_silu(f"\n#if defined(__AVX2__) || defined({macro})\n(void) n;\n#endif"))
+    env = without(tmp_path, *CROSS_COMPILERS)
+    done = run("sweep", "p", "--dry-run", "--op", "SILU", cwd=whisper.root, env=env)
+    assert ("g++-aarch64-linux-gnu" in done.err) is is_named
 
 
 @pytest.mark.slow

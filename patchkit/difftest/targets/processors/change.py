@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import posixpath
 import re
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache, cached_property
-from itertools import product
+from itertools import product, takewhile
 from typing import NamedTuple
 
 from patchkit.core.files import File
@@ -40,7 +40,15 @@ class CompilerFlag(NamedTuple):
     word: str
 
 
-Item = Line | ChangedCondition | CompilerFlag
+class Meaning(NamedTuple):
+    """A changed line, with those that define what it uses on one processor."""
+
+    file: str
+    line: Item
+    definitions: frozenset[Line]
+
+
+Item = Line | ChangedCondition | CompilerFlag | Meaning
 Part = frozenset[Item]
 
 
@@ -57,6 +65,7 @@ class CpuChange:
             if pair.before.tree.get(path) != pair.after.tree.get(path)
         )
         self._file = cache(lambda path: ChangedFile(path, *(_data(side, path) for side in self._sides)))
+        self._is_foreign = cache(self._has_undefined_name)
         self._conditions: dict[Item, Scope] = {}
         for file in map(self._file, self.paths):
             self._conditions.update(file.lines())
@@ -64,7 +73,11 @@ class CpuChange:
         self.code: Part = frozenset(self._conditions)
         self._scripts = sorted({it.file for it in self.code if it.file.endswith(CMAKE_SCRIPTS)})
         self._ifs = [it for it in self.code if isinstance(it, ChangedCondition)]
-        self._related, self._users = self._find_related()
+        # Processors' own lines that each changed branch uses; those with the ones that use it.
+        self._used: dict[Item, set[Line]] = {}
+        self._related: dict[Item, set[Line]] = {}
+        self._users: set[str] = set()  # files
+        self._find_related()
         self.related: Part = frozenset().union(*self._related.values()) - self.code
 
     @property
@@ -92,34 +105,47 @@ class CpuChange:
             return isinstance(it, Line) and it.number in (old, new)[it.is_added][it.file]
 
         seen = [it for it in self.code if it.file in paths and is_seen(it)]
-        seen += (it for line in related if is_seen(line) for it in related[line] if is_seen(it))
+        for line in filter(is_seen, related):
+            seen += (
+                *filter(is_seen, related[line]),
+                Meaning(line.file, line, frozenset(filter(is_seen, self._used[line]))),
+            )
         # A changed macro may turn an #if that is itself unchanged.
         turned = (it for path in read for it in self._file(path).difference(old[path], new[path]))
         return frozenset((*seen, *turned, *(CompilerFlag(self._scripts[0], it) for it in words)))
 
-    def for_other_processors(self, parts: Collection[Part]) -> Part:
-        """What may change the code of a processor that could not be asked, beside those with these parts."""
+    def open_to_others(self, parts: Mapping[Target, Part]) -> Part:
+        """What a processor other than these may compile too, to judge by its conditions."""
+        found = set[Item]()
+        for it in (it for it in self.code if not self._is_optional(it.file)):
+            tests = {one.text for one in self._conditions[it] if one.kind is BlockKind.DIRECTIVE_IF}
+            tests = {one for one in tests if re.search(PREDEFINED, one) and not re.search(_NEGATED, one)}
+            if all(it in part for part in parts.values()) or all(
+                b"||" in one and self._is_foreign(it.file, one, (*parts,)) for one in tests
+            ):
+                found.add(it)
+        return frozenset(found)
 
-        def is_open(it: Item) -> bool:
-            tests = (one.text for one in self._conditions[it] if one.kind is BlockKind.DIRECTIVE_IF)
-            is_closed = any(re.search(PREDEFINED, it) and not re.search(_NEGATED, it) for it in tests)
-            return not self._is_optional(it.file) and (not is_closed or all(it in part for part in parts))
-
-        lines = self.related & {it for one in filter(is_open, self._related) for it in self._related[one]}
+    def for_other_processors(self, shared: Part) -> Part:
+        """What these items may change on a processor that could not be asked."""
+        lines = self.related & {it for one in shared & {*self._related} for it in self._related[one]}
         ifs = (it for it in self._ifs if re.search(_NEGATED, b" ".join(it.texts)))
-        return frozenset((*ifs, *(it for it in lines.difference(*parts) if it.file.startswith(self._folder))))
+        return frozenset((*ifs, *(it for it in lines if it.file.startswith(self._folder))))
 
-    def for_other_machines(self, targets: Iterable[Target]) -> Part:
-        """The changed conditions with a name that none of these targets has defined by the file's end."""
-        names = {it: {*_NAME.findall(b" ".join(it.texts))} - {b""} for it in self._ifs}
-        for target, side, it in (found for found in product(targets, self._sides, names) if names[found[2]]):
-            data, asked = _data(side, it.file) + b"\n", sorted(names[it])
-            probe = File(data + b"".join(_PROBES[it.file in self._scripts] % name for name in asked))
-            variant, first = replace(side, changes={**side.changes, it.file: probe}), data.count(b"\n") + 2
+    def for_other_machines(self, targets: tuple[Target, ...]) -> Part:
+        return frozenset(it for it in self._ifs if self._is_foreign(it.file, b" ".join(it.texts), targets))
+
+    def _has_undefined_name(self, path: str, condition: bytes, targets: tuple[Target, ...]) -> bool:
+        """Whether it has one that none of these has defined by the end of the file, on either side."""
+        names = sorted({*_NAME.findall(condition)} - {b""})
+        for target, side in takewhile(lambda _: names, product(targets, self._sides)):
+            data = _data(side, path) + b"\n"
+            probe = File(data + b"".join(_PROBES[path in self._scripts] % it for it in names))
+            variant, first = replace(side, changes={**side.changes, path: probe}), data.count(b"\n") + 2
             with suppress(BuildFailed):
-                kept = _builder(target).compiled_lines(self._context, variant, [it.file], target.is_sliced)
-                names[it] -= {name for index, name in enumerate(asked) if first + 3 * index in kept[it.file]}
-        return frozenset(it for it in names if names[it])
+                kept = _builder(target).compiled_lines(self._context, variant, [path], target.is_sliced)[path]
+                names = [it for index, it in enumerate(names) if first + 3 * index not in kept]
+        return bool(names)
 
     def seen_through_errors(self, part: Part, fails: Callable[[Variant], bool]) -> Part:
         """For a build whose flags are unknown: it compiles a branch if it `fails` with an #error there."""
@@ -158,6 +184,8 @@ class CpuChange:
         """Its first line in each file, on the patched side if it has one there."""
 
         def line_of(it: Item) -> Line:
+            if isinstance(it, Meaning):
+                return line_of(it.line)
             if isinstance(it, CompilerFlag):
                 return Line(it.file, False, 1)
             return Line(it.file, True, it.lines[0][1]) if isinstance(it, ChangedCondition) else it
@@ -170,19 +198,20 @@ class CpuChange:
             re.search(PREDEFINED, it.text) for it in self._conditions[item]
         )
 
-    def _find_related(self) -> tuple[dict[Line, set[Line]], set[str]]:
-        """By a line of each changed branch. Also gives the files in which to look for the change's users."""
+    def _find_related(self) -> None:
         branches: dict[tuple[bool, str, Scope], set[SourceLine]] = {}
         for it, scope in self._conditions.items():
             if isinstance(it, Line) and it.file.endswith(SOURCE_SUFFIXES):
                 branches.setdefault((it.is_added, it.file, scope), set()).add(SourceLine(it.file, it.number))
         finders = [RelatedLines(_sources(it), self._folder, self._is_optional) for it in self._sides]
-        related, users = {}, set[str]()
         for (is_added, file, _), changed in branches.items():
-            lines, files = finders[is_added].of(changed)
-            related[Line(file, is_added, min(changed).line)] = {Line(it, is_added, n) for it, n in lines}
-            users |= files
-        return related, users
+            line, (users, files) = (
+                Line(file, is_added, min(changed).line),
+                finders[is_added].users_of(changed),
+            )
+            self._used[line] = {Line(path, is_added, it) for path, it in finders[is_added].used_by(changed)}
+            self._related[line] = self._used[line] | {Line(path, is_added, it) for path, it in users}
+            self._users |= files
 
     def _is_optional(self, path: str) -> bool:
         """Whether CMake or an #if decides that a file is read. A script's lines may count anywhere."""

@@ -11,7 +11,7 @@ from patchkit.difftest.building.context import BuildContext
 from patchkit.difftest.runs import SourceLine
 from patchkit.difftest.target import DeviceChoice, Target
 from patchkit.difftest.targets.ggml import GgmlBuilder
-from patchkit.difftest.targets.processors.change import CpuChange, Part
+from patchkit.difftest.targets.processors.change import CpuChange, Meaning, Part
 from patchkit.difftest.targets.processors.table import PROCESSORS, this_machine
 from patchkit.difftest.targets.processors.target import emulated_processor
 from patchkit.difftest.trees import Pair, Sources, Variant
@@ -56,20 +56,22 @@ def _by_parts(
         else:
             unknown[target] = target
     common, unable = frozenset.intersection(*parts.values()), list[Target]()
-    builds: dict[Part, object] = {
-        here: True
-    }  # where only related lines differ, one build stands for its like
+    builds: dict[Part, object] = {here: True}
     for target, part in parts.items():
+        # Where no changed line is their own, the first build stands for all that have the same part.
         options = target is own or PROCESSORS[target.device.architecture].options
-        if part <= common | change.related and builds.setdefault(part, options) != options:
+        is_shared = all(isinstance(it, Meaning) for it in part - common - change.related)
+        if is_shared and builds.setdefault(part, options) != options:
             continue
         if part - here:
             chosen.append(target)
         elif part - common and target.device.architecture not in ("", this_machine()):
             (unable if target.cannot_run() else chosen).append(target)
-    unasked = change.for_other_processors(parts.values()) if unknown else frozenset()
-    unseen = change.code.difference(*parts.values()) | change.for_other_machines(parts)
-    if unasked or any(map(change.may_be_for_a_processor, unseen)):
+    shared = change.open_to_others(parts) if unknown else frozenset()
+    theirs = change.for_other_processors(shared) if unknown else frozenset()
+    unasked = theirs - (change.related & frozenset().union(*parts.values()))
+    unseen = change.code.difference(*parts.values()) | change.for_other_machines((*parts,))
+    if unasked or any(map(change.may_be_for_a_processor, unseen | shared - common)):
         chosen += unknown.values()
     left_out = partial(_left_out, change, change.code.union(*parts.values()) - here, unasked, parts, sources)
     return DeviceChoice([own, *chosen] if here or not chosen else chosen, left_out), unable
@@ -92,7 +94,7 @@ def _left_out(
             rest -= change.seen_by(target, paths) or frozenset()
         elif paths and target.builder.is_opaque:
             rest -= change.seen_through_errors(rest, partial(fails, target))
-    asked = (it for it in dict.fromkeys((*parts, *ran)) if isinstance(it.builder, GgmlBuilder))
+    asked = tuple(it for it in dict.fromkeys((*parts, *ran)) if isinstance(it.builder, GgmlBuilder))
     return change.places(rest | unasked | change.for_other_machines(asked))
 
 

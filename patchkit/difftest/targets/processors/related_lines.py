@@ -30,23 +30,23 @@ class RelatedLines:
         self._includes, self._uses = includes_among(files), cache(self._all_uses)
         self._is_optional = is_optional
 
-    def of(self, changed: set[SourceLine]) -> tuple[set[SourceLine], set[str]]:
-        """Also gives the files that have such users, or an #if that uses it."""
+    def used_by(self, changed: set[SourceLine]) -> set[SourceLine]:
+        def further(it: SourceLine) -> Iterable[SourceLine]:
+            is_local = statements(self._data[it.file]).definition(it.line).is_function
+            return () if is_local and it not in changed else self._used_by(it)
+
+        return {*filter(self._is_own, include_closure(changed, further) - changed)}
+
+    def users_of(self, changed: set[SourceLine]) -> tuple[set[SourceLine], set[str]]:
+        """Also gives their files, and those with an #if that uses it. That stands for the line under it."""
         users = include_closure(changed, self._users_of)
         users = users.union(*map(self._callers_of, users)) - changed
         ifs = {it for it in users if it.line not in code_lines(self._data[it.file])}
-        for file, line in ifs:  # each stands for the line under it
-            users.add(
-                SourceLine(file, min((it for it in code_lines(self._data[file]) if it > line), default=0))
-            )
-        used = include_closure(
-            changed, lambda it: self._used_by(it) if it in changed or self._is_global(it) else ()
-        )
-        own = {*filter(self._is_own, users | used - changed)}
-        return own, {it.file for it in own & users | ifs}
-
-    def _is_global(self, place: SourceLine) -> bool:
-        return not statements(self._data[place.file]).definition(place.line).is_function
+        for file, line in ifs:
+            below = (it for it in code_lines(self._data[file]) if it > line)
+            users.add(SourceLine(file, min(below, default=0)))
+        own = {*filter(self._is_own, users)}
+        return own, {it.file for it in own | ifs}
 
     def _is_own(self, place: SourceLine) -> bool:
         data = self._data[place.file]
