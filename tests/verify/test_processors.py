@@ -251,13 +251,15 @@ def test_a_shared_line_runs_where_it_means_something_else(whisper, tmp_path, tex
 
 @only_on_x86
 @pytest.mark.slow
-def test_a_macro_that_only_this_machine_redefines_means_something_else_on_others(whisper):
+def test_a_macro_that_only_this_machine_redefines_means_something_else_on_others(whisper, tmp_path):
     need("armv8")
     lines = "#define SKIP 1\n#ifdef __x86_64__\n#undef SKIP\n#define SKIP 0\n#endif\nif (0) return;"
     whisper.patch("first", in_silu(f"\n{lines}"))
     whisper.patch("p", edit("if (0)", "if (SKIP)", VEC), requires=["first"])
     plan = whisper("sweep", "p", "--dry-run", "--op", "SILU").out
     assert [it for it in PROCESSORS if f"emulated {it})" in plan] == ["armv8"]
+    env = without(tmp_path, *CROSS_COMPILERS)
+    assert "g++-aarch64-linux-gnu" in run("sweep", "p", "--dry-run", cwd=whisper.root, env=env).err
 
 
 @only_on_x86

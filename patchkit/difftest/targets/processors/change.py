@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache, cached_property
-from itertools import product, takewhile
+from itertools import product
 from typing import NamedTuple
 
 from patchkit.core.files import File
@@ -73,7 +73,7 @@ class CpuChange:
         self.code: Part = frozenset(self._conditions)
         self._scripts = sorted({it.file for it in self.code if it.file.endswith(CMAKE_SCRIPTS)})
         self._ifs = [it for it in self.code if isinstance(it, ChangedCondition)]
-        # Processors' own lines that each changed branch uses; those with the ones that use it.
+        # By a line of each changed branch: the processors' own lines that it uses, and those and its users.
         self._used: dict[Item, set[Line]] = {}
         self._related: dict[Item, set[Line]] = {}
         self._users: set[str] = set()  # files
@@ -106,10 +106,8 @@ class CpuChange:
 
         seen = [it for it in self.code if it.file in paths and is_seen(it)]
         for line in filter(is_seen, related):
-            seen += (
-                *filter(is_seen, related[line]),
-                Meaning(line.file, line, frozenset(filter(is_seen, self._used[line]))),
-            )
+            seen += filter(is_seen, related[line])
+            seen.append(Meaning(line.file, line, frozenset(filter(is_seen, self._used[line]))))
         # A changed macro may turn an #if that is itself unchanged.
         turned = (it for path in read for it in self._file(path).difference(old[path], new[path]))
         return frozenset((*seen, *turned, *(CompilerFlag(self._scripts[0], it) for it in words)))
@@ -126,11 +124,11 @@ class CpuChange:
                 found.add(it)
         return frozenset(found)
 
-    def for_other_processors(self, shared: Part) -> Part:
-        """What these items may change on a processor that could not be asked."""
-        lines = self.related & {it for one in shared & {*self._related} for it in self._related[one]}
+    def for_other_processors(self, shared: Part, seen: Part) -> Part:
+        """What these items may change on a processor that could not be asked. The others have `seen` some."""
+        lines = (it for one in shared & {*self._used} for it in self._used[one] | self._related[one] - seen)
         ifs = (it for it in self._ifs if re.search(_NEGATED, b" ".join(it.texts)))
-        return frozenset((*ifs, *(it for it in lines if it.file.startswith(self._folder))))
+        return frozenset((*ifs, *(it for it in self.related & {*lines} if it.file.startswith(self._folder))))
 
     def for_other_machines(self, targets: tuple[Target, ...]) -> Part:
         return frozenset(it for it in self._ifs if self._is_foreign(it.file, b" ".join(it.texts), targets))
@@ -138,7 +136,9 @@ class CpuChange:
     def _has_undefined_name(self, path: str, condition: bytes, targets: tuple[Target, ...]) -> bool:
         """Whether it has one that none of these has defined by the end of the file, on either side."""
         names = sorted({*_NAME.findall(condition)} - {b""})
-        for target, side in takewhile(lambda _: names, product(targets, self._sides)):
+        for target, side in product(targets, self._sides):
+            if not names:
+                break
             data = _data(side, path) + b"\n"
             probe = File(data + b"".join(_PROBES[path in self._scripts] % it for it in names))
             variant, first = replace(side, changes={**side.changes, path: probe}), data.count(b"\n") + 2
@@ -205,10 +205,8 @@ class CpuChange:
                 branches.setdefault((it.is_added, it.file, scope), set()).add(SourceLine(it.file, it.number))
         finders = [RelatedLines(_sources(it), self._folder, self._is_optional) for it in self._sides]
         for (is_added, file, _), changed in branches.items():
-            line, (users, files) = (
-                Line(file, is_added, min(changed).line),
-                finders[is_added].users_of(changed),
-            )
+            line = Line(file, is_added, min(changed).line)
+            users, files = finders[is_added].users_of(changed)
             self._used[line] = {Line(path, is_added, it) for path, it in finders[is_added].used_by(changed)}
             self._related[line] = self._used[line] | {Line(path, is_added, it) for path, it in users}
             self._users |= files
@@ -234,10 +232,8 @@ class CpuChange:
 
 
 def _sources(side: Variant) -> dict[str, File]:
-    files = side.files(side.sources.need_ggml())
-    return {
-        it: files[it] for it in files if it.endswith(SOURCE_SUFFIXES) and NATIVE.touched_by(it, side.sources)
-    }
+    files, sources = side.files(side.sources.need_ggml()), side.sources
+    return {it: files[it] for it in files if it.endswith(SOURCE_SUFFIXES) and NATIVE.touched_by(it, sources)}
 
 
 def _always_included(data: bytes) -> list[str]:

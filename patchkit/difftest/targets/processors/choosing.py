@@ -67,13 +67,15 @@ def _by_parts(
             chosen.append(target)
         elif part - common and target.device.architecture not in ("", this_machine()):
             (unable if target.cannot_run() else chosen).append(target)
-    shared = change.open_to_others(parts) if unknown else frozenset()
-    theirs = change.for_other_processors(shared) if unknown else frozenset()
-    unasked = theirs - (change.related & frozenset().union(*parts.values()))
-    unseen = change.code.difference(*parts.values()) | change.for_other_machines((*parts,))
+    seen, shared = (
+        frozenset().union(*parts.values()),
+        change.open_to_others(parts) if unknown else frozenset(),
+    )
+    unasked = change.for_other_processors(shared, seen) if unknown else frozenset()
+    unseen = change.code - seen | change.for_other_machines((*parts,))
     if unasked or any(map(change.may_be_for_a_processor, unseen | shared - common)):
         chosen += unknown.values()
-    left_out = partial(_left_out, change, change.code.union(*parts.values()) - here, unasked, parts, sources)
+    left_out = partial(_left_out, change, (change.code | seen) - here, unasked, parts, sources)
     return DeviceChoice([own, *chosen] if here or not chosen else chosen, left_out), unable
 
 
