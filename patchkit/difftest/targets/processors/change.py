@@ -207,8 +207,10 @@ class CpuChange:
         for (is_added, file, _), changed in branches.items():
             line = Line(file, is_added, min(changed).line)
             users, files = finders[is_added].users_of(changed)
-            self._used[line] = {Line(path, is_added, it) for path, it in finders[is_added].used_by(changed)}
-            self._related[line] = self._used[line] | {Line(path, is_added, it) for path, it in users}
+            used = finders[is_added].used_by(changed)
+            self._related[line] = {Line(path, is_added, it) for path, it in used | users}
+            # Outside the folder, GGML_API differs between a shared library and a static one.
+            self._used[line] = {Line(path, is_added, it) for path, it in used if self._folder in path}
             self._users |= files
 
     def _is_optional(self, path: str) -> bool:
