@@ -143,3 +143,10 @@ def test_a_shared_line_is_plain_unless_it_touches_a_processors_own(path, old, ne
     found = change(path, files[path], files[path].replace(old, new), files)
     assert {files[it.file].split("\n")[it.number - 1].strip() for it in found.related} == related
     assert found.is_plain == (not related)
+
+
+@pytest.mark.parametrize(("head", "is_plain"), [("int f()", False), ("static int f()", True)])
+def test_only_a_function_that_others_can_call_is_theirs(head, is_plain):
+    others = {HEADER: "int f();\n", "ggml/src/ggml-cpu/arch/arm/c.c": "int g() { return f(); }\n"}
+    old = f"{head} {{\n    return 1;\n}}\n"
+    assert change(OTHER, old, old.replace("1", "2"), others).is_plain is is_plain

@@ -87,7 +87,12 @@ class RelatedLines:
         source = statements(self._data[place.file])
         whole = source.definition(place.line)
         found = whole.is_function and NAME.search(" ".join(source.code[whole.lines.start : whole.lines.stop]))
-        return self._uses(place.file, found[1]) if found else ()
+        # Another file's method or static function of that name is another function.
+        is_private = place.file.endswith(UNIT_SUFFIXES) and re.match(
+            r"\s|static", source.code[whole.lines.start]
+        )
+        uses = self._uses(place.file, found[1]) if found else ()
+        return (it for it in uses if it.file == place.file or not is_private)
 
     def _all_uses(self, file: str, name: str) -> list[SourceLine]:
         """A source outside the folder is a library, and one below it is already some processors' own."""
