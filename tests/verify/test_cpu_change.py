@@ -136,6 +136,7 @@ int own;
         (OTHER, "+= lanes", "-= lanes", {"const int lanes = TWICE;"}),
         (OTHER, "-= STEP", "-= 32", {"#define WIDTH 16"}),
         (OTHER, "inner + n", "inner - n", set()),
+        (OTHER, "int n) {\n", "int n) {\n    n = n ? 0\n        : n;\n", set()),
     ],
 )
 def test_a_shared_line_is_plain_unless_it_touches_a_processors_own(path, old, new, related):

@@ -20,7 +20,7 @@ from patchkit.difftest.runs import SourceLine
 PREDEFINED = rb"\b__(?!has_|cplusplus)"  # a compiler's own macros have reserved names
 _DECLARATION = re.compile(
     r"\s*(?:#\s*(?:define|undef)\s+(\w+)"
-    r"|(?!return\b|else\b|goto\b)(?:[\w:<>,}]+[\s*&]+)+(\w+)\s*(?:\[.*\]\s*)?[=;{])"
+    r"|(?!return\b|else\b|goto\b)(?=[\w}])(?:[\w:<>,}]+[\s*&]+)+(?!\d)(\w+)\s*(?:\[.*\]\s*)?[=;{])"
 )
 
 
