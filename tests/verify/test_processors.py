@@ -244,8 +244,8 @@ def test_a_shared_line_runs_where_it_means_something_else(whisper, tmp_path, tex
     ran = {it for it in found if it.startswith("emulated") and found[it] != "not run"}
     assert ran == {f"emulated sve{it}" for it in (128, 256, 512)}
     assert found["emulated sve128"] == "regressed"
-    done = verify(env=without(tmp_path, *CROSS_COMPILERS), status=3)
-    assert f"no processor here runs {VEC}:" in done.err and "g++-aarch64-linux-gnu" in done.err
+    done = verify(env=without(tmp_path, *CROSS_COMPILERS))
+    assert verdicts(done)["emulated armv8"] == "not run" and "g++-aarch64-linux-gnu" in done.err
 
 
 @only_on_x86

@@ -49,9 +49,8 @@ class InstrumentingCompiler(Compiler):
     def start_counted(self, units: Iterable[Unit]) -> None:
         """The changed sources among these, while another core compiles them as they are."""
         for unit in units:
-            if (path := unit.source.removeprefix("../tree/")) in self._changed and path.endswith(
-                UNIT_SUFFIXES
-            ):
+            path = unit.source.removeprefix("../tree/")
+            if path in self._changed and path.endswith(UNIT_SUFFIXES):
                 self._instrumented[counted := self._with_counters(unit)] = frozenset([path])
                 self.start([counted])
 

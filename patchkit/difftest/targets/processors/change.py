@@ -124,11 +124,13 @@ class CpuChange:
                 found.add(it)
         return frozenset(found)
 
-    def for_other_processors(self, shared: Part, seen: Part) -> Part:
-        """What these items may change on a processor that could not be asked. The others have `seen` some."""
+    def is_related_to_others(self, shared: Part, seen: Part) -> bool:
+        """Whether these may act on a processor that could not be asked. The others have `seen` some items."""
         lines = (it for one in shared & {*self._used} for it in self._used[one] | self._related[one] - seen)
-        ifs = (it for it in self._ifs if re.search(_NEGATED, b" ".join(it.texts)))
-        return frozenset((*ifs, *(it for it in self.related & {*lines} if it.file.startswith(self._folder))))
+        return any(it.file.startswith(self._folder) for it in self.related & {*lines})
+
+    def negated_conditions(self) -> Part:
+        return frozenset(it for it in self._ifs if re.search(_NEGATED, b" ".join(it.texts)))
 
     def for_other_machines(self, targets: tuple[Target, ...]) -> Part:
         return frozenset(it for it in self._ifs if self._is_foreign(it.file, b" ".join(it.texts), targets))
@@ -184,9 +186,7 @@ class CpuChange:
         """Its first line in each file, on the patched side if it has one there."""
 
         def line_of(it: Item) -> Line:
-            if isinstance(it, Meaning):
-                return line_of(it.line)
-            if isinstance(it, CompilerFlag):
+            if isinstance(it, CompilerFlag | Meaning):
                 return Line(it.file, False, 1)
             return Line(it.file, True, it.lines[0][1]) if isinstance(it, ChangedCondition) else it
 

@@ -67,15 +67,15 @@ def _by_parts(
             chosen.append(target)
         elif part - common and target.device.architecture not in ("", this_machine()):
             (unable if target.cannot_run() else chosen).append(target)
-    seen, shared = (
-        frozenset().union(*parts.values()),
-        change.open_to_others(parts) if unknown else frozenset(),
-    )
-    unasked = change.for_other_processors(shared, seen) if unknown else frozenset()
+    seen = frozenset().union(*parts.values())
+    shared = change.open_to_others(parts) if unknown else frozenset()
+    unasked = change.negated_conditions() if unknown else frozenset()
     unseen = change.code - seen | change.for_other_machines((*parts,))
-    if unasked or any(map(change.may_be_for_a_processor, unseen | shared - common)):
+    is_for_others = unasked or change.is_related_to_others(shared, seen)
+    if is_for_others or any(map(change.may_be_for_a_processor, unseen | shared - common)):
         chosen += unknown.values()
-    left_out = partial(_left_out, change, (change.code | seen) - here, unasked, parts, sources)
+    changed = frozenset(it for it in change.code | seen - change.related if not isinstance(it, Meaning))
+    left_out = partial(_left_out, change, changed - here, unasked, parts, sources)
     return DeviceChoice([own, *chosen] if here or not chosen else chosen, left_out), unable
 
 
