@@ -80,9 +80,8 @@ BULK_COPIES = [
     *(row for rank in range(1, 6) for row in tensor_copies(rank)),
     action("cp.async.bulk.commit_group", "<-", "bulk::commit(warp, lanes)"),
     action("cp.async.bulk.wait_group{.read}", "<- n:u32", f"bulk::wait(warp, lanes, *{_number(0)}, $read)"),
-    action("fence.proxy.async{.space}", "<-", "bulk::fence(warp)", space=_SHARED),
+    action("fence.proxy.async{.space}", "<-", "bulk::fence(warp, lanes, $space)", space=f"{_SHARED} global"),
     # Copies here see memory as threads do, so these have nothing to do.
-    action("fence.proxy.async.global", "<-", ""),
     action("fence.mbarrier_init.release.cluster", "<-", ""),
     action("prefetch{.space}.tensormap", "<- [a]", "", space="const param"),
 ]

@@ -11,7 +11,8 @@ REPORT_VARIABLE = "PATCHKIT_EMULATOR_REPORT"  # names the file to write
 COUNTS_VARIABLE, COVERAGE_VARIABLE = "PATCHKIT_EMULATOR_COUNTS", "PATCHKIT_EMULATOR_COVERAGE"  # "1" for on
 OUTER_REPORT_VARIABLE = "PATCHKIT_EMULATOR_OUTER_REPORT"  # `emulate` adds its report to that file
 REPORT_FILE = "emulator.jsonl"
-IDLE = b'{"event": "idle"}\n'  # a line that `emulate` adds
+SKIPPED = b'{"event": "skipped"}\n'  # a line that `emulate` adds
+_DOUBT = "a way to tell whether the host polls a flag: it reads once what a kernel writes, and has not waited"
 
 Location = tuple[tuple[str, int], ...]  # files and lines: an instruction's own, then each caller's
 
@@ -46,7 +47,9 @@ class Report:
     # Kernels that trapped, and refused launches whose error nobody fetched. ggml stops at these by itself.
     failures: list[Event] = field(default_factory=list)
     lacking: Event | None = None  # what ended the program, or kept a check from being made
-    was_idle: bool = False  # a command passed, and no program in it called CUDA
+    has_asked: bool = False  # about the device, since nvcc last ran
+    has_worked: bool = False  # the device was given a kernel, a copy or the like
+    has_skipped: bool = False  # a command asked, gave it no work, and passed
     defect: str = ""  # the emulator's own
     was_busy: bool = False  # the program ended while the emulator was at work
     has_invented_time: bool = False  # the program asked for the time
@@ -56,12 +59,13 @@ class Report:
 
 
 def read_report(path: Path) -> Report:
-    report, depth = Report(), 0
+    report, depth, doubts = Report(), 0, 0
     refused: dict[int, list[Event]] = {}  # by the host's thread
     for line in path.read_text("utf-8", "replace").splitlines() if path.exists() else ():
         fields = json.loads(line)
         name = fields["event"]
         depth += (name == "enter") - (name == "leave")
+        doubts += (name == "doubted") - (name == "settled")
         if name == "fault":
             report.faults.append(_event(fields))
         elif name == "failed":
@@ -71,8 +75,12 @@ def read_report(path: Path) -> Report:
             )
         elif name == "noticed":
             refused.pop(fields["thread"], None)
-        elif name == "idle":
-            report.was_idle = True
+        elif name == "worked":
+            report.has_worked = True
+        elif name == "skipped":
+            report.has_skipped = True
+        elif name in ("asked", "compiled"):
+            report.has_asked = name == "asked"
         elif name == "lacks":
             report.lacking = report.lacking or _event(fields)
         elif name == "launched":
@@ -91,7 +99,7 @@ def read_report(path: Path) -> Report:
             report.defect = fields["message"]
     report.failures += [event for events in refused.values() for event in events]
     report.was_busy = depth > 0
-    report.was_idle &= not report.kernels  # a test may build under one `emulate`, and run under another
+    report.lacking = report.lacking or (Event(_DOUBT) if doubts else None)
     return report
 
 

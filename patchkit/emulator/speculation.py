@@ -6,7 +6,7 @@ thread and a `selp`. In both cases it drops the extra values, so anyone may writ
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import pairwise
@@ -59,11 +59,22 @@ def mark_merged_ends(code: Sequence[Instruction]) -> None:
 
     The early threads then seem to go round any barrier between. What tells is a value that each branch sets.
     """
-    writes = Counter(register for item in code for register in item.registers(results=True))
+    writes = defaultdict[Register, list[int]](list)
+    for position, item in enumerate(code):
+        for register in item.registers(results=True):
+            writes[register].append(position)
+    barriers = [position for position, item in enumerate(code) if item.form.row.syntax.startswith("barrier")]
+    forks = (
+        position
+        for position, item in enumerate(code)
+        if item.target and any(position < it < item.target.position for it in barriers)
+        if any(it.form.row.syntax != "exit" for it in code[item.target.position : item.target.position + 1])
+    )
+    fork = next(forks, len(code))  # the branches part no earlier
     starts = sorted({item.target.position for item in code if item.target})
     for start, end in pairwise([*starts, len(code)]):
-        reads = (register for item in code[start:end] for register in item.registers(results=False))
-        is_merged = any(writes[register] > 1 for register in reads)
+        reads = (writes[register] for item in code[start:end] for register in item.registers(results=False))
+        is_merged = any(len(positions) > 1 and positions[-1] > fork for positions in reads)
         for item in code[start:end]:
             item.is_merged = is_merged
 

@@ -61,9 +61,9 @@ def emulate(
         context.reporter.warn(
             [Problem("the emulator has no timing: the times that the program read are made up")]
         )
-    if report.was_idle:
-        context.reporter.warn([Problem(NOTHING_RAN, kind="idle")])
     unfinished = why_unfinished(report, Path.cwd())
+    if not (report.kernels or status or unfinished):
+        context.reporter.warn([Problem(NOTHING_RAN, kind="idle")])
     return EmulateResult(
         problems=[unfinished] if unfinished else [],
         device=model.name,

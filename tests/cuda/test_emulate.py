@@ -1,5 +1,8 @@
 """`patchkit emulate`, alone and as a patch's `test`."""
 
+import shlex
+import sys
+
 import pytest
 from support import Workspace, edit, run, write_files
 from verify.own_tests import configure
@@ -77,6 +80,28 @@ def test_a_command_that_runs_no_cuda_program_says_so(emulate):
     assert "nothing was checked" in emulate("--", "true").err
 
 
+SKIPPING = """\
+__global__ void count(int * total) { *total += 1; }
+int main(int, char ** word) {
+    int * total, devices = 0;
+    if (cudaGetDeviceCount(&devices) || devices < atoi(word[1])) return 0;
+    cudaMalloc(&total, 4), count<<<2, 1>>>(total);
+}
+"""
+
+
+def test_a_program_that_would_skip_itself_does_not_pass(emulate, tmp_path):
+    write_files(tmp_path, {"skip.cu": SKIPPING})
+    emulate("--", "sh", "-c", "nvcc skip.cu && NVCC_APPEND_FLAGS= nvcc skip.cu -o static")
+    assert "may have skipped" in emulate("--", "./a.out", "2", status=3).err
+    emulate("--", "sh", "-c", "./a.out 2 && nvcc --version")  # as a build that looks for a device
+    script = "import os, sys; os.waitpid(os.posix_spawn(sys.argv[1], sys.argv[1:], {}), 0)"
+    spawn = shlex.join([sys.executable, "-c", script])
+    for start in ("env -i", "env -u LD_PRELOAD", "LD_PRELOAD=libm.so.6", spawn):
+        assert "race at skip.cu:1" in emulate("--", "sh", "-c", f"{start} ./a.out 1", status=1).err
+    assert "-cudart=shared" in emulate("--", "sh", "-c", "LD_LIBRARY_PATH=. ./static 1", status=3).err
+
+
 def test_the_python_api():
     assert patchkit.emulate(["true"])
     assert patchkit.emulate(["sh", "-c", "exit 5"]).status == 5
@@ -84,7 +109,12 @@ def test_the_python_api():
 
 @pytest.mark.parametrize(
     ("command", "standing", "status"),
-    [("./a.out", "fixed", 0), ("./a.out 1 1", "compiled, not run", 3), ("true", "compiled, not run", 3)],
+    [
+        ("./a.out", "fixed", 0),
+        ("./a.out 1 1", "compiled, not run", 3),
+        ("true", "compiled, not run", 3),
+        ("grep -q atomicAdd count.cu && patchkit emulate -- ./a.out", "compiled, not run", 3),
+    ],
 )
 def test_a_patchs_test_gets_an_emulated_verdict(tmp_path, command, standing, status):
     work = Workspace(tmp_path, {"count.cu": PROGRAM})

@@ -55,6 +55,7 @@ class Device:
         if not program.exists():
             flags = f"-arch={architecture}", "-std=c++17", "-lineinfo", "-compress-mode=none", "-cudart=none"
             libraries = f"-L{self.toolkit.root}/lib64", "-Xlinker", self.library
+            flags += ("-Xcompiler=-fopenmp",) * (name == "host")
             libraries += () if self.is_emulated else ("-lcublas", "-lcuda")
             subprocess.run(
                 [self.toolkit.nvcc, *flags, HERE / f"{name}.cu", *libraries, "-o", program], check=True

@@ -275,6 +275,25 @@ KERNEL(a_warp_skips_a_barrier) {
     __syncthreads();  // other
 }
 
+KERNEL(threads_go_round_a_barrier_to_an_atomic) {
+    if (T < n - 16) __syncthreads();  // barrier
+    atomicAdd(x, 1);
+}
+
+KERNEL(threads_go_round_a_barrier_and_end_elsewhere) {
+    if (T < n - 16) __syncthreads();  // barrier
+    RESULT(T);
+    if (T & 16 && T & 32) tile[T] = 0;
+}
+
+KERNEL(threads_go_round_a_barrier_with_an_earlier_sum) {
+    float sum = 0;
+#pragma unroll 1
+    for (int i = 0; i < n; ++i) sum += sqrtf(i + T);
+    if (T < n - 16) __syncthreads();  // barrier
+    RESULT(sum);
+}
+
 KERNEL(spins_on_a_flag_that_nobody_sets) {
     while (*(volatile float *) x != n) {}  // barrier
 }
@@ -397,6 +416,20 @@ KERNEL(correct_though_threads_store_and_leave_early) {
     tile[T ^ 1] = T ^ 1;
     __syncthreads();
     RESULT(tile[T]);
+}
+
+KERNEL(correct_though_threads_leave_a_loop_early) {
+#pragma unroll 1
+    for (int i = 0;; ++i) {
+        if (i) __syncthreads();
+        tile[T] = i;
+        if (T >= n / 4) {
+            atomicAdd(x + blockIdx.x * n + T, blockIdx.x * n + T);
+            return;
+        }
+        if (i == n / 16) break;
+    }
+    RESULT(T);
 }
 
 __device__ __align__(16) float weights[3] = {1, 2, 4};

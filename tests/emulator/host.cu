@@ -4,7 +4,9 @@
 #include <unistd.h>
 
 #include <atomic>
+#include <condition_variable>
 #include <cstring>
+#include <mutex>
 #include <thread>
 
 #include "programs.h"
@@ -30,6 +32,38 @@ static void poll(bool to_host) {
     publish<<<1, 1, 0, a>>>(x + page, x, x + 1, to_host);
     for (seen[0] = 1; !seen[1];) {}
     WANT(7, seen[page]);
+}
+
+__global__ void set_volatile(volatile int * to, int value = 7) { *to = value; }
+__global__ void add_for_host(int * to) { atomicAdd_system(to, 1); }
+
+__global__ void copy_later(volatile int * go, int * to, const int * from) {
+    while (!*go) {}
+    *to = *from;
+}
+
+__global__ void copy_volatile_later(volatile int * go, volatile int * to, volatile int * from) {
+    while (!*go) {}
+    *to = *from + 1;
+}
+
+__global__ void serve(volatile int * request, volatile int * answer, int * data) {
+    for (int round = 1; round < 9; ++round) {
+        while (*request != round) {}
+        *data *= 2, __threadfence_system(), *answer = round;
+    }
+}
+
+static void set_and_wait() { set<<<1, 1, 0, a>>>(x), cudaStreamSynchronize(a); }
+
+// The second runs in a thread that was there all along, and an atomic tells it when.
+template <class Second> static void in_turn(void first(), Second second) {
+    std::atomic<bool> is_done = false;
+    std::thread other([&] {
+        while (!is_done) usleep(100);
+        second();
+    });
+    first(), is_done = true, other.join();
 }
 
 PROGRAM(race_of_a_read) { set<<<1, 1, 0, a>>>(x + 5), WANT(true, seen[5] < 8); }
@@ -70,6 +104,140 @@ PROGRAM(race_in_a_host_function_of_another_stream) {
 PROGRAM(race_under_the_programs_own_handler) {
     set<<<1, 1, 0, a>>>(x), cudaStreamSynchronize(a), signal(SIGSEGV, _exit);
     set<<<1, 1, 0, a>>>(x), seen[0] = 1;
+}
+
+PROGRAM(race_of_a_read_after_go) {
+    copy_later<<<1, 1, 0, a>>>(x, x + page, on_device), seen[0] = 1, WANT(0, seen[page]);
+}
+PROGRAM(race_of_a_write_after_go) {
+    copy_later<<<1, 1, 0, a>>>(x, on_device, x + page), seen[0] = 1, seen[page] = 1;
+}
+PROGRAM(race_with_volatile_data_after_go) {
+    copy_volatile_later<<<1, 1, 0, a>>>(x, on_device, x + 1), seen[0] = 1, seen[1] = 1;
+}
+PROGRAM(race_with_a_copy_behind_a_kernel_that_waits) {
+    copy_later<<<1, 1, 0, a>>>(x, on_device, on_device + 1),
+        cudaMemcpyAsync(x + 9, on_device, 4, cudaMemcpyDefault, a);
+    seen[0] = 1, WANT(0, seen[9]);
+}
+PROGRAM(race_when_a_flag_is_cleared_too_late) { set_volatile<<<1, 1, 0, a>>>(x), seen[0] = 0; }
+
+PROGRAM(unknown_for_one_read_of_volatile_data) { set_volatile<<<1, 1, 0, a>>>(x), WANT(0, seen[0]); }
+PROGRAM(unknown_for_one_read_of_a_counter) { add_for_host<<<9, 32, 0, a>>>(x), WANT(true, seen[0] < 9 * 32); }
+PROGRAM(unknown_for_two_reads_in_a_row) {
+    set_volatile<<<1, 1, 0, a>>>(x), WANT(0, seen[0]), WANT(0, seen[0]);
+}
+PROGRAM(unknown_for_one_read_after_go) {
+    copy_volatile_later<<<1, 1, 0, a>>>(x, x + 1, on_device), seen[0] = 1, WANT(true, seen[1] < 2);
+}
+PROGRAM(unknown_for_volatile_data_in_a_system_call) {
+    set_volatile<<<1, 1, 0, a>>>(x + 9), WANT(40, write(open("/dev/null", O_WRONLY), x, 40));
+}
+PROGRAM(unknown_for_volatile_data_with_no_fence) {
+    set_volatile<<<1, 1, 0, a>>>(x + 2), set_volatile<<<1, 1, 0, b>>>(x);
+    while (!seen[0]) {}
+    WANT(0, seen[2]);
+}
+
+PROGRAM(unknown_when_another_thread_has_waited) {
+    in_turn(set_and_wait, [] { WANT(7, seen[0]); });
+}
+PROGRAM(unknown_when_another_thread_has_waited_and_read) {
+    in_turn([] { set_and_wait(), WANT(7, seen[0]); }, [] { seen[0] = 1; });
+}
+PROGRAM(unknown_for_a_launch_when_another_thread_has_waited) {
+    in_turn(
+        [] {
+            set<<<1, 1, 0, a>>>(on_device), cudaStreamSynchronize(a), copy<<<1, 1, 0, a>>>(x, on_device + 1);
+        },
+        [] { copy<<<1, 1, 0, b>>>(on_device + 2, on_device); });
+}
+
+PROGRAM(unknown_within_a_team_of_openmp) {
+    std::atomic<int> arrived = 0, is_done = false;
+#pragma omp parallel num_threads(2)
+    if (arrived++) {
+        set_and_wait(), is_done = true;
+    } else {
+        while (!is_done) {}
+        WANT(7, seen[0]);
+    }
+}
+
+PROGRAM(correct_in_threads_that_start_after_and_end_before) {
+    std::thread(set_and_wait).join(),
+        std::thread([] { copy<<<1, 1, 0, b>>>(on_device, x), WANT(7, seen[0]); }).join();
+}
+
+PROGRAM(correct_with_a_condition_variable) {
+    std::mutex mutex;
+    std::condition_variable changed;
+    bool is_done = false;
+    std::thread other([&] {
+        std::unique_lock hold(mutex);
+        changed.wait(hold, [&] { return is_done; }), WANT(7, seen[0]++);
+    });
+    set_and_wait(), mutex.lock(), is_done = true, mutex.unlock(), changed.notify_one(), other.join();
+}
+
+PROGRAM(correct_in_teams_of_openmp) {
+    for (int round = 0; round < 3; ++round) {
+        set_and_wait();
+#pragma omp parallel for num_threads(3) schedule(dynamic)
+        for (int i = 1; i < 9; ++i) WANT(7, seen[0]), add<<<1, 1, 0, b>>>(x + i), cudaStreamSynchronize(b);
+#pragma omp parallel for num_threads(3)
+        for (int i = 1; i < 9; ++i) WANT(round + 1, seen[i]);
+    }
+}
+
+PROGRAM(correct_when_a_host_function_needs_a_lock_that_another_thread_holds) {
+    static std::mutex mutex;
+    static std::atomic<int> step;
+    std::thread other([] {
+        for (mutex.lock(), step = 1; step < 2;) usleep(100);
+        mutex.unlock();
+    });
+    while (!step) {}
+    cudaLaunchHostFunc(
+        a, [](void *) { step = 2, mutex.lock(), mutex.unlock(); }, nullptr),
+        other.join();
+}
+
+PROGRAM(correct_with_data_before_go) {
+    copy_later<<<1, 1, 0, a>>>(x, x + 2, x + page), seen[page] = 5, seen[0] = 1;
+    cudaStreamSynchronize(a), WANT(5, seen[2]);
+}
+
+PROGRAM(correct_when_the_host_waits_for_other_work_before_go) {
+    copy_later<<<1, 1, 0, a>>>(x, x + 2, on_device), set<<<1, 1, 0, b>>>(on_device), cudaStreamSynchronize(b);
+    seen[0] = 1, cudaStreamSynchronize(a), WANT(7, seen[2]);
+}
+
+PROGRAM(correct_with_a_kernel_that_serves) {
+    serve<<<1, 1, 0, a>>>(x, x + 1, x + 2);
+    for (int round = 1; round < 9; ++round) {
+        for (seen[2] = round, seen[0] = round; seen[1] != round;) {}
+        WANT(2 * round, seen[2]);
+    }
+}
+
+PROGRAM(correct_when_it_polls_a_counter_and_then_an_earlier_flag) {
+    set_volatile<<<1, 1, 0, a>>>(x + 1), add_for_host<<<99, 32, 0, b>>>(x);
+    while (seen[0] < 99 * 32) {}
+    while (!seen[1]) {}
+    seen[1] = 0;
+}
+
+PROGRAM(correct_when_the_old_value_is_one_that_the_host_waited_for) {
+    set_volatile<<<1, 1, 0, a>>>(x, 1), cudaEventRecord(event, a), set_volatile<<<1, 1, 0, a>>>(x, 2);
+    cudaEventSynchronize(event);
+    for (int value = 1; value == 1;) value = seen[0], WANT(true, value > 0);
+}
+
+PROGRAM(correct_with_atomics_on_both_sides) {
+    add_for_host<<<9, 32, 0, a>>>(x);
+    for (int old = seen[0]; !__atomic_compare_exchange_n(x, &old, old + 1, false, 0, 0);) {}
+    cudaStreamSynchronize(a), WANT(9 * 32 + 1, seen[0]);
 }
 
 PROGRAM(unknown_after_a_host_function) {

@@ -192,6 +192,7 @@ def test_a_box_is_stored_only_inside_the_tensor(device):
 
 FILLED = expect(256) + load()
 STORED = WRITE + FENCE + SYNC + store() + COMMIT
+STORE_AND_WAIT = store() + COMMIT + "cp.async.bulk.wait_group 0;"
 FAULTS = {
     "a read before the wait": ("race", "a bulk copy writes shared memory that", FILLED + READ + wait()),
     "a read after another warp's wait": ("race", "thread (32,",
@@ -205,9 +206,17 @@ FAULTS = {
     "a write under a store": ("race", "that a bulk copy reads",
         STORED + "cp.async.bulk.wait_group 1;" + SYNC + WRITE + "cp.async.bulk.wait_group 0;"),
     "a store of what is being written": ("race", "with no barrier",
-        WRITE + FENCE + store() + COMMIT + "cp.async.bulk.wait_group 0;"),
+        WRITE + FENCE + STORE_AND_WAIT),
     "a store with no fence": ("race", "no fence.proxy.async",
-        WRITE + SYNC + store() + COMMIT + "cp.async.bulk.wait_group 0;"),
+        WRITE + SYNC + STORE_AND_WAIT),
+    "a fence by a thread that knows of no store": ("race", "no fence.proxy.async",
+        WRITE + "@one " + FENCE + SYNC + STORE_AND_WAIT),
+    "a fence that the copy does not come after": ("race", "no fence.proxy.async",
+        WRITE + SYNC + "@!one " + FENCE + STORE_AND_WAIT),
+    "a fence for the other memory": ("race", "no fence.proxy.async",
+        WRITE + "fence.proxy.async.global;" + SYNC + STORE_AND_WAIT),
+    "a load of what was stored, with no fence": ("race", "global memory that a bulk copy reads",
+        "@one st.global.b32 [array0], 1;" + FENCE + FILLED + wait()),
     "a use that may come before init": ("race", "with no barrier",
         "@one mbarrier.init.shared.b64 [other], 64; mbarrier.arrive.shared.b64 _, [other];"),
     "too few bytes": ("barrier", "it lacks 16 bytes", expect(272) + load() + wait()),
@@ -243,6 +252,20 @@ def test_each_misuse_is_its_kind_of_fault(emulator):
         arrays = numbers(8, 64), np.full(64, index, np.uint32), {"sizes": [64, 9]}
         faults = emulator.launch(body, *arrays, block=(64, 1, 1)).report.faults
         assert [(fault.kind, words in fault.message) for fault in faults] == [(kind, True)], (name, faults)
+
+
+@pytest.mark.parametrize(
+    "between",
+    [
+        SYNC + "@one " + FENCE,
+        SYNC + "setp.eq.u64 q, thread, 40; @q fence.proxy.async;" + SYNC,
+        FENCE + "red.release.cta.shared.add.u32 [other], 1; @!one exit;"
+        "AGAIN: ld.acquire.cta.shared.u32 b, [other]; setp.ne.u32 p, b, 64; @p bra AGAIN;",
+    ],
+)
+def test_any_thread_between_a_store_and_its_copy_may_run_the_proxy_fence(device, between):
+    body = START + "@one st.shared.b32 [other], 0;" + SYNC + "st.shared.b32 [at], 7;" + between
+    assert (device.results(body + STORE_AND_WAIT, numbers(1), numbers(64), block=(64, 1, 1))[1] == 7).all()
 
 
 def test_a_copy_lands_no_sooner_than_it_must(emulator):

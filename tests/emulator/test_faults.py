@@ -1,6 +1,7 @@
 """The checkers, in both directions: each fault is found at its lines, and correct kernels have none."""
 
 import re
+import subprocess
 import sys
 from pathlib import Path
 
@@ -44,6 +45,20 @@ def test_a_correct_kernel_has_no_fault(device, name):
     ran = device.run(device.build("faults"), name)
     assert (ran.status, ran.report.faults) == (0, [])
     assert ran.output.split() == [*map(str, range(256))]
+
+
+def test_going_round_a_barrier_can_give_the_ptx_of_an_early_return(device, tmp_path):
+    """So nothing that runs PTX can report the one and pass the other."""
+    body, codes = "tile[T ^ 1] = T; __syncthreads();", []
+    for text in (
+        f"if (T >= n) {{ x[T] = 1; return; }} {body} x[T] = tile[T];",
+        f"float value = 1; if (T < n) {{ {body} value = tile[T]; }} x[T] = value;",
+    ):
+        start = "#define T threadIdx.x\n__shared__ float tile[64]; __global__ void kernel(float * x, int n)"
+        (tmp_path / "a.cu").write_text(f"{start} {{ {text} }}")
+        subprocess.run([device.toolkit.nvcc, "-arch=sm_90", "-ptx", "a.cu"], cwd=tmp_path, check=True)
+        codes.append((tmp_path / "a.ptx").read_text())
+    assert codes[0] == codes[1] and "bar.sync" in codes[0]
 
 
 def test_a_fault_says_who_did_what(emulator):

@@ -60,6 +60,27 @@ std::string place(const Target & target, u64 address, Space wanted) {
            std::to_string(target.size) + " bytes" + (target.data ? "" : " that was freed");
 }
 
+// What a strong read is, by what becomes of its value.
+INLINE Manner as_read(const Instruction & in, Manner manner) {
+    if (in.dropped) return manner & ~acquiring;
+    return manner & acquiring && in.is_tested ? (manner & ~is_volatile) | tested : manner;
+}
+
+// The host has to trap to find a race, to read a flag, and to learn what a flag passes on.
+void show_to_host(WarpState & warp, HostPages & pages, Mask lanes, const Access & access, u32 size,
+                  bool writes) {
+    const Ordering & by = warp.block->ordering;
+    const Manner manner = as_read(warp.block->launch.program.code[warp.pc - 1], access.manner);
+    const bool is_published = by.agent->has_system_fence || manner & releasing;
+    EACH_IN(lanes, lane) {
+        const u64 address = access.addresses[lane];
+        if (!(manner & system_scope) || (writes ? is_published : manner & is_volatile))
+            pages.note(*by.agent, address, size, writes);
+        if (manner & system_scope && writes)
+            pages.note_flag(by.event(warp.index, 0, plain), lane, address, size);
+    }
+}
+
 // Calls `visit(target, lanes)` for the lanes whose first `used` bytes are in bounds, and gives the others.
 template <class Visit> INLINE Mask each_target(WarpState & warp, Mask lanes, const Access & access, u32 size,
                                                u32 used, bool writes, Visit visit) {
@@ -86,12 +107,7 @@ template <class Visit> INLINE Mask each_target(WarpState & warp, Mask lanes, con
                 lanes & lanes_where([=](u32 lane) { return addresses[lane] - start <= last; });
             if (block.counts_accesses && block.launch.program.code[warp.pc - 1].is_counted)
                 block.grid.counts.add_access(target.space, inside, addresses, size);
-            // The host cannot race with such an access, and has to trap only to learn what a flag passes on.
-            const bool is_published =
-                writes && (block.ordering.agent->has_system_fence || access.manner & releasing);
-            const bool concerns_host = target.pages && (!(access.manner & system_scope) || is_published);
-            EACH_IN(concerns_host ? inside : 0, each)
-                target.pages->note(*block.ordering.agent, addresses[each], used, writes);
+            if (target.pages) show_to_host(warp, *target.pages, inside, access, used, writes);
             visit(target, inside);
             lanes &= ~inside;
         } else {
@@ -113,8 +129,7 @@ INLINE void watch(WarpState & warp, const Target & target, Mask lanes, const Acc
     if (target.space == Space::shared) base -= target.data - block.shared.data(), manner &= ~block_scope;
     if (target.space == Space::shared && block.copies_in_flight)
         warp.check_destinations(lanes, access.addresses, base, size);
-    if (target.space == Space::shared && manner & writing && block.launch.program.has_bulk_copies)
-        EACH_IN(lanes, lane) block.unfenced_stores[(access.addresses[lane] - base) / 16] = warp.pc - 1;
+    if (manner & writing) block.check_store(warp, lanes);
     if (manner & acquiring && target.pages) block.grid.polls_host = true;
     if ((manner & (strong | is_volatile)) != strong) warp.locks.access(lanes);
     const Event event = block.ordering.event(warp.index, warp.pc - 1, manner);
@@ -124,12 +139,6 @@ INLINE void watch(WarpState & warp, const Target & target, Mask lanes, const Acc
 INLINE u64 bits_at(const char * at, u32 size) {
     u64 bits = 0;
     return memcpy(&bits, at, min(size, 8u)), bits;
-}
-
-// What a strong read is, by what becomes of its value.
-INLINE Manner as_read(const Instruction & in, Manner manner) {
-    if (in.dropped) return manner & ~acquiring;
-    return manner & acquiring && in.is_tested ? (manner & ~is_volatile) | tested : manner;
 }
 
 }  // namespace
@@ -205,9 +214,6 @@ void Warp::store(const Instruction &, Mask lanes, const Access & access, const v
             if (manner & strong) manner |= warp.locks.write(lane, to, bits_at(to, size));
         }
         warp.block->has_stored |= bool(changing);
-        if (target.shadow)
-            EACH_LANE(lane)
-                warp.last_store[lane] = inside & bit.of[lane] ? warp.pc - 1 : warp.last_store[lane];
         watch(warp, target, inside, access, manner, 0, size, changing);
     });
 }

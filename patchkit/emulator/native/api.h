@@ -13,11 +13,21 @@ inline thread_local cudaError_t last_error = cudaSuccess;
 inline thread_local bool has_refused_launch = false;  // since the program last asked for that
 inline thread_local bool has_used_runtime = false;    // which gives the thread a context
 inline cudaError_t kernel_failure = cudaSuccess;      // it spoils the context for good
-inline std::recursive_mutex api_lock;  // a call that stores its result in pinned memory may trap
+
+// A host function runs with only the outer lock, so that other threads can let go of what it needs.
+struct ApiLock {
+    void lock() { calls.lock(), checker_lock.lock(); }
+    void unlock() { calls.unlock(), checker_lock.unlock(); }
+
+    std::recursive_mutex calls;
+};
+
+inline ApiLock api_lock;
 
 // Calls take turns.
 template <class Body> cudaError_t call(Body body) {
     const std::lock_guard hold(api_lock);
+    has_called_cuda = true, host_thread();
     const cudaError_t error = is_in_host_function ? cudaErrorNotPermitted : kernel_failure ?: body();
     HostPages::check_return(), has_used_runtime = true;
     return error && error != cudaErrorNotReady ? last_error = error : error;

@@ -90,10 +90,11 @@ cudaError_t append(Stream & stream, Node node, const NodePointer & awaited = nul
 cudaError_t synchronize(const Position & it, cudaError_t if_captured, bool only_asks) {
     if (it.is_captured()) return it.capture->fail(if_captured);
     const NodePointer last = it.last;
-    static Clock & asked = *new Clock;
+    HostThread & thread = host_thread();
     if (!only_asks || !last) return wait_for(last);
-    if (last->progress == Progress::done && (host_clock | asked).covers(last->ended)) return wait_for(last);
-    return asked |= last->ended, cudaErrorNotReady;
+    if (last->progress == Progress::done && (thread.known | thread.asked).covers(last->ended))
+        return wait_for(last);
+    return thread.asked |= last->ended, cudaErrorNotReady;
 }
 
 cudaError_t synchronize(cudaStream_t handle, bool only_asks) {
@@ -198,10 +199,7 @@ cudaError_t cudaStreamQuery(cudaStream_t stream) { return synchronize(stream, tr
 
 cudaError_t cudaLaunchHostFunc(cudaStream_t stream, cudaHostFn_t function, void * argument) {
     const Work work = [=](Task & task, bool) {
-        signalled |= host_function_clock = task.known, is_in_host_function = true, HostPages::update();
-        function(argument);
-        host_function_clock = {}, is_in_host_function = false, HostPages::update();
-        return Progress::done;
+        return run_host_function(task, [=] { function(argument); }), Progress::done;
     };
     return call([&] { return enqueue(stream, work); });
 }

@@ -53,7 +53,7 @@ INLINE Global box(Warp & warp, const Instruction & in, int operand, u32 rank) {
 
 void load(Warp &, Mask, const Access & to, const Global & from, const Access & barrier);
 void store(Warp &, Mask, const Access & from, const Global & to);
-void fence(Warp &);
+void fence(Warp &, Mask, Space);
 void commit(Warp &, Mask);
 void wait(Warp &, Mask, u32 groups_left, bool only_reads);
 

@@ -155,7 +155,8 @@ void Block::release(u32 number, Mask waiting, bool is_whole_block) {
         if (!is_whole_block) barrier.released |= ordering.release(index, all_lanes);
     }
     if (is_whole_block) ordering.sync_block();
-    if (is_whole_block && !transfers) shadow.forget();  // no barrier waits for a bulk copy
+    if (is_whole_block && !transfers && !launch.program.has_bulk_copies)
+        shadow.forget();  // no barrier waits for a bulk copy
     EACH_IN(waiting, index) {
         WarpState & warp = warps[index];
         if (!is_whole_block) ordering.acquire(index, all_lanes, barrier.released);
@@ -187,9 +188,16 @@ void Block::check_pairing(Mask waiting) {
                    " waits at a barrier that other warps of the block skip";
         });
     }
-    for (auto & [store, barrier] : final_stores)
-        if (barrier == no_pc && store > pc && leader.paths[0].arrival.is_aligned) barrier = pc;
-    EACH_IN(waiting, index) std::fill_n(warps[index].last_store, 32, 0);
+    // In a loop, a store that the waiting threads have made too may lie after the barrier, and come before
+    // it.
+    EACH_IN(final_stores.empty() ? 0 : waiting, index)
+        for (const auto & [store, lanes] : warps[index].stores)
+            if (const auto it = final_stores.find(store);
+                it != final_stores.end() && !it->second.is_last && lanes & warps[index].live)
+                final_stores.erase(it);
+    for (auto & [store, it] : final_stores)
+        if (it.barrier == no_pc && store > pc && leader.paths[0].arrival.is_aligned) it.barrier = pc;
+    EACH_IN(waiting, index) warps[index].stores.clear();
     bool differs = false;
     EACH_IN(waiting, index) differs |= (warps[index].last_barrier = warps[index].paths[0].pc - 1) != pc;
     if (!differs || has_unmatched_barrier) return;
@@ -199,17 +207,22 @@ void Block::check_pairing(Mask waiting) {
 
 // Threads may exit before a barrier. But if those that wait there go on to the same store, the others went
 // round it.
-void Block::check_exit(WarpState & warp, Mask lanes) {
-    while (lanes) {
-        const u32 lane = first(lanes), store = warp.last_store[lane];
-        lanes &= lanes_where([&](u32 other) { return warp.last_store[other] != store; });
-        if (!store || launch.program.code[store].is_merged) continue;
-        const u32 barrier = final_stores.try_emplace(store, no_pc).first->second;
-        if (barrier == no_pc || warp.last_barrier == no_pc) continue;
-        fault("barrier", barrier, no_pc, [&] {
-            return warp.describe(lane) + " waits at a barrier that other threads of the block skip";
+void Block::check_store(WarpState & warp, Mask lanes) {
+    const u32 pc = warp.pc - 1;
+    if (launch.program.code[pc].is_merged) return;
+    const auto made =
+        std::find_if(warp.stores.begin(), warp.stores.end(), [=](auto it) { return it.first == pc; });
+    made == warp.stores.end() ? void(warp.stores.emplace_back(pc, lanes)) : void(made->second |= lanes);
+    if (const auto it = final_stores.find(pc); it != final_stores.end() && it->second.barrier != no_pc)
+        fault("barrier", it->second.barrier, no_pc, [&] {
+            return warp.describe(first(lanes)) + " waits at a barrier that other threads of the block skip";
         });
-    }
+}
+
+void Block::check_exit(WarpState & warp, Mask lanes) {
+    Mask seen = 0;
+    for (auto it = warp.stores.rbegin(); it != warp.stores.rend(); seen |= it++->second)
+        if (it->second & lanes) final_stores[it->first].is_last |= bool(it->second & lanes & ~seen);
 }
 
 void Block::report_deadlock() {

@@ -94,7 +94,8 @@ void watch(WarpState & warp, BulkCopy & copy) {
     const auto agent = std::make_shared<Agent>(block.grid.task, "a bulk copy");
     agent->program = &block.launch.program, agent->last_release = highest<Time>;
     for (const bool writes : {false, true}) {
-        const Event event = {agent.get(), ++now, copy.pc, u16(warp.index), writes ? writing : plain};
+        const Event event = {agent.get(), ++now, copy.pc, u16(warp.index),
+                             Manner(asynchronous | writes * writing)};
         (writes ? copy.has_written : copy.has_read) = Clock(agent->key, now);
         if (writes == copy.is_load) {
             block.shadow.access(block.ordering, event, copy.lane, copy.start, copy.size);
@@ -172,19 +173,16 @@ void store(Warp & any, Mask lanes, const Access & from, const Global & to) {
     EACH_IN(lanes, lane) {
         auto copy = start(warp, lane, from.addresses[lane], to, false);
         if (!copy) return;
-        const auto & unfenced = warp.block->unfenced_stores;
-        if (const auto it = unfenced.lower_bound(copy->start / grain);
-            it != unfenced.end() && it->first * grain < copy->start + copy->size)
-            warp.block->fault("race", it->second, copy->pc, [] {
-                return "a thread writes shared memory that a bulk copy reads, with no fence.proxy.async "
-                       "between";
-            });
         copy->group = transfers.groups[32 * warp.index + lane];
         transfers.stores.push_back(*copy);
     }
 }
 
-void fence(Warp & warp) { state(warp).block->unfenced_stores.clear(); }
+void fence(Warp & warp, Mask lanes, Space space) {
+    for (const Space it : {Space::global, Space::shared})
+        if (space == it || space == Space::generic)
+            state(warp).block->ordering.fence_proxy(warp.index, lanes, it == Space::shared);
+}
 
 void commit(Warp & warp, Mask lanes) {
     EACH_IN(lanes, lane) ++Transfers::of(*state(warp).block).groups[32 * warp.index + lane];

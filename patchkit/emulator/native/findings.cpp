@@ -2,12 +2,13 @@
 #include <set>
 #include <tuple>
 
-#include "host_pages.h"
 #include "machine.h"
 #include "settings.h"
 
 namespace emulator {
 namespace {
+
+std::set<u64> &doubted = *new std::set<u64>, &polled = *new std::set<u64>;
 
 std::string triple(u32 x, u32 y, u32 z) {
     return "(" + std::to_string(x) + ", " + std::to_string(y) + ", " + std::to_string(z) + ")";
@@ -21,7 +22,6 @@ std::string describe(const Agent & agent, u32 warp, u32 lane, bool with_block = 
 }
 
 const char * missing_between(const Agent & a, const Agent & b) {
-    if (!a.stream || !b.stream) return ", and the host has not waited for that";
     if (a.stream != b.stream) return ", and neither's stream waits for the other";
     if (a.task != b.task) return ", and the later kernel starts early and has not waited for the earlier";
     if (!a.program) return ", in one call whose arguments overlap";
@@ -46,9 +46,10 @@ bool is_new_fault(const char * kind, const std::string & place, const std::strin
 }
 
 void report_race(bool is_shared, const Event & earlier, Mask its_lanes, const Event & later, Mask lanes) {
-    if (earlier.agent->task != later.agent->task && earlier.time <= signalled[earlier.agent->stream] &&
-        !is_in_host_function)
-        return report::cannot_tell("a way to tell whether the host has waited for a host function");
+    const Manner either = earlier.manner | later.manner;
+    if (known_lanes(later.agent->rumoured, earlier, its_lanes) == its_lanes)
+        return report::cannot_tell(
+            "a way to tell whether a thread of the host has waited for another, or for a host function");
     const bool is_write_first =
         earlier.manner & writing && (!(later.manner & writing) || earlier.pc <= later.pc);
     const Event &write = is_write_first ? earlier : later, &other = is_write_first ? later : earlier;
@@ -56,14 +57,38 @@ void report_race(bool is_shared, const Event & earlier, Mask its_lanes, const Ev
                       *second = &place_of(other.agent->program, other.pc);
     if (!write.agent->program) std::swap(place, second);  // a call of the host's has no line
     if (!is_new_fault("race", *place, *second)) return;
+    if (either & uncertain)
+        return report::cannot_tell(
+            "a way to tell whether an access of the host's reaches bytes that the device is using");
     u32 writer = first(lanes), lane = first(its_lanes & ~bit.of[writer] ?: its_lanes);
     if (is_write_first) std::swap(writer, lane);
-    const std::string message =
-        describe(*write.agent, write.warp, writer) + " writes " + (is_shared ? "shared" : "global") +
-        " memory that " + describe(*other.agent, other.warp, lane, write.agent != other.agent) +
-        (other.manner & writing ? " writes" : " reads") + missing_between(*write.agent, *other.agent);
+    const std::string message = describe(*write.agent, write.warp, writer) + " writes " +
+                                (is_shared ? "shared" : "global") + " memory that " +
+                                describe(*other.agent, other.warp, lane, write.agent != other.agent) +
+                                (other.manner & writing ? " writes" : " reads") +
+                                (either & by_host ? ", and the host has not waited for that"
+                                                  : missing_between(*write.agent, *other.agent));
     report::fault("race", message, *place, *second);
 }
+
+void report_unfenced(bool is_shared, const Event & store, const Event & copy) {
+    const std::string &place = place_of(store.agent->program, store.pc),
+                      &other = place_of(copy.agent->program, copy.pc);
+    if (!is_new_fault("race", place, other)) return;
+    const std::string write = std::string("a thread writes ") + (is_shared ? "shared" : "global");
+    report::fault("race", write + " memory that a bulk copy reads, with no fence.proxy.async between", place,
+                  other);
+}
+
+void doubt(u64 key) {
+    if (!polled.count(key) && doubted.insert(key).second && doubted.size() == 1) report::in_doubt(true);
+}
+
+void mark_polled(u64 key) {
+    if (polled.insert(key), doubted.erase(key) && doubted.empty()) report::in_doubt(false);
+}
+
+bool is_polled(u64 key) { return polled.count(key); }
 
 void Grid::report() const {
     if (settings().reports_counts) report::counts(counts);

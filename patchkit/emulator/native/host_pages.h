@@ -1,12 +1,14 @@
-// Pinned and managed memory, which the host uses too. A page is protected while it has accesses that the
-// host has not waited for, so that the host's own loads and stores come to the race checker.
+// Pinned and managed memory, which the host uses too. A page is protected while it has accesses that a
+// running thread has not waited for, and while any work is unfinished. So the host's own loads and stores
+// come to the race checker.
 #pragma once
 
 #include <atomic>
 #include <map>
+#include <string>
 
+#include "host_threads.h"
 #include "memory.h"
-#include "ordering.h"
 
 namespace emulator {
 
@@ -20,33 +22,50 @@ class HostPages {
 
     // It comes before the access, since a host that polls may see a store at once.
     void note(const Agent &, u64 address, size_t size, bool writes);
+    void note_flag(const Event &, u32 lane, u64 address, size_t size);  // a store with system scope
 
     static void update();        // after the host has learned something
     static void check_return();  // at the end of a call of the host's
 
     // Of at least so many bytes, and at most so many. It gives their unprotected address.
-    char * access(u64 address, size_t least, size_t most, bool writes);
+    // An instruction may be shown old values, until `protect_again`.
+    char * access(u64 address, size_t least, size_t most, Manner, u64 instruction = 0);
     void protect_again(u64 address);
 
     char * data;  // the same memory at another address, where it is never protected
 
   private:
     struct Page {
-        Clock reads, writes;
-        Time last_tasks[2] = {};  // that read it, and that wrote it
+        enum Use { reads, writes, flags };
+        Clock tasks[3];
+        Time last_tasks[3] = {};
         int protection;
     };
     using Pages = std::map<u64, Page>;
 
+    struct Flag {
+        struct Store {
+            Event event;
+            std::shared_ptr<const Agent> owner;
+            Mask lanes;
+            std::string before;
+
+            bool is_rumoured() const { return known_lanes(rumoured, event, lanes); }
+        };
+        std::vector<Store> stores;                   // that the host has not seen
+        std::map<std::array<u64, 3>, int> readings;  // by each thread, instruction and address
+    };
+
+    void add(const Agent &, u64 address, size_t size, Page::Use);
     void protect(Pages::iterator from, Pages::iterator to);
+    bool read_flags(u64 address, size_t size, Manner, u64 instruction);
 
     const u64 start, size;
     const bool is_ours;
     bool was_private = false;
     Pages pending;  // by their addresses
+    std::map<u64, Flag> flags;
 };
-
-inline thread_local bool is_in_host_function = false;
 
 inline std::atomic<size_t> protected_allocations = 0;  // it can be read with no lock
 

@@ -9,7 +9,6 @@
 #include <cstring>
 #include <vector>
 
-#include "api.h"
 #include "host_pages.h"
 #include "report.h"
 
@@ -61,18 +60,26 @@ size_t size_of_access(const u8 * code) {
     return is_move || is_in("\x51\x58\x59\x5b\x5c\x5d\x5e\x5f\x74\x76\xc2\xfa\xfe") ? vector : 0;
 }
 
+// It is atomic if it has the prefix `lock`, or is `xchg`.
+Manner manner_of_write(const u8 * code) {
+    while (*code == 0x66 || *code >> 4 == 4) ++code;
+    return *code == 0xf0 || *code >> 1 == 0x43 ? writing | updating : writing;
+}
+
 void on_signal(int number, siginfo_t * info, void * context) {
     greg_t * registers = ((ucontext_t *) context)->uc_mcontext.gregs;
     const int error = errno;
     const u64 address = u64(info->si_addr), page = address - address % getpagesize();
-    if (!opened_count) api_lock.lock();  // until the step is over
+    if (!opened_count) checker_lock.lock();  // until the step is over
     if (number == SIGTRAP && opened_count) {
         while (opened_count--) pages_at(opened[opened_count])->protect_again(opened[opened_count]);
         opened_count = 0, registers[REG_EFL] &= ~single_step;
     } else if (HostPages * pages = number == SIGSEGV && info->si_code > 0 ? pages_at(address) : nullptr) {
         const bool may_start_earlier = address == page && address != memory::find(address).start;
-        const size_t size = may_start_earlier ? 0 : size_of_access((const u8 *) registers[REG_RIP]);
-        pages->access(address, size ?: 1, size ?: 64, registers[REG_ERR] & by_a_write);
+        const u8 * code = (const u8 *) registers[REG_RIP];
+        const size_t size = size_of_access(code);
+        pages->access(address, may_start_earlier || !size ? 1 : size, size ?: 64,
+                      registers[REG_ERR] & by_a_write ? manner_of_write(code) : plain, u64(code));
         if (mprotect((void *) page, 1, PROT_READ | PROT_WRITE))
             report::lacks("a way to open a page of pinned memory");
         opened[opened_count++] = page, registers[REG_EFL] |= single_step;
@@ -80,7 +87,7 @@ void on_signal(int number, siginfo_t * info, void * context) {
         sigaction(number, &programs_actions[number], nullptr);
         if (number == SIGTRAP || info->si_code <= 0) raise(number);
     }
-    if (!opened_count) api_lock.unlock();
+    if (!opened_count) checker_lock.unlock();
     errno = error;
 }
 #else
@@ -93,10 +100,10 @@ void on_signal(int number, siginfo_t * info, void *) {
 // A system call gets no signal from a protected page. It fails.
 template <class T> T * checked(T * buffer, size_t size, bool writes) {
     if (!protected_allocations) return buffer;
-    const std::lock_guard hold(api_lock);
+    const std::lock_guard hold(checker_lock);
     const Region region = memory::find(u64(buffer));
     if (!region.pages || !region.holds(u64(buffer), size)) return buffer;
-    return (T *) region.pages->access(u64(buffer), size, size, writes);
+    return (T *) region.pages->access(u64(buffer), size, size, writes ? writing : plain);
 }
 
 }  // namespace
@@ -110,10 +117,6 @@ void install_traps() {
         if (!sigaction(number, &ours, &found) && found.sa_sigaction != on_signal)
             programs_actions[number] = found;
 }
-
-#define CALL_NEXT(name, ...)                                              \
-    static const auto next = (decltype(&::name)) dlsym(RTLD_NEXT, #name); \
-    return next(__VA_ARGS__)
 
 extern "C" {
 

@@ -81,11 +81,11 @@ struct WarpState : Warp {
     Mask active;
     u32 pc, stop;  // the active lanes run until their pc reaches `stop`
     bool has_polled, has_run;
-    std::vector<Path> paths;              // the lanes that are not active
-    Mask members[32];                     // whom each lane waits for in a meeting
-    u32 offered[32];                      // and what it brings
-    u32 last_barrier, unmatched_barrier;  // pcs
-    u32 last_store[32];                   // each lane's pc, or 0 if it has made none since a barrier
+    std::vector<Path> paths;                   // the lanes that are not active
+    Mask members[32];                          // whom each lane waits for in a meeting
+    u32 offered[32];                           // and what it brings
+    u32 last_barrier, unmatched_barrier;       // pcs
+    std::vector<std::pair<u32, Mask>> stores;  // since the last barrier: each pc, and its lanes
     Locks locks;
     char * local;
     std::vector<PendingCopy> copies;
@@ -120,6 +120,7 @@ struct Block {
     u64 fingerprint();  // of the warps that have run since the last one
 
     bool release_barriers();
+    void check_store(WarpState &, Mask lanes);
     void check_exit(WarpState &, Mask lanes);
     void report_deadlock();
 
@@ -145,12 +146,16 @@ struct Block {
     Shadow shadow;  // of its shared memory
     std::array<Barrier, 16> barriers;
     std::shared_ptr<Transfers> transfers;  // null until it uses an mbarrier or a bulk copy
-    // The last stores of threads that have exited, each with the barrier that others have since waited at.
-    std::map<u32, u32> final_stores;
+    // The stores of exited threads since their last barrier, each with the barrier that others have since
+    // waited at.
+    struct FinalStore {
+        u32 barrier = no_pc;
+        bool is_last = false;
+    };
+    std::map<u32, FinalStore> final_stores;
     std::vector<u32>
         copy_of_word;          // of shared memory: one past the pc of a cp.async that is on its way there
     u32 copies_in_flight = 0;  // one for each lane
-    std::map<u32, u32> unfenced_stores;  // their pcs, for each 16 bytes that no bulk copy may read yet
     const bool counts_accesses;
     u32 stray_accesses = 0;
     bool has_stored = false, has_unmatched_barrier = false, has_launched_dependents = false,

@@ -12,6 +12,7 @@ u64 lane_key(const Agent & agent, u32 warp, u32 lane) { return agent.key + 1024 
 
 Knowledge & Knowledge::operator|=(const Knowledge & more) {
     known |= more.known, in_block |= more.in_block, in_device |= more.in_device;
+    in_proxy[0] |= more.in_proxy[0], in_proxy[1] |= more.in_proxy[1];
     return *this;
 }
 
@@ -32,12 +33,13 @@ bool Ordering::is_known_to_all(const Event & event) const {
     return event.agent == agent.get() && event.time <= block.met;
 }
 
-Mask Ordering::known_lanes(const Clock & clock, const Event & event, Mask its_lanes, u64 address_key) const {
+Mask known_lanes(const Clock & clock, const Event & event, Mask its_lanes, u64 address_key,
+                 const Agent * own) {
     if (!clock) return 0;
     const Agent & by = *event.agent;
     const auto knows = [&](u64 key) { return event.time <= clock[key]; };
     if (knows(by.stream) || (has(event.manner, writing | strong) && knows(address_key))) return its_lanes;
-    if (&by != agent.get() && event.time > by.last_release) return 0;
+    if (&by != own && event.time > by.last_release) return 0;
     if (knows(by.key) || knows(warp_key(by, event.warp))) return its_lanes;
     Mask known = 0;
     EACH_IN(its_lanes, lane) known |= knows(lane_key(by, event.warp, lane)) ? bit.of[lane] : 0;
@@ -51,9 +53,10 @@ Mask Ordering::unaware(const Event & earlier, Mask its_lanes, u64 address_key, c
     if (is_own && (earlier.time <= warp.met || (earlier.manner | later.manner) & collective)) return 0;
     if ((is_own && lanes == its_lanes && count(lanes) == 1) || is_known_to_all(earlier)) return 0;
     const auto known_by = [&](const Knowledge & it) {
-        return known_lanes(it.known, earlier, its_lanes, address_key);
+        return known_lanes(it.known, earlier, its_lanes, address_key, agent.get());
     };
-    const Mask common = known_by(block) | known_by(warp);
+    const Mask common =
+        known_by(block) | known_by(warp) | known_lanes(at_start, earlier, its_lanes, address_key);
     Mask unaware = 0;
     EACH_IN(lanes, lane) {
         const Mask known = common | known_by(warp.lanes[lane]) | (is_own ? bit.of[lane] & its_lanes : 0);
@@ -107,14 +110,28 @@ void Ordering::fence(u32 number, Mask lanes, bool is_in_block) {
     }
 }
 
-Knowledge Ordering::published(u32 number, u32 lane, Manner manner) {
-    const WarpGroup & warp = warps[number];
-    const Knowledge & own = warp.lanes[lane];
+void Ordering::fence_proxy(u32 warp, Mask lanes, bool is_shared) {
+    warps[warp].apart |= lanes;
+    EACH_IN(lanes, lane) warps[warp].lanes[lane].in_proxy[is_shared] = release(warp, bit.of[lane]).known;
+}
+
+bool Ordering::is_in_proxy(const Event & earlier, Mask its_lanes, u32 warp, u32 lane, bool is_shared) const {
+    for (const Knowledge * it :
+         std::array<const Knowledge *, 3>{&block, &warps[warp], &warps[warp].lanes[lane]})
+        its_lanes &= ~known_lanes(it->in_proxy[is_shared], earlier, its_lanes, 0, agent.get());
+    return !its_lanes;
+}
+
+std::array<Knowledge, 2> Ordering::published(u32 number, u32 lane, Manner manner) {
+    const Knowledge &warp = warps[number], &own = warps[number].lanes[lane];
     Clock near = block.in_block | warp.in_block | own.in_block;
     Clock far = block.in_device | warp.in_device | own.in_device;
     if (manner & releasing) near = far = release(number, bit.of[lane]).known, agent->last_release = now;
+    if (far || is_device_waiting) far |= at_start;  // earlier work needs no fence
     if (manner & hidden_in_block) near = {};
-    return {near, near, manner & (block_scope | hidden_in_device) ? Clock() : far};
+    if (manner & (block_scope | hidden_in_device)) far = {};
+    const auto in_proxy = [&](int it) { return block.in_proxy[it] | warp.in_proxy[it] | own.in_proxy[it]; };
+    return {{{near, near, {}, {in_proxy(0), in_proxy(1)}}, {far, far, far, {in_proxy(0)}}}};
 }
 
 }  // namespace emulator

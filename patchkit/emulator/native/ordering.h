@@ -13,9 +13,9 @@ namespace emulator {
 
 struct Program;
 
-inline Clock & host_clock = *new Clock;           // what the host has waited for
-inline Clock & host_function_clock = *new Clock;  // what the one that is running comes after
-inline Clock & signalled = *new Clock;            // what those that have run could have told the host
+// What any thread of the host or any host function knows, and so may have told the others unseen.
+inline Clock & rumoured = *new Clock;
+inline bool is_device_waiting = false;  // some work is unfinished, and may go on at any time
 
 // Each leaves room for the keys of a block's warps and lanes.
 inline u64 new_key() {
@@ -30,15 +30,18 @@ struct Task {
     Clock known;      // at its start
     Clock awaited;    // after griddepcontrol.wait, which is more only if it starts early
     Clock passed_on;  // what the next task knows if that one starts early
+    Clock rumoured;   // when it was submitted
 };
 
 // Whoever makes accesses: a block, a bulk copy, or a call such as cudaMemcpy.
 struct Agent : std::enable_shared_from_this<Agent> {
-    Agent(const Task & task, const char * name) : stream(task.stream), task(task.started), name(name) {}
+    Agent(const Task & task, const char * name)
+        : stream(task.stream), task(task.started), name(name), rumoured(task.rumoured) {}
 
     u64 key = new_key(), stream;
     Time task;
     const char * name;  // null for a block
+    Clock rumoured;
     const Program * program = nullptr;
     std::array<u32, 3> ctaid = {}, ntid = {};
     Time last_release = 0;  // others can learn of its later accesses only by waiting for its task
@@ -54,9 +57,14 @@ struct Event {
     Manner manner;
 };
 
+// Those of its lanes whose access the clock covers. `own` is the agent that has the clock.
+Mask known_lanes(const Clock &, const Event &, Mask its_lanes, u64 address_key = 0,
+                 const Agent * own = nullptr);
+
 struct Knowledge {
     Clock known;
     Clock in_block, in_device;  // the parts that a fence has made visible, and that a flag can so pass on
+    Clock in_proxy[2];          // and those that bulk copies may read, of global and of shared memory
 
     Knowledge & operator|=(const Knowledge &);
 };
@@ -80,7 +88,10 @@ class Ordering {
     void sync_block();
 
     void fence(u32 warp, Mask lanes, bool is_in_block);
-    Knowledge published(u32 warp, u32 lane, Manner manner);  // by a strong write
+    void fence_proxy(u32 warp, Mask lanes, bool is_shared);
+    bool is_in_proxy(const Event & earlier, Mask its_lanes, u32 warp, u32 lane, bool is_shared) const;
+    std::array<Knowledge, 2> published(u32 warp, u32 lane,
+                                       Manner);  // by a strong write: to the block, and to all
 
     std::shared_ptr<Agent> agent;
 
@@ -99,7 +110,6 @@ class Ordering {
     };
 
     Knowledge common_to(u32 warp) const;
-    Mask known_lanes(const Clock &, const Event &, Mask its_lanes, u64 address_key) const;
 
     Clock at_start;
     Group block;

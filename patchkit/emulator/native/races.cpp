@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "host_threads.h"
 #include "records.h"
 
 namespace emulator {
@@ -11,7 +12,7 @@ namespace {
 
 constexpr u32 page_bits = 12, page_size = 1 << page_bits;
 constexpr size_t most_deferred = 1 << 12;
-constexpr u64 to_device = 0, to_host = 1;  // no block has these keys
+constexpr u64 to_device = 0, to_host = 1, from_host = 2;  // no block has these keys
 
 // Two of these never race, so neither has to look through the others.
 bool is_atomic(Manner manner) { return (manner & (strong | is_volatile | block_scope)) == strong; }
@@ -22,9 +23,19 @@ bool is_store(Manner manner) { return manner & writing && (!(manner & strong) ||
 bool conflict(const Event & a, const Event & b) {
     const Manner either = a.manner | b.manner;
     if (!(either & writing)) return false;
+    if (either & by_host) {
+        // A plain store of the host's may be an atomic one, so only `volatile` data is known to race with it.
+        const Manner host = a.manner & by_host ? a.manner : b.manner, other = a.manner ^ b.manner ^ host;
+        if (!(other & system_scope)) return !(other & by_host);
+        return other & is_volatile && (host & (writing | updating)) == writing;
+    }
     if (!(a.manner & b.manner & strong) || (either & block_scope && a.agent != b.agent)) return true;
     // `volatile` makes nothing atomic. It serves for a flag, and between the lanes of a warp.
     return either & is_volatile && !(either & tested) && (a.agent != b.agent || a.warp != b.warp);
+}
+
+bool is_flag_for(const Event & read, const Event & write) {
+    return (read.manner & (by_host | writing)) == by_host && has(write.manner, system_scope | writing);
 }
 
 // Others can learn of it only together with all else that its task did.
@@ -100,7 +111,7 @@ void Shadow::forget() {
 }
 
 void Shadow::begin_task(const Agent & agent) {
-    if (host_clock.covers(tasks)) forget(), floor = agent.task;
+    if (!is_device_waiting && all_know(tasks)) forget(), floor = agent.task;
     last_task = agent.task, tasks |= Clock(agent.stream, agent.task);
 }
 
@@ -109,35 +120,22 @@ void Shadow::stop_deferring() {
     deferred.clear(), agents.clear(), is_deferring = false;
 }
 
-// Nothing tells which of the host's accesses are atomic. One is taken to be if the device's is, for the host.
-bool Shadow::races_with_host(size_t offset, size_t least, size_t most, bool writes) {
+// The host's stores are seen in their order, so each can be a flag for all that its thread has done.
+bool Shadow::access_by_host(size_t offset, size_t least, size_t most, Manner manner, bool is_stale) {
     static Ordering & host = *new Ordering;
-    static const auto & agent = *new auto(std::make_shared<Agent>(Task{}, "the host"));
-    stop_deferring();
+    const HostThread & thread = host_thread();
+    const Task task = {thread.key, ++now, thread.known, {}, {}, rumoured};
+    host.start(task, std::make_shared<Agent>(task, "the host"));
+    manner |= by_host | strong | is_volatile, has_raced = false;
+    access(host, host.event(0, 0, manner), 0, offset, least);
+    if (most > least) access(host, host.event(0, 0, manner | uncertain), 0, offset + least, most - least);
+    hear(Clock(thread.key, now));
+    if (is_stale) return has_raced;
+    if (is_polled(key_of(offset))) hear(Clock(key_of(offset), now));
     for (auto flag = flags.lower_bound({offset, 0}); flag != flags.lower_bound({offset + least, 0}); ++flag)
-        if (flag->first.second == to_host) host_clock |= flag->second;
-    host.start({}, agent), host.acquire(0, all_lanes, {host_clock | host_function_clock});
-    const Event event = host.event(0, 0, writes ? writing : plain);
-    bool races = false;
-    size_t at = offset;
-    const auto check = [&](Record & record, const Event & it) {
-        const bool may_race = (it.manner | event.manner) & writing && !(it.manner & system_scope);
-        if (!may_race || it.time <= floor || !host.unaware(it, record.lanes, 0, event, 1)) return true;
-        if (at < offset + least)
-            report_race(false, it, record.lanes, event, 1);
-        else if (!races)
-            report::cannot_tell(
-                "a way to tell whether an access of the host's reaches bytes that the device is using");
-        return races = true;
-    };
-    while (at < offset + most) {
-        Page * page = pages[at >> page_bits].get();
-        const u32 shift = page ? page->shift : page_bits;
-        for (const auto list : {&Cell::writes, &Cell::reads, &Cell::atomics})
-            if (page) (page->cells[at % page_size >> shift].*list).edit(check);
-        at = ((at >> shift) + 1) << shift;
-    }
-    return races;
+        if (flag->first.second == to_host) hear(flag->second.known);
+    if (manner & writing && is_device_waiting) flags[{offset, from_host}] |= {thread.known};
+    return has_raced;
 }
 
 void Shadow::access(Ordering & by, const Event & event, u32 lane, size_t offset, size_t size) {
@@ -172,23 +170,23 @@ void Shadow::synchronize(Ordering & by, const Deferred & access) {
     const Manner manner = access.event.manner;
     EACH_IN(access.lanes, lane) {
         const size_t offset = access.offsets[lane];
-        const auto flag = [&](u64 readers) {
+        const auto acquire = [&](u64 readers) {
             const auto found = flags.find({offset, readers});
-            return found == flags.end() ? Clock() : found->second;
+            if (found != flags.end()) by.acquire(access.event.warp, bit.of[lane], found->second);
         };
         if (manner & acquiring && !flags.empty()) {
-            const Clock far = manner & block_scope ? Clock() : flag(to_device),
-                        near = flag(by.agent->key) | far;
-            by.acquire(access.event.warp, bit.of[lane], {near, near, far});
+            acquire(by.agent->key);
+            if (!(manner & block_scope)) acquire(to_device);
+            if ((manner & (system_scope | is_volatile)) == system_scope) acquire(from_host);
         }
-        if (manner & writing && !(manner & updating))
+        if (manner & writing && !(manner & (updating | uncertain)))
             flags.erase(flags.lower_bound({offset, 0}), flags.lower_bound({offset + access.size, 0}));
-        if (!has(manner, writing | strong)) continue;
-        const Knowledge published = by.published(access.event.warp, lane, manner);
-        if (published.in_block) flags[{offset, by.agent->key}] |= published.in_block;
-        if (published.in_device) flags[{offset, to_device}] |= published.in_device;
+        if (!has(manner, writing | strong) || manner & by_host) continue;
+        const auto [near, far] = by.published(access.event.warp, lane, manner);
+        if (near.known) flags[{offset, by.agent->key}] |= near;
+        if (far.known) flags[{offset, to_device}] |= far;
         if (by.agent->has_system_fence || has(manner, releasing | system_scope))
-            flags[{offset, to_host}] |= published.in_device;
+            flags[{offset, to_host}] |= far;
     }
 }
 
@@ -223,10 +221,12 @@ INLINE void Shadow::check(Cell & cell, const Visit & visit, bool changes) {
             const Mask unaware = visit.unaware_of(it, record),
                        racing = unaware & ~(has_that_value ? excused : 0);
             const bool races = racing && conflict(it, event);
-            if (races) report_race(is_shared, it, record.lanes, event, racing);
+            if (races) report_race(is_shared, it, record.lanes, event, racing), has_raced = true;
+            if (racing && (is_flag_for(it, event) || is_flag_for(event, it))) doubt(visit.key);
             if (!stores || excused) return true;
             // The accesses to the last value stay, for a later store of this one to be checked against.
-            const bool stands_for_it = !(event.manner & strong) || it.manner == event.manner;
+            const bool stands_for_it = !(event.manner & strong) || it.manner == event.manner ||
+                                       (it.manner & event.manner & by_host && !(event.manner & uncertain));
             if (!is_current(record, it) && stands_for_it && (races || !unaware)) record.lanes = 0;
             return record.is_outdated = true, true;
         });
@@ -234,6 +234,14 @@ INLINE void Shadow::check(Cell & cell, const Visit & visit, bool changes) {
     if (cell.writes) look_through(cell.writes);
     if (cell.reads && writes) look_through(cell.reads);
     if (cell.atomics && !is_atomic(event.manner)) look_through(cell.atomics);
+    if (!(event.manner & asynchronous) || writes) return;
+    for (Records * records : {&cell.writes, &cell.atomics})
+        records->edit([&](Record & record, const Event & it) {
+            if (is_current(record, it) && it.manner & writing && !(it.manner & asynchronous) &&
+                !visit.by->is_in_proxy(it, record.lanes, event.warp, first(visit.lanes), is_shared))
+                report_unfenced(is_shared, it, event);
+            return true;
+        });
 }
 
 INLINE void Shadow::record(Cell & cell, const Visit & visit) {

@@ -19,8 +19,9 @@ class Shadow {
                 Mask changing);
     void access(Ordering &, const Event &, u32 lane, size_t offset, size_t size);
 
-    // The host's accesses are not kept: whatever it submits later comes after them.
-    bool races_with_host(size_t offset, size_t least, size_t most, bool writes);
+    // Of at least so many bytes, and at most so many. True if it races. A stale read learns nothing.
+    bool access_by_host(size_t offset, size_t least, size_t most, Manner, bool is_stale);
+    u64 key_of(size_t offset) const { return key + offset; }
 
     void forget();  // all that follows comes after all that was
 
@@ -45,7 +46,6 @@ class Shadow {
     void check(Cell &, const Visit &, bool changes);
     void record(Cell &, const Visit &);
     Page & page_for(size_t offset, size_t size);
-    u64 key_of(size_t offset) const { return key + offset; }
 
     const u64 key;
     const bool is_shared;
@@ -55,14 +55,21 @@ class Shadow {
     // Until there is a write and another access, nothing can race. Most memory is only read for long spans.
     std::vector<Deferred> deferred;
     std::vector<std::shared_ptr<const Agent>> agents;  // of those
-    bool is_deferring = true;
+    bool is_deferring = true, has_raced = false;
 
-    std::map<std::pair<size_t, u64>, Clock> flags;  // what each passes on: to a block, the device or the host
+    std::map<std::pair<size_t, u64>, Knowledge> flags;  // what each passes on, and to whom
     Time last_task = 0;
     Clock tasks;  // that have touched it
 };
 
 // In findings.cpp
 void report_race(bool is_shared, const Event & earlier, Mask its_lanes, const Event & later, Mask lanes);
+void report_unfenced(bool is_shared, const Event & store, const Event & copy);
+
+// A read by the host of what the device writes for it is in doubt, until the host turns out to poll that
+// address.
+void doubt(u64 address_key);
+void mark_polled(u64 address_key);
+bool is_polled(u64 address_key);
 
 }  // namespace emulator

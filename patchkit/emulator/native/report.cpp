@@ -62,6 +62,23 @@ void launched(const std::string & kernel) { write_event("launched", ", \"kernel\
 
 void invented_time() { [[maybe_unused]] static const bool once = (write_event("invented"), true); }
 
+void in_doubt(bool is_so) { write_event(is_so ? "doubted" : "settled"); }
+
+void given_work() { [[maybe_unused]] static const bool once = (write_event("worked"), true); }
+
+// A build may look for a device too, in order to compile for it. CMake's programs may come after its last
+// nvcc.
+void asked_for_device() {
+    const char * name = program_invocation_short_name;
+    [[maybe_unused]] static const bool once =
+        strstr(name, "cmTC_") || strstr(name, "CMake") || (write_event("asked"), true);
+}
+
+__attribute__((constructor)) static void note_compiler() {
+    if (!strcmp(program_invocation_short_name, "nvcc") && getenv("PATCHKIT_EMULATOR_CACHE"))
+        write_event("compiled");
+}
+
 void executed(const std::string & kernel, const std::string & texts) {
     write_event("executed", ", \"kernel\": " + quoted(kernel) + ", \"texts\": " + texts);
 }

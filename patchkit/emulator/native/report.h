@@ -17,6 +17,9 @@ void noticed();  // the program has fetched the error of a refused launch
 
 void launched(const std::string & kernel);  // for the first time
 void invented_time();
+void in_doubt(bool);  // about a read of the host's
+void asked_for_device();
+void given_work();
 void executed(const std::string & kernel, const std::string & texts);
 void counts(const Counts &);
 

@@ -161,7 +161,7 @@ Block::Block(Grid & grid)
 }
 
 void Block::start(u64 index) {
-    stray_accesses = 0, barriers = {}, final_stores.clear(), unfenced_stores.clear(), transfers.reset();
+    stray_accesses = 0, barriers = {}, final_stores.clear(), transfers.reset();
     if (std::exchange(copies_in_flight, 0)) copy_of_word.clear();
     has_unmatched_barrier = has_launched_dependents = is_abandoned = false;
     const auto agent = std::make_shared<Agent>(grid.task, nullptr);
@@ -173,11 +173,10 @@ void Block::start(u64 index) {
     memset(local.data(), u8(poison), local.size());
     for (WarpState & warp : warps) {
         memcpy(warp.ctaid, agent->ctaid.data(), sizeof warp.ctaid);
-        memset(warp.last_store, 0, sizeof warp.last_store);
         memset(warp.files[0], u8(poison), launch.program.unwritten_bytes);
         warp.live = low_bits<Mask>(threads_of(launch) - 32 * warp.index);
         warp.has_polled = false, warp.last_barrier = no_pc;
-        warp.copies.clear(), warp.locks = {};
+        warp.copies.clear(), warp.stores.clear(), warp.locks = {};
         warp.paths.assign(1, {Path::ready, 0, warp.live, {}});
     }
 }

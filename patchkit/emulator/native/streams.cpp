@@ -48,6 +48,7 @@ void advance_all() {
                 advance(*node, true);
             return has_ended |= is_done(node), is_done(node);
         });
+    if (std::exchange(is_device_waiting, !unfinished.empty()) != !unfinished.empty()) HostPages::update();
 }
 
 void let_others_call() { api_lock.unlock(), std::this_thread::sleep_for(1ms), api_lock.lock(); }
@@ -68,7 +69,8 @@ void go_on_in_background() {
 
 NodePointer submit(Node given) {
     const NodePointer node = unfinished.emplace_back(std::make_shared<Node>(std::move(given)));
-    node->known = host_clock;
+    if (node->work) report::given_work();
+    node->known = host_thread().known, node->rumoured = rumoured;
     advance_all();
     if (!unfinished.empty()) go_on_in_background();
     return node;
@@ -91,7 +93,7 @@ void run_to_end(const NodePointer & node) {
     }
 }
 
-cudaError_t learn(const Clock & more) { return host_clock |= more, HostPages::update(), kernel_failure; }
+cudaError_t learn(const Clock & more) { return hear(more), HostPages::update(), kernel_failure; }
 
 cudaError_t wait_for(const NodePointer & node) {
     run_to_end(node);

@@ -90,6 +90,9 @@ enum : Manner {
     hidden_in_block = 1 << 10,
     hidden_in_device = 1 << 11,
     system_scope = 1 << 12,  // it is strong to the host too
+    asynchronous = 1 << 13,  // a bulk copy makes it
+    by_host = 1 << 14,
+    uncertain = 1 << 15,  // the host's instruction may not reach this far
 };
 
 constexpr bool has(Manner manner, Manner all) { return (manner & all) == all; }

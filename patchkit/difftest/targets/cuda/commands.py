@@ -10,18 +10,18 @@ from pathlib import Path
 
 from patchkit.core.errors import BadInput, CannotRun, Problem
 from patchkit.difftest.building.context import BuildContext
-from patchkit.difftest.runs import CaseRun, Fault, RunOutcome, SourceLine
+from patchkit.difftest.runs import CaseRun, Cause, Fault, RunOutcome, SourceLine
 from patchkit.difftest.targets.cuda.emulated import build_runtime, faults_in
 from patchkit.difftest.targets.cuda.toolkit import find_runtime
 from patchkit.emulator.devices import Device
-from patchkit.emulator.report import IDLE, OUTER_REPORT_VARIABLE, REPORT_FILE, Report, read_report
+from patchkit.emulator.report import OUTER_REPORT_VARIABLE, REPORT_FILE, SKIPPED, Report, read_report
 from patchkit.emulator.runtime import NVCC_FLAGS
 
 _HOW_TO_BUILD = (
     f"build the program under `patchkit emulate`, or give nvcc {' '.join(NVCC_FLAGS)} and an -arch "
     "that is no newer than the device, as in -arch=sm_75. -arch=native and -rdc=true do not work"
 )
-NOTHING_RAN = "no CUDA program ran on the emulator, so nothing was checked"
+NOTHING_RAN = "no kernel ran on the emulator, so nothing was checked"
 _BUILT_WRONGLY = "without plain PTX", "the driver's function", "no function of its module"
 
 
@@ -37,9 +37,10 @@ def run_emulated(
             status = subprocess.call(command, env=env, stdout=stdout)
         except (FileNotFoundError, PermissionError) as error:
             raise BadInput(f"cannot start {command[0]}: {error.strerror}") from None
-        if not (status or report.stat().st_size):
+        found = read_report(report)
+        if found.has_asked and not (status or found.has_worked):
             with report.open("ab") as file:
-                file.write(IDLE)
+                file.write(SKIPPED)
         if outer := os.environ.get(OUTER_REPORT_VARIABLE):
             with open(outer, "ab") as file:
                 file.write(report.read_bytes())
@@ -64,6 +65,9 @@ def why_unfinished(report: Report, folder: Path) -> Problem | None:
         return Problem(f"the emulator failed: {report.defect}", hint="this is a fault of patchkit's")
     if report.was_busy:
         return Problem("a program ended while the emulator was at work", hint="it may have run out of time")
+    if report.has_skipped:
+        message = "a program asked about the device and gave it no work, so it may have skipped its tests"
+        return Problem(message, hint="it may need another --device, or more than one", kind="lacking")
     return None
 
 
@@ -76,8 +80,11 @@ def check_emulated(run: CaseRun, report: Report | None, tree: Path) -> CaseRun:
         return replace(run, outcome=RunOutcome.WRONG, cause=None)
     if (problem := why_unfinished(report, tree)) and problem.kind != "lacking":
         raise CannotRun([problem])
-    detail = f"{problem.message}\n{problem.hint}".strip() if problem else NOTHING_RAN * report.was_idle
-    return CaseRun(RunOutcome.NOT_RUN, detail, is_emulated=True) if detail else run
+    if problem:
+        return CaseRun(RunOutcome.NOT_RUN, f"{problem.message}\n{problem.hint}".strip(), is_emulated=True)
+    if report.kernels or run.cause is Cause.NO_TEST:
+        return run
+    return CaseRun(RunOutcome.NOT_RUN, f"{NOTHING_RAN}\n{run.detail}".strip(), is_emulated=True)
 
 
 def _own_path(file: str, folder: Path) -> str:

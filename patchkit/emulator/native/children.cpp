@@ -1,0 +1,58 @@
+// Under `emulate`, a program that is started with a new environment gets the emulator's part of the old one.
+// Outside the emulator it would find no device, and might skip its tests.
+#include <dlfcn.h>
+#include <spawn.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstring>
+#include <string>
+#include <vector>
+
+#include "host_threads.h"
+
+namespace {
+
+using Words = char * const *;
+
+const auto * const inherited = [] {
+    auto * ours = new std::vector<std::string>;
+    for (Words it = environ; getenv("PATCHKIT_EMULATOR_OUTER_REPORT") && *it; ++it)
+        for (const char * start : {"PATCHKIT_EMULATOR_", "LD_PRELOAD=", "LD_LIBRARY_PATH="})
+            if (strstr(*it, start) == *it) ours->push_back(*it);
+    return ours;
+}();
+
+template <class Start> int with_emulator(Words given, Start start) {
+    if (!inherited) return start(given);  // in another library's constructor
+    std::vector<const char *> entries;
+    while (given && *given) entries.push_back(*given++);
+    for (const std::string & ours : *inherited) {
+        const size_t name = ours.find('=') + 1;
+        const auto it = std::find_if(entries.begin(), entries.end(),
+                                     [&](auto it) { return !strncmp(it, &ours[0], name); });
+        if (it == entries.end())
+            entries.push_back(&ours[0]);
+        else if (ours[0] == 'L' && !strstr(*it, &ours[name]))  // a list, which gets ours at its end
+            *it = strdup((*it + std::string((*it)[name] ? ":" : "") + &ours[name]).c_str());
+    }
+    return entries.push_back(nullptr), start(Words(entries.data()));
+}
+
+}  // namespace
+
+#define WITH_EMULATOR(name, ...) with_emulator(given, [&](Words env) { CALL_NEXT(name, __VA_ARGS__, env); })
+#define SPAWNS(name)                                                                    \
+    int name(pid_t * id, const char * path, const posix_spawn_file_actions_t * actions, \
+             const posix_spawnattr_t * options, Words words, Words given) {             \
+        return WITH_EMULATOR(name, id, path, actions, options, words);                  \
+    }
+
+extern "C" {
+int execve(const char * path, Words words, Words given) { return WITH_EMULATOR(execve, path, words); }
+int execvpe(const char * path, Words words, Words given) { return WITH_EMULATOR(execvpe, path, words); }
+int execv(const char * path, Words words) { return execve(path, words, environ); }
+int execvp(const char * path, Words words) { return execvpe(path, words, environ); }
+SPAWNS(posix_spawn)
+SPAWNS(posix_spawnp)
+}
