@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+import re
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from patchkit.core.carry.source_text import is_significant, keys_of
-from patchkit.core.files import File, Snapshot, split_lines
+from patchkit.core.files import File, Snapshot
 from patchkit.core.fork.replay import FileChange
-from patchkit.core.linediff import diff_lines
 
 # From the base, their version and ours. None is a conflict.
 Merge = Callable[[File, File, File], File | None]
+_HEADING = re.compile(rb"\n(?=[A-Za-z_])")
 _FEWEST_MOVED = 3  # significant lines
 
 
@@ -49,20 +50,19 @@ def merge_in_place(merge: Merge, base: File, theirs: File, ours: File) -> File |
     merged = merge(base, theirs, ours)
     if merged is None or base.data in (theirs.data, ours.data) or merged.data in (theirs.data, ours.data):
         return merged
-    old, own = split_lines(base.data), split_lines(ours.data)
-    meant, changed = _headings(old, theirs), _headings(own, merged)
-    is_elsewhere = not (meant - changed).isdisjoint(own) and not (changed - meant).isdisjoint(old)
+    old, own = _functions(base), _functions(ours)
+    meant, changed = _headings(old - _functions(theirs)), _headings(own - _functions(merged))
+    is_elsewhere = (meant - changed) & _headings(own) and (changed - meant) & _headings(old)
     return None if is_elsewhere else merged
 
 
-def _headings(old: Sequence[bytes], new: File) -> set[bytes]:
-    """What git would put on the @@ line of each change that is inside a function."""
-    inner = (it for it in diff_lines(old, split_lines(new.data)) if not any(map(_is_heading, it.lines)))
-    return {next(filter(_is_heading, (old[n] for n in reversed(range(it.start)))), b"") for it in inner}
+def _functions(file: File) -> set[bytes]:
+    """Each starts at a line that git would quote after @@."""
+    return {*map(bytes.rstrip, _HEADING.split(file.data))}
 
 
-def _is_heading(line: bytes) -> bool:
-    return line[:1].isalpha() or line[:1] == b"_"
+def _headings(functions: Iterable[bytes]) -> set[bytes]:
+    return {it.partition(b"\n")[0] for it in functions}
 
 
 def moved_to(sources: Iterable[FileChange], commit: Iterable[FileChange]) -> set[str]:
