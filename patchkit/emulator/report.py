@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 REPORT_VARIABLE = "PATCHKIT_EMULATOR_REPORT"  # names the file to write
 COUNTS_VARIABLE, COVERAGE_VARIABLE = "PATCHKIT_EMULATOR_COUNTS", "PATCHKIT_EMULATOR_COVERAGE"  # "1" for on
+SPARSE_VARIABLE = "PATCHKIT_EMULATOR_SPARSE"  # while it is set, allocations may exceed the memory
 OUTER_REPORT_VARIABLE = "PATCHKIT_EMULATOR_OUTER_REPORT"  # `emulate` adds its report to that file
 REPORT_FILE = "emulator.jsonl"
 SKIPPED = b'{"event": "skipped"}\n'  # a line that `emulate` adds

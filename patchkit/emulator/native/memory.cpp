@@ -1,5 +1,6 @@
 #include "memory.h"
 
+#include <sys/mman.h>
 #include <unistd.h>
 
 #include <cstdlib>
@@ -21,6 +22,21 @@ std::vector<Region> & allocations = *new std::vector<Region>;
 std::map<u64, Region> & pinned = *new std::map<u64, Region>;
 u64 used = 0;
 
+// One piece of poison, mapped over and over. A page takes memory only once it is written.
+char * map_sparse(size_t size) {
+    constexpr size_t piece = 8 << 20;
+    static const int file = [] {
+        const int made = memfd_create("poison", MFD_CLOEXEC);
+        return write(made, std::string(piece, char(poison)).data(), piece) == piece ? made : -1;
+    }();
+    char * data = (char *) mmap(nullptr, size, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    for (size_t at = 0; data != MAP_FAILED && at < size; at += piece)
+        if (mmap(data + at, std::min(piece, size - at), PROT_READ | PROT_WRITE,
+                 MAP_PRIVATE | MAP_FIXED | MAP_NORESERVE, file, 0) == MAP_FAILED)
+            return munmap(data, size), nullptr;
+    return data == MAP_FAILED ? nullptr : data;
+}
+
 }  // namespace
 
 u64 total() { return u64(sysconf(_SC_PHYS_PAGES)) * sysconf(_SC_PAGESIZE) / 2; }
@@ -28,12 +44,12 @@ u64 available() { return total() - used; }
 
 u64 allocate(size_t size) {
     const u64 window = first_window + allocations.size();
-    char * data =
-        size <= available() && window < last_window ? (char *) malloc(size + widest_access) : nullptr;
+    const bool is_sparse = getenv("PATCHKIT_EMULATOR_SPARSE");  // it is set for one allocation at a time
+    if (size > (is_sparse ? middle_of(0) : available()) || window >= last_window) return 0;
+    char * data = is_sparse ? map_sparse(size + widest_access) : (char *) malloc(size + widest_access);
     if (!data) return 0;
-    memset(data, u8(poison), size);
-    used += size;
-    allocations.push_back({middle_of(window), size, data, new Shadow(size, false)});
+    if (!is_sparse) memset(data, u8(poison), size), used += size;
+    allocations.push_back({middle_of(window), size, data, new Shadow(size, false), nullptr, is_sparse});
     return allocations.back().start;
 }
 
@@ -47,8 +63,11 @@ u64 allocate_variable(size_t size, const std::string & initial) {
 bool release(u64 address) {
     const Region region = find(address);
     if (!is_on_device(address) || !region.data || region.start != address) return false;
-    free(region.data), delete region.shadow;
-    used -= region.size;
+    if (region.is_sparse)
+        munmap(region.data, region.size + widest_access);
+    else
+        free(region.data), used -= region.size;
+    delete region.shadow;
     allocations[(address >> window_bits) - first_window].data = nullptr;
     return true;
 }

@@ -15,6 +15,7 @@ struct Region {
     char * data = nullptr;  // null once it is freed
     Shadow * shadow = nullptr;
     HostPages * pages = nullptr;  // if it is the host's memory
+    bool is_sparse = false;       // hardly any of it is touched, so it does not count as used
 
     bool holds(u64 address, u64 bytes) const {
         return data && bytes <= size && address - start <= size - bytes;
