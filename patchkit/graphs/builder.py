@@ -37,7 +37,8 @@ class Headers:
 
     functions: Mapping[str, Sequence[str]]  # each one's parameters, by its name less `ggml_`
     types: Mapping[str, tuple[int, int]]  # the values and the bytes in a block
-    is_cpu: bool = False  # only that has threads, a scheduler, and memory that is free until it is touched
+    is_cpu: bool = False  # only that has threads and a scheduler
+    is_sparse: bool = False  # its memory is free until it is touched
 
 
 def generate(generator: Generator, headers: Headers, chooser: Chooser) -> Graph | None:
@@ -158,6 +159,16 @@ class GraphBuilder:
         self.calls.append(Call(name, function, arguments, named))
         return Variable(name)
 
+    def second_device(self) -> Variable | None:
+        """For `offload`, in some graphs of the CPU."""
+        if not (self._headers.is_cpu and self.flag("second_device")):
+            return None
+        options = {it: True for it in ("integrated", "pipelined") if self.flag(it)}
+        return self.assign("device", "second_device", **options)
+
+    def offload(self, node: Variable, device: Variable) -> None:
+        self.calls.append(Call("", "offload", (node, device)))
+
     def expect(self, output: Variable, batched: bool) -> None:
         """End the graph, and choose how it is run."""
         outputs, is_cpu = [output], self._headers.is_cpu
@@ -209,7 +220,7 @@ class GraphBuilder:
             kinds = _SPECIAL_VALUES[: -1 if type == "f16" else None] if options.get("low", -1) else ("zeros",)
             options |= {"special": kind} if (kind := self.choice(f"{name}.values", False, *kinds)) else {}
         variable = self.assign(name, values, _trimmed(whole), **options)
-        may_spread = self._headers.is_cpu and (tuple(whole), axes) == (ne, _NOT_PERMUTED)
+        may_spread = self._headers.is_sparse and (tuple(whole), axes) == (ne, _NOT_PERMUTED)
         if may_spread and 1 < _trimmed(ne)[-1] <= 4 and max(ne[1:]) > 1 and choose("spread", True):
             self.assign(name, "spread", variable)
         if tuple(whole) != viewed:

@@ -189,3 +189,11 @@ def test_a_sweep_names_each_condition_label_and_source_that_did_not_run(whisper)
         "10 did not run: no graph came to it through "
         + "; ".join(f"ggml/src/ggml-cuda/{it}.cu" for it in ("cross-entropy-loss", "mean", "sum")),
     ]
+
+
+def test_a_sweep_finds_an_index_that_is_cut_to_32_bits(whisper):
+    start = "    cpy_1(cx + x_offset, cdst + dst_offset);\n"
+    cut = start.replace("x_offset", "4 * size_t(uint32_t(x_offset / 4)) + x_offset % 4")
+    whisper.patch("p", edit(start, cut, "ggml/src/ggml-cuda/cpy.cu"))
+    done = whisper("sweep", "p", "--op", "CONT", "--device", "emulated", "--json", status=1)
+    assert "g.spread(" in next(it["source"] for it in done.json["findings"] if it["verdict"] == "regressed")

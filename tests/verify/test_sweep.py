@@ -133,6 +133,15 @@ def test_faults_that_a_lone_plain_graph_does_not_show(pinned, fault, summary):
     assert found(done, verdict="regressed")[0]["summary"].startswith(summary)
 
 
+def test_a_scheduler_that_copies_before_the_device_is_done_regresses(pinned):
+    work = pinned("whisper.cpp")
+    copy = "cpy_tensor_async(input_backend, split_backend, input, input_cpy)) {\n"
+    wait = " " * 24 + "ggml_backend_synchronize(input_backend);\n"
+    work.patch("p", edit(copy + wait, copy, "ggml/src/ggml-backend.cpp"))
+    done = work("sweep", "p", "--op", "ADD", "--graphs", "5", "--json", status=1)
+    assert "g.offload(" in found(done, verdict="regressed")[0]["source"]
+
+
 def test_a_result_must_keep_its_place(pinned):
     work, core = pinned("whisper.cpp"), "ggml/src/ggml.c"
     copying = edit("ggml_scale_impl(ctx, a, s, 0.0, true)", "ggml_scale_impl(ctx, a, s, 0.0, false)", core)

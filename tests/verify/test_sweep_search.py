@@ -33,6 +33,7 @@ class EveryFunction(defaultdict):
 TYPES = {"f32": (1, 4), "f16": (1, 2), "bf16": (1, 2), "i32": (1, 4), "i64": (1, 8), "q8_0": (32, 34)}
 HEADERS = Headers(EveryFunction(list), TYPES)
 GENERATORS = load_definitions(None).generators
+LINE = Hit(SourceLine("roll.c", 7))
 
 PASS, REFUSED = CaseRun(RunOutcome.PASS), CaseRun(RunOutcome.UNSUPPORTED)
 WRONG = CaseRun(RunOutcome.WRONG, "1 of 2 values are wrong", ops=("ROLL",))
@@ -69,7 +70,7 @@ def test_each_generator_is_seeded_and_its_choices_give_the_graph_again():
 def test_each_size_of_a_graph_that_runs_the_change_is_soon_past_a_grids_limit():
     generator = GENERATORS["GET_ROWS_BACK"]
     queue = GraphQueue(generator, HEADERS, "a")
-    queue.keep(generate(generator, HEADERS, Chooser({"type": "f16"})), ["line"], are_changed=True)
+    queue.keep(generate(generator, HEADERS, Chooser({"type": "f16"})), [LINE], are_changed=True)
     plain = [it.sizes for it in (queue.take() for _ in range(150)) if it.unusual == {"type": "f16"}]
     assert all({name: 65536} in plain for name in ("ne0", "taken", "rows"))
 
@@ -77,10 +78,24 @@ def test_each_size_of_a_graph_that_runs_the_change_is_soon_past_a_grids_limit():
 def test_the_graphs_near_a_line_keep_its_sizes_and_come_once():
     generator = GENERATORS["FLASH_ATTN_EXT"]
     queue = GraphQueue(generator, HEADERS, "a")
-    queue.keep(generate(generator, HEADERS, Chooser({"queries": 64, "softcap": 2.0})), ["line"], False)
-    near = [next(queue.near(["other", "line"])), *queue.near(["line"])]
+    queue.keep(generate(generator, HEADERS, Chooser({"queries": 64, "softcap": 2.0})), [LINE], False)
+    instance = LINE._replace(function="other")
+    near = [next(queue.near(instance)), *queue.near(instance)]
     assert all(it.sizes["queries"] == 64 for it in near) and len({it.source for it in near}) == len(near)
-    assert {} in [it.unusual for it in near[:30]] and not [*queue.near(["line"])]
+    assert {} in [it.unusual for it in near[:30]] and not [*queue.near(instance)]
+
+
+def test_a_way_that_no_graph_went_is_sought_in_the_largest_sizes_and_then_in_each_type():
+    queue = GraphQueue(GENERATORS["CONT"], HEADERS, "a")
+    given = {"a.transposed": (1, 0, 2, 3), "ne0": 33, "ne1": 7}
+    queue.keep(generate(GENERATORS["CONT"], HEADERS, Chooser(given)), [LINE], False)
+    large = [it for it in queue.near(LINE._replace(branch="1")) if queue.is_large(it)]
+    sizes = [it.sizes for it in large]
+    assert {"ne0": 2097153, "ne1": 2} in sizes and {"ne0": 2, "ne1": 2, "ne2": 524289} in sizes
+    queue.keep(large[0], [LINE._replace(branch="1")], False)
+    varied = [*queue.near(LINE._replace(branch="2"))]
+    assert [it.values["type"] for it in varied] == ["f16", "bf16", "i32"]
+    assert all(it.sizes == sizes[0] for it in varied)
 
 
 def test_every_option_is_tried_soon():

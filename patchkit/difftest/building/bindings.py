@@ -14,6 +14,7 @@ from patchkit.difftest.building.store import Store
 from patchkit.difftest.tools import compiler, digest, file_digest, run
 
 _INCLUDES = "".join(f'#include "{name}"\n' for name in ("ggml.h", "ggml-alloc.h", "ggml-backend.h"))
+_STRUCTS = "../src/ggml-backend-impl.h"  # of backends and devices, from which a second device is made
 _INTEGER_MACRO = re.compile(r"^#define (GGML_\w+) (\d+|0x[0-9a-fA-F]+)$", re.MULTILINE)
 # The standard headers are left empty. cffi knows these types by itself; pycparser must be told their names.
 _STANDARD_TYPES = (
@@ -26,7 +27,8 @@ def make_bindings(store: Store, include: Path) -> Path:
     """A Python file that defines `ffi`, and `PARAMETERS`: the names of each function's parameters."""
     import cffi
 
-    headers = [(path.relative_to(include), file_digest(path)) for path in sorted(include.rglob("*"))]
+    paths = [*sorted(include.rglob("*")), *filter(Path.exists, [include / _STRUCTS])]
+    headers = [(path.relative_to(include), file_digest(path)) for path in paths]
     step = digest(headers, cffi.__version__, Path(__file__).read_bytes())
     if stored := store.find(step):
         return stored.path
@@ -45,8 +47,9 @@ def _preprocess(include: Path, scratch: Path) -> str:
             if re.fullmatch(r"\w+\.h", name) and not (include / name).exists():
                 (scratch / name).touch()
     flags = ["-xc", "-E", "-P", "-undef", "-nostdinc", "-I", str(include), "-I", str(scratch), "-"]
-    code = run([*compiler(), *flags], "preprocess ggml.h", stdin=_INCLUDES)
-    macros = run([*compiler(), "-dM", *flags], "preprocess ggml.h", stdin=_INCLUDES)
+    includes = _INCLUDES + f'#include "{_STRUCTS}"\n' * (include / _STRUCTS).exists()
+    code = run([*compiler(), *flags], "preprocess ggml.h", stdin=includes)
+    macros = run([*compiler(), "-dM", *flags], "preprocess ggml.h", stdin=includes)
     return "".join(sorted(f"{found[0]}\n" for found in _INTEGER_MACRO.finditer(macros))) + code
 
 

@@ -19,6 +19,7 @@ from patchkit.difftest.tools import BuildFailed, c_compiler, compiler, run
 
 _OLDEST = 9  # the first gcov that writes JSON
 _FUNCTION_TAG = 0x01000000
+_NVCCS_OWN = re.compile("__nv_(?!b?float|half|fp[468])")  # functions, which it puts at line 1. Not types
 _PENDING = "counters-pending"
 PENDING_VARIABLE = "PATCHKIT_COVERAGE_PENDING"  # dump.c reads it
 _FOR_CLANG = "Clang's llvm-cov does not write gcov's JSON: install GCC, and set CC=gcc CXX=g++ for this run"
@@ -82,7 +83,7 @@ def read_hits(gcov: str, *notes: Path) -> Iterator[tuple[Hit, bool]]:
                 idle = {it["name"] for it in file["functions"] if not it["execution_count"]}
                 for line in file["lines"]:
                     place, function = SourceLine(path, line["line_number"]), line.get("function_name", "")
-                    if "__nv_" not in function:  # nvcc puts its own at a source's line 1
+                    if not _NVCCS_OWN.search(function):
                         yield Hit(place), line["count"] > 0
                         yield Hit(place, function), line["count"] > 0 and function not in idle
                         for number, branch in enumerate(it for it in line["branches"] if not it["throw"]):

@@ -182,7 +182,7 @@ class CheckedGraph:
         if not all(region.owner in owners for region in regions.values()):
             raise ValueError("a function made a view of a tensor of its own; call its parts one by one")
         compared = [owners[regions[tensor].owner] for tensor in (*outputs, *changed)]
-        for tensor in compared if allocator else ():
+        for tensor in compared if allocator or session.offloads else ():
             session.ggml.set_output(tensor.pointer)  # or its memory could be given away
         if threads:
             session.set_threads(threads)

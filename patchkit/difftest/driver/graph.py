@@ -16,6 +16,7 @@ from patchkit.difftest.driver.compare import ggml_shape
 from patchkit.difftest.driver.library import Library
 from patchkit.difftest.driver.memory import GraphMemory
 from patchkit.difftest.driver.program import ProgramSession
+from patchkit.difftest.driver.second_device import SecondDevice
 from patchkit.difftest.driver.session import ATOL, RTOL, Expectation, StopRun, on_host
 from patchkit.difftest.driver.tensor import Input, Tensor
 from patchkit.difftest.runs import Cause, RunOutcome
@@ -25,7 +26,6 @@ from patchkit.graphs.nodes import ONLY_VIEWS
 _MAX_NODES = 8192
 # In the names of the ops that add up many values.
 _SUMS = re.compile("SUM|MEAN|NORM|MAX|MUL_MAT|PROD|ATTN|CONV|POOL|COUNT|LOSS|REPEAT_BACK")
-_SPREAD_BYTES = 1 << 33  # then even an index of float32 values needs 32 bits
 
 
 @dataclass
@@ -39,10 +39,14 @@ class _Scope:
     roots: list[Any] = field(default_factory=list)  # of the last graph that ran
     graph: Any = None
     allocator: str = ""  # ggml's own, if that lays out the graph. It may put a result in an input's memory
+    device: SecondDevice | None = None
 
 
 class GraphSession(ProgramSession):
     """`g.add(a, b)` calls ggml_add, and `g.TYPE_F16` is GGML_TYPE_F16: so for all in the tree's headers."""
+
+    spread_bytes = 1 << 33  # then even an index of float32 values needs 32 bits
+    is_sparse = False  # as in Headers, for a device other than the CPU
 
     def open(self) -> None:
         self.ggml = Library(self.job.build, self.under_test)
@@ -123,11 +127,11 @@ class GraphSession(ProgramSession):
         return self.input(self.rng.uniform(low, high, np.atleast_1d(ne)[::-1]), **options)
 
     def spread(self, source: Input) -> Tensor:
-        """A copy whose last dimension spans 8 GiB, of which only the values are touched."""
+        """A copy whose last dimension spans `spread_bytes`, of which only the values are touched."""
         ggml, ne = self.ggml, ggml_shape(source.ne[::-1])
         pointer = ggml.dup_tensor(self._scope.context, source.pointer)
         unit = 256 * source.nb[0]
-        stride = (_SPREAD_BYTES // (ne[-1] - 1) // unit + 1) * unit
+        stride = (self.spread_bytes // (ne[-1] - 1) // unit + 1) * unit
         for axis in range(len(ne) - 1, 4):
             pointer.nb[axis] = stride * (ne[-1] if axis >= len(ne) else 1)
         if self._scope.memory:
@@ -136,6 +140,21 @@ class GraphSession(ProgramSession):
                 ggml.backend_tensor_set(pointer, ggml.ffi.from_buffer(part), index * stride, part.size)
         self._scope.tensors.append(Tensor(ggml, pointer))
         return self._scope.tensors[-1]
+
+    def second_device(self, integrated: bool = False, pipelined: bool = False) -> SecondDevice:
+        """A simulated GPU beside the CPU, for `offload`."""
+        if self.job.ggml_device != "CPU":
+            self.skip("only the cpu backend has a second device")
+        return SecondDevice(integrated, pipelined)
+
+    def offload(self, node: Tensor, device: SecondDevice) -> None:
+        """ggml's scheduler will run the graph: this node on that device, and the others on the CPU."""
+        self._scope.device = device
+        device.nodes.append(node.pointer)
+
+    @property
+    def offloads(self) -> bool:
+        return bool(self._scope.device)
 
     def _type(self, name: str) -> int:
         return int(self.ggml.symbol(f"TYPE_{name.upper()}"))
@@ -193,7 +212,7 @@ class GraphSession(ProgramSession):
     def run(self, *outputs: Tensor, times: int = 1, allocator: str = "") -> None:
         """Compute what is expected, and any other `outputs`, and check each time."""
         scope = self._scope
-        expected, scope.expected, scope.allocator = scope.expected, [], allocator
+        expected, scope.expected, scope.allocator = scope.expected, [], "sched" if scope.device else allocator
         for tensor in outputs:
             self.ggml.set_output(tensor.pointer)
         roots = [tensor.pointer for tensor in (*outputs, *(item.output for item in expected))]
@@ -288,7 +307,7 @@ class GraphSession(ProgramSession):
         if self._scope.allocator:
             for given in self._inputs():
                 ggml.set_input(given.pointer)
-            memory.allocate_graph(self._scope.graph, nodes, self._scope.allocator)
+            memory.allocate_graph(self._scope.graph, nodes, self._scope.allocator, self._scope.device)
         memory.allocate([item for item in owners if not item.buffer], ggml.BACKEND_BUFFER_USAGE_COMPUTE)
         for tensor in new:
             if tensor.view_src and not tensor.buffer:

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from patchkit.difftest.driver.library import Library
+from patchkit.difftest.driver.second_device import SecondDevice
 from patchkit.difftest.driver.session import StopRun
 from patchkit.difftest.runs import RunOutcome
 from patchkit.graphs.evaluation import Array
@@ -67,23 +68,29 @@ class GraphMemory:
         buffer = self._new_buffer(type, library.backend_buft_get_alloc_size(type, tensor))
         library.backend_tensor_alloc(buffer, tensor, library.backend_buffer_get_base(buffer))
 
-    def allocate_graph(self, graph: Any, nodes: Sequence[Any], allocator: str) -> None:
-        """By ggml's `gallocr`, or by its `sched` over this backend and one more for the CPU, in turns."""
+    def allocate_graph(
+        self, graph: Any, nodes: Sequence[Any], allocator: str, device: SecondDevice | None = None
+    ) -> None:
+        """By ggml's `gallocr`, or by its `sched`. With no device, two backends of the CPU take turns."""
         library, null = self._library, self._library.ffi.NULL
         if allocator == "gallocr":
             gallocr = library.gallocr_new(self._type)
             self._cleanups.append(partial(library.gallocr_free, gallocr))
             has_room = library.gallocr_alloc_graph(gallocr, graph)
         else:
-            backends = [self._backend, library.backend_init_by_name(b"CPU", null)]
-            switches = [False] * (len(library.parameters["ggml_backend_sched_new"]) - 4)
+            other = library.backend_init_by_name(b"CPU", null)
+            backends = [device.open(library, other), self._backend] if device else [self._backend, other]
+            switches = [bool(device and device.is_pipelined), False]
+            switches = switches[: len(library.parameters["ggml_backend_sched_new"]) - 4]
             self._scheduler = library.backend_sched_new(backends, null, 2, 256, *switches)
             self._cleanups += [
                 partial(library.backend_sched_free, self._scheduler),
-                partial(library.backend_free, backends[1]),
+                partial(library.backend_free, other),
             ]
             for index, node in enumerate(nodes):
-                library.backend_sched_set_tensor_backend(self._scheduler, node, backends[index % 2])
+                # A result that is written in place must be computed where its memory is.
+                is_second = (node.view_src or node) not in device.nodes if device else index % 2
+                library.backend_sched_set_tensor_backend(self._scheduler, node, backends[is_second])
             has_room = library.backend_sched_alloc_graph(self._scheduler, graph)
         if not has_room:
             raise StopRun(RunOutcome.NOT_RUN, "the device has no room for the graph")

@@ -116,4 +116,5 @@ def headers_of(session: GraphSession) -> Headers:
         if value < ggml.TYPE_COUNT and (ggml.blck_size(value) == 1 or ggml.get_type_traits(value).to_float)
     }
     functions = {name.removeprefix("ggml_"): names for name, names in ggml.parameters.items()}
-    return Headers(functions, types, is_cpu=session.job.ggml_device == "CPU")
+    is_cpu = session.job.ggml_device == "CPU"
+    return Headers(functions, types, is_cpu, is_sparse=is_cpu or session.is_sparse)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Collection, Sequence, Set
 
 from patchkit.difftest.runs import Hit
@@ -9,6 +10,7 @@ from patchkit.difftest.search.changed_code import Goal
 from patchkit.difftest.search.goals import Goals
 from patchkit.difftest.search.scheduling import Schedule
 from patchkit.difftest.search.search import Budget, Search
+from patchkit.difftest.search.trials import Sides
 
 _LEAST_WORK = 100  # for one op
 _DISPATCHER = 20  # that so many ops enter a changed function says little of any
@@ -42,7 +44,7 @@ def aim(
         near = [it for it in near if it.op in schedule.admitted]
     near = [it for it in searches if it in near or it.op in asked or (goals.around and it in narrowed)]
     schedule.admitted.update(it.op for it in near)
-    spend(schedule, near, budget, 0.2)
+    spend(schedule, near, budget, 0.2, goals.hits)
 
     missed = goals.missed(_reached(searches))
     aimed = [it for it in near if it.op in asked or not goals.hits.isdisjoint(it.reached)]
@@ -54,12 +56,18 @@ def aim(
         aimed += narrowed if any(it.hits for it in goals.goals) else pointed
     aimed = [*dict.fromkeys(aimed)]
     schedule.admitted.update(it.op for it in aimed)
-    spend(schedule, aimed, budget, 0.4)
+    spend(schedule, aimed, budget, 0.4, goals.hits)
 
     missed = _pursue_missed(schedule, searches, aimed, goals)
     late = [it for it in aimed if any(not goal.hits.isdisjoint(it.reached) for goal in missed)]
     reached = _reached(searches)
-    spend(schedule, [it for it in aimed if it in late or it in narrowed or not narrowed], budget, 0.4)
+    spend(
+        schedule,
+        [it for it in aimed if it in late or it in narrowed or not narrowed],
+        budget,
+        0.4,
+        goals.hits,
+    )
     if len(goals.missed(_reached(searches))) < len(goals.missed(reached)):  # there is a new way in
         _pursue_missed(schedule, searches, aimed, goals)
 
@@ -73,10 +81,14 @@ def _pursue_missed(
 ) -> list[Goal]:
     """Gives those that were missed until now."""
     missed = goals.missed(_reached(searches))
-    if wanted := [it.hits for it in missed if it.hits]:
+    if any(it.hits for it in missed):
         idle = [it for it in aimed if goals.hits.isdisjoint(it.reached)]  # only the text points at them
         near = _near(aimed, goals, missed) or idle or aimed
-        _pursue(schedule, near, wanted, max(_PURSUIT, _LEAST_WORK * len(near)))
+        work = max(_PURSUIT / max(len(near), 1), _LEAST_WORK)
+        # A few ops take turns, so that none seeks what another has found.
+        for turn in [near] if len(near) > _DISPATCHER else [[it] for it in near]:
+            if wanted := [it.hits for it in goals.missed(_reached(searches)) if it.hits]:
+                _pursue(schedule, turn, wanted, work * len(turn))
     return missed
 
 
@@ -93,12 +105,25 @@ def _pursue(schedule: Schedule, searches: Sequence[Search], wanted: Sequence[Set
     )
 
 
-def spend(schedule: Schedule, searches: Sequence[Search], budget: Budget, part: float = 1) -> None:
-    """This part of a budget, in which work and seconds are for all the searches, and graphs for each."""
-    if number := len(searches):
-        work, seconds = (
-            max(budget.work / number, _LEAST_WORK),
-            budget.seconds * min(schedule.jobs / number, 1),
-        )
-        share = Budget(work * part, budget.graphs * part, seconds * part)
-        schedule.each(searches, "sweeping", lambda it, sides: it.run(sides, share))
+def spend(
+    schedule: Schedule,
+    searches: Sequence[Search],
+    budget: Budget,
+    part: float = 1,
+    hits: Set[Hit] = frozenset(),
+) -> None:
+    """This part of a budget, in which work and seconds are for all the searches, and graphs for each.
+
+    A search goes first, and gets more work, if it has made some of the `hits` that few others have.
+    """
+    if not (number := len(searches)):
+        return
+    makers = Counter(hit for it in searches for hit in it.reached & hits)
+    seconds = budget.seconds * min(schedule.jobs / number, 1)
+    earned = {it: sum(1 / makers[hit] / len(makers) for hit in sorted(it.reached & hits)) for it in searches}
+
+    def run(search: Search, sides: Sides) -> None:
+        work = max(budget.work * max(earned[search], 1 / number), _LEAST_WORK)
+        search.run(sides, Budget(work * part, budget.graphs * part, seconds * part))
+
+    schedule.each(sorted(searches, key=earned.__getitem__, reverse=True), "sweeping", run)

@@ -114,7 +114,8 @@ class Faults:
         ):
             same[0].graphs += 1
             return
-        if not is_refusal and self._investigated[trial.symptoms] >= _INVESTIGATED:
+        enough = 1 if trial.verdict is CaseVerdict.FIXED and trials.is_large(graph) else _INVESTIGATED
+        if not is_refusal and self._investigated[trial.symptoms] >= enough:
             return
         done = {graph.source: trial}
 

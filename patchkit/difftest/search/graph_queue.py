@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import math
 import random
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import replace
 from functools import partial
 from itertools import chain, product, zip_longest
 from typing import Any
 
+from patchkit.difftest.runs import Hit
 from patchkit.graphs.builder import Headers, generate
 from patchkit.graphs.choices import Chooser, RandomChooser, SizedChooser
 from patchkit.graphs.definitions import Generator
@@ -33,8 +34,9 @@ class GraphQueue:
         self._credit = -50.0  # work that large graphs may do. The small ones have a head start
         self._longest_tried: Counter[tuple[str, int]] = Counter()
         # For each line that ran, the plainest graph that runs it: changed lines, and those around them.
-        self._corpus: dict[bool, dict[Hashable, Graph]] = {True: {}, False: {}}
-        self._neighbours: dict[str, Iterator[Graph]] = {}  # by the source of a graph in the corpus
+        self._corpus: dict[bool, dict[Hit, Graph]] = {True: {}, False: {}}
+        self._branches: dict[Hit, dict[Hit, None]] = defaultdict(dict)  # of each line, those that were taken
+        self._neighbours: dict[Hashable, Iterator[Graph]] = {}  # of the graphs in the corpus
 
     def survey(self) -> Iterator[Graph]:
         """A graph for each pair of types and each other option but layouts and values. Then larger ones."""
@@ -57,12 +59,14 @@ class GraphQueue:
                 if graph and self._is_new(graph):
                     yield graph
 
-    def keep(self, graph: Graph, lines: Iterable[Hashable], are_changed: bool) -> None:
+    def keep(self, graph: Graph, lines: Iterable[Hit], are_changed: bool) -> None:
         corpus = self._corpus[are_changed]
         for line in lines:
+            if line.branch and not line.function:
+                self._branches[line._replace(branch="")][line] = None
             if are_changed and not corpus:
                 self._large += self._stretched(graph)
-            corpus[line] = min(corpus.get(line, graph), graph, key=lambda it: len(it.unusual))
+            corpus[line] = min(corpus.get(line, graph), graph, key=_complexity)
 
     def _stretched(self, graph: Graph) -> Iterator[Graph]:
         """With one size at a time past a limit. Of random graphs so large, the backend may refuse each."""
@@ -72,24 +76,39 @@ class GraphQueue:
             if found and found.sizes.get(name) == size and self._is_new(found):
                 yield found
 
-    def near(self, lines: Iterable[Hashable]) -> Iterator[Graph]:
-        """Those not yet tried that differ in one option from the plainest graph of one of these lines."""
-        for parent in filter(None, map(self._corpus[False].get, lines)):
-            left = self._neighbours.setdefault(parent.source, self._varied(parent))
+    def near(self, hit: Hit) -> Iterator[Graph]:
+        """Those not yet tried that differ in one choice from a graph of the corpus that almost made this hit.
+
+        That ran the line in another instance, or another way. If none went this way, a size may be why.
+        """
+        corpus, anywhere = self._corpus[False], hit._replace(function="")
+        line = anywhere._replace(branch="")
+        ways = [(self._varied, it) for it in (anywhere, hit._replace(branch=""), *self._branches[line])]
+        ways += [(self._largest, line)] * (anywhere not in corpus)
+        for vary, parent in [(vary, corpus[it]) for vary, it in ways if it in corpus]:
+            left = self._neighbours.setdefault((vary, parent.source), vary(parent))
             yield from iter(partial(next, left, None), None)  # closing this must not close `left`
 
     def _varied(self, parent: Graph) -> Iterator[Graph]:
-        """Each choice has its first turn before any has its second."""
-        values = {name: it.value for name, it in parent.choices.items()}
+        """Each choice has its first turn before any has its second. A large graph varies only in type."""
         options = (
             [(name, value) for value in it.options if value != it.value]
             for name, it in parent.choices.items()
-            if not it.is_size
+            if not it.is_size and (name.endswith(_TYPES) or not self.is_large(parent))
         )
         for name, value in filter(None, chain(*zip_longest(*options))):
-            graph = generate(self._generator, self._headers, Chooser({**values, name: value}))
+            graph = generate(self._generator, self._headers, Chooser({**parent.values, name: value}))
             if graph and self._is_new(graph):
                 yield graph
+
+    def _largest(self, parent: Graph) -> Iterator[Graph]:
+        """With one size at a time as large as fits. The others shrink, but none to its least."""
+        small = {**parent.values, **{name: parent.choices[name].options[1] for name in parent.sizes}}
+        for name, choice in parent.choices.items():
+            for size in choice.options[:-4:-1] if choice.is_size else ():
+                if graph := generate(self._generator, self._headers, Chooser({**small, name: size})):
+                    yield from [graph] * self._is_new(graph)
+                    break
 
     def take(self) -> Graph | None:
         while not (self._large and self._credit > 0) and (graph := self._generate()):
@@ -137,6 +156,10 @@ class GraphQueue:
             longest[1] not in _PAST_LIMITS,
             _volume(graph),
         )
+
+
+def _complexity(graph: Graph) -> tuple[int, int]:
+    return len(graph.unusual), len(graph.sizes)
 
 
 def _volume(graph: Graph) -> int:

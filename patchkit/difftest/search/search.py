@@ -70,21 +70,24 @@ class Search:
                 self._since_news = 0
                 self._try(graph, trials)
 
-    def pursue(self, sides: Sides, wanted: Sequence[Set[Hit]], work: float) -> None:
-        """Survey more graphs, until they have a hit of each set. To count costs less than to judge.
+    def pursue(self, sides: Sides, wanted: Sequence[Set[Hit]], patience: float) -> None:
+        """Survey more graphs, until they have a hit of each set, or so much work has brought none.
 
-        Half vary one that ran the line, but in another instance or the other way. The rest are random.
+        To count costs less than to judge. Half are near a graph that almost hit. The rest are random.
         """
-        while work > 0 and not self.faults.is_settled:
-            missed = [it for hits in wanted if self.reached.isdisjoint(hits) for it in sorted(hits)]
-            if not missed:
+        work = 0.0
+        while work < patience and not self.faults.is_settled:
+            if not (left := [hits for hits in wanted if self.reached.isdisjoint(hits)]):
                 return
-            almost = (it for hit in missed for it in (hit._replace(function=""), hit._replace(branch="")))
-            near = [*islice(self.queue.near(dict.fromkeys(almost)), _BATCH // 2)]
+            almost = (graph for hits in left for hit in sorted(hits) for graph in self.queue.near(hit))
+            near = [*islice(almost, _BATCH // 2)]
             drawn = [*near, *(self.queue.take() for _ in range(_BATCH - len(near)))]
             graphs = [it for it in drawn if it and not self.faults.spares(it)]
-            self.survey(sides, graphs)
-            work -= max(_BATCH, sum(map(self.queue.cost, graphs)))
+            large = [[it] for it in graphs if self.queue.is_large(it)]  # each is judged only for its own hits
+            for batch in ([it for it in graphs if [it] not in large], *large):
+                self.survey(sides, batch)
+            work += max(_BATCH, sum(map(self.queue.cost, graphs)))
+            work *= all(map(self.reached.isdisjoint, left))
 
     def run(self, sides: Sides, budget: Budget) -> None:
         trials = Trials(sides, self.queue.is_large)

@@ -120,7 +120,7 @@ class Trials:
     """Runs graphs on both sides, and knows which of them the present processes have seen."""
 
     def __init__(self, sides: Sides, is_large: Callable[[Graph], bool]) -> None:
-        self.sides, self._is_large = sides, is_large
+        self.sides, self.is_large = sides, is_large
         self.restarts = 0
         self.restart()
 
@@ -140,7 +140,7 @@ class Trials:
             strict = graph.within(_ERROR_RATIO * (stock.error or 0))
             if (again := self.sides.patched(strict)).outcome is RunOutcome.WRONG:
                 trial = Trial(strict, stock, again)
-        if trial.is_hang and (stock.cause is patched.cause or self._is_large(graph)):  # it may only be slow
+        if trial.is_hang and (stock.cause is patched.cause or self.is_large(graph)):  # it may only be slow
             trial = Trial(graph, *map(_unless_timed_out, (stock, patched)))
         if trial.verdict is CaseVerdict.KEPT:
             self.history.append(graph)

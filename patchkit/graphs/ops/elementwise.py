@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import random
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -73,15 +74,21 @@ def _unary(name: str, g: GraphBuilder) -> Variable:
         high = g.choice("range", 3, 10, *([] if name in ("exp", "expm1") else [150]), *extremes)
         a = g.tensor("a", g.shape(type), type, layout, low=0 if is_positive else -high, high=high)
     if name == "sin" and g.flag("snake"):
-        factor, scale = (
-            g.tensor(it, g.broadcast(it, (1, a.ne[1], 1, 1)), g.type(name="w.type")) for it in "wz"
-        )
-        return g.add(a, g.mul(g.sqr(g.sin(g.mul(a, factor))), scale))
+        return _snake(g, a)
     y = g.call(name, a)
     if name in ("silu", "sigmoid", "softplus", "gelu", "relu") and g.flag("then_mul"):
         b = g.tensor("b", g.broadcast("b", a.ne), a.type)
         y = g.mul(b, y) if b.ne == a.ne and g.flag("swapped") else g.mul(y, b)
     return g.sqr(y) if name == "relu" and g.flag("then_sqr") else y
+
+
+def _snake(g: GraphBuilder, a: Variable) -> Variable:
+    """What backends fuse, and what only looks like it."""
+    column, type = (1, a.ne[1], 1, 1), g.type(name="w.type")
+    factor = g.tensor("w", g.broadcast("w", column), type)
+    scale = g.tensor("z", g.broadcast("z", column), g.type(type, *FLOATS, name="z.type"))
+    wave = g.mul(g.sqr(g.sin(g.mul(a, factor))), scale)
+    return g.call("add", g.tensor("b", a.ne, a.type) if g.flag("other_addend") else a, wave)
 
 
 def _network(g: GraphBuilder) -> Variable:
@@ -96,9 +103,27 @@ def _network(g: GraphBuilder) -> Variable:
     return g.add(results[-1], results[2])
 
 
+def _offloaded_network(g: GraphBuilder, device: Variable) -> Variable:
+    """Branches that cross between two devices. The long one passes a scheduler's 16 splits and 30 inputs."""
+    rng, ne = random.Random(g.choice("wiring", *range(16))), (g.size("ne0", 1, 8, 33, 1024),)
+    weight, results = g.tensor("w", ne, layout=(), weight=True), list[Variable]()
+    for step in range(g.choice("steps", 8, 64)):
+        x = g.tensor(f"x{step}", ne, layout=(), low=0.5, high=1.5)
+        if results and rng.random() < 0.4:
+            x = g.add(x, results.pop(rng.randrange(len(results))))
+        y = rng.choice([weight, None, *results[-1:]])
+        results.append(g.mul(x, y if y is weight else g.tanh(y)) if y else g.silu(x))
+    while len(results) > 1:
+        results.append(g.add(results.pop(rng.randrange(len(results))), results.pop()))
+    for call in [it for it in g.calls if it.is_node and rng.random() < 0.5]:
+        g.offload(Variable(call.result), device)
+    return results[0]
+
+
 def _binary(name: str, g: GraphBuilder) -> Variable:
     if name == "add" and g.flag("network"):
-        return _network(g)
+        device = g.second_device()
+        return _offloaded_network(g, device) if device else _network(g)
     y = a = g.operand(*FLOATS, *([QUANTIZED] if name == "add" else []))
     if g.block(a.type) > 1:
         return g.call(name, a, g.tensor("b", a.ne))

@@ -110,7 +110,7 @@ class _RemoteMemory(GraphMemory):
             ggml, context, None, session.job.case.options.separate, ggml.backend_cpu_buffer_type()
         )
 
-    def allocate_graph(self, graph: Any, nodes: Sequence[Any], allocator: str) -> None:
+    def allocate_graph(self, graph: Any, nodes: Sequence[Any], allocator: str, device: object = None) -> None:
         super().allocate_graph(graph, nodes, "gallocr")  # the scheduler needs its backends in this process
 
     def repack(self, weight: Any, users: Sequence[Any]) -> bool:
