@@ -81,7 +81,8 @@ def test_the_graphs_near_a_line_keep_its_sizes_and_come_once():
     queue.keep(generate(generator, HEADERS, Chooser({"queries": 64, "softcap": 2.0})), [LINE], False)
     instance = LINE._replace(function="other")
     near = [next(queue.near(instance)), *queue.near(instance)]
-    assert all(it.sizes["queries"] == 64 for it in near) and len({it.source for it in near}) == len(near)
+    assert sorted(it.values["queries"] for it in near)[1:] == [64] * (len(near) - 1)
+    assert len({it.source for it in near}) == len(near)
     assert {} in [it.unusual for it in near[:30]] and not [*queue.near(instance)]
 
 

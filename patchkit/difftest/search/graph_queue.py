@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import random
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 from itertools import chain, product, zip_longest
@@ -66,7 +66,7 @@ class GraphQueue:
                 self._branches[line._replace(branch="")][line] = None
             if are_changed and not corpus:
                 self._large += self._stretched(graph)
-            corpus[line] = min(corpus.get(line, graph), graph, key=_complexity)
+            corpus[line] = min(corpus.get(line, graph), graph, key=lambda it: len(it.unusual))
 
     def _stretched(self, graph: Graph) -> Iterator[Graph]:
         """With one size at a time past a limit. Of random graphs so large, the backend may refuse each."""
@@ -90,25 +90,35 @@ class GraphQueue:
             yield from iter(partial(next, left, None), None)  # closing this must not close `left`
 
     def _varied(self, parent: Graph) -> Iterator[Graph]:
-        """Each choice has its first turn before any has its second. A large graph varies only in type."""
-        options = (
-            [(name, value) for value in it.options if value != it.value]
-            for name, it in parent.choices.items()
-            if not it.is_size and (name.endswith(_TYPES) or not self.is_large(parent))
-        )
-        for name, value in filter(None, chain(*zip_longest(*options))):
-            graph = generate(self._generator, self._headers, Chooser({**parent.values, name: value}))
+        """In one choice, and in each choice that this brings with it. Then in all its types at once."""
+        is_large, types = self.is_large(parent), [it for it in parent.choices if it.endswith("type")]
+        waiting = [(parent, types if is_large else [*parent.choices])]
+        for base, names in waiting:
+            for graph in self._changed(base, _one_at_a_time(base, names)):
+                yield graph
+                brought = [it for it in graph.choices if it not in base.choices]
+                waiting += [(graph, brought)] * (base is parent and not is_large)
+        options = product(*(parent.choices[it].options for it in types if not is_large))
+        yield from self._changed(parent, (dict(zip(types, it, strict=False)) for it in options))
+
+    def _changed(self, parent: Graph, changes: Iterable[Mapping[str, Any]]) -> Iterator[Graph]:
+        for change in changes:
+            graph = generate(self._generator, self._headers, Chooser({**parent.values, **change}))
             if graph and self._is_new(graph):
                 yield graph
 
     def _largest(self, parent: Graph) -> Iterator[Graph]:
-        """With one size at a time as large as fits. The others shrink, but none to its least."""
-        small = {**parent.values, **{name: parent.choices[name].options[1] for name in parent.sizes}}
-        for name, choice in parent.choices.items():
-            for size in choice.options[:-4:-1] if choice.is_size else ():
-                if graph := generate(self._generator, self._headers, Chooser({**small, name: size})):
-                    yield from [graph] * self._is_new(graph)
-                    break
+        """Each size as large as fits beside the others, which shrink. Then its very largest, without some."""
+        options = {name: it.options for name, it in parent.choices.items() if it.is_size}
+        plain = {name: it for name, it in parent.values.items() if name not in options}
+        small = [(name, options[name][1]) for name in parent.sizes]
+        for name, sizes in options.items():
+            beside_all = ({**dict(small), name: size} for size in sizes[::-1])
+            beside_some = ({**dict(small[:end]), name: sizes[-1]} for end in range(len(small), -1, -1))
+            for tries in (beside_all, beside_some):
+                graphs = (generate(self._generator, self._headers, Chooser(plain | it)) for it in tries)
+                if (graph := next(filter(None, graphs), None)) and self._is_new(graph):
+                    yield graph
 
     def take(self) -> Graph | None:
         while not (self._large and self._credit > 0) and (graph := self._generate()):
@@ -158,8 +168,14 @@ class GraphQueue:
         )
 
 
-def _complexity(graph: Graph) -> tuple[int, int]:
-    return len(graph.unusual), len(graph.sizes)
+def _one_at_a_time(graph: Graph, names: Iterable[str]) -> Iterator[dict[str, Any]]:
+    """Each choice has its first turn before any has its second. A size goes to or from its least."""
+    turns = []
+    for name in names:
+        it = graph.choices[name]
+        options = it.options[: 1 + it.is_simplest] if it.is_size else it.options
+        turns.append([{name: value} for value in options if value != it.value])
+    return filter(None, chain(*zip_longest(*turns)))
 
 
 def _volume(graph: Graph) -> int:

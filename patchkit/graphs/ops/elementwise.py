@@ -88,7 +88,9 @@ def _snake(g: GraphBuilder, a: Variable) -> Variable:
     factor = g.tensor("w", g.broadcast("w", column), type)
     scale = g.tensor("z", g.broadcast("z", column), g.type(type, *FLOATS, name="z.type"))
     wave = g.mul(g.sqr(g.sin(g.mul(a, factor))), scale)
-    return g.call("add", g.tensor("b", a.ne, a.type) if g.flag("other_addend") else a, wave)
+    addend = g.choice("addend", "a", "b", "b, in place")
+    add = g.add_inplace if addend.endswith("in place") else g.add
+    return add(a if addend == "a" else g.tensor("b", a.ne, a.type), wave)
 
 
 def _network(g: GraphBuilder) -> Variable:
