@@ -167,7 +167,9 @@ class GraphBuilder:
         return self.assign("device", "second_device", **options)
 
     def offload(self, node: Variable, device: Variable) -> None:
-        self.calls.append(Call("", "offload", (node, device)))
+        """The call follows the node's own, where shrinking expects an option of a node."""
+        index = [it.result for it in self.calls].index(node.name)
+        self.calls.insert(index + 1, Call("", "offload", (node, device)))
 
     def expect(self, output: Variable, batched: bool) -> None:
         """End the graph, and choose how it is run."""

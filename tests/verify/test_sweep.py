@@ -139,7 +139,8 @@ def test_a_scheduler_that_copies_before_the_device_is_done_regresses(pinned):
     wait = " " * 24 + "ggml_backend_synchronize(input_backend);\n"
     work.patch("p", edit(copy + wait, copy, "ggml/src/ggml-backend.cpp"))
     done = work("sweep", "p", "--op", "ADD", "--graphs", "5", "--json", status=1)
-    assert "g.offload(" in found(done, verdict="regressed")[0]["source"]
+    source = found(done, verdict="regressed")[0]["source"]
+    assert source.count("g.offload(") == 1 and len(source.splitlines()) < 12, source
 
 
 def test_a_result_must_keep_its_place(pinned):
