@@ -81,8 +81,9 @@ class Search:
                 return
             almost = (graph for hits in left for hit in sorted(hits) for graph in self.queue.near(hit))
             near = [*islice(almost, _BATCH // 2)]
-            drawn = [*near, *(self.queue.take() for _ in range(_BATCH - len(near)))]
-            graphs = [it for it in drawn if it and not self.faults.spares(it)]
+            drawn = [self.queue.take() for _ in range(_BATCH - len(near))]
+            # A near graph comes only once, and what it changes may get it past an old fault.
+            graphs = [*near, *(it for it in drawn if it and not self.faults.spares(it))]
             large = [[it] for it in graphs if self.queue.is_large(it)]  # each is judged only for its own hits
             for batch in ([it for it in graphs if [it] not in large], *large):
                 self.survey(sides, batch)
