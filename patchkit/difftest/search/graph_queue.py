@@ -83,7 +83,8 @@ class GraphQueue:
         """
         corpus, anywhere = self._corpus[False], hit._replace(function="")
         line = anywhere._replace(branch="")
-        ways = [(self._varied, it) for it in (anywhere, hit._replace(branch=""), *self._branches[line])]
+        others = reversed(self._branches[line])  # the one that was found last may be the nearest
+        ways = [(self._varied, it) for it in (anywhere, hit._replace(branch=""), *others)]
         ways += [(self._largest, line)] * (anywhere not in corpus)
         for vary, parent in [(vary, corpus[it]) for vary, it in ways if it in corpus]:
             left = self._neighbours.setdefault((vary, parent.source), vary(parent))
