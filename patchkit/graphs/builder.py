@@ -181,7 +181,7 @@ class GraphBuilder:
         options = {
             "batched": batched,
             "threads": is_cpu and self.choice("threads", False, 1, 2, 3, 7, 16),
-            "allocator": self.choice("allocator", False, "gallocr", *["sched"] * bool(is_cpu and inner)),
+            "allocator": self.choice("allocator", False, "gallocr", *["sched"] * is_cpu),
         }
         self.calls.append(Call("", "expect", tuple(outputs), {key: it for key, it in options.items() if it}))
 

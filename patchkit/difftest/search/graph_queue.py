@@ -20,6 +20,7 @@ from patchkit.graphs.graph import Graph
 _MOST_REPEATS = 2000  # in a row, after which a generator has nothing new
 _LARGE = 4  # the cost from which a graph is large
 _PAST_LIMITS = 65536, 8 * 65536 + 1  # sizes that overflow a grid, with one item in a block or with eight
+_SCHEDULER = "sched"  # networks survey it. If each op did, all would seem to run a change to it
 _TYPES = "type", "format"  # how the names of such choices end
 
 
@@ -55,7 +56,7 @@ class GraphQueue:
                     key = (name, given.get("type")) if name.endswith(".type") and not only_types else name
                     if is_wanted and key not in varied:
                         varied.add(key)
-                        waiting += [{**given, name: option} for option in choice.options[1:]]
+                        waiting += [{**given, name: it} for it in choice.options[1:] if it != _SCHEDULER]
                 if graph and self._is_new(graph):
                     yield graph
 
