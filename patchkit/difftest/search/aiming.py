@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from collections.abc import Collection, Sequence, Set
 
@@ -58,7 +59,7 @@ def aim(
     schedule.admitted.update(it.op for it in aimed)
     spend(schedule, aimed, budget, 0.4, goals.hits)
 
-    missed = _pursue_missed(schedule, searches, aimed, goals)
+    missed = _pursue_missed(schedule, searches, aimed, goals, budget)
     late = [it for it in aimed if any(not goal.hits.isdisjoint(it.reached) for goal in missed)]
     reached = _reached(searches)
     spend(
@@ -69,7 +70,7 @@ def aim(
         goals.hits,
     )
     if len(goals.missed(_reached(searches))) < len(goals.missed(reached)):  # there is a new way in
-        _pursue_missed(schedule, searches, aimed, goals)
+        _pursue_missed(schedule, searches, aimed, goals, budget)
 
 
 def _reached(searches: Sequence[Search]) -> set[Hit]:
@@ -77,7 +78,7 @@ def _reached(searches: Sequence[Search]) -> set[Hit]:
 
 
 def _pursue_missed(
-    schedule: Schedule, searches: Sequence[Search], aimed: Sequence[Search], goals: Goals
+    schedule: Schedule, searches: Sequence[Search], aimed: Sequence[Search], goals: Goals, budget: Budget
 ) -> list[Goal]:
     """Gives those that were missed until now."""
     missed = goals.missed(_reached(searches))
@@ -88,7 +89,7 @@ def _pursue_missed(
         # A few ops take turns, so that none seeks what another has found.
         for turn in [near] if len(near) > _DISPATCHER else [[it] for it in near]:
             if wanted := [it.hits for it in goals.missed(_reached(searches)) if it.hits]:
-                _pursue(schedule, turn, wanted, work * len(turn))
+                _pursue(schedule, turn, wanted, work * len(turn), renews=budget.work < math.inf)
     return missed
 
 
@@ -99,10 +100,15 @@ def _near(searches: Sequence[Search], goals: Goals, wanted: Sequence[Goal]) -> l
     return [it for it in searches if not lines.isdisjoint(it.touched)]
 
 
-def _pursue(schedule: Schedule, searches: Sequence[Search], wanted: Sequence[Set[Hit]], work: float) -> None:
-    schedule.each(
-        searches, "surveying at random", lambda it, sides: it.pursue(sides, wanted, work / len(searches))
-    )
+def _pursue(
+    schedule: Schedule,
+    searches: Sequence[Search],
+    wanted: Sequence[Set[Hit]],
+    work: float,
+    renews: bool = False,
+) -> None:
+    share = work / max(len(searches), 1)
+    schedule.each(searches, "surveying at random", lambda it, sides: it.pursue(sides, wanted, share, renews))
 
 
 def spend(

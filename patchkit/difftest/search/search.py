@@ -70,8 +70,8 @@ class Search:
                 self._since_news = 0
                 self._try(graph, trials)
 
-    def pursue(self, sides: Sides, wanted: Sequence[Set[Hit]], patience: float) -> None:
-        """Survey more graphs, until they have a hit of each set, or so much work has brought none.
+    def pursue(self, sides: Sides, wanted: Sequence[Set[Hit]], patience: float, renews: bool) -> None:
+        """Survey graphs until they have a hit of each set, or for so much work. A hit `renews` that.
 
         To count costs less than to judge. Half are near a graph that almost hit. The rest are random.
         """
@@ -88,7 +88,8 @@ class Search:
             for batch in ([it for it in graphs if [it] not in large], *large):
                 self.survey(sides, batch)
             work += max(_BATCH, sum(map(self.queue.cost, graphs)))
-            work *= all(map(self.reached.isdisjoint, left))
+            if renews and not all(map(self.reached.isdisjoint, left)):
+                work = 0
 
     def run(self, sides: Sides, budget: Budget) -> None:
         trials = Trials(sides, self.queue.is_large)
