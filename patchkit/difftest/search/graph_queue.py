@@ -46,7 +46,9 @@ class GraphQueue:
         if self._headers.is_cpu and self._generator.op == "MUL_MAT":
             passes.append(((32, 2, 16), True))  # too few rows to be repacked, so the plain kernels run
         for sizes, only_types in passes:
-            waiting: list[dict[str, Any]] = [{}]
+            # Several threads would each get one group of repacked rows, and no kernel would step to a second.
+            is_repacked = self._headers.is_cpu and self._generator.op == "MUL_MAT" and sizes[1] == 16
+            waiting: list[dict[str, Any]] = [{"threads": 1} if is_repacked else {}]
             varied: set[object] = {"threads", "read_twice"}
             for given in waiting:
                 graph = generate(small, self._headers, SizedChooser(given, sizes))
