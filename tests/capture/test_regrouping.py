@@ -198,7 +198,7 @@ def test_a_file_that_serves_more_than_its_hunk_stays(empty, command):
     write_files(empty.root / "new", UPSTREAM | {"add.cu": "add\n", "table": "1\n", "own": "2\n"})
     empty(*command.split())
     left = sorted(path for path in read_files(empty.registry) if "/" in path)
-    assert left == ["files/link", "files/table", "kernels/add.cu"]
+    assert left == ["files/link", "files/table", "kernels/add.cu", *["merged/one.txt"] * ("bump" in command)]
 
 
 def test_drop_takes_a_broken_parked_or_merged_patch(work):
