@@ -48,6 +48,7 @@ class TensorInfo:
     offset: int = 0  # of a view, in blocks, and only as much of it as decides its alignment
     # The rest are known only while a program runs.
     view_src: TensorInfo | None = None
+    view_offs: int = 0
     is_scratch: bool = False  # in a buffer whose memory ggml's allocator gives to one tensor after another
     is_output: bool = False  # the program wants it, or a later part of its graph does
     flags: int = 0

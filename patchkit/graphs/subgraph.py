@@ -231,6 +231,10 @@ class Subgraph:
     def with_operands(self, operands: Mapping[TensorInfo, Operand]) -> Subgraph:
         return replace(self, operands={**self.operands, **operands})
 
+    def on(self, device: str, threads: int = 4) -> Subgraph:
+        """With threads if ggml's device has any, as a node has in a program. Four is ggml's default."""
+        return replace(self, options={**self.options, "threads": threads}) if device == "CPU" else self
+
     def placements(self) -> Iterator[Subgraph]:
         """Itself, and then with a result in the place of each operand that ggml's allocator may choose."""
         yield self

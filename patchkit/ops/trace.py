@@ -161,10 +161,8 @@ def _gaps(program: str, target: Target, done: Trace) -> Iterator[Problem]:
 
 def _unchecked(program: str, result: TraceResult, done: Trace) -> Iterator[Problem]:
     if done.unwatched:
-        message = f"{program} printed other output, or failed, when it ran unwatched"
-        hint = (
-            "it may race with its device or its threads; if its output always varies, pass --allow-unchecked"
-        )
+        message = f"{program} gave other results, or failed, when it ran unwatched"
+        hint = "give it a fixed seed, or look for a race; if its output always varies, pass --allow-unchecked"
         yield Problem(message, hint=hint, detail=done.unwatched.detail, kind="unchecked")
     if result.unchecked:
         listed = ", ".join(f"{op} ({count(times, 'time')})" for op, times in result.unchecked.items())

@@ -43,6 +43,8 @@ FAULTS = """\
             for (int i = 0; !strcmp(fault, "erf") && !strcmp(ggml_op_desc(node), "GELU") && i < size; i++) {
                 y[i] = x[i] / 2 * (1 + erff(x[i] / sqrtf(2)));
             }
+            if (!strcmp(fault, "zero") && !strcmp(ggml_op_desc(node), "NEG")) y[300] = 0;
+            if (!strcmp(fault, "threads") && node->op == GGML_OP_SQR && params.nth > 1) y[0] += 1;
             if (!strcmp(fault, "small") && node->op == GGML_OP_SQR) y[5] *= 1.01f;
             if (!strcmp(fault, "row") && is_product) y[0] *= 1.1f;
             if (!strcmp(fault, "operand") && node->op == GGML_OP_RMS_NORM) x[0] += 1;
@@ -115,6 +117,7 @@ int main(int argc, char ** argv) {
     }
     if (!strcmp(argv[1], "offset")) y = ggml_silu(c, ggml_view_1d(c, x, 46, 4));
     if (!strcmp(argv[1], "sum")) y = ggml_sum(c, ggml_add(c, x, x));
+    if (!strcmp(argv[1], "neg")) y = ggml_neg(c, x);
     if (!strcmp(argv[1], "copy")) y = ggml_dup(c, x);
     if (argc > 2) memset(x->data, 255, 4);  // NaN
     if (!strcmp(argv[1], "columns")) {
@@ -323,7 +326,10 @@ def test_a_clean_trace_says_which_patches_it_reaches(work, monkeypatch):
         "unused": "not reached",
     }
     for program in ("once", "worker"):  # its counters do not show all that the traced run did
-        assert patchkit.open().trace(["my dir/own.c", program]).patches["unused"] == "unknown"
+        assert (
+            patchkit.open().trace(["my dir/own.c", program], allow_unchecked=True).patches["unused"]
+            == "unknown"
+        )
 
 
 def test_a_patch_to_the_code_that_backends_share(work):
@@ -378,6 +384,18 @@ def test_a_copied_value_is_in_no_report_and_is_the_only_one_in_the_case(work):
     assert "is off by 100%" in found["detail"] and not re.search(r"\b777\b", json.dumps(done))
     data = re.search(r'literal.*"(.*)"', (work.root / found["file"]).read_text())[1]
     assert sorted(array("f", zlib.decompress(base64.b64decode(data)))) == [0] * 511 + [777]
+
+
+def test_no_report_has_a_value_that_an_operand_follows_from(work):
+    done = trace(work, "my dir/own.c", "neg", fault="zero")
+    assert "is off by 100%" in done["findings"][0]["detail"] and not re.search(r"\b777\b", json.dumps(done))
+
+
+def test_a_sweep_gives_threads_to_a_node_that_would_have_one_alone(work):
+    write_files(work.root, {"nodes": "SQR f32 8 7 1 1 0 1 f32 8 7 1 1 4 32 224 224 -\n"})
+    done = run("sweep", "--nodes", "nodes", "--json", cwd=work.root, env={"FAULT": "threads"}, status=1)
+    (found,) = done.json["findings"]
+    assert found["verdict"] == "regressed" and "threads=4" in found["source"]
 
 
 def test_a_wrong_node_is_blamed_shrunk_and_written(work):
@@ -516,9 +534,10 @@ def test_a_graph_on_two_devices(work, mode, nodes):
 def test_a_race_that_needs_the_program_to_go_on(work):
     write_files(work.root, {"two.c": TWO_DEVICES, "threads.cpp": TWO_THREADS})
     assert trace(work, "threads.cpp", status=0)["nodes"] == 2
-    for words in (["two.c", "late program"], ["threads.cpp"]):
-        (problem,) = trace(work, *words, fault="static", status=3)["problems"]
-        assert "when it ran unwatched" in problem["message"]
+    (problem,) = trace(work, "two.c", "late program", status=3)["problems"]
+    assert "when it ran unwatched" in problem["message"]
+    (found,) = trace(work, "threads.cpp", fault="static")["findings"]
+    assert found["verdict"] == "regressed" and "when the program ran unwatched" in found["detail"]
 
 
 def test_a_dropped_barrier_between_nodes(pinned):
@@ -605,7 +624,7 @@ def test_a_file_that_does_not_compile_is_bad_input(work):
 def test_sweep_reads_the_numbers_of_llama_cpp_and_refuses_other_text(pinned):
     work, row = pinned("whisper.cpp"), "0 8 2 1 1 4 32 64 64"
     write_files(work.root, {"nodes": f"2 0 8 2 1 1 1 0 2 {row} {row} sum\n", "text": "ADD f32 8 2\n"})
-    assert work("sweep", "--nodes", "nodes", "--json").json["backends"][0]["ops"] == {"ADD": {"pass": 3}}
+    assert work("sweep", "--nodes", "nodes", "--json").json["backends"][0]["ops"] == {"ADD": {"pass": 4}}
     assert "no node of ROLL" in work("sweep", "--nodes", "nodes", "--op", "add", "--op", "ROLL", status=2).err
     write_files(
         work.root, {"custom": (work.root / "nodes").read_text() + f"MAP_CUSTOM1 0 8 2 1 1 0 1 {row} own\n"}
@@ -627,7 +646,7 @@ def test_a_sweep_tries_every_row_of_large_weights(work):
     too_large = f"GET_ROWS f32 256 1 1 1 0 2 {table(1 << 36)} {ids} words"
     write_files(work.root, {"nodes": "\n".join(nodes), "logits": nodes[0], "too-large": too_large})
     tried = work("sweep", "--nodes", "nodes", "--json").json["backends"][0]["ops"]
-    assert tried == {op: {"pass": 1} for op in ("MUL_MAT", "GET_ROWS", "MUL_MAT_ID")}
+    assert tried == {op: {"pass": 2} for op in ("MUL_MAT", "GET_ROWS", "MUL_MAT_ID")}
     done = run("sweep", "--nodes", "logits", "--json", cwd=work.root, env={"FAULT": "far"}, status=1)
     assert done.json["findings"][0]["source"].startswith("a = g.random((32, 200000), ")
     assert "GiB of free memory" in work("sweep", "--nodes", "too-large", status=3).err

@@ -184,11 +184,7 @@ class CheckedGraph:
         compared = [owners[regions[tensor].owner] for tensor in (*outputs, *changed)]
         for tensor in compared if allocator or session.offloads else ():
             session.ggml.set_output(tensor.pointer)  # or its memory could be given away
-        if threads:
-            session.set_threads(threads)
-        session.run(*outputs, allocator=allocator)
-        if threads:
-            session.set_threads(session.DEFAULT_N_THREADS)
+        session.run(*outputs, allocator=allocator, threads=threads)
         if session.job.trace or session.job.counters:
             session.check(True, "")
             return

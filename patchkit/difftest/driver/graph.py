@@ -38,6 +38,7 @@ class _Scope:
     expected: list[Expectation] = field(default_factory=list)
     roots: list[Any] = field(default_factory=list)  # of the last graph that ran
     graph: Any = None
+    spares: list[Any] = field(default_factory=list)  # nodes that are no part of the case
     allocator: str = ""  # ggml's own, if that lays out the graph. It may put a result in an input's memory
     device: SecondDevice | None = None
 
@@ -209,7 +210,7 @@ class GraphSession(ProgramSession):
         self.ggml.set_output(tensor.pointer)
         self._scope.expected.append(Expectation(tensor, reference, atol, rtol))
 
-    def run(self, *outputs: Tensor, times: int = 1, allocator: str = "") -> None:
+    def run(self, *outputs: Tensor, times: int = 1, allocator: str = "", threads: int = 0) -> None:
         """Compute what is expected, and any other `outputs`, and check each time."""
         scope = self._scope
         expected, scope.expected, scope.allocator = scope.expected, [], "sched" if scope.device else allocator
@@ -223,10 +224,24 @@ class GraphSession(ProgramSession):
             return  # a trace computes nothing
         if not self.so_far.refused and (refused := self._first_refused(nodes)):
             self.record(refused=refused)
+        if threads > 1 and allocator != "sched" and self.job.ggml_device == "CPU":
+            self._use_every_thread()
         self._allocate(scope.memory, nodes)
         if self.loop_limit:
             self.longest_sum = max(map(self._terms, nodes), default=0)
+        if threads:
+            self.set_threads(threads)
         self.compute_and_check(partial(self._compute, scope.memory, nodes), expected, times)
+        if threads:
+            self.set_threads(self.DEFAULT_N_THREADS)
+
+    def _use_every_thread(self) -> None:
+        """ggml plans one thread for a lone RELU, but in a model each node gets as many as any other does."""
+        ggml, scope = self.ggml, self._scope
+        spare = ggml.dup(scope.context, ggml.new_tensor_1d(scope.context, ggml.TYPE_F32, 1))
+        ggml.build_forward_expand(scope.graph, spare)
+        spare.flags = 0  # so it is planned for, and not computed
+        scope.spares.append(spare)
 
     def refuses(self, *outputs: Tensor) -> str:
         """The first op of this graph that the backend's supports_op says no to, or ""."""
@@ -275,6 +290,7 @@ class GraphSession(ProgramSession):
             for root in roots:
                 ggml.build_forward_expand(scope.graph, root)
         nodes = [ggml.graph_node(scope.graph, index) for index in range(ggml.graph_n_nodes(scope.graph))]
+        nodes = [it for it in nodes if it not in scope.spares]
         names = [ggml.text(name) for node in nodes for name in (ggml.op_name(node.op), ggml.op_desc(node))]
         if not set(names) <= set(self.so_far.ops):
             self.record(ops=tuple(dict.fromkeys((*self.so_far.ops, *names))))

@@ -70,7 +70,15 @@ class WrongTransfer(NamedTuple):
     detail: str
 
 
-Stop = GraphStart | Part | GraphEnd | WrongTransfer
+class ChangedGraph(NamedTuple):
+    """By an allocator or the scheduler. It lists only the nodes that compute."""
+
+    given: Sequence[TensorInfo]
+    left: Sequence[TensorInfo]
+    is_rewritten: bool  # a tensor has another op, shape or operand
+
+
+Stop = GraphStart | Part | GraphEnd | WrongTransfer | ChangedGraph
 
 
 class StoppedProgram:
@@ -91,8 +99,12 @@ class StoppedProgram:
                 self._weights[buffer, data] = {**earlier, offset: self._spool.put(self._bytes(size))}
                 continue
             if kind == "wrong":
-                call = TensorInfo("", 1, 1, (), (), words[0], name=_name(words[1]))
+                call = TensorInfo("", 1, 1, (), (), words[0], name=name_in(words[1]))
                 yield WrongTransfer(call, " ".join(words[2:]))
+                continue
+            if kind == "layout":
+                known = _linked([self._line() for _ in range(int(words[0]))])
+                yield ChangedGraph(self._tensors(known), self._tensors(known), words[1] == "1")
                 continue
             if kind == "graph":
                 self.is_big_endian = words[1] == "1"
@@ -171,19 +183,20 @@ def _with_copies(nodes: Sequence[TensorInfo], pairs: Sequence[TensorInfo]) -> li
     return [*{it: 0 for node in nodes for it in (*node.src, node) if it and (it is node or it.op == COPY)}]
 
 
-def _name(word: str) -> str:
+def name_in(word: str) -> str:
     return "".join(filter(str.isprintable, bytes.fromhex(word[1:]).decode(errors="replace")))
 
 
 def _linked(rows: list[list[str]]) -> dict[int, TensorInfo]:
     tensors, links = {}, []
     for op, type, name, *words in rows:
-        address, buffer, data, view_src, flags, weight, scratch, block, block_bytes, *rest = map(int, words)
+        address, buffer, data, view_src, view_offs, flags, *rest = map(int, words)
+        weight, scratch, block, block_bytes, *rest = rest
         ne, nb, sources, params = rest[:4], rest[4:8], rest[9 : 9 + rest[8]], rest[9 + rest[8] :]
-        tensor = TensorInfo(type.lower(), block, block_bytes, (*ne,), (*nb,), op, params, [], _name(name))
+        tensor = TensorInfo(type.lower(), block, block_bytes, (*ne,), (*nb,), op, params, [], name_in(name))
         tensor.is_weight, tensor.is_scratch, tensor.is_output = map(bool, (weight, scratch, flags & _OUTPUT))
         tensor.flags, tensor.address, tensor.buffer, tensor.data = flags, address, buffer, data
-        tensors[address] = tensor
+        tensors[address], tensor.view_offs = tensor, view_offs
         links.append((tensor, view_src, sources))
     for tensor, view_src, sources in links:
         tensor.view_src, tensor.src = tensors.get(view_src), [*map(tensors.get, sources)]

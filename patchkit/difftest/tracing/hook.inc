@@ -2,6 +2,7 @@
 // Added to the end of ggml-backend.cpp by `patchkit trace`. For each graph it connects to connection.py and describes
 // the tensors. It stops before and after the graph, and at each part that the scheduler gives to a backend. There it does
 // as it is told: it sends a tensor's bytes or their hash, takes others, or computes a range of nodes.
+#include <atomic>
 #include <cinttypes>
 #include <functional>
 #include <map>
@@ -24,6 +25,11 @@ template <class Value> struct scoped {
     Value & variable, before;
     scoped(Value & it, Value value) : variable(it), before(it) { it = value; }
     ~scoped() { variable = before; }
+};
+
+struct on_return { // for the functions that return nothing in older trees
+    std::function<void()> call;
+    ~on_return() { call(); }
 };
 
 // These are never destroyed, since a program may free its buffers as it exits.
@@ -86,7 +92,7 @@ static void describe(const ggml_tensor * it, bool is_node, std::set<const ggml_t
     describe(it->view_src, false, seen, text);
     for (const ggml_tensor * source : it->src) describe(has_sources ? source : nullptr, false, seen, text);
     text += std::string(ggml_op_desc(it)) + " " + ggml_type_name(it->type) + " " + name_of(it);
-    text += pointer(it) + pointer(buffer_of(it)) + pointer(it->data) + pointer(it->view_src) + word(it->flags);
+    text += pointer(it) + pointer(buffer_of(it)) + pointer(it->data) + pointer(it->view_src) + word(it->view_offs) + word(it->flags);
     text += word(is_weight(it)) + word(is_scratch(it)) + word(ggml_blck_size(it->type)) + word(ggml_type_size(it->type));
     for (auto size : it->ne) text += word(size);
     for (auto stride : it->nb) text += word(stride);
@@ -170,6 +176,14 @@ static std::string nodes_of(const ggml_cgraph & graph) {
     return text + "\n";
 }
 
+static std::vector<const ggml_tensor *> computed(const ggml_cgraph & graph) {
+    std::vector<const ggml_tensor *> nodes;
+    std::copy_if(graph.nodes, graph.nodes + graph.n_nodes, std::back_inserter(nodes), [](const ggml_tensor * it) {
+        return (it->flags & PATCHKIT_COMPUTE) == PATCHKIT_COMPUTE && it->op != GGML_OP_NONE && !is_view(it) && !ggml_is_empty(it);
+    });
+    return nodes;
+}
+
 struct whole_graph {
     ggml_cgraph graph;
     std::set<std::pair<const ggml_tensor *, const ggml_tensor *>> copies = {}; // the scheduler's, each with its original
@@ -178,6 +192,8 @@ struct whole_graph {
 };
 static auto & scheduled = *new std::map<ggml_backend_sched_t, whole_graph>;
 static thread_local const whole_graph * current;
+static std::atomic<int> parts; // that were watched
+static ggml_status recorded(const whole_graph & whole, std::vector<ggml_backend_t> backends, const std::function<ggml_status()> & compute);
 
 static ggml_status watch(const whole_graph & whole, ggml_backend_sched_t sched, const std::function<ggml_status()> & compute) {
     const lock mine(turn);
@@ -211,18 +227,22 @@ extern "C" __attribute__((visibility("default"))) ggml_status patchkit_watch(
 
 ggml_status patchkit_watch(const char * device, ggml_cgraph * graph, ggml_status (*compute)(ggml_cgraph *, void *), void * with) {
     using namespace patchkit;
-    if (!is_watched()) return compute(graph, with);
     const auto watch_part = [&] {
+        parts++;
         return stop("part " + std::string(device) + "\n" + nodes_of(*graph), [&](int first, int last) {
             ggml_cgraph part = ggml_graph_view(graph, first, last);
             return compute(part.n_nodes == graph->n_nodes ? graph : &part, with);
         });
     };
-    return current && current->has(*graph) ? watch_part() : watch({*graph}, nullptr, watch_part);
+    return recorded({*graph}, {}, [&] {
+        if (!is_watched()) return compute(graph, with);
+        return current && current->has(*graph) ? watch_part() : watch({*graph}, nullptr, watch_part);
+    });
 }
 
 ggml_status ggml_backend_graph_compute_async(ggml_backend_t backend, ggml_cgraph * graph) {
-    if (!patchkit::is_watched()) return patchkit_ggml_backend_graph_compute_async(backend, graph);
+    const auto compute = [&] { return patchkit_ggml_backend_graph_compute_async(backend, graph); };
+    if (!patchkit::is_watched()) return patchkit::recorded({*graph}, {backend}, compute);
     ggml_backend_synchronize(backend);
     return patchkit_watch(ggml_backend_dev_name(ggml_backend_get_device(backend)), graph, [](ggml_cgraph * part, void * with) {
         const ggml_status status = patchkit_ggml_backend_graph_compute_async((ggml_backend_t) with, part);
@@ -231,22 +251,9 @@ ggml_status ggml_backend_graph_compute_async(ggml_backend_t backend, ggml_cgraph
     }, backend);
 }
 
-// The scheduler puts a copy in the place of each operand that another backend has.
-bool ggml_backend_sched_alloc_graph(ggml_backend_sched_t sched, ggml_cgraph * graph) {
-    std::map<ggml_tensor **, ggml_tensor *> operands;
-    for (int i = 0; i < graph->n_nodes; i++) for (ggml_tensor *& it : graph->nodes[i]->src) if (it) operands[&it] = it;
-    const bool fits = patchkit_ggml_backend_sched_alloc_graph(sched, graph);
-    const patchkit::lock mine(patchkit::turn);
-    auto & whole = patchkit::scheduled[sched] = {*graph};
-    for (auto [place, original] : operands) {
-        if (*place && *place != original && (*place)->op == GGML_OP_NONE) whole.copies.emplace(*place, original);
-    }
-    return fits;
-}
-
 static ggml_status ggml_backend_sched_compute_splits(ggml_backend_sched_t sched) {
+    using namespace patchkit;
     const auto compute = [&] { return patchkit_ggml_backend_sched_compute_splits(sched); };
-    if (!patchkit::is_watched()) return compute();
-    const patchkit::lock mine(patchkit::turn);
-    return patchkit::watch(patchkit::scheduled[sched], sched, compute);
+    const whole_graph & whole = (lock(turn), scheduled[sched]);
+    return recorded(whole, {sched->backends, sched->backends + sched->n_backends}, [&] { return is_watched() ? watch(whole, sched, compute) : compute(); });
 }

@@ -36,6 +36,7 @@ class Judgement(NamedTuple):
     piece: Subgraph  # that has the first wrong value, or else the largest error
     error: float  # relative to its row's largest value, and beyond the rounding of its type
     fault: str = ""
+    wrong: TensorInfo | None = None  # the result that has the fault
     is_overflow: bool = False  # the reference is no more finite than the result
     has_nan: bool = False  # the reference has, so some values have no right one. The others are right
 
@@ -110,12 +111,8 @@ def _judge(piece: Subgraph, results: Values, references: References, origin: Arr
         if not np.isfinite(exact).all():
             is_new = output.op not in _MAKE_INFINITY and all(np.isfinite(it).all() for it in inputs.values())
             if is_new and (places := np.flatnonzero(~np.isfinite(actual))).size:
-                return Judgement(
-                    piece,
-                    0,
-                    f"its operands are finite, and its value {at(places[0])} is {actual.flat[places[0]]}",
-                    True,
-                )
+                fault = f"its operands are finite, and its value {at(places[0])} is {actual.flat[places[0]]}"
+                return Judgement(piece, 0, fault, output, is_overflow=True)
             # Kernels differ in what they make of NaN, unless they only move it.
             is_nan, only_moves = np.isnan(exact), not any(it.reference.precision for it in nodes.values())
             has_nan |= bool((is_nan & ~(np.isnan(actual) & only_moves)).any())
@@ -142,20 +139,16 @@ def _judge(piece: Subgraph, results: Values, references: References, origin: Arr
         found, atol = compare_within_rounding(actual, exact, disturbed, atol, rtol, per, own)
         if found.fault:
             index, count = first_wrong(actual, exact, atol, rtol)
-            first = f"the first {at(index)} {_how_wrong(actual.flat[index], exact.flat[index], inputs)}"
-            return Judgement(piece, error, f"{count} of {actual.size} values are wrong; {first}")
+            first = f"the first {at(index)} {_how_wrong(actual.flat[index], exact.flat[index])}"
+            return Judgement(piece, error, f"{count} of {actual.size} values are wrong; {first}", output)
     return Judgement(piece, error, has_nan=has_nan)
 
 
-def _how_wrong(actual: float, exact: float, inputs: Values) -> str:
-    """An op that copies would give a weight away."""
-    shown = [it for it in (actual, exact) if it and np.isfinite(it)]
-    if any(
-        np.isin(values.astype(np.float32), np.array(shown, np.float32)).any() for values in inputs.values()
-    ):
-        error = 100 * abs(actual - exact) / max(map(abs, shown))
-        return f"is off by {error:.3g}%" if np.isfinite(actual) else f"is {actual}"
-    return f"is {actual:.9g} and should be {exact:.9g}"
+def _how_wrong(actual: float, exact: float) -> str:
+    """Never the values themselves, since most ops can be undone to give a weight away."""
+    if not np.isfinite([actual, exact]).all():
+        return f"should be {exact}" if np.isfinite(actual) else f"is {actual}"
+    return f"is off by {100 * abs(actual - exact) / max(abs(actual), abs(exact)):.3g}%"
 
 
 def _inputs(piece: Subgraph) -> dict[TensorInfo, Array]:

@@ -23,6 +23,7 @@ class Suspect:
     subgraph: Subgraph | None
     run: CaseRun = _CRASH
     is_overflow: bool = False
+    wrong: TensorInfo | None = None  # the one of them whose values are, if that is known
     times: int = 1
     error: float = 0  # as in Judgement
 
@@ -37,6 +38,7 @@ class Observations:
     graphs: int = 0
     nodes: Counter[str] = field(default_factory=Counter)  # that were checked, by device
     threads: set[str] = field(default_factory=set)  # that computed a graph
+    has_callback: bool = False  # which may change values, or stop a graph
     unchecked: Counter[str] = field(default_factory=Counter)  # by op
     suspects: dict[object, Suspect] = field(default_factory=dict)  # by kind, in the order of execution
     # Of each kind, the node with the largest error within the tolerance, if that is more than float32's.

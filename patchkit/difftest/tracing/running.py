@@ -48,6 +48,7 @@ from patchkit.difftest.tracing.connection import (
 )
 from patchkit.difftest.tracing.observations import Observations, Suspect
 from patchkit.difftest.tracing.program import Program
+from patchkit.difftest.tracing.results import Summary, first_difference, read_results
 from patchkit.difftest.tracing.watching import Watcher
 from patchkit.difftest.trees import Pair
 from patchkit.emulator.report import REPORT_FILE, REPORT_VARIABLE
@@ -55,6 +56,7 @@ from patchkit.graphs.definitions import Reference
 from patchkit.graphs.nodes import read_signatures
 
 _VARIABLE = "PATCHKIT_TRACE"  # hook.inc reads it
+_RESULTS_VARIABLE = "PATCHKIT_TRACE_RESULTS"  # and results.inc this
 _POLL_SECONDS = 0.05
 _LOST = "a process has no connection to `patchkit trace`"  # as hook.inc says it
 
@@ -66,7 +68,8 @@ class Trace:
     seen: Observations
     ended_in_graph: bool
     output: str  # its standard output
-    unwatched: CaseRun | None = None  # a run with no hook, if that failed or gave other output
+    results: Sequence[Summary]
+    unwatched: CaseRun | None = None  # a run with no stops, if that failed or gave other output or results
 
 
 @dataclass(frozen=True)
@@ -93,10 +96,29 @@ class Tracer:
             side.grow([(case, trace.run)])
         return trace
 
-    def _unwatched(self, job: Job, trace: Trace, seconds: float) -> Trace:
+    def _rerun(self, job: Job, trace: Trace) -> Trace:
+        """Watching moves memory and repeats nodes, which may hide a fault of what a backend remembers."""
+        side, seen = trace.side, trace.seen
+        with (
+            side.context.store.scratch() as scratch,
+            side.context.step(f"{side.variant.label}: running it again"),
+        ):
+            variables = {_VARIABLE: "", _RESULTS_VARIABLE: str(file := _new_results(scratch))}
+            run = self._outcome(job, self._run(job, self._prepare(job, scratch), lambda _: None, **variables))
+            if run.outcome is not RunOutcome.PASS:
+                return replace(trace, unwatched=run)
+            if not (found := first_difference(trace.results, read_results(file))):
+                return trace
+        detail = f"{found.result.title} had other values when the program ran unwatched"
+        if not found.is_fault or seen.unchecked or seen.has_callback:
+            return replace(trace, unwatched=replace(run, detail=detail))
+        run = CaseRun(RunOutcome.WRONG, f"{detail}, though its graph had the same inputs")
+        seen.add(Suspect("", found.result.graph, (), None, run))
+        return trace
+
+    def _unwatched(self, job: Job, trace: Trace) -> Trace:
         """While a graph is watched, the program and its other threads wait. In a plain run they may not."""
-        options = replace(job.case.options, timeout=self.timeout + seconds)
-        job, side = replace(job, case=replace(job.case, options=options)), trace.side
+        side = trace.side
         sanitizer, context = self.target.sanitizer, side.context
         with context.store.scratch() as scratch, context.step(f"{side.variant.label}: running it unwatched"):
             launch = self._prepare(job, scratch)
@@ -126,8 +148,10 @@ class Tracer:
         with side.context.store.scratch() as scratch, threadpool_limits(1, "blas"):
             faults = _new_faults(side.target, job, scratch / "run")
             watcher = Watcher(self.references, signatures, has_flag, precise, faults, scratch, progress)
-            ended = self._run(job, self._prepare(job, scratch), partial(_watch, watcher))
+            variables = {_RESULTS_VARIABLE: str(file := _new_results(scratch))}
+            ended = self._run(job, self._prepare(job, scratch), partial(_watch, watcher), **variables)
             run, output = self._outcome(job, ended), read_log(ended.folder / "work")
+            results = read_results(file) if run.outcome is RunOutcome.PASS else []
             if not watcher.running:
                 # As in a copy.
                 watcher.seen.add_faults(Suspect(job.ggml_device, watcher.seen.graphs, (), None), faults())
@@ -135,11 +159,14 @@ class Tracer:
             detail = run.detail if ended.timed_out else f"{ended.cause}\n{last_lines(ended.log)}".strip()
             run = replace(run, outcome=RunOutcome.CRASH, detail=detail)
             watcher.seen.add(replace(watcher.running, run=run))
-        trace = Trace(side, run, watcher.seen, bool(watcher.running), output)
-        may_overlap = watcher.seen.nodes.keys() - {"CPU"} or len(watcher.seen.threads) > 1
-        if may_overlap and run.outcome is RunOutcome.PASS:
-            return self._unwatched(job, trace, time.monotonic() - start)
-        return trace
+        trace = Trace(side, run, seen := watcher.seen, bool(watcher.running), output, results)
+        if run.outcome is not RunOutcome.PASS or not seen.graphs:
+            return trace
+        options = replace(job.case.options, timeout=self.timeout + time.monotonic() - start)
+        job = replace(job, case=replace(job.case, options=options))
+        if seen.nodes.keys() - {"CPU"} or len(seen.threads) > 1:
+            trace = self._unwatched(job, trace)
+        return trace if seen.suspects else self._rerun(job, trace)
 
     def _outcome(self, job: Job, ended: ProcessExit) -> CaseRun:
         said = last_lines(ended.log)
@@ -222,6 +249,11 @@ class Tracer:
                     os.killpg(process.pid, signal.SIGKILL)
                 process.wait()
         return ProcessExit(process.returncode, read_log(folder), has_hung, folder, launch.timeout)
+
+
+def _new_results(scratch: Path) -> Path:
+    (file := scratch / "results").touch()
+    return file
 
 
 def _is_ready(end: socket.socket, seconds: float) -> bool:

@@ -67,7 +67,8 @@ class WriteGuard:
         behind = (it for it in self._hashes if it.buffer == node.buffer and it.data + it.nbytes > node.data)
         operands = (it for it in _owners_read(node) if not it.is_weight)
         self._check((*operands, *sorted(behind, key=lambda it: it.data)[:1]), "while this node ran", node)
-        self._hashes[node.owner] = self._program.hash(node.owner)
+        if node.owner in self._kept or node.owner in self._last_reader:
+            self._hashes[node.owner] = self._program.hash(node.owner)
 
     @contextmanager
     def again(self, nodes: Sequence[TensorInfo]) -> Iterator[None]:

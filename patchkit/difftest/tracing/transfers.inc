@@ -128,17 +128,14 @@ void ggml_backend_buffer_clear(ggml_backend_buffer_t buffer, uint8_t value) {
 }
 
 auto ggml_backend_tensor_alloc(ggml_backend_buffer_t buffer, ggml_tensor * it, void * data) -> decltype(patchkit_ggml_backend_tensor_alloc(buffer, it, data)) {
-    struct on_return {
-        const ggml_tensor * it;
-        ~on_return() {
-            const patchkit::lock mine(patchkit::turn);
-            // A buffer that spans several devices knows a tensor by its address, so it could not read a copy.
-            if (patchkit::is_watched() && !patchkit::is_counted && strncmp(ggml_backend_buffer_name(it->buffer), "Meta", 4)) {
-                ggml_tensor & copy = patchkit::allocated[{it->buffer, (char *) it->data}] = *it;
-                copy.op = GGML_OP_NONE;
-            }
+    const patchkit::on_return record{[it] {
+        const patchkit::lock mine(patchkit::turn);
+        // A buffer that spans several devices knows a tensor by its address, so it could not read a copy.
+        if (patchkit::is_watched() && !patchkit::is_counted && strncmp(ggml_backend_buffer_name(it->buffer), "Meta", 4)) {
+            ggml_tensor & copy = patchkit::allocated[{it->buffer, (char *) it->data}] = *it;
+            copy.op = GGML_OP_NONE;
         }
-    } record{it};
+    }};
     return patchkit_ggml_backend_tensor_alloc(buffer, it, data);
 }
 

@@ -13,7 +13,7 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass, field, replace
-from itertools import accumulate, pairwise
+from itertools import accumulate, chain, pairwise
 from pathlib import Path
 from typing import NamedTuple
 
@@ -24,6 +24,7 @@ from patchkit.difftest.runs import CaseRun, Cause, Fault, RunOutcome
 from patchkit.difftest.targets.remote.byte_order import swapped
 from patchkit.difftest.tracing.connection import (
     COPY,
+    ChangedGraph,
     GraphEnd,
     GraphStart,
     Part,
@@ -34,6 +35,7 @@ from patchkit.difftest.tracing.connection import (
     WrongTransfer,
 )
 from patchkit.difftest.tracing.judging import References, Values, decoded, judge, tolerance_of
+from patchkit.difftest.tracing.layout import Faults, misordered, misplaced
 from patchkit.difftest.tracing.observations import Observations, Suspect
 from patchkit.difftest.tracing.stray_writes import WriteGuard
 from patchkit.graphs.definitions import FAST_MATH
@@ -44,6 +46,7 @@ from patchkit.graphs.subgraph import Subgraph, blocks_in
 _COMPUTE = 16  # ggml's flag
 _ABORTED = 1  # the status of a graph that the program's own callback stopped
 _LONGEST_GROUP = 16
+_LAYOUT = "the graph's layout"  # as an op
 
 
 class NodeStep(NamedTuple):
@@ -76,21 +79,35 @@ class Watcher:
         self._program = program
         self._watch_stops(program.stops(), None)
 
-    def _watch_stops(self, stops: Iterator[Stop], guard: WriteGuard | None) -> None:
-        """Up to the end of the graph that has this guard."""
+    def _watch_stops(self, stops: Iterator[Stop], guard: WriteGuard | None) -> list[TensorInfo]:
+        """Up to the end of the graph that has this guard. Gives its nodes as they ran."""
+        run: list[TensorInfo] = []
         for stop in stops:
             match stop:
                 case GraphStart():
                     self.seen.threads.add(stop.thread)
+                    self.seen.has_callback |= stop.has_callback
                     self._watch_graph(stop, stops)
                 case Part() if guard:
                     self._guard = guard
+                    run += filter(self._is_computed, stop.nodes)
                     self._watch_part(stop)
                 case GraphEnd():
-                    return
+                    break
                 case WrongTransfer(call, detail):
-                    run = CaseRun(RunOutcome.WRONG, detail)
-                    self.seen.add(Suspect("", self.seen.graphs + (not guard), [call], None, run))
+                    wrong = CaseRun(RunOutcome.WRONG, detail)
+                    self.seen.add(Suspect("", self.seen.graphs + (not guard), [call], None, wrong))
+                case ChangedGraph(given, left, is_rewritten) if is_rewritten or {*left} - {*given}:
+                    self.seen.unchecked["a graph that the scheduler or the allocator rewrote"] += 1
+                case ChangedGraph(given, left):
+                    kept = {*left}
+                    dropped = (
+                        (it, "the program asked for it, and it was left out")
+                        for it in given
+                        if it not in kept
+                    )
+                    self._note_layout(chain(dropped, misordered(given, left)), self.seen.graphs + 1)
+        return run
 
     def _watch_graph(self, graph: GraphStart, stops: Iterator[Stop]) -> None:
         steps, self._has_failed, failures = [*self._steps(graph.nodes)], False, self.seen.failures
@@ -99,7 +116,8 @@ class Watcher:
         is_known = all(it.call or it.node.op == COPY for it in steps)
         repeats = graph.is_split and is_known and not graph.has_callback  # with one, it waits anyway
         with self._saved(steps if repeats else ()) as restore:
-            self._watch_stops(stops, guard)
+            self._note_layout(misplaced(graph.nodes), first := self.seen.graphs + 1)
+            self._note_layout(misordered(graph.nodes, self._watch_stops(stops, guard)), first)
             if not (guard.finish() or self._has_failed):
                 self.seen.unchecked["a graph whose nodes did not all run"] += 1
             elif repeats and not self._has_failed and failures == self.seen.failures:
@@ -233,9 +251,8 @@ class Watcher:
             self.seen.unchecked[ops] += 1
             return None
         if found.fault:
-            self.seen.add(
-                replace(suspect, run=CaseRun(RunOutcome.WRONG, found.fault), is_overflow=found.is_overflow)
-            )
+            run = CaseRun(RunOutcome.WRONG, found.fault)
+            self.seen.add(replace(suspect, run=run, is_overflow=found.is_overflow, wrong=found.wrong))
             return False
         if found.has_nan:
             self.seen.unchecked[f"{ops} where float64 gives NaN"] += 1
@@ -276,6 +293,14 @@ class Watcher:
         else:
             self.seen.add(replace(self._alone if culprit else self._suspect((), {}), run=run))
 
+    def _note_layout(self, faults: Faults, graph: int) -> None:
+        for tensor, detail in faults:
+            run, place = (
+                CaseRun(RunOutcome.WRONG, f"{tensor.title}: {detail}"),
+                replace(tensor, op=_LAYOUT, src=[]),
+            )
+            self.seen.add(Suspect("", graph, [place], None, run))
+
     def _note_race(self, node: TensorInfo | None, when: str) -> None:
         if node:
             run = CaseRun(RunOutcome.WRONG, f"{node.title} had other values {when}")
@@ -286,7 +311,7 @@ class Watcher:
         suspect = Suspect(device, self.seen.graphs, [it.node for it in steps], None)
         if calls:
             options = tolerance_of(calls, self.references, device, device in self.precise_devices)
-            suspect.subgraph = Subgraph.of(calls, values, **options)
+            suspect.subgraph = Subgraph.of(calls, values, **options).on(device)
         return suspect
 
     @contextmanager

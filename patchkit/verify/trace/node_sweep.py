@@ -23,6 +23,7 @@ from patchkit.verify.sweep.sweeping import Sweep, SweepReport
 from patchkit.verify.trace.findings import NodeFinding
 from patchkit.verify.trace.node_files import read_nodes
 
+_ODD_THREADS = 7  # which divide few sizes evenly
 _COPIES = 5  # of large weights: ours, the device's, and those that show whether it changed them
 
 
@@ -98,4 +99,5 @@ def _subgraphs(
         hint = f"it needs {needed / 2**30:.0f} GiB of free memory"
         report.undecided.append(Problem(message, hint=hint, kind="not-run"))
         return []
-    return [*subgraph.placements()]
+    uneven = [subgraph.on("CPU", _ODD_THREADS)] * (device.ggml_name == "CPU")
+    return [*subgraph.on(device.ggml_name).placements(), *uneven]

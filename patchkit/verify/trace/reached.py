@@ -6,6 +6,8 @@ from dataclasses import replace
 from enum import Enum
 
 from patchkit.core.errors import Problem
+from patchkit.core.scopes.comments import without_comments
+from patchkit.difftest.building.statements import LABEL
 from patchkit.difftest.building.workspace import SOURCE_SUFFIXES
 from patchkit.difftest.measuring import Measurement
 from patchkit.difftest.reach import Span, nearest_fact
@@ -14,6 +16,7 @@ from patchkit.difftest.target import Target
 from patchkit.difftest.targets.ggml import GgmlBuilder
 from patchkit.difftest.tools import first_problem
 from patchkit.difftest.tracing.running import Trace, Tracer
+from patchkit.difftest.trees import Variant
 from patchkit.verify.hunk_lines import spans_of
 from patchkit.verify.pairs import PatchedTree
 
@@ -48,12 +51,20 @@ def uses_of(patched: PatchedTree, tracer: Tracer, trace: Trace) -> tuple[dict[st
     def use(span: Span) -> Use:
         if span not in compiled:
             return Use.NOT_COMPILED
-        return _USES.get(nearest_fact(span, side, results, measured, is_strict=False), Use.UNKNOWN)
+        found = _USES.get(nearest_fact(span, side, results, measured, is_strict=False), Use.UNKNOWN)
+        return Use.UNKNOWN if found is Use.REACHED and _is_labels(span, side.variant) else found
 
     uses = {
         name: min(map(use, some), key=[*Use].index, default=Use.NOT_COMPILED) for name, some in spans.items()
     }
     return dict(sorted(uses.items())), measured.problems
+
+
+def _is_labels(span: Span, variant: Variant) -> bool:
+    """Stacked `case` labels share one counter, so it may have counted another."""
+    file = variant.tree.get(span.file) if span.lines else None
+    lines = without_comments(span.file, file.data).decode(errors="replace").split("\n") if file else []
+    return bool(lines) and all(LABEL.fullmatch(lines[it - 1].strip()) for it in span.lines)
 
 
 def _compiled(spans: list[Span], target: Target, trace: Trace) -> set[Span]:

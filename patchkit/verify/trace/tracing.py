@@ -127,7 +127,8 @@ class Tracing:
         finding = NodeFinding.at(suspect.nodes, suspect.subgraph, target, trial)
         words = finding.words if alone else seen.headline or symptom_of(seen).words
         words = "NaN or infinity from finite values" if suspect.is_overflow else words
-        return replace(finding, words=words, detail=seen.detail, has_case=bool(alone))
+        node = suspect.wrong.name.strip() if suspect.wrong else finding.node
+        return replace(finding, node=node, words=words, detail=seen.detail, has_case=bool(alone))
 
     def _replayed(self, suspect: Suspect, replay: NodeReplayer) -> Trial | None:
         """The fault may need a result in an operand's place, and real values may have no right result."""

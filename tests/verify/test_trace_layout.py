@@ -1,0 +1,160 @@
+"""Faults that leave each node right on its own operands, and what must not pass for one."""
+
+import pytest
+from support import edit, run, write_files
+
+from patchkit.difftest.tracing.layout import misordered
+from patchkit.difftest.tracing.results import Difference, Summary, first_difference
+from patchkit.graphs.nodes import TensorInfo
+
+ALLOC, BACKEND, CPU = (f"ggml/src/{it}" for it in ("ggml-alloc.c", "ggml-backend.cpp", "ggml-cpu/ggml-cpu.c"))
+LAYOUT = "the graph's layout"
+PROGRAM = """\
+#include "ggml-alloc.h"
+#include "ggml-cpu.h"
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+typedef struct ggml_tensor * T;
+static T fill(T it) {
+    for (int i = 0; i < ggml_nelements(it); i++) ggml_set_f32_1d(it, i, 1 + rand() / (float) RAND_MAX);
+    return it;
+}
+
+int main(int argc, char ** argv) {
+    if (!strcmp(argv[1], "unseeded")) srand(getpid());
+    if (!strcmp(argv[1], "prints")) printf("%d", getpid());
+    ggml_backend_t cpu = ggml_backend_cpu_init();
+    struct ggml_context * model = ggml_init((struct ggml_init_params){1 << 20, NULL, true});
+    struct ggml_context * c = ggml_init((struct ggml_init_params){1 << 20, NULL, true});
+    T bias = ggml_new_tensor_1d(model, GGML_TYPE_F32, 4);
+    T cache = ggml_set_name(ggml_new_tensor_2d(model, GGML_TYPE_F32, 9, 4), "cache");
+    ggml_backend_alloc_ctx_tensors(model, cpu), fill(bias), fill(cache);
+    T x = ggml_new_tensor_1d(c, GGML_TYPE_F32, 9), z = ggml_set_name(ggml_dup_tensor(c, x), "z");
+    ggml_set_input(x), ggml_set_input(z);
+    struct ggml_cgraph * graph = ggml_new_graph(c);
+    T row = ggml_set_name(ggml_view_1d(c, cache, 9, cache->nb[1]), "row");
+    ggml_build_forward_expand(graph, ggml_set_name(ggml_cpy(c, ggml_sqr(c, x), row), "store"));
+    ggml_build_forward_expand(graph, ggml_set_name(ggml_sub(c, x, z), "difference"));
+    ggml_build_forward_expand(graph, ggml_set_name(ggml_add(c, ggml_mul_mat(c, cache, z), bias), "y"));
+    ggml_backend_sched_t scheduler = ggml_backend_sched_new(&cpu, NULL, 1, 64, false, true);
+    ggml_gallocr_t allocator = ggml_gallocr_new(ggml_backend_cpu_buffer_type());
+    const bool is_direct = !strcmp(argv[1], "gallocr");
+    is_direct ? ggml_gallocr_alloc_graph(allocator, graph) : ggml_backend_sched_alloc_graph(scheduler, graph);
+    for (int i = 0; i < 3; i++) {
+        fill(x), fill(z);
+        is_direct ? ggml_backend_graph_compute(cpu, graph) : ggml_backend_sched_graph_compute(scheduler, graph);
+    }
+}
+"""
+# Its nodes are SQR, the view, the store, SUB, MUL_MAT and ADD.
+CHANGES = """\
+    struct ggml_tensor ** n = graph->nodes, * store = n[2];
+    if (HAS("late")) n[2] = n[3], n[3] = n[4], n[4] = store;
+    if (HAS("harmless")) n[2] = n[3], n[3] = store;
+    if (HAS("pruned")) store->flags = 0;
+    if (HAS("rewritten")) n[3]->op = GGML_OP_DIV;
+"""
+KERNELS = """\
+            static void * last;  // guards move a result, so each watched pass has another address
+            static float remembered;
+            static int times;
+            float * y = node->data;
+            ggml_barrier(state->threadpool);
+            if (HAS("stale") && !params.ith && node->op == GGML_OP_MUL_MAT) {
+                if (last == y) y[0] = remembered;
+                last = y, remembered = y[0];
+            }
+            if (HAS("rounding") && !params.ith && node->op == GGML_OP_ADD) y[0] *= 1 + ++times % 7 * 1e-7f;
+            if (HAS("threads") && !params.ith && node->op == GGML_OP_SUB && params.nth > 1) y[0] += 1;
+"""
+
+
+@pytest.fixture
+def work(pinned):
+    work = pinned("whisper.cpp")
+
+    def plant(name, file, anchor, new):
+        work.patch(name, edit(anchor, new.replace("HAS(", '!strcmp(getenv("FAULT"), '), file))
+
+    for name, file, anchor in (
+        ("split", BACKEND, "    ggml_backend_sched_split_graph(sched, graph);\n"),
+        ("gallocr", ALLOC, "    if (ggml_gallocr_needs_realloc(galloc, graph)) {\n"),
+    ):
+        plant(name, file, anchor, f'if (!strcmp(getenv("IN"), "{name}")) {{\n{CHANGES}}}\n{anchor}')
+    line = "        struct ggml_backend_sched_split * split = &splits[split_id];\n"
+    order = "std::copy_n(split->graph.nodes, 6, own), std::swap(own[2], own[4]), split->graph.nodes = own;"
+    plant("own", BACKEND, line, f'{line}static ggml_tensor * own[6];\nif (HAS("own") && !*own) {order}\n')
+    line = "    tensor->data = (char *)tensor->view_src->data + tensor->view_offs;\n"
+    plant("view", BACKEND, line, line.replace(";", ' - 4 * HAS("view");'))
+    line = "    size = GGML_PAD(size, talloc->alignment);\n"
+    plant("weights", ALLOC, line, f'if (HAS("weights")) size -= size % talloc->alignment;\n{line}')
+    line = "    return offset + align;\n"
+    plant("inputs", ALLOC, line, f'if (HAS("inputs") && align) offset -= alignment;\n{line}')
+    line = "            ggml_compute_forward(&params, node);\n"
+    plant("kernels", CPU, line, line + KERNELS)
+    write_files(work.root, {"own.c": PROGRAM})
+    return work
+
+
+def trace(work, fault, mode="split", status=1):
+    words = "trace", "--no-reach", "--json", "--", "own.c", mode
+    return run(*words, cwd=work.root, env={"FAULT": fault, "IN": mode}, status=status).json
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "fault, mode, op, node, words",
+    [
+        ("late", "split", LAYOUT, "store", "put it before MUL_MAT"),
+        ("late", "gallocr", LAYOUT, "store", "put it before MUL_MAT"),
+        ("own", "split", LAYOUT, "store", "put it before MUL_MAT"),
+        ("pruned", "split", LAYOUT, "store", "it was left out"),
+        ("view", "split", LAYOUT, "row", "lies -4 bytes from"),
+        ("inputs", "split", LAYOUT, "z", "this input overlaps"),
+        ("weights", "split", "ggml_tallocr_alloc", "cache", "overlaps an earlier tensor"),
+        ("stale", "split", "a whole graph", "", "ADD y had other values when the program ran unwatched"),
+        ("threads", "split", "SUB+MUL_MAT", "difference", "1 of 9 values are wrong"),
+    ],
+)
+def test_a_finding(work, fault, mode, op, node, words):
+    found = trace(work, fault, mode)["findings"][0]
+    assert (found["op"], found["node"], found["verdict"]) == (op, node, "regressed")
+    assert words in found["detail"]
+
+
+@pytest.mark.slow
+def test_no_patch_is_blamed_without_evidence(work):
+    for fault, mode in ("harmless", "split"), ("rounding", "split"), ("", "prints"):
+        assert trace(work, fault, mode, status=0)["nodes"] == 15
+    for fault, mode, words in ("rewritten", "split", "rewrote"), ("", "unseeded", "when it ran unwatched"):
+        done = trace(work, fault, mode, status=3)
+        assert not done["findings"] and words in done["problems"][0]["message"]
+
+
+@pytest.mark.slow
+def test_a_label_is_not_reached_by_a_jump_to_another(pinned):
+    work, label = pinned("whisper.cpp"), "        case GGML_OP_UNARY:\n"
+    work.patch("label", edit(label, f"{label}        case GGML_OP_CLAMP:\n", ALLOC))
+    write_files(work.root, {"own.c": PROGRAM})
+    assert work("trace", "--json", "--", "own.c", "split").json["patches"] == {"label": "unknown"}
+
+
+@pytest.mark.parametrize("offset, is_wrong", [(0, True), (4, True), (8, False)])
+def test_stores_into_other_columns_may_change_places(offset, is_wrong):
+    cache = TensorInfo("f32", 1, 4, (4, 4, 1, 1), (4, 16, 64, 64))
+    a, b = (
+        TensorInfo("f32", 1, 4, (2, 4, 1, 1), cache.nb, "CPY", view_src=cache, view_offs=it)
+        for it in (0, offset)
+    )
+    assert [it for it, _ in misordered([a, b], [b, a])] == [a] * is_wrong
+
+
+def test_results_are_compared_in_any_order():
+    a, b = (Summary("ADD y", "f32", "0", 10, it, str(it), 1) for it in (1, 2))
+    assert first_difference([a, b], [b, a._replace(sum=1 + 1e-6)]) is None
+    assert first_difference([a, b], [a, b._replace(sum=1)]) == Difference(b, is_fault=True)
+    for others in [a], [a, b._replace(sum=2.01)], [a, b._replace(sum=3, inputs="3")], [a, b, b]:
+        assert first_difference([a, b], others) == Difference(b, is_fault=False)
