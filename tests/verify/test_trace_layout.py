@@ -45,7 +45,8 @@ int main(int argc, char ** argv) {
     is_direct ? ggml_gallocr_alloc_graph(allocator, graph) : ggml_backend_sched_alloc_graph(scheduler, graph);
     for (int i = 0; i < 3; i++) {
         fill(x), fill(z);
-        is_direct ? ggml_backend_graph_compute(cpu, graph) : ggml_backend_sched_graph_compute(scheduler, graph);
+        if (is_direct) ggml_backend_graph_compute(cpu, graph);
+        else ggml_backend_sched_graph_compute(scheduler, graph);
     }
 }
 """
@@ -58,17 +59,17 @@ CHANGES = """\
     if (HAS("rewritten")) n[3]->op = GGML_OP_DIV;
 """
 KERNELS = """\
-            static void * last;  // guards move a result, so each watched pass has another address
+            static bool was_whole;  // as a cache that other graphs empty, which watched passes are
             static float remembered;
             static int times;
             float * y = node->data;
             ggml_barrier(state->threadpool);
             if (HAS("stale") && !params.ith && node->op == GGML_OP_MUL_MAT) {
-                if (last == y) y[0] = remembered;
-                last = y, remembered = y[0];
+                if (was_whole && cgraph->n_nodes == 6) y[0] = remembered;
+                was_whole = cgraph->n_nodes == 6, remembered = y[0];
             }
             if (HAS("rounding") && !params.ith && node->op == GGML_OP_ADD) y[0] *= 1 + ++times % 7 * 1e-7f;
-            if (HAS("threads") && !params.ith && node->op == GGML_OP_SUB && params.nth > 1) y[0] += 1;
+            if (HAS("followed") && !params.ith && node->op == GGML_OP_SUB) *y += node_n + 1 < cgraph->n_nodes;
 """
 
 
@@ -91,8 +92,9 @@ def work(pinned):
     plant("view", BACKEND, line, line.replace(";", ' - 4 * HAS("view");'))
     line = "    size = GGML_PAD(size, talloc->alignment);\n"
     plant("weights", ALLOC, line, f'if (HAS("weights")) size -= size % talloc->alignment;\n{line}')
-    line = "    return offset + align;\n"
-    plant("inputs", ALLOC, line, f'if (HAS("inputs") && align) offset -= alignment;\n{line}')
+    line = "    tensor->data = addr;\n"
+    early = '(char *) addr - 32 * (HAS("inputs") && !strcmp(tensor->name, "z"))'
+    plant("inputs", BACKEND, line, line.replace("addr", early))
     line = "            ggml_compute_forward(&params, node);\n"
     plant("kernels", CPU, line, line + KERNELS)
     write_files(work.root, {"own.c": PROGRAM})
@@ -116,12 +118,12 @@ def trace(work, fault, mode="split", status=1):
         ("inputs", "split", LAYOUT, "z", "this input overlaps"),
         ("weights", "split", "ggml_tallocr_alloc", "cache", "overlaps an earlier tensor"),
         ("stale", "split", "a whole graph", "", "ADD y had other values when the program ran unwatched"),
-        ("threads", "split", "SUB+MUL_MAT", "difference", "1 of 9 values are wrong"),
+        ("followed", "split", "SUB+MUL_MAT", "difference", "1 of 9 values are wrong"),
     ],
 )
 def test_a_finding(work, fault, mode, op, node, words):
-    found = trace(work, fault, mode)["findings"][0]
-    assert (found["op"], found["node"], found["verdict"]) == (op, node, "regressed")
+    (found,) = [it for it in trace(work, fault, mode)["findings"] if it["op"] == op]
+    assert (found["node"], found["verdict"]) == (node, "regressed")
     assert words in found["detail"]
 
 

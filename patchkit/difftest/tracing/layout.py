@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 from itertools import pairwise, takewhile
+from operator import is_not
 
 import numpy as np
 
@@ -20,7 +22,7 @@ def misordered(given: Sequence[TensorInfo], run: Sequence[TensorInfo]) -> Faults
         sorted({*given} & {*run}, key={it: at for at, it in enumerate(given)}.__getitem__)
     )
     for node in (it for it in run if it in waiting):
-        for earlier in takewhile(node.__ne__, waiting):
+        for earlier in takewhile(partial(is_not, node), waiting):
             if _writes_into(earlier, node) or _writes_into(node, earlier):
                 yield (
                     earlier,
@@ -35,7 +37,7 @@ def misplaced(nodes: Sequence[TensorInfo]) -> Faults:
         if it.view_src and (shift := it.data - it.view_src.data - it.view_offs):
             yield it, f"this view lies {shift} bytes from where its offset says"
     # A program may let its own tensors overlap. The allocator's inputs all hold values when a graph starts.
-    owners = {it.owner for it in used} - {it.owner for it in nodes}
+    owners = {it.owner for it in used} - {*nodes}
     inputs = sorted((it for it in owners if it.is_scratch), key=lambda it: (it.buffer, it.data, it.address))
     for first, second in pairwise(inputs):
         if first.overlaps(second):
@@ -45,7 +47,8 @@ def misplaced(nodes: Sequence[TensorInfo]) -> Faults:
 def _writes_into(writer: TensorInfo, node: TensorInfo) -> bool:
     sources = (it for source in node.src if source for it in (source.src if source.op == COPY else [source]))
     used = [it for it in (node, *sources) if it and it.owner is writer.owner and 0 not in it.ne]
-    memory = np.empty(max(it.view_offs + it.nbytes for it in (writer, *used)) if used else 0, np.uint8)
-    return any(
-        np.shares_memory(*(blocks_in(memory[it.view_offs :], it) for it in (writer, other))) for other in used
-    )
+    if not used:
+        return False
+    memory = np.empty(max(it.view_offs + it.nbytes for it in (writer, *used)), np.uint8)  # never touched
+    written, *others = (blocks_in(memory[it.view_offs :], it) for it in (writer, *used))
+    return any(np.shares_memory(written, it) for it in others)
