@@ -499,8 +499,9 @@ def test_a_write_over_a_tensor_that_is_still_needed_is_a_finding(work):
 def test_an_allocator_that_frees_too_early_is_found(work):
     last_reader = "if (p_hn->n_children == 0 && p_hn->n_views == 0) {"
     work.patch("early", edit(last_reader, last_reader.replace("== 0 &&", "<= 1 &&"), "ggml/src/ggml-alloc.c"))
-    found = trace(work, "tiny_model.c")["findings"][0]
-    assert found["verdict"] == "regressed" and "was overwritten" in found["detail"]
+    inputs, found, *_ = trace(work, "tiny_model.c")["findings"]
+    assert inputs["verdict"] == found["verdict"] == "regressed"
+    assert "this input overlaps" in inputs["detail"] and "was overwritten" in found["detail"]
 
 
 @pytest.mark.parametrize(
@@ -513,7 +514,7 @@ def test_an_allocator_that_frees_too_early_is_found(work):
         ("clear", "ggml_backend_buffer_clear", "later", "left other bytes"),
         ("later", "a whole graph", "", "later was overwritten"),
         ("group", "a whole graph", "", "early was overwritten"),
-        ("whole", "SCALE+COS+ADD", "sum", "values are wrong"),
+        ("whole", "SCALE+COS+ADD", "early", "values are wrong"),
         ("end", "SCALE", "early", "wrote past the end of a buffer"),
         ("late copy", "a whole graph", "", "ADD y had other values when nothing waited"),
     ],
