@@ -4,7 +4,7 @@ import pytest
 from support import edit, run, write_files
 
 from patchkit.difftest.tracing.layout import misordered
-from patchkit.difftest.tracing.results import Difference, Summary, first_difference
+from patchkit.difftest.tracing.results import Mismatch, Summary, first_mismatch
 from patchkit.graphs.nodes import TensorInfo
 
 ALLOC, BACKEND, CPU = (f"ggml/src/{it}" for it in ("ggml-alloc.c", "ggml-backend.cpp", "ggml-cpu/ggml-cpu.c"))
@@ -156,7 +156,7 @@ def test_stores_into_other_columns_may_change_places(offset, is_wrong):
 
 def test_results_are_compared_in_any_order():
     a, b = (Summary("ADD y", "f32", "0", 10, it, str(it), 1) for it in (1, 2))
-    assert first_difference([a, b], [b, a._replace(sum=1 + 1e-6)]) is None
-    assert first_difference([a, b], [a, b._replace(sum=1)]) == Difference(b, is_fault=True)
+    assert first_mismatch([a, b], [b, a._replace(sum=1 + 1e-6)]) is None
+    assert first_mismatch([a, b], [a, b._replace(sum=1)]) == Mismatch(b, is_fault=True)
     for others in [a], [a, b._replace(sum=2.01)], [a, b._replace(sum=3, inputs="3")], [a, b, b]:
-        assert first_difference([a, b], others) == Difference(b, is_fault=False)
+        assert first_mismatch([a, b], others) == Mismatch(b, is_fault=False)

@@ -31,7 +31,7 @@ class Summary(NamedTuple):
         return self.exact == other.exact and distance <= (tolerance + rounding(self.type)) * self.norm
 
 
-class Difference(NamedTuple):
+class Mismatch(NamedTuple):
     result: Summary
     is_fault: bool  # neither other inputs nor rounding can explain it
 
@@ -45,7 +45,7 @@ def read_results(path: Path) -> list[Summary]:
     return results
 
 
-def first_difference(first: Sequence[Summary], second: Sequence[Summary]) -> Difference | None:
+def first_mismatch(first: Sequence[Summary], second: Sequence[Summary]) -> Mismatch | None:
     """Threads and processes may finish in any order."""
     unmatched, missing = defaultdict[str, list[Summary]](list), []
     for it in second:
@@ -58,6 +58,6 @@ def first_difference(first: Sequence[Summary], second: Sequence[Summary]) -> Dif
     for it in missing:
         alike = [other for other in unmatched[it.title] if other.inputs == it.inputs]
         if alike and not any(it.agrees(other, _BEYOND_ROUNDING) for other in alike):
-            return Difference(it, True)
+            return Mismatch(it, True)
     others = (*missing, *(it for some in unmatched.values() for it in some))
-    return Difference(others[0], False) if others else None
+    return Mismatch(others[0], False) if others else None

@@ -48,7 +48,7 @@ from patchkit.difftest.tracing.connection import (
 )
 from patchkit.difftest.tracing.observations import Observations, Suspect
 from patchkit.difftest.tracing.program import Program
-from patchkit.difftest.tracing.results import Summary, first_difference, read_results
+from patchkit.difftest.tracing.results import Summary, first_mismatch, read_results
 from patchkit.difftest.tracing.watching import Watcher
 from patchkit.difftest.trees import Pair
 from patchkit.emulator.report import REPORT_FILE, REPORT_VARIABLE
@@ -107,7 +107,7 @@ class Tracer:
             run = self._outcome(job, self._run(job, self._prepare(job, scratch), lambda _: None, **variables))
             if run.outcome is not RunOutcome.PASS:
                 return replace(trace, unwatched=run)
-            if not (found := first_difference(trace.results, read_results(file))):
+            if not (found := first_mismatch(trace.results, read_results(file))):
                 return trace
         detail = f"{found.result.title} had other values when the program ran unwatched"
         if not found.is_fault or seen.unchecked or seen.has_callback:
