@@ -139,13 +139,23 @@ def _judge(piece: Subgraph, results: Values, references: References, origin: Arr
         found, atol = compare_within_rounding(actual, exact, disturbed, atol, rtol, per, own)
         if found.fault:
             index, count = first_wrong(actual, exact, atol, rtol)
-            first = f"the first {at(index)} {_how_wrong(actual.flat[index], exact.flat[index])}"
+            pair = actual.flat[index], exact.flat[index]
+            first = f"the first {at(index)} {_how_wrong(*pair, _tells_of_weights(pair, output, inputs))}"
             return Judgement(piece, error, f"{count} of {actual.size} values are wrong; {first}", output)
     return Judgement(piece, error, has_nan=has_nan)
 
 
-def _how_wrong(actual: float, exact: float) -> str:
-    """Never the values themselves, since most ops can be undone to give a weight away."""
+def _tells_of_weights(shown: tuple[float, float], output: TensorInfo, inputs: Values) -> bool:
+    """A product hides its weights in a sum. Most other ops can be undone, and some only copy."""
+    if not output.op.startswith("MUL_MAT") and any(it.is_weight for it in inputs):
+        return True
+    sizes = np.abs([it for it in shown if it and np.isfinite(it)], dtype=np.float32)
+    return any(np.isin(np.abs(it, dtype=np.float32), sizes).any() for it in inputs.values())
+
+
+def _how_wrong(actual: float, exact: float, is_private: bool) -> str:
+    if not is_private:
+        return f"is {actual:.9g} and should be {exact:.9g}"
     if not np.isfinite([actual, exact]).all():
         return f"should be {exact}" if np.isfinite(actual) else f"is {actual}"
     return f"is off by {100 * abs(actual - exact) / max(abs(actual), abs(exact)):.3g}%"
