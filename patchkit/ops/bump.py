@@ -108,14 +108,9 @@ def bump(
             base = base if old is pin else to_store(old, pin, context.reporter)
             carried = {**earlier.updated}
             for it in results:
-                name = it.patch.name
-                lines = (
-                    *carried[name].merged_lines,
-                    *_newly_merged(plan, it, upstream, backported.get(name, "")),
-                )
-                carried[name] = replace(
-                    _carried_or_parked(it, base, new, registry.folder), merged_lines=lines
-                )
+                patch = _carried_or_parked(it, base, new, registry.folder)
+                lines = carried[patch.name].merged_lines + _newly_merged(plan, it, upstream, backported)
+                carried[patch.name] = replace(patch, merged_lines=lines)
             moved = Plan(upstream, with_parked_in_order(plan, carried).values()).check()
             tree = moved_tree(context, moved, results)
             goes_ahead = goes_ahead and not tree.problems
@@ -222,10 +217,12 @@ def _source_of_own_upstream(tree: Path, plan: Plan) -> Source:
     return Source("git", str(tree), next((it for it in history if is_unpatched(Commit(git, it))), head))
 
 
-def _newly_merged(plan: Plan, result: PatchResult, upstream: Snapshot, commit: str) -> list[MergedLines]:
-    hunks = {it.hunk for it in result.hunks if it.is_merged}
-    found = merged_lines(plan, result.patch.name, hunks, upstream)[0] if hunks else []
-    return [it._replace(commit=commit) for it in found]
+def _newly_merged(
+    plan: Plan, result: PatchResult, upstream: Snapshot, backported: Mapping[str, str]
+) -> tuple[MergedLines, ...]:
+    name, hunks = result.patch.name, {it.hunk for it in result.hunks if it.is_merged}
+    found = merged_lines(plan, name, hunks, upstream)[0] if hunks else []
+    return tuple(it._replace(commit=backported.get(name, "")) for it in found)
 
 
 def _carried_or_parked(result: PatchResult, old: Source, new: Source, registry: Path) -> Patch:

@@ -204,8 +204,11 @@ def test_a_second_landing_is_not_lost_between_the_two(tmp_path, how, change):
     team.work(*(("import", "mail") if how == "import" else ("backport", "--history", "clone", again)))
     team.bump(fix)
     team.bump(revert, status=1)
-    team.bump(revert, "--accept", "all", "--dry-run")
-    team.bump(again)
+    team.bump(again, "--dry-run")
+    team.bump(revert, "--accept", "all")
+    team.work("backport", "--history", "clone", again)
+    team.work("apply")
+    assert change[1] in team.work.read("src/lines.c")
 
 
 def test_a_backport_follows_upstream_through_a_later_revert_of_its_commit(tmp_path):
