@@ -12,7 +12,7 @@ from zlib import crc32
 
 from patchkit.core.carry.definitions import DefinitionTracker
 from patchkit.core.carry.follow import follow
-from patchkit.core.carry.source_text import is_significant, keys_of
+from patchkit.core.carry.source_text import WORD, is_significant, keys_of
 from patchkit.core.carry.surroundings import LineRange
 from patchkit.core.carry.tree_pair import TreePair
 from patchkit.core.files import File, Snapshot, split_lines
@@ -23,7 +23,6 @@ from patchkit.core.scopes.blocks import BlockKind
 from patchkit.core.scopes.comments import code_of, without_comments
 
 _TOKEN = re.compile(rb"\w+|\S")
-_WORD = re.compile(rb"\w")
 _CONTEXT = 3  # significant lines on each side
 _Sums = Counter[int]
 
@@ -79,7 +78,8 @@ def _with_moves_joined(old: Sequence[bytes], splices: Iterable[Splice]) -> list[
     """Lines that move a short way are one change, since a diff may as well move their neighbours."""
     joined: list[Splice] = []
     for it in splices:
-        if joined and (last := joined[-1]):
+        if joined:
+            last = joined[-1]
             gone, come = [*old[last.start : last.end], *old[it.start : it.end]], [*last.lines, *it.lines]
             moved = set(filter(is_significant, keys_of(b"".join(gone)))) & {*keys_of(b"".join(come))}
             if moved and it.start - last.end <= _CONTEXT + len(gone) + len(come):
@@ -193,7 +193,7 @@ def _checksum(run: LineRange) -> int:
 
 def _token_pairs(run: LineRange) -> _Sums:
     pairs = (b" ".join(it) for line in _code(run) for it in pairwise(_TOKEN.findall(line)))
-    return Counter(map(crc32, filter(_WORD.search, pairs)))
+    return Counter(map(crc32, filter(WORD.search, pairs)))
 
 
 def _line_pairs(run: LineRange) -> _Sums:
