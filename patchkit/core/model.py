@@ -136,6 +136,7 @@ class Patch:
     when: str = field(default="", kw_only=True)  # the option without which it is not applied
     parked: Parked | None = None
     merged_lines: tuple[MergedLines, ...] = field(default=(), kw_only=True)
+    is_merged_by_hand: bool = field(default=False, kw_only=True)  # so `merged_lines` may lack its changes
     cases: tuple[str, ...] = ()
     ops: tuple[str, ...] = ()  # for the tree's own test-backend-ops
     test: str = field(default="", kw_only=True)  # a shell command that passes once the patch is applied

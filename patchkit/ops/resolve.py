@@ -28,6 +28,11 @@ from patchkit.ops.common.sync import fingerprints
 from patchkit.registry.save import save
 from patchkit.tree.sync import SyncPlan
 
+_ON_YOUR_WORD = (
+    "note: upstream is not known to have the lines of {}, so it is dropped on your word; "
+    "only its cases can tell if a later upstream needs it again"
+)
+
 
 @dataclass(frozen=True, kw_only=True)
 class ResolveResult(Result):
@@ -138,8 +143,11 @@ def _open(
             hint = f"delete its file, or keep its cases with `patchkit resolve {patch} --merged`"
             raise Finding(f"nothing is left of {patch}: {ANOTHER_PATCH}", hint=hint)
         if all(result.outcome is CarryOutcome.MERGED for result in results):
+            retired, is_shown = as_retired(plan, parked, base, marker)
+            if merged and not is_shown:
+                context.reporter.note(_ON_YOUR_WORD.format(patch))
             if not dry_run:
-                save(context.registry, [as_retired(plan, parked, base, marker)])
+                save(context.registry, [retired])
                 if context.has_tree:
                     sync_plan.write(fingerprints(plan.applied), options=options)
             return ResolveResult(patch=patch, merged=True, dry_run=dry_run)

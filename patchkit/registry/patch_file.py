@@ -58,6 +58,7 @@ def read_patch(path: Path, data: bytes, problems: list[Problem]) -> Patch:
         document.report("status", "a merged patch has no hunks", "delete them, since upstream has them now")
     if status is not Status.MERGED and name != UNASSIGNED and not document.values.get("hunk"):
         document.report("", "the patch has no [[hunk]]", 'add one, set status = "merged" or delete the file')
+    merged_lines, is_whole = read_merged(path.parent / merged_file(name), problems)
     return Patch(
         name,
         hunks=tuple(filter(None, (_hunk(table, path.parent) for table in tables))),
@@ -66,7 +67,8 @@ def read_patch(path: Path, data: bytes, problems: list[Problem]) -> Patch:
         test=document.command("test"),
         speed=document.get("speed", bool),
         parked=_parked(document.table("parked")) if "parked" in document else None,
-        merged_lines=read_merged(path.parent / merged_file(name), problems),
+        merged_lines=merged_lines,
+        is_merged_by_hand=status is Status.MERGED and not is_whole,
         place=Place(str(path), 1),
         key_lines=document.section.key_lines,
         **{key: document.line(key) for key in LINE_KEYS},  # type: ignore[arg-type]

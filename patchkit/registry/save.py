@@ -18,7 +18,6 @@ from patchkit.core.model import (
     Delete,
     Edit,
     Hunk,
-    MergedLines,
     Patch,
     Rename,
     Status,
@@ -93,14 +92,10 @@ def save(
 def _merged_files(
     registry: Registry, patches: Iterable[Patch], old_names: Mapping[str, Sequence[str]]
 ) -> dict[str, bytes | None]:
-    wanted: dict[str, tuple[MergedLines, ...]] = {old: () for olds in old_names.values() for old in olds}
-    wanted |= {it.name: () if _is_empty(it) else it.merged_lines for it in patches}
-    stored = {name: it.merged_lines for name, it in registry.patches.items()}
-    return {
-        merged_file(name): format_merged(lines) or None
-        for name, lines in wanted.items()
-        if lines != stored.get(name, ())
-    }
+    wanted = {old: b"" for olds in old_names.values() for old in olds}
+    wanted |= {it.name: b"" if _is_empty(it) else format_merged(it) for it in patches}
+    stored = {name: format_merged(it) for name, it in registry.patches.items()}
+    return {merged_file(name): text or None for name, text in wanted.items() if text != stored.get(name, b"")}
 
 
 def _commit(registry: Registry, files: Mapping[str, bytes | None]) -> None:

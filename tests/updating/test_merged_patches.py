@@ -261,7 +261,7 @@ def test_the_record_follows_its_patch_in_any_line_endings(tmp_path):
 def test_a_patch_that_upstream_fixed_in_its_own_way_is_kept_track_of(team):
     team.work.patch("ours", line(5, "OURS"))
     team.bump(team.clone.change("theirs", *FIVE), "--park", status=1)
-    team.work("resolve", "ours", "--merged")
+    assert "on your word" in team.work("resolve", "ours", "--merged").err
     team.bump(team.clone.change("beside", "line6 ", "sixth "))
     assert team.bump(team.clone.first, status=1)["lost"] == ["ours"]
 
@@ -275,11 +275,28 @@ def test_upstreams_own_fix_is_looked_for_in_the_whole_function(tmp_path):
     team.bump(clash, status=1)
 
 
-def test_with_no_lines_on_record_a_git_pin_must_be_an_ancestor(tmp_path):
-    team = Team(tmp_path)
+def test_a_patch_that_was_marked_by_hand_stops_one_bump(team):
     team.work.patch("ours", status="merged")
-    team.bump(team.clone.change("later", *FIVE))
-    assert team.bump(team.clone.first, status=1)["lost"] == ["ours"]
+    team.work("mv", "ours", "five")
+    later = team.clone.change("later", *FIVE)
+    assert "not on record" in team.bump(later, "--park", status=1)["problems"][0]["message"]
+    assert team.bump(later, "--accept", "five")["lost"] == ["five"]
+    assert not team.bump(team.clone.change("beside", "line6 ", "sixth "))["lost"]
+    assert team.bump(team.clone.first, status=int(team.kind == "git"))["ok"] == (team.kind != "git")
+
+
+def test_the_record_of_a_part_does_not_vouch_for_what_was_deleted_by_hand(tmp_path):
+    team = Team(tmp_path)
+    team.work.patch("ours", line(5, "FIVE"), line(20, "TWENTY"))
+    team.bump(team.clone.change("part", *FIVE), "--accept", "ours")
+    team.work.patch("ours", status="merged")
+    team.work("apply")
+    assert team.bump(team.clone.change("beside", "line9 ", "ninth "), status=1)["lost"] == ["ours"]
+
+
+def test_a_merged_comment_leaves_nothing_to_stop_for(team):
+    team.merged(("= 5;", "= 5; // five"))
+    team.bump(team.clone.change("beside", "line6 ", "sixth "))
 
 
 @pytest.mark.parametrize("text", ["src/lines.c", "../a.c +00000000"])

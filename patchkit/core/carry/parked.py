@@ -60,13 +60,13 @@ def carry_parked(
     return Resolved([done.get(hunk) or rest[hunk] for hunk in patch.hunks], changes)
 
 
-def as_retired(plan: Plan, patch: Patch, base: Snapshot | None, marker: bytes) -> Patch:
-    """A parked patch that the plan's upstream has, or has made needless."""
+def as_retired(plan: Plan, patch: Patch, base: Snapshot | None, marker: bytes) -> tuple[Patch, bool]:
+    """A parked patch that the plan's upstream has made needless, and whether that shows its own changes."""
     if base is None:
-        return as_merged(patch)
+        return as_merged(patch), False
     old = _ParkedCarrier(plan, replace(patch, parked=None), base, marker).old
-    lines, _ = merged_lines(old, patch.name, patch.hunks, plan.upstream)
-    return replace(as_merged(patch), merged_lines=(*dict.fromkeys([*patch.merged_lines, *lines]),))
+    lines, is_shown = merged_lines(old, patch.name, patch.hunks, plan.upstream)
+    return replace(as_merged(patch), merged_lines=(*dict.fromkeys([*patch.merged_lines, *lines]),)), is_shown
 
 
 class _ParkedCarrier:

@@ -217,7 +217,7 @@ def _patch_result(plan: Plan, patch: Patch, found: dict[PlacedHunk, HunkResult])
 
 def as_merged(patch: Patch) -> Patch:
     status = Status.PENDING if patch.name == UNASSIGNED else Status.MERGED  # so that its empty file goes
-    return replace(patch, hunks=(), status=status, parked=None)
+    return replace(patch, hunks=(), status=status, parked=None, is_merged_by_hand=False)
 
 
 def _collisions(plan: Plan) -> Iterator[tuple[str, Hunk, str]]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Container, Iterable, Iterator, Mapping
+from collections.abc import Collection, Container, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
@@ -20,28 +20,32 @@ class MergedPatches(NamedTuple):
     updated: Mapping[str, Patch]  # with their `merged_lines` as the new upstream has them
     lost: Mapping[str, list[str]]  # each with its files, if its lines are on record
     reverted: list[str]  # backports, which follow whatever upstream does after their commit
+    by_hand: Container[str]  # those of `lost` that no bump found merged
 
     def problems(self, accepted: Container[str]) -> Iterator[Problem]:
         for name in (it for it in self.lost if it not in accepted):
-            cause = "is not known to descend from the pin"
+            cause = "the new upstream is not known to descend from the pin"
             if files := ", ".join(self.lost[name]):
-                cause = f"lacks its change to {files}, or has rewritten it"
+                cause = f"the new upstream lacks its change to {files}, or has rewritten it"
+            elif name in self.by_hand:
+                cause = "its change is not on record, so you must check that the new upstream has it"
             hint = f"--accept {name} goes on; to keep the change, then backport it or restore it from git"
-            message = f"{name} was merged, but the new upstream {cause}"
+            message = f"{name} was merged, but {cause}"
             yield Problem(message, self.updated[name].place, hint, kind="lost", patches=(name,))
 
 
 def check_merged(
-    context: Context, patches: Iterable[Patch], old: Release, new: Release, clone: Clone | None
+    context: Context, patches: Collection[Patch], old: Release, new: Release, clone: Clone | None
 ) -> MergedPatches:
     trees = TreePair(old.files, new.files)
     updated: dict[str, Patch] = {}
     gone: dict[str, list[MergedLines]] = {}
     needed: dict[str, set[str]] = {}  # the commits that would excuse each patch
+    by_hand = [it.name for it in patches if it.is_merged_by_hand]
     for patch in patches:
         found = {it: followed(it, trees) for it in patch.merged_lines}
         left = (now or rewritten(it, trees) for it, now in found.items())
-        updated[patch.name] = replace(patch, merged_lines=(*filter(None, left),))
+        updated[patch.name] = replace(patch, merged_lines=(*filter(None, left),), is_merged_by_hand=False)
         gone[patch.name] = [it for it, now in found.items() if not now]
         if gone[patch.name]:
             needed[patch.name] = {it.commit for it in gone[patch.name]}
@@ -52,7 +56,8 @@ def check_merged(
     behind = _ancestors(context, {id for ids in needed.values() for id in ids if id}, new, paths, clone)
     lost = {name: sorted({it.file for it in gone[name]}) for name, ids in needed.items() if not ids <= behind}
     updated |= {name: replace(updated[name], merged_lines=()) for name in lost}  # each stops one bump
-    return MergedPatches(updated, lost, [name for name in needed if gone[name] and name not in lost])
+    reverted = [name for name in needed if gone[name] and name not in lost]
+    return MergedPatches(updated, {name: [] for name in by_hand} | lost, reverted, by_hand)
 
 
 def _ancestors(
