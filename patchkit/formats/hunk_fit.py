@@ -113,7 +113,7 @@ class TargetFile:
         A series means what quilt makes of it, so there it is enough that nothing speaks against the place.
         """
         is_other_version |= any(offset for _, offset in landed)
-        is_as_stated = not is_other_version and all(self._is_under_heading(it, it.start) for it, _ in landed)
+        is_as_stated = not is_other_version and all(self._is_as_stated(it) for it, _ in landed)
         has_context = all(max(_margins(hunk)) >= _USUAL_CONTEXT for hunk, _ in landed)
         if is_as_stated and (reach.is_quilts or has_context):
             return
@@ -122,7 +122,7 @@ class TargetFile:
             if number:
                 is_in_step = offset == landed[number - 1][1]
             else:  # in another version, a copy may have come to the very line that is stated
-                is_in_step = not offset and (not is_other_version or [it for _, it in landed[1:2]] == [0])
+                is_in_step = is_as_stated or [it for _, it in landed[:2]] == [0, 0]
             if not is_in_step and not reach.is_quilts:
                 places[number] = self._with_near_copies(hunk, places[number])
         sure = [number for number, found in enumerate(places) if len(found) == 1]
@@ -180,6 +180,9 @@ class TargetFile:
         if not hunk.old:
             return range(len(self.lines) + 1) if hunk.start or at else [0]
         return [other for other in self.places(hunk.old) if other == at or self._at_its_edge(hunk, other)]
+
+    def _is_as_stated(self, hunk: DiffHunk) -> bool:
+        return self._is_under_heading(hunk, hunk.start) and self._at_its_edge(hunk, hunk.start)
 
     def _is_under_heading(self, hunk: DiffHunk, at: int) -> bool:
         return not hunk.heading or self._headings[min(at, len(self.lines))].startswith(hunk.heading)

@@ -54,6 +54,11 @@ def test_a_copy_at_the_stated_line_is_refused_if_the_hash_tells_of_another_versi
     assert verdict(seed, b"diff --git a/f b/f\nindex 1234567..89abcde 100644\n") == "refused"
 
 
+@pytest.mark.parametrize("seed", [25731, 41957, 32865], ids=["function", "function too", "end of the file"])
+def test_a_copy_at_the_stated_line_is_refused_if_its_surroundings_are_not_the_diffs(seed):
+    assert verdict(seed) == "refused"
+
+
 @pytest.mark.parametrize(("header", "is_taken"), [(b"save(int n) {", True), (b"load() {", False)])
 def test_a_function_whose_first_line_is_gone(header, is_taken):
     diff = b"--- a/f\n+++ b/f\n@@ -9,3 +9,3 @@ save() {\n  open();\n- read();\n+ write();\n  close();\n"
