@@ -2,6 +2,7 @@
 
 import ast
 from collections import Counter, defaultdict
+from functools import cache
 from graphlib import TopologicalSorter
 from pathlib import Path
 
@@ -33,10 +34,12 @@ OWN_PROCESS = ROOT / "patchkit/difftest/driver"
 PYZ_MAIN = ROOT / "patchkit/bundle/pyz_main.py"
 
 
+@cache
 def nodes(layer):
     files = {*(ROOT / "patchkit" / layer).rglob("*.py"), *ROOT.glob(f"patchkit/{layer}.py")} - {PYZ_MAIN}
     assert files
-    return [(path, node) for path in files for node in ast.walk(ast.parse(path.read_bytes()))]
+    every = ((path, node) for path in files for node in ast.walk(ast.parse(path.read_bytes())))
+    return [it for it in every if isinstance(it[1], ast.Import | ast.ImportFrom | ast.Call | ast.ClassDef)]
 
 
 def imports(layer):

@@ -20,29 +20,22 @@ def names(registry):
     return {path.stem for path in (ROOT / "patches" / registry).glob("openvino-*.toml")}
 
 
-@pytest.mark.parametrize(
-    ("registry", "chosen"),
-    [("whisper.cpp", names("whisper.cpp")), ("llama.cpp", names("llama.cpp") - names("whisper.cpp"))],
-    ids=["whisper.cpp", "llama.cpp"],
-)
-def test_every_patch_that_the_cpu_can_show_is_fixed(registry, chosen):
-    done = verify(registry, *chosen)
-    fixed = {item["patch"] for item in done["patches"] if item["standing"] == "fixed"}
-    assert fixed - FOR_GPU == chosen - FOR_GPU
-    for result in done["results"]:
-        if result["verdict"] == "not run":
-            assert "GPU" in result["patched_detail"], result["case"]
+def test_every_patch_that_the_cpu_can_show_is_fixed():
+    done = verify("whisper.cpp", *names("whisper.cpp"))
+    assert {it["patch"] for it in done["patches"] if it["standing"] == "fixed"} == names("whisper.cpp")
+    assert all("GPU" in it["patched_detail"] for it in done["results"] if it["verdict"] == "not run")
 
 
-def test_llamas_copies_of_whispers_patches_fix_their_cases():
+def test_llamas_patches_fix_their_cases():
     """They run for no patch, since a patch's verdict takes two more builds. `make openvino` gives those."""
-    files = (ROOT / f"patches/llama.cpp/{name}.toml" for name in names("llama.cpp") & names("whisper.cpp"))
+    files = (ROOT / f"patches/llama.cpp/{name}.toml" for name in names("llama.cpp") - FOR_GPU)
     listed = [tomli.loads(path.read_text())["cases"] for path in files]
     cases = {f"--case={name}" for cases in listed for name in cases}
     results = verify("llama.cpp", "cpu-sort-strides", *cases)["results"]
     catalog = Catalog(ROOT / "kernels")
     fixed = {result["case"] for result in results if result["verdict"] == "fixed"}
     assert all(fixed & {case.id for name in cases for case in catalog.select(name)} for cases in listed)
+    assert all("GPU" in it["patched_detail"] for it in results if it["verdict"] == "not run")
 
 
 def test_cases_that_no_patch_lists():

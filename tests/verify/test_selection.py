@@ -1,5 +1,7 @@
 """What is chosen to run, and what is refused, before anything is compiled."""
 
+from functools import partial
+
 import pytest
 from support import Workspace, edit, write_files
 
@@ -55,6 +57,7 @@ def chosen(work, **options):
 GRID = {"cpu grid[n=1,shape=3x4]", "cpu grid[n=2,shape=3x4]"}
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(
     ("options", "expected"),
     [
@@ -110,8 +113,9 @@ def test_a_merged_patch_runs_where_its_evidence_is_from_whatever_its_name(projec
 @pytest.mark.parametrize("each", [False, True])
 @pytest.mark.parametrize("total", [2, 3, 7])
 def test_shards_share_out_everything_once(project, total, each):
-    shards = [chosen(project, each=each, shard=(index + 1, total)) for index in range(total)]
-    assert sorted(name for shard in shards for name in shard) == sorted(chosen(project, each=each))
+    here = partial(chosen, project, each=each, device="gpu")  # which asks no cross compiler
+    shards = [here(shard=(index + 1, total)) for index in range(total)]
+    assert sorted(name for shard in shards for name in shard) == sorted(here()) != []
 
 
 @pytest.mark.parametrize(
