@@ -16,8 +16,7 @@ from patchkit.core.carry.order import with_parked_in_order
 from patchkit.core.carry.patches import carry
 from patchkit.core.carry.results import CarryOutcome, PatchResult
 from patchkit.core.errors import BadInput, Problem
-from patchkit.core.files import Snapshot
-from patchkit.core.model import MergedLines, Parked, Patch
+from patchkit.core.model import Parked, Patch
 from patchkit.core.planning.plan import Plan
 from patchkit.core.urls import without_logins
 from patchkit.ops.common import resolution
@@ -30,7 +29,7 @@ from patchkit.ops.common.furthest import furthest_commit
 from patchkit.ops.common.merged_patches import check_merged
 from patchkit.ops.common.moved_tree import MovedTree, moved_tree, note_outdated
 from patchkit.ops.common.paths import from_cwd
-from patchkit.ops.common.retiring import carry_retiring
+from patchkit.ops.common.retiring import Carried, carry_retiring
 from patchkit.ops.common.sync import fingerprints
 from patchkit.ops.common.upstream_commits import upstream_commits
 from patchkit.registry.save import save
@@ -94,9 +93,8 @@ def bump(
             upstream = unpatched(folder)
         marker, end = registry.marker.encode(), Release(new, upstream)
         onto = partial(carry, upstream=upstream, marker=marker, accept=accepted, is_old_lost=is_old_lost)
-        results, retired, reverted, backported, doubted = carry_retiring(
-            context, plan, start, end, clone, onto, accepted
-        )
+        carried = carry_retiring(context, plan, start, end, clone, onto, accepted)
+        results, retired = carried.results, carried.retired
         earlier = check_merged(context, plan.patches.values(), start, end, clone)
         losses = [*earlier.problems(accepted)]
         others = [it for it in results if retired.keys().isdisjoint(it.hunks)]
@@ -106,12 +104,7 @@ def bump(
         verification, tree = None, MovedTree()
         if goes_ahead or verify:
             base = base if old is pin else to_store(old, pin, context.reporter)
-            carried = {**earlier.updated}
-            for it in results:
-                patch = _carried_or_parked(it, base, new, registry.folder)
-                lines = carried[patch.name].merged_lines + _newly_merged(plan, it, upstream, backported)
-                carried[patch.name] = replace(patch, merged_lines=lines)
-            moved = Plan(upstream, with_parked_in_order(plan, carried).values()).check()
+            moved = _moved_plan(plan, earlier.updated, carried, base, end, registry.folder).check()
             tree = moved_tree(context, moved, results)
             goes_ahead = goes_ahead and not tree.problems
         if verify and not tree.problems:
@@ -146,10 +139,10 @@ def bump(
         tree=tree,
         verification=verification,
         stopped_by=stop,
-        reverted=[*reverted, *earlier.reverted],
+        reverted=[*carried.reverted, *earlier.reverted],
         lost=[*earlier.lost],
         problems=[
-            *_problems(results, written, doubted),
+            *_problems(results, written, carried.doubted),
             *losses,
             *tree.problems,
             *(verification.problems if verification else ()),
@@ -217,12 +210,18 @@ def _source_of_own_upstream(tree: Path, plan: Plan) -> Source:
     return Source("git", str(tree), next((it for it in history if is_unpatched(Commit(git, it))), head))
 
 
-def _newly_merged(
-    plan: Plan, result: PatchResult, upstream: Snapshot, backported: Mapping[str, str]
-) -> tuple[MergedLines, ...]:
-    name, hunks = result.patch.name, {it.hunk for it in result.hunks if it.is_merged}
-    found = merged_lines(plan, name, hunks, upstream)[0] if hunks else []
-    return tuple(it._replace(commit=backported.get(name, "")) for it in found)
+def _moved_plan(
+    plan: Plan, earlier: Mapping[str, Patch], carried: Carried, old: Source, new: Release, registry: Path
+) -> Plan:
+    """The patches on the new upstream, each with the lines of all that is merged of it so far."""
+    patches = {**earlier}
+    for result in carried.results:
+        name, hunks = result.patch.name, {it.hunk for it in result.hunks if it.is_merged}
+        found = merged_lines(plan, name, hunks, new.files)[0] if hunks else []
+        lines = (it._replace(commit=carried.backported.get(name, "")) for it in found)
+        patch = _carried_or_parked(result, old, new.source, registry)
+        patches[name] = replace(patch, merged_lines=(*earlier[name].merged_lines, *lines))
+    return Plan(new.files, with_parked_in_order(plan, patches).values())
 
 
 def _carried_or_parked(result: PatchResult, old: Source, new: Source, registry: Path) -> Patch:
