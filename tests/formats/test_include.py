@@ -52,3 +52,13 @@ def test_a_file_that_is_left_out_need_not_fit(fork):
     (fork.upstream / "README").unlink()
     fork("import", "all.mbox", status=1)
     fork("import", "all.mbox", "--include", "*.c")
+
+
+@pytest.mark.parametrize("pattern", ["/src/", "/lib/"])
+def test_a_rename_across_the_patterns_is_refused(fork, pattern):
+    (fork.root / "fork/lib").mkdir()
+    git(fork.root / "fork", "mv", "src/scale.h", "lib/scale.h")
+    commit_all(fork.root / "fork", "move")
+    write_files(fork.root, {"all.mbox": git(fork.root / "fork", "format-patch", "--stdout", "-4") + "\n"})
+    assert "renames or copies" in fork("import", "all.mbox", "--include", pattern, status=2).err
+    fork("import", "all.mbox", "--include", "*.h")

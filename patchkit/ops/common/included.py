@@ -29,7 +29,7 @@ class Included:
         return not self._patterns or str(path) in matched_by(self._patterns)
 
     def diffs(self, diffs: Sequence[ParsedPatch], tree: Collection[str]) -> list[ParsedPatch]:
-        """Those that have a file left. A rename counts if either of its paths does."""
+        """Those that have a file left."""
         kept, paths = [], set[str]()
         for item in diffs:
             level = guess_level(item.files, tree) if item.level is None else item.level
@@ -37,9 +37,17 @@ class Included:
             if files := [it for it in item.files if any(path in self for path in _paths(it, level))]:
                 kept.append(replace(item, files=tuple(files), level=level))
         self.require_matches(paths)
-        taken = {path for it in kept for file in it.files for path in _paths(file, it.level or 0)}
-        self._others = [path for path in self._others if path not in taken]
+        for item in kept:
+            self._refuse_crossing(item)
         return kept
+
+    def _refuse_crossing(self, item: ParsedPatch) -> None:
+        """A diff lacks the lines of a file that it moves, so it cannot be taken by half."""
+        for file in (it for it in item.files if it.renames or it.copies):
+            both = {stripped(it, item.level or 0) for it in (file.old, file.new)}
+            if other := both.intersection(self._others):
+                message = f"this diff renames or copies between {min(other)} and a file of --include"
+                raise BadInput(message, file.place, "include both, or import the commits with --fork")
 
     def require_matches(self, changed: Collection[str]) -> None:
         """Or a typo would leave a change out."""
