@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Container, Iterable, Mapping
 from functools import cache, cached_property, lru_cache, partial
 from typing import NamedTuple
 
@@ -61,20 +61,24 @@ class SincePin:
         if f"{subdir}/".startswith(nested):
             message = f"{subdir} is in a submodule, whose commits {self.history.git.folder} does not have"
             raise BadInput(message, hint="take the history from a clone of that submodule")
-        prefixes = subdir_prefixes(subdir)
-        maps = [PathMap(folders), *(PathMap({"": prefix.rstrip("/")}) for prefix in prefixes)]
+        maps = [PathMap({"": prefix.rstrip("/")}) for prefix in subdir_prefixes(subdir)]
         our_ggml, their_ggml = ggml_folder(upstream), ggml_folder(theirs)
         shared = () if our_ggml is None else tuple(our_ggml + part for part in _SHARED)
 
-        def found(path_map: PathMap, paths: Iterable[str]) -> int:
-            return sum(it in theirs or it.startswith(nested) for it in map(path_map.to_repository, paths))
+        def found(path_map: PathMap, paths: Iterable[str], among: Container[str] = theirs) -> int:
+            return sum(it in among or it.startswith(nested) for it in map(path_map.to_repository, paths))
 
-        path_map = max(maps, key=lambda it: found(it, upstream))
+        # By all of the history, since the folder may be gone, and the top have a README too.
+        ever = {path for changes in self._along.values() for path in changes}
+        path_map = max([PathMap(folders)] * bool(folders) + maps, key=lambda it: found(it, upstream, ever))
         own = [path for path in upstream if not path.startswith(shared)]
         within: tuple[str, ...] = ("",)
         if our_ggml is not None and their_ggml is not None and 2 * found(path_map, own) <= len(own):
             # Another project, whose README and CMakeLists.txt are not ours.
             path_map, within = PathMap({our_ggml.rstrip("/"): their_ggml.rstrip("/")}), shared
+        elif found(path_map, upstream, ever) and not found(path_map, upstream):
+            message = f"upstream has moved or deleted all of {subdir or 'its files'} by {self.tip[:9]}"
+            raise BadInput(message, hint="name an earlier commit, or first bump with the new --subdir")
 
         def our_path(path: str) -> str | None:
             guesses = [it for it in path_map.to_registry(path) if it.startswith(within)]

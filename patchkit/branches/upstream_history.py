@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from bisect import bisect_left
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -34,6 +34,7 @@ class CommitRange:
     old: str
     new: str
     prefix: str  # upstream's folder in the repository
+    alike: Sequence[str]  # all that the new version may be, such as before a fix and after its revert
 
     def first(self, paths: Collection[str], shows: Callable[[str], bool]) -> LogEntry | None:
         """A commit that shows something which its parent does not, as `git bisect` finds one."""
@@ -57,8 +58,11 @@ class CommitRange:
         return chain[bisect_left(chain, True, key=lambda it: self.history.is_ancestor(commit, it))]
 
     def has(self, commit: str) -> bool:
-        """Whether the new version descends from a commit."""
-        return bool(self.history.git.commit_id(commit) and self.history.is_ancestor(commit, self.new))
+        """Whether the new version is sure to descend from a commit."""
+        history = self.history
+        return bool(history.git.commit_id(commit)) and all(
+            history.is_ancestor(commit, it) for it in self.alike
+        )
 
     def files(self, commit: str, paths: Collection[str]) -> dict[str, File]:
         entries = self.history.entries(commit, self._there(paths))
@@ -80,19 +84,22 @@ def find_range(history: History, old: Release, new: Release, paths: Collection[s
     """A release that is no commit of the clone is known by its versions of the `paths`."""
     prefixes = (prefix for release in (new, old) for prefix in subdir_prefixes(release.source.subdir))
     for prefix in dict.fromkeys(prefixes):
-        last = _commit_of(history, new, prefix, paths, "--all")
-        if last and (first := _commit_of(history, old, prefix, paths, last)):
-            return CommitRange(history, first, last, prefix)
+        last = _commits_of(history, new, prefix, paths, "--all")
+        if last and (first := _commits_of(history, old, prefix, paths, last[0])):
+            return CommitRange(history, first[0], last[0], prefix, last)
     return None
 
 
-def _commit_of(history: History, release: Release, prefix: str, paths: Collection[str], tip: str) -> str:
+def _commits_of(
+    history: History, release: Release, prefix: str, paths: Collection[str], tip: str
+) -> list[str]:
+    """Newest first."""
     files = {prefix + path: release.files.get(path) for path in paths}
     pinned = history.git.commit_id(release.source.rev) if release.source.kind == "git" else None
     if pinned and (tip == "--all" or history.merge_base(pinned, tip) == pinned):
         commits = [pinned]
     elif not (commits := [entry.id for entry in reversed(history.log(tip, paths=files))]):
-        return ""
+        return []
     algorithm = "sha1" if len(commits[0]) == 40 else "sha256"
     for path, file in files.items():
         wanted = file and blob_id(file.data, algorithm)
@@ -103,7 +110,7 @@ def _commit_of(history: History, release: Release, prefix: str, paths: Collectio
     def has_the_modes(commit: str) -> bool:
         return {path: entry.mode for path, entry in history.entries(commit, files).items()} == modes
 
-    return next(filter(has_the_modes, commits), commits[0] if commits else "")  # an archive may lack modes
+    return [*filter(has_the_modes, commits)] or commits  # an archive may lack modes
 
 
 @contextmanager

@@ -30,7 +30,7 @@ from patchkit.tree.sync import SyncPlan
 
 _ON_YOUR_WORD = (
     "note: upstream is not known to have the lines of {}, so it is dropped on your word; "
-    "only its cases can tell if a later upstream needs it again"
+    "later bumps check only what upstream did to the same functions"
 )
 
 

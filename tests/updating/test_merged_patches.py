@@ -218,6 +218,16 @@ def test_a_backport_follows_upstream_through_a_later_revert_of_its_commit(tmp_pa
     assert team.bump(team.clone.change("revert", *FIVE[::-1]))["reverted"] == ["fix"]
 
 
+def test_a_copy_from_before_a_backport_is_not_taken_for_one_after_its_revert(tmp_path):
+    team = Team(tmp_path, "copies")
+    early = team.clone.change("beside", "line20 ", "twentieth ")
+    fix, _ = (team.clone.change("fix", *it) for it in (FIVE, FIVE[::-1]))
+    team.work("backport", "--history", "clone", fix)
+    assert team.bump(early, "--history", "clone")["patches"][0]["outcome"] == "carried"
+    team.bump(fix, "--history", "clone")
+    assert team.bump(early, "--history", "clone", status=1)["lost"] == ["fix"]
+
+
 def test_furthest_stops_before_the_revert(tmp_path):
     team = Team(tmp_path)
     team.merged(FIVE)

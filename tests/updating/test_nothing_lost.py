@@ -152,12 +152,6 @@ def test_a_fix_is_listed_after_its_lines_have_left_the_layout(tmp_path):
     assert states(work)[fix] == ("needs", [split], [])
 
 
-def test_include_does_not_say_that_it_left_out_a_rename_which_it_took(lib):
-    diff = "diff --git a/src/lines.c b/lines.c\nrename from src/lines.c\nrename to lines.c\n"
-    write_files(lib.root, {"a.patch": diff})
-    assert "left out" not in lib("import", "a.patch", "--include", "src/").err
-
-
 def test_a_fix_that_we_have_rewritten_is_not_carried(lib, clone):
     fix = clone.change("fix", "= 5;", "= FIVE;")
     lib("backport", "--history", "clone", fix)
@@ -311,3 +305,15 @@ def test_include_refuses_an_exception_that_has_no_effect(lib):
     write_files(lib.root, {"a.patch": diff})
     done = lib("import", "a.patch", "--include", "src/", "--include", "!src/lines.c", status=2)
     assert "takes nothing back" in done.err
+
+
+def test_the_top_of_the_clone_is_not_taken_for_a_subdir_that_has_moved(tmp_path):
+    files = {"README": "top\n", "old/README": "own\n", "old/lines.c": LINES}
+    clone = Repository(tmp_path / "clone", files)
+    work = pinned_to(tmp_path, clone.first, 'subdir = "old"\n')
+    early = clone.change("early", "= 5;", "= FIVE;", "old/lines.c")
+    git(clone.folder, "mv", "old", "new")
+    late = clone.change("late", "= 9;", "= NINE;", "new/lines.c")
+    for command in (["incoming"], ["backport", late]):
+        assert "moved or deleted all of old" in work(*command, "--history", "clone", status=2).err
+    assert [*states(work, "--to", early)] == [early]

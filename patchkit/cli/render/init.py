@@ -18,7 +18,7 @@ def text(result: InitResult) -> str:
         patches = count(len(result.patches), "patch")
         lines = [f"Wrote {result.registry / CONFIG}. {rules} and {patches} give the tree byte for byte."]
         if result.ours:
-            lines.append(f"`ours` names {count(len(result.ours), 'file')} that only the tree has:")
+            lines.append(f"`ours` names {count(len(result.ours), 'file')} not copied from upstream:")
             lines += [f"  {path}" for path in first_few([*result.ours])]
     if result.example:
         lines.append(f"{result.example} is a first case for `patchkit verify`, to copy.")
