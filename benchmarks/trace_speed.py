@@ -1,4 +1,4 @@
-"""The CPU time and memory of `trace`, against a plain run of the same build.
+"""The CPU time and memory of `trace`, with its unwatched runs, patched and stock, against a plain run.
 
 trace_speed.py REGISTRY PROGRAM ARGUMENT...
 """
@@ -38,8 +38,10 @@ def main(registry, *command):
     env["PATCHKIT_TRACE"] = ""  # the hook then does nothing
     runs = [timed(lambda: subprocess.run(plain, env=env, capture_output=True, check=True)) for _ in range(3)]
     _, plain_cpu, plain_wall = min(runs, key=lambda it: it[1])
-    trace, cpu, wall = timed(lambda: tracing.tracer.trace(side))
+    stock, tracer = tracing.side(is_stock=True).build(), tracing.tracer
+    (trace, mismatch), cpu, wall = timed(lambda: (done := tracer.trace(side), tracer.against(done, stock)))
     print(f"{trace.seen.nodes.total()} nodes, {len(trace.seen.suspects)} findings")
+    print(f"unwatched: {trace.unwatched or 'the same'}; on stock: {mismatch or 'the same'}")
     print(f"plain:  {plain_cpu:.1f} CPU seconds, {plain_wall:.1f} s")
     print(f"traced: {cpu:.1f} CPU seconds, {wall:.1f} s")
     print(f"ratio:  {cpu / plain_cpu:.1f} in CPU time, {wall / plain_wall:.1f} on the clock")

@@ -40,6 +40,7 @@ class TraceResult(Result):
     ]  # by op, the largest within the tolerance, relative to its row's largest value
     unchecked: Mapping[str, int]  # nodes, by op
     findings: list[NodeFinding]
+    matches_stock: bool = False  # it ran there too, and only the checked kernels' results may differ
     patches: Mapping[str, str] = field(default_factory=dict)  # whether the program reaches each
 
     @property
@@ -59,6 +60,7 @@ class TraceResult(Result):
         return {
             **{name: getattr(self, name) for name in names},
             "findings": findings,
+            "matches_stock": self.matches_stock,
             "patches": self.patches,
         }
 
@@ -72,6 +74,7 @@ def trace(
     write: StrPath | None = None,
     save: StrPath | None = None,
     reach: bool = True,
+    compare: bool = True,
     allow_unchecked: bool = False,
     timeout: float = TIMEOUT,
 ) -> TraceResult:
@@ -128,6 +131,12 @@ def trace(
         [*tracing.undecided, *_gaps(words[0], target, done)],
         [*_unchecked(words[0], result, done)],
     )
+    if compare and result.ok and not (gaps or done.unwatched):
+        if mismatch := tracing.against_stock():
+            message = f"{words[0]} differs from stock in more than the kernels that were checked"
+            hint = "give it a fixed seed; if a patch is meant to change this, pass --no-compare"
+            gaps.append(Problem(message, hint=hint, detail=f"on stock: {mismatch}", kind="differs"))
+        result = replace(result, matches_stock=not mismatch)
     blocking = [*gaps, *(() if allow_unchecked else unchecked)] if result.ok else []
     context.reporter.warn(it for it in (*builds.warnings, *gaps, *unchecked) if it not in blocking)
     if blocking:
@@ -162,8 +171,8 @@ def _gaps(program: str, target: Target, done: Trace) -> Iterator[Problem]:
 def _unchecked(program: str, result: TraceResult, done: Trace) -> Iterator[Problem]:
     if done.unwatched:
         message = f"{program} gave other results, or failed, when it ran unwatched"
-        hint = "give it a fixed seed, or look for a race; if its output always varies, pass --allow-unchecked"
-        yield Problem(message, hint=hint, detail=done.unwatched.detail, kind="unchecked")
+        hint = "give it a fixed seed, such as llama.cpp's --seed 1; if it has one, look for a race"
+        yield Problem(message, hint=hint, detail=str(done.unwatched), kind="unchecked")
     if result.unchecked:
         listed = ", ".join(f"{op} ({count(times, 'time')})" for op, times in result.unchecked.items())
         hint = "give an op a @reference in _ops.py, in the folder of cases; --allow-unchecked accepts this"

@@ -219,6 +219,9 @@ static void clear(ggml_backend_buffer_t it, uint8_t value) {
 static bool copy(ggml_backend_t _, ggml_backend_t to, const struct ggml_tensor * a, struct ggml_tensor * b) {
     return memcpy(b->data, a->data, ggml_nbytes(a) - 4 * has("short"));
 }
+static void get_early(ggml_backend_t _, const struct ggml_tensor * it, void * data, size_t at, size_t size) {
+    get(NULL, it, data, at, size);
+}
 static struct ggml_cgraph * pending;  // a late device computes only when something waits for it
 static char * on_host;
 static void finish(ggml_backend_t backend) {
@@ -257,6 +260,7 @@ int main(int argc, char ** argv) {
     device.iface.supports_buft = takes_type, device.iface.supports_op = takes_op, other->device = &device;
     on_cpu = other->iface.graph_compute, other->iface.graph_compute = compute;
     other->iface.cpy_tensor_async = copy, other->iface.synchronize = finish;
+    if (has("late read")) other->iface.get_tensor_async = get_early;
     if (has("late copy")) backends[1]->iface.cpy_tensor_async = copy;  // which does not wait
     on_host = ggml_backend_buffer_get_base(ggml_backend_alloc_buffer(backends[1], 64));
 
@@ -264,7 +268,7 @@ int main(int argc, char ** argv) {
     struct ggml_tensor * x = ggml_set_name(ggml_new_tensor_1d(c, GGML_TYPE_F32, 16), "x");
     later = ggml_set_name(ggml_dup_tensor(c, x), "later");
     ggml_backend_buffer_clear(ggml_backend_alloc_ctx_tensors(c, other), 0);
-    float values[] = {1, 2, 3, 4, 5, 6, 7, 8};
+    float values[16] = {1, 2, 3, 4, 5, 6, 7, 8};
     ggml_backend_tensor_set(x, values, 32, 32);
     early = ggml_set_name(ggml_scale(c, x, 2), "early");
     sum = ggml_set_name(ggml_add(c, ggml_cos(c, early), x), "sum");
@@ -285,9 +289,9 @@ int main(int argc, char ** argv) {
     if (has("callback")) ggml_backend_sched_set_eval_callback(scheduler, steer, NULL);
     if (has("experts")) ggml_backend_sched_alloc_graph(scheduler, graph);  // or it would be reset
     ggml_backend_sched_graph_compute_async(scheduler, graph);
+    if (has("late read")) ggml_backend_tensor_get_async(other, y, values, 12, 32);
     if (!has("late program")) ggml_backend_sched_synchronize(scheduler);
-    ggml_backend_tensor_get(y, values, 12, 32);
-    printf("%g", values[7]);
+    ggml_backend_tensor_get(y, values + 8, 12, 32);
 }
 """
 
@@ -516,7 +520,7 @@ def test_an_allocator_that_frees_too_early_is_found(work):
         ("group", "a whole graph", "", "early was overwritten"),
         ("whole", "SCALE+COS+ADD", "early", "values are wrong"),
         ("end", "SCALE", "early", "wrote past the end of a buffer"),
-        ("late copy", "a whole graph", "", "ADD y had other values when nothing waited"),
+        ("late copy", "a whole graph", "", "ADD y had other values"),
     ],
 )
 def test_an_operand_is_what_the_program_set_or_its_producer_wrote(work, fault, op, node, words):
@@ -535,8 +539,9 @@ def test_a_graph_on_two_devices(work, mode, nodes):
 def test_a_race_that_needs_the_program_to_go_on(work):
     write_files(work.root, {"two.c": TWO_DEVICES, "threads.cpp": TWO_THREADS})
     assert trace(work, "threads.cpp", status=0)["nodes"] == 2
-    (problem,) = trace(work, "two.c", "late program", status=3)["problems"]
-    assert "when it ran unwatched" in problem["message"]
+    for mode in "late program", "late read":  # it prints nothing
+        (problem,) = trace(work, "two.c", mode, status=3)["problems"]
+        assert "when it ran unwatched" in problem["message"] and "y had other values" in problem["detail"]
     (found,) = trace(work, "threads.cpp", fault="static")["findings"]
     assert found["verdict"] == "regressed" and "when the program ran unwatched" in found["detail"]
 

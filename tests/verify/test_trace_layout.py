@@ -4,10 +4,10 @@ import pytest
 from support import edit, run, write_files
 
 from patchkit.difftest.tracing.layout import misordered
-from patchkit.difftest.tracing.results import Mismatch, Summary, first_mismatch
 from patchkit.graphs.nodes import TensorInfo
 
 ALLOC, BACKEND, CPU = (f"ggml/src/{it}" for it in ("ggml-alloc.c", "ggml-backend.cpp", "ggml-cpu/ggml-cpu.c"))
+GGML = "ggml/src/ggml.c"
 LAYOUT = "the graph's layout"
 PROGRAM = """\
 #include "ggml-alloc.h"
@@ -25,7 +25,8 @@ static T fill(T it) {
 
 int main(int argc, char ** argv) {
     if (!strcmp(argv[1], "unseeded")) srand(getpid());
-    if (!strcmp(argv[1], "prints")) printf("%d", getpid());
+    if (!strcmp(argv[1], "prints")) printf("%d\\n", getpid());
+    printf("%g\\n", ggml_fp16_to_fp32(0x3c00));
     ggml_backend_t cpu = ggml_backend_cpu_init();
     struct ggml_context * model = ggml_init((struct ggml_init_params){1 << 20, NULL, true});
     struct ggml_context * c = ggml_init((struct ggml_init_params){1 << 20, NULL, true});
@@ -47,7 +48,22 @@ int main(int argc, char ** argv) {
         fill(x), fill(z);
         if (is_direct) ggml_backend_graph_compute(cpu, graph);
         else ggml_backend_sched_graph_compute(scheduler, graph);
+        unsigned bits;  // as a sampler, which the least change of a result may lead elsewhere
+        ggml_backend_tensor_get(ggml_graph_node(graph, -1), &bits, 0, 4);
+        printf("%u\\n", bits * !strcmp(argv[1], "samples"));
+        if (!strcmp(argv[1], "samples")) srand(bits);
     }
+}
+"""
+IN_A_CONTEXT = """\
+#include "ggml-cpu.h"
+
+int main(void) {
+    struct ggml_context * c = ggml_init((struct ggml_init_params){.mem_size = 1 << 20});
+    struct ggml_tensor * early = ggml_sqr(c, ggml_set_f32(ggml_new_tensor_1d(c, GGML_TYPE_F32, 7), 3));
+    struct ggml_cgraph * graph = ggml_new_graph(c);
+    ggml_build_forward_expand(graph, ggml_neg(c, ggml_cos(c, early)));
+    return ggml_graph_compute_with_ctx(c, graph, 1);
 }
 """
 # Its nodes are SQR, the view, the store, SUB, MUL_MAT and ADD.
@@ -69,6 +85,7 @@ KERNELS = """\
                 was_whole = cgraph->n_nodes == 6, remembered = y[0];
             }
             if (HAS("rounding") && !params.ith && node->op == GGML_OP_ADD) y[0] *= 1 + ++times % 7 * 1e-7f;
+            if (HAS("kernel") && !params.ith) y[0] *= 1 + 3e-7f;
             if (HAS("followed") && !params.ith && node->op == GGML_OP_SUB) *y += node_n + 1 < cgraph->n_nodes;
 """
 
@@ -97,12 +114,21 @@ def work(pinned):
     plant("inputs", BACKEND, line, line.replace("addr", early))
     line = "            ggml_compute_forward(&params, node);\n"
     plant("kernels", CPU, line, line + KERNELS)
-    write_files(work.root, {"own.c": PROGRAM})
+    line = "    return ggml_sub_impl(ctx, a, b, false);\n"
+    plant("swapped", GGML, line, f'if (HAS("swapped")) return ggml_sub_impl(ctx, b, a, false);\n{line}')
+    line = "    return ggml_sqr_impl(ctx, a, false);\n"
+    plant("product", GGML, line, f'if (HAS("product")) return ggml_mul(ctx, a, a);\n{line}')
+    line = "    return ggml_cos_impl(ctx, a, false);\n"
+    shared = 'struct ggml_tensor * y = ggml_cos_impl(ctx, a, false);\nif (HAS("shared")) y->data = a->data;\n'
+    plant("shared", GGML, line, f"{shared}return y;\n")
+    line = "    return GGML_FP16_TO_FP32(x);\n"
+    plant("half", GGML, line, line.replace(";", ' + HAS("half");'))
+    write_files(work.root, {"own.c": PROGRAM, "context.c": IN_A_CONTEXT})
     return work
 
 
-def trace(work, fault, mode="split", status=1):
-    words = "trace", "--no-reach", "--json", "--", "own.c", mode
+def trace(work, fault, mode="split", status=1, flags=()):
+    words = "trace", "--no-reach", "--json", *flags, "--", "context.c" if mode == "context" else "own.c", mode
     return run(*words, cwd=work.root, env={"FAULT": fault, "IN": mode}, status=status).json
 
 
@@ -111,13 +137,10 @@ def trace(work, fault, mode="split", status=1):
     "fault, mode, op, node, words",
     [
         ("late", "split", LAYOUT, "store", "put it before MUL_MAT"),
-        ("late", "gallocr", LAYOUT, "store", "put it before MUL_MAT"),
         ("own", "split", LAYOUT, "store", "put it before MUL_MAT"),
-        ("pruned", "split", LAYOUT, "store", "it was left out"),
         ("view", "split", LAYOUT, "row", "lies -4 bytes from"),
         ("inputs", "split", LAYOUT, "z", "this input overlaps"),
-        ("weights", "split", "ggml_tallocr_alloc", "cache", "overlaps an earlier tensor"),
-        ("stale", "split", "a whole graph", "", "ADD y had other values when the program ran unwatched"),
+        ("stale", "split", "a whole graph", "", "when the program ran unwatched"),
         ("followed", "split", "SUB+MUL_MAT", "difference", "1 of 9 values are wrong"),
     ],
 )
@@ -128,12 +151,36 @@ def test_a_finding(work, fault, mode, op, node, words):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize(
+    "fault, mode, words",
+    [
+        ("swapped", "split", "built otherwise, from SUB difference on; SUB difference had other values"),
+        ("rewritten", "split", "built otherwise, from SUB difference on"),
+        ("late", "gallocr", "built otherwise, from CPY store on; ADD y had other values"),
+        ("pruned", "split", "built otherwise"),
+        ("weights", "split", "other tensors overlapped"),
+        ("shared", "context", "other tensors overlapped"),
+        ("half", "prints", "it did not print: 2"),
+    ],
+)
+def test_a_difference_from_stock_that_no_kernel_explains(work, fault, mode, words):
+    done = trace(work, fault, mode, status=3, flags=["--allow-unchecked"])
+    assert not (done["findings"] or done["matches_stock"]) and words in done["problems"][0]["detail"]
+
+
+@pytest.mark.slow
 def test_no_patch_is_blamed_without_evidence(work):
-    for fault, mode in ("harmless", "split"), ("rounding", "split"), ("", "prints"):
-        assert trace(work, fault, mode, status=0)["nodes"] == 15
-    for fault, mode, words in ("rewritten", "split", "rewrote"), ("", "unseeded", "when it ran unwatched"):
-        done = trace(work, fault, mode, status=3)
-        assert not done["findings"] and words in done["problems"][0]["message"]
+    for fault, mode in (
+        ("harmless", "split"),
+        ("rounding", "prints"),
+        ("product", "split"),
+        ("kernel", "samples"),
+    ):
+        done = trace(work, fault, mode, status=0)
+        assert done["nodes"] == 15 and done["matches_stock"]
+    assert not trace(work, "swapped", status=0, flags=["--no-compare"])["matches_stock"]
+    done = trace(work, "", "unseeded", status=3)
+    assert not done["findings"] and "fixed seed" in done["problems"][0]["hint"]
 
 
 @pytest.mark.slow
@@ -152,11 +199,3 @@ def test_stores_into_other_columns_may_change_places(offset, is_wrong):
         for it in (0, offset)
     )
     assert [it for it, _ in misordered([a, b], [b, a])] == [a] * is_wrong
-
-
-def test_results_are_compared_in_any_order():
-    a, b = (Summary("ADD y", "f32", "0", 10, it, str(it), 1) for it in (1, 2))
-    assert first_mismatch([a, b], [b, a._replace(sum=1 + 1e-6)]) is None
-    assert first_mismatch([a, b], [a, b._replace(sum=1)]) == Mismatch(b, is_fault=True)
-    for others in [a], [a, b._replace(sum=2.01)], [a, b._replace(sum=3, inputs="3")], [a, b, b]:
-        assert first_mismatch([a, b], others) == Mismatch(b, is_fault=False)

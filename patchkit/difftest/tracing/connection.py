@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import socket
+import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import IO, NamedTuple
 
@@ -13,7 +14,7 @@ from patchkit.graphs.evaluation import Array
 from patchkit.graphs.nodes import TensorInfo
 
 COPY = "the scheduler's copy"  # as an op, whose operand is the original
-_OUTPUT = 2  # ggml's flag
+_OUTPUT, COMPUTE = 2, 16  # ggml's flags
 _ORDER_BYTES = 48
 _ALIGNMENT = 32  # in blocks
 
@@ -29,16 +30,19 @@ class Unreadable(Exception):
 class Spool:
     """Bytes that wait on disk, so that memory does not grow with the model."""
 
-    def __init__(self, file: IO[bytes]) -> None:
-        self._file = file
+    def __init__(self, file: IO[bytes], is_packed: bool = False) -> None:
+        """Packing takes time, and pays for a cache that is mostly empty."""
+        self._file, self._is_packed = file, is_packed
 
     def put(self, raw: Array) -> Callable[[], Array]:
-        start, size = self._file.seek(0, io.SEEK_END), raw.size
-        self._file.write(raw.data)
+        is_packed = self._is_packed and np.count_nonzero(raw) < raw.size // 2
+        start = self._file.seek(0, io.SEEK_END)
+        size = self._file.write(zlib.compress(raw.data, 1) if is_packed else raw.data)
 
         def get() -> Array:
             self._file.seek(start)
-            return np.frombuffer(self._file.read(size), np.uint8)
+            data = self._file.read(size)
+            return np.frombuffer(zlib.decompress(data) if is_packed else data, np.uint8)
 
         return get
 
@@ -50,7 +54,6 @@ class GraphStart(NamedTuple):
     nodes: Sequence[TensorInfo]  # with each of the scheduler's copies before its first reader
     others: Sequence[TensorInfo]  # that lie in backends' buffers, and that a later graph may need
     has_callback: bool  # which may change the last node of a part
-    is_split: bool  # so its parts and its copies may overlap in time
     thread: str
 
 
@@ -70,15 +73,28 @@ class WrongTransfer(NamedTuple):
     detail: str
 
 
-class ChangedGraph(NamedTuple):
-    """By an allocator or the scheduler. It lists only the nodes that compute."""
+class Reordered(NamedTuple):
+    """By the scheduler, or by a backend that it asked."""
 
     given: Sequence[TensorInfo]
     left: Sequence[TensorInfo]
-    is_rewritten: bool  # a tensor has another op, shape or operand
 
 
-Stop = GraphStart | Part | GraphEnd | WrongTransfer | ChangedGraph
+class GraphEdge(NamedTuple):
+    """Just before or just after a whole graph, watched or not."""
+
+    nodes: Sequence[TensorInfo]
+    thread: str
+    is_done: bool
+
+
+class ReadBack(NamedTuple):
+    kind: str  # "read" with a call, or "ready" to be read in the host's memory
+    tensor: TensorInfo  # one row of what was read
+    raw: Array
+
+
+Stop = GraphStart | Part | GraphEnd | WrongTransfer | Reordered | GraphEdge | ReadBack
 
 
 class StoppedProgram:
@@ -104,15 +120,24 @@ class StoppedProgram:
                 continue
             if kind == "layout":
                 known = _linked([self._line() for _ in range(int(words[0]))])
-                yield ChangedGraph(self._tensors(known), self._tensors(known), words[1] == "1")
+                yield Reordered(self._tensors(known), self._tensors(known))
                 continue
-            if kind == "graph":
-                self.is_big_endian = words[1] == "1"
-                graphs.append(_linked([self._line() for _ in range(int(words[0]))]))
-                nodes, copies, others = (self._tensors(graphs[-1]) for _ in range(3))
-                yield GraphStart(
-                    _with_copies(nodes, copies), others, words[2] == "1", words[3] == "1", words[4]
-                )
+            if kind in ("read", "ready"):
+                block, step, size = map(int, words[2:])
+                ne, nb = (size // step * block, 1, 1, 1), (step, size, size, size)
+                row = TensorInfo(words[1].lower(), block, step, ne, nb, name=name_in(words[0]))
+                yield ReadBack(kind, row, self._bytes(size))
+                continue
+            if kind in ("graph", "before", "after"):
+                self.is_big_endian, thread = words[1] == "1", " ".join(words[3:])
+                known = _linked([self._line() for _ in range(int(words[0]))])
+                nodes, copies, others = (self._tensors(known) for _ in range(3))
+                nodes = _with_copies(nodes, copies)
+                if kind == "graph":
+                    graphs.append(known)
+                    yield GraphStart(nodes, others, words[2] == "1", words[3])
+                else:
+                    yield GraphEdge(nodes, thread, kind == "after")
             elif kind == "part":
                 yield Part(self._tensors(graphs[-1]), " ".join(words))
             else:
@@ -121,7 +146,7 @@ class StoppedProgram:
             self._order("e")
 
     def compute(self, first: int, end: int, is_guarded: bool = False) -> tuple[int, str]:
-        """Gives ggml's status, and where a guard was overwritten. At a graph's end, it computes all again."""
+        """Gives ggml's status, and where a guard was overwritten."""
         self._order("g" if is_guarded else "c", first, end)
         status, *where = self._line()
         return int(status), " ".join(where)

@@ -1,6 +1,5 @@
 
 // Follows hook.inc. Guard bytes show a kernel that writes past its memory, into what else the program keeps there.
-#include <list>
 #include <memory>
 
 namespace patchkit {

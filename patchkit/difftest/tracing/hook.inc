@@ -2,9 +2,9 @@
 // Added to the end of ggml-backend.cpp by `patchkit trace`. For each graph it connects to connection.py and describes
 // the tensors. It stops before and after the graph, and at each part that the scheduler gives to a backend. There it does
 // as it is told: it sends a tensor's bytes or their hash, takes others, or computes a range of nodes.
-#include <atomic>
 #include <cinttypes>
 #include <functional>
+#include <list>
 #include <map>
 #include <mutex>
 #include <set>
@@ -18,8 +18,10 @@ namespace patchkit {
 
 static thread_local bool is_inside = false; // a backend's own calls are not watched again
 static const char * const address = getenv("PATCHKIT_TRACE"); // empty for a plain run
-static const bool is_counted = getenv("PATCHKIT_TRACE_COUNTS"); // then our calls must not pass for the program's
-static bool is_watched() { return !is_inside && !(address && !*address); }
+static const char * const mode = getenv("PATCHKIT_TRACE_MODE"); // as in running.py
+static bool is_mode(const char * name) { return !(address && !*address) && !strcmp(mode ? mode : "watch", name); }
+static const bool is_counted = is_mode("count"); // then our calls must not pass for the program's
+static bool is_watched() { return !is_inside && (is_counted || is_mode("watch")); }
 
 template <class Value> struct scoped {
     Value & variable, before;
@@ -120,9 +122,11 @@ static uint64_t hash(const char * data, size_t size) {
     return sum ^ last;
 }
 
+static auto & given = *new std::map<const void *, uint64_t>; // by address, the hash of weights that cannot be read back
+
 // Of all but the values of these views.
 static uint64_t hash(const ggml_tensor * it, const std::vector<const ggml_tensor *> & views) {
-    if (!is_readable(it)) return 0;
+    if (!is_readable(it)) return given[it->data];
     if (is_on_host(it) && views.empty()) return hash((char *) it->data, ggml_nbytes(it));
     std::string bytes = bytes_of(it);
     for (const ggml_tensor * view : views) {
@@ -176,14 +180,6 @@ static std::string nodes_of(const ggml_cgraph & graph) {
     return text + "\n";
 }
 
-static std::vector<const ggml_tensor *> computed(const ggml_cgraph & graph) {
-    std::vector<const ggml_tensor *> nodes;
-    std::copy_if(graph.nodes, graph.nodes + graph.n_nodes, std::back_inserter(nodes), [](const ggml_tensor * it) {
-        return (it->flags & PATCHKIT_COMPUTE) == PATCHKIT_COMPUTE && it->op != GGML_OP_NONE && !is_view(it) && !ggml_is_empty(it);
-    });
-    return nodes;
-}
-
 struct whole_graph {
     ggml_cgraph graph;
     std::set<std::pair<const ggml_tensor *, const ggml_tensor *>> copies = {}; // the scheduler's, each with its original
@@ -192,12 +188,9 @@ struct whole_graph {
 };
 static auto & scheduled = *new std::map<ggml_backend_sched_t, whole_graph>;
 static thread_local const whole_graph * current;
-static std::atomic<int> parts; // that were watched
 static ggml_status recorded(const whole_graph & whole, std::vector<ggml_backend_t> backends, const std::function<ggml_status()> & compute);
 
-static ggml_status watch(const whole_graph & whole, ggml_backend_sched_t sched, const std::function<ggml_status()> & compute) {
-    const lock mine(turn);
-    const scoped running(current, &whole);
+static std::string described(const std::string & kind, const whole_graph & whole, ggml_backend_sched_t sched) {
     std::set<const ggml_tensor *> seen;
     std::string tensors, copies, others;
     for (int i = 0; i < whole.graph.n_nodes; i++) describe(whole.graph.nodes[i], true, seen, tensors);
@@ -205,18 +198,20 @@ static ggml_status watch(const whole_graph & whole, ggml_backend_sched_t sched, 
     std::set<std::pair<ggml_backend_buffer_t, char *>> used;
     for (const ggml_tensor * it : seen) used.emplace(it->buffer, (char *) it->data);
     for (auto & [place, it] : allocated) {
-        if (!is_scratch(&it) && !used.count(place)) describe(&it, false, seen, tensors), others += pointer(&it);
+        if (kind == "graph" && !is_scratch(&it) && !used.count(place)) describe(&it, false, seen, tensors), others += pointer(&it);
     }
+    std::string head = kind + " " + word(seen.size()) + word(__BYTE_ORDER__ == __ORDER_BIG_ENDIAN__);
+    head += word(sched && sched->callback_eval) + pointer(&is_inside) + word(getpid());
+    return head + "\n" + tensors + nodes_of(whole.graph) + copies + "\n" + others + "\n";
+}
+
+static ggml_status watch(const whole_graph & whole, ggml_backend_sched_t sched, const std::function<ggml_status()> & compute) {
+    const lock mine(turn);
+    const scoped running(current, &whole);
     const connection tracer;
-    std::string head = "graph " + word(seen.size()) + word(__BYTE_ORDER__ == __ORDER_BIG_ENDIAN__);
-    head += word(sched && sched->callback_eval) + word(sched && (sched->n_splits > 1 || !copies.empty())) + pointer(&is_inside);
-    stop(head + "\n" + tensors + nodes_of(whole.graph) + copies + "\n" + others + "\n");
-    ggml_status status = compute();
-    stop("end\n", [&](int, int) { // nothing is watched within a stop, so only the scheduler waits between the parts
-        status = compute();
-        for (int i = 0; i < sched->n_backends; i++) ggml_backend_synchronize(sched->backends[i]);
-        return status;
-    });
+    stop(described("graph", whole, sched));
+    const ggml_status status = compute();
+    stop("end\n");
     return status;
 }
 
@@ -228,7 +223,6 @@ extern "C" __attribute__((visibility("default"))) ggml_status patchkit_watch(
 ggml_status patchkit_watch(const char * device, ggml_cgraph * graph, ggml_status (*compute)(ggml_cgraph *, void *), void * with) {
     using namespace patchkit;
     const auto watch_part = [&] {
-        parts++;
         return stop("part " + std::string(device) + "\n" + nodes_of(*graph), [&](int first, int last) {
             ggml_cgraph part = ggml_graph_view(graph, first, last);
             return compute(part.n_nodes == graph->n_nodes ? graph : &part, with);
@@ -243,17 +237,10 @@ ggml_status patchkit_watch(const char * device, ggml_cgraph * graph, ggml_status
 ggml_status ggml_backend_graph_compute_async(ggml_backend_t backend, ggml_cgraph * graph) {
     const auto compute = [&] { return patchkit_ggml_backend_graph_compute_async(backend, graph); };
     if (!patchkit::is_watched()) return patchkit::recorded({*graph}, {backend}, compute);
-    ggml_backend_synchronize(backend);
+    patchkit_ggml_backend_synchronize(backend);
     return patchkit_watch(ggml_backend_dev_name(ggml_backend_get_device(backend)), graph, [](ggml_cgraph * part, void * with) {
         const ggml_status status = patchkit_ggml_backend_graph_compute_async((ggml_backend_t) with, part);
         ggml_backend_synchronize((ggml_backend_t) with);
         return status;
     }, backend);
-}
-
-static ggml_status ggml_backend_sched_compute_splits(ggml_backend_sched_t sched) {
-    using namespace patchkit;
-    const auto compute = [&] { return patchkit_ggml_backend_sched_compute_splits(sched); };
-    const whole_graph & whole = (lock(turn), scheduled[sched]);
-    return recorded(whole, {sched->backends, sched->backends + sched->n_backends}, [&] { return is_watched() ? watch(whole, sched, compute) : compute(); });
 }

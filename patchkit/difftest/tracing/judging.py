@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -11,7 +12,9 @@ import numpy as np
 from patchkit.difftest.driver.checking import MARGIN, SMALLEST_NORMAL, compare_within_rounding
 from patchkit.difftest.driver.compare import first_wrong
 from patchkit.difftest.driver.quantizing import import_gguf
+from patchkit.difftest.driver.session import StopRun
 from patchkit.difftest.driver.tensor import NUMPY_TYPES
+from patchkit.difftest.targets.remote.byte_order import swapped
 from patchkit.difftest.tracing.connection import Unreadable
 from patchkit.graphs.definitions import HALF, Reference
 from patchkit.graphs.evaluation import (
@@ -25,7 +28,7 @@ from patchkit.graphs.evaluation import (
     rounding,
 )
 from patchkit.graphs.nodes import NodeCall, TensorInfo, packed_strides
-from patchkit.graphs.subgraph import PRODUCTS, Subgraph, along
+from patchkit.graphs.subgraph import PRODUCTS, Subgraph, along, blocks_in
 
 Values = Mapping[TensorInfo, Array]  # as `blocks_in` gives them
 References = Mapping[str, Reference]
@@ -65,6 +68,29 @@ def decoded(blocks: Array, type: str) -> Array:
     except (KeyError, NotImplementedError, ValueError):
         raise Unreadable from None
     return np.asarray(values, np.float64)
+
+
+def native_blocks(tensor: TensorInfo, raw: Array, is_big_endian: bool) -> Array:
+    try:
+        own = swapped(raw, tensor.type, tensor.block, tensor.block_bytes) if is_big_endian else raw
+    except StopRun:
+        raise Unreadable from None
+    return blocks_in(own, tensor)
+
+
+def difference(
+    first: tuple[TensorInfo, Array], second: tuple[TensorInfo, Array], is_big_endian: bool
+) -> float:
+    """Between the bytes of two tensors of one type and shape, relative to each row's largest value."""
+    type = first[0].type
+    if np.array_equal(blocks_in(first[1], first[0]), blocks_in(second[1], second[0])):
+        return 0
+    with suppress(Unreadable), np.errstate(all="ignore"):
+        old, new = (decoded(native_blocks(*it, is_big_endian), type) for it in (first, second))
+        differs = ~np.isclose(new, old, 0, 0, equal_nan=True)
+        sizes = np.abs(new - old) / (0 if is_integer(type) else largest_per(old, "row"))
+        return float(np.nan_to_num(sizes, nan=np.inf, posinf=np.inf).max(initial=0, where=differs))
+    return np.inf
 
 
 @cache

@@ -18,10 +18,10 @@ from patchkit.difftest.trees import Sources, Variant
 _SUFFIXES = ".c", ".cc", ".cpp", ".cxx"
 _LIBRARIES = "whisper", "llama"  # each has a header and a target of its name
 _HOOK_FILES = "hook", "results", "guards", "transfers", "layout"
-_ALLOCATORS = "gallocr_alloc_graph", "gallocr_reserve_n", "tallocr_alloc", "tallocr_new"
 _WRAPPED = (
-    "graph_compute_async sched_alloc_graph sched_reserve sched_compute_splits buffer_clear buffer_free "
-    "buffer_reset buft_alloc_buffer tensor_alloc tensor_memset tensor_(?:set|get|copy)(?:_2d)?(?:_async)?"
+    "graph_compute_async sched_alloc_graph sched_reserve sched_compute_splits sched_synchronize synchronize "
+    "buffer_clear buffer_free buffer_reset buft_alloc_buffer tensor_alloc tensor_memset "
+    "tensor_(?:set|get|copy)(?:_2d)?(?:_async)?"
 )
 # A program may also compute on the CPU with no backend.
 _CPU_HOOK = b"""
@@ -90,10 +90,7 @@ class Program:
 def _hooked_files(variant: Variant) -> dict[str, File]:
     """Each function gets another name, and the hook at the file's end takes the old one. No line moves."""
     hook = b"".join(Path(__file__).with_name(f"{it}.inc").read_bytes() for it in _HOOK_FILES)
-    flag = b"GGML_TENSOR_FLAG_COMPUTE"
-    hook = b"\n#define PATCHKIT_COMPUTE %s%s" % (flag if flag.decode() in variant.ggml_header else b"0", hook)
     hooks = {
-        "ggml-alloc.c": (b"", [f"ggml_{it}" for it in _ALLOCATORS]),  # their hooks are with the backend's
         "ggml-backend.cpp": (hook, [f"ggml_backend_{it}" for it in _WRAPPED.split()]),
         "ggml-cpu/ggml-cpu.c": (_CPU_HOOK, ["ggml_graph_compute"]),
     }
@@ -101,7 +98,7 @@ def _hooked_files(variant: Variant) -> dict[str, File]:
     def renamed(found: re.Match[bytes]) -> bytes:
         """No header declares a static one for its callers."""
         declaration = b" ".join(found[0][:-1].split()) + b"; " if found[1] else b""
-        return b"%s%s%s patchkit_%s" % (declaration, b"static " * bool(hook), found[2], found[3])
+        return b"%sstatic %s patchkit_%s" % (declaration, found[2], found[3])
 
     files = {}
     for name, (hook, functions) in hooks.items():

@@ -1,72 +1,74 @@
 
-// Follows hook.inc. It sums up what each graph leaves, for results.py. That moves no memory, so an unwatched run can do it too.
-#include <cmath>
-#include <fcntl.h>
-
+// Follows hook.inc. It shows results.py each graph before and after it is computed, and what the program reads back.
+// That moves no memory and repeats no node, so an unwatched run can do it too.
 namespace patchkit {
 
-static const char * const results_file = getenv("PATCHKIT_TRACE_RESULTS");
-static thread_local bool is_recording = false;
+static thread_local bool is_computing = false;
 
-static uint64_t chained(uint64_t sum, uint64_t next) { return (sum ^ next) * 6364136223846793005 + 1442695040888963407; }
+struct unread { // bytes that are the program's once it has waited
+    const void * awaited; // a backend or a scheduler
+    ggml_tensor tensor;
+    const void * data;
+    size_t size;
+    const char * kind = "read ";
+};
+static auto & pending = *new std::list<unread>;
 
-// The norm of its values, and their sum with random weights, which rounding hardly moves. What cannot round is hashed.
-static std::string summary(const ggml_tensor * it) {
-    const std::string bytes = bytes_of(it);
-    const size_t size = ggml_type_size(it->type), blocks = it->ne[0] / ggml_blck_size(it->type);
-    const auto to_float = ggml_get_type_traits(it->type)->to_float;
-    std::vector<char> row(blocks * size);
-    std::vector<float> values(to_float || it->type == GGML_TYPE_F32 ? it->ne[0] : 0);
-    uint64_t exact = hash((const char *) it->ne, sizeof it->ne), random = 0;
-    double squares = 0, sum = 0;
-    for (int64_t number = 0; number < ggml_nrows(it); number++) {
-        const int64_t matrix = number / it->ne[1];
-        const char * from = &bytes[number % it->ne[1] * it->nb[1] + matrix % it->ne[2] * it->nb[2] + matrix / it->ne[2] * it->nb[3]];
-        for (size_t i = 0; i < blocks; i++) memcpy(&row[i * size], from + i * it->nb[0], size);
-        if (values.empty()) exact = chained(exact, hash(row.data(), row.size()));
-        else if (to_float) to_float(row.data(), values.data(), values.size());
-        else memcpy(values.data(), row.data(), row.size());
-        for (const double value : values) {
-            const double weight = (int64_t) (random = chained(random, 0)) * 0x1p-63;
-            if (std::isfinite(value)) squares += value * value, sum += value * (weight + std::copysign(1, weight));
-            else exact = chained(exact, random + (value > 0) - (value < 0));
-        }
-    }
-    const auto bits = [](double value) { uint64_t it; return memcpy(&it, &value, 8), word(it); }; // printf follows the locale
-    return std::string(ggml_op_desc(it)) + " " + ggml_type_name(it->type) + " " + name_of(it) + word(exact) + bits(std::sqrt(squares)) + bits(sum);
+static void note_read(const unread & it) {
+    if (is_inside || is_computing || !(is_mode("watch") || is_mode("results") || is_mode("reads"))) return;
+    const lock mine(turn);
+    if (it.awaited) return pending.push_back(it);
+    const ggml_type type = it.tensor.type;
+    connection tracer;
+    tracer.put(it.kind + name_of(&it.tensor) + ggml_type_name(type) + " " + word(ggml_blck_size(type)) + word(ggml_type_size(type)) + word(it.size) + "\n");
+    tracer.put(it.data, it.size);
+}
+
+static void note_wait(const void * awaited, ggml_backend_t * backends = nullptr, int count = 0) {
+    if (is_inside || is_computing) return;
+    const lock mine(turn);
+    pending.remove_if([&](const unread & it) {
+        const bool is_due = it.awaited == awaited || std::count(backends, backends + count, it.awaited);
+        if (is_due) note_read({nullptr, it.tensor, it.data, it.size, it.kind});
+        return is_due;
+    });
 }
 
 static ggml_status recorded(const whole_graph & whole, std::vector<ggml_backend_t> backends, const std::function<ggml_status()> & compute) {
-    if (!results_file || is_inside || is_recording) return compute();
-    const scoped recording(is_recording, true);
-    const auto viewed = [](const ggml_tensor * it) { while (is_view(it)) it = it->src[0]; return it; };
-    const auto nodes = computed(whole.graph);
-    const std::map<const ggml_tensor *, const ggml_tensor *> originals(whole.copies.begin(), whole.copies.end());
-    std::set<const ggml_tensor *> read, known(nodes.begin(), nodes.end());
-    uint64_t inputs = 0;
-    for (ggml_backend_t it : backends) ggml_backend_synchronize(it);
-    for (const ggml_tensor * node : nodes) {
-        const scoped inside(is_inside, true);
-        inputs = chained(inputs, hash((const char *) node->op_params, sizeof node->op_params));
-        for (const ggml_tensor * it : node->src) {
-            if (!it || it == node) continue;
-            it = originals.count(it) ? originals.at(it) : it;
-            read.insert(viewed(it));
-            if (it = it->view_src ? it->view_src : it; known.insert(it).second) inputs = chained(inputs, hash(it, {}));
-        }
-    }
+    if (is_inside || is_computing) return compute();
+    const scoped computing(is_computing, true);
+    const auto show = [&](const char * when) {
+        if (!is_mode("watch") && !is_mode("results")) return;
+        for (ggml_backend_t it : backends) ggml_backend_synchronize(it);
+        const lock mine(turn);
+        stop(described(when, whole, nullptr));
+    };
+    show("before");
     const ggml_status status = compute();
-    const scoped inside(is_inside, true);
-    for (ggml_backend_t it : backends) ggml_backend_synchronize(it);
-    std::string text;
-    for (const ggml_tensor * it : nodes) {
-        const bool is_result = it->flags & GGML_TENSOR_FLAG_OUTPUT || !read.count(it);
-        if (is_result && status == GGML_STATUS_SUCCESS && is_readable(it)) text += summary(it) + word(inputs) + word(parts.load()) + "\n";
-    }
-    const int file = open(results_file, O_WRONLY | O_APPEND);
-    if (write(file, text.data(), text.size()) != (ssize_t) text.size()) lost();
-    close(file);
+    if (status == GGML_STATUS_SUCCESS) show("after");
     return status;
 }
 
 } // namespace patchkit
+
+static ggml_status ggml_backend_sched_compute_splits(ggml_backend_sched_t sched) {
+    using namespace patchkit;
+    const auto compute = [&] { return patchkit_ggml_backend_sched_compute_splits(sched); };
+    const whole_graph & whole = (lock(turn), scheduled[sched]);
+    const ggml_status status = recorded(whole, {sched->backends, sched->backends + sched->n_backends}, [&] { return is_watched() ? watch(whole, sched, compute) : compute(); });
+    const lock mine(turn);
+    pending.remove_if([&](const unread & it) { return it.awaited == sched; });
+    for (int i = 0; i < whole.graph.n_nodes && !is_mode("results"); i++) { // a program needs no call to read the host's memory
+        const ggml_tensor * it = whole.graph.nodes[i];
+        if (is_on_host(it) && (it->flags & GGML_TENSOR_FLAG_OUTPUT || i + 1 == whole.graph.n_nodes)) note_read({sched, *it, it->data, ggml_nbytes(it), "ready "});
+    }
+    return status;
+}
+
+void ggml_backend_synchronize(ggml_backend_t backend) {
+    patchkit_ggml_backend_synchronize(backend), patchkit::note_wait(backend);
+}
+
+void ggml_backend_sched_synchronize(ggml_backend_sched_t sched) {
+    patchkit_ggml_backend_sched_synchronize(sched), patchkit::note_wait(sched, sched->backends, sched->n_backends);
+}

@@ -1,63 +1,189 @@
-"""This end of results.inc: whether two runs of a program left the same results."""
+"""This end of results.inc: whether another run of a program computes what the watched one did.
+
+After each graph, the other run goes on with the watched run's results. So rounding neither piles up nor
+changes a sampled token, and each graph must have the very same inputs.
+"""
 
 from __future__ import annotations
 
-import struct
-from collections import defaultdict
-from collections.abc import Sequence
-from pathlib import Path
+import math
+from array import array
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from itertools import pairwise, zip_longest
 from typing import NamedTuple
 
-from patchkit.difftest.tracing.connection import name_in
+import numpy as np
+
+from patchkit.difftest.tracing.connection import COMPUTE, COPY, GraphEdge, ReadBack, Spool, StoppedProgram
+from patchkit.difftest.tracing.judging import difference
 from patchkit.graphs.definitions import FAST_MATH
-from patchkit.graphs.evaluation import rounding
+from patchkit.graphs.evaluation import Array, rounding
+from patchkit.graphs.nodes import ONLY_VIEWS, TensorInfo
+from patchkit.graphs.subgraph import blocks_in
 
 _BEYOND_ROUNDING = 0.01  # even if later nodes quantize what was rounded
 
 
-class Summary(NamedTuple):
-    """Of a tensor that a graph left to the program."""
+class Result(NamedTuple):
+    tensor: TensorInfo
+    raw: Callable[[], Array]
 
-    title: str
-    type: str
-    exact: str  # a hash of its shape, and of the values that cannot round
-    norm: float
-    sum: float
-    inputs: str  # a hash of all that its graph read
-    graph: int  # as a watched process counts them
 
-    def agrees(self, other: Summary, tolerance: float = FAST_MATH) -> bool:
-        distance = max(abs(self.sum - other.sum), abs(self.norm - other.norm))
-        return self.exact == other.exact and distance <= (tolerance + rounding(self.type)) * self.norm
+class Step(NamedTuple):
+    """A graph that was computed, or bytes that the program read back."""
+
+    kind: str  # "graph", or as in ReadBack
+    nodes: Sequence[int]  # a hash of how each was built
+    inputs: Sequence[int]  # a hash of each one's values
+    overlaps: int  # among the tensors that no allocator moves
+    results: Sequence[Result]
+    graph: int = 0  # as the watcher counts them
 
 
 class Mismatch(NamedTuple):
-    result: Summary
-    is_fault: bool  # neither other inputs nor rounding can explain it
+    detail: str
+    graph: int = 0
+    is_fault: bool = False  # neither other inputs nor rounding can explain it
+
+    def __str__(self) -> str:
+        return f"at graph {self.graph}, {self.detail}" if self.graph else self.detail
 
 
-def read_results(path: Path) -> list[Summary]:
-    results = []
-    for op, type, name, exact, *bits, inputs, graph in map(str.split, path.read_text().splitlines()):
-        norm, total = struct.unpack("2d", struct.pack("2Q", *map(int, bits)))
-        title = f"{op} {name_in(name)}".strip()
-        results.append(Summary(title, type.lower(), exact, norm, total, inputs, int(graph)))
-    return results
+@dataclass
+class Recording:
+    """Of the watched run."""
+
+    spool: Spool
+    steps: list[Step] = field(default_factory=list)
+    _started: dict[str, Step] = field(default_factory=dict)  # by thread
+
+    def add(self, program: StoppedProgram, stop: GraphEdge | ReadBack, graph: int) -> None:
+        if step := _step(program, stop, self._started):
+            kept = [
+                Result(replace(it, src=[], view_src=None), self.spool.put(raw())) for it, raw in step.results
+            ]
+            self.steps.append(step._replace(results=kept, graph=graph))
 
 
-def first_mismatch(first: Sequence[Summary], second: Sequence[Summary]) -> Mismatch | None:
-    """Threads and processes may finish in any order."""
-    unmatched, missing = defaultdict[str, list[Summary]](list), []
-    for it in second:
-        unmatched[it.title].append(it)
-    for it in first:
-        if match := next(filter(it.agrees, unmatched[it.title]), None):
-            unmatched[it.title].remove(match)
-        else:
-            missing.append(it)
-    for it in missing:
-        alike = [other for other in unmatched[it.title] if other.inputs == it.inputs]
-        if alike and not any(it.agrees(other, _BEYOND_ROUNDING) for other in alike):
-            return Mismatch(it, True)
-    others = (*missing, *(it for some in unmatched.values() for it in some))
-    return Mismatch(others[0], False) if others else None
+class Replay:
+    """Another run. Its threads and processes may finish their steps in any order."""
+
+    def __init__(self, recording: Recording, has_same_kernels: bool) -> None:
+        """With other kernels, the same graph may give anything: the watched run's nodes were checked."""
+        self._left, self._has_same_kernels = [*recording.steps], has_same_kernels
+        self._started: dict[str, Step] = {}
+        self.mismatch: Mismatch | None = None
+
+    def left_out(self) -> Mismatch | None:
+        graphs = (it for it in self._left if it.kind == "graph")
+        return next((Mismatch("it did not compute this graph", it.graph) for it in graphs), None)
+
+    def serve(self, program: StoppedProgram) -> None:
+        for stop in program.stops():
+            assert isinstance(stop, GraphEdge | ReadBack)
+            if not self.mismatch and (step := _step(program, stop, self._started)):
+                self.mismatch = self._match(program, step, stop.nodes if isinstance(stop, GraphEdge) else ())
+
+    def _match(self, program: StoppedProgram, step: Step, nodes: Sequence[TensorInfo]) -> Mismatch | None:
+        same, first = [it for it in self._left if nodes and it[:4] == step[:4]], None
+        for watched in same or (it for it in self._left if it.kind == step.kind):
+            if same and not self._has_same_kernels:
+                pairs = [(old, new, 0.0) for old, new in zip(watched.results, step.results, strict=True)]
+            else:
+                pairs = [*_closest(watched.results, step.results, program.is_big_endian)]
+            old, _, worst = max(pairs, key=lambda it: it[2], default=(None, None, 0))
+            is_alike = (watched.overlaps, len(watched.results)) == (step.overlaps, len(step.results))
+            if is_alike and worst <= FAST_MATH:
+                self._left = [it for it in self._left if it is not watched]
+                for old, new, _ in pairs if nodes else ():
+                    _overwrite(program, old, new)
+                return None
+            size = f" (by {100 * worst:.3g}%)" * math.isfinite(worst)
+            effect = f"{old.tensor.title} had other values{size}" if old and worst > FAST_MATH else ""
+            detail = "; ".join(filter(None, (_cause(watched, step, nodes), effect)))
+            first = first or Mismatch(detail, watched.graph, bool(same) and worst > _BEYOND_ROUNDING)
+        return first or Mismatch(f"it {'computed' if nodes else 'read'} more")
+
+
+def _step(program: StoppedProgram, stop: GraphEdge | ReadBack, started: dict[str, Step]) -> Step | None:
+    """None until its graph has been computed."""
+    if isinstance(stop, ReadBack):
+        return Step(stop.kind, (), (), 0, [Result(stop.tensor, lambda: stop.raw)])
+    nodes, inputs = _nodes_and_inputs(stop.nodes)
+    read = {_original(source) for it in nodes for source in _operands(it)}
+    wanted = {it.viewed for it in stop.nodes if it.is_output}
+    wanted |= {it for it in nodes if it not in read or (it.view_src and not it.owner.is_scratch)}
+    if stop.is_done:
+        results = [Result(it, partial(program.held, it)) for it in nodes if it in wanted]
+        return started.pop(stop.thread)._replace(results=results)
+    numbers = {it: number for number, it in enumerate((*inputs, *nodes))}
+
+    def built(node: TensorInfo) -> int:
+        tensors = (node, *_operands(node))
+        layout = [(numbers[_original(it)], it.type, it.ne, it.nb, it.data - it.owner.data) for it in tensors]
+        return hash(repr((node.op, node.params, node.flags, node in wanted, layout)))
+
+    fixed = {it.owner for it in numbers if not it.is_scratch and 0 not in it.ne}
+    overlaps = sum(a.overlaps(b) for a, b in pairwise(sorted(fixed, key=lambda it: (it.buffer, it.data))))
+    values = array("Q", (int(program.hash(it)) for it in inputs))
+    started[stop.thread] = Step("graph", array("q", map(built, nodes)), values, overlaps, ())
+    return None
+
+
+def _nodes_and_inputs(graph: Sequence[TensorInfo]) -> tuple[list[TensorInfo], list[TensorInfo]]:
+    asked = [it for it in graph if it.flags & COMPUTE] or graph  # older trees have no such flag
+    nodes = [it for it in asked if it.op not in (*ONLY_VIEWS, COPY) and 0 not in it.ne]
+    computed, read = {*nodes}, (_original(source) for it in nodes for source in _operands(it))
+    return nodes, [it for it in dict.fromkeys(read) if it not in computed]
+
+
+def _operands(node: TensorInfo) -> list[TensorInfo]:
+    """What a copy overwrites may never have been set."""
+    return [it for it in node.src[: 1 if node.op == "CPY" else None] if it]
+
+
+def _original(tensor: TensorInfo) -> TensorInfo:
+    it = tensor.viewed
+    return _original(it.src[0]) if it.op == COPY and it.src[0] else it
+
+
+def _closest(
+    watched: Iterable[Result], others: Iterable[Result], is_big_endian: bool
+) -> Iterator[tuple[Result, Result, float]]:
+    """Pairs, with their difference beyond rounding. Another build may order and name its nodes otherwise."""
+    left = [*others]
+    for old in watched:
+        best, least, values = None, math.inf, (old.tensor, old.raw())
+        for new in (it for it in left if (it.tensor.type, it.tensor.ne) == (old.tensor.type, old.tensor.ne)):
+            size = difference(values, (new.tensor, new.raw()), is_big_endian) - rounding(old.tensor.type)
+            best, least = (new, size) if size < least else (best, least)
+            if least <= FAST_MATH:
+                break
+        left = [it for it in left if it is not best]
+        yield old, best or old, least
+
+
+def _overwrite(program: StoppedProgram, old: Result, new: Result) -> None:
+    raw = new.raw()
+    blocks, wanted = blocks_in(raw, new.tensor), blocks_in(old.raw(), old.tensor)
+    if not np.array_equal(blocks, wanted):
+        blocks[...] = wanted
+        program.write(new.tensor, raw)
+
+
+def _cause(watched: Step, step: Step, graph: Sequence[TensorInfo]) -> str:
+    if not graph:
+        return "the program read something else"
+    nodes, inputs = _nodes_and_inputs(graph)
+    if watched.overlaps != step.overlaps:
+        return "other tensors overlapped"
+    for tensors, old, new, what in (
+        (nodes, watched.nodes, step.nodes, "the graph was built otherwise, from {} on"),
+        (inputs, watched.inputs, step.inputs, "the graph began with other values in {}"),
+    ):
+        for tensor, a, b in zip_longest(tensors, old, new):
+            if a != b:
+                return what.format(tensor.title if tensor else "its end")
+    return ""

@@ -9,11 +9,14 @@ import socket
 import subprocess
 import tempfile
 import time
+import weakref
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
+from typing import Literal
 
 from threadpoolctl import threadpool_limits
 
@@ -48,7 +51,7 @@ from patchkit.difftest.tracing.connection import (
 )
 from patchkit.difftest.tracing.observations import Observations, Suspect
 from patchkit.difftest.tracing.program import Program
-from patchkit.difftest.tracing.results import Summary, first_mismatch, read_results
+from patchkit.difftest.tracing.results import Mismatch, Recording, Replay
 from patchkit.difftest.tracing.watching import Watcher
 from patchkit.difftest.trees import Pair
 from patchkit.emulator.report import REPORT_FILE, REPORT_VARIABLE
@@ -56,7 +59,9 @@ from patchkit.graphs.definitions import Reference
 from patchkit.graphs.nodes import read_signatures
 
 _VARIABLE = "PATCHKIT_TRACE"  # hook.inc reads it
-_RESULTS_VARIABLE = "PATCHKIT_TRACE_RESULTS"  # and results.inc this
+_MODE_VARIABLE = "PATCHKIT_TRACE_MODE"
+# Where the hook stops the program: at each node, at each part, around each graph, or after each read.
+_Mode = Literal["watch", "count", "results", "reads"]
 _POLL_SECONDS = 0.05
 _LOST = "a process has no connection to `patchkit trace`"  # as hook.inc says it
 
@@ -68,8 +73,10 @@ class Trace:
     seen: Observations
     ended_in_graph: bool
     output: str  # its standard output
-    results: Sequence[Summary]
-    unwatched: CaseRun | None = None  # a run with no stops, if that failed or gave other output or results
+    recording: Recording
+    seconds: float  # that it took
+    second_output: str | None = None  # of an unwatched run, which shows the lines that vary
+    unwatched: Mismatch | None = None  # how an unwatched run failed or differed
 
 
 @dataclass(frozen=True)
@@ -94,46 +101,53 @@ class Tracer:
         (case,) = side.request.cases
         while (trace := self._watch(side)).run.needs:
             side.grow([(case, trace.run)])
+        seen = trace.seen
+        if trace.run.outcome is not RunOutcome.PASS or not seen.graphs:
+            return trace
+        if not seen.suspects:  # watching moves memory and repeats nodes, which may hide a stale cache
+            _, output, found = self._unwatched(trace, side, "results")
+            if found and found.is_fault and not (seen.unchecked or seen.has_callback):
+                detail = f"{found.detail} when the program ran unwatched, though its inputs were the same"
+                seen.add(Suspect("", found.graph, (), None, CaseRun(RunOutcome.WRONG, detail)))
+            else:
+                trace = replace(trace, second_output=output, unwatched=found)
+        if seen.nodes.keys() - {"CPU"} or len(seen.threads) > 1:  # those may race with the program
+            run, _, found = self._unwatched(trace, side, "reads")
+            whole = Suspect(self.target.device.ggml_name, seen.graphs, (), None, run)
+            known = {fault for it in seen.suspects.values() for fault in it.run.faults}
+            seen.add_faults(whole, [it for it in run.faults if it not in known])
+            if run.outcome is RunOutcome.WRONG:
+                seen.add(replace(whole, run=replace(run, headline="an error in its use of the device")))
+            else:
+                trace = replace(trace, unwatched=trace.unwatched or found)
         return trace
 
-    def _rerun(self, job: Job, trace: Trace) -> Trace:
-        """Watching moves memory and repeats nodes, which may hide a fault of what a backend remembers."""
-        side, seen = trace.side, trace.seen
-        with (
-            side.context.store.scratch() as scratch,
-            side.context.step(f"{side.variant.label}: running it again"),
-        ):
-            variables = {_VARIABLE: "", _RESULTS_VARIABLE: str(file := _new_results(scratch))}
-            run = self._outcome(job, self._run(job, self._prepare(job, scratch), lambda _: None, **variables))
-            if run.outcome is not RunOutcome.PASS:
-                return replace(trace, unwatched=run)
-            if not (found := first_mismatch(trace.results, read_results(file))):
-                return trace
-        detail = f"{found.result.title} had other values when the program ran unwatched"
-        if not found.is_fault or seen.unchecked or seen.has_callback:
-            return replace(trace, unwatched=replace(run, detail=detail))
-        run = CaseRun(RunOutcome.WRONG, f"{detail}, though its graph had the same inputs")
-        seen.add(Suspect("", found.result.graph, (), None, run))
-        return trace
+    def against(self, trace: Trace, stock: Side) -> Mismatch | None:
+        """A patch may also change how a graph is built, what it is given, or what is made of its results."""
+        return self._unwatched(trace, stock, "results")[2]
 
-    def _unwatched(self, job: Job, trace: Trace) -> Trace:
-        """While a graph is watched, the program and its other threads wait. In a plain run they may not."""
-        side = trace.side
-        sanitizer, context = self.target.sanitizer, side.context
-        with context.store.scratch() as scratch, context.step(f"{side.variant.label}: running it unwatched"):
+    def _unwatched(self, trace: Trace, side: Side, mode: _Mode) -> tuple[CaseRun, str, Mismatch | None]:
+        """Runs it with each graph computed once. Gives how it ended, its output, and how it differed."""
+        (case,), context = side.request.cases, side.context
+        job = side.runner.job(side.target, *side.task(case))
+        options = replace(job.case.options, timeout=self.timeout + trace.seconds)
+        job = replace(job, case=replace(job.case, options=options))
+        replay = Replay(trace.recording, has_same_kernels=side is trace.side)
+        sanitizer = self.target.sanitizer if mode == "reads" else None
+        title = f"{side.variant.label}: running it unwatched, to compare its {mode}"
+        with context.store.scratch() as scratch, context.step(title):
             launch = self._prepare(job, scratch)
             checks = sanitizer.race_variables(launch.folder / "work") if sanitizer else {}
-            ended = self._run(job, launch, lambda program: None, **checks, **{_VARIABLE: ""})
+            ended = self._run(job, launch, replay.serve, mode, **checks)
             run = self._outcome(replace(job, sanitized=bool(checks)), ended)
             output = read_log(ended.folder / "work")
-        seen, whole = trace.seen, Suspect(job.ggml_device, trace.seen.graphs, (), None, run)
-        known = {fault for it in seen.suspects.values() for fault in it.run.faults}
-        seen.add_faults(whole, [it for it in run.faults if it not in known])
-        if run.outcome is RunOutcome.WRONG:
-            seen.add(replace(whole, run=replace(run, headline="an error in its use of the device")))
-        elif (run.outcome, output) != (RunOutcome.PASS, trace.output):
-            return replace(trace, unwatched=run)
-        return trace
+        if run.needs:
+            side.grow([(case, run)])
+            return self._unwatched(trace, side, mode)
+        if run.outcome is not RunOutcome.PASS:
+            return run, output, replay.mismatch or Mismatch(f"it failed: {run.detail}")
+        left_out = replay.left_out() if mode == "results" else None
+        return run, output, replay.mismatch or left_out or _other_output(trace, output)
 
     def _watch(self, side: Side) -> Trace:
         job, start = side.runner.job(side.target, *side.task(side.request.cases[0])), time.monotonic()
@@ -147,11 +161,13 @@ class Tracer:
         # Idle threads of BLAS would spin while ggml's work.
         with side.context.store.scratch() as scratch, threadpool_limits(1, "blas"):
             faults = _new_faults(side.target, job, scratch / "run")
-            watcher = Watcher(self.references, signatures, has_flag, precise, faults, scratch, progress)
-            variables = {_RESULTS_VARIABLE: str(file := _new_results(scratch))}
-            ended = self._run(job, self._prepare(job, scratch), partial(_watch, watcher), **variables)
+            recording = Recording(Spool(file := tempfile.TemporaryFile(dir=scratch), True))  # noqa: SIM115
+            weakref.finalize(recording, file.close)
+            watcher = Watcher(
+                self.references, signatures, has_flag, precise, faults, scratch, progress, recording
+            )
+            ended = self._run(job, self._prepare(job, scratch), partial(_watch, watcher), "watch")
             run, output = self._outcome(job, ended), read_log(ended.folder / "work")
-            results = read_results(file) if run.outcome is RunOutcome.PASS else []
             if not watcher.running:
                 # As in a copy.
                 watcher.seen.add_faults(Suspect(job.ggml_device, watcher.seen.graphs, (), None), faults())
@@ -159,14 +175,8 @@ class Tracer:
             detail = run.detail if ended.timed_out else f"{ended.cause}\n{last_lines(ended.log)}".strip()
             run = replace(run, outcome=RunOutcome.CRASH, detail=detail)
             watcher.seen.add(replace(watcher.running, run=run))
-        trace = Trace(side, run, seen := watcher.seen, bool(watcher.running), output, results)
-        if run.outcome is not RunOutcome.PASS or not seen.graphs:
-            return trace
-        options = replace(job.case.options, timeout=self.timeout + time.monotonic() - start)
-        job = replace(job, case=replace(job.case, options=options))
-        if seen.nodes.keys() - {"CPU"} or len(seen.threads) > 1:
-            trace = self._unwatched(job, trace)
-        return trace if seen.suspects else self._rerun(job, trace)
+        seconds = time.monotonic() - start
+        return Trace(side, run, watcher.seen, bool(watcher.running), output, recording, seconds)
 
     def _outcome(self, job: Job, ended: ProcessExit) -> CaseRun:
         said = last_lines(ended.log)
@@ -196,7 +206,7 @@ class Tracer:
 
         (job,) = jobs
         with self.engine.context.store.scratch() as scratch:
-            ended = self._run(job, self._prepare(job, scratch), compute, PATCHKIT_TRACE_COUNTS="1")
+            ended = self._run(job, self._prepare(job, scratch), compute, "count")
             run = counted_run(target, job, ended)
             yield 0, replace(run, detail=run.detail or f"ended with {ended.cause}") if ended.status else run
 
@@ -206,7 +216,7 @@ class Tracer:
         return launch
 
     def _run(
-        self, job: Job, launch: Launch, serve: Callable[[StoppedProgram], None], **variables: str
+        self, job: Job, launch: Launch, serve: Callable[[StoppedProgram], None], mode: _Mode, **variables: str
     ) -> ProcessExit:
         """In the user's folder, where its arguments are, so what our libraries write is sent elsewhere."""
         env, folder = {"OMP_WAIT_POLICY": "passive", **launch.env}, launch.folder
@@ -229,7 +239,7 @@ class Tracer:
                 stdin=subprocess.DEVNULL,
                 stdout=keep((folder / "work" / LOG).open("ab")),
                 stderr=keep((folder / LOG).open("ab")),
-                env={**env, _VARIABLE: address, **variables},
+                env={**env, _VARIABLE: address, _MODE_VARIABLE: mode, **variables},
                 pass_fds=[theirs.fileno()],
                 start_new_session=True,
             )
@@ -242,6 +252,8 @@ class Tracer:
                     with suppress(ProgramEnded, ConnectionError):
                         serve(program)
                 has_hung = False
+            except Unreadable:
+                raise CannotRun(f"the results of {self.program.name} cannot be read") from None
             except TimeoutError:
                 has_hung = True
             finally:
@@ -251,9 +263,14 @@ class Tracer:
         return ProcessExit(process.returncode, read_log(folder), has_hung, folder, launch.timeout)
 
 
-def _new_results(scratch: Path) -> Path:
-    (file := scratch / "results").touch()
-    return file
+def _other_output(trace: Trace, output: str) -> Mismatch | None:
+    """Only the lines that two runs had in common count, since others may have times."""
+    if trace.second_output is None:
+        return None
+    first, second, own = (Counter(it.splitlines()) for it in (trace.output, trace.second_output, output))
+    if missing := (first & second) - own:
+        return Mismatch(f"it did not print: {next(iter(missing))}")
+    return Mismatch(f"it also printed: {next(iter(own - first))}") if first == second != own else None
 
 
 def _is_ready(end: socket.socket, seconds: float) -> bool:
@@ -279,8 +296,6 @@ def _connections(
 def _watch(watcher: Watcher, program: StoppedProgram) -> None:
     try:
         watcher.watch(program)
-    except Unreadable:
-        raise CannotRun(f"the results on {watcher.device} cannot be read") from None
     except (ProgramEnded, ConnectionError):
         if not watcher.running:
             watcher.seen.unchecked["a graph that the program ended in"] += 1

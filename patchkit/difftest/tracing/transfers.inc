@@ -42,9 +42,10 @@ static std::string bytes_behind(const ggml_tensor * it, size_t end) {
 }
 
 template <class Call> static void move(const char * name, ggml_backend_t backend, const ggml_tensor * it, const rows & moved, Call call) {
-    if (!is_checked(it, moved)) return call();
+    const bool checks = is_checked(it, moved);
     const scoped inside(is_inside, true);
     call();
+    if (!checks) return;
     if (backend) ggml_backend_synchronize(backend);
     if (may_be_repacked(it)) return;
     const std::string bytes = read_back(it, moved.offset, moved.end() - moved.offset);
@@ -53,8 +54,18 @@ template <class Call> static void move(const char * name, ggml_backend_t backend
     }
 }
 
+template <class Call> static void get(const char * name, ggml_backend_t backend, const ggml_tensor * it, const rows & moved, Call call) {
+    move(name, backend, it, moved, call);
+    const void * awaited = backend && backend->iface.get_tensor_async ? backend : nullptr;
+    for (size_t row = 0; moved.size && row < moved.count; row++) note_read({awaited, *it, moved[row].data(), moved.size});
+}
+
 template <class Call> static void put(const char * name, ggml_backend_t backend, const ggml_tensor * it, const rows & moved, Call call) {
-    if (!is_checked(it, moved)) return call();
+    if (!is_inside && !is_counted && it && it->data && !is_readable(it)) {
+        const lock mine(turn);
+        given[it->data] = (moved.offset ? given[it->data] : 0) + hash((const char *) moved.data, moved.size);
+    }
+    if (!is_checked(it, moved)) return move(name, backend, it, moved, call);
     const lock mine(turn);
     if (may_be_repacked(it)) {
         for (size_t row = 0; row < moved.count; row++) {
@@ -78,6 +89,7 @@ template <class Call> static void copy(const char * name, ggml_backend_t backend
 static void forget(ggml_backend_buffer_t buffer, bool is_freed = false) {
     const lock mine(turn);
     if (is_freed) buffer_ends.erase(buffer);
+    pending.remove_if([&](const unread & it) { return it.tensor.buffer == buffer; });
     for (auto it = allocated.lower_bound({buffer, nullptr}); it != allocated.end() && it->first.first == buffer;) it = allocated.erase(it);
 }
 
@@ -94,10 +106,10 @@ static void forget(ggml_backend_buffer_t buffer, bool is_freed = false) {
 #define PATCHKIT_LIST(...) __VA_ARGS__
 
 PATCHKIT_MOVE(put, ggml_backend_tensor_set, ggml_tensor, const void, (size_t at, size_t size), at, size)
-PATCHKIT_MOVE(move, ggml_backend_tensor_get, const ggml_tensor, void, (size_t at, size_t size), at, size)
+PATCHKIT_MOVE(get, ggml_backend_tensor_get, const ggml_tensor, void, (size_t at, size_t size), at, size)
 #ifdef PATCHKIT_HAS_2D
 PATCHKIT_MOVE(put, ggml_backend_tensor_set_2d, ggml_tensor, const void, (size_t at, size_t size, size_t n, size_t a, size_t b), at, size, n, a, b)
-PATCHKIT_MOVE(move, ggml_backend_tensor_get_2d, const ggml_tensor, void, (size_t at, size_t size, size_t n, size_t a, size_t b), at, size, n, a, b)
+PATCHKIT_MOVE(get, ggml_backend_tensor_get_2d, const ggml_tensor, void, (size_t at, size_t size, size_t n, size_t a, size_t b), at, size, n, a, b)
 #endif
 
 void ggml_backend_tensor_memset(ggml_tensor * it, uint8_t value, size_t at, size_t size) {
@@ -111,6 +123,7 @@ using patchkit_source = std::tuple_element_t<0, decltype(patchkit_parameters(ggm
 
 void ggml_backend_tensor_copy(patchkit_source from, ggml_tensor * to) {
     PATCHKIT_CHECK(copy, ggml_backend_tensor_copy, (from, to), nullptr, from, to);
+    if (patchkit::is_on_host(to)) patchkit::note_read({nullptr, *to, to->data, ggml_nbytes(to)});
 }
 
 void ggml_backend_tensor_copy_async(ggml_backend_t source, ggml_backend_t backend, patchkit_source from, ggml_tensor * to) {

@@ -1,8 +1,7 @@
 """Has a stopped program compute its graph three times over the same memory: by node, by group, and whole.
 
 A node alone shows which kernel is wrong. A group lets the backend fuse nodes. The whole graph is what a
-plain run computes, and the program goes on with that. A graph that the scheduler splits runs a fourth time,
-with nothing to wait for its parts.
+plain run computes, and the program goes on with that.
 """
 
 from __future__ import annotations
@@ -13,37 +12,43 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass, field, replace
-from itertools import accumulate, chain, pairwise
+from itertools import accumulate, pairwise
 from pathlib import Path
 from typing import NamedTuple
 
-import numpy as np
-
-from patchkit.difftest.driver.session import StopRun
 from patchkit.difftest.runs import CaseRun, Cause, Fault, RunOutcome
-from patchkit.difftest.targets.remote.byte_order import swapped
 from patchkit.difftest.tracing.connection import (
+    COMPUTE,
     COPY,
-    ChangedGraph,
+    GraphEdge,
     GraphEnd,
     GraphStart,
     Part,
+    ReadBack,
+    Reordered,
     Spool,
     Stop,
     StoppedProgram,
     Unreadable,
     WrongTransfer,
 )
-from patchkit.difftest.tracing.judging import References, Values, decoded, judge, tolerance_of
+from patchkit.difftest.tracing.judging import (
+    References,
+    Values,
+    difference,
+    judge,
+    native_blocks,
+    tolerance_of,
+)
 from patchkit.difftest.tracing.layout import Faults, misordered, misplaced
 from patchkit.difftest.tracing.observations import Observations, Suspect
+from patchkit.difftest.tracing.results import Recording
 from patchkit.difftest.tracing.stray_writes import WriteGuard
 from patchkit.graphs.definitions import FAST_MATH
-from patchkit.graphs.evaluation import Array, is_integer, largest_per
+from patchkit.graphs.evaluation import Array, is_integer
 from patchkit.graphs.nodes import ONLY_VIEWS, NodeCall, Signatures, TensorInfo, call_of
-from patchkit.graphs.subgraph import Subgraph, blocks_in
+from patchkit.graphs.subgraph import Subgraph
 
-_COMPUTE = 16  # ggml's flag
 _ABORTED = 1  # the status of a graph that the program's own callback stopped
 _LONGEST_GROUP = 16
 _LAYOUT = "the graph's layout"  # as an op
@@ -71,6 +76,7 @@ class Watcher:
     new_faults: Callable[[], tuple[Fault, ...]]
     scratch: Path
     progress: Callable[[int, str, int], AbstractContextManager[Callable[[int], None]]]  # graph, device, nodes
+    recording: Recording
     seen: Observations = field(default_factory=Observations)
     running: Suspect | None = None  # if the program dies now
     device: str = ""  # of the latest part
@@ -97,35 +103,20 @@ class Watcher:
                 case WrongTransfer(call, detail):
                     wrong = CaseRun(RunOutcome.WRONG, detail)
                     self.seen.add(Suspect("", self.seen.graphs + (not guard), [call], None, wrong))
-                case ChangedGraph(given, left, is_rewritten) if is_rewritten or {*left} - {*given}:
-                    self.seen.unchecked["a graph that the scheduler or the allocator rewrote"] += 1
-                case ChangedGraph(given, left):
-                    kept = {*left}
-                    dropped = (
-                        (it, "the program asked for it, and it was left out")
-                        for it in given
-                        if it not in kept
-                    )
-                    self._note_layout(chain(dropped, misordered(given, left)), self.seen.graphs + 1)
+                case Reordered(given, left):
+                    order = [*filter(self._is_computed, left)]
+                    self._note_layout(misordered(given, order), self.seen.graphs + 1)
+                case GraphEdge() | ReadBack():
+                    self.recording.add(self._program, stop, self.seen.graphs)
         return run
 
     def _watch_graph(self, graph: GraphStart, stops: Iterator[Stop]) -> None:
-        steps, self._has_failed, failures = [*self._steps(graph.nodes)], False, self.seen.failures
-        guard = WriteGuard(self._program, graph, [it.node for it in steps], self._note_stray_write)
-        results = [it for it in _results(steps) if it.op != COPY]
-        is_known = all(it.call or it.node.op == COPY for it in steps)
-        repeats = graph.is_split and is_known and not graph.has_callback  # with one, it waits anyway
-        with self._saved(steps if repeats else ()) as restore:
-            self._note_layout(misplaced(graph.nodes), first := self.seen.graphs + 1)
-            self._note_layout(misordered(graph.nodes, self._watch_stops(stops, guard)), first)
-            if not (guard.finish() or self._has_failed):
-                self.seen.unchecked["a graph whose nodes did not all run"] += 1
-            elif repeats and not self._has_failed and failures == self.seen.failures:
-                with self._snapshot(results) as changed, suppress(_GraphFailed):
-                    restore()
-                    self.device = ""  # no single one is to blame
-                    self._compute((), {})
-                    self._note_race(changed(), "when nothing waited between the parts of the graph")
+        self._has_failed, nodes = False, [*filter(self._is_computed, graph.nodes)]
+        guard = WriteGuard(self._program, graph, nodes, self._note_stray_write)
+        self._note_layout(misplaced(graph.nodes), first := self.seen.graphs + 1)
+        self._note_layout(misordered(graph.nodes, self._watch_stops(stops, guard)), first)
+        if not (guard.finish() or self._has_failed):
+            self.seen.unchecked["a graph whose nodes did not all run"] += 1
 
     def _watch_part(self, part: Part) -> None:
         if self.running:  # it caught an exception, or that graph was another process's
@@ -150,7 +141,7 @@ class Watcher:
                     self._compute(steps, {})
 
     def _is_computed(self, node: TensorInfo) -> bool:
-        is_asked_for = node.flags & _COMPUTE or node.op == COPY or not self.has_compute_flag
+        is_asked_for = node.flags & COMPUTE or node.op == COPY or not self.has_compute_flag
         return bool(is_asked_for) and node.op not in ONLY_VIEWS and 0 not in node.ne
 
     def _steps(self, nodes: Sequence[TensorInfo]) -> Iterator[NodeStep]:
@@ -238,14 +229,14 @@ class Watcher:
         with suppress(Unreadable):
             for operand in step.call.operands if step.call else ():
                 if step.call and operand is not step.call.destination and 0 not in operand.ne:
-                    values[operand] = self._blocks(operand, self._program.read(operand))
+                    values[operand] = self._blocks(operand)
 
     def _check(self, steps: Sequence[NodeStep], values: Values, outputs: Iterable[TensorInfo]) -> bool | None:
         """Whether what they have just computed is right. None if that cannot be told."""
         suspect, ops = self._suspect(steps, values), "+".join(it.node.op for it in steps)
         assert suspect.subgraph
         try:
-            results = {it: self._blocks(it, self._program.read(it)) for it in outputs}
+            results = {it: self._blocks(it) for it in outputs}
             found = judge(suspect.subgraph, results, self.references)
         except Unreadable:
             self.seen.unchecked[ops] += 1
@@ -264,10 +255,8 @@ class Watcher:
         return True
 
     def _compute(self, steps: Sequence[NodeStep], values: Values) -> None:
-        """No steps stand for all the parts of the graph that has just ended."""
         self.running = suspect = self._suspect(steps if len(steps) <= _LONGEST_GROUP else (), values)
-        first, end = (steps[0].first, steps[-1].end) if steps else (0, 0)
-        end = len(self._nodes) if len(steps) == len(self._all) else end
+        first, end = steps[0].first, len(self._nodes) if len(steps) == len(self._all) else steps[-1].end
         # Guards take a copy of each result, and an op that is not known may have its address.
         status, overrun = self._program.compute(first, end, bool(suspect.subgraph))
         self.running = None
@@ -336,24 +325,12 @@ class Watcher:
         with self._spooled(_outermost(it.node for it in steps)) as saved:
             yield restore
 
-    def _blocks(self, tensor: TensorInfo, raw: Array) -> Array:
-        try:
-            is_foreign = self._program.is_big_endian
-            return blocks_in(
-                swapped(raw, tensor.type, tensor.block, tensor.block_bytes) if is_foreign else raw, tensor
-            )
-        except StopRun:
-            raise Unreadable from None
+    def _blocks(self, tensor: TensorInfo) -> Array:
+        return native_blocks(tensor, self._program.read(tensor), self._program.is_big_endian)
 
     def _agrees(self, tensor: TensorInfo, before: Array) -> bool:
-        with suppress(Unreadable), np.errstate(all="ignore"):
-            old, new = (self._blocks(tensor, it) for it in (before, self._program.read(tensor)))
-            if np.array_equal(old, new):
-                return True
-            old, new = decoded(old, tensor.type), decoded(new, tensor.type)
-            atol = 0 if is_integer(tensor.type) else FAST_MATH * largest_per(old, "row")
-            return bool(np.isclose(new, old, 0, atol, equal_nan=True).all())
-        return False
+        now = self._program.held(tensor)
+        return difference((tensor, before), (tensor, now), self._program.is_big_endian) <= FAST_MATH
 
 
 def _outermost(tensors: Iterable[TensorInfo]) -> Iterator[TensorInfo]:

@@ -24,6 +24,7 @@ from patchkit.difftest.tools import BuildFailed, excerpt
 from patchkit.difftest.tracing.observations import Suspect
 from patchkit.difftest.tracing.program import Program
 from patchkit.difftest.tracing.replaying import NodeReplayer, replayer
+from patchkit.difftest.tracing.results import Mismatch
 from patchkit.difftest.tracing.running import Trace, Tracer
 from patchkit.graphs.graph import Graph
 from patchkit.registry.load import Registry
@@ -81,6 +82,11 @@ class Tracing:
                 if finding := (self._lost_accuracy if suspect.error else self._finding)(suspect, replay):
                     number += 1
                     yield replace(finding, group=number, graphs=suspect.times, graph=suspect.graph)
+
+    def against_stock(self) -> Mismatch | None:
+        if not (stock := self._stock):
+            return Mismatch("it does not build")
+        return None if stock is self._trace.side else self.tracer.against(self._trace, stock)
 
     def _lost_accuracy(self, suspect: Suspect, replay: NodeReplayer | None) -> NodeFinding | None:
         """The tolerance must allow for any backend. Stock shows what this one can do."""
@@ -157,12 +163,18 @@ class Tracing:
         return self.tracer.trace(self._trace.side)
 
     @cached_property
-    def _stock_trace(self) -> Trace | None:
+    def _stock(self) -> Side | None:
         try:
             side = self.side(is_stock=True).build()
-            return self._trace if side.builds == self._trace.side.builds else self.tracer.trace(side)
         except BuildFailed:
             return None
+        return self._trace.side if side.builds == self._trace.side.builds else side
+
+    @cached_property
+    def _stock_trace(self) -> Trace | None:
+        if self._stock is self._trace.side:
+            return self._trace
+        return self.tracer.trace(self._stock) if self._stock else None
 
     def side(self, is_stock: bool = False) -> Side:
         return self.tracer.side(self.patched.pair, is_stock)
