@@ -85,7 +85,7 @@ KERNELS = """\
                 was_whole = cgraph->n_nodes == 6, remembered = y[0];
             }
             if (HAS("rounding") && !params.ith && node->op == GGML_OP_ADD) y[0] *= 1 + ++times % 7 * 1e-7f;
-            if (HAS("kernel") && !params.ith) y[0] *= 1 + 3e-7f;
+            if (HAS("kernel") && !params.ith && node->op == GGML_OP_MUL_MAT) y[0] *= 1 + 3e-7f;
             if (HAS("followed") && !params.ith && node->op == GGML_OP_SUB) *y += node_n + 1 < cgraph->n_nodes;
 """
 
