@@ -133,7 +133,7 @@ def trace(
     )
     if compare and result.ok and not (gaps or done.unwatched):
         if mismatch := tracing.against_stock():
-            message = f"{words[0]} differs from stock in more than the kernels that were checked"
+            message = f"{words[0]} runs otherwise on stock, so patchkit cannot tell whether it is right"
             hint = "give it a fixed seed; if a patch is meant to change this, pass --no-compare"
             gaps.append(Problem(message, hint=hint, detail=f"on stock: {mismatch}", kind="differs"))
         result = replace(result, matches_stock=not mismatch)

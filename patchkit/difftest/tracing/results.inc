@@ -60,7 +60,7 @@ static ggml_status ggml_backend_sched_compute_splits(ggml_backend_sched_t sched)
     pending.remove_if([&](const unread & it) { return it.awaited == sched; });
     for (int i = 0; i < whole.graph.n_nodes && !is_mode("results"); i++) { // a program needs no call to read the host's memory
         const ggml_tensor * it = whole.graph.nodes[i];
-        if (is_on_host(it) && (it->flags & GGML_TENSOR_FLAG_OUTPUT || i + 1 == whole.graph.n_nodes)) note_read({sched, *it, it->data, ggml_nbytes(it), "ready "});
+        if (it->data && is_on_host(it) && (it->flags & GGML_TENSOR_FLAG_OUTPUT || i + 1 == whole.graph.n_nodes)) note_read({sched, *it, it->data, ggml_nbytes(it), "ready "});
     }
     return status;
 }
