@@ -118,7 +118,8 @@ def _step(program: StoppedProgram, stop: GraphEdge | ReadBack, started: dict[str
     if stop.is_done:
         results = [Result(it, partial(program.held, it)) for it in nodes if it in wanted]
         return started.pop(stop.thread)._replace(results=results)
-    numbers = {it: number for number, it in enumerate((*inputs, *nodes))}
+    used = dict.fromkeys(_original(it) for node in nodes for it in (*_operands(node), node))
+    numbers = {it: number for number, it in enumerate(used)}
 
     def built(node: TensorInfo) -> int:
         tensors = (node, *_operands(node))
