@@ -26,19 +26,19 @@ from patchkit.graphs.subgraph import blocks_in
 _BEYOND_ROUNDING = 0.01  # even if later nodes quantize what was rounded
 
 
-class Result(NamedTuple):
+class TensorBytes(NamedTuple):
     tensor: TensorInfo
     raw: Callable[[], Array]
 
 
-class Step(NamedTuple):
+class ProgramStep(NamedTuple):
     """A graph that was computed, or bytes that the program read back."""
 
     kind: str  # "graph", or as in ReadBack
     nodes: Sequence[int]  # a hash of how each was built
     inputs: Sequence[int]  # a hash of each one's values
     overlaps: int  # among the tensors that no allocator moves
-    results: Sequence[Result]
+    results: Sequence[TensorBytes]
     graph: int = 0  # as the watcher counts them
 
 
@@ -56,24 +56,25 @@ class Recording:
     """Of the watched run."""
 
     spool: Spool
-    steps: list[Step] = field(default_factory=list)
-    _started: dict[str, Step] = field(default_factory=dict)  # by thread
+    steps: list[ProgramStep] = field(default_factory=list)
+    _started: dict[str, ProgramStep] = field(default_factory=dict)  # by thread
 
     def add(self, program: StoppedProgram, stop: GraphEdge | ReadBack, graph: int) -> None:
         if step := _step(program, stop, self._started):
             kept = [
-                Result(replace(it, src=[], view_src=None), self.spool.put(raw())) for it, raw in step.results
+                TensorBytes(replace(it, src=[], view_src=None), self.spool.put(raw()))
+                for it, raw in step.results
             ]
             self.steps.append(step._replace(results=kept, graph=graph))
 
 
-class Replay:
+class Rerun:
     """Another run. Its threads and processes may finish their steps in any order."""
 
     def __init__(self, recording: Recording, has_same_kernels: bool) -> None:
         """With other kernels, the same graph may give anything: the watched run's nodes were checked."""
         self._left, self._has_same_kernels = [*recording.steps], has_same_kernels
-        self._started: dict[str, Step] = {}
+        self._started: dict[str, ProgramStep] = {}
         self.mismatch: Mismatch | None = None
 
     def left_out(self) -> Mismatch | None:
@@ -86,7 +87,9 @@ class Replay:
             if not self.mismatch and (step := _step(program, stop, self._started)):
                 self.mismatch = self._match(program, step, stop.nodes if isinstance(stop, GraphEdge) else ())
 
-    def _match(self, program: StoppedProgram, step: Step, nodes: Sequence[TensorInfo]) -> Mismatch | None:
+    def _match(
+        self, program: StoppedProgram, step: ProgramStep, nodes: Sequence[TensorInfo]
+    ) -> Mismatch | None:
         same, first = [it for it in self._left if nodes and it[:4] == step[:4]], None
         for watched in same or (it for it in self._left if it.kind == step.kind):
             if same and not self._has_same_kernels:
@@ -107,16 +110,18 @@ class Replay:
         return first or Mismatch(f"it {'computed' if nodes else 'read'} more")
 
 
-def _step(program: StoppedProgram, stop: GraphEdge | ReadBack, started: dict[str, Step]) -> Step | None:
+def _step(
+    program: StoppedProgram, stop: GraphEdge | ReadBack, started: dict[str, ProgramStep]
+) -> ProgramStep | None:
     """None until its graph has been computed."""
     if isinstance(stop, ReadBack):
-        return Step(stop.kind, (), (), 0, [Result(stop.tensor, lambda: stop.raw)])
+        return ProgramStep(stop.kind, (), (), 0, [TensorBytes(stop.tensor, lambda: stop.raw)])
     nodes, inputs = _nodes_and_inputs(stop.nodes)
     read = {_original(source) for it in nodes for source in _operands(it)}
     wanted = {it.viewed for it in stop.nodes if it.is_output}
     wanted |= {it for it in nodes if it not in read or (it.view_src and not it.owner.is_scratch)}
     if stop.is_done:
-        results = [Result(it, partial(program.held, it)) for it in nodes if it in wanted]
+        results = [TensorBytes(it, partial(program.held, it)) for it in nodes if it in wanted]
         return started.pop(stop.thread)._replace(results=results)
     used = dict.fromkeys(_original(it) for node in nodes for it in (*_operands(node), node))
     numbers = {it: number for number, it in enumerate(used)}
@@ -129,7 +134,7 @@ def _step(program: StoppedProgram, stop: GraphEdge | ReadBack, started: dict[str
     fixed = {it.owner for it in numbers if not it.is_scratch and 0 not in it.ne}
     overlaps = sum(a.overlaps(b) for a, b in pairwise(sorted(fixed, key=lambda it: (it.buffer, it.data))))
     values = array("Q", (int(program.hash(it)) for it in inputs))
-    started[stop.thread] = Step("graph", array("q", map(built, nodes)), values, overlaps, ())
+    started[stop.thread] = ProgramStep("graph", array("q", map(built, nodes)), values, overlaps, ())
     return None
 
 
@@ -151,8 +156,8 @@ def _original(tensor: TensorInfo) -> TensorInfo:
 
 
 def _closest(
-    watched: Iterable[Result], others: Iterable[Result], is_big_endian: bool
-) -> Iterator[tuple[Result, Result, float]]:
+    watched: Iterable[TensorBytes], others: Iterable[TensorBytes], is_big_endian: bool
+) -> Iterator[tuple[TensorBytes, TensorBytes, float]]:
     """Pairs, with their difference beyond rounding. Another build may order and name its nodes otherwise."""
     left = [*others]
     for old in watched:
@@ -166,7 +171,7 @@ def _closest(
         yield old, best or old, least
 
 
-def _overwrite(program: StoppedProgram, old: Result, new: Result) -> None:
+def _overwrite(program: StoppedProgram, old: TensorBytes, new: TensorBytes) -> None:
     raw = new.raw()
     blocks, wanted = blocks_in(raw, new.tensor), blocks_in(old.raw(), old.tensor)
     if not np.array_equal(blocks, wanted):
@@ -174,7 +179,7 @@ def _overwrite(program: StoppedProgram, old: Result, new: Result) -> None:
         program.write(new.tensor, raw)
 
 
-def _cause(watched: Step, step: Step, graph: Sequence[TensorInfo]) -> str:
+def _cause(watched: ProgramStep, step: ProgramStep, graph: Sequence[TensorInfo]) -> str:
     if not graph:
         return "the program read something else"
     nodes, inputs = _nodes_and_inputs(graph)

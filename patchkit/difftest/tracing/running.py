@@ -51,7 +51,7 @@ from patchkit.difftest.tracing.connection import (
 )
 from patchkit.difftest.tracing.observations import Observations, Suspect
 from patchkit.difftest.tracing.program import Program
-from patchkit.difftest.tracing.results import Mismatch, Recording, Replay
+from patchkit.difftest.tracing.results import Mismatch, Recording, Rerun
 from patchkit.difftest.tracing.watching import Watcher
 from patchkit.difftest.trees import Pair
 from patchkit.emulator.report import REPORT_FILE, REPORT_VARIABLE
@@ -132,22 +132,22 @@ class Tracer:
         job = side.runner.job(side.target, *side.task(case))
         options = replace(job.case.options, timeout=self.timeout + trace.seconds)
         job = replace(job, case=replace(job.case, options=options))
-        replay = Replay(trace.recording, has_same_kernels=side is trace.side)
+        rerun = Rerun(trace.recording, has_same_kernels=side is trace.side)
         sanitizer = self.target.sanitizer if mode == "reads" else None
         title = f"{side.variant.label}: running it unwatched, to compare its {mode}"
         with context.store.scratch() as scratch, context.step(title):
             launch = self._prepare(job, scratch)
             checks = sanitizer.race_variables(launch.folder / "work") if sanitizer else {}
-            ended = self._run(job, launch, replay.serve, mode, **checks)
+            ended = self._run(job, launch, rerun.serve, mode, **checks)
             run = self._outcome(replace(job, sanitized=bool(checks)), ended)
             output = read_log(ended.folder / "work")
         if run.needs:
             side.grow([(case, run)])
             return self._unwatched(trace, side, mode)
         if run.outcome is not RunOutcome.PASS:
-            return run, output, replay.mismatch or Mismatch(f"it failed: {run.detail}")
-        left_out = replay.left_out() if mode == "results" else None
-        return run, output, replay.mismatch or left_out or _other_output(trace, output)
+            return run, output, rerun.mismatch or Mismatch(f"it failed: {run.detail}")
+        left_out = rerun.left_out() if mode == "results" else None
+        return run, output, rerun.mismatch or left_out or _other_output(trace, output)
 
     def _watch(self, side: Side) -> Trace:
         job, start = side.runner.job(side.target, *side.task(side.request.cases[0])), time.monotonic()
