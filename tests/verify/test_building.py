@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import sys
 
 import pytest
 
@@ -56,6 +57,40 @@ def test_only_what_differs_is_compiled_and_nothing_stale_is_used():
     with pytest.raises(BuildFailed, match="link sum"):
         build({"src/part.c": ""})
     assert build() == (11, [])
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it needs GNU's linker scripts")
+def test_a_script_that_only_the_linker_reads_is_not_stale():
+    script = "target_link_options(sum PRIVATE -Wl,${CMAKE_CURRENT_SOURCE_DIR}/part.ld)\n"
+    two = "int one(void) { return 1; }\nint two(void) { return 2; }\n"
+    changes = {"CMakeLists.txt": PROJECT["CMakeLists.txt"] + script, "src/part.c": two}
+    assert [build(changes | {"part.ld": f"part = {it};"})[0] for it in ("one", "two")] == [11, 12]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="elsewhere it is always linked again")
+def test_a_library_is_linked_again_only_if_one_below_it_has_other_symbols():
+    cmake = "add_library(part part.c)\nadd_library(sum sum.c)\ntarget_link_libraries(sum part)\n"
+
+    def links_sum(part):
+        texts = {"CMakeLists.txt": cmake, "part.c": part, "sum.c": "int part(); int sum() { return part(); }"}
+        files, linked = {path: File(text.encode()) for path, text in texts.items()}, {}
+        setup = CMakeSetup(cmake="add_subdirectory(tree)")
+        with configured(BuildContext(), files, setup, ["sum"], "") as (compiler, targets):
+            (compiler.folder / "bin/libpart.so").unlink(missing_ok=True)
+            for target in targets:
+                linked[target.output] = compiler.link(target, compiler.paths(target.units), linked)
+            return (compiler.folder / "bin/libpart.so").exists()  # it is put there for the linker
+
+    assert links_sum("int part() { return 1; }")
+    assert not links_sum("int part() { volatile int one = 1; return one + one; }")
+    with pytest.raises(BuildFailed, match="link sum"):
+        links_sum("int other() { return 1; }")
+
+
+def test_a_header_outside_the_tree_is_read_again_once_it_has_changed(tmp_path):
+    for number in (20, 300):
+        (tmp_path / "outer.h").write_text(f"#define BASE {number}\n")
+        assert build({"include/the base.h": f'#include "{tmp_path}/outer.h"\n'})[0] == number + 1
 
 
 def test_a_launcher_runs_the_compiler_and_does_not_change_the_key(monkeypatch, tmp_path):

@@ -6,7 +6,7 @@ import itertools
 import os
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, as_completed, wait
 from contextlib import ExitStack, suppress
 from functools import cache
@@ -18,13 +18,16 @@ from patchkit.difftest.building.cmake_targets import OBJECTS, CMakeTarget, Unit,
 from patchkit.difftest.building.context import BuildContext, silent
 from patchkit.difftest.building.mirror import mirror
 from patchkit.difftest.building.store import StoredFile
+from patchkit.difftest.building.symbols import interface
 from patchkit.difftest.tools import BuildFailed, compiler, digest, file_digest, run
 
 LAUNCHERS = {
     suffix: f"CMAKE_{name}_COMPILER_LAUNCHER" for suffix, name in ((".c", "C"), (".cu", "CUDA"), ("", "CXX"))
 }
 SHADER_SUFFIXES = ".comp", ".glsl"
+# A header whose mere presence a source asks about. No dependency file lists it.
 _PROBE = re.compile(rb'__has_include\w*\s*\(\s*["<]([^">]+)')
+_IN_THE_WORKSPACE = re.compile(r"\.\./tree/[^,]*|(?<![\w.])\./[^,]+")  # a path, as in -Wl,--script=PATH
 _READ_BY_COMPILERS = (
     *("CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH", "LIBRARY_PATH"),
     *("NVCC_CCBIN", "NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS"),
@@ -163,10 +166,7 @@ class Compiler:
 
     def link(self, target: CMakeTarget, objects: Sequence[Path], linked: Mapping[str, Path]) -> Path:
         """`linked` has the outputs of the targets before this one."""
-        words = [word for command in target.link for word in command]
-        libraries = {word: linked[word] for word in words if word in linked}
-        outside = [_stamp(word) for word in words if os.path.isabs(word) and os.path.isfile(word)]
-        step = digest(target.link, [path.name for path in (*objects, *libraries.values())], outside)
+        step = digest(target.link, [path.name for path in objects], [*self._read_by_linker(target, linked)])
         if stored := self.context.store.find(step):
             return stored.path
         for name, path in linked.items():
@@ -178,6 +178,18 @@ class Compiler:
             filled = [item for word in command for item in (map(str, objects) if word == OBJECTS else [word])]
             run(filled, f"link {target.name}", self.folder, {**self.env, "LC_ALL": "C"})
         return self.context.store.keep(step, output).path
+
+    def _read_by_linker(self, target: CMakeTarget, linked: Mapping[str, Path]) -> Iterator[object]:
+        """The state of each library or script that its commands name."""
+        words = [word for command in target.link for word in command]
+        for word in words:
+            if word in linked:
+                is_dynamic = word.endswith(".so") and "-shared" in words
+                yield interface(linked[word], self.context.store) if is_dynamic else linked[word].name
+            elif os.path.isabs(word):
+                yield _stamp(word)
+            for path in (self.folder / it for it in _IN_THE_WORKSPACE.findall(word)):
+                yield [*map(file_digest, (path, *sorted(path.glob("lib*.a"))))]
 
     def step(self, unit: Unit) -> str:
         """A digest of all that decides its object, but for the files that it reads."""
@@ -191,34 +203,40 @@ class Compiler:
     def _state(self, inputs: Sequence[str]) -> str:
         for path in inputs:
             if path not in self._states:
-                content = _system_digest(path) if os.path.isabs(path) else file_digest(self.folder / path)
-                # A new file of the same name may come earlier in the include path.
-                names = map(os.path.basename, (path, *self._probed_by(path)))
-                self._states[path] = content + "".join(str(self._by_basename.get(name)) for name in names)
+                self._states[path] = self._state_of(path)
         return digest([(path, self._states[path]) for path in inputs])
 
-    def _probed_by(self, path: str) -> list[str]:
-        """The headers whose mere presence it asks about, which no dependency file lists."""
-        if os.path.isabs(path) or not (self.folder / path).is_file():
-            return []
-        return [*map(os.fsdecode, _PROBE.findall((self.folder / path).read_bytes()))]
+    def _state_of(self, path: str) -> str:
+        names = [path]  # a new file of the same name may come earlier in the include path
+        if os.path.isabs(path):
+            content = _system_digest(path, _stamp(path))
+        elif (self.folder / path).is_file():
+            content = digest(data := (self.folder / path).read_bytes())
+            names += map(os.fsdecode, _PROBE.findall(data))
+        else:
+            content = ""
+        return content + "".join(str(self._by_basename.get(os.path.basename(it))) for it in names)
 
 
 @cache
 def identity(program: tuple[str, ...], native: tuple[str, ...] = ()) -> str:
     """A compiler's version, and what `native` means to it on this machine."""
-    version = run([*program, "--version"], f"run {program[0]}")
-    return version + (
-        run([*program, *native, "-dM", "-E", "-xc", "-"], f"run {program[0]}") if native else ""
-    )
+    if native:
+        return identity(program, ()) + run([*program, *native, "-dM", "-E", "-xc", "-"], f"run {program[0]}")
+    return run([*program, "--version"], f"run {program[0]}")
 
 
-_system_digest = cache(file_digest)
+@cache
+def _system_digest(path: str, stamp: object) -> str:
+    """A program that uses the API may live while a header changes."""
+    return file_digest(path)
 
 
-def _stamp(path: str) -> tuple[int, int]:
-    status = os.stat(path)
-    return status.st_size, status.st_mtime_ns
+def _stamp(path: str) -> tuple[int, int] | None:
+    with suppress(OSError):
+        status = os.stat(path)
+        return status.st_size, status.st_mtime_ns
+    return None
 
 
 def prerequisites(rule: str) -> list[str]:

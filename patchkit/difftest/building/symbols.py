@@ -5,10 +5,11 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 
 from patchkit.difftest.building.store import Store
-from patchkit.difftest.tools import digest, run
+from patchkit.difftest.tools import BuildFailed, digest, run
 
 _SIGN = "patchkit: outside the slice: "
 _UNDEFINED = re.compile(r"undefined (?:reference to [`']|symbol: )([\w.$]+)")  # as GNU ld, and lld, put it
@@ -38,6 +39,18 @@ def external(stored: Path) -> set[str]:
     """Each symbol that an object defines for others or needs of them, with its kind."""
     lines = run(["nm", "-gP", str(stored)], "list symbols").splitlines()
     return {" ".join(line.split()[:2]) for line in lines}
+
+
+def interface(library: Path, store: Store) -> list[str]:
+    """All that the link of another shared library learns of a stored one. No address or size is among it."""
+
+    def read() -> list[str]:
+        with suppress(BuildFailed, OSError):  # it is no ELF file, or the machine has no such tool
+            listing = run(["readelf", "-dW", "--dyn-syms", str(library)], "list symbols", env={"LC_ALL": "C"})
+            return sorted(re.findall(r"(?m)(?:^ *\d+: \w+ +\w+ |\((?:SONAME|NEEDED)\))(.*)", listing))
+        return []
+
+    return store.memo(digest("interface", library.name), read) or [library.name]
 
 
 def unresolved(linker_output: str) -> list[str]:
