@@ -176,8 +176,10 @@ $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
 # One stamp for each extra, so that a target installs only what it uses.
+# pip writes no bytecode for an editable package, and under PYTHONDONTWRITEBYTECODE each run would compile it again.
 .PRECIOUS: .venv/%.installed
 .venv/%.installed: pyproject.toml | $(BIN)/python
 	@echo "Installing patchkit[$*] into .venv"
 	@$(BIN)/python -m pip install --quiet --editable ".[$*]"
+	@$(BIN)/python -m compileall -q patchkit
 	@touch $@
