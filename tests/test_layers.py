@@ -69,8 +69,8 @@ def test_a_layer_imports_only_those_below_and_never_prints(layer):
 # Inside these packages too, each part imports only those before it.
 INSIDE = {
     "graphs": "choices graph nodes definitions evaluation builder shrinking subgraph ops",
-    "difftest": "cases runs failures trees processes tools catalog parts building driver target running "
-    "measuring reach engine planting search targets tracing",
+    "difftest": "cases runs failures trees quiet_numpy processes tools catalog parts building driver target "
+    "running measuring reach engine planting search targets tracing",
     "verify": "options results blame pairs targets judging evidence selection one_target "
     "other_commits hunk_lines edited_tests reaching gaps hunks new_upstream verification gather sweep trace",
 }

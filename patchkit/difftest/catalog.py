@@ -9,6 +9,7 @@ import sys
 import traceback
 from collections import Counter
 from collections.abc import Callable, Iterator
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,7 @@ from patchkit.difftest.cases import Case, label, parameter_sets
 from patchkit.graphs.definitions import USER_FILE, Definitions, load_definitions
 
 _searched: list[str] = []
+_imported_before: set[str] = set()  # the modules that were there before those folders were searched
 
 
 class Catalog:
@@ -32,6 +34,7 @@ class Catalog:
 
     def _add(self, file: Path, folder: Path) -> None:
         try:
+            import_module(f"{__package__}.quiet_numpy")
             found = [case for function in load(file, folder).values() for case in _cases(function, file)]
         except (Exception, SystemExit) as error:
             self.problems.append(problem_in(error, folder, Place(str(file))))
@@ -88,9 +91,11 @@ def _look_for_helpers_in(*folders: Path) -> None:
     for old in _searched:
         sys.path.remove(old)
         prefix = os.path.join(old, "")
-        for name, module in [*sys.modules.items()]:
-            if str(getattr(module, "__file__", "")).startswith(prefix + name.partition(".")[0]):
+        for name in sys.modules.keys() - _imported_before:
+            if str(getattr(sys.modules[name], "__file__", "")).startswith(prefix + name.partition(".")[0]):
                 del sys.modules[name]
+    _imported_before.clear()
+    _imported_before.update(sys.modules)
     _searched[:] = [path for path in dict.fromkeys(map(str, folders)) if path not in sys.path]
     sys.path += _searched
 

@@ -25,7 +25,10 @@ LOG = "log"
 # As exit statuses. Windows lacks two of them, and `report` imports this there.
 STOPPED_FROM_OUTSIDE = {-it for it in signal.Signals if it.name in ("SIGKILL", "SIGTERM", "SIGINT", "SIGHUP")}
 
-_PRELOADED = "numpy.random", f"{__package__}.driver.worker", f"{__package__}.driver.graph"
+_PRELOADED = (
+    *(f"{__package__}.{it}" for it in ("quiet_numpy", "driver.worker", "driver.graph")),
+    "numpy.random",
+)
 _ESCAPES = re.compile(
     r"\x1b\[[0-?]*[ -/]*[@-~]|\x1b\][^\x07\x1b\n]*(\x07|\x1b\\)?|[\x00-\x08\x0b-\x1f\x7f-\x9f]"
 )

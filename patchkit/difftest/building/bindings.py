@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import contextlib
 import io
+import json
 import re
 from pathlib import Path
-from typing import Any
 
 from patchkit.core.errors import CannotRun
 from patchkit.difftest.building.includes import included_names
@@ -33,10 +33,11 @@ def make_bindings(store: Store, include: Path) -> Path:
     if stored := store.find(step):
         return stored.path
     with store.scratch() as scratch:
-        text = _preprocess(include, scratch)
+        from pycparser.c_parser import ParseError
+
         try:
-            _write_module(text, scratch / "bindings.py")
-        except (cffi.CDefError, cffi.FFIError, _parser().ParseError) as error:
+            _write_module(_preprocess(include, scratch), scratch / "bindings.py")
+        except (cffi.CDefError, cffi.FFIError, ParseError) as error:
             raise CannotRun(f"could not read the declarations in ggml's headers: {error}") from None
         return store.keep(step, scratch / "bindings.py").path
 
@@ -53,15 +54,9 @@ def _preprocess(include: Path, scratch: Path) -> str:
     return "".join(sorted(f"{found[0]}\n" for found in _INTEGER_MACRO.finditer(macros))) + code
 
 
-def _parser() -> Any:
-    from pycparser import c_parser
-
-    return c_parser
-
-
 def _write_module(text: str, path: Path) -> None:
     import cffi
-    from pycparser import c_ast, c_generator
+    from pycparser import c_ast, c_generator, c_parser
 
     ffi = cffi.FFI()
     code = _INTEGER_MACRO.sub("", text)
@@ -69,7 +64,7 @@ def _write_module(text: str, path: Path) -> None:
     prelude = "".join(f"typedef int {name};" for name in _STANDARD_TYPES)
     declarations = [
         node
-        for node in _parser().CParser().parse(prelude + code).ext[len(_STANDARD_TYPES) :]
+        for node in c_parser.CParser().parse(prelude + code).ext[len(_STANDARD_TYPES) :]
         if isinstance(node, c_ast.Typedef) or (isinstance(node, c_ast.Decl) and "static" not in node.storage)
     ]
     parameters = {}
@@ -83,4 +78,6 @@ def _write_module(text: str, path: Path) -> None:
     with contextlib.redirect_stdout(io.StringIO()):  # cffi announces the file
         ffi.emit_python_code(str(path))
     with path.open("a") as module:
-        module.write(f"PARAMETERS = {parameters!r}\n")
+        module.write(
+            f"import json\nPARAMETERS = json.loads({json.dumps(parameters)!r})\n"
+        )  # quick to compile

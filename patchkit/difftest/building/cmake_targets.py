@@ -77,7 +77,7 @@ def _relative(word: str, build: Path) -> str:
 @cache  # the two sides have nearly the same ones
 def _commands(line: str, build: Path) -> list[list[str]]:
     commands: list[list[str]] = [[]]
-    for word in shlex.split(line):
+    for word in shlex.split(line) if re.search(r"""["'\\]""", line) else line.split():  # shlex is slow
         if word == "&&":
             commands.append([])
         else:

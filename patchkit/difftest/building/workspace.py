@@ -38,7 +38,7 @@ _OPTIONS |= {"GGML_METAL": "OFF", "GGML_BLAS": "OFF"}  # on macOS, ggml has them
 UNIT_SUFFIXES = ".c", ".cc", ".cpp", ".cxx", ".cu"
 SOURCE_SUFFIXES = *UNIT_SUFFIXES, ".cuh", ".h", ".hpp", ".inc", ".inl"
 ASSEMBLY_SUFFIXES = ".S", ".sx", ".s", ".asm"
-_READS_A_FILE = re.compile(rb"(?i)\b(?:file\s*\(\s*(?:READ|STRINGS)|configure_file\s*\()[^)]*")
+_READS_A_FILE = re.compile(r"(?i)\b(?:file\s*\(\s*(?:READ|STRINGS)|configure_file\s*\()[^)]*")
 READ_BY_CMAKE = ("CC", "CXX", "CUDACXX", "CUDAHOSTCXX", "CFLAGS", "CXXFLAGS", "CUDAFLAGS", "LDFLAGS")
 
 
@@ -117,10 +117,11 @@ def _is_script(path: str) -> bool:
 
 def _seen_by_cmake(files: Mapping[str, File]) -> str:
     """Backends glob their sources, and a script may read any data file, or a source that it names."""
-    scripts = [file.data for path, file in files.items() if _is_script(path)]
-    reads = os.fsdecode(b" ".join(call for script in scripts for call in _READS_A_FILE.findall(script)))
+    scripts = os.fsdecode(b"\n".join(file.data for path, file in files.items() if _is_script(path)))
+    reads = " ".join(_READS_A_FILE.findall(scripts))
     unread = {it for it in files if it.endswith(SOURCE_SUFFIXES) and os.path.basename(it) not in reads}
-    named = os.fsdecode(b" ".join(scripts))  # CMake runs glslc on a few shaders, to learn what it can do
+    # CMake runs glslc on a few shaders, to learn what it can do.
+    named = " ".join(line for line in scripts.splitlines() for suffix in SHADER_SUFFIXES if suffix in line)
     unread |= {it for it in files if it.endswith(SHADER_SUFFIXES) and os.path.basename(it) not in named}
     return digest([(path, "" if path in unread else file.sha256) for path, file in sorted(files.items())])
 
