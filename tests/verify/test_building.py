@@ -59,12 +59,25 @@ def test_only_what_differs_is_compiled_and_nothing_stale_is_used():
     assert build() == (11, [])
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="it needs GNU's linker scripts")
-def test_a_script_that_only_the_linker_reads_is_not_stale():
-    script = "target_link_options(sum PRIVATE -Wl,${CMAKE_CURRENT_SOURCE_DIR}/part.ld)\n"
-    two = "int one(void) { return 1; }\nint two(void) { return 2; }\n"
-    changes = {"CMakeLists.txt": PROJECT["CMakeLists.txt"] + script, "src/part.c": two}
-    assert [build(changes | {"part.ld": f"part = {it};"})[0] for it in ("one", "two")] == [11, 12]
+@pytest.mark.skipif(sys.platform != "linux", reason="it needs GNU's assembler and linker")
+def test_no_file_that_the_dependencies_leave_out_is_stale():
+    cmake = """
+        target_link_options(sum PRIVATE -Wl,${CMAKE_CURRENT_SOURCE_DIR}/part.ld)
+        target_compile_options(sum PRIVATE @${CMAKE_CURRENT_SOURCE_DIR}/flags)
+        configure_file(shader copied COPYONLY)
+    """
+    part = r"""
+        asm(".pushsection .rodata; embedded: .incbin \"tree/copied\"; .popsection");
+        extern const char embedded[] __attribute__((visibility("hidden")));
+        int one(void) { return FLAG + *embedded; }
+        int two(void) { return 1000 + one(); }
+    """
+    files = {"CMakeLists.txt": PROJECT["CMakeLists.txt"] + cmake, "src/part.c": part}
+    files |= {"part.ld": "part = one;", "flags": "-DFLAG=100", "shader": "\1"}
+    assert build(files)[0] == 111
+    assert build(files | {"part.ld": "part = two;"})[0] == 1111
+    assert build(files | {"flags": "-DFLAG=200"})[0] == 211
+    assert build(files | {"shader": "\2"})[0] == 112
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="elsewhere it is always linked again")

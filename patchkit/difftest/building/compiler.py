@@ -25,7 +25,8 @@ LAUNCHERS = {
     suffix: f"CMAKE_{name}_COMPILER_LAUNCHER" for suffix, name in ((".c", "C"), (".cu", "CUDA"), ("", "CXX"))
 }
 SHADER_SUFFIXES = ".comp", ".glsl"
-# A header whose mere presence a source asks about. No dependency file lists it.
+# No dependency file lists a header that is only asked about, or what the assembler reads, as Metal's shaders.
+_EMBEDDED = re.compile(rb'\.inc(?:bin|lude)\s+\\?"([^"\\]+)')
 _PROBE = re.compile(rb'__has_include\w*\s*\(\s*["<]([^">]+)')
 _IN_THE_WORKSPACE = re.compile(r"\.\./tree/[^,]*|(?<![\w.])\./[^,]+")  # a path, as in -Wl,--script=PATH
 _READ_BY_COMPILERS = (
@@ -192,13 +193,16 @@ class Compiler:
                 yield [*map(file_digest, (path, *sorted(path.glob("lib*.a"))))]
 
     def step(self, unit: Unit) -> str:
-        """A digest of all that decides its object, but for the files that it reads."""
+        """A digest of all that decides its object, but for the files that its source reads."""
         program = tuple(itertools.takewhile(lambda word: not word.startswith("-"), unit.command))
         native = tuple(word for word in unit.command if re.fullmatch(r"-m\w+=native.*", word))
         variables = [self.env.get(name, os.environ.get(name)) for name in _READ_BY_COMPILERS]
         if unit.source.endswith(".cu"):
             variables.append(identity(tuple(compiler())))  # nvcc hands the host's code on
-        return digest(unit, identity(program, native), variables)
+        # No dependency file lists one that only a flag names, such as a response file.
+        flags = (word for word in unit.command if not word.startswith("-I"))
+        named = (file_digest(self.folder / it) for word in flags for it in _IN_THE_WORKSPACE.findall(word))
+        return digest(unit, identity(program, native), variables, *filter(None, named))
 
     def _state(self, inputs: Sequence[str]) -> str:
         for path in inputs:
@@ -213,9 +217,15 @@ class Compiler:
         elif (self.folder / path).is_file():
             content = digest(data := (self.folder / path).read_bytes())
             names += map(os.fsdecode, _PROBE.findall(data))
+            content += "".join(map(self._state_of_embedded, map(os.fsdecode, _EMBEDDED.findall(data))))
         else:
             content = ""
         return content + "".join(str(self._by_basename.get(os.path.basename(it))) for it in names)
+
+    def _state_of_embedded(self, name: str) -> str:
+        """The assembler looks in the build folder, and then along the include path."""
+        in_tree = (f"../tree/{path}" for path in self._by_basename.get(os.path.basename(name), ()))
+        return "".join(file_digest(self.folder / path) for path in (name, *in_tree))
 
 
 @cache

@@ -81,8 +81,8 @@ class InstrumentingCompiler(Compiler):
         if self._instrumented and (links := [words for words in target.link if "-o" in words]):
             source = self.generate("dump.c", Path(__file__).with_name("dump.c").read_text(encoding="utf-8"))
             driver = links[0][0], *takewhile(shutil.which, links[0][1:])  # as in `ccache g++`
-            (dump,) = self.paths([Unit(source, (*driver, "-xc", "-fPIC"))], counted=False)
-            link = ((*words, str(dump), *_LINK_FLAGS) if "-o" in words else words for words in target.link)
+            objects = [*objects, *self.paths([Unit(source, (*driver, "-xc", "-fPIC"))], counted=False)]
+            link = ((*words, *_LINK_FLAGS) if "-o" in words else words for words in target.link)
             target = replace(target, link=tuple(link))
         return super().link(target, objects, linked)
 
