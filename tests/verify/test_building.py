@@ -64,7 +64,8 @@ def test_no_file_that_the_dependencies_leave_out_is_stale():
     cmake = """
         target_link_options(sum PRIVATE -Wl,${CMAKE_CURRENT_SOURCE_DIR}/part.ld)
         target_compile_options(sum PRIVATE @${CMAKE_CURRENT_SOURCE_DIR}/flags)
-        configure_file(shader copied COPYONLY)
+        set(name shader.h)
+        configure_file(${name} copied COPYONLY)
     """
     part = r"""
         asm(".pushsection .rodata; embedded: .incbin \"tree/copied\"; .popsection");
@@ -73,11 +74,11 @@ def test_no_file_that_the_dependencies_leave_out_is_stale():
         int two(void) { return 1000 + one(); }
     """
     files = {"CMakeLists.txt": PROJECT["CMakeLists.txt"] + cmake, "src/part.c": part}
-    files |= {"part.ld": "part = one;", "flags": "-DFLAG=100", "shader": "\1"}
+    files |= {"part.ld": "part = one;", "flags": "-DFLAG=100", "shader.h": "\1"}
     assert build(files)[0] == 111
     assert build(files | {"part.ld": "part = two;"})[0] == 1111
     assert build(files | {"flags": "-DFLAG=200"})[0] == 211
-    assert build(files | {"shader": "\2"})[0] == 112
+    assert build(files | {"shader.h": "\2"})[0] == 112
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="elsewhere it is always linked again")

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from patchkit.core.files import File
-from patchkit.difftest.building.cmake_targets import CMakeTarget, read_targets
+from patchkit.difftest.building.cmake_targets import CMakeTarget, cmake_inputs, read_targets
 from patchkit.difftest.building.compiler import LAUNCHERS, SHADER_SUFFIXES, Compiler, identity
 from patchkit.difftest.building.context import BuildContext
 from patchkit.difftest.building.mirror import mirror
@@ -69,14 +69,16 @@ def configured(
     with context.work_folder(_WRAPPER, _OPTIONS, setup, scripts, tools) as folder:
         mirror(files, folder / "tree")
         folder.touch()
-        listing, stamp = _seen_by_cmake(files), folder / "configured"
-        if not stamp.exists() or stamp.read_text() != listing:
+        stamp = folder / "configured"
+        seen, *read = stamp.read_text("utf-8", "replace").split("\n") if stamp.exists() else [""]
+        if seen != _seen_by_cmake(files, read):
             if not stamp.exists():
                 shutil.rmtree(folder / "build", ignore_errors=True)  # a failed configure caches its failures
             stamp.unlink(missing_ok=True)
             with context.step(f"{label}: configuring"):
                 _configure(folder, setup)
-            stamp.write_text(listing)
+            read = [path_in_tree(str(folder / "build" / it)) for it in cmake_inputs(folder / "build")]
+            stamp.write_text("\n".join([_seen_by_cmake(files, read), *read]), "utf-8")
         with make_compiler(context, folder / "build", files, setup.env, label) as working:
             yield working, read_targets(folder / "build", goals, setup.generator)
 
@@ -95,7 +97,7 @@ def executed_lines(working: Compiler, paths: Sequence[str]) -> dict[str, set[int
                 found.get(path_in_tree(call["file"]), []).extend(lines)
         return [*found.values()]
 
-    key = digest("executed", folder.name, (folder / "configured").read_text(), paths)
+    key = digest("executed", folder.name, (folder / "configured").read_bytes(), paths)
     return dict(zip(paths, map(set, store.memo(key, trace)), strict=True)) if paths else {}
 
 
@@ -115,15 +117,19 @@ def _is_script(path: str) -> bool:
     return path.endswith(("CMakeLists.txt", ".cmake", ".in"))
 
 
-def _seen_by_cmake(files: Mapping[str, File]) -> str:
-    """Backends glob their sources, and a script may read any data file, or a source that it names."""
+def _seen_by_cmake(files: Mapping[str, File], read: Sequence[str]) -> str:
+    """Backends glob their sources, and a script may read any data file, or a source that it names.
+
+    `read` are the files that CMake listed as its inputs the last time.
+    """
     scripts = os.fsdecode(b"\n".join(file.data for path, file in files.items() if _is_script(path)))
     reads = " ".join(_READS_A_FILE.findall(scripts))
     unread = {it for it in files if it.endswith(SOURCE_SUFFIXES) and os.path.basename(it) not in reads}
     # CMake runs glslc on a few shaders, to learn what it can do.
     named = " ".join(line for line in scripts.splitlines() for suffix in SHADER_SUFFIXES if suffix in line)
     unread |= {it for it in files if it.endswith(SHADER_SUFFIXES) and os.path.basename(it) not in named}
-    return digest([(path, "" if path in unread else file.sha256) for path, file in sorted(files.items())])
+    unread -= {*read}
+    return digest(read, [(path, "" if path in unread else it.sha256) for path, it in sorted(files.items())])
 
 
 def _configure(folder: Path, setup: CMakeSetup) -> None:
