@@ -120,9 +120,8 @@ class Engine:
             before.build()
         except BuildFailed as failure:
             upstream = Variant("upstream", before.variant.sources, {})
-            request = replace(before.request, after=upstream)
             try:
-                replace(before, variant=upstream, request=request, builds={}).build()
+                replace(before, variant=upstream).with_request(after=upstream).build()
             except BuildFailed as own:
                 message = f"upstream itself does not build for {before.target.name} here: {own}"
                 raise UpstreamDoesNotBuild(message, detail=excerpt(own)) from None

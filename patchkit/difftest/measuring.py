@@ -54,8 +54,7 @@ class Measurement:
         self.code, self.read = set(), set()
         try:
             if files:
-                request = replace(side.request, counted=files, preprocess=preprocess)
-                side = replace(side, request=request, builds={}).build()
+                side = side.with_request(counted=files, preprocess=preprocess).build()
             for program, build in side.builds.items():
                 self.read |= build.read
                 if not files or (build.instrumented and build.instrumented.objects):

@@ -42,15 +42,11 @@ def reach_by_planting(
     if not file or not numbers:
         return Reach.COMPILED
 
-    def with_text(text: bytes, label: str) -> Variant:
-        return replace(variant, label=label, changes={**variant.changes, span.file: File(text, file.mode)})
-
     facts = set()
     for sound, faulty, fact in _planted(span.file, [*split_lines(file.data), b""], numbers):
-        pair = Pair(
-            with_text(sound, variant.label), with_text(faulty, f"{variant.label} with a planted fault")
-        )
-        results = engine.compare(pair, target, cases).results
+        before, after = (variant.with_changes({span.file: File(it, file.mode)}) for it in (sound, faulty))
+        after = replace(after, label=f"{variant.label} with a planted fault")
+        results = engine.compare(Pair(before, after), target, cases).results
         if any(it.verdict is CaseVerdict.REGRESSED for it in results):
             facts.add(fact)
         else:
@@ -66,9 +62,7 @@ def _planted(path: str, lines: list[bytes], numbers: Sequence[int]) -> list[tupl
     fact = Reach.COMPILED if any(_BRANCH.search(lines[it - 1]) for it in numbers) else Reach.LINES
     found = []
     for start, *statements in (row for suffixes, row in _LANGUAGES.items() if path.endswith(suffixes)):
-        for indent, block in groupby(
-            numbers, key=lambda it: lines[it - 1].removesuffix(lines[it - 1].lstrip())
-        ):
+        for indent, block in groupby(numbers, lambda it: lines[it - 1].removesuffix(lines[it - 1].lstrip())):
             places = ((it, head) for it in block if (head := re.match(start, lines[it - 1])))
             for number, head in islice(places, 1):
                 above = b"".join(lines[: number - 1]) + head[0]

@@ -58,6 +58,13 @@ class Variant:
     def ggml_header(self) -> str:
         return self.tree[f"{self.sources.need_ggml()}include/ggml.h"].data.decode("latin-1")
 
+    @property
+    def ggml_files(self) -> dict[str, File]:
+        return self.files(self.sources.need_ggml())
+
+    def with_changes(self, changes: Changes, label: str = "") -> Variant:
+        return Variant(label or self.label, self.sources, {**self.changes, **changes})
+
     def files(self, *prefixes: str) -> dict[str, File]:
         changes = {path: file for path, file in self.changes.items() if path.startswith(prefixes)}
         return dict(Overlay(self.sources.under(prefixes), changes))

@@ -16,6 +16,7 @@ from patchkit.difftest.targets.command.shared_files import is_data, names_module
 from patchkit.difftest.trees import Pair
 
 _UNNAMED = frozenset({""})
+_WORD = re.compile(rb"\w+")
 
 
 class FileSplice(NamedTuple):
@@ -51,20 +52,15 @@ class EditedTests:
 
     def _needed_to_build(self, case: Case, with_new: bool) -> list[FileSplice]:
         """A build file may gain a flag or a library. One that loses a word may have lost a test."""
-        kept = [
-            *self._support,
-            *(it for it in self._edits if not self.is_test(it.path) and self._only_adds(it)),
-        ]
-        for edit in kept[len(self._support) :]:
+        additions = [it for it in self._edits if not self.is_test(it.path) and self._only_adds(it)]
+        kept = [*self._support, *additions]
+        for edit in additions:
             less = [it for it in kept if it is not edit]
             kept = kept if self._run(case, less, with_new).patched.cause is Cause.NO_BUILD else less
         return kept
 
     def _only_adds(self, edit: FileSplice) -> bool:
-        before, after = (
-            {*re.findall(rb"\w+", it)} for it in (self._removed(edit), b"".join(edit.splice.lines))
-        )
-        return before <= after
+        return {*_WORD.findall(self._removed(edit))} <= {*_WORD.findall(b"".join(edit.splice.lines))}
 
     def _is_justified(self, unedited: Comparison, kept: list[FileSplice]) -> bool:
         if _passes(unedited):
@@ -122,10 +118,8 @@ class EditedTests:
             data = b"".join(apply_splices(split_lines(old.data), own))
             tests[path] = File(data, old.mode) if data or not own else None
         code = {path: self.pair.after.tree[path] for path in self._new if not self.is_test(path)}
-        before, after = (
-            replace(side, changes={**side.changes, **(code if self._support else {}), **tests})
-            for side in (self.pair.before, self.pair.after)
-        )
+        shared = {**code, **tests} if self._support else tests
+        before, after = self.pair.before.with_changes(shared), self.pair.after.with_changes(shared)
         found = self.compare(replace(self.pair, before=before, after=after), case)
         if found.patched.cause is not Cause.NO_BUILD:
             return found

@@ -42,9 +42,8 @@ class Credit:
         is_speed = self.patched.plan.patches[self.name].speed  # then its timings judge it
         fixes = [it for it in results if it.verdict.is_fix and not is_speed]
         deciding = fixes or [it for it in results if not it.case.options.bench] or results
-        cases = [
-            *{it.case.id: it.case for it in sorted(deciding, key=lambda it: it.patched.seconds)}.values()
-        ]
+        quickest_first = sorted(deciding, key=lambda it: it.patched.seconds)
+        cases = [*{it.case.id: it.case for it in quickest_first}.values()]
         spans, builder = spans_on(self.target, self.patched, self.name), self.target.builder
         # A command may check prose and comments too. In Python, that would be a doctest checking itself.
         paths = self.patched.plan.patches[self.name].paths if builder.is_opaque and fixes else ()
@@ -77,18 +76,15 @@ class Credit:
         """The one that would show the fault may be skipped, or the patch may have edited it."""
         runs = (run for it in results for run in (it.stock, it.patched))
         pair, placed = self.patched.pair, self.patched.plan.placements[self.name].placed
-        edits = [
-            it
-            for it in placed
-            if self.target.builder.is_test(it.hunk.file) and it.hunk.file in pair.before.tree
-        ]
+        is_test = self.target.builder.is_test
+        edits = [it for it in placed if is_test(it.hunk.file) and it.hunk.file in pair.before.tree]
         if any(run.may_skip or RunOutcome.NOT_RUN in run.parts.values() for run in runs) or not all(
             it.change and {*it.change.removed_lines} <= {*it.change.added_lines} for it in edits
         ):
             return True
         # Code that is taken for a test goes to stock with its fix.
         old = {it.hunk.file: pair.before.tree[it.hunk.file] for it in edits}
-        unedited = replace(pair, after=replace(pair.after, changes={**pair.after.changes, **old}))
+        unedited = replace(pair, after=pair.after.with_changes(old))
         return any(
             it.stock.outcome.is_failure for it in self._each(unedited, (it.case for it in results if old))
         )
@@ -112,7 +108,7 @@ class Credit:
         pair, alone = self.patched.pair, self._alone
         kept = [it.case for it in results if it.verdict is CaseVerdict.KEPT]
         if self._harness(it for it, file in pair.after.changes.items() if file != alone.after.tree.get(it)):
-            yield from filter(_regresses, self._each(alone, kept))
+            yield from (it for it in self._each(alone, kept) if it.verdict is CaseVerdict.REGRESSED)
 
     def fails_stocks_tests(self, results: Sequence[Comparison]) -> Iterator[Comparison]:
         """What a patch that changes only tests makes of them counts as stock's."""
@@ -122,9 +118,8 @@ class Credit:
         stock = pair.before.tree if self.patched.is_alone else meant
         edited = [it for it, file in pair.after.changes.items() if it in stock and file != stock[it]]
         old = {it: stock[it] for it in sorted([*filter(is_test, edited), *self._harness(edited)])}
-        return EditedTests(pair, old, is_test, lambda pair, case: next(self._each(pair, [case]))).broken(
-            results
-        )
+        tests = EditedTests(pair, old, is_test, lambda pair, case: next(self._each(pair, [case])))
+        return tests.broken(results)
 
     def with_harness(self, result: CaseResult) -> CaseResult:
         """A fix must be one also once stock has the patch's changes to what may be the test's harness."""
@@ -140,9 +135,8 @@ class Credit:
         unknown = filter(self.target.builder.may_be_test, new if edits_code else ())
         if not (harness := self._harness(paths) or [*unknown]):
             return result
-        changes = {**pair.before.changes, **{path: own[path] for path in (*harness, *new)}}
         label = f"{pair.before.label} with only {', '.join(harness)} of {self.name}"
-        before = replace(pair.before, label=label, changes=changes)
+        before = pair.before.with_changes({path: own[path] for path in (*harness, *new)}, label)
         [again] = self._each(replace(pair, before=before), [result.case])
         if again.verdict.is_fix:
             return replace(result, stock=again.stock)
@@ -163,10 +157,6 @@ class Credit:
     def _each(self, pair: Pair, cases: Iterable[Case]) -> Iterator[Comparison]:
         """One at a time, since the first often tells."""
         return (it for case in cases for it in self.engine.compare(pair, self.target, [case]).results)
-
-
-def _regresses(result: Comparison) -> bool:
-    return result.verdict is CaseVerdict.REGRESSED
 
 
 def _needs(result: Comparison) -> bool:

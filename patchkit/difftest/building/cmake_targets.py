@@ -20,6 +20,11 @@ class Unit:
     source: str  # ../tree/ggml/src/ggml.c
     command: tuple[str, ...]  # the compiler and its flags, with no input or output
 
+    @property
+    def path(self) -> str:
+        """Of its source in the tree, if that is where it is."""
+        return self.source.removeprefix("../tree/")
+
     def with_flags(self, *flags: str) -> Unit:
         return replace(self, command=(*self.command, *flags))
 

@@ -77,9 +77,8 @@ class Compiler:
     def start(self, units: Sequence[Unit]) -> None:
         """Begin compiling those that the store lacks, without waiting."""
         new = [unit for unit in units if unit not in self._found and unit not in self._jobs]
-        for unit in sorted(
-            new, key=lambda unit: -(self.folder / unit.source).stat().st_size
-        ):  # no long one last
+        new.sort(key=lambda unit: -(self.folder / unit.source).stat().st_size)  # no long one last
+        for unit in new:
             if stored := self._stored(unit):
                 self._found[unit] = stored
             else:
@@ -90,9 +89,8 @@ class Compiler:
         self.start(units)
         jobs = {self._jobs[unit]: unit for unit in units if unit in self._jobs}
         if jobs:
-            what = (
-                os.path.basename(next(iter(jobs.values())).source) if len(jobs) == 1 else f"{len(jobs)} files"
-            )
+            first, *others = jobs.values()
+            what = f"{len(jobs)} files" if others else os.path.basename(first.source)
             progress = self.context.progress if counted else silent
             with progress(f"{self.label}: compiling {what}", len(jobs)) as advance:
                 for job in as_completed(jobs):
@@ -152,18 +150,16 @@ class Compiler:
         launcher = [*filter(None, os.environ.get(variable, "").split(";"))]  # a CMake list
         launcher = [] if unit.source.endswith(SHADER_SUFFIXES) else launcher
         files = ["-MD", "-MT", "made", "-MF", str(listing), "-o", str(made), "-c", unit.source]
-        source = unit.source.removeprefix("../tree/")
-        step = f"compile {source}"
+        step = f"compile {unit.path}"
         try:
-            run([*launcher, *unit.command, *files], step, self.folder, self.env, source=source)
+            run([*launcher, *unit.command, *files], step, self.folder, self.env, source=unit.path)
         except BuildFailed as failure:
             if not launcher:
                 raise
             # This raises if the source is at fault.
-            run([*unit.command, *files], step, self.folder, self.env, source=source)
-            raise CannotRun(
-                f"{failure} with {launcher[0]}", hint=f"unset {variable}", detail=failure.output
-            ) from None
+            run([*unit.command, *files], step, self.folder, self.env, source=unit.path)
+            message = f"{failure} with {launcher[0]}"
+            raise CannotRun(message, hint=f"unset {variable}", detail=failure.output) from None
 
     def link(self, target: CMakeTarget, objects: Sequence[Path], linked: Mapping[str, Path]) -> Path:
         """`linked` has the outputs of the targets before this one."""

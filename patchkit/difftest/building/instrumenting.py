@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import shutil
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from itertools import takewhile
@@ -49,9 +49,8 @@ class InstrumentingCompiler(Compiler):
     def start_counted(self, units: Iterable[Unit]) -> None:
         """The changed sources among these, while another core compiles them as they are."""
         for unit in units:
-            path = unit.source.removeprefix("../tree/")
-            if path in self._changed and path.endswith(UNIT_SUFFIXES):
-                self._instrumented[counted := self._with_counters(unit)] = frozenset([path])
+            if unit.path in self._changed and unit.path.endswith(UNIT_SUFFIXES):
+                self._instrumented[counted := self._with_counters(unit)] = frozenset([unit.path])
                 self.start([counted])
 
     def start(self, units: Sequence[Unit]) -> None:
@@ -70,9 +69,8 @@ class InstrumentingCompiler(Compiler):
 
     def _counted_if_marked(self, unit: Unit) -> Unit:
         """A source with marks has no ordinary object."""
-        path = unit.source.removeprefix("../tree/")
-        is_plain = self._marked and path.endswith(UNIT_SUFFIXES) and unit not in self._instrumented
-        if is_plain and not self._marked.isdisjoint(include_closure([path], self._includes_of)):
+        is_plain = self._marked and unit.path.endswith(UNIT_SUFFIXES) and unit not in self._instrumented
+        if is_plain and not self._marked.isdisjoint(include_closure([unit.path], self._includes_of)):
             self._instrumented.setdefault(unit := self._with_counters(unit), frozenset())
         return unit
 
@@ -91,7 +89,11 @@ class InstrumentingCompiler(Compiler):
         objects = {self.step(unit): self._found[unit].path for unit in self._instrumented}
         notes = {name: stored.path for name, path in objects.items() if (stored := self._notes(path))}
         read = {path: frozenset[int]() for paths in self._instrumented.values() for path in paths}
-        return Instrumented(tuple(objects.values()), notes, self._skipped_lines(read) if preprocess else read)
+        if preprocess:
+            read = skipped_lines(
+                self, {it: self._state(self._found[it].inputs) for it in self._instrumented}, read
+            )
+        return Instrumented(tuple(objects.values()), notes, read)
 
     def _stored(self, unit: Unit) -> StoredFile | None:
         stored = super()._stored(unit)
@@ -109,11 +111,6 @@ class InstrumentingCompiler(Compiler):
 
     def _notes(self, stored: Path) -> StoredFile | None:
         return self.context.store.find(digest("notes", stored.name))
-
-    def _skipped_lines(self, paths: Collection[str]) -> dict[str, frozenset[int]]:
-        return skipped_lines(
-            self, {it: self._state(self._found[it].inputs) for it in self._instrumented}, paths
-        )
 
     @cached_property
     def _header(self) -> str:

@@ -52,7 +52,7 @@ def _preprocessed(compiler: Compiler, unit: Unit) -> str:
         return (compiler.folder / unit.source).read_text(encoding="latin-1")
     # nvcc reads a source twice, and -E shows only what the device gets.
     passes = [[], ["-Xcompiler=-U__CUDA_ARCH__"]] if unit.source.endswith(".cu") else [[]]
-    step = f"preprocess {unit.source.removeprefix('../tree/')}"
+    step = f"preprocess {unit.path}"
     return "".join(
         run([*unit.command, *it, "-E", unit.source], step, compiler.folder, compiler.env) for it in passes
     )

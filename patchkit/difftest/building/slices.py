@@ -33,9 +33,8 @@ class Slice:
     ) -> None:
         """`entry` is the function by which other libraries come into this one."""
         self._compiler, self._target, self._is_lazy = compiler, target, is_lazy
-        self._units = {unit.source.removeprefix("../tree/"): unit for unit in target.units}
-        ggml = variant.sources.need_ggml()
-        self._index = SourceIndex(variant.files(ggml), self._units)
+        self._units = {unit.path: unit for unit in target.units}
+        self._index = SourceIndex(variant.ggml_files, self._units)
         self._dispatcher = self._index.dispatcher()
         self._chosen: set[str] = set()
         self._needed: set[str] = set()  # the functions that runs have called
@@ -44,8 +43,8 @@ class Slice:
         if next_variant:
             paths = variant.changes.keys() | next_variant.changes.keys()
             differing = {path for path in paths if variant.tree.get(path) != next_variant.tree.get(path)}
-            if sources := self._index.sources_including(differing) & next_variant.files(ggml).keys():
-                self._next = compiler.for_variant(next_variant.files(ggml), next_variant.label), sources
+            if sources := self._index.sources_including(differing) & next_variant.ggml_files.keys():
+                self._next = compiler.for_variant(next_variant.ggml_files, next_variant.label), sources
         generated = self._units.keys() - set(self._index.sources)
         roots = self._index.sources_defining(entry)
         self._add({*roots, *generated, *filter(None, [self._dispatcher])})

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 from patchkit.core.errors import CannotRun
 from patchkit.difftest.building.context import BuildContext
@@ -35,6 +36,10 @@ class Side:
             request = replace(self.request, cases=served, program=program, needs=needs, trace=self._trace)
             self.builds[program] = self.target.builder.build(self.context, self.variant, request)
         return self
+
+    def with_request(self, **fields: Any) -> Side:
+        """With other fields of its BuildRequest. It is not built yet."""
+        return replace(self, request=replace(self.request, **fields), builds={})
 
     def task(self, case: Case) -> Task:
         return case, self.builds[case.options.program]

@@ -81,7 +81,7 @@ class ChangedCode:
         self.side, self._tree, self._lines, self._measured = side, side.variant.tree, lines, measured
         self.is_stock = any(it.is_stock for it in lines)
         build, sources = side.builds[""], side.variant.sources
-        later = side.variant.files(sources.need_ggml()) if side.target.is_sliced else ()
+        later = side.variant.ggml_files if side.target.is_sliced else ()
         read = {*build.read, *(it for it in later if side.target.builder.touched_by(it, sources))}
         self._kernels = {*build.kernels.values()}
         self._shaders = frozenset[str]().union(*self._kernels)
@@ -120,8 +120,7 @@ class ChangedCode:
         )
 
     def counted(self, side: Side) -> Side:
-        request = replace(side.request, counted=self.files, marked=self._marked)
-        return replace(side, request=request, builds={}).build()
+        return side.with_request(counted=self.files, marked=self._marked).build()
 
     def measure(self, side: Side) -> None:
         """Again once a slice has grown, since a template has code only where it is instantiated."""

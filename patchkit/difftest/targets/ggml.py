@@ -33,7 +33,8 @@ GRAPH_SESSION = "patchkit.difftest.driver.graph:GraphSession"
 ON_GGML_ALONE = "patchkit-ggml-program"  # a program that a setup adds, with its sources in that folder
 # Where whisper.cpp and llama.cpp keep their library.
 _PROJECT = ("src/", "include/", "cmake/", "CMakeLists.txt")
-
+# What they switch off when they are part of another project.
+_SWITCHES = "WHISPER_BUILD_EXAMPLES", "LLAMA_BUILD_COMMON", "LLAMA_BUILD_TOOLS", "LLAMA_BUILD_EXAMPLES"
 
 # Built alone: the tree's own target would bring all of llama.cpp with it.
 _OPS_TARGET = f"""\
@@ -74,13 +75,16 @@ class Assembly:
 Assembler = Callable[[Assembly], dict[str, Path]]  # gives the stored file for each target's output
 
 
-def whole(assembly: Assembly, own_objects: Callable[[Assembly], list[Path]] | None = None) -> dict[str, Path]:
+def whole(
+    assembly: Assembly, link_own: Callable[[Mapping[str, Path]], Path] | None = None
+) -> dict[str, Path]:
+    """`link_own` makes the backend's library in its own way, from those before it."""
     compiler, linked = assembly.compiler, dict[str, Path]()
     for target in assembly.targets:
-        objects = (
-            own_objects(assembly) if own_objects and target is assembly.own else compiler.paths(target.units)
-        )
-        linked[target.output] = compiler.link(target, objects, linked)
+        if link_own and target is assembly.own:
+            linked[target.output] = link_own(linked)
+        else:
+            linked[target.output] = compiler.link(target, compiler.paths(target.units), linked)
     return linked
 
 
@@ -140,9 +144,10 @@ class GgmlBuilder(Builder):
         upstream, files = Variant("stock", sources, {}), dict[str, bytes]()
         if request.program == OPS_PROGRAM and after and OPS_SOURCE in after.changes:
             # The tests that a patch adds run on stock too, unless they need the patch to compile.
-            changes = {**variant.changes, OPS_SOURCE: after.changes[OPS_SOURCE]}
             with suppress(BuildFailed):
-                build = self._build(context, replace(variant, changes=changes), request)
+                build = self._build(
+                    context, variant.with_changes({OPS_SOURCE: after.changes[OPS_SOURCE]}), request
+                )
         build = build or self._build(context, variant, request)
         changed = {backend_of(it, sources) for it in variant.changes if it.startswith(sources.need_ggml())}
         if request.cases and request.program == OPS_PROGRAM and (self._is_cpu or changed & {"cpu", ""}):
@@ -151,9 +156,8 @@ class GgmlBuilder(Builder):
             fits = stock.bindings == build.bindings and STOCK_CPU in stock.libraries
             files = _as_reference(stock) if fits else {STOCK_CPU: b""}
         if request.cases and "" in changed:  # that is, code that the backends share
-            reference = replace(self, assemble=whole, goal="ggml-base")._build(
-                context, upstream, BuildRequest()
-            )
+            only_base = replace(self, assemble=whole, goal="ggml-base")
+            reference = only_base._build(context, upstream, BuildRequest())
             build = build if _base(reference) == _base(build) else replace(build, reference=reference)
         paths = {path for case in request.cases for path in case.options.files if path in variant.tree}
         files |= {path: variant.tree[path].data for path in paths}
@@ -222,10 +226,8 @@ class GgmlBuilder(Builder):
         setup = self.setup(variant.sources)
         cpu = "ON" if request.program else "OFF"  # graphs run on one backend; programs lean on the CPU's
         setup = replace(setup, options={"GGML_CPU": cpu, **setup.options}, cmake=setup.cmake + cmake)
-        goals, label = (
-            [*filter(None, (self.goal, request.program))],
-            f"{self.label or self.library}, {variant.label}",
-        )
+        goals = [*filter(None, (self.goal, request.program))]
+        label = f"{self.label or self.library}, {variant.label}"
         marked = frozenset(it.line.file for it in request.marked)
         make = partial(InstrumentingCompiler, request.counted, marked) if request.counted else Compiler
         return configured(context, variant.files(*prefixes), setup, goals, label, make)
@@ -252,7 +254,7 @@ def _readers(
     """The units that may read some of these files, each with a digest of all that it may read."""
     includes_of, units = includes_among(files), {}
     for unit in (unit for target in targets for unit in target.units):
-        read = include_closure([unit.source.removeprefix("../tree/")], includes_of) & files.keys()
+        read = include_closure([unit.path], includes_of) & files.keys()
         if not read.isdisjoint(paths):
             units[unit] = digest([(it, files[it].sha256) for it in sorted(read)])
     return units
@@ -262,9 +264,8 @@ def _start_counted(
     working: Compiler, targets: Sequence[CMakeTarget], variant: Variant, changed: frozenset[str]
 ) -> None:
     """The lines of the change will be counted next, and a small change leaves a core idle."""
-    files = variant.files(variant.sources.need_ggml())
     ahead = InstrumentingCompiler(
-        changed, frozenset(), working.context, working.folder, files, working.env, working.label
+        changed, frozenset(), working.context, working.folder, variant.ggml_files, working.env, working.label
     )
     working.wait_for(ahead)
     ahead.start_counted(unit for target in targets for unit in target.units)
@@ -301,12 +302,5 @@ def _project(ggml: str, program: str) -> tuple[tuple[str, ...], str]:
     if program == ON_GGML_ALONE:
         return (ggml, f"{program}/"), only_ggml
     if program:
-        # What whisper.cpp and llama.cpp switch off when they are part of another project.
-        switches = (
-            "WHISPER_BUILD_EXAMPLES",
-            "LLAMA_BUILD_COMMON",
-            "LLAMA_BUILD_TOOLS",
-            "LLAMA_BUILD_EXAMPLES",
-        )
-        return ("",), "".join(f'option({name} "" ON)\n' for name in switches) + "add_subdirectory(tree)\n"
+        return ("",), "".join(f'option({name} "" ON)\n' for name in _SWITCHES) + "add_subdirectory(tree)\n"
     return (ggml,), only_ggml

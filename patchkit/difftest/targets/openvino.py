@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import cache, partial
 from importlib.util import find_spec
@@ -39,7 +40,7 @@ def openvino() -> Target:
         is_precise=os.environ.get(_DEVICE, "CPU") == "CPU",
         copy_bandwidth=lambda: host_copy_bandwidth() if os.environ.get(_DEVICE, "CPU") == "CPU" else None,
     )
-    builder = GgmlBuilder("openvino", _setup, partial(whole, own_objects=_objects))
+    builder = GgmlBuilder("openvino", _setup, lambda it: whole(it, partial(_link, it)))
     return Target("openvino", builder, device, in_processes, [check_device])
 
 
@@ -85,27 +86,22 @@ def _setup(sources: Sources) -> CMakeSetup:
     return CMakeSetup(options, files=files, cmake=cmake)
 
 
-def _objects(assembly: Assembly) -> list[Path]:
-    compiler = assembly.compiler
+def _link(assembly: Assembly, linked: Mapping[str, Path]) -> Path:
+    compiler, edited = assembly.compiler, assembly.variant.sources.edited
     # The backend only translates graphs and OpenVINO computes, so only a timing needs it optimised.
     units = [unit if assembly.request.bench else unit.with_flags("-O0") for unit in assembly.own.units]
     units = _with_precompiled_headers(units, compiler)
-    joinable = [
-        unit
-        for unit in units
-        if "/openvino/op/" in unit.source
-        and unit.source.removeprefix("../tree/") not in assembly.variant.sources.edited
-        and unit.command == units[0].command
-    ]
+    joinable = [it for it in units if "/openvino/op/" in it.source and it.path not in edited]
+    joinable = [it for it in joinable if it.command == units[0].command]
     alone = [unit for unit in units if unit not in joinable]
     joined = compiler.generate("ops.cpp", "".join(f'#include "../../{unit.source}"\n' for unit in joinable))
     try:
-        objects = compiler.compile([replace(units[0], source=joined), *alone])
+        objects = compiler.paths([replace(units[0], source=joined), *alone])
     except tools.BuildFailed as failure:
         if "redefinition" not in failure.output and "ambiguous" not in failure.output:
             raise
-        objects = compiler.compile(units)  # two files have private names that clash when joined
-    return [stored.path for stored in objects.values()]
+        objects = compiler.paths(units)  # two files have private names that clash when joined
+    return compiler.link(assembly.own, objects, linked)
 
 
 def check_device(job: Job, run: CaseRun, ended: ProcessExit) -> CaseRun:

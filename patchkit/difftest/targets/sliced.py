@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from pathlib import Path
 
 from patchkit.difftest.building.slices import Slice
@@ -23,23 +24,19 @@ def sliced(assembly: Assembly) -> dict[str, Path]:
         return whole(assembly)
     # All that is known to be needed starts now, side by side, and for the other side too.
     # Upstream's tests of a whole op call nearly all of its code, and would start again for each source.
-    is_lazy = not (
-        request.only_builds or any(case.is_ops_test and "(" not in case.op for case in request.cases)
-    )
-    entry = f"ggml_backend_{assembly.library}_reg"
+    tests_an_op = any(case.is_ops_test and "(" not in case.op for case in request.cases)
+    entry, is_lazy = f"ggml_backend_{assembly.library}_reg", not (request.only_builds or tests_an_op)
     part = Slice(compiler, own, assembly.variant, request.after, entry, is_lazy)
     part.add_files(request.files)
     part.add_functions(sorted(request.needs))
     compiler.start([unit for target in assembly.targets if target is not own for unit in target.units])
-    linked: dict[str, Path] = {}
-    for target in assembly.targets:
-        if target is own:
-            base = assembly.publish({name: path for name, path in linked.items() if "ggml-base" in name})
-            part.add_ops(_ops(request, base, compiler.context.store))
-            linked[target.output] = part.link(linked)
-        else:
-            linked[target.output] = compiler.link(target, compiler.paths(target.units), linked)
-    return linked
+
+    def link_own(linked: Mapping[str, Path]) -> Path:
+        base = assembly.publish({name: path for name, path in linked.items() if "ggml-base" in name})
+        part.add_ops(_ops(request, base, compiler.context.store))
+        return part.link(linked)
+
+    return whole(assembly, link_own)
 
 
 def check_stubs(job: Job, run: CaseRun, ended: ProcessExit) -> CaseRun:

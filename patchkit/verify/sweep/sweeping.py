@@ -158,7 +158,7 @@ class Sweep:
     def _files_of(self, backend: Target) -> Iterator[dict[str, File]]:
         """On stock, and on patched."""
         for variant in (self.patched.pair.before, self.patched.pair.after):
-            files = variant.files(self.sources.need_ggml())
+            files = variant.ggml_files
             yield {path: it for path, it in files.items() if backend.builder.touched_by(path, self.sources)}
 
     def run(self) -> SweepReport:

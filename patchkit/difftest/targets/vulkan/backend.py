@@ -39,9 +39,8 @@ def vulkan(is_emulated: bool = False) -> Target:
         f"{__package__}.session:{'Emulated' * is_emulated}VulkanSession",
         "Vulkan0",
         find=find,
-        environment=lambda case: {
-            device.VISIBLE: str(find().number)
-        },  # unasked, ggml ignores a software device
+        # Unasked, ggml ignores a software device.
+        environment=lambda case: {device.VISIBLE: str(find().number)},
         jobs=cores if is_emulated else lambda: min(cores(), 4),
         is_gpu=not is_emulated,
         emulator="a software driver" if is_emulated else "",

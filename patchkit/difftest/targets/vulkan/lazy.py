@@ -7,7 +7,6 @@ import posixpath
 import re
 import zlib
 from collections.abc import Mapping
-from dataclasses import replace
 from pathlib import Path
 
 from patchkit.core.errors import CannotRun
@@ -39,7 +38,7 @@ def with_loader_call(variant: Variant) -> Variant:
     for path, file in variant.files(folder).items():
         if path.endswith(".cpp") and (found := _DEFINITION.search(file.data)):
             data = file.data[: found.end()] + _CALL + file.data[found.end() :]
-            return replace(variant, changes={**variant.changes, path: File(data, file.mode)})
+            return variant.with_changes({path: File(data, file.mode)})
     message = f"the {variant.label} tree has no {_FUNCTION}(..., spv_size, spv_data, ...) in {folder}"
     raise CannotRun(message, hint="verify hands ggml its shaders through that function")
 
@@ -49,7 +48,7 @@ def loader_source(compiler: Compiler) -> str:
 
 
 def path_of(unit: Unit) -> str:
-    return posixpath.normpath(unit.source.removeprefix("../tree/"))
+    return posixpath.normpath(unit.path)
 
 
 def files_by_shader(files: Mapping[str, File], units: Mapping[str, Unit]) -> dict[str, dict[str, File]]:

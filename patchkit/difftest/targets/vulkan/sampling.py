@@ -66,10 +66,11 @@ def readers_of_blocks(
         lines += [f'#include "{path_of(unit)}"', '#include "forget.h"', *(f"#undef {key}" for key in defined)]
     folders = sorted({f"-I{Path(path).parent}" for path in files})
     command = [*c_compiler(), "-xc", "-E", "-P", "-w", "-undef", *folders, "-"]
-    readers = defaultdict(list)
-    for part in run(command, "preprocess the shaders", scratch, stdin="\n".join(lines)).split('variant "')[
-        1:
-    ]:
+    output, readers = (
+        run(command, "preprocess the shaders", scratch, stdin="\n".join(lines)),
+        defaultdict(list),
+    )
+    for part in output.split('variant "')[1:]:
         name, _, marks = part.partition('"')
         for number in marks.split():
             readers[places[int(number)]].append(name)

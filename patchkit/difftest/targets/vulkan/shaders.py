@@ -28,12 +28,8 @@ class Shaders:
         marked: Set[Hit],
     ) -> None:
         """`units` has every shader variant, by its name. One that does not compile joins `failed`."""
-        self._failed = failed
-        self._compiler, self._variant = compiler, variant
-        self._files, self._units = (
-            files_by_shader(variant.files(variant.sources.need_ggml()), units),
-            {**units},
-        )
+        self._compiler, self._variant, self._failed = compiler, variant, failed
+        self._files, self._units = files_by_shader(variant.ggml_files, units), {**units}
         self._marks = ShaderMarks(marked, self.files())
         self._units |= {name: units[name].with_flags(*it) for name, it in self._marks.flags().items()}
         self._compiled: dict[str, Path] = {}
