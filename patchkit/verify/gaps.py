@@ -14,23 +14,13 @@ from patchkit.verify.pairs import Pairs
 from patchkit.verify.results import CaseResult, Gap, PatchVerdict, VerifyReport
 from patchkit.verify.selection import Selection
 
-_DID_NOT_RUN = (
-    None,
-    PatchVerdict.BUILT,
-    PatchVerdict.NOT_RUN,
-    PatchVerdict.UNVERIFIED,
-    PatchVerdict.NOT_REACHED,
-)
+_DID_NOT_RUN = PatchVerdict.BUILT, PatchVerdict.NOT_RUN, PatchVerdict.UNVERIFIED, PatchVerdict.NOT_REACHED
 
 
 def find_gaps(selection: Selection, report: VerifyReport) -> dict[str, Gap | None]:
     """For each chosen patch. None if its verdict ran."""
-    return {
-        patch.name: _gap(patch, selection, report)
-        if report.patch_verdicts.get(patch.name) in _DID_NOT_RUN
-        else None
-        for patch in selection.patches
-    }
+    ran = {name for name, it in report.patch_verdicts.items() if it not in _DID_NOT_RUN}
+    return {it.name: None if it.name in ran else _gap(it, selection, report) for it in selection.patches}
 
 
 def lines_left_out(
@@ -70,16 +60,14 @@ def _gap(patch: Patch, selection: Selection, report: VerifyReport) -> Gap:
         return Gap("not reached", "add a test that runs the change")
     if not touched:
         return Gap("no case can reach the changed files", "add a `test`")
-    works = [
-        work for work in selection.work if selection.touches(patch, work.backend) and patch in work.patches
-    ]
+    works = [it for it in selection.work if selection.touches(patch, it.backend) and patch in it.patches]
     if problem := next((work.unavailable for work in works if work.unavailable), None):
         return Gap(problem.message, problem.hint)
     if options.build_only and works:
         return Gap("only compiled", "leave out --build-only")
     names = {work.backend.name for work in works}
-    for result in report.results:
-        if patch.name in result.patches and result.backend in names and result.verdict is CaseVerdict.NOT_RUN:
+    for result in report.results_of(patch.name):
+        if result.backend in names and result.verdict is CaseVerdict.NOT_RUN:
             hint = next((it.hint for it in report.skipped_tests if patch.name in it.patches), "")
             why = result.patched.reason or result.stock.reason or "its tests are not supported"
             return Gap(why, hint or _advice(result))
@@ -109,16 +97,12 @@ _HINTS = {
 def why_skipped(result: CaseResult) -> Problem | None:
     """For a test that was tried, and left nothing to compare."""
     stock, patched = result.stock, result.patched
-    if (
-        result.verdict is not CaseVerdict.NOT_RUN
-        or stock.cause not in _HINTS
-        or patched.cause is Cause.NO_BUILD
-    ):
+    was_tried = result.verdict is CaseVerdict.NOT_RUN and patched.cause is not Cause.NO_BUILD
+    if not was_tried or stock.cause not in _HINTS:
         return None
     run, hint = stock, _HINTS[stock.cause]
     if patched.outcome is RunOutcome.NOT_RUN:
         run, hint = patched, "install what it runs, or correct `test`"
     message = f"the test of {' and '.join(result.patches)} gives no verdict: {run.reason}"
-    return Problem(
-        message, result.case.place, hint, run.detail.partition("\n")[2], "unverified", result.patches
-    )
+    detail = run.detail.partition("\n")[2]
+    return Problem(message, result.case.place, hint, detail, "unverified", result.patches)

@@ -7,7 +7,6 @@ from dataclasses import replace
 
 from patchkit.core.model import UNASSIGNED, Patch
 from patchkit.difftest.runs import CaseRun, CaseVerdict, Reach, verdict
-from patchkit.registry.verify_tables import COMMAND
 from patchkit.verify.evidence.basis import EvidenceHasher, listed_by
 from patchkit.verify.evidence.record import EvidenceRow, Record, by_case
 from patchkit.verify.results import Basis, CaseResult, PatchVerdict
@@ -16,16 +15,14 @@ from patchkit.verify.verification import Verification
 
 def gather(verification: Verification, hasher: EvidenceHasher) -> dict[str, Record]:
     """For each patch that was tried on a backend that it changes: other backends say nothing of it."""
-    selection = verification.selection
+    selection, report, patches = verification.selection, verification.report, verification.plan.patches
     tried = {
         patch.name
         for work in selection.work
         for patch in work.patches
         if selection.touches(patch, work.backend) and patch.name != UNASSIGNED
     }
-    report = verification.report
     guarded = {name for it in (*report.results, *report.guards) if it.is_guard for name in it.patches}
-    patches = verification.plan.patches
     return {name: _record(patches[name], verification, hasher) for name in sorted(tried | guarded)}
 
 
@@ -34,14 +31,7 @@ def _record(patch: Patch, verification: Verification, hasher: EvidenceHasher) ->
     backends = sorted(selection.touched(patch), key=lambda backend: backend.name)
     names = tuple(selection.affected_backends(patch))
     ran = by_case(
-        _row(
-            result,
-            patch.name,
-            basis,
-            _series(result, patch, report.patch_verdicts.get(patch.name), hasher),
-            hasher,
-            verification.engine.runner.is_sanitized(selection.backends[result.backend], result.case),
-        )
+        _row(result, patch, basis, verification, hasher)
         for result in (*report.results, *report.guards)
         if patch.name in result.patches and (result.part or result.verdict is not CaseVerdict.NOT_RUN)
     )
@@ -55,9 +45,7 @@ def _record(patch: Patch, verification: Verification, hasher: EvidenceHasher) ->
     ]
     rows += [row for group in ran.values() for row in group if row.guard]
     builds = [
-        replace(build, basis=basis, patch="")
-        for build in report.builds
-        if build.patch == patch.name and build.backend in names
+        replace(it, basis=basis, patch="") for it in report.builds_of(patch.name) if it.backend in names
     ]
     return Record(listed_by(patch), names, tuple(builds), tuple(rows))
 
@@ -66,13 +54,13 @@ def _series(result: CaseResult, patch: Patch, found: PatchVerdict | None, hasher
     """A patch is needless only while no other needs it, and a command may read what another changes."""
     if result.is_guard or result.reach.get(patch.name) is Reach.WITH_OTHERS or found is PatchVerdict.NEEDLESS:
         return hasher.series
-    return hasher.neighbours(patch) if result.backend == COMMAND and not result.alone else ""
+    return hasher.neighbours(patch) if result.case.is_command and not result.alone else ""
 
 
 def _row(
-    result: CaseResult, patch: str, basis: Basis, series: str, hasher: EvidenceHasher, sanitized: bool
+    result: CaseResult, patch: Patch, basis: Basis, verification: Verification, hasher: EvidenceHasher
 ) -> EvidenceRow:
-    stock, patched = result.stock, result.patched
+    stock, patched, target = result.stock, result.patched, verification.selection.backends[result.backend]
     timing = patched.timing or stock.timing
     return EvidenceRow(
         result.backend,
@@ -88,7 +76,7 @@ def _row(
         patched_faults=tuple(map(str, patched.faults)),
         alone=result.alone,
         seed=result.seed,
-        sanitized=sanitized,
+        sanitized=verification.engine.runner.is_sanitized(target, result.case),
         bench=result.case.options.bench,
         basis=basis,
         file=hasher.file_of(result.case),
@@ -96,9 +84,9 @@ def _row(
         reads=hasher.reads_of(result.case, stock.reads | patched.reads),
         settings=hasher.settings_of(result.backend),
         may_decline=result.verdict is not verdict(stock.outcome, patched.outcome),
-        reach=result.reach.get(patch),
+        reach=result.reach.get(patch.name),
         stock_tree=result.stock_tree[:12],
-        series=series,
+        series=_series(result, patch, verification.report.patch_verdicts.get(patch.name), hasher),
         guard=result.is_guard,
     )
 

@@ -128,6 +128,12 @@ class VerifyReport:
     compiled: int = 0  # files
     reused: int = 0
 
+    def results_of(self, patch: str) -> list[CaseResult]:
+        return [it for it in self.results if patch in it.patches]
+
+    def builds_of(self, patch: str) -> list[BuildResult]:
+        return [it for it in self.builds if it.patch == patch]
+
     def reach(self, patch: str) -> Reach | None:
         """The strongest fact. None where no verdict rests on it."""
         facts = {it.reach.get(patch) for it in self.results}
@@ -135,12 +141,8 @@ class VerifyReport:
 
     def left_out(self, patch: str) -> list[str]:
         """As in BuildResult."""
-        return sorted({line for it in self.builds if it.patch == patch for line in it.left_out or ()})
+        return sorted({line for it in self.builds_of(patch) for line in it.left_out or ()})
 
     def is_emulated(self, patch: str) -> bool:
         """Whether its verdict rests on an emulated run."""
-        return any(
-            it.emulated and it.verdict is not CaseVerdict.NOT_RUN
-            for it in self.results
-            if patch in it.patches
-        )
+        return any(it.emulated and it.verdict is not CaseVerdict.NOT_RUN for it in self.results_of(patch))

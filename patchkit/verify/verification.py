@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -75,9 +75,7 @@ class Verification:
             for work in self.selection.work:
                 self._run_or_pass_over(work)
             for name, target in broken:  # its real build tells which hunk is to blame
-                tree = self.pairs.series([name], needed_by(self.plan, name))
-                tree = self.pairs.alone(name) if self.options.each else tree
-                self._build_and_run(target, tree, (), why_not="only built")
+                self._build_and_run(target, self._tree_of(name), (), why_not="only built")
         for patch in sorted(self.selection.patches, key=lambda patch: patch.name):
             if self.options.hunks and patch.is_applied:
                 report.hunks += self._judge_hunks(patch)
@@ -93,6 +91,12 @@ class Verification:
         report.compiled = len(self.context.compiled)
         report.reused = max(0, len(self.context.objects) - report.compiled)
         return report
+
+    def _tree_of(self, name: str) -> PatchedTree:
+        """The one that this patch is tested in."""
+        if self.options.each:
+            return self.pairs.alone(name)
+        return self.pairs.series([name], needed_by(self.plan, name))
 
     def _run_or_pass_over(self, work: BackendWork) -> None:
         target = work.backend
@@ -115,16 +119,15 @@ class Verification:
     def _run_backend(self, work: BackendWork) -> None:
         """A patch is tested alone, or in the tree that `apply` gives with the options that it needs."""
         by_options: dict[frozenset[str], list[str]] = {frozenset(): []}
-        for patch in work.patches:
-            if self.options.each:
+        if self.options.each:
+            for patch in work.patches:
                 self._compare(work, self.pairs.alone(patch.name), work.cases_of(patch))
-            else:
-                by_options.setdefault(frozenset(needed_by(self.plan, patch.name)), []).append(patch.name)
-        for patch in self.selection.patches if not self.options.each else ():
-            is_read = any(work.backend.builder.touched_by(path, self.sources) for path in patch.paths)
-            if (
-                patch.is_applied and patch.when and is_read and patch not in work.patches
-            ):  # it has no test here
+        else:
+            optional = (it for it in self.selection.patches if it.is_applied and it.when)
+            untested = [
+                it for it in optional if it not in work.patches and self._reads(work.backend, it.paths)
+            ]
+            for patch in (*work.patches, *untested):
                 by_options.setdefault(frozenset(needed_by(self.plan, patch.name)), []).append(patch.name)
         passing: dict[str, Case] = {}  # with no option. An optional patch must not break these
         for options, names in by_options.items():
@@ -146,13 +149,10 @@ class Verification:
             is_guard = it.case in guards
             owners = tuple(name for name in patched.tested if is_guard or name in work.owners[it.case.id])
             result = _result(it, patched, owners, is_guard)
+            only_patched_ran = it.stock.cause is Cause.NO_BUILD and it.patched.outcome is RunOutcome.PASS
             if is_guard:
                 (results if it.verdict.is_bad else self.report.guards).append(result)
-            elif (
-                it.stock.cause is Cause.NO_BUILD
-                and it.patched.outcome is RunOutcome.PASS
-                and not patched.is_alone
-            ):
+            elif only_patched_ran and not patched.is_alone:
                 for name in owners:  # it may be another patch's test that stock cannot build
                     self._compare(work, self.pairs.alone(name), [it.case])
             else:
@@ -164,11 +164,8 @@ class Verification:
             credit, patch = self._credit(name, patched, work.backend), self.plan.patches[name]
             own = [it for it in results if name in it.patches and it.case.is_of_tree]
             own = [it for it in own if it.verdict is not CaseVerdict.NOT_RUN]
-            if (
-                not own
-                or not self.selection.touches(patch, work.backend)
-                or any(it.verdict.is_bad for it in own)
-            ):
+            is_good = own and not any(it.verdict.is_bad for it in own)
+            if not (is_good and self.selection.touches(patch, work.backend)):
                 continue
             has_change = patch.is_applied and patch.hunks and not self.selection.changes_only_tests(patch)
             if has_change and (masked := [*credit.masked(own)]):
@@ -200,6 +197,9 @@ class Verification:
         timed = work.cases_to_time() if self.options.bench else ()
         return self._build_and_run(target, patched, cases, timed, why)
 
+    def _reads(self, target: Target, paths: Iterable[str]) -> bool:
+        return any(target.builder.touched_by(path, self.sources) for path in paths)
+
     def _credit(self, name: str, patched: PatchedTree, target: Target) -> Credit:
         return Credit(name, patched, target, self.engine, self.pairs, self.selection)
 
@@ -226,7 +226,7 @@ class Verification:
             for patch in map(self.plan.patches.__getitem__, patched.tested):
                 if self.selection.touches(patch, target):
                     missed = not_read(patch, self.plan, patched.pair.after, read, target)
-                    partial = any(target.builder.touched_by(path, self.sources) for path in missed)
+                    partial = self._reads(target, missed)
                     build = replace(blank, not_compiled=missed, partial=partial, patch=patch.name)
                     is_open = target.is_default and patch.is_applied  # until _note_left_out
                     self.report.builds.append(replace(build, left_out=None if is_open else ()))
@@ -235,15 +235,12 @@ class Verification:
     def _blame(self, failure: BuildFailed, target: Target, patched: PatchedTree) -> Problem:
         """Where the compiler's message names no hunk, the suspects are built one by one."""
 
-        def is_suspect(patch: Patch) -> bool:
-            is_new = patch.name in patched.tested or not patched.is_alone
-            return is_new and any(target.builder.touched_by(path, self.sources) for path in patch.paths)
-
         def is_broken(name: str) -> bool:
             pair = self.pairs.alone(name).pair
             return bool(self.engine.compare(pair, target, (), why_not_run="only built").failure)
 
-        names = [patch.name for patch in filter(is_suspect, patched.plan.applied)]
+        new = (it for it in patched.plan.applied if it.name in patched.tested or not patched.is_alone)
+        names = [it.name for it in new if self._reads(target, it.paths)]
         problem = blame(failure, patched.plan.view(), target.build_label, names, patched.is_alone)
         if len(problem.patches) > 1 and (broken := [*filter(is_broken, names)]):
             return blame(failure, patched.plan.view(), target.build_label, broken)
@@ -257,18 +254,14 @@ class Verification:
             self._build_and_run(target, alone, cases, why_not="only built")  # so that a failure is a finding
         tried = {case.id for target, cases in tests.items() for case in filter(target.accepts, cases)}
         listed = [it for it in self.selection.listed_by(patch) if it.is_of_tree and not it.options.bench]
-        is_broken = any(it.patch == patch.name and it.alone and not it.built for it in self.report.builds)
+        is_broken = any(it.alone and not it.built for it in self.report.builds_of(patch.name))
         for found in judge_hunks(patch, alone, self.engine, tests, is_broken, self.selection.touched(patch)):
-            if (
-                found.needed is False
-                and not found.comment_only
-                and any(case.id not in tried for case in listed)
-            ):
+            if found.needed is False and not found.comment_only and {it.id for it in listed} - tried:
                 found = replace(found, needed=None, reason="some of the patch's cases were left out")
             yield found
 
     def _note_left_out(self, patch: Patch) -> None:
-        results = [it for it in self.report.results if patch.name in it.patches]
+        results = self.report.results_of(patch.name)
         lines = lines_left_out(patch, results, self.selection, self.pairs, self.engine)
         builds = [it for it in self.report.builds if it.patch == patch.name and it.built]
         own = [it for it in builds if it.left_out is None] or builds
@@ -303,11 +296,7 @@ class Verification:
             # On the series, a case that the patch does not list may run its lines too.
             is_tested = not self.options.each and any(patch in work.patches for work in self.selection.work)
             if patch.is_applied and (name in self.report.patch_verdicts or is_tested):
-                tree = (
-                    self.pairs.alone(name)
-                    if self.options.each
-                    else self.pairs.series([name], needed_by(self.plan, name))
-                )
+                tree = self._tree_of(name)
                 measured = self.measurements[tree.pair.after.label]
                 yield from hunk_coverage(
                     self.plan, self.sources, patch, tree.plan.view(), measured, self._not_compiled(patch)
@@ -322,37 +311,32 @@ class Verification:
             return f"its cases pass with and without it; {why}"
         if found is PatchVerdict.NEEDLESS and (tried := self.processors_tried(patch)):
             return f"all its cases pass without it on {' and '.join(tried)}; no other processor was tried"
-        if found is PatchVerdict.BUILT and any(
-            why_skipped(it) for it in self.report.results if patch.name in it.patches
-        ):
+        if found is PatchVerdict.BUILT and any(map(why_skipped, self.report.results_of(patch.name))):
             return "its test did not run on both sides"
-        was_built = any(build.patch == patch.name for build in self.report.builds)
-        if found is PatchVerdict.UNVERIFIED and self.options.build_only and was_built:
+        if found is PatchVerdict.UNVERIFIED and self.options.build_only and self.report.builds_of(patch.name):
             return "it compiles; to test what it computes, list a case in it"
         return ""
 
     def processors_tried(self, patch: Patch) -> list[str]:
         """Any other may share some of its lines, and need them."""
-        results = (it for it in self.report.results if patch.name in it.patches)
+        results = self.report.results_of(patch.name)
         on_cpu = (it for it in results if self.selection.backends[it.backend].is_default)
         return [*dict.fromkeys(it.architecture or "this machine" for it in on_cpu)]
 
     def _not_compiled(self, patch: Patch) -> list[str]:
         """Less what another shard builds, and what a failed build, itself a finding, may have read."""
-        builds = [build for build in self.report.builds if build.patch == patch.name]
+        builds = self.report.builds_of(patch.name)
         failed = {it.backend for it in self.report.builds if not it.built and (it in builds or not it.alone)}
         unknown = [self.selection.backends[name] for name in failed | self.selection.left_to_other_shards]
         has_built = any(build.built for build in builds)
         missed = missed_by_all(builds) if has_built else changed_sources(patch, self.plan, self.sources)
-        return [
-            path for path in missed if not any(it.builder.touched_by(path, self.sources) for it in unknown)
-        ]
+        return [path for path in missed if not any(self._reads(it, [path]) for it in unknown)]
 
     def _is_filtered_out(self, name: str, touched: Collection[str], found: PatchVerdict) -> bool:
         """Whether --case or --backend asked about other patches."""
         if name in self.options.patches or found is PatchVerdict.BROKEN:
             return False
-        if self.options.cases and not any(name in result.patches for result in self.report.results):
+        if self.options.cases and not self.report.results_of(name):
             return True
         elsewhere = bool(self.options.backends) and set(self.options.backends).isdisjoint(touched)
         return elsewhere and found is PatchVerdict.NOT_RUN

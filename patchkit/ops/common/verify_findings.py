@@ -128,7 +128,7 @@ def _of_patches(verification: Verification, wanted: set[PatchVerdict]) -> Iterat
 def _never_supported(verification: Verification) -> Iterator[Problem]:
     """No other machine would run these either: a misspelt op looks like this."""
     for name in verification.report.patch_verdicts:
-        results = [result for result in verification.report.results if name in result.patches]
+        results = verification.report.results_of(name)
         if results and all(
             it.stock.outcome is it.patched.outcome is RunOutcome.UNSUPPORTED for it in results
         ):
@@ -158,7 +158,7 @@ def _how_to_compile(context: Context, patch: str, path: str, verification: Verif
     owner = backend_of(path, sources)
     if owner and owner not in selection.backends:
         return f"verify has no backend for {owner}: {declare_hint(owner)}, or {_OWN_BUILD}"
-    built = {build.backend for build in verification.report.builds if build.patch == patch}
+    built = {build.backend for build in verification.report.builds_of(patch)}
     for name, backend in selection.backends.items():
         is_left_out = name not in built or (
             project_targets([path], sources) and not verification.options.by_patch

@@ -13,13 +13,10 @@ def patch_verdict(
     patch: Patch, report: VerifyReport, touched: Collection[str], partial: bool
 ) -> PatchVerdict:
     """`touched` names the backends that it changes. `partial` says that some of its cases were left out."""
-    results = [result for result in report.results if patch.name in result.patches]
+    results, builds = report.results_of(patch.name), report.builds_of(patch.name)
     verdicts = {
-        result.verdict
-        for result in results
-        if result.backend in touched or result.is_guard or not result.case.is_of_tree
+        it.verdict for it in results if it.backend in touched or it.is_guard or not it.case.is_of_tree
     }
-    builds = [build for build in report.builds if build.patch == patch.name]
     if not all(build.built for build in builds):
         return PatchVerdict.BROKEN
     if worst := next((it for it in CaseVerdict if it.is_bad and it in verdicts), None):
@@ -28,11 +25,9 @@ def patch_verdict(
         return PatchVerdict.UNVERIFIED
     # Results on a backend that it leaves alone check the cases, and say nothing of the patch.
     own = [result for result in results if result.backend in touched and _is_for_its_backend(result)]
-    verdicts = {result.verdict for result in own}
-    whole = {build.backend for build in builds if not build.partial}
-    if not verdicts - {CaseVerdict.NOT_RUN}:
-        return PatchVerdict.NOT_RUN if whole.isdisjoint(touched) else PatchVerdict.BUILT
-    ran = [it for it in own if it.verdict is not CaseVerdict.NOT_RUN]
+    if not (ran := [it for it in own if it.verdict is not CaseVerdict.NOT_RUN]):
+        is_built = any(it.backend in touched and not it.partial for it in builds)
+        return PatchVerdict.BUILT if is_built else PatchVerdict.NOT_RUN
     reaching = [it for it in ran if it.reach.get(patch.name) is not Reach.NONE]
     if reaching and report.left_out(patch.name):
         return PatchVerdict.PARTLY_RUN
@@ -49,9 +44,9 @@ def patch_verdict(
 
 def why_kept(patch: Patch, report: VerifyReport, touched: Collection[str], partial: bool) -> str:
     """Why a patch whose cases pass on stock too is not called needless, or "" if it is."""
-    results = [result for result in report.results if patch.name in result.patches]
+    results = report.results_of(patch.name)
     ran = {result.backend for result in results if _is_for_its_backend(result)}
-    compiled = {build.backend for build in report.builds if build.patch == patch.name and not build.partial}
+    compiled = {build.backend for build in report.builds_of(patch.name) if not build.partial}
     if not patch.is_applied:
         return "upstream has merged it"
     if not patch.cases and not patch.test:
