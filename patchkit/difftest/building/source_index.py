@@ -7,8 +7,9 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from functools import cache, cached_property
+from typing import NamedTuple
 
 from patchkit.core.files import File
 from patchkit.core.scopes.comments import COMMENT, LITERAL
@@ -17,16 +18,40 @@ from patchkit.difftest.building.symbols import function_name, template_arguments
 
 _RENAMING = re.compile(r"^[ \t]*#[ \t]*define[ \t]+(\w+)[ \t]+(\w+)[ \t\r]*$", re.MULTILINE)
 NOT_CODE = re.compile((rb"(?m)(%s)|%s|^[ \t]*#(?:\\\r?\n|.)*" % (LITERAL, COMMENT)).decode())  # or a literal
-HEAD = re.compile(r"^[A-Za-z_][^;{}]*\{", re.MULTILINE)  # ggml starts each definition at the margin
+_HEAD = re.compile(r"^[A-Za-z_][^;{}]*\{", re.MULTILINE)  # ggml starts each definition at the margin
 # Not a macro, an attribute such as __launch_bounds__, or the type of a template's `float (*op)(float)`.
 NAME = re.compile(r"\b(?!__|[A-Z_0-9]+\b)(\w+)\s*\((?!\s*\*)")
 WORD = re.compile(r"\w+")
 # `case GGML_OP_ADD: ... break;`, or a table's row {"GGML_OP_ADD", ...}. Labels may stack, so it looks ahead.
 BRANCH = re.compile(r'(?:case\s+|")GGML_(?:[A-Z]+_)?OP_(\w+)(?=(.*?(?:break;|return[^;]*;|\},)))', re.DOTALL)
 _ENUMERATOR = re.compile(r"\b([A-Z][A-Z_0-9]+)\s*=\s*(\d+)\s*[,}]")
-_INSTANCE = re.compile(
-    r"^(?:[A-Z_0-9]+\(|template [^<;]*<)([^()<>;]*)", re.MULTILINE
-)  # by a macro, or plainly
+_INSTANCE = re.compile(r"(?m)^(?:[A-Z_0-9]+\(|template [^<;]*<)([^()<>;]*)")  # by a macro, or plainly
+
+
+class Passage(NamedTuple):
+    """A definition, or an op's branch."""
+
+    name: str
+    start: int
+    end: int
+    body: str
+
+    def meets(self, start: int, end: int) -> bool:
+        """Whether it holds some of this text, or the place where that is empty."""
+        return self.start <= max(start, end - 1) and start < self.end
+
+
+@cache
+def code_of(data: bytes) -> str:
+    """With no comments or directives, and all else at its offset."""
+    return NOT_CODE.sub(lambda found: found[1] or re.sub(".", " ", found[0]), data.decode("latin-1"))
+
+
+def definitions(code: str) -> Iterator[Passage]:
+    """Each goes by all that stands before its body, and ends where the next one starts."""
+    heads = [*_HEAD.finditer(code)]
+    for head, end in zip(heads, [*(it.start() for it in heads[1:]), len(code)], strict=False):
+        yield Passage(head[0], head.start(), end, code[head.end() - 1 : end])
 
 
 class SourceIndex:
@@ -38,7 +63,7 @@ class SourceIndex:
         self._read_by_any = sorted(set().union(*self._reads.values()))
         self._definers: dict[str, set[str]] = defaultdict(set)
         for path in self._read_by_any:
-            for head in HEAD.findall(self._code(path)):
+            for head in _HEAD.findall(self._code(path)):
                 if (name := NAME.search(head)) and "static" not in head[: name.start()].split():
                     self._definers[name[1]].add(path)
         for path in self._read_by_any:
@@ -92,28 +117,17 @@ class SourceIndex:
 
     def named_for(self, ops: Collection[str], source: str) -> set[str]:
         """Every name in this source's branches for these ops, and in its own functions that those call."""
-        code, bodies = self._code(source), defaultdict(list)
-        heads = list(HEAD.finditer(code))
-        for head, end in zip(heads, [*(head.start() for head in heads[1:]), len(code)], strict=False):
-            if found := NAME.search(head[0]):
-                bodies[found[1]].append(code[head.end() : end])
-        waiting = [body for op, body in BRANCH.findall(code) if op in ops]
-        names: set[str] = set()
-        while waiting:
-            for name in set(WORD.findall(waiting.pop())) - names:
-                names.add(name)
-                waiting += bodies.get(name, ())
-        return names
+        code, bodies = self._code(source), defaultdict[str, list[str]](list)
+        for it in definitions(code):
+            if found := NAME.search(it.name):
+                bodies[found[1]] += WORD.findall(it.body)
+        named = (word for op, body in BRANCH.findall(code) if op in ops for word in WORD.findall(body))
+        return include_closure(named, bodies.__getitem__)
 
     def _code(self, path: str) -> str:
-        return _without_comments(self._files[path].data)
+        return code_of(self._files[path].data)
 
 
 def _is_subsequence(part: list[str], whole: list[str]) -> bool:
     rest = iter(whole)
     return all(word in rest for word in part)
-
-
-@cache
-def _without_comments(data: bytes) -> str:
-    return NOT_CODE.sub(lambda found: found[1] or "", data.decode("latin-1"))

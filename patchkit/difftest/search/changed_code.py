@@ -11,6 +11,7 @@ from functools import cache
 from typing import NamedTuple
 
 from patchkit.difftest.building.conditions import Condition, conditions
+from patchkit.difftest.building.includes import include_closure
 from patchkit.difftest.building.shader_marks import markable
 from patchkit.difftest.building.source_lines import device_lines, initializer_lists
 from patchkit.difftest.building.source_marks import LABELS, branches_of, mark_of
@@ -176,7 +177,7 @@ class ChangedCode:
             yield replace(goal, kind=GoalKind.ENTRY)
         if definition.is_function or (self._executable(place.file, [line]) and not is_shader):
             lines = self._statement(place) or [place] * (not self.is_stock)  # it may yet be instantiated
-            yield self._at(goal, lines, is_needed=is_needed)
+            yield self._at(replace(goal, is_needed=is_needed), lines)
             yield from self._ways(goal, changed) if is_needed else ()
             is_new = any((it, ";") not in changed.others for it in _ASSERTION.findall(source.code[line]))
             if is_new and not (is_gap or self._executable(place.file, source.statement(line))):
@@ -192,7 +193,7 @@ class ChangedCode:
         elif not (definition.lines or _NEEDS_NO_RUN.match(text)):
             yield replace(goal, status=LineStatus.NOT_MEASURED)
         for use in needed:
-            yield self._at(goal, uses[use], place=use, kind=GoalKind.USE)
+            yield self._at(replace(goal, place=use, kind=GoalKind.USE), uses[use])
             if not definition.is_function and _BRANCHES.search(text):
                 yield from self._outcomes(goal, use.file, [use.line])
                 is_macro = not source.code[line].strip()
@@ -247,29 +248,21 @@ class ChangedCode:
                 hits = frozenset([self.hit(place)._replace(branch=branch)])
                 yield replace(goal, place=place, kind=kind, detail=branch, hits=hits)
 
-    def _at(
-        self,
-        goal: Goal,
-        lines: Iterable[SourceLine],
-        place: SourceLine | None = None,
-        kind: GoalKind = GoalKind.LINE,
-        is_needed: bool = True,
-    ) -> Goal:
-        hits = frozenset(map(self.hit, lines))
-        return replace(goal, place=place or goal.place, kind=kind, hits=hits, is_needed=is_needed)
+    def _at(self, goal: Goal, lines: Iterable[SourceLine]) -> Goal:
+        return replace(goal, hits=frozenset(map(self.hit, lines)))
 
     def _all_uses(self, place: SourceLine) -> set[SourceLine]:
         """If it is in a macro, a table, a type or a default argument: all that use that, at any remove."""
-        source, found, seen = self._source(place), set[SourceLine](), {""}
         paths = frozenset[str]().union(*(it for it in self._kernels if place.file in it)) or self._sources
-        names = [] if self.is_stock else [source.definition(place.line).name, source.default_of(place.line)]
-        while names:
-            if (name := names.pop()) not in seen:
-                seen.add(name)
-                uses = [SourceLine(it, n) for it in paths for n in _mentions(self._tree[it].data, name)]
-                names += [self._source(it).definition(it.line).name for it in uses]
-                found.update(uses)
-        return found
+
+        def uses(name: str) -> list[SourceLine]:
+            return [SourceLine(it, n) for it in paths if name for n in _mentions(self._tree[it].data, name)]
+
+        def name_at(line: SourceLine) -> str:
+            return self._source(line).definition(line.line).name
+
+        own = () if self.is_stock else (name_at(place), self._source(place).default_of(place.line))
+        return {it for name in include_closure(own, lambda it: map(name_at, uses(it))) for it in uses(name)}
 
     def _statement(self, place: SourceLine) -> frozenset[SourceLine]:
         """The line, or else its statement, the nearest one in its block, or what leads into that block."""

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from patchkit.core.files import File
 from patchkit.core.linediff import diff_lines
 from patchkit.difftest.building.includes import include_closure, included_names
-from patchkit.difftest.building.source_index import BRANCH, HEAD, NAME, NOT_CODE, WORD
+from patchkit.difftest.building.source_index import BRANCH, NAME, WORD, Passage, code_of, definitions
 from patchkit.difftest.building.statements import MACRO
 from patchkit.difftest.building.workspace import UNIT_SUFFIXES
 
@@ -32,24 +32,22 @@ class Users(NamedTuple):
 
 class _Source:
     def __init__(self, file: File) -> None:
-        text = file.data.decode("latin-1")
-        self.code = NOT_CODE.sub(lambda found: found[1] or re.sub(r"[^\n]", " ", found[0]), text)
-        heads = [*HEAD.finditer(self.code)]
-        ends = [*(head.start() for head in heads[1:]), len(text)]
+        self.code = code_of(file.data)
         self.definitions = [
-            (name[1], head.start(), end, self.code[head.end() - 1 : end])
-            for head, end in zip(heads, ends, strict=False)
-            if (name := _TABLE.search(head[0]) or _TYPE.search(head[0]) or NAME.search(head[0]))
+            it._replace(name=name[1])
+            for it in definitions(self.code)
+            if (name := _TABLE.search(it.name) or _TYPE.search(it.name) or NAME.search(it.name))
         ]
-        self.definitions += [(found[1], *found.span(), found[0]) for found in MACRO.finditer(text)]
+        macros = MACRO.finditer(file.data.decode("latin-1"))
+        self.definitions += [Passage(found[1], *found.span(), found[0]) for found in macros]
         self.branches = [self._branch(found) for found in BRANCH.finditer(self.code)]
 
-    def _branch(self, found: re.Match[str]) -> tuple[str, int, int, str]:
+    def _branch(self, found: re.Match[str]) -> Passage:
         """Past its first `break` or `return`, it goes on for as long as lines are indented under it."""
         indent = found.start() - self.code.rfind("\n", 0, found.start()) - 1
         after = re.compile(rf"\n {{0,{indent}}}\S").search(self.code, found.end(2))
         end = after.start() if after and found[0].startswith("case") else found.end(2)
-        return found[1], found.start(), end, self.code[found.end() : end]
+        return Passage(found[1], found.start(), end, self.code[found.end() : end])
 
 
 def touched_ops(before: Mapping[str, File], after: Mapping[str, File], ops: Collection[str]) -> set[str]:
@@ -79,22 +77,20 @@ def users_of_change(before: Mapping[str, File], after: Mapping[str, File]) -> Us
     waiting = [
         (path, it)
         for path in sources
-        for start, end, _ in (
-            _changes(before.get(path), after[path]) if before.get(path) != after[path] else ()
-        )
+        if before.get(path) != after[path]
+        for start, end, _ in _changes(before.get(path), after[path])
         for it in sources[path].definitions
-        if it[1] <= max(start, end - 1) and start < it[2]
+        if it.meets(start, end)
     ]
     seen, files = set[tuple[str, str]](), set[str]()
     for path, (name, start, end, body) in waiting:
         if (path, name) not in seen and not _is_dispatcher(body):
             seen.add((path, name))
-            is_private = (
-                path.endswith(UNIT_SUFFIXES) and "static" in sources[path].code[start:end].partition("{")[0]
-            )
+            head = sources[path].code[start:end].partition("{")[0]
+            is_private = path.endswith(UNIT_SUFFIXES) and "static" in head
             for other in (it for it in ([path] if is_private else sources) if name in words[it]):
                 files.add(other)
-                waiting += [(other, it) for it in sources[other].definitions if name in WORD.findall(it[3])]
+                waiting += [(other, it) for it in sources[other].definitions if name in WORD.findall(it.body)]
     return Users(frozenset(name for _, name in seen), frozenset(files))
 
 
@@ -130,13 +126,8 @@ def _changes(old: File | None, new: File) -> Iterator[tuple[int, int, set[str]]]
 
 
 def _ops_at(source: _Source, start: int, end: int, users: Callable[[Iterable[str]], set[str]]) -> set[str]:
-    in_branches = {
-        op for op, first, last, _ in source.branches if first <= max(start, end - 1) and start < last
-    }
-    names = [
-        name for name, first, last, _ in source.definitions if first <= max(start, end - 1) and start < last
-    ]
-    return in_branches or users(names)
+    in_branches = {it.name for it in source.branches if it.meets(start, end)}
+    return in_branches or users(it.name for it in source.definitions if it.meets(start, end))
 
 
 def _named_after(path: str, files: Mapping[str, File], ops: Collection[str]) -> set[str]:
