@@ -10,7 +10,8 @@ from typing import Any, cast
 
 from patchkit.graphs.choices import Choice, Chooser
 from patchkit.graphs.definitions import Generator
-from patchkit.graphs.graph import Call, Constant, Graph, Shape, Variable
+from patchkit.graphs.graph import Call, Constant, Graph, Shape, Variable, trimmed
+from patchkit.graphs.nodes import packed_strides
 
 FLOATS = ("f32", "f16", "bf16")
 QUANTIZED = "quantized"  # stands for all such types of the tree
@@ -117,8 +118,7 @@ class GraphBuilder:
 
     def strides(self, type: str, ne: Shape) -> Shape:
         """Of a packed tensor."""
-        block, size = self._headers.types[type]
-        return size, *(size * math.prod(ne[:index]) // block for index in (1, 2, 3))
+        return packed_strides(ne, *self._headers.types[type])
 
     def has(self, function: str, parameter: str = "") -> bool:
         functions = self._headers.functions
@@ -146,9 +146,8 @@ class GraphBuilder:
     def call(self, function: str, *arguments: Any) -> Variable:
         """The function, or its in-place form if there is one."""
         in_place = f"{function}_inplace"
-        return self._caller(in_place if self.has(in_place) and self.flag("in_place") else function)(
-            *arguments
-        )
+        chosen = in_place if self.has(in_place) and self.flag("in_place") else function
+        return self._caller(chosen)(*arguments)
 
     def modify(self, function: str, *arguments: Any) -> None:
         """Call a function that returns nothing."""
@@ -213,7 +212,7 @@ class GraphBuilder:
             whole[1 if stride == "planes" else 2] += 1
         nb, offset = self.strides(type, tuple(whole)), 0
         if choose("offset", True):
-            outermost = max(1, len(_trimmed(viewed)) - 1)
+            outermost = max(1, len(trimmed(viewed)) - 1)
             offset = nb[0] * padding // block or nb[outermost]
             whole[outermost] += not padding
         options |= {"type": type} if type != ("i32" if values == "indices" else "f32") else {}
@@ -221,9 +220,9 @@ class GraphBuilder:
         if values == "random" and type in FLOATS and options.get("low", -1) in (0, -options.get("high", 1)):
             kinds = _SPECIAL_VALUES[: -1 if type == "f16" else None] if options.get("low", -1) else ("zeros",)
             options |= {"special": kind} if (kind := self.choice(f"{name}.values", False, *kinds)) else {}
-        variable = self.assign(name, values, _trimmed(whole), **options)
+        variable = self.assign(name, values, trimmed(whole), **options)
         may_spread = self._headers.is_sparse and (tuple(whole), axes) == (ne, _NOT_PERMUTED)
-        if may_spread and 1 < _trimmed(ne)[-1] <= 4 and max(ne[1:]) > 1 and choose("spread", True):
+        if may_spread and 1 < trimmed(ne)[-1] <= 4 and max(ne[1:]) > 1 and choose("spread", True):
             self.assign(name, "spread", variable)
         if tuple(whole) != viewed:
             self.assign(name, "view_4d", variable, *viewed, *nb[1:], offset)
@@ -239,7 +238,3 @@ class GraphBuilder:
         """The input `a`, of any shape and one of these types."""
         type = self.type(*types)
         return self.tensor("a", self.shape(type), type, layout, **options)
-
-
-def _trimmed(ne: Sequence[int]) -> Shape:
-    return tuple(ne) if len(ne) == 1 or ne[-1] != 1 else _trimmed(ne[:-1])

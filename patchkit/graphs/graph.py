@@ -13,6 +13,11 @@ from patchkit.graphs.choices import Choice
 Shape = tuple[int, ...]
 
 
+def trimmed(ne: Sequence[int]) -> Shape:
+    """Without the trailing ones, but for a first dimension."""
+    return trimmed(ne[:-1]) if len(ne) > 1 and ne[-1] == 1 else tuple(ne) or (1,)
+
+
 @dataclass(frozen=True, repr=False)
 class Variable:
     name: str

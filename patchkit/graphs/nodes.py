@@ -151,9 +151,8 @@ def call_of(node: TensorInfo, signatures: Signatures) -> NodeCall | None:
     if special := _SPECIAL.get(node.op):
         function, *arguments = special(node)
         return NodeCall(node, function, tuple(arguments))
-    if (
-        function := _FUNCTIONS.get(node.op, node.op.lower())
-    ) not in signatures or node.op in _LACK_AN_ARGUMENT:
+    function = _FUNCTIONS.get(node.op, node.op.lower())
+    if function not in signatures or node.op in _LACK_AN_ARGUMENT:
         return None
     sources, places = iter(node.src), iter(range(len(node.params)))
 

@@ -39,10 +39,7 @@ class Shrinker:
         before = None
         while before is not self.best:
             before = self.best
-            for name in [
-                *before.unusual,
-                *sorted(before.sizes, key=before.sizes.__getitem__),
-            ]:
+            for name in [*before.unusual, *sorted(before.sizes, key=before.sizes.__getitem__)]:
                 self._simplify(name)
 
     def without(self, *names: str) -> bool:

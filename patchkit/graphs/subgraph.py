@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from patchkit.graphs.evaluation import Array, is_integer
-from patchkit.graphs.graph import Call, Graph, Shape, Variable
+from patchkit.graphs.graph import Call, Graph, Shape, Variable, trimmed
 from patchkit.graphs.nodes import NodeCall, TensorInfo, outputs_of, packed_strides, span
 
 # For an op and an argument that holds indices: the argument and the dimension that they are of.
@@ -92,17 +92,15 @@ class Operand:
             views = _view_calls(name, name, tensor, tensor.offset * tensor.block_bytes)
         else:
             tensor, views = replace(self.packed().tensor, offset=0), []
-            ne = tensor.ne[: max((axis for axis in range(4) if tensor.ne[axis] > 1), default=0) + 1]
+            ne = trimmed(tensor.ne)
         named: dict[str, Any] = {"type": tensor.type} if tensor.type != "f32" else {}
         named |= {"weight": True} if tensor.is_weight and (blocks is not None or filling == "random") else {}
         if blocks is None:
             return [Call(name, filling, (ne,), {**options, **named}), *views]
         raw = np.zeros(math.prod(ne) // tensor.block * tensor.block_bytes, np.uint8)
         blocks_in(raw[tensor.offset * tensor.block_bytes :], tensor)[...] = blocks
-        return [
-            Call(name, "literal", (ne, base64.b64encode(zlib.compress(raw.data, 1)).decode()), named),
-            *views,
-        ]
+        data = base64.b64encode(zlib.compress(raw.data, 1)).decode()
+        return [Call(name, "literal", (ne, data), named), *views]
 
 
 def _view_calls(name: str, source: str, view: TensorInfo, offset: int) -> list[Call]:
@@ -144,9 +142,8 @@ class Subgraph:
         for number, call in enumerate(self.calls, 1):
             for view in (it for it in call.operands if it not in names):
                 names[view] = Variable(f"view{len(names)}")
-                calls += _view_calls(
-                    names[view].name, names[view.viewed].name, view, view.data - view.viewed.data
-                )
+                offset = view.data - view.viewed.data
+                calls += _view_calls(names[view].name, names[view.viewed].name, view, offset)
             result = names[call.node] = Variable(f"y{number if number > 1 else ''}")
             arguments = tuple(names[it] if isinstance(it, TensorInfo) else it for it in call.arguments)
             calls.append(Call(result.name, call.function, arguments, is_node=True))
@@ -208,11 +205,8 @@ class Subgraph:
         if op in PRODUCTS:
             count, cut, axis = math.prod(a.ne) // _MOST_WEIGHTS + 1, [a], 0
         elif op == "FLASH_ATTN_EXT":  # its reference holds the score of each query and key
-            count, cut, axis = (
-                math.prod(a.ne[1:]) * b.ne[1] // _MOST_SCORES + 1,
-                [a, *filter(None, [mask])],
-                2,
-            )
+            count = math.prod(a.ne[1:]) * b.ne[1] // _MOST_SCORES + 1
+            cut, axis = [a, *filter(None, [mask])], 2
         if count == 1 or (count := min(count, a.ne[1] // 32)) < 2:
             yield self._with_rows_in_use(a, b) if op == "GET_ROWS" else self, 0, slice(0, None)
             return
@@ -255,9 +249,10 @@ class Subgraph:
         while best is not before and tries < _MOST_TRIES:
             before = best
             for change in before._changes():
-                while (
-                    (simpler := change(best)) and simpler.is_valid and (tries := tries + 1) and fails(simpler)
-                ):
+                while (simpler := change(best)) and simpler.is_valid:
+                    tries += 1
+                    if not fails(simpler):
+                        break
                     best = simpler
         for key in best.operands:
             best = best._with_zeros(key, fails)

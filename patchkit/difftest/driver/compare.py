@@ -8,6 +8,7 @@ import numpy as np
 
 from patchkit.difftest.runs import ErrorMap
 from patchkit.graphs.evaluation import Array
+from patchkit.graphs.graph import trimmed
 
 _CHUNK = 1 << 13  # elements at a time, so that the copies of a large tensor stay in the cache
 _MAP_ROWS, _MAP_COLUMNS = 32, 64
@@ -29,10 +30,10 @@ def compare(
         raise ValueError("atol and rtol must be finite and not negative")
     if np.isnan(reference).any():
         raise ValueError("the reference has NaN in it, which no result can be held against")
-    shape = ggml_shape(actual.shape)
-    if shape != ggml_shape(reference.shape):
-        found, wanted = (list(ggml_shape(a.shape) if ggml_order else a.shape) for a in (actual, reference))
-        return Difference(None, f"its shape is {found} and the reference's {wanted}")
+    shape, expected = trimmed(actual.shape[::-1]), trimmed(reference.shape[::-1])
+    if shape != expected:
+        found, wanted = (shape, expected) if ggml_order else (actual.shape, reference.shape)
+        return Difference(None, f"its shape is {[*found]} and the reference's {[*wanted]}")
     numpy_shape = actual.shape or (1,)
     atols = np.broadcast_to(atol, reference.shape).reshape(-1)
     actual, reference = actual.reshape(-1), reference.reshape(-1)
@@ -47,12 +48,10 @@ def compare(
     if not wrong:
         return Difference(error)
     worst = int(excess.argmax())
-    index = [
-        *map(int, np.unravel_index(worst, shape, "F") if ggml_order else np.unravel_index(worst, numpy_shape))
-    ]
+    index = np.unravel_index(worst, shape, "F") if ggml_order else np.unravel_index(worst, numpy_shape)
     fault = (
-        f"{wrong} of {actual.size} values are wrong; the worst, at {index}, is {actual[worst]:.9g} "
-        f"and should be {reference[worst]:.9g} (atol {atols[worst]:g}, rtol {rtol:g})"
+        f"{wrong} of {actual.size} values are wrong; the worst, at {[*map(int, index)]}, "
+        f"is {actual[worst]:.9g} and should be {reference[worst]:.9g} (atol {atols[worst]:g}, rtol {rtol:g})"
     )
     if np.isnan(actual).all():
         fault = f"all {actual.size} values are NaN, as they were before the run: was it ever written?"
@@ -63,14 +62,6 @@ def first_wrong(actual: Array, reference: Array, atol: Array | float, rtol: floa
     """The flat index of the first element that does not pass, and how many do not."""
     wrong = np.flatnonzero(np.greater(*_errors(actual, reference, atol, rtol)))
     return int(wrong[0]), wrong.size
-
-
-def ggml_shape(numpy_shape: tuple[int, ...]) -> tuple[int, ...]:
-    """Fastest dimension first, without the trailing ones."""
-    shape = [*reversed(numpy_shape)] or [1]
-    while len(shape) > 1 and shape[-1] == 1:
-        shape.pop()
-    return tuple(shape)
 
 
 def _errors(actual: Array, reference: Array, atol: Array | float, rtol: float) -> tuple[Array, Array]:

@@ -12,7 +12,6 @@ from typing import Any
 
 import numpy as np
 
-from patchkit.difftest.driver.compare import ggml_shape
 from patchkit.difftest.driver.library import Library
 from patchkit.difftest.driver.memory import GraphMemory
 from patchkit.difftest.driver.program import ProgramSession
@@ -21,6 +20,7 @@ from patchkit.difftest.driver.session import ATOL, RTOL, Expectation, StopRun, o
 from patchkit.difftest.driver.tensor import Input, Tensor
 from patchkit.difftest.runs import Cause, RunOutcome
 from patchkit.difftest.tools import cores
+from patchkit.graphs.graph import trimmed
 from patchkit.graphs.nodes import ONLY_VIEWS
 
 _MAX_NODES = 8192
@@ -129,7 +129,7 @@ class GraphSession(ProgramSession):
 
     def spread(self, source: Input) -> Tensor:
         """A copy whose last dimension spans `spread_bytes`, of which only the values are touched."""
-        ggml, ne = self.ggml, ggml_shape(source.ne[::-1])
+        ggml, ne = self.ggml, trimmed(source.ne)
         pointer = ggml.dup_tensor(self._scope.context, source.pointer)
         unit = 256 * source.nb[0]
         stride = (self.spread_bytes // (ne[-1] - 1) // unit + 1) * unit
@@ -174,9 +174,8 @@ class GraphSession(ProgramSession):
         takes_context = bool(types) and types[0].cname == "struct ggml_context *"
         first = 1 if takes_context else 0  # of the arguments that the case gives
         kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
-        signature = inspect.Signature(
-            [inspect.Parameter(_spelled(word), kind) for word in names[first : len(types)]]
-        )
+        spelled = (f"{it}_" if keyword.iskeyword(it) else it for it in names[first : len(types)])
+        signature = inspect.Signature([inspect.Parameter(it, kind) for it in spelled])
 
         def call(*positional: Any, **named: Any) -> Any:
             try:
@@ -185,11 +184,8 @@ class GraphSession(ProgramSession):
                 result = getattr(self.ggml, name)(*context, *given)
             except TypeError as error:
                 raise TypeError(f"g.{name}{signature}: {error}") from None
-            if (
-                isinstance(result, ffi.CData)
-                and ffi.typeof(result).cname == "struct ggml_tensor *"
-                and result
-            ):
+            is_tensor = isinstance(result, ffi.CData) and ffi.typeof(result).cname == "struct ggml_tensor *"
+            if is_tensor and result:
                 self._scope.tensors.append(Tensor(self.ggml, result))
                 return self._scope.tensors[-1]
             return result
@@ -270,7 +266,8 @@ class GraphSession(ProgramSession):
             self.run()
         super().finish()
         if self.job.bench and self._scope.graph:
-            self.measure(self._repeat, self._bytes_moved())
+            moved = *(it.pointer for it in self._inputs()), *self._scope.roots
+            self.measure(self._repeat, sum(map(self.ggml.nbytes, moved)))
         self._release()
         if self.handle:
             self._close_backend()
@@ -355,17 +352,6 @@ class GraphSession(ProgramSession):
         compute = self.ggml.symbol("backend_graph_compute_async")
         for _ in range(times):
             if status := compute(self.handle, self._scope.graph):
-                raise StopRun(
-                    RunOutcome.CRASH, f"the graph failed with status {status} when it was run again"
-                )
+                message = f"the graph failed with status {status} when it was run again"
+                raise StopRun(RunOutcome.CRASH, message)
         self.ggml.symbol("backend_synchronize")(self.handle)
-
-    def _bytes_moved(self) -> int:
-        return sum(
-            map(self.ggml.nbytes, [*(tensor.pointer for tensor in self._inputs()), *self._scope.roots])
-        )
-
-
-def _spelled(parameter: str) -> str:
-    """A C parameter's name as Python allows it."""
-    return f"{parameter}_" if keyword.iskeyword(parameter) else parameter

@@ -13,7 +13,7 @@ import numpy as np
 from patchkit.difftest.driver.graph import GraphSession
 from patchkit.difftest.driver.quantizing import Quantizer
 from patchkit.difftest.driver.tensor import Input
-from patchkit.graphs.evaluation import Array
+from patchkit.graphs.evaluation import Array, is_integer
 
 _BLOCKS = 61  # of a quantized type
 _PART = 16  # the fewest values of a block that have a scale of their own
@@ -44,7 +44,7 @@ class InputMaker:
             blocks = _made_once(_quantized_blocks, self._session, type)
             stored = blocks[self._rng.integers(len(blocks), size=math.prod(shape) // block)].reshape(-1)
             return self._session.input(np.broadcast_to(0.0, shape), type, weight=weight, stored=stored)
-        scale = 100 if type in ("i8", "i16", "i32", "i64") else 1
+        scale = 100 if is_integer(type) else 1
         values = scale * self._rng.uniform(low, high, shape)
         if special == "coarse values":  # no type rounds them, so a right product is as exact as float32
             values = np.round(values * 127 / high) / 128

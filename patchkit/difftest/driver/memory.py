@@ -106,9 +106,8 @@ class GraphMemory:
         library = self._library
         device = library.backend_get_device(self._backend)
         registry = library.backend_dev_backend_reg(device)
-        if not (
-            lister := library.backend_reg_get_proc_address(registry, b"ggml_backend_dev_get_extra_bufts")
-        ):
+        lister = library.backend_reg_get_proc_address(registry, b"ggml_backend_dev_get_extra_bufts")
+        if not lister:
             return False
         types, index = library.ffi.cast("ggml_backend_dev_get_extra_bufts_t", lister)(device), 0
         while types and (type := types[index]):

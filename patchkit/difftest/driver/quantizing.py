@@ -27,9 +27,8 @@ class Quantizer:
         self._block = library.blck_size(type), library.type_size(type)
         self._own, stock = library, library.upstream
         is_known = type < stock.TYPE_COUNT and stock.text(stock.type_name(type)) == self._name
-        self._stock = (
-            stock if is_known and (stock.blck_size(type), stock.type_size(type)) == self._block else None
-        )
+        is_same = is_known and (stock.blck_size(type), stock.type_size(type)) == self._block
+        self._stock = stock if is_same else None
 
     def encode(self, values: Array, row: int) -> Array:
         library = self._stock or self._own
@@ -48,10 +47,8 @@ class Quantizer:
             with suppress(NotImplementedError), np.errstate(all="ignore"):
                 return np.asarray(gguf.dequantize(raw.reshape(1, -1), type)).reshape(-1)
         if not self._stock:
-            why = (
-                f"neither gguf nor upstream has this {self._name}, so the case must decode its `stored` bytes"
-            )
-            raise StopRun(RunOutcome.NOT_RUN, why)
+            why = f"neither gguf nor upstream has this {self._name}"
+            raise StopRun(RunOutcome.NOT_RUN, f"{why}, so the case must decode its `stored` bytes")
         values, buffer = np.empty(raw.size // size * block, np.float32), self._stock.ffi.from_buffer
         if not (to_float := self._stock.get_type_traits(self._type).to_float):
             raise ValueError(f"ggml cannot turn {self._name} into numbers")

@@ -21,8 +21,8 @@ from patchkit.difftest.driver.graph import GraphSession
 from patchkit.difftest.driver.job import Channel, Reply
 from patchkit.difftest.driver.library import load_bindings
 from patchkit.difftest.driver.quantizing import import_gguf
-from patchkit.difftest.driver.session import StopRun
-from patchkit.difftest.runs import Cause, RunOutcome
+from patchkit.difftest.driver.session import outcome_of
+from patchkit.difftest.runs import Cause
 from patchkit.graphs.builder import Headers
 from patchkit.graphs.graph import Graph
 
@@ -95,11 +95,7 @@ def _write_counters(session: GraphSession) -> None:
 
 def _run(session: GraphSession, graph: Graph) -> Reply:
     try:
-        try:
-            graph.replay(checked(session))
-            run = replace(session.so_far, outcome=RunOutcome.PASS)
-        except StopRun as ended:
-            run = ended.run(session.so_far)
+        run = outcome_of(session, lambda: graph.replay(checked(session)))
         if run.cause is not Cause.STRAY_WRITE:
             session.free()
         return Reply(run, finished=True)

@@ -41,9 +41,6 @@ class StopRun(BaseException):
     def __init__(self, outcome: RunOutcome, detail: str, cause: Cause | None = None) -> None:
         self.outcome, self.detail, self.cause = outcome, detail, cause
 
-    def run(self, so_far: CaseRun) -> CaseRun:
-        return replace(so_far, outcome=self.outcome, detail=self.detail, cause=self.cause or so_far.cause)
-
 
 class Session:
     is_emulated = False
@@ -181,6 +178,17 @@ class Session:
             batch = max(1, round(_SAMPLE_SECONDS / seconds(1)))
             samples = tuple(seconds(batch) for _ in range(_SAMPLES))
         self.record(timing=Timing(samples, size))
+
+
+def outcome_of(session: Session, *steps: Callable[[], object]) -> CaseRun:
+    """It passes unless one of the steps stops the run."""
+    try:
+        for step in steps:
+            step()
+    except StopRun as stop:
+        cause = stop.cause or session.so_far.cause
+        return replace(session.so_far, outcome=stop.outcome, detail=stop.detail, cause=cause)
+    return replace(session.so_far, outcome=RunOutcome.PASS)
 
 
 @cache

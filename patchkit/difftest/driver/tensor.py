@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from patchkit.difftest.driver.compare import ggml_shape
 from patchkit.difftest.driver.library import Library
 from patchkit.difftest.driver.quantizing import Quantizer
 from patchkit.difftest.driver.session import on_host
 from patchkit.graphs.evaluation import Array
+from patchkit.graphs.graph import trimmed
 
 NUMPY_TYPES = {f"{kind}{bits}": np.dtype(f"{kind}{bits // 8}") for kind in "fi" for bits in (16, 32, 64)}
 NUMPY_TYPES["i8"] = np.dtype("i1")
@@ -53,7 +53,7 @@ class Tensor:
         if not self.pointer.data:
             raise ValueError("this tensor has no values yet; call g.run() first")
         raw = self.read_bytes()
-        shape = ggml_shape(self.ne[::-1])[::-1]
+        shape = trimmed(self.ne)[::-1]
         if self.type in NUMPY_TYPES:
             return np.ndarray(shape, NUMPY_TYPES[self.type], raw, strides=self.nb[: len(shape)][::-1])
         block, size = self._library.blck_size(self.pointer.type), self._library.type_size(self.pointer.type)
@@ -89,7 +89,7 @@ class Input(Tensor):
     def set(self, values: Any, stored: Array | None = None) -> None:
         """Give it other values, for the next run."""
         values = on_host(values)
-        if ggml_shape(values.shape) != ggml_shape(self.ne[::-1]):
+        if trimmed(values.shape[::-1]) != trimmed(self.ne):
             raise ValueError(f"an array of shape {values.shape} does not fit a tensor of {list(self.ne)}")
         self._shape = values.shape
         self.stored = self._encode(values) if stored is None else stored

@@ -5,7 +5,6 @@ from __future__ import annotations
 import signal
 import sys
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from pkgutil import resolve_name
@@ -15,7 +14,7 @@ from patchkit.difftest.cases import parameter_sets
 from patchkit.difftest.driver.exit_status import record_exit
 from patchkit.difftest.driver.job import Channel, Job, Reply
 from patchkit.difftest.driver.reads import watch_reads
-from patchkit.difftest.driver.session import StopRun
+from patchkit.difftest.driver.session import outcome_of
 from patchkit.difftest.runs import CaseRun, RunOutcome
 
 
@@ -27,20 +26,12 @@ def main(folder: Path) -> None:
     watch_reads(job.kernels, channel.note_read)
     try:
         function, session = _function(job), resolve_name(job.session)(job, channel)
-        try:
-            session.open()
-            function(session)
-            session.finish()
-            run = replace(session.so_far, outcome=RunOutcome.PASS)
-        except StopRun as ended:
-            run = ended.run(session.so_far)
+        run = outcome_of(session, session.open, partial(function, session), session.finish)
         channel.answer(Reply(run, finished=True))
     except (Exception, SystemExit) as error:
         problem = catalog.problem_in(error, job.kernels, job.case.place)
-        known = channel.reply()
-        channel.answer(
-            Reply(known.run if known else CaseRun(RunOutcome.NOT_RUN), finished=True, problem=problem)
-        )
+        known = channel.reply() or Reply(CaseRun(RunOutcome.NOT_RUN))
+        channel.answer(Reply(known.run, finished=True, problem=problem))
     if job.counters:
         signal.raise_signal(signal.SIGTERM)  # it makes building/dump.c write the counters
 

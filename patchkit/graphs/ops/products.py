@@ -89,12 +89,8 @@ def mul_mat_id(a: Array, b: Array, ids: Array) -> Array:
 @generator("OUT_PROD", 1 << 21)
 def out_prod_graph(g: GraphBuilder) -> Variable:
     type = g.type(*FLOATS, QUANTIZED)
-    m, n, k, batch = (
-        g.size("m", multiple=g.block(type)),
-        g.size("n"),
-        g.size("k"),
-        (g.size("ne2"), g.size("ne3")),
-    )
+    m, n, k = g.size("m", multiple=g.block(type)), g.size("n"), g.size("k")
+    batch = g.size("ne2"), g.size("ne3")
     results = [size * g.size(f"group{index}", *_GROUPS) for index, size in enumerate(batch, 2)]
     a = g.tensor("a", (m, k, *batch), type, WHOLE_ROWS)
     return g.out_prod(a, g.tensor("b", (n, k, *results), g.type(name="b.type")))
