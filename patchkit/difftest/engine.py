@@ -46,10 +46,8 @@ class Engine:
         self, pair: Pair, target: Target, cases: Sequence[Case], is_stock: bool = False, runs: bool = True
     ) -> Side:
         """It is not built yet."""
-        request = BuildRequest(
-            cases, files=pair.files, bench=self.bench, full=self.full, only_builds=not runs
-        )
-        request = replace(request, after=pair.after) if is_stock else request
+        request = BuildRequest(cases, files=pair.files, bench=self.bench, full=self.full)
+        request = replace(request, only_builds=not runs, after=pair.after if is_stock else None)
         return Side(target, pair.before if is_stock else pair.after, request, self.context, self.runner)
 
     def built_sides(self, pair: Pair, target: Target, cases: Sequence[Case]) -> tuple[Side, Side]:
@@ -76,9 +74,8 @@ class Engine:
         runnable = [case for case in cases if not skipped[case.id]]
         of_tree = [case for case in runnable if case.is_of_tree]
         before = self.side(pair, target, of_tree, is_stock=True, runs=not why_not_run)
-        compared = Compared(
-            replace(self.side(pair, target, runnable, runs=not why_not_run), programs=programs)
-        )
+        after = self.side(pair, target, runnable, runs=not why_not_run)
+        compared = Compared(replace(after, programs=programs))
         runs: dict[str, tuple[CaseRun, CaseRun]] = {}
         not_run = CaseRun(RunOutcome.NOT_RUN, why_not_run)
         try:
@@ -103,16 +100,9 @@ class Engine:
         return Compared(self.side(pair, target, ()), [self._result(it, target, run, run) for it, run in runs])
 
     def _result(self, case: Case, target: Target, stock: CaseRun, patched: CaseRun) -> Comparison:
-        emulated, architecture = target.is_emulated or patched.is_emulated, target.device.architecture
-        return Comparison(
-            case,
-            target.name,
-            stock,
-            patched,
-            seed=self.runner.seed,
-            emulated=emulated,
-            architecture=architecture,
-        )
+        result = Comparison(case, target.name, stock, patched, seed=self.runner.seed)
+        emulated = target.is_emulated or patched.is_emulated
+        return replace(result, emulated=emulated, architecture=target.device.architecture)
 
     def _build_stock(self, before: Side) -> CaseRun | None:
         """If it does not build, this gives what stands for its runs. Raises if upstream does not either."""
@@ -153,9 +143,8 @@ class Engine:
         wanted = (it for it in cases if it.id in timed and not it.options.program)
         turns = [task for case in wanted if not after.target.is_emulated for task in tasks([case]) * _ROUNDS]
         turns = [(case, side) for case, side in turns if runs[case.id, side].outcome is RunOutcome.PASS]
-        timings = self.runner.launch(
-            after.target, [it.task(case) for case, it in turns], "timing", bench=True
-        )
+        timed_tasks = [side.task(case) for case, side in turns]
+        timings = self.runner.launch(after.target, timed_tasks, "timing", bench=True)
         for (case, side), found in zip(turns, timings, strict=True):
             runs[case.id, side] = _agreed(runs[case.id, side], found)
         return {case.id: both(case) for case in cases}
@@ -176,9 +165,8 @@ class Engine:
         case = result.case
         if result.patched.cause is Cause.NO_TEST:
             raise BadInput(result.patched.detail, case.listed_at, hint="spell ops as in MUL_MAT or GELU_ERF")
-        is_new = result.patched.outcome is not RunOutcome.NOT_RUN and is_new_op(
-            case.op, pair.before, pair.after
-        )
+        has_run = result.patched.outcome is not RunOutcome.NOT_RUN
+        is_new = has_run and is_new_op(case.op, pair.before, pair.after)
         faults, shared = compare_faults(result, pair.before.tree, pair.after.tree)
         for problem in shared:
             self.context.warn(problem)
@@ -245,9 +233,8 @@ def _weighed(result: Comparison) -> Comparison:
         why = f"on stock, it timed out after {limit:g} s, but patched took over half of that too"
         stock = CaseRun(RunOutcome.NOT_RUN, why, cause=stock.cause)
     elif skipped := [name for name in patched.parts if _is_newly_skipped(name, stock, patched)]:
-        patched = replace(
-            patched, outcome=RunOutcome.WRONG, detail=f"it skips {skipped[0]}, and stock does not"
-        )
+        why = f"it skips {skipped[0]}, and stock does not"
+        patched = replace(patched, outcome=RunOutcome.WRONG, detail=why)
     elif uneven := _uneven(stock, patched):
         why = f"the two sides ran different tests: only one has {uneven[0]}"
         stock = CaseRun(RunOutcome.NOT_RUN, why, parts=stock.parts, cause=Cause.NO_TEST)
@@ -257,16 +244,13 @@ def _weighed(result: Comparison) -> Comparison:
 def _uneven(stock: CaseRun, patched: CaseRun) -> list[str]:
     """Those of a command's tests that the verdict would rest on, and that only one side has."""
     if stock.outcome is RunOutcome.PASS:
-        return [
-            name for name, it in patched.parts.items() if it is RunOutcome.PASS and name not in stock.parts
-        ]
+        passed = (name for name, it in patched.parts.items() if it is RunOutcome.PASS)
+        return [name for name in passed if name not in stock.parts]
     return [name for name, it in stock.parts.items() if it.is_failure and name not in patched.parts]
 
 
 def _is_newly_skipped(name: str, stock: CaseRun, patched: CaseRun) -> bool:
     """One that stock does not list may be what failed there."""
     unlisted = stock.outcome if stock.outcome.is_failure else RunOutcome.NOT_RUN
-    return (
-        patched.parts[name] is RunOutcome.NOT_RUN
-        and stock.parts.get(name, unlisted) is not RunOutcome.NOT_RUN
-    )
+    before = stock.parts.get(name, unlisted)
+    return patched.parts[name] is RunOutcome.NOT_RUN and before is not RunOutcome.NOT_RUN

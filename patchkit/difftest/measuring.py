@@ -44,13 +44,7 @@ class Measurement:
         self, side: Side, results: Sequence[Comparison], files: frozenset[str], preprocess: bool = True
     ) -> None:
         """Run the tests of these results, and count the lines of these files."""
-        cases = {
-            # One that crashed may hang, and is not worth a longer wait.
-            it.case.id: it.case
-            if it.patched.outcome is RunOutcome.CRASH
-            else _with_more_time(it.case, side.target)
-            for it in results
-        }
+        cases = {it.case.id: _with_more_time(it, side.target) for it in results}.values()
         self.code, self.read = set(), set()
         try:
             if files:
@@ -58,9 +52,7 @@ class Measurement:
             for program, build in side.builds.items():
                 self.read |= build.read
                 if not files or (build.instrumented and build.instrumented.objects):
-                    self._add_build(
-                        side, build, [it for it in cases.values() if it.options.program == program]
-                    )
+                    self._add_build(side, build, [it for it in cases if it.options.program == program])
         except BuildFailed as failure:
             message = f"coverage was not measured on {side.target.label}: {failure}"
             self.problems.append(Problem(message, detail=excerpt(failure), kind="coverage"))
@@ -84,15 +76,13 @@ class Measurement:
             )
             hits = [item for listing in listings for item in listing if item[0].line.file in made.skipped]
         host = {(hit.line, ran) for hit, ran in hits if hit == Hit(hit.line)}
-        on_device, on_both = set(), set()
+        on_device, on_both, has_device = set(), set(), target.device.is_gpu or target.is_emulated
         for path in made.skipped:
             # In C++, gcov may give a table's row the count of the code that cleans up after an exception.
             for rows in initializer_lists(tree[path].data):
                 if (SourceLine(path, rows[-1]), True) in host:
                     host |= {(line, True) for line in _in_file(path, rows) if (line, False) in host}
-            for function in (
-                device_functions(tree[path].data) if target.device.is_gpu or target.is_emulated else ()
-            ):
+            for function in device_functions(tree[path].data) if has_device else ():
                 on_device |= _in_file(path, function.lines)
                 on_both |= _in_file(path, function.lines if function.is_also_host else ())
         for line, ran in host:
@@ -111,7 +101,10 @@ class Measurement:
             self.skipped[path] = numbers & self.skipped.get(path, numbers)
 
 
-def _with_more_time(case: Case, target: Target) -> Case:
+def _with_more_time(result: Comparison, target: Target) -> Case:
+    case = result.case
+    if result.patched.outcome is RunOutcome.CRASH:  # it may hang, and is not worth a longer wait
+        return case
     timeout = case.options.timeout * max(1, _SLOWDOWN / target.slowdown)
     return replace(case, options=replace(case.options, timeout=timeout))
 

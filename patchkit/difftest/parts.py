@@ -51,13 +51,8 @@ def compare_faults(
     """
     if not result.stock.parts or not result.patched.parts:  # then the whole run has one outcome
         return [], []
-    old, new = (
-        [
-            ((fault.kind, *(_text(line, tree) for line in (fault.line, fault.other))), fault)
-            for fault in run.faults
-        ]
-        for run, tree in ((result.stock, before), (result.patched, after))
-    )
+    old = [(_identity(it, before), it) for it in result.stock.faults]
+    new = [(_identity(it, after), it) for it in result.patched.faults]
     shared = dict(old).keys() & dict(new).keys()
     cured, added = (tuple(fault for key, fault in side if key not in shared) for side in (old, new))
 
@@ -72,6 +67,10 @@ def compare_faults(
     ]
     messages = (f"{result.case.op} has a fault on stock too: {fault}" for key, fault in new if key in shared)
     return results, [*map(Problem, messages)]
+
+
+def _identity(fault: Fault, tree: Snapshot) -> object:
+    return fault.kind, _text(fault.line, tree), _text(fault.other, tree)
 
 
 def _text(line: SourceLine | None, tree: Snapshot) -> object:

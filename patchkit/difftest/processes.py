@@ -66,24 +66,20 @@ class ProcessExit:
 def run_all(launches: Sequence[Launch], jobs: int) -> Iterator[tuple[int, ProcessExit]]:
     """Each launch's index and exit, as it ends."""
     waiting = deque(enumerate(launches))
-    running: dict[BaseProcess, tuple[int, float]] = {}
+    running: dict[BaseProcess, tuple[int, Launch, float]] = {}  # with the time at which each started
     try:
         while waiting or running:
             while waiting and len(running) < jobs:
                 index, launch = waiting.popleft()
-                running[start(launch)] = index, time.monotonic() + launch.timeout
-            soonest = min(deadline for _, deadline in running.values())
+                running[start(launch)] = index, launch, time.monotonic()
+            soonest = min(since + launch.timeout for _, launch, since in running.values())
             ended = wait([process.sentinel for process in running], max(0, soonest - time.monotonic()))
-            for process, (index, deadline) in list(running.items()):
-                if process.sentinel in ended or time.monotonic() >= deadline:
-                    timed_out = process.sentinel not in ended
-                    status = end(process)
+            for process, (index, launch, since) in list(running.items()):
+                if (has_ended := process.sentinel in ended) or time.monotonic() >= since + launch.timeout:
+                    status, seconds = end(process), time.monotonic() - since
                     del running[process]
-                    folder, seconds = (
-                        launches[index].folder,
-                        time.monotonic() - deadline + launches[index].timeout,
-                    )
-                    yield index, ProcessExit(status, read_log(folder), timed_out, folder, seconds)
+                    log = read_log(launch.folder)
+                    yield index, ProcessExit(status, log, not has_ended, launch.folder, seconds)
     finally:
         for process in running:
             end(process)

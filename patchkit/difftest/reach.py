@@ -40,10 +40,8 @@ def reach(side: Side, results: Sequence[Comparison], spans: Sequence[Span], need
 
 def together(facts: Set[Reach], needs_all: bool) -> Reach:
     """The fact of a change, from those of its hunks."""
-    best = next(
-        (it for it in (Reach.LINES, Reach.FILES, Reach.SOME, Reach.NONE, Reach.COMPILED) if it in facts),
-        Reach.NONE,
-    )
+    strongest_first = Reach.LINES, Reach.FILES, Reach.SOME, Reach.NONE, Reach.COMPILED
+    best = next((it for it in strongest_first if it in facts), Reach.NONE)
     return Reach.SOME if needs_all and best.is_whole and not all(it.is_whole for it in facts) else best
 
 
@@ -111,12 +109,5 @@ def _key(side: Side, results: Sequence[Comparison], *question: object) -> str:
         (it.folder, it.programs, it.tree, it.reference and it.reference.folder) for it in side.builds.values()
     ]
     texts = [(path, file and file.sha256) for path, file in sorted(side.variant.changes.items())]
-    return digest(
-        "reach of lines",
-        builds,
-        texts,
-        tests,
-        [*map(file_digest, read)],
-        sorted(os.environ.items()),
-        question,
-    )
+    environment = sorted(os.environ.items())
+    return digest("reach of lines", builds, texts, tests, [*map(file_digest, read)], environment, question)

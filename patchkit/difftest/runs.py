@@ -210,11 +210,8 @@ class Comparison:
 
     @property
     def device(self) -> str:
-        return (
-            self.patched.device
-            or self.stock.device
-            or (self.architecture and f"emulated {self.architecture}")
-        )
+        by_name = self.architecture and f"emulated {self.architecture}"
+        return self.patched.device or self.stock.device or by_name
 
 
 class LineStatus(str, Enum):

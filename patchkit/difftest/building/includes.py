@@ -46,10 +46,8 @@ def includes_among(
 
     def find(path: str, name: str) -> list[str]:
         beside = posixpath.normpath(posixpath.join(posixpath.dirname(path), name))
-        tail, named = (
-            f"/{name.rpartition('../')[2].removeprefix('./')}",
-            by_basename[posixpath.basename(name)],
-        )
+        tail = f"/{name.rpartition('../')[2].removeprefix('./')}"
+        named = by_basename[posixpath.basename(name)]
         return [beside] if beside in files else [it for it in named if f"/{it}".endswith(tail)]
 
     @cache

@@ -107,12 +107,9 @@ def _outcomes(path: str, data: bytes) -> Iterator[tuple[Hit, Condition]]:
     for it in conditions(data):
         line = it.lines[-1]
         constant = re.match(r"\s*const \w+ +(\w+)", source.code[source.statement(line).start])
-        if source.definition(line).is_function and not (
-            it.text.isupper() or (constant and constant[1] in sizes)
-        ):
-            yield from (
-                (Hit(SourceLine(path, line), branch=f"{it.start} {way}"), it) for way in ("false", "true")
-            )
+        is_constant = it.text.isupper() or (constant and constant[1] in sizes)
+        for way in ("false", "true") if source.definition(line).is_function and not is_constant else ():
+            yield Hit(SourceLine(path, line), branch=f"{it.start} {way}"), it
 
 
 def _prefix(source: Statements, line: int) -> str:

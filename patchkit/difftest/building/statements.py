@@ -140,12 +140,9 @@ class Statements:
             head, lines = _ATTRIBUTE.sub("", found[2]), _lines(found)
             declared, function = _DECLARED.search(head), NAME.search(head)
             if declared and "operator" not in head and not (function and function.start() < declared.start()):
-                is_only_a_tag = (
-                    re.fullmatch(r"enum[\w\s]*", head) and "{" in found[0]
-                )  # its enumerators count
-                yield SourceDefinition(
-                    found[4] or ("" if is_only_a_tag else declared[declared.lastindex or 0]), lines
-                )
+                is_only_a_tag = re.fullmatch(r"enum[\w\s]*", head) and "{" in found[0]
+                own = "" if is_only_a_tag else declared[declared.lastindex or 0]  # its enumerators count
+                yield SourceDefinition(found[4] or own, lines)
                 if re.search(r"\benum\b[^=]*$", head):
                     members = ((range(it, it + 1), _ENUMERATOR.search(self.code[it])) for it in lines)
                     yield from (

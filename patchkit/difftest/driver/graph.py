@@ -16,9 +16,9 @@ from patchkit.difftest.driver.library import Library
 from patchkit.difftest.driver.memory import GraphMemory
 from patchkit.difftest.driver.program import ProgramSession
 from patchkit.difftest.driver.second_device import SecondDevice
-from patchkit.difftest.driver.session import ATOL, RTOL, Expectation, StopRun, on_host
+from patchkit.difftest.driver.session import ATOL, RTOL, Expectation, StopRun, on_host, stray_write
 from patchkit.difftest.driver.tensor import Input, Tensor
-from patchkit.difftest.runs import Cause, RunOutcome
+from patchkit.difftest.runs import RunOutcome
 from patchkit.difftest.tools import cores
 from patchkit.graphs.graph import trimmed
 from patchkit.graphs.nodes import ONLY_VIEWS
@@ -343,10 +343,10 @@ class GraphSession(ProgramSession):
             message = self.log[printed:].strip()
             raise StopRun(RunOutcome.CRASH, f"the graph failed with status {status}\n{message}".strip())
         if where := memory.overwritten_guard():
-            raise StopRun(RunOutcome.WRONG, f"it wrote outside its tensors, just {where}", Cause.STRAY_WRITE)
+            raise stray_write(f"outside its tensors, just {where}")
         for tensor in self._inputs():
             if tensor.pointer not in written and not tensor.is_intact():
-                raise StopRun(RunOutcome.WRONG, f"it wrote over its input {tensor.name}", Cause.STRAY_WRITE)
+                raise stray_write(f"over its input {tensor.name}")
 
     def _repeat(self, times: int) -> None:
         compute = self.ggml.symbol("backend_graph_compute_async")

@@ -42,6 +42,10 @@ class StopRun(BaseException):
         self.outcome, self.detail, self.cause = outcome, detail, cause
 
 
+def stray_write(where: str) -> StopRun:
+    return StopRun(RunOutcome.WRONG, f"it wrote {where}", Cause.STRAY_WRITE)
+
+
 class Session:
     is_emulated = False
     loop_limit: int | None = None  # the turns after which the device silently ends a kernel's loops

@@ -40,10 +40,8 @@ def run_batched(launches: Sequence[Launch], jobs: int) -> Iterator[tuple[int, Pr
                     continue
                 *passed, last = [i for i in batch if (launches[i].folder / LOG).exists()] or batch[:1]
                 for index in passed:
-                    yield (
-                        index,
-                        ProcessExit(0, read_log(launches[index].folder), False, launches[index].folder),
-                    )
+                    folder = launches[index].folder
+                    yield index, ProcessExit(0, read_log(folder), folder=folder)
                 timed_out = ended.timed_out or ended.status == -signal.SIGALRM
                 folder = launches[last].folder
                 yield last, ProcessExit(ended.status, ended.log + read_log(folder), timed_out, folder)

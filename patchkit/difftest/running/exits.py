@@ -35,10 +35,8 @@ def judge_sanitized_run(target: Target, job: Job, ended: ProcessExit) -> CaseRun
 
 
 def apply_checkers(target: Target, job: Job, run: CaseRun, ended: ProcessExit) -> CaseRun:
-    for checker in [
-        *([target.sanitizer.checker] if target.sanitizer and job.sanitized else []),
-        *target.checkers,
-    ]:
+    first = [target.sanitizer.checker] if target.sanitizer and job.sanitized else []
+    for checker in (*first, *target.checkers):
         if (run := checker(job, run, ended)).needs:
             break
     return run
@@ -47,21 +45,18 @@ def apply_checkers(target: Target, job: Job, run: CaseRun, ended: ProcessExit) -
 def judge_run(target: Target, job: Job, ended: ProcessExit) -> CaseRun:
     case, channel = job.case, Channel(ended.folder)
     if case.options.preload and "cannot be preloaded" in ended.log:  # the loader only warns
-        raise CannotRun(
-            f"{case.id}: {case.options.preload} was not loaded", case.place, detail=ended.log[:500]
-        )
+        message = f"{case.id}: {case.options.preload} was not loaded"
+        raise CannotRun(message, case.place, detail=ended.log[:500])
     reply = channel.reply()
     run = reply.run if reply else CaseRun(RunOutcome.NOT_RUN)
     if reply and reply.problem:
-        raise BadInput(
-            [replace(reply.problem, message=f"{case.id} on {target.name}: {reply.problem.message}")]
-        )
+        message = f"{case.id} on {target.name}: {reply.problem.message}"
+        raise BadInput([replace(reply.problem, message=message)])
     if not (reply and reply.finished):
         has_computed = bool(run.ops) or not job.ggml_device
         detail = _describe_crash(case, channel.phase(), has_computed, ended)
-        run = replace(
-            run, outcome=RunOutcome.CRASH, detail=detail, cause=Cause.TIMEOUT if ended.timed_out else None
-        )
+        cause = Cause.TIMEOUT if ended.timed_out else None
+        run = replace(run, outcome=RunOutcome.CRASH, detail=detail, cause=cause)
     if run.refused and not case.options.force and run.outcome is not RunOutcome.NOT_RUN:
         anyway = f"run anyway: {run.outcome.value}" + (f", {run.detail}" if run.detail else "")
         refused = f"supports_op refuses {run.refused}"
@@ -78,20 +73,19 @@ def judge_run(target: Target, job: Job, ended: ProcessExit) -> CaseRun:
 def _describe_crash(case: Case, phase: Phase, has_computed: bool, ended: ProcessExit) -> str:
     """How the code under test ended its process. Raises if something else did."""
     said = last_lines(ended.log)
+
+    def fault(what: str, hint: str = "") -> CannotRun:
+        return CannotRun(f"{case.id} {what}", case.place, hint, said)
+
     if ended.timed_out and phase is not Phase.INSIDE:
-        hint = "give it longer, as in @case(timeout=600)"
-        raise CannotRun(f"{case.id} ran out of time outside the code under test", case.place, hint, said)
+        raise fault("ran out of time outside the code under test", "give it longer, as in @case(timeout=600)")
     if ended.timed_out:
         return f"no answer in {case.options.timeout:g} s\n{said}".strip()
     if ended.status in STOPPED_FROM_OUTSIDE:
-        raise CannotRun(
-            f"{case.id} was killed from outside; is there enough memory?", case.place, detail=said
-        )
+        raise fault("was killed from outside; is there enough memory?")
     # A kernel that spoils the heap may be found out only later, by a signal.
     if phase is Phase.STARTING or (phase is Phase.OUTSIDE and (ended.status >= 0 or not has_computed)):
-        raise CannotRun(
-            f"{case.id} ended outside the code under test: {ended.cause}", case.place, detail=said
-        )
+        raise fault(f"ended outside the code under test: {ended.cause}")
     return f"{ended.cause}\n{said}".strip()
 
 

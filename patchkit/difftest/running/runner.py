@@ -17,6 +17,7 @@ from patchkit.difftest.tools import cores
 from patchkit.difftest.trees import Build
 
 Task = tuple[Case, Build]
+_Key = tuple[str, str, Build, int]  # a target, a test, its build and the attempt
 
 
 @dataclass
@@ -27,24 +28,24 @@ class Runner:
     progress: Progress = silent
     gpu_jobs: int | None = None
     counts: bool = False  # as in Job
-    _done: dict[tuple[str, str, Build, int], CaseRun] = field(default_factory=dict)
+    _done: dict[_Key, CaseRun] = field(default_factory=dict)
 
     def run(self, target: Target, tasks: Sequence[Task], attempt: int = 0) -> list[CaseRun]:
         """Each attempt at a test is made once on equal builds, unless it stopped for want of something."""
         keys = [(target.label, case.id, build, attempt) for case, build in tasks]
         done = {key for key in keys if key in self._done and not self._done[key].needs}
         new = {key: task for key, task in zip(keys, tasks, strict=True) if key not in done}
-        watched = {key: task for key, task in new.items() if self.is_sanitized(target, task[0])}
-        others = {key: task for key, task in new.items() if key not in watched}
+        watched = [key for key, (case, _) in new.items() if self.is_sanitized(target, case)]
         doing = "repeating" if attempt else "running"
-        self._done.update(zip(others, self.launch(target, [*others.values()], doing), strict=True))
+
+        def launch(chosen: Sequence[_Key], prefix: Sequence[str] = ()) -> None:
+            runs = self.launch(target, [new[it] for it in chosen], doing, prefix)
+            self._done.update(zip(chosen, runs, strict=True))
+
+        launch([key for key in new if key not in watched])
         for prefix in target.sanitizer.prefixes() if watched and target.sanitizer else ():
-            self._done.update(
-                zip(watched, self.launch(target, [*watched.values()], doing, prefix), strict=True)
-            )
-            watched = {
-                key: task for key, task in watched.items() if self._done[key].outcome is RunOutcome.PASS
-            }
+            launch(watched, prefix)
+            watched = [key for key in watched if self._done[key].outcome is RunOutcome.PASS]
         return [self._done[key] for key in keys]
 
     def is_sanitized(self, target: Target, case: Case) -> bool:

@@ -32,12 +32,10 @@ def aim(
     narrowed = pointed if len(pointed) < len(searches) or len(searches) == 1 else []
     if goals.around:
         schedule.each(searches, "surveying", lambda it, sides: it.survey(sides, [*it.queue.survey()]))
-        if not (narrowed or asked) and any(
-            it.hits and not _near(searches, goals, [it]) for it in goals.goals
-        ):
-            _pursue(
-                schedule, [it for it in searches if not it.touched], [{it} for it in goals.around], _PURSUIT
-            )
+        far_from_all = (it.hits and not _near(searches, goals, [it]) for it in goals.goals)
+        if not (narrowed or asked) and any(far_from_all):
+            untouched = [it for it in searches if not it.touched]
+            _pursue(schedule, untouched, [{it} for it in goals.around], _PURSUIT)
     near = [it for it in searches if it.touched]
     if len(near) > _DISPATCHER:
         near = _near(near, goals, [it for it in goals.goals if it.is_needed] or goals.goals)
@@ -51,9 +49,8 @@ def aim(
     aimed = [it for it in near if it.op in asked or not goals.hits.isdisjoint(it.reached)]
     aimed += _near(near, goals, missed)
     # Where measuring shows no way, the text is all there is. Equal builds leave nothing to find.
-    if (missed or not goals.goals) and (
-        schedule.stock is not schedule.patched or any(it.hits for it in missed)
-    ):
+    may_differ = schedule.stock is not schedule.patched or any(it.hits for it in missed)
+    if (missed or not goals.goals) and may_differ:
         aimed += narrowed if any(it.hits for it in goals.goals) else pointed
     aimed = [*dict.fromkeys(aimed)]
     schedule.admitted.update(it.op for it in aimed)
@@ -62,13 +59,8 @@ def aim(
     missed = _pursue_missed(schedule, searches, aimed, goals, budget)
     late = [it for it in aimed if any(not goal.hits.isdisjoint(it.reached) for goal in missed)]
     reached = _reached(searches)
-    spend(
-        schedule,
-        [it for it in aimed if it in late or it in narrowed or not narrowed],
-        budget,
-        0.4,
-        goals.hits,
-    )
+    last = [it for it in aimed if it in late or it in narrowed or not narrowed]
+    spend(schedule, last, budget, 0.4, goals.hits)
     if len(goals.missed(_reached(searches))) < len(goals.missed(reached)):  # there is a new way in
         _pursue_missed(schedule, searches, aimed, goals, budget)
 

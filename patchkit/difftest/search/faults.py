@@ -106,15 +106,13 @@ class Faults:
     def investigate(self, graph: Graph, trial: Trial, earlier: Sequence[Graph], trials: Trials) -> None:
         """`trial` is of this graph, in processes that had run the `earlier` ones."""
         # Each kind of graph that is refused counts, since only a fault of that kind excuses its refusal.
-        is_refusal = trial.is_change and not (
-            trial.symptoms[1].is_failure or trial.verdict is CaseVerdict.FIXED
-        )
-        if is_refusal and (
-            same := [it for it in self._known if _are_alike(it.trial, trial) and it.covers(graph)]
-        ):
+        is_fixed = trial.verdict is CaseVerdict.FIXED
+        is_refusal = trial.is_change and not (trial.symptoms[1].is_failure or is_fixed)
+        same = [it for it in self._known if is_refusal and _are_alike(it.trial, trial) and it.covers(graph)]
+        if same:
             same[0].graphs += 1
             return
-        enough = 1 if trial.verdict is CaseVerdict.FIXED and trials.is_large(graph) else _INVESTIGATED
+        enough = 1 if is_fixed and trials.is_large(graph) else _INVESTIGATED
         if not is_refusal and self._investigated[trial.symptoms] >= enough:
             return
         done = {graph.source: trial}

@@ -75,7 +75,7 @@ class GraphQueue:
         """With one size at a time past a limit. Of random graphs so large, the backend may refuse each."""
         kept = {name: it.value for name, it in graph.choices.items() if not it.is_size}
         for name, size in product(sorted(graph.choices.keys() - kept.keys()), _PAST_LIMITS):
-            found = generate(self._generator, self._headers, Chooser({**kept, name: size}))
+            found = self.remake({**kept, name: size})
             if found and found.sizes.get(name) == size and self._is_new(found):
                 yield found
 
@@ -107,7 +107,7 @@ class GraphQueue:
 
     def _changed(self, parent: Graph, changes: Iterable[Mapping[str, Any]]) -> Iterator[Graph]:
         for change in changes:
-            graph = generate(self._generator, self._headers, Chooser({**parent.values, **change}))
+            graph = self.remake({**parent.values, **change})
             if graph and self._is_new(graph):
                 yield graph
 
@@ -120,7 +120,7 @@ class GraphQueue:
             beside_all = ({**dict(small), name: size} for size in sizes[::-1])
             beside_some = ({**dict(small[:end]), name: sizes[-1]} for end in range(len(small), -1, -1))
             for tries in (beside_all, beside_some):
-                graphs = (generate(self._generator, self._headers, Chooser(plain | it)) for it in tries)
+                graphs = (self.remake(plain | it) for it in tries)
                 if (graph := next(filter(None, graphs), None)) and self._is_new(graph):
                     yield graph
 
@@ -132,9 +132,7 @@ class GraphQueue:
             self._large.append(graph)
         if not self._large:
             return None
-        graph = self._large.pop(
-            min(range(len(self._large)), key=lambda index: self._rank(self._large[index]))
-        )
+        self._large.remove(graph := min(self._large, key=self._rank))
         self._longest_tried[_longest(graph)] += 1
         self._credit -= self.cost(graph)
         return graph
@@ -157,6 +155,10 @@ class GraphQueue:
                 return graph
         return None
 
+    def remake(self, values: Mapping[str, Any]) -> Graph | None:
+        """The graph of these choices."""
+        return generate(self._generator, self._headers, Chooser(values))
+
     def _is_new(self, graph: Graph) -> bool:
         is_new = graph.source not in self._seen
         self._seen.add(graph.source)
@@ -165,11 +167,7 @@ class GraphQueue:
     def _rank(self, graph: Graph) -> tuple[int, bool, int]:
         """A size that has not been tried comes first, and of those one just past a grid's limit."""
         longest = _longest(graph)
-        return (
-            self._longest_tried[longest],
-            longest[1] not in _PAST_LIMITS,
-            _volume(graph),
-        )
+        return self._longest_tried[longest], longest[1] not in _PAST_LIMITS, _volume(graph)
 
 
 def _one_at_a_time(graph: Graph, names: Iterable[str]) -> Iterator[dict[str, Any]]:

@@ -147,18 +147,15 @@ class _Processes:
         return self._last[1]
 
     def stock(self, graph: Graph) -> CaseRun:
-        if self._schedule.stock is self._schedule.patched and self._last and self._last[0] is graph:
-            return self._last[1]
-        if not (self._last and self._last[0] is graph and self._last[1].outcome is RunOutcome.PASS):
+        patched = self._last[1] if self._last and self._last[0] is graph else None
+        if patched and self._schedule.stock is self._schedule.patched:
+            return patched
+        if not patched or patched.outcome is not RunOutcome.PASS:
             return self._run(self._schedule.stock, graph)
         # Mostly both give the same bits, and then the reference is not computed twice.
-        passed = self._last[1]
-        run = self._run(self._schedule.stock, graph.with_option(passes_with=passed.output))
-        return (
-            passed
-            if run.outcome is RunOutcome.PASS and (run.output, run.form) == (passed.output, passed.form)
-            else run
-        )
+        run = self._run(self._schedule.stock, graph.with_option(passes_with=patched.output))
+        is_same = run.outcome is RunOutcome.PASS and (run.output, run.form) == (patched.output, patched.form)
+        return patched if is_same else run
 
     def count(self, graphs: Sequence[Graph]) -> set[Hit] | None:
         hits, wanted = set[Hit](), self._schedule.goals.hits if self._schedule.goals else ()

@@ -13,8 +13,7 @@ from patchkit.difftest.runs import CaseVerdict, Hit, RunOutcome
 from patchkit.difftest.search.faults import Faults
 from patchkit.difftest.search.graph_queue import GraphQueue
 from patchkit.difftest.search.trials import Sides, Trial, Trials
-from patchkit.graphs.builder import Headers, generate
-from patchkit.graphs.choices import Chooser
+from patchkit.graphs.builder import Headers
 from patchkit.graphs.definitions import Generator
 from patchkit.graphs.graph import Graph
 
@@ -39,9 +38,7 @@ class Search:
     ) -> None:
         self.op, self._changed = generator.op, changed
         self.queue = GraphQueue(generator, headers, seed)
-        self.faults = Faults(
-            self.op, lambda values: generate(generator, headers, Chooser(values)), changed is not None
-        )
+        self.faults = Faults(self.op, self.queue.remake, changed is not None)
         self.outcomes: Counter[RunOutcome] = Counter()  # of new graphs, on the patched side
         self.checked = 0  # those of them that have a verdict
         self.not_run: dict[str, list[Graph]] = defaultdict(list)  # by reason
@@ -53,9 +50,8 @@ class Search:
         """Count the lines of all these at once, and try them only if they run a new one of the change."""
         hits = sides.count(graphs)
         self.touched.update(hits or ())
-        if sides.is_admitted() and (
-            hits is None or not (hits - self.reached).isdisjoint(self._changed or ())
-        ):
+        may_be_new = hits is None or not (hits - self.reached).isdisjoint(self._changed or ())
+        if sides.is_admitted() and may_be_new:
             sides.restart()
             self._try_all(graphs, sides)
 
@@ -139,6 +135,5 @@ class Search:
         if patched.outcome.is_failure or (stock.outcome is RunOutcome.PASS and not trial.is_unchecked):
             self.faults.doubts.append(trial)
         elif not trial.is_unchecked:
-            self.not_run[(patched if patched.outcome is RunOutcome.NOT_RUN else stock).reason].append(
-                trial.graph
-            )
+            side = patched if patched.outcome is RunOutcome.NOT_RUN else stock
+            self.not_run[side.reason].append(trial.graph)

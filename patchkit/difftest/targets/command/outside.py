@@ -11,15 +11,7 @@ from patchkit.difftest.building.includes import include_closure, included_names
 from patchkit.difftest.building.workspace import READ_BY_CMAKE
 from patchkit.difftest.tools import digest, file_digest
 
-_ALWAYS_READ = (
-    "PATH",
-    "CPPFLAGS",
-    "CPATH",
-    "C_INCLUDE_PATH",
-    "CPLUS_INCLUDE_PATH",
-    "MAKEFLAGS",
-    *READ_BY_CMAKE,
-)
+_ALWAYS_READ = "PATH", "CPPFLAGS", "CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH", "MAKEFLAGS"
 _OF_THE_SHELL = {"PWD", "OLDPWD", "SHLVL", "_"}
 _SYSTEM = "/usr/include", "/usr/local/include"
 
@@ -27,7 +19,7 @@ _SYSTEM = "/usr/include", "/usr/local/include"
 def outside_inputs(scripts: Iterable[str], included: Collection[str]) -> str:
     """A digest of the variables that the scripts name, and of the headers in the folders that either name."""
     text = "\n".join(scripts)
-    names = {*_ALWAYS_READ, *re.findall(r"\w+", text)} & os.environ.keys() - _OF_THE_SHELL
+    names = {*_ALWAYS_READ, *READ_BY_CMAKE, *re.findall(r"\w+", text)} & os.environ.keys() - _OF_THE_SHELL
     variables = {name: os.environ[name] for name in sorted(names)}
     named = re.findall(r"(?:(?<![\w./$)}])|(?<=-I))/[^\s:;'\"()]+", " ".join((text, *variables.values())))
     folders = [it for it in dict.fromkeys((*named, *_SYSTEM)) if os.path.isdir(it)]
@@ -41,6 +33,5 @@ def outside_inputs(scripts: Iterable[str], included: Collection[str]) -> str:
     def includes_of(path: str) -> Iterator[str]:
         return found(included_names(Path(path).read_bytes()), os.path.dirname(path))
 
-    return digest(
-        variables, [(it, file_digest(it)) for it in sorted(include_closure(found(included), includes_of))]
-    )
+    headers = sorted(include_closure(found(included), includes_of))
+    return digest(variables, [(it, file_digest(it)) for it in headers])

@@ -67,11 +67,10 @@ def read_reports(folder: Path, ended: ProcessExit, definitions: str) -> dict[str
                 tags, names = {child.tag for child in test}, (test.get("classname"), test.get("name"))
                 is_skipped = "skipped" in tags or test.get("status") in ("notrun", "disabled")
                 outcome = RunOutcome.NOT_RUN if is_skipped else RunOutcome.PASS
+                outcome = RunOutcome.WRONG if tags & {"failure", "error"} else outcome
                 # pytest lists a file that it could not import as a test with no class.
                 if test.get("classname"):
-                    found[".".join(dict.fromkeys(map(str, names)))] = (
-                        RunOutcome.WRONG if tags & {"failure", "error"} else outcome
-                    )
+                    found[".".join(dict.fromkeys(map(str, names)))] = outcome
     found = {name + _definition(name, definitions): outcome for name, outcome in found.items()}
     skipped = _total(_SKIPPED, log) + len(_ONE_SKIPPED.findall(log))
     unnamed = skipped - [*found.values()].count(RunOutcome.NOT_RUN)
@@ -94,10 +93,6 @@ def _definition(name: str, definitions: str) -> str:
 def make_recipes(command: str, tree: Snapshot) -> list[str]:
     """A name for each rule that the command asks of make, which changes with the rule's recipe."""
     targets = {word for words in re.findall(r"\bmake\b([^;&|\n]*)", command) for word in words.split()}
-    texts = (
-        tree[path].data.decode("latin-1")
-        for path in sorted(tree if targets else ())
-        if _MAKEFILE.search(path)
-    )
-    rules = (rule for text in texts for rule in _RULE.findall(text))
+    makefiles = sorted(filter(_MAKEFILE.search, tree)) if targets else ()
+    rules = (rule for path in makefiles for rule in _RULE.findall(tree[path].data.decode("latin-1")))
     return [f"make {name} ({digest(recipe)[:6]})" for name, recipe in rules if name in targets]

@@ -55,12 +55,9 @@ class SharedFiles:
     def __contains__(self, path: str) -> bool:
         if (chosen := self._own.check_file(path).include) is not None:
             return chosen
-        is_script = posixpath.basename(path) in self._scripts
-        return (
-            self._usual.match_file(path)
-            or is_script
-            or (path not in self._upstream and mentions(self._commands, path))
-        )
+        if self._usual.match_file(path) or posixpath.basename(path) in self._scripts:
+            return True
+        return path not in self._upstream and mentions(self._commands, path)
 
     def may_be_harness(self, path: str, before: Snapshot, tree: Snapshot) -> bool:
         if path in self or self.is_code(path):

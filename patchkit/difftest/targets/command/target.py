@@ -69,18 +69,12 @@ class CommandBuilder(Builder):
                 saved.restore(built.paths)
                 ended = self.scratch.run(case.name, case.options.timeout, folder)
                 paths = [Path(parent, name) for parent, _, names in os.walk(saved.tree) for name in names]
-                scripts = (
-                    it.read_text("utf-8", "replace")
-                    for it in sorted(paths)
-                    if it.name == "CTestTestfile.cmake"
-                )
-                parts = read_reports(folder, ended, "\n".join(scripts).replace(str(saved.tree), ""))
+                scripts = sorted(it for it in paths if it.name == "CTestTestfile.cmake")
+                definitions = "\n".join(it.read_text("utf-8", "replace") for it in scripts)
+                parts = read_reports(folder, ended, definitions.replace(str(saved.tree), ""))
                 emulated = read_report(folder / REPORT_FILE) if (folder / REPORT_FILE).exists() else None
-            absent = [
-                it
-                for it in sorted(variant.sources.edited)
-                if it not in variant.tree and not self.shared.is_code(it)
-            ]
+            edited = sorted(variant.sources.edited)
+            absent = [it for it in edited if it not in variant.tree and not self.shared.is_code(it)]
             found = judge_test(ended, case, variant, parts, absent)
             found = check_emulated(found, emulated, saved.tree)
             recipes = dict.fromkeys(make_recipes(case.name, variant.tree), found.outcome)

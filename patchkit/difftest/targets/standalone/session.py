@@ -11,8 +11,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from patchkit.difftest.driver.session import ATOL, RTOL, Expectation, Session, StopRun, on_host
-from patchkit.difftest.runs import Cause, RunOutcome
+from patchkit.difftest.driver.session import ATOL, RTOL, Expectation, Session, StopRun, on_host, stray_write
 from patchkit.difftest.targets.standalone.buffer import (
     GUARD_BYTES,
     Allocation,
@@ -98,13 +97,9 @@ class KernelSession(Session, ABC):
                 self._submit(launches, 1)
             for buffer in used:
                 if where := buffer.overwritten_guard():
-                    raise StopRun(
-                        RunOutcome.WRONG, f"it wrote outside its buffers, just {where}", Cause.STRAY_WRITE
-                    )
+                    raise stray_write(f"outside its buffers, just {where}")
                 if buffer not in written and not buffer.is_intact():
-                    raise StopRun(
-                        RunOutcome.WRONG, f"it wrote over its input {buffer.name}", Cause.STRAY_WRITE
-                    )
+                    raise stray_write(f"over its input {buffer.name}")
 
         self.compute_and_check(compute, expected, times)
         rewritten = [buffer for buffer in written if buffer.role is not Role.OUTPUT]
