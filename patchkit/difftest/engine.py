@@ -94,6 +94,10 @@ class Engine:
             compared.results += self._of_op(result, pair) if case.is_ops_test else [_weighed(result)]
         return compared
 
+    def build_failure(self, pair: Pair, target: Target) -> BuildFailed | None:
+        """If the change breaks the build."""
+        return self.compare(pair, target, (), why_not_run="only built").failure
+
     def pass_over(self, pair: Pair, target: Target, cases: Sequence[Case], why: str = "") -> Compared:
         """Build and run nothing. With no reason given, each test has its own."""
         runs = [(it, CaseRun(RunOutcome.NOT_RUN, why or target.skip_reason(it, pair.after))) for it in cases]

@@ -40,19 +40,20 @@ class Registry(NamedTuple):
 
     folder: Path
     name: str
-    tree: Path | None
-    marker: str
-    kernels: Path | None
-    source: Source | None
-    source_place: Place
-    layout: Layout
-    branch_prefix: str
-    path_map: Mapping[str, str]
-    patches: Mapping[str, Patch]  # by name, in the order of the names
-    files: Mapping[str, bytes]  # each TOML file as it was read
-    named_folders: tuple[Path, ...]  # the tree and upstream as they are written, which may be by symlinks
-    commands: CommandSettings
-    backends: Mapping[str, BackendDeclaration]
+    tree: Path | None = None
+    marker: str = ""
+    kernels: Path | None = None
+    source: Source | None = None
+    source_place: Place = Place("")
+    layout: Layout = Layout()
+    branch_prefix: str = ""
+    path_map: Mapping[str, str] = {}
+    patches: Mapping[str, Patch] = {}  # by name, in the order of the names
+    files: Mapping[str, bytes] = {}  # each TOML file as it was read
+    # The tree and upstream as they are written, which may be by symlinks.
+    named_folders: tuple[Path, ...] = ()
+    commands: CommandSettings = CommandSettings()
+    backends: Mapping[str, BackendDeclaration] = {}
 
     def patch(self, name: str) -> Patch:
         """By its name, or by a prefix that only its name has."""

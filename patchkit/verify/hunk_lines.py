@@ -89,9 +89,8 @@ def _writers(plan: Plan, view: View, origin: FileOrigin) -> dict[Key, PlacedHunk
         writers = {(number,): content for number, old in enumerate(matches) if old is None}
     for item in view.edits(origin):
         if change := item.change:
-            for key, old in zip(
-                change.added, _matches(change.removed_lines, change.added_lines), strict=True
-            ):
+            matches = _matches(change.removed_lines, change.added_lines)
+            for key, old in zip(change.added, matches, strict=True):
                 writers[key] = item if old is None else writers.get(change.removed[old])
     return writers
 

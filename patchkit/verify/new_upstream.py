@@ -48,13 +48,11 @@ def may_be_fixed_upstream(patch: Patch, new: Iterable[CaseResult]) -> bool:
 
 def failures(patches: Mapping[str, Patch], new: Iterable[CaseResult]) -> list[CaseResult]:
     """The cases that do not pass when patched, less those that stock fails and a parked patch lists."""
+    good = RunOutcome.PASS, RunOutcome.NOT_RUN
     return [
         it
-        for it in new
-        if _has_run(it)
-        and (
-            it.verdict is CaseVerdict.FLAKY or it.patched.outcome not in (RunOutcome.PASS, RunOutcome.NOT_RUN)
-        )
+        for it in filter(_has_run, new)
+        if it.verdict is CaseVerdict.FLAKY or it.patched.outcome not in good
         if it.stock.outcome is RunOutcome.PASS or not any(patches[name].parked for name in it.patches)
     ]
 
@@ -91,19 +89,14 @@ def judge(
 
 def _shows_need(name: str, results: Iterable[CaseResult]) -> bool:
     """Whether stock fails one of its cases, and nothing says that this is another patch's matter."""
-    return not all(
-        stock_passes(name, (it for it in results if it.reach.get(name) is not Reach.NONE)).values()
-    )
+    reaching = (it for it in results if it.reach.get(name) is not Reach.NONE)
+    return not all(stock_passes(name, reaching).values())
 
 
 def _is_cured(name: str, new: Sequence[CaseResult], old: Sequence[CaseResult]) -> bool:
     """Each of a command's tests that failed on the old stock must now pass, and not be skipped or gone."""
-    passed = {
-        (_key(it), part)
-        for it in _own(name, new)
-        for part, end in it.stock.parts.items()
-        if end is RunOutcome.PASS
-    }
+    parts = ((_key(it), *part) for it in _own(name, new) for part in it.stock.parts.items())
+    passed = {(key, part) for key, part, outcome in parts if outcome is RunOutcome.PASS}
     failed = {(_key(it), part) for it in _own(name, old) for part in _failed(it.stock)}
     return _shows_need(name, old) and failed <= passed
 

@@ -73,15 +73,13 @@ class CommitTester:
     ) -> CommitOutcome:
         """`unread` are submodules whose files `upstream` lacks, and `absent` are files of other commits."""
         if needed := [it for it in unread if self._matters(f"{it}/")]:
-            return CommitOutcome(
-                detail=f"the clone lacks its {needed[0]}; run `git submodule update --init` there"
-            )
+            hint = "run `git submodule update --init` there"
+            return CommitOutcome(detail=f"the clone lacks its {needed[0]}; {hint}")
         results = carry(self.plan, upstream, self.registry.marker.encode(), self.accepted)
         if stuck := [name for name, it in results.items() if it.stuck_hunks]:
             return CommitOutcome(detail=f"{', '.join(stuck)} cannot be carried there")
-        plan = Plan(
-            upstream, (self.plan.patches | {name: it.carried for name, it in results.items()}).values()
-        )
+        carried = {name: it.carried for name, it in results.items()}
+        plan = Plan(upstream, (self.plan.patches | carried).values())
         if plan.problems:
             return CommitOutcome(detail=plan.problems[0].message)
         pairs = Pairs(plan)
@@ -100,9 +98,8 @@ class CommitTester:
         runs = [it.patched for it in compared.results]
         if gap := next((it for it in runs if _did_not_run(it, absent)), None):
             return CommitOutcome(detail=f"it did not run: {gap.reason}")
-        return CommitOutcome(
-            tuple(it.outcome for it in runs), next(filter(None, (it.reason for it in runs)), "")
-        )
+        reason = next(filter(None, (it.reason for it in runs)), "")
+        return CommitOutcome(tuple(it.outcome for it in runs), reason)
 
 
 def _did_not_run(run: CaseRun, absent: Collection[str]) -> bool:

@@ -193,6 +193,10 @@ class Selection:
         is_only_build = self._registry.commands.build and self.sources.ggml is None and _code_paths(patch)
         return [*backends, self.command] if patch.test or is_only_build else backends
 
+    def _compiling(self, patch: Patch) -> list[Target]:
+        """The touched ones that patchkit builds itself."""
+        return [it for it in self.touched(patch) if it is not self.command]
+
     def _touched_by_code(self, patch: Patch) -> list[Target]:
         # Merged: its cases stay as regression tests, where its evidence says that they ran.
         if not patch.hunks:
@@ -218,20 +222,14 @@ class Selection:
 
     def affected_backends(self, patch: Patch) -> list[str]:
         """The names of the backends that it touches, and OTHER if it changes what none of them compiles."""
-        touched = self.touched(patch)
+        touched, compiling = self.touched(patch), self._compiling(patch)
 
         def is_seen(path: str) -> bool:
             is_for_ggml = path.endswith((*SOURCE_SUFFIXES, *SHADER_SUFFIXES, *CMAKE_SCRIPTS))
             is_tested = bool(patch.test) and not backend_of(path, self.sources)
-            return (
-                is_prose(path)
-                or is_tested
-                or any(
-                    item.builder.touched_by(path, self.sources) and (is_for_ggml or not item.device.ggml_name)
-                    for item in touched
-                    if item is not self.command
-                )
-            )
+            able = (it for it in compiling if is_for_ggml or not it.device.ggml_name)
+            is_compiled = any(it.builder.touched_by(path, self.sources) for it in able)
+            return is_prose(path) or is_tested or is_compiled
 
         names = sorted(backend.name for backend in touched)
         sees_all = all(is_seen(it.file) for it in patch.hunks) and not self.changes_only_tests(patch)
@@ -245,47 +243,32 @@ class Selection:
                     f"the {COMMAND} backend runs no case", hint="name a patch to run only its `test`"
                 )
             return
-        chosen = {
-            patch.name: [item for item in self.touched(patch) if item is not self.command]
-            for patch in patches
-        }
+        chosen = {patch.name: self._compiling(patch) for patch in patches}
         if not self._named:
             chosen = self._without_unused_backends(patches, chosen)
         reached = {backend.name: backend for backends in chosen.values() for backend in backends}
-        listed = set()
+        # A patch to the CPU's code may break a case that only another backend's patch lists.
+        listed, also_on_default = set(), self._asked and not self._named and self._default.name in reached
         for patch in patches:
             touched = chosen[patch.name]
             # The default backend checks any case's reference. Others keep to their own patches, if any.
             untouched = [
                 item for item in named if self.options.patches or item.is_default or item.name not in reached
             ]
-            backends = (
-                [item for item in self._named if item in touched or item in untouched]
-                if self._named
-                else touched
-            )
+            backends = [it for it in self._named or touched if it in touched or it in untouched]
             for backend in backends:
                 self._work_of(backend).patches.append(patch)
             for case in filter(self._is_wanted, self._cases_of(patch)):
                 if backends:
                     listed.add(case.id)
                     self._place(case, backends, patch)
-                # A patch to the CPU's code may break a case that only another backend's patch lists.
-                if (
-                    self._asked
-                    and not self._named
-                    and self._default.name in reached
-                    and self._default.accepts(case)
-                ):
+                if also_on_default and self._default.accepts(case):
                     self._work_of(self._default).add(case, None)
         for case in self._asked.values():
             if case.id not in listed and self._is_enabled(case):
                 fitting = [item for item in reached.values() if item.accepts(case)]
-                default = [
-                    self.backends[name]
-                    for name in case.options.backends or [self._default.name]
-                    if name in self.backends
-                ]
+                names = case.options.backends or [self._default.name]
+                default = [self.backends[name] for name in names if name in self.backends]
                 self._place(case, named or fitting or default, None)
 
     def _assign_commands(self, patches: list[Patch]) -> None:
@@ -303,11 +286,8 @@ class Selection:
         """Shared code touches every backend, but that alone is no reason to spend minutes building one."""
         used = {item.name for patch in patches for item in touched[patch.name] if self._uses(patch, item)}
         for patch in patches:
-            skipped = [
-                it.name
-                for it in touched[patch.name]
-                if it.name not in used and it.builder.is_in(self.sources)
-            ]
+            unused = (it for it in touched[patch.name] if it.name not in used)
+            skipped = [it.name for it in unused if it.builder.is_in(self.sources)]
             if skipped and (self.options.by_patch or any(map(self._is_wanted, self._cases_of(patch)))):
                 message = f"{patch.name} changes code that all of ggml's backends share"
                 message += f", and is not verified on {' or '.join(skipped)}"

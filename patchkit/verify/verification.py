@@ -234,17 +234,12 @@ class Verification:
 
     def _blame(self, failure: BuildFailed, target: Target, patched: PatchedTree) -> Problem:
         """Where the compiler's message names no hunk, the suspects are built one by one."""
-
-        def is_broken(name: str) -> bool:
-            pair = self.pairs.alone(name).pair
-            return bool(self.engine.compare(pair, target, (), why_not_run="only built").failure)
-
         new = (it for it in patched.plan.applied if it.name in patched.tested or not patched.is_alone)
         names = [it.name for it in new if self._reads(target, it.paths)]
         problem = blame(failure, patched.plan.view(), target.build_label, names, patched.is_alone)
-        if len(problem.patches) > 1 and (broken := [*filter(is_broken, names)]):
-            return blame(failure, patched.plan.view(), target.build_label, broken)
-        return problem
+        suspects = names if len(problem.patches) > 1 else ()
+        broken = [it for it in suspects if self.engine.build_failure(self.pairs.alone(it).pair, target)]
+        return blame(failure, patched.plan.view(), target.build_label, broken) if broken else problem
 
     def _judge_hunks(self, patch: Patch) -> Iterator[HunkVerdict]:
         alone = self.pairs.alone(patch.name)

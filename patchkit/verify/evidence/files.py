@@ -72,9 +72,7 @@ def from_json(data: Any, path: Path, hint: str) -> Record:
         if not all(build.basis for build in record.builds):
             raise ValueError("the key 'basis' is missing")
         for row in record.rows:
-            if any(
-                len(times) not in (0, 3) or 0 in times for times in (row.stock_seconds, row.patched_seconds)
-            ):
+            if any(len(it) not in (0, 3) or 0 in it for it in (row.stock_seconds, row.patched_seconds)):
                 raise ValueError(f"the seconds of {row.case} are not three quartiles")
     except ValueError as error:
         raise BadInput(f"this is not evidence that `verify` wrote: {error}", Place(str(path)), hint) from None
@@ -96,9 +94,8 @@ _types_of = cache(get_type_hints)
 def _typed(data: Any, kind: Any) -> Any:
     """JSON's value as the type that a field declares. Raises ValueError."""
     if isinstance(kind, UnionType):
-        return (
-            None if data is None else _typed(data, next(one for one in get_args(kind) if one is not NoneType))
-        )
+        (other,) = {*get_args(kind)} - {NoneType}
+        return None if data is None else _typed(data, other)
     if get_origin(kind) is tuple and isinstance(data, list):
         return tuple(_typed(item, get_args(kind)[0]) for item in data)
     if isinstance(kind, type) and is_dataclass(kind) and isinstance(data, dict):

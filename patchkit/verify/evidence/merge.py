@@ -17,15 +17,13 @@ def merged(old: Record, new: Record, refresh: bool = False) -> Record:
 
     With `refresh`, each device has its own rows, with the newest figures.
     """
-    known = by_case(old.rows)
-    rows = []
-    for key, fresh in by_case(new.rows).items():
+    known, tried, rows = by_case(old.rows), by_case(new.rows), []
+    for key, fresh in tried.items():
         runs = _recorded_runs(known.get(key, []))
         for run in _recorded_runs(fresh):
             runs = _with_run(runs, run, refresh)
         rows += [row for run in runs for row in run] or fresh
     # Another patch's test is kept only while it fails, and a run that left it out does not take that back.
-    tried = by_case(new.rows)
     rows += [row for row in old.rows if row.guard and (row.backend, row.case) not in tried and not refresh]
     rows = [row for row in rows if not row.guard or row.result.verdict.is_bad]
     builds = [build for build in old.builds if build.backend in new.backends]
@@ -42,11 +40,7 @@ def _recorded_runs(rows: Iterable[EvidenceRow]) -> list[RecordedRun]:
     groups: dict[object, RecordedRun] = {}
     for row in rows:
         groups.setdefault(_conditions(row), []).append(row)
-    return [
-        group
-        for group in groups.values()
-        if any(row.result.verdict is not CaseVerdict.NOT_RUN for row in group)
-    ]
+    return [it for it in groups.values() if any(row.result.verdict is not CaseVerdict.NOT_RUN for row in it)]
 
 
 def _with_run(known: list[RecordedRun], new: RecordedRun, refresh: bool) -> list[RecordedRun]:
@@ -130,13 +124,9 @@ def _with_build(builds: list[BuildResult], new: BuildResult) -> list[BuildResult
     others = [old for old in builds if old.backend != new.backend or _failed_elsewhere(old, new)]
     builds = [old for old in builds if old not in others]
     for old in builds:
-        if (old.backend, old.basis, old.built, new.built) == (new.backend, new.basis, True, True):
+        if old.basis == new.basis and old.built and new.built:
             new = _with_reads_of(old, new)
-    kept = [
-        old
-        for old in builds
-        if (old.backend, old.basis, old.alone) == (new.backend, new.basis, not new.alone)
-    ]
+    kept = [old for old in builds if old.basis == new.basis and old.alone != new.alone]
     pair = [*kept, new]
     if all(build.built for build in pair):  # then it does not matter for which device
         pair = [replace(new, alone=any(build.alone for build in pair), emulated=False, architecture="")]

@@ -80,9 +80,7 @@ class Record:
 
     @property
     def bases(self) -> set[Basis]:
-        return {
-            basis for basis in (*(it.basis for it in self.rows), *(it.basis for it in self.builds)) if basis
-        }
+        return {it.basis for it in self.rows if it.basis} | {it.basis for it in self.builds if it.basis}
 
 
 def by_case(rows: Iterable[EvidenceRow]) -> dict[tuple[str, str], list[EvidenceRow]]:

@@ -64,16 +64,13 @@ def _most_specific(rows: Iterable[EvidenceRow]) -> list[EvidenceRow]:
         row
         for group in by_case(rows).values()
         for row in group
-        if row.basis or not row.bench
-        if not _is_overridden(
-            row, [other for other in group if other.alone and other.emulated == row.emulated]
-        )
+        if (row.basis or not row.bench) and not _is_overridden(row, group)
     ]
 
 
-def _is_overridden(row: EvidenceRow, alone: Sequence[EvidenceRow]) -> bool:
+def _is_overridden(row: EvidenceRow, group: Sequence[EvidenceRow]) -> bool:
     """A failure never is, nor a timing that the same verdict alone lacks."""
-    verdict = row.result.verdict
+    verdict, alone = row.result.verdict, [it for it in group if it.alone and it.emulated == row.emulated]
     if row.alone or verdict.is_bad or not alone:
         return False
     return not row.bytes or any(other.bytes or other.result.verdict is not verdict for other in alone)

@@ -58,12 +58,8 @@ def with_free_names(
 
 def _holds(path: Path, finding: SweepFinding) -> bool:
     text = path.read_text("utf-8", "replace")
-    parts = (
-        f"def {finding.case}(",
-        f'"{finding.backend}"',
-        textwrap.indent(finding.trial.graph.source, "    "),
-    )
-    return all(part in text for part in parts)
+    body = textwrap.indent(finding.trial.graph.source, "    ")
+    return all(part in text for part in (f"def {finding.case}(", f'"{finding.backend}"', body))
 
 
 def write_cases(findings: Iterable[_Finding], folder: Path) -> list[_Finding]:

@@ -114,25 +114,13 @@ def finding_of(op: str, backend: str, emulated: bool, fault: KnownFault, family:
     }
     sizes = {name: size * graph.choices[name].multiple for name, size in graph.sizes.items()}
     sizes = {name: size for name, size in sizes.items() if size > 8 or not unusual}
-    phrases = [
-        *(_phrase(*item) for item in unusual.items()),
-        *(f"{name} is {n}" for name, n in sizes.items()),
-    ]
-    words = [
-        *(_word(name, formats.get(name, values[0])) for name, values in unusual.items()),
-        *map("%s_%d".__mod__, sizes.items()),
-    ]
+    phrases = [_phrase(*item) for item in unusual.items()] + [f"{name} is {n}" for name, n in sizes.items()]
+    words = [_word(name, formats.get(name, values[0])) for name, values in unusual.items()]
+    words += [f"{name}_{n}" for name, n in sizes.items()]
     name = re.sub(r"[^a-z0-9]+", "_", "_".join([op, *(words or ["plain"])]).lower()).strip("_")
+    condition = " and ".join(phrases)
     return SweepFinding(
-        op,
-        backend,
-        emulated,
-        fault.trial,
-        " and ".join(phrases),
-        name,
-        fault.graphs,
-        family,
-        values=fault.values,
+        op, backend, emulated, fault.trial, condition, name, fault.graphs, family, values=fault.values
     )
 
 
@@ -164,15 +152,9 @@ def ranked(findings: Iterable[SweepFinding]) -> list[SweepFinding]:
     """The most serious first, with each group together. An op has one finding for a line that it stops at."""
 
     def rank(finding: SweepFinding) -> tuple[object, ...]:
-        graph = finding.trial.graph
+        graph, kind = finding.trial.graph, finding.trial.symptom.kind
         plainness = len(graph.unusual), len(graph.source), finding.case
-        return (
-            _ORDER.index(finding.verdict),
-            finding.trial.symptom.kind,
-            finding.backend_label,
-            finding.op,
-            *plainness,
-        )
+        return _ORDER.index(finding.verdict), kind, finding.backend_label, finding.op, *plainness
 
     groups: dict[object, list[SweepFinding]] = {}
     for finding in sorted(findings, key=rank):
@@ -196,12 +178,9 @@ def _cause(finding: SweepFinding) -> object:
     layouts = frozenset(name for name in names if name.endswith(".layout"))
     if layouts and symptom.has_message:  # the same for any op
         return symptom.site
-    return (
-        finding.family if finding.family and layouts else finding.op,
-        symptom.site,
-        layouts or names,
-        not layouts and any(n > 8 for n in graph.sizes.values()),
-    )
+    if layouts:
+        return finding.family or finding.op, symptom.site, layouts
+    return finding.op, symptom.site, names, any(n > 8 for n in graph.sizes.values())
 
 
 def _distinct(group: Sequence[SweepFinding]) -> Iterator[SweepFinding]:

@@ -8,14 +8,12 @@ from pathlib import Path
 
 from patchkit.branches.clone import Clone
 from patchkit.core.editing.amend import amend
-from patchkit.core.errors import BadInput, Place
+from patchkit.core.errors import BadInput
 from patchkit.core.files import Snapshot
-from patchkit.core.layout.rules import Layout
 from patchkit.core.model import Patch
 from patchkit.core.planning.plan import Plan
 from patchkit.difftest.trees import Sources
 from patchkit.registry.load import Registry
-from patchkit.registry.verify_tables import CommandSettings
 from patchkit.tree.folder import Folder
 from patchkit.tree.git import Commit
 from patchkit.tree.history import History
@@ -32,24 +30,7 @@ def as_registry(folder: Path, revisions: str = "") -> tuple[Plan, Registry]:
     base.preload([*paths, *(path for path in base if path.startswith(ggml))])
     edits = {path: tip.get(path) for path in paths}
     plan = amend(Plan(base, []), Patch(revisions or "the working tree"), edits)
-    registry = Registry(
-        folder,
-        folder.name,
-        None,
-        "",
-        None,
-        None,
-        Place(""),
-        Layout(),
-        "",
-        {},
-        plan.patches,
-        {},
-        (),
-        CommandSettings(),
-        {},
-    )
-    return plan, registry
+    return plan, Registry(folder, folder.name, patches=plan.patches)
 
 
 def _range(clone: Clone, revisions: str) -> tuple[Commit, Snapshot, list[str]]:

@@ -7,12 +7,13 @@ import re
 import time
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from difflib import get_close_matches
 from pathlib import Path
 from typing import NamedTuple
 
 from patchkit.core.errors import BadInput, CannotRun, Finding, Problem
 from patchkit.core.files import File
-from patchkit.core.messages import count, did_you_mean
+from patchkit.core.messages import count
 from patchkit.core.planning.plan import Plan
 from patchkit.difftest.building.context import BuildContext
 from patchkit.difftest.building.workspace import UNIT_SUFFIXES
@@ -60,12 +61,9 @@ class SweepOptions:
         """The flags that lead to this finding alone."""
         shard = "{}/{}".format(*self.shard) if self.shard[0] > 1 else ""
         device = f"emulated:{finding.architecture}" if finding.architecture else self.device
+        budget = f"{self.budget:g}" if self.budget else ""
         flags = {"op": finding.op, "backend": finding.backend, "device": device, "seed": self.seed}
-        flags |= {
-            "shard": shard,
-            "graphs": self.graphs or 0,
-            "budget": f"{self.budget:g}" if self.budget else "",
-        }
+        flags |= {"shard": shard, "graphs": self.graphs or 0, "budget": budget}
         return " ".join(f"--{name} {value}" for name, value in flags.items() if value)
 
 
@@ -121,9 +119,7 @@ class Sweep:
             raise CannotRun(missing)
         for problem in (*selection.warnings, *missing):
             self.context.warn(problem)
-        default = [
-            backend for backend in selection.backends.values() if backend.is_default and not options.patches
-        ]
+        default = [it for it in selection.backends.values() if it.is_default and not options.patches]
         return [item.backend for item in work if not item.unavailable] or default
 
     def _declared_ops(self) -> dict[str, str]:
@@ -138,8 +134,8 @@ class Sweep:
             return [other for other, family in self.ops.items() if op in (other, family)]
         if op in ONLY_VIEWS:
             raise BadInput(f"{op} computes nothing", hint="every op is tried on views")
-        near = did_you_mean(op, map(str.lower, self.ops)).replace("did you mean ", "").upper()
-        raise BadInput(f"this ggml has no op named {name!r}", hint=near and f"did you mean {near}")
+        hint = "".join(f"did you mean {it!r}?" for it in get_close_matches(op, self.ops, n=1))
+        raise BadInput(f"this ggml has no op named {name!r}", hint=hint)
 
     def plan_for(self, backend: Target) -> BackendPlan:
         options, (before, after) = self.options, self._files_of(backend)
@@ -165,15 +161,12 @@ class Sweep:
         report, due = self.report, set[str]()
         broken = filter(None, (it.find_broken() for it in self._choices.values()))
         for backend in (*self._only_built, *broken):
-            if failure := self.engine.compare(
-                self.patched.pair, backend, (), why_not_run="only built"
-            ).failure:
+            if failure := self.engine.build_failure(self.patched.pair, backend):
                 raise self.blamed(failure, backend)
         for plan in map(self.plan_for, self.backends):
             backend, unknown = plan.backend, plan.not_generated
-            if backend.is_default and any(
-                it.verdict.is_bad and not it.is_upstreams for it in report.findings
-            ):
+            has_failed = any(it.verdict.is_bad and not it.is_upstreams for it in report.findings)
+            if backend.is_default and has_failed:
                 continue  # each further processor costs a build, and cannot change the verdict
             if unknown and (self.asked or not self.options.patches or len(plan.likely) < len(self.ops) / 2):
                 hint = f"describe it in {USER_FILE}, in the folder of cases"
@@ -209,9 +202,8 @@ class Sweep:
         cases = [graph_case(f"sweep of {op}", op) for op in plan.ops]
         first = [it for it in cases if it.op in self._built_first(plan)] or cases[:1]
         before, after = self.engine.built_sides(pair, backend, first)
-        users = (
-            users_of_change(*self._files_of(backend)) if backend.is_sliced and options.patches else Users()
-        )
+        is_partial = backend.is_sliced and options.patches
+        users = users_of_change(*self._files_of(backend)) if is_partial else Users()
         goals = self.coverage.goals_on(before, after, users) if options.patches else None
         with scheduled(before, after, cases, goals) as schedule:
             start, headers, changed = time.monotonic(), schedule.headers(), goals.hits if goals else None
@@ -233,21 +225,17 @@ class Sweep:
             for fault in search.faults
             if fault.trial.is_finding
         )
-        self.report.findings += self._confirmed(
-            backend, ranked(replace(it, architecture=tally.architecture) for it in found)
-        )
-        return replace(
-            tally, seconds=seconds, outcomes={it.op: it.outcomes for it in searches if it.outcomes}
-        )
+        findings = ranked(replace(it, architecture=tally.architecture) for it in found)
+        self.report.findings += self._confirmed(backend, findings)
+        outcomes = {it.op: it.outcomes for it in searches if it.outcomes}
+        return replace(tally, seconds=seconds, outcomes=outcomes)
 
     def _built_first(self, plan: BackendPlan) -> list[str]:
         """A slice holds the changed sources, so a survey finds the other ops that run those."""
         if not (plan.backend.is_sliced and self.options.patches) or self.asked:
             return plan.ops
-        is_needless = len(plan.likely) == len(plan.ops) and all(
-            it.endswith(UNIT_SUFFIXES) for it in plan.files
-        )
-        return [] if is_needless else plan.likely
+        has_no_header = all(it.endswith(UNIT_SUFFIXES) for it in plan.files)
+        return [] if has_no_header and len(plan.likely) == len(plan.ops) else plan.likely
 
     def _budget(self, ops: int) -> Budget:
         options = self.options
@@ -272,10 +260,10 @@ class Sweep:
                 flaky = replace(finding.trial.patched, outcome=RunOutcome.FLAKY)  # the search saw it often
                 yield replace(finding, trial=replace(finding.trial, patched=flaky))
             else:
-                message = (
-                    f"{finding.op} gave {finding.summary} on {backend.label}, but not in a fresh process"
+                seen = f"{finding.op} gave {finding.summary} on {backend.label}"
+                problem = Problem(
+                    f"{seen}, but not in a fresh process", detail=trial.graph.source, kind="not-run"
                 )
-                problem = Problem(message, detail=trial.graph.source, kind="not-run")
                 if finding.verdict is CaseVerdict.REGRESSED:  # the search has ended at it
                     self.report.undecided.append(problem)
                 else:
