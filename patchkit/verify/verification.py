@@ -314,7 +314,7 @@ class Verification:
 
     def processors_tried(self, patch: Patch) -> list[str]:
         """Any other may share some of its lines, and need them."""
-        results = self.report.results_of(patch.name)
+        results = (it for it in self.report.results if patch.name in it.patches)
         on_cpu = (it for it in results if self.selection.backends[it.backend].is_default)
         return [*dict.fromkeys(it.architecture or "this machine" for it in on_cpu)]
 

@@ -89,8 +89,9 @@ class Compiler:
         self.start(units)
         jobs = {self._jobs[unit]: unit for unit in units if unit in self._jobs}
         if jobs:
-            first, *others = jobs.values()
-            what = f"{len(jobs)} files" if others else os.path.basename(first.source)
+            what = (
+                os.path.basename(next(iter(jobs.values())).source) if len(jobs) == 1 else f"{len(jobs)} files"
+            )
             progress = self.context.progress if counted else silent
             with progress(f"{self.label}: compiling {what}", len(jobs)) as advance:
                 for job in as_completed(jobs):
