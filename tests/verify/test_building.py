@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import subprocess
 import sys
 
 import pytest
@@ -79,6 +80,42 @@ def test_no_file_that_the_dependencies_leave_out_is_stale():
     assert build(files | {"part.ld": "part = two;"})[0] == 1111
     assert build(files | {"flags": "-DFLAG=200"})[0] == 211
     assert build(files | {"shader.h": "\2"})[0] == 112
+
+
+@pytest.mark.parametrize(
+    "copying",
+    [
+        'file(GLOB found data/*.h)\nfile(READ ${found} n)\nfile(WRITE ${CMAKE_BINARY_DIR}/data/n.h "${n}")',
+        "file(COPY data DESTINATION ${CMAKE_BINARY_DIR})",
+        "execute_process(COMMAND sh copy.sh ${CMAKE_BINARY_DIR} WORKING_DIRECTORY ${CMAKE_CURRENT_LIST_DIR})",
+    ],
+    ids=["read", "copy", "script"],
+)
+def test_a_source_that_cmake_reads_by_no_name_is_not_stale(copying):
+    cmake = f"{PROJECT['CMakeLists.txt']}{copying}\ninclude_directories(${{CMAKE_BINARY_DIR}})\n"
+    files = {"CMakeLists.txt": cmake, "copy.sh": 'cp -R data "$1"'}
+    files["src/part.c"] = '#include "data/n.h"\nint part(void) { return N; }\n'
+    assert [build(files | {"data/n.h": f"#define N {n}\n"})[0] for n in (2, 30)] == [12, 40]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it needs GNU's assembler and linker")
+def test_an_include_of_an_include_and_an_archive_outside_the_tree_are_not_stale(tmp_path):
+    def archive(number):
+        code = f"int outer(void) {{ return {number}; }}".encode()
+        subprocess.run(["cc", "-fPIC", "-xc", "-c", "-", "-oouter.o"], input=code, cwd=tmp_path, check=True)
+        subprocess.run(["ar", "rcs", "libouter.a", "outer.o"], cwd=tmp_path, check=True)
+
+    files = {"CMakeLists.txt": PROJECT["CMakeLists.txt"] + f"target_link_libraries(sum -L{tmp_path} -louter)"}
+    files["include/first.s"] = '.include "second.s"\n'
+    files["src/part.c"] = r"""
+        asm(".pushsection .rodata; embedded: .include \"first.s\"\n.popsection");
+        extern const char embedded[] __attribute__((visibility("hidden")));
+        int outer(void);
+        int part(void) { return outer() + *embedded; }
+    """
+    for outer, inner in (100, 1), (100, 2), (300, 2):
+        archive(outer)
+        assert build(files | {"include/second.s": f".byte {inner}\n"})[0] == 10 + outer + inner
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="elsewhere it is always linked again")

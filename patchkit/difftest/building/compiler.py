@@ -186,6 +186,10 @@ class Compiler:
                 yield interface(linked[word], self.context.store) if is_dynamic else linked[word].name
             elif os.path.isabs(word):
                 yield _stamp(word)
+            elif word.startswith("-l"):
+                folders = [self.folder / it[2:] for it in words if it.startswith("-L")]
+                archive = word[3:] if word.startswith("-l:") else f"lib{word[2:]}.a"
+                yield [_stamp(str(it / archive)) for it in (*folders, *_library_folders(tuple(compiler())))]
             for path in (self.folder / it for it in _IN_THE_WORKSPACE.findall(word)):
                 yield [*map(file_digest, (path, *sorted(path.glob("lib*.a"))))]
 
@@ -207,22 +211,24 @@ class Compiler:
                 self._states[path] = self._state_of(path)
         return digest([(path, self._states[path]) for path in inputs])
 
-    def _state_of(self, path: str) -> str:
+    def _state_of(self, path: str, embedders: Sequence[str] = ()) -> str:
         names = [path]  # a new file of the same name may come earlier in the include path
         if os.path.isabs(path):
             content = _system_digest(path, _stamp(path))
         elif (self.folder / path).is_file():
             content = digest(data := (self.folder / path).read_bytes())
             names += map(os.fsdecode, _PROBE.findall(data))
-            content += "".join(map(self._state_of_embedded, map(os.fsdecode, _EMBEDDED.findall(data))))
+            embedded = (it for name in _EMBEDDED.findall(data) for it in self._places(os.fsdecode(name)))
+            content += "".join(
+                self._state_of(it, [*embedders, path]) for it in embedded if it not in embedders
+            )
         else:
             content = ""
         return content + "".join(str(self._by_basename.get(os.path.basename(it))) for it in names)
 
-    def _state_of_embedded(self, name: str) -> str:
+    def _places(self, name: str) -> list[str]:
         """The assembler looks in the build folder, and then along the include path."""
-        in_tree = (f"../tree/{path}" for path in self._by_basename.get(os.path.basename(name), ()))
-        return "".join(file_digest(self.folder / path) for path in (name, *in_tree))
+        return [name, *(f"../tree/{path}" for path in self._by_basename.get(os.path.basename(name), ()))]
 
 
 @cache
@@ -231,6 +237,14 @@ def identity(program: tuple[str, ...], native: tuple[str, ...] = ()) -> str:
     if native:
         return identity(program, ()) + run([*program, *native, "-dM", "-E", "-xc", "-"], f"run {program[0]}")
     return run([*program, "--version"], f"run {program[0]}")
+
+
+@cache
+def _library_folders(program: tuple[str, ...]) -> list[Path]:
+    listing = run([*program, "-print-search-dirs"], f"run {program[0]}", env={"LC_ALL": "C"})
+    return [
+        Path(it) for line in re.findall(r"(?m)^libraries: =(.*)", listing) for it in line.split(os.pathsep)
+    ]
 
 
 @cache

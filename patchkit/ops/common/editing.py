@@ -86,8 +86,9 @@ def new_needs_of_options(before: Plan, after: Plan) -> list[Problem]:
 def refuse_new_need_of_option(before: Plan, after: Plan, hint: str) -> None:
     """A plain `apply` must not stop working because a patch came to require one that has `when`."""
     if new := new_needs_of_options(before, after):
+        message = "{} would require {}, which is applied only with the option {}"
         raise Finding(
-            replace(it, message=it.message.replace(" requires ", " would require ", 1), hint=hint)
+            replace(it, message=message.format(*it.patches, after.patches[it.patches[1]].when), hint=hint)
             for it in new
         )
 

@@ -30,12 +30,10 @@ class NodeFinding(SweepFinding):
         op, name = "+".join(it.op for it in nodes) or "a whole graph", nodes[-1].name.strip() if nodes else ""
         operands = [*subgraph.variables.values()] if subgraph else []
         case = re.sub(r"\W+", "_", "_".join([op, *dict.fromkeys(it.type for it in operands), "node"])).lower()
-        if any(
-            it.function == "literal" for it in trial.graph.calls
-        ):  # the values that it compares may be real
+        if any(it.function == "literal" for it in trial.graph.calls):  # a wrong value may give a weight away
+            runs = (trial.stock, trial.patched)
             stock, patched = (
-                replace(it, detail=it.detail.partition("; the worst")[0])
-                for it in (trial.stock, trial.patched)
+                replace(it, detail="its values are wrong") if it.error_map else it for it in runs
             )
             trial = Trial(trial.graph, stock, patched)
         return cls(
