@@ -161,6 +161,11 @@ def highest_bit(op, a):
     return op.width - 1 - found if "shiftamt" in op and found >= 0 else found
 
 
+def byte_distances(op, a, b, c):
+    left, right = (f"{kind[0]}8" for kind in op.sources[:2])
+    return c + sum(abs(decode(a >> at, left) - decode(b >> at, right)) for at in range(0, 32, 8))
+
+
 def dot(op, a, b, c):
     size, skipped = (8, 0) if "dp4a" in op else (16, 16 * ("hi" in op))
     left, right = f"{op.sources[0][0]}{size}", f"{op.sources[1][0]}8"
@@ -281,6 +286,7 @@ DEFINITIONS = [
     ),
     ("bmsk.clamp.b32", "T = T T", lambda op, a, b: 2 ** min(b, 32) - 1 << min(a, 32)),
     ("bmsk.wrap.b32", "T = T T", lambda op, a, b: 2 ** (b % 32) - 1 << a % 32),
+    ("vabsdiff4.u32.{s32,u32}.{s32,u32}.add", "D = D T D", byte_distances),
     ("{dp4a,dp2a.lo,dp2a.hi}.{s32,u32}.{s32,u32}", "D = D T D", dot),
     (f"and.{{pred,{BITS}}}", "T = T T", lambda op, a, b: a & b),
     (f"or.{{pred,{BITS}}}", "T = T T", lambda op, a, b: a | b),

@@ -92,6 +92,10 @@ class Form:
     def is_strong(self) -> bool:
         return bool(self.words.get("strong")) or self.row.syntax.startswith(("atom", "red{"))
 
+    @property
+    def is_fence(self) -> bool:
+        return self.row.code.startswith("warp.fence(") or (self.is_strong and "releasing" in self._manner)
+
     @cached_property
     def _types(self) -> dict[str, str]:
         main = self.words.get("T") or self.row.choices.get("T", "b32")

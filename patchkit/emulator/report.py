@@ -12,7 +12,6 @@ COUNTS_VARIABLE, COVERAGE_VARIABLE = "PATCHKIT_EMULATOR_COUNTS", "PATCHKIT_EMULA
 SPARSE_VARIABLE = "PATCHKIT_EMULATOR_SPARSE"  # while it is set, allocations may exceed the memory
 OUTER_REPORT_VARIABLE = "PATCHKIT_EMULATOR_OUTER_REPORT"  # `emulate` adds its report to that file
 REPORT_FILE = "emulator.jsonl"
-SKIPPED = b'{"event": "skipped"}\n'  # a line that `emulate` adds
 _DOUBT = "a way to tell whether the host polls a flag: it reads once what a kernel writes, and has not waited"
 
 Location = tuple[tuple[str, int], ...]  # files and lines: an instruction's own, then each caller's
@@ -43,17 +42,32 @@ class Counts(NamedTuple):
 
 
 @dataclass
+class Program:
+    """One run of a program that has kernels, or that calls CUDA."""
+
+    name: str
+    # Of: called CUDA, registered kernels, asked about the device, worked (a copy will do), launched a kernel.
+    deeds: set[str] = field(default_factory=set)
+    precedes_nvcc: bool = False
+
+    @property
+    def may_have_skipped(self) -> bool:
+        """A build may ask too, in order to compile for the device. Its program has no kernels."""
+        is_of_build = self.precedes_nvcc and "registered" not in self.deeds
+        return "asked" in self.deeds and "worked" not in self.deeds and not is_of_build
+
+
+@dataclass
 class Report:
     faults: list[Event] = field(default_factory=list)
     # Kernels that trapped, and refused launches whose error nobody fetched. ggml stops at these by itself.
     failures: list[Event] = field(default_factory=list)
     lacking: Event | None = None  # what ended the program, or kept a check from being made
-    has_asked: bool = False  # about the device, since nvcc last ran
-    has_worked: bool = False  # the device was given a kernel, a copy or the like
-    has_skipped: bool = False  # a command asked, gave it no work, and passed
+    programs: dict[str, Program] = field(default_factory=dict)
+    skipped: list[str] = field(default_factory=list)  # programs that may have, in a command that passed
     defect: str = ""  # the emulator's own
     was_busy: bool = False  # the program ended while the emulator was at work
-    has_invented_time: bool = False  # the program asked for the time
+    limits: set[str] = field(default_factory=set)  # of what the run shows: "times", "orders" or "threads"
     kernels: list[str] = field(default_factory=list)  # those that were launched, by their symbols
     executed: set[Executed] = field(default_factory=set)
     counts: list[Counts] = field(default_factory=list)  # for each launch
@@ -76,18 +90,19 @@ def read_report(path: Path) -> Report:
             )
         elif name == "noticed":
             refused.pop(fields["thread"], None)
-        elif name == "worked":
-            report.has_worked = True
+        elif name == "program":
+            report.programs.setdefault(fields["id"], Program(fields["name"])).deeds.add(fields["deed"])
+        elif name == "compiled":
+            for program in report.programs.values():
+                program.precedes_nvcc = True
         elif name == "skipped":
-            report.has_skipped = True
-        elif name in ("asked", "compiled"):
-            report.has_asked = name == "asked"
+            report.skipped.append(fields["name"])
         elif name == "lacks":
             report.lacking = report.lacking or _event(fields)
         elif name == "launched":
             report.kernels.append(fields["kernel"])
-        elif name == "invented":
-            report.has_invented_time = True
+        elif name in ("times", "orders", "threads"):
+            report.limits.add(name)
         elif name == "executed":
             for text in fields["texts"]:
                 frames, outcome = text.values() if isinstance(text, dict) else (text, "")
@@ -102,6 +117,13 @@ def read_report(path: Path) -> Report:
     report.was_busy = depth > 0
     report.lacking = report.lacking or (Event(_DOUBT) if doubts else None)
     return report
+
+
+def add_skipped(path: Path) -> None:
+    """For a command that has passed."""
+    names = [it.name for it in read_report(path).programs.values() if it.may_have_skipped]
+    with path.open("a", encoding="utf-8") as file:
+        file.writelines(json.dumps({"event": "skipped", "name": name}) + "\n" for name in names)
 
 
 def _event(fields: dict[str, Any]) -> Event:

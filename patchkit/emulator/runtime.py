@@ -32,7 +32,7 @@ _HOT = """accesses api_cublas barriers bulk_copies clock copies counts host_page
 scheduler textures"""
 _EXPORTS = """{
     global: cu*; __cu*; nvrtc*; read; write; pread; pwrite; fread; fwrite; writev;
-        exec*; posix_spawn*; pthread_*; sem_*; *sleep; poll; epoll_wait; GOMP_*;
+        exec*; fexecve; system; popen; posix_spawn*; pthread_*; sem_*; *sleep; poll; epoll_wait; GOMP_*;
     extern "C++" { emulator::*; void?emulator::*; };
     local: *;
 };"""

@@ -47,6 +47,7 @@ def emulate(
         NOTHING_RAN,
         faults_below,
         run_emulated,
+        unchecked,
         why_unfinished,
     )
     from patchkit.difftest.targets.cuda.emulated import find_model
@@ -57,10 +58,7 @@ def emulate(
         raise BadInput(f"there is no device named {device!r}", hint="name one as in emulated:sm_75")
     model, building = find_model(device.partition(":")[2]), BuildContext(progress=context.reporter.task)
     status, report = run_emulated(command, model, building, _STDERR if to_stderr else None)
-    if report.has_invented_time:
-        context.reporter.warn(
-            [Problem("the emulator has no timing: the times that the program read are made up")]
-        )
+    context.reporter.warn(unchecked(report))
     unfinished = why_unfinished(report, Path.cwd())
     if not (report.kernels or status or unfinished):
         context.reporter.warn([Problem(NOTHING_RAN, kind="idle")])

@@ -81,25 +81,53 @@ def test_a_command_that_runs_no_cuda_program_says_so(emulate):
 
 
 SKIPPING = """\
-__global__ void count(int * total) { *total += 1; }
-int main(int, char ** word) {
+__global__ void count(int * total) { __threadfence(), *total += 1; }
+int main(int words, char ** word) {
     int * total, devices = 0;
-    if (cudaGetDeviceCount(&devices) || devices < atoi(word[1])) return 0;
-    cudaMalloc(&total, 4), count<<<2, 1>>>(total);
+    if (words < 2 || cudaGetDeviceCount(&devices) || devices < atoi(word[1])) return 0;
+    cudaMalloc(&total, 4), count<<<words > 2 ? 1 : 2, 1>>>(total);
+}
+"""
+# It starts a program in each of eight ways, with no environment.
+STARTING = """\
+#include <fcntl.h>
+#include <spawn.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/wait.h>
+#include <unistd.h>
+int main(int, char ** word) {
+    char *words[] = {word[1], word[2], nullptr}, *none[] = {nullptr}, line[99];
+    sprintf(line, "%s %s", word[1], word[2]), clearenv();
+    system(line), pclose(popen(line, "w")), posix_spawn(nullptr, *words, nullptr, nullptr, words, none);
+    if (!fork()) return execl(*words, *words, words[1], nullptr);
+    if (!fork()) return execlp(*words, *words, words[1], nullptr);
+    if (!fork()) return execle(*words, *words, words[1], nullptr, none);
+    if (!fork()) return fexecve(open(*words, O_RDONLY), words, none);
+    if (!fork()) return execveat(AT_FDCWD, *words, words, none, 0);
+    while (wait(nullptr) > 0) {}
 }
 """
 
 
 def test_a_program_that_would_skip_itself_does_not_pass(emulate, tmp_path):
     write_files(tmp_path, {"skip.cu": SKIPPING})
-    emulate("--", "sh", "-c", "nvcc skip.cu && NVCC_APPEND_FLAGS= nvcc skip.cu -o static")
-    assert "may have skipped" in emulate("--", "./a.out", "2", status=3).err
-    emulate("--", "sh", "-c", "./a.out 2 && nvcc --version")  # as a build that looks for a device
-    script = "import os, sys; os.waitpid(os.posix_spawn(sys.argv[1], sys.argv[1:], {}), 0)"
-    spawn = shlex.join([sys.executable, "-c", script])
-    for start in ("env -i", "env -u LD_PRELOAD", "LD_PRELOAD=libm.so.6", spawn):
+    emulate("--", "sh", "-c", "nvcc skip.cu && NVCC_APPEND_FLAGS= nvcc skip.cu -o static && cp a.out other")
+    for script in ("./other 2", "./a.out 1 1 && ./other 2", "./other 2 && nvcc --version && ./a.out 1 1"):
+        assert "may have skipped its tests: ./other\n" in emulate("--", "sh", "-c", script, status=3).err
+    said = emulate("--", "sh", "-c", "./other && ./a.out 1 1").err
+    assert "none of its own was checked: ./other\n" in said and "two orders" in said
+    probe = "import ctypes; ctypes.CDLL(None).cudaGetDeviceCount(ctypes.byref(ctypes.c_int()))"
+    emulate("--", "sh", "-c", f"{shlex.join([sys.executable, '-c', probe])} && nvcc --version")  # as a build
+    for start in ("env -i", "env -u LD_PRELOAD", "LD_PRELOAD=libm.so.6"):
         assert "race at skip.cu:1" in emulate("--", "sh", "-c", f"{start} ./a.out 1", status=1).err
     assert "-cudart=shared" in emulate("--", "sh", "-c", "LD_LIBRARY_PATH=. ./static 1", status=3).err
+
+
+def test_a_program_gets_the_emulator_however_it_is_started(emulate, tmp_path):
+    write_files(tmp_path, {"start.cpp": STARTING})
+    script = "c++ -w start.cpp && ./a.out /usr/bin/printenv LD_PRELOAD"
+    assert emulate("--", "sh", "-c", script).out.count("libpatchkit-emulator.so") == 8
 
 
 def test_the_python_api():

@@ -132,6 +132,39 @@ KERNEL(another_thread_has_the_fence) {
     if (T == 32) x[blockIdx.x] = tile[n / 64];  // other
 }
 
+__device__ void count_under_a_lock() {
+    static __device__ int lock, count;
+    while (atomicCAS(&lock, 0, 1)) {}
+    __threadfence(), ++count, __threadfence();
+    atomicExch(&lock, 0);
+}
+
+KERNEL(a_lock_happens_to_order_two_blocks) {
+    if (T == 0 && blockIdx.x == 0) x[0] = 1;  // race
+    if (T == 0) count_under_a_lock();
+    if (T == 0 && blockIdx.x == 3) x[1] = x[n / 128];  // other
+}
+
+KERNEL(a_lock_happens_to_order_two_warps) {
+    if (T == 0) tile[0] = 1;  // race
+    if (T % 32 == 0) count_under_a_lock();
+    if (T == 32) x[blockIdx.x] = tile[n / 128];  // other
+}
+
+KERNEL(a_lock_happens_to_order_two_lanes) {
+    if (T == 0) tile[0] = 1;  // race
+    if (T < 2) count_under_a_lock();
+    if (T == 1) x[blockIdx.x] = tile[n / 128];  // other
+}
+
+KERNEL(a_ticket_happens_to_order_two_blocks) {
+    static __device__ int tickets;
+    if (T) return;
+    x[blockIdx.x] = 1;  // race
+    __threadfence(), x[n + blockIdx.x] = atomicAdd(&tickets, 1), __threadfence();
+    if (blockIdx.x == 3) x[4] = x[n / 128];  // other
+}
+
 KERNEL(blocks_read_what_their_neighbours_write) {
     const float next = x[(blockIdx.x + 1) % 4 * n + T];  // other
     RESULT(next);  // race

@@ -203,6 +203,21 @@ PROGRAM(correct_when_a_host_function_needs_a_lock_that_another_thread_holds) {
         other.join();
 }
 
+__global__ void add_after_a_fence(int * to) { __threadfence(), atomicAdd(to, 1); }
+
+PROGRAM(correct_count_from_a_kernel_that_runs_in_two_orders) {
+    add_after_a_fence<<<2, 3, 0, a>>>(x), cudaStreamSynchronize(a), WANT(6, seen[0]);
+}
+
+PROGRAM(correct_when_a_handler_of_forks_joins_a_thread) {  // as OpenBLAS's does
+    static std::atomic<bool> is_over;
+    static std::thread other([] {
+        while (!is_over) usleep(100);
+    });
+    static const auto stop = [] { is_over.exchange(true) ? void() : other.join(); };
+    pthread_atfork(stop, nullptr, nullptr), add_after_a_fence<<<2, 3, 0, a>>>(on_device), stop();
+}
+
 PROGRAM(correct_with_data_before_go) {
     copy_later<<<1, 1, 0, a>>>(x, x + 2, x + page), seen[page] = 5, seen[0] = 1;
     cudaStreamSynchronize(a), WANT(5, seen[2]);

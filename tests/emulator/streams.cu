@@ -187,6 +187,32 @@ PROGRAM(correct_values_of_textures) {
     WANT(150, at(texture(cudaAddressModeWrap, cudaFilterModeLinear), 0, 0.5));
 }
 
+__global__ void sample_integer(int * to, cudaTextureObject_t from) { *to = tex2D<short2>(from, 1, 0).y; }
+
+PROGRAM(correct_values_of_the_drivers_textures) {
+    const short texels[] = {0, 0, 0, 0, 0, 0, 32767, -32767};
+    const CUDA_ARRAY_DESCRIPTOR format = {2, 1, CU_AD_FORMAT_SIGNED_INT16, 2};
+    CUDA_RESOURCE_DESC resource = {CU_RESOURCE_TYPE_ARRAY};
+    CUDA_TEXTURE_DESC how = {};
+    CUDA_MEMCPY2D copy = {0, 1, CU_MEMORYTYPE_HOST, texels};
+    CUtexObject scaled, whole;
+    cuArrayCreate(&resource.res.array.hArray, &format), cuTexObjectCreate(&scaled, &resource, &how, nullptr);
+    how.flags = CU_TRSF_READ_AS_INTEGER, cuTexObjectCreate(&whole, &resource, &how, nullptr);
+    copy.dstMemoryType = CU_MEMORYTYPE_ARRAY, copy.dstArray = resource.res.array.hArray;
+    copy.srcPitch = copy.WidthInBytes = 8, copy.Height = 1, WANT(CUDA_SUCCESS, cuMemcpy2D(&copy));
+    sample_integer<<<1, 1>>>(pinned, whole), sample<<<1, 1>>>(pinned + 1, scaled, 4, 0),
+        cudaDeviceSynchronize();
+    WANT(-32767, pinned[0]), WANT(100, pinned[1]);
+    WANT(CUDA_SUCCESS, cuTexObjectDestroy(whole)), WANT(CUDA_SUCCESS, cuArrayDestroy(copy.dstArray));
+}
+
+PROGRAM(correct_flags_of_a_stream) {
+    cudaStream_t stream;
+    unsigned flags;
+    cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), cudaStreamGetFlags(stream, &flags);
+    WANT(cudaStreamNonBlocking, flags);
+}
+
 // Batches of 2 by 2 matrices.
 static void square(const void * from, int * to, int stride) {
     const float one = 1, zero = 0, *factor = (const float *) from;

@@ -23,3 +23,9 @@ def test_a_program_is_what_it_is_named(emulator, name, memory):
         ("race", True)
     ] * name.startswith("race")
     assert bool(ran.report.lacking) == name.startswith("unknown")
+
+
+def test_it_is_noted_if_the_hosts_threads_could_race_unseen(emulator, memory):
+    names = "correct_after_a_wait", "correct_with_a_condition_variable"
+    reports = [emulator.run(emulator.build("host"), name, memory).report for name in names]
+    assert ["threads" in report.limits for report in reports] == [False, True]

@@ -223,7 +223,8 @@ void Warp::update(const Instruction & in, Mask lanes, const Access & access, u32
     WarpState & warp = state(*this);
     Manner manner = as_read(in, access.manner);
     each_target(warp, lanes, access, size, size, true, [&](const Target & target, Mask inside) {
-        EACH_IN(inside, lane) {
+        for (Mask rest = inside, lane; rest; rest &= ~bit.of[lane]) {
+            lane = warp.block->grid.is_reversed ? 31 - leading_zeros(rest) : first(rest);
             char * at = target.at(access.addresses[lane]) + lane * target.lane_stride;
             const u64 before = bits_at(at, size), after = (change(argument, lane, at), bits_at(at, size));
             if (before == after) continue;

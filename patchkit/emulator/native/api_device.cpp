@@ -80,7 +80,7 @@ int attribute_of(const cudaDeviceProp & device, cudaDeviceAttr attribute) {
 }
 
 template <class Body> cudaError_t on_device(int device, Body body) {
-    report::asked_for_device();
+    report::note_program(report::Deed::asked);
     return call([&] { return device ? cudaErrorInvalidDevice : (body(), cudaSuccess); });
 }
 
@@ -97,7 +97,9 @@ cudaError_t cudaGetLastError() { return cudaPeekAtLastError(), std::exchange(las
 
 cudaError_t cudaRuntimeGetVersion(int * version) { return answer(version, CUDART_VERSION); }
 cudaError_t cudaDriverGetVersion(int * version) { return answer(version, CUDART_VERSION); }
-cudaError_t cudaGetDeviceCount(int * count) { return report::asked_for_device(), answer(count, 1); }
+cudaError_t cudaGetDeviceCount(int * count) {
+    return report::note_program(report::Deed::asked), answer(count, 1);
+}
 cudaError_t cudaGetDevice(int * device) { return *device = 0, cudaSuccess; }
 cudaError_t cudaSetDevice(int device) {
     return on_device(device, [] {});

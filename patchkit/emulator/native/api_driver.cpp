@@ -122,6 +122,48 @@ CUresult cuMemcpyDtoHAsync(void * to, CUdeviceptr from, size_t size, CUstream st
     IN_CONTEXT(cudaMemcpyAsync(to, (void *) from, size, cudaMemcpyDeviceToHost, stream));
 }
 
+CUresult cuArrayCreate(CUarray * array, const CUDA_ARRAY_DESCRIPTOR * it) {
+    const int format = it->Format, channels = it->NumChannels;
+    if (format > CU_AD_FORMAT_FLOAT) report::lacks("arrays of the format " + std::to_string(format));
+    // The unsigned formats are 1 to 3, the signed ones 8 to 10, and the floats their own number of bits.
+    const int bits = format >= 16 ? format : format >= 8 ? 1 << (format - 5) : 4 << format;
+    const cudaChannelFormatDesc parts = {bits, bits * (channels > 1), bits * (channels > 2),
+                                         bits * (channels > 3),
+                                         format >= 16  ? cudaChannelFormatKindFloat
+                                         : format >= 8 ? cudaChannelFormatKindSigned
+                                                       : cudaChannelFormatKindUnsigned};
+    IN_CONTEXT(cudaMallocArray((cudaArray_t *) array, &parts, it->Width, it->Height));
+}
+CUresult cuArrayDestroy(CUarray array) { IN_CONTEXT(cudaFreeArray(cudaArray_t(array))); }
+
+CUresult cuMemcpy2D(const CUDA_MEMCPY2D * it) {
+    if (it->srcMemoryType == CU_MEMORYTYPE_ARRAY || it->dstMemoryType != CU_MEMORYTYPE_ARRAY)
+        report::lacks("cuMemcpy2D but from plain memory to an array");
+    const char * from =
+        it->srcMemoryType == CU_MEMORYTYPE_HOST ? (char *) it->srcHost : (char *) it->srcDevice;
+    IN_CONTEXT(cudaMemcpy2DToArray(cudaArray_t(it->dstArray), it->dstXInBytes, it->dstY,
+                                   from + it->srcY * it->srcPitch + it->srcXInBytes, it->srcPitch,
+                                   it->WidthInBytes, it->Height, cudaMemcpyDefault));
+}
+
+CUresult cuTexObjectCreate(CUtexObject * texture, const CUDA_RESOURCE_DESC * resource,
+                           const CUDA_TEXTURE_DESC * given, const CUDA_RESOURCE_VIEW_DESC * view) {
+    if (resource->resType != CU_RESOURCE_TYPE_ARRAY) report::lacks("cuTexObjectCreate but for an array");
+    const cudaResourceDesc array = {cudaResourceTypeArray, {{cudaArray_t(resource->res.array.hArray)}}};
+    cudaChannelFormatDesc format;
+    cudaTextureDesc how = {};
+    if (cudaGetChannelDesc(&format, array.res.array.array)) return CUDA_ERROR_INVALID_HANDLE;
+    for (int axis : {0, 1, 2}) how.addressMode[axis] = cudaTextureAddressMode(given->addressMode[axis]);
+    std::copy_n(given->borderColor, 4, how.borderColor),
+        how.filterMode = cudaTextureFilterMode(given->filterMode);
+    how.normalizedCoords = bool(given->flags & CU_TRSF_NORMALIZED_COORDINATES),
+    how.sRGB = given->flags & CU_TRSF_SRGB;
+    if (format.f != cudaChannelFormatKindFloat && format.x < 32 && !(given->flags & CU_TRSF_READ_AS_INTEGER))
+        how.readMode = cudaReadModeNormalizedFloat;
+    IN_CONTEXT(cudaCreateTextureObject(texture, &array, &how, (const cudaResourceViewDesc *) view));
+}
+CUresult cuTexObjectDestroy(CUtexObject texture) { IN_CONTEXT(cudaDestroyTextureObject(texture)); }
+
 CUresult cuStreamCreate(CUstream * stream, unsigned flags) {
     IN_CONTEXT(cudaStreamCreateWithFlags(stream, flags));
 }

@@ -96,6 +96,7 @@ void __cudaRegisterFunction(void ** module, const char * function, char *, const
                             uint3 *, dim3 *, dim3 *, int *) {
     const std::lock_guard hold(api_lock);
     kernels()[function] = add_kernel(*(Module *) module, name);
+    report::note_program(report::Deed::registered);
 }
 
 void __cudaRegisterVar(void ** module, char * symbol, char *, const char * name, int, size_t, int, int) {

@@ -238,6 +238,7 @@ cudaError_t cudaPointerGetAttributes(cudaPointerAttributes * attributes, const v
 }
 
 cudaError_t cudaMemGetInfo(size_t * available, size_t * total) {
+    report::note_program(report::Deed::asked);
     return call([&] { return *available = memory::available(), *total = memory::total(), cudaSuccess; });
 }
 

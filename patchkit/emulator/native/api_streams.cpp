@@ -179,6 +179,10 @@ cudaError_t cudaStreamCreateWithPriority(cudaStream_t * stream, unsigned flags, 
     return cudaStreamCreateWithFlags(stream, flags);
 }
 
+cudaError_t cudaStreamGetFlags(cudaStream_t handle, unsigned * flags) {
+    return with_stream(handle, [&](Stream & stream) { return answer(flags, stream.flags); });
+}
+
 cudaError_t cudaStreamDestroy(cudaStream_t handle) {
     return with_stream(handle, [&](Stream & stream) {
         if (handle_of(handle) != handle || handle == cudaStreamLegacy) return cudaErrorInvalidResourceHandle;

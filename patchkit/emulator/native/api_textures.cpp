@@ -80,6 +80,11 @@ cudaError_t cudaMallocArray(cudaArray_t * handle, const cudaChannelFormatDesc * 
     return cudaMalloc3DArray(handle, format, {width, height, 0}, flags);
 }
 
+cudaError_t cudaGetChannelDesc(cudaChannelFormatDesc * format, cudaArray_const_t handle) {
+    return call(
+        [&] { return arrays.count(handle) ? answer(format, arrays[handle].format) : cudaErrorInvalidValue; });
+}
+
 cudaError_t cudaFreeArray(cudaArray_t handle) {
     return call([&] { return !handle || arrays.erase(handle) ? cudaSuccess : cudaErrorInvalidValue; })
                ?: cudaFree(handle);

@@ -2,9 +2,12 @@
 // Outside the emulator it would find no device, and might skip its tests.
 #include <dlfcn.h>
 #include <spawn.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <algorithm>
+#include <cstdarg>
+#include <cstdio>
 #include <cstring>
 #include <string>
 #include <vector>
@@ -23,7 +26,7 @@ const auto * const inherited = [] {
     return ours;
 }();
 
-template <class Start> int with_emulator(Words given, Start start) {
+template <class Start> auto with_emulator(Words given, Start start) {
     if (!inherited) return start(given);  // in another library's constructor
     std::vector<const char *> entries;
     while (given && *given) entries.push_back(*given++);
@@ -39,8 +42,30 @@ template <class Start> int with_emulator(Words given, Start start) {
     return entries.push_back(nullptr), start(Words(entries.data()));
 }
 
+// For the functions that take no environment. It is swapped only if the program has dropped our part.
+template <class Start> auto with_environ(Start start) {
+    const Words own = environ;
+    return with_emulator(own, [&](Words env) {
+        size_t same = 0;
+        while (own && env && own[same] && own[same] == env[same]) ++same;
+        if (!env || (own && own[same] == env[same])) return start();
+        environ = const_cast<char **>(env);
+        const auto result = start();
+        return environ = const_cast<char **>(own), result;
+    });
+}
+
 }  // namespace
 
+#define LISTS(name, start, env)                                     \
+    int name(const char * path, const char * first, ...) {          \
+        va_list rest;                                               \
+        va_start(rest, first);                                      \
+        std::vector<const char *> words = {first};                  \
+        while (words.back()) words.push_back(va_arg(rest, char *)); \
+        const int result = start(path, Words(words.data()), env);   \
+        return va_end(rest), result;                                \
+    }
 #define WITH_EMULATOR(name, ...) with_emulator(given, [&](Words env) { CALL_NEXT(name, __VA_ARGS__, env); })
 #define SPAWNS(name)                                                                    \
     int name(pid_t * id, const char * path, const posix_spawn_file_actions_t * actions, \
@@ -53,6 +78,20 @@ int execve(const char * path, Words words, Words given) { return WITH_EMULATOR(e
 int execvpe(const char * path, Words words, Words given) { return WITH_EMULATOR(execvpe, path, words); }
 int execv(const char * path, Words words) { return execve(path, words, environ); }
 int execvp(const char * path, Words words) { return execvpe(path, words, environ); }
+int fexecve(int file, Words words, Words given) { return WITH_EMULATOR(fexecve, file, words); }
+int execveat(int folder, const char * path, Words words, Words given, int flags) noexcept {
+    return with_emulator(
+        given, [&](Words env) { return int(syscall(SYS_execveat, folder, path, words, env, flags)); });
+}
+int system(const char * command) {
+    return with_environ([&] { CALL_NEXT(system, command); });
+}
+FILE * popen(const char * command, const char * mode) {
+    return with_environ([&] { CALL_NEXT(popen, command, mode); });
+}
+LISTS(execl, execve, environ)
+LISTS(execlp, execvpe, environ)
+LISTS(execle, execve, va_arg(rest, Words))
 SPAWNS(posix_spawn)
 SPAWNS(posix_spawnp)
 }

@@ -92,6 +92,7 @@ void HostPages::add(const Agent & agent, u64 address, size_t bytes, Page::Use us
         page.tasks[use] |= task;
     }
     if (!task) return;
+    if (has_started_thread) report::shared_with_threads();
     if (with_pending.insert(this).second) ++protected_allocations, install_traps();
     protect(pending.find(first), pending.lower_bound(end));
 }

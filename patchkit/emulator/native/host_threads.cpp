@@ -124,7 +124,7 @@ extern "C" int pthread_create(pthread_t * id, const pthread_attr_t * options, An
     const std::lock_guard hold(checker_lock);
     HostThread * thread = new HostThread{host_thread().known};
     const int error = next(id, options, run_thread, new Start{function, argument, thread});
-    return error ?: (threads().insert(thread), 0);
+    return error ?: (threads().insert(thread), has_started_thread = true, 0);
 }
 
 // None of these has more arguments, or any but pointers and integers.

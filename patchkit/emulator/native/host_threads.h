@@ -26,6 +26,7 @@ struct CheckerLock {
 
 inline CheckerLock checker_lock;
 inline std::atomic<bool> has_called_cuda = false;
+inline bool has_started_thread = false;
 inline thread_local bool is_in_host_function = false;
 
 HostThread & host_thread();

@@ -52,6 +52,7 @@ cudaDeviceProp device_properties() {
     device.concurrentKernels = device.managedMemory = device.concurrentManagedAccess = 1;
     device.l2CacheSize = chosen.l2_bytes, device.memoryBusWidth = chosen.bus_bits,
     device.asyncEngineCount = 2;
+    device.persistingL2CacheMaxSize = device.major >= 8 ? chosen.l2_bytes / 8 * 5 : 0;
     device.memPitch = highest<s32>, device.textureAlignment = 512, device.texturePitchAlignment = 32;
     device.maxTexture1D = device.maxTexture2D[0] = 1 << 17, device.maxTexture2D[1] = 1 << 16;
     std::fill_n(device.maxTexture3D, 3, 1 << 14), device.surfaceAlignment = 512;
@@ -165,7 +166,10 @@ cudaError_t Kernel::launch(const cudaLaunchConfig_t & config, bool is_cooperativ
     const auto work = [this, launch, grid = std::shared_ptr<Grid>()](Task & task, bool can_wait) mutable {
         const report::Busy busy;
         if (!std::exchange(was_launched, true)) report::launched(name);
-        if (!grid) grid = std::make_shared<Grid>(launch, task);
+        if (!grid) {
+            grid = std::make_shared<Grid>(launch, task);
+            if (launch.program.has_fences) grid->try_other_order();
+        }
         const Progress progress = grid->run(can_wait);
         if (progress == Progress::done) grid->report(), kernel_failure = cudaError_t(grid->error);
         return progress;

@@ -40,6 +40,7 @@ struct Grid {
     ~Grid();
 
     Progress run(bool can_wait);  // unless it can wait, a stall is a deadlock
+    void try_other_order();       // before it runs
     void report() const;
 
     const Launch launch;
@@ -48,7 +49,8 @@ struct Grid {
     Counts counts;
     std::vector<u8> executed;  // for each of the program's texts
     bool polls_host = false;
-    int error = 0;  // a cudaError_t
+    bool is_reversed = false;  // its last block, warp and lane come first
+    int error = 0;             // a cudaError_t
 
   private:
     bool admit();

@@ -86,6 +86,11 @@ void unpin(void * data) {
     delete region.shadow, delete region.pages;
 }
 
+void copy_pinned() {
+    for (auto & [start, it] : pinned)
+        it.data = (char *) memcpy(new char[it.size + widest_access], it.data, it.size), it.pages = nullptr;
+}
+
 bool is_on_device(u64 address) { return address >> window_bits >= first_window; }
 
 Region find(u64 address) {

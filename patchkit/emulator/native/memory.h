@@ -35,6 +35,7 @@ void release_all();
 // The host's memory, where kernels may use it.
 void pin(void * data, size_t size, bool is_ours);
 void unpin(void * data);
+void copy_pinned();  // in a fork, which would share it
 
 bool is_on_device(u64 address);
 Region find(u64 address);  // the allocation that it is in or near, or an empty region

@@ -4,7 +4,9 @@
 #include <signal.h>
 #include <unistd.h>
 
+#include <atomic>
 #include <cerrno>
+#include <chrono>
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
@@ -58,21 +60,30 @@ void failed(const std::string & kind, const std::string & message, const std::st
 
 void noticed() { write_event("noticed", ", \"thread\": " + std::to_string(gettid())); }
 
-void launched(const std::string & kernel) { write_event("launched", ", \"kernel\": " + quoted(kernel)); }
+void launched(const std::string & kernel) {
+    write_event("launched", ", \"kernel\": " + quoted(kernel)), note_program(Deed::launched);
+}
 
-void invented_time() { [[maybe_unused]] static const bool once = (write_event("invented"), true); }
+void invented_time() { [[maybe_unused]] static const bool once = (write_event("times"), true); }
 
 void in_doubt(bool is_so) { write_event(is_so ? "doubted" : "settled"); }
 
-void given_work() { [[maybe_unused]] static const bool once = (write_event("worked"), true); }
-
-// A build may look for a device too, in order to compile for it. CMake's programs may come after its last
-// nvcc.
-void asked_for_device() {
+void note_program(Deed deed) {
+    static const char * const deeds[] = {"called", "registered", "asked", "worked", "launched"};
+    static std::atomic<bool> is_noted[std::size(deeds)];
+    // CMake's own programs look for a device in order to compile for it, and may come after its last nvcc.
     const char * name = program_invocation_short_name;
-    [[maybe_unused]] static const bool once =
-        strstr(name, "cmTC_") || strstr(name, "CMake") || (write_event("asked"), true);
+    if (is_noted[int(deed)].exchange(true) || strstr(name, "cmTC_") || strstr(name, "CMake")) return;
+    // A fork goes on as the same program. A process id alone may be used again.
+    static const auto start = std::chrono::steady_clock::now().time_since_epoch().count();
+    static const auto & id = *new std::string(std::to_string(getpid()) + "-" + std::to_string(start));
+    if (getenv("PATCHKIT_EMULATOR_CACHE"))
+        write_event("program", ", \"id\": " + quoted(id) + ", \"name\": " + quoted(program_invocation_name) +
+                                   ", \"deed\": " + quoted(deeds[int(deed)]));
 }
+
+void tried_two_orders() { [[maybe_unused]] static const bool once = (write_event("orders"), true); }
+void shared_with_threads() { [[maybe_unused]] static const bool once = (write_event("threads"), true); }
 
 __attribute__((constructor)) static void note_compiler() {
     if (!strcmp(program_invocation_short_name, "nvcc") && getenv("PATCHKIT_EMULATOR_CACHE"))

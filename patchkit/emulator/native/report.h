@@ -18,12 +18,15 @@ void noticed();  // the program has fetched the error of a refused launch
 void launched(const std::string & kernel);  // for the first time
 void invented_time();
 void in_doubt(bool);  // about a read of the host's
-void asked_for_device();
-void given_work();
+void tried_two_orders();
+void shared_with_threads();  // several of the host's give the device work, or may share memory with it
 void executed(const std::string & kernel, const std::string & texts);
 void counts(const Counts &);
 
 void cannot_tell(const std::string & lacking);  // the program goes on
+
+enum class Deed { called, registered, asked, worked, launched };  // as in report.py
+void note_program(Deed);
 
 // These end the process.
 [[noreturn]] void lacks(const std::string & what, const std::string & location = "[]");

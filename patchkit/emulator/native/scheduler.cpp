@@ -1,6 +1,8 @@
 // Decides which lanes run. Each warp runs as far ahead as it may, so a missing barrier shows in the values
 // too.
 #include <driver_types.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <cfenv>
@@ -9,6 +11,7 @@
 #include <string_view>
 #include <utility>
 
+#include "host_threads.h"
 #include "machine.h"
 #include "memory.h"
 #include "settings.h"
@@ -187,7 +190,7 @@ bool Block::run() {
         for (Path & path : warp.paths)
             if (path.state == Path::polling) path.state = Path::ready;
     do {
-        for (WarpState & warp : warps) warp.run();
+        for (size_t i = 0; i < warps.size(); ++i) warps[grid.is_reversed ? warps.size() - 1 - i : i].run();
     } while (release_barriers());
     const bool is_live =
         std::any_of(warps.begin(), warps.end(), [](const WarpState & it) { return it.live; });
@@ -239,7 +242,7 @@ Progress Grid::run(bool can_wait) {
         if (error || running.empty() || admit()) continue;
         for (u64 before = running.size(), turn = 0; running.size() == before && !error;) {
             if (take_turns(0)) {
-                if (++turn > patience && idle_turns > patience) return Progress::spinning;
+                if (++turn > patience && (idle_turns > patience || is_reversed)) return Progress::spinning;
             } else if (can_wait) {
                 return polls_host ? Progress::polling_host : Progress::stalled;
             } else {
@@ -250,11 +253,30 @@ Progress Grid::run(bool can_wait) {
     return Progress::done;
 }
 
+// A lock orders its owners as they happen to come, and so can hide a race. In a fork, which has a copy of all
+// memory and clocks, they come the other way round. It reports its faults, and gives up if it has to wait.
+void Grid::try_other_order() {
+    constexpr int again = 75;     // another thread was in the checker, so the copy is of no use
+    checker_lock.mutex.unlock();  // a library's handler of forks may wait for its threads
+    const pid_t child = fork();
+    if (!child) {
+        if (!checker_lock.mutex.try_lock()) _exit(again);
+        close(STDOUT_FILENO), close(STDERR_FILENO), memory::copy_pinned();
+        is_reversed = true, run(true), _exit(0);
+    }
+    checker_lock.mutex.lock();
+    if (child < 0) return report::cannot_tell("room to run a kernel's threads in a second order");
+    int status = 0;
+    while (waitpid(child, &status, 0) < 0 && errno == EINTR) {}
+    if (WIFSIGNALED(status)) report::defect("the run of a kernel's threads in a second order was killed");
+    WEXITSTATUS(status) == again ? try_other_order() : report::tried_two_orders();
+}
+
 bool Grid::admit() {
-    if (next == u64(launch.grid[0]) * launch.grid[1] * launch.grid[2]) return false;
-    if (running.size() >= max(launch.resident_blocks, 1u)) return false;
+    const u64 blocks = u64(launch.grid[0]) * launch.grid[1] * launch.grid[2];
+    if (next == blocks || running.size() >= max(launch.resident_blocks, 1u)) return false;
     running.push_back(spare ? std::move(spare) : std::make_unique<Block>(*this));
-    running.back()->start(next++);
+    running.back()->start(is_reversed ? blocks - ++next : next++);
     return true;
 }
 

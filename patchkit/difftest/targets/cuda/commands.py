@@ -14,7 +14,7 @@ from patchkit.difftest.runs import CaseRun, Cause, Fault, RunOutcome, SourceLine
 from patchkit.difftest.targets.cuda.emulated import build_runtime, faults_in
 from patchkit.difftest.targets.cuda.toolkit import find_runtime
 from patchkit.emulator.devices import Device
-from patchkit.emulator.report import OUTER_REPORT_VARIABLE, REPORT_FILE, SKIPPED, Report, read_report
+from patchkit.emulator.report import OUTER_REPORT_VARIABLE, REPORT_FILE, Report, add_skipped, read_report
 from patchkit.emulator.runtime import NVCC_FLAGS
 
 _HOW_TO_BUILD = (
@@ -22,6 +22,12 @@ _HOW_TO_BUILD = (
     "that is no newer than the device, as in -arch=sm_75. -arch=native and -rdc=true do not work"
 )
 NOTHING_RAN = "no kernel ran on the emulator, so nothing was checked"
+_LIMITS = {
+    "times": "the emulator has no timing: the times that the program read are made up",
+    "orders": "a kernel may have locks or flags, and at most two orders of its threads were checked",
+    "threads": "the host's threads ran in one order, and one's use of pinned or managed memory was not "
+    "checked against another's later launch or copy",
+}
 _BUILT_WRONGLY = "without plain PTX", "the driver's function", "no function of its module"
 
 
@@ -37,10 +43,8 @@ def run_emulated(
             status = subprocess.call(command, env=env, stdout=stdout)
         except (FileNotFoundError, PermissionError) as error:
             raise BadInput(f"cannot start {command[0]}: {error.strerror}") from None
-        found = read_report(report)
-        if found.has_asked and not (status or found.has_worked):
-            with report.open("ab") as file:
-                file.write(SKIPPED)
+        if not status:
+            add_skipped(report)
         if outer := os.environ.get(OUTER_REPORT_VARIABLE):
             with open(outer, "ab") as file:
                 file.write(report.read_bytes())
@@ -65,10 +69,22 @@ def why_unfinished(report: Report, folder: Path) -> Problem | None:
         return Problem(f"the emulator failed: {report.defect}", hint="this is a fault of patchkit's")
     if report.was_busy:
         return Problem("a program ended while the emulator was at work", hint="it may have run out of time")
-    if report.has_skipped:
-        message = "a program asked about the device and gave it no work, so it may have skipped its tests"
+    if report.skipped:
+        names = ", ".join(dict.fromkeys(report.skipped))
+        message = (
+            f"a program asked about the device and gave it no work, so it may have skipped its tests: {names}"
+        )
         return Problem(message, hint="it may need another --device, or more than one", kind="lacking")
     return None
+
+
+def unchecked(report: Report) -> list[Problem]:
+    """What a run with no fault has not shown."""
+    idle = ", ".join(dict.fromkeys(it.name for it in report.programs.values() if "launched" not in it.deeds))
+    messages = [message for limit, message in _LIMITS.items() if limit in report.limits]
+    if idle and report.kernels:
+        messages.append(f"a program launched no kernel, so none of its own was checked: {idle}")
+    return [*map(Problem, messages)]
 
 
 def check_emulated(run: CaseRun, report: Report | None, tree: Path) -> CaseRun:
