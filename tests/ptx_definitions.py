@@ -162,8 +162,7 @@ def highest_bit(op, a):
 
 
 def byte_distances(op, a, b, c):
-    left, right = (f"{kind[0]}8" for kind in op.sources[:2])
-    return c + sum(abs(decode(a >> at, left) - decode(b >> at, right)) for at in range(0, 32, 8))
+    return c + sum(abs(decode(a >> at, "u8") - decode(b >> at, "u8")) for at in range(0, 32, 8))
 
 
 def dot(op, a, b, c):
@@ -286,7 +285,7 @@ DEFINITIONS = [
     ),
     ("bmsk.clamp.b32", "T = T T", lambda op, a, b: 2 ** min(b, 32) - 1 << min(a, 32)),
     ("bmsk.wrap.b32", "T = T T", lambda op, a, b: 2 ** (b % 32) - 1 << a % 32),
-    ("vabsdiff4.u32.{s32,u32}.{s32,u32}.add", "D = D T D", byte_distances),
+    ("vabsdiff4.u32.u32.u32.add", "T = T T T", byte_distances),
     ("{dp4a,dp2a.lo,dp2a.hi}.{s32,u32}.{s32,u32}", "D = D T D", dot),
     (f"and.{{pred,{BITS}}}", "T = T T", lambda op, a, b: a & b),
     (f"or.{{pred,{BITS}}}", "T = T T", lambda op, a, b: a | b),

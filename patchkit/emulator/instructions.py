@@ -75,7 +75,7 @@ INTEGERS = [
     formula("bfi.T", "f <- a b c:u32 d:u32", "f = insert_field(a, b, c & 255, d & 255)", T="b32 b64"),
     formula("bmsk.clamp.T", BINARY, "d = shift_left(low_bits<u32>(b), a)", T="b32"),
     formula("bmsk.wrap.T", BINARY, "d = low_bits<u32>(b & 31) << (a & 31)", T="b32"),
-    formula("vabsdiff4.u32.T.S.add", "d <- a b:S c", "d = c + distances(a, b)", T="s32 u32", S="s32 u32"),
+    formula("vabsdiff4.T.A.S.add", TERNARY, "d = c + byte_distances(a, b)", T="u32", A="u32", S="u32"),
     formula("dp4a.T.S", "d <- a b:S c", "d = c + dot<8>(a, b, 0)", T="s32 u32", S="s32 u32"),
     formula("dp2a.lo.T.S", "d <- a b:S c", "d = c + dot<16>(a, b, 0)", T="s32 u32", S="s32 u32"),
     formula("dp2a.hi.T.S", "d <- a b:S c", "d = c + dot<16>(a, b, 2)", T="s32 u32", S="s32 u32"),

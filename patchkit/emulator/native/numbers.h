@@ -212,7 +212,7 @@ template <int a_bits, class A, class B> INLINE u32 dot(A a, B b, int first_byte)
     return sum;
 }
 
-template <class A, class B> INLINE u32 distances(A a, B b) {  // of their bytes
+INLINE u32 byte_distances(u32 a, u32 b) {
     u32 sum = 0;
     for (int i = 0; i < 4; ++i) sum += __builtin_abs(s32(part<8>(a, i)) - s32(part<8>(b, i)));
     return sum;

@@ -77,7 +77,7 @@ void note_program(Deed deed) {
     // A fork goes on as the same program. A process id alone may be used again.
     static const auto start = std::chrono::steady_clock::now().time_since_epoch().count();
     static const auto & id = *new std::string(std::to_string(getpid()) + "-" + std::to_string(start));
-    if (getenv("PATCHKIT_EMULATOR_CACHE"))
+    if (getenv("PATCHKIT_EMULATOR_CACHE") && getenv("PATCHKIT_EMULATOR_OUTER_REPORT"))  // under `emulate`
         write_event("program", ", \"id\": " + quoted(id) + ", \"name\": " + quoted(program_invocation_name) +
                                    ", \"deed\": " + quoted(deeds[int(deed)]));
 }
