@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor, wait
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 
@@ -75,7 +75,7 @@ class Selection:
         context: BuildContext,
     ) -> None:
         plan, sources, settings = pairs.plan, pairs.sources, registry.commands
-        self._registry, self.shared = registry, shared_files(settings, plan)
+        self._registry, self._context, self.shared = registry, context, shared_files(settings, plan)
         scratch = ScratchTree(sources, context, settings.build, settings.build_timeout, settings.place)
         self.command = CommandBuilder(self.shared, scratch).target(COMMAND)
         backends = {**load_targets(registry, catalog.cases, plan.view()), COMMAND: self.command}
@@ -138,12 +138,19 @@ class Selection:
     def broken_elsewhere(self) -> Iterator[Iterator[tuple[str, Target]]]:
         """Patches, each with a device whose build it breaks. They are looked for while the caller goes on."""
         names, pool = {patch.name for patch in self.patches}, ThreadPoolExecutor(1)
+        pool.submit(self._context.has_begun.wait)  # the caller's own build goes first
         jobs = [(name, pool.submit(it.find_broken)) for name, it in self.choices.items() if name in names]
+
+        def broken() -> Iterator[tuple[str, Target]]:
+            self._context.has_begun.set()
+            yield from ((name, target) for name, job in jobs if (target := job.result()))
+
         try:
-            wait(job for _, job in jobs if self.options.bench)  # nothing may run beside a timing
-            yield ((name, target) for name, job in jobs if (target := job.result()))
+            yield iter([*broken()]) if self.options.bench else broken()  # nothing may run beside a timing
         finally:
-            pool.shutdown(cancel_futures=True)
+            pool.shutdown(wait=False, cancel_futures=True)
+            self._context.has_begun.set()
+            pool.shutdown()
 
     def able_to_test(self, patch: Patch) -> list[Target]:
         """The targets that have a test of it and can run here, be that in another shard."""

@@ -89,6 +89,7 @@ class Compiler:
         self.start(units)
         jobs = {self._jobs[unit]: unit for unit in units if unit in self._jobs}
         if jobs:
+            self.context.has_begun.set()
             what = (
                 os.path.basename(next(iter(jobs.values())).source) if len(jobs) == 1 else f"{len(jobs)} files"
             )

@@ -9,6 +9,7 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
+from threading import Event
 
 import locket
 
@@ -32,6 +33,7 @@ class BuildContext:
     compiled: list[str] = field(default_factory=list)  # sources
     objects: set[Path] = field(default_factory=set)  # every one that was used
     warnings: list[Problem] = field(default_factory=list)
+    has_begun: Event = field(default_factory=Event)  # to compile, so that later jobs queue behind that
 
     @cached_property
     def pool(self) -> ThreadPoolExecutor:

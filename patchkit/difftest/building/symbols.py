@@ -35,9 +35,11 @@ def undefined(stored: Path, store: Store) -> dict[str, str]:
     )
 
 
-def external(stored: Path) -> set[str]:
+def external(stored: Path, store: Store) -> set[str]:
     """Each symbol that an object defines for others or needs of them, with its kind."""
-    lines = run(["nm", "-gP", str(stored)], "list symbols").splitlines()
+    lines = store.memo(
+        digest("external", stored.name), lambda: run(["nm", "-gP", str(stored)], "list symbols").splitlines()
+    )
     return {" ".join(line.split()[:2]) for line in lines}
 
 

@@ -201,7 +201,11 @@ class GgmlBuilder(Builder):
             made = working.compile(
                 [it.with_flags(*flags) for it in _readers(paths, targets, files)], counted=False
             )
-            return {f"{unit.source} {name}" for unit, it in made.items() for name in external(it.path)}
+            return {
+                f"{unit.source} {name}"
+                for unit, it in made.items()
+                for name in external(it.path, context.store)
+            }
         return None
 
     def links(self, context: BuildContext, variant: Variant, flags: Sequence[str]) -> bool:
