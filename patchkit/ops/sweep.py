@@ -27,7 +27,7 @@ from patchkit.ops.common.verifying import (
 )
 from patchkit.reports.json import coverage_json
 from patchkit.reports.words import line_ranges
-from patchkit.verify.results import HunkCoverage
+from patchkit.verify.results import THIS_MACHINE, HunkCoverage
 
 if TYPE_CHECKING:
     from patchkit.verify.sweep.coverage import Unreached
@@ -49,6 +49,10 @@ class SweepResult(Result):
     def graphs(self) -> int:
         return sum(tally.graphs for tally in self.backends)
 
+    @property
+    def processors(self) -> list[str]:
+        return [it.architecture or THIS_MACHINE for it in self.backends if it.backend == "cpu" and it.graphs]
+
     def _json(self) -> dict[str, Any]:
         if self.planned is not None:
             return {"dry_run": True, "backends": [*map(_plan_json, self.planned)]}
@@ -56,6 +60,7 @@ class SweepResult(Result):
         return {
             **(of_change if self.verdict else {}),
             "graphs": self.graphs,
+            "processors": self.processors,
             "findings": [*map(finding_json, self.findings)],
             "backends": [*map(_tally_json, self.backends)],
             "reach": {name: fact.value for name, fact in self.reach.items()},

@@ -19,6 +19,7 @@ def document(report: VerifyReport) -> dict[str, Any]:
                 "patch": name,
                 "standing": verdict.value,
                 "emulated": report.is_emulated(name),
+                **({"processors": ran} if (ran := report.processors(name)) else {}),
                 "not_compiled": report.not_compiled.get(name, []),
                 **({"reach": fact.value} if (fact := report.reach(name)) else {}),
                 **({"reason": report.reasons[name]} if name in report.reasons else {}),

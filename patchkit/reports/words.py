@@ -54,7 +54,13 @@ def meaning(report: VerifyReport, patch: str) -> str:
     if report.patch_verdicts[patch] is PatchVerdict.NOT_TIMED and report.is_emulated(patch):
         return "its cases pass; only real hardware can judge a speed patch"
     words = report.reasons.get(patch) or MEANINGS.get(report.patch_verdicts[patch], "")
-    return "; ".join(filter(None, (words, _NEAREST_FACTS.get(report.reach(patch)))))
+    is_said = report.patch_verdicts[patch] is PatchVerdict.NEEDLESS
+    where = "" if is_said else only_on(report.processors(patch))
+    return "; ".join(filter(None, (words, _NEAREST_FACTS.get(report.reach(patch)), where)))
+
+
+def only_on(processors: Sequence[str]) -> str:
+    return f"cpu ran only on {', '.join(processors)}" if processors else ""
 
 
 def outcome(run: CaseRun) -> str:

@@ -11,6 +11,8 @@ from patchkit.core.errors import Problem
 from patchkit.core.model import Hunk
 from patchkit.difftest.runs import CaseVerdict, Comparison, LineStatus, Reach, SourceLine
 
+THIS_MACHINE = "this machine"
+
 
 @dataclass(frozen=True)
 class CaseResult(Comparison):
@@ -142,6 +144,11 @@ class VerifyReport:
     def left_out(self, patch: str) -> list[str]:
         """As in BuildResult."""
         return sorted({line for it in self.builds_of(patch) for line in it.left_out or ()})
+
+    def processors(self, patch: str) -> list[str]:
+        """Those on which the cpu backend ran a test of it."""
+        ran = (it for it in self.results if patch in it.patches and it.verdict is not CaseVerdict.NOT_RUN)
+        return [*dict.fromkeys(it.architecture or THIS_MACHINE for it in ran if it.backend == "cpu")]
 
     def is_emulated(self, patch: str) -> bool:
         """Whether its verdict rests on an emulated run."""

@@ -304,19 +304,13 @@ class Verification:
         if found is PatchVerdict.KEPT:
             why = why_kept(patch, self.report, touched, self.options.is_partial)
             return f"its cases pass with and without it; {why}"
-        if found is PatchVerdict.NEEDLESS and (tried := self.processors_tried(patch)):
+        if found is PatchVerdict.NEEDLESS and (tried := self.report.processors(patch.name)):
             return f"all its cases pass without it on {' and '.join(tried)}; no other processor was tried"
         if found is PatchVerdict.BUILT and any(map(why_skipped, self.report.results_of(patch.name))):
             return "its test did not run on both sides"
         if found is PatchVerdict.UNVERIFIED and self.options.build_only and self.report.builds_of(patch.name):
             return "it compiles; to test what it computes, list a case in it"
         return ""
-
-    def processors_tried(self, patch: Patch) -> list[str]:
-        """Any other may share some of its lines, and need them."""
-        results = (it for it in self.report.results if patch.name in it.patches)
-        on_cpu = (it for it in results if self.selection.backends[it.backend].is_default)
-        return [*dict.fromkeys(it.architecture or "this machine" for it in on_cpu)]
 
     def _not_compiled(self, patch: Patch) -> list[str]:
         """Less what another shard builds, and what a failed build, itself a finding, may have read."""

@@ -276,6 +276,7 @@ def test_a_fix_does_not_vouch_for_a_shader_beside_it(pinned):
                 "emulated": False,
                 "not_compiled": missed,
                 "reach": "lines",
+                "processors": ["this machine"],
             }
         ]
     assert f"**fixed** (1 fixed); **not compiled**: `{shader}`" in work("report", "mends").out

@@ -44,7 +44,8 @@ def text(result: SweepResult) -> str:
     tallies = [*map(_tally, result.backends)]
     if result.verdict:
         ran = [words.coverage_total(result.coverage), *_missed(result)]
-        parts, last = ["\n".join([f"{result.verdict}: {_MEANINGS[result.verdict]}", *ran, *tallies])], []
+        meaning = "; ".join(filter(None, (_MEANINGS[result.verdict], words.only_on(result.processors))))
+        parts, last = ["\n".join([f"{result.verdict}: {meaning}", *ran, *tallies])], []
         parts += map(_finding, findings)
     else:
         parts = [table(rows, ("verdict", "backend", "op", "case", "what happened")) if rows else ""]

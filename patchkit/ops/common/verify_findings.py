@@ -114,7 +114,7 @@ def _of_patches(verification: Verification, wanted: set[PatchVerdict]) -> Iterat
         patch = verification.plan.patches[name]
         if verdict in wanted and patch.is_applied:
             message, hint = _ADVICE[verdict]
-            if verdict is PatchVerdict.NEEDLESS and (tried := verification.processors_tried(patch)):
+            if verdict is PatchVerdict.NEEDLESS and (tried := verification.report.processors(name)):
                 message += f" on {' and '.join(tried)}, but it may mend another processor"
                 hint = f"try that with --device emulated:NAME; if there is none, {hint}"
             elif verdict is PatchVerdict.NEEDLESS and verification.report.is_emulated(name):
