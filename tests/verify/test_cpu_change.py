@@ -74,8 +74,17 @@ def test_what_no_build_could_see_is_no_change(path, old, new):
         (SOURCE, under("!__GNUC__"), under("__GNUC__ && !defined(__APPLE__)"), True),
         (SOURCE, "int a;\n", under("defined(NOBODYS)"), True),
         (SOURCE, f"#define A 1\n{under('A')}", under("0"), False),
-        (SCRIPT, "set(A 1)\n", 'if (NOT UNIX AND CMAKE_BUILD_TYPE STREQUAL "x")\nset(A 1)\nendif()\n', False),
-        (SCRIPT, "set(A 1)\n", "if (NOT UNIX OR ANDROID)\nset(A 1)\nendif()\n", True),
+        (SOURCE, under("0"), under("__GNUC__ || __SIZEOF_POINTER__ == 4"), True),
+        (SOURCE, under("0"), under("__SIZEOF_POINTER__ > 4"), False),
+        *(
+            (SCRIPT, "set(A 1)\n", f"if ({condition})\nset(A 1)\nendif()\n", is_left)
+            for condition, is_left in {
+                'NOT UNIX AND (CMAKE_BUILD_TYPE STREQUAL "Release")': False,
+                "NOT UNIX OR ANDROID": True,
+                'NOT UNIX OR CMAKE_SYSTEM_PROCESSOR STREQUAL "ppc64le"': True,
+                'NOT ${CMAKE_BUILD_TYPE} MATCHES "^(Release|Debug)$"': True,
+            }.items()
+        ),
     ],
 )
 def test_a_condition_that_is_seen_here_may_do_more_elsewhere(path, old, new, is_left):
@@ -100,6 +109,15 @@ static inline int half(int x) {
 #define SIMD
 #endif
 #define STEP (2 * WIDTH)
+#define JOIN(a, b) a##b
+#define FAR 3
+#define LOCALS(prefix) const int JOIN(prefix, 0) = 1;
+static inline int inner_call(int x) {
+    return x * 3;
+}
+static inline int outer_call(int x) {
+    return inner_call(x);
+}
 """
 USER = """\
 #include "a.h"
@@ -110,7 +128,7 @@ int f(int n) {
     {
         int inner = count + sizeof(block);
     }
-    n = half(n);
+    half(n);
 #endif
     n += lanes;
     n -= STEP;
@@ -118,10 +136,47 @@ int f(int n) {
     int inner = 1;
     return inner + n + step;
 }
+int g(int n, int m) {
+    int i = 0, width;
+    LOCALS(ne);
+    m = m * 2;
+#if STEP > 1
+    outer_call(JOIN(F, AR));
+    i += m;
+    width = 4;
+    n /= ne0;
+#endif
+    for (; i < 9; ++i) {
+        m -= 1;
+    }
+    int rows = traits[0].rows;
+    if (m % 2) {
+        rows = 1;
+    }
+    if (has_neon()) {
+        m = 5;
+    }
+    return traits[0].size + 7;
+}
 #if defined(__riscv) && SWITCH
 
 int own;
 #endif
+"""
+VALUES = """\
+struct traits traits[] = {
+    {
+        .size = 4,
+#ifdef __ARM_FEATURE_MATMUL_INT8
+        .rows = 2,
+#endif
+    },
+};
+int has_neon(void) {
+#ifdef __ARM_NEON
+    return 1;
+#endif
+}
 """
 
 
@@ -130,17 +185,29 @@ int own;
     [
         (HEADER, "SIZE 4", "SIZE 8", {"const int lanes = TWICE;"}),
         (HEADER, "int member", "char member", {"int inner = count + sizeof(block);"}),
-        (HEADER, "x / 2", "x >> 1", {"n = half(n);"}),
+        (HEADER, "x / 2", "x >> 1", {"half(n);"}),
         (HEADER, "SWITCH 1", "SWITCH 0", {"int own;"}),
         (OTHER, "count = n", "count = n + 1", {"int inner = count + sizeof(block);"}),
         (OTHER, "+= lanes", "-= lanes", {"const int lanes = TWICE;"}),
         (OTHER, "-= STEP", "-= 32", {"#define WIDTH 16"}),
-        (OTHER, "inner + n", "inner - n", set()),
-        (OTHER, "int n) {\n", "int n) {\n    n = n ? 0\n        : n;\n", set()),
+        (OTHER, "inner + n", "inner - n", {"#define WIDTH 16"}),  # by way of `step`
+        (OTHER, "inner = 1", "inner = 2", set()),
+        (OTHER, "int n) {\n", "int n) {\n    g(n ? 0\n        : n, 0);\n", set()),
+        (HEADER, "x * 3", "x * 4", {"outer_call(JOIN(F, AR));"}),
+        (HEADER, "FAR 3", "FAR 4", {"outer_call(JOIN(F, AR));"}),
+        (OTHER, "+ 7", "+ JOIN(WID,\n        TH)", {"#define WIDTH 16"}),
+        (OTHER, "LOCALS(ne)", "LOCALS(nb)", {"n /= ne0;"}),
+        (OTHER, "m * 2", "m * 3", {"i += m;"}),
+        (OTHER, "i < 9", "i < 8", {"i += m;"}),
+        (OTHER, "m -= 1", "m -= 2", set()),
+        (OTHER, "m % 2", "m % 4", {".rows = 2,"}),
+        (OTHER, "m = 5", "m = 6", {"return 1;"}),
+        (OTHER, "+ 7", "+ width", {"width = 4;"}),
+        (OTHER, "+ 7", "+ i", set()),
     ],
 )
 def test_a_shared_line_is_plain_unless_it_touches_a_processors_own(path, old, new, related):
-    files = {HEADER: SHARED, OTHER: USER}
+    files = {HEADER: SHARED, OTHER: USER, "ggml/src/ggml-cpu/ggml-cpu.c": VALUES}
     found = change(path, files[path], files[path].replace(old, new), files)
     assert {files[it.file].split("\n")[it.number - 1].strip() for it in found.related} == related
     assert found.is_plain == (not related)

@@ -15,10 +15,15 @@ import pytest
 import tomlkit
 from support import edit, run, write_files
 
-from patchkit.difftest.building.context import silent
+from patchkit.core.files import File
+from patchkit.difftest.building.context import BuildContext, silent
+from patchkit.difftest.target import Target
+from patchkit.difftest.targets.cpu import cpu
+from patchkit.difftest.targets.processors.choosing import choose_processors
 from patchkit.difftest.targets.processors.instructions import refused
 from patchkit.difftest.targets.processors.table import PROCESSORS, find_compilers, find_qemu, this_machine
 from patchkit.difftest.tools import first_problem
+from patchkit.difftest.trees import Pair, Sources, Variant
 from patchkit.registry.load import load_registry
 from patchkit.tree.fetch import fetch
 
@@ -107,6 +112,7 @@ def test_a_patch_runs_on_the_processors_whose_code_it_changes(whisper):
     assert all(it["emulated"] for it in done.json["results"])
     assert [it["needed"] for it in done.json["hunks"]] == [True]
     assert [it["reach"] for it in done.json["patches"]] == ["lines"]
+    assert done.json["patches"][0]["processors"] == ["sve128", "sve256", "sve512"]
     assert "**fixed** in the series, emulated" in whisper("report").out
     elsewhere = whisper("verify", "--json", *need("armv8"))
     assert verdicts(elsewhere) == {"emulated armv8": "kept"}
@@ -150,6 +156,14 @@ def test_a_shared_line_must_build_for_other_processors(whisper, tmp_path, comman
     assert "does not build" in done.err and "for cpu (emulated armv8)" in done.err
 
 
+@pytest.mark.skipif(this_machine() in ("", "x86-64"), reason="no AVX2")
+@pytest.mark.slow
+def test_with_no_cross_compiler_a_shared_line_must_build_for_the_oldest_x86(whisper, monkeypatch):
+    monkeypatch.setattr(Target, "cannot_build", lambda it, _: it.device.architecture[:3] not in "x86")
+    broken = choice_for(whisper, "_mm256_storeu_ps(y, __m256{});").find_broken()
+    assert broken.device.architecture == "x86-64"
+
+
 @pytest.mark.slow
 def test_lines_run_on_all_that_compile_them_unless_all_do(whisper):
     need("armv8")
@@ -162,6 +176,40 @@ def test_lines_run_on_all_that_compile_them_unless_all_do(whisper):
     generic = "        // reduce sum0..sum3 to sum0\n        GGML_F32_VEC_REDUCE(sumf, sum);\n"
     assert chosen(edit(generic, f"{generic}(void) n;\n", VEC)) == {"armv8", "armv8.2-dotprod", "armv8.6-i8mm"}
     assert chosen(in_silu("\n#ifdef __cplusplus\n(void) n;\n#endif")) == set()
+
+
+def choice_for(whisper, text, path=VEC, anchor=SILU):
+    """With no build, which for each of these processors takes a minute."""
+    upstream = fetch(load_registry(whisper.registry).source, silent)[1]
+    paths = (it for it in upstream.glob("ggml/**/*") if it.is_file())
+    sources = Sources({it.relative_to(upstream).as_posix(): File(it.read_bytes()) for it in paths})
+    changed = File((upstream / path).read_text().replace(anchor, f"{anchor}{text}\n").encode())
+    pair = Pair(Variant("stock", sources, {}), Variant("patched", sources, {path: changed}))
+    return choose_processors(cpu(), BuildContext(), pair)
+
+
+def chosen(*args):
+    return {it.device.architecture for it in choice_for(*args).targets}
+
+
+@only_on_x86
+@pytest.mark.slow
+def test_a_choice_at_run_time_counts_as_one_by_the_preprocessor_does(whisper):
+    need("armv8")
+    assert "armv8.6-i8mm" in chosen(whisper, "if (ggml_cpu_has_matmul_int8()) return;")
+    line = "int index = (((j & 15) >> 2) << 2) + ((j >> 8) << 4) + ((j >> 6) & 3);"  # only dotprod runs it
+    assert "armv8.2-dotprod" in chosen(whisper, "index ^= 1;", "ggml/src/ggml-cpu/repack.cpp", line)
+
+
+@pytest.mark.skipif(this_machine() in ("", "x86-64"), reason="no AVX2")
+@pytest.mark.slow
+def test_lines_for_x86_are_not_judged_by_this_machine_alone(whisper):
+    assert "x86-64" in chosen(
+        whisper, "(void) y;\n#ifdef __AVX2__\n(void) n;\n#endif"
+    )  # which has only the first
+    assert this_machine() in chosen(whisper, '#ifdef __AVX2__\nasm("vpermb %ymm0, %ymm0, %ymm0");\n#endif')
+    fused = "#ifdef __SSE4_2__\n_mm_storeu_ps(y, _mm_fmadd_ps(__m128{}, __m128{}, __m128{}));\n#endif"
+    assert choice_for(whisper, fused).find_broken().device.architecture == "sse42"
 
 
 @only_on_x86
@@ -263,18 +311,23 @@ def test_a_macro_that_only_this_machine_redefines_means_something_else_on_others
 
 @only_on_x86
 @pytest.mark.slow
-@pytest.mark.parametrize("suffix", ["S", "s"])
-def test_assembly_runs_on_the_processor_that_builds_it(whisper, suffix):
+def test_assembly_runs_on_the_processor_that_builds_it(whisper):
     need("armv8")
-    source, lists = f"ggml-cpu/arch/arm/skip.{suffix}", "ggml/src/ggml-cpu/CMakeLists.txt"
-    start = 'message(STATUS "ARM detected")\n'
-    listed = f'if (GGML_CPU_ARM_ARCH STREQUAL "armv8-a")\nlist(APPEND GGML_CPU_SOURCES {source})\nendif()\n'
-    write_files(whisper.registry, {"new": ".globl skip\nskip:\n mov w0, #0\n ret\n"})
-    call = in_silu('\n#ifdef __aarch64__\nextern int skip() asm("skip");\nif (skip()) return;\n#endif')
-    new = {"file": f"ggml/src/{source}", "content": "new"}
-    whisper.patch("first", new, edit(start, start + listed, lists), call)
-    whisper.patch("p", edit("#0", "#1", new["file"]), cases=["silu"], requires=["first"])
-    assert verdicts(whisper("verify", "--each", "p", "--json", status=1)) == {"emulated armv8": "regressed"}
+    sources = {"one": "ggml-cpu/arch/arm/one.S", "two": "ggml-cpu/arch/arm/two.s"}
+    start, lists = 'message(STATUS "ARM detected")\n', "ggml/src/ggml-cpu/CMakeLists.txt"
+    added = f"list(APPEND GGML_CPU_SOURCES {' '.join(sources.values())})"
+    listed = f'if (GGML_CPU_ARM_ARCH STREQUAL "armv8-a")\n{added}\nendif()\n'
+    declared = 'extern int one() asm("one"), two() asm("two");'
+    call = in_silu(f"\n#ifdef __aarch64__\n{declared}\nif (one() || two()) return;\n#endif")
+    new = [{"file": f"ggml/src/{path}", "content": name} for name, path in sources.items()]
+    whisper.patch("first", *new, edit(start, start + listed, lists), call)
+    for name, path in sources.items():
+        write_files(whisper.registry, {name: f".globl {name}\n{name}:\n mov w0, #0\n ret\n"})
+        whisper.patch(name, edit("#0", "#1", f"ggml/src/{path}"), cases=["silu"], requires=["first"])
+    done = whisper("verify", "--each", *sources, "--json", status=1)
+    assert [(it["standing"], it["processors"]) for it in done.json["patches"]] == [
+        ("regressed", ["armv8"])
+    ] * 2
 
 
 @only_on_x86
@@ -509,7 +562,7 @@ def test_a_sweep_finds_a_wrong_scale_in_a_repacked_product(whisper):
     line = "const int32x4_t block_scale2 = vcombine_s32(vdup_n_s32(s2), vdup_n_s32(s3));"
     whisper.patch("p", edit(line, line.replace("(s2)", "(s3)"), "ggml/src/ggml-cpu/arch/arm/repack.cpp"))
     done = whisper("sweep", "p", "--json", "--op", "MUL_MAT", "--graphs", "1", *need("sve256"), status=1)
-    assert done.json["verdict"] == "regressed"
+    assert (done.json["verdict"], done.json["processors"]) == ("regressed", ["sve256"])
 
 
 # As ssh does, it hands its words to a shell. That one sees only its own folder's programs.

@@ -2,35 +2,35 @@
 
 from __future__ import annotations
 
-import posixpath
 import re
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
-from functools import cache, cached_property
+from functools import cache
 from itertools import product
 from typing import NamedTuple
 
 from patchkit.core.files import File
 from patchkit.core.scopes.blocks import BlockKind, Scope
 from patchkit.difftest.building.context import BuildContext
-from patchkit.difftest.building.includes import include_closure, included_names, includes_among
-from patchkit.difftest.building.source_lines import CMAKE_SCRIPTS, directives, lines_under
+from patchkit.difftest.building.source_lines import CMAKE_SCRIPTS
 from patchkit.difftest.building.workspace import ASSEMBLY_SUFFIXES, SOURCE_SUFFIXES, UNIT_SUFFIXES
 from patchkit.difftest.runs import SourceLine
 from patchkit.difftest.target import Target
 from patchkit.difftest.targets.ggml import NATIVE, GgmlBuilder
-from patchkit.difftest.targets.processors.changed_lines import ChangedCondition, ChangedFile, Line
-from patchkit.difftest.targets.processors.related_lines import PREDEFINED, RelatedLines
+from patchkit.difftest.targets.processors.changed_lines import (
+    ChangedCondition,
+    ChangedFile,
+    Line,
+    c_probes,
+    cmake_probes,
+)
+from patchkit.difftest.targets.processors.macros import PREDEFINED
+from patchkit.difftest.targets.processors.related_lines import RelatedLines
 from patchkit.difftest.tools import BuildFailed
 from patchkit.difftest.trees import Pair, Variant
 
 _NEGATED = rb"![ (]*(?:defined[ (]*)?__"
-# Not a word of the language, in an #if or an if() of CMake.
-_NAME = re.compile(
-    rb'"[^"]*"|\b(?!(?:(?i:defined)|AND|OR|NOT|MATCHES|\w*(?:EQUAL|LESS|GREATER))\b|__has_)([A-Za-z_]\w*)'
-)
-_PROBES = b"#ifdef %s\nyes\n#endif\n", b"if (%s)\nset(yes)\nendif()\n"
 
 
 class CompilerFlag(NamedTuple):
@@ -65,7 +65,10 @@ class CpuChange:
             if pair.before.tree.get(path) != pair.after.tree.get(path)
         )
         self._file = cache(lambda path: ChangedFile(path, *(_data(side, path) for side in self._sides)))
-        self._is_foreign = cache(self._has_undefined_name)
+        self._finders = [
+            RelatedLines(it, pair.after.changes, context.store) for it in self._sides if self.paths
+        ]
+        self._is_foreign = cache(self._has_false_term)
         self._conditions: dict[Item, Scope] = {}
         for file in map(self._file, self.paths):
             self._conditions.update(file.lines())
@@ -76,7 +79,8 @@ class CpuChange:
         # By a line of each changed branch: the processors' own lines that it uses, and those and its users.
         self._used: dict[Item, set[Line]] = {}
         self._related: dict[Item, set[Line]] = {}
-        self._users: set[str] = set()  # files
+        self._files: set[str] = set()  # whose readers must be preprocessed, besides the changed ones
+        self.callers: set[Line] = set()  # the own lines that call it, or use it from another file
         self._find_related()
         self.related: Part = frozenset().union(*self._related.values()) - self.code
 
@@ -84,12 +88,12 @@ class CpuChange:
     def is_plain(self) -> bool:
         """Then every processor sees the same, and none need be asked."""
         is_own = (self._conditions[it] or self._is_optional(it.file) for it in self.code)
-        return not (self.related or self._users or any(is_own))
+        return not (self.related or self._files or any(is_own))
 
     def seen_by(self, target: Target, paths: Collection[str] = ()) -> Part | None:
         """In these files, or in all. None if its tools refuse a side."""
         builder, context, related = _builder(target), self._context, {} if paths else self._related
-        read = {*(paths or (*self.paths, *self._users))}
+        read = {*(paths or (*self.paths, *self._files))}
         paths = sorted(read.union(it.file for lines in related.values() for it in lines))
         try:
             old, new = (
@@ -133,21 +137,24 @@ class CpuChange:
         return frozenset(it for it in self._ifs if re.search(_NEGATED, b" ".join(it.texts)))
 
     def for_other_machines(self, targets: tuple[Target, ...]) -> Part:
-        return frozenset(it for it in self._ifs if self._is_foreign(it.file, b" ".join(it.texts), targets))
+        return frozenset(
+            it for it in self._ifs if any(self._is_foreign(it.file, one, targets) for one in it.texts)
+        )
 
-    def _has_undefined_name(self, path: str, condition: bytes, targets: tuple[Target, ...]) -> bool:
-        """Whether it has one that none of these has defined by the end of the file, on either side."""
-        names = sorted({*_NAME.findall(condition)} - {b""})
+    def _has_false_term(self, path: str, condition: bytes, targets: tuple[Target, ...]) -> bool:
+        """Whether it has one that holds for none of these by the end of the file, on either side."""
+        tests = sorted({*(cmake_probes if path in self._scripts else c_probes)(condition)})
         for target, side in product(targets, self._sides):
-            if not names:
+            if not tests:
                 break
             data = _data(side, path) + b"\n"
-            probe = File(data + b"".join(_PROBES[path in self._scripts] % it for it in names))
-            variant, first = replace(side, changes={**side.changes, path: probe}), data.count(b"\n") + 2
+            variant = replace(side, changes={**side.changes, path: File(data + b"".join(tests))})
             with suppress(BuildFailed):
                 kept = _builder(target).compiled_lines(self._context, variant, [path], target.is_sliced)[path]
-                names = [it for index, it in enumerate(names) if first + 3 * index not in kept]
-        return bool(names)
+                tests = [
+                    it for index, it in enumerate(tests) if data.count(b"\n") + 2 + 3 * index not in kept
+                ]
+        return bool(tests)
 
     def seen_through_errors(self, part: Part, fails: Callable[[Variant], bool]) -> Part:
         """For a build whose flags are unknown: it compiles a branch if it `fails` with an #error there."""
@@ -166,11 +173,11 @@ class CpuChange:
         tried = ((max(lines), lines) for lines in branches.values())
         return frozenset(it for last, lines in tried if last.is_added and is_compiled(last) for it in lines)
 
-    def breaks(self, target: Target) -> bool:
+    def breaks(self, target: Target, *more: str) -> bool:
         """Whether it builds only without the change. With the same symbols as before, it links as before."""
         builder, context = _builder(target), self._background
         before, after = self._sides
-        for flags in (["-O0"], []):  # some intrinsics compile only when optimised
+        for flags in (["-O0", *more], [*more]):  # some intrinsics compile only when optimised
             old, new = (builder.symbols(context, side, self.paths, flags) for side in self._sides)
             if old is not None and new is None:
                 return True
@@ -203,43 +210,26 @@ class CpuChange:
         for it, scope in self._conditions.items():
             if isinstance(it, Line) and it.file.endswith(SOURCE_SUFFIXES):
                 branches.setdefault((it.is_added, it.file, scope), set()).add(SourceLine(it.file, it.number))
-        finders = [RelatedLines(_sources(it), self._folder, self._is_optional) for it in self._sides]
         for (is_added, file, _), changed in branches.items():
             line = Line(file, is_added, min(changed).line)
-            users, files = finders[is_added].users_of(changed)
-            used = finders[is_added].used_by(changed)
-            self._related[line] = {Line(path, is_added, it) for path, it in used | users}
+            users, files, functions = self._finders[is_added].users_of(changed)
+            used = self._finders[is_added].used_by(changed)
+            callers = self._finders[0].callers_of(functions)  # a call that only patched has is a changed line
+            self.callers |= (calls := {Line(path, False, it) for path, it in callers})
+            self.callers |= {Line(path, is_added, it) for path, it in users if path != file}
+            self._related[line] = {Line(path, is_added, it) for path, it in used | users} | calls
             # Outside the folder, GGML_API differs between a shared library and a static one.
             self._used[line] = {Line(path, is_added, it) for path, it in used if self._folder in path}
-            self._users |= files
+            self._files |= files | {it.file for it in callers}
+            self._files |= {it.file for it in used if it.file.endswith(UNIT_SUFFIXES)}
 
     def _is_optional(self, path: str) -> bool:
-        """Whether CMake or an #if decides that a file is read. A script's lines may count anywhere."""
-        if not path.endswith(SOURCE_SUFFIXES) or self._folder in posixpath.dirname(path):
-            return True
-        return not path.endswith(UNIT_SUFFIXES) and path in self._optional_headers
-
-    @cached_property
-    def _optional_headers(self) -> set[str]:
-        files = _sources(self._sides[1])
-        units = [it for it in files if it.endswith(UNIT_SUFFIXES)]
-        always = includes_among(files, _always_included)
-        shared = include_closure((it for it in units if not self._is_optional(it)), always)
-        return include_closure(units, includes_among(files)) - shared
+        return self._finders[1].is_optional(path)
 
     def _changed_flags(self, builder: GgmlBuilder) -> Iterator[str]:
         old, new = (builder.compile_flags(self._context, side) for side in self._sides)
         for source in {*old, *new}:
             yield from old[source] ^ new[source] if source in old and source in new else [source]
-
-
-def _sources(side: Variant) -> dict[str, File]:
-    files, sources = side.files(side.sources.need_ggml()), side.sources
-    return {it: files[it] for it in files if it.endswith(SOURCE_SUFFIXES) and NATIVE.touched_by(it, sources)}
-
-
-def _always_included(data: bytes) -> list[str]:
-    return included_names(b"\n".join(it for line, _, it in directives(data) if line not in lines_under(data)))
 
 
 def _data(variant: Variant, path: str) -> bytes:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
@@ -13,6 +14,9 @@ from patchkit.core.scopes.outline import Outline, scanner_for
 from patchkit.difftest.building.source_lines import CMAKE_SCRIPTS, code_lines, command_lines
 
 _IN_C, _IN_CMAKE = (BlockKind.DIRECTIVE_IF, BlockKind.DIRECTIVE_ELSE), (BlockKind.IF, BlockKind.ELSE)
+_NAME = re.compile(rb'"[^"]*"|\b(?!(?i:defined)\b|__has_)([A-Za-z_]\w*)')
+_C_COMPARISON = re.compile(rb"(\w+) ([=!<>]=|[<>]) (\w+)")
+_CMAKE_COMPARISON = re.compile(rb'[ (]*(.+) (MATCHES|\w*(?:EQUAL|LESS|GREATER)) (".*"|[^)]*)[ )]*')
 _NEVER = {Block(BlockKind.DIRECTIVE_IF, b"0"), Block(BlockKind.DIRECTIVE_ELSE, b"1")}
 
 
@@ -67,3 +71,27 @@ class ChangedFile:
     def _conditions(self, is_added: bool, number: int) -> Scope:
         kinds = _IN_CMAKE if self.is_script else _IN_C
         return tuple(it for it in self._outlines[is_added].scope(number - 1) if it.kind in kinds)
+
+
+def c_probes(condition: bytes) -> Iterator[bytes]:
+    """Three lines for each name, and each value of a compiler's macro, that it asks about."""
+    yield from (b"#ifdef %s\nyes\n#endif\n" % it for it in _NAME.findall(condition) if it)
+    for left, sign, right in _C_COMPARISON.findall(condition):
+        if macro := next((it for it in (left, right) if it.startswith(b"__")), None):
+            yield b"#if defined(%s) && %s %s %s\nyes\n#endif\n" % (
+                macro,
+                left,
+                sign.replace(b"!", b"="),
+                right,
+            )
+
+
+def cmake_probes(condition: bytes) -> Iterator[bytes]:
+    """The same for CMake. Each choice in a pattern is a value."""
+    for term in re.split(rb"\b(?:AND|OR|NOT)\b", condition):
+        tests = _NAME.findall(term)
+        if found := _CMAKE_COMPARISON.fullmatch(term):
+            left, sign, right = (it.replace(b" ", b"") for it in found.groups())  # the scanner put them there
+            choices = re.findall(rb"\b[A-Za-z]\w*", right) if b"|" in right else [right]
+            tests = [b" ".join((left, sign, it)) for it in choices]
+        yield from (b"if (%s)\nset(yes)\nendif()\n" % it for it in tests if it)

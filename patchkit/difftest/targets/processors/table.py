@@ -52,7 +52,7 @@ _S390 = Family("s390x", "g++-s390x-linux-gnu", "gxx_linux-s390x", flags="-march=
 
 
 def _x86(name: str, cpu: str, extensions: str, *features: str) -> Processor:
-    known = "SSE42", "AVX", "AVX2", "BMI2", "FMA", "F16C", "AVX512"
+    known = "SSE42", "AVX", "AVX2", "BMI2", "FMA", "F16C", "AVX512", *features
     options = {f"GGML_{it}": "ON" if it in features else "OFF" for it in known}
     return Processor(name, _X86, options, cpu, assembler=f"-Wa,-march=generic64+ibt{extensions}")
 
@@ -93,6 +93,16 @@ PROCESSORS = {
         Processor("s390x", _S390, {"GGML_VXE": "ON"}, "max"),
     )
 }
+# ggml's own variants between those. Each may compile a line with fewer instructions than any row does.
+ONLY_BUILT = (
+    _x86("sse42", "Nehalem", "", "SSE42"),
+    _x86("sandybridge", "SandyBridge", "", "SSE42", "AVX"),
+    _x86("ivybridge", "IvyBridge", "", "SSE42", "AVX", "F16C"),
+    _x86("cascadelake", "", "", *_V3, "AVX512", "AVX512_VNNI"),
+    _x86("alderlake", "", "", *_V3, "AVX_VNNI"),
+    _arm("armv8.2+dotprod", "armv8.2-a+dotprod", "max"),
+    _arm("armv8.2+sve", "armv8.2-a+dotprod+fp16+sve", "max"),
+)
 
 
 @cache
