@@ -24,9 +24,7 @@ from patchkit.difftest.tools import digest
 from patchkit.difftest.trees import Variant
 
 _WITH_NO_ROW = "amx/", "kleidiai/", "spacemit/"  # these call whole ops, and so nearly every function
-_ASSIGNED = re.compile(
-    r"(?<![\w.>])(\w+)(?:\[[^=;]*\])?\s*(?:(?:[-+*/%&|^]|<<|>>)?=(?!=)|\+\+|--)|(?:\+\+|--)(\w+)"
-)
+_ASSIGNED = re.compile(r"(?<![\w.>*])(?!\d)(\w+)\s*(?:(?:[-+*/%&|^]|<<|>>)?=(?!=)|\+\+|--)|(?:\+\+|--)(\w+)")
 _DECLARATION = re.compile(
     r"\s*(?:#\s*(?:define|undef)\s+(\w+)"
     r"|(?!return\b|else\b|goto\b)(?=[\w}])(?:[\w:<>,}]+[\s*&]+)+(?!\d)(\w+)\s*(?:\[.*\]\s*)?[=;{])"
