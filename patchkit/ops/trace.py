@@ -40,7 +40,7 @@ class TraceResult(Result):
     ]  # by op, the largest within the tolerance, relative to its row's largest value
     unchecked: Mapping[str, int]  # nodes, by op
     findings: list[NodeFinding]
-    matches_stock: bool = False  # it ran there too, and only the checked kernels' results may differ
+    matches_stock: bool = False  # it ran there too, with the same graphs on the same inputs
     patches: Mapping[str, str] = field(default_factory=dict)  # whether the program reaches each
 
     @property
@@ -132,7 +132,9 @@ def trace(
         [*_unchecked(words[0], result, done)],
     )
     if compare and result.ok and not (gaps or done.unwatched):
-        if mismatch := tracing.against_stock():
+        if (mismatch := tracing.against_stock()) and mismatch.results_agree:
+            context.reporter.note(f"on stock: {mismatch}, though the results agree")
+        elif mismatch:
             message = f"{words[0]} runs otherwise on stock, so patchkit cannot tell whether it is right"
             hint = "give it a fixed seed; if a patch is meant to change this, pass --no-compare"
             gaps.append(Problem(message, hint=hint, detail=f"on stock: {mismatch}", kind="differs"))

@@ -26,6 +26,11 @@ static T fill(T it) {
 int main(int argc, char ** argv) {
     if (!strcmp(argv[1], "unseeded")) srand(getpid());
     if (!strcmp(argv[1], "prints")) printf("%d\\n", getpid());
+    if (!strcmp(argv[1], "slow")) {  // as a clock, which two runs in a row need not show to move
+        FILE * runs = fopen("runs", "a");
+        fputc(0, runs), printf("%ld\\n", ftell(runs) / 3);
+    }
+    if (!strcmp(argv[1], "watched")) puts(getenv("PATCHKIT_TRACE_MODE"));
     printf("%g\\n", ggml_fp16_to_fp32(0x3c00));
     ggml_backend_t cpu = ggml_backend_cpu_init();
     struct ggml_context * model = ggml_init((struct ggml_init_params){1 << 20, NULL, true});
@@ -63,6 +68,9 @@ int main(void) {
     struct ggml_tensor * early = ggml_sqr(c, ggml_set_f32(ggml_new_tensor_1d(c, GGML_TYPE_F32, 7), 3));
     struct ggml_cgraph * graph = ggml_new_graph(c);
     ggml_build_forward_expand(graph, ggml_neg(c, ggml_cos(c, early)));
+    struct ggml_tensor * state = ggml_set_zero(ggml_dup_tensor(c, early));
+    ggml_build_forward_expand(graph, ggml_cpy(c, ggml_abs(c, early->src[0]), state));
+    ggml_build_forward_expand(graph, ggml_transpose(c, ggml_sin(c, early->src[0])));
     return ggml_graph_compute_with_ctx(c, graph, 1);
 }
 """
@@ -122,7 +130,11 @@ def work(pinned):
     shared = 'struct ggml_tensor * y = ggml_cos_impl(ctx, a, false);\nif (HAS("shared")) y->data = a->data;\n'
     plant("shared", GGML, line, f"{shared}return y;\n")
     line = "    return GGML_FP16_TO_FP32(x);\n"
-    plant("half", GGML, line, line.replace(";", ' + HAS("half");'))
+    plant("half", GGML, line, line.replace(";", ' + HAS("half") + HAS("unset") * getpid();'))
+    line = "    return ggml_cpy_impl(ctx, a, b);\n"
+    plant("skipped", GGML, line, f'if (HAS("skipped")) return a;\n{line}')
+    line = "    result->op     = GGML_OP_TRANSPOSE;\n"
+    plant("shape", GGML, line, f'{line}if (HAS("shape")) result->ne[0] = 7, result->ne[1] = 1;\n')
     write_files(work.root, {"own.c": PROGRAM, "context.c": IN_A_CONTEXT})
     return work
 
@@ -160,7 +172,10 @@ def test_a_finding(work, fault, mode, op, node, words):
         ("pruned", "split", "built otherwise"),
         ("weights", "split", "other tensors overlapped"),
         ("shared", "context", "other tensors overlapped"),
-        ("half", "prints", "it did not print: 2"),
+        ("skipped", "context", "other names, shapes or places"),
+        ("shape", "context", "other names, shapes or places"),
+        ("half", "prints", r"it printed '1\n' in the place of '2\n'"),
+        ("unset", "split", r"it printed '1\n' in the place of"),
     ],
 )
 def test_a_difference_from_stock_that_no_kernel_explains(work, fault, mode, words):
@@ -170,25 +185,30 @@ def test_a_difference_from_stock_that_no_kernel_explains(work, fault, mode, word
 
 @pytest.mark.slow
 def test_no_patch_is_blamed_without_evidence(work):
-    for fault, mode in (
-        ("harmless", "split"),
-        ("rounding", "prints"),
-        ("product", "split"),
-        ("kernel", "samples"),
+    for fault, mode, is_same_graph in (
+        ("harmless", "split", False),
+        ("rounding", "prints", True),
+        ("product", "slow", False),
+        ("kernel", "samples", True),
     ):
         done = trace(work, fault, mode, status=0)
-        assert done["nodes"] == 15 and done["matches_stock"]
+        assert (done["nodes"], done["matches_stock"]) == (15, is_same_graph)
     assert not trace(work, "swapped", status=0, flags=["--no-compare"])["matches_stock"]
     done = trace(work, "", "unseeded", status=3)
     assert not done["findings"] and "fixed seed" in done["problems"][0]["hint"]
+    (problem,) = trace(work, "", "watched", status=3)["problems"]
+    assert problem["detail"] == r"it printed 'results\n' in the place of 'watch\n'"
 
 
 @pytest.mark.slow
 def test_a_label_is_not_reached_by_a_jump_to_another(pinned):
     work, label = pinned("whisper.cpp"), "        case GGML_OP_UNARY:\n"
     work.patch("label", edit(label, f"{label}        case GGML_OP_CLAMP:\n", ALLOC))
+    line = "    size = GGML_PAD(size, talloc->alignment);\n"
+    work.patch("remark", edit(line, f"// rounded up\n{line}", ALLOC))
     write_files(work.root, {"own.c": PROGRAM})
-    assert work("trace", "--json", "--", "own.c", "split").json["patches"] == {"label": "unknown"}
+    done = work("trace", "--json", "--", "own.c", "split")
+    assert done.json["patches"] == {"label": "unknown", "remark": "no code"}
 
 
 @pytest.mark.parametrize("offset, is_wrong", [(0, True), (4, True), (8, False)])

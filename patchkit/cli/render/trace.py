@@ -29,7 +29,7 @@ def text(result: TraceResult) -> str:
     if result.errors:
         errors = ", ".join(f"{op} {100 * error:.2g}%" for op, error in reversed([*result.errors.items()]))
         lines.append(f"largest errors within the tolerance: {errors}")
-    for use in ("reached", "unknown", "not reached"):
+    for use in ("reached", "unknown", "not reached", "no code"):
         if names := [name for name, it in result.patches.items() if it == use]:
             lines.append(f"{use}: {', '.join(names)}")
     if absent := [*result.patches.values()].count("not compiled"):

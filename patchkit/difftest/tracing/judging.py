@@ -32,7 +32,9 @@ from patchkit.graphs.subgraph import PRODUCTS, Subgraph, along, blocks_in
 
 Values = Mapping[TensorInfo, Array]  # as `blocks_in` gives them
 References = Mapping[str, Reference]
+_Bytes = tuple[TensorInfo, Array]
 _MAKE_INFINITY = "DIAG_MASK_INF", "FILL", "TOP_K_MASK"
+_OUTLIER = 64  # times the median
 
 
 class Judgement(NamedTuple):
@@ -78,19 +80,26 @@ def native_blocks(tensor: TensorInfo, raw: Array, is_big_endian: bool) -> Array:
     return blocks_in(own, tensor)
 
 
-def difference(
-    first: tuple[TensorInfo, Array], second: tuple[TensorInfo, Array], is_big_endian: bool
-) -> float:
-    """Between the bytes of two tensors of one type and shape, relative to each row's largest value."""
-    type = first[0].type
+def difference(first: _Bytes, second: _Bytes, is_big_endian: bool, rtol: float = 0) -> float:
+    """Between the bytes of two tensors of one type and shape, beyond `rtol`, and relative to `_scales`."""
+    type, block = first[0].type, first[0].block
     if np.array_equal(blocks_in(first[1], first[0]), blocks_in(second[1], second[0])):
         return 0
     with suppress(Unreadable), np.errstate(all="ignore"):
         old, new = (decoded(native_blocks(*it, is_big_endian), type) for it in (first, second))
-        differs = ~np.isclose(new, old, 0, 0, equal_nan=True)
-        sizes = np.abs(new - old) / (0 if is_integer(type) else largest_per(old, "row"))
+        differs, own = ~np.isclose(new, old, 0, 0, equal_nan=True), np.asarray(largest_per(old, "value"))
+        excess = np.abs(new - old) - rtol * own.reshape(-1, block).max(1).repeat(block).reshape(own.shape)
+        sizes = excess / (0 if is_integer(type) else _scales(own))
         return float(np.nan_to_num(sizes, nan=np.inf, posinf=np.inf).max(initial=0, where=differs))
     return np.inf
+
+
+def _scales(sizes: Array) -> Array:
+    """Each row's largest size, but an outlier or a mask counts only for itself, however many there are."""
+    powers = np.floor(np.log2(ordered := np.sort(sizes)))
+    ranks = np.cumsum(powers != np.roll(powers, 1, -1), -1)  # among the powers of two that the row has
+    median = ordered.max(-1, keepdims=True, initial=0, where=2 * ranks <= ranks[..., -1:] + 1)
+    return np.asarray(np.maximum(sizes, np.minimum(largest_per(sizes, "row"), _OUTLIER * median)))
 
 
 @cache

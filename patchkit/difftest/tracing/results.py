@@ -7,8 +7,9 @@ changes a sampled token, and each graph must have the very same inputs.
 from __future__ import annotations
 
 import math
+import re
 from array import array
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import pairwise, zip_longest
@@ -30,6 +31,10 @@ class TensorBytes(NamedTuple):
     tensor: TensorInfo
     raw: Callable[[], Array]
 
+    def difference(self, other: TensorBytes, is_big_endian: bool) -> float:
+        old, new = ((it.tensor, it.raw()) for it in (self, other))
+        return difference(old, new, is_big_endian, rounding(self.tensor.type))
+
 
 class ProgramStep(NamedTuple):
     """A graph that was computed, or bytes that the program read back."""
@@ -38,6 +43,7 @@ class ProgramStep(NamedTuple):
     nodes: Sequence[int]  # a hash of how each was built
     inputs: Sequence[int]  # a hash of each one's values
     overlaps: int  # among the tensors that no allocator moves
+    layout: Sequence[int]  # the place of each result, and of each view that it leaves to the program
     results: Sequence[TensorBytes]
     graph: int = 0  # as the watcher counts them
 
@@ -46,6 +52,7 @@ class Mismatch(NamedTuple):
     detail: str
     graph: int = 0
     is_fault: bool = False  # neither other inputs nor rounding can explain it
+    results_agree: bool = False  # only the graph or its inputs differ
 
     def __str__(self) -> str:
         return f"at graph {self.graph}, {self.detail}" if self.graph else self.detail
@@ -71,15 +78,17 @@ class Recording:
 class Rerun:
     """Another run. Its threads and processes may finish their steps in any order."""
 
-    def __init__(self, recording: Recording, has_same_kernels: bool) -> None:
-        """With other kernels, the same graph may give anything: the watched run's nodes were checked."""
-        self._left, self._has_same_kernels = [*recording.steps], has_same_kernels
+    def __init__(self, recording: Recording, is_stock: bool) -> None:
+        """With stock's kernels, the same graph may give anything: the watched run's nodes were checked."""
+        self._left, self._is_stock = [*recording.steps], is_stock
         self._started: dict[str, ProgramStep] = {}
         self.mismatch: Mismatch | None = None
+        self._other_graph: Mismatch | None = None  # stock's first that passed by its results alone
 
-    def left_out(self) -> Mismatch | None:
-        graphs = (it for it in self._left if it.kind == "graph")
-        return next((Mismatch("it did not compute this graph", it.graph) for it in graphs), None)
+    def at_end(self) -> Mismatch | None:
+        details = {"graph": "it did not compute this graph", "read": "it read less"}
+        left_out = (Mismatch(details[it.kind], it.graph) for it in self._left if it.kind in details)
+        return next(left_out, self._other_graph)
 
     def serve(self, program: StoppedProgram) -> None:
         for stop in program.stops():
@@ -90,21 +99,24 @@ class Rerun:
     def _match(
         self, program: StoppedProgram, step: ProgramStep, nodes: Sequence[TensorInfo]
     ) -> Mismatch | None:
-        same, first = [it for it in self._left if nodes and it[:4] == step[:4]], None
+        same, first = [it for it in self._left if nodes and it[:5] == step[:5]], None
         for watched in same or (it for it in self._left if it.kind == step.kind):
-            if same and not self._has_same_kernels:
-                pairs = [(old, new, 0.0) for old, new in zip(watched.results, step.results, strict=True)]
-            else:
-                pairs = [*_closest(watched.results, step.results, program.is_big_endian)]
-            old, _, worst = max(pairs, key=lambda it: it[2], default=(None, None, 0))
-            is_alike = (watched.overlaps, len(watched.results)) == (step.overlaps, len(step.results))
+            is_alike = (watched.overlaps, watched.layout) == (step.overlaps, step.layout)
+            pairs = [*zip(watched.results, step.results, strict=True)] if is_alike else []
+            sizes = ((old.difference(new, program.is_big_endian), old.tensor.title) for old, new in pairs)
+            worst, title = (0, "") if same and self._is_stock else max(sizes, default=(0, ""))
             if is_alike and worst <= FAST_MATH:
                 self._left = [it for it in self._left if it is not watched]
-                for old, new, _ in pairs if nodes else ():
+                for old, new in pairs if nodes else ():
                     _overwrite(program, old, new)
+                if self._is_stock and nodes and not (same or self._other_graph):
+                    self._other_graph = Mismatch(
+                        _cause(watched, step, nodes), watched.graph, results_agree=True
+                    )
                 return None
             size = f" (by {100 * worst:.3g}%)" * math.isfinite(worst)
-            effect = f"{old.tensor.title} had other values{size}" if old and worst > FAST_MATH else ""
+            effect = f"{title} had other values{size}" * (worst > FAST_MATH)
+            effect += "its results had other names, shapes or places" * (watched.layout != step.layout)
             detail = "; ".join(filter(None, (_cause(watched, step, nodes), effect)))
             first = first or Mismatch(detail, watched.graph, bool(same) and worst > _BEYOND_ROUNDING)
         return first or Mismatch(f"it {'computed' if nodes else 'read'} more")
@@ -115,14 +127,18 @@ def _step(
 ) -> ProgramStep | None:
     """None until its graph has been computed."""
     if isinstance(stop, ReadBack):
-        return ProgramStep(stop.kind, (), (), 0, [TensorBytes(stop.tensor, lambda: stop.raw)])
+        results = [TensorBytes(stop.tensor, lambda: stop.raw)]
+        return ProgramStep(stop.kind, (), (), 0, [_place(stop.tensor)], results)
     nodes, inputs = _nodes_and_inputs(stop.nodes)
     read = {_original(source) for it in nodes for source in _operands(it)}
-    wanted = {it.viewed for it in stop.nodes if it.is_output}
-    wanted |= {it for it in nodes if it not in read or (it.view_src and not it.owner.is_scratch)}
+    wanted = {it.viewed for it in stop.nodes if it.is_output} | ({*nodes} - read)
+    wanted |= {it for it in nodes if it.view_src and (it.owner.is_output or not it.owner.is_scratch)}
     if stop.is_done:
-        results = [TensorBytes(it, partial(program.held, it)) for it in nodes if it in wanted]
-        return started.pop(stop.thread)._replace(results=results)
+        ends = sorted((it for it in nodes if it in wanted), key=_place)  # another build may reorder them
+        sources = {source for it in stop.nodes for source in it.src}
+        views = [it for it in stop.nodes if it.op in ONLY_VIEWS and (it.is_output or it not in sources)]
+        results = [TensorBytes(it, partial(program.held, it)) for it in ends]
+        return started.pop(stop.thread)._replace(layout=sorted(map(_place, ends + views)), results=results)
     used = dict.fromkeys(_original(it) for node in nodes for it in (*_operands(node), node))
     numbers = {it: number for number, it in enumerate(used)}
 
@@ -134,7 +150,7 @@ def _step(
     fixed = {it.owner for it in numbers if not it.is_scratch and 0 not in it.ne}
     overlaps = sum(a.overlaps(b) for a, b in pairwise(sorted(fixed, key=lambda it: (it.buffer, it.data))))
     values = array("Q", (int(program.hash(it)) for it in inputs))
-    started[stop.thread] = ProgramStep("graph", array("q", map(built, nodes)), values, overlaps, ())
+    started[stop.thread] = ProgramStep("graph", array("q", map(built, nodes)), values, overlaps, (), ())
     return None
 
 
@@ -155,20 +171,11 @@ def _original(tensor: TensorInfo) -> TensorInfo:
     return _original(it.src[0]) if it.op == COPY and it.src[0] else it
 
 
-def _closest(
-    watched: Iterable[TensorBytes], others: Iterable[TensorBytes], is_big_endian: bool
-) -> Iterator[tuple[TensorBytes, TensorBytes, float]]:
-    """Pairs, with their difference beyond rounding. Another build may order and name its nodes otherwise."""
-    left = [*others]
-    for old in watched:
-        best, least, values = None, math.inf, (old.tensor, old.raw())
-        for new in (it for it in left if (it.tensor.type, it.tensor.ne) == (old.tensor.type, old.tensor.ne)):
-            size = difference(values, (new.tensor, new.raw()), is_big_endian) - rounding(old.tensor.type)
-            best, least = (new, size) if size < least else (best, least)
-            if least <= FAST_MATH:
-                break
-        left = [it for it in left if it is not best]
-        yield old, best or old, least
+def _place(tensor: TensorInfo) -> int:
+    """A hash of its layout, and of what it lies in. The names that ggml gives depend on the other nodes."""
+    owner, layout = tensor.owner, (tensor.op in ONLY_VIEWS, tensor.type, tensor.ne, tensor.nb)
+    name, within = re.sub(r"(node|leaf)_\d+| \(.*", "", owner.name), owner.op == "NONE" and owner.ne
+    return hash((name, within, owner.is_scratch, layout, tensor.data - owner.data))
 
 
 def _overwrite(program: StoppedProgram, old: TensorBytes, new: TensorBytes) -> None:

@@ -10,7 +10,6 @@ import subprocess
 import tempfile
 import time
 import weakref
-from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, suppress
 from dataclasses import dataclass, field, replace
@@ -50,6 +49,7 @@ from patchkit.difftest.tracing.connection import (
     Weights,
 )
 from patchkit.difftest.tracing.observations import Observations, Suspect
+from patchkit.difftest.tracing.printed import Lines, other_line
 from patchkit.difftest.tracing.program import Program
 from patchkit.difftest.tracing.results import Mismatch, Recording, Rerun
 from patchkit.difftest.tracing.watching import Watcher
@@ -72,10 +72,10 @@ class Trace:
     run: CaseRun  # a pass if the program exited with 0, whatever it computed
     seen: Observations
     ended_in_graph: bool
-    output: str  # its standard output
+    output: str  # the end of its standard output, to show
     recording: Recording
     seconds: float  # that it took
-    second_output: str | None = None  # of an unwatched run, which shows the lines that vary
+    printed: dict[str, list[Lines]]  # by the runs of each kind so far: a mode, or "stock"
     unwatched: Mismatch | None = None  # how an unwatched run failed or differed
 
 
@@ -105,34 +105,53 @@ class Tracer:
         if trace.run.outcome is not RunOutcome.PASS or not seen.graphs:
             return trace
         if not seen.suspects:  # watching moves memory and repeats nodes, which may hide a stale cache
-            _, output, found = self._unwatched(trace, side, "results")
+            found = self._unwatched(trace, side, "results")[1]
             if found and found.is_fault and not (seen.unchecked or seen.has_callback):
                 detail = f"{found.detail} when the program ran unwatched, though its inputs were the same"
                 seen.add(Suspect("", found.graph, (), None, CaseRun(RunOutcome.WRONG, detail)))
             else:
-                trace = replace(trace, second_output=output, unwatched=found)
+                trace = replace(trace, unwatched=found or self._other_output(trace, side, "results"))
         if seen.nodes.keys() - {"CPU"} or len(seen.threads) > 1:  # those may race with the program
-            run, _, found = self._unwatched(trace, side, "reads")
+            run, found = self._unwatched(trace, side, "reads")
             whole = Suspect(self.target.device.ggml_name, seen.graphs, (), None, run)
             known = {fault for it in seen.suspects.values() for fault in it.run.faults}
             seen.add_faults(whole, [it for it in run.faults if it not in known])
             if run.outcome is RunOutcome.WRONG:
                 seen.add(replace(whole, run=replace(run, headline="an error in its use of the device")))
-            else:
-                trace = replace(trace, unwatched=trace.unwatched or found)
+            elif not (trace.unwatched or seen.suspects):
+                trace = replace(trace, unwatched=found or self._other_output(trace, side, "reads"))
         return trace
 
     def against(self, trace: Trace, stock: Side) -> Mismatch | None:
         """A patch may also change how a graph is built, what it is given, or what is made of its results."""
-        return self._unwatched(trace, stock, "results")[2]
+        found = self._unwatched(trace, stock, "stock")[1]
+        is_decided = found and not found.results_agree
+        return found if is_decided else self._other_output(trace, stock, "stock") or found
 
-    def _unwatched(self, trace: Trace, side: Side, mode: _Mode) -> tuple[CaseRun, str, Mismatch | None]:
-        """Runs it with each graph computed once. Gives how it ended, its output, and how it differed."""
+    def _other_output(self, trace: Trace, side: Side, kind: str) -> Mismatch | None:
+        """It runs again while the outputs differ, but never as "reads", since a race may not come back."""
+        other, printed = "watch" if kind == "results" else "results", trace.printed
+        sides = {other: trace.side, kind: side}
+        repeats = [other] * 3 if kind == "reads" else [kind, kind, other, other, kind]
+        # What varies only with the patches may be memory that they left unset.
+        alike = [printed[it] for it in (["stock"] if kind == "stock" else ["watch", "results"])]
+        while (detail := other_line(printed[other][-1], printed[kind][-1], alike)) and repeats:
+            if (again := repeats.pop(0)) == "watch":
+                if (watched := self._watch(side)).seen.suspects or watched.run.outcome is not RunOutcome.PASS:
+                    return Mismatch(f"{detail}, and it failed when it was watched again")
+                printed[again] += watched.printed[again]
+            elif (found := self._unwatched(trace, sides[again], again)[1]) and not found.results_agree:
+                return found
+        return Mismatch(detail) if detail else None
+
+    def _unwatched(self, trace: Trace, side: Side, kind: str) -> tuple[CaseRun, Mismatch | None]:
+        """Runs it with each graph computed once. Gives how it ended, and how its graphs differed."""
         (case,), context = side.request.cases, side.context
         job = side.runner.job(side.target, *side.task(case))
         options = replace(job.case.options, timeout=self.timeout + trace.seconds)
         job = replace(job, case=replace(job.case, options=options))
-        rerun = Rerun(trace.recording, has_same_kernels=side is trace.side)
+        rerun = Rerun(trace.recording, is_stock=kind == "stock")
+        mode: _Mode = "reads" if kind == "reads" else "results"
         sanitizer = self.target.sanitizer if mode == "reads" else None
         title = f"{side.variant.label}: running it unwatched, to compare its {mode}"
         with context.store.scratch() as scratch, context.step(title):
@@ -140,14 +159,13 @@ class Tracer:
             checks = sanitizer.race_variables(launch.folder / "work") if sanitizer else {}
             ended = self._run(job, launch, rerun.serve, mode, **checks)
             run = self._outcome(replace(job, sanitized=bool(checks)), ended)
-            output = read_log(ended.folder / "work")
+            trace.printed.setdefault(kind, []).extend([] if run.needs else [_printed(ended)])
         if run.needs:
             side.grow([(case, run)])
-            return self._unwatched(trace, side, mode)
+            return self._unwatched(trace, side, kind)
         if run.outcome is not RunOutcome.PASS:
-            return run, output, rerun.mismatch or Mismatch(f"it failed: {run.detail}")
-        left_out = rerun.left_out() if mode == "results" else None
-        return run, output, rerun.mismatch or left_out or _other_output(trace, output)
+            return run, rerun.mismatch or Mismatch(f"it failed: {run.detail}")
+        return run, rerun.mismatch or (rerun.at_end() if mode == "results" else None)
 
     def _watch(self, side: Side) -> Trace:
         job, start = side.runner.job(side.target, *side.task(side.request.cases[0])), time.monotonic()
@@ -167,7 +185,7 @@ class Tracer:
                 self.references, signatures, has_flag, precise, faults, scratch, progress, recording
             )
             ended = self._run(job, self._prepare(job, scratch), partial(_watch, watcher), "watch")
-            run, output = self._outcome(job, ended), read_log(ended.folder / "work")
+            run, output, lines = self._outcome(job, ended), read_log(ended.folder / "work"), _printed(ended)
             if not watcher.running:
                 # As in a copy.
                 watcher.seen.add_faults(Suspect(job.ggml_device, watcher.seen.graphs, (), None), faults())
@@ -175,8 +193,8 @@ class Tracer:
             detail = run.detail if ended.timed_out else f"{ended.cause}\n{last_lines(ended.log)}".strip()
             run = replace(run, outcome=RunOutcome.CRASH, detail=detail)
             watcher.seen.add(replace(watcher.running, run=run))
-        seconds = time.monotonic() - start
-        return Trace(side, run, watcher.seen, bool(watcher.running), output, recording, seconds)
+        seconds, printed = time.monotonic() - start, {"watch": [lines]}
+        return Trace(side, run, watcher.seen, bool(watcher.running), output, recording, seconds, printed)
 
     def _outcome(self, job: Job, ended: ProcessExit) -> CaseRun:
         said = last_lines(ended.log)
@@ -263,14 +281,8 @@ class Tracer:
         return ProcessExit(process.returncode, read_log(folder), has_hung, folder, launch.timeout)
 
 
-def _other_output(trace: Trace, output: str) -> Mismatch | None:
-    """Only the lines that two runs had in common count, since others may have times."""
-    if trace.second_output is None:
-        return None
-    first, second, own = (Counter(it.splitlines()) for it in (trace.output, trace.second_output, output))
-    if missing := (first & second) - own:
-        return Mismatch(f"it did not print: {next(iter(missing))}")
-    return Mismatch(f"it also printed: {next(iter(own - first))}") if first == second != own else None
+def _printed(ended: ProcessExit) -> Lines:
+    return (ended.folder / "work" / LOG).read_bytes().decode(errors="backslashreplace").splitlines(True)
 
 
 def _is_ready(end: socket.socket, seconds: float) -> bool:

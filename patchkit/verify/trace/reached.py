@@ -28,6 +28,7 @@ class Use(str, Enum):
     UNKNOWN = "unknown"  # it is compiled, and its lines cannot be counted
     NOT_REACHED = "not reached"
     NOT_COMPILED = "not compiled"
+    NO_CODE = "no code"  # it changes only comments or prose
 
 
 _USES = {Reach.LINES: Use.REACHED, Reach.FILES: Use.REACHED, Reach.NONE: Use.NOT_REACHED}
@@ -54,9 +55,7 @@ def uses_of(patched: PatchedTree, tracer: Tracer, trace: Trace) -> tuple[dict[st
         found = _USES.get(nearest_fact(span, side, results, measured, is_strict=False), Use.UNKNOWN)
         return Use.UNKNOWN if found is Use.REACHED and _is_labels(span, side.variant) else found
 
-    uses = {
-        name: min(map(use, some), key=[*Use].index, default=Use.NOT_COMPILED) for name, some in spans.items()
-    }
+    uses = {name: min(map(use, some), key=[*Use].index, default=Use.NO_CODE) for name, some in spans.items()}
     return dict(sorted(uses.items())), measured.problems
 
 

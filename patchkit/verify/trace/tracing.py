@@ -105,10 +105,8 @@ class Tracing:
         return replace(finding, words="less accurate values than stock", detail=detail)
 
     def _is_patched(self, target: Target) -> bool:
-        sources, paths = (
-            self.patched.pair.after.sources,
-            (path for it in self.patched.plan.applied for path in it.paths),
-        )
+        sources = self.patched.pair.after.sources
+        paths = (path for it in self.patched.plan.applied for path in it.paths)
         return any(
             it.startswith(sources.need_ggml()) and target.builder.touched_by(it, sources) for it in paths
         )
