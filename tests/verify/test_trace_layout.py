@@ -132,7 +132,12 @@ def work(pinned):
     line = "    return GGML_FP16_TO_FP32(x);\n"
     plant("half", GGML, line, line.replace(";", ' + HAS("half") + HAS("unset") * getpid();'))
     line = "    return ggml_cpy_impl(ctx, a, b);\n"
-    plant("skipped", GGML, line, f'if (HAS("skipped")) return a;\n{line}')
+    plant(
+        "skipped",
+        GGML,
+        line,
+        f'if (HAS("skipped")) return a;\nif (HAS("copy")) b = ggml_dup_tensor(ctx, b);\n{line}',
+    )
     line = "    result->op     = GGML_OP_TRANSPOSE;\n"
     plant("shape", GGML, line, f'{line}if (HAS("shape")) result->ne[0] = 7, result->ne[1] = 1;\n')
     write_files(work.root, {"own.c": PROGRAM, "context.c": IN_A_CONTEXT})
@@ -173,6 +178,7 @@ def test_a_finding(work, fault, mode, op, node, words):
         ("weights", "split", "other tensors overlapped"),
         ("shared", "context", "other tensors overlapped"),
         ("skipped", "context", "other names, shapes or places"),
+        ("copy", "context", "other names, shapes or places"),
         ("shape", "context", "other names, shapes or places"),
         ("half", "prints", r"it printed '1\n' in the place of '2\n'"),
         ("unset", "split", r"it printed '1\n' in the place of"),

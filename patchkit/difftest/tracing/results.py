@@ -172,10 +172,11 @@ def _original(tensor: TensorInfo) -> TensorInfo:
 
 
 def _place(tensor: TensorInfo) -> int:
-    """A hash of its layout, and of what it lies in. The names that ggml gives depend on the other nodes."""
+    """A hash of its layout, and of what it lies in: the program's state, or a tensor made for this graph."""
     owner, layout = tensor.owner, (tensor.op in ONLY_VIEWS, tensor.type, tensor.ne, tensor.nb)
     name, within = re.sub(r"(node|leaf)_\d+| \(.*", "", owner.name), owner.op == "NONE" and owner.ne
-    return hash((name, within, owner.is_scratch, layout, tensor.data - owner.data))
+    is_new = not owner.buffer and any(it and it.address < owner.address < tensor.address for it in tensor.src)
+    return hash((name, within, owner.is_scratch or is_new, layout, tensor.data - owner.data))
 
 
 def _overwrite(program: StoppedProgram, old: TensorBytes, new: TensorBytes) -> None:
