@@ -69,6 +69,7 @@ int main(void) {
     struct ggml_cgraph * graph = ggml_new_graph(c);
     ggml_build_forward_expand(graph, ggml_neg(c, ggml_cos(c, early)));
     struct ggml_tensor * state = ggml_set_zero(ggml_dup_tensor(c, early));
+    state->extra = ggml_set_zero(ggml_dup_tensor(c, state));
     ggml_build_forward_expand(graph, ggml_cpy(c, ggml_abs(c, early->src[0]), state));
     ggml_build_forward_expand(graph, ggml_transpose(c, ggml_sin(c, early->src[0])));
     return ggml_graph_compute_with_ctx(c, graph, 1);
@@ -132,12 +133,8 @@ def work(pinned):
     line = "    return GGML_FP16_TO_FP32(x);\n"
     plant("half", GGML, line, line.replace(";", ' + HAS("half") + HAS("unset") * getpid();'))
     line = "    return ggml_cpy_impl(ctx, a, b);\n"
-    plant(
-        "skipped",
-        GGML,
-        line,
-        f'if (HAS("skipped")) return a;\nif (HAS("copy")) b = ggml_dup_tensor(ctx, b);\n{line}',
-    )
+    elsewhere = 'if (HAS("copy")) b = ggml_dup_tensor(ctx, b);\nif (HAS("twin")) b = b->extra;\n'
+    plant("skipped", GGML, line, f'if (HAS("skipped")) return a;\n{elsewhere}{line}')
     line = "    result->op     = GGML_OP_TRANSPOSE;\n"
     plant("shape", GGML, line, f'{line}if (HAS("shape")) result->ne[0] = 7, result->ne[1] = 1;\n')
     write_files(work.root, {"own.c": PROGRAM, "context.c": IN_A_CONTEXT})
@@ -179,6 +176,7 @@ def test_a_finding(work, fault, mode, op, node, words):
         ("shared", "context", "other tensors overlapped"),
         ("skipped", "context", "other names, shapes or places"),
         ("copy", "context", "other names, shapes or places"),
+        ("twin", "context", "other names, shapes or places"),
         ("shape", "context", "other names, shapes or places"),
         ("half", "prints", r"it printed '1\n' in the place of '2\n'"),
         ("unset", "split", r"it printed '1\n' in the place of"),

@@ -175,6 +175,11 @@ class StoppedProgram:
         self._order("h", tensor.address)
         return self._line()[0]
 
+    def number(self, tensor: TensorInfo) -> int:
+        """It grows with each tensor that the program makes in one context."""
+        self._order("n", tensor.address)
+        return int(self._line()[0])
+
     def write(self, tensor: TensorInfo, raw: Array) -> None:
         self._order("w", tensor.address)
         self._socket.sendall(raw.data)

@@ -160,6 +160,10 @@ static ggml_status stop(const std::string & text, const std::function<ggml_statu
             status = verb == 'c' ? compute(first, last) : with_guards([&] { return compute(first, last); });
             tracer.put(word((int) status) + std::exchange(overrun, "") + "\n");
         }
+        if (verb == 'n') { // just before a tensor, ggml keeps its offset in its context
+            const size_t overhead = ggml_tensor_overhead();
+            tracer.put(word(*(const size_t *) ((const char *) (it + 1) - overhead) / overhead) + "\n");
+        }
         if (verb == 'v') views.push_back(it);
         if (verb == 'h') tracer.put(word(hash(it, views)) + "\n"), views.clear();
         if (verb == 'r') {

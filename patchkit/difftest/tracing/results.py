@@ -126,19 +126,20 @@ def _step(
     program: StoppedProgram, stop: GraphEdge | ReadBack, started: dict[str, ProgramStep]
 ) -> ProgramStep | None:
     """None until its graph has been computed."""
+    place = partial(_place, program)
     if isinstance(stop, ReadBack):
         results = [TensorBytes(stop.tensor, lambda: stop.raw)]
-        return ProgramStep(stop.kind, (), (), 0, [_place(stop.tensor)], results)
+        return ProgramStep(stop.kind, (), (), 0, [place(stop.tensor)], results)
     nodes, inputs = _nodes_and_inputs(stop.nodes)
     read = {_original(source) for it in nodes for source in _operands(it)}
     wanted = {it.viewed for it in stop.nodes if it.is_output} | ({*nodes} - read)
     wanted |= {it for it in nodes if it.view_src and (it.owner.is_output or not it.owner.is_scratch)}
     if stop.is_done:
-        ends = sorted((it for it in nodes if it in wanted), key=_place)  # another build may reorder them
+        ends = sorted((it for it in nodes if it in wanted), key=place)  # another build may reorder them
         sources = {source for it in stop.nodes for source in it.src}
         views = [it for it in stop.nodes if it.op in ONLY_VIEWS and (it.is_output or it not in sources)]
         results = [TensorBytes(it, partial(program.held, it)) for it in ends]
-        return started.pop(stop.thread)._replace(layout=sorted(map(_place, ends + views)), results=results)
+        return started.pop(stop.thread)._replace(layout=sorted(map(place, ends + views)), results=results)
     used = dict.fromkeys(_original(it) for node in nodes for it in (*_operands(node), node))
     numbers = {it: number for number, it in enumerate(used)}
 
@@ -171,12 +172,14 @@ def _original(tensor: TensorInfo) -> TensorInfo:
     return _original(it.src[0]) if it.op == COPY and it.src[0] else it
 
 
-def _place(tensor: TensorInfo) -> int:
+def _place(program: StoppedProgram, tensor: TensorInfo) -> int:
     """A hash of its layout, and of what it lies in: the program's state, or a tensor made for this graph."""
     owner, layout = tensor.owner, (tensor.op in ONLY_VIEWS, tensor.type, tensor.ne, tensor.nb)
     name, within = re.sub(r"(node|leaf)_\d+| \(.*", "", owner.name), owner.op == "NONE" and owner.ne
     is_new = not owner.buffer and any(it and it.address < owner.address < tensor.address for it in tensor.src)
-    return hash((name, within, owner.is_scratch or is_new, layout, tensor.data - owner.data))
+    is_state = within and tensor.view_src and not (owner.is_scratch or is_new)
+    number = program.number(owner) if is_state else None  # keys and values may be alike in all else
+    return hash((name, within, owner.is_scratch or is_new, number, layout, tensor.data - owner.data))
 
 
 def _overwrite(program: StoppedProgram, old: TensorBytes, new: TensorBytes) -> None:
