@@ -61,8 +61,9 @@ class GraphBuilder:
         self.calls: list[Call] = []
         self.choices: dict[str, Choice] = {}
         self._headers, self._chooser, self._room = headers, chooser, generator.volume
-        self._sizes = generator.sizes
+        self._sizes, self.is_cpu = generator.sizes, headers.is_cpu
         self._names: Counter[str] = Counter()
+        self._views: list[Variable] = []  # of the operands
 
     # Choices
 
@@ -160,27 +161,33 @@ class GraphBuilder:
 
     def second_device(self) -> Variable | None:
         """For `offload`, in some graphs of the CPU."""
-        if not (self._headers.is_cpu and self.flag("second_device")):
+        if not (self.is_cpu and self.flag("second_device")):
             return None
-        options = {it: True for it in ("integrated", "pipelined") if self.flag(it)}
+        options = {it: True for it in ("integrated", "pipelined", "async_copies") if self.flag(it)}
         return self.assign("device", "second_device", **options)
 
     def offload(self, node: Variable, device: Variable) -> None:
-        """The call follows the node's own, where shrinking expects an option of a node."""
-        index = [it.result for it in self.calls].index(node.name)
-        self.calls.insert(index + 1, Call("", "offload", (node, device)))
+        self._set_option("offload", node, device)
+
+    def _set_option(self, function: str, tensor: Variable, *arguments: Any) -> None:
+        """The call follows the tensor's own, where shrinking expects it."""
+        index = max(index for index, it in enumerate(self.calls) if it.result == tensor.name)
+        self.calls.insert(index + 1, Call("", function, (tensor, *arguments)))
 
     def expect(self, output: Variable, batched: bool) -> None:
         """End the graph, and choose how it is run."""
-        outputs, is_cpu = [output], self._headers.is_cpu
+        outputs = [output]
         # A backend must not fuse away a result that another node reads.
         inner = [call.result for call in self.calls if call.is_node][:-1]
         if inner and (name := self.choice("read_twice", False, *inner[:3])):
             outputs.append(self.dup(Variable(name)))
+        # A view between two nodes keeps a backend from fusing them.
+        for view in self._views if inner and self._views and not self.flag("views_between") else ():
+            self._set_option("expand", view)
         options = {
             "batched": batched,
-            "threads": is_cpu and self.choice("threads", False, 1, 2, 3, 7, 16),
-            "allocator": self.choice("allocator", False, "gallocr", *["sched"] * is_cpu),
+            "threads": self.is_cpu and self.choice("threads", False, 1, 2, 3, 7, 16),
+            "allocator": self.choice("allocator", False, "gallocr", *["sched"] * self.is_cpu),
         }
         self.calls.append(Call("", "expect", tuple(outputs), {key: it for key, it in options.items() if it}))
 
@@ -228,6 +235,7 @@ class GraphBuilder:
             self.assign(name, "view_4d", variable, *viewed, *nb[1:], offset)
         if axes != _NOT_PERMUTED:
             self.assign(name, "permute", variable, *axes)
+        self._views += [variable] * (tuple(whole) != viewed or axes != _NOT_PERMUTED)
         return Variable(name, ne, type)
 
     def filling(self, name: str) -> str:

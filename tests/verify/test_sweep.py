@@ -143,6 +143,21 @@ def test_a_scheduler_that_copies_before_the_device_is_done_regresses(pinned):
     assert source.count("g.offload(") == 1 and len(source.splitlines()) < 12, source
 
 
+@pytest.mark.parametrize(
+    "place, wait, option",
+    [
+        ("copy is done\n", "ggml_backend_event_synchronize", "pipelined"),
+        ("overwriting it\n", "ggml_backend_event_wait", "async_copies"),
+    ],
+)
+def test_a_scheduler_that_overwrites_what_an_earlier_batch_needs_regresses(pinned, place, wait, option):
+    work = pinned("whisper.cpp")
+    test = f"{place}{' ' * 16}if (sched->events[split_backend_id][sched->cur_copy] != NULL) {{\n{' ' * 20}"
+    work.patch("p", edit(test + wait, f"{test}if (0) {wait}", "ggml/src/ggml-backend.cpp"))
+    done = work("sweep", "p", "--op", "ADD", "--json", status=1)
+    assert f"{option}=True" in found(done, verdict="regressed")[0]["source"]
+
+
 def test_a_result_must_keep_its_place(pinned):
     work, core = pinned("whisper.cpp"), "ggml/src/ggml.c"
     copying = edit("ggml_scale_impl(ctx, a, s, 0.0, true)", "ggml_scale_impl(ctx, a, s, 0.0, false)", core)

@@ -36,6 +36,7 @@ class _Scope:
     memory: GraphMemory | None
     tensors: list[Tensor] = field(default_factory=list)
     expected: list[Expectation] = field(default_factory=list)
+    expanded: list[Any] = field(default_factory=list)  # these start the graph
     roots: list[Any] = field(default_factory=list)  # of the last graph that ran
     graph: Any = None
     spares: list[Any] = field(default_factory=list)  # nodes that are no part of the case
@@ -142,11 +143,13 @@ class GraphSession(ProgramSession):
         self._scope.tensors.append(Tensor(ggml, pointer))
         return self._scope.tensors[-1]
 
-    def second_device(self, integrated: bool = False, pipelined: bool = False) -> SecondDevice:
+    def second_device(
+        self, integrated: bool = False, pipelined: bool = False, async_copies: bool = False, batches: int = 1
+    ) -> SecondDevice:
         """A simulated GPU beside the CPU, for `offload`."""
         if self.job.ggml_device != "CPU":
             self.skip("only the cpu backend has a second device")
-        return SecondDevice(integrated, pipelined)
+        return SecondDevice(integrated, pipelined, async_copies, max(batches, 1))
 
     def offload(self, node: Tensor, device: SecondDevice) -> None:
         """ggml's scheduler will run the graph: this node on that device, and the others on the CPU."""
@@ -205,6 +208,10 @@ class GraphSession(ProgramSession):
         """Make it an output of the next run, and compare it with an array, or a function that gives one."""
         self.ggml.set_output(tensor.pointer)
         self._scope.expected.append(Expectation(tensor, reference, atol, rtol))
+
+    def expand(self, tensor: Tensor) -> None:
+        """Put it at the start of the graph. A view otherwise stands just before its first use."""
+        self._scope.expanded.append(tensor.pointer)
 
     def run(self, *outputs: Tensor, times: int = 1, allocator: str = "", threads: int = 0) -> None:
         """Compute what is expected, and any other `outputs`, and check each time."""
@@ -284,7 +291,7 @@ class GraphSession(ProgramSession):
         ggml, scope = self.ggml, self._scope
         if roots != scope.roots:
             scope.roots, scope.graph = roots, ggml.new_graph_custom(scope.context, _MAX_NODES, False)
-            for root in roots:
+            for root in (*scope.expanded, *roots):
                 ggml.build_forward_expand(scope.graph, root)
         nodes = [ggml.graph_node(scope.graph, index) for index in range(ggml.graph_n_nodes(scope.graph))]
         nodes = [it for it in nodes if it not in scope.spares]
@@ -318,7 +325,7 @@ class GraphSession(ProgramSession):
         owners = [tensor for tensor in new if not tensor.view_src and not tensor.buffer]
         memory.allocate([item for item in owners if item in weights], ggml.BACKEND_BUFFER_USAGE_WEIGHTS)
         if self._scope.allocator:
-            for given in self._inputs():
+            for given in (it for it in self._inputs() if not it.is_weight):
                 ggml.set_input(given.pointer)
             memory.allocate_graph(self._scope.graph, nodes, self._scope.allocator, self._scope.device)
         memory.allocate([item for item in owners if not item.buffer], ggml.BACKEND_BUFFER_USAGE_COMPUTE)
@@ -339,7 +346,11 @@ class GraphSession(ProgramSession):
             if not (tensor.is_weight and tensor.is_uploaded) or tensor.pointer in written:
                 tensor.upload()
         printed = len(self.log)
-        if status := memory.compute(self.handle, self._scope.graph, self._scope.allocator):
+        if memory.scheduler and self._scope.allocator == "sched":
+            status = memory.scheduler.compute(self._inputs(), self._scope.roots)
+        else:
+            status = memory.compute(self.handle, self._scope.graph)
+        if status:
             message = self.log[printed:].strip()
             raise StopRun(RunOutcome.CRASH, f"the graph failed with status {status}\n{message}".strip())
         if where := memory.overwritten_guard():

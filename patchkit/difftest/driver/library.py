@@ -60,5 +60,9 @@ class Library:
         setattr(self, name, call)  # to look it up costs more than most calls
         return call
 
+    def copy(self, pointer: Any) -> Any:
+        """Of a struct. It lives as long as the result does."""
+        return self.ffi.new(self.ffi.typeof(pointer), pointer[0])
+
     def text(self, pointer: Any) -> str:
         return str(self.ffi.string(pointer).decode("utf-8", "replace"))

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from patchkit.difftest.driver.library import Library
+from patchkit.difftest.driver.scheduler import Scheduler
 from patchkit.difftest.driver.second_device import SecondDevice
 from patchkit.difftest.driver.session import StopRun
 from patchkit.difftest.runs import RunOutcome
@@ -35,7 +36,7 @@ class GraphMemory:
         self._type = type
         self._backend = backend
         self._cleanups: list[Callable[[], object]] = []
-        self._scheduler: Any = None
+        self.scheduler: Scheduler | None = None
         self._guards: list[_Guard] = []
         self._rng = np.random.default_rng(0)
 
@@ -71,34 +72,21 @@ class GraphMemory:
     def allocate_graph(
         self, graph: Any, nodes: Sequence[Any], allocator: str, device: SecondDevice | None = None
     ) -> None:
-        """By ggml's `gallocr`, or by its `sched`. With no device, two backends of the CPU take turns."""
-        library, null = self._library, self._library.ffi.NULL
+        """By ggml's `gallocr`, or by its `sched`."""
+        library = self._library
         if allocator == "gallocr":
             gallocr = library.gallocr_new(self._type)
             self._cleanups.append(partial(library.gallocr_free, gallocr))
             has_room = library.gallocr_alloc_graph(gallocr, graph)
         else:
-            other = library.backend_init_by_name(b"CPU", null)
-            backends = [device.open(library, other), self._backend] if device else [self._backend, other]
-            switches = [bool(device and device.is_pipelined), False]
-            switches = switches[: len(library.parameters["ggml_backend_sched_new"]) - 4]
-            self._scheduler = library.backend_sched_new(backends, null, 2, 256, *switches)
-            self._cleanups += [
-                partial(library.backend_sched_free, self._scheduler),
-                partial(library.backend_free, other),
-            ]
-            for index, node in enumerate(nodes):
-                # A result that is written in place must be computed where its memory is.
-                is_second = (node.view_src or node) not in device.nodes if device else index % 2
-                library.backend_sched_set_tensor_backend(self._scheduler, node, backends[is_second])
-            has_room = library.backend_sched_alloc_graph(self._scheduler, graph)
+            self.scheduler = Scheduler(library, self._backend, graph, nodes, device)
+            self._cleanups.append(self.scheduler.free)
+            has_room = self.scheduler.allocate()
         if not has_room:
             raise StopRun(RunOutcome.NOT_RUN, "the device has no room for the graph")
 
-    def compute(self, backend: Any, graph: Any, allocator: str) -> int:
+    def compute(self, backend: Any, graph: Any) -> int:
         """Gives ggml's status. A case may have put another backend in the place of the first."""
-        if allocator == "sched":
-            return int(self._library.backend_sched_graph_compute(self._scheduler, graph))
         return int(self._library.backend_graph_compute(backend, graph))
 
     def repack(self, weight: Any, users: Sequence[Any]) -> bool:

@@ -18,6 +18,7 @@ from patchkit.graphs.ops._arrays import sigmoid, tiled
 
 Function = Callable[..., Any]
 _erf = np.vectorize(math.erf, otypes=[float])
+_PROMPTS = "async_copies", "pipelined", "pipelined async_copies", "swapped", "swapped pipelined"
 
 _STEPS: dict[str, Function] = {
     "abs": np.abs,
@@ -122,7 +123,20 @@ def _offloaded_network(g: GraphBuilder, device: Variable) -> Variable:
     return results[0]
 
 
+def _prompt(g: GraphBuilder, features: list[str]) -> Variable:
+    """The CPU starts each batch and needs no result, so the batches overlap."""
+    options = {it: True for it in features if it != "swapped"}
+    device, ne = g.assign("device", "second_device", **options, batches=7), (g.size("ne0", 8, 33, 1024),)
+    operands = g.silu(g.tensor("a", ne, layout=())), g.tensor("b", ne, layout=())
+    # The wait before the first copy hides a missing one before the second.
+    y = g.add(*operands[:: -1 if "swapped" in features else 1])
+    g.offload(y, device)
+    return y
+
+
 def _binary(name: str, g: GraphBuilder) -> Variable:
+    if name == "add" and g.is_cpu and (features := g.choice("prompt", False, *_PROMPTS)):
+        return _prompt(g, features.split())
     if name == "add" and g.flag("network"):
         device = g.second_device()
         return _offloaded_network(g, device) if device else _network(g)

@@ -124,7 +124,7 @@ class _RemoteMemory(GraphMemory):
         session.repacked.pop(weight, None)
         return False
 
-    def compute(self, backend: Any, graph: Any, allocator: str) -> int:
+    def compute(self, backend: Any, graph: Any) -> int:
         ggml, session = self._library, self._session
         nodes = [ggml.graph_node(graph, index) for index in range(ggml.graph_n_nodes(graph))]
         message = GraphMessage(ggml, nodes, session.repacked)
