@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 
-from patchkit.emulator.code import ALL_BYTES, Constant, Instruction, Register
+from patchkit.emulator.addresses import address_terms
+from patchkit.emulator.code import Constant, Instruction, Register
 
 
 class _Flow:
@@ -29,6 +30,10 @@ class _Flow:
                 else:
                     waiting += item.registers(results=False)
 
+    def address_of(self, item: Instruction) -> object:
+        position = next(at for at in self._makers[item.operands[0].value] if self._code[at] is item)
+        return address_terms(self._code, self._makers, position)
+
 
 def mark_idioms(code: Sequence[Instruction]) -> None:
     flow = _Flow(code)
@@ -36,8 +41,8 @@ def mark_idioms(code: Sequence[Instruction]) -> None:
     # A compare-and-swap fails if the value that was loaded for it has changed.
     for swap in (item for item in code if "cas" in item.form.modifiers):
         for load in flow.loads_behind([swap.operands[2].value], lambda at: _is_copy(code[at])):
-            if _is_copy(load) and load.operands[-1] == swap.operands[1]:
-                load.dropped = ALL_BYTES
+            if _is_copy(load) and flow.address_of(load) == flow.address_of(swap):
+                load.dropped |= 2**swap.form.access_size - 1
 
 
 def _mark_flags(code: Sequence[Instruction], flow: _Flow) -> None:

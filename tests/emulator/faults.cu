@@ -213,6 +213,18 @@ KERNEL(the_first_owner_of_a_lock_has_no_fence) {
     atomicExch(&lock, 0);
 }
 
+KERNEL(a_swap_checks_another_address_than_was_loaded) {
+    int * word = (int *) x + T;
+    if (blockIdx.x == 0) atomicCAS(word + 64, __ldcg(word), 1);  // other
+    if (blockIdx.x == 1) x[T] = 1;  // race
+}
+
+KERNEL(a_swap_checks_an_address_with_another_stride) {
+    int * words = (int *) x;
+    if (blockIdx.x == 0 && T == 1) atomicCAS(words + 2 * threadIdx.x * n, __ldcg(words + threadIdx.x * n), 1);  // other
+    if (blockIdx.x == 1) x[n + T] = 1;  // race
+}
+
 KERNEL(lanes_go_round_a_barrier) {
     if (T < n - 16) __syncthreads();  // barrier
     RESULT(T);
@@ -416,6 +428,27 @@ KERNEL(correct_with_a_guess_for_a_swap) {
     if (blockIdx.x) RESULT(T);
     do guess = found, found = atomicCAS(word, guess, __float_as_int(__int_as_float(guess) + T / 4.0f));
     while (found != guess);
+}
+
+__device__ void add_by_swaps(float * to, float guess, float more) {
+    for (int found = __float_as_int(guess), last = ~found; found != last;)
+        last = found, found = atomicCAS((int *) to, last, __float_as_int(__int_as_float(last) + more));
+}
+
+KERNEL(correct_with_guesses_that_have_cache_hints) {
+    static __device__ float total[2];
+    if (blockIdx.x) RESULT(T);
+    for (int i = T; i < n; i += blockDim.x) add_by_swaps(x + i, __ldcg(x + i), i / 8.0f);
+#pragma unroll 1
+    for (float * at = x + T; at < x + n; at += 64) add_by_swaps(at, __ldcs(at), T / 8.0f);
+    add_by_swaps(total + 1, __ldcv(total + 1), 1);
+}
+
+KERNEL(correct_with_a_guess_in_assembly) {
+    float *at = tile + T % 3 + 1, guess;
+    asm volatile("ld.f32 %0, [%1];" : "=f"(guess) : "l"(at));
+    add_by_swaps(at, guess, 1);
+    RESULT(T);
 }
 
 KERNEL(correct_with_a_counter_for_a_flag) {
