@@ -65,6 +65,7 @@ class Report:
     lacking: Event | None = None  # what ended the program, or kept a check from being made
     programs: dict[str, Program] = field(default_factory=dict)
     skipped: list[str] = field(default_factory=list)  # programs that may have, in a command that passed
+    has_program_outside: bool = False  # one was started without the emulator
     defect: str = ""  # the emulator's own
     was_busy: bool = False  # the program ended while the emulator was at work
     limits: set[str] = field(default_factory=set)  # of what the run shows: "times", "orders" or "threads"
@@ -97,6 +98,8 @@ def read_report(path: Path) -> Report:
                 program.precedes_nvcc = True
         elif name == "skipped":
             report.skipped.append(fields["name"])
+        elif name == "outside":
+            report.has_program_outside = True
         elif name == "lacks":
             report.lacking = report.lacking or _event(fields)
         elif name == "launched":

@@ -11,11 +11,11 @@ import shlex
 import shutil
 import sys
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -38,6 +38,7 @@ _EXPORTS = """{
 };"""
 _NAMING_ERRORS = "cudaGetErrorName", "cudaGetErrorString"
 _KEPT_SECONDS = 30 * 24 * 3600
+_RLIMIT_LOCKS = 10
 
 
 @dataclass(frozen=True)
@@ -104,7 +105,8 @@ class Runtime:
         env |= {name: os.pathsep.join(map(str, filter(None, items))) for name, items in lists.items()}
         # The command's own -arch comes later, and wins.
         env["NVCC_PREPEND_FLAGS"] = f"-arch=sm_{device.architecture} {given.get('NVCC_PREPEND_FLAGS', '')}"
-        env["NVCC_APPEND_FLAGS"] = " ".join([given.get("NVCC_APPEND_FLAGS", ""), *NVCC_FLAGS])
+        guard = f'-include "{NATIVE / "outside.h"}"'
+        env["NVCC_APPEND_FLAGS"] = " ".join([given.get("NVCC_APPEND_FLAGS", ""), *NVCC_FLAGS, guard])
         return env | dict.fromkeys((REPORT_VARIABLE, OUTER_REPORT_VARIABLE), str(report))
 
     def _link(self, output: Path, jobs: int) -> None:
@@ -152,6 +154,17 @@ class Runtime:
             source += f"const char * {function.__name__}(int code) {{\n"
             source += f"switch (code) {{\n{cases}}}\nreturn {texts[-1]};\n}}\n"
         return f'extern "C" {{\n{source}}}\n'
+
+
+def marking(report: int) -> Callable[[], None]:
+    """For a child to call. It tells native/outside.h which process has the report open, and as which file.
+
+    No launcher drops a resource limit, and Linux has no use for this one.
+    """
+    import resource  # Windows has none
+
+    mark = 0x706B << 48 | os.getpid() << 24 | report
+    return partial(resource.setrlimit, _RLIMIT_LOCKS, (mark, resource.getrlimit(_RLIMIT_LOCKS)[1]))
 
 
 def _blas() -> str:

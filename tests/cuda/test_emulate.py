@@ -1,6 +1,7 @@
 """`patchkit emulate`, alone and as a patch's `test`."""
 
 import shlex
+import subprocess
 import sys
 
 import pytest
@@ -128,6 +129,31 @@ def test_a_program_gets_the_emulator_however_it_is_started(emulate, tmp_path):
     write_files(tmp_path, {"start.cpp": STARTING})
     script = "c++ -w start.cpp && ./a.out /usr/bin/printenv LD_PRELOAD"
     assert emulate("--", "sh", "-c", script).out.count("libpatchkit-emulator.so") == 8
+
+
+# It keeps the variables whose names start with its first argument, and hides the program's status.
+LAUNCHER = """\
+#include <string.h>
+#include <sys/wait.h>
+#include <unistd.h>
+int main(int, char ** word, char ** given) {
+    char *kept[999] = {}, **end = kept;
+    for (; *given; ++given) if (strstr(*given, word[1]) == *given) *end++ = *given;
+    return fork() ? wait(nullptr) < 0 : execve(word[2], word + 2, kept);
+}
+"""
+
+
+def test_a_static_launcher_cannot_start_a_program_outside_the_emulator(emulate, tmp_path):
+    write_files(tmp_path, {"skip.cu": SKIPPING, "launch.cpp": LAUNCHER})
+    link = 'c++ skip.o -lcudart -Wl,-rpath,"${LIBRARY_PATH##*:}"'  # as CMake does
+    emulate("--", "sh", "-c", f"nvcc -c skip.cu && {link} && c++ -static launch.cpp -o launch")
+    emulate("--", "./launch", "", "./a.out", "1", "1")
+    for kept in ("nothing", "LD_", "PATCHKIT_"):
+        done = emulate("--", "sh", "-c", f"./a.out 1 1 && ./launch {kept} ./a.out 1", status=3)
+        assert "without the emulator's environment, so it was stopped" in done.err
+    emulate("--", "./launch", "nothing", "./a.out", "1", status=3)
+    assert subprocess.run([tmp_path / "a.out"]).returncode == 0  # it is still a program for a GPU
 
 
 def test_the_python_api():

@@ -15,7 +15,7 @@ from patchkit.difftest.targets.cuda.emulated import build_runtime, faults_in
 from patchkit.difftest.targets.cuda.toolkit import find_runtime
 from patchkit.emulator.devices import Device
 from patchkit.emulator.report import OUTER_REPORT_VARIABLE, REPORT_FILE, Report, add_skipped, read_report
-from patchkit.emulator.runtime import NVCC_FLAGS
+from patchkit.emulator.runtime import NVCC_FLAGS, marking
 
 _HOW_TO_BUILD = (
     f"build the program under `patchkit emulate`, or give nvcc {' '.join(NVCC_FLAGS)} and an -arch "
@@ -37,10 +37,10 @@ def run_emulated(
     build_runtime(context)
     with context.store.scratch() as folder:
         report = folder / REPORT_FILE
-        report.touch()
         try:
             env = find_runtime().command_environment(device, report, os.environ)
-            status = subprocess.call(command, env=env, stdout=stdout)
+            with report.open("ab") as file:
+                status = subprocess.call(command, env=env, stdout=stdout, preexec_fn=marking(file.fileno()))
         except (FileNotFoundError, PermissionError) as error:
             raise BadInput(f"cannot start {command[0]}: {error.strerror}") from None
         if not status:
@@ -69,6 +69,10 @@ def why_unfinished(report: Report, folder: Path) -> Problem | None:
         return Problem(f"the emulator failed: {report.defect}", hint="this is a fault of patchkit's")
     if report.was_busy:
         return Problem("a program ended while the emulator was at work", hint="it may have run out of time")
+    if report.has_program_outside:
+        message = "a CUDA program was started without the emulator's environment, so it was stopped"
+        hint = "have its launcher pass on LD_PRELOAD, LD_LIBRARY_PATH and PATCHKIT_EMULATOR_*"
+        return Problem(message, hint=hint, kind="lacking")
     if report.skipped:
         names = ", ".join(dict.fromkeys(report.skipped))
         message = (
