@@ -31,7 +31,7 @@ NVCC_FLAGS = "-cudart=shared", "--no-compress", "-lineinfo"  # with these, the e
 _HOT = """accesses api_cublas barriers bulk_copies clock copies counts host_pages memory ordering races
 scheduler textures"""
 _EXPORTS = """{
-    global: cu*; __cu*; nvrtc*; read; write; pread; pwrite; fread; fwrite; writev;
+    global: cu*; __cu*; nvrtc*; read*; write*; pread*; pwrite*; fread; fwrite; recv*; send*;
         exec*; fexecve; system; popen; posix_spawn*; pthread_*; sem_*; *sleep; poll; epoll_wait; GOMP_*;
     extern "C++" { emulator::*; void?emulator::*; };
     local: *;

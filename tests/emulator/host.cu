@@ -1,6 +1,8 @@
 // The host's own accesses to memory that the device uses. `host NAME MEMORY` runs one of these programs.
 #include <fcntl.h>
 #include <signal.h>
+#include <sys/socket.h>
+#include <sys/uio.h>
 #include <unistd.h>
 
 #include <atomic>
@@ -151,6 +153,122 @@ PROGRAM(unknown_for_a_launch_when_another_thread_has_waited) {
             set<<<1, 1, 0, a>>>(on_device), cudaStreamSynchronize(a), copy<<<1, 1, 0, a>>>(x, on_device + 1);
         },
         [] { copy<<<1, 1, 0, b>>>(on_device + 2, on_device); });
+}
+
+static void launch_reader() { copy<<<1, 1, 0, a>>>(on_device, x + 5); }
+static void store() { seen[5] = 1; }
+
+// After so many accesses, the emulator goes by pages.
+static void use_up_the_steps() {
+    for (int i = 0; i < 1 << 19; ++i) seen[page] = i;
+}
+
+PROGRAM(unknown_for_a_launch_after_another_threads_store) { in_turn(store, launch_reader); }
+PROGRAM(unknown_for_a_copy_after_another_threads_store) {
+    in_turn(store, [] { cudaMemcpy(on_device, x, 4 * page, cudaMemcpyDefault); });
+}
+PROGRAM(unknown_for_a_launch_after_another_threads_read) {
+    in_turn([] { WANT(0, seen[5]); }, [] { set<<<1, 1, 0, a>>>(x + 5); });
+}
+PROGRAM(unknown_for_a_launch_after_another_threads_memset) {
+    static volatile size_t size = 8 * page;
+    in_turn([] { memset(x, 1, size); }, launch_reader);
+}
+PROGRAM(unknown_for_a_launch_after_another_threads_system_call) {
+    in_turn([] { WANT(32, pread64(open("/dev/zero", O_RDONLY), x, 32, 0)); }, launch_reader);
+}
+PROGRAM(unknown_for_a_launch_after_a_store_by_a_thread_that_has_ended) {
+    static std::atomic<bool> is_done;
+    std::thread other([] { store(), is_done = true; });
+    while (!is_done) {}
+    usleep(10000), launch_reader(), other.join();
+}
+PROGRAM(unknown_for_a_launch_after_a_store_by_a_host_function) {
+    cudaLaunchHostFunc(b, [](void *) { store(); }, nullptr), launch_reader();
+}
+PROGRAM(unknown_for_a_store_while_the_launcher_is_busy_on_that_page) {
+    static std::atomic<int> step;
+    std::thread other([] {
+        while (!step) {}
+        store(), step = 2;
+    });
+    for (int i = 0; step < 2; ++i) seen[9] = i, i == 99 ? step = 1 : 0;
+    launch_reader(), other.join();
+}
+PROGRAM(unknown_for_a_store_to_a_page_that_is_open) {
+    static std::atomic<int> step;
+    std::thread other([] {
+        for (WANT(0, seen[0]); !step;) {}
+        store(), step = 2;
+    });
+    for (use_up_the_steps(), seen[9] = 1, step = 1; step < 2;) {}
+    launch_reader(), other.join();
+}
+PROGRAM(unknown_for_a_store_to_an_open_page_after_an_unlock) {
+    static std::mutex mutex;
+    in_turn([] { use_up_the_steps(), mutex.lock(), store(), mutex.unlock(), store(); },
+            [] { mutex.lock(), launch_reader(), mutex.unlock(); });
+}
+
+PROGRAM(correct_for_a_launch_after_another_threads_store_under_a_lock) {
+    static std::mutex mutex;
+    in_turn([] { use_up_the_steps(), mutex.lock(), store(), mutex.unlock(); },
+            [] { mutex.lock(), launch_reader(), mutex.unlock(); });
+}
+PROGRAM(correct_for_a_launch_after_another_threads_store_beside_it) {
+    in_turn([] { seen[4] = seen[6] = seen[5]; }, launch_reader);
+}
+PROGRAM(correct_for_a_launch_after_a_thread_was_joined) { std::thread(store).join(), launch_reader(); }
+PROGRAM(correct_in_a_thread_that_blocks_every_signal) {
+    sigset_t all;
+    sigfillset(&all), pthread_sigmask(SIG_BLOCK, &all, nullptr), std::thread(store).join(), launch_reader();
+}
+PROGRAM(correct_for_a_launch_behind_a_host_function) {
+    cudaLaunchHostFunc(a, [](void *) { store(); }, nullptr), launch_reader();
+}
+PROGRAM(correct_when_a_kernel_polls_another_threads_flag) {
+    in_turn([] { store(), seen[0] = 1; }, [] { copy_later<<<1, 1, 0, a>>>(x, on_device, x + 5); });
+}
+
+PROGRAM(correct_when_each_thread_launches_on_its_own_part_of_a_page) {
+#pragma omp parallel for num_threads(4)
+    for (int i = 0; i < 64; ++i) {
+        for (int turn = 0; turn < 99; ++turn) seen[i] += 1;
+        add<<<1, 1, 0, b>>>(x + i), cudaStreamSynchronize(b), WANT(100, seen[i]);
+    }
+}
+
+PROGRAM(correct_when_a_logger_wakes_after_the_steps_are_used_up) {
+    static std::atomic<int> step;
+    in_turn([] {
+        use_up_the_steps();
+        std::thread logger([] {
+            while (!step) {}
+        });
+        store(), launch_reader(), step = 1, logger.join();
+    }, [] {});
+}
+
+PROGRAM(correct_when_a_team_works_long_between_launches) {
+    for (int round = 1; round < 4; ++round) {
+#pragma omp parallel for num_threads(3)
+        for (int i = 0; i < 2 * page; ++i)
+            for (int turn = 0; turn < 999; ++turn) seen[i] += 1;
+        add<<<1, 1, 0, a>>>(x + 5), cudaStreamSynchronize(a), WANT(1000 * round, seen[5]);
+    }
+}
+
+PROGRAM(correct_with_strings_and_sockets_beside_an_idle_thread) {
+    in_turn([] {
+        static char own[8 * page];
+        static volatile size_t size = sizeof own;
+        memset(x, 3, size), memcpy(own, x, size), own[99] = 4, memcpy(x, own, size);
+        memmove(x + 1, x, size - 4), WANT(4, ((char *) x)[103]), WANT(0x03030303, seen[2 * page - 1]);
+        int ends[2];
+        const iovec part = {x + 1, 4};
+        socketpair(AF_UNIX, SOCK_STREAM, 0, ends), WANT(8, send(ends[0], x + 24, 8, 0));
+        WANT(4, recv(ends[1], x, 4, 0)), WANT(4, readv(ends[1], &part, 1)), WANT(0x04030303, seen[1]);
+    }, [] {});
 }
 
 PROGRAM(unknown_within_a_team_of_openmp) {

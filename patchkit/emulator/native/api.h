@@ -28,7 +28,7 @@ inline ApiLock api_lock;
 // Calls take turns.
 template <class Body> cudaError_t call(Body body) {
     const std::lock_guard hold(api_lock);
-    has_called_cuda = true, host_thread(), report::note_program(report::Deed::called);
+    has_called_cuda = true, host_thread().has_called = true, report::note_program(report::Deed::called);
     const cudaError_t error = is_in_host_function ? cudaErrorNotPermitted : kernel_failure ?: body();
     HostPages::check_return(), has_used_runtime = true;
     return error && error != cudaErrorNotReady ? last_error = error : error;

@@ -5,7 +5,6 @@
 #include <dlfcn.h>
 
 #include <cstring>
-#include <set>
 #include <utility>
 
 #include "host_pages.h"
@@ -15,16 +14,6 @@ namespace emulator {
 namespace {
 
 thread_local HostThread * self = nullptr;  // the emulator's own threads have none
-
-// Another library's constructor may start a thread before ours have run.
-std::set<HostThread *> & threads() {
-    static auto & running = *new std::set<HostThread *>;
-    static const int once [[maybe_unused]] = pthread_atfork(nullptr, nullptr, [] {
-        if (!CheckerLock::depth) new (&checker_lock) CheckerLock;
-        self = nullptr, new (&running) std::set<HostThread *>;
-    });
-    return running;
-}
 
 // An allocator that is not the C library's may hold a lock of its own here, and `pass` allocates.
 bool is_followed() {
@@ -41,7 +30,7 @@ void pass(const void * released, const void * acquired, bool sleeps) {
     const bool wakes = std::exchange(self->is_asleep, sleeps);
     static auto & left = *new std::map<const void *, Clock>;
     const Clock more = left.count(acquired) ? left[acquired] : Clock();
-    if (released && self->known) left[released] |= self->known;
+    if (released && self->known) HostPages::close(), left[released] |= self->known;
     if (has_called_cuda && (wakes || !self->known.covers(more))) hear(more), HostPages::update();
     errno = error;
 }
@@ -65,8 +54,9 @@ struct Start {
 Any run_thread(Any given) {
     struct Ending : Start {
         ~Ending() {  // pthread_exit comes here too
-            pass(Any(pthread_self()), nullptr, false);
-            std::lock_guard{checker_lock}, threads().erase(self);
+            pass(Any(pthread_self()), nullptr, true);
+            const std::lock_guard hold(checker_lock);
+            if (host_threads().erase(self), has_called_cuda) HostPages::update();
         }
     } const start = {*std::unique_ptr<Start>((Start *) given)};
     return self = start.thread, start.function(start.argument);
@@ -91,30 +81,40 @@ void run_member(const Start & team) {
 
 }  // namespace
 
-HostThread & host_thread() {
-    if (self) return *self;
-    if (has_called_cuda && rumoured && !threads().empty())
-        report::cannot_tell("a way to follow a thread of the host's that pthread_create did not start");
-    return **threads().insert(self = new HostThread).first;
+// Another library's constructor may start a thread before ours have run.
+std::set<HostThread *> & host_threads() {
+    static auto & running = *new std::set<HostThread *>;
+    static const int once [[maybe_unused]] = pthread_atfork(nullptr, nullptr, [] {
+        if (!CheckerLock::depth) new (&checker_lock) CheckerLock;
+        self = nullptr, new (&running) std::set<HostThread *>;
+    });
+    return running;
 }
 
-void hear(const Clock & more) { host_thread().known |= more, rumoured |= more; }
+HostThread & host_thread() {
+    if (self) return *self;
+    if (has_called_cuda && rumoured && !host_threads().empty())
+        report::cannot_tell("a way to follow a thread of the host's that pthread_create did not start");
+    return **host_threads().insert(self = new HostThread).first;
+}
+
+void hear(const Clock & more, HostThread & thread) { thread.known |= more, rumoured |= more; }
 
 bool all_know(const Clock & clock, bool unless_asleep) {
-    for (const HostThread * it : threads())
+    for (const HostThread * it : host_threads())
         if (!(unless_asleep && it->is_asleep) && !it->known.covers(clock)) return false;
-    return !threads().empty();
+    return !host_threads().empty();
 }
 
 // It runs as soon as it may, so it is always the first to take a lock. That must not pass for a wait.
 void run_host_function(const Task & task, const std::function<void()> & function) {
     HostThread own = {{}, {}, task.stream}, *caller = std::exchange(self, &own);
     if (caller) caller->is_asleep = true;
-    threads().insert(&own), hear(task.known), HostPages::update(), is_in_host_function = true;
+    host_threads().insert(&own), hear(task.known), HostPages::update(), is_in_host_function = true;
     const int depth = std::exchange(CheckerLock::depth, 1);
     checker_lock.unlock(), function(), checker_lock.lock(), CheckerLock::depth = depth;
     if ((self = caller)) caller->is_asleep = false;
-    threads().erase(&own), HostPages::update(), is_in_host_function = false;
+    host_threads().erase(&own), HostPages::update(), is_in_host_function = false;
 }
 
 extern "C" int pthread_create(pthread_t * id, const pthread_attr_t * options, Any (*function)(Any),
@@ -123,8 +123,9 @@ extern "C" int pthread_create(pthread_t * id, const pthread_attr_t * options, An
     if (CheckerLock::depth) return next(id, options, function, argument);
     const std::lock_guard hold(checker_lock);
     HostThread * thread = new HostThread{host_thread().known};
+    if (host_threads().insert(thread), has_called_cuda) HostPages::update();
     const int error = next(id, options, run_thread, new Start{function, argument, thread});
-    return error ?: (threads().insert(thread), has_started_thread = true, 0);
+    return error ? (host_threads().erase(thread), error) : (has_started_thread = true, 0);
 }
 
 // None of these has more arguments, or any but pointers and integers.

@@ -4,6 +4,7 @@
 #include <atomic>
 #include <functional>
 #include <mutex>
+#include <set>
 
 #include "ordering.h"
 
@@ -12,7 +13,7 @@ namespace emulator {
 struct HostThread {
     Clock known, asked;  // the first query about any work finds it unfinished
     u64 key = new_key();
-    bool is_asleep = false;
+    bool is_asleep = false, has_trapped = false, has_called = false;
 };
 
 // It guards all clocks and shadows. A thread may take it again, but never waits for the program's own locks.
@@ -30,7 +31,8 @@ inline bool has_started_thread = false;
 inline thread_local bool is_in_host_function = false;
 
 HostThread & host_thread();
-void hear(const Clock &);
+std::set<HostThread *> & host_threads();  // that have not ended
+void hear(const Clock &, HostThread & = host_thread());
 bool all_know(const Clock &, bool unless_asleep = false);
 void run_host_function(const Task &, const std::function<void()> &);
 

@@ -79,6 +79,7 @@ void release_all() {
 void pin(void * data, size_t size, bool is_ours) {
     HostPages * pages = new HostPages(data, size, is_ours);
     pinned[u64(data)] = {u64(data), size, pages->data, new Shadow(size, false), pages};
+    HostPages::update();
 }
 
 void unpin(void * data) {

@@ -121,20 +121,21 @@ void Shadow::stop_deferring() {
 }
 
 // The host's stores are seen in their order, so each can be a flag for all that its thread has done.
-bool Shadow::access_by_host(size_t offset, size_t least, size_t most, Manner manner, bool is_stale) {
+bool Shadow::access_by_host(HostThread & thread, size_t offset, size_t least, size_t most, Manner manner,
+                            bool is_stale) {
     static Ordering & host = *new Ordering;
-    const HostThread & thread = host_thread();
     const Task task = {thread.key, ++now, thread.known, {}, {}, rumoured};
     host.start(task, std::make_shared<Agent>(task, "the host"));
     manner |= by_host | strong | is_volatile, has_raced = false;
     access(host, host.event(0, 0, manner), 0, offset, least);
     if (most > least) access(host, host.event(0, 0, manner | uncertain), 0, offset + least, most - least);
-    hear(Clock(thread.key, now));
+    hear(Clock(thread.key, now), thread);
     if (is_stale) return has_raced;
     if (is_polled(key_of(offset))) hear(Clock(key_of(offset), now));
     for (auto flag = flags.lower_bound({offset, 0}); flag != flags.lower_bound({offset + least, 0}); ++flag)
         if (flag->first.second == to_host) hear(flag->second.known);
-    if (manner & writing && is_device_waiting) flags[{offset, from_host}] |= {thread.known};
+    if (manner & writing && (is_device_waiting || host_threads().size() > 1))
+        flags[{offset, from_host}] |= {thread.known};
     return has_raced;
 }
 

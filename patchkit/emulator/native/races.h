@@ -7,6 +7,8 @@
 
 namespace emulator {
 
+struct HostThread;
+
 // What has been done to an allocation, or to a block's shared memory.
 class Shadow {
   public:
@@ -20,7 +22,7 @@ class Shadow {
     void access(Ordering &, const Event &, u32 lane, size_t offset, size_t size);
 
     // Of at least so many bytes, and at most so many. True if it races. A stale read learns nothing.
-    bool access_by_host(size_t offset, size_t least, size_t most, Manner, bool is_stale);
+    bool access_by_host(HostThread &, size_t offset, size_t least, size_t most, Manner, bool is_stale);
     u64 key_of(size_t offset) const { return key + offset; }
 
     void forget();  // all that follows comes after all that was

@@ -19,7 +19,7 @@ void launched(const std::string & kernel);  // for the first time
 void invented_time();
 void in_doubt(bool);  // about a read of the host's
 void tried_two_orders();
-void shared_with_threads();  // several of the host's give the device work, or may share memory with it
+void shared_with_threads();  // a program that has several gives the device work
 void executed(const std::string & kernel, const std::string & texts);
 void counts(const Counts &);
 

@@ -70,9 +70,8 @@ void go_on_in_background() {
 NodePointer submit(Node given) {
     const NodePointer node = unfinished.emplace_back(std::make_shared<Node>(std::move(given)));
     if (node->work) report::note_program(report::Deed::worked);
-    static const u64 first_thread = host_thread().key;
-    if (host_thread().key != first_thread) report::shared_with_threads();
-    node->known = host_thread().known, node->rumoured = rumoured;
+    if (has_started_thread) report::shared_with_threads();
+    HostPages::close(), node->known = host_thread().known, node->rumoured = rumoured;
     advance_all();
     if (!unfinished.empty()) go_on_in_background();
     return node;

@@ -25,8 +25,7 @@ NOTHING_RAN = "no kernel ran on the emulator, so nothing was checked"
 _LIMITS = {
     "times": "the emulator has no timing: the times that the program read are made up",
     "orders": "a kernel may have locks or flags, and at most two orders of its threads were checked",
-    "threads": "the host's threads ran in one order, and one's use of pinned or managed memory was not "
-    "checked against another's later launch or copy",
+    "threads": "the host's threads ran in one order, and their use of pageable memory was not checked",
 }
 _BUILT_WRONGLY = "without plain PTX", "the driver's function", "no function of its module"
 
