@@ -5,6 +5,11 @@ class Unsupported(Exception):
     """Its message names what the emulator lacks, such as "the instruction tex.1d.v4.f32.s32"."""
 
 
+class UnknownInstruction(Unsupported):
+    def __init__(self, opcode: str) -> None:
+        super().__init__(f"the instruction {opcode}")
+
+
 class CompilerFailed(Exception):
     """A compiler refused its input. The message is the compiler's."""
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import cache, cached_property
 from string import Template
 
-from patchkit.emulator.errors import Unsupported
+from patchkit.emulator.errors import UnknownInstruction
 from patchkit.emulator.instructions import CHOICES, TABLE
 from patchkit.emulator.rows import Row
 
@@ -167,7 +167,7 @@ def find_form(opcode: str, operands: int) -> Form:
             needed = sum(not item.is_optional for item in form.parameters)
             if operands in (needed, len(form.parameters)):
                 return form
-    raise Unsupported(f"the instruction {opcode}")
+    raise UnknownInstruction(opcode)
 
 
 def slots_of(row: Row) -> list[tuple[str, list[str], bool]]:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from itertools import pairwise
 
 from patchkit.emulator.code import Constant, Guard, Instruction, Label, Operand, Register
-from patchkit.emulator.errors import Unsupported
+from patchkit.emulator.errors import UnknownInstruction, Unsupported
 from patchkit.emulator.forms import Parameter, find_form
 from patchkit.emulator.layout import Layout, initial_bytes
 from patchkit.emulator.ptx import CARRY, Function, Module, Statement, Symbol, literal, outcomes_of
@@ -111,11 +111,10 @@ class _Lowering:
             flat += [CARRY] * (name in ("addc", "subc", "madc"))
             try:
                 self._lower_plain(self._as_in_table(opcode, operands), flat)
+            except UnknownInstruction:
+                raise UnknownInstruction(opcode) from None  # as the PTX spells it
             except Unsupported as lacking:
-                is_instruction = str(lacking).startswith("the instruction")
-                raise Unsupported(
-                    f"the instruction {opcode}" if is_instruction else f"{lacking} of {opcode}"
-                ) from None
+                raise Unsupported(f"{lacking} of {opcode}") from None
 
     def _as_in_table(self, opcode: str, operands: list[str]) -> str:
         if opcode.startswith("mov.b") and "," in "".join(operands):

@@ -101,7 +101,7 @@ class Module:
 
     def function(self, name: str) -> Function:
         if name not in self._headers:
-            raise Unsupported(f"a way to call {name}, which is no function of its module")
+            raise Unsupported(f"a way to call {name}, which is in another module, as with -rdc=true")
         if name not in self._functions:
             self._functions[name] = self._parse(self._headers[name])
         return self._functions[name]

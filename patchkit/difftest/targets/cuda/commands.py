@@ -18,7 +18,7 @@ from patchkit.emulator.report import OUTER_REPORT_VARIABLE, REPORT_FILE, Report,
 from patchkit.emulator.runtime import NVCC_FLAGS, marking
 
 _HOW_TO_BUILD = (
-    f"build the program under `patchkit emulate`, or give nvcc {' '.join(NVCC_FLAGS)} and an -arch "
+    f"a program must be built under `patchkit emulate`, or with nvcc {' '.join(NVCC_FLAGS)} and an -arch "
     "that is no newer than the device, as in -arch=sm_75. -arch=native and -rdc=true do not work"
 )
 NOTHING_RAN = "no kernel ran on the emulator, so nothing was checked"
@@ -27,7 +27,6 @@ _LIMITS = {
     "orders": "a kernel may have locks or flags, and at most two orders of its threads were checked",
     "threads": "the host's threads ran in one order, and their use of pageable memory was not checked",
 }
-_BUILT_WRONGLY = "without plain PTX", "the driver's function", "no function of its module"
 
 
 def run_emulated(
@@ -62,7 +61,7 @@ def why_unfinished(report: Report, folder: Path) -> Problem | None:
             SourceLine(path, line) for file, line in lacking.location if (path := _own_path(file, folder))
         )
         where = next((f", at {line}" for line in lines), "")
-        hint = _HOW_TO_BUILD if any(words in lacking.message for words in _BUILT_WRONGLY) else ""
+        hint = "" if report.kernels else _HOW_TO_BUILD
         return Problem(f"the emulator lacks {lacking.message}{where}", hint=hint, kind="lacking")
     if report.defect:
         return Problem(f"the emulator failed: {report.defect}", hint="this is a fault of patchkit's")
