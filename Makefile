@@ -18,9 +18,10 @@ demo: .venv/openvino.installed
 	@$(TRY) --backend openvino openvino-gelu-modes openvino-geglu-tanh --html build/demo.html
 	@printf '\nbuild/demo.html shows where each tensor was wrong.\n'
 
-test: lint pytest
+test: lint
+	$(BIN)/pytest -n auto --dist worksteal -m "not long"
 
-# TESTS chooses some, as in TESTS=tests/cuda.
+# It has the long tests too. TESTS chooses some, as in TESTS=tests/cuda.
 pytest: .venv/dev.installed
 	$(BIN)/pytest -n auto --dist worksteal $(TESTS)
 

@@ -13,6 +13,7 @@ def benchmark(script, *args):
     return run(ROOT / "benchmarks/drift" / script, *args, program=(sys.executable,)).out
 
 
+@pytest.mark.long
 def test_one_line_edits_land_as_the_docs_say():
     out, page = (
         benchmark("score.py", "patchkit", "patchkit-accept"),

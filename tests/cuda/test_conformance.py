@@ -113,6 +113,7 @@ def test_a_shard_that_does_not_exist(shard):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_a_small_sample_passes_and_a_second_shard_goes_on_from_the_first(tmp_path, toolkit):
     ops = "LIGHTNING_INDEXER", "SCALE", "SOLVE_TRI"  # on tensor cores, plain, and through cuBLAS
     command = SCRIPT, *(f"--op={op}" for op in ops), "--sample=2", "--folder", tmp_path

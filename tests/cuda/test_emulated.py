@@ -148,6 +148,7 @@ def test_plain_verify_finds_upstreams_race_and_every_output_says_emulated(racy):
     assert "--device emulated" in verify(racy, "--device", "gpu", status=3).err
 
 
+@pytest.mark.long
 def test_each_barrier_of_the_fix_is_needed(racy):
     hunks = emulated(racy, "--hunks", "--json").json["hunks"]
     assert [hunk["needed"] for hunk in hunks] == [True] * 3

@@ -70,6 +70,7 @@ def replace_once(path, old, new):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_two_copies_in_one_program(tmp_path):
     def patchkit(*args):
         return run("-r", "patches/flat", *args, cwd=tmp_path)

@@ -6,7 +6,7 @@ from support import ROOT, run
 
 from patchkit.difftest.catalog import Catalog
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.long]
 
 FOR_GPU = {"openvino-gemm-double-eltwise", "openvino-gpu-precision-env"}
 

@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 import time
+from functools import partial
 from xml.etree import ElementTree
 
 import psutil
@@ -187,10 +188,12 @@ def test_no_command_outlives_verify(empty, number):
     note = empty.root / "pid"
     configure(empty, build=f"test -e {note} || {{ touch half-made; sleep 60 & echo $! > {note}; wait; }}")
     empty.patch("fix", FIX, test=f"test ! -e half-made && {IS_FIXED}")
-    with subprocess.Popen([PATCHKIT, "verify"], cwd=empty.root, stderr=subprocess.DEVNULL) as process:
+    heeding = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # a shell's background job ignores it
+    with subprocess.Popen([PATCHKIT, "verify"], cwd=empty.root, preexec_fn=heeding) as process:
         wait_for(lambda: note.exists() and note.read_text())
         child = psutil.Process(int(note.read_text()))
         os.kill(process.pid, number)
+    assert process.returncode
     wait_for(lambda: not child.is_running() or child.status() == psutil.STATUS_ZOMBIE)
     assert standings(empty("verify", "--json")) == {"fix": "fixed"}
 

@@ -165,6 +165,7 @@ def test_what_a_case_can_do(pinned):
     assert len(results) >= 13
 
 
+@pytest.mark.long
 def test_a_function_that_a_patch_adds_needs_no_binding(pinned):
     case = "@case\ndef twice(g):\n    x = g.random(4)\n    g.expect(g.twice(x, how=g.TWO), 2 * x.values)\n"
     work = pinned("whisper.cpp", twice=case)
@@ -358,6 +359,7 @@ def test_a_case_of_ones_own_may_run_that_program(pinned):
     assert "--case mine" in pinned("llama.cpp", mine=case)("verify", "--case", "mine", status=1).err
 
 
+@pytest.mark.long
 def test_a_file_that_only_cmake_or_the_preprocessor_looks_at_is_not_cached(pinned):
     work = pinned("whisper.cpp", silu=SILU_CASE)
     lists, unit = "ggml/src/ggml-cpu/CMakeLists.txt", "${CMAKE_CURRENT_SOURCE_DIR}/ggml-cpu"

@@ -311,6 +311,7 @@ def test_a_macro_that_only_this_machine_redefines_means_something_else_on_others
 
 @only_on_x86
 @pytest.mark.slow
+@pytest.mark.long
 def test_assembly_runs_on_the_processor_that_builds_it(whisper):
     need("armv8")
     sources = {"one": "ggml-cpu/arch/arm/one.S", "two": "ggml-cpu/arch/arm/two.s"}

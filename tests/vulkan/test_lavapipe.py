@@ -233,6 +233,7 @@ def by_hand(g):
     assert all(it["stock"] == "pass" or "may be the driver's" in it["stock_detail"] for it in runs.values())
 
 
+@pytest.mark.long
 def test_a_trace_finds_a_dropped_barrier_though_the_values_are_right(work):
     if missing := first_problem(validation.prefixes):
         pytest.skip(f"{missing.message}; {missing.hint}")
