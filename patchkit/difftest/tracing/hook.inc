@@ -113,13 +113,14 @@ static std::string bytes_of(const ggml_tensor * it, size_t start, size_t size) {
 static std::string bytes_of(const ggml_tensor * it) { return bytes_of(it, 0, ggml_nbytes(it)); }
 
 static uint64_t hash(const char * data, size_t size) {
-    uint64_t sum = 0, last = 0, next;
-    for (; size >= 8; data += 8, size -= 8) {
-        memcpy(&next, data, 8);
-        sum = ((sum << 31 | sum >> 33) ^ next) * 0x9e3779b97f4a7c15;
+    const auto mixed = [](uint64_t sum, uint64_t next) { return ((sum << 31 | sum >> 33) ^ next) * 0x9e3779b97f4a7c15; };
+    uint64_t sums[4] = {}, last[4] = {}, total = 0, next; // four, so that the processor need not wait for each product
+    for (; size >= sizeof sums; size -= sizeof sums) {
+        for (uint64_t & sum : sums) memcpy(&next, data, 8), data += 8, sum = mixed(sum, next);
     }
-    memcpy(&last, data, size);
-    return sum ^ last;
+    memcpy(last, data, size);
+    for (int i = 0; i < 4; ++i) total = mixed(mixed(total, sums[i]), last[i]);
+    return total;
 }
 
 static auto & given = *new std::map<const void *, uint64_t>; // by address, the hash of weights that cannot be read back

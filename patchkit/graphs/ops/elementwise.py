@@ -36,7 +36,7 @@ _CURVES: dict[str, Function] = {
     "sigmoid": sigmoid,
     "silu": lambda x: x * sigmoid(x),
     "elu": lambda x: np.where(x > 0, x, np.expm1(x)),
-    "gelu": lambda x: x / 2 * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3))),
+    "gelu": lambda x: x / 2 * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x))),
     "gelu_erf": lambda x: x / 2 * (1 + _erf(x / math.sqrt(2))),
     "gelu_quick": lambda x: x * sigmoid(1.702 * x),
     "hardsigmoid": lambda x: np.clip((x + 3) / 6, 0, 1),
