@@ -7,6 +7,8 @@ from support import SCALE, UPSTREAM, commit_all, git, read_files, run, write_fil
 
 from patchkit.tree.git_source import submodule_url
 
+pytestmark = pytest.mark.thorough
+
 FILE_ALLOWED = {
     "GIT_CONFIG_COUNT": "1",
     "GIT_CONFIG_KEY_0": "protocol.file.allow",

@@ -4,6 +4,8 @@ import pytest
 from killing import stopped_at_each_write
 from support import SCALE, UPSTREAM, commit_all, edit, git, read_files, write_files
 
+pytestmark = pytest.mark.thorough
+
 SOURCE = '[source]\npath = "../../upstream"\n'
 
 
