@@ -12,6 +12,7 @@ COUNTS_VARIABLE, COVERAGE_VARIABLE = "PATCHKIT_EMULATOR_COUNTS", "PATCHKIT_EMULA
 SPARSE_VARIABLE = "PATCHKIT_EMULATOR_SPARSE"  # while it is set, allocations may exceed the memory
 OUTER_REPORT_VARIABLE = "PATCHKIT_EMULATOR_OUTER_REPORT"  # `emulate` adds its report to that file
 REPORT_FILE = "emulator.jsonl"
+UNDECIDED = "undecided"  # the kind of a lack that kept a check from being made, and let the program go on
 _DOUBT = "a way to tell whether the host polls a flag: it reads once what a kernel writes, and has not waited"
 
 Location = tuple[tuple[str, int], ...]  # files and lines: an instruction's own, then each caller's
@@ -118,7 +119,7 @@ def read_report(path: Path) -> Report:
             report.defect = fields["message"]
     report.failures += [event for events in refused.values() for event in events]
     report.was_busy = depth > 0
-    report.lacking = report.lacking or (Event(_DOUBT) if doubts else None)
+    report.lacking = report.lacking or (Event(_DOUBT, kind=UNDECIDED) if doubts else None)
     return report
 
 

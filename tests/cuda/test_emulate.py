@@ -68,6 +68,8 @@ def test_cmake_needs_no_option(emulate, tmp_path):
 def test_a_program_with_a_static_runtime_gets_a_hint(emulate):
     emulate("--", "env", "NVCC_APPEND_FLAGS=", "nvcc", "count.cu")
     assert "-cudart=shared" in emulate("--", "./a.out", status=3).err
+    after_another = "nvcc count.cu -o shared && ./shared 1 && ./a.out"
+    assert "-cudart=shared" in emulate("--", "sh", "-c", after_another, status=3).err
 
 
 @pytest.mark.parametrize(

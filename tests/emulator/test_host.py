@@ -22,7 +22,8 @@ def test_a_program_is_what_it_is_named(emulator, name, memory):
     assert [(fault.kind, "the host" in fault.message) for fault in ran.report.faults] == [
         ("race", True)
     ] * name.startswith("race")
-    assert bool(ran.report.lacking) == name.startswith("unknown")
+    lacking = ran.report.lacking
+    assert (lacking and lacking.kind) == ("undecided" if name.startswith("unknown") else None)
 
 
 def test_it_is_noted_if_the_hosts_threads_could_race_unseen(emulator, memory):

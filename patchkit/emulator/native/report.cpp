@@ -103,7 +103,8 @@ void counts(const Counts & it) {
 
 void cannot_tell(const std::string & lacking) {
     static auto & said = *new std::set<std::string>;
-    if (said.insert(lacking).second) write_event("lacks", ", \"message\": " + quoted(lacking));
+    if (said.insert(lacking).second)
+        write_event("lacks", ", \"kind\": \"undecided\", \"message\": " + quoted(lacking));
 }
 
 void lacks(const std::string & what, const std::string & location) {

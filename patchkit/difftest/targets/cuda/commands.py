@@ -14,11 +14,18 @@ from patchkit.difftest.runs import CaseRun, Cause, Fault, RunOutcome, SourceLine
 from patchkit.difftest.targets.cuda.emulated import build_runtime, faults_in
 from patchkit.difftest.targets.cuda.toolkit import find_runtime
 from patchkit.emulator.devices import Device
-from patchkit.emulator.report import OUTER_REPORT_VARIABLE, REPORT_FILE, Report, add_skipped, read_report
+from patchkit.emulator.report import (
+    OUTER_REPORT_VARIABLE,
+    REPORT_FILE,
+    UNDECIDED,
+    Report,
+    add_skipped,
+    read_report,
+)
 from patchkit.emulator.runtime import NVCC_FLAGS, marking
 
 _HOW_TO_BUILD = (
-    f"a program must be built under `patchkit emulate`, or with nvcc {' '.join(NVCC_FLAGS)} and an -arch "
+    f"if the program was not built under `patchkit emulate`, give nvcc {' '.join(NVCC_FLAGS)} and an -arch "
     "that is no newer than the device, as in -arch=sm_75. -arch=native and -rdc=true do not work"
 )
 NOTHING_RAN = "no kernel ran on the emulator, so nothing was checked"
@@ -61,7 +68,8 @@ def why_unfinished(report: Report, folder: Path) -> Problem | None:
             SourceLine(path, line) for file, line in lacking.location if (path := _own_path(file, folder))
         )
         where = next((f", at {line}" for line in lines), "")
-        hint = "" if report.kernels else _HOW_TO_BUILD
+        # A program that was built wrongly stops before it reaches a line of a kernel.
+        hint = "" if lacking.location or lacking.kind == UNDECIDED else _HOW_TO_BUILD
         return Problem(f"the emulator lacks {lacking.message}{where}", hint=hint, kind="lacking")
     if report.defect:
         return Problem(f"the emulator failed: {report.defect}", hint="this is a fault of patchkit's")
