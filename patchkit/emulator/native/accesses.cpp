@@ -12,6 +12,7 @@ namespace {
 // As in layout.py: each shared variable, and each local array, is in a range of addresses of its own.
 constexpr int shared_range_bits = 20, local_range_bits = 21;
 constexpr u64 null_bytes = 1 << 16;           // no GPU has memory there
+constexpr u64 sign_bit = u64(1) << 63;
 constexpr u32 most_stray_accesses = 1 << 16;  // a loop that poison steers may never end
 
 struct Target : Region {
@@ -81,6 +82,13 @@ void show_to_host(WarpState & warp, HostPages & pages, Mask lanes, const Access 
     }
 }
 
+// The lanes whose value has any of these bits. Mostly none has, and that is far cheaper to tell than which.
+template <class Value> INLINE Mask lanes_with(u64 bits, Value value) {
+    u64 all = 0;
+    EACH_LANE(lane) all |= value(lane);
+    return all & bits ? lanes_where([=](u32 lane) { return value(lane) & bits; }) : 0;
+}
+
 // Calls `visit(target, lanes)` for the lanes whose first `used` bytes are in bounds, and gives the others.
 template <class Visit> INLINE Mask each_target(WarpState & warp, Mask lanes, const Access & access, u32 size,
                                                u32 used, bool writes, Visit visit) {
@@ -92,8 +100,7 @@ template <class Visit> INLINE Mask each_target(WarpState & warp, Mask lanes, con
                    place(target_of(warp, addresses[lane]), addresses[lane], access.space);
         });
     };
-    if (const Mask misaligned =
-            lanes & lanes_where([=](u32 lane) { return bool(u32(addresses[lane]) & (size - 1)); }))
+    if (const Mask misaligned = lanes & lanes_with(size - 1, [=](u32 lane) { return addresses[lane]; }))
         fault("misaligned", first(misaligned));
     Mask stray = 0;
     while (lanes) {
@@ -102,9 +109,10 @@ template <class Visit> INLINE Mask each_target(WarpState & warp, Mask lanes, con
         const bool is_reachable = (access.space == Space::generic || access.space == target.space) &&
                                   !(writes && target.space == Space::param);
         if (is_reachable && target.holds(addresses[lane], used)) {
-            const u64 start = target.start, last = target.size - used;
-            const Mask inside =
-                lanes & lanes_where([=](u32 lane) { return addresses[lane] - start <= last; });
+            const u64 start = target.start, last = start + target.size - used;
+            const Mask inside = lanes & ~lanes_with(sign_bit, [=](u32 lane) {
+                return (addresses[lane] - start) | (last - addresses[lane]);
+            });
             if (block.counts_accesses && block.launch.program.code[warp.pc - 1].is_counted)
                 block.grid.counts.add_access(target.space, inside, addresses, size);
             if (target.pages) show_to_host(warp, *target.pages, inside, access, used, writes);

@@ -278,17 +278,23 @@ void Shadow::apply(const Ordering * by, const Deferred & access, Mask changing) 
     const u64 common = offsets[first(access.lanes)];
     const bool is_broadcast =
         !writes && !(access.lanes & lanes_where([=](u32 lane) { return offsets[lane] != common; }));
+    // The page that the last lane used, which mostly serves the next.
+    Cell * cells = nullptr;
+    size_t number = pages.size(), shift = 0;
     EACH_IN(is_broadcast ? access.lanes & -access.lanes : access.lanes, lane) {
         const Visit visit = {by, access.event, held, is_broadcast ? access.lanes : bit.of[lane],
                              key_of(offsets[lane])};
         for (size_t at = offsets[lane], end = at + access.size; at < end;) {
-            Page & page = page_for(at, min<size_t>(end - at, page_size - at % page_size));
-            Cell & cell = page.cells[at % page_size >> page.shift];
+            if (at >> page_bits != number || (at | end) & ((size_t(1) << shift) - 1)) {
+                Page & page = page_for(at, min<size_t>(end - at, page_size - at % page_size));
+                cells = page.cells.data(), number = at >> page_bits, shift = page.shift;
+            }
+            Cell & cell = cells[at % page_size >> shift];
             cell.writes.forget(floor), cell.reads.forget(floor), cell.atomics.forget(floor);
             if (by && (cell.writes || cell.atomics || (cell.reads && writes)))
                 check(cell, visit, changing & bit.of[lane]);
             record(cell, visit);
-            at += size_t(1) << page.shift;
+            at += size_t(1) << shift;
         }
     }
     drop_event(held);
