@@ -1,6 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PATCHKIT := $(BIN)/patchkit
+PYTEST := $(BIN)/pytest -n auto --dist worksteal
 WHISPER = $(PATCHKIT) -r patches/whisper.cpp
 LLAMA = $(PATCHKIT) -r patches/llama.cpp
 TRY = $(WHISPER) verify --no-record
@@ -19,14 +20,14 @@ demo: .venv/openvino.installed
 	@printf '\nbuild/demo.html shows where each tensor was wrong.\n'
 
 test: lint
-	$(BIN)/pytest -n auto --dist worksteal -m "not long"
+	$(PYTEST) -m "not long"
 
 # It has the long tests too. TESTS chooses some, as in TESTS=tests/cuda.
 pytest: .venv/dev.installed
-	$(BIN)/pytest -n auto --dist worksteal $(TESTS)
+	$(PYTEST) $(TESTS)
 
 quick: .venv/dev.installed
-	$(BIN)/pytest -n auto --dist worksteal -m "not slow and not thorough"
+	$(PYTEST) -m "not slow and not thorough"
 
 lint: .venv/dev.installed
 	$(BIN)/ruff check .
