@@ -27,6 +27,7 @@ from patchkit.emulator.report import OUTER_REPORT_VARIABLE, REPORT_VARIABLE
 from patchkit.emulator.toolkit import Toolkit
 
 NVCC_FLAGS = "-cudart=shared", "--no-compress", "-lineinfo"  # with these, the emulator can run a program
+CACHE_VARIABLE = "PATCHKIT_EMULATOR_CACHE"
 # The rest is not worth optimizing.
 _HOT = """accesses api_cublas barriers bulk_copies clock copies counts host_pages memory ordering races
 scheduler textures"""
@@ -82,7 +83,7 @@ class Runtime:
         python = "env", f"PYTHONPATH={NATIVE.parents[2]}", sys.executable, "-S", "-m", str(__package__)
         arguments = str(self.folder), str(self.toolkit.root / "bin/ptxas"), *self.compiler
         return {
-            "PATCHKIT_EMULATOR_CACHE": str(self.folder),
+            CACHE_VARIABLE: str(self.folder),
             "PATCHKIT_EMULATOR_TRANSLATOR": shlex.join([*python, *arguments]),
             "PATCHKIT_EMULATOR_DEVICE": " ".join([*map(str, device), device.name]),
             "PATCHKIT_EMULATOR_BLAS": _blas(),

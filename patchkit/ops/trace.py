@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import glob
+import os
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -22,6 +24,7 @@ from patchkit.verify.options import VerifyOptions
 
 if TYPE_CHECKING:
     from patchkit.difftest.target import Target
+    from patchkit.difftest.tracing.results import Mismatch
     from patchkit.difftest.tracing.running import Trace
     from patchkit.verify.trace.findings import NodeFinding
 
@@ -75,6 +78,7 @@ def trace(
     save: StrPath | None = None,
     reach: bool = True,
     compare: bool = True,
+    ignore_files: Sequence[StrPath] = (),
     allow_unchecked: bool = False,
     timeout: float = TIMEOUT,
 ) -> TraceResult:
@@ -96,9 +100,8 @@ def trace(
         check_replaceable(Path(save))
     words, builds = paths_in(command), BuildContext(progress=context.reporter.task)
     folder, taken = case_folder(write), {it.name for it in load_catalog(context).cases} if write else ()
-    tracing = Tracing(
-        context.plan, context.registry, VerifyOptions((), [backend], device=device), words, builds, timeout
-    )
+    options, ignored = VerifyOptions((), [backend], device=device), [*_patterns(paths_in(ignore_files))]
+    tracing = Tracing(context.plan, context.registry, options, words, builds, timeout, ignored)
     target, done = tracing.target, tracing.run()
     for line in done.output.strip("\n").splitlines():
         context.reporter.note(line)
@@ -127,18 +130,16 @@ def trace(
         uses, problems = uses_of(tracing.patched, tracing.tracer, done)
         result = replace(result, patches={name: it.value for name, it in uses.items()})
         context.reporter.warn(problems)
-    gaps, unchecked = (
-        [*tracing.undecided, *_gaps(words[0], target, done)],
-        [*_unchecked(words[0], result, done)],
-    )
+    gaps = [*tracing.undecided, *_gaps(words[0], target, done)]
     if compare and result.ok and not (gaps or done.unwatched):
         if (mismatch := tracing.against_stock()) and mismatch.results_agree:
             context.reporter.note(f"on stock: {mismatch}, though the results agree")
         elif mismatch:
             message = f"{words[0]} runs otherwise on stock, so patchkit cannot tell whether it is right"
-            hint = "give it a fixed seed; if a patch is meant to change this, pass --no-compare"
+            hint = f"{_first_step(mismatch)}; if a patch is meant to change this, pass --no-compare"
             gaps.append(Problem(message, hint=hint, detail=f"on stock: {mismatch}", kind="differs"))
-        result = replace(result, matches_stock=not mismatch)
+        result = replace(result, matches_stock=not (mismatch or tracing.tracer.file_errors))
+    unchecked = [*_unchecked(words[0], result, done, tracing.tracer.file_errors)]
     blocking = [*gaps, *(() if allow_unchecked else unchecked)] if result.ok else []
     context.reporter.warn(it for it in (*builds.warnings, *gaps, *unchecked) if it not in blocking)
     if blocking:
@@ -170,10 +171,28 @@ def _gaps(program: str, target: Target, done: Trace) -> Iterator[Problem]:
         yield Problem(f"no node was checked on {name}", hint=hint, kind="not-run")
 
 
-def _unchecked(program: str, result: TraceResult, done: Trace) -> Iterator[Problem]:
+def _patterns(given: Sequence[str]) -> Iterator[str]:
+    """For real, absolute paths. A folder stands for all that is in it."""
+    for pattern in given:
+        real, here = os.path.realpath(pattern), os.getcwd()
+        is_here = Path(real).is_relative_to(here)
+        real = glob.escape(here) + real[len(here) :] if is_here else real
+        yield from (real, os.path.join(real, "*"))
+
+
+def _first_step(mismatch: Mismatch) -> str:
+    if mismatch.file:
+        return "if that file is a log or a cache, pass --ignore-file with its path"
+    return "give it a fixed seed, such as llama.cpp's --seed 1"
+
+
+def _unchecked(program: str, result: TraceResult, done: Trace, file_errors: set[str]) -> Iterator[Problem]:
+    if file_errors:
+        message, hint = f"the files that {program} writes were not checked", "--allow-unchecked accepts this"
+        yield Problem(message, hint=hint, detail=min(file_errors), kind="unchecked")
     if done.unwatched:
         message = f"{program} gave other results, or failed, when it ran unwatched"
-        hint = "give it a fixed seed, such as llama.cpp's --seed 1; if it has one, look for a race"
+        hint = f"{_first_step(done.unwatched)}; otherwise, look for a race"
         yield Problem(message, hint=hint, detail=str(done.unwatched), kind="unchecked")
     if result.unchecked:
         listed = ", ".join(f"{op} ({count(times, 'time')})" for op, times in result.unchecked.items())

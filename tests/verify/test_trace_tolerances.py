@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from patchkit.difftest.tracing.judging import difference, judge, tolerance_of
-from patchkit.difftest.tracing.printed import other_line
+from patchkit.difftest.tracing.outputs import other_line
 from patchkit.graphs.definitions import FAST_MATH, load_definitions
 from patchkit.graphs.evaluation import rounding
 from patchkit.graphs.nodes import NodeCall, TensorInfo, packed_strides

@@ -19,8 +19,15 @@ from patchkit.ops.trace import TIMEOUT, trace
 @click.option("--write", metavar="DIR", type=Path, help="Save each finding there as a case.")
 @click.option("--save", metavar="FILE", type=FILE, help="Save the nodes' shapes, for `sweep --nodes`.")
 @click.option("--reach/--no-reach", default=True, help="Run it once more, to find the patches it reaches.")
-@click.option("--compare/--no-compare", default=True, help="Run it on stock too, and compare its graphs.")
-@click.option("--allow-unchecked", is_flag=True, help="Exit 0 even if some nodes have no reference.")
+@click.option("--compare/--no-compare", default=True, help="Run it on stock too, and compare the runs.")
+@click.option(
+    "--ignore-file",
+    "ignore_files",
+    metavar="GLOB",
+    multiple=True,
+    help="Do not compare what it writes there.",
+)
+@click.option("--allow-unchecked", is_flag=True, help="Exit 0 even if something could not be checked.")
 @click.option(
     "--timeout",
     metavar="SECONDS",

@@ -16,8 +16,7 @@ if TYPE_CHECKING:
     from patchkit.verify.trace.findings import NodeFinding
 
 _BLAME = {"regressed": "Stock does not fail so, so a patch is to blame.", "failing": "Stock fails too."}
-_MATCHES = {True: "Its graphs match stock's.", False: "Its graphs were not shown to match stock's."}
-_UNSEEN = "The files that it writes are not checked, nor is every memory access."
+_MATCHES = {True: "Its graphs and output match stock's.", False: "It was not shown to match stock."}
 
 
 def text(result: TraceResult) -> str:
@@ -35,7 +34,7 @@ def text(result: TraceResult) -> str:
     if absent := [*result.patches.values()].count("not compiled"):
         lines.append(f"not compiled into this program: {count(absent, 'patch')}")
     if result.ok:
-        lines.append(f"No fault found in this run. {_MATCHES[result.matches_stock]}\n{_UNSEEN}")
+        lines.append(f"No fault found in this run. {_MATCHES[result.matches_stock]}")
     elif any(it.has_case and not it.file for it in result.findings):
         lines.append("--write DIR saves each finding as a case.")
     return "\n\n".join([*map(_finding, result.findings), "\n".join(lines)])

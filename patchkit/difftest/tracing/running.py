@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import glob
 import os
 import select
 import signal
@@ -49,12 +50,14 @@ from patchkit.difftest.tracing.connection import (
     Weights,
 )
 from patchkit.difftest.tracing.observations import Observations, Suspect
-from patchkit.difftest.tracing.printed import Lines, other_line
+from patchkit.difftest.tracing.outputs import Content, Output, lines_of, other_file, other_line, unlike_file
 from patchkit.difftest.tracing.program import Program
 from patchkit.difftest.tracing.results import Mismatch, Recording, Rerun
 from patchkit.difftest.tracing.watching import Watcher
+from patchkit.difftest.tracing.written import FileWatcher
 from patchkit.difftest.trees import Pair
 from patchkit.emulator.report import REPORT_FILE, REPORT_VARIABLE
+from patchkit.emulator.runtime import CACHE_VARIABLE
 from patchkit.graphs.definitions import Reference
 from patchkit.graphs.nodes import read_signatures
 
@@ -75,7 +78,7 @@ class Trace:
     output: str  # the end of its standard output, to show
     recording: Recording
     seconds: float  # that it took
-    printed: dict[str, list[Lines]]  # by the runs of each kind so far: a mode, or "stock"
+    outputs: dict[str, list[Output]]  # of the runs of each kind so far: a mode, or "stock"
     unwatched: Mismatch | None = None  # how an unwatched run failed or differed
 
 
@@ -86,6 +89,8 @@ class Tracer:
     program: Program
     references: Mapping[str, Reference]
     timeout: float  # seconds for one node, or between two graphs, before the target's slowdown
+    ignored_files: Sequence[str] = ()  # patterns of real, absolute paths
+    file_errors: set[str] = field(default_factory=set)  # why some files that it wrote may have been missed
     counted_shapes: set[object] = field(default_factory=set)  # the nodes that the runs with counters computed
 
     def side(self, pair: Pair, is_stock: bool = False) -> Side:
@@ -99,8 +104,12 @@ class Tracer:
     def trace(self, side: Side) -> Trace:
         """`side` is built. The program starts again if it needs what its build left out."""
         (case,) = side.request.cases
+        files: dict[str, Content] = {}  # a run that was cut short may have written what no later one does
         while (trace := self._watch(side)).run.needs:
             side.grow([(case, trace.run)])
+            files |= trace.outputs["watch"][0].files
+        (first,) = trace.outputs["watch"]
+        first.files.update({path: it for path, it in files.items() if path not in first.files})
         seen = trace.seen
         if trace.run.outcome is not RunOutcome.PASS or not seen.graphs:
             return trace
@@ -130,19 +139,28 @@ class Tracer:
 
     def _other_output(self, trace: Trace, side: Side, kind: str) -> Mismatch | None:
         """It runs again while the outputs differ, but never as "reads", since a race may not come back."""
-        other, printed = "watch" if kind == "results" else "results", trace.printed
+        other, outputs = "watch" if kind == "results" else "results", trace.outputs
         sides = {other: trace.side, kind: side}
         repeats = [other] * 3 if kind == "reads" else [kind, kind, other, other, kind]
         # What varies only with the patches may be memory that they left unset.
-        alike = [printed[it] for it in (["stock"] if kind == "stock" else ["watch", "results"])]
-        while (detail := other_line(printed[other][-1], printed[kind][-1], alike)) and repeats:
+        alike = [outputs[it] for it in (["stock"] if kind == "stock" else ["watch", "results"])]
+        while not (file := unlike_file([it for runs in outputs.values() for it in runs])):
+            expected, actual = outputs[other][0 if other == "watch" else -1], outputs[kind][-1]
+            printed = [[it.printed for it in runs] for runs in alike]
+            detail = other_line(expected.printed, actual.printed, printed)
+            file = "" if detail else other_file(expected, actual, alike)
+            if not (detail or file):
+                return None
+            detail = detail or f"it wrote other text to {file}"
+            if not repeats:
+                return Mismatch(detail, file=file)
             if (again := repeats.pop(0)) == "watch":
                 if (watched := self._watch(side)).seen.suspects or watched.run.outcome is not RunOutcome.PASS:
                     return Mismatch(f"{detail}, and it failed when it was watched again")
-                printed[again] += watched.printed[again]
+                outputs[again] += watched.outputs[again]
             elif (found := self._unwatched(trace, sides[again], again)[1]) and not found.results_agree:
                 return found
-        return Mismatch(detail) if detail else None
+        return Mismatch(f"it did not write the same to {file}", file=file)
 
     def _unwatched(self, trace: Trace, side: Side, kind: str) -> tuple[CaseRun, Mismatch | None]:
         """Runs it with each graph computed once. Gives how it ended, and how its graphs differed."""
@@ -157,9 +175,9 @@ class Tracer:
         with context.store.scratch() as scratch, context.step(title):
             launch = self._prepare(job, scratch)
             checks = sanitizer.race_variables(launch.folder / "work") if sanitizer else {}
-            ended = self._run(job, launch, rerun.serve, mode, **checks)
+            ended, output = self._run(job, launch, rerun.serve, mode, **checks)
             run = self._outcome(replace(job, sanitized=bool(checks)), ended)
-            trace.printed.setdefault(kind, []).extend([] if run.needs else [_printed(ended)])
+            trace.outputs.setdefault(kind, []).extend([] if run.needs else [output])
         if run.needs:
             side.grow([(case, run)])
             return self._unwatched(trace, side, kind)
@@ -184,8 +202,8 @@ class Tracer:
             watcher = Watcher(
                 self.references, signatures, has_flag, precise, faults, scratch, progress, recording
             )
-            ended = self._run(job, self._prepare(job, scratch), partial(_watch, watcher), "watch")
-            run, output, lines = self._outcome(job, ended), read_log(ended.folder / "work"), _printed(ended)
+            ended, output = self._run(job, self._prepare(job, scratch), partial(_watch, watcher), "watch")
+            run, shown = self._outcome(job, ended), read_log(ended.folder / "work")
             if not watcher.running:
                 # As in a copy.
                 watcher.seen.add_faults(Suspect(job.ggml_device, watcher.seen.graphs, (), None), faults())
@@ -193,8 +211,8 @@ class Tracer:
             detail = run.detail if ended.timed_out else f"{ended.cause}\n{last_lines(ended.log)}".strip()
             run = replace(run, outcome=RunOutcome.CRASH, detail=detail)
             watcher.seen.add(replace(watcher.running, run=run))
-        seconds, printed = time.monotonic() - start, {"watch": [lines]}
-        return Trace(side, run, watcher.seen, bool(watcher.running), output, recording, seconds, printed)
+        seconds, outputs = time.monotonic() - start, {"watch": [output]}
+        return Trace(side, run, watcher.seen, bool(watcher.running), shown, recording, seconds, outputs)
 
     def _outcome(self, job: Job, ended: ProcessExit) -> CaseRun:
         said = last_lines(ended.log)
@@ -224,7 +242,7 @@ class Tracer:
 
         (job,) = jobs
         with self.engine.context.store.scratch() as scratch:
-            ended = self._run(job, self._prepare(job, scratch), compute, "count")
+            ended, _ = self._run(job, self._prepare(job, scratch), compute, "count")
             run = counted_run(target, job, ended)
             yield 0, replace(run, detail=run.detail or f"ended with {ended.cause}") if ended.status else run
 
@@ -235,7 +253,7 @@ class Tracer:
 
     def _run(
         self, job: Job, launch: Launch, serve: Callable[[StoppedProgram], None], mode: _Mode, **variables: str
-    ) -> ProcessExit:
+    ) -> tuple[ProcessExit, Output]:
         """In the user's folder, where its arguments are, so what our libraries write is sent elsewhere."""
         env, folder = {"OMP_WAIT_POLICY": "passive", **launch.env}, launch.folder
         env |= {REPORT_VARIABLE: str(folder / REPORT_FILE), LOADED_VARIABLE: str(folder / "work" / LOADED)}
@@ -245,6 +263,8 @@ class Tracer:
         launcher = Launcher.from_text(env[LAUNCHER]) if job.build.elsewhere else Launcher()
         if not (job.build.programs / self.program.target).is_file():
             raise CannotRun(f"the target {self.program.target} is no program")
+        own = (glob.escape(os.path.realpath(it)) for it in (folder, env.get(CACHE_VARIABLE, folder)))
+        files = FileWatcher([*(f"{it}/*" for it in own), *self.ignored_files])
         with ExitStack() as stack:
             keep = stack.enter_context
             # A socket's path must be short, and the cache's need not be.
@@ -252,7 +272,8 @@ class Tracer:
             listener = keep(socket.create_server(address, family=socket.AF_UNIX))
             # Its children inherit one end, so the other shows when the last of them has ended.
             ours, theirs = map(keep, socket.socketpair())
-            process = subprocess.Popen(
+            start = partial(
+                subprocess.Popen,
                 [*launcher.command(job.build, self.program.target), *self.program.arguments],
                 stdin=subprocess.DEVNULL,
                 stdout=keep((folder / "work" / LOG).open("ab")),
@@ -261,6 +282,7 @@ class Tracer:
                 pass_fds=[theirs.fileno()],
                 start_new_session=True,
             )
+            process = keep(files.watching(start))
             theirs.close()
             try:
                 spool = Spool(stack.enter_context(tempfile.TemporaryFile(dir=folder)))
@@ -278,11 +300,9 @@ class Tracer:
                 with suppress(ProcessLookupError, PermissionError):
                     os.killpg(process.pid, signal.SIGKILL)
                 process.wait()
-        return ProcessExit(process.returncode, read_log(folder), has_hung, folder, launch.timeout)
-
-
-def _printed(ended: ProcessExit) -> Lines:
-    return (ended.folder / "work" / LOG).read_bytes().decode(errors="backslashreplace").splitlines(True)
+        output = Output(lines_of((folder / "work" / LOG).read_bytes()), files.contents())
+        self.file_errors.update(filter(None, [files.error]))
+        return ProcessExit(process.returncode, read_log(folder), has_hung, folder, launch.timeout), output
 
 
 def _is_ready(end: socket.socket, seconds: float) -> bool:

@@ -44,6 +44,7 @@ class Tracing:
         command: Sequence[str],
         context: BuildContext,
         timeout: float,
+        ignored_files: Sequence[str] = (),
     ) -> None:
         """`options` names one backend, and its device."""
         pairs, kernels = Pairs(plan.check()), registry.kernels and registry.kernels.resolve()
@@ -55,7 +56,7 @@ class Tracing:
         references, folder = checked_definitions(kernels).references, kernels or Path(__file__).parent
         self._engine = Engine(context, Runner(folder, progress=context.progress))
         program = Program.named(command[0], command[1:], pairs.sources)
-        self.tracer = Tracer(self._engine, self.target, program, references, timeout)
+        self.tracer = Tracer(self._engine, self.target, program, references, timeout, ignored_files)
         self.undecided: list[Problem] = []
 
     def run(self) -> Trace:
