@@ -93,7 +93,7 @@ def translate(image: bytes, name: str, architecture: int, ptxas: str, compile_fo
             _line(
                 layout.past_boundary(None),
                 int(any(form.row.syntax.startswith("cp.async.bulk") for form in forms)),
-                int(any(form.is_fence for form in forms)),
+                int(any(map(_can_order, code))),
             ),
             _line(f"x{refusal.encode().hex()}", hardware_registers),
             _line(math.prod(directives.get("maxntid", [0])), *required),
@@ -116,6 +116,10 @@ def translate(image: bytes, name: str, architecture: int, ptxas: str, compile_fo
             _list(rows),
         ]
     )
+
+
+def _can_order(item: Instruction) -> bool:
+    return item.form.is_fence or (item.form.row.syntax.startswith("atom") and not item.dropped)
 
 
 def _texts(item: Instruction) -> list[str]:

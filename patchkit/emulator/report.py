@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import json
-from dataclasses import dataclass, field
+import re
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,8 +12,12 @@ REPORT_VARIABLE = "PATCHKIT_EMULATOR_REPORT"  # names the file to write
 COUNTS_VARIABLE, COVERAGE_VARIABLE = "PATCHKIT_EMULATOR_COUNTS", "PATCHKIT_EMULATOR_COVERAGE"  # "1" for on
 SPARSE_VARIABLE = "PATCHKIT_EMULATOR_SPARSE"  # while it is set, allocations may exceed the memory
 OUTER_REPORT_VARIABLE = "PATCHKIT_EMULATOR_OUTER_REPORT"  # `emulate` adds its report to that file
+ALLOW_VARIABLE = "PATCHKIT_EMULATOR_ALLOW_UNCHECKED"  # "1" for on
 REPORT_FILE = "emulator.jsonl"
 UNDECIDED = "undecided"  # the kind of a lack that kept a check from being made, and let the program go on
+UNCHECKED = "unchecked"  # likewise, and the user can accept it
+_LIBRARY = re.compile(r"(.*?)/(cccl/)?(cub/|cooperative_groups)")  # whose flags are right in any order
+_NO_LAUNCHER = re.compile(r"(.*/)?(ldconfig(\.real)?|ld-linux[^/]*)")  # statically linked parts of glibc
 _DOUBT = "a way to tell whether the host polls a flag: it reads once what a kernel writes, and has not waited"
 
 Location = tuple[tuple[str, int], ...]  # files and lines: an instruction's own, then each caller's
@@ -69,7 +74,9 @@ class Report:
     has_program_outside: bool = False  # one was started without the emulator
     defect: str = ""  # the emulator's own
     was_busy: bool = False  # the program ended while the emulator was at work
-    limits: set[str] = field(default_factory=set)  # of what the run shows: "times", "orders" or "threads"
+    has_invented_times: bool = False
+    accepted: list[Event] = field(default_factory=list)  # what is unchecked, with the user's leave
+    unloaded: list[str] = field(default_factory=list)  # programs that can start others without the emulator
     kernels: list[str] = field(default_factory=list)  # those that were launched, by their symbols
     executed: set[Executed] = field(default_factory=set)
     counts: list[Counts] = field(default_factory=list)  # for each launch
@@ -78,6 +85,9 @@ class Report:
 def read_report(path: Path) -> Report:
     report, depth, doubts = Report(), 0, 0
     refused: dict[int, list[Event]] = {}  # by the host's thread
+    unchecked: list[Event] = []
+    starting: dict[int, str] = {}  # by process
+    loaded: set[int] = set()
     for line in path.read_text("utf-8", "replace").splitlines() if path.exists() else ():
         fields = json.loads(line)
         name = fields["event"]
@@ -105,8 +115,15 @@ def read_report(path: Path) -> Report:
             report.lacking = report.lacking or _event(fields)
         elif name == "launched":
             report.kernels.append(fields["kernel"])
-        elif name in ("times", "orders", "threads"):
-            report.limits.add(name)
+        elif name == "times":
+            report.has_invented_times = True
+        elif name in (UNCHECKED, "accepted") and not _is_in_library((event := _event(fields)).location):
+            (unchecked if name == UNCHECKED else report.accepted).append(replace(event, kind=UNCHECKED))
+        elif name == "starting" or (name == "spawned" and fields["id"] not in loaded):
+            starting[fields["id"]] = fields["name"]
+        elif name == "loaded":
+            loaded.add(fields["id"])
+            starting.pop(fields["id"], None)
         elif name == "executed":
             for text in fields["texts"]:
                 frames, outcome = text.values() if isinstance(text, dict) else (text, "")
@@ -120,14 +137,32 @@ def read_report(path: Path) -> Report:
     report.failures += [event for events in refused.values() for event in events]
     report.was_busy = depth > 0
     report.lacking = report.lacking or (Event(_DOUBT, kind=UNDECIDED) if doubts else None)
+    report.lacking = report.lacking or next(iter(unchecked), None)
+    report.unloaded = sorted({it for it in starting.values() if not _NO_LAUNCHER.fullmatch(it)})
     return report
 
 
-def add_skipped(path: Path) -> None:
-    """For a command that has passed."""
-    names = [it.name for it in read_report(path).programs.values() if it.may_have_skipped]
+def add_event(path: Path, event: str, **fields: object) -> None:
     with path.open("a", encoding="utf-8") as file:
-        file.writelines(json.dumps({"event": "skipped", "name": name}) + "\n" for name in names)
+        file.write(json.dumps({"event": event, **fields}) + "\n")
+
+
+def add_gaps(path: Path, allows_unchecked: bool) -> None:
+    """For a command that has passed."""
+    report = read_report(path)
+    for it in report.programs.values():
+        if it.may_have_skipped:
+            add_event(path, "skipped", name=it.name)
+    for name in report.unloaded:
+        message = f"a way to follow what {name} starts, since that is statically linked or written in Go"
+        add_event(path, "accepted" if allows_unchecked else UNCHECKED, message=message)
+
+
+def _is_in_library(location: Location) -> bool:
+    """A function of the user's that the library calls is not."""
+    files = [file for file, _ in location]
+    found = next(filter(None, map(_LIBRARY.match, files)), None)
+    return bool(found and all(it.startswith(found[1]) for it in files[: files.index(found.string)]))
 
 
 def _event(fields: dict[str, Any]) -> Event:

@@ -29,8 +29,8 @@ from patchkit.emulator.toolkit import Toolkit
 NVCC_FLAGS = "-cudart=shared", "--no-compress", "-lineinfo"  # with these, the emulator can run a program
 CACHE_VARIABLE = "PATCHKIT_EMULATOR_CACHE"
 # The rest is not worth optimizing.
-_HOT = """accesses api_cublas barriers bulk_copies clock copies counts host_pages memory ordering races
-scheduler textures"""
+_HOT = """accesses api_cublas barriers bulk_copies clock copies counts handovers host_pages memory ordering
+races scheduler textures"""
 _EXPORTS = """{
     global: cu*; __cu*; nvrtc*; read*; write*; pread*; pwrite*; fread; fwrite; recv*; send*;
         exec*; fexecve; system; popen; posix_spawn*; pthread_*; sem_*; *sleep; poll; epoll_wait; GOMP_*;

@@ -38,7 +38,12 @@ class EmulateResult(Result):
 
 
 def emulate(
-    context: Context, command: Sequence[str], *, device: str = "", to_stderr: bool = False
+    context: Context,
+    command: Sequence[str],
+    *,
+    device: str = "",
+    allow_unchecked: bool = False,
+    to_stderr: bool = False,
 ) -> EmulateResult:
     """Run a command in which nvcc builds for the emulator, and CUDA programs run on it."""
     require("emulate")
@@ -57,8 +62,8 @@ def emulate(
     if device and not f"{device}:".startswith("emulated:"):
         raise BadInput(f"there is no device named {device!r}", hint="name one as in emulated:sm_75")
     model, building = find_model(device.partition(":")[2]), BuildContext(progress=context.reporter.task)
-    status, report = run_emulated(command, model, building, _STDERR if to_stderr else None)
-    context.reporter.warn(unchecked(report))
+    status, report = run_emulated(command, model, building, _STDERR if to_stderr else None, allow_unchecked)
+    context.reporter.warn(unchecked(report, Path.cwd()))
     unfinished = why_unfinished(report, Path.cwd())
     if not (report.kernels or status or unfinished):
         context.reporter.warn([Problem(NOTHING_RAN, kind="idle")])

@@ -119,7 +119,7 @@ def test_a_program_that_would_skip_itself_does_not_pass(emulate, tmp_path):
     for script in ("./other 2", "./a.out 1 1 && ./other 2", "./other 2 && nvcc --version && ./a.out 1 1"):
         assert "may have skipped its tests: ./other\n" in emulate("--", "sh", "-c", script, status=3).err
     said = emulate("--", "sh", "-c", "./other && ./a.out 1 1").err
-    assert "none of its own was checked: ./other\n" in said and "two orders" in said
+    assert "none of its own was checked: ./other\n" in said
     probe = "import ctypes; ctypes.CDLL(None).cudaGetDeviceCount(ctypes.byref(ctypes.c_int()))"
     emulate("--", "sh", "-c", f"{shlex.join([sys.executable, '-c', probe])} && nvcc --version")  # as a build
     for start in ("env -i", "env -u LD_PRELOAD", "LD_PRELOAD=libm.so.6"):
@@ -144,13 +144,19 @@ int main(int, char ** word, char ** given) {
     return fork() ? wait(nullptr) < 0 : execve(word[2], word + 2, kept);
 }
 """
+SPAWNING = "import os, sys; os.waitpid(os.posix_spawn(sys.argv[1], sys.argv[1:], {}), 0)"
 
 
 def test_a_static_launcher_cannot_start_a_program_outside_the_emulator(emulate, tmp_path):
     write_files(tmp_path, {"skip.cu": SKIPPING, "launch.cpp": LAUNCHER})
     link = 'c++ skip.o -lcudart -Wl,-rpath,"${LIBRARY_PATH##*:}"'  # as CMake does
     emulate("--", "sh", "-c", f"nvcc -c skip.cu && {link} && c++ -static launch.cpp -o launch")
-    emulate("--", "./launch", "", "./a.out", "1", "1")
+    emulate("--allow-unchecked", "--", "./launch", "", "./a.out", "1", "1")
+    # A program that was built elsewhere cannot stop itself.
+    for start in ((), ("env",), ("sh", "-c", '"$0" "$@"; true'), (sys.executable, "-c", SPAWNING)):
+        said = emulate("--", *start, "./launch", "nothing", "/bin/true", status=3).err
+        assert "what ./launch starts" in said and "--allow-unchecked" in said
+    emulate("--", "sh", "-c", "/sbin/ldconfig -p > /dev/null; ldd a.out; env ./missing; true")
     for kept in ("nothing", "LD_", "PATCHKIT_"):
         done = emulate("--", "sh", "-c", f"./a.out 1 1 && ./launch {kept} ./a.out 1", status=3)
         assert "without the emulator's environment, so it was stopped" in done.err

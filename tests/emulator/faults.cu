@@ -165,6 +165,43 @@ KERNEL(a_ticket_happens_to_order_two_blocks) {
     if (blockIdx.x == 3) x[4] = x[n / 128];  // other
 }
 
+KERNEL(a_counter_happens_to_be_read_by_the_last_block) {
+    static __device__ int counter;
+    if (T) return;
+    x[blockIdx.x] = atomicAdd(&counter, 1);  // race
+    if (blockIdx.x == 3) x[4] = (&counter)[n / 128];  // other
+}
+
+// Each of these has a race that neither order shows.
+KERNEL(unchecked_race_in_a_third_order) {
+    static __device__ int lock, last = -1;
+    if (T || blockIdx.x == 3) return;
+    if (blockIdx.x == 0) x[0] = 1;
+    while (atomicCAS(&lock, 0, 1)) {}
+    __threadfence();
+    const int before = last;
+    last = blockIdx.x, __threadfence(), atomicExch(&lock, 0);
+    if (blockIdx.x == 2 && before == 1) x[1] = x[n / 128];
+}
+
+KERNEL(unchecked_race_when_a_counter_is_awaited_too_briefly) {
+    static __device__ int done;
+    if (T) return;
+    if (blockIdx.x < 3) x[blockIdx.x] = 1, __threadfence(), atomicAdd(&done, 1);
+    if (blockIdx.x < 3) return;
+    while (atomicAdd(&done, 0) < 2) {}
+    __threadfence(), x[3] = x[0] + x[1] + x[2];
+}
+
+KERNEL(unchecked_race_when_progress_is_awaited_too_briefly) {
+    static __device__ volatile int progress;
+    if (T || blockIdx.x > 1) return;
+    if (blockIdx.x == 0) x[0] = 1, __threadfence(), progress = 1, x[1] = 2, __threadfence(), progress = 2;
+    if (blockIdx.x == 0) return;
+    while (!progress) {}
+    __threadfence(), x[2] = x[n / 64];
+}
+
 KERNEL(blocks_read_what_their_neighbours_write) {
     const float next = x[(blockIdx.x + 1) % 4 * n + T];  // other
     RESULT(next);  // race

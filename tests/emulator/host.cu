@@ -373,6 +373,67 @@ PROGRAM(correct_with_atomics_on_both_sides) {
     cudaStreamSynchronize(a), WANT(9 * 32 + 1, seen[0]);
 }
 
+PROGRAM(unchecked_race_of_a_thread_with_a_pageable_copy) {
+    static int pageable;
+    std::thread other([] { pageable = 1; });
+    cudaMemcpy(on_device, &pageable, 4, cudaMemcpyDefault), other.join();
+}
+
+PROGRAM(unchecked_race_of_a_team_with_a_pageable_copy) {
+    static int pageable;
+#pragma omp parallel sections num_threads(2)
+    {
+        pageable = 1;
+#pragma omp section
+        cudaMemcpy(&pageable, on_device, 4, cudaMemcpyDefault);
+    }
+}
+
+PROGRAM(unchecked_race_of_a_host_function_with_a_pageable_copy) {
+    static int pageable;
+    cudaLaunchHostFunc(a, [](void *) { pageable = 1; }, nullptr);
+    cudaMemcpyAsync(on_device, &pageable, 4, cudaMemcpyDefault, a), cudaStreamSynchronize(a);
+}
+
+PROGRAM(correct_with_a_pageable_copy_after_a_thread_and_a_team) {
+    static std::atomic<int> pageable;
+    std::thread([] { ++pageable; }).join();
+#pragma omp parallel num_threads(2)
+    ++pageable;
+    cudaMemcpy(on_device, &pageable, 4, cudaMemcpyDefault);
+}
+
+PROGRAM(unchecked_race_that_a_mutex_happens_to_order) {
+    static std::mutex for_the_log;
+    static std::atomic<bool> has_logged;
+    std::thread other([] { set_and_wait(), for_the_log.lock(), for_the_log.unlock(), has_logged = true; });
+    while (!has_logged) {}
+    for_the_log.lock(), for_the_log.unlock(), WANT(7, seen[0]), other.join();
+}
+
+PROGRAM(unchecked_for_a_rare_instruction_beside_another_thread) {
+    static std::atomic<bool> is_done;
+    std::thread other([] { while (!is_done) {} });
+    *(volatile long double *) x = 1, is_done = true, other.join();
+}
+
+__global__ void publish_twice(int * data, volatile int * flag) {
+    __threadfence_system(), *flag = 1, *data = 7, __threadfence_system(), *flag = 2;
+}
+
+PROGRAM(unchecked_race_when_the_host_awaits_too_little_progress) {
+    publish_twice<<<1, 1, 0, a>>>(x + page, x);
+    while (!seen[0]) {}
+    WANT(7, seen[page]);
+}
+
+__global__ void publish_on_device(int * data, int * flag) { *data = 7, __threadfence(), atomicExch(flag, 1); }
+__global__ void glance(int * data, int * flag) { data[2] = atomicAdd(flag, 0), data[3] = *data; }
+
+PROGRAM(unchecked_race_that_a_flag_between_launches_happens_to_order) {
+    publish_on_device<<<1, 1, 0, a>>>(x, x + 1), glance<<<1, 1, 0, b>>>(x, x + 1);
+}
+
 PROGRAM(unknown_after_a_host_function) {
     static std::atomic<bool> is_done;
     set<<<1, 1, 0, a>>>(x), cudaLaunchHostFunc(

@@ -8,6 +8,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from patchkit.emulator.report import ALLOW_VARIABLE
+
 pytestmark = pytest.mark.slow
 
 SOURCE = Path(__file__).with_name("faults.cu")
@@ -31,7 +33,7 @@ def line_of(location):
     return next((line for file, line in location if file == str(SOURCE)), None)
 
 
-@pytest.mark.parametrize("name", [name for name in KERNELS if not name.startswith("correct")])
+@pytest.mark.parametrize("name", [name for name in KERNELS if not name.startswith(("correct", "unchecked"))])
 def test_a_fault_is_found_at_its_lines(emulator, name):
     program, marked = emulator.build("faults"), KERNELS[name]
     faults = emulator.run(program, name).report.faults
@@ -45,6 +47,15 @@ def test_a_correct_kernel_has_no_fault(device, name):
     ran = device.run(device.build("faults"), name)
     assert (ran.status, ran.report.faults) == (0, [])
     assert ran.output.split() == [*map(str, range(256))]
+    assert bool(ran.report.lacking) == (device.is_emulated and name == "correct_under_a_lock")
+
+
+@pytest.mark.parametrize("name", [name for name in KERNELS if name.startswith("unchecked")])
+def test_a_flag_that_could_hide_a_race_needs_the_users_leave(emulator, name):
+    report = emulator.run(emulator.build("faults"), name).report
+    assert (report.faults, report.lacking.kind) == ([], "unchecked") and line_of(report.lacking.location)
+    report = emulator.run(emulator.build("faults"), name, env={ALLOW_VARIABLE: "1"}).report
+    assert report.accepted and not report.lacking
 
 
 def test_going_round_a_barrier_can_give_the_ptx_of_an_early_return(device, tmp_path):

@@ -6,6 +6,8 @@ from pathlib import Path
 
 import pytest
 
+from patchkit.emulator.report import ALLOW_VARIABLE, OUTER_REPORT_VARIABLE
+
 pytestmark = [
     pytest.mark.slow,
     pytest.mark.skipif(platform.machine() != "x86_64", reason="elsewhere, the emulator refuses these"),
@@ -13,20 +15,27 @@ pytestmark = [
 ]
 
 PROGRAMS = re.findall(r"(?m)^PROGRAM\((\w+)", Path(__file__).with_name("host.cu").read_text())
+IN_MANY_ORDERS = (
+    "correct_when_it_polls_a_counter_and_then_an_earlier_flag",
+    "correct_with_a_condition_variable",
+    "correct_for_a_launch_after_another_threads_store_under_a_lock",
+)
+
+
+def under_emulate(emulator):
+    return {OUTER_REPORT_VARIABLE: str(emulator.folder / "report"), ALLOW_VARIABLE: "1"}
 
 
 @pytest.mark.parametrize("name", PROGRAMS)
 def test_a_program_is_what_it_is_named(emulator, name, memory):
-    ran = emulator.run(emulator.build("host"), name, memory)
+    ran = emulator.run(emulator.build("host"), name, memory, env=under_emulate(emulator))
     assert ran.status == 0, ran.output
     assert [(fault.kind, "the host" in fault.message) for fault in ran.report.faults] == [
         ("race", True)
     ] * name.startswith("race")
     lacking = ran.report.lacking
     assert (lacking and lacking.kind) == ("undecided" if name.startswith("unknown") else None)
-
-
-def test_it_is_noted_if_the_hosts_threads_could_race_unseen(emulator, memory):
-    names = "correct_after_a_wait", "correct_with_a_condition_variable"
-    reports = [emulator.run(emulator.build("host"), name, memory).report for name in names]
-    assert ["threads" in report.limits for report in reports] == [False, True]
+    if name.startswith("unchecked"):
+        assert ran.report.accepted
+    elif name.startswith("correct"):  # which instructions are rare depends on the C library and the processor
+        assert any("rare" not in it.message for it in ran.report.accepted) == (name in IN_MANY_ORDERS)

@@ -231,18 +231,19 @@ void Warp::update(const Instruction & in, Mask lanes, const Access & access, u32
     WarpState & warp = state(*this);
     Manner manner = as_read(in, access.manner);
     each_target(warp, lanes, access, size, size, true, [&](const Target & target, Mask inside) {
+        Mask changing = 0;
         for (Mask rest = inside, lane; rest; rest &= ~bit.of[lane]) {
             lane = warp.block->grid.is_reversed ? 31 - leading_zeros(rest) : first(rest);
             char * at = target.at(access.addresses[lane]) + lane * target.lane_stride;
             const u64 before = bits_at(at, size), after = (change(argument, lane, at), bits_at(at, size));
             if (before == after) continue;
-            warp.block->has_stored = true;
+            warp.block->has_stored = true, changing |= bit.of[lane];
             if (manner & locking)
                 warp.locks.take(lane, at, before);
             else
                 manner |= warp.locks.write(lane, at, after);
         }
-        watch(warp, target, inside, access, manner | writing | updating, 0, size, inside);
+        watch(warp, target, inside, access, manner | writing | updating, 0, size, changing);
     });
 }
 

@@ -82,6 +82,7 @@ cudaError_t copy(void * to, size_t to_pitch, const void * from, size_t from_pitc
                                 : !is_known(to) || !(is_async || is_on_device) ? Returns::synchronized
                                 : is_known(from)                               ? Returns::at_once
                                                                                : Returns::once_done;
+        if (is_staged) check_pageable(host_thread().known);  // CUDA may read it before the stream's turn
         const bool is_unwatched = (!is_known(to) || !is_known(from)) && is_capturing(stream);
         const auto work = [=](HostAccesses & accesses) {
             if (is_unwatched)

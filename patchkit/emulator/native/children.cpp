@@ -13,6 +13,7 @@
 #include <vector>
 
 #include "host_threads.h"
+#include "report.h"
 
 namespace {
 
@@ -55,6 +56,13 @@ template <class Start> auto with_environ(Start start) {
     });
 }
 
+// It returns only if it fails, and this process has the emulator.
+template <class Start> int replaced_by(const char * path, Start start) {
+    emulator::report::process("starting", getpid(), path);
+    const int result = start();
+    return emulator::report::process("loaded", getpid()), result;
+}
+
 }  // namespace
 
 #define LISTS(name, start, env)                                     \
@@ -67,21 +75,27 @@ template <class Start> auto with_environ(Start start) {
         return va_end(rest), result;                                \
     }
 #define WITH_EMULATOR(name, ...) with_emulator(given, [&](Words env) { CALL_NEXT(name, __VA_ARGS__, env); })
+#define EXECS(path, start) replaced_by(path, [&] { return start; })
 #define SPAWNS(name)                                                                    \
     int name(pid_t * id, const char * path, const posix_spawn_file_actions_t * actions, \
              const posix_spawnattr_t * options, Words words, Words given) {             \
-        return WITH_EMULATOR(name, id, path, actions, options, words);                  \
+        pid_t child;                                                                    \
+        const int error = WITH_EMULATOR(name, &child, path, actions, options, words);   \
+        if (!error) emulator::report::process("spawned", child, path);                  \
+        return id && !error ? (*id = child, 0) : error;                                 \
     }
 
 extern "C" {
-int execve(const char * path, Words words, Words given) { return WITH_EMULATOR(execve, path, words); }
-int execvpe(const char * path, Words words, Words given) { return WITH_EMULATOR(execvpe, path, words); }
+int execve(const char * path, Words words, Words given) { return EXECS(path, WITH_EMULATOR(execve, path, words)); }
+int execvpe(const char * path, Words words, Words given) {
+    return EXECS(path, WITH_EMULATOR(execvpe, path, words));
+}
 int execv(const char * path, Words words) { return execve(path, words, environ); }
 int execvp(const char * path, Words words) { return execvpe(path, words, environ); }
-int fexecve(int file, Words words, Words given) { return WITH_EMULATOR(fexecve, file, words); }
+int fexecve(int file, Words words, Words given) { return EXECS(*words, WITH_EMULATOR(fexecve, file, words)); }
 int execveat(int folder, const char * path, Words words, Words given, int flags) noexcept {
-    return with_emulator(
-        given, [&](Words env) { return int(syscall(SYS_execveat, folder, path, words, env, flags)); });
+    const auto start = [&](Words env) { return int(syscall(SYS_execveat, folder, path, words, env, flags)); };
+    return EXECS(*words, with_emulator(given, start));
 }
 int system(const char * command) {
     return with_environ([&] { CALL_NEXT(system, command); });

@@ -176,6 +176,8 @@ bool HostPages::read_flags(u64 address, size_t bytes, Manner manner, u64 instruc
             manner & writing ? 0 : ++flag.readings[{host_thread().key, instruction, address}];
         if (readings > 1 || manner & updating)
             mark_polled(shadow.key_of(at - start)), mark_polled(shadow.key_of(address - start));
+        if (readings > 2 && flag.stores.end() - unseen > 1)
+            report::unchecked("a way to show the host each value that a kernel gives a flag");
         if (!readings || readings > 2) {
             it = flags.erase(it), has_seen = true;
             continue;

@@ -14,6 +14,9 @@ namespace emulator {
 namespace {
 
 thread_local HostThread * self = nullptr;  // the emulator's own threads have none
+thread_local bool is_forking = false;      // OpenMP is starting its threads, which run only in teams
+std::atomic<int> unjoined = 0, teams = 0;
+auto & host_functions = *new Clock;
 
 // An allocator that is not the C library's may hold a lock of its own here, and `pass` allocates.
 bool is_followed() {
@@ -23,7 +26,7 @@ bool is_followed() {
 }
 
 // The thread leaves its clock with one object, such as a mutex, and takes what was left with another.
-void pass(const void * released, const void * acquired, bool sleeps) {
+void pass(const void * released, const void * acquired, bool sleeps, bool is_lock = false) {
     if (!is_followed() || !(has_called_cuda || sleeps || self->is_asleep)) return;
     const int error = errno;
     const std::lock_guard hold(checker_lock);
@@ -31,6 +34,8 @@ void pass(const void * released, const void * acquired, bool sleeps) {
     static auto & left = *new std::map<const void *, Clock>;
     const Clock more = left.count(acquired) ? left[acquired] : Clock();
     if (released && self->known) HostPages::close(), left[released] |= self->known;
+    if (is_lock && !self->known.covers(more))
+        report::unchecked_threads("a way to try each order of the host's threads that share a lock");
     if (has_called_cuda && (wakes || !self->known.covers(more))) hear(more), HostPages::update();
     errno = error;
 }
@@ -74,7 +79,7 @@ Function openmp_function(const char * name, Any caller) {
 
 // Between two teams, OpenMP's threads run nothing of the program's, once a barrier has finished its tasks.
 void run_member(const Start & team) {
-    pass(nullptr, &team, false), team.function(team.argument);
+    is_forking = false, pass(nullptr, &team, false), team.function(team.argument);
     ((void (*)()) openmp_function("GOMP_barrier", Any(team.function)))();
     pass(&team.thread, nullptr, self != team.thread);
 }
@@ -106,10 +111,16 @@ bool all_know(const Clock & clock, bool unless_asleep) {
     return !host_threads().empty();
 }
 
+void check_pageable(const Clock & known) {
+    if (unjoined || (teams && host_threads().size() > 1) || !known.covers(host_functions))
+        report::unchecked_threads("a way to tell whether another thread uses the pageable memory of a copy");
+}
+
 // It runs as soon as it may, so it is always the first to take a lock. That must not pass for a wait.
 void run_host_function(const Task & task, const std::function<void()> & function) {
     HostThread own = {{}, {}, task.stream}, *caller = std::exchange(self, &own);
     if (caller) caller->is_asleep = true;
+    host_functions |= Clock(task.stream, task.started);
     host_threads().insert(&own), hear(task.known), HostPages::update(), is_in_host_function = true;
     const int depth = std::exchange(CheckerLock::depth, 1);
     checker_lock.unlock(), function(), checker_lock.lock(), CheckerLock::depth = depth;
@@ -125,7 +136,7 @@ extern "C" int pthread_create(pthread_t * id, const pthread_attr_t * options, An
     HostThread * thread = new HostThread{host_thread().known};
     if (host_threads().insert(thread), has_called_cuda) HostPages::update();
     const int error = next(id, options, run_thread, new Start{function, argument, thread});
-    return error ? (host_threads().erase(thread), error) : (has_started_thread = true, 0);
+    return error ? (host_threads().erase(thread), error) : (unjoined += !is_forking, 0);
 }
 
 // None of these has more arguments, or any but pointers and integers.
@@ -133,11 +144,19 @@ extern "C" int pthread_create(pthread_t * id, const pthread_attr_t * options, An
     int in_front_of_##name(Any, Any, Any, Any, Any, Any, Any, Any) asm(#name); \
     int in_front_of_##name(Any a, Any b, Any c, Any d, Any e, Any f, Any g, Any h)
 
-#define WAITS(name, released, acquired, sleeps)                                              \
-    DEFINE(name) {                                                                           \
-        static const Function next = next_function(#name);                                   \
-        const int failure = (pass(released, nullptr, sleeps), next(a, b, c, d, e, f, g, h)); \
-        return pass(nullptr, failure && !released ? nullptr : acquired, false), failure;     \
+DEFINE(pthread_join) {
+    static const Function next = next_function("pthread_join");
+    const int failure = (pass(nullptr, nullptr, true), next(a, b, c, d, e, f, g, h));
+    unjoined -= !failure && !CheckerLock::depth && unjoined;
+    return pass(nullptr, failure ? nullptr : a, false), failure;
+}
+
+#define WAITS(name, released, acquired, sleeps)                                                   \
+    DEFINE(name) {                                                                                \
+        static const Function next = next_function(#name);                                        \
+        const int failure = (pass(released, nullptr, sleeps), next(a, b, c, d, e, f, g, h));      \
+        const bool is_lock = !strstr(#name, "barrier");                                           \
+        return pass(nullptr, failure && !released ? nullptr : acquired, false, is_lock), failure; \
     }
 #define LOCKS(name) WAITS(name, Any(), a, false)
 #define UNLOCKS(name) WAITS(name, a, Any(), false)
@@ -146,8 +165,9 @@ extern "C" int pthread_create(pthread_t * id, const pthread_attr_t * options, An
 #define FORKS(name)                                                                                       \
     DEFINE(name) {                                                                                        \
         Start team = {(Any(*)(Any)) a, b, self};                                                          \
+        ++teams, is_forking = true;                                                                       \
         pass(&team, nullptr, false), openmp_function(#name, a)(Any(run_member), &team, c, d, e, f, g, h); \
-        return pass(nullptr, &team.thread, false), 0;                                                     \
+        return --teams, pass(nullptr, &team.thread, false), 0;                                            \
     }
 
 // clang-format off
@@ -155,7 +175,7 @@ LOCKS(pthread_mutex_lock) LOCKS(pthread_mutex_trylock) UNLOCKS(pthread_mutex_unl
 LOCKS(pthread_rwlock_rdlock) LOCKS(pthread_rwlock_wrlock) UNLOCKS(pthread_rwlock_unlock)
 AWAITS(sem_wait) AWAITS(sem_timedwait) AWAITS(sem_clockwait) LOCKS(sem_trywait) UNLOCKS(sem_post)
 WAITS(pthread_cond_wait, b, b, true) WAITS(pthread_cond_timedwait, b, b, true)
-WAITS(pthread_cond_clockwait, b, b, true) WAITS(pthread_barrier_wait, a, a, true) AWAITS(pthread_join)
+WAITS(pthread_cond_clockwait, b, b, true) WAITS(pthread_barrier_wait, a, a, true)
 SLEEPS(sleep) SLEEPS(usleep) SLEEPS(nanosleep) SLEEPS(clock_nanosleep) SLEEPS(poll) SLEEPS(epoll_wait)
 FORKS(GOMP_parallel) FORKS(GOMP_parallel_sections) FORKS(GOMP_parallel_loop_dynamic)
 FORKS(GOMP_parallel_loop_guided) FORKS(GOMP_parallel_loop_runtime) FORKS(GOMP_parallel_loop_nonmonotonic_dynamic)

@@ -27,13 +27,13 @@ struct CheckerLock {
 
 inline CheckerLock checker_lock;
 inline std::atomic<bool> has_called_cuda = false;
-inline bool has_started_thread = false;
 inline thread_local bool is_in_host_function = false;
 
 HostThread & host_thread();
 std::set<HostThread *> & host_threads();  // that have not ended
 void hear(const Clock &, HostThread & = host_thread());
 bool all_know(const Clock &, bool unless_asleep = false);
+void check_pageable(const Clock & known);  // for work on memory that cannot be protected
 void run_host_function(const Task &, const std::function<void()> &);
 
 }  // namespace emulator

@@ -151,6 +151,9 @@ void start_step(HostPages & pages, u64 address, greg_t * registers) {
     // Registered memory has neighbours, which an access may reach too.
     const bool is_inside = size && region.holds(address, size) && (pages.is_ours || address != region.start);
     if (is_inside && !opened_count && run_copy(registers, u64(unprotected) - address)) return;
+    for (const HostThread * it : host_threads())
+        if (!it->is_asleep && it != &host_thread())
+            report::unchecked_threads("a way to keep other threads off a pinned page for a rare instruction");
     if (mprotect((void *) page, 1, writes ? PROT_READ | PROT_WRITE : PROT_READ))
         report::lacks("a way to open a page of pinned memory");
     opened[opened_count++] = page;

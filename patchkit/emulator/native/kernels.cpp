@@ -168,7 +168,7 @@ cudaError_t Kernel::launch(const cudaLaunchConfig_t & config, bool is_cooperativ
         if (!std::exchange(was_launched, true)) report::launched(name);
         if (!grid) {
             grid = std::make_shared<Grid>(launch, task);
-            if (launch.program.has_fences) grid->try_other_order();
+            if (launch.program.can_order) grid->try_other_order();
         }
         const Progress progress = grid->run(can_wait);
         if (progress == Progress::done) grid->report(), kernel_failure = cudaError_t(grid->error);

@@ -50,7 +50,8 @@ struct Grid {
     std::vector<u8> executed;  // for each of the program's texts
     bool polls_host = false;
     bool is_reversed = false;  // its last block, warp and lane come first
-    int error = 0;             // a cudaError_t
+    bool has_run_in_reverse = false;
+    int error = 0;  // a cudaError_t
 
   private:
     bool admit();

@@ -45,6 +45,7 @@ struct Agent : std::enable_shared_from_this<Agent> {
     const Program * program = nullptr;
     std::array<u32, 3> ctaid = {}, ntid = {};
     Time last_release = 0;  // others can learn of its later accesses only by waiting for its task
+    Time last_access[2] = {};  // to global and to shared memory, but for flags
     bool has_ended = false, has_system_fence = false;
 };
 

@@ -108,6 +108,7 @@ Shadow::~Shadow() = default;
 
 void Shadow::forget() {
     floor = now, deferred.clear(), agents.clear(), is_deferring = true, flags.clear(), tasks = {};
+    handovers.clear();
 }
 
 void Shadow::begin_task(const Agent & agent) {
@@ -136,6 +137,7 @@ bool Shadow::access_by_host(HostThread & thread, size_t offset, size_t least, si
         if (flag->first.second == to_host) hear(flag->second.known);
     if (manner & writing && (is_device_waiting || host_threads().size() > 1))
         flags[{offset, from_host}] |= {thread.known};
+    if (manner & writing && is_device_waiting) handovers_at(offset).publish_by_host();
     return has_raced;
 }
 
@@ -148,6 +150,7 @@ void Shadow::access(Ordering & by, const Event & event, u32 lane, size_t offset,
 void Shadow::access(Ordering & by, const Event & event, Mask lanes, const u64 * addresses, u64 base,
                     size_t size, Mask changing) {
     if (!is_shared && last_task != event.agent->task) begin_task(*event.agent);
+    if (!(event.manner & strong)) by.agent->last_access[is_shared] = event.time;
     if (is_deferring) {
         const bool is_harmless = deferred.empty() ? !(event.manner & writing) || count(lanes) == 1
                                                   : !((event.manner | deferred[0].event.manner) & writing);
@@ -159,31 +162,41 @@ void Shadow::access(Ordering & by, const Event & event, Mask lanes, const u64 * 
         stop_deferring();
     }
     const Deferred access(event, lanes, addresses, base, size);
-    if (event.manner & strong || (event.manner & writing && !flags.empty())) synchronize(by, access);
+    if (event.manner & strong || (event.manner & writing && !flags.empty()))
+        synchronize(by, access, changing);
     apply(&by, access, changing);
     // To see a flag's value is to come after the writes that made it, even with no fence.
     if (event.manner & acquiring && !(event.manner & is_volatile))
         EACH_IN(lanes, lane) by.acquire(event.warp, bit.of[lane], {Clock(key_of(access.offsets[lane]), now)});
 }
 
+Handovers & Shadow::handovers_at(size_t offset) {
+    std::shared_ptr<Handovers> & it = handovers[offset];
+    return it ? *it : *(it = std::make_shared<Handovers>());
+}
+
 // A strong read learns what the writes before it published. It needs no fence, as in CUDA's own examples.
-void Shadow::synchronize(Ordering & by, const Deferred & access) {
+void Shadow::synchronize(Ordering & by, const Deferred & access, Mask changing) {
     const Manner manner = access.event.manner;
     EACH_IN(access.lanes, lane) {
         const size_t offset = access.offsets[lane];
         const auto acquire = [&](u64 readers) {
             const auto found = flags.find({offset, readers});
             if (found != flags.end()) by.acquire(access.event.warp, bit.of[lane], found->second);
+            return found != flags.end();
         };
+        if (!handovers.count(offset)) by.agent->last_access[is_shared] = access.event.time;
         if (manner & acquiring && !flags.empty()) {
-            acquire(by.agent->key);
-            if (!(manner & block_scope)) acquire(to_device);
-            if ((manner & (system_scope | is_volatile)) == system_scope) acquire(from_host);
+            if (acquire(by.agent->key) | (!(manner & block_scope) && acquire(to_device)))
+                handovers_at(offset).take(by, access.event, lane, changing & bit.of[lane]);
+            if ((manner & (system_scope | is_volatile)) == system_scope && acquire(from_host))
+                handovers_at(offset).take_from_host(access.event);
         }
         if (manner & writing && !(manner & (updating | uncertain)))
             flags.erase(flags.lower_bound({offset, 0}), flags.lower_bound({offset + access.size, 0}));
         if (!has(manner, writing | strong) || manner & by_host) continue;
         const auto [near, far] = by.published(access.event.warp, lane, manner);
+        if (near.known || far.known) handovers_at(offset).publish(by, access.event, lane);
         if (near.known) flags[{offset, by.agent->key}] |= near;
         if (far.known) flags[{offset, to_device}] |= far;
         if (by.agent->has_system_fence || has(manner, releasing | system_scope))

@@ -3,6 +3,7 @@
 
 #include <map>
 
+#include "handovers.h"
 #include "ordering.h"
 
 namespace emulator {
@@ -44,7 +45,8 @@ class Shadow {
     void begin_task(const Agent &);
     void stop_deferring();
     void apply(const Ordering *, const Deferred &, Mask changing);
-    void synchronize(Ordering &, const Deferred &);
+    void synchronize(Ordering &, const Deferred &, Mask changing);
+    Handovers & handovers_at(size_t offset);
     void check(Cell &, const Visit &, bool changes);
     void record(Cell &, const Visit &);
     Page & page_for(size_t offset, size_t size);
@@ -60,6 +62,7 @@ class Shadow {
     bool is_deferring = true, has_raced = false;
 
     std::map<std::pair<size_t, u64>, Knowledge> flags;  // what each passes on, and to whom
+    std::map<size_t, std::shared_ptr<Handovers>> handovers;
     Time last_task = 0;
     Clock tasks;  // that have touched it
 };

@@ -1,5 +1,6 @@
 #include "report.h"
 
+#include <dlfcn.h>
 #include <fcntl.h>
 #include <signal.h>
 #include <unistd.h>
@@ -29,9 +30,17 @@ std::string quoted(const std::string & text) {
     return json + '"';
 }
 
-void write_event(const std::string & event, const std::string & fields = "") {
+// Null outside `emulate`. A program may clear its environment later.
+const char * outer_report() {
+    static const char * const given = getenv("PATCHKIT_EMULATOR_OUTER_REPORT");
+    static const char * const kept = given && getenv("PATCHKIT_EMULATOR_CACHE") ? strdup(given) : nullptr;
+    return kept;
+}
+
+void write_event(const std::string & event, const std::string & fields = "", const char * path = nullptr) {
     const std::string line = "{\"event\": \"" + event + '"' + fields + "}\n";
-    const int file = open(settings().report.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600);
+    const int file = open(path ?: settings().report.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600);
+    if (file < 0 && path && errno == ENOENT) return;  // a daemon has outlived `emulate`
     if (write(file, line.data(), line.size()) != ssize_t(line.size())) {
         perror("the emulator cannot write its report");
         kill(getpid(), SIGKILL);  // as from outside, so that nobody takes it for a crash of the program
@@ -77,15 +86,22 @@ void note_program(Deed deed) {
     // A fork goes on as the same program. A process id alone may be used again.
     static const auto start = std::chrono::steady_clock::now().time_since_epoch().count();
     static const auto & id = *new std::string(std::to_string(getpid()) + "-" + std::to_string(start));
-    if (getenv("PATCHKIT_EMULATOR_CACHE") && getenv("PATCHKIT_EMULATOR_OUTER_REPORT"))  // under `emulate`
+    if (outer_report())
         write_event("program", ", \"id\": " + quoted(id) + ", \"name\": " + quoted(program_invocation_name) +
                                    ", \"deed\": " + quoted(deeds[int(deed)]));
 }
 
-void tried_two_orders() { [[maybe_unused]] static const bool once = (write_event("orders"), true); }
-void shared_with_threads() { [[maybe_unused]] static const bool once = (write_event("threads"), true); }
+void process(const char * event, int id, const char * program) {
+    const int error = errno;
+    if (const char * path = outer_report())
+        write_event(event, ", \"id\": " + std::to_string(id) + ", \"name\": " + quoted(program ?: ""), path);
+    errno = error;
+}
 
-__attribute__((constructor)) static void note_compiler() {
+__attribute__((constructor)) static void note_start() {
+    // Go starts programs without the C library, even if it is linked to that.
+    if (!dlsym(RTLD_DEFAULT, "_cgo_topofstack")) process("loaded", getpid());
+    dlerror();
     if (!strcmp(program_invocation_short_name, "nvcc") && getenv("PATCHKIT_EMULATOR_CACHE"))
         write_event("compiled");
 }
@@ -106,6 +122,15 @@ void cannot_tell(const std::string & lacking) {
     if (said.insert(lacking).second)
         write_event("lacks", ", \"kind\": \"undecided\", \"message\": " + quoted(lacking));
 }
+
+void unchecked(const std::string & lacking, const std::string & location) {
+    static auto & said = *new std::set<std::string>;
+    if (said.insert(lacking + location).second)
+        write_event(settings().allows_unchecked ? "accepted" : "unchecked",
+                    ", \"message\": " + quoted(lacking) + ", \"location\": " + location);
+}
+
+void unchecked_threads(const std::string & lacking) { outer_report() ? unchecked(lacking) : void(); }
 
 void lacks(const std::string & what, const std::string & location) {
     write_event("lacks", ", \"message\": " + quoted(what) + ", \"location\": " + location);

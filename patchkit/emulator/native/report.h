@@ -18,12 +18,17 @@ void noticed();  // the program has fetched the error of a refused launch
 void launched(const std::string & kernel);  // for the first time
 void invented_time();
 void in_doubt(bool);  // about a read of the host's
-void tried_two_orders();
-void shared_with_threads();  // a program that has several gives the device work
 void executed(const std::string & kernel, const std::string & texts);
 void counts(const Counts &);
 
 void cannot_tell(const std::string & lacking);  // the program goes on
+
+// Likewise, where a correct program may have no other way, so the user can accept it.
+void unchecked(const std::string & lacking, const std::string & location = "[]");
+void unchecked_threads(const std::string & lacking);  // only under `emulate`
+
+// Under `emulate`, a process is about to run a program or has been spawned. It must then load the emulator.
+void process(const char * event, int id, const char * program = "");
 
 enum class Deed { called, registered, asked, worked, launched };  // as in report.py
 void note_program(Deed);

@@ -262,14 +262,17 @@ void Grid::try_other_order() {
     if (!child) {
         if (!checker_lock.mutex.try_lock()) _exit(again);
         close(STDOUT_FILENO), close(STDERR_FILENO), memory::copy_pinned();
-        is_reversed = true, run(true), _exit(0);
+        is_reversed = true;
+        if (run(true) != Progress::done) _exit(1);
+        Handovers::check(task.started, true), _exit(0);
     }
     checker_lock.mutex.lock();
     if (child < 0) return report::cannot_tell("room to run a kernel's threads in a second order");
     int status = 0;
     while (waitpid(child, &status, 0) < 0 && errno == EINTR) {}
     if (WIFSIGNALED(status)) report::defect("the run of a kernel's threads in a second order was killed");
-    WEXITSTATUS(status) == again ? try_other_order() : report::tried_two_orders();
+    has_run_in_reverse = !status;
+    if (WEXITSTATUS(status) == again) try_other_order();
 }
 
 bool Grid::admit() {

@@ -21,6 +21,7 @@ Settings read_settings() {
     it.report = variable("REPORT", "/dev/null");
     it.blas = variable("BLAS", "");
     it.reports_coverage = *variable("COVERAGE", ""), it.reports_counts = *variable("COUNTS", "");
+    it.allows_unchecked = variable("ALLOW_UNCHECKED", "") == std::string("1");
     std::istringstream device(variable("DEVICE"));
     device >> it.architecture >> it.multiprocessors >> it.resident_threads >> it.resident_blocks;
     device >> it.shared_bytes >> it.reserved_shared;

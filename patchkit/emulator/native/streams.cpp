@@ -70,7 +70,6 @@ void go_on_in_background() {
 NodePointer submit(Node given) {
     const NodePointer node = unfinished.emplace_back(std::make_shared<Node>(std::move(given)));
     if (node->work) report::note_program(report::Deed::worked);
-    if (has_started_thread) report::shared_with_threads();
     HostPages::close(), node->known = host_thread().known, node->rumoured = rumoured;
     advance_all();
     if (!unfinished.empty()) go_on_in_background();
@@ -112,7 +111,8 @@ void HostAccesses::start_part() { ordering.start(task, std::make_shared<Agent>(t
 
 void HostAccesses::note(const void * pointer, size_t size, Manner manner) {
     const Region region = memory::find(u64(pointer));
-    if (!size || !region.holds(u64(pointer), size)) return;
+    if (!size) return;
+    if (!region.holds(u64(pointer), size)) return check_pageable(task.known);
     if (region.pages) region.pages->note(*ordering.agent, u64(pointer), size, manner & writing);
     region.shadow->access(ordering, ordering.event(0, 0, manner), 0, u64(pointer) - region.start, size);
 }

@@ -15,11 +15,15 @@ from patchkit.difftest.targets.cuda.emulated import build_runtime, faults_in
 from patchkit.difftest.targets.cuda.toolkit import find_runtime
 from patchkit.emulator.devices import Device
 from patchkit.emulator.report import (
+    ALLOW_VARIABLE,
     OUTER_REPORT_VARIABLE,
     REPORT_FILE,
+    UNCHECKED,
     UNDECIDED,
+    Event,
     Report,
-    add_skipped,
+    add_event,
+    add_gaps,
     read_report,
 )
 from patchkit.emulator.runtime import NVCC_FLAGS, marking
@@ -29,27 +33,34 @@ _HOW_TO_BUILD = (
     "that is no newer than the device, as in -arch=sm_75. -arch=native and -rdc=true do not work"
 )
 NOTHING_RAN = "no kernel ran on the emulator, so nothing was checked"
-_LIMITS = {
-    "times": "the emulator has no timing: the times that the program read are made up",
-    "orders": "a kernel may have locks or flags, and at most two orders of its threads were checked",
-    "threads": "the host's threads ran in one order, and their use of pageable memory was not checked",
-}
+_NO_TIMING = "the emulator has no timing: the times that the program read are made up"
+_HINTS = {UNDECIDED: "", UNCHECKED: "`patchkit emulate --allow-unchecked` accepts this"}
 
 
 def run_emulated(
-    command: Sequence[str], device: Device, context: BuildContext, stdout: int | None
+    command: Sequence[str], device: Device, context: BuildContext, stdout: int | None, allow_unchecked: bool
 ) -> tuple[int, Report]:
     build_runtime(context)
     with context.store.scratch() as folder:
         report = folder / REPORT_FILE
         try:
             env = find_runtime().command_environment(device, report, os.environ)
-            with report.open("ab") as file:
-                status = subprocess.call(command, env=env, stdout=stdout, preexec_fn=marking(file.fileno()))
+            env |= {ALLOW_VARIABLE: "1"} if allow_unchecked else {}
+            with (
+                report.open("ab") as file,
+                subprocess.Popen(
+                    command, env=env, stdout=stdout, preexec_fn=marking(file.fileno())
+                ) as process,
+            ):
+                try:
+                    status = process.wait()
+                finally:
+                    process.kill()
         except (FileNotFoundError, PermissionError) as error:
             raise BadInput(f"cannot start {command[0]}: {error.strerror}") from None
         if not status:
-            add_skipped(report)
+            add_event(report, "spawned", id=process.pid, name=command[0])
+            add_gaps(report, env.get(ALLOW_VARIABLE) == "1")
         if outer := os.environ.get(OUTER_REPORT_VARIABLE):
             with open(outer, "ab") as file:
                 file.write(report.read_bytes())
@@ -63,14 +74,10 @@ def faults_below(report: Report, folder: Path) -> tuple[Fault, ...]:
 
 def why_unfinished(report: Report, folder: Path) -> Problem | None:
     """What kept the emulator from running the command to its end."""
-    if lacking := report.lacking:
-        lines = (
-            SourceLine(path, line) for file, line in lacking.location if (path := _own_path(file, folder))
-        )
-        where = next((f", at {line}" for line in lines), "")
+    if (lacking := report.lacking) and not (lacking.kind == UNCHECKED and report.has_program_outside):
         # A program that was built wrongly stops before it reaches a line of a kernel.
-        hint = "" if lacking.location or lacking.kind == UNDECIDED else _HOW_TO_BUILD
-        return Problem(f"the emulator lacks {lacking.message}{where}", hint=hint, kind="lacking")
+        hint = _HINTS.get(lacking.kind, "" if lacking.location else _HOW_TO_BUILD)
+        return Problem(_lacks(lacking, folder), hint=hint, kind="lacking")
     if report.defect:
         return Problem(f"the emulator failed: {report.defect}", hint="this is a fault of patchkit's")
     if report.was_busy:
@@ -88,10 +95,11 @@ def why_unfinished(report: Report, folder: Path) -> Problem | None:
     return None
 
 
-def unchecked(report: Report) -> list[Problem]:
+def unchecked(report: Report, folder: Path) -> list[Problem]:
     """What a run with no fault has not shown."""
     idle = ", ".join(dict.fromkeys(it.name for it in report.programs.values() if "launched" not in it.deeds))
-    messages = [message for limit, message in _LIMITS.items() if limit in report.limits]
+    messages = [_NO_TIMING] * report.has_invented_times
+    messages += dict.fromkeys(_lacks(it, folder) for it in report.accepted)
     if idle and report.kernels:
         messages.append(f"a program launched no kernel, so none of its own was checked: {idle}")
     return [*map(Problem, messages)]
@@ -111,6 +119,11 @@ def check_emulated(run: CaseRun, report: Report | None, tree: Path) -> CaseRun:
     if report.kernels or run.cause is Cause.NO_TEST:
         return run
     return CaseRun(RunOutcome.NOT_RUN, f"{NOTHING_RAN}\n{run.detail}".strip(), is_emulated=True)
+
+
+def _lacks(event: Event, folder: Path) -> str:
+    lines = (SourceLine(path, line) for file, line in event.location if (path := _own_path(file, folder)))
+    return f"the emulator lacks {event.message}" + next((f", at {line}" for line in lines), "")
 
 
 def _own_path(file: str, folder: Path) -> str:

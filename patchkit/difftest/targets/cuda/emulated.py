@@ -30,7 +30,16 @@ from patchkit.emulator.devices import DEFAULT, DEVICES
 from patchkit.emulator.devices import Device as Model
 from patchkit.emulator.errors import CompilerFailed
 from patchkit.emulator.lines import executable_lines
-from patchkit.emulator.report import COVERAGE_VARIABLE, REPORT_FILE, Event, Executed, Location, read_report
+from patchkit.emulator.report import (
+    ALLOW_VARIABLE,
+    COVERAGE_VARIABLE,
+    REPORT_FILE,
+    UNCHECKED,
+    Event,
+    Executed,
+    Location,
+    read_report,
+)
 from patchkit.emulator.toolkit import REPLACED
 
 _OF_NVIDIA = re.compile(rf"(.*/lib|-l)({'|'.join(REPLACED)}|cudadevrt)(_static)?(\.a|\.so[.\d]*)?")
@@ -117,9 +126,9 @@ def check_report(model: Model, job: Job, run: CaseRun, ended: ProcessExit) -> Ca
         return replace(run, outcome=RunOutcome.WRONG, detail=f"{found}\n{run.detail}".strip())
     if report.lacking:
         where = f", at {line}" if (line := _line(report.lacking.location, partial(_own_path, case))) else ""
-        return CaseRun(
-            RunOutcome.NOT_RUN, f"the emulator lacks {report.lacking.message}{where}", device=run.device
-        )
+        hint = f"; {ALLOW_VARIABLE}=1 accepts this" * (report.lacking.kind == UNCHECKED)
+        reason = f"the emulator lacks {report.lacking.message}{where}{hint}"
+        return CaseRun(RunOutcome.NOT_RUN, reason, device=run.device)
     return run
 
 

@@ -1,0 +1,69 @@
+#include "handovers.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "machine.h"
+#include "report.h"
+
+namespace emulator {
+namespace {
+
+auto & taken = *new std::map<Time, std::vector<std::shared_ptr<Handovers>>>;  // by each launch
+
+u64 thread_of(const Event & event, u32 lane) { return event.agent->key + 32 * event.warp + lane; }
+
+void report_at(const Event & event, const char * orders) {
+    report::unchecked(orders, place_of(event.agent->program, event.pc));
+}
+
+}  // namespace
+
+bool Handovers::is_of_other_launch(const Ordering & by) const {
+    return publisher && publisher->task != by.agent->task && !by.is_known_to_all(last);
+}
+
+void Handovers::publish(const Ordering & by, const Event & event, u32 lane) {
+    if (is_of_other_launch(by))
+        has_two_launches = true;
+    else if (publisher && publisher->task != by.agent->task)
+        has_two_launches = false, total = 0, published.clear();
+    publisher = by.agent, last = event, ++total, ++published[thread_of(event, lane)];
+}
+
+void Handovers::take(const Ordering & by, const Event & event, u32 lane, bool changes) {
+    if (!publisher || (publisher->task != by.agent->task && !is_of_other_launch(by))) return;
+    if (has_two_launches || is_of_other_launch(by))
+        return report_at(event, "a way to try each order of two launches that share a lock or a flag");
+    const u64 thread = thread_of(event, lane);
+    if (!by_others(thread) || !by.agent->program->can_order) return;
+    if (takers.empty()) taken[by.agent->task].push_back(shared_from_this());
+    const auto [it, is_first] = takers.try_emplace(thread, Taker{by.agent, event, by_others(thread)});
+    it->second.may_wait = !is_first || !changes;
+}
+
+void Handovers::take_from_host(const Event & event) {
+    if (std::exchange(by_host, 0) > 1)
+        report_at(event, "a way to show a kernel each value that the host gives a flag");
+}
+
+// Two orders are enough for a flag that is set once. They are for the last block to take a ticket too, since
+// that block comes first in the other order. A thread that waits, or that is neither first nor last, may rely
+// on more than it is sure to get.
+void Handovers::check(Time task, bool has_run_in_reverse) {
+    for (const auto & flag : taken[task])
+        for (const auto & [thread, taker] : std::exchange(flag->takers, {})) {
+            const Agent & agent = *taker.agent;
+            const bool is_within_block =
+                std::any_of(flag->published.lower_bound(agent.key), flag->published.lower_bound(agent.key + 1024),
+                            [own = thread](const auto & it) { return it.first != own; });
+            if (max(agent.last_access[0], is_within_block ? agent.last_access[1] : 0) < taker.first.time)
+                continue;
+            const u32 others = flag->by_others(thread);
+            if (!has_run_in_reverse || (others > 1 && (taker.may_wait || taker.seen < others)))
+                report_at(taker.first, "a way to try each order of the threads that share a lock or a flag");
+        }
+    taken.erase(task);
+}
+
+}  // namespace emulator

@@ -1,0 +1,41 @@
+// A flag or a lock orders threads as they happen to come, which can hide a race. A launch also runs in reverse
+// order. This finds the flags for which those two orders are not enough.
+#pragma once
+
+#include <map>
+
+#include "ordering.h"
+
+namespace emulator {
+
+// Those through one address. A thread publishes what it knows there, and another takes it.
+class Handovers : public std::enable_shared_from_this<Handovers> {
+  public:
+    void publish(const Ordering &, const Event &, u32 lane);
+    void take(const Ordering &, const Event &, u32 lane, bool changes);
+
+    void publish_by_host() { ++by_host; }
+    void take_from_host(const Event &);
+
+    static void check(Time task, bool has_run_in_reverse);  // when a launch ends
+
+  private:
+    struct Taker {
+        std::shared_ptr<const Agent> agent;
+        Event first;
+        u32 seen;  // of the others' publications
+        bool may_wait;
+    };
+
+    u32 by_others(u64 thread) const { return total - (published.count(thread) ? published.at(thread) : 0); }
+    bool is_of_other_launch(const Ordering &) const;
+
+    std::shared_ptr<const Agent> publisher;
+    Event last = {};  // its publication
+    bool has_two_launches = false;
+    u32 total = 0, by_host = 0;
+    std::map<u64, u32> published;  // by each thread of the last publisher's launch
+    std::map<u64, Taker> takers;
+};
+
+}  // namespace emulator
