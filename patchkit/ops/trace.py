@@ -87,6 +87,8 @@ def trace(
         raise BadInput("give a program and its arguments, as a list of words")
     if not 0 < timeout <= 1e6:
         raise UsageError("--timeout takes a number of seconds above 0, up to a million.")
+    if not all(paths_in(ignore_files)):
+        raise UsageError("--ignore-file takes a path or a pattern, and got an empty one.")
     require("trace", *FOR_CASES, "threadpoolctl", "psutil")
     from patchkit.difftest.building.context import BuildContext
     from patchkit.verify.sweep.case_files import with_free_names, write_cases
@@ -182,8 +184,8 @@ def _patterns(given: Sequence[str]) -> Iterator[str]:
 
 def _first_step(mismatch: Mismatch) -> str:
     if mismatch.file:
-        return "if that file is a log or a cache, pass --ignore-file with its path"
-    return "give it a fixed seed, such as llama.cpp's --seed 1"
+        return "if that file does not matter, as a log may not, pass --ignore-file with its path"
+    return "give it a fixed seed, such as llama.cpp's --seed 1, and turn off any progress bar"
 
 
 def _unchecked(program: str, result: TraceResult, done: Trace, file_errors: set[str]) -> Iterator[Problem]:
@@ -192,7 +194,8 @@ def _unchecked(program: str, result: TraceResult, done: Trace, file_errors: set[
         yield Problem(message, hint=hint, detail=min(file_errors), kind="unchecked")
     if done.unwatched:
         message = f"{program} gave other results, or failed, when it ran unwatched"
-        hint = f"{_first_step(done.unwatched)}; otherwise, look for a race"
+        message = f"a file that {program} writes cannot be compared" if done.unwatched.file else message
+        hint = _first_step(done.unwatched) + "; otherwise, look for a race" * (not done.unwatched.file)
         yield Problem(message, hint=hint, detail=str(done.unwatched), kind="unchecked")
     if result.unchecked:
         listed = ", ".join(f"{op} ({count(times, 'time')})" for op, times in result.unchecked.items())

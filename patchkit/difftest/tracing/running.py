@@ -12,11 +12,11 @@ import tempfile
 import time
 import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, ExitStack, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
-from typing import Literal
+from typing import IO, Literal
 
 from threadpoolctl import threadpool_limits
 
@@ -50,11 +50,12 @@ from patchkit.difftest.tracing.connection import (
     Weights,
 )
 from patchkit.difftest.tracing.observations import Observations, Suspect
-from patchkit.difftest.tracing.outputs import Content, Output, lines_of, other_file, other_line, unlike_file
+from patchkit.difftest.tracing.outputs import Output, Written, lines_of, other_text, unlike_file
 from patchkit.difftest.tracing.program import Program
 from patchkit.difftest.tracing.results import Mismatch, Recording, Rerun
+from patchkit.difftest.tracing.seccomp import Filter
 from patchkit.difftest.tracing.watching import Watcher
-from patchkit.difftest.tracing.written import FileWatcher
+from patchkit.difftest.tracing.written import CALLS, REFUSED, FileWatcher
 from patchkit.difftest.trees import Pair
 from patchkit.emulator.report import REPORT_FILE, REPORT_VARIABLE
 from patchkit.emulator.runtime import CACHE_VARIABLE
@@ -65,7 +66,7 @@ _VARIABLE = "PATCHKIT_TRACE"  # hook.inc reads it
 _MODE_VARIABLE = "PATCHKIT_TRACE_MODE"
 # Where the hook stops the program: at each node, at each part, around each graph, or after each read.
 _Mode = Literal["watch", "count", "results", "reads"]
-_POLL_SECONDS = 0.05
+_POLL_SECONDS, _LINGER_SECONDS = 0.05, 10
 _LOST = "a process has no connection to `patchkit trace`"  # as hook.inc says it
 
 
@@ -104,7 +105,7 @@ class Tracer:
     def trace(self, side: Side) -> Trace:
         """`side` is built. The program starts again if it needs what its build left out."""
         (case,) = side.request.cases
-        files: dict[str, Content] = {}  # a run that was cut short may have written what no later one does
+        files: dict[str, Written] = {}  # a run that was cut short may have written what no later one does
         while (trace := self._watch(side)).run.needs:
             side.grow([(case, trace.run)])
             files |= trace.outputs["watch"][0].files
@@ -139,28 +140,29 @@ class Tracer:
 
     def _other_output(self, trace: Trace, side: Side, kind: str) -> Mismatch | None:
         """It runs again while the outputs differ, but never as "reads", since a race may not come back."""
-        other, outputs = "watch" if kind == "results" else "results", trace.outputs
-        sides = {other: trace.side, kind: side}
-        repeats = [other] * 3 if kind == "reads" else [kind, kind, other, other, kind]
+        outputs = trace.outputs
+        patched = [it for own, runs in outputs.items() if own != "stock" for it in runs]
+        expected, repeats = {
+            "results": (outputs["watch"][:1], ["results", "results", "watch", "watch", "results"]),
+            "reads": (outputs["results"][-1:], ["results"] * 3),
+            "stock": (patched, ["stock"] * 5),  # a fault may show in only one of them
+        }[kind]
         # What varies only with the patches may be memory that they left unset.
         alike = [outputs[it] for it in (["stock"] if kind == "stock" else ["watch", "results"])]
-        while not (file := unlike_file([it for runs in outputs.values() for it in runs])):
-            expected, actual = outputs[other][0 if other == "watch" else -1], outputs[kind][-1]
-            printed = [[it.printed for it in runs] for runs in alike]
-            detail = other_line(expected.printed, actual.printed, printed)
-            file = "" if detail else other_file(expected, actual, alike)
-            if not (detail or file):
+        while not (difference := unlike_file([it for runs in outputs.values() for it in runs])):
+            differences = (other_text(it, outputs[kind][-1], alike) for it in expected)
+            if not (difference := next(filter(None, differences), None)):
                 return None
-            detail = detail or f"it wrote other text to {file}"
             if not repeats:
-                return Mismatch(detail, file=file)
+                break
+            time.sleep(len(repeats) == 2)  # so that a clock shows that it moves
             if (again := repeats.pop(0)) == "watch":
                 if (watched := self._watch(side)).seen.suspects or watched.run.outcome is not RunOutcome.PASS:
-                    return Mismatch(f"{detail}, and it failed when it was watched again")
+                    return Mismatch(f"{difference.detail}, and it failed when it was watched again")
                 outputs[again] += watched.outputs[again]
-            elif (found := self._unwatched(trace, sides[again], again)[1]) and not found.results_agree:
+            elif (found := self._unwatched(trace, side, again)[1]) and not found.results_agree:
                 return found
-        return Mismatch(f"it did not write the same to {file}", file=file)
+        return Mismatch(difference.detail, file=difference.file)
 
     def _unwatched(self, trace: Trace, side: Side, kind: str) -> tuple[CaseRun, Mismatch | None]:
         """Runs it with each graph computed once. Gives how it ended, and how its graphs differed."""
@@ -276,13 +278,13 @@ class Tracer:
                 subprocess.Popen,
                 [*launcher.command(job.build, self.program.target), *self.program.arguments],
                 stdin=subprocess.DEVNULL,
-                stdout=keep((folder / "work" / LOG).open("ab")),
-                stderr=keep((folder / LOG).open("ab")),
+                stdout=keep(_pipe_to(folder / "work" / LOG)),
+                stderr=keep(_pipe_to(folder / LOG)),
                 env={**env, _VARIABLE: address, _MODE_VARIABLE: mode, **variables},
                 pass_fds=[theirs.fileno()],
-                start_new_session=True,
+                preexec_fn=os.setsid,  # with vfork, Python 3.10 would not let the filter's listener run
             )
-            process = keep(files.watching(start))
+            process = keep(Filter(CALLS, REFUSED, files.note, self.file_errors.add).around(start))
             theirs.close()
             try:
                 spool = Spool(stack.enter_context(tempfile.TemporaryFile(dir=folder)))
@@ -300,9 +302,20 @@ class Tracer:
                 with suppress(ProcessLookupError, PermissionError):
                     os.killpg(process.pid, signal.SIGKILL)
                 process.wait()
-        output = Output(lines_of((folder / "work" / LOG).read_bytes()), files.contents())
-        self.file_errors.update(filter(None, [files.error]))
+        output = Output(lines_of((folder / "work" / LOG).read_bytes()), files.written(self.file_errors.add))
         return ProcessExit(process.returncode, read_log(folder), has_hung, folder, launch.timeout), output
+
+
+@contextmanager
+def _pipe_to(path: Path) -> Iterator[IO[bytes]]:
+    """To open /dev/stdout would empty a file."""
+    with path.open("ab") as file, subprocess.Popen(["cat"], stdin=subprocess.PIPE, stdout=file) as copier:
+        assert copier.stdin
+        yield copier.stdin
+        copier.stdin.close()
+        with suppress(subprocess.TimeoutExpired):  # a daemon may keep it open
+            copier.wait(_LINGER_SECONDS)
+        copier.kill()
 
 
 def _is_ready(end: socket.socket, seconds: float) -> bool:

@@ -6,160 +6,138 @@ import ctypes
 import glob
 import hashlib
 import os
-import threading
+import re
+import stat
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import suppress
+from dataclasses import dataclass
 from fnmatch import fnmatchcase
+from functools import partial
 from pathlib import Path
-from typing import BinaryIO, TypeVar
 
-from patchkit.difftest.tracing import seccomp
-from patchkit.difftest.tracing.outputs import Content, lines_of
+from patchkit.difftest.tracing.outputs import Change, Lines, Written, lines_of
+from patchkit.difftest.tracing.seccomp import Call
 
-_Program = TypeVar("_Program")
+# A letter for each argument: a path whose entry the call replaces (R), moves (M) or adds (A), or that it
+# follows to a file (p); the folder that the next path starts from (d); an open file (f); flags of open (o);
+# and a number that is 0 if the call drops what was there (z).
+CALLS = dict(
+    it.split(":")
+    for it in """open:po openat:dpo creat:p truncate:pz ftruncate:fz unlink:R unlinkat:dR rename:MR
+    renameat:dMdR renameat2:dMdRz link:-A linkat:--dA symlink:-A symlinkat:-dA""".split()  # noqa: SIM905
+)
+REFUSED = "openat2", "io_uring_setup"  # a filter cannot see what they open, and programs do without them
+_NO_OUTPUTS = "/proc/*", "/sys/*", "*/__pycache__/*"
+_DRIVER_CACHES = "*/mesa_shader_cache*/*", "*/radv_builtin_shaders*", "*/.nv/*Cache/*", "*/nvidia/GLCache/*"
 _TEXT_BYTES = 4 << 20  # more is not kept in memory
 _PATH_MAX, _AT_FDCWD = 4096, -100
-# A letter for each argument: a path whose entry the call replaces (R) or adds (A), or that it follows to a
-# file (p); the folder that the next path starts from (d); an open file (f); flags of open (o); and a number
-# that is 0 if the call drops what was there (z).
-_CALLS = {
-    "open": "po",
-    "openat": "dpo",
-    "creat": "p",
-    "truncate": "pz",
-    "ftruncate": "fz",
-    "unlink": "R",
-    "unlinkat": "dR",
-    "rename": "RR",
-    "renameat": "dRdR",
-    "renameat2": "dRdRz",
-    "link": "-A",
-    "linkat": "--dA",
-    "symlink": "-A",
-    "symlinkat": "-dA",
-}
-_RULES = [
-    seccomp.Rule(call, max(letters.find("o"), 0), bit)
-    for call, letters in _CALLS.items()
-    for bit in ((os.O_WRONLY, os.O_RDWR, os.O_CREAT) if "o" in letters else (0,))
-]
-_REFUSED = "openat2", "io_uring_setup"  # a filter cannot see what they open, and programs do without them
-_NO_OUTPUTS = (
-    *("/proc/*", "/sys/*", "*/__pycache__/*"),
-    *(
-        "*/mesa_shader_cache*/*",
-        "*/radv_builtin_shaders*",
-        "*/.nv/*Cache/*",
-        "*/nvidia/GLCache/*",
-    ),  # drivers'
-)
+
+
+@dataclass
+class _Touched:
+    before: os.stat_result | None
+    is_overwritten: bool = False
+    is_updated: bool = False
 
 
 class FileWatcher:
     def __init__(self, ignored: Sequence[str]) -> None:
         """`ignored` has patterns for real, absolute paths."""
-        self.error = ""  # why some writes may have been missed
-        # The program's /dev/stdout looks like ours from here.
+        # From here, a link to /dev/stdout leads to ours.
         ours = (glob.escape(os.path.realpath(f"/dev/{it}")) for it in ("stdin", "stdout", "stderr"))
-        self._ignored = [*_NO_OUTPUTS, *ours, *ignored]
-        self._before: dict[Path, tuple[int, str] | None] = {}  # each size and digest, when first touched
-        self._replaced: set[Path] = set()
+        self._ignored = [*_NO_OUTPUTS, *_DRIVER_CACHES, *ours, *ignored]
+        self._touched: dict[Path, _Touched] = {}
+        self._read: set[tuple[int, int]] = set()  # devices and inodes
 
-    @contextmanager
-    def watching(self, start: Callable[[], _Program]) -> Iterator[_Program]:
-        has_ended, listening = threading.Event(), []
-        with ThreadPoolExecutor(1) as unfiltered:
-            try:
-                with ThreadPoolExecutor(1) as filtered:  # a thread cannot drop its filter
-                    try:
-                        listener = filtered.submit(seccomp.install, _RULES, _REFUSED).result()
-                        listening.append(unfiltered.submit(self._listen, listener, has_ended))
-                    except OSError as error:
-                        self.error = str(error)
-                    program = filtered.submit(start).result()
-                yield program
-            finally:
-                has_ended.set()
-        for it in listening:
-            it.result()
-
-    def contents(self) -> dict[str, Content]:
-        """Once the program has ended, in the order in which it first touched each."""
-        found = {}
-        for path, before in self._before.items():
-            try:
-                if (content := _content(path, None if path in self._replaced else before)) is not None:
-                    found[str(path)] = content
-                elif before:
-                    found[str(path)] = "removed"
-            except OSError as error:
-                self.error = str(error)
-        return found
-
-    def _listen(self, listener: int, has_ended: threading.Event) -> None:
-        for call in seccomp.calls(listener, _CALLS, has_ended.is_set):
-            try:
-                self._note(call)
-            except OSError as error:
-                self.error = str(error)
-
-    def _note(self, call: seccomp.Call) -> None:
-        if not call.name:
-            raise OSError("it started a program for another architecture")
-        paths, letters, folder = [], _CALLS[call.name], "cwd"
-        replaces = "A" not in letters
-        for letter, value in zip(letters, call.arguments, strict=False):
-            if letter in "df":
-                folder = "cwd" if (number := ctypes.c_int(value).value) == _AT_FDCWD else f"fd/{number}"
-            if letter in "RApf":
-                path = Path(
-                    f"/proc/{call.thread}", folder, "" if letter == "f" else _text(call.thread, value)
-                )
-                followed, name = (path, "") if letter in "pf" else (path.parent, path.name)
-                paths.append(Path(os.path.realpath(followed), name))
-            if letter in "oz":
-                replaces = bool(value & os.O_TRUNC) if letter == "o" else not value
-        if len(paths) == 2 and os.path.isdir(paths[0]):  # what it wrote in a folder moves with that
-            paths += [paths[1] / it.relative_to(paths[0]) for it in self._before if paths[0] in it.parents]
+    def note(self, call: Call) -> None:
+        """Before it is made."""
+        paths, arguments = [*_paths(call)], dict(zip(CALLS[call.name], call.arguments, strict=False))
+        flags = arguments.get(
+            "o", os.O_WRONLY | os.O_TRUNC * ("A" not in arguments and not arguments.get("z"))
+        )
+        if flags & (os.O_WRONLY | os.O_TRUNC | os.O_DIRECTORY) == 0 or "M" in arguments:
+            with suppress(OSError):
+                self._read.add(_identity(paths[0].stat()))
+        if flags & (os.O_WRONLY | os.O_RDWR | os.O_CREAT) == 0:
+            return
+        if arguments.keys() & "pf":
+            paths = [Path(os.path.realpath(it)) for it in paths]
+        else:
+            paths = [Path(os.path.realpath(it.parent), it.name) for it in paths]
+        if "M" in arguments:  # what it wrote in a folder moves with that
+            paths += [paths[1] / it.relative_to(paths[0]) for it in self._touched if paths[0] in it.parents]
         for path in paths:
             if not any(fnmatchcase(str(path), it) for it in self._ignored):
-                if path not in self._before:
-                    self._before[path] = _state(path, needs_digest=not replaces)
-                self._replaced |= {path} if replaces else set()
+                touched = self._touched.setdefault(path, _Touched(_status(path)))
+                if flags & os.O_TRUNC and not touched.is_overwritten:
+                    touched.is_overwritten, touched.is_updated = True, self._was_read(touched)
+                touched.is_updated |= not (touched.is_overwritten or flags & os.O_APPEND)
+
+    def written(self, on_error: Callable[[str], None]) -> dict[str, Written]:
+        """Once the program has ended."""
+        found = {}
+        for path, touched in self._touched.items():
+            change, start = self._change(touched), touched.before.st_size if touched.before else 0
+            try:
+                content = _content(path, start if change is Change.APPENDED else 0)
+            except OSError as error:
+                on_error(str(error))
+                continue
+            if change or content is not None:
+                found[str(path)] = Written(content, change)
+        return found
+
+    def _change(self, touched: _Touched) -> Change | None:
+        if not (before := touched.before):
+            return None
+        if stat.S_ISFIFO(before.st_mode):
+            return None if self._was_read(touched) else Change.PIPED
+        if stat.S_ISLNK(before.st_mode):
+            return Change.UNLINKED if touched.is_overwritten else Change.UPDATED
+        if not stat.S_ISREG(before.st_mode):
+            return None
+        if before.st_size and (
+            touched.is_updated or (not touched.is_overwritten and self._was_read(touched))
+        ):
+            return Change.UPDATED
+        return Change.OVERWRITTEN if touched.is_overwritten else Change.APPENDED
+
+    def _was_read(self, touched: _Touched) -> bool:
+        return bool(touched.before and _identity(touched.before) in self._read)
 
 
-def _text(thread: int, address: int) -> str:
-    with open(f"/proc/{thread}/mem", "rb", buffering=0) as memory:
-        text = os.pread(memory.fileno(), _PATH_MAX, address).partition(b"\0")[0] if address else b""
-    return os.fsdecode(text).replace("/proc/self/", f"/proc/{thread}/")
+def _paths(call: Call) -> Iterator[Path]:
+    """As this process can reach them."""
+    process, folder = f"/proc/{call.thread}", "cwd"
+    for letter, value in zip(CALLS[call.name], call.arguments, strict=False):
+        if letter in "df":
+            folder = "cwd" if (number := ctypes.c_int(value).value) == _AT_FDCWD else f"fd/{number}"
+        if letter == "f":
+            yield Path(process, folder)
+        if letter in "RMAp":
+            with open(f"{process}/mem", "rb", buffering=0) as memory:
+                text = os.pread(memory.fileno(), _PATH_MAX, value).partition(b"\0")[0] if value else b""
+            yield Path(process, folder, re.sub(r"^(/proc/self|/dev(?=/fd/))", process, os.fsdecode(text)))
 
 
-def _state(path: Path, needs_digest: bool) -> tuple[int, str] | None:
-    if not os.path.isfile(path) or not needs_digest:
-        return (0, "") if os.path.isfile(path) or os.path.islink(path) else None
-    with path.open("rb") as file:
-        return (size := path.stat().st_size), _digest(file, size)
+def _identity(status: os.stat_result) -> tuple[int, int]:
+    return status.st_dev, status.st_ino
 
 
-def _content(path: Path, before: tuple[int, str] | None) -> Content | None:
-    """Only what was added, if the file starts as it did. Earlier runs have written there too."""
+def _status(path: Path) -> os.stat_result | None:
+    return path.lstat() if os.path.lexists(path) else None
+
+
+def _content(path: Path, start: int) -> Lines | bytes | None:
     if os.path.islink(path):
         return [os.readlink(path)]
     if not os.path.isfile(path):
         return None
     with path.open("rb") as file:
-        start = before[0] if before and _digest(file, before[0]) == before[1] else 0
-        size = path.stat().st_size - file.seek(start)
-        if size <= _TEXT_BYTES and b"\0" not in (data := file.read(size)):
-            return lines_of(data)
         file.seek(start)
-        return _digest(file, size)
-
-
-def _digest(file: BinaryIO, size: int) -> str:
-    digest = hashlib.sha256()
-    while size and (data := file.read(min(size, 1 << 20))):
-        digest.update(data)
-        size -= len(data)
-    return digest.hexdigest()
+        if len(data := file.read(_TEXT_BYTES + 1)) <= _TEXT_BYTES and b"\0" not in data:
+            return lines_of(data)
+        digest = hashlib.sha256(data)
+        for data in iter(partial(file.read, _TEXT_BYTES), b""):
+            digest.update(data)
+        return digest.digest()
