@@ -555,6 +555,15 @@ KERNEL(correct_when_the_last_block_gathers) {
     if (T == 0) tickets = 0;
 }
 
+KERNEL(correct_with_volatile_data_after_a_fence) {
+    volatile float * data = tile;
+    __threadfence();
+    for (int round = 0; round < 3; ++round) {
+        data[T] = T, __syncthreads();
+        RESULT(data[T ^ 1] - (T ^ 1) + T), __syncthreads();
+    }
+}
+
 KERNEL(correct_under_a_lock) {
     static __device__ int lock, next;
     while (atomicCAS(&lock, 0, 1)) {}

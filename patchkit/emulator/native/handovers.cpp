@@ -23,16 +23,21 @@ bool Handovers::is_of_other_launch(const Ordering & by) const {
     return publisher && publisher->task != by.agent->task && !by.is_known_to_all(last);
 }
 
+bool Handovers::knows_all(const Ordering & by, const Event & event, u32 lane) const {
+    return !publisher || (is_ordered && !by.unaware(last, bit.of[last_lane], 0, event, bit.of[lane]));
+}
+
 void Handovers::publish(const Ordering & by, const Event & event, u32 lane) {
     if (is_of_other_launch(by))
         has_two_launches = true;
     else if (publisher && publisher->task != by.agent->task)
-        has_two_launches = false, total = 0, published.clear();
-    publisher = by.agent, last = event, ++total, ++published[thread_of(event, lane)];
+        has_two_launches = false, is_ordered = true, total = 0, published.clear();
+    is_ordered = knows_all(by, event, lane);
+    publisher = by.agent, last = event, last_lane = lane, ++total, ++published[thread_of(event, lane)];
 }
 
 void Handovers::take(const Ordering & by, const Event & event, u32 lane, bool changes) {
-    if (!publisher || (publisher->task != by.agent->task && !is_of_other_launch(by))) return;
+    if (knows_all(by, event, lane) || (publisher->task != by.agent->task && !is_of_other_launch(by))) return;
     if (has_two_launches || is_of_other_launch(by))
         return report_at(event, "a way to try each order of two launches that share a lock or a flag");
     const u64 thread = thread_of(event, lane);

@@ -29,10 +29,12 @@ class Handovers : public std::enable_shared_from_this<Handovers> {
 
     u32 by_others(u64 thread) const { return total - (published.count(thread) ? published.at(thread) : 0); }
     bool is_of_other_launch(const Ordering &) const;
+    bool knows_all(const Ordering &, const Event &, u32 lane) const;
 
     std::shared_ptr<const Agent> publisher;
     Event last = {};  // its publication
-    bool has_two_launches = false;
+    u32 last_lane = 0;
+    bool has_two_launches = false, is_ordered = true;  // the publications, by something else such as a barrier
     u32 total = 0, by_host = 0;
     std::map<u64, u32> published;  // by each thread of the last publisher's launch
     std::map<u64, Taker> takers;
