@@ -2,6 +2,7 @@
 #include <cublas_v2.h>
 #include <cuda.h>
 
+#include <cstring>
 #include <thread>
 
 #include "programs.h"
@@ -131,8 +132,14 @@ PROGRAM(correct_through_the_driver) {
     size_t size = sizeof packed;
     void *listed[] = {packed, &size}, *extra[] = {CU_LAUNCH_PARAM_BUFFER_POINTER, packed,
                                                   CU_LAUNCH_PARAM_BUFFER_SIZE, &size, CU_LAUNCH_PARAM_END};
-    cuInit(0), cuModuleLoadData(&module, std::string(ptx).c_str()),
-        cuModuleGetGlobal(&kept, nullptr, module, "kept");
+    CUlinkState linker;
+    char log[] = "stale";
+    CUjit_option options[] = {CU_JIT_ERROR_LOG_BUFFER, CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES};
+    void *values[] = {log, (void *) sizeof log}, *image;
+    cuInit(0), cuLinkCreate(2, options, values, &linker);
+    cuLinkAddData(linker, CU_JIT_INPUT_PTX, (void *) ptx, strlen(ptx) + 1, "", 0, nullptr, nullptr);
+    cuLinkComplete(linker, &image, nullptr), WANT(0, log[0]);
+    cuModuleLoadData(&module, image), cuLinkDestroy(linker), cuModuleGetGlobal(&kept, nullptr, module, "kept");
     WANT(CUDA_ERROR_NOT_FOUND, cuModuleGetFunction(&keep, module, "kee")),
         cuModuleGetFunction(&keep, module, "keep");
     cuLaunchKernel(keep, 1, 1, 1, 1, 1, 1, 0, nullptr, listed, nullptr), cuMemcpyDtoH(&found, kept, 4),

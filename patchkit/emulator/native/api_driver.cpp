@@ -43,6 +43,21 @@ template <class Body> CUresult driver(bool needs_context, Body body) {
 
 cudaError_t unless_absent(CUdevice device) { return device ? cudaErrorInvalidDevice : cudaSuccess; }
 
+// Nothing is compiled until a launch, so each log is empty.
+void apply(unsigned count, const CUjit_option * options, void ** values) {
+    for (unsigned i = 0; i < count; ++i) switch (options[i]) {
+            case CU_JIT_INFO_LOG_BUFFER:
+            case CU_JIT_ERROR_LOG_BUFFER: values[i] && (*(char *) values[i] = 0); break;
+            case CU_JIT_WALL_TIME: report::invented_time(); [[fallthrough]];
+            case CU_JIT_INFO_LOG_BUFFER_SIZE_BYTES:
+            case CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES: values[i] = nullptr; break;
+            case CU_JIT_LOG_VERBOSE:
+            case CU_JIT_OPTIMIZATION_LEVEL:
+            case CU_JIT_MAX_REGISTERS: break;
+            default: report::lacks("the option " + std::to_string(options[i]) + " of the driver's compiler");
+        }
+}
+
 template <class... Arguments> int nvrtc(const char * name, Arguments... arguments) {
     void * library = dlopen(("libnvrtc.so." + std::to_string(CUDART_VERSION / 1000)).c_str(), RTLD_NOW);
     void * function = library ? dlsym(library, name) : nullptr;
@@ -181,11 +196,26 @@ CUresult cuModuleLoad(CUmodule * module, const char * path) {
     return file ? cuModuleLoadData(module, image.c_str()) : CUDA_ERROR_FILE_NOT_FOUND;
 }
 
-CUresult cuModuleLoadDataEx(CUmodule * module, const void * image, unsigned options, CUjit_option *,
-                            void **) {
-    if (options) report::lacks("the options of cuModuleLoadDataEx");
-    return cuModuleLoadData(module, image);
+CUresult cuModuleLoadDataEx(CUmodule * module, const void * image, unsigned count, CUjit_option * options,
+                            void ** values) {
+    return apply(count, options, values), cuModuleLoadData(module, image);
 }
+
+// One piece of PTX links to itself.
+CUresult cuLinkCreate(unsigned count, CUjit_option * options, void ** values, CUlinkState * state) {
+    IN_CONTEXT(apply(count, options, values), *state = CUlinkState(new std::string), 0);
+}
+CUresult cuLinkAddData(CUlinkState state, CUjitInputType type, void * data, size_t size, const char *,
+                       unsigned count, CUjit_option * options, void ** values) {
+    std::string & ptx = *(std::string *) state;
+    if (type != CU_JIT_INPUT_PTX || !ptx.empty()) report::lacks("a way to link more than one piece of PTX");
+    IN_CONTEXT(apply(count, options, values), ptx.assign((char *) data, size), 0);
+}
+CUresult cuLinkComplete(CUlinkState state, void ** image, size_t * size) {
+    std::string & ptx = *(std::string *) state;
+    IN_CONTEXT(*image = ptx.data(), size && (*size = ptx.size() + 1), 0);
+}
+CUresult cuLinkDestroy(CUlinkState state) { IN_CONTEXT(delete (std::string *) state, 0); }
 
 CUresult cuModuleUnload(CUmodule) { IN_CONTEXT(0); }
 CUresult cuModuleGetFunction(CUfunction * function, CUmodule module, const char * name) {
