@@ -93,6 +93,7 @@ def translate(image: bytes, name: str, architecture: int, ptxas: str, compile_fo
             _line(
                 layout.past_boundary(None),
                 int(any(form.row.syntax.startswith("cp.async.bulk") for form in forms)),
+                int(any(form.is_fence for form in forms)),
                 int(any(map(_can_order, code))),
             ),
             _line(f"x{refusal.encode().hex()}", hardware_registers),

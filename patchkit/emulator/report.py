@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import json
 import re
+from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -153,9 +155,19 @@ def add_gaps(path: Path, allows_unchecked: bool) -> None:
     for it in report.programs.values():
         if it.may_have_skipped:
             add_event(path, "skipped", name=it.name)
-    for name in report.unloaded:
-        message = f"a way to follow what {name} starts, since that is statically linked or written in Go"
+    lacking = [f"a way to follow {it}, which the command left running" for it in _running(path)] or [
+        f"a way to follow what {it} starts: that did not load the emulator, as if statically linked or in Go"
+        for it in report.unloaded
+    ]
+    for message in lacking:
         add_event(path, "accepted" if allows_unchecked else UNCHECKED, message=message)
+
+
+def _running(report: Path) -> Iterator[str]:
+    for process in Path("/proc").glob("[0-9]*"):
+        with suppress(OSError):
+            if f"{REPORT_VARIABLE}={report}\0".encode() in (process / "environ").read_bytes():
+                yield (process / "comm").read_text("utf-8", "replace").strip()
 
 
 def _is_in_library(location: Location) -> bool:

@@ -83,6 +83,10 @@ def test_a_command_that_runs_no_cuda_program_says_so(emulate):
     assert "nothing was checked" in emulate("--", "true").err
 
 
+def test_a_command_must_wait_for_its_programs(emulate):
+    assert "left running" in emulate("--", "sh", "-c", "sleep 5 > /dev/null 2>&1 & sleep .1", status=3).err
+
+
 SKIPPING = """\
 __global__ void count(int * total) { __threadfence(), *total += 1; }
 int main(int words, char ** word) {

@@ -5,6 +5,7 @@
 
 #include <cstdio>
 #include <cstring>
+#include <cuda/atomic>
 
 #define KERNEL(name)                              \
     __global__ void name(float * x, int n);       \
@@ -172,6 +173,13 @@ KERNEL(a_counter_happens_to_be_read_by_the_last_block) {
     if (blockIdx.x == 3) x[4] = (&counter)[n / 128];  // other
 }
 
+KERNEL(two_barriers_across_the_grid_have_none_between) {
+    cooperative_groups::this_grid().sync();
+    if (blockIdx.x == 3 && !T) x[0] = 1;  // race
+    if (blockIdx.x == 0 && !T) x[1] = x[n / 128];  // other
+    cooperative_groups::this_grid().sync();
+}
+
 // Each of these has a race that neither order shows.
 KERNEL(unchecked_race_in_a_third_order) {
     static __device__ int lock, last = -1;
@@ -201,6 +209,31 @@ KERNEL(unchecked_race_when_progress_is_awaited_too_briefly) {
     while (!progress) {}
     __threadfence(), x[2] = x[n / 64];
 }
+
+KERNEL(unchecked_race_when_nobody_waits_for_the_last_ticket) {
+    static __device__ int tickets, is_done[4];
+    if (T) return;
+    const int own = atomicAdd(&tickets, 1);
+    const float before = own ? atomicAdd(is_done + own - 1, 0) + x[own - 1] : 0;
+    x[own] = before, __threadfence(), atomicExch(is_done + own, 1);
+}
+
+KERNEL(unchecked_race_under_a_lock_that_excludes_nobody) {
+    static __device__ int lock;
+    if (T || blockIdx.x > 1) return;
+    while (atomicExch(&lock, 0)) {}
+    __threadfence(), ++x[0], __threadfence(), atomicExch(&lock, 0);
+}
+
+KERNEL(unchecked_race_between_barriers_of_the_library) {
+    static __device__ cuda::atomic<int, cuda::thread_scope_device> arrived;
+    if (T || blockIdx.x > 1) return;
+    for (++arrived; arrived < 2;) {}
+    x[blockIdx.x + 2] = blockIdx.x ? x[0] = 1 : x[n / 128];
+    for (++arrived; arrived < 4;) {}
+}
+
+KERNEL(unchecked_barrier_for_fewer_warps_than_use_it) { asm volatile("bar.sync 1, 32;"); }
 
 KERNEL(blocks_read_what_their_neighbours_write) {
     const float next = x[(blockIdx.x + 1) % 4 * n + T];  // other
@@ -562,6 +595,14 @@ KERNEL(correct_with_volatile_data_after_a_fence) {
         data[T] = T, __syncthreads();
         RESULT(data[T ^ 1] - (T ^ 1) + T), __syncthreads();
     }
+}
+
+KERNEL(correct_when_the_last_lane_gathers) {
+    static __device__ unsigned tickets[4];
+    RESULT(float(T) - (T < 2));
+    if (T >= 2) return;
+    __threadfence();
+    if (atomicAdd(tickets + blockIdx.x, 1) == 1) __threadfence(), ++x[blockIdx.x * n], ++x[blockIdx.x * n + 1];
 }
 
 KERNEL(correct_under_a_lock) {

@@ -76,7 +76,18 @@ PROGRAM(race_with_a_copy_from_it) {
 }
 PROGRAM(race_with_a_copy_to_it) { cudaMemcpyAsync(x, on_device, 4, cudaMemcpyDefault, a), WANT(0, seen[0]); }
 PROGRAM(race_after_the_wrong_stream) { set<<<1, 1, 0, a>>>(x), cudaStreamSynchronize(b), seen[0] = 1; }
-PROGRAM(race_after_an_ignored_query) { set<<<1, 1, 0, a>>>(x), cudaStreamQuery(a), seen[0] = 1; }
+PROGRAM(race_after_ignored_queries) {
+    set<<<1, 1, 0, a>>>(x), cudaStreamQuery(a), cudaStreamQuery(a), cudaStreamQuery(a), seen[0] = 1;
+}
+
+PROGRAM(race_of_a_free_that_does_not_wait) {
+    int * pooled;
+    cudaMallocAsync(&pooled, 4, a), cudaStreamSynchronize(a), set<<<1, 1, 0, a>>>(pooled), cudaFree(pooled);
+}
+
+PROGRAM(race_in_a_handler_at_exit) {
+    set_and_wait(), atexit([] { cudaMallocHost(&x, 4), set<<<1, 1, 0, a>>>(x), *(volatile int *) x = 1; });
+}
 PROGRAM(race_after_a_neighbour) { set<<<1, 1, 0, a>>>(x + 1), seen[0] = seen[2], seen[1] = 1; }
 PROGRAM(race_in_another_thread) {
     set<<<1, 1, 0, a>>>(x), std::thread([] { seen[0] = 1; }).join();

@@ -15,10 +15,9 @@ pytestmark = [
 ]
 
 PROGRAMS = re.findall(r"(?m)^PROGRAM\((\w+)", Path(__file__).with_name("host.cu").read_text())
-IN_MANY_ORDERS = (
-    "correct_when_it_polls_a_counter_and_then_an_earlier_flag",
-    "correct_with_a_condition_variable",
-    "correct_for_a_launch_after_another_threads_store_under_a_lock",
+# Each of these uses the device while it has several threads, or sets a flag more than once.
+IN_MANY_ORDERS = re.compile(
+    "another_thread|each_thread|threads_that|in_teams|logger|condition|counter|of_forks"
 )
 
 
@@ -38,4 +37,6 @@ def test_a_program_is_what_it_is_named(emulator, name, memory):
     if name.startswith("unchecked"):
         assert ran.report.accepted
     elif name.startswith("correct"):  # which instructions are rare depends on the C library and the processor
-        assert any("rare" not in it.message for it in ran.report.accepted) == (name in IN_MANY_ORDERS)
+        assert any("rare" not in it.message for it in ran.report.accepted) == bool(
+            IN_MANY_ORDERS.search(name)
+        )

@@ -233,7 +233,7 @@ void Warp::update(const Instruction & in, Mask lanes, const Access & access, u32
     each_target(warp, lanes, access, size, size, true, [&](const Target & target, Mask inside) {
         Mask changing = 0;
         for (Mask rest = inside, lane; rest; rest &= ~bit.of[lane]) {
-            lane = warp.block->grid.is_reversed ? 31 - leading_zeros(rest) : first(rest);
+            lane = next_lane(rest);
             char * at = target.at(access.addresses[lane]) + lane * target.lane_stride;
             const u64 before = bits_at(at, size), after = (change(argument, lane, at), bits_at(at, size));
             if (before == after) continue;

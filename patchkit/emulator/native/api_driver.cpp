@@ -22,7 +22,7 @@ namespace {
 
 // All contexts are one, but a thread must have one.
 const CUcontext primary = CUcontext(1);
-thread_local std::vector<CUcontext> contexts;
+thread_local auto & contexts = *new std::vector<CUcontext>;
 std::atomic<bool> is_initialized = false;
 std::atomic<u64> last_context = 1;
 

@@ -73,7 +73,7 @@ cudaError_t launch(const void * function, const cudaLaunchConfig_t & config, boo
     });
 }
 
-thread_local std::vector<cudaLaunchConfig_t> configurations;
+thread_local auto & configurations = *new std::vector<cudaLaunchConfig_t>;  // a handler may launch at exit
 
 }  // namespace
 

@@ -149,7 +149,14 @@ cudaError_t cudaMallocPitch(void ** pointer, size_t * pitch, size_t width, size_
     return cudaMalloc(pointer, (*pitch = (width + 511) / 512 * 512) * height);
 }
 
+static auto & of_streams = *new std::set<void *>;  // from cudaMallocAsync. To free those waits for nothing
+
 cudaError_t cudaFree(void * pointer) {
+    if (const std::lock_guard hold(checker_lock); of_streams.erase(pointer)) {
+        const Region region = memory::find(u64(pointer));
+        if (region.data) region.shadow->access_by_host(host_thread(), 0, region.size, region.size, writing, true);
+        return memory::release(region.start) ? cudaSuccess : last_error = cudaErrorInvalidValue;
+    }
     return free_with(pointer, [&] {
         return memory::release(u64(pointer)) || unmap(pointer, cudaMemoryTypeManaged, false);
     });
@@ -161,6 +168,7 @@ cudaError_t cudaMallocAsync(void ** pointer, size_t size, cudaStream_t stream) {
     if (status) report::lacks("cudaMallocAsync in a capture");
     return call([&] {
         void * made = *pointer = (void *) memory::allocate(size);
+        if (made) of_streams.insert(made);
         const auto work = [=](HostAccesses & accesses) { accesses.note(made, size, writing); };
         return made ? enqueue(stream, at_once("cudaMallocAsync", work)) : cudaErrorMemoryAllocation;
     });
@@ -172,6 +180,7 @@ cudaError_t cudaFreeAsync(void * pointer, cudaStream_t stream) {
         if (!pointer) return cudaSuccess;
         if (!region.data || region.start != u64(pointer) || !memory::is_on_device(region.start))
             return cudaErrorInvalidValue;
+        of_streams.erase(pointer);
         return enqueue(stream, at_once("cudaFreeAsync", [=](HostAccesses & accesses) {
                            accesses.note(pointer, region.size, writing), memory::release(region.start);
                        }));

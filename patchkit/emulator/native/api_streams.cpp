@@ -92,9 +92,14 @@ cudaError_t synchronize(const Position & it, cudaError_t if_captured, bool only_
     const NodePointer last = it.last;
     HostThread & thread = host_thread();
     if (!only_asks || !last) return wait_for(last);
-    if (last->progress == Progress::done && (thread.known | thread.asked).covers(last->ended))
-        return wait_for(last);
-    return thread.asked |= last->ended, cudaErrorNotReady;
+    // Only a loop that polls may get through, and not a few queries whose answers are ignored.
+    const auto time = std::chrono::steady_clock::now();
+    if (!(thread.known | thread.asked).covers(last->ended))
+        thread.asked |= last->ended, thread.queries = 0, thread.first_query = time;
+    const bool polls =
+        ++thread.queries > 100 || (thread.queries > 8 && time - thread.first_query > std::chrono::seconds(1));
+    const bool is_ready = last->progress == Progress::done && (polls || thread.known.covers(last->ended));
+    return is_ready ? wait_for(last) : cudaErrorNotReady;
 }
 
 cudaError_t synchronize(cudaStream_t handle, bool only_asks) {

@@ -98,17 +98,20 @@ void Warp::wait_for_prerequisites(Mask lanes) {
 
 // Within a block
 
-static void check_barrier(u32 barrier, u32 threads) {
+static void check_barrier(WarpState & warp, u32 barrier, u32 threads) {
     if (barrier >= 16 || threads % 32) report::lacks("a barrier above 15, or for a part of a warp");
+    if (threads && count(warp.block->barriers[barrier].users |= bit.of[warp.index]) > threads / 32)
+        report::unchecked("a way to try each grouping of more warps than a barrier counts",
+                          place_of(&warp.block->launch.program, warp.pc - 1));
 }
 
 void Warp::wait(Mask lanes, const Arrival & arrival) {
-    check_barrier(arrival.barrier, arrival.threads);
+    check_barrier(state(*this), arrival.barrier, arrival.threads);
     state(*this).suspend(Path::at_barrier, state(*this).pc, lanes, arrival);
 }
 
 void Warp::arrive(u32 number, u32 threads) {
-    check_barrier(number, threads);
+    check_barrier(state(*this), number, threads);
     Block & block = *state(*this).block;
     Block::Barrier & barrier = block.barriers[number];
     barrier.released |= block.ordering.release(index, all_lanes);
@@ -155,6 +158,7 @@ void Block::release(u32 number, Mask waiting, bool is_whole_block) {
         if (!is_whole_block) barrier.released |= ordering.release(index, all_lanes);
     }
     if (is_whole_block) ordering.sync_block();
+    for (Barrier & it : barriers) it.users *= !is_whole_block;
     if (is_whole_block && !transfers && !launch.program.has_bulk_copies)
         shadow.forget();  // no barrier waits for a bulk copy
     EACH_IN(waiting, index) {

@@ -91,7 +91,7 @@ void mark_polled(u64 key) {
 bool is_polled(u64 key) { return polled.count(key); }
 
 void Grid::report() const {
-    Handovers::check(task.started, has_run_in_reverse);
+    Handovers::check(task.started, has_run_in_reverse ? Handovers::Run::second : Handovers::Run::only);
     if (settings().reports_counts) report::counts(counts);
     static auto & covered = *new std::set<const std::string *>;
     std::string locations;

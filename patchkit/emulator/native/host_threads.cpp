@@ -26,7 +26,7 @@ bool is_followed() {
 }
 
 // The thread leaves its clock with one object, such as a mutex, and takes what was left with another.
-void pass(const void * released, const void * acquired, bool sleeps, bool is_lock = false) {
+void pass(const void * released, const void * acquired, bool sleeps) {
     if (!is_followed() || !(has_called_cuda || sleeps || self->is_asleep)) return;
     const int error = errno;
     const std::lock_guard hold(checker_lock);
@@ -34,8 +34,6 @@ void pass(const void * released, const void * acquired, bool sleeps, bool is_loc
     static auto & left = *new std::map<const void *, Clock>;
     const Clock more = left.count(acquired) ? left[acquired] : Clock();
     if (released && self->known) HostPages::close(), left[released] |= self->known;
-    if (is_lock && !self->known.covers(more))
-        report::unchecked_threads("a way to try each order of the host's threads that share a lock");
     if (has_called_cuda && (wakes || !self->known.covers(more))) hear(more), HostPages::update();
     errno = error;
 }
@@ -111,9 +109,15 @@ bool all_know(const Clock & clock, bool unless_asleep) {
     return !host_threads().empty();
 }
 
+// Their locks and their calls of CUDA order them as they happen to come.
+void check_threads() {
+    if (unjoined || (teams && host_threads().size() > 1))
+        report::unchecked_threads("a way to try each order of the host's threads while the device is in use");
+}
+
 void check_pageable(const Clock & known) {
-    if (unjoined || (teams && host_threads().size() > 1) || !known.covers(host_functions))
-        report::unchecked_threads("a way to tell whether another thread uses the pageable memory of a copy");
+    if (!known.covers(host_functions))
+        report::unchecked_threads("a way to tell whether a host function uses the pageable memory of a copy");
 }
 
 // It runs as soon as it may, so it is always the first to take a lock. That must not pass for a wait.
@@ -155,8 +159,7 @@ DEFINE(pthread_join) {
     DEFINE(name) {                                                                                \
         static const Function next = next_function(#name);                                        \
         const int failure = (pass(released, nullptr, sleeps), next(a, b, c, d, e, f, g, h));      \
-        const bool is_lock = !strstr(#name, "barrier");                                           \
-        return pass(nullptr, failure && !released ? nullptr : acquired, false, is_lock), failure; \
+        return pass(nullptr, failure && !released ? nullptr : acquired, false), failure;          \
     }
 #define LOCKS(name) WAITS(name, Any(), a, false)
 #define UNLOCKS(name) WAITS(name, a, Any(), false)

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <atomic>
+#include <chrono>
 #include <functional>
 #include <mutex>
 #include <set>
@@ -11,8 +12,10 @@
 namespace emulator {
 
 struct HostThread {
-    Clock known, asked;  // the first query about any work finds it unfinished
+    Clock known, asked;
     u64 key = new_key();
+    u32 queries = 0;  // since it last asked about new work
+    std::chrono::steady_clock::time_point first_query;
     bool is_asleep = false, has_trapped = false, has_called = false;
 };
 
@@ -33,6 +36,7 @@ HostThread & host_thread();
 std::set<HostThread *> & host_threads();  // that have not ended
 void hear(const Clock &, HostThread & = host_thread());
 bool all_know(const Clock &, bool unless_asleep = false);
+void check_threads();                      // as the device is given work, or waited for
 void check_pageable(const Clock & known);  // for work on memory that cannot be protected
 void run_host_function(const Task &, const std::function<void()> &);
 

@@ -49,7 +49,6 @@ struct Grid {
     Counts counts;
     std::vector<u8> executed;  // for each of the program's texts
     bool polls_host = false;
-    bool is_reversed = false;  // its last block, warp and lane come first
     bool has_run_in_reverse = false;
     int error = 0;  // a cudaError_t
 
@@ -137,6 +136,7 @@ struct Block {
 
     struct Barrier {
         u32 arrived = 0;  // warps that did not wait
+        Mask users = 0;   // since the whole block last met
         Knowledge released;
     };
 

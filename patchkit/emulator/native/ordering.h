@@ -16,6 +16,9 @@ struct Program;
 // What any thread of the host or any host function knows, and so may have told the others unseen.
 inline Clock & rumoured = *new Clock;
 inline bool is_device_waiting = false;  // some work is unfinished, and may go on at any time
+inline bool is_reversed = false;        // in a fork, where the last block, warp and lane come first
+
+inline u32 next_lane(Mask lanes) { return is_reversed ? 31 - leading_zeros(lanes) : first(lanes); }
 
 // Each leaves room for the keys of a block's warps and lanes.
 inline u64 new_key() {
@@ -45,6 +48,7 @@ struct Agent : std::enable_shared_from_this<Agent> {
     const Program * program = nullptr;
     std::array<u32, 3> ctaid = {}, ntid = {};
     Time last_release = 0;  // others can learn of its later accesses only by waiting for its task
+    u32 arrivals = 0;  // at the barrier of its grid
     Time last_access[2] = {};  // to global and to shared memory, but for flags
     bool has_ended = false, has_system_fence = false;
 };

@@ -36,6 +36,7 @@ struct Program {
     std::vector<Span> shared_variables;  // the static ones. Each start counts from a 128-byte boundary
     size_t dynamic_start;                // likewise
     bool has_bulk_copies;
+    bool has_fences;
     bool can_order;  // its threads, by a fence or by the value of an atomic
     std::vector<Span> local_arrays;
     std::vector<Variable> variables;

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "host_threads.h"
+#include "program.h"
 #include "records.h"
 
 namespace emulator {
@@ -175,22 +176,39 @@ Handovers & Shadow::handovers_at(size_t offset) {
     return it ? *it : *(it = std::make_shared<Handovers>());
 }
 
+// A block that wakes late must not learn what another has done since, and brought to the next barrier.
+void Shadow::meet(Ordering & by, const Deferred & access) {
+    const Event & event = access.event;
+    Knowledge & current = flags[{0, to_device}];
+    if (!(event.manner & writing))
+        return by.acquire(event.warp, access.lanes, by.agent->arrivals < phase ? ended : current);
+    if (++by.agent->arrivals > phase) phase = by.agent->arrivals, ended = current;
+    current |= by.published(event.warp, first(access.lanes), event.manner)[1];
+}
+
 // A strong read learns what the writes before it published. It needs no fence, as in CUDA's own examples.
 void Shadow::synchronize(Ordering & by, const Deferred & access, Mask changing) {
+    if (is_grid_barrier) return meet(by, access);
     const Manner manner = access.event.manner;
-    EACH_IN(access.lanes, lane) {
+    for (Mask rest = access.lanes, lane; rest; rest &= ~bit.of[lane]) {
+        lane = next_lane(rest);
         const size_t offset = access.offsets[lane];
-        const auto acquire = [&](u64 readers) {
+        const auto flag = [&](u64 readers) {
             const auto found = flags.find({offset, readers});
-            if (found != flags.end()) by.acquire(access.event.warp, bit.of[lane], found->second);
-            return found != flags.end();
+            return found == flags.end() ? nullptr : &found->second;
         };
-        if (!handovers.count(offset)) by.agent->last_access[is_shared] = access.event.time;
+        if (!handovers.count(offset) || !handovers[offset]->is_flag())
+            by.agent->last_access[is_shared] = access.event.time;
+        if (manner & acquiring && by.agent->program && by.agent->program->has_fences)
+            handovers_at(offset).read(access.event, lane);
         if (manner & acquiring && !flags.empty()) {
-            if (acquire(by.agent->key) | (!(manner & block_scope) && acquire(to_device)))
-                handovers_at(offset).take(by, access.event, lane, changing & bit.of[lane]);
-            if ((manner & (system_scope | is_volatile)) == system_scope && acquire(from_host))
-                handovers_at(offset).take_from_host(access.event);
+            const bool sees_host = (manner & (system_scope | is_volatile)) == system_scope;
+            const Knowledge * seen[] = {flag(by.agent->key), manner & block_scope ? nullptr : flag(to_device),
+                                        sees_host ? flag(from_host) : nullptr};
+            if (seen[0] || seen[1]) handovers_at(offset).take(by, access.event, lane, changing & bit.of[lane]);
+            if (seen[2]) handovers_at(offset).take_from_host(access.event);
+            for (const Knowledge * it : seen)
+                if (it) by.acquire(access.event.warp, bit.of[lane], *it);
         }
         if (manner & writing && !(manner & (updating | uncertain)))
             flags.erase(flags.lower_bound({offset, 0}), flags.lower_bound({offset + access.size, 0}));

@@ -28,6 +28,8 @@ class Shadow {
 
     void forget();  // all that follows comes after all that was
 
+    bool is_grid_barrier = false;
+
   private:
     struct Cell;
     struct Page;
@@ -46,6 +48,7 @@ class Shadow {
     void stop_deferring();
     void apply(const Ordering *, const Deferred &, Mask changing);
     void synchronize(Ordering &, const Deferred &, Mask changing);
+    void meet(Ordering &, const Deferred &);
     Handovers & handovers_at(size_t offset);
     void check(Cell &, const Visit &, bool changes);
     void record(Cell &, const Visit &);
@@ -63,6 +66,8 @@ class Shadow {
 
     std::map<std::pair<size_t, u64>, Knowledge> flags;  // what each passes on, and to whom
     std::map<size_t, std::shared_ptr<Handovers>> handovers;
+    u32 phase = 0;    // of a grid's barrier
+    Knowledge ended;  // what the phase before passes on
     Time last_task = 0;
     Clock tasks;  // that have touched it
 };

@@ -190,7 +190,7 @@ bool Block::run() {
         for (Path & path : warp.paths)
             if (path.state == Path::polling) path.state = Path::ready;
     do {
-        for (size_t i = 0; i < warps.size(); ++i) warps[grid.is_reversed ? warps.size() - 1 - i : i].run();
+        for (size_t i = 0; i < warps.size(); ++i) warps[is_reversed ? warps.size() - 1 - i : i].run();
     } while (release_barriers());
     const bool is_live =
         std::any_of(warps.begin(), warps.end(), [](const WarpState & it) { return it.live; });
@@ -227,7 +227,9 @@ Grid::Grid(const Launch & launch, Task & task)
     : launch(launch),
       task(task),
       workspace(launch.is_cooperative ? memory::allocate_variable(8) : 0),
-      executed(launch.program.texts.size()) {}
+      executed(launch.program.texts.size()) {
+    if (workspace) memory::find(workspace).shadow->is_grid_barrier = true;
+}
 
 Grid::~Grid() { memory::release(workspace); }
 
@@ -264,7 +266,7 @@ void Grid::try_other_order() {
         close(STDOUT_FILENO), close(STDERR_FILENO), memory::copy_pinned();
         is_reversed = true;
         if (run(true) != Progress::done) _exit(1);
-        Handovers::check(task.started, true), _exit(0);
+        Handovers::check(task.started, Handovers::Run::reversed), _exit(0);
     }
     checker_lock.mutex.lock();
     if (child < 0) return report::cannot_tell("room to run a kernel's threads in a second order");

@@ -69,7 +69,7 @@ void go_on_in_background() {
 
 NodePointer submit(Node given) {
     const NodePointer node = unfinished.emplace_back(std::make_shared<Node>(std::move(given)));
-    if (node->work) report::note_program(report::Deed::worked);
+    if (node->work) report::note_program(report::Deed::worked), check_threads();
     HostPages::close(), node->known = host_thread().known, node->rumoured = rumoured;
     advance_all();
     if (!unfinished.empty()) go_on_in_background();
@@ -93,7 +93,10 @@ void run_to_end(const NodePointer & node) {
     }
 }
 
-cudaError_t learn(const Clock & more) { return hear(more), HostPages::update(), kernel_failure; }
+cudaError_t learn(const Clock & more) {
+    if (!host_thread().known.covers(more)) check_threads();
+    return hear(more), HostPages::update(), kernel_failure;
+}
 
 cudaError_t wait_for(const NodePointer & node) {
     run_to_end(node);
