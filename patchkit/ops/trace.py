@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import glob
 import os
+import re
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -79,6 +80,7 @@ def trace(
     reach: bool = True,
     compare: bool = True,
     ignore_files: Sequence[StrPath] = (),
+    ignore_text: Sequence[str] = (),
     allow_unchecked: bool = False,
     timeout: float = TIMEOUT,
 ) -> TraceResult:
@@ -87,8 +89,7 @@ def trace(
         raise BadInput("give a program and its arguments, as a list of words")
     if not 0 < timeout <= 1e6:
         raise UsageError("--timeout takes a number of seconds above 0, up to a million.")
-    if not all(paths_in(ignore_files)):
-        raise UsageError("--ignore-file takes a path or a pattern, and got an empty one.")
+    ignored = [*_globs(paths_in(ignore_files))], [*map(_regex, paths_in(ignore_text))]
     require("trace", *FOR_CASES, "threadpoolctl", "psutil")
     from patchkit.difftest.building.context import BuildContext
     from patchkit.verify.sweep.case_files import with_free_names, write_cases
@@ -102,10 +103,10 @@ def trace(
         check_replaceable(Path(save))
     words, builds = paths_in(command), BuildContext(progress=context.reporter.task)
     folder, taken = case_folder(write), {it.name for it in load_catalog(context).cases} if write else ()
-    options, ignored = VerifyOptions((), [backend], device=device), [*_patterns(paths_in(ignore_files))]
-    tracing = Tracing(context.plan, context.registry, options, words, builds, timeout, ignored)
+    options = VerifyOptions((), [backend], device=device)
+    tracing = Tracing(context.plan, context.registry, options, words, builds, timeout, *ignored)
     target, done = tracing.target, tracing.run()
-    for line in done.output.strip("\n").splitlines():
+    for line in done.shown.strip("\n").splitlines():
         context.reporter.note(line)
     if save and done.seen.shapes:
         write_file(Path(save), File(nodes_text(done.seen.shapes.values()).encode()))
@@ -173,19 +174,29 @@ def _gaps(program: str, target: Target, done: Trace) -> Iterator[Problem]:
         yield Problem(f"no node was checked on {name}", hint=hint, kind="not-run")
 
 
-def _patterns(given: Sequence[str]) -> Iterator[str]:
+def _globs(given: Sequence[str]) -> Iterator[str]:
     """For real, absolute paths. A folder stands for all that is in it."""
     for pattern in given:
+        if not pattern:
+            raise UsageError("--ignore-file takes a path or a pattern, and got an empty one.")
         real, here = os.path.realpath(pattern), os.getcwd()
         is_here = Path(real).is_relative_to(here)
         real = glob.escape(here) + real[len(here) :] if is_here else real
         yield from (real, os.path.join(real, "*"))
 
 
+def _regex(text: str) -> re.Pattern[bytes]:
+    try:
+        return re.compile(os.fsencode(text))
+    except re.error as error:
+        raise UsageError(f"--ignore-text takes a regular expression: {error}.") from None
+
+
 def _first_step(mismatch: Mismatch) -> str:
+    varies = "--ignore-text REGEX leaves out what varies by itself, such as a time"
     if mismatch.file:
-        return "if that file does not matter, as a log may not, pass --ignore-file with its path"
-    return "give it a fixed seed, such as llama.cpp's --seed 1, and turn off any progress bar"
+        return f"{varies}, and --ignore-file a file that does not matter"
+    return "give it a fixed seed, such as llama.cpp's --seed 1" + f"; {varies}" * mismatch.is_in_output
 
 
 def _unchecked(program: str, result: TraceResult, done: Trace, file_errors: set[str]) -> Iterator[Problem]:
@@ -195,7 +206,9 @@ def _unchecked(program: str, result: TraceResult, done: Trace, file_errors: set[
     if done.unwatched:
         message = f"{program} gave other results, or failed, when it ran unwatched"
         message = f"a file that {program} writes cannot be compared" if done.unwatched.file else message
-        hint = _first_step(done.unwatched) + "; otherwise, look for a race" * (not done.unwatched.file)
+        hint = _first_step(done.unwatched) + "; otherwise, look for a race" * (
+            not done.unwatched.is_in_output
+        )
         yield Problem(message, hint=hint, detail=str(done.unwatched), kind="unchecked")
     if result.unchecked:
         listed = ", ".join(f"{op} ({count(times, 'time')})" for op, times in result.unchecked.items())

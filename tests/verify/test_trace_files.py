@@ -1,6 +1,8 @@
 """The files that a traced program writes."""
 
+import hashlib
 import os
+import re
 import subprocess
 import sys
 from functools import partial
@@ -8,7 +10,7 @@ from functools import partial
 import pytest
 from support import edit, run, write_files
 
-from patchkit.difftest.tracing.outputs import Output, Written, other_text, unlike_file
+from patchkit.difftest.tracing.outputs import Output, first_difference
 from patchkit.difftest.tracing.seccomp import Filter
 from patchkit.difftest.tracing.written import CALLS, REFUSED, FileWatcher
 
@@ -30,19 +32,14 @@ int main(int argc, char ** argv) {
 """
 
 
-def written(folder, script):
-    watcher, start = FileWatcher(()), partial(subprocess.Popen, ["sh", "-ec", script], cwd=folder)
-    errors = []
-    with Filter(CALLS, REFUSED, watcher.note, errors.append).around(
-        partial(start, preexec_fn=os.setsid)
-    ) as it:
-        assert it.wait() == 0
-    files = watcher.written(errors.append)
+def output(folder, script, patterns=()):
+    watcher, errors = FileWatcher(()), []
+    start = partial(subprocess.Popen, ["sh", "-ec", script], cwd=folder, preexec_fn=os.setsid)
+    with Filter(CALLS, REFUSED, watcher.note, errors.append).around(start) as process:
+        assert process.wait() == 0
+    files = watcher.written([*map(re.compile, patterns)], errors.append)
     assert not errors
-    return {
-        path.removeprefix(f"{folder}/"): (it.content, it.change and it.change.name)
-        for path, it in files.items()
-    }
+    return Output([], files)
 
 
 @pytest.mark.parametrize(
@@ -60,9 +57,10 @@ def written(folder, script):
         ("rm old", {"old": (None, "OVERWRITTEN")}),
         ("echo a > part; mv part old", {"old": (["a\n"], "OVERWRITTEN")}),
         ("mkdir part; cd part; echo a > new; cd ..; mv part whole", {"whole/new": (["a\n"], None)}),
+        ("mv kept moved", {"kept/file": (None, "UPDATED"), "moved/file": (["kept\n"], None)}),
         ("echo a > link", {"old": (["a\n"], "OVERWRITTEN")}),
         ("rm link; echo a > link", {"link": (["a\n"], "UNLINKED")}),
-        ("ln -s old soft; ln old hard", {"soft": (["old"], None), "hard": (["kept\n"], None)}),
+        ("ln -s old soft; ln old hard", {"soft": (b"old", None), "hard": (["kept\n"], None)}),
         ("mkdir in; cd in; echo a > /proc/self/cwd/new", {"in/new": (["a\n"], None)}),
         ("mkfifo own; cat own > new & echo a > own; wait", {"new": (["a\n"], None)}),
         ("echo a > pipe", {"pipe": (None, "PIPED")}),
@@ -72,37 +70,39 @@ def written(folder, script):
 def test_what_a_run_wrote(tmp_path, script, expected):
     (tmp_path / "old").write_text("kept\n")
     (tmp_path / "link").symlink_to("old")
+    write_files(tmp_path, {"kept/file": "kept\n"})
     os.mkfifo(tmp_path / "pipe")
     with open(os.open(tmp_path / "pipe", os.O_RDONLY | os.O_NONBLOCK)):
-        assert written(tmp_path, script) == expected
-
-
-@pytest.mark.parametrize("start", ["printf '\\0'", "yes | head -c 5000000"])
-def test_a_binary_or_long_file_has_a_digest(tmp_path, start):
-    a, b, again = (written(tmp_path, f"({start}; echo {it}) > new")["new"][0] for it in "aba")
-    assert isinstance(a, bytes) and a == again != b
+        files = output(tmp_path, script).files.values()
+    assert {
+        os.path.relpath(it.path, tmp_path): (it.digest, it.change and it.change.name) for it in files
+    } == {
+        path: (hashlib.sha256("".join(text).encode()).digest() if isinstance(text, list) else text, change)
+        for path, (text, change) in expected.items()
+    }
 
 
 @pytest.mark.parametrize(
-    "expected, actual, alike, differing",
+    "first, second, detail",
     [
-        ({"a": ["1"]}, {"a": ["1"]}, [], None),
-        ({"a": ["1"]}, {"a": ["2"]}, [{"a": ["2"]}] * 2, "a"),
-        ({"a": ["x 1"]}, {"a": ["x 2"]}, [{"a": ["x 2"]}, {"a": ["x 3"]}], None),
-        ({"a": ["y 1"]}, {"a": ["x 2"]}, [{"a": ["x 2"]}, {"a": ["x 3"]}], "a"),
-        ({"a": b"1"}, {"a": b"2"}, [{"a": b"2"}, {"a": b"3"}], "a"),
-        ({"a": ["1"]}, {}, [], "a"),
-        ({}, {}, [{"a": ["1"]}, {}], "a"),
-        ({"a": ["1"]}, {"b": ["1"]}, [{"b": ["1"]}] * 2, "a"),
-        ({"a": ["1"]}, {"b": ["1"]}, [{"b": ["1"]}, {"c": ["1"]}], None),
-        ({"a": ["2"]}, {"b": ["1"]}, [{"b": ["1"]}, {"c": ["1"]}], "a"),
-        ({"a": ["1"], "b": ["2"]}, {"b": ["2"], "a": ["1"]}, [], None),
+        ("echo a 1 ms > 1.txt", "echo a 20 ms > 2.txt", ""),
+        ("echo a 1 ms > 1.txt", "echo b 1 ms > 2.txt", "something else"),
+        ("echo a > 1.txt; echo b > 2.txt", "echo c > 3.txt; echo b > 4.txt", "something else"),
+        ("echo a > x; echo b > y", "echo b > y; echo a > x", ""),
+        ("echo a >> x", "echo a >> x", ""),
+        ("test -s x || :; echo a > x", "test -s x || :; echo a > x", "looked at"),
+        ("test -s old; echo kept > old", "test -s old; echo kept > old", ""),
+        ("readlink x || :; ln -sf a x", "readlink x; ln -sf a x", "looked at"),
+        ("echo a > x", "true", "only one run changed"),
+        ("echo a >> old", "echo a > old", "only one run overwrote"),
+        ("sed -i s/k/K/ old", "sed -i s/k/K/ old", "old content"),
+        ("head -c 3000000 /dev/zero > x", "head -c 3000001 /dev/zero > x", "something else"),
     ],
 )
-def test_only_text_that_varies_between_like_runs_is_excused(expected, actual, alike, differing):
-    runs = [Output([], {path: Written(it) for path, it in own.items()}) for own in (expected, actual, *alike)]
-    found = unlike_file(runs) or other_text(*runs[:2], [runs[2:]])
-    assert (found and found.file) == differing
+def test_two_runs(tmp_path, first, second, detail):
+    (tmp_path / "old").write_text("kept\n")
+    found = first_difference(*(output(tmp_path, it, [rb"\d+ ms", rb"\d\.txt"]) for it in (first, second)))
+    assert detail in found.detail if detail else not found
 
 
 @pytest.mark.slow
@@ -115,7 +115,7 @@ def test_a_patch_that_spoils_only_a_file(pinned, tmp_path):
         words = "trace", "--no-reach", "--json", *flags, "--", "own.c", script
         return run(*words, cwd=work.root, env=env, status=status).json
 
-    for script in ("echo $VALUE $$ > out", "echo $VALUE >> out", "echo $VALUE | gzip > out"):
+    for script in ("echo $VALUE > out", "echo $VALUE >> out", "echo $VALUE | gzip > out"):
         assert trace(script, status=0)["matches_stock"]
         (problem,) = trace(script, status=3, FAULT="1")["problems"]
         assert str(work.root / "out") in problem["detail"] and "wrong" not in str(problem)
@@ -126,7 +126,10 @@ def test_a_patch_that_spoils_only_a_file(pinned, tmp_path):
         "test $VALUE = right || sed -i s/a/b/ out; sed -i s/x/y/ out",
     ):
         trace(script, status=3, FAULT="1")
-    trace("date", status=0)
+    assert "--ignore-text" in trace("echo $VALUE $$", status=3)["problems"][0]["hint"]
+    trace("echo $VALUE $$", "--ignore-text", "[0-9]+", status=0)
+    trace("echo $VALUE $$", "--ignore-text", "[0-9]+", status=3, FAULT="1")
+    trace("true", "--ignore-text", "(", status=2)
     trace("true", "--ignore-file", "", status=2)
     (problem,) = trace("test -e cache || echo $VALUE > cache", status=3, FAULT="1")["problems"]
     assert "--ignore-file" in problem["hint"]

@@ -25,11 +25,6 @@ static T fill(T it) {
 
 int main(int argc, char ** argv) {
     if (!strcmp(argv[1], "unseeded")) srand(getpid());
-    if (!strcmp(argv[1], "prints")) printf("%d\\n", getpid());
-    if (!strcmp(argv[1], "slow")) {  // as a clock, which two runs in a row need not show to move
-        FILE * runs = fopen("runs", "a");
-        fputc(0, runs), printf("%ld\\n", ftell(runs) / 3);
-    }
     if (!strcmp(argv[1], "watched")) puts(getenv("PATCHKIT_TRACE_MODE"));
     printf("%g\\n", ggml_fp16_to_fp32(0x3c00));
     ggml_backend_t cpu = ggml_backend_cpu_init();
@@ -131,7 +126,7 @@ def work(pinned):
     shared = 'struct ggml_tensor * y = ggml_cos_impl(ctx, a, false);\nif (HAS("shared")) y->data = a->data;\n'
     plant("shared", GGML, line, f"{shared}return y;\n")
     line = "    return GGML_FP16_TO_FP32(x);\n"
-    plant("half", GGML, line, line.replace(";", ' + HAS("half") + HAS("unset") * getpid();'))
+    plant("half", GGML, line, line.replace(";", ' + HAS("half");'))
     line = "    return ggml_cpy_impl(ctx, a, b);\n"
     elsewhere = 'if (HAS("copy")) b = ggml_dup_tensor(ctx, b);\nif (HAS("twin")) b = b->extra;\n'
     plant("skipped", GGML, line, f'if (HAS("skipped")) return a;\n{elsewhere}{line}')
@@ -178,8 +173,7 @@ def test_a_finding(work, fault, mode, op, node, words):
         ("copy", "context", "other names, shapes or places"),
         ("twin", "context", "other names, shapes or places"),
         ("shape", "context", "other names, shapes or places"),
-        ("half", "prints", r"it printed '1\n' in the place of '2\n'"),
-        ("unset", "split", r"it printed '1\n' in the place of"),
+        ("half", "split", r"it printed '1\n' in the place of '2\n'"),
     ],
 )
 def test_a_difference_from_stock_that_no_kernel_explains(work, fault, mode, words):
@@ -191,8 +185,8 @@ def test_a_difference_from_stock_that_no_kernel_explains(work, fault, mode, word
 def test_no_patch_is_blamed_without_evidence(work):
     for fault, mode, is_same_graph in (
         ("harmless", "split", False),
-        ("rounding", "prints", True),
-        ("product", "slow", False),
+        ("rounding", "split", True),
+        ("product", "split", False),
         ("kernel", "samples", True),
     ):
         done = trace(work, fault, mode, status=0)

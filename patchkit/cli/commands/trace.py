@@ -27,6 +27,7 @@ from patchkit.ops.trace import TIMEOUT, trace
     multiple=True,
     help="Do not compare what it writes there.",
 )
+@click.option("--ignore-text", metavar="REGEX", multiple=True, help="Do not compare such text, as of a time.")
 @click.option("--allow-unchecked", is_flag=True, help="Exit 0 even if something could not be checked.")
 @click.option(
     "--timeout",

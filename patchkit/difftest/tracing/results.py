@@ -53,6 +53,7 @@ class Mismatch(NamedTuple):
     graph: int = 0
     is_fault: bool = False  # neither other inputs nor rounding can explain it
     results_agree: bool = False  # only the graph or its inputs differ
+    is_in_output: bool = False
     file: str = ""  # that the program wrote, if that is what differs
 
     def __str__(self) -> str:

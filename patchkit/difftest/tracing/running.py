@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import glob
 import os
+import re
 import select
 import signal
 import socket
@@ -50,7 +51,7 @@ from patchkit.difftest.tracing.connection import (
     Weights,
 )
 from patchkit.difftest.tracing.observations import Observations, Suspect
-from patchkit.difftest.tracing.outputs import Output, Written, lines_of, other_text, unlike_file
+from patchkit.difftest.tracing.outputs import Output, Written, first_difference, masked
 from patchkit.difftest.tracing.program import Program
 from patchkit.difftest.tracing.results import Mismatch, Recording, Rerun
 from patchkit.difftest.tracing.seccomp import Filter
@@ -76,10 +77,10 @@ class Trace:
     run: CaseRun  # a pass if the program exited with 0, whatever it computed
     seen: Observations
     ended_in_graph: bool
-    output: str  # the end of its standard output, to show
+    shown: str  # the end of its standard output
     recording: Recording
     seconds: float  # that it took
-    outputs: dict[str, list[Output]]  # of the runs of each kind so far: a mode, or "stock"
+    output: Output
     unwatched: Mismatch | None = None  # how an unwatched run failed or differed
 
 
@@ -91,6 +92,7 @@ class Tracer:
     references: Mapping[str, Reference]
     timeout: float  # seconds for one node, or between two graphs, before the target's slowdown
     ignored_files: Sequence[str] = ()  # patterns of real, absolute paths
+    ignored_text: Sequence[re.Pattern[bytes]] = ()
     file_errors: set[str] = field(default_factory=set)  # why some files that it wrote may have been missed
     counted_shapes: set[object] = field(default_factory=set)  # the nodes that the runs with counters computed
 
@@ -105,12 +107,11 @@ class Tracer:
     def trace(self, side: Side) -> Trace:
         """`side` is built. The program starts again if it needs what its build left out."""
         (case,) = side.request.cases
-        files: dict[str, Written] = {}  # a run that was cut short may have written what no later one does
+        files: dict[tuple[bytes, int], Written] = {}
         while (trace := self._watch(side)).run.needs:
             side.grow([(case, trace.run)])
-            files |= trace.outputs["watch"][0].files
-        (first,) = trace.outputs["watch"]
-        first.files.update({path: it for path, it in files.items() if path not in first.files})
+            files |= trace.output.files  # a run that was cut short may have written what no later one does
+        trace = replace(trace, output=trace.output._replace(files=files | trace.output.files))
         seen = trace.seen
         if trace.run.outcome is not RunOutcome.PASS or not seen.graphs:
             return trace
@@ -120,7 +121,7 @@ class Tracer:
                 detail = f"{found.detail} when the program ran unwatched, though its inputs were the same"
                 seen.add(Suspect("", found.graph, (), None, CaseRun(RunOutcome.WRONG, detail)))
             else:
-                trace = replace(trace, unwatched=found or self._other_output(trace, side, "results"))
+                trace = replace(trace, unwatched=found)
         if seen.nodes.keys() - {"CPU"} or len(seen.threads) > 1:  # those may race with the program
             run, found = self._unwatched(trace, side, "reads")
             whole = Suspect(self.target.device.ggml_name, seen.graphs, (), None, run)
@@ -129,40 +130,12 @@ class Tracer:
             if run.outcome is RunOutcome.WRONG:
                 seen.add(replace(whole, run=replace(run, headline="an error in its use of the device")))
             elif not (trace.unwatched or seen.suspects):
-                trace = replace(trace, unwatched=found or self._other_output(trace, side, "reads"))
+                trace = replace(trace, unwatched=found)
         return trace
 
     def against(self, trace: Trace, stock: Side) -> Mismatch | None:
         """A patch may also change how a graph is built, what it is given, or what is made of its results."""
-        found = self._unwatched(trace, stock, "stock")[1]
-        is_decided = found and not found.results_agree
-        return found if is_decided else self._other_output(trace, stock, "stock") or found
-
-    def _other_output(self, trace: Trace, side: Side, kind: str) -> Mismatch | None:
-        """It runs again while the outputs differ, but never as "reads", since a race may not come back."""
-        outputs = trace.outputs
-        patched = [it for own, runs in outputs.items() if own != "stock" for it in runs]
-        expected, repeats = {
-            "results": (outputs["watch"][:1], ["results", "results", "watch", "watch", "results"]),
-            "reads": (outputs["results"][-1:], ["results"] * 3),
-            "stock": (patched, ["stock"] * 5),  # a fault may show in only one of them
-        }[kind]
-        # What varies only with the patches may be memory that they left unset.
-        alike = [outputs[it] for it in (["stock"] if kind == "stock" else ["watch", "results"])]
-        while not (difference := unlike_file([it for runs in outputs.values() for it in runs])):
-            differences = (other_text(it, outputs[kind][-1], alike) for it in expected)
-            if not (difference := next(filter(None, differences), None)):
-                return None
-            if not repeats:
-                break
-            time.sleep(len(repeats) == 2)  # so that a clock shows that it moves
-            if (again := repeats.pop(0)) == "watch":
-                if (watched := self._watch(side)).seen.suspects or watched.run.outcome is not RunOutcome.PASS:
-                    return Mismatch(f"{difference.detail}, and it failed when it was watched again")
-                outputs[again] += watched.outputs[again]
-            elif (found := self._unwatched(trace, side, again)[1]) and not found.results_agree:
-                return found
-        return Mismatch(difference.detail, file=difference.file)
+        return self._unwatched(trace, stock, "stock")[1]
 
     def _unwatched(self, trace: Trace, side: Side, kind: str) -> tuple[CaseRun, Mismatch | None]:
         """Runs it with each graph computed once. Gives how it ended, and how its graphs differed."""
@@ -179,13 +152,15 @@ class Tracer:
             checks = sanitizer.race_variables(launch.folder / "work") if sanitizer else {}
             ended, output = self._run(job, launch, rerun.serve, mode, **checks)
             run = self._outcome(replace(job, sanitized=bool(checks)), ended)
-            trace.outputs.setdefault(kind, []).extend([] if run.needs else [output])
         if run.needs:
             side.grow([(case, run)])
             return self._unwatched(trace, side, kind)
         if run.outcome is not RunOutcome.PASS:
             return run, rerun.mismatch or Mismatch(f"it failed: {run.detail}")
-        return run, rerun.mismatch or (rerun.at_end() if mode == "results" else None)
+        found = rerun.mismatch or (rerun.at_end() if mode == "results" else None)
+        if (not found or found.results_agree) and (other := first_difference(trace.output, output)):
+            return run, Mismatch(other.detail, is_in_output=True, file=other.file)
+        return run, found
 
     def _watch(self, side: Side) -> Trace:
         job, start = side.runner.job(side.target, *side.task(side.request.cases[0])), time.monotonic()
@@ -213,13 +188,16 @@ class Tracer:
             detail = run.detail if ended.timed_out else f"{ended.cause}\n{last_lines(ended.log)}".strip()
             run = replace(run, outcome=RunOutcome.CRASH, detail=detail)
             watcher.seen.add(replace(watcher.running, run=run))
-        seconds, outputs = time.monotonic() - start, {"watch": [output]}
-        return Trace(side, run, watcher.seen, bool(watcher.running), shown, recording, seconds, outputs)
+        seconds = time.monotonic() - start
+        return Trace(side, run, watcher.seen, bool(watcher.running), shown, recording, seconds, output)
 
     def _outcome(self, job: Job, ended: ProcessExit) -> CaseRun:
         said = last_lines(ended.log)
         if ended.timed_out:
-            detail = f"no answer in {ended.seconds:g} s\n{said}".strip()
+            detail = (
+                f"no answer in {ended.seconds:g} s{' from a child that it left running' * (not ended.status)}"
+            )
+            detail = f"{detail}\n{said}".strip()
             return CaseRun(RunOutcome.NOT_RUN, detail, cause=Cause.TIMEOUT)
         if _LOST in ended.log:
             return CaseRun(RunOutcome.NOT_RUN, f"{_LOST}: its children must inherit ${_VARIABLE}")
@@ -302,7 +280,9 @@ class Tracer:
                 with suppress(ProcessLookupError, PermissionError):
                     os.killpg(process.pid, signal.SIGKILL)
                 process.wait()
-        output = Output(lines_of((folder / "work" / LOG).read_bytes()), files.written(self.file_errors.add))
+        patterns = [re.compile(re.escape(bytes(job.build.folder))), *self.ignored_text]  # as in argv[0]
+        printed = [masked(it, patterns) for it in (folder / "work" / LOG).read_bytes().splitlines(True)]
+        output = Output(printed, files.written(patterns, self.file_errors.add))
         return ProcessExit(process.returncode, read_log(folder), has_hung, folder, launch.timeout), output
 
 

@@ -8,34 +8,38 @@ import hashlib
 import os
 import re
 import stat
+import sys
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
-from functools import partial
 from pathlib import Path
 
-from patchkit.difftest.tracing.outputs import Change, Lines, Written, lines_of
+from patchkit.difftest.tracing.outputs import Change, Written, masked
 from patchkit.difftest.tracing.seccomp import Call
 
-# A letter for each argument: a path whose entry the call replaces (R), moves (M) or adds (A), or that it
-# follows to a file (p); the folder that the next path starts from (d); an open file (f); flags of open (o);
-# and a number that is 0 if the call drops what was there (z).
+# A letter for each argument: a path whose entry the call replaces (R), moves (M), adds (A) or looks at (L),
+# or that it follows to a file (p); the folder that the next path starts from (d); an open file (f); flags of
+# open (o); and a number that is 0 if the call drops what was there (z).
 CALLS = dict(
     it.split(":")
     for it in """open:po openat:dpo creat:p truncate:pz ftruncate:fz unlink:R unlinkat:dR rename:MR
-    renameat:dMdR renameat2:dMdRz link:-A linkat:--dA symlink:-A symlinkat:-dA""".split()  # noqa: SIM905
+    renameat:dMdR renameat2:dMdRz link:-A linkat:--dA symlink:-A symlinkat:-dA readlink:L readlinkat:dL
+    stat:L lstat:L newfstatat:dL statx:dL access:L faccessat:dL faccessat2:dL""".split()  # noqa: SIM905
 )
 REFUSED = "openat2", "io_uring_setup"  # a filter cannot see what they open, and programs do without them
 _NO_OUTPUTS = "/proc/*", "/sys/*", "*/__pycache__/*"
 _DRIVER_CACHES = "*/mesa_shader_cache*/*", "*/radv_builtin_shaders*", "*/.nv/*Cache/*", "*/nvidia/GLCache/*"
-_TEXT_BYTES = 4 << 20  # more is not kept in memory
+_LINE_BYTES = 1 << 20  # a longer one is masked in pieces
 _PATH_MAX, _AT_FDCWD = 4096, -100
 
 
 @dataclass
 class _Touched:
     before: os.stat_result | None
+    old_digest: bytes | None = None  # if it is appended to
+    seen: object = None  # what the run could tell of it, if it looked first
     is_overwritten: bool = False
     is_updated: bool = False
 
@@ -48,43 +52,66 @@ class FileWatcher:
         self._ignored = [*_NO_OUTPUTS, *_DRIVER_CACHES, *ours, *ignored]
         self._touched: dict[Path, _Touched] = {}
         self._read: set[tuple[int, int]] = set()  # devices and inodes
+        self._looked_at: set[Path] = set()
 
     def note(self, call: Call) -> None:
         """Before it is made."""
         paths, arguments = [*_paths(call)], dict(zip(CALLS[call.name], call.arguments, strict=False))
-        flags = arguments.get(
-            "o", os.O_WRONLY | os.O_TRUNC * ("A" not in arguments and not arguments.get("z"))
-        )
-        if flags & (os.O_WRONLY | os.O_TRUNC | os.O_DIRECTORY) == 0 or "M" in arguments:
-            with suppress(OSError):
-                self._read.add(_identity(paths[0].stat()))
-        if flags & (os.O_WRONLY | os.O_RDWR | os.O_CREAT) == 0:
+        if "L" in arguments:
+            self._looked_at.add(Path(os.path.realpath(paths[0].parent), paths[0].name))
+            return
+        drops = "A" not in arguments and not arguments.get("z")
+        flags = arguments.get("o", os.O_WRONLY | os.O_TRUNC * drops)
+        if not flags & (os.O_WRONLY | os.O_TRUNC | os.O_DIRECTORY):
+            self._note_read(paths[0])
+        if not flags & (os.O_WRONLY | os.O_RDWR | os.O_CREAT):
             return
         if arguments.keys() & "pf":
             paths = [Path(os.path.realpath(it)) for it in paths]
         else:
             paths = [Path(os.path.realpath(it.parent), it.name) for it in paths]
-        if "M" in arguments:  # what it wrote in a folder moves with that
-            paths += [paths[1] / it.relative_to(paths[0]) for it in self._touched if paths[0] in it.parents]
+        if "M" in arguments:  # a folder moves all that is in it
+            source, target = paths
+            inside = [] if source.is_symlink() else [it.relative_to(source) for it in source.rglob("*")]
+            paths += [folder / it for it in inside for folder in (source, target)]
+            for path in paths[::2]:
+                self._note_read(path)
         for path in paths:
             if not any(fnmatchcase(str(path), it) for it in self._ignored):
-                touched = self._touched.setdefault(path, _Touched(_status(path)))
-                if flags & os.O_TRUNC and not touched.is_overwritten:
-                    touched.is_overwritten, touched.is_updated = True, self._was_read(touched)
-                touched.is_updated |= not (touched.is_overwritten or flags & os.O_APPEND)
+                self._note_write(path, flags)
 
-    def written(self, on_error: Callable[[str], None]) -> dict[str, Written]:
+    def _note_read(self, path: Path) -> None:
+        with suppress(OSError):
+            self._read.add(_identity(path.stat()))
+
+    def _note_write(self, path: Path, flags: int) -> None:
+        if not (touched := self._touched.get(path)):
+            digest = _digest(path) if flags & os.O_APPEND else None
+            touched = self._touched[path] = _Touched(_status(path), digest)
+            if path in self._looked_at:
+                link = os.path.islink(path) and os.readlink(path)
+                touched.seen = link, touched.before and touched.before.st_size
+        if flags & os.O_TRUNC and not touched.is_overwritten:
+            touched.is_overwritten, touched.is_updated = True, self._was_read(touched)
+        touched.is_updated |= not (touched.is_overwritten or flags & os.O_APPEND)
+
+    def written(
+        self, patterns: Sequence[re.Pattern[bytes]], on_error: Callable[[str], None]
+    ) -> dict[tuple[bytes, int], Written]:
         """Once the program has ended."""
-        found = {}
+        found, counts = {}, Counter[bytes]()
         for path, touched in self._touched.items():
-            change, start = self._change(touched), touched.before.st_size if touched.before else 0
+            change, size = self._change(touched), touched.before.st_size if touched.before else 0
             try:
-                content = _content(path, start if change is Change.APPENDED else 0)
+                if change is Change.APPENDED and size and _digest(path, end=size) != touched.old_digest:
+                    change = Change.UPDATED
+                digest = _digest(path, patterns, size if change is Change.APPENDED else 0)
             except OSError as error:
                 on_error(str(error))
                 continue
-            if change or content is not None:
-                found[str(path)] = Written(content, change)
+            if change or digest:
+                counts[name := masked(bytes(path), patterns)] += 1
+                found[name, counts[name]] = Written(str(path), digest, change, touched.seen)
         return found
 
     def _change(self, touched: _Touched) -> Change | None:
@@ -114,7 +141,7 @@ def _paths(call: Call) -> Iterator[Path]:
             folder = "cwd" if (number := ctypes.c_int(value).value) == _AT_FDCWD else f"fd/{number}"
         if letter == "f":
             yield Path(process, folder)
-        if letter in "RMAp":
+        if letter in "RMALp":
             with open(f"{process}/mem", "rb", buffering=0) as memory:
                 text = os.pread(memory.fileno(), _PATH_MAX, value).partition(b"\0")[0] if value else b""
             yield Path(process, folder, re.sub(r"^(/proc/self|/dev(?=/fd/))", process, os.fsdecode(text)))
@@ -128,16 +155,16 @@ def _status(path: Path) -> os.stat_result | None:
     return path.lstat() if os.path.lexists(path) else None
 
 
-def _content(path: Path, start: int) -> Lines | bytes | None:
+def _digest(
+    path: Path, patterns: Sequence[re.Pattern[bytes]] = (), start: int = 0, end: int = sys.maxsize
+) -> bytes | None:
     if os.path.islink(path):
-        return [os.readlink(path)]
+        return masked(os.fsencode(os.readlink(path)), patterns)
     if not os.path.isfile(path):
         return None
+    digest = hashlib.sha256()
     with path.open("rb") as file:
         file.seek(start)
-        if len(data := file.read(_TEXT_BYTES + 1)) <= _TEXT_BYTES and b"\0" not in data:
-            return lines_of(data)
-        digest = hashlib.sha256(data)
-        for data in iter(partial(file.read, _TEXT_BYTES), b""):
-            digest.update(data)
-        return digest.digest()
+        while line := file.readline(min(_LINE_BYTES, end - file.tell())):
+            digest.update(masked(line, patterns))
+    return digest.digest()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
@@ -45,6 +46,7 @@ class Tracing:
         context: BuildContext,
         timeout: float,
         ignored_files: Sequence[str] = (),
+        ignored_text: Sequence[re.Pattern[bytes]] = (),
     ) -> None:
         """`options` names one backend, and its device."""
         pairs, kernels = Pairs(plan.check()), registry.kernels and registry.kernels.resolve()
@@ -56,7 +58,9 @@ class Tracing:
         references, folder = checked_definitions(kernels).references, kernels or Path(__file__).parent
         self._engine = Engine(context, Runner(folder, progress=context.progress))
         program = Program.named(command[0], command[1:], pairs.sources)
-        self.tracer = Tracer(self._engine, self.target, program, references, timeout, ignored_files)
+        self.tracer = Tracer(
+            self._engine, self.target, program, references, timeout, ignored_files, ignored_text
+        )
         self.undecided: list[Problem] = []
 
     def run(self) -> Trace:
