@@ -225,6 +225,13 @@ KERNEL(unchecked_race_under_a_lock_that_excludes_nobody) {
     __threadfence(), ++x[0], __threadfence(), atomicExch(&lock, 0);
 }
 
+KERNEL(unchecked_race_on_volatile_data_under_such_a_lock) {
+    static __device__ int lock;
+    if (T || blockIdx.x > 1) return;
+    while (atomicExch(&lock, 0)) {}
+    __threadfence(), *(volatile float *) x = blockIdx.x, __threadfence(), atomicExch(&lock, 0);
+}
+
 KERNEL(unchecked_race_between_barriers_of_the_library) {
     static __device__ cuda::atomic<int, cuda::thread_scope_device> arrived;
     if (T || blockIdx.x > 1) return;

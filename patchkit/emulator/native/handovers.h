@@ -15,7 +15,7 @@ class Handovers : public std::enable_shared_from_this<Handovers> {
     void publish(const Ordering &, const Event &, u32 lane);
     void take(const Ordering &, const Event &, u32 lane, bool changes);
 
-    bool is_flag() const { return publisher || by_host; }
+    bool is_flag() const { return publisher || by_host || !readers.empty(); }
     void publish_by_host() { ++by_host; }
     void take_from_host(const Event &);
 

@@ -197,7 +197,7 @@ void Shadow::synchronize(Ordering & by, const Deferred & access, Mask changing) 
             const auto found = flags.find({offset, readers});
             return found == flags.end() ? nullptr : &found->second;
         };
-        if (!handovers.count(offset) || !handovers[offset]->is_flag())
+        if (manner & is_volatile || !handovers.count(offset) || !handovers[offset]->is_flag())
             by.agent->last_access[is_shared] = access.event.time;
         if (manner & acquiring && by.agent->program && by.agent->program->has_fences)
             handovers_at(offset).read(access.event, lane);
