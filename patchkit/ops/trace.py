@@ -195,7 +195,7 @@ def _regex(text: str) -> re.Pattern[bytes]:
 def _first_step(mismatch: Mismatch) -> str:
     varies = "--ignore-text REGEX leaves out what varies by itself, such as a time"
     if mismatch.file:
-        return f"{varies}, and --ignore-file a file that does not matter"
+        return f"{varies}, and --ignore-file a file, such as a log, that no result depends on"
     return "give it a fixed seed, such as llama.cpp's --seed 1" + f"; {varies}" * mismatch.is_in_output
 
 
@@ -206,9 +206,8 @@ def _unchecked(program: str, result: TraceResult, done: Trace, file_errors: set[
     if done.unwatched:
         message = f"{program} gave other results, or failed, when it ran unwatched"
         message = f"a file that {program} writes cannot be compared" if done.unwatched.file else message
-        hint = _first_step(done.unwatched) + "; otherwise, look for a race" * (
-            not done.unwatched.is_in_output
-        )
+        race = "" if done.unwatched.is_in_output else "; otherwise, look for a race"
+        hint = _first_step(done.unwatched) + race
         yield Problem(message, hint=hint, detail=str(done.unwatched), kind="unchecked")
     if result.unchecked:
         listed = ", ".join(f"{op} ({count(times, 'time')})" for op, times in result.unchecked.items())

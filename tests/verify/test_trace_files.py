@@ -1,6 +1,5 @@
 """The files that a traced program writes."""
 
-import hashlib
 import os
 import re
 import subprocess
@@ -32,76 +31,121 @@ int main(int argc, char ** argv) {
 """
 
 
-def output(folder, script, patterns=()):
-    watcher, errors = FileWatcher(()), []
+def watch(folder, script, patterns=()):
+    watcher, errors = FileWatcher([f"{folder}/ignored*"], folder.parent), []
     start = partial(subprocess.Popen, ["sh", "-ec", script], cwd=folder, preexec_fn=os.setsid)
     with Filter(CALLS, REFUSED, watcher.note, errors.append).around(start) as process:
         assert process.wait() == 0
-    files = watcher.written([*map(re.compile, patterns)], errors.append)
     assert not errors
-    return Output([], files)
+    return watcher, Output([], watcher.written([*map(re.compile, patterns)]))
+
+
+def state(folder):
+    def of(path):
+        if path.is_symlink():
+            return path.readlink()
+        return path.stat().st_mode, path.is_file() and (path.read_bytes(), path.stat().st_mtime_ns)
+
+    return {path: of(path) for path in folder.rglob("*")}
+
+
+@pytest.fixture
+def folder(tmp_path):
+    folder = tmp_path / "work"
+    write_files(folder, {"old": "kept\n", "in/file": "kept\n", "ignored": "kept\n"})
+    (folder / "link").symlink_to("old")
+    os.link(folder / "in/file", folder / "hard")
+    return folder
+
+
+# $A stands for a result.
+UNDONE = (
+    "echo $A > new",
+    "echo $A > old",
+    "echo $A >> new",
+    "echo $A > link",
+    "echo $A > hard",
+    "rm link; echo $A > link",
+    "ln -sf $A link",
+    "ln old $A",
+    "rm -f old; echo $A > old",
+    "rm -r in; echo $A > in",
+    "rm old; mkdir -p old/$A",
+    "sed -i s/kept/$A/ old",
+    "echo $A > part; cp part old; rm part",
+    "echo $A > part; mv part old",
+    "echo $A > ignored.part; mv ignored.part new",
+    "echo $A > old; mv old new",
+    "mkdir part; echo $A > part/new; mv part whole",
+    "test -e cache || echo $A > cache",
+    "test $A = a || chmod +x old",
+    "test $A = a || touch old",
+    "cd in; echo $A > /proc/self/cwd/new",
+    "mkfifo pipe; cat pipe > new & echo $A > pipe; wait",
+    "(head -c 3000000 /dev/zero; echo $A) > new",
+    "echo $A > \"$(printf 'a\\377')\"",
+)
+
+
+@pytest.mark.parametrize("script", UNDONE)
+def test_a_run_is_compared_and_undone(folder, script):
+    before, outputs = state(folder), []
+    for result in "aab":
+        watcher, output = watch(folder, f"A={result}; {script}")
+        watcher.undo()
+        assert state(folder) == before
+        outputs.append(output)
+    assert not first_difference(*outputs[:2]) and first_difference(*outputs[1:])
 
 
 @pytest.mark.parametrize(
-    "script, expected",
+    "script",
     [
-        ("cat old > /dev/null; echo > /dev/stdout; mkdir folder; echo > temporary; rm temporary", {}),
-        ("echo a > new; cat new", {"new": (["a\n"], None)}),
-        ("echo kept > old; cat old", {"old": (["kept\n"], "OVERWRITTEN")}),
-        ("echo a >> old", {"old": (["a\n"], "APPENDED")}),
-        ("echo a >> old; cat old", {"old": (["kept\n", "a\n"], "UPDATED")}),
-        ("printf K | dd of=old conv=notrunc status=none", {"old": (["Kept\n"], "UPDATED")}),
-        ("sed -i s/k/K/ old", {"old": (["Kept\n"], "UPDATED")}),
-        ("mv old backup", {"old": (None, "UPDATED"), "backup": (["kept\n"], None)}),
-        ("truncate -s 0 old; echo kept >> old", {"old": (["kept\n"], "OVERWRITTEN")}),
-        ("rm old", {"old": (None, "OVERWRITTEN")}),
-        ("echo a > part; mv part old", {"old": (["a\n"], "OVERWRITTEN")}),
-        ("mkdir part; cd part; echo a > new; cd ..; mv part whole", {"whole/new": (["a\n"], None)}),
-        ("mv kept moved", {"kept/file": (None, "UPDATED"), "moved/file": (["kept\n"], None)}),
-        ("echo a > link", {"old": (["a\n"], "OVERWRITTEN")}),
-        ("rm link; echo a > link", {"link": (["a\n"], "UNLINKED")}),
-        ("ln -s old soft; ln old hard", {"soft": (b"old", None), "hard": (["kept\n"], None)}),
-        ("mkdir in; cd in; echo a > /proc/self/cwd/new", {"in/new": (["a\n"], None)}),
-        ("mkfifo own; cat own > new & echo a > own; wait", {"new": (["a\n"], None)}),
-        ("echo a > pipe", {"pipe": (None, "PIPED")}),
-        ("echo a > \"$(printf 'a\\377')\"", {"a\udcff": (["a\n"], None)}),
+        "echo a >> old; cat old",
+        "printf K | dd of=old conv=notrunc status=none",
+        "echo a >> old; echo b > old",
+        "mv old backup; echo a > old",
+        "mv in out",
+        "mv old once; mv once twice",
+        "mv ignored new",
     ],
 )
-def test_what_a_run_wrote(tmp_path, script, expected):
-    (tmp_path / "old").write_text("kept\n")
-    (tmp_path / "link").symlink_to("old")
-    write_files(tmp_path, {"kept/file": "kept\n"})
-    os.mkfifo(tmp_path / "pipe")
-    with open(os.open(tmp_path / "pipe", os.O_RDONLY | os.O_NONBLOCK)):
-        files = output(tmp_path, script).files.values()
-    assert {
-        os.path.relpath(it.path, tmp_path): (it.digest, it.change and it.change.name) for it in files
-    } == {
-        path: (hashlib.sha256("".join(text).encode()).digest() if isinstance(text, list) else text, change)
-        for path, (text, change) in expected.items()
-    }
+def test_what_could_lose_data_is_refused_and_not_undone(folder, script):
+    watcher, output = watch(folder, script)
+    after = state(folder)
+    watcher.undo()
+    assert state(folder) == after and "in place" in first_difference(output, output).detail
+
+
+def test_a_file_that_someone_else_has_changed_is_not_undone(folder):
+    watcher, _ = watch(folder, "echo a > old; echo a > new")
+    (folder / "new").write_text("my notes\n")
+    after = state(folder)
+    with pytest.raises(OSError, match="something else changed"):
+        watcher.undo()
+    assert state(folder) == after
 
 
 @pytest.mark.parametrize(
     "first, second, detail",
     [
+        ("cat old > /dev/null; echo > /dev/stdout; echo > temporary; rm temporary; : <> old", "true", ""),
         ("echo a 1 ms > 1.txt", "echo a 20 ms > 2.txt", ""),
         ("echo a 1 ms > 1.txt", "echo b 1 ms > 2.txt", "something else"),
         ("echo a > 1.txt; echo b > 2.txt", "echo c > 3.txt; echo b > 4.txt", "something else"),
         ("echo a > x; echo b > y", "echo b > y; echo a > x", ""),
-        ("echo a >> x", "echo a >> x", ""),
-        ("test -s x || :; echo a > x", "test -s x || :; echo a > x", "looked at"),
-        ("test -s old; echo kept > old", "test -s old; echo kept > old", ""),
-        ("readlink x || :; ln -sf a x", "readlink x; ln -sf a x", "looked at"),
-        ("echo a > x", "true", "only one run changed"),
-        ("echo a >> old", "echo a > old", "only one run overwrote"),
-        ("sed -i s/k/K/ old", "sed -i s/k/K/ old", "old content"),
-        ("head -c 3000000 /dev/zero > x", "head -c 3000001 /dev/zero > x", "something else"),
+        ("echo a >> old", "echo a >> old", ""),
+        ("echo a >> old", "echo b >> old", "something else"),
+        ("echo a >> old", "echo a > old", "only one run replaced"),
+        ("echo a > pipe", "echo a > pipe", "the pipe"),
     ],
 )
-def test_two_runs(tmp_path, first, second, detail):
-    (tmp_path / "old").write_text("kept\n")
-    found = first_difference(*(output(tmp_path, it, [rb"\d+ ms", rb"\d\.txt"]) for it in (first, second)))
+def test_two_runs(folder, first, second, detail):
+    os.mkfifo(folder / "pipe")
+    with open(os.open(folder / "pipe", os.O_RDONLY | os.O_NONBLOCK)):
+        watcher, expected = watch(folder, first, patterns := [rb"\d+ ms", rb"\d\.txt"])
+        watcher.undo()
+        found = first_difference(expected, watch(folder, second, patterns)[1])
     assert detail in found.detail if detail else not found
 
 
@@ -120,7 +164,6 @@ def test_a_patch_that_spoils_only_a_file(pinned, tmp_path):
         (problem,) = trace(script, status=3, FAULT="1")["problems"]
         assert str(work.root / "out") in problem["detail"] and "wrong" not in str(problem)
     for script in (
-        "mkdir once && echo $VALUE || echo right",
         "echo $VALUE; echo done > /dev/stdout",
         "test $VALUE = right && echo a > out || echo a >> out",
         "test $VALUE = right || sed -i s/a/b/ out; sed -i s/x/y/ out",
@@ -131,7 +174,7 @@ def test_a_patch_that_spoils_only_a_file(pinned, tmp_path):
     trace("echo $VALUE $$", "--ignore-text", "[0-9]+", status=3, FAULT="1")
     trace("true", "--ignore-text", "(", status=2)
     trace("true", "--ignore-file", "", status=2)
-    (problem,) = trace("test -e cache || echo $VALUE > cache", status=3, FAULT="1")["problems"]
-    assert "--ignore-file" in problem["hint"]
+    trace("test -e cache || echo $VALUE > cache; cat cache", status=3, FAULT="1")
+    trace("test -e other || echo $VALUE > other; cat other; rm -f out; cp other out", status=0)
     trace("mkdir -p logs; echo $VALUE > logs/out", "--ignore-file", "logs", status=0, FAULT="1")
     trace("echo $VALUE | tee a.log > out", "--ignore-file", "*.log", status=3, FAULT="1")

@@ -8,20 +8,17 @@ from typing import NamedTuple
 
 
 class Change(Enum):
-    """What became of the file that was there."""
-
-    OVERWRITTEN = auto()
+    REPLACED = auto()  # or made, or removed
+    TOUCHED = auto()  # only its mode or its time
     APPENDED = auto()
-    UNLINKED = auto()  # it was a symbolic link
-    UPDATED = auto()  # the result depends on what it held
+    UPDATED = auto()  # in a way that cannot be undone, and that the next run would see
     PIPED = auto()  # it is a named pipe to another program
 
 
 class Written(NamedTuple):
     path: str
-    digest: bytes | None  # None if it was removed
-    change: Change | None
-    seen: object  # of the old file, if the run looked at that
+    state: object  # its mode, and a digest of what was written
+    change: Change
 
 
 class Output(NamedTuple):
@@ -35,8 +32,8 @@ class Difference(NamedTuple):
 
 
 def masked(text: bytes, patterns: Sequence[re.Pattern[bytes]]) -> bytes:
-    for pattern in patterns:
-        text = pattern.sub(b"...", text)
+    for pattern in () if b"\0" in text else patterns:  # in binary data, a match is an accident
+        text = pattern.sub(b"", text)
     return text
 
 
@@ -45,18 +42,19 @@ def first_difference(expected: Output, actual: Output) -> Difference | None:
         if lines[0] != lines[1]:
             old, new = (it.decode(errors="backslashreplace")[:200] for it in lines)
             return Difference(f"it printed {new!r} in the place of {old!r}")
-    for key in expected.files | actual.files:
+    both = expected.files | actual.files
+    # An update spoils the later run, so it explains any other difference.
+    for key in sorted(both, key=lambda it: expected.files.get(it, both[it]).change is not Change.UPDATED):
         files = [it.files[key] for it in (expected, actual) if key in it.files]
-        changes = {it.change for it in files} - {None}
+        changes = {it.change for it in files}
         reasons = {
-            "it may have used the old content of {}, so each run starts from the last one's": (
+            "it edits {} in place, moves an old file there, or reads what it appends to": (
                 Change.UPDATED in changes
             ),
             "it wrote to the pipe {}, whose content cannot be compared": Change.PIPED in changes,
             "only one run changed {}": len(files) == 1,
-            "only one run overwrote {}": len(changes) > 1,
-            "it wrote something else to {}": files[0].digest != files[-1].digest,
-            "it looked at {}, which the run before had changed": files[0].seen != files[-1].seen,
+            "only one run replaced {}": len(changes) > 1,
+            "it wrote something else to {}, or gave it another mode": files[0].state != files[-1].state,
         }
         if reason := next(filter(reasons.get, reasons), ""):
             return Difference(reason.format(files[0].path), files[0].path)

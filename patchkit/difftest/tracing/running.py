@@ -51,7 +51,7 @@ from patchkit.difftest.tracing.connection import (
     Weights,
 )
 from patchkit.difftest.tracing.observations import Observations, Suspect
-from patchkit.difftest.tracing.outputs import Output, Written, first_difference, masked
+from patchkit.difftest.tracing.outputs import Output, first_difference, masked
 from patchkit.difftest.tracing.program import Program
 from patchkit.difftest.tracing.results import Mismatch, Recording, Rerun
 from patchkit.difftest.tracing.seccomp import Filter
@@ -94,6 +94,7 @@ class Tracer:
     ignored_files: Sequence[str] = ()  # patterns of real, absolute paths
     ignored_text: Sequence[re.Pattern[bytes]] = ()
     file_errors: set[str] = field(default_factory=set)  # why some files that it wrote may have been missed
+    last_run: list[FileWatcher] = field(default_factory=list)  # to undo before the next
     counted_shapes: set[object] = field(default_factory=set)  # the nodes that the runs with counters computed
 
     def side(self, pair: Pair, is_stock: bool = False) -> Side:
@@ -107,11 +108,8 @@ class Tracer:
     def trace(self, side: Side) -> Trace:
         """`side` is built. The program starts again if it needs what its build left out."""
         (case,) = side.request.cases
-        files: dict[tuple[bytes, int], Written] = {}
         while (trace := self._watch(side)).run.needs:
             side.grow([(case, trace.run)])
-            files |= trace.output.files  # a run that was cut short may have written what no later one does
-        trace = replace(trace, output=trace.output._replace(files=files | trace.output.files))
         seen = trace.seen
         if trace.run.outcome is not RunOutcome.PASS or not seen.graphs:
             return trace
@@ -244,7 +242,15 @@ class Tracer:
         if not (job.build.programs / self.program.target).is_file():
             raise CannotRun(f"the target {self.program.target} is no program")
         own = (glob.escape(os.path.realpath(it)) for it in (folder, env.get(CACHE_VARIABLE, folder)))
-        files = FileWatcher([*(f"{it}/*" for it in own), *self.ignored_files])
+        while self.last_run:
+            with self._noting_file_errors():
+                self.last_run.pop().undo()
+        copies = ExitStack()
+        files = FileWatcher(
+            [*(f"{it}/*" for it in own), *self.ignored_files],
+            copies.enter_context(self.engine.context.store.scratch()),
+        )
+        weakref.finalize(files, copies.close)
         with ExitStack() as stack:
             keep = stack.enter_context
             # A socket's path must be short, and the cache's need not be.
@@ -282,8 +288,18 @@ class Tracer:
                 process.wait()
         patterns = [re.compile(re.escape(bytes(job.build.folder))), *self.ignored_text]  # as in argv[0]
         printed = [masked(it, patterns) for it in (folder / "work" / LOG).read_bytes().splitlines(True)]
-        output = Output(printed, files.written(patterns, self.file_errors.add))
+        output = Output([*filter(None, printed)], {})
+        with self._noting_file_errors():
+            output.files.update(files.written(patterns))
+            self.last_run.extend([] if self.file_errors else [files])
         return ProcessExit(process.returncode, read_log(folder), has_hung, folder, launch.timeout), output
+
+    @contextmanager
+    def _noting_file_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            self.file_errors.add(str(error))
 
 
 @contextmanager
