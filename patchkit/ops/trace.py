@@ -79,7 +79,7 @@ def trace(
     save: StrPath | None = None,
     reach: bool = True,
     compare: bool = True,
-    ignore_files: Sequence[StrPath] = (),
+    ignore_file: Sequence[StrPath] = (),
     ignore_text: Sequence[str] = (),
     allow_unchecked: bool = False,
     timeout: float = TIMEOUT,
@@ -89,7 +89,7 @@ def trace(
         raise BadInput("give a program and its arguments, as a list of words")
     if not 0 < timeout <= 1e6:
         raise UsageError("--timeout takes a number of seconds above 0, up to a million.")
-    ignored = [*_globs(paths_in(ignore_files))], [*map(_regex, paths_in(ignore_text))]
+    ignored = [*_globs(paths_in(ignore_file))], [*map(_regex, paths_in(ignore_text))]
     require("trace", *FOR_CASES, "threadpoolctl", "psutil")
     from patchkit.difftest.building.context import BuildContext
     from patchkit.verify.sweep.case_files import with_free_names, write_cases

@@ -330,10 +330,8 @@ def test_a_clean_trace_says_which_patches_it_reaches(work, monkeypatch):
         "unused": "not reached",
     }
     for program in ("once", "worker"):  # its counters do not show all that the traced run did
-        assert (
-            patchkit.open().trace(["my dir/own.c", program], allow_unchecked=True).patches["unused"]
-            == "unknown"
-        )
+        done = patchkit.open().trace(["my dir/own.c", program], ignore_file=["done"], allow_unchecked=True)
+        assert done.patches["unused"] == "unknown"
 
 
 def test_a_patch_to_the_code_that_backends_share(work):
@@ -572,7 +570,8 @@ def test_a_patch_that_makes_the_scheduler_leave_something_out(work, before, stat
 
 
 def test_no_patch_is_blamed_for_values_that_only_the_first_run_had(work):
-    assert trace(work, "my dir/own.c", "first")["findings"][0]["verdict"] == "flaky"
+    done = trace(work, "my dir/own.c", "first", flags=["--ignore-file", "done"])
+    assert done["findings"][0]["verdict"] == "flaky"
 
 
 def test_a_hang_is_stopped(work):

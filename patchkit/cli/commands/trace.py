@@ -22,7 +22,6 @@ from patchkit.ops.trace import TIMEOUT, trace
 @click.option("--compare/--no-compare", default=True, help="Run it on stock too, and compare the runs.")
 @click.option(
     "--ignore-file",
-    "ignore_files",
     metavar="GLOB",
     multiple=True,
     help="Do not compare what it writes there.",

@@ -241,7 +241,9 @@ class Tracer:
         launcher = Launcher.from_text(env[LAUNCHER]) if job.build.elsewhere else Launcher()
         if not (job.build.programs / self.program.target).is_file():
             raise CannotRun(f"the target {self.program.target} is no program")
-        own = (glob.escape(os.path.realpath(it)) for it in (folder, env.get(CACHE_VARIABLE, folder)))
+        own = (
+            glob.escape(os.path.realpath(it)) for it in (folder, job.counters, env.get(CACHE_VARIABLE)) if it
+        )
         while self.last_run:
             with self._noting_file_errors():
                 self.last_run.pop().undo()
