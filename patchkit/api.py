@@ -161,10 +161,18 @@ def init(
 
 
 def emulate(
-    command: Sequence[str], *, device: str = "", progress: _Callback | None = None
+    command: Sequence[str],
+    *,
+    device: str = "",
+    allow_unchecked: bool = False,
+    progress: _Callback | None = None,
 ) -> EmulateResult | Failure:
     """Run a command in which nvcc builds for the emulator, and CUDA programs run on it."""
-    return _call(lambda it: emulate_command(it, command, device=device), None, progress)
+    return _call(
+        lambda it: emulate_command(it, command, device=device, allow_unchecked=allow_unchecked),
+        None,
+        progress,
+    )
 
 
 def _named(registry: StrPath | None) -> str | None:

@@ -194,9 +194,11 @@ def _regex(text: str) -> re.Pattern[bytes]:
 
 def _first_step(mismatch: Mismatch) -> str:
     varies = "--ignore-text REGEX leaves out what varies by itself, such as a time"
-    if mismatch.file:
-        return f"{varies}, and --ignore-file a file, such as a log, that no result depends on"
-    return "give it a fixed seed, such as llama.cpp's --seed 1" + f"; {varies}" * mismatch.is_in_output
+    if not (output := mismatch.output) or not output.file:
+        return "give it a fixed seed, such as llama.cpp's --seed 1" + f"; {varies}" * bool(output)
+    if output.is_left_over:
+        return "if that is only an output, trace it again; if it is a cache, delete it and turn the cache off"
+    return f"{varies}, and --ignore-file a file, such as a log, that no result depends on"
 
 
 def _unchecked(program: str, result: TraceResult, done: Trace, file_errors: set[str]) -> Iterator[Problem]:
@@ -205,8 +207,9 @@ def _unchecked(program: str, result: TraceResult, done: Trace, file_errors: set[
         yield Problem(message, hint=hint, detail=min(file_errors), kind="unchecked")
     if done.unwatched:
         message = f"{program} gave other results, or failed, when it ran unwatched"
-        message = f"a file that {program} writes cannot be compared" if done.unwatched.file else message
-        race = "" if done.unwatched.is_in_output else "; otherwise, look for a race"
+        if (output := done.unwatched.output) and output.file:
+            message = f"a file that {program} writes cannot be compared"
+        race = "" if output else "; otherwise, look for a race"
         hint = _first_step(done.unwatched) + race
         yield Problem(message, hint=hint, detail=str(done.unwatched), kind="unchecked")
     if result.unchecked:

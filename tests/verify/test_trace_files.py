@@ -31,122 +31,96 @@ int main(int argc, char ** argv) {
 """
 
 
-def watch(folder, script, patterns=()):
-    watcher, errors = FileWatcher([f"{folder}/ignored*"], folder.parent), []
-    start = partial(subprocess.Popen, ["sh", "-ec", script], cwd=folder, preexec_fn=os.setsid)
-    with Filter(CALLS, REFUSED, watcher.note, errors.append).around(start) as process:
-        assert process.wait() == 0
-    assert not errors
-    return watcher, Output([], watcher.written([*map(re.compile, patterns)]))
-
-
-def state(folder):
-    def of(path):
-        if path.is_symlink():
-            return path.readlink()
-        return path.stat().st_mode, path.is_file() and (path.read_bytes(), path.stat().st_mtime_ns)
-
-    return {path: of(path) for path in folder.rglob("*")}
-
-
 @pytest.fixture
-def folder(tmp_path):
-    folder = tmp_path / "work"
-    write_files(folder, {"old": "kept\n", "in/file": "kept\n", "ignored": "kept\n"})
-    (folder / "link").symlink_to("old")
-    os.link(folder / "in/file", folder / "hard")
-    return folder
+def compare(tmp_path):
+    """Runs a script with $A as a first result and then as a second, and says how the two runs differ."""
+    write_files(tmp_path, {"old": "kept\n", "in/file": "kept\n"})
+    (tmp_path / "link").symlink_to("old")
+    os.link(tmp_path / "in/file", tmp_path / "hard")
+    os.mkfifo(tmp_path / "pipe")
 
+    def output(script, result, originals):
+        watcher, errors = FileWatcher([f"{tmp_path}/ignored*"], [re.compile(rb"\d+ms")], originals), []
+        start = partial(
+            subprocess.Popen, ["sh", "-c", f"A={result}; {script}"], cwd=tmp_path, preexec_fn=os.setsid
+        )
+        with Filter(CALLS, REFUSED, watcher.note, errors.append).around(start) as process:
+            process.wait()
+        assert not errors
+        return Output([], watcher.written(), watcher.seen)
 
-# $A stands for a result.
-UNDONE = (
-    "echo $A > new",
-    "echo $A > old",
-    "echo $A >> new",
-    "echo $A > link",
-    "echo $A > hard",
-    "rm link; echo $A > link",
-    "ln -sf $A link",
-    "ln old $A",
-    "rm -f old; echo $A > old",
-    "rm -r in; echo $A > in",
-    "rm old; mkdir -p old/$A",
-    "sed -i s/kept/$A/ old",
-    "echo $A > part; cp part old; rm part",
-    "echo $A > part; mv part old",
-    "echo $A > ignored.part; mv ignored.part new",
-    "echo $A > old; mv old new",
-    "mkdir part; echo $A > part/new; mv part whole",
-    "test -e cache || echo $A > cache",
-    "test $A = a || chmod +x old",
-    "test $A = a || touch old",
-    "cd in; echo $A > /proc/self/cwd/new",
-    "mkfifo pipe; cat pipe > new & echo $A > pipe; wait",
-    "(head -c 3000000 /dev/zero; echo $A) > new",
-    "echo $A > \"$(printf 'a\\377')\"",
-)
+    def compare(script, results="aa"):
+        originals = {}
+        found = first_difference(*(output(script, it, originals) for it in results))
+        return found.detail if found else ""
 
-
-@pytest.mark.parametrize("script", UNDONE)
-def test_a_run_is_compared_and_undone(folder, script):
-    before, outputs = state(folder), []
-    for result in "aab":
-        watcher, output = watch(folder, f"A={result}; {script}")
-        watcher.undo()
-        assert state(folder) == before
-        outputs.append(output)
-    assert not first_difference(*outputs[:2]) and first_difference(*outputs[1:])
+    with open(os.open(tmp_path / "pipe", os.O_RDONLY | os.O_NONBLOCK)):
+        yield compare
 
 
 @pytest.mark.parametrize(
     "script",
     [
-        "echo a >> old; cat old",
-        "printf K | dd of=old conv=notrunc status=none",
-        "echo a >> old; echo b > old",
-        "mv old backup; echo a > old",
-        "mv in out",
-        "mv old once; mv once twice",
-        "mv ignored new",
+        "echo $A > new; cat new",
+        "echo $A > old",
+        "echo $A >> old",
+        "echo $A >> new",
+        "echo $A > link",
+        "echo $A $$ms > $$ms.txt",
+        "cat old; echo > /dev/stdout; echo > part; rm part; : <> old; echo $$ > ignored; echo $A > x",
+        "cd in; echo $A > /proc/self/cwd/new",
+        "mkfifo own; cat own > new & echo $A > own; wait; rm own",
+        "(head -c 3000000 /dev/zero; echo $A) > new",
+        "echo $A > \"$(printf 'a\\377')\"",
+        "test $A = a && echo >> old || echo > old",
     ],
 )
-def test_what_could_lose_data_is_refused_and_not_undone(folder, script):
-    watcher, output = watch(folder, script)
-    after = state(folder)
-    watcher.undo()
-    assert state(folder) == after and "in place" in first_difference(output, output).detail
-
-
-def test_a_file_that_someone_else_has_changed_is_not_undone(folder):
-    watcher, _ = watch(folder, "echo a > old; echo a > new")
-    (folder / "new").write_text("my notes\n")
-    after = state(folder)
-    with pytest.raises(OSError, match="something else changed"):
-        watcher.undo()
-    assert state(folder) == after
+def test_what_is_written_is_compared(compare, script):
+    assert not compare(script)
+    assert compare(script, "ab")
 
 
 @pytest.mark.parametrize(
-    "first, second, detail",
+    "script",
     [
-        ("cat old > /dev/null; echo > /dev/stdout; echo > temporary; rm temporary; : <> old", "true", ""),
-        ("echo a 1 ms > 1.txt", "echo a 20 ms > 2.txt", ""),
-        ("echo a 1 ms > 1.txt", "echo b 1 ms > 2.txt", "something else"),
-        ("echo a > 1.txt; echo b > 2.txt", "echo c > 3.txt; echo b > 4.txt", "something else"),
-        ("echo a > x; echo b > y", "echo b > y; echo a > x", ""),
-        ("echo a >> old", "echo a >> old", ""),
-        ("echo a >> old", "echo b >> old", "something else"),
-        ("echo a >> old", "echo a > old", "only one run replaced"),
-        ("echo a > pipe", "echo a > pipe", "the pipe"),
+        "echo $A > part; mv part new",
+        "rm -f old; echo $A > old",
+        "mkdir -p out; echo $A > out/new",
+        "rm -rf out; mkdir part; echo $A > part/new; mv part out",
+        "ln -sf $A link",
     ],
 )
-def test_two_runs(folder, first, second, detail):
-    os.mkfifo(folder / "pipe")
-    with open(os.open(folder / "pipe", os.O_RDONLY | os.O_NONBLOCK)):
-        watcher, expected = watch(folder, first, patterns := [rb"\d+ ms", rb"\d\.txt"])
-        watcher.undo()
-        found = first_difference(expected, watch(folder, second, patterns)[1])
-    assert detail in found.detail if detail else not found
+def test_a_second_trace_finds_the_outputs_as_it_leaves_them(compare, script):
+    assert "an earlier run" in compare(script)
+    assert not compare(script)
+    assert compare(script, "ab")
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        "test -e cache || echo a > cache",
+        "sed -i s/k/K/ old",
+        "printf K | dd of=old conv=notrunc status=none",
+        "echo a >> old; cat old",
+        "ls in; echo a > in/new",
+        "cat hard; echo a > in/file",
+        "ln old own; echo a > own; rm own; cat old",
+        "cat via/file; ln -s in via",
+        "./tool; cp /bin/true part; cat part > tool; chmod +x tool",
+        "test -x old; chmod +x old",
+        "mkdir once",
+        "echo a > part; mv -n part cache; rm -f part",
+        "mv in out",
+        "rm pipe",
+    ],
+)
+def test_no_run_may_see_what_an_earlier_one_left(compare, script):
+    assert "an earlier run" in compare(script)
+
+
+def test_a_pipe_to_another_program_cannot_be_compared(compare):
+    assert "the pipe" in compare("echo a > pipe")
 
 
 @pytest.mark.slow
@@ -174,7 +148,7 @@ def test_a_patch_that_spoils_only_a_file(pinned, tmp_path):
     trace("echo $VALUE $$", "--ignore-text", "[0-9]+", status=3, FAULT="1")
     trace("true", "--ignore-text", "(", status=2)
     trace("true", "--ignore-file", "", status=2)
-    trace("test -e cache || echo $VALUE > cache; cat cache", status=3, FAULT="1")
-    trace("test -e other || echo $VALUE > other; cat other; rm -f out; cp other out", status=0)
+    (problem,) = trace("test -e cache || echo $VALUE > cache; cat cache", status=3, FAULT="1")["problems"]
+    assert "turn the cache off" in problem["hint"]
     trace("mkdir -p logs; echo $VALUE > logs/out", "--ignore-file", "logs", status=0, FAULT="1")
     trace("echo $VALUE | tee a.log > out", "--ignore-file", "*.log", status=3, FAULT="1")

@@ -19,6 +19,7 @@ import numpy as np
 
 from patchkit.difftest.tracing.connection import COMPUTE, COPY, GraphEdge, ReadBack, Spool, StoppedProgram
 from patchkit.difftest.tracing.judging import difference
+from patchkit.difftest.tracing.outputs import Difference
 from patchkit.graphs.definitions import FAST_MATH
 from patchkit.graphs.evaluation import Array, rounding
 from patchkit.graphs.nodes import ONLY_VIEWS, TensorInfo
@@ -53,8 +54,7 @@ class Mismatch(NamedTuple):
     graph: int = 0
     is_fault: bool = False  # neither other inputs nor rounding can explain it
     results_agree: bool = False  # only the graph or its inputs differ
-    is_in_output: bool = False
-    file: str = ""  # that the program wrote, if that is what differs
+    output: Difference | None = None  # if that is what differs
 
     def __str__(self) -> str:
         return f"at graph {self.graph}, {self.detail}" if self.graph else self.detail

@@ -56,7 +56,7 @@ from patchkit.difftest.tracing.program import Program
 from patchkit.difftest.tracing.results import Mismatch, Recording, Rerun
 from patchkit.difftest.tracing.seccomp import Filter
 from patchkit.difftest.tracing.watching import Watcher
-from patchkit.difftest.tracing.written import CALLS, REFUSED, FileWatcher
+from patchkit.difftest.tracing.written import CALLS, REFUSED, FileWatcher, State
 from patchkit.difftest.trees import Pair
 from patchkit.emulator.report import REPORT_FILE, REPORT_VARIABLE
 from patchkit.emulator.runtime import CACHE_VARIABLE
@@ -94,7 +94,7 @@ class Tracer:
     ignored_files: Sequence[str] = ()  # patterns of real, absolute paths
     ignored_text: Sequence[re.Pattern[bytes]] = ()
     file_errors: set[str] = field(default_factory=set)  # why some files that it wrote may have been missed
-    last_run: list[FileWatcher] = field(default_factory=list)  # to undo before the next
+    original_files: dict[Path, State | None] = field(default_factory=dict)  # before any run changed them
     counted_shapes: set[object] = field(default_factory=set)  # the nodes that the runs with counters computed
 
     def side(self, pair: Pair, is_stock: bool = False) -> Side:
@@ -157,7 +157,7 @@ class Tracer:
             return run, rerun.mismatch or Mismatch(f"it failed: {run.detail}")
         found = rerun.mismatch or (rerun.at_end() if mode == "results" else None)
         if (not found or found.results_agree) and (other := first_difference(trace.output, output)):
-            return run, Mismatch(other.detail, is_in_output=True, file=other.file)
+            return run, Mismatch(other.detail, output=other)
         return run, found
 
     def _watch(self, side: Side) -> Trace:
@@ -244,15 +244,8 @@ class Tracer:
         own = (
             glob.escape(os.path.realpath(it)) for it in (folder, job.counters, env.get(CACHE_VARIABLE)) if it
         )
-        while self.last_run:
-            with self._noting_file_errors():
-                self.last_run.pop().undo()
-        copies = ExitStack()
-        files = FileWatcher(
-            [*(f"{it}/*" for it in own), *self.ignored_files],
-            copies.enter_context(self.engine.context.store.scratch()),
-        )
-        weakref.finalize(files, copies.close)
+        patterns = [re.compile(re.escape(bytes(job.build.folder))), *self.ignored_text]  # as in argv[0]
+        files = FileWatcher([*(f"{it}/*" for it in own), *self.ignored_files], patterns, self.original_files)
         with ExitStack() as stack:
             keep = stack.enter_context
             # A socket's path must be short, and the cache's need not be.
@@ -288,20 +281,13 @@ class Tracer:
                 with suppress(ProcessLookupError, PermissionError):
                     os.killpg(process.pid, signal.SIGKILL)
                 process.wait()
-        patterns = [re.compile(re.escape(bytes(job.build.folder))), *self.ignored_text]  # as in argv[0]
-        printed = [masked(it, patterns) for it in (folder / "work" / LOG).read_bytes().splitlines(True)]
-        output = Output([*filter(None, printed)], {})
-        with self._noting_file_errors():
-            output.files.update(files.written(patterns))
-            self.last_run.extend([] if self.file_errors else [files])
-        return ProcessExit(process.returncode, read_log(folder), has_hung, folder, launch.timeout), output
-
-    @contextmanager
-    def _noting_file_errors(self) -> Iterator[None]:
+        printed = (masked(it, patterns) for it in (folder / "work" / LOG).read_bytes().splitlines(True))
+        output = Output([*filter(None, printed)], {}, files.seen)
         try:
-            yield
+            output.files.update(files.written())
         except OSError as error:
             self.file_errors.add(str(error))
+        return ProcessExit(process.returncode, read_log(folder), has_hung, folder, launch.timeout), output
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""What one run of a program did to files, and how to undo that, so that the next run starts alike."""
+"""What the runs of a program do to files. Those are only read here: to undo a run could lose data."""
 
 from __future__ import annotations
 
@@ -7,215 +7,185 @@ import glob
 import hashlib
 import os
 import re
-import stat
 import sys
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import Flag, auto
 from fnmatch import fnmatchcase
 from pathlib import Path
-from shutil import copyfile
+from typing import NamedTuple
 
-from patchkit.difftest.tracing.outputs import Change, Written, masked
+from patchkit.difftest.tracing.outputs import Written, masked
 from patchkit.difftest.tracing.seccomp import Call
 
 
 class _Use(Flag):
-    READ = auto()
-    DROP = auto()  # the content, or the whole entry
+    LOOK = auto()  # what the call does or gives depends on what is there
+    LIST = auto()
+    REPLACE = auto()
     APPEND = auto()
-    EDIT = auto()
-    OTHER = auto()  # it makes a new entry, or sets a mode or a time
+    CHANGE = auto()  # in any other way
 
 
-# A letter for each argument: a path to a file (p) or to an entry, which may be a link (e); the folder that
-# the next path starts from (d); an open file (f); flags of open (o); and the size to cut the file to (z).
+# A letter for each argument: a path (p), the folder that it starts from (d), an open file (f), the flags of
+# open (o), or those of a rename, which may keep its target (k).
 _CALLS_BY_USE = {
-    _Use.READ: "stat:p lstat:e newfstatat:dp statx:dp open:po openat:dpo",
-    _Use.DROP: "creat:p truncate:pz ftruncate:fz unlink:e unlinkat:de rmdir:e rename:ee renameat:dede "
-    "renameat2:dede",
-    _Use.OTHER: "link:-e linkat:--de symlink:-e symlinkat:-de mkdir:e mkdirat:de mknod:e mknodat:de chmod:p "
-    "fchmod:f fchmodat:dp utimensat:dp",
+    _Use.LOOK: "open:po openat:dpo stat:p lstat:p newfstatat:dp statx:dp access:p faccessat:dp faccessat2:dp "
+    "readlink:p readlinkat:dp execve:p execveat:dp chdir:p getxattr:p lgetxattr:p listxattr:p llistxattr:p",
+    _Use.LIST: "getdents:f getdents64:f",
+    _Use.REPLACE: "creat:p rename:pp renameat:dpdp renameat2:dpdpk",
+    _Use.LOOK | _Use.CHANGE: "truncate:p unlink:p unlinkat:dp rmdir:p link:pp linkat:dpdp symlink:-p "
+    "symlinkat:-dp mkdir:p mkdirat:dp mknod:p mknodat:dp chmod:p fchmod:f fchmodat:dp chown:p lchown:p "
+    "fchown:f fchownat:dp setxattr:p lsetxattr:p fsetxattr:f",
 }
 CALLS = {
-    name: (use, letters)
-    for use, text in _CALLS_BY_USE.items()
-    for name, letters in re.findall(r"(\w+):(\S+)", text)
+    name: (use, it) for use, text in _CALLS_BY_USE.items() for name, it in re.findall(r"(\w+):(\S+)", text)
 }
 REFUSED = "openat2", "io_uring_setup"  # a filter cannot see what they open, and programs do without them
-_NO_OUTPUTS = "/proc/*", "/sys/*", "*/__pycache__", "*/__pycache__/*"
-_DRIVER_CACHES = "*/mesa_shader_cache*", "*/radv_builtin_shaders*", "*/.nv", "*/.nv/*", "*/nvidia/GLCache*"
-_UNDONE = Change.REPLACED, Change.TOUCHED
+_NO_OUTPUTS = "/proc/*", "/sys/*", "*/__pycache__*"
+_DRIVER_CACHES = "*/mesa_shader_cache*", "*/radv_builtin_shaders*", "*/.nv", "*/.nv/*", "*/.cache/nvidia*"
 _LINE_BYTES = 1 << 20  # a longer one is masked in pieces
 _PATH_MAX, _AT_FDCWD = 4096, -100
+
+Patterns = Sequence[re.Pattern[bytes]]
+
+
+class State(NamedTuple):
+    attributes: object  # all but its times
+    digest: bytes | None
 
 
 @dataclass
 class _Touched:
-    before: os.stat_result | None
-    is_ignored: bool
-    uses: _Use = _Use.OTHER
-    digest: bytes | None = None  # of the old content, unless that was dropped at once
-    copy: Path | None = None  # of the old content, if it was dropped
-    has_old_file: bool = False  # one was moved here, and may be nowhere else
-    after: os.stat_result | None = None
-    change: Change | None = None
+    state: State | None  # before this run
+    size: int
+    digest: bytes | None  # with nothing masked
+    uses: _Use
 
 
+@dataclass
 class FileWatcher:
-    """It never undoes what could lose data: an append, an edit in place, or the move of an old file."""
+    """For one run."""
 
-    def __init__(self, ignored: Sequence[str], copies: Path) -> None:
-        """`ignored` has patterns for real, absolute paths."""
+    ignored: Sequence[str]  # patterns for real, absolute paths
+    patterns: Patterns
+    originals: dict[Path, State | None]  # of all that any run has touched. This adds to them
+    seen: str = ""  # the first thing that it looked at, of those that an earlier run has changed
+    _touched: dict[Path, _Touched] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
         # From here, a link to /dev/stdout leads to ours.
         ours = (glob.escape(os.path.realpath(f"/dev/{it}")) for it in ("stdin", "stdout", "stderr"))
-        self._ignored, self._copies = [*_NO_OUTPUTS, *_DRIVER_CACHES, *ours, *ignored], copies
-        self._touched: dict[Path, _Touched] = {}
-        self._read: set[tuple[int, int]] = set()  # devices and inodes
+        self.ignored = [*_NO_OUTPUTS, *_DRIVER_CACHES, *ours, *self.ignored]
+        states = {path: _state(path, self.patterns) for path in self.originals}
+        self._changed = {path for path, state in states.items() if state != self.originals[path]}
+        self._inodes = {_inode(path): path for path in self._changed if states[path]}
+        self._folders = {it.parent for it in self._changed if not (states[it] and self.originals[it])}
 
     def note(self, call: Call) -> None:
         """Before it is made."""
         use, letters = CALLS[call.name]
-        paths, arguments = [*_paths(call)], dict(zip(letters, call.arguments, strict=False))
-        use = _use_of(arguments["o"]) if "o" in arguments else _Use.EDIT if arguments.get("z") else use
-        if _Use.READ in use and not paths[0].match("/proc/*/fd/*"):
-            with suppress(OSError):
-                self._read.add(_identity(paths[0].stat()))
-        if use is _Use.READ:
+        use = _use_of(call.arguments[letters.index("o")]) if "o" in letters else use
+        if use in (_Use.LOOK, _Use.LIST) and not (self._changed or self._folders):
             return
-        paths = [Path(os.path.realpath(it.parent), it.name) for it in paths]
-        if len(paths) == 1:
-            self._touch(paths[0] if "e" in letters else Path(os.path.realpath(paths[0])), use)
-        elif os.path.lexists(source := paths[0]):  # a folder moves all that is in it
+        paths = [*_paths(call)]
+        if use is _Use.REPLACE and len(paths) == 2:  # a folder moves all that is in it
+            source, target = map(_entry, paths)
+            use = _Use.LOOK | _Use.CHANGE if "k" in letters and call.arguments[4] else use
             for path in (source, *(() if source.is_symlink() else source.rglob("*"))):
-                old = self._touched.get(path)
-                is_old = not old or old.has_old_file or bool(old.before and not old.copy)
-                self._touch(path, _Use.OTHER if is_old else use)
-                self._touch(paths[1] / path.relative_to(source), use).has_old_file |= is_old
+                self._use(path, _Use.LOOK | _Use.CHANGE)
+                self._use(target / path.relative_to(source), use)
+        else:
+            for path in paths:
+                for link in filter(os.path.islink, (path, *path.parents)):
+                    self._use(_entry(link), _Use.LOOK | use & _Use.CHANGE)
+                self._use(Path(os.path.realpath(path)), use)
 
-    def _touch(self, path: Path, use: _Use) -> _Touched:
-        if not (it := self._touched.get(path)):
-            is_ignored = any(fnmatchcase(str(path), pattern) for pattern in self._ignored)
-            it = self._touched[path] = _Touched(_status(path), is_ignored)
-        if it.before and not (it.is_ignored or _Use.DROP in it.uses or stat.S_ISDIR(it.before.st_mode)):
-            if _Use.DROP in use and (os.path.isfile(path) or os.path.islink(path)):
-                if not it.digest or it.digest == _digest(path):  # it is still the old content
-                    it.copy = copyfile(path, self._copies / os.urandom(8).hex(), follow_symlinks=False)
-            elif use & (_Use.APPEND | _Use.EDIT):
-                it.digest = it.digest or _digest(path)
-        it.uses |= use
-        return it
+    def _use(self, path: Path, use: _Use) -> None:
+        if any(fnmatchcase(str(path), it) for it in self.ignored):
+            return
+        if use & (_Use.REPLACE | _Use.APPEND | _Use.CHANGE):
+            if path not in self._touched:
+                state, size = (
+                    _state(path, self.patterns),
+                    os.path.getsize(path) if os.path.isfile(path) else 0,
+                )
+                self._touched[path] = _Touched(
+                    state, size, _digest(path) if _Use.APPEND in use else None, use
+                )
+                self.originals.setdefault(path, state)
+            self._touched[path].uses |= use
+        if use is _Use.REPLACE:
+            self._changed.discard(path)
+        is_changed = not self._changed.isdisjoint((path, self._inodes.get(_inode(path))))
+        if (_Use.LOOK in use and is_changed) or (use is _Use.LIST and path in self._folders):
+            self.seen = self.seen or str(path)
 
-    def written(self, patterns: Sequence[re.Pattern[bytes]]) -> dict[tuple[bytes, int], Written]:
+    def written(self) -> dict[tuple[bytes, int], Written]:
         """Once the program has ended."""
         found, counts = {}, Counter[bytes]()
         for path, it in self._touched.items():
-            it.after = _status(path)
-            it.change = None if it.is_ignored else self._change(path, it)
-            if it.change:
-                start = it.before.st_size if it.before and it.change is Change.APPENDED else 0
-                counts[name := masked(bytes(path), patterns)] += 1
-                state = it.after and it.after.st_mode, _digest(path, patterns, start)
-                found[name, counts[name]] = Written(str(path), state, it.change)
+            state, is_replaced = _state(path, self.patterns), _Use.REPLACE in it.uses
+            if _Use.APPEND in it.uses and not is_replaced and it.digest in (None, _digest(path, end=it.size)):
+                content: object = "appended", _digest(path, self.patterns, it.size)
+            else:
+                content = state
+            is_piped = path.is_fifo() and _Use.CHANGE not in it.uses  # it did not make that one itself
+            if is_piped or state != it.state or (is_replaced and path.is_file()):
+                counts[name := masked(bytes(path), self.patterns)] += 1
+                found[name, counts[name]] = Written(str(path), content, is_piped)
         return found
-
-    def _change(self, path: Path, it: _Touched) -> Change | None:
-        if it.has_old_file:
-            return Change.UPDATED
-        if not (before := it.before):
-            return it.after and Change.REPLACED
-        is_written, was_read = (
-            it.uses & (_Use.APPEND | _Use.EDIT | _Use.DROP),
-            _identity(before) in self._read,
-        )
-        if it.copy or (stat.S_ISDIR(before.st_mode) and not it.after):
-            return Change.REPLACED
-        if stat.S_ISFIFO(before.st_mode) and is_written:
-            return None if was_read else Change.PIPED
-        if not it.after or (it.digest and _digest(path, end=before.st_size) != it.digest):
-            return Change.UPDATED
-        if it.digest and it.after.st_size > before.st_size:
-            return Change.UPDATED if was_read or _Use.EDIT in it.uses else Change.APPENDED
-        is_retimed = stat.S_ISREG(before.st_mode) and it.after.st_mtime_ns != before.st_mtime_ns
-        return Change.TOUCHED if it.after.st_mode != before.st_mode or is_retimed else None
-
-    def undo(self) -> None:
-        """Raises OSError, before it changes anything, if something else has changed one of the files."""
-        changed = {path: it for path, it in self._touched.items() if it.change in _UNDONE}
-        if any(it.change is Change.UPDATED for it in self._touched.values()):
-            return  # the runs cannot be compared in any case
-        for path, it in changed.items():
-            if _signature(_status(path)) != _signature(it.after):
-                raise OSError(f"something else changed {path} between two runs")
-        for path, it in sorted(changed.items(), reverse=True):
-            if it.after and not (it.before and _signature(it.before)[:2] == _signature(it.after)[:2]):
-                if not stat.S_ISDIR(it.after.st_mode):
-                    path.unlink()
-                elif not any(path.iterdir()):  # it may hold what is ignored
-                    path.rmdir()
-        for path, it in sorted(changed.items()):
-            if it.before:
-                _restore(path, it.before, it.copy)
-
-
-def _restore(path: Path, before: os.stat_result, copy: Path | None) -> None:
-    if stat.S_ISDIR(before.st_mode):
-        path.mkdir(exist_ok=True)
-    elif copy:
-        if copy.is_symlink():
-            path.unlink(missing_ok=True)
-        copyfile(copy, path, follow_symlinks=False)
-    if not stat.S_ISLNK(before.st_mode):
-        with suppress(PermissionError):  # it is another user's, so the program did not set these either
-            path.chmod(stat.S_IMODE(before.st_mode))
-            os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
 
 
 def _use_of(flags: int) -> _Use:
     """Of a call of open."""
-    if flags & os.O_TRUNC:
-        return _Use.DROP
     if not flags & (os.O_WRONLY | os.O_RDWR | os.O_CREAT):
-        return _Use.READ
-    use = _Use.APPEND if flags & os.O_APPEND else _Use.EDIT
-    return use if flags & os.O_WRONLY else use | _Use.READ
+        return _Use.LOOK
+    if flags & os.O_EXCL or not flags & (os.O_TRUNC | os.O_APPEND):
+        return _Use.LOOK | _Use.CHANGE
+    if flags & os.O_TRUNC:
+        return _Use.REPLACE
+    return _Use.APPEND if flags & os.O_WRONLY else _Use.APPEND | _Use.LOOK
 
 
 def _paths(call: Call) -> Iterator[Path]:
-    """As this process can reach them."""
     process, folder = f"/proc/{call.thread}", "cwd"
     for letter, value in zip(CALLS[call.name][1], call.arguments, strict=False):
         if letter in "df":
             folder = "cwd" if (number := ctypes.c_int(value).value) == _AT_FDCWD else f"fd/{number}"
-        if letter == "f":
-            yield Path(process, folder)
-        if letter in "pe":
+        text = b""
+        if letter == "p" and value:
             with open(f"{process}/mem", "rb", buffering=0) as memory:
-                text = os.pread(memory.fileno(), _PATH_MAX, value).partition(b"\0")[0] if value else b""
-            yield Path(process, folder, re.sub(r"^(/proc/self|/dev(?=/fd/))", process, os.fsdecode(text)))
+                text = os.pread(memory.fileno(), _PATH_MAX, value).partition(b"\0")[0]
+        if letter == "f" or text:  # fstat gives none, and is of a file that it has opened
+            name = re.sub(r"^(/proc/self|/dev(?=/fd/))", process, os.fsdecode(text))
+            yield Path(os.path.realpath(f"{process}/{folder}"), name)
 
 
-def _identity(status: os.stat_result) -> tuple[int, int]:
-    return status.st_dev, status.st_ino
+def _entry(path: Path) -> Path:
+    """It may be a link."""
+    return Path(os.path.realpath(path.parent), path.name)
 
 
-def _signature(status: os.stat_result | None) -> tuple[int, ...]:
-    """A folder's time moves with any file in it."""
-    if not status:
-        return ()
-    content = () if stat.S_ISDIR(status.st_mode) else (status.st_size, status.st_mtime_ns)
-    return stat.S_IFMT(status.st_mode), status.st_ino, *content
+def _inode(path: Path) -> tuple[int, int] | None:
+    with suppress(OSError):
+        return (status := path.lstat()).st_dev, status.st_ino
+    return None
 
 
-def _status(path: Path) -> os.stat_result | None:
-    return path.lstat() if os.path.lexists(path) else None
+def _state(path: Path, patterns: Patterns) -> State | None:
+    if not os.path.lexists(path):
+        return None
+    status, extended = path.lstat(), {}
+    with suppress(OSError):
+        extended = {it: os.getxattr(path, it) for it in os.listxattr(path, follow_symlinks=False)}
+    links = path.is_file() and status.st_nlink
+    return State((status.st_mode, status.st_uid, status.st_gid, links, extended), _digest(path, patterns))
 
 
-def _digest(
-    path: Path, patterns: Sequence[re.Pattern[bytes]] = (), start: int = 0, end: int = sys.maxsize
-) -> bytes | None:
+def _digest(path: Path, patterns: Patterns = (), start: int = 0, end: int = sys.maxsize) -> bytes | None:
     if os.path.islink(path):
         return masked(os.fsencode(os.readlink(path)), patterns)
     if not os.path.isfile(path):
