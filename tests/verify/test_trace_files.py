@@ -72,6 +72,8 @@ def compare(tmp_path):
         "mkfifo own; cat own > new & echo $A > own; wait; rm own",
         "(head -c 3000000 /dev/zero; echo $A) > new",
         "echo $A > \"$(printf 'a\\377')\"",
+        "test $A = a || touch old",
+        "test $A = a || { touch in/part; rm in/part; }",
         "test $A = a && echo >> old || echo > old",
     ],
 )

@@ -8,6 +8,7 @@ import hashlib
 import os
 import re
 import sys
+import tempfile
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -38,7 +39,7 @@ _CALLS_BY_USE = {
     _Use.REPLACE: "creat:p rename:pp renameat:dpdp renameat2:dpdpk",
     _Use.LOOK | _Use.CHANGE: "truncate:p unlink:p unlinkat:dp rmdir:p link:pp linkat:dpdp symlink:-p "
     "symlinkat:-dp mkdir:p mkdirat:dp mknod:p mknodat:dp chmod:p fchmod:f fchmodat:dp chown:p lchown:p "
-    "fchown:f fchownat:dp setxattr:p lsetxattr:p fsetxattr:f",
+    "fchown:f fchownat:dp setxattr:p lsetxattr:p fsetxattr:f utimensat:dp",
 }
 CALLS = {
     name: (use, it) for use, text in _CALLS_BY_USE.items() for name, it in re.findall(r"(\w+):(\S+)", text)
@@ -61,6 +62,7 @@ class State(NamedTuple):
 class _Touched:
     state: State | None  # before this run
     size: int
+    time: float
     digest: bytes | None  # with nothing masked
     uses: _Use
 
@@ -108,13 +110,9 @@ class FileWatcher:
             return
         if use & (_Use.REPLACE | _Use.APPEND | _Use.CHANGE):
             if path not in self._touched:
-                state, size = (
-                    _state(path, self.patterns),
-                    os.path.getsize(path) if os.path.isfile(path) else 0,
-                )
-                self._touched[path] = _Touched(
-                    state, size, _digest(path) if _Use.APPEND in use else None, use
-                )
+                state, digest = _state(path, self.patterns), _digest(path) if _Use.APPEND in use else None
+                size, time = (path.stat().st_size, path.stat().st_mtime) if os.path.isfile(path) else (0, 0)
+                self._touched[path] = _Touched(state, size, time, digest, use)
                 self.originals.setdefault(path, state)
             self._touched[path].uses |= use
         if use is _Use.REPLACE:
@@ -133,7 +131,10 @@ class FileWatcher:
             else:
                 content = state
             is_piped = path.is_fifo() and _Use.CHANGE not in it.uses  # it did not make that one itself
-            if is_piped or state != it.state or (is_replaced and path.is_file()):
+            if not (state or it.state or _is_temporary(path)):  # it moves its folder's time
+                found[masked(bytes(path.parent), self.patterns), 0] = Written(str(path.parent), None, False)
+            is_written = path.is_file() and (is_replaced or path.stat().st_mtime != it.time)
+            if is_piped or is_written or state != it.state:
                 counts[name := masked(bytes(path), self.patterns)] += 1
                 found[name, counts[name]] = Written(str(path), content, is_piped)
         return found
@@ -162,6 +163,11 @@ def _paths(call: Call) -> Iterator[Path]:
         if letter == "f" or text:  # fstat gives none, and is of a file that it has opened
             name = re.sub(r"^(/proc/self|/dev(?=/fd/))", process, os.fsdecode(text))
             yield Path(os.path.realpath(f"{process}/{folder}"), name)
+
+
+def _is_temporary(path: Path) -> bool:
+    """As the files of a compiler are, which may run only the first time. Or its folder has gone too."""
+    return not path.parent.exists() or path.parent.samefile(tempfile.gettempdir())
 
 
 def _entry(path: Path) -> Path:
