@@ -196,8 +196,10 @@ def _first_step(mismatch: Mismatch) -> str:
     varies = "--ignore-text REGEX leaves out what varies by itself, such as a time"
     if not (output := mismatch.output) or not output.file:
         return "give it a fixed seed, such as llama.cpp's --seed 1" + f"; {varies}" * bool(output)
+    if output.is_skipped:
+        return "delete that file, which may be wrong, and have the program do all its work in every run"
     if output.is_left_over:
-        return "if that is only an output, trace it again; if it is a cache, delete it and turn the cache off"
+        return "if no result depends on what was there, trace it again, or pass --ignore-file for a log"
     return f"{varies}, and --ignore-file a file, such as a log, that no result depends on"
 
 

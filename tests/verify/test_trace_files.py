@@ -4,13 +4,14 @@ import os
 import re
 import subprocess
 import sys
+import time
 from functools import partial
 
 import pytest
 from support import edit, run, write_files
 
 from patchkit.difftest.tracing.outputs import Output, first_difference
-from patchkit.difftest.tracing.seccomp import Filter
+from patchkit.difftest.tracing.system_calls import Supervisor
 from patchkit.difftest.tracing.written import CALLS, REFUSED, FileWatcher
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="it needs seccomp")
@@ -41,11 +42,10 @@ def compare(tmp_path):
 
     def output(script, result, originals):
         watcher, errors = FileWatcher([f"{tmp_path}/ignored*"], [re.compile(rb"\d+ms")], originals), []
-        start = partial(
-            subprocess.Popen, ["sh", "-c", f"A={result}; {script}"], cwd=tmp_path, preexec_fn=os.setsid
-        )
-        with Filter(CALLS, REFUSED, watcher.note, errors.append).around(start) as process:
-            process.wait()
+        start = partial(subprocess.Popen, ["sh", "-c", f"A={result}; {script}"], cwd=tmp_path)
+        with Supervisor(CALLS, REFUSED, watcher.note, errors.append).running(start) as process:
+            while process.returncode is None:
+                time.sleep(0.005)
         assert not errors
         return Output([], watcher.written(), watcher.seen)
 
@@ -73,6 +73,8 @@ def compare(tmp_path):
         "(head -c 3000000 /dev/zero; echo $A) > new",
         "echo $A > \"$(printf 'a\\377')\"",
         "test $A = a || touch old",
+        "test $A = a || umask 0; echo > new",
+        "echo > new; test $A = b || chmod 600 new",
         "test $A = a || { touch in/part; rm in/part; }",
         "test $A = a && echo >> old || echo > old",
     ],
@@ -121,6 +123,11 @@ def test_no_run_may_see_what_an_earlier_one_left(compare, script):
     assert "an earlier run" in compare(script)
 
 
+def test_a_signal_makes_no_call_fail(compare, tmp_path):
+    assert not compare("for i in $(seq 300); do test -e old || echo > old; true & done; wait")
+    assert (tmp_path / "old").read_text() == "kept\n"
+
+
 def test_a_pipe_to_another_program_cannot_be_compared(compare):
     assert "the pipe" in compare("echo a > pipe")
 
@@ -151,6 +158,6 @@ def test_a_patch_that_spoils_only_a_file(pinned, tmp_path):
     trace("true", "--ignore-text", "(", status=2)
     trace("true", "--ignore-file", "", status=2)
     (problem,) = trace("test -e cache || echo $VALUE > cache; cat cache", status=3, FAULT="1")["problems"]
-    assert "turn the cache off" in problem["hint"]
+    assert "delete that file" in problem["hint"]
     trace("mkdir -p logs; echo $VALUE > logs/out", "--ignore-file", "logs", status=0, FAULT="1")
     trace("echo $VALUE | tee a.log > out", "--ignore-file", "*.log", status=3, FAULT="1")

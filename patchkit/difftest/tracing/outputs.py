@@ -10,6 +10,7 @@ class Written(NamedTuple):
     path: str
     content: object
     is_pipe: bool  # to another program
+    is_folder: bool
 
 
 class Output(NamedTuple):
@@ -18,10 +19,11 @@ class Output(NamedTuple):
     seen: str = ""  # a file that it looked at, and that an earlier run had changed
 
 
-class Difference(NamedTuple):
+class OutputDifference(NamedTuple):
     detail: str
     file: str = ""
     is_left_over: bool = False  # by an earlier run
+    is_skipped: bool = False  # the later run then did not write it
 
 
 def masked(text: bytes, patterns: Sequence[re.Pattern[bytes]]) -> bytes:
@@ -30,20 +32,26 @@ def masked(text: bytes, patterns: Sequence[re.Pattern[bytes]]) -> bytes:
     return text
 
 
-def first_difference(expected: Output, actual: Output) -> Difference | None:
+def first_difference(expected: Output, actual: Output) -> OutputDifference | None:
     if seen := expected.seen or actual.seen:
-        return Difference(f"it looked at {seen}, which an earlier run had changed", seen, True)
+        detail = f"it looked at {seen}, which an earlier run had changed"
+        for key, file in expected.files.items():
+            if key not in actual.files and not file.is_folder:
+                return OutputDifference(
+                    f"{detail}, and did not write {file.path} again", file.path, True, True
+                )
+        return OutputDifference(detail, seen, True)
     for lines in zip_longest(expected.printed, actual.printed, fillvalue=b""):
         if lines[0] != lines[1]:
             old, new = (it.decode(errors="backslashreplace")[:200] for it in lines)
-            return Difference(f"it printed {new!r} in the place of {old!r}")
+            return OutputDifference(f"it printed {new!r} in the place of {old!r}")
     for key, file in (expected.files | actual.files).items():
         if file.is_pipe:
-            return Difference(
+            return OutputDifference(
                 f"it wrote to the pipe {file.path}, whose content cannot be compared", file.path
             )
         if key not in expected.files or key not in actual.files:
-            return Difference(f"only one run changed {file.path}", file.path)
+            return OutputDifference(f"only one run changed {file.path}", file.path)
         if expected.files[key].content != file.content:
-            return Difference(f"it wrote something else to {file.path}, or in another way", file.path)
+            return OutputDifference(f"it wrote something else to {file.path}, or in another way", file.path)
     return None

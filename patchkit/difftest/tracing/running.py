@@ -54,9 +54,9 @@ from patchkit.difftest.tracing.observations import Observations, Suspect
 from patchkit.difftest.tracing.outputs import Output, first_difference, masked
 from patchkit.difftest.tracing.program import Program
 from patchkit.difftest.tracing.results import Mismatch, Recording, Rerun
-from patchkit.difftest.tracing.seccomp import Filter
+from patchkit.difftest.tracing.system_calls import Supervisor
 from patchkit.difftest.tracing.watching import Watcher
-from patchkit.difftest.tracing.written import CALLS, REFUSED, FileWatcher, State
+from patchkit.difftest.tracing.written import CALLS, REFUSED, FileState, FileWatcher
 from patchkit.difftest.trees import Pair
 from patchkit.emulator.report import REPORT_FILE, REPORT_VARIABLE
 from patchkit.emulator.runtime import CACHE_VARIABLE
@@ -94,7 +94,7 @@ class Tracer:
     ignored_files: Sequence[str] = ()  # patterns of real, absolute paths
     ignored_text: Sequence[re.Pattern[bytes]] = ()
     file_errors: set[str] = field(default_factory=set)  # why some files that it wrote may have been missed
-    original_files: dict[Path, State | None] = field(default_factory=dict)  # before any run changed them
+    original_files: dict[Path, FileState | None] = field(default_factory=dict)  # before any run changed them
     counted_shapes: set[object] = field(default_factory=set)  # the nodes that the runs with counters computed
 
     def side(self, pair: Pair, is_stock: bool = False) -> Side:
@@ -261,14 +261,16 @@ class Tracer:
                 stderr=keep(_pipe_to(folder / LOG)),
                 env={**env, _VARIABLE: address, _MODE_VARIABLE: mode, **variables},
                 pass_fds=[theirs.fileno()],
-                preexec_fn=os.setsid,  # with vfork, Python 3.10 would not let the filter's listener run
             )
-            process = keep(Filter(CALLS, REFUSED, files.note, self.file_errors.add).around(start))
+            process = keep(Supervisor(CALLS, REFUSED, files.note, self.file_errors.add).running(start))
             theirs.close()
             try:
                 spool = Spool(stack.enter_context(tempfile.TemporaryFile(dir=folder)))
                 for program in _connections(
-                    listener, lambda: process.poll() is None or not _is_ready(ours, 0), spool, launch.timeout
+                    listener,
+                    lambda: process.returncode is None or not _is_ready(ours, 0),
+                    spool,
+                    launch.timeout,
                 ):
                     with suppress(ProgramEnded, ConnectionError):
                         serve(program)
@@ -280,7 +282,6 @@ class Tracer:
             finally:
                 with suppress(ProcessLookupError, PermissionError):
                     os.killpg(process.pid, signal.SIGKILL)
-                process.wait()
         printed = (masked(it, patterns) for it in (folder / "work" / LOG).read_bytes().splitlines(True))
         output = Output([*filter(None, printed)], {}, files.seen)
         try:

@@ -19,10 +19,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from patchkit.difftest.tracing.outputs import Written, masked
-from patchkit.difftest.tracing.seccomp import Call
+from patchkit.difftest.tracing.system_calls import SystemCall
 
 
-class _Use(Flag):
+class _Effect(Flag):
     LOOK = auto()  # what the call does or gives depends on what is there
     LIST = auto()
     REPLACE = auto()
@@ -31,15 +31,16 @@ class _Use(Flag):
 
 
 # A letter for each argument: a path (p), the folder that it starts from (d), an open file (f), the flags of
-# open (o), or those of a rename, which may keep its target (k).
+# open (o), those of a rename, which may keep its target (k), or a mode or an owner (m).
 _CALLS_BY_USE = {
-    _Use.LOOK: "open:po openat:dpo stat:p lstat:p newfstatat:dp statx:dp access:p faccessat:dp faccessat2:dp "
-    "readlink:p readlinkat:dp execve:p execveat:dp chdir:p getxattr:p lgetxattr:p listxattr:p llistxattr:p",
-    _Use.LIST: "getdents:f getdents64:f",
-    _Use.REPLACE: "creat:p rename:pp renameat:dpdp renameat2:dpdpk",
-    _Use.LOOK | _Use.CHANGE: "truncate:p unlink:p unlinkat:dp rmdir:p link:pp linkat:dpdp symlink:-p "
-    "symlinkat:-dp mkdir:p mkdirat:dp mknod:p mknodat:dp chmod:p fchmod:f fchmodat:dp chown:p lchown:p "
-    "fchown:f fchownat:dp setxattr:p lsetxattr:p fsetxattr:f utimensat:dp",
+    _Effect.LOOK: """open:pom openat:dpom stat:p lstat:p newfstatat:dp statx:dp access:p faccessat:dp
+        faccessat2:dp readlink:p readlinkat:dp execve:p execveat:dp chdir:p getxattr:p lgetxattr:p
+        listxattr:p llistxattr:p""",
+    _Effect.LIST: "getdents:f getdents64:f",
+    _Effect.REPLACE: "creat:pm rename:pp renameat:dpdp renameat2:dpdpk",
+    _Effect.LOOK | _Effect.CHANGE: """truncate:p unlink:p unlinkat:dp rmdir:p link:pp linkat:dpdp symlink:-p
+        symlinkat:-dp mkdir:p mkdirat:dp mknod:p mknodat:dp chmod:pm fchmod:fm fchmodat:dpm chown:pmm
+        lchown:pmm fchown:fmm fchownat:dpmm setxattr:p lsetxattr:p fsetxattr:f utimensat:dp""",
 }
 CALLS = {
     name: (use, it) for use, text in _CALLS_BY_USE.items() for name, it in re.findall(r"(\w+):(\S+)", text)
@@ -53,18 +54,19 @@ _PATH_MAX, _AT_FDCWD = 4096, -100
 Patterns = Sequence[re.Pattern[bytes]]
 
 
-class State(NamedTuple):
+class FileState(NamedTuple):
     attributes: object  # all but its times
     digest: bytes | None
 
 
 @dataclass
 class _Touched:
-    state: State | None  # before this run
+    state: FileState | None  # before this run
     size: int
     time: float
     digest: bytes | None  # with nothing masked
-    uses: _Use
+    uses: _Effect
+    modes: set[object] = field(default_factory=set)  # that it asked for. A file keeps those of an earlier run
 
 
 @dataclass
@@ -73,7 +75,7 @@ class FileWatcher:
 
     ignored: Sequence[str]  # patterns for real, absolute paths
     patterns: Patterns
-    originals: dict[Path, State | None]  # of all that any run has touched. This adds to them
+    originals: dict[Path, FileState | None]  # of all that any run has touched. This adds to them
     seen: str = ""  # the first thing that it looked at, of those that an earlier run has changed
     _touched: dict[Path, _Touched] = field(default_factory=dict)
 
@@ -86,72 +88,92 @@ class FileWatcher:
         self._inodes = {_inode(path): path for path in self._changed if states[path]}
         self._folders = {it.parent for it in self._changed if not (states[it] and self.originals[it])}
 
-    def note(self, call: Call) -> None:
+    def note(self, call: SystemCall) -> None:
         """Before it is made."""
         use, letters = CALLS[call.name]
         use = _use_of(call.arguments[letters.index("o")]) if "o" in letters else use
-        if use in (_Use.LOOK, _Use.LIST) and not (self._changed or self._folders):
+        if use in (_Effect.LOOK, _Effect.LIST) and not (self._changed or self._folders):
             return
         paths = [*_paths(call)]
-        if use is _Use.REPLACE and len(paths) == 2:  # a folder moves all that is in it
+        if use is _Effect.REPLACE and len(paths) == 2:  # a folder moves all that is in it
             source, target = map(_entry, paths)
-            use = _Use.LOOK | _Use.CHANGE if "k" in letters and call.arguments[4] else use
+            use = _Effect.LOOK | _Effect.CHANGE if "k" in letters and call.arguments[4] else use
             for path in (source, *(() if source.is_symlink() else source.rglob("*"))):
-                self._use(path, _Use.LOOK | _Use.CHANGE)
+                self._use(path, _Effect.LOOK | _Effect.CHANGE)
                 self._use(target / path.relative_to(source), use)
         else:
             for path in paths:
                 for link in filter(os.path.islink, (path, *path.parents)):
-                    self._use(_entry(link), _Use.LOOK | use & _Use.CHANGE)
-                self._use(Path(os.path.realpath(path)), use)
+                    self._use(_entry(link), _Effect.LOOK | use & _Effect.CHANGE)
+                self._use(real := Path(os.path.realpath(path)), use)
+                if "m" in letters and real in self._touched:
+                    self._touched[real].modes.update(_modes(call))
 
-    def _use(self, path: Path, use: _Use) -> None:
+    def _use(self, path: Path, use: _Effect) -> None:
         if any(fnmatchcase(str(path), it) for it in self.ignored):
             return
-        if use & (_Use.REPLACE | _Use.APPEND | _Use.CHANGE):
+        if use & (_Effect.REPLACE | _Effect.APPEND | _Effect.CHANGE):
             if path not in self._touched:
-                state, digest = _state(path, self.patterns), _digest(path) if _Use.APPEND in use else None
+                state, digest = _state(path, self.patterns), _digest(path) if _Effect.APPEND in use else None
                 size, time = (path.stat().st_size, path.stat().st_mtime) if os.path.isfile(path) else (0, 0)
                 self._touched[path] = _Touched(state, size, time, digest, use)
                 self.originals.setdefault(path, state)
             self._touched[path].uses |= use
-        if use is _Use.REPLACE:
+        if use is _Effect.REPLACE:
             self._changed.discard(path)
         is_changed = not self._changed.isdisjoint((path, self._inodes.get(_inode(path))))
-        if (_Use.LOOK in use and is_changed) or (use is _Use.LIST and path in self._folders):
+        if (_Effect.LOOK in use and is_changed) or (use is _Effect.LIST and path in self._folders):
             self.seen = self.seen or str(path)
 
     def written(self) -> dict[tuple[bytes, int], Written]:
         """Once the program has ended."""
         found, counts = {}, Counter[bytes]()
         for path, it in self._touched.items():
-            state, is_replaced = _state(path, self.patterns), _Use.REPLACE in it.uses
-            if _Use.APPEND in it.uses and not is_replaced and it.digest in (None, _digest(path, end=it.size)):
+            state, is_replaced = _state(path, self.patterns), _Effect.REPLACE in it.uses
+            if (
+                _Effect.APPEND in it.uses
+                and not is_replaced
+                and it.digest in (None, _digest(path, end=it.size))
+            ):
                 content: object = "appended", _digest(path, self.patterns, it.size)
             else:
                 content = state
-            is_piped = path.is_fifo() and _Use.CHANGE not in it.uses  # it did not make that one itself
+            is_piped = path.is_fifo() and _Effect.CHANGE not in it.uses  # it did not make that one itself
             if not (state or it.state or _is_temporary(path)):  # it moves its folder's time
-                found[masked(bytes(path.parent), self.patterns), 0] = Written(str(path.parent), None, False)
+                found[masked(bytes(path.parent), self.patterns), 0] = Written(
+                    str(path.parent), None, False, True
+                )
             is_written = path.is_file() and (is_replaced or path.stat().st_mtime != it.time)
             if is_piped or is_written or state != it.state:
                 counts[name := masked(bytes(path), self.patterns)] += 1
-                found[name, counts[name]] = Written(str(path), content, is_piped)
+                found[name, counts[name]] = Written(str(path), (content, it.modes), is_piped, path.is_dir())
         return found
 
 
-def _use_of(flags: int) -> _Use:
+def _use_of(flags: int) -> _Effect:
     """Of a call of open."""
     if not flags & (os.O_WRONLY | os.O_RDWR | os.O_CREAT):
-        return _Use.LOOK
+        return _Effect.LOOK
     if flags & os.O_EXCL or not flags & (os.O_TRUNC | os.O_APPEND):
-        return _Use.LOOK | _Use.CHANGE
+        return _Effect.LOOK | _Effect.CHANGE
     if flags & os.O_TRUNC:
-        return _Use.REPLACE
-    return _Use.APPEND if flags & os.O_WRONLY else _Use.APPEND | _Use.LOOK
+        return _Effect.REPLACE
+    return _Effect.APPEND if flags & os.O_WRONLY else _Effect.APPEND | _Effect.LOOK
 
 
-def _paths(call: Call) -> Iterator[Path]:
+def _modes(call: SystemCall) -> Iterator[object]:
+    letters = CALLS[call.name][1]
+    numbers = [
+        ctypes.c_int(it).value for letter, it in zip(letters, call.arguments, strict=False) if letter == "m"
+    ]
+    if "ch" in call.name:
+        yield "chmod" in call.name, *numbers
+    elif "o" not in letters or call.arguments[letters.index("o")] & os.O_CREAT:
+        (umask,) = re.findall(rb"Umask:\s*(\d+)", Path(f"/proc/{call.thread}/status").read_bytes())
+        yield numbers[0] & ~int(umask, 8)
+
+
+def _paths(call: SystemCall) -> Iterator[Path]:
     process, folder = f"/proc/{call.thread}", "cwd"
     for letter, value in zip(CALLS[call.name][1], call.arguments, strict=False):
         if letter in "df":
@@ -181,14 +203,14 @@ def _inode(path: Path) -> tuple[int, int] | None:
     return None
 
 
-def _state(path: Path, patterns: Patterns) -> State | None:
+def _state(path: Path, patterns: Patterns) -> FileState | None:
     if not os.path.lexists(path):
         return None
     status, extended = path.lstat(), {}
     with suppress(OSError):
         extended = {it: os.getxattr(path, it) for it in os.listxattr(path, follow_symlinks=False)}
     links = path.is_file() and status.st_nlink
-    return State((status.st_mode, status.st_uid, status.st_gid, links, extended), _digest(path, patterns))
+    return FileState((status.st_mode, status.st_uid, status.st_gid, links, extended), _digest(path, patterns))
 
 
 def _digest(path: Path, patterns: Patterns = (), start: int = 0, end: int = sys.maxsize) -> bytes | None:
