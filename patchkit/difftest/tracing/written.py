@@ -22,7 +22,7 @@ from patchkit.difftest.tracing.outputs import Written, masked
 from patchkit.difftest.tracing.system_calls import SystemCall
 
 
-class _Effect(Flag):
+class _FileUse(Flag):
     LOOK = auto()  # what the call does or gives depends on what is there
     LIST = auto()
     REPLACE = auto()
@@ -33,12 +33,12 @@ class _Effect(Flag):
 # A letter for each argument: a path (p), the folder that it starts from (d), an open file (f), the flags of
 # open (o), those of a rename, which may keep its target (k), or a mode or an owner (m).
 _CALLS_BY_USE = {
-    _Effect.LOOK: """open:pom openat:dpom stat:p lstat:p newfstatat:dp statx:dp access:p faccessat:dp
+    _FileUse.LOOK: """open:pom openat:dpom stat:p lstat:p newfstatat:dp statx:dp access:p faccessat:dp
         faccessat2:dp readlink:p readlinkat:dp execve:p execveat:dp chdir:p getxattr:p lgetxattr:p
         listxattr:p llistxattr:p""",
-    _Effect.LIST: "getdents:f getdents64:f",
-    _Effect.REPLACE: "creat:pm rename:pp renameat:dpdp renameat2:dpdpk",
-    _Effect.LOOK | _Effect.CHANGE: """truncate:p unlink:p unlinkat:dp rmdir:p link:pp linkat:dpdp symlink:-p
+    _FileUse.LIST: "getdents:f getdents64:f",
+    _FileUse.REPLACE: "creat:pm rename:pp renameat:dpdp renameat2:dpdpk",
+    _FileUse.LOOK | _FileUse.CHANGE: """truncate:p unlink:p unlinkat:dp rmdir:p link:pp linkat:dpdp symlink:-p
         symlinkat:-dp mkdir:p mkdirat:dp mknod:p mknodat:dp chmod:pm fchmod:fm fchmodat:dpm chown:pmm
         lchown:pmm fchown:fmm fchownat:dpmm setxattr:p lsetxattr:p fsetxattr:f utimensat:dp""",
 }
@@ -65,7 +65,7 @@ class _Touched:
     size: int
     time: float
     digest: bytes | None  # with nothing masked
-    uses: _Effect
+    uses: _FileUse
     modes: set[object] = field(default_factory=set)  # that it asked for. A file keeps those of an earlier run
 
 
@@ -92,53 +92,53 @@ class FileWatcher:
         """Before it is made."""
         use, letters = CALLS[call.name]
         use = _use_of(call.arguments[letters.index("o")]) if "o" in letters else use
-        if use in (_Effect.LOOK, _Effect.LIST) and not (self._changed or self._folders):
+        if use in (_FileUse.LOOK, _FileUse.LIST) and not (self._changed or self._folders):
             return
         paths = [*_paths(call)]
-        if use is _Effect.REPLACE and len(paths) == 2:  # a folder moves all that is in it
+        if use is _FileUse.REPLACE and len(paths) == 2:  # a folder moves all that is in it
             source, target = map(_entry, paths)
-            use = _Effect.LOOK | _Effect.CHANGE if "k" in letters and call.arguments[4] else use
+            use = _FileUse.LOOK | _FileUse.CHANGE if "k" in letters and call.arguments[4] else use
             for path in (source, *(() if source.is_symlink() else source.rglob("*"))):
-                self._use(path, _Effect.LOOK | _Effect.CHANGE)
+                self._use(path, _FileUse.LOOK | _FileUse.CHANGE)
                 self._use(target / path.relative_to(source), use)
         else:
             for path in paths:
                 for link in filter(os.path.islink, (path, *path.parents)):
-                    self._use(_entry(link), _Effect.LOOK | use & _Effect.CHANGE)
+                    self._use(_entry(link), _FileUse.LOOK | use & _FileUse.CHANGE)
                 self._use(real := Path(os.path.realpath(path)), use)
                 if "m" in letters and real in self._touched:
                     self._touched[real].modes.update(_modes(call))
 
-    def _use(self, path: Path, use: _Effect) -> None:
+    def _use(self, path: Path, use: _FileUse) -> None:
         if any(fnmatchcase(str(path), it) for it in self.ignored):
             return
-        if use & (_Effect.REPLACE | _Effect.APPEND | _Effect.CHANGE):
+        if use & (_FileUse.REPLACE | _FileUse.APPEND | _FileUse.CHANGE):
             if path not in self._touched:
-                state, digest = _state(path, self.patterns), _digest(path) if _Effect.APPEND in use else None
+                state, digest = _state(path, self.patterns), _digest(path) if _FileUse.APPEND in use else None
                 size, time = (path.stat().st_size, path.stat().st_mtime) if os.path.isfile(path) else (0, 0)
                 self._touched[path] = _Touched(state, size, time, digest, use)
                 self.originals.setdefault(path, state)
             self._touched[path].uses |= use
-        if use is _Effect.REPLACE:
+        if use is _FileUse.REPLACE:
             self._changed.discard(path)
         is_changed = not self._changed.isdisjoint((path, self._inodes.get(_inode(path))))
-        if (_Effect.LOOK in use and is_changed) or (use is _Effect.LIST and path in self._folders):
+        if (_FileUse.LOOK in use and is_changed) or (use is _FileUse.LIST and path in self._folders):
             self.seen = self.seen or str(path)
 
     def written(self) -> dict[tuple[bytes, int], Written]:
         """Once the program has ended."""
         found, counts = {}, Counter[bytes]()
         for path, it in self._touched.items():
-            state, is_replaced = _state(path, self.patterns), _Effect.REPLACE in it.uses
+            state, is_replaced = _state(path, self.patterns), _FileUse.REPLACE in it.uses
             if (
-                _Effect.APPEND in it.uses
+                _FileUse.APPEND in it.uses
                 and not is_replaced
                 and it.digest in (None, _digest(path, end=it.size))
             ):
                 content: object = "appended", _digest(path, self.patterns, it.size)
             else:
                 content = state
-            is_piped = path.is_fifo() and _Effect.CHANGE not in it.uses  # it did not make that one itself
+            is_piped = path.is_fifo() and _FileUse.CHANGE not in it.uses  # it did not make that one itself
             if not (state or it.state or _is_temporary(path)):  # it moves its folder's time
                 found[masked(bytes(path.parent), self.patterns), 0] = Written(
                     str(path.parent), None, False, True
@@ -150,15 +150,15 @@ class FileWatcher:
         return found
 
 
-def _use_of(flags: int) -> _Effect:
+def _use_of(flags: int) -> _FileUse:
     """Of a call of open."""
     if not flags & (os.O_WRONLY | os.O_RDWR | os.O_CREAT):
-        return _Effect.LOOK
+        return _FileUse.LOOK
     if flags & os.O_EXCL or not flags & (os.O_TRUNC | os.O_APPEND):
-        return _Effect.LOOK | _Effect.CHANGE
+        return _FileUse.LOOK | _FileUse.CHANGE
     if flags & os.O_TRUNC:
-        return _Effect.REPLACE
-    return _Effect.APPEND if flags & os.O_WRONLY else _Effect.APPEND | _Effect.LOOK
+        return _FileUse.REPLACE
+    return _FileUse.APPEND if flags & os.O_WRONLY else _FileUse.APPEND | _FileUse.LOOK
 
 
 def _modes(call: SystemCall) -> Iterator[object]:
