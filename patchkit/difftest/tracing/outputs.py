@@ -37,10 +37,9 @@ def first_difference(expected: Output, actual: Output) -> OutputDifference | Non
         detail = f"it looked at {seen}, which an earlier run had changed"
         for key, file in expected.files.items():
             if key not in actual.files and not file.is_folder:
-                return OutputDifference(
-                    f"{detail}, and did not write {file.path} again", file.path, True, True
-                )
-        return OutputDifference(detail, seen, True)
+                detail += f", and did not write {file.path} again"
+                return OutputDifference(detail, file.path, is_left_over=True, is_skipped=True)
+        return OutputDifference(detail, seen, is_left_over=True)
     for lines in zip_longest(expected.printed, actual.printed, fillvalue=b""):
         if lines[0] != lines[1]:
             old, new = (it.decode(errors="backslashreplace")[:200] for it in lines)

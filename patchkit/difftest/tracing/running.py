@@ -192,10 +192,8 @@ class Tracer:
     def _outcome(self, job: Job, ended: ProcessExit) -> CaseRun:
         said = last_lines(ended.log)
         if ended.timed_out:
-            detail = (
-                f"no answer in {ended.seconds:g} s{' from a child that it left running' * (not ended.status)}"
-            )
-            detail = f"{detail}\n{said}".strip()
+            whose = "" if ended.status else " from a child that it left running"
+            detail = f"no answer in {ended.seconds:g} s{whose}\n{said}".strip()
             return CaseRun(RunOutcome.NOT_RUN, detail, cause=Cause.TIMEOUT)
         if _LOST in ended.log:
             return CaseRun(RunOutcome.NOT_RUN, f"{_LOST}: its children must inherit ${_VARIABLE}")

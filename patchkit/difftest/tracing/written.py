@@ -28,6 +28,7 @@ class _FileUse(Flag):
     REPLACE = auto()
     APPEND = auto()
     CHANGE = auto()  # in any other way
+    EDIT = LOOK | CHANGE
 
 
 # A letter for each argument: a path (p), the folder that it starts from (d), an open file (f), the flags of
@@ -38,7 +39,7 @@ _CALLS_BY_USE = {
         listxattr:p llistxattr:p""",
     _FileUse.LIST: "getdents:f getdents64:f",
     _FileUse.REPLACE: "creat:pm rename:pp renameat:dpdp renameat2:dpdpk",
-    _FileUse.LOOK | _FileUse.CHANGE: """truncate:p unlink:p unlinkat:dp rmdir:p link:pp linkat:dpdp symlink:-p
+    _FileUse.EDIT: """truncate:p unlink:p unlinkat:dp rmdir:p link:pp linkat:dpdp symlink:-p
         symlinkat:-dp mkdir:p mkdirat:dp mknod:p mknodat:dp chmod:pm fchmod:fm fchmodat:dpm chown:pmm
         lchown:pmm fchown:fmm fchownat:dpmm setxattr:p lsetxattr:p fsetxattr:f utimensat:dp""",
 }
@@ -95,19 +96,22 @@ class FileWatcher:
         if use in (_FileUse.LOOK, _FileUse.LIST) and not (self._changed or self._folders):
             return
         paths = [*_paths(call)]
-        if use is _FileUse.REPLACE and len(paths) == 2:  # a folder moves all that is in it
-            source, target = map(_entry, paths)
-            use = _FileUse.LOOK | _FileUse.CHANGE if "k" in letters and call.arguments[4] else use
-            for path in (source, *(() if source.is_symlink() else source.rglob("*"))):
-                self._use(path, _FileUse.LOOK | _FileUse.CHANGE)
-                self._use(target / path.relative_to(source), use)
-        else:
-            for path in paths:
-                for link in filter(os.path.islink, (path, *path.parents)):
-                    self._use(_entry(link), _FileUse.LOOK | use & _FileUse.CHANGE)
-                self._use(real := Path(os.path.realpath(path)), use)
-                if "m" in letters and real in self._touched:
-                    self._touched[real].modes.update(_modes(call))
+        if use is _FileUse.REPLACE and len(paths) == 2:
+            may_keep_target = "k" in letters and call.arguments[letters.index("k")]
+            self._move(_entry(paths[0]), _entry(paths[1]), _FileUse.EDIT if may_keep_target else use)
+            return
+        for path in paths:
+            for link in filter(os.path.islink, (path, *path.parents)):
+                self._use(_entry(link), _FileUse.LOOK | use & _FileUse.CHANGE)
+            self._use(real := Path(os.path.realpath(path)), use)
+            if "m" in letters and real in self._touched:
+                self._touched[real].modes.update(_modes(call))
+
+    def _move(self, source: Path, target: Path, use_of_target: _FileUse) -> None:
+        """A folder moves all that is in it."""
+        for path in (source, *(() if source.is_symlink() else source.rglob("*"))):
+            self._use(path, _FileUse.EDIT)
+            self._use(target / path.relative_to(source), use_of_target)
 
     def _use(self, path: Path, use: _FileUse) -> None:
         if any(fnmatchcase(str(path), it) for it in self.ignored):
@@ -130,24 +134,25 @@ class FileWatcher:
         found, counts = {}, Counter[bytes]()
         for path, it in self._touched.items():
             state, is_replaced = _state(path, self.patterns), _FileUse.REPLACE in it.uses
-            if (
-                _FileUse.APPEND in it.uses
-                and not is_replaced
-                and it.digest in (None, _digest(path, end=it.size))
-            ):
-                content: object = "appended", _digest(path, self.patterns, it.size)
-            else:
-                content = state
-            is_piped = path.is_fifo() and _FileUse.CHANGE not in it.uses  # it did not make that one itself
             if not (state or it.state or _is_temporary(path)):  # it moves its folder's time
-                found[masked(bytes(path.parent), self.patterns), 0] = Written(
-                    str(path.parent), None, False, True
-                )
+                folder = Written(str(path.parent), None, is_pipe=False, is_folder=True)
+                found[masked(bytes(path.parent), self.patterns), 0] = folder
+            is_piped = path.is_fifo() and _FileUse.CHANGE not in it.uses  # it did not make that one itself
             is_written = path.is_file() and (is_replaced or path.stat().st_mtime != it.time)
             if is_piped or is_written or state != it.state:
+                content = (
+                    ("appended", _digest(path, self.patterns, it.size)) if _has_grown(path, it) else state
+                )
                 counts[name := masked(bytes(path), self.patterns)] += 1
                 found[name, counts[name]] = Written(str(path), (content, it.modes), is_piped, path.is_dir())
         return found
+
+
+def _has_grown(path: Path, touched: _Touched) -> bool:
+    """Whether the run only appended to it."""
+    if _FileUse.APPEND not in touched.uses or _FileUse.REPLACE in touched.uses:
+        return False
+    return not touched.digest or touched.digest == _digest(path, end=touched.size)
 
 
 def _use_of(flags: int) -> _FileUse:
@@ -155,7 +160,7 @@ def _use_of(flags: int) -> _FileUse:
     if not flags & (os.O_WRONLY | os.O_RDWR | os.O_CREAT):
         return _FileUse.LOOK
     if flags & os.O_EXCL or not flags & (os.O_TRUNC | os.O_APPEND):
-        return _FileUse.LOOK | _FileUse.CHANGE
+        return _FileUse.EDIT
     if flags & os.O_TRUNC:
         return _FileUse.REPLACE
     return _FileUse.APPEND if flags & os.O_WRONLY else _FileUse.APPEND | _FileUse.LOOK

@@ -154,7 +154,8 @@ static auto & of_streams = *new std::set<void *>;  // from cudaMallocAsync. To f
 cudaError_t cudaFree(void * pointer) {
     if (const std::lock_guard hold(checker_lock); of_streams.erase(pointer)) {
         const Region region = memory::find(u64(pointer));
-        if (region.data) region.shadow->access_by_host(host_thread(), 0, region.size, region.size, writing, true);
+        if (region.data)
+            region.shadow->access_by_host(host_thread(), 0, region.size, region.size, writing, true);
         return memory::release(region.start) ? cudaSuccess : last_error = cudaErrorInvalidValue;
     }
     return free_with(pointer, [&] {

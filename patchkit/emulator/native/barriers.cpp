@@ -157,8 +157,10 @@ void Block::release(u32 number, Mask waiting, bool is_whole_block) {
             tally[0] += count(path.lanes & path.arrival.votes), tally[1] += count(path.lanes);
         if (!is_whole_block) barrier.released |= ordering.release(index, all_lanes);
     }
-    if (is_whole_block) ordering.sync_block();
-    for (Barrier & it : barriers) it.users *= !is_whole_block;
+    if (is_whole_block) {
+        ordering.sync_block();
+        for (Barrier & it : barriers) it.users = 0;
+    }
     if (is_whole_block && !transfers && !launch.program.has_bulk_copies)
         shadow.forget();  // no barrier waits for a bulk copy
     EACH_IN(waiting, index) {

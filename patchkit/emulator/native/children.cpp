@@ -86,7 +86,9 @@ template <class Start> int replaced_by(const char * path, Start start) {
     }
 
 extern "C" {
-int execve(const char * path, Words words, Words given) { return EXECS(path, WITH_EMULATOR(execve, path, words)); }
+int execve(const char * path, Words words, Words given) {
+    return EXECS(path, WITH_EMULATOR(execve, path, words));
+}
 int execvpe(const char * path, Words words, Words given) {
     return EXECS(path, WITH_EMULATOR(execvpe, path, words));
 }

@@ -155,11 +155,11 @@ DEFINE(pthread_join) {
     return pass(nullptr, failure ? nullptr : a, false), failure;
 }
 
-#define WAITS(name, released, acquired, sleeps)                                                   \
-    DEFINE(name) {                                                                                \
-        static const Function next = next_function(#name);                                        \
-        const int failure = (pass(released, nullptr, sleeps), next(a, b, c, d, e, f, g, h));      \
-        return pass(nullptr, failure && !released ? nullptr : acquired, false), failure;          \
+#define WAITS(name, released, acquired, sleeps)                                              \
+    DEFINE(name) {                                                                           \
+        static const Function next = next_function(#name);                                   \
+        const int failure = (pass(released, nullptr, sleeps), next(a, b, c, d, e, f, g, h)); \
+        return pass(nullptr, failure && !released ? nullptr : acquired, false), failure;     \
     }
 #define LOCKS(name) WAITS(name, Any(), a, false)
 #define UNLOCKS(name) WAITS(name, a, Any(), false)

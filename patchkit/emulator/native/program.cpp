@@ -37,7 +37,8 @@ Program::Program(std::istream & from) {
     std::vector<Execute> functions;
     from >> name >> register_bytes >> unwritten_bytes >> constant_bytes >> parameter_bytes >> local_bytes >>
         static_shared;
-    from >> dynamic_start >> has_bulk_copies >> has_fences >> can_order >> word >> hardware_registers >> max_threads;
+    from >> dynamic_start >> has_bulk_copies >> has_fences >> can_order;
+    from >> word >> hardware_registers >> max_threads;
     refusal = from_hex(word);
     for (u32 & threads : required_threads) from >> threads;
     for (auto * spans : {&parameters, &shared_variables, &local_arrays})

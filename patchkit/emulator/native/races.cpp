@@ -205,7 +205,8 @@ void Shadow::synchronize(Ordering & by, const Deferred & access, Mask changing) 
             const bool sees_host = (manner & (system_scope | is_volatile)) == system_scope;
             const Knowledge * seen[] = {flag(by.agent->key), manner & block_scope ? nullptr : flag(to_device),
                                         sees_host ? flag(from_host) : nullptr};
-            if (seen[0] || seen[1]) handovers_at(offset).take(by, access.event, lane, changing & bit.of[lane]);
+            if (seen[0] || seen[1])
+                handovers_at(offset).take(by, access.event, lane, changing & bit.of[lane]);
             if (seen[2]) handovers_at(offset).take_from_host(access.event);
             for (const Knowledge * it : seen)
                 if (it) by.acquire(access.event.warp, bit.of[lane], *it);

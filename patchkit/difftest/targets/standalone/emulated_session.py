@@ -21,6 +21,7 @@ from patchkit.difftest.targets.standalone.cuda_session import (
 )
 from patchkit.difftest.targets.standalone.kernel import Compiled, Kernel
 from patchkit.emulator.compiling import RUNTIME
+from patchkit.emulator.runtime import CACHE_VARIABLE
 
 _MAJOR, _MINOR, _MOST_SHARED = 75, 76, 97  # cudaDeviceAttr
 _MOST_DYNAMIC_SHARED = 8  # cudaFuncAttribute
@@ -45,7 +46,7 @@ class _FunctionAttributes(ctypes.Structure):
 class EmulatedCudaSession(EmulatedSession, CudaSession):
     def open(self) -> None:
         super().open()
-        self._runtime = ctypes.CDLL(str(Path(os.environ["PATCHKIT_EMULATOR_CACHE"], RUNTIME)))
+        self._runtime = ctypes.CDLL(str(Path(os.environ[CACHE_VARIABLE], RUNTIME)))
         self._runtime.cudaGetErrorName.restype = self._runtime.cudaGetErrorString.restype = ctypes.c_char_p
 
     def tensor_map(
