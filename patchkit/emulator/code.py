@@ -51,6 +51,7 @@ class Instruction:
     is_merged: bool = False  # the compiler may have made it of the ends of two branches
     dropped: int = 0  # of a load or an atomic: a bit for each byte whose value nobody uses
     is_tested: bool = False  # of those too: it reads a flag
+    is_awaited: bool = False  # and does so in a loop that only waits
 
     def registers(self, results: bool) -> list[Register]:
         pairs = zip(self.form.parameters, self.operands, strict=True)

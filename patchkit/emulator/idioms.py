@@ -57,15 +57,33 @@ def _mark_flags(code: Sequence[Instruction], flow: _Flow) -> None:
         and any(isinstance(it.value, Constant) for it in item.operands)
     ]
     flags = [*flow.loads_behind(_sources(tests), lambda _: True)]
-    volatile = [item for item in code if "volatile" in item.form.modifiers and item.registers(results=True)]
-    for end, item in enumerate(code if volatile else ()):
+    awaited: list[Instruction] = []
+    reads = [item for item in code if item.form.is_strong and item.registers(results=True)]
+    for end, item in enumerate(code if reads else ()):
         if item.target and (loop := range(item.target.position, end + 1)):
             exits = [it for it in code[loop.start : end] if it.target and it.target.position not in loop]
-            flags += flow.loads_behind(_sources([item, *exits]), loop.__contains__)
-    # The compiler may copy a loop's first turn.
-    places = {(load.operands[-1], load.location) for load in flags}
-    for load in volatile:
-        load.is_tested = (load.operands[-1], load.location) in places
+            flags += (loads := [*flow.loads_behind(_sources([item, *exits]), loop.__contains__)])
+            awaited += loads if _only_waits(code[loop.start : loop.stop], loads) else ()
+    tested_places, awaited_places = set(map(_place, flags)), set(map(_place, awaited))
+    for load in reads:
+        load.is_tested |= _place(load) in tested_places
+        load.is_awaited = _place(load) in awaited_places
+
+
+def _place(load: Instruction) -> object:
+    """The same for a loop's first turn, which the compiler may copy."""
+    return load.operands[-1], load.location
+
+
+def _only_waits(loop: Sequence[Instruction], flags: Sequence[Instruction]) -> bool:
+    """So it cannot matter how many turns it takes: none uses other memory, or a value of the turn before."""
+    unset = {register for item in loop for register in item.registers(results=True)}
+    for item in loop:
+        uses_memory = any(parameter.is_address for parameter in item.form.parameters)
+        if (uses_memory and item not in flags) or not unset.isdisjoint(item.registers(results=False)):
+            return False
+        unset.difference_update(item.registers(results=True))
+    return True
 
 
 def _sources(items: Sequence[Instruction]) -> list[Register]:

@@ -78,6 +78,7 @@ def translate(image: bytes, name: str, architecture: int, ptxas: str, compile_fo
         marks = (
             item.dropped,
             int(item.is_tested),
+            int(item.is_awaited),
             location,
             outcomes,
             int(item.is_counted),

@@ -242,6 +242,39 @@ KERNEL(unchecked_race_between_barriers_of_the_library) {
 
 KERNEL(unchecked_barrier_for_fewer_warps_than_use_it) { asm volatile("bar.sync 1, 32;"); }
 
+KERNEL(unchecked_race_on_volatile_data_that_is_tested) {
+    volatile int * cells = (volatile int *) tile;
+    cells[T] = T & 1;
+    RESULT(cells[n - 1 - T] == 1 ? 7 : 9);
+}
+
+KERNEL(unchecked_race_on_the_volatile_bound_of_a_loop) {
+    volatile int * bound = (volatile int *) tile;
+    if (T == 0) *bound = 4;
+    int sum = 0;
+    for (int i = 0; i < *bound; ++i) sum += i * n;
+    RESULT(sum);
+}
+
+KERNEL(unchecked_race_between_a_volatile_test_and_a_count) {
+    if (T == 0) *(int *) tile = 0;
+    __syncthreads();
+    atomicAdd((int *) tile, 1);
+    RESULT(*(volatile int *) tile == 64);
+}
+
+KERNEL(unchecked_race_between_a_volatile_reset_and_a_ticket) {
+    static __device__ int tickets;
+    if (T == 0 && blockIdx.x == 0) *(volatile int *) &tickets = 0;
+    if (T == 0 && atomicAdd(&tickets, 1) == 3) x[0] = 1;
+}
+
+KERNEL(unchecked_race_between_lanes_on_volatile_counts) {
+    volatile int * counts = (volatile int *) tile;
+    counts[T] = 0, __syncthreads();
+    if (T < 32) counts[T % 4] = counts[T % 4] + 1;
+}
+
 KERNEL(blocks_read_what_their_neighbours_write) {
     const float next = x[(blockIdx.x + 1) % 4 * n + T];  // other
     RESULT(next);  // race

@@ -64,7 +64,8 @@ std::string place(const Target & target, u64 address, Space wanted) {
 // What a strong read is, by what becomes of its value.
 INLINE Manner as_read(const Instruction & in, Manner manner) {
     if (in.dropped) return manner & ~acquiring;
-    return manner & acquiring && in.is_tested ? (manner & ~is_volatile) | tested : manner;
+    if (!(manner & acquiring && in.is_tested)) return manner;
+    return (manner & ~is_volatile) | tested | (in.is_awaited ? awaited : manner & is_volatile ? flag_or_data : 0);
 }
 
 // The host has to trap to find a race, to read a flag, and to learn what a flag passes on.
@@ -75,7 +76,7 @@ void show_to_host(WarpState & warp, HostPages & pages, Mask lanes, const Access 
     const bool is_published = by.agent->has_system_fence || manner & releasing;
     EACH_IN(lanes, lane) {
         const u64 address = access.addresses[lane];
-        if (!(manner & system_scope) || (writes ? is_published : manner & is_volatile))
+        if (!(manner & system_scope) || (writes ? is_published : manner & (is_volatile | flag_or_data)))
             pages.note(*by.agent, address, size, writes);
         if (manner & system_scope && writes)
             pages.note_flag(by.event(warp.index, 0, plain), lane, address, size);

@@ -71,6 +71,12 @@ void report_race(bool is_shared, const Event & earlier, Mask its_lanes, const Ev
     report::fault("race", message, *place, *second);
 }
 
+void report_volatile(const Event & event) {
+    const std::string & place = place_of(event.agent->program, event.pc);
+    if (is_new_fault("volatile", place, place))
+        report::unchecked("a way to tell whether a race on volatile memory is meant", place);
+}
+
 void report_unfenced(bool is_shared, const Event & store, const Event & copy) {
     const std::string &place = place_of(store.agent->program, store.pc),
                       &other = place_of(copy.agent->program, copy.pc);

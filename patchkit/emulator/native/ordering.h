@@ -58,8 +58,8 @@ struct Event {
     const Agent * agent;
     Time time;
     u32 pc;
-    u16 warp;
-    Manner manner;
+    u32 warp : 8;
+    Manner manner : 24;
 };
 
 // Those of its lanes whose access the clock covers. `own` is the agent that has the clock.

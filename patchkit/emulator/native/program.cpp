@@ -57,7 +57,7 @@ Program::Program(std::istream & from) {
     read_list(from, code, [&](Instruction & in) {
         size_t function = 0, operand = 0;
         from >> function >> operand >> in.guard >> in.inverted >> in.target >> in.dropped >> in.is_tested >>
-            in.location >> in.outcomes >> in.is_counted >> in.is_merged;
+            in.is_awaited >> in.location >> in.outcomes >> in.is_counted >> in.is_merged;
         in.execute = functions.at(function);
         in.operands = operands.data() + operand;
     });

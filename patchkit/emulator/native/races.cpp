@@ -15,24 +15,30 @@ constexpr u32 page_bits = 12, page_size = 1 << page_bits;
 constexpr size_t most_deferred = 1 << 12;
 constexpr u64 to_device = 0, to_host = 1, from_host = 2;  // no block has these keys
 
+constexpr Manner any_volatile = is_volatile | flag_or_data;
+
 // Two of these never race, so neither has to look through the others.
-bool is_atomic(Manner manner) { return (manner & (strong | is_volatile | block_scope)) == strong; }
+bool is_atomic(Manner manner) { return (manner & (strong | any_volatile | block_scope)) == strong; }
 
 bool is_store(Manner manner) { return manner & writing && (!(manner & strong) || manner & is_volatile); }
 
-// Whether they race, unless something orders them.
-bool conflict(const Event & a, const Event & b) {
+enum class Conflict { none, maybe_meant, race };
+
+// What they are if nothing orders them.
+Conflict conflict(const Event & a, const Event & b) {
     const Manner either = a.manner | b.manner;
-    if (!(either & writing)) return false;
+    if (!(either & writing)) return Conflict::none;
+    // `volatile` makes nothing atomic. It serves for a flag, and old code uses it between the lanes of a warp.
+    const bool may_be_meant = either & tested || (a.agent == b.agent && a.warp == b.warp);
+    const Conflict if_volatile = may_be_meant ? Conflict::maybe_meant : Conflict::race;
     if (either & by_host) {
         // A plain store of the host's may be an atomic one, so only `volatile` data is known to race with it.
         const Manner host = a.manner & by_host ? a.manner : b.manner, other = a.manner ^ b.manner ^ host;
-        if (!(other & system_scope)) return !(other & by_host);
-        return other & is_volatile && (host & (writing | updating)) == writing;
+        if (!(other & system_scope)) return other & by_host ? Conflict::none : Conflict::race;
+        return other & any_volatile && (host & (writing | updating)) == writing ? if_volatile : Conflict::none;
     }
-    if (!(a.manner & b.manner & strong) || (either & block_scope && a.agent != b.agent)) return true;
-    // `volatile` makes nothing atomic. It serves for a flag, and between the lanes of a warp.
-    return either & is_volatile && !(either & tested) && (a.agent != b.agent || a.warp != b.warp);
+    if (!(a.manner & b.manner & strong) || (either & block_scope && a.agent != b.agent)) return Conflict::race;
+    return either & any_volatile && !(either & awaited) ? if_volatile : Conflict::none;
 }
 
 bool is_flag_for(const Event & read, const Event & write) {
@@ -253,7 +259,9 @@ INLINE void Shadow::check(Cell & cell, const Visit & visit, bool changes) {
                 is_current(record, it) && (is_store(it.manner) || !(it.manner & writing));
             const Mask unaware = visit.unaware_of(it, record),
                        racing = unaware & ~(has_that_value ? excused : 0);
-            const bool races = racing && conflict(it, event);
+            const Conflict found = racing ? conflict(it, event) : Conflict::none;
+            const bool races = found == Conflict::race;
+            if (found == Conflict::maybe_meant) report_volatile(it.manner & tested ? it : event);
             if (races) report_race(is_shared, it, record.lanes, event, racing), has_raced = true;
             if (racing && (is_flag_for(it, event) || is_flag_for(event, it))) doubt(visit.key);
             if (!stores || excused) return true;
@@ -295,7 +303,7 @@ INLINE void Shadow::record(Cell & cell, const Visit & visit) {
         }
         if (it.manner != event.manner || !visit.by) return false;
         // With these, who made an access decides what it races with.
-        const bool is_personal = it.manner & (is_volatile | block_scope);
+        const bool is_personal = it.manner & (any_volatile | block_scope);
         if (is_personal ? !visit.by->is_known_to_all(it) : visit.unaware_of(it, record) == visit.lanes)
             return false;
         return record.lanes = 0, true;

@@ -67,6 +67,7 @@ struct Instruction {
     u32 target;     // of a branch
     u32 dropped;    // of a load or an atomic: a bit for each byte whose value nobody uses
     u32 is_tested;  // of those too: it reads a flag
+    u32 is_awaited;  // and does so in a loop that only waits
     u32 location;
     u32 outcomes;    // of a comparison: the text that says that it was false. The next says true
     u32 is_counted;  // 0 for what the translator adds
@@ -74,7 +75,7 @@ struct Instruction {
 };
 
 // How memory is accessed.
-using Manner = u16;
+using Manner = u32;
 enum : Manner {
     plain = 0,
     writing = 1 << 0,
@@ -93,6 +94,8 @@ enum : Manner {
     asynchronous = 1 << 13,  // a bulk copy makes it
     by_host = 1 << 14,
     uncertain = 1 << 15,  // the host's instruction may not reach this far
+    awaited = 1 << 16,
+    flag_or_data = 1 << 17,  // a volatile read that is tested, and not awaited
 };
 
 constexpr bool has(Manner manner, Manner all) { return (manner & all) == all; }
