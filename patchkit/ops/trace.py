@@ -104,21 +104,42 @@ def trace(
     words, builds = paths_in(command), BuildContext(progress=context.reporter.task)
     folder, taken = case_folder(write), {it.name for it in load_catalog(context).cases} if write else ()
     options = VerifyOptions((), [backend], device=device)
-    tracing = Tracing(context.plan, context.registry, options, words, builds, timeout, *ignored)
-    target, done = tracing.target, tracing.run()
-    for line in done.shown.strip("\n").splitlines():
-        context.reporter.note(line)
-    if save and done.seen.shapes:
-        write_file(Path(save), File(nodes_text(done.seen.shapes.values()).encode()))
     flags = ["--backend", backend, *["--device", device] * bool(device)]
     again = f"{context.command_line('trace', *flags)} -- {shlex.join(words)}"
-    findings = [
-        *with_free_names((replace(it, command=again) for it in tracing.findings(done)), taken, folder)
-    ]
-    if folder:
-        findings = [write_cases([it], folder)[0] if it.has_case else it for it in findings]
+    with Tracing(context.plan, context.registry, options, words, builds, timeout, *ignored) as tracing:
+        target, done = tracing.target, tracing.run()
+        for line in done.shown.strip("\n").splitlines():
+            context.reporter.note(line)
+        if save and done.seen.shapes:
+            write_file(Path(save), File(nodes_text(done.seen.shapes.values()).encode()))
+        findings = [
+            *with_free_names((replace(it, command=again) for it in tracing.findings(done)), taken, folder)
+        ]
+        if folder:
+            findings = [write_cases([it], folder)[0] if it.has_case else it for it in findings]
+        result = _result(words[0], target, done, findings)
+        if reach and result.nodes and done.run.outcome is RunOutcome.PASS:
+            uses, problems = uses_of(tracing.patched, tracing.tracer, done)
+            result = replace(result, patches={name: it.value for name, it in uses.items()})
+            context.reporter.warn(problems)
+        gaps, uncompared = [*tracing.undecided, *_gaps(words[0], target, done)], tracing.tracer.files.errors
+        if compare and result.ok and not (gaps or done.unwatched):
+            if (mismatch := tracing.against_stock()) and mismatch.results_agree:
+                context.reporter.note(f"on stock: {mismatch}, though the results agree")
+            elif mismatch:
+                gaps.append(_differs(words[0], mismatch))
+            result = replace(result, matches_stock=not (mismatch or uncompared))
+    unchecked = [*_unchecked(words[0], result, done, uncompared)]
+    blocking = [*gaps, *(() if allow_unchecked else unchecked)] if result.ok else []
+    context.reporter.warn(it for it in (*builds.warnings, *gaps, *unchecked) if it not in blocking)
+    if blocking:
+        raise NothingRan(replace(result, problems=blocking))
+    return result
+
+
+def _result(program: str, target: Target, done: Trace, findings: list[NodeFinding]) -> TraceResult:
     inexact = sorted(done.seen.least_accurate.values(), key=lambda it: it.error)
-    result = TraceResult(
+    return TraceResult(
         backend=target.name,
         emulated=target.is_emulated,
         architecture=target.device.architecture,
@@ -127,27 +148,14 @@ def trace(
         errors={"+".join(node.op for node in it.nodes): it.error for it in inexact},
         unchecked=dict(done.seen.unchecked),
         findings=findings,
-        problems=[*map(_problem, findings), *_own_failure(words[0], done)],
+        problems=[*map(_problem, findings), *_own_failure(program, done)],
     )
-    if reach and result.nodes and done.run.outcome is RunOutcome.PASS:
-        uses, problems = uses_of(tracing.patched, tracing.tracer, done)
-        result = replace(result, patches={name: it.value for name, it in uses.items()})
-        context.reporter.warn(problems)
-    gaps = [*tracing.undecided, *_gaps(words[0], target, done)]
-    if compare and result.ok and not (gaps or done.unwatched):
-        if (mismatch := tracing.against_stock()) and mismatch.results_agree:
-            context.reporter.note(f"on stock: {mismatch}, though the results agree")
-        elif mismatch:
-            message = f"{words[0]} runs otherwise on stock, so patchkit cannot tell whether it is right"
-            hint = f"{_first_step(mismatch)}; if a patch is meant to change this, pass --no-compare"
-            gaps.append(Problem(message, hint=hint, detail=f"on stock: {mismatch}", kind="differs"))
-        result = replace(result, matches_stock=not (mismatch or tracing.tracer.file_errors))
-    unchecked = [*_unchecked(words[0], result, done, tracing.tracer.file_errors)]
-    blocking = [*gaps, *(() if allow_unchecked else unchecked)] if result.ok else []
-    context.reporter.warn(it for it in (*builds.warnings, *gaps, *unchecked) if it not in blocking)
-    if blocking:
-        raise NothingRan(replace(result, problems=blocking))
-    return result
+
+
+def _differs(program: str, mismatch: Mismatch) -> Problem:
+    message = f"{program} runs otherwise on stock, so patchkit cannot tell whether it is right"
+    hint = f"{_first_step(mismatch)}; if a patch is meant to change this, pass --no-compare"
+    return Problem(message, hint=hint, detail=f"on stock: {mismatch}", kind="differs")
 
 
 def _problem(it: NodeFinding) -> Problem:
@@ -196,17 +204,19 @@ def _first_step(mismatch: Mismatch) -> str:
     varies = "--ignore-text REGEX leaves out what varies by itself, such as a time"
     if not (output := mismatch.output) or not output.file:
         return "give it a fixed seed, such as llama.cpp's --seed 1" + f"; {varies}" * bool(output)
-    if output.is_skipped:
-        return "delete that file, which may be wrong, and have the program do all its work in every run"
-    if output.is_left_over:
-        return "if no result depends on what was there, trace it again, or pass --ignore-file for a log"
+    if output.is_reused:
+        again = "have the program do all its work in every run, or pass --ignore-file for a log"
+        return f"delete it, since it may be wrong; if this comes back, {again}"
+    if output.is_redone:
+        return "trace it again, and every run will find the same files"
     return f"{varies}, and --ignore-file a file, such as a log, that no result depends on"
 
 
-def _unchecked(program: str, result: TraceResult, done: Trace, file_errors: set[str]) -> Iterator[Problem]:
-    if file_errors:
-        message, hint = f"the files that {program} writes were not checked", "--allow-unchecked accepts this"
-        yield Problem(message, hint=hint, detail=min(file_errors), kind="unchecked")
+def _unchecked(program: str, result: TraceResult, done: Trace, uncompared: set[str]) -> Iterator[Problem]:
+    if uncompared:
+        message = f"not all that {program} writes or sends can be compared"
+        hint = "--ignore-file leaves out a file that no result depends on; --allow-unchecked accepts this"
+        yield Problem(message, hint=hint, detail=min(uncompared), kind="unchecked")
     if done.unwatched:
         message = f"{program} gave other results, or failed, when it ran unwatched"
         if (output := done.unwatched.output) and output.file:

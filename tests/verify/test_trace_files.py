@@ -2,6 +2,7 @@
 
 import os
 import re
+import socket
 import subprocess
 import sys
 import time
@@ -10,9 +11,9 @@ from functools import partial
 import pytest
 from support import edit, run, write_files
 
-from patchkit.difftest.tracing.outputs import Output, first_difference
+from patchkit.difftest.tracing.outputs import first_difference
 from patchkit.difftest.tracing.system_calls import Supervisor
-from patchkit.difftest.tracing.written import CALLS, REFUSED, FileWatcher
+from patchkit.difftest.tracing.written import CALLS, REFUSED, FileHistory, FileWatcher
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="it needs seccomp")
 
@@ -40,19 +41,19 @@ def compare(tmp_path):
     os.link(tmp_path / "in/file", tmp_path / "hard")
     os.mkfifo(tmp_path / "pipe")
 
-    def output(script, result, originals):
-        watcher, errors = FileWatcher([f"{tmp_path}/ignored*"], [re.compile(rb"\d+ms")], originals), []
+    def output(script, result, history):
+        watcher, errors = FileWatcher([f"{tmp_path}/ignored*"], [re.compile(rb"\d+ms")], history), []
         start = partial(subprocess.Popen, ["sh", "-c", f"A={result}; {script}"], cwd=tmp_path)
         with Supervisor(CALLS, REFUSED, watcher.note, errors.append).running(start) as process:
             while process.returncode is None:
                 time.sleep(0.005)
         assert not errors
-        return Output([], watcher.written(), watcher.seen)
+        return watcher.finish([])
 
     def compare(script, results="aa"):
-        originals = {}
-        found = first_difference(*(output(script, it, originals) for it in results))
-        return found.detail if found else ""
+        history = FileHistory()
+        found = first_difference(*(output(script, it, history) for it in results))
+        return "again" if found and found.is_redone else min(history.errors, default=found and found.detail)
 
     with open(os.open(tmp_path / "pipe", os.O_RDONLY | os.O_NONBLOCK)):
         yield compare
@@ -67,7 +68,7 @@ def compare(tmp_path):
         "echo $A >> new",
         "echo $A > link",
         "echo $A $$ms > $$ms.txt",
-        "cat old; echo > /dev/stdout; echo > part; rm part; : <> old; echo $$ > ignored; echo $A > x",
+        "cat old; echo > /dev/stdout; echo > part; : <> part; rm part; echo $$ > ignored; echo $A > x",
         "cd in; echo $A > /proc/self/cwd/new",
         "mkfifo own; cat own > new & echo $A > own; wait; rm own",
         "(head -c 3000000 /dev/zero; echo $A) > new",
@@ -76,6 +77,9 @@ def compare(tmp_path):
         "test $A = a || umask 0; echo > new",
         "echo > new; test $A = b || chmod 600 new",
         "test $A = a || { touch in/part; rm in/part; }",
+        "test $A = b || mkdir -p in; echo > in/new",
+        "test $A = b || test -d in; echo > in/new",
+        "echo a > new; printf $A | dd of=new conv=notrunc status=none",
         "test $A = a && echo >> old || echo > old",
     ],
 )
@@ -92,10 +96,11 @@ def test_what_is_written_is_compared(compare, script):
         "mkdir -p out; echo $A > out/new",
         "rm -rf out; mkdir part; echo $A > part/new; mv part out",
         "ln -sf $A link",
+        "ls in; echo $A > in/new",
     ],
 )
 def test_a_second_trace_finds_the_outputs_as_it_leaves_them(compare, script):
-    assert "an earlier run" in compare(script)
+    assert compare(script) == "again"
     assert not compare(script)
     assert compare(script, "ab")
 
@@ -105,15 +110,14 @@ def test_a_second_trace_finds_the_outputs_as_it_leaves_them(compare, script):
     [
         "test -e cache || echo a > cache",
         "sed -i s/k/K/ old",
-        "printf K | dd of=old conv=notrunc status=none",
+        "cat cache; echo a > cache",
+        "test -e cache && echo a > cache || echo b > cache",
         "echo a >> old; cat old",
-        "ls in; echo a > in/new",
         "cat hard; echo a > in/file",
         "ln old own; echo a > own; rm own; cat old",
         "cat via/file; ln -s in via",
         "./tool; cp /bin/true part; cat part > tool; chmod +x tool",
         "test -x old; chmod +x old",
-        "mkdir once",
         "echo a > part; mv -n part cache; rm -f part",
         "mv in out",
         "rm pipe",
@@ -128,8 +132,19 @@ def test_a_signal_makes_no_call_fail(compare, tmp_path):
     assert (tmp_path / "old").read_text() == "kept\n"
 
 
-def test_a_pipe_to_another_program_cannot_be_compared(compare):
-    assert "the pipe" in compare("echo a > pipe")
+@pytest.mark.parametrize(
+    ("script", "named"),
+    [
+        ("echo a > pipe", "the pipe"),
+        ("printf k | dd of=old conv=notrunc status=none", "in place"),
+        (f"{sys.executable} -c 'import socket; socket.socket()'", "the network"),
+        (f"""{sys.executable} -c 'import socket; socket.socket(1).connect("server")'""", "/server"),
+    ],
+)
+def test_what_cannot_be_compared(compare, script, named, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with socket.create_server("server", family=socket.AF_UNIX):
+        assert named in compare(script)
 
 
 @pytest.mark.slow
@@ -157,7 +172,15 @@ def test_a_patch_that_spoils_only_a_file(pinned, tmp_path):
     trace("echo $VALUE $$", "--ignore-text", "[0-9]+", status=3, FAULT="1")
     trace("true", "--ignore-text", "(", status=2)
     trace("true", "--ignore-file", "", status=2)
-    (problem,) = trace("test -e cache || echo $VALUE > cache; cat cache", status=3, FAULT="1")["problems"]
-    assert "delete that file" in problem["hint"]
+    # A retry must not pass because of what the patched run left, or stock's.
+    for script, left in (
+        ("test -e cache || echo $VALUE > cache; cat cache", "cache"),
+        ("test -d made || test $VALUE = wrong || mkdir made; echo a > made/a; true", "made"),
+    ):
+        trace(script, status=3, FAULT="1")
+        (problem,) = trace(script, status=3, FAULT="1")["problems"]
+        assert f"{work.root / left}," in problem["detail"] and "delete it" in problem["hint"]
+    for status in 3, 0:
+        trace("mkdir -p fresh; echo $VALUE > fresh/out", status=status)
     trace("mkdir -p logs; echo $VALUE > logs/out", "--ignore-file", "logs", status=0, FAULT="1")
     trace("echo $VALUE | tee a.log > out", "--ignore-file", "*.log", status=3, FAULT="1")

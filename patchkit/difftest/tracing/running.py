@@ -56,7 +56,7 @@ from patchkit.difftest.tracing.program import Program
 from patchkit.difftest.tracing.results import Mismatch, Recording, Rerun
 from patchkit.difftest.tracing.system_calls import Supervisor
 from patchkit.difftest.tracing.watching import Watcher
-from patchkit.difftest.tracing.written import CALLS, REFUSED, FileState, FileWatcher
+from patchkit.difftest.tracing.written import CALLS, REFUSED, FileHistory, FileWatcher
 from patchkit.difftest.trees import Pair
 from patchkit.emulator.report import REPORT_FILE, REPORT_VARIABLE
 from patchkit.emulator.runtime import CACHE_VARIABLE
@@ -93,8 +93,7 @@ class Tracer:
     timeout: float  # seconds for one node, or between two graphs, before the target's slowdown
     ignored_files: Sequence[str] = ()  # patterns of real, absolute paths
     ignored_text: Sequence[re.Pattern[bytes]] = ()
-    file_errors: set[str] = field(default_factory=set)  # why some files that it wrote may have been missed
-    original_files: dict[Path, FileState | None] = field(default_factory=dict)  # before any run changed them
+    files: FileHistory = field(default_factory=FileHistory)
     counted_shapes: set[object] = field(default_factory=set)  # the nodes that the runs with counters computed
 
     def side(self, pair: Pair, is_stock: bool = False) -> Side:
@@ -239,15 +238,14 @@ class Tracer:
         launcher = Launcher.from_text(env[LAUNCHER]) if job.build.elsewhere else Launcher()
         if not (job.build.programs / self.program.target).is_file():
             raise CannotRun(f"the target {self.program.target} is no program")
-        own = (
-            glob.escape(os.path.realpath(it)) for it in (folder, job.counters, env.get(CACHE_VARIABLE)) if it
-        )
         patterns = [re.compile(re.escape(bytes(job.build.folder))), *self.ignored_text]  # as in argv[0]
-        files = FileWatcher([*(f"{it}/*" for it in own), *self.ignored_files], patterns, self.original_files)
         with ExitStack() as stack:
             keep = stack.enter_context
             # A socket's path must be short, and the cache's need not be.
             address = os.path.join(keep(tempfile.TemporaryDirectory(prefix="patchkit-")), "trace")
+            own = folder, job.counters, env.get(CACHE_VARIABLE), os.path.dirname(address)
+            ignored = (f"{glob.escape(os.path.realpath(it))}/*" for it in own if it)
+            files = FileWatcher([*ignored, *self.ignored_files], patterns, self.files)
             listener = keep(socket.create_server(address, family=socket.AF_UNIX))
             # Its children inherit one end, so the other shows when the last of them has ended.
             ours, theirs = map(keep, socket.socketpair())
@@ -260,7 +258,7 @@ class Tracer:
                 env={**env, _VARIABLE: address, _MODE_VARIABLE: mode, **variables},
                 pass_fds=[theirs.fileno()],
             )
-            process = keep(Supervisor(CALLS, REFUSED, files.note, self.file_errors.add).running(start))
+            process = keep(Supervisor(CALLS, REFUSED, files.note, self.files.errors.add).running(start))
             theirs.close()
             try:
                 spool = Spool(stack.enter_context(tempfile.TemporaryFile(dir=folder)))
@@ -281,11 +279,7 @@ class Tracer:
                 with suppress(ProcessLookupError, PermissionError):
                     os.killpg(process.pid, signal.SIGKILL)
         printed = (masked(it, patterns) for it in (folder / "work" / LOG).read_bytes().splitlines(True))
-        output = Output([*filter(None, printed)], {}, files.seen)
-        try:
-            output.files.update(files.written())
-        except OSError as error:
-            self.file_errors.add(str(error))
+        output = files.finish([*filter(None, printed)])
         return ProcessExit(process.returncode, read_log(folder), has_hung, folder, launch.timeout), output
 
 

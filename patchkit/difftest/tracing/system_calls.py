@@ -35,6 +35,11 @@ class SystemCall(NamedTuple):
     name: str
     arguments: Sequence[int]
 
+    def read(self, address: int, size: int) -> bytes:
+        """From the caller's memory. It may give less."""
+        with open(f"/proc/{self.thread}/mem", "rb", buffering=0) as memory:
+            return os.pread(memory.fileno(), size, address)
+
 
 @dataclass
 class Supervisor:

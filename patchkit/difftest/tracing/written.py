@@ -10,7 +10,7 @@ import re
 import sys
 import tempfile
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from enum import Flag, auto
@@ -18,15 +18,18 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import NamedTuple
 
-from patchkit.difftest.tracing.outputs import Written, masked
+from patchkit.difftest.tracing.outputs import Output, Written, masked
+from patchkit.difftest.tracing.peers import PEER_CALLS, peer_of
 from patchkit.difftest.tracing.system_calls import SystemCall
 
 
 class _FileUse(Flag):
     LOOK = auto()  # what the call does or gives depends on what is there
+    READ = auto()  # and on its content
     LIST = auto()
     REPLACE = auto()
     APPEND = auto()
+    OVERWRITE = auto()  # any part of it
     CHANGE = auto()  # in any other way
     EDIT = LOOK | CHANGE
 
@@ -35,17 +38,19 @@ class _FileUse(Flag):
 # open (o), those of a rename, which may keep its target (k), or a mode or an owner (m).
 _CALLS_BY_USE = {
     _FileUse.LOOK: """open:pom openat:dpom stat:p lstat:p newfstatat:dp statx:dp access:p faccessat:dp
-        faccessat2:dp readlink:p readlinkat:dp execve:p execveat:dp chdir:p getxattr:p lgetxattr:p
-        listxattr:p llistxattr:p""",
+        faccessat2:dp chdir:p listxattr:p llistxattr:p""",
+    _FileUse.LOOK | _FileUse.READ: "readlink:p readlinkat:dp execve:p execveat:dp getxattr:p lgetxattr:p",
+    _FileUse.EDIT | _FileUse.READ: "link:pp linkat:dpdp",
     _FileUse.LIST: "getdents:f getdents64:f",
     _FileUse.REPLACE: "creat:pm rename:pp renameat:dpdp renameat2:dpdpk",
-    _FileUse.EDIT: """truncate:p unlink:p unlinkat:dp rmdir:p link:pp linkat:dpdp symlink:-p
+    _FileUse.EDIT: """truncate:p unlink:p unlinkat:dp rmdir:p symlink:-p
         symlinkat:-dp mkdir:p mkdirat:dp mknod:p mknodat:dp chmod:pm fchmod:fm fchmodat:dpm chown:pmm
         lchown:pmm fchown:fmm fchownat:dpmm setxattr:p lsetxattr:p fsetxattr:f utimensat:dp""",
 }
-CALLS = {
+_FILE_CALLS = {
     name: (use, it) for use, text in _CALLS_BY_USE.items() for name, it in re.findall(r"(\w+):(\S+)", text)
 }
+CALLS = *_FILE_CALLS, *PEER_CALLS
 REFUSED = "openat2", "io_uring_setup"  # a filter cannot see what they open, and programs do without them
 _NO_OUTPUTS = "/proc/*", "/sys/*", "*/__pycache__*"
 _DRIVER_CACHES = "*/mesa_shader_cache*", "*/radv_builtin_shaders*", "*/.nv", "*/.nv/*", "*/.cache/nvidia*"
@@ -68,33 +73,43 @@ class _Touched:
     digest: bytes | None  # with nothing masked
     uses: _FileUse
     modes: set[object] = field(default_factory=set)  # that it asked for. A file keeps those of an earlier run
+    was_emptied: bool = False  # so nothing in it is from before this run
 
 
 @dataclass
+class FileHistory:
+    """What the runs of one trace share."""
+
+    leftovers: Collection[Path] = ()  # of earlier traces
+    originals: dict[Path, FileState | None] = field(default_factory=dict)  # of all that any run has touched
+    changed: set[Path] = field(default_factory=set)  # those that are not as they were
+    errors: set[str] = field(default_factory=set)  # why some of what was written could not be compared
+
+
 class FileWatcher:
-    """For one run."""
+    """For one run. `ignored` has patterns for real, absolute paths."""
 
-    ignored: Sequence[str]  # patterns for real, absolute paths
-    patterns: Patterns
-    originals: dict[Path, FileState | None]  # of all that any run has touched. This adds to them
-    seen: str = ""  # the first thing that it looked at, of those that an earlier run has changed
-    _touched: dict[Path, _Touched] = field(default_factory=dict)
-
-    def __post_init__(self) -> None:
+    def __init__(self, ignored: Sequence[str], patterns: Patterns, history: FileHistory) -> None:
         # From here, a link to /dev/stdout leads to ours.
         ours = (glob.escape(os.path.realpath(f"/dev/{it}")) for it in ("stdin", "stdout", "stderr"))
-        self.ignored = [*_NO_OUTPUTS, *_DRIVER_CACHES, *ours, *self.ignored]
-        states = {path: _state(path, self.patterns) for path in self.originals}
-        self._changed = {path for path, state in states.items() if state != self.originals[path]}
-        self._inodes = {_inode(path): path for path in self._changed if states[path]}
-        self._folders = {it.parent for it in self._changed if not (states[it] and self.originals[it])}
+        self._ignored = [*_NO_OUTPUTS, *_DRIVER_CACHES, *ours, *ignored]
+        self._patterns, self._history = patterns, history
+        self._touched: dict[Path, _Touched] = {}
+        self._named: set[Path] = set()  # in any call
+        self._changed = {*history.changed, *filter(self._is_watched, history.leftovers)}
+        self._earlier = [it for it in history.changed if os.path.lexists(it) and not it.is_dir()]
+        self._inodes = {_inode(it): it for it in self._changed if os.path.lexists(it)}
+        self._folders = {it.parent for it in self._changed if not (_inode(it) and history.originals.get(it))}
+        self._seen = self._reused = ""  # as in Output
 
     def note(self, call: SystemCall) -> None:
         """Before it is made."""
-        use, letters = CALLS[call.name]
-        use = _use_of(call.arguments[letters.index("o")]) if "o" in letters else use
-        if use in (_FileUse.LOOK, _FileUse.LIST) and not (self._changed or self._folders):
+        if call.name in PEER_CALLS:
+            if peer := peer_of(call, self._ignored):
+                self._history.errors.add(f"it used {peer}")
             return
+        use, letters = _FILE_CALLS[call.name]
+        use = _use_of(call.arguments[letters.index("o")]) if "o" in letters else use
         paths = [*_paths(call)]
         if use is _FileUse.REPLACE and len(paths) == 2:
             may_keep_target = "k" in letters and call.arguments[letters.index("k")]
@@ -102,50 +117,94 @@ class FileWatcher:
             return
         for path in paths:
             for link in filter(os.path.islink, (path, *path.parents)):
-                self._use(_entry(link), _FileUse.LOOK | use & _FileUse.CHANGE)
+                self._use(_entry(link), _FileUse.LOOK | use & (_FileUse.CHANGE | _FileUse.READ))
             self._use(real := Path(os.path.realpath(path)), use)
             if "m" in letters and real in self._touched:
                 self._touched[real].modes.update(_modes(call))
 
+    def _is_watched(self, path: Path) -> bool:
+        return not any(fnmatchcase(str(path), it) for it in self._ignored)
+
     def _move(self, source: Path, target: Path, use_of_target: _FileUse) -> None:
         """A folder moves all that is in it."""
         for path in (source, *(() if source.is_symlink() else source.rglob("*"))):
-            self._use(path, _FileUse.EDIT)
+            self._use(path, _FileUse.EDIT | _FileUse.READ)
             self._use(target / path.relative_to(source), use_of_target)
 
     def _use(self, path: Path, use: _FileUse) -> None:
-        if any(fnmatchcase(str(path), it) for it in self.ignored):
+        if not self._is_watched(path):
             return
-        if use & (_FileUse.REPLACE | _FileUse.APPEND | _FileUse.CHANGE):
-            if path not in self._touched:
-                state, digest = _state(path, self.patterns), _digest(path) if _FileUse.APPEND in use else None
-                size, time = (path.stat().st_size, path.stat().st_mtime) if os.path.isfile(path) else (0, 0)
-                self._touched[path] = _Touched(state, size, time, digest, use)
-                self.originals.setdefault(path, state)
-            self._touched[path].uses |= use
+        self._named.add(path)
+        for folder in reversed(path.parents):
+            if folder in self._changed:
+                self._look(folder)
         if use is _FileUse.REPLACE:
             self._changed.discard(path)
-        is_changed = not self._changed.isdisjoint((path, self._inodes.get(_inode(path))))
-        if (_FileUse.LOOK in use and is_changed) or (use is _FileUse.LIST and path in self._folders):
-            self.seen = self.seen or str(path)
+        if _FileUse.LOOK in use:
+            for it in self._changed.intersection((path, self._inodes.get(_inode(path)))):
+                self._look(it, _FileUse.READ in use and os.path.lexists(it) and not it.is_dir())
+        if use is _FileUse.LIST and path in self._folders:
+            self._seen = self._seen or str(path)
+        if use & (_FileUse.REPLACE | _FileUse.APPEND | _FileUse.CHANGE):
+            self._change(path, use)
 
-    def written(self) -> dict[tuple[bytes, int], Written]:
+    def _look(self, path: Path, reads: bool = False) -> None:
+        self._seen = self._seen or str(path)
+        if reads or path in self._history.leftovers:
+            self._reused = self._reused or str(path)
+
+    def _change(self, path: Path, use: _FileUse) -> None:
+        size, time = (path.stat().st_size, path.stat().st_mtime) if os.path.isfile(path) else (0, 0)
+        if path not in self._touched:
+            state, digest = _state(path, self._patterns), _digest(path) if _FileUse.APPEND in use else None
+            self._touched[path] = _Touched(state, size, time, digest, use)
+            self._history.originals.setdefault(path, state)
+        touched = self._touched[path]
+        touched.uses |= use
+        touched.was_emptied |= use is _FileUse.REPLACE or not os.path.lexists(path)
+        if touched.state is None or path.is_file():  # in case the run is interrupted
+            self._history.changed.add(path)
+        if _FileUse.OVERWRITE in use and size and not touched.was_emptied:
+            self._history.errors.add(f"it opened {path} to write in place, so old content could pass for new")
+
+    def finish(self, printed: Sequence[bytes]) -> Output:
         """Once the program has ended."""
-        found, counts = {}, Counter[bytes]()
+        history, files = self._history, dict[tuple[bytes, object], Written]()
+        skipped = [it for it in self._earlier if not (it in self._touched and self._touched[it].was_emptied)]
+        try:
+            files.update(self._written())
+        except OSError as error:
+            history.errors.add(str(error))
+        reused = self._reused or (str(min(skipped)) if self._seen and skipped else "")
+        return Output(printed, files, self._seen, reused)
+
+    def _written(self) -> Iterator[tuple[tuple[bytes, object], Written]]:
+        history, counts, always_there = self._history, Counter[bytes](), {Path.cwd(), *Path.cwd().parents}
+
+        def folder(path: Path, deed: str) -> tuple[tuple[bytes, object], Written]:
+            return (masked(bytes(path), self._patterns), deed), Written(str(path), None, is_folder=True)
+
         for path, it in self._touched.items():
-            state, is_replaced = _state(path, self.patterns), _FileUse.REPLACE in it.uses
-            if not (state or it.state or _is_temporary(path)):  # it moves its folder's time
-                folder = Written(str(path.parent), None, is_pipe=False, is_folder=True)
-                found[masked(bytes(path.parent), self.patterns), 0] = folder
-            is_piped = path.is_fifo() and _FileUse.CHANGE not in it.uses  # it did not make that one itself
-            is_written = path.is_file() and (is_replaced or path.stat().st_mtime != it.time)
-            if is_piped or is_written or state != it.state:
-                content = (
-                    ("appended", _digest(path, self.patterns, it.size)) if _has_grown(path, it) else state
-                )
-                counts[name := masked(bytes(path), self.patterns)] += 1
-                found[name, counts[name]] = Written(str(path), (content, it.modes), is_piped, path.is_dir())
-        return found
+            state = _state(path, self._patterns)
+            (history.changed.discard if state == history.originals[path] else history.changed.add)(path)
+            if not (state or it.state or _is_temporary(path)):
+                yield folder(path.parent, "moved its time")
+            if path.is_fifo() and _FileUse.CHANGE not in it.uses:  # it did not make that one itself
+                history.errors.add(f"it wrote to the pipe {path}")
+            if state == it.state and not _is_rewritten(path, it):
+                continue
+            content = ("appended", _digest(path, self._patterns, it.size)) if _has_grown(path, it) else state
+            counts[name := masked(bytes(path), self._patterns)] += 1
+            yield (name, counts[name]), Written(str(path), (content, it.modes), path.is_dir())
+            # A run that forgets to make its folder does well wherever that is there.
+            for parent in self._named.intersection(path.parents) - always_there:
+                yield folder(parent, "named")
+
+
+def _is_rewritten(path: Path, touched: _Touched) -> bool:
+    if path.is_symlink():
+        return touched.was_emptied
+    return path.is_file() and (touched.was_emptied or path.stat().st_mtime != touched.time)
 
 
 def _has_grown(path: Path, touched: _Touched) -> bool:
@@ -158,16 +217,19 @@ def _has_grown(path: Path, touched: _Touched) -> bool:
 def _use_of(flags: int) -> _FileUse:
     """Of a call of open."""
     if not flags & (os.O_WRONLY | os.O_RDWR | os.O_CREAT):
-        return _FileUse.LOOK
-    if flags & os.O_EXCL or not flags & (os.O_TRUNC | os.O_APPEND):
+        return _FileUse.LOOK if flags & (os.O_PATH | os.O_DIRECTORY) else _FileUse.LOOK | _FileUse.READ
+    if flags & os.O_EXCL:
         return _FileUse.EDIT
+    if not flags & (os.O_TRUNC | os.O_APPEND):
+        writes = flags & (os.O_WRONLY | os.O_RDWR)
+        return _FileUse.EDIT | (_FileUse.READ | _FileUse.OVERWRITE if writes else _FileUse.READ)
     if flags & os.O_TRUNC:
         return _FileUse.REPLACE
-    return _FileUse.APPEND if flags & os.O_WRONLY else _FileUse.APPEND | _FileUse.LOOK
+    return _FileUse.APPEND if flags & os.O_WRONLY else _FileUse.APPEND | _FileUse.LOOK | _FileUse.READ
 
 
 def _modes(call: SystemCall) -> Iterator[object]:
-    letters = CALLS[call.name][1]
+    letters = _FILE_CALLS[call.name][1]
     numbers = [
         ctypes.c_int(it).value for letter, it in zip(letters, call.arguments, strict=False) if letter == "m"
     ]
@@ -180,13 +242,10 @@ def _modes(call: SystemCall) -> Iterator[object]:
 
 def _paths(call: SystemCall) -> Iterator[Path]:
     process, folder = f"/proc/{call.thread}", "cwd"
-    for letter, value in zip(CALLS[call.name][1], call.arguments, strict=False):
+    for letter, value in zip(_FILE_CALLS[call.name][1], call.arguments, strict=False):
         if letter in "df":
             folder = "cwd" if (number := ctypes.c_int(value).value) == _AT_FDCWD else f"fd/{number}"
-        text = b""
-        if letter == "p" and value:
-            with open(f"{process}/mem", "rb", buffering=0) as memory:
-                text = os.pread(memory.fileno(), _PATH_MAX, value).partition(b"\0")[0]
+        text = call.read(value, _PATH_MAX).partition(b"\0")[0] if letter == "p" and value else b""
         if letter == "f" or text:  # fstat gives none, and is of a file that it has opened
             name = re.sub(r"^(/proc/self|/dev(?=/fd/))", process, os.fsdecode(text))
             yield Path(os.path.realpath(f"{process}/{folder}"), name)

@@ -22,11 +22,13 @@ from patchkit.difftest.search.trials import Trial
 from patchkit.difftest.target import Target
 from patchkit.difftest.targets.cpu import cpu
 from patchkit.difftest.tools import BuildFailed, excerpt
+from patchkit.difftest.tracing.leftovers import Leftovers
 from patchkit.difftest.tracing.observations import Suspect
 from patchkit.difftest.tracing.program import Program
 from patchkit.difftest.tracing.replaying import NodeReplayer, replayer
 from patchkit.difftest.tracing.results import Mismatch
 from patchkit.difftest.tracing.running import Trace, Tracer
+from patchkit.difftest.tracing.written import FileHistory
 from patchkit.graphs.graph import Graph
 from patchkit.registry.load import Registry
 from patchkit.verify.blame import blame
@@ -58,17 +60,29 @@ class Tracing:
         references, folder = checked_definitions(kernels).references, kernels or Path(__file__).parent
         self._engine = Engine(context, Runner(folder, progress=context.progress))
         program = Program.named(command[0], command[1:], pairs.sources)
+        self._leftovers = Leftovers(context.store, program.name)
+        files = FileHistory(self._leftovers.paths)
         self.tracer = Tracer(
-            self._engine, self.target, program, references, timeout, ignored_files, ignored_text
+            self._engine, self.target, program, references, timeout, ignored_files, ignored_text, files
         )
         self.undecided: list[Problem] = []
+        self._has_harmless_files = False
+
+    def __enter__(self) -> Tracing:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if not self._has_harmless_files:
+            self._leftovers.remember(self.tracer.files.changed)
 
     def run(self) -> Trace:
         try:
             self._trace = self.tracer.trace(self.side().build())
-            return self._trace
         except BuildFailed as failure:
             raise self._whose_fault(failure) from None
+        output = self._trace.unwatched and self._trace.unwatched.output
+        self._has_harmless_files = bool(output and output.is_redone)
+        return self._trace
 
     def findings(self, trace: Trace) -> Iterator[NodeFinding]:
         seen, replayers = trace.seen, dict[Target, NodeReplayer]()
@@ -91,7 +105,9 @@ class Tracing:
     def against_stock(self) -> Mismatch | None:
         if not (stock := self._stock):
             return Mismatch("it does not build")
-        return None if stock is self._trace.side else self.tracer.against(self._trace, stock)
+        found = None if stock is self._trace.side else self.tracer.against(self._trace, stock)
+        self._has_harmless_files = not found or found.results_agree
+        return found
 
     def _lost_accuracy(self, suspect: Suspect, replay: NodeReplayer | None) -> NodeFinding | None:
         """The tolerance must allow for any backend. Stock shows what this one can do."""
