@@ -114,6 +114,7 @@ class Form:
         flags = {
             "strong": self.is_strong,
             "is_volatile": "volatile" in self.modifiers,
+            "read_only": "nc" in self.modifiers,
             "block_scope": "cta" in self.modifiers,
             "system_scope": "sys" in self.modifiers or "volatile" in self.modifiers,
             "locking": "cas" in self.modifiers and self.words["order"] in ("", "relaxed"),

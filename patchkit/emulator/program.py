@@ -107,7 +107,10 @@ def translate(image: bytes, name: str, architecture: int, ptxas: str, compile_fo
                 if it.count
             ),
             _list(layout.local_spans),
-            _list((symbol.name, symbol.size, f"x{initial_bytes(symbol).hex()}") for symbol in variables),
+            _list(
+                (it.name, it.size, int(it.space == "const"), f"x{initial_bytes(it).hex()}")
+                for it in variables
+            ),
             _list(
                 (8 * LANES * index, it.size, it.value, variables[it.variable] if it.variable else -1)
                 for it, index in constants.items()

@@ -79,6 +79,9 @@ class Report:
     has_invented_times: bool = False
     accepted: list[Event] = field(default_factory=list)  # what is unchecked, with the user's leave
     unloaded: list[str] = field(default_factory=list)  # programs that can start others without the emulator
+    refused: dict[int, str] = field(
+        default_factory=dict
+    )  # each thread's first call whose error it never fetched
     kernels: list[str] = field(default_factory=list)  # those that were launched, by their symbols
     executed: set[Executed] = field(default_factory=set)
     counts: list[Counts] = field(default_factory=list)  # for each launch
@@ -102,7 +105,10 @@ def read_report(path: Path) -> Report:
             (refused.setdefault(fields["thread"], []) if is_launch else report.failures).append(
                 _event(fields)
             )
+        elif name == "refused":
+            report.refused.setdefault(fields["thread"], fields["name"])
         elif name == "noticed":
+            report.refused.pop(fields["thread"], None)
             refused.pop(fields["thread"], None)
         elif name == "program":
             report.programs.setdefault(fields["id"], Program(fields["name"])).deeds.add(fields["deed"])
@@ -159,6 +165,9 @@ def add_gaps(path: Path, allows_unchecked: bool) -> None:
         f"a way to follow what {it} starts: that did not load the emulator, as if statically linked or in Go"
         for it in report.unloaded
     ]
+    lacking += (
+        f"a way to tell whether the program noticed the failure of {it}" for it in report.refused.values()
+    )
     for message in lacking:
         add_event(path, "accepted" if allows_unchecked else UNCHECKED, message=message)
 

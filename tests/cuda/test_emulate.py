@@ -168,6 +168,19 @@ def test_a_static_launcher_cannot_start_a_program_outside_the_emulator(emulate, 
     assert subprocess.run([tmp_path / "a.out"]).returncode == 0  # it is still a program for a GPU
 
 
+def test_a_failed_call_that_the_program_may_have_missed(emulate, tmp_path):
+    source = """__global__ void idle() {}
+        int main(int count, char **) {
+            void * at;
+            cudaMalloc(&at, 4), idle<<<1, 1>>>(), cudaMemset(at, 0, 8);
+            return count == 2 ? !cudaGetLastError() : count == 3;
+        }"""
+    write_files(tmp_path, {"set.cu": source})
+    assert "cudaErrorInvalidValue" in emulate("--", "sh", "-c", "nvcc set.cu && ./a.out", status=3).err
+    emulate("--", "./a.out", "fetches")
+    emulate("--", "./a.out", "fails", "itself", status=1)
+
+
 def test_the_python_api():
     assert patchkit.emulate(["true"])
     assert patchkit.emulate(["sh", "-c", "exit 5"]).status == 5

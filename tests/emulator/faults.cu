@@ -275,6 +275,41 @@ KERNEL(unchecked_race_between_lanes_on_volatile_counts) {
     if (T < 32) counts[T % 4] = counts[T % 4] + 1;
 }
 
+KERNEL(unchecked_shuffle_from_lanes_that_skip_it) {
+    float largest = T;
+    if (T < n - 12) largest = fmaxf(largest, __shfl_xor_sync(~0u, largest, 16));
+    RESULT(largest);
+}
+
+KERNEL(unchecked_barrier_in_a_loop_with_fewer_turns_for_some) {
+    for (int i = T; i < 2 * n - 8; i += n) tile[T] = i, __syncthreads(), atomicAdd(x, tile[0]), __syncthreads();
+}
+
+KERNEL(loads_as_read_only_what_it_wrote) {
+    x[blockIdx.x * n + T] = T;  // race
+    __syncthreads();
+    tile[T] = __ldg(x + blockIdx.x * n + (T ^ 1));  // other
+}
+
+KERNEL(writes_a_constant) {
+    static __constant__ float constants[64];
+    float * to = constants;
+    asm volatile("" : "+l"(to));
+    to[T] = 1;  // out-of-bounds
+}
+
+KERNEL(multiplies_matrices_with_part_of_a_warp) {
+    if (T >= 20) return;
+    asm volatile("movmatrix.sync.aligned.m8n8.trans.b16 %0, %0;" : "+r"(n));  // barrier
+}
+
+KERNEL(lanes_store_a_matrix_at_different_places) {
+    nvcuda::wmma::fragment<nvcuda::wmma::accumulator, 16, 16, 16, float> sums;
+    if (T >= 32 || blockIdx.x) return;
+    nvcuda::wmma::fill_fragment(sums, 0);
+    store_matrix_sync(x - (T == 31) * 8, sums, 16, nvcuda::wmma::mem_row_major);  // misaligned
+}
+
 KERNEL(blocks_read_what_their_neighbours_write) {
     const float next = x[(blockIdx.x + 1) % 4 * n + T];  // other
     RESULT(next);  // race

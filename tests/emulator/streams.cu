@@ -269,6 +269,44 @@ PROGRAM(correct_errors_of_captures) {
     WANT(cudaErrorIllegalState, cudaStreamEndCapture(a, &graph));
 }
 
+PROGRAM(race_on_a_workspace_in_a_call) {
+    const float one = 1, zero = 0, *factor = (float *) x;
+    void * workspace;
+    cublasHandle_t blas;
+    cudaMalloc(&workspace, 1024), cublasCreate(&blas);
+    for (const cudaStream_t stream : {a, b}) {
+        cublasSetStream(blas, stream), cublasSetWorkspace(blas, workspace, 1024);
+        cublasSgemm(blas, CUBLAS_OP_N, CUBLAS_OP_N, 1, 1, 1, &one, factor, 1, factor, 1, &zero,
+                    (float *) y + (stream == b), 1);
+    }
+}
+
+PROGRAM(correct_errors_of_updates) {
+    const auto update = [](auto before, auto after) {
+        const auto capture = [](auto body) {
+            cudaStreamBeginCapture(a, cudaStreamCaptureModeGlobal), body(), cudaStreamEndCapture(a, &graph);
+        };
+        cudaGraphExec_t instance;
+        cudaGraphExecUpdateResultInfo info;
+        capture(before), cudaGraphInstantiate(&instance, graph), capture(after);
+        const cudaError_t error = cudaGraphExecUpdate(instance, graph, &info);
+        return WANT(info.result ? cudaErrorGraphExecUpdateFailure : cudaSuccess, error), info.result;
+    };
+    const auto two = [](cudaStream_t second, bool waits) {
+        return [=] {
+            wait(b, a), fill<<<1, 32, 0, a>>>(x);
+            if (waits) wait(b, a);
+            fill<<<1, 32, 0, second>>>(y), wait(a, b, joined);
+        };
+    };
+    const auto copy = [](int * from) { return [=] { cudaMemcpyAsync(y, from, 4, cudaMemcpyDefault, a); }; };
+    WANT(cudaGraphExecUpdateSuccess, update(two(a, false), two(b, true)));
+    WANT(cudaGraphExecUpdateSuccess, update(copy(x), copy(x + 1)));
+    WANT(cudaGraphExecUpdateErrorTopologyChanged, update(two(a, false), two(b, false)));
+    WANT(cudaGraphExecUpdateErrorNodeTypeChanged, update(copy(x), [] { fill<<<1, 32, 0, a>>>(x); }));
+    WANT(cudaGraphExecUpdateErrorParametersChanged, update(copy(x), copy(pinned)));
+}
+
 PROGRAM(correct_errors_of_arguments) {
     float time, one = 1;
     WANT(cudaErrorInvalidMemcpyDirection, cudaMemcpy(x, y, 4, cudaMemcpyKind(9)));

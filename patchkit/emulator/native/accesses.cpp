@@ -58,7 +58,7 @@ std::string place(const Target & target, u64 address, Space wanted) {
     if (wanted != Space::generic && wanted != target.space)
         return " of " + name + ", which this instruction cannot reach";
     return " at offset " + std::to_string(s64(address - target.start)) + " of " + name + " of " +
-           std::to_string(target.size) + " bytes" + (target.data ? "" : " that was freed");
+           std::to_string(target.size) + " bytes" + (!target.data ? " that was freed" : target.is_read_only ? " that is read-only" : "");
 }
 
 // What a strong read is, by what becomes of its value.
@@ -108,7 +108,7 @@ template <class Visit> INLINE Mask each_target(WarpState & warp, Mask lanes, con
         const u32 lane = first(lanes);
         const Target target = target_of(warp, addresses[lane]);
         const bool is_reachable = (access.space == Space::generic || access.space == target.space) &&
-                                  !(writes && target.space == Space::param);
+                                  !(writes && (target.space == Space::param || target.is_read_only));
         if (is_reachable && target.holds(addresses[lane], used)) {
             const u64 start = target.start, last = start + target.size - used;
             const Mask inside = lanes & ~lanes_with(sign_bit, [=](u32 lane) {
@@ -171,12 +171,14 @@ char * WarpState::reach(u32 lane, Space space, u64 address, u32 size, u32 alignm
     return nullptr;
 }
 
-void Warp::check_matrix(u64 address, u32 pitch) {
-    if (address % 32 == 0 && pitch % 16 == 0) return;
+void Warp::check_matrix(const u64 * addresses, u32 pitch) {
+    const Mask others = lanes_where([=](u32 lane) { return addresses[lane] != *addresses; });
+    if (!others && *addresses % 32 == 0 && pitch % 16 == 0) return;
     state(*this).block->fault("misaligned", state(*this).pc - 1, Block::no_pc, [&] {
         return state(*this).describe(0) + " gives wmma a matrix " +
-               (address % 32 ? "that is not aligned to 32 bytes"
-                             : "whose rows are not a multiple of 16 bytes apart");
+               (others            ? "that is not the one that the rest of its warp gives"
+                : *addresses % 32 ? "that is not aligned to 32 bytes"
+                                  : "whose rows are not a multiple of 16 bytes apart");
     });
 }
 

@@ -33,6 +33,8 @@ enum Compute {
 
 struct Handle {
     cudaStream_t stream = nullptr;
+    void * workspace = nullptr;
+    size_t workspace_size = 0;
 };
 
 constexpr int column_major = 102, as_is = 111, upper = 121, non_unit = 131, left = 141;  // CBLAS's numbers
@@ -43,6 +45,8 @@ template <class... Arguments> void blas(const char * name, Arguments... argument
     if (!function) report::lacks("cuBLAS, for which it needs the Python package scipy-openblas32");
     ((void (*)(Arguments...)) function)(arguments...);
 }
+
+Status refuse(Status status) { return report::refused("a call of cuBLAS"), status; }
 
 char * reach(u64 address, size_t size) {
     const Region region = memory::find(address);
@@ -109,11 +113,13 @@ struct Matrices {
 };
 
 template <class Body> Status for_each_batch(Handle * handle, bool is_valid, int batches, Body body) {
-    if (!handle) return not_initialized;
-    if (!is_valid || batches < 0) return invalid_value;
-    const auto work = [=](HostAccesses & accesses) {
+    if (!handle) return refuse(not_initialized);
+    if (!is_valid || batches < 0) return refuse(invalid_value);
+    const auto work = [=, own = *handle](HostAccesses & accesses) {
         [[maybe_unused]] static const bool once = (report::launched("cuBLAS"), true);
         const report::Busy busy;
+        if (own.workspace_size && reach(u64(own.workspace), own.workspace_size))
+            accesses.note(own.workspace, 1, writing);
         for (int batch = 0; batch < batches; ++batch) accesses.start_part(), body(accesses, batch);
     };
     return call([&] { return enqueue(handle->stream, at_once("cuBLAS", work)); }) ? execution_failed
@@ -124,7 +130,7 @@ template <class F = f32> Status multiply(Handle * handle, int op_a, int op_b, in
                                          const void * alpha, Matrices a, Matrices b, const void * beta,
                                          Matrices c, int batches = 1, int compute = in_f32) {
     const bool is_half = compute == in_f16 || compute == in_f16_pedantic;
-    if (a.type != b.type) return not_supported;
+    if (a.type != b.type) return refuse(not_supported);
     if (sizeof(F) == 4 && (a.type == CUDA_R_64F || c.type == CUDA_R_64F))
         report::lacks("cublasGemmEx on doubles");
     if (!is_half && compute != in_f32 && compute != in_f32_pedantic &&
@@ -139,7 +145,7 @@ template <class F = f32> Status multiply(Handle * handle, int op_a, int op_b, in
     // The table of types under cublasGemmEx in the manual.
     const bool is_listed =
         is_half ? a.type == CUDA_R_16F && c.type == a.type : c.type == CUDA_R_32F || c.type == a.type;
-    if (is_valid && !is_listed) return not_supported;
+    if (is_valid && !is_listed) return refuse(not_supported);
     return for_each_batch(handle, is_valid, batches, [=](HostAccesses & accesses, int batch) {
         const std::vector<F> first = a.read<F>(accesses, batch), second = b.read<F>(accesses, batch);
         accesses.start_part();
@@ -161,11 +167,14 @@ extern "C" {
 
 Status cublasCreate_v2(Handle ** handle) { return *handle = new Handle, success; }
 Status cublasDestroy_v2(Handle * handle) { return delete handle, success; }
-Status cublasSetStream_v2(Handle * handle, cudaStream_t stream) { return handle->stream = stream, success; }
+Status cublasSetStream_v2(Handle * handle, cudaStream_t stream) { return *handle = {stream}, success; }
 Status cublasLtCreate(Handle ** handle) { return cublasCreate_v2(handle); }
 Status cublasLtDestroy(Handle * handle) { return cublasDestroy_v2(handle); }
 Status cublasSetMathMode(Handle *, int) { return success; }  // a mode only allows less precision
-Status cublasSetWorkspace_v2(Handle *, void *, size_t) { return success; }
+
+Status cublasSetWorkspace_v2(Handle * handle, void * at, size_t size) {
+    return u64(at) % 256 ? refuse(invalid_value) : (*handle = {handle->stream, at, at ? size : 0}, success);
+}
 
 const char * cublasGetStatusString(Status status) {
     return status == success           ? "success"

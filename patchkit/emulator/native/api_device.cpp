@@ -89,7 +89,7 @@ template <class Body> cudaError_t on_device(int device, Body body) {
 extern "C" {
 
 cudaError_t cudaPeekAtLastError() {
-    if (std::exchange(has_refused_launch, false)) report::noticed();
+    if (last_error) report::noticed();
     return last_error;
 }
 

@@ -31,8 +31,29 @@ template <class T> cudaError_t destroy(T * it) {
         [&] { return is_live(it) ? (*it = {}, destroyed.insert(it), cudaSuccess) : cudaErrorInvalidValue; });
 }
 
-size_t size_of(const Graph & graph) {
-    return std::count_if(graph.begin(), graph.end(), [](const NodePointer & it) { return bool(it->work); });
+// Its nodes as CUDA counts them, and the numbers of those that each comes straight after.
+auto topology(const Graph & graph) {
+    std::vector<const Node *> nodes;
+    std::vector<std::set<size_t>> edges;
+    std::map<NodePointer, std::set<size_t>> stands_for;
+    for (const NodePointer & node : graph) {
+        std::set<size_t> after;
+        for (const NodePointer & it : node->after) after.insert(stands_for[it].begin(), stands_for[it].end());
+        stands_for[node] = node->is_event ? after : std::set{nodes.size()};
+        if (!node->is_event) nodes.push_back(node.get()), edges.push_back(after);
+    }
+    return std::pair(nodes, edges);
+}
+
+cudaGraphExecUpdateResult check_update(const Graph & old, const Graph & updated) {
+    const auto [before, old_edges] = topology(old);
+    const auto [after, edges] = topology(updated);
+    if (edges != old_edges) return cudaGraphExecUpdateErrorTopologyChanged;
+    for (size_t i = 0; i < after.size(); ++i) {
+        if (after[i]->work.kind != before[i]->work.kind) return cudaGraphExecUpdateErrorNodeTypeChanged;
+        if (after[i]->work.fixed != before[i]->work.fixed) return cudaGraphExecUpdateErrorParametersChanged;
+    }
+    return cudaGraphExecUpdateSuccess;
 }
 
 NodePointer find(const Graph & graph, cudaGraphNode_t handle) {
@@ -118,13 +139,13 @@ cudaError_t cudaGraphGetNodes(cudaGraph_t graph, cudaGraphNode_t * nodes, size_t
 }
 
 cudaError_t cudaGraphClone(cudaGraph_t * clone, cudaGraph_t graph) {
-    return is_live(graph) ? answer(clone, new Graph(*(Graph *) graph)) : last_error = cudaErrorInvalidValue;
+    return is_live(graph) ? answer(clone, new Graph(*(Graph *) graph)) : refuse(cudaErrorInvalidValue);
 }
 
 cudaError_t cudaGraphExecKernelNodeSetParams(cudaGraphExec_t instance, cudaGraphNode_t node,
                                              const cudaKernelNodeParams * it) {
     if (!is_live(instance) || !find(((Instance *) instance)->graph, node))
-        return last_error = cudaErrorInvalidValue;
+        return refuse(cudaErrorInvalidValue);
     Work work;
     return work_of(launching(it), work)
                ?: call([&] { return ((Instance *) instance)->changed[(Node *) node] = work, cudaSuccess; });
@@ -132,7 +153,7 @@ cudaError_t cudaGraphExecKernelNodeSetParams(cudaGraphExec_t instance, cudaGraph
 
 cudaError_t cudaGraphInstantiateWithFlags(cudaGraphExec_t * instance, cudaGraph_t graph, unsigned long long) {
     return is_live(graph) ? answer(instance, new Instance{*(Graph *) graph})
-                          : last_error = cudaErrorInvalidValue;
+                          : refuse(cudaErrorInvalidValue);
 }
 
 #if CUDART_VERSION >= 12000
@@ -145,11 +166,9 @@ cudaError_t cudaGraphExecUpdate(cudaGraphExec_t instance, cudaGraph_t graph,
     return call([&] {
         if (!is_live(instance) || !is_live(graph)) return cudaErrorInvalidValue;
         Graph &old = ((Instance *) instance)->graph, &updated = *(Graph *) graph;
-        const bool fits = size_of(old) == size_of(updated);
-        *info = {fits ? cudaGraphExecUpdateSuccess : cudaGraphExecUpdateErrorTopologyChanged, nullptr,
-                 nullptr};
-        return fits ? (old = updated, ((Instance *) instance)->changed.clear(), cudaSuccess)
-                    : cudaErrorGraphExecUpdateFailure;
+        *info = {check_update(old, updated), nullptr, nullptr};
+        if (info->result != cudaGraphExecUpdateSuccess) return cudaErrorGraphExecUpdateFailure;
+        return old = updated, ((Instance *) instance)->changed.clear(), cudaSuccess;
     });
 }
 #endif

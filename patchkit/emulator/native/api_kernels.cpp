@@ -121,7 +121,7 @@ unsigned __cudaPushCallConfiguration(dim3 grid, dim3 block, size_t shared, cudaS
 }
 
 cudaError_t __cudaPopCallConfiguration(dim3 * grid, dim3 * block, size_t * shared, cudaStream_t * stream) {
-    if (configurations.empty()) return last_error = cudaErrorMissingConfiguration;
+    if (configurations.empty()) return refuse(cudaErrorMissingConfiguration);
     const cudaLaunchConfig_t config = configurations.back();
     configurations.pop_back();
     *grid = config.gridDim, *block = config.blockDim, *shared = config.dynamicSmemBytes,
@@ -145,7 +145,7 @@ cudaError_t __cudaLaunchKernel(const void * function, dim3 grid, dim3 block, voi
     const cudaError_t error = cudaLaunchKernel(function, grid, block, arguments, shared, stream);
     if (!error || kernel_failure) return error;
     with_kernel(function, [&](Kernel & kernel) { return kernel.report_refusal(error), cudaSuccess; });
-    return has_refused_launch = true, error;
+    return error;
 }
 
 cudaError_t cudaLaunchCooperativeKernel(const void * function, dim3 grid, dim3 block, void ** arguments,
@@ -200,7 +200,7 @@ cudaError_t cudaLibraryGetKernel(cudaKernel_t * kernel, cudaLibrary_t library, c
     const auto has = [&](const std::string & text) { return module.image.find(text) != text.npos; };
     if (has(".address_size") && !has(std::string(".entry ") + name + "(") &&
         !has(std::string(".entry ") + name + " "))
-        return last_error = cudaErrorSymbolNotFound;
+        return refuse(cudaErrorSymbolNotFound);
     return call([&] { return *kernel = cudaKernel_t(add_kernel(module, name)), cudaSuccess; });
 }
 

@@ -98,7 +98,7 @@ cudaError_t copy(void * to, size_t to_pitch, const void * from, size_t from_pitc
                 memmove(target + row * to_pitch, source + row * from_pitch, width);
             }
         };
-        return enqueue(stream, at_once("a copy", work), returns);
+        return enqueue(stream, at_once("a copy", work, {type_of(to), type_of(from)}), returns);
     });
 }
 
@@ -117,7 +117,8 @@ cudaError_t set(void * pointer, size_t pitch, int value, size_t width, size_t he
             }
         };
         const bool waits = !is_async && type_of(pointer) == cudaMemoryTypeHost;
-        return enqueue(stream, at_once("a memset", work), waits ? Returns::synchronized : Returns::at_once);
+        const auto shape = height > 1 ? std::vector<size_t>{pitch, width, height} : std::vector<size_t>{};
+        return enqueue(stream, at_once("a memset", work, shape), waits ? Returns::synchronized : Returns::at_once);
     });
 }
 
@@ -126,7 +127,7 @@ cudaError_t copy_symbol(const void * symbol, size_t offset, void * other, size_t
     char * address;
     if (const cudaError_t error = cudaGetSymbolAddress((void **) &address, symbol)) return error;
     if (kind != usual && kind != cudaMemcpyDeviceToDevice && kind != cudaMemcpyDefault)
-        return last_error = cudaErrorInvalidMemcpyDirection;
+        return refuse(cudaErrorInvalidMemcpyDirection);
     void *to = address + offset, *from = other;
     if (usual == cudaMemcpyDeviceToHost) std::swap(to, from);
     return copy(to, size, from, size, size, 1, kind, stream, is_async);
@@ -156,7 +157,7 @@ cudaError_t cudaFree(void * pointer) {
         const Region region = memory::find(u64(pointer));
         if (region.data)
             region.shadow->access_by_host(host_thread(), 0, region.size, region.size, writing, true);
-        return memory::release(region.start) ? cudaSuccess : last_error = cudaErrorInvalidValue;
+        return memory::release(region.start) ? cudaSuccess : refuse(cudaErrorInvalidValue);
     }
     return free_with(pointer, [&] {
         return memory::release(u64(pointer)) || unmap(pointer, cudaMemoryTypeManaged, false);
@@ -190,7 +191,7 @@ cudaError_t cudaFreeAsync(void * pointer, cudaStream_t stream) {
 
 // There is one pool, which keeps nothing.
 cudaError_t cudaDeviceGetDefaultMemPool(cudaMemPool_t * pool, int device) {
-    return device ? last_error = cudaErrorInvalidDevice : answer(pool, 1);
+    return device ? refuse(cudaErrorInvalidDevice) : answer(pool, 1);
 }
 
 cudaError_t cudaMemPoolSetAttribute(cudaMemPool_t, cudaMemPoolAttr, void *) { return nothing_to_do(); }
@@ -214,13 +215,13 @@ cudaError_t cudaFreeHost(void * pointer) {
     return free_with(pointer, [&] { return unmap(pointer, cudaMemoryTypeHost, false); });
 }
 
-cudaError_t cudaHostRegister(void * pointer, size_t size, unsigned) {
+cudaError_t cudaHostRegister(void * pointer, size_t size, unsigned flags) {
     return call([&] {
         if (!pointer || !size || memory::is_on_device(u64(pointer))) return cudaErrorInvalidValue;
         const Region last = memory::find(u64(pointer) + size - 1);
         if (last.start + last.size > u64(pointer)) return cudaErrorHostMemoryAlreadyRegistered;
-        return memory::pin(pointer, size, false), mapped[u64(pointer)] = {cudaMemoryTypeHost, true},
-                                                  cudaSuccess;
+        memory::pin(pointer, size, false, flags & cudaHostRegisterReadOnly);
+        return mapped[u64(pointer)] = {cudaMemoryTypeHost, true}, cudaSuccess;
     });
 }
 

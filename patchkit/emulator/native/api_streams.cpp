@@ -207,10 +207,10 @@ cudaError_t cudaStreamSynchronize(cudaStream_t stream) { return synchronize(stre
 cudaError_t cudaStreamQuery(cudaStream_t stream) { return synchronize(stream, true); }
 
 cudaError_t cudaLaunchHostFunc(cudaStream_t stream, cudaHostFn_t function, void * argument) {
-    const Work work = [=](Task & task, bool) {
+    const auto work = [=](Task & task, bool) {
         return run_host_function(task, [=] { function(argument); }), Progress::done;
     };
-    return call([&] { return enqueue(stream, work); });
+    return call([&] { return enqueue(stream, {work, "a host function"}); });
 }
 
 cudaError_t cudaStreamAddCallback(cudaStream_t stream, cudaStreamCallback_t function, void * argument,
@@ -254,7 +254,7 @@ cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t handle) {
 cudaError_t cudaEventElapsedTime(float * milliseconds, cudaEvent_t start, cudaEvent_t end) {
     for (const cudaEvent_t event : {start, end}) {
         const auto check = [](Marker & it) {
-            const bool is_timed = (it.last || it.capture) && !(it.flags & cudaEventDisableTiming);
+            const bool is_timed = (it.last || it.is_captured()) && !(it.flags & cudaEventDisableTiming);
             return is_timed ? cudaSuccess : cudaErrorInvalidResourceHandle;
         };
         if (const cudaError_t error = with_marker(event, check) ?: cudaEventQuery(event)) return error;

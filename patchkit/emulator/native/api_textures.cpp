@@ -69,8 +69,8 @@ cudaError_t cudaMalloc3DArray(cudaArray_t * handle, const cudaChannelFormatDesc 
                 {extent.width, max<size_t>(extent.height, 1), max<size_t>(extent.depth, 1)},
                 *format,
                 flags};
-    if (!is_valid(*format)) return last_error = cudaErrorInvalidChannelDescriptor;
-    if (!(it.pitch = extent.width * it.texel_size())) return last_error = cudaErrorInvalidValue;
+    if (!is_valid(*format)) return refuse(cudaErrorInvalidChannelDescriptor);
+    if (!(it.pitch = extent.width * it.texel_size())) return refuse(cudaErrorInvalidValue);
     return cudaMalloc((void **) &it.start, it.pitch * it.extent.height * it.extent.depth)
                ?: call([&] { return arrays[*handle = cudaArray_t(it.start)] = it, cudaSuccess; });
 }
@@ -95,7 +95,7 @@ cudaError_t cudaMemcpy2DToArray(cudaArray_t array, size_t x, size_t y, const voi
     size_t pitch;
     char * to = window(array, {x, y}, width, height, pitch);
     return to ? cudaMemcpy2D(to, pitch, from, from_pitch, width, height, kind)
-              : last_error = cudaErrorInvalidValue;
+              : refuse(cudaErrorInvalidValue);
 }
 
 cudaError_t cudaMemcpy2DFromArray(void * to, size_t to_pitch, cudaArray_const_t array, size_t x, size_t y,
@@ -103,14 +103,14 @@ cudaError_t cudaMemcpy2DFromArray(void * to, size_t to_pitch, cudaArray_const_t 
     size_t pitch;
     char * from = window(array, {x, y}, width, height, pitch);
     return from ? cudaMemcpy2D(to, to_pitch, from, pitch, width, height, kind)
-                : last_error = cudaErrorInvalidValue;
+                : refuse(cudaErrorInvalidValue);
 }
 
 cudaError_t cudaMemcpyToArray(cudaArray_t array, size_t x, size_t y, const void * from, size_t size,
                               cudaMemcpyKind kind) {
     size_t pitch;
     char * to = window(array, {x, y}, 1, 1, pitch);
-    return to ? cudaMemcpy(to, from, size, kind) : last_error = cudaErrorInvalidValue;
+    return to ? cudaMemcpy(to, from, size, kind) : refuse(cudaErrorInvalidValue);
 }
 
 cudaError_t cudaMemcpy3D(const cudaMemcpy3DParms * it) {
@@ -128,7 +128,7 @@ cudaError_t cudaMemcpy3D(const cudaMemcpy3DParms * it) {
     for (size_t z = 0, to_pitch, from_pitch; z < it->extent.depth; ++z) {
         char *to = layer(it->dstArray, it->dstPtr, it->dstPos, z, to_pitch),
              *from = layer(it->srcArray, it->srcPtr, it->srcPos, z, from_pitch);
-        if (!to || !from) return last_error = cudaErrorInvalidValue;
+        if (!to || !from) return refuse(cudaErrorInvalidValue);
         if (const cudaError_t error = cudaMemcpy2D(to, to_pitch, from, from_pitch, width, height, it->kind))
             return error;
     }

@@ -1,5 +1,6 @@
 // Where threads wait for each other, and what is reported when they would wait for ever.
 #include <algorithm>
+#include <utility>
 
 #include "machine.h"
 #include "transfers.h"
@@ -36,6 +37,10 @@ void Warp::meet(const Instruction & in, Mask lanes, const Mask * members, const 
 bool Warp::converge(Mask lanes) {
     WarpState & warp = state(*this);
     if (lanes != live) warp.suspend(Path::converging, warp.pc, lanes);
+    if (lanes == live && live != all_lanes)
+        warp.block->fault("barrier", warp.pc - 1, Block::no_pc, [&] {
+            return warp.describe(first(live)) + " needs its whole warp for a matrix, and some lanes are absent";
+        });
     return lanes == live;
 }
 
@@ -158,6 +163,7 @@ void Block::release(u32 number, Mask waiting, bool is_whole_block) {
         if (!is_whole_block) barrier.released |= ordering.release(index, all_lanes);
     }
     if (is_whole_block) {
+        check_turns(warps[first(waiting)], tally[1]);
         ordering.sync_block();
         for (Barrier & it : barriers) it.users = 0;
     }
@@ -179,6 +185,14 @@ void Block::release(u32 number, Mask waiting, bool is_whole_block) {
         }
     }
     if (!barrier.arrived) barrier.released = {};
+}
+
+// Threads that leave a loop before the others may have exited, or may have skipped its barrier on their way.
+void Block::check_turns(WarpState & warp, u32 threads) {
+    const Instruction & in = launch.program.code[warp.paths[0].pc - 1];
+    u32 & before = threads_at_barriers[in.location];  // an unrolled loop has a copy for each turn
+    if (std::exchange(before, threads) > threads && warp.paths[0].arrival.is_aligned)
+        warp.unchecked(in, "a way to tell whether the threads that left a loop early exit or skip its barrier");
 }
 
 // Warps may meet at different barriers, as in two branches that each have one. But if a warp is then left

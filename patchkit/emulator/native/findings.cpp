@@ -35,6 +35,11 @@ std::string WarpState::describe(u32 lane) const {
     return emulator::describe(*block->ordering.agent, index, lane);
 }
 
+void Warp::unchecked(const Instruction & in, const char * lacking) {
+    const std::string & place = state(*this).block->launch.program.texts[in.location];
+    if (is_new_fault(lacking, place, place)) report::unchecked(lacking, place);
+}
+
 const std::string & place_of(const Program * program, u32 pc) {
     static const std::string & nowhere = *new std::string("[]");
     return program && pc != Block::no_pc ? program->texts[program->code[pc].location] : nowhere;
@@ -75,6 +80,14 @@ void report_volatile(const Event & event) {
     const std::string & place = place_of(event.agent->program, event.pc);
     if (is_new_fault("volatile", place, place))
         report::unchecked("a way to tell whether a race on volatile memory is meant", place);
+}
+
+void report_stale(const Event & store, const Event & load) {
+    const std::string &place = place_of(store.agent->program, store.pc),
+                      &other = place_of(load.agent->program, load.pc);
+    if (is_new_fault("race", place, other))
+        report::fault("race", "a launch writes memory that it then loads as read-only, which may give the old value",
+                      place, other);
 }
 
 void report_unfenced(bool is_shared, const Event & store, const Event & copy) {

@@ -74,7 +74,8 @@ Program Module::translate(const std::string & name) {
 
 u64 Module::address_of(const Variable & variable) {
     u64 & address = variables[variable.name];
-    return address ? address : address = memory::allocate_variable(variable.size, variable.initial);
+    if (!address) address = memory::allocate_variable(variable.size, variable.initial, variable.is_constant);
+    return address;
 }
 
 const Program & Kernel::program() {
@@ -174,7 +175,7 @@ cudaError_t Kernel::launch(const cudaLaunchConfig_t & config, bool is_cooperativ
         if (progress == Progress::done) grid->report(), kernel_failure = cudaError_t(grid->error);
         return progress;
     };
-    return enqueue(config.stream, work, Returns::at_once, starts_early);
+    return enqueue(config.stream, {work, "a kernel", {is_cooperative}}, Returns::at_once, starts_early);
 }
 
 }  // namespace emulator

@@ -122,6 +122,7 @@ struct Block {
     u64 fingerprint();  // of the warps that have run since the last one
 
     bool release_barriers();
+    void check_turns(WarpState &, u32 threads);
     void check_store(WarpState &, Mask lanes);
     void check_exit(WarpState &, Mask lanes);
     void report_deadlock();
@@ -156,6 +157,7 @@ struct Block {
         bool is_last = false;
     };
     std::map<u32, FinalStore> final_stores;
+    std::map<u32, u32> threads_at_barriers;  // by location, when each was last passed
     std::vector<u32>
         copy_of_word;          // of shared memory: one past the pc of a cp.async that is on its way there
     u32 copies_in_flight = 0;  // one for each lane

@@ -53,10 +53,11 @@ u64 allocate(size_t size) {
     return allocations.back().start;
 }
 
-u64 allocate_variable(size_t size, const std::string & initial) {
+u64 allocate_variable(size_t size, const std::string & initial, bool is_read_only) {
     const u64 address = allocate(size);
     if (!address) report::defect("there is no memory for a kernel's variables");
     initial.copy((char *) memset(find(address).data, 0, size), size);
+    allocations.back().is_read_only = is_read_only;
     return address;
 }
 
@@ -76,9 +77,9 @@ void release_all() {
     for (const Region & region : allocations) release(region.start);
 }
 
-void pin(void * data, size_t size, bool is_ours) {
+void pin(void * data, size_t size, bool is_ours, bool is_read_only) {
     HostPages * pages = new HostPages(data, size, is_ours);
-    pinned[u64(data)] = {u64(data), size, pages->data, new Shadow(size, false), pages};
+    pinned[u64(data)] = {u64(data), size, pages->data, new Shadow(size, false), pages, false, is_read_only};
     HostPages::update();
 }
 

@@ -16,6 +16,7 @@ struct Region {
     Shadow * shadow = nullptr;
     HostPages * pages = nullptr;  // if it is the host's memory
     bool is_sparse = false;       // hardly any of it is touched, so it does not count as used
+    bool is_read_only = false;    // to kernels
 
     bool holds(u64 address, u64 bytes) const {
         return data && bytes <= size && address - start <= size - bytes;
@@ -28,12 +29,12 @@ namespace memory {
 u64 total();
 u64 available();
 u64 allocate(size_t size);  // full of poison; 0 if there is no room
-u64 allocate_variable(size_t size, const std::string & initial = "");  // the rest is zeros
+u64 allocate_variable(size_t size, const std::string & initial = "", bool is_read_only = false);  // the rest is zeros
 bool release(u64 address);
 void release_all();
 
 // The host's memory, where kernels may use it.
-void pin(void * data, size_t size, bool is_ours);
+void pin(void * data, size_t size, bool is_ours, bool is_read_only = false);
 void unpin(void * data);
 void copy_pinned();  // in a fork, which would share it
 

@@ -114,8 +114,9 @@ void finish_shuffle(Warp & warp, const Instruction & in, Mask lanes, const u32 *
         sources[lane] = in_range[lane] ? source : self;
     }
     // What a lane gets from one that takes no part is undefined.
-    EACH_LANE(lane)
-        results[lane] = values[sources[lane]] | (((members[lane] & warp.live) >> sources[lane] & 1) - 1);
+    const Mask unanswered = lanes_where([&](u32 lane) { return ~(members[lane] & warp.live) >> sources[lane] & 1; });
+    EACH_LANE(lane) results[lane] = values[sources[lane]] | (unanswered & bit.of[lane] ? ~0u : 0);
+    if (unanswered & lanes) warp.unchecked(in, "a way to tell whether a shuffle's value from an absent lane is used");
     warp.write(in, 0, lanes, results);
     warp.write(in, 1, lanes, in_range);
 }

@@ -44,7 +44,7 @@ Program::Program(std::istream & from) {
     for (auto * spans : {&parameters, &shared_variables, &local_arrays})
         read_list(from, *spans, [&](Span & span) { from >> span.start >> span.size; });
     read_list(from, variables, [&](Variable & variable) {
-        from >> variable.name >> variable.size >> word;
+        from >> variable.name >> variable.size >> variable.is_constant >> word;
         variable.initial = from_hex(word);
     });
     read_list(from, constants, [&](Constant & it) { from >> it.at >> it.size >> it.value >> it.variable; });

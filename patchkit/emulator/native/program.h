@@ -16,6 +16,7 @@ struct Span {
 struct Variable {
     std::string name, initial;  // what `initial` leaves out is zero
     size_t size;
+    bool is_constant;
 };
 
 struct Constant {

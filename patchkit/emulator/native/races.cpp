@@ -275,10 +275,12 @@ INLINE void Shadow::check(Cell & cell, const Visit & visit, bool changes) {
     if (cell.writes) look_through(cell.writes);
     if (cell.reads && writes) look_through(cell.reads);
     if (cell.atomics && !is_atomic(event.manner)) look_through(cell.atomics);
-    if (!(event.manner & asynchronous) || writes) return;
+    if (!(event.manner & (asynchronous | read_only)) || writes) return;
     for (Records * records : {&cell.writes, &cell.atomics})
         records->edit([&](Record & record, const Event & it) {
-            if (is_current(record, it) && it.manner & writing && !(it.manner & asynchronous) &&
+            if (!is_current(record, it) || !(it.manner & writing)) return true;
+            if (event.manner & read_only) return report_stale(it, event), true;
+            if (!(it.manner & asynchronous) &&
                 !visit.by->is_in_proxy(it, record.lanes, event.warp, first(visit.lanes), is_shared))
                 report_unfenced(is_shared, it, event);
             return true;

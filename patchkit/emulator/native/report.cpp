@@ -67,6 +67,10 @@ void failed(const std::string & kind, const std::string & message, const std::st
     write_event("failed", ", \"kind\": " + quoted(kind) + ", \"message\": " + quoted(message) + more);
 }
 
+void refused(const std::string & call) {
+    write_event("refused", ", \"name\": " + quoted(call) + ", \"thread\": " + std::to_string(gettid()));
+}
+
 void noticed() { write_event("noticed", ", \"thread\": " + std::to_string(gettid())); }
 
 void launched(const std::string & kernel) {

@@ -13,7 +13,8 @@ void fault(const std::string & kind, const std::string & message, const std::str
 
 // A kernel failed, or a launch was refused. CUDA tells the program, which may not listen.
 void failed(const std::string & kind, const std::string & message, const std::string & location = "[]");
-void noticed();  // the program has fetched the error of a refused launch
+void refused(const std::string & call);
+void noticed();  // the thread has fetched its last error
 
 void launched(const std::string & kernel);  // for the first time
 void invented_time();

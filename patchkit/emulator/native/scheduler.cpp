@@ -164,7 +164,7 @@ Block::Block(Grid & grid)
 }
 
 void Block::start(u64 index) {
-    stray_accesses = 0, barriers = {}, final_stores.clear(), transfers.reset();
+    stray_accesses = 0, barriers = {}, final_stores.clear(), threads_at_barriers.clear(), transfers.reset();
     if (std::exchange(copies_in_flight, 0)) copy_of_word.clear();
     has_unmatched_barrier = has_launched_dependents = is_abandoned = false;
     const auto agent = std::make_shared<Agent>(grid.task, nullptr);

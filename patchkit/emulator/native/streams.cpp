@@ -36,7 +36,7 @@ void advance(Node & node, bool can_wait) {
     const bool has_work = bool(node.work);
     node.progress = has_work && !kernel_failure ? node.work(node, can_wait) : Progress::done;
     if (node.progress != Progress::done) return;
-    node.work = nullptr, node.ended = has_work ? node.awaited | Clock(node.stream, now) : node.awaited;
+    node.work = {}, node.ended = has_work ? node.awaited | Clock(node.stream, now) : node.awaited;
     all_ended |= node.ended;
 }
 
@@ -120,13 +120,14 @@ void HostAccesses::note(const void * pointer, size_t size, Manner manner) {
     region.shadow->access(ordering, ordering.event(0, 0, manner), 0, u64(pointer) - region.start, size);
 }
 
-Work at_once(const char * name, std::function<void(HostAccesses &)> body) {
-    return [=](Task & task, bool) {
+Work at_once(const char * name, std::function<void(HostAccesses &)> body, std::vector<size_t> fixed) {
+    const auto run = [=](Task & task, bool) {
         HostAccesses accesses(task, name);
         body(accesses);
         task.passed_on = task.awaited | Clock(task.stream, now);  // only a kernel lets the next start early
         return Progress::done;
     };
+    return {run, name, std::move(fixed)};
 }
 
 }  // namespace emulator

@@ -10,7 +10,12 @@
 
 namespace emulator {
 
-using Work = std::function<Progress(Task &, bool can_wait)>;  // it is called until it is done
+// It is called until it is done.
+struct Work : std::function<Progress(Task &, bool can_wait)> {
+    // An update of a graph may change neither.
+    std::string_view kind;
+    std::vector<size_t> fixed;
+};
 
 struct Node : Task {
     Work work;                                    // none for an event or a wait
@@ -52,6 +57,6 @@ class HostAccesses {
     Ordering ordering;
 };
 
-Work at_once(const char * name, std::function<void(HostAccesses &)>);
+Work at_once(const char * name, std::function<void(HostAccesses &)>, std::vector<size_t> fixed = {});
 
 }  // namespace emulator

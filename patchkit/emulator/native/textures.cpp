@@ -90,7 +90,7 @@ void Warp::sample(const Instruction & in, Mask all, Geometry geometry, bool by_i
             }
         }
         for (u32 corner = 0; corner < (blends ? 1u << axes : 1); ++corner) {
-            Access where = {Space::global, plain, {}};
+            Access where = {Space::global, read_only, {}};
             Mask weighed = 0, inside = 0;
             f32 weights[32];
             EACH_IN(lanes, lane) {

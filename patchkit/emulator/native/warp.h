@@ -94,8 +94,9 @@ enum : Manner {
     asynchronous = 1 << 13,  // a bulk copy makes it
     by_host = 1 << 14,
     uncertain = 1 << 15,  // the host's instruction may not reach this far
-    awaited = 1 << 16,
-    flag_or_data = 1 << 17,  // a volatile read that is tested, and not awaited
+    read_only = 1 << 16,  // through a cache that the launch's own writes do not reach
+    awaited = 1 << 17,
+    flag_or_data = 1 << 18,  // a volatile read that is tested, and not awaited
 };
 
 constexpr bool has(Manner manner, Manner all) { return (manner & all) == all; }
@@ -143,6 +144,8 @@ struct Warp {
     void fail(int error);
     void lack(const Instruction &);
 
+    void unchecked(const Instruction &, const char * lacking);  // in findings.cpp
+
     // In barriers.cpp
     void meet(const Instruction &, Mask, const Mask * members, const u32 * values, Finish);
     bool converge(Mask);  // false if other lanes are yet to come: the instruction then runs again with all
@@ -159,7 +162,7 @@ struct Warp {
     void update(const Instruction &, Mask, const Access &, u32 size,
                 void (*change)(void *, u32 lane, void * value), void * argument);
 
-    void check_matrix(u64 address, u32 pitch);
+    void check_matrix(const u64 * addresses, u32 pitch);
 
     // In copies.cpp. Past `bytes_read`, a lane's destination gets zeros.
     void copy_async(const Instruction &, Mask, const Access & to, const Access & from, u32 size,

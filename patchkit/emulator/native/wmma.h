@@ -14,7 +14,7 @@ template <int height, int length> struct Matrix {
     template <Space space, class T> static INLINE Access slot(Warp & warp, const Instruction & in,
                                                               int operand, Layout layout, u32 stride, u32 n) {
         Access where = access<space>(warp, in, operand, collective);
-        if (!n) warp.check_matrix(where.addresses[0], sizeof(T) * stride);
+        if (!n) warp.check_matrix(where.addresses, sizeof(T) * stride);
         EACH_LANE(lane) {
             const u64 index = (32 * n + lane) % size, y = index / length, x = index % length;
             where.addresses[lane] += sizeof(T) * (layout == row ? y * stride + x : x * stride + y);
