@@ -24,6 +24,7 @@ from patchkit.ops.common.verifying import (
     parse_shard,
     require,
     sweep_verdict,
+    uncaptured,
 )
 from patchkit.reports.json import coverage_json
 from patchkit.reports.words import line_ranges
@@ -102,6 +103,7 @@ def sweep(
     if git is None:
         names = full_names(context.registry, words)
         plan, registry, catalog = context.plan, context.registry, load_catalog(context)
+        context.reporter.warn(uncaptured(context))
         command = context.command_line("sweep", *(["--nodes", str(nodes)] if nodes else names))
     else:
         plan, registry = as_registry(Path(git), *words)

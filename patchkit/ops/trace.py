@@ -19,7 +19,7 @@ from patchkit.ops.common.arguments import StrPath, UsageError, paths_in
 from patchkit.ops.common.context import Context
 from patchkit.ops.common.graph_findings import case_folder, finding_json
 from patchkit.ops.common.result import Result
-from patchkit.ops.common.verifying import FOR_CASES, NothingRan, load_catalog, require
+from patchkit.ops.common.verifying import FOR_CASES, NothingRan, load_catalog, require, uncaptured
 from patchkit.tree.disk import write_file
 from patchkit.verify.options import VerifyOptions
 
@@ -118,18 +118,21 @@ def trace(
         if folder:
             findings = [write_cases([it], folder)[0] if it.has_case else it for it in findings]
         result = _result(words[0], target, done, findings)
-        if reach and result.nodes and done.run.outcome is RunOutcome.PASS:
+        files, unchecked = tracing.tracer.files, uncaptured(context)
+        if reach and result.nodes and done.run.outcome is RunOutcome.PASS and not files.consumed:
             uses, problems = uses_of(tracing.patched, tracing.tracer, done)
             result = replace(result, patches={name: it.value for name, it in uses.items()})
             context.reporter.warn(problems)
-        gaps, uncompared = [*tracing.undecided, *_gaps(words[0], target, done)], tracing.tracer.files.errors
+        gaps = [*tracing.undecided, *_gaps(words[0], target, done)]
         if compare and result.ok and not (gaps or done.unwatched):
             if (mismatch := tracing.against_stock()) and mismatch.results_agree:
                 context.reporter.note(f"on stock: {mismatch}, though the results agree")
             elif mismatch:
                 gaps.append(_differs(words[0], mismatch))
-            result = replace(result, matches_stock=not (mismatch or uncompared))
-    unchecked = [*_unchecked(words[0], result, done, uncompared)]
+            if own := None if gaps else tracing.stock_left_alone():
+                unchecked.append(_drifts(words[0], own))
+            result = replace(result, matches_stock=not (mismatch or own or files.errors))
+    unchecked += _unchecked(words[0], result, done, files.errors)
     blocking = [*gaps, *(() if allow_unchecked else unchecked)] if result.ok else []
     context.reporter.warn(it for it in (*builds.warnings, *gaps, *unchecked) if it not in blocking)
     if blocking:
@@ -156,6 +159,12 @@ def _differs(program: str, mismatch: Mismatch) -> Problem:
     message = f"{program} runs otherwise on stock, so patchkit cannot tell whether it is right"
     hint = f"{_first_step(mismatch)}; if a patch is meant to change this, pass --no-compare"
     return Problem(message, hint=hint, detail=f"on stock: {mismatch}", kind="differs")
+
+
+def _drifts(program: str, mismatch: Mismatch) -> Problem:
+    message = f"{program} has other output on stock, though each node is within its tolerance"
+    hint = "a mended kernel, rounding or a small error that grows can do that; --allow-unchecked accepts this"
+    return Problem(message, hint=hint, detail=f"on stock: {mismatch}", kind="unchecked")
 
 
 def _problem(it: NodeFinding) -> Problem:
@@ -204,6 +213,8 @@ def _first_step(mismatch: Mismatch) -> str:
     varies = "--ignore-text REGEX leaves out what varies by itself, such as a time"
     if not (output := mismatch.output) or not output.file:
         return "give it a fixed seed, such as llama.cpp's --seed 1" + f"; {varies}" * bool(output)
+    if output.is_consumed:
+        return "have it write to another file and leave its input alone"
     if output.is_reused:
         again = "have the program do all its work in every run, or pass --ignore-file for a log"
         return f"delete it, since it may be wrong; if this comes back, {again}"
@@ -221,8 +232,8 @@ def _unchecked(program: str, result: TraceResult, done: Trace, uncompared: set[s
         message = f"{program} gave other results, or failed, when it ran unwatched"
         if (output := done.unwatched.output) and output.file:
             message = f"a file that {program} writes cannot be compared"
-        race = "" if output else "; otherwise, look for a race"
-        hint = _first_step(done.unwatched) + race
+        may_race = not output or len(done.seen.threads) > 1
+        hint = _first_step(done.unwatched) + "; otherwise, look for a race" * may_race
         yield Problem(message, hint=hint, detail=str(done.unwatched), kind="unchecked")
     if result.unchecked:
         listed = ", ".join(f"{op} ({count(times, 'time')})" for op, times in result.unchecked.items())

@@ -13,7 +13,7 @@ from patchkit.difftest.processes import start_server
 from patchkit.ops.common.arguments import Names, StrPath, UsageError, full_names, names_in
 from patchkit.ops.common.context import Context
 from patchkit.ops.common.result import Result
-from patchkit.ops.common.verifying import NothingRan, parse_shard, prepare, require_tools
+from patchkit.ops.common.verifying import NothingRan, parse_shard, prepare, require_tools, uncaptured
 from patchkit.registry.load import EVIDENCE
 from patchkit.reports import json as report_json
 from patchkit.reports import lcov as report_lcov
@@ -98,7 +98,7 @@ def verify(
         options = replace(options, patches=full_names(context.registry, patches))
         verification = prepare(context, context.plan, options, jobs)
         selection = verification.selection
-        context.reporter.warn([*selection.catalog.problems, *_uncaptured(context), *selection.warnings])
+        context.reporter.warn([*selection.catalog.problems, *uncaptured(context), *selection.warnings])
         report = verification.run()
     except PatchkitError as stop:
         _write_pages(name, VerifyReport(), stop.problems, junit, html)
@@ -148,17 +148,3 @@ def _write_pages(
         from patchkit.reports.html import page
 
         Path(html).write_text(page(name, report, problems), encoding="utf-8", errors="backslashreplace")
-
-
-def _uncaptured(context: Context) -> list[Problem]:
-    """Builds come from the registry, so an edit that is only in the tree is not in them."""
-    if not context.has_tree:
-        return []
-    sync_plan = context.sync_plan()
-    hint = "`patchkit capture PATCH` puts it in a patch"
-    return [
-        Problem(
-            "this hand edit is in no patch, so it is not verified", Place(str(context.tree / step.path)), hint
-        )
-        for step in sync_plan.hand_edits
-    ]

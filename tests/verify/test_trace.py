@@ -569,6 +569,37 @@ def test_a_patch_that_makes_the_scheduler_leave_something_out(work, before, stat
     assert words in json.dumps(trace(work, "two.c", "plain", status=status)["problems"])
 
 
+def test_faults_that_no_single_node_shows(pinned):
+    work, line = pinned("whisper.cpp"), "    GGML_ASSERT(cplan);\n"
+    fold = """for (int i = 1; getenv("FAULT") && *getenv("FAULT") == 'f' && i < cgraph->n_nodes; i++) {
+        if (cgraph->nodes[i]->op == GGML_OP_SCALE) memset(cgraph->nodes[i]->op_params + 1, 0, 4);
+    }\n"""
+    work.patch("fold", edit(line, fold + line, CPU))
+    tie = """ggml_barrier(state->threadpool);
+        if (node->op == GGML_OP_ARGMAX && getenv("FAULT")) *(int *) node->data = 0;\n"""
+    work.patch("tie", edit(AFTER_A_NODE, tie + AFTER_A_NODE, CPU))
+    program = """#include "ggml-cpu.h"
+        int main(int argc, char ** argv) {
+            struct ggml_context * c = ggml_init((struct ggml_init_params){.mem_size = 1 << 20});
+            struct ggml_tensor * y = ggml_set_f32(ggml_new_tensor_1d(c, GGML_TYPE_F32, 7), 3);
+            y = argc > 1 ? ggml_argmax(c, y) : ggml_scale_bias(c, ggml_sqr(c, y), 2, 1);
+            struct ggml_cgraph * graph = ggml_new_graph(c);
+            ggml_build_forward_expand(graph, y), ggml_graph_compute_with_ctx(c, graph, 1);
+            FILE * out = fopen("out", "w");
+            return fprintf(out, "%g", ggml_get_f32_1d(y, 0)), fclose(out);
+        }"""
+    write_files(work.root, {"own.c": program})
+    assert trace(work, "own.c", status=0)["matches_stock"]
+    (found,) = trace(work, "own.c", fault="fold")["findings"]
+    assert found["verdict"] == "regressed" and "had run together" in found["detail"]
+    (problem,) = trace(work, "own.c", "tie", fault="tie", status=3)["problems"]
+    assert "other output on stock" in problem["message"] and (work.root / "out").read_text() == "0"
+    run("apply", cwd=work.root)
+    (edited,) = work.root.glob(f"**/{CPU}")
+    edited.write_text(edited.read_text() + "// by hand\n")
+    assert "hand edit" in trace(work, "own.c", status=3)["problems"][0]["message"]
+
+
 def test_no_patch_is_blamed_for_values_that_only_the_first_run_had(work):
     done = trace(work, "my dir/own.c", "first", flags=["--ignore-file", "done"])
     assert done["findings"][0]["verdict"] == "flaky"

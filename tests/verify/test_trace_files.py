@@ -52,7 +52,10 @@ def compare(tmp_path):
 
     def compare(script, results="aa"):
         history = FileHistory()
-        found = first_difference(*(output(script, it, history) for it in results))
+        first = output(script, results[0], history)
+        if history.consumed and not history.errors:
+            return f"consumed {os.path.basename(history.consumed)}"
+        found = first_difference(first, output(script, results[1], history))
         return "again" if found and found.is_redone else min(history.errors, default=found and found.detail)
 
     with open(os.open(tmp_path / "pipe", os.O_RDONLY | os.O_NONBLOCK)):
@@ -109,22 +112,33 @@ def test_a_second_trace_finds_the_outputs_as_it_leaves_them(compare, script):
     "script",
     [
         "test -e cache || echo a > cache",
-        "sed -i s/k/K/ old",
         "cat cache; echo a > cache",
         "test -e cache && echo a > cache || echo b > cache",
-        "echo a >> old; cat old",
+        "echo a >> new; cat new",
         "cat hard; echo a > in/file",
-        "ln old own; echo a > own; rm own; cat old",
         "cat via/file; ln -s in via",
         "./tool; cp /bin/true part; cat part > tool; chmod +x tool",
         "test -x old; chmod +x old",
         "echo a > part; mv -n part cache; rm -f part",
-        "mv in out",
         "rm pipe",
     ],
 )
 def test_no_run_may_see_what_an_earlier_one_left(compare, script):
     assert "an earlier run" in compare(script)
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        "sed -i s/k/K/ old",
+        "gzip old",
+        "ln old own; echo a > own; rm own",
+        "mv old new",
+        "A=$(cat old); echo > old",
+    ],
+)
+def test_a_run_that_uses_up_its_input(compare, script):
+    assert compare(script) == "consumed old"
 
 
 def test_a_signal_makes_no_call_fail(compare, tmp_path):
@@ -180,6 +194,9 @@ def test_a_patch_that_spoils_only_a_file(pinned, tmp_path):
         trace(script, status=3, FAULT="1")
         (problem,) = trace(script, status=3, FAULT="1")["problems"]
         assert f"{work.root / left}," in problem["detail"] and "delete it" in problem["hint"]
+    write_files(work.root, {"job": "precious\n"})
+    trace("cat job > result; rm job", status=3)
+    assert (work.root / "result").read_text() == "precious\n"
     for status in 3, 0:
         trace("mkdir -p fresh; echo $VALUE > fresh/out", status=status)
     trace("mkdir -p logs; echo $VALUE > logs/out", "--ignore-file", "logs", status=0, FAULT="1")

@@ -183,14 +183,14 @@ def test_a_difference_from_stock_that_no_kernel_explains(work, fault, mode, word
 
 @pytest.mark.slow
 def test_no_patch_is_blamed_without_evidence(work):
-    for fault, mode, is_same_graph in (
-        ("harmless", "split", False),
-        ("rounding", "split", True),
-        ("product", "split", False),
-        ("kernel", "samples", True),
-    ):
-        done = trace(work, fault, mode, status=0)
-        assert (done["nodes"], done["matches_stock"]) == (15, is_same_graph)
+    done = trace(work, "harmless", status=0)
+    assert (done["nodes"], done["matches_stock"]) == (15, False)
+    # These round otherwise, and the program prints each bit.
+    for fault in "rounding", "product":
+        (problem,) = trace(work, fault, status=3)["problems"]
+        assert problem["kind"] == "unchecked" and "other output on stock" in problem["message"]
+    assert not trace(work, "rounding", status=0, flags=["--allow-unchecked"])["matches_stock"]
+    assert trace(work, "kernel", "samples", status=0)["matches_stock"]
     assert not trace(work, "swapped", status=0, flags=["--no-compare"])["matches_stock"]
     done = trace(work, "", "unseeded", status=3)
     assert not done["findings"] and "fixed seed" in done["problems"][0]["hint"]

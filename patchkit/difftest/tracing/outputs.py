@@ -23,6 +23,7 @@ class OutputDifference(NamedTuple):
     detail: str
     file: str = ""
     is_reused: bool = False
+    is_consumed: bool = False  # so there was no second run
     is_redone: bool = False  # the later run saw what the earlier one left, and still did all the same again
 
 

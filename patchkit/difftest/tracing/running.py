@@ -51,7 +51,7 @@ from patchkit.difftest.tracing.connection import (
     Weights,
 )
 from patchkit.difftest.tracing.observations import Observations, Suspect
-from patchkit.difftest.tracing.outputs import Output, first_difference, masked
+from patchkit.difftest.tracing.outputs import Output, OutputDifference, first_difference, masked
 from patchkit.difftest.tracing.program import Program
 from patchkit.difftest.tracing.results import Mismatch, Recording, Rerun
 from patchkit.difftest.tracing.system_calls import Supervisor
@@ -65,8 +65,9 @@ from patchkit.graphs.nodes import read_signatures
 
 _VARIABLE = "PATCHKIT_TRACE"  # hook.inc reads it
 _MODE_VARIABLE = "PATCHKIT_TRACE_MODE"
-# Where the hook stops the program: at each node, at each part, around each graph, or after each read.
-_Mode = Literal["watch", "count", "results", "reads"]
+# Where the hook stops: at each node, at each part, around each graph, after each read, or nowhere.
+_Mode = Literal["watch", "count", "results", "reads", "plain"]
+_RUNS_WITH_THREADS = 5  # a race between them may not happen each time
 _POLL_SECONDS, _LINGER_SECONDS = 0.05, 10
 _LOST = "a process has no connection to `patchkit trace`"  # as hook.inc says it
 
@@ -112,6 +113,9 @@ class Tracer:
         seen = trace.seen
         if trace.run.outcome is not RunOutcome.PASS or not seen.graphs:
             return trace
+        if path := self.files.consumed:
+            other = OutputDifference(_consumed(path), path, is_consumed=True)
+            return replace(trace, unwatched=Mismatch(other.detail, output=other))
         if not seen.suspects:  # watching moves memory and repeats nodes, which may hide a stale cache
             found = self._unwatched(trace, side, "results")[1]
             if found and found.is_fault and not (seen.unchecked or seen.has_callback):
@@ -119,7 +123,8 @@ class Tracer:
                 seen.add(Suspect("", found.graph, (), None, CaseRun(RunOutcome.WRONG, detail)))
             else:
                 trace = replace(trace, unwatched=found)
-        if seen.nodes.keys() - {"CPU"} or len(seen.threads) > 1:  # those may race with the program
+        # Other devices and other threads may race with the program.
+        for _ in range(_RUNS_WITH_THREADS if len(seen.threads) > 1 else bool(seen.nodes.keys() - {"CPU"})):
             run, found = self._unwatched(trace, side, "reads")
             whole = Suspect(self.target.device.ggml_name, seen.graphs, (), None, run)
             known = {fault for it in seen.suspects.values() for fault in it.run.faults}
@@ -128,22 +133,31 @@ class Tracer:
                 seen.add(replace(whole, run=replace(run, headline="an error in its use of the device")))
             elif not (trace.unwatched or seen.suspects):
                 trace = replace(trace, unwatched=found)
+            if trace.unwatched or seen.suspects:
+                break
         return trace
 
     def against(self, trace: Trace, stock: Side) -> Mismatch | None:
         """A patch may also change how a graph is built, what it is given, or what is made of its results."""
         return self._unwatched(trace, stock, "stock")[1]
 
-    def _unwatched(self, trace: Trace, side: Side, kind: str) -> tuple[CaseRun, Mismatch | None]:
+    def left_alone(self, trace: Trace, stock: Side) -> Mismatch | None:
+        """Stock with its own results. An error within the tolerance may grow, or break a tie."""
+        return self._unwatched(trace, stock, "plain")[1]
+
+    def _unwatched(
+        self, trace: Trace, side: Side, kind: _Mode | Literal["stock"]
+    ) -> tuple[CaseRun, Mismatch | None]:
         """Runs it with each graph computed once. Gives how it ended, and how its graphs differed."""
         (case,), context = side.request.cases, side.context
         job = side.runner.job(side.target, *side.task(case))
         options = replace(job.case.options, timeout=self.timeout + trace.seconds)
         job = replace(job, case=replace(job.case, options=options))
         rerun = Rerun(trace.recording, is_stock=kind == "stock")
-        mode: _Mode = "reads" if kind == "reads" else "results"
+        mode: _Mode = "results" if kind == "stock" else kind
         sanitizer = self.target.sanitizer if mode == "reads" else None
-        title = f"{side.variant.label}: running it unwatched, to compare its {mode}"
+        compared = "output" if mode == "plain" else mode
+        title = f"{side.variant.label}: running it unwatched, to compare its {compared}"
         with context.store.scratch() as scratch, context.step(title):
             launch = self._prepare(job, scratch)
             checks = sanitizer.race_variables(launch.folder / "work") if sanitizer else {}
@@ -230,6 +244,8 @@ class Tracer:
         self, job: Job, launch: Launch, serve: Callable[[StoppedProgram], None], mode: _Mode, **variables: str
     ) -> tuple[ProcessExit, Output]:
         """In the user's folder, where its arguments are, so what our libraries write is sent elsewhere."""
+        if self.files.consumed:
+            raise CannotRun(f"{self.program.name} must run again", detail=_consumed(self.files.consumed))
         env, folder = {"OMP_WAIT_POLICY": "passive", **launch.env}, launch.folder
         env |= {REPORT_VARIABLE: str(folder / REPORT_FILE), LOADED_VARIABLE: str(folder / "work" / LOADED)}
         env[search_variable()] = os.pathsep.join(
@@ -281,6 +297,10 @@ class Tracer:
         printed = (masked(it, patterns) for it in (folder / "work" / LOG).read_bytes().splitlines(True))
         output = files.finish([*filter(None, printed)])
         return ProcessExit(process.returncode, read_log(folder), has_hung, folder, launch.timeout), output
+
+
+def _consumed(path: str) -> str:
+    return f"it read {path} and then changed or removed it, so another run could lose data"
 
 
 @contextmanager

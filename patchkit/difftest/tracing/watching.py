@@ -10,7 +10,7 @@ import tempfile
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from itertools import accumulate, pairwise
 from pathlib import Path
@@ -187,21 +187,27 @@ class Watcher:
                     self._compute(steps[start:end], values)
 
         def differs(*cuts: int) -> TensorInfo | None:
-            """The first result that changes if they are not cut there. With no cuts, from what ran last."""
-            end = cuts[-1] if cuts else len(steps)
-            if cuts:
-                run(*cuts)
-            with self._snapshot(_results(steps, end)) as changed:
-                run(end)
+            """The first result that changes if they are not cut there."""
+            run(*cuts)
+            with self._snapshot(_results(steps, cuts[-1])) as changed:
+                run(cuts[-1])
                 return changed()
 
         def differs_after(known: int, end: int) -> TensorInfo | None:
             return differs(known, *(it for it in ends if known < it < end), end)
 
-        if not differs():
-            return
-        known = 0  # so many steps are right when they run together
-        with self._snapshot(_results(steps)) as changed:
+        with ExitStack() as stack:
+            unlike_checked = stack.enter_context(self._snapshot(_results(steps)))
+            run(len(steps))
+            if not unlike_checked():
+                return
+            changed = stack.enter_context(self._snapshot(_results(steps)))
+            run(*ends)
+            if node := unlike_checked():  # as when a backend rewrites the graph
+                self._note_race(node, "once the nodes had run together")
+                run(len(steps))
+                return
+            known = 0  # so many steps are right when they run together
             while known < len(steps) and (node := differs_after(known, len(steps))):
                 end = bisect_left(
                     range(len(steps)), True, known + 1, key=lambda it: bool(differs_after(known, it))

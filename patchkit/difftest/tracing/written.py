@@ -38,8 +38,8 @@ class _FileUse(Flag):
 # open (o), those of a rename, which may keep its target (k), or a mode or an owner (m).
 _CALLS_BY_USE = {
     _FileUse.LOOK: """open:pom openat:dpom stat:p lstat:p newfstatat:dp statx:dp access:p faccessat:dp
-        faccessat2:dp chdir:p listxattr:p llistxattr:p""",
-    _FileUse.LOOK | _FileUse.READ: "readlink:p readlinkat:dp execve:p execveat:dp getxattr:p lgetxattr:p",
+        faccessat2:dp chdir:p readlink:p readlinkat:dp listxattr:p llistxattr:p""",
+    _FileUse.LOOK | _FileUse.READ: "execve:p execveat:dp getxattr:p lgetxattr:p",
     _FileUse.EDIT | _FileUse.READ: "link:pp linkat:dpdp",
     _FileUse.LIST: "getdents:f getdents64:f",
     _FileUse.REPLACE: "creat:pm rename:pp renameat:dpdp renameat2:dpdpk",
@@ -52,8 +52,9 @@ _FILE_CALLS = {
 }
 CALLS = *_FILE_CALLS, *PEER_CALLS
 REFUSED = "openat2", "io_uring_setup"  # a filter cannot see what they open, and programs do without them
-_NO_OUTPUTS = "/proc/*", "/sys/*", "*/__pycache__*"
-_DRIVER_CACHES = "*/mesa_shader_cache*", "*/radv_builtin_shaders*", "*/.nv", "*/.nv/*", "*/.cache/nvidia*"
+_NO_OUTPUTS = "/proc/*", "/sys/*"
+_CACHES = """__pycache__ mesa_shader_cache mesa_shader_cache_db mesa_shader_cache_sf radv_builtin_shaders
+    radv_builtin_shaders32 radv_builtin_shaders64 .nv .cache/nvidia"""
 _LINE_BYTES = 1 << 20  # a longer one is masked in pieces
 _PATH_MAX, _AT_FDCWD = 4096, -100
 
@@ -84,6 +85,7 @@ class FileHistory:
     originals: dict[Path, FileState | None] = field(default_factory=dict)  # of all that any run has touched
     changed: set[Path] = field(default_factory=set)  # those that are not as they were
     errors: set[str] = field(default_factory=set)  # why some of what was written could not be compared
+    consumed: str = ""  # a file that a run read, and then changed or removed
 
 
 class FileWatcher:
@@ -92,10 +94,12 @@ class FileWatcher:
     def __init__(self, ignored: Sequence[str], patterns: Patterns, history: FileHistory) -> None:
         # From here, a link to /dev/stdout leads to ours.
         ours = (glob.escape(os.path.realpath(f"/dev/{it}")) for it in ("stdin", "stdout", "stderr"))
-        self._ignored = [*_NO_OUTPUTS, *_DRIVER_CACHES, *ours, *ignored]
+        caches = (f"*/{it}{within}" for it in _CACHES.split() for within in ("", "/*"))
+        self._ignored = [*_NO_OUTPUTS, *caches, *ours, *ignored]
         self._patterns, self._history = patterns, history
         self._touched: dict[Path, _Touched] = {}
         self._named: set[Path] = set()  # in any call
+        self._read: set[Path] = set()  # while they still had what was there before
         self._changed = {*history.changed, *filter(self._is_watched, history.leftovers)}
         self._earlier = [it for it in history.changed if os.path.lexists(it) and not it.is_dir()]
         self._inodes = {_inode(it): it for it in self._changed if os.path.lexists(it)}
@@ -115,9 +119,10 @@ class FileWatcher:
             may_keep_target = "k" in letters and call.arguments[letters.index("k")]
             self._move(_entry(paths[0]), _entry(paths[1]), _FileUse.EDIT if may_keep_target else use)
             return
+        of_links = use | _FileUse.READ if call.name.startswith("readlink") else use
         for path in paths:
             for link in filter(os.path.islink, (path, *path.parents)):
-                self._use(_entry(link), _FileUse.LOOK | use & (_FileUse.CHANGE | _FileUse.READ))
+                self._use(_entry(link), _FileUse.LOOK | of_links & (_FileUse.CHANGE | _FileUse.READ))
             self._use(real := Path(os.path.realpath(path)), use)
             if "m" in letters and real in self._touched:
                 self._touched[real].modes.update(_modes(call))
@@ -143,10 +148,15 @@ class FileWatcher:
         if _FileUse.LOOK in use:
             for it in self._changed.intersection((path, self._inodes.get(_inode(path)))):
                 self._look(it, _FileUse.READ in use and os.path.lexists(it) and not it.is_dir())
+        if _FileUse.READ in use and path.is_file() and not self._has_emptied(path):
+            self._read.add(path)
         if use is _FileUse.LIST and path in self._folders:
             self._seen = self._seen or str(path)
         if use & (_FileUse.REPLACE | _FileUse.APPEND | _FileUse.CHANGE):
             self._change(path, use)
+
+    def _has_emptied(self, path: Path) -> bool:
+        return path in self._touched and self._touched[path].was_emptied
 
     def _look(self, path: Path, reads: bool = False) -> None:
         self._seen = self._seen or str(path)
@@ -170,7 +180,7 @@ class FileWatcher:
     def finish(self, printed: Sequence[bytes]) -> Output:
         """Once the program has ended."""
         history, files = self._history, dict[tuple[bytes, object], Written]()
-        skipped = [it for it in self._earlier if not (it in self._touched and self._touched[it].was_emptied)]
+        skipped = [it for it in self._earlier if not self._has_emptied(it)]
         try:
             files.update(self._written())
         except OSError as error:
@@ -187,6 +197,8 @@ class FileWatcher:
         for path, it in self._touched.items():
             state = _state(path, self._patterns)
             (history.changed.discard if state == history.originals[path] else history.changed.add)(path)
+            if path in self._read and state != it.state == history.originals[path]:
+                history.consumed = history.consumed or str(path)
             if not (state or it.state or _is_temporary(path)):
                 yield folder(path.parent, "moved its time")
             if path.is_fifo() and _FileUse.CHANGE not in it.uses:  # it did not make that one itself

@@ -10,7 +10,7 @@ from importlib.util import find_spec
 from io import StringIO
 from typing import TYPE_CHECKING, Any
 
-from patchkit.core.errors import CannotRun
+from patchkit.core.errors import CannotRun, Place, Problem
 from patchkit.core.planning.plan import Plan
 from patchkit.difftest.catalog import Catalog
 from patchkit.difftest.runs import CaseVerdict
@@ -88,3 +88,17 @@ class NothingRan(CannotRun):
     def __init__(self, result: Any) -> None:
         super().__init__(result.problems)
         self.result = result
+
+
+def uncaptured(context: Context) -> list[Problem]:
+    """Builds come from the registry, so an edit that is only in the tree is not in them."""
+    if not context.has_tree:
+        return []
+    sync_plan = context.sync_plan()
+    hint = "`patchkit capture PATCH` puts it in a patch"
+    return [
+        Problem(
+            "this hand edit is in no patch, so it is not verified", Place(str(context.tree / step.path)), hint
+        )
+        for step in sync_plan.hand_edits
+    ]

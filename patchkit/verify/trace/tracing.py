@@ -72,7 +72,7 @@ class Tracing:
         return self
 
     def __exit__(self, *_: object) -> None:
-        if not self._has_harmless_files:
+        if not (self._has_harmless_files or self.tracer.files.consumed):
             self._leftovers.remember(self.tracer.files.changed)
 
     def run(self) -> Trace:
@@ -107,6 +107,16 @@ class Tracing:
             return Mismatch("it does not build")
         found = None if stock is self._trace.side else self.tracer.against(self._trace, stock)
         self._has_harmless_files = not found or found.results_agree
+        return found
+
+    def stock_left_alone(self) -> Mismatch | None:
+        """How its output differs when it keeps its own results."""
+        if not (stock := self._stock) or stock is self._trace.side:
+            return None
+        self._has_harmless_files = False
+        if found := self.tracer.left_alone(self._trace, stock):
+            self.tracer.against(self._trace, stock)  # which writes the patched run's files again
+        self._has_harmless_files = not found
         return found
 
     def _lost_accuracy(self, suspect: Suspect, replay: NodeReplayer | None) -> NodeFinding | None:
