@@ -183,12 +183,11 @@ def test_a_difference_from_stock_that_no_kernel_explains(work, fault, mode, word
 
 @pytest.mark.slow
 def test_no_patch_is_blamed_without_evidence(work):
-    done = trace(work, "harmless", status=0)
-    assert (done["nodes"], done["matches_stock"]) == (15, False)
-    # These round otherwise, and the program prints each bit.
-    for fault in "rounding", "product":
-        (problem,) = trace(work, fault, status=3)["problems"]
-        assert problem["kind"] == "unchecked" and "other output on stock" in problem["message"]
+    for fault in "harmless", "product":
+        done = trace(work, fault, status=0)
+        assert (done["nodes"], done["matches_stock"]) == (15, False)
+    (problem,) = trace(work, "rounding", status=3)["problems"]  # the program prints each bit
+    assert problem["kind"] == "unchecked" and "other output on stock" in problem["message"]
     assert not trace(work, "rounding", status=0, flags=["--allow-unchecked"])["matches_stock"]
     assert trace(work, "kernel", "samples", status=0)["matches_stock"]
     assert not trace(work, "swapped", status=0, flags=["--no-compare"])["matches_stock"]
