@@ -183,13 +183,12 @@ def test_a_difference_from_stock_that_no_kernel_explains(work, fault, mode, word
 
 @pytest.mark.slow
 def test_no_patch_is_blamed_without_evidence(work):
-    for fault in "harmless", "product":
+    for fault, is_same_graph in ("harmless", False), ("rounding", True), ("product", False):
         done = trace(work, fault, status=0)
-        assert (done["nodes"], done["matches_stock"]) == (15, False)
-    (problem,) = trace(work, "rounding", status=3)["problems"]  # the program prints each bit
+        assert (done["nodes"], done["matches_stock"]) == (15, is_same_graph)
+    (problem,) = trace(work, "kernel", "samples", status=3)["problems"]  # it prints each bit
     assert problem["kind"] == "unchecked" and "other output on stock" in problem["message"]
-    assert not trace(work, "rounding", status=0, flags=["--allow-unchecked"])["matches_stock"]
-    assert trace(work, "kernel", "samples", status=0)["matches_stock"]
+    assert not trace(work, "kernel", "samples", status=0, flags=["--allow-unchecked"])["matches_stock"]
     assert not trace(work, "swapped", status=0, flags=["--no-compare"])["matches_stock"]
     done = trace(work, "", "unseeded", status=3)
     assert not done["findings"] and "fixed seed" in done["problems"][0]["hint"]
