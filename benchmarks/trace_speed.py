@@ -39,7 +39,12 @@ def main(registry, *command):
     runs = [timed(lambda: subprocess.run(plain, env=env, capture_output=True, check=True)) for _ in range(3)]
     _, plain_cpu, plain_wall = min(runs, key=lambda it: it[1])
     stock, tracer = tracing.side(is_stock=True).build(), tracing.tracer
-    (trace, mismatch), cpu, wall = timed(lambda: (done := tracer.trace(side), tracer.against(done, stock)))
+
+    def all_runs():
+        done = tracer.trace(side)
+        return done, tracer.against(done, stock) or tracer.left_alone(done, stock)
+
+    (trace, mismatch), cpu, wall = timed(all_runs)
     print(f"{trace.seen.nodes.total()} nodes, {len(trace.seen.suspects)} findings")
     print(f"unwatched: {trace.unwatched or 'the same'}; on stock: {mismatch or 'the same'}")
     print(f"plain:  {plain_cpu:.1f} CPU seconds, {plain_wall:.1f} s")
