@@ -41,7 +41,7 @@ from patchkit.difftest.tools import cores, digest
 from patchkit.difftest.trees import Sources, Variant
 from patchkit.emulator.compiling import NATIVE
 from patchkit.emulator.devices import DEFAULT, DEVICES
-from patchkit.emulator.report import REPORT_VARIABLE, read_report
+from patchkit.emulator.report import ALLOW_VARIABLE, REPORT_VARIABLE, Event, read_report
 from patchkit.registry.load import load_registry
 from patchkit.tree.fetch import fetch
 from patchkit.tree.folder import Folder
@@ -81,15 +81,16 @@ def slice_for(architecture: str, ops: Sequence[str]) -> Side:
 
 
 class News:
-    """The faults and the kernels that a report has gained since the last call."""
+    """The faults, the unchecked lines and the kernels that a report has gained since the last call."""
 
     def __init__(self, report: Path) -> None:
-        self._report, self._faults, self._kernels = report, 0, 0
+        self._report, self._faults, self._kernels = report, set[Event](), 0
 
     def __call__(self) -> tuple[list[str], list[str]]:
         report = read_report(self._report)
-        faults, kernels = faults_of(report.faults[self._faults :], CASE), report.kernels[self._kernels :]
-        self._faults, self._kernels = len(report.faults), len(report.kernels)
+        events = [it for it in (*report.faults, *report.accepted) if it not in self._faults]
+        faults, kernels = faults_of(events, CASE), report.kernels[self._kernels :]
+        self._faults, self._kernels = self._faults.union(events), len(report.kernels)
         return [f"{fault}: {fault.message}" for fault in faults], kernels
 
 
@@ -129,7 +130,7 @@ class Program:
         while waiting:
             with NamedTemporaryFile() as report, NamedTemporaryFile() as log:
                 command = ["stdbuf", "-oL", self.path, *backend_ops.arguments("CUDA0", ",".join(waiting))]
-                env = self.env | {REPORT_VARIABLE: report.name}
+                env = self.env | {REPORT_VARIABLE: report.name, ALLOW_VARIABLE: "1"}  # which lists them all
                 news = News(Path(report.name))
                 with subprocess.Popen(
                     command, cwd=self.folder, env=env, stdout=subprocess.PIPE, stderr=log, text=True
