@@ -106,7 +106,10 @@ def trace(
     options = VerifyOptions((), [backend], device=device)
     flags = ["--backend", backend, *["--device", device] * bool(device)]
     again = f"{context.command_line('trace', *flags)} -- {shlex.join(words)}"
-    with Tracing(context.plan, context.registry, options, words, builds, timeout, *ignored) as tracing:
+    tree = context.tree if context.has_tree else None
+    with Tracing(
+        context.plan, context.registry, options, words, builds, timeout, *ignored, tree, context.options
+    ) as tracing:
         target, done = tracing.target, tracing.run()
         for line in done.shown.strip("\n").splitlines():
             context.reporter.note(line)
@@ -217,7 +220,7 @@ def _first_step(mismatch: Mismatch) -> str:
         return "have it write to another file and leave its input alone"
     if output.is_reused:
         again = "have the program do all its work in every run, or pass --ignore-file for a log"
-        return f"delete it, since it may be wrong; if this comes back, {again}"
+        return f"what a trace left may be wrong, so move that away or touch it; if this recurs, {again}"
     if output.is_redone:
         return "trace it again, and every run will find the same files"
     return f"{varies}, and --ignore-file a file, such as a log, that no result depends on"
@@ -225,7 +228,7 @@ def _first_step(mismatch: Mismatch) -> str:
 
 def _unchecked(program: str, result: TraceResult, done: Trace, uncompared: set[str]) -> Iterator[Problem]:
     if uncompared:
-        message = f"not all that {program} writes or sends can be compared"
+        message = f"not all that {program} does can be compared with stock"
         hint = "--ignore-file leaves out a file that no result depends on; --allow-unchecked accepts this"
         yield Problem(message, hint=hint, detail=min(uncompared), kind="unchecked")
     if done.unwatched:
@@ -237,5 +240,7 @@ def _unchecked(program: str, result: TraceResult, done: Trace, uncompared: set[s
         yield Problem(message, hint=hint, detail=str(done.unwatched), kind="unchecked")
     if result.unchecked:
         listed = ", ".join(f"{op} ({count(times, 'time')})" for op, times in result.unchecked.items())
-        hint = "give an op a @reference in _ops.py, in the folder of cases; --allow-unchecked accepts this"
+        has_op = any(map(str.isupper, result.unchecked))
+        hint = "give an op a @reference in _ops.py, in the folder of cases; " * has_op
+        hint += "--allow-unchecked accepts this"
         yield Problem(f"not checked: {listed}", hint=hint, kind="unchecked")

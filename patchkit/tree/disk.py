@@ -22,7 +22,7 @@ _ENTRIES = {
     "sources": r"[0-9a-f]{24}(\.json)?|[0-9a-f]{12}\.tmp",
     "stamps": "[0-9a-f]{8}",
     "trees": "[0-9a-f]{24}",
-    "verify": "builds|emulator|locks|notes|objects|pruned|scratch|shaders|steps|toolkits|work",
+    "verify": "builds|emulator|leftovers|locks|notes|objects|pruned|scratch|shaders|steps|toolkits|work",
 }
 
 

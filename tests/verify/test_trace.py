@@ -600,6 +600,27 @@ def test_faults_that_no_single_node_shows(pinned):
     assert "hand edit" in trace(work, "own.c", status=3)["problems"][0]["message"]
 
 
+def test_it_builds_what_the_tree_has(pinned):
+    work, line = pinned("whisper.cpp"), "    return GGML_FP16_TO_FP32(x);\n"
+    work.patch("half", edit(line, f"#ifdef FAST\n    return 2;\n#endif\n{line}", "ggml/src/ggml.c"))
+    top = "include(CheckIncludeFileCXX)\n"
+    work.patch("flag", edit(top, f"{top}add_compile_definitions(FAST)\n", "CMakeLists.txt"), when="fast")
+    program = """#include "ggml-cpu.h"
+        int main(int argc, char ** argv) {
+            struct ggml_context * c = ggml_init((struct ggml_init_params){.mem_size = 1 << 20});
+            struct ggml_cgraph * graph = ggml_new_graph(c);
+            ggml_build_forward_expand(graph, ggml_sqr(c, ggml_new_f32(c, 3)));
+            do ggml_graph_compute_with_ctx(c, graph, 1);
+            while (argc > 1 && ggml_fp16_to_fp32(0x3c00) == 1);
+            return !printf("%g", ggml_fp16_to_fp32(0x3c00));
+        }"""
+    write_files(work.root, {"own.c": program})
+    run("apply", "--with", "fast", cwd=work.root)
+    assert "printed '1' in the place of '2'" in trace(work, "own.c", status=3)["problems"][0]["detail"]
+    (problem,) = trace(work, "own.c", "endless", status=3, flags=["--timeout", "2"])["problems"]
+    assert "computed more" in problem["detail"]
+
+
 def test_no_patch_is_blamed_for_values_that_only_the_first_run_had(work):
     done = trace(work, "my dir/own.c", "first", flags=["--ignore-file", "done"])
     assert done["findings"][0]["verdict"] == "flaky"

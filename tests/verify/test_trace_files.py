@@ -11,9 +11,12 @@ from functools import partial
 import pytest
 from support import edit, run, write_files
 
+from patchkit.difftest.building.store import Store
+from patchkit.difftest.tracing.history import FileHistory
+from patchkit.difftest.tracing.leftovers import Leftovers
 from patchkit.difftest.tracing.outputs import first_difference
 from patchkit.difftest.tracing.system_calls import Supervisor
-from patchkit.difftest.tracing.written import CALLS, REFUSED, FileHistory, FileWatcher
+from patchkit.difftest.tracing.written import CALLS, REFUSED, FileWatcher
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="it needs seccomp")
 
@@ -36,7 +39,9 @@ int main(int argc, char ** argv) {
 @pytest.fixture
 def compare(tmp_path):
     """Runs a script with $A as a first result and then as a second, and says how the two runs differ."""
-    write_files(tmp_path, {"old": "kept\n", "in/file": "kept\n"})
+    write_files(
+        tmp_path, {"old": "kept\n", "in/file": "kept\n", "patched": "", "other": "\x7fELF GGML_ASSERT("}
+    )
     (tmp_path / "link").symlink_to("old")
     os.link(tmp_path / "in/file", tmp_path / "hard")
     os.mkfifo(tmp_path / "pipe")
@@ -51,11 +56,12 @@ def compare(tmp_path):
         return watcher.finish([])
 
     def compare(script, results="aa"):
-        history = FileHistory()
+        history = FileHistory(Leftovers(Store()), tmp_path / "builds", [tmp_path / "patched"])
         first = output(script, results[0], history)
         if history.consumed and not history.errors:
             return f"consumed {os.path.basename(history.consumed)}"
         found = first_difference(first, output(script, results[1], history))
+        history.leftovers.settle(())
         return "again" if found and found.is_redone else min(history.errors, default=found and found.detail)
 
     with open(os.open(tmp_path / "pipe", os.O_RDONLY | os.O_NONBLOCK)):
@@ -120,7 +126,6 @@ def test_a_second_trace_finds_the_outputs_as_it_leaves_them(compare, script):
         "./tool; cp /bin/true part; cat part > tool; chmod +x tool",
         "test -x old; chmod +x old",
         "echo a > part; mv -n part cache; rm -f part",
-        "rm pipe",
     ],
 )
 def test_no_run_may_see_what_an_earlier_one_left(compare, script):
@@ -132,6 +137,7 @@ def test_no_run_may_see_what_an_earlier_one_left(compare, script):
     [
         "sed -i s/k/K/ old",
         "gzip old",
+        "rm old",
         "ln old own; echo a > own; rm own",
         "mv old new",
         "A=$(cat old); echo > old",
@@ -150,6 +156,8 @@ def test_a_signal_makes_no_call_fail(compare, tmp_path):
     ("script", "named"),
     [
         ("echo a > pipe", "the pipe"),
+        ("cat patched", "is patched"),
+        ("cat other > new", "another build"),
         ("printf k | dd of=old conv=notrunc status=none", "in place"),
         (f"{sys.executable} -c 'import socket; socket.socket()'", "the network"),
         (f"""{sys.executable} -c 'import socket; socket.socket(1).connect("server")'""", "/server"),
@@ -159,6 +167,18 @@ def test_what_cannot_be_compared(compare, script, named, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     with socket.create_server("server", family=socket.AF_UNIX):
         assert named in compare(script)
+
+
+def test_the_files_of_a_killed_trace_are_known_until_they_are_touched(tmp_path):
+    Leftovers(Store()).expect(tmp_path / "in/file")
+    write_files(tmp_path, {"in/file": ""})
+    assert tmp_path / "in/file" in Leftovers(Store())
+    (tmp_path / "in").rename(tmp_path / "out")
+    moved, leftovers = tmp_path / "out/file", Leftovers(Store())
+    assert moved in leftovers
+    time.sleep(0.02)
+    moved.touch()
+    assert moved not in leftovers
 
 
 @pytest.mark.slow
@@ -193,10 +213,15 @@ def test_a_patch_that_spoils_only_a_file(pinned, tmp_path):
     ):
         trace(script, status=3, FAULT="1")
         (problem,) = trace(script, status=3, FAULT="1")["problems"]
-        assert f"{work.root / left}," in problem["detail"] and "delete it" in problem["hint"]
+        assert f"{work.root / left}," in problem["detail"] and "move that away" in problem["hint"]
     write_files(work.root, {"job": "precious\n"})
     trace("cat job > result; rm job", status=3)
     assert (work.root / "result").read_text() == "precious\n"
+    write_files(work.root, {"known": "", "backup": "precious\n"})
+    for _ in range(2):
+        trace("grep . known || echo $VALUE >> known", status=3, FAULT="1")
+    trace("test -e newest && mv newest backup; echo a > newest", status=3)
+    assert (work.root / "backup").read_text() == "precious\n"
     for status in 3, 0:
         trace("mkdir -p fresh; echo $VALUE > fresh/out", status=status)
     trace("mkdir -p logs; echo $VALUE > logs/out", "--ignore-file", "logs", status=0, FAULT="1")

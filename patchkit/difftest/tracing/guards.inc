@@ -40,7 +40,7 @@ struct moved_memory {
 };
 
 // Another backend may keep addresses, so a buffer in the host's memory gets a guard at its end.
-static auto & buffer_ends = *new std::map<ggml_backend_buffer_t, char *>;
+static auto & buffer_ends = lasting<std::map<ggml_backend_buffer_t, char *>>();
 
 static ggml_status with_guards(const std::function<ggml_status()> & compute) {
     const scoped guarded(is_guarded, true);

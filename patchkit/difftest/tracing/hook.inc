@@ -21,6 +21,7 @@ static const char * const address = getenv("PATCHKIT_TRACE"); // empty for a pla
 static const char * const mode = getenv("PATCHKIT_TRACE_MODE"); // as in running.py
 static bool is_mode(const char * name) { return !(address && !*address) && !strcmp(mode ? mode : "watch", name); }
 static const bool is_counted = is_mode("count"); // then our calls must not pass for the program's
+static const bool is_plain = is_mode("plain"); // then we must not call malloc, which would move the program's memory
 static bool is_watched() { return !is_inside && (is_counted || is_mode("watch")); }
 
 template <class Value> struct scoped {
@@ -34,9 +35,14 @@ struct on_return { // for the functions that return nothing in older trees
     ~on_return() { call(); }
 };
 
-// These are never destroyed, since a program may free its buffers as it exits.
-static auto & turn = *new std::recursive_mutex; // no other thread may write while a graph is watched
-static auto & allocated = *new std::map<std::pair<ggml_backend_buffer_t, char *>, ggml_tensor>; // copies: a context may be freed
+// One of each type. It is never destroyed, since a program may free its buffers as it exits.
+template <class Value> static Value & lasting() {
+    alignas(Value) static char room[sizeof(Value)];
+    return *new (room) Value;
+}
+
+static auto & turn = lasting<std::recursive_mutex>(); // no other thread may write while a graph is watched
+static auto & allocated = lasting<std::map<std::pair<ggml_backend_buffer_t, char *>, ggml_tensor>>(); // copies: a context may be freed
 using lock = std::lock_guard<std::recursive_mutex>;
 
 [[noreturn]] static void lost() {
@@ -123,7 +129,7 @@ static uint64_t hash(const char * data, size_t size) {
     return total;
 }
 
-static auto & given = *new std::map<const void *, uint64_t>; // by address, the hash of weights that cannot be read back
+static auto & given = lasting<std::map<const void *, uint64_t>>(); // by address, the hash of weights that cannot be read back
 
 // Of all but the values of these views.
 static uint64_t hash(const ggml_tensor * it, const std::vector<const ggml_tensor *> & views) {
@@ -191,7 +197,7 @@ struct whole_graph {
 
     bool has(const ggml_cgraph & part) const { return !part.n_nodes || std::count(graph.nodes, graph.nodes + graph.n_nodes, *part.nodes); }
 };
-static auto & scheduled = *new std::map<ggml_backend_sched_t, whole_graph>;
+static auto & scheduled = lasting<std::map<ggml_backend_sched_t, whole_graph>>();
 static thread_local const whole_graph * current;
 static ggml_status recorded(const whole_graph & whole, std::vector<ggml_backend_t> backends, const std::function<ggml_status()> & compute);
 
@@ -227,6 +233,7 @@ extern "C" __attribute__((visibility("default"))) ggml_status patchkit_watch(
 
 ggml_status patchkit_watch(const char * device, ggml_cgraph * graph, ggml_status (*compute)(ggml_cgraph *, void *), void * with) {
     using namespace patchkit;
+    if (is_plain) return compute(graph, with);
     const auto watch_part = [&] {
         return stop("part " + std::string(device) + "\n" + nodes_of(*graph), [&](int first, int last) {
             ggml_cgraph part = ggml_graph_view(graph, first, last);
@@ -241,6 +248,7 @@ ggml_status patchkit_watch(const char * device, ggml_cgraph * graph, ggml_status
 
 ggml_status ggml_backend_graph_compute_async(ggml_backend_t backend, ggml_cgraph * graph) {
     const auto compute = [&] { return patchkit_ggml_backend_graph_compute_async(backend, graph); };
+    if (patchkit::is_plain) return compute();
     if (!patchkit::is_watched()) return patchkit::recorded({*graph}, {backend}, compute);
     patchkit_ggml_backend_synchronize(backend);
     return patchkit_watch(ggml_backend_dev_name(ggml_backend_get_device(backend)), graph, [](ggml_cgraph * part, void * with) {

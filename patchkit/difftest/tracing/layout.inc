@@ -24,6 +24,7 @@ bool ggml_backend_sched_reserve(ggml_backend_sched_t sched, ggml_cgraph * graph)
 
 // The scheduler puts a copy in the place of each operand that another backend has.
 bool ggml_backend_sched_alloc_graph(ggml_backend_sched_t sched, ggml_cgraph * graph) {
+    if (patchkit::is_plain) return patchkit_ggml_backend_sched_alloc_graph(sched, graph);
     std::map<ggml_tensor **, ggml_tensor *> operands;
     for (int i = 0; i < graph->n_nodes; i++) for (ggml_tensor *& it : graph->nodes[i]->src) if (it) operands[&it] = it;
     const bool fits = patchkit::lay_out(*graph, [&] { return patchkit_ggml_backend_sched_alloc_graph(sched, graph); });

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -41,9 +41,10 @@ class Program:
     target: str  # of CMake
     files: Mapping[str, File] = field(default_factory=dict)  # to add to the tree
     cmake: str = ""
+    originals: Sequence[Path] = ()  # of those files
 
     @classmethod
-    def named(cls, name: str, arguments: Sequence[str], sources: Sources) -> Program:
+    def named(cls, name: str, arguments: Sequence[str], sources: Sources, changed: Iterable[str]) -> Program:
         """A source file is built with the files that it includes by a path from its own folder."""
         if not name.endswith(_SUFFIXES):
             if not re.fullmatch(r"\w[\w.+-]*", name):
@@ -55,10 +56,11 @@ class Program:
         texts = {path: Path(path).read_bytes() for path in include_closure([main], included_on_disk)}
         headers = {it for text in texts.values() for it in included_names(text)}
         used = [it for it in _LIBRARIES if f"{it}.h" in headers and f"include/{it}.h" in sources.upstream]
-        target, top = (
-            "patchkit-program" if used else ON_GGML_ALONE,
-            os.path.commonpath(map(os.path.dirname, texts)),
-        )
+        # The tree's own CMake files may give ggml its flags.
+        outer = (it for it in changed if not it.startswith(sources.need_ggml()))
+        is_whole = used or any(it.endswith(("CMakeLists.txt", ".cmake")) for it in outer)
+        target = "patchkit-program" if is_whole else ON_GGML_ALONE
+        top = os.path.commonpath(map(os.path.dirname, texts))
         files = {f"{target}/own/{os.path.relpath(path, top)}": File(text) for path, text in texts.items()}
         # CMake gets a file of a plain name.
         unit = f"{target}/main{Path(main).suffix}"
@@ -69,7 +71,7 @@ class Program:
         cmake += f"target_link_libraries({target} PRIVATE {' '.join(used)} ggml m pthread)\n"
         # A build of ggml-base alone has this setup too, and not these files.
         cmake = f"if(EXISTS ${{CMAKE_SOURCE_DIR}}/tree/{unit})\n{cmake}endif()\n"
-        return cls(name, arguments, target, files, cmake)
+        return cls(name, arguments, target, files, cmake, [Path(it).resolve() for it in texts])
 
     def builder(self, plain: GgmlBuilder) -> GgmlBuilder:
         def prepare(variant: Variant) -> Variant:

@@ -12,7 +12,7 @@ struct unread { // bytes that are the program's once it has waited
     size_t size;
     const char * kind = "read ";
 };
-static auto & pending = *new std::list<unread>;
+static auto & pending = lasting<std::list<unread>>();
 
 static void note_read(const unread & it) {
     if (is_inside || is_computing || !(is_mode("watch") || is_mode("results") || is_mode("reads"))) return;
@@ -54,6 +54,7 @@ static ggml_status recorded(const whole_graph & whole, std::vector<ggml_backend_
 static ggml_status ggml_backend_sched_compute_splits(ggml_backend_sched_t sched) {
     using namespace patchkit;
     const auto compute = [&] { return patchkit_ggml_backend_sched_compute_splits(sched); };
+    if (is_plain) return compute();
     const whole_graph & whole = (lock(turn), scheduled[sched]);
     const ggml_status status = recorded(whole, {sched->backends, sched->backends + sched->n_backends}, [&] { return is_watched() ? watch(whole, sched, compute) : compute(); });
     const lock mine(turn);

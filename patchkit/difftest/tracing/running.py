@@ -50,13 +50,14 @@ from patchkit.difftest.tracing.connection import (
     Unreadable,
     Weights,
 )
+from patchkit.difftest.tracing.history import FileHistory
 from patchkit.difftest.tracing.observations import Observations, Suspect
 from patchkit.difftest.tracing.outputs import Output, OutputDifference, first_difference, masked
 from patchkit.difftest.tracing.program import Program
 from patchkit.difftest.tracing.results import Mismatch, Recording, Rerun
 from patchkit.difftest.tracing.system_calls import Supervisor
 from patchkit.difftest.tracing.watching import Watcher
-from patchkit.difftest.tracing.written import CALLS, REFUSED, FileHistory, FileWatcher
+from patchkit.difftest.tracing.written import CALLS, REFUSED, FileWatcher
 from patchkit.difftest.trees import Pair
 from patchkit.emulator.report import REPORT_FILE, REPORT_VARIABLE
 from patchkit.emulator.runtime import CACHE_VARIABLE
@@ -92,9 +93,9 @@ class Tracer:
     program: Program
     references: Mapping[str, Reference]
     timeout: float  # seconds for one node, or between two graphs, before the target's slowdown
+    files: FileHistory
     ignored_files: Sequence[str] = ()  # patterns of real, absolute paths
     ignored_text: Sequence[re.Pattern[bytes]] = ()
-    files: FileHistory = field(default_factory=FileHistory)
     counted_shapes: set[object] = field(default_factory=set)  # the nodes that the runs with counters computed
 
     def side(self, pair: Pair, is_stock: bool = False) -> Side:
@@ -113,6 +114,7 @@ class Tracer:
         seen = trace.seen
         if trace.run.outcome is not RunOutcome.PASS or not seen.graphs:
             return trace
+        self.files.is_complete = True
         if path := self.files.consumed:
             other = OutputDifference(_consumed(path), path, is_consumed=True)
             return replace(trace, unwatched=Mismatch(other.detail, output=other))
@@ -122,7 +124,7 @@ class Tracer:
                 detail = f"{found.detail} when the program ran unwatched, though its inputs were the same"
                 seen.add(Suspect("", found.graph, (), None, CaseRun(RunOutcome.WRONG, detail)))
             else:
-                trace = replace(trace, unwatched=found)
+                trace = replace(trace, unwatched=found or self.left_alone(trace, side))
         # Other devices and other threads may race with the program.
         for _ in range(_RUNS_WITH_THREADS if len(seen.threads) > 1 else bool(seen.nodes.keys() - {"CPU"})):
             run, found = self._unwatched(trace, side, "reads")
@@ -141,9 +143,9 @@ class Tracer:
         """A patch may also change how a graph is built, what it is given, or what is made of its results."""
         return self._unwatched(trace, stock, "stock")[1]
 
-    def left_alone(self, trace: Trace, stock: Side) -> Mismatch | None:
-        """Stock with its own results. An error within the tolerance may grow, or break a tie."""
-        return self._unwatched(trace, stock, "plain")[1]
+    def left_alone(self, trace: Trace, side: Side) -> Mismatch | None:
+        """With its own results, and with no hook to change the addresses that malloc gives."""
+        return self._unwatched(trace, side, "plain")[1]
 
     def _unwatched(
         self, trace: Trace, side: Side, kind: _Mode | Literal["stock"]
@@ -283,6 +285,7 @@ class Tracer:
                     lambda: process.returncode is None or not _is_ready(ours, 0),
                     spool,
                     launch.timeout,
+                    is_total=mode not in ("watch", "count"),
                 ):
                     with suppress(ProgramEnded, ConnectionError):
                         serve(program)
@@ -296,11 +299,14 @@ class Tracer:
                     os.killpg(process.pid, signal.SIGKILL)
         printed = (masked(it, patterns) for it in (folder / "work" / LOG).read_bytes().splitlines(True))
         output = files.finish([*filter(None, printed)])
+        if files.spared:
+            message = f"{self.program.name} was stopped when it ran again, before it changed {files.spared}"
+            raise CannotRun(message, hint="its first run left that file alone, so have each run do the same")
         return ProcessExit(process.returncode, read_log(folder), has_hung, folder, launch.timeout), output
 
 
 def _consumed(path: str) -> str:
-    return f"it read {path} and then changed or removed it, so another run could lose data"
+    return f"it removed {path}, or read and then changed it, so another run could lose data"
 
 
 @contextmanager
@@ -320,7 +326,7 @@ def _is_ready(end: socket.socket, seconds: float) -> bool:
 
 
 def _connections(
-    listener: socket.socket, is_running: Callable[[], bool], spool: Spool, timeout: float
+    listener: socket.socket, is_running: Callable[[], bool], spool: Spool, timeout: float, is_total: bool
 ) -> Iterator[StoppedProgram]:
     """One at a time, whatever thread or process it is of. Raises TimeoutError if the program hangs."""
     weights: Weights = {}
@@ -330,8 +336,8 @@ def _connections(
             with listener.accept()[0] as connection:
                 connection.settimeout(timeout)
                 yield StoppedProgram(connection, weights, spool)
-            last_heard = time.monotonic()
-        elif time.monotonic() > last_heard + timeout:
+            last_heard = last_heard if is_total else time.monotonic()
+        if time.monotonic() > last_heard + timeout:
             raise TimeoutError
 
 

@@ -61,7 +61,7 @@ template <class Call> static void get(const char * name, ggml_backend_t backend,
 }
 
 template <class Call> static void put(const char * name, ggml_backend_t backend, const ggml_tensor * it, const rows & moved, Call call) {
-    if (!is_inside && !is_counted && it && it->data && !is_readable(it)) {
+    if (!is_inside && !is_counted && !is_plain && it && it->data && !is_readable(it)) {
         const lock mine(turn);
         given[it->data] = (moved.offset ? given[it->data] : 0) + hash((const char *) moved.data, moved.size);
     }
@@ -113,7 +113,7 @@ PATCHKIT_MOVE(get, ggml_backend_tensor_get_2d, const ggml_tensor, void, (size_t 
 #endif
 
 void ggml_backend_tensor_memset(ggml_tensor * it, uint8_t value, size_t at, size_t size) {
-    const std::string bytes(size, value);
+    const std::string bytes(patchkit::is_plain ? 0 : size, value);
     PATCHKIT_CHECK(put, ggml_backend_tensor_memset, (it, value, at, size), nullptr, it, {bytes.data(), at, size});
 }
 

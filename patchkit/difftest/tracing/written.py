@@ -7,17 +7,18 @@ import glob
 import hashlib
 import os
 import re
+import signal
 import sys
 import tempfile
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from enum import Flag, auto
 from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import NamedTuple
 
+from patchkit.difftest.tracing.history import FileHistory, FileState
 from patchkit.difftest.tracing.outputs import Output, Written, masked
 from patchkit.difftest.tracing.peers import PEER_CALLS, peer_of
 from patchkit.difftest.tracing.system_calls import SystemCall
@@ -61,11 +62,6 @@ _PATH_MAX, _AT_FDCWD = 4096, -100
 Patterns = Sequence[re.Pattern[bytes]]
 
 
-class FileState(NamedTuple):
-    attributes: object  # all but its times
-    digest: bytes | None
-
-
 @dataclass
 class _Touched:
     state: FileState | None  # before this run
@@ -77,15 +73,8 @@ class _Touched:
     was_emptied: bool = False  # so nothing in it is from before this run
 
 
-@dataclass
-class FileHistory:
-    """What the runs of one trace share."""
-
-    leftovers: Collection[Path] = ()  # of earlier traces
-    originals: dict[Path, FileState | None] = field(default_factory=dict)  # of all that any run has touched
-    changed: set[Path] = field(default_factory=set)  # those that are not as they were
-    errors: set[str] = field(default_factory=set)  # why some of what was written could not be compared
-    consumed: str = ""  # a file that a run read, and then changed or removed
+class _WouldLoseData(Exception):
+    pass
 
 
 class FileWatcher:
@@ -100,14 +89,22 @@ class FileWatcher:
         self._touched: dict[Path, _Touched] = {}
         self._named: set[Path] = set()  # in any call
         self._read: set[Path] = set()  # while they still had what was there before
-        self._changed = {*history.changed, *filter(self._is_watched, history.leftovers)}
+        self._changed = {*history.changed}
         self._earlier = [it for it in history.changed if os.path.lexists(it) and not it.is_dir()]
         self._inodes = {_inode(it): it for it in self._changed if os.path.lexists(it)}
         self._folders = {it.parent for it in self._changed if not (_inode(it) and history.originals.get(it))}
         self._seen = self._reused = ""  # as in Output
+        self.spared = ""  # a file of the user's that it was killed to save
 
     def note(self, call: SystemCall) -> None:
         """Before it is made."""
+        try:
+            self._note(call)
+        except _WouldLoseData as error:
+            self.spared = self.spared or str(error)
+            os.kill(call.thread, signal.SIGKILL)
+
+    def _note(self, call: SystemCall) -> None:
         if call.name in PEER_CALLS:
             if peer := peer_of(call, self._ignored):
                 self._history.errors.add(f"it used {peer}")
@@ -132,6 +129,9 @@ class FileWatcher:
 
     def _move(self, source: Path, target: Path, use_of_target: _FileUse) -> None:
         """A folder moves all that is in it."""
+        if not os.path.lexists(source):
+            self._use(source, _FileUse.LOOK)
+            return
         for path in (source, *(() if source.is_symlink() else source.rglob("*"))):
             self._use(path, _FileUse.EDIT | _FileUse.READ)
             self._use(target / path.relative_to(source), use_of_target)
@@ -140,9 +140,13 @@ class FileWatcher:
         if not self._is_watched(path):
             return
         self._named.add(path)
-        for folder in reversed(path.parents):
-            if folder in self._changed:
-                self._look(folder)
+        for it in (*reversed(path.parents), *[path] * (_FileUse.LOOK in use)):
+            if it in self._history.reused or it in self._history.leftovers:
+                self._history.reused.add(it)
+                self._history.leftovers.expect(it)
+                self._look(it, reads=True)
+            elif it in self._changed:
+                self._look(it)
         if use is _FileUse.REPLACE:
             self._changed.discard(path)
         if _FileUse.LOOK in use:
@@ -150,6 +154,7 @@ class FileWatcher:
                 self._look(it, _FileUse.READ in use and os.path.lexists(it) and not it.is_dir())
         if _FileUse.READ in use and path.is_file() and not self._has_emptied(path):
             self._read.add(path)
+            self._history.note_input(path)
         if use is _FileUse.LIST and path in self._folders:
             self._seen = self._seen or str(path)
         if use & (_FileUse.REPLACE | _FileUse.APPEND | _FileUse.CHANGE):
@@ -160,11 +165,13 @@ class FileWatcher:
 
     def _look(self, path: Path, reads: bool = False) -> None:
         self._seen = self._seen or str(path)
-        if reads or path in self._history.leftovers:
+        if reads:
             self._reused = self._reused or str(path)
 
     def _change(self, path: Path, use: _FileUse) -> None:
         size, time = (path.stat().st_size, path.stat().st_mtime) if os.path.isfile(path) else (0, 0)
+        if self._history.is_users(path):
+            raise _WouldLoseData(path)
         if path not in self._touched:
             state, digest = _state(path, self._patterns), _digest(path) if _FileUse.APPEND in use else None
             self._touched[path] = _Touched(state, size, time, digest, use)
@@ -174,6 +181,7 @@ class FileWatcher:
         touched.was_emptied |= use is _FileUse.REPLACE or not os.path.lexists(path)
         if touched.state is None or path.is_file():  # in case the run is interrupted
             self._history.changed.add(path)
+            self._history.leftovers.expect(path)
         if _FileUse.OVERWRITE in use and size and not touched.was_emptied:
             self._history.errors.add(f"it opened {path} to write in place, so old content could pass for new")
 
@@ -197,7 +205,8 @@ class FileWatcher:
         for path, it in self._touched.items():
             state = _state(path, self._patterns)
             (history.changed.discard if state == history.originals[path] else history.changed.add)(path)
-            if path in self._read and state != it.state == history.originals[path]:
+            is_spent = path in self._read or not state
+            if is_spent and state != it.state == history.originals[path]:
                 history.consumed = history.consumed or str(path)
             if not (state or it.state or _is_temporary(path)):
                 yield folder(path.parent, "moved its time")

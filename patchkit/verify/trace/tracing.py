@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import cached_property
@@ -22,13 +22,13 @@ from patchkit.difftest.search.trials import Trial
 from patchkit.difftest.target import Target
 from patchkit.difftest.targets.cpu import cpu
 from patchkit.difftest.tools import BuildFailed, excerpt
+from patchkit.difftest.tracing.history import FileHistory
 from patchkit.difftest.tracing.leftovers import Leftovers
 from patchkit.difftest.tracing.observations import Suspect
 from patchkit.difftest.tracing.program import Program
 from patchkit.difftest.tracing.replaying import NodeReplayer, replayer
 from patchkit.difftest.tracing.results import Mismatch
 from patchkit.difftest.tracing.running import Trace, Tracer
-from patchkit.difftest.tracing.written import FileHistory
 from patchkit.graphs.graph import Graph
 from patchkit.registry.load import Registry
 from patchkit.verify.blame import blame
@@ -49,21 +49,26 @@ class Tracing:
         timeout: float,
         ignored_files: Sequence[str] = (),
         ignored_text: Sequence[re.Pattern[bytes]] = (),
+        tree: Path | None = None,
+        applied_with: Collection[str] = (),
     ) -> None:
-        """`options` names one backend, and its device."""
+        """`options` names one backend, and its device. `tree` is the user's."""
         pairs, kernels = Pairs(plan.check()), registry.kernels and registry.kernels.resolve()
-        self.patched, self._context = pairs.series(()), context
+        self.patched, self._context = pairs.series((), applied_with), context
         self.target = named_target(pairs, registry, Catalog(None), options, context)
         if not self.target.device.ggml_name:
             raise BadInput(f"the {self.target.name} backend runs no ggml graphs, so it cannot be traced")
         self._cpu = cpu()
         references, folder = checked_definitions(kernels).references, kernels or Path(__file__).parent
         self._engine = Engine(context, Runner(folder, progress=context.progress))
-        program = Program.named(command[0], command[1:], pairs.sources)
-        self._leftovers = Leftovers(context.store, program.name)
-        files = FileHistory(self._leftovers.paths)
+        changed = self.patched.pair.after.changes
+        program = Program.named(command[0], command[1:], pairs.sources, changed)
+        in_tree = {(tree / it).resolve() for it in changed} if tree else ()
+        files = FileHistory(Leftovers(context.store), context.store.root, in_tree)
+        for path in program.originals:
+            files.note_input(path)
         self.tracer = Tracer(
-            self._engine, self.target, program, references, timeout, ignored_files, ignored_text, files
+            self._engine, self.target, program, references, timeout, files, ignored_files, ignored_text
         )
         self.undecided: list[Problem] = []
         self._has_harmless_files = False
@@ -72,8 +77,8 @@ class Tracing:
         return self
 
     def __exit__(self, *_: object) -> None:
-        if not (self._has_harmless_files or self.tracer.files.consumed):
-            self._leftovers.remember(self.tracer.files.changed)
+        files = self.tracer.files
+        files.leftovers.settle(() if self._has_harmless_files else files.changed | files.reused)
 
     def run(self) -> Trace:
         try:
@@ -110,7 +115,7 @@ class Tracing:
         return found
 
     def stock_left_alone(self) -> Mismatch | None:
-        """How its output differs when it keeps its own results."""
+        """An error within the tolerance may grow, or break a tie."""
         if not (stock := self._stock) or stock is self._trace.side:
             return None
         self._has_harmless_files = False
