@@ -69,6 +69,8 @@ _MODE_VARIABLE = "PATCHKIT_TRACE_MODE"
 # Where the hook stops: at each node, at each part, around each graph, after each read, or nowhere.
 _Mode = Literal["watch", "count", "results", "reads", "plain"]
 _RUNS_WITH_THREADS = 5  # a race between them may not happen each time
+# glibc then gives a freed buffer's address to the next of its size, which shows a cache that is keyed on it.
+_REUSE_ADDRESSES = {"MALLOC_MMAP_THRESHOLD_": "16384"}
 _POLL_SECONDS, _LINGER_SECONDS = 0.05, 10
 _LOST = "a process has no connection to `patchkit trace`"  # as hook.inc says it
 
@@ -163,7 +165,8 @@ class Tracer:
         with context.store.scratch() as scratch, context.step(title):
             launch = self._prepare(job, scratch)
             checks = sanitizer.race_variables(launch.folder / "work") if sanitizer else {}
-            ended, output = self._run(job, launch, rerun.serve, mode, **checks)
+            reuse = _REUSE_ADDRESSES if kind == "results" else {}
+            ended, output = self._run(job, launch, rerun.serve, mode, **checks, **reuse)
             run = self._outcome(replace(job, sanitized=bool(checks)), ended)
         if run.needs:
             side.grow([(case, run)])
