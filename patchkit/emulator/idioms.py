@@ -30,6 +30,9 @@ class _Flow:
                 else:
                     waiting += item.registers(results=False)
 
+    def is_only_maker(self, position: int) -> bool:
+        return all(len(self._makers[it]) == 1 for it in self._code[position].registers(results=True))
+
     def address_of(self, item: Instruction) -> object:
         position = next(at for at in self._makers[item.operands[0].value] if self._code[at] is item)
         return address_terms(self._code, self._makers, position)
@@ -39,9 +42,12 @@ def mark_idioms(code: Sequence[Instruction]) -> None:
     flow = _Flow(code)
     _mark_flags(code, flow)
     # A compare-and-swap fails if the value that was loaded for it has changed.
-    for swap in (item for item in code if "cas" in item.form.modifiers):
+    swaps = [item for item in code if "cas" in item.form.modifiers and not item.dropped]
+    stores = [item.operands[-1].value for item in code if swaps and item.form.row.syntax.startswith("st{")]
+    stored = [*flow.loads_behind(stores, flow.is_only_maker)]
+    for swap in swaps:
         for load in flow.loads_behind([swap.operands[2].value], lambda at: _is_copy(code[at])):
-            if _is_copy(load) and flow.address_of(load) == flow.address_of(swap):
+            if _is_copy(load) and load not in stored and flow.address_of(load) == flow.address_of(swap):
                 load.dropped |= 2**swap.form.access_size - 1
 
 

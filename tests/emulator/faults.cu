@@ -285,6 +285,33 @@ KERNEL(unchecked_barrier_in_a_loop_with_fewer_turns_for_some) {
     for (int i = T; i < 2 * n - 8; i += n) tile[T] = i, __syncthreads(), atomicAdd(x, tile[0]), __syncthreads();
 }
 
+KERNEL(unchecked_vote_that_some_lanes_go_round) {
+    int votes = 0;
+    for (int i = T; i < n + 40; i += n) votes += __popc(__ballot_sync(~0u, i & 1));
+    RESULT(votes);
+}
+
+KERNEL(unchecked_barrier_that_some_threads_go_round_or_return_before) {
+    float value = 1;
+    if (T < n - 4) tile[T ^ 1] = T, __syncthreads(), value = tile[T];
+    RESULT(value);
+}
+
+KERNEL(never_looks_whether_its_swap_succeeded) {
+    int * largest = (int *) tile;
+    if (T == 0) *largest = 0;
+    __syncthreads();
+    const int old = *largest;  // other
+    if (old < int(T)) atomicCAS(largest, old, T);  // race
+}
+
+KERNEL(copies_twice_to_one_place) {
+    x[blockIdx.x * n + T] = T, __syncthreads();
+    __pipeline_memcpy_async(tile + T, x + blockIdx.x * n + T, 4);  // race
+    __pipeline_memcpy_async(tile + T, x + blockIdx.x * n + (T ^ 1), 4);  // other
+    __pipeline_commit(), __pipeline_wait_prior(0);
+}
+
 KERNEL(loads_as_read_only_what_it_wrote) {
     x[blockIdx.x * n + T] = T;  // race
     __syncthreads();

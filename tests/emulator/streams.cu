@@ -314,6 +314,8 @@ PROGRAM(correct_errors_of_arguments) {
     WANT(cudaErrorHostMemoryAlreadyRegistered, cudaHostRegister(pinned, 4, 0));
     WANT(cudaErrorInvalidValue, cudaFreeHost(x));
     WANT(cudaErrorInvalidValue, cudaMemcpyAsync(pinned, x, 12, cudaMemcpyDefault));
+    WANT(cudaErrorInvalidValue, cudaMallocManaged(&y, 4, 0));
+    WANT(cudaErrorInvalidValue, cudaMemPrefetchAsync(x, 4, {cudaMemLocationTypeDevice, 0}, 0, a));
     cudaGraphExec_t stale;
     cudaGraphCreate(&graph, 0), cudaGraphInstantiate(&stale, graph), cudaGraphExecDestroy(stale);
     WANT(cudaErrorInvalidValue, cudaGraphLaunch(stale, a));

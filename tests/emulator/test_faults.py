@@ -47,7 +47,8 @@ def test_a_correct_kernel_has_no_fault(device, name):
     ran = device.run(device.build("faults"), name)
     assert (ran.status, ran.report.faults) == (0, [])
     assert ran.output.split() == [*map(str, range(256))]
-    assert bool(ran.report.lacking) == (device.is_emulated and name == "correct_under_a_lock")
+    is_unchecked = name in ("correct_under_a_lock", "correct_though_threads_store_and_leave_early")
+    assert bool(ran.report.lacking) == (device.is_emulated and is_unchecked)
 
 
 @pytest.mark.parametrize("name", [name for name in KERNELS if name.startswith("unchecked")])

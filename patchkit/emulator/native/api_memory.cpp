@@ -75,6 +75,9 @@ cudaError_t copy(void * to, size_t to_pitch, const void * from, size_t from_pitc
         if (!reach(to, to_size, within || kind == cudaMemcpyHostToDevice) ||
             !reach(from, from_size, within || kind == cudaMemcpyDeviceToHost))
             return cudaErrorInvalidValue;
+        if ((type_of(to) == cudaMemoryTypeDevice && (kind == cudaMemcpyHostToHost || kind == cudaMemcpyDeviceToHost)) ||
+            (type_of(from) == cudaMemoryTypeDevice && (kind == cudaMemcpyHostToHost || kind == cudaMemcpyHostToDevice)))
+            report::unchecked("a way to tell what a copy does whose kind takes the device's memory for the host's");
         const bool is_on_device =
             type_of(to) == cudaMemoryTypeDevice && type_of(from) == cudaMemoryTypeDevice;
         const bool is_staged = !is_known(from) && type_of(to) == cudaMemoryTypeDevice;
@@ -202,7 +205,8 @@ cudaError_t cudaStreamAttachMemAsync(cudaStream_t, void * pointer, size_t, unsig
         [&] { return type_of(pointer) == cudaMemoryTypeManaged ? cudaSuccess : cudaErrorInvalidValue; });
 }
 
-cudaError_t cudaMallocManaged(void ** pointer, size_t size, unsigned) {
+cudaError_t cudaMallocManaged(void ** pointer, size_t size, unsigned flags) {
+    if (flags != cudaMemAttachGlobal && flags != cudaMemAttachHost) return refuse(cudaErrorInvalidValue);
     return allocate_mapped(pointer, size, cudaMemoryTypeManaged);
 }
 
@@ -306,9 +310,18 @@ cudaError_t cudaMemset2D(void * pointer, size_t pitch, int value, size_t width, 
 }
 
 #if CUDART_VERSION >= 13000
-cudaError_t cudaMemPrefetchAsync(const void *, size_t, cudaMemLocation, unsigned, cudaStream_t) {
-    return nothing_to_do();
+static cudaError_t hint(const void * pointer, size_t size, cudaMemLocation place) {
+    return call([&] {
+        if (!is_known(pointer, size) || type_of(pointer) != cudaMemoryTypeManaged) return cudaErrorInvalidValue;
+        return place.type == cudaMemLocationTypeDevice && place.id ? cudaErrorInvalidDevice : cudaSuccess;
+    });
 }
-cudaError_t cudaMemAdvise(const void *, size_t, cudaMemoryAdvise, cudaMemLocation) { return nothing_to_do(); }
+cudaError_t cudaMemPrefetchAsync(const void * pointer, size_t size, cudaMemLocation to, unsigned, cudaStream_t) {
+    return hint(pointer, size, to);
+}
+cudaError_t cudaMemAdvise(const void * pointer, size_t size, cudaMemoryAdvise advice, cudaMemLocation place) {
+    const bool has_place = advice == cudaMemAdviseSetPreferredLocation || advice >= cudaMemAdviseSetAccessedBy;
+    return hint(pointer, size, has_place ? place : cudaMemLocation{});
+}
 #endif
 }

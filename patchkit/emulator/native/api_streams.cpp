@@ -110,8 +110,10 @@ cudaError_t synchronize(cudaStream_t handle, bool only_asks) {
 }
 
 cudaError_t synchronize(cudaEvent_t handle, bool only_asks) {
-    return with_marker(handle,
-                       [&](Marker & it) { return synchronize(it, cudaErrorCapturedEvent, only_asks); });
+    return with_marker(handle, [&](Marker & it) {
+        if (it.last_captured && it.capture && it.capture->has_ended) return cudaErrorCapturedEvent;
+        return synchronize(it, cudaErrorCapturedEvent, only_asks);
+    });
 }
 
 bool is_joined(const Graph & graph, const NodePointer & last) {

@@ -229,17 +229,25 @@ void Block::check_pairing(Mask waiting) {
 // round it.
 void Block::check_store(WarpState & warp, Mask lanes) {
     const u32 pc = warp.pc - 1;
-    if (launch.program.code[pc].is_merged) return;
     const auto made =
         std::find_if(warp.stores.begin(), warp.stores.end(), [=](auto it) { return it.first == pc; });
     made == warp.stores.end() ? void(warp.stores.emplace_back(pc, lanes)) : void(made->second |= lanes);
-    if (const auto it = final_stores.find(pc); it != final_stores.end() && it->second.barrier != no_pc)
-        fault("barrier", it->second.barrier, no_pc, [&] {
-            return warp.describe(first(lanes)) + " waits at a barrier that other threads of the block skip";
-        });
+    const auto it = final_stores.find(pc);
+    if (it == final_stores.end() || it->second.barrier == no_pc) return;
+    if (launch.program.code[pc].is_merged)
+        return warp.unchecked(launch.program.code[it->second.barrier],
+                              "a way to tell whether threads return before a barrier or go round it");
+    fault("barrier", it->second.barrier, no_pc, [&] {
+        return warp.describe(first(lanes)) + " waits at a barrier that other threads of the block skip";
+    });
 }
 
 void Block::check_exit(WarpState & warp, Mask lanes) {
+    for (const Path & path : warp.paths)
+        for (const auto & [store, storing] : warp.stores)
+            if (path.state == Path::meeting && store >= path.pc && storing & lanes & warp.members[first(path.lanes)])
+                warp.unchecked(launch.program.code[store],
+                               "a way to tell whether lanes that others wait for return early or go round the call");
     Mask seen = 0;
     for (auto it = warp.stores.rbegin(); it != warp.stores.rend(); seen |= it++->second)
         if (it->second & lanes) final_stores[it->first].is_last |= bool(it->second & lanes & ~seen);

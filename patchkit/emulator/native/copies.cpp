@@ -60,6 +60,13 @@ void Warp::copy_async(const Instruction & in, Mask lanes, const Access & to, con
             copy.data[lane * size + i] = data[lane];
         }
     }
+    for (const PendingCopy & other : warp.copies)
+        EACH_IN(lanes & other.lanes, lane)
+            if (other.to.addresses[lane] == to.addresses[lane] &&
+                memcmp(other.data + lane * other.size, copy.data + lane * size, min(size, other.size)))
+                warp.block->fault("race", other.pc - 1, warp.pc - 1, [&] {
+                    return warp.describe(lane) + " has two copies on their way to one place, and nothing orders them";
+                });
     warp.copies.push_back(copy);
 }
 
