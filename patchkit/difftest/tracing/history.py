@@ -42,6 +42,13 @@ class FileHistory:
         elif not path.is_relative_to(self.builds) and _has_ggml(path):
             self.errors.add(f"it used {path}, which has another build of ggml")
 
+    def is_leftover(self, path: Path) -> bool:
+        """It stays one for the next trace, though this one may give it a new stamp."""
+        if path not in self.reused and path in self.leftovers:
+            self.reused.add(path)
+            self.leftovers.expect(path)
+        return path in self.reused
+
     def is_users(self, path: Path) -> bool:
         """Whether only a repeated run would change it."""
         return self.is_complete and path not in self.originals and (path.is_file() or path.is_symlink())

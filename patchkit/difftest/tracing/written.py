@@ -140,17 +140,12 @@ class FileWatcher:
         if not self._is_watched(path):
             return
         self._named.add(path)
-        for it in (*reversed(path.parents), *[path] * (_FileUse.LOOK in use)):
-            if it in self._history.reused or it in self._history.leftovers:
-                self._history.reused.add(it)
-                self._history.leftovers.expect(it)
-                self._look(it, reads=True)
-            elif it in self._changed:
-                self._look(it)
+        for folder in reversed(path.parents):
+            self._look(folder)
         if use is _FileUse.REPLACE:
             self._changed.discard(path)
         if _FileUse.LOOK in use:
-            for it in self._changed.intersection((path, self._inodes.get(_inode(path)))):
+            for it in path, self._inodes.get(_inode(path), path):  # a hard link has another name
                 self._look(it, _FileUse.READ in use and os.path.lexists(it) and not it.is_dir())
         if _FileUse.READ in use and path.is_file() and not self._has_emptied(path):
             self._read.add(path)
@@ -164,9 +159,10 @@ class FileWatcher:
         return path in self._touched and self._touched[path].was_emptied
 
     def _look(self, path: Path, reads: bool = False) -> None:
-        self._seen = self._seen or str(path)
-        if reads:
-            self._reused = self._reused or str(path)
+        is_leftover = self._history.is_leftover(path)
+        if is_leftover or path in self._changed:
+            self._seen = self._seen or str(path)
+            self._reused = self._reused or str(path) * (reads or is_leftover)
 
     def _change(self, path: Path, use: _FileUse) -> None:
         size, time = (path.stat().st_size, path.stat().st_mtime) if os.path.isfile(path) else (0, 0)
