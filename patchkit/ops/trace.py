@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from patchkit.verify.trace.findings import NodeFinding
 
 TIMEOUT = 300.0
+_OPEN_FILE = re.compile(r"(^|=)/(dev|proc/self)/fd/(?![12]$)\d+$")  # as a shell makes of <(...)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -87,6 +88,10 @@ def trace(
     """Build a program against the patched tree, run it, and check each node that it computes."""
     if not command or isinstance(command, str):
         raise BadInput("give a program and its arguments, as a list of words")
+    if pipe := next((it for it in paths_in(command) if _OPEN_FILE.search(it)), None):
+        raise BadInput(
+            f"the program runs several times, and cannot have {pipe}", hint="name an ordinary file"
+        )
     if not 0 < timeout <= 1e6:
         raise UsageError("--timeout takes a number of seconds above 0, up to a million.")
     ignored = [*_globs(paths_in(ignore_file))], [*map(_regex, paths_in(ignore_text))]

@@ -206,6 +206,7 @@ def test_a_patch_that_spoils_only_a_file(pinned, tmp_path):
     trace("echo $VALUE $$", "--ignore-text", "[0-9]+", status=3, FAULT="1")
     trace("true", "--ignore-text", "(", status=2)
     trace("true", "--ignore-file", "", status=2)
+    trace("/dev/fd/63", status=2)
     # A retry must not pass because of what the patched run left, or stock's.
     for script, left in (
         ("test -e cache || echo $VALUE > cache; cat cache", "cache"),

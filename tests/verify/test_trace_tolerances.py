@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from patchkit.difftest.tracing.judging import difference, judge, tolerance_of
+from patchkit.difftest.tracing.judging import _is_of_weights, difference, judge, tolerance_of
 from patchkit.graphs.definitions import FAST_MATH, load_definitions
 from patchkit.graphs.evaluation import rounding
 from patchkit.graphs.nodes import NodeCall, TensorInfo, packed_strides
@@ -54,3 +54,14 @@ def test_a_sum_near_zero_may_round_as_its_row_does():
     random = np.random.default_rng(0)
     old = random.normal(0, 1, (4, 50000)).astype("f4")
     assert agree(old, old + random.normal(0, 3e-7, old.shape).astype("f4"))
+
+
+def test_rows_that_were_taken_from_weights_are_as_private_as_those():
+    def tensor(op="NONE", *sources, type="f32"):
+        return TensorInfo(type, 1, 4, (1, 1, 1, 1), (4, 4, 4, 4), op, (), [*sources])
+
+    weights, given = tensor(), tensor()
+    weights.is_weight = True
+    rows = tensor("GET_ROWS", weights, tensor(type="i32"))
+    assert _is_of_weights(tensor("SCALE", rows))
+    assert not any(map(_is_of_weights, (given, tensor("ADD", rows, given), tensor("MUL_MAT", weights, rows))))

@@ -182,10 +182,24 @@ def _judge(piece: Subgraph, results: Values, references: References, origin: Arr
 
 def _tells_of_weights(shown: tuple[float, float], output: TensorInfo, inputs: Values) -> bool:
     """A product hides its weights in a sum. Most other ops can be undone, and some only copy."""
-    if not output.op.startswith("MUL_MAT") and any(it.is_weight for it in inputs):
+    if not output.op.startswith("MUL_MAT") and any(map(_is_of_weights, inputs)):
         return True
     sizes = np.abs([it for it in shown if it and np.isfinite(it)], dtype=np.float32)
     return any(np.isin(np.abs(it, dtype=np.float32), sizes).any() for it in inputs.values())
+
+
+def _is_of_weights(tensor: TensorInfo) -> bool:
+    """Whether nothing but weights and indices went into it, and no product."""
+    waiting, seen = [tensor], {tensor}
+    while waiting:
+        if (it := waiting.pop()).is_weight:
+            continue
+        sources = {source for source in it.src if source and not is_integer(source.type)}
+        if not sources or it.op.startswith("MUL_MAT"):
+            return False
+        waiting += sources - seen
+        seen |= sources
+    return True
 
 
 def _how_wrong(actual: float, exact: float, is_private: bool) -> str:
