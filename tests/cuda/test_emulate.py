@@ -176,8 +176,8 @@ def test_a_failed_call_that_the_program_may_have_missed(emulate, tmp_path):
             return count == 2 ? !cudaGetLastError() : count == 3;
         }"""
     write_files(tmp_path, {"set.cu": source})
-    assert "cudaErrorInvalidValue" in emulate("--", "sh", "-c", "nvcc set.cu && ./a.out", status=3).err
-    emulate("--", "./a.out", "fetches")
+    assert "cudaErrorInvalidValue" in emulate("--", "sh", "-c", "nvcc set.cu && ./a.out").err
+    assert "noticed" not in emulate("--", "./a.out", "fetches").err
     emulate("--", "./a.out", "fails", "itself", status=1)
 
 
