@@ -165,8 +165,10 @@ def add_gaps(path: Path, allows_unchecked: bool) -> None:
         f"a way to follow what {it} starts: that did not load the emulator, as if statically linked or in Go"
         for it in report.unloaded
     ]
-    for it in report.refused.values():  # only a warning: a test may provoke errors and check each result
-        add_event(path, "accepted", message=f"a way to tell whether the program noticed the failure of {it}")
+    # Only a warning, since a test may provoke errors and check each result.
+    for call in report.refused.values():
+        lacks = f"a way to tell whether the program noticed the failure of {call}"
+        add_event(path, "accepted", message=lacks)
     for message in lacking:
         add_event(path, "accepted" if allows_unchecked else UNCHECKED, message=message)
 
