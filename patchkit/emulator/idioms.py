@@ -25,7 +25,7 @@ class _Flow:
                     continue
                 seen.add(position)
                 item = self._code[position]
-                if any(parameter.is_address for parameter in item.form.parameters):
+                if _uses_memory(item):
                     yield item
                 else:
                     waiting += item.registers(results=False)
@@ -85,11 +85,14 @@ def _only_waits(loop: Sequence[Instruction], flags: Sequence[Instruction]) -> bo
     """So it cannot matter how many turns it takes: none uses other memory, or a value of the turn before."""
     unset = {register for item in loop for register in item.registers(results=True)}
     for item in loop:
-        uses_memory = any(parameter.is_address for parameter in item.form.parameters)
-        if (uses_memory and item not in flags) or not unset.isdisjoint(item.registers(results=False)):
+        if (_uses_memory(item) and item not in flags) or not unset.isdisjoint(item.registers(results=False)):
             return False
         unset.difference_update(item.registers(results=True))
     return True
+
+
+def _uses_memory(item: Instruction) -> bool:
+    return any(parameter.is_address for parameter in item.form.parameters)
 
 
 def _sources(items: Sequence[Instruction]) -> list[Register]:
