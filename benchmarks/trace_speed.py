@@ -9,6 +9,7 @@ import sys
 import time
 
 from patchkit.difftest.building.context import BuildContext
+from patchkit.difftest.tracing.outputs import Ignored
 from patchkit.ops.common.context import Context
 from patchkit.ops.common.reporter import CallbackReporter
 from patchkit.ops.trace import TIMEOUT
@@ -29,7 +30,13 @@ def timed(work):
 def main(registry, *command):
     context = Context(registry, CallbackReporter(None))
     tracing = Tracing(
-        context.plan, context.registry, VerifyOptions(backends=["cpu"]), command, BuildContext(), TIMEOUT
+        context.plan,
+        context.registry,
+        VerifyOptions(backends=["cpu"]),
+        command,
+        BuildContext(),
+        TIMEOUT,
+        Ignored(),
     )
     side = tracing.side().build()
     (build,) = side.builds.values()

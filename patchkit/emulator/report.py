@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 REPORT_VARIABLE = "PATCHKIT_EMULATOR_REPORT"  # names the file to write
 COUNTS_VARIABLE, COVERAGE_VARIABLE = "PATCHKIT_EMULATOR_COUNTS", "PATCHKIT_EMULATOR_COVERAGE"  # "1" for on
 SPARSE_VARIABLE = "PATCHKIT_EMULATOR_SPARSE"  # while it is set, allocations may exceed the memory
+REUSE_VARIABLE = "PATCHKIT_EMULATOR_REUSE"  # "1" gives a freed address to a later allocation
 OUTER_REPORT_VARIABLE = "PATCHKIT_EMULATOR_OUTER_REPORT"  # `emulate` adds its report to that file
 ALLOW_VARIABLE = "PATCHKIT_EMULATOR_ALLOW_UNCHECKED"  # "1" for on
 REPORT_FILE = "emulator.jsonl"

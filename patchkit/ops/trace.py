@@ -15,6 +15,7 @@ from patchkit.core.errors import BadInput, Problem
 from patchkit.core.files import File
 from patchkit.core.messages import count
 from patchkit.difftest.runs import Cause, RunOutcome, backend_label
+from patchkit.difftest.tracing.outputs import Discrepancy, Ignored
 from patchkit.ops.common.arguments import StrPath, UsageError, paths_in
 from patchkit.ops.common.context import Context
 from patchkit.ops.common.graph_findings import case_folder, finding_json
@@ -94,7 +95,7 @@ def trace(
         )
     if not 0 < timeout <= 1e6:
         raise UsageError("--timeout takes a number of seconds above 0, up to a million.")
-    ignored = [*_globs(paths_in(ignore_file))], [*map(_regex, paths_in(ignore_text))]
+    ignored = Ignored([*_globs(paths_in(ignore_file))], [*map(_regex, paths_in(ignore_text))])
     require("trace", *FOR_CASES, "threadpoolctl", "psutil")
     from patchkit.difftest.building.context import BuildContext
     from patchkit.verify.sweep.case_files import with_free_names, write_cases
@@ -113,7 +114,7 @@ def trace(
     again = f"{context.command_line('trace', *flags)} -- {shlex.join(words)}"
     tree = context.tree if context.has_tree else None
     with Tracing(
-        context.plan, context.registry, options, words, builds, timeout, *ignored, tree, context.options
+        context.plan, context.registry, options, words, builds, timeout, ignored, tree, context.options
     ) as tracing:
         target, done = tracing.target, tracing.run()
         for line in done.shown.strip("\n").splitlines():
@@ -132,6 +133,7 @@ def trace(
             result = replace(result, patches={name: it.value for name, it in uses.items()})
             context.reporter.warn(problems)
         gaps = [*tracing.undecided, *_gaps(words[0], target, done)]
+        unchecked += (_unread(words[0], it) for it in tracing.tracer.streams.unread())
         if compare and result.ok and not (gaps or done.unwatched):
             if (mismatch := tracing.against_stock()) and mismatch.results_agree:
                 context.reporter.note(f"on stock: {mismatch}, though the results agree")
@@ -169,9 +171,19 @@ def _differs(program: str, mismatch: Mismatch) -> Problem:
     return Problem(message, hint=hint, detail=f"on stock: {mismatch}", kind="differs")
 
 
+def _unread(program: str, number: int) -> Problem:
+    message = (
+        f"{program} did not get the input that waits on descriptor {number}, since it runs several times"
+    )
+    hint = f"redirect an ordinary file to it, or pass {number or ''}</dev/null if that input is another's"
+    return Problem(message, hint=hint, kind="unchecked")
+
+
 def _drifts(program: str, mismatch: Mismatch) -> Problem:
     message = f"{program} has other output on stock, though each node is within its tolerance"
     hint = "a mended kernel, rounding or a small error that grows can do that; --allow-unchecked accepts this"
+    if mismatch.discrepancy is Discrepancy.LOG:
+        hint = "--ignore-text REGEX leaves out what may differ, such as a time or a line that a patch adds"
     return Problem(message, hint=hint, detail=f"on stock: {mismatch}", kind="unchecked")
 
 
@@ -219,16 +231,17 @@ def _regex(text: str) -> re.Pattern[bytes]:
 
 def _first_step(mismatch: Mismatch) -> str:
     varies = "--ignore-text REGEX leaves out what varies by itself, such as a time"
-    if not (output := mismatch.output) or not output.file:
-        return "give it a fixed seed, such as llama.cpp's --seed 1" + f"; {varies}" * bool(output)
-    if output.is_consumed:
-        return "have it write to another file and leave its input alone"
-    if output.is_reused:
-        again = "have the program do all its work in every run, or pass --ignore-file for a log"
-        return f"what a trace left may be wrong, so move that away or touch it; if this recurs, {again}"
-    if output.is_redone:
-        return "trace it again, and every run will find the same files"
-    return f"{varies}, and --ignore-file a file, such as a log, that no result depends on"
+    match mismatch.discrepancy:
+        case Discrepancy.CONSUMED:
+            return "have it write to another file and leave its input alone"
+        case Discrepancy.REUSED:
+            again = "have the program do all its work in every run, or pass --ignore-file for a log"
+            return f"what a trace left may be wrong, so move that away or touch it; if this recurs, {again}"
+        case Discrepancy.REDONE:
+            return "trace it again, and every run will find the same files"
+        case Discrepancy.FILE:
+            return f"{varies}, and --ignore-file a file, such as a log, that no result depends on"
+    return "give it a fixed seed, such as llama.cpp's --seed 1" + f"; {varies}" * bool(mismatch.discrepancy)
 
 
 def _unchecked(program: str, result: TraceResult, done: Trace, uncompared: set[str]) -> Iterator[Problem]:
@@ -238,11 +251,16 @@ def _unchecked(program: str, result: TraceResult, done: Trace, uncompared: set[s
         yield Problem(message, hint=hint, detail=min(uncompared), kind="unchecked")
     if done.unwatched:
         message = f"{program} gave other results, or failed, when it ran unwatched"
-        if (output := done.unwatched.output) and output.file:
+        if (kind := done.unwatched.discrepancy) not in (None, Discrepancy.TEXT):
             message = f"a file that {program} writes cannot be compared"
-        may_race = not output or len(done.seen.threads) > 1
+        may_race = not kind or done.seen.has_threads
         hint = _first_step(done.unwatched) + "; otherwise, look for a race" * may_race
         yield Problem(message, hint=hint, detail=str(done.unwatched), kind="unchecked")
+    if done.seen.has_threads:
+        message = f"not checked: a race between the threads of {program}, which took turns to use ggml"
+        yield Problem(
+            message, hint="have one thread use it; --allow-unchecked accepts this", kind="unchecked"
+        )
     if result.unchecked:
         listed = ", ".join(f"{op} ({count(times, 'time')})" for op, times in result.unchecked.items())
         has_op = any(map(str.isupper, result.unchecked))

@@ -60,6 +60,8 @@ FAULTS = """\
             if (!strcmp(fault, "work") && is_product) cplan->work_data[cplan->work_size] = 0;
             static _Atomic int inside;  // as if a kernel kept its scratch values in a static array
             if (!strcmp(fault, "static")) inside++, usleep(300000), y[0] += inside - 1, inside--;
+            static float * key, kept;
+            if (!strcmp(fault, "address")) kept = key == x ? kept : *y, key = x, *y = kept;
             while (!strcmp(fault, "hang") && is_silu) sleep(1);
             if (!strcmp(fault, "coarse") && is_product && node->src[0]->type == GGML_TYPE_F32) y[0] *= 1.001f;
             for (int i = 0; !strcmp(fault, "large") && node->op == GGML_OP_SQR && i < size; i++) {
@@ -536,11 +538,19 @@ def test_a_graph_on_two_devices(work, mode, nodes):
 
 def test_a_race_that_needs_the_program_to_go_on(work):
     write_files(work.root, {"two.c": TWO_DEVICES, "threads.cpp": TWO_THREADS})
-    assert trace(work, "threads.cpp", status=0)["nodes"] == 2
+    assert "a race between the threads" in trace(work, "threads.cpp", status=3)["problems"][0]["message"]
+    assert trace(work, "threads.cpp", status=0, flags=["--allow-unchecked"])["nodes"] == 2
     for mode in "late program", "late read":  # it prints nothing
         (problem,) = trace(work, "two.c", mode, status=3)["problems"]
         assert "when it ran unwatched" in problem["message"] and "y had other values" in problem["detail"]
     (found,) = trace(work, "threads.cpp", fault="static")["findings"]
+    assert found["verdict"] == "regressed" and "when the program ran unwatched" in found["detail"]
+
+
+def test_a_cache_that_is_keyed_on_an_address(work):
+    program = ROOT / "tests/verify/reloading.c", "CPU"
+    assert trace(work, *program, status=0)["matches_stock"]
+    (found,) = trace(work, *program, fault="address")["findings"]
     assert found["verdict"] == "regressed" and "when the program ran unwatched" in found["detail"]
 
 

@@ -9,12 +9,12 @@ import time
 from functools import partial
 
 import pytest
-from support import edit, run, write_files
+from support import PATCHKIT, edit, run, write_files
 
 from patchkit.difftest.building.store import Store
 from patchkit.difftest.tracing.history import FileHistory
 from patchkit.difftest.tracing.leftovers import Leftovers
-from patchkit.difftest.tracing.outputs import first_difference
+from patchkit.difftest.tracing.outputs import STDERR, STDOUT, Discrepancy, first_difference, printed_lines
 from patchkit.difftest.tracing.system_calls import Supervisor
 from patchkit.difftest.tracing.written import CALLS, REFUSED, FileWatcher
 
@@ -49,11 +49,11 @@ def compare(tmp_path):
     def output(script, result, history):
         watcher, errors = FileWatcher([f"{tmp_path}/ignored*"], [re.compile(rb"\d+ms")], history), []
         start = partial(subprocess.Popen, ["sh", "-c", f"A={result}; {script}"], cwd=tmp_path)
-        with Supervisor(CALLS, REFUSED, watcher.note, errors.append).running(start) as process:
+        with Supervisor(CALLS, REFUSED, watcher.note, errors.append).running(start, {}) as process:
             while process.returncode is None:
                 time.sleep(0.005)
         assert not errors
-        return watcher.finish([])
+        return watcher.finish({})
 
     def compare(script, results="aa"):
         history = FileHistory(Leftovers(Store()), tmp_path / "builds", [tmp_path / "patched"])
@@ -62,7 +62,11 @@ def compare(tmp_path):
             return f"consumed {os.path.basename(history.consumed)}"
         found = first_difference(first, output(script, results[1], history))
         history.leftovers.settle(())
-        return "again" if found and found.is_redone else min(history.errors, default=found and found.detail)
+        return (
+            "again"
+            if found and found.kind is Discrepancy.REDONE
+            else min(history.errors, default=found and found.detail)
+        )
 
     with open(os.open(tmp_path / "pipe", os.O_RDONLY | os.O_NONBLOCK)):
         yield compare
@@ -156,11 +160,13 @@ def test_a_signal_makes_no_call_fail(compare, tmp_path):
     ("script", "named"),
     [
         ("echo a > pipe", "the pipe"),
+        ("echo a > /dev/full; true", "the device /dev/full"),
         ("cat patched", "is patched"),
         ("cat other > new", "another build"),
         ("printf k | dd of=old conv=notrunc status=none", "in place"),
         (f"{sys.executable} -c 'import socket; socket.socket()'", "the network"),
         (f"""{sys.executable} -c 'import socket; socket.socket(1).connect("server")'""", "/server"),
+        (f"""{sys.executable} -c 'import socket; socket.socket(1, 2).sendto(b"a", "server")'""", "/server"),
     ],
 )
 def test_what_cannot_be_compared(compare, script, named, tmp_path, monkeypatch):
@@ -181,12 +187,59 @@ def test_the_files_of_a_killed_trace_are_known_until_they_are_touched(tmp_path):
     assert moved not in leftovers
 
 
-@pytest.mark.slow
-def test_a_patch_that_spoils_only_a_file(pinned, tmp_path):
+@pytest.mark.parametrize(
+    ("line", "is_time"),
+    [
+        ("whisper_print_timings:   sample time = {:8.2f} ms /   139 runs", True),
+        ("0.00.{:03}.102 I common_perf_print: prompt eval time = 1.00 ms", True),
+        ("sched_reserve: reserve took {:.2f} ms, sched copies = 1", True),
+        ("main: decoded 4 tokens in {:.2f} s, speed: 1.00 t/s", True),
+        ("main: decoded {} tokens in 1.00 s, speed: 1.00 t/s", False),
+        ("whisper_print_timings:     fallbacks = {} p", False),
+        ("whisper_vad_segments_from_probs: VAD segment 0: start = {:.2f}", False),
+        ("main: start time = {:.2f} ms", False),
+    ],
+)
+def test_only_the_times_that_upstream_logs_are_left_out(line, is_time):
+    first, second = (line.format(it).encode() for it in (9, 120))
+    assert (printed_lines(STDERR, first, []) == printed_lines(STDERR, second, [])) == is_time
+    assert printed_lines(STDOUT, first, []) == [first]
+
+
+@pytest.fixture
+def work(pinned):
+    """With $FAULT, its patch changes the $VALUE that own.c gives to a script."""
     work, line = pinned("whisper.cpp"), "    return GGML_FP16_TO_FP32(x);\n"
     work.patch("half", edit(line, line.replace(";", ' + !!getenv("FAULT");'), "ggml/src/ggml.c"))
     write_files(work.root, {"own.c": PROGRAM})
+    return work
 
+
+@pytest.mark.slow
+def test_the_files_that_it_inherits(work):
+    def trace(script, shell, *flags, status, **env):
+        words = "trace", "--no-reach", "--json", *flags, "--", "own.c", script
+        done = run(*words, cwd=work.root, env=env, status=status, program=("sh", "-c", shell, "sh", PATCHKIT))
+        return done.out
+
+    write_files(work.root, {"in": "first\nsecond\n"})
+    for script, shell, words in (
+        ("echo $VALUE >&2", '"$@"', "on stderr"),
+        ("read a; test $a = first || echo $VALUE", '{ read a; "$@"; } < in', "'wrong"),
+        ("grep -q second <&7 && echo $VALUE >&3", '"$@" 3> out 7< in', "on descriptor 3"),
+    ):
+        trace(script, shell, status=0)
+        assert words in trace(script, shell, status=3, FAULT="1")
+    assert (work.root / "out").read_text() == "wrong\n"
+    assert "--ignore-text" in trace("echo $$ >&2", '"$@"', status=3)
+    trace("echo $$ >&2", '"$@"', "--ignore-text", "[0-9]+", status=0)
+    assert "did not get the input" in trace("cat", 'echo a | "$@"', status=3)
+    assert "could lose data" in trace("A=$(cat); echo x$A > in", '"$@" < in', status=3)
+    assert (work.root / "in").read_text() == "xfirst second\n"
+
+
+@pytest.mark.slow
+def test_a_patch_that_spoils_only_a_file(work):
     def trace(script, *flags, status, **env):
         words = "trace", "--no-reach", "--json", *flags, "--", "own.c", script
         return run(*words, cwd=work.root, env=env, status=status).json

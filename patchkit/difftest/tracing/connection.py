@@ -54,7 +54,6 @@ class GraphStart(NamedTuple):
     nodes: Sequence[TensorInfo]  # with each of the scheduler's copies before its first reader
     others: Sequence[TensorInfo]  # that lie in backends' buffers, and that a later graph may need
     has_callback: bool  # which may change the last node of a part
-    thread: str
 
 
 class Part(NamedTuple):
@@ -66,6 +65,10 @@ class Part(NamedTuple):
 
 class GraphEnd:
     pass
+
+
+class OtherThread:
+    """Than the one of its process that last computed a graph or moved a tensor."""
 
 
 class WrongTransfer(NamedTuple):
@@ -94,7 +97,7 @@ class ReadBack(NamedTuple):
     raw: Array
 
 
-Stop = GraphStart | Part | GraphEnd | WrongTransfer | Reordered | GraphEdge | ReadBack
+Stop = GraphStart | Part | GraphEnd | OtherThread | WrongTransfer | Reordered | GraphEdge | ReadBack
 
 
 class StoppedProgram:
@@ -113,6 +116,9 @@ class StoppedProgram:
                 buffer, data, offset, size = map(int, words)
                 earlier = self._weights.get((buffer, data), {}) if offset else {}
                 self._weights[buffer, data] = {**earlier, offset: self._spool.put(self._bytes(size))}
+                continue
+            if kind == "thread":
+                yield OtherThread()
                 continue
             if kind == "wrong":
                 call = TensorInfo("", 1, 1, (), (), words[0], name=name_in(words[1]))
@@ -135,7 +141,7 @@ class StoppedProgram:
                 nodes = _with_copies(nodes, copies)
                 if kind == "graph":
                     graphs.append(known)
-                    yield GraphStart(nodes, others, words[2] == "1", words[3])
+                    yield GraphStart(nodes, others, words[2] == "1")
                 else:
                     yield GraphEdge(nodes, thread, kind == "after")
             elif kind == "part":

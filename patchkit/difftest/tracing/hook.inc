@@ -2,6 +2,7 @@
 // Added to the end of ggml-backend.cpp by `patchkit trace`. For each graph it connects to connection.py and describes
 // the tensors. It stops before and after the graph, and at each part that the scheduler gives to a backend. There it does
 // as it is told: it sends a tensor's bytes or their hash, takes others, or computes a range of nodes.
+#include <atomic>
 #include <cinttypes>
 #include <functional>
 #include <list>
@@ -74,6 +75,12 @@ struct connection {
     void get(void * data, size_t size) { all([&](char * p, size_t n) { return read(fd, p, n); }, (char *) data, size); }
     void put(const std::string & line) { put(line.data(), line.size()); }
 };
+
+static void note_thread() {
+    static std::atomic<const void *> latest;
+    const void * const before = latest.exchange(&is_inside);
+    if (before && before != &is_inside && !is_counted) connection().put("thread\n");
+}
 
 template <class Number> static std::string word(Number number) { return std::to_string(number) + " "; }
 static std::string pointer(const void * it) { return word((uintptr_t) it); }
@@ -220,6 +227,7 @@ static ggml_status watch(const whole_graph & whole, ggml_backend_sched_t sched, 
     const lock mine(turn);
     const scoped running(current, &whole);
     const connection tracer;
+    note_thread();
     stop(described("graph", whole, sched));
     const ggml_status status = compute();
     stop("end\n");

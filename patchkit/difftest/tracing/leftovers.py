@@ -17,7 +17,7 @@ class Leftovers:
     def __init__(self, store: Store) -> None:
         self._store, self._own = store, store.root / "leftovers" / uuid.uuid4().hex
         self._own.parent.mkdir(exist_ok=True)
-        self._stamps = set[_Stamp]()
+        self._stamps, self._expected = set[_Stamp](), set[Path]()
         for other in self._own.parent.iterdir():
             with suppress(FileNotFoundError, ValueError):
                 entries = [*map(json.loads, other.read_text().splitlines())]
@@ -32,8 +32,10 @@ class Leftovers:
 
     def expect(self, path: Path) -> None:
         """Before a run changes it."""
-        with self._own.open("a") as file:
-            file.write(json.dumps(str(path)) + "\n")
+        if path not in self._expected:
+            self._expected.add(path)
+            with self._own.open("a") as file:
+                file.write(json.dumps(str(path)) + "\n")
 
     def settle(self, paths: Iterable[Path]) -> None:
         self._write(self._own, _stamps(paths))

@@ -37,7 +37,7 @@ class Suspect:
 class Observations:
     graphs: int = 0
     nodes: Counter[str] = field(default_factory=Counter)  # that were checked, by device
-    threads: set[str] = field(default_factory=set)  # that computed a graph
+    has_threads: bool = False  # several of one process used ggml, and had to take turns
     has_callback: bool = False  # which may change values, or stop a graph
     unchecked: Counter[str] = field(default_factory=Counter)  # by op
     suspects: dict[object, Suspect] = field(default_factory=dict)  # by kind, in the order of execution

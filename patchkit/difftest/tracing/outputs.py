@@ -1,9 +1,23 @@
 """Whether two runs of a program printed and wrote the same."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from enum import Enum, auto
 from itertools import zip_longest
 from typing import NamedTuple
+
+STDIN, STDOUT, STDERR = range(3)
+# How whisper.cpp and llama.cpp log what their steps took: the time before a line, and lines of timings.
+_TIMINGS = (
+    re.compile(rb"\d+\.\d\d\.\d{3}\.\d{3} [DIWE] "),
+    re.compile(rb"^((whisper|llama|common)_\w+|sched_reserve):[a-z ]* (time =|took) .*"),
+    re.compile(rb"(?<=tokens) in [\d.]+ s, speed: \S+ t/s$"),
+)
+
+
+class Ignored(NamedTuple):
+    files: Sequence[str] = ()  # patterns of real, absolute paths
+    text: Sequence[re.Pattern[bytes]] = ()
 
 
 class Written(NamedTuple):
@@ -13,18 +27,24 @@ class Written(NamedTuple):
 
 
 class Output(NamedTuple):
-    printed: Sequence[bytes]  # lines
+    printed: dict[int, Sequence[bytes]]  # lines, by descriptor
     files: dict[tuple[bytes, object], Written]  # by masked path, and by what tells those that share it apart
     seen: str = ""  # a file that it looked at, and that an earlier run had changed
     reused: str = ""  # one that an earlier run had left, and that this run's results may come from
 
 
+class Discrepancy(Enum):
+    TEXT = auto()
+    LOG = auto()  # nothing but stderr differs
+    FILE = auto()
+    REUSED = auto()  # a run may have taken a result from a file that an earlier one left
+    REDONE = auto()  # it saw such a file, and still did all the same again
+    CONSUMED = auto()  # the first run used up a file, so there was no second
+
+
 class OutputDifference(NamedTuple):
+    kind: Discrepancy
     detail: str
-    file: str = ""
-    is_reused: bool = False
-    is_consumed: bool = False  # so there was no second run
-    is_redone: bool = False  # the later run saw what the earlier one left, and still did all the same again
 
 
 def masked(text: bytes, patterns: Sequence[re.Pattern[bytes]]) -> bytes:
@@ -33,32 +53,45 @@ def masked(text: bytes, patterns: Sequence[re.Pattern[bytes]]) -> bytes:
     return text
 
 
+def printed_lines(number: int, text: bytes, patterns: Sequence[re.Pattern[bytes]]) -> list[bytes]:
+    patterns = [*_TIMINGS, *patterns] if number == STDERR else patterns
+    return [*filter(None, (masked(it, patterns) for it in text.splitlines(True)))]
+
+
 def first_difference(expected: Output, actual: Output) -> OutputDifference | None:
     if reused := expected.reused or actual.reused:
-        return OutputDifference(
-            f"it relied on {reused}, which an earlier run had left", reused, is_reused=True
-        )
+        return OutputDifference(Discrepancy.REUSED, f"it relied on {reused}, which an earlier run had left")
     if not (seen := expected.seen or actual.seen):
-        return _difference(expected, actual)
+        return next(_differences(expected, actual), None)
     detail = f"it looked at {seen}, which an earlier run had changed"
-    if _difference(_without_folders(expected), _without_folders(actual)):
-        return OutputDifference(f"{detail}, and did something else", seen, is_reused=True)
-    return OutputDifference(detail, seen, is_redone=True)
+    if any(_differences(_without_folders(expected), _without_folders(actual))):
+        return OutputDifference(Discrepancy.REUSED, f"{detail}, and did something else")
+    return OutputDifference(Discrepancy.REDONE, detail)
 
 
 def _without_folders(output: Output) -> Output:
     return output._replace(files={key: it for key, it in output.files.items() if not it.is_folder})
 
 
-def _difference(expected: Output, actual: Output) -> OutputDifference | None:
-    for lines in zip_longest(expected.printed, actual.printed, fillvalue=b""):
-        if lines[0] != lines[1]:
-            old, new = (it.decode(errors="backslashreplace")[:200] for it in lines)
-            return OutputDifference(f"it printed {new!r} in the place of {old!r}")
+def _differences(expected: Output, actual: Output) -> Iterator[OutputDifference]:
+    shared = expected.printed.keys() & actual.printed.keys()
+    for number in sorted(shared - {STDERR}):
+        yield from _other_lines(number, expected, actual)
     for key, file in (expected.files | actual.files).items():
         if key not in expected.files or key not in actual.files:
             deed = "tried to make or change" if file.is_folder else "changed"
-            return OutputDifference(f"only one run {deed} {file.path}", file.path)
-        if expected.files[key].content != file.content:
-            return OutputDifference(f"it wrote something else to {file.path}, or in another way", file.path)
-    return None
+            yield OutputDifference(Discrepancy.FILE, f"only one run {deed} {file.path}")
+        elif expected.files[key].content != file.content:
+            detail = f"it wrote something else to {file.path}, or in another way"
+            yield OutputDifference(Discrepancy.FILE, detail)
+    if STDERR in shared:
+        yield from _other_lines(STDERR, expected, actual)
+
+
+def _other_lines(number: int, expected: Output, actual: Output) -> Iterator[OutputDifference]:
+    where = {STDOUT: "", STDERR: " on stderr"}.get(number, f" on descriptor {number}")
+    kind = Discrepancy.LOG if number == STDERR else Discrepancy.TEXT
+    for lines in zip_longest(expected.printed[number], actual.printed[number], fillvalue=b""):
+        if lines[0] != lines[1]:
+            old, new = (it.decode(errors="backslashreplace")[:200] for it in lines)
+            yield OutputDifference(kind, f"it printed {new!r} in the place of {old!r}{where}")

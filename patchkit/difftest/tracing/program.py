@@ -17,7 +17,7 @@ from patchkit.difftest.trees import Sources, Variant
 
 _SUFFIXES = ".c", ".cc", ".cpp", ".cxx"
 _LIBRARIES = "whisper", "llama"  # each has a header and a target of its name
-_HOOK_FILES = "hook", "results", "guards", "transfers", "layout"
+_HOOK_FILES = "hook", "results", "guards", "transfers", "layout", "reuse"
 _WRAPPED = (
     "graph_compute_async sched_alloc_graph sched_reserve sched_compute_splits sched_synchronize synchronize "
     "buffer_clear buffer_free buffer_reset buft_alloc_buffer tensor_alloc tensor_memset "
@@ -32,6 +32,8 @@ static enum ggml_status patchkit_plain(struct ggml_cgraph * graph, void * plan) 
 static enum ggml_status patchkit_compute(struct ggml_cgraph * graph, void * it) { struct ggml_cplan * plan = it; return patchkit_guard(graph, &plan->work_data, plan->work_size, patchkit_plain, plan); }
 enum ggml_status ggml_graph_compute(struct ggml_cgraph * graph, struct ggml_cplan * plan) { return patchkit_watch("CPU", graph, patchkit_compute, plan); }
 """  # noqa: E501
+_ALLOCATOR = b"void * ggml_aligned_malloc("
+_REUSE = b"int patchkit_posix_memalign(void **, size_t, size_t); void patchkit_free(void *); "  # in reuse.inc
 
 
 @dataclass(frozen=True)
@@ -114,4 +116,8 @@ def _hooked_files(variant: Variant) -> dict[str, File]:
                 raise CannotRun(message, hint="trace watches a program through that function")
         has_2d = b"patchkit_ggml_backend_tensor_set_2d(" in text
         files[path] = File(text + b"\n#define PATCHKIT_HAS_2D" * has_2d + hook)
+    if file := variant.tree.get(path := f"{variant.sources.need_ggml()}src/ggml.c"):
+        before, allocator, after = file.data.partition(_ALLOCATOR)
+        after = re.sub(rb"(?<![\w.>])(posix_memalign|free)\(", rb"patchkit_\1(", after)
+        files[path] = File(before + _REUSE + allocator + after)
     return files

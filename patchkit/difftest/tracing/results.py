@@ -19,7 +19,7 @@ import numpy as np
 
 from patchkit.difftest.tracing.connection import COMPUTE, COPY, GraphEdge, ReadBack, Spool, StoppedProgram
 from patchkit.difftest.tracing.judging import difference
-from patchkit.difftest.tracing.outputs import OutputDifference
+from patchkit.difftest.tracing.outputs import Discrepancy
 from patchkit.graphs.definitions import FAST_MATH
 from patchkit.graphs.evaluation import Array, rounding
 from patchkit.graphs.nodes import ONLY_VIEWS, TensorInfo
@@ -54,7 +54,7 @@ class Mismatch(NamedTuple):
     graph: int = 0
     is_fault: bool = False  # neither other inputs nor rounding can explain it
     results_agree: bool = False  # only the graph or its inputs differ
-    output: OutputDifference | None = None  # if that is what differs
+    discrepancy: Discrepancy | None = None  # if its output is what differs
 
     def __str__(self) -> str:
         return f"at graph {self.graph}, {self.detail}" if self.graph else self.detail

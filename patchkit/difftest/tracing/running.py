@@ -13,11 +13,11 @@ import tempfile
 import time
 import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
-from typing import IO, Literal
+from typing import Literal, NamedTuple
 
 from threadpoolctl import threadpool_limits
 
@@ -52,14 +52,23 @@ from patchkit.difftest.tracing.connection import (
 )
 from patchkit.difftest.tracing.history import FileHistory
 from patchkit.difftest.tracing.observations import Observations, Suspect
-from patchkit.difftest.tracing.outputs import Output, OutputDifference, first_difference, masked
+from patchkit.difftest.tracing.outputs import (
+    STDERR,
+    STDOUT,
+    Discrepancy,
+    Ignored,
+    Output,
+    first_difference,
+    printed_lines,
+)
 from patchkit.difftest.tracing.program import Program
 from patchkit.difftest.tracing.results import Mismatch, Recording, Rerun
+from patchkit.difftest.tracing.streams import Streams
 from patchkit.difftest.tracing.system_calls import Supervisor
 from patchkit.difftest.tracing.watching import Watcher
 from patchkit.difftest.tracing.written import CALLS, REFUSED, FileWatcher
 from patchkit.difftest.trees import Pair
-from patchkit.emulator.report import REPORT_FILE, REPORT_VARIABLE
+from patchkit.emulator.report import REPORT_FILE, REPORT_VARIABLE, REUSE_VARIABLE
 from patchkit.emulator.runtime import CACHE_VARIABLE
 from patchkit.graphs.definitions import Reference
 from patchkit.graphs.nodes import read_signatures
@@ -68,10 +77,7 @@ _VARIABLE = "PATCHKIT_TRACE"  # hook.inc reads it
 _MODE_VARIABLE = "PATCHKIT_TRACE_MODE"
 # Where the hook stops: at each node, at each part, around each graph, after each read, or nowhere.
 _Mode = Literal["watch", "count", "results", "reads", "plain"]
-_RUNS_WITH_THREADS = 5  # a race between them may not happen each time
-# glibc then gives a freed buffer's address to the next of its size, which shows a cache that is keyed on it.
-_REUSE_ADDRESSES = {"MALLOC_MMAP_THRESHOLD_": "16384"}
-_POLL_SECONDS, _LINGER_SECONDS = 0.05, 10
+_POLL_SECONDS = 0.05
 _LOST = "a process has no connection to `patchkit trace`"  # as hook.inc says it
 
 
@@ -82,10 +88,17 @@ class Trace:
     seen: Observations
     ended_in_graph: bool
     shown: str  # the end of its standard output
+    sent: Mapping[int, bytes]  # to the other descriptors that it inherited
     recording: Recording
     seconds: float  # that it took
     output: Output
     unwatched: Mismatch | None = None  # how an unwatched run failed or differed
+
+
+class _UnwatchedRun(NamedTuple):
+    run: CaseRun
+    mismatch: Mismatch | None
+    output: Output
 
 
 @dataclass(frozen=True)
@@ -96,8 +109,8 @@ class Tracer:
     references: Mapping[str, Reference]
     timeout: float  # seconds for one node, or between two graphs, before the target's slowdown
     files: FileHistory
-    ignored_files: Sequence[str] = ()  # patterns of real, absolute paths
-    ignored_text: Sequence[re.Pattern[bytes]] = ()
+    ignored: Ignored
+    streams: Streams = field(default_factory=Streams)
     counted_shapes: set[object] = field(default_factory=set)  # the nodes that the runs with counters computed
 
     def side(self, pair: Pair, is_stock: bool = False) -> Side:
@@ -118,18 +131,21 @@ class Tracer:
             return trace
         self.files.is_complete = True
         if path := self.files.consumed:
-            other = OutputDifference(_consumed(path), path, is_consumed=True)
-            return replace(trace, unwatched=Mismatch(other.detail, output=other))
+            return replace(trace, unwatched=Mismatch(_consumed(path), discrepancy=Discrepancy.CONSUMED))
         if not seen.suspects:  # watching moves memory and repeats nodes, which may hide a stale cache
-            found = self._unwatched(trace, side, "results")[1]
+            found = self._unwatched(trace, side, "results").mismatch
             if found and found.is_fault and not (seen.unchecked or seen.has_callback):
                 detail = f"{found.detail} when the program ran unwatched, though its inputs were the same"
                 seen.add(Suspect("", found.graph, (), None, CaseRun(RunOutcome.WRONG, detail)))
-            else:
-                trace = replace(trace, unwatched=found or self.left_alone(trace, side))
+            elif found:
+                trace = replace(trace, unwatched=found)
+            else:  # only this run has the stderr to compare with stock's
+                plain = self._unwatched(trace, side, "plain")
+                output = trace.output._replace(printed=plain.output.printed | trace.output.printed)
+                trace = replace(trace, unwatched=plain.mismatch, output=output)
         # Other devices and other threads may race with the program.
-        for _ in range(_RUNS_WITH_THREADS if len(seen.threads) > 1 else bool(seen.nodes.keys() - {"CPU"})):
-            run, found = self._unwatched(trace, side, "reads")
+        if seen.has_threads or seen.nodes.keys() - {"CPU"}:
+            run, found, _ = self._unwatched(trace, side, "reads")
             whole = Suspect(self.target.device.ggml_name, seen.graphs, (), None, run)
             known = {fault for it in seen.suspects.values() for fault in it.run.faults}
             seen.add_faults(whole, [it for it in run.faults if it not in known])
@@ -137,22 +153,18 @@ class Tracer:
                 seen.add(replace(whole, run=replace(run, headline="an error in its use of the device")))
             elif not (trace.unwatched or seen.suspects):
                 trace = replace(trace, unwatched=found)
-            if trace.unwatched or seen.suspects:
-                break
         return trace
 
     def against(self, trace: Trace, stock: Side) -> Mismatch | None:
         """A patch may also change how a graph is built, what it is given, or what is made of its results."""
-        return self._unwatched(trace, stock, "stock")[1]
+        return self._unwatched(trace, stock, "stock").mismatch
 
     def left_alone(self, trace: Trace, side: Side) -> Mismatch | None:
         """With its own results, and with no hook to change the addresses that malloc gives."""
-        return self._unwatched(trace, side, "plain")[1]
+        return self._unwatched(trace, side, "plain").mismatch
 
-    def _unwatched(
-        self, trace: Trace, side: Side, kind: _Mode | Literal["stock"]
-    ) -> tuple[CaseRun, Mismatch | None]:
-        """Runs it with each graph computed once. Gives how it ended, and how its graphs differed."""
+    def _unwatched(self, trace: Trace, side: Side, kind: _Mode | Literal["stock"]) -> _UnwatchedRun:
+        """Each graph is computed once."""
         (case,), context = side.request.cases, side.context
         job = side.runner.job(side.target, *side.task(case))
         options = replace(job.case.options, timeout=self.timeout + trace.seconds)
@@ -165,18 +177,18 @@ class Tracer:
         with context.store.scratch() as scratch, context.step(title):
             launch = self._prepare(job, scratch)
             checks = sanitizer.race_variables(launch.folder / "work") if sanitizer else {}
-            reuse = _REUSE_ADDRESSES if kind == "results" else {}
+            reuse = {REUSE_VARIABLE: "1"} if mode == "results" else {}  # as in reuse.inc
             ended, output = self._run(job, launch, rerun.serve, mode, **checks, **reuse)
             run = self._outcome(replace(job, sanitized=bool(checks)), ended)
         if run.needs:
             side.grow([(case, run)])
             return self._unwatched(trace, side, kind)
         if run.outcome is not RunOutcome.PASS:
-            return run, rerun.mismatch or Mismatch(f"it failed: {run.detail}")
+            return _UnwatchedRun(run, rerun.mismatch or Mismatch(f"it failed: {run.detail}"), output)
         found = rerun.mismatch or (rerun.at_end() if mode == "results" else None)
         if (not found or found.results_agree) and (other := first_difference(trace.output, output)):
-            return run, Mismatch(other.detail, output=other)
-        return run, found
+            found = Mismatch(other.detail, discrepancy=other.kind)
+        return _UnwatchedRun(run, found, output)
 
     def _watch(self, side: Side) -> Trace:
         job, start = side.runner.job(side.target, *side.task(side.request.cases[0])), time.monotonic()
@@ -197,6 +209,7 @@ class Tracer:
             )
             ended, output = self._run(job, self._prepare(job, scratch), partial(_watch, watcher), "watch")
             run, shown = self._outcome(job, ended), read_log(ended.folder / "work")
+            sent = {it: (ended.folder / f"{it}.{LOG}").read_bytes() for it in self.streams.extra_outputs}
             if not watcher.running:
                 # As in a copy.
                 watcher.seen.add_faults(Suspect(job.ggml_device, watcher.seen.graphs, (), None), faults())
@@ -205,7 +218,7 @@ class Tracer:
             run = replace(run, outcome=RunOutcome.CRASH, detail=detail)
             watcher.seen.add(replace(watcher.running, run=run))
         seconds = time.monotonic() - start
-        return Trace(side, run, watcher.seen, bool(watcher.running), shown, recording, seconds, output)
+        return Trace(side, run, watcher.seen, bool(watcher.running), shown, sent, recording, seconds, output)
 
     def _outcome(self, job: Job, ended: ProcessExit) -> CaseRun:
         said = last_lines(ended.log)
@@ -259,27 +272,31 @@ class Tracer:
         launcher = Launcher.from_text(env[LAUNCHER]) if job.build.elsewhere else Launcher()
         if not (job.build.programs / self.program.target).is_file():
             raise CannotRun(f"the target {self.program.target} is no program")
-        patterns = [re.compile(re.escape(bytes(job.build.folder))), *self.ignored_text]  # as in argv[0]
+        patterns = [re.compile(re.escape(bytes(job.build.folder))), *self.ignored.text]  # as in argv[0]
+        logs = {STDOUT: folder / "work" / LOG, STDERR: folder / LOG}
+        logs |= {it: folder / f"{it}.{LOG}" for it in self.streams.extra_outputs}
         with ExitStack() as stack:
             keep = stack.enter_context
             # A socket's path must be short, and the cache's need not be.
             address = os.path.join(keep(tempfile.TemporaryDirectory(prefix="patchkit-")), "trace")
             own = folder, job.counters, env.get(CACHE_VARIABLE), os.path.dirname(address)
             ignored = (f"{glob.escape(os.path.realpath(it))}/*" for it in own if it)
-            files = FileWatcher([*ignored, *self.ignored_files], patterns, self.files)
+            files = FileWatcher([*ignored, *self.ignored.files], patterns, self.files)
+            for path in self.streams.input_files:
+                files.note_input(path)
+            streams = keep(self.streams.for_run(logs))
             listener = keep(socket.create_server(address, family=socket.AF_UNIX))
             # Its children inherit one end, so the other shows when the last of them has ended.
             ours, theirs = map(keep, socket.socketpair())
             start = partial(
                 subprocess.Popen,
                 [*launcher.command(job.build, self.program.target), *self.program.arguments],
-                stdin=subprocess.DEVNULL,
-                stdout=keep(_pipe_to(folder / "work" / LOG)),
-                stderr=keep(_pipe_to(folder / LOG)),
                 env={**env, _VARIABLE: address, _MODE_VARIABLE: mode, **variables},
-                pass_fds=[theirs.fileno()],
+                pass_fds=[theirs.fileno(), *(it for it in streams if it > STDERR)],
             )
-            process = keep(Supervisor(CALLS, REFUSED, files.note, self.files.errors.add).running(start))
+            process = keep(
+                Supervisor(CALLS, REFUSED, files.note, self.files.errors.add).running(start, streams)
+            )
             theirs.close()
             try:
                 spool = Spool(stack.enter_context(tempfile.TemporaryFile(dir=folder)))
@@ -300,8 +317,8 @@ class Tracer:
             finally:
                 with suppress(ProcessLookupError, PermissionError):
                     os.killpg(process.pid, signal.SIGKILL)
-        printed = (masked(it, patterns) for it in (folder / "work" / LOG).read_bytes().splitlines(True))
-        output = files.finish([*filter(None, printed)])
+        compared = logs.keys() - (() if mode == "plain" else {STDERR})  # to watch a backend makes it log more
+        output = files.finish({it: printed_lines(it, logs[it].read_bytes(), patterns) for it in compared})
         if files.spared:
             message = f"{self.program.name} was stopped when it ran again, before it changed {files.spared}"
             raise CannotRun(message, hint="its first run left that file alone, so have each run do the same")
@@ -310,18 +327,6 @@ class Tracer:
 
 def _consumed(path: str) -> str:
     return f"it removed {path}, or read and then changed it, so another run could lose data"
-
-
-@contextmanager
-def _pipe_to(path: Path) -> Iterator[IO[bytes]]:
-    """To open /dev/stdout would empty a file."""
-    with path.open("ab") as file, subprocess.Popen(["cat"], stdin=subprocess.PIPE, stdout=file) as copier:
-        assert copier.stdin
-        yield copier.stdin
-        copier.stdin.close()
-        with suppress(subprocess.TimeoutExpired):  # a daemon may keep it open
-            copier.wait(_LINGER_SECONDS)
-        copier.kill()
 
 
 def _is_ready(end: socket.socket, seconds: float) -> bool:

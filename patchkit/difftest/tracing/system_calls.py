@@ -13,7 +13,7 @@ import socket
 import struct
 import subprocess
 import tempfile
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
@@ -52,8 +52,11 @@ class Supervisor:
     _threads: set[int] = field(default_factory=set)
 
     @contextmanager
-    def running(self, start: Callable[..., _Process]) -> Iterator[_Process]:
-        """Read its `returncode`, and do not wait for it. All that is left of it is killed at the end."""
+    def running(self, start: Callable[..., _Process], files: Mapping[int, int]) -> Iterator[_Process]:
+        """Read its `returncode`, and do not wait for it. All that is left of it is killed at the end.
+
+        `files` has the descriptor of ours that it gets for each of its own.
+        """
         try:
             code, libc = ctypes.create_string_buffer(self._filter()), _libc()
         except OSError as error:
@@ -63,6 +66,8 @@ class Supervisor:
 
         def enter() -> None:
             os.setsid()
+            for number, source in files.items():
+                os.dup2(source, number)
             theirs.send(b"%d" % os.getpid())
             if theirs.recv(1) == b"y":
                 program = struct.pack("HP", len(code) // 8, ctypes.addressof(code))

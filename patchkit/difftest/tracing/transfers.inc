@@ -46,6 +46,7 @@ template <class Call> static void move(const char * name, ggml_backend_t backend
     const scoped inside(is_inside, true);
     call();
     if (!checks) return;
+    note_thread();
     if (backend) ggml_backend_synchronize(backend);
     if (may_be_repacked(it)) return;
     const std::string bytes = read_back(it, moved.offset, moved.end() - moved.offset);

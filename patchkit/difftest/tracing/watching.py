@@ -23,6 +23,7 @@ from patchkit.difftest.tracing.connection import (
     GraphEdge,
     GraphEnd,
     GraphStart,
+    OtherThread,
     Part,
     ReadBack,
     Reordered,
@@ -91,7 +92,6 @@ class Watcher:
         for stop in stops:
             match stop:
                 case GraphStart():
-                    self.seen.threads.add(stop.thread)
                     self.seen.has_callback |= stop.has_callback
                     self._watch_graph(stop, stops)
                 case Part() if guard:
@@ -100,6 +100,8 @@ class Watcher:
                     self._watch_part(stop)
                 case GraphEnd():
                     break
+                case OtherThread():
+                    self.seen.has_threads = True
                 case WrongTransfer(call, detail):
                     wrong = CaseRun(RunOutcome.WRONG, detail)
                     self.seen.add(Suspect("", self.seen.graphs + (not guard), [call], None, wrong))

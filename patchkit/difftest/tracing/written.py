@@ -53,7 +53,8 @@ _FILE_CALLS = {
 }
 CALLS = *_FILE_CALLS, *PEER_CALLS
 REFUSED = "openat2", "io_uring_setup"  # a filter cannot see what they open, and programs do without them
-_NO_OUTPUTS = "/proc/*", "/sys/*"
+_NO_OUTPUTS = "/proc/*", "/sys/*", "/dev/null", "/dev/zero", "/dev/*random"
+_ACCELERATORS = "dri/* nvidia* kfd accel/* dxg mali* kgsl*"  # in /dev
 _CACHES = """__pycache__ mesa_shader_cache mesa_shader_cache_db mesa_shader_cache_sf radv_builtin_shaders
     radv_builtin_shaders32 radv_builtin_shaders64 .nv .cache/nvidia"""
 _LINE_BYTES = 1 << 20  # a longer one is masked in pieces
@@ -82,9 +83,10 @@ class FileWatcher:
 
     def __init__(self, ignored: Sequence[str], patterns: Patterns, history: FileHistory) -> None:
         # From here, a link to /dev/stdout leads to ours.
-        ours = (glob.escape(os.path.realpath(f"/dev/{it}")) for it in ("stdin", "stdout", "stderr"))
+        ours = (glob.escape(os.path.realpath(f"/dev/{it}")) for it in ("stdout", "stderr"))
         caches = (f"*/{it}{within}" for it in _CACHES.split() for within in ("", "/*"))
-        self._ignored = [*_NO_OUTPUTS, *caches, *ours, *ignored]
+        devices = (f"/dev/{it}" for it in _ACCELERATORS.split())
+        self._ignored = [*_NO_OUTPUTS, *devices, *caches, *ours, *ignored]
         self._patterns, self._history = patterns, history
         self._touched: dict[Path, _Touched] = {}
         self._named: set[Path] = set()  # in any call
@@ -103,6 +105,10 @@ class FileWatcher:
         except _WouldLoseData as error:
             self.spared = self.spared or str(error)
             os.kill(call.thread, signal.SIGKILL)
+
+    def note_input(self, path: Path) -> None:
+        """One that it inherits open."""
+        self._use(path, _FileUse.LOOK | _FileUse.READ)
 
     def _note(self, call: SystemCall) -> None:
         if call.name in PEER_CALLS:
@@ -181,7 +187,7 @@ class FileWatcher:
         if _FileUse.OVERWRITE in use and size and not touched.was_emptied:
             self._history.errors.add(f"it opened {path} to write in place, so old content could pass for new")
 
-    def finish(self, printed: Sequence[bytes]) -> Output:
+    def finish(self, printed: dict[int, Sequence[bytes]]) -> Output:
         """Once the program has ended."""
         history, files = self._history, dict[tuple[bytes, object], Written]()
         skipped = [it for it in self._earlier if not self._has_emptied(it)]
@@ -208,6 +214,8 @@ class FileWatcher:
                 yield folder(path.parent, "moved its time")
             if path.is_fifo() and _FileUse.CHANGE not in it.uses:  # it did not make that one itself
                 history.errors.add(f"it wrote to the pipe {path}")
+            if path.is_char_device() or path.is_block_device():
+                history.errors.add(f"it opened the device {path} to write")
             if state == it.state and not _is_rewritten(path, it):
                 continue
             content = ("appended", _digest(path, self._patterns, it.size)) if _has_grown(path, it) else state

@@ -3,6 +3,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cstdlib>
 #include <cstring>
 #include <map>
@@ -11,6 +12,7 @@
 #include "host_pages.h"
 #include "races.h"
 #include "report.h"
+#include "settings.h"
 
 namespace emulator::memory {
 namespace {
@@ -20,7 +22,10 @@ constexpr u64 first_window = u64(Space::global), last_window = ~u64(0) >> (windo
 // They are never destroyed, since the program's destructors may free memory.
 std::vector<Region> & allocations = *new std::vector<Region>;
 std::map<u64, Region> & pinned = *new std::map<u64, Region>;
+std::vector<u64> & freed = *new std::vector<u64>;  // indexes that may be used again, the latest last
 u64 used = 0;
+
+u64 index_of(u64 address) { return (address >> window_bits) - first_window; }
 
 // One piece of poison, mapped over and over. A page takes memory only once it is written.
 char * map_sparse(size_t size) {
@@ -37,27 +42,36 @@ char * map_sparse(size_t size) {
     return data == MAP_FAILED ? nullptr : data;
 }
 
+// That of the latest freed allocation of this size, or else of any size, or else a new one.
+u64 take_index(size_t size) {
+    if (freed.empty()) return allocations.emplace_back(), allocations.size() - 1;
+    const auto same = std::find_if(freed.rbegin(), freed.rend(), [=](u64 it) { return allocations[it].size == size; });
+    const auto chosen = std::prev(same == freed.rend() ? freed.end() : same.base());
+    const u64 index = *chosen;
+    return freed.erase(chosen), index;
+}
+
 }  // namespace
 
 u64 total() { return u64(sysconf(_SC_PHYS_PAGES)) * sysconf(_SC_PAGESIZE) / 2; }
 u64 available() { return total() - used; }
 
 u64 allocate(size_t size) {
-    const u64 window = first_window + allocations.size();
     const bool is_sparse = getenv("PATCHKIT_EMULATOR_SPARSE");  // it is set for one allocation at a time
-    if (size > (is_sparse ? middle_of(0) : available()) || window >= last_window) return 0;
+    if (size > (is_sparse ? middle_of(0) : available()) || first_window + allocations.size() >= last_window) return 0;
     char * data = is_sparse ? map_sparse(size + widest_access) : (char *) malloc(size + widest_access);
     if (!data) return 0;
     if (!is_sparse) memset(data, u8(poison), size), used += size;
-    allocations.push_back({middle_of(window), size, data, new Shadow(size, false), nullptr, is_sparse});
-    return allocations.back().start;
+    const u64 index = take_index(size), start = middle_of(first_window + index);
+    allocations[index] = {start, size, data, new Shadow(size, false), nullptr, is_sparse};
+    return start;
 }
 
 u64 allocate_variable(size_t size, const std::string & initial, bool is_read_only) {
     const u64 address = allocate(size);
     if (!address) report::defect("there is no memory for a kernel's variables");
     initial.copy((char *) memset(find(address).data, 0, size), size);
-    allocations.back().is_read_only = is_read_only;
+    allocations[index_of(address)].is_read_only = is_read_only;
     return address;
 }
 
@@ -69,7 +83,8 @@ bool release(u64 address) {
     else
         free(region.data), used -= region.size;
     delete region.shadow;
-    allocations[(address >> window_bits) - first_window].data = nullptr;
+    allocations[index_of(address)].data = nullptr;
+    if (settings().reuses_addresses) freed.push_back(index_of(address));
     return true;
 }
 
@@ -96,7 +111,7 @@ void copy_pinned() {
 bool is_on_device(u64 address) { return address >> window_bits >= first_window; }
 
 Region find(u64 address) {
-    const u64 index = (address >> window_bits) - first_window;
+    const u64 index = index_of(address);
     if (index < allocations.size()) return allocations[index];
     auto after = pinned.upper_bound(address);
     return after == pinned.begin() || is_on_device(address) ? Region{} : (--after)->second;

@@ -1,4 +1,5 @@
-// The device's memory. Its addresses mean nothing to the host, as on a real GPU, and are never used twice.
+// The device's memory. Its addresses mean nothing to the host, as on a real GPU. None is used twice, so that a
+// stale pointer shows, unless the settings ask for that, so that a stale cache does.
 #pragma once
 
 #include <string>

@@ -22,6 +22,7 @@ Settings read_settings() {
     it.blas = variable("BLAS", "");
     it.reports_coverage = *variable("COVERAGE", ""), it.reports_counts = *variable("COUNTS", "");
     it.allows_unchecked = variable("ALLOW_UNCHECKED", "") == std::string("1");
+    it.reuses_addresses = *variable("REUSE", "");
     std::istringstream device(variable("DEVICE"));
     device >> it.architecture >> it.multiprocessors >> it.resident_threads >> it.resident_blocks;
     device >> it.shared_bytes >> it.reserved_shared;

@@ -7,7 +7,7 @@ namespace emulator {
 
 struct Settings {
     std::string cache, translator, report, device_name, blas;
-    bool reports_coverage, reports_counts, allows_unchecked;
+    bool reports_coverage, reports_counts, allows_unchecked, reuses_addresses;
     int architecture, multiprocessors, resident_threads, resident_blocks, shared_bytes, reserved_shared;
     int l2_bytes, bus_bits, megahertz, memory_megahertz;
 };

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
@@ -25,10 +24,12 @@ from patchkit.difftest.tools import BuildFailed, excerpt
 from patchkit.difftest.tracing.history import FileHistory
 from patchkit.difftest.tracing.leftovers import Leftovers
 from patchkit.difftest.tracing.observations import Suspect
+from patchkit.difftest.tracing.outputs import Discrepancy, Ignored
 from patchkit.difftest.tracing.program import Program
 from patchkit.difftest.tracing.replaying import NodeReplayer, replayer
 from patchkit.difftest.tracing.results import Mismatch
 from patchkit.difftest.tracing.running import Trace, Tracer
+from patchkit.difftest.tracing.streams import pass_on
 from patchkit.graphs.graph import Graph
 from patchkit.registry.load import Registry
 from patchkit.verify.blame import blame
@@ -47,8 +48,7 @@ class Tracing:
         command: Sequence[str],
         context: BuildContext,
         timeout: float,
-        ignored_files: Sequence[str] = (),
-        ignored_text: Sequence[re.Pattern[bytes]] = (),
+        ignored: Ignored,
         tree: Path | None = None,
         applied_with: Collection[str] = (),
     ) -> None:
@@ -67,9 +67,7 @@ class Tracing:
         files = FileHistory(Leftovers(context.store), context.store.root, in_tree)
         for path in program.originals:
             files.note_input(path)
-        self.tracer = Tracer(
-            self._engine, self.target, program, references, timeout, files, ignored_files, ignored_text
-        )
+        self.tracer = Tracer(self._engine, self.target, program, references, timeout, files, ignored)
         self.undecided: list[Problem] = []
         self._has_harmless_files = False
 
@@ -85,8 +83,9 @@ class Tracing:
             self._trace = self.tracer.trace(self.side().build())
         except BuildFailed as failure:
             raise self._whose_fault(failure) from None
-        output = self._trace.unwatched and self._trace.unwatched.output
-        self._has_harmless_files = bool(output and output.is_redone)
+        pass_on(self._trace.sent)
+        unwatched = self._trace.unwatched
+        self._has_harmless_files = bool(unwatched and unwatched.discrepancy is Discrepancy.REDONE)
         return self._trace
 
     def findings(self, trace: Trace) -> Iterator[NodeFinding]:
@@ -119,9 +118,10 @@ class Tracing:
         if not (stock := self._stock) or stock is self._trace.side:
             return None
         self._has_harmless_files = False
-        if found := self.tracer.left_alone(self._trace, stock):
+        found = self.tracer.left_alone(self._trace, stock)
+        self._has_harmless_files = not found or found.discrepancy is Discrepancy.LOG
+        if not self._has_harmless_files:
             self.tracer.against(self._trace, stock)  # which writes the patched run's files again
-        self._has_harmless_files = not found
         return found
 
     def _lost_accuracy(self, suspect: Suspect, replay: NodeReplayer | None) -> NodeFinding | None:
