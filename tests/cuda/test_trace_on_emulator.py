@@ -42,7 +42,7 @@ def test_a_planted_fault_is_found_at_its_node(whisper):
 
 
 def test_a_cache_that_is_keyed_on_an_address(whisper):
-    line = "    GGML_ASSERT(src0->type == dst->type);\n\n    if (src0->type == GGML_TYPE_F16) {\n        unary_cuda<op>"
+    line = "    if (src0->type == GGML_TYPE_F16) {\n        unary_cuda<op>"
     cache = """static const void * key;
         static void * copy;
         if (key != src0_d) {

@@ -53,7 +53,7 @@ _FILE_CALLS = {
 }
 CALLS = *_FILE_CALLS, *PEER_CALLS
 REFUSED = "openat2", "io_uring_setup"  # a filter cannot see what they open, and programs do without them
-_NO_OUTPUTS = "/proc/*", "/sys/*", "/dev/null", "/dev/zero", "/dev/*random"
+_NO_OUTPUTS = "/proc/*", "/sys/*", "/dev/null", "/dev/zero", "/dev/*random", "/dev/tty"  # it has no terminal
 _ACCELERATORS = "dri/* nvidia* kfd accel/* dxg mali* kgsl*"  # in /dev
 _CACHES = """__pycache__ mesa_shader_cache mesa_shader_cache_db mesa_shader_cache_sf radv_builtin_shaders
     radv_builtin_shaders32 radv_builtin_shaders64 .nv .cache/nvidia"""
