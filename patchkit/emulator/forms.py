@@ -111,6 +111,8 @@ class Form:
     @property
     def _manner(self) -> str:
         """As native/warp.h names it."""
+        is_store = self.is_strong and self.row.syntax.startswith("st{")
+        is_update = self.row.syntax.startswith(("atom", "red{"))
         flags = {
             "strong": self.is_strong,
             "is_volatile": "volatile" in self.modifiers,
@@ -118,6 +120,8 @@ class Form:
             "block_scope": "cta" in self.modifiers,
             "system_scope": "sys" in self.modifiers or "volatile" in self.modifiers,
             "locking": "cas" in self.modifiers and self.words["order"] in ("", "relaxed"),
+            "overwriting": "exch" in self.modifiers or (is_store and "volatile" not in self.modifiers),
+            "accumulating": is_update and not {"exch", "cas"} & {*self.modifiers},
             "releasing": "release" in self.modifiers or "acq_rel" in self.modifiers,
         }
         return " | ".join(name for name, is_set in flags.items() if is_set) or "plain"

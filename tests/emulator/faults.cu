@@ -707,6 +707,28 @@ KERNEL(correct_when_the_last_lane_gathers) {
     if (atomicAdd(tickets + blockIdx.x, 1) == 1) __threadfence(), ++x[blockIdx.x * n], ++x[blockIdx.x * n + 1];
 }
 
+KERNEL(unchecked_reset_before_additions) {
+    if (T == 0) atomicExch(x, 0);
+    atomicAdd(x, 1);
+}
+
+KERNEL(unchecked_reset_after_additions) {
+    atomicAdd((int *) tile, 1);
+    if (T == 63) asm volatile("st.relaxed.cta.u32 [%0], 0;" ::"l"(tile) : "memory");
+}
+
+KERNEL(correct_with_a_reset_between_barriers) {
+    static __device__ unsigned tickets, drained;
+    int * sum = (int *) tile;
+    for (int turn = 0; turn < 2; ++turn) {
+        if (T == 63) atomicExch(sum, 0);
+        __syncthreads(), atomicAdd(sum, 1), __syncthreads();
+    }
+    atomicAdd(sum + 1, 1), atomicAdd(&drained, atomicExch(sum + 1, 0));
+    if (T == 0 && atomicAdd(&tickets, 1) == gridDim.x - 1) atomicExch(&tickets, 0);
+    RESULT(T + *sum - 64);
+}
+
 KERNEL(correct_under_a_lock) {
     static __device__ int lock, next;
     while (atomicCAS(&lock, 0, 1)) {}

@@ -246,7 +246,8 @@ void Warp::update(const Instruction & in, Mask lanes, const Access & access, u32
             else
                 manner |= warp.locks.write(lane, at, after);
         }
-        watch(warp, target, inside, access, manner | writing | updating, 0, size, changing);
+        const Manner unmet = (manner & acquiring ? overwriting : 0) | (changing ? 0 : accumulating);
+        watch(warp, target, inside, access, (manner & ~unmet) | writing | updating, 0, size, changing);
     });
 }
 

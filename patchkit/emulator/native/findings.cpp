@@ -29,6 +29,10 @@ const char * missing_between(const Agent & a, const Agent & b) {
     return &a == &b ? ", with no barrier between" : ", and nothing orders the two blocks";
 }
 
+void report_unchecked_at(const std::string & place, const char * lacking) {
+    if (is_new_fault(lacking, place, place)) report::unchecked(lacking, place);
+}
+
 }  // namespace
 
 std::string WarpState::describe(u32 lane) const {
@@ -36,8 +40,7 @@ std::string WarpState::describe(u32 lane) const {
 }
 
 void Warp::unchecked(const Instruction & in, const char * lacking) {
-    const std::string & place = state(*this).block->launch.program.texts[in.location];
-    if (is_new_fault(lacking, place, place)) report::unchecked(lacking, place);
+    report_unchecked_at(state(*this).block->launch.program.texts[in.location], lacking);
 }
 
 const std::string & place_of(const Program * program, u32 pc) {
@@ -76,27 +79,14 @@ void report_race(bool is_shared, const Event & earlier, Mask its_lanes, const Ev
     report::fault("race", message, *place, *second);
 }
 
-void report_volatile(const Event & event) {
-    const std::string & place = place_of(event.agent->program, event.pc);
-    if (is_new_fault("volatile", place, place))
-        report::unchecked("a way to tell whether a race on volatile memory is meant", place);
+void report_stale_read(const Event & store, const Event & read, const char * message) {
+    const std::string &place = place_of(store.agent->program, store.pc),
+                      &other = place_of(read.agent->program, read.pc);
+    if (is_new_fault("race", place, other)) report::fault("race", message, place, other);
 }
 
-void report_stale(const Event & store, const Event & load) {
-    const std::string &place = place_of(store.agent->program, store.pc),
-                      &other = place_of(load.agent->program, load.pc);
-    if (is_new_fault("race", place, other))
-        report::fault("race", "a launch writes memory that it then loads as read-only, which may give the old value",
-                      place, other);
-}
-
-void report_unfenced(bool is_shared, const Event & store, const Event & copy) {
-    const std::string &place = place_of(store.agent->program, store.pc),
-                      &other = place_of(copy.agent->program, copy.pc);
-    if (!is_new_fault("race", place, other)) return;
-    const std::string write = std::string("a thread writes ") + (is_shared ? "shared" : "global");
-    report::fault("race", write + " memory that a bulk copy reads, with no fence.proxy.async between", place,
-                  other);
+void report_unchecked(const Event & event, const char * lacking) {
+    report_unchecked_at(place_of(event.agent->program, event.pc), lacking);
 }
 
 void doubt(u64 key) {

@@ -20,10 +20,6 @@ Time * const was_early =
 
 u64 thread_of(const Event & event, u32 lane) { return event.agent->key + 32 * event.warp + lane; }
 
-void report_at(const Event & event, const char * orders) {
-    report::unchecked(orders, place_of(event.agent->program, event.pc));
-}
-
 }  // namespace
 
 bool Handovers::is_of_other_launch(const Ordering & by) const {
@@ -59,7 +55,7 @@ void Handovers::publish(const Ordering & by, const Event & event, u32 lane) {
 void Handovers::take(const Ordering & by, const Event & event, u32 lane, bool changes) {
     if (knows_all(by, event, lane) || (publisher->task != by.agent->task && !is_of_other_launch(by))) return;
     if (has_two_launches || is_of_other_launch(by))
-        return report_at(event, "a way to try each order of two launches that share a lock or a flag");
+        return report_unchecked(event, "a way to try each order of two launches that share a lock or a flag");
     const u64 thread = thread_of(event, lane);
     if (!by_others(thread) || !by.agent->program->has_fences) return;
     if (takers.empty()) taken[by.agent->task].push_back(shared_from_this());
@@ -69,7 +65,7 @@ void Handovers::take(const Ordering & by, const Event & event, u32 lane, bool ch
 
 void Handovers::take_from_host(const Event & event) {
     if (std::exchange(by_host, 0) > 1)
-        report_at(event, "a way to show a kernel each value that the host gives a flag");
+        report_unchecked(event, "a way to show a kernel each value that the host gives a flag");
 }
 
 // Two orders are enough for a flag that is set once, and for the last block to take a ticket, if the reader
@@ -88,7 +84,7 @@ void Handovers::check(Time task, Run run) {
             const bool was_tried =
                 run == Run::reversed || (run == Run::second && was_early[taker.first.pc % slots] == task);
             if (!was_tried || flag->is_lock || (others > 1 && (taker.may_wait || taker.seen < others)))
-                report_at(taker.first, "a way to try each order of the threads that share a lock or a flag");
+                report_unchecked(taker.first, "a way to try each order of the threads that share a lock or a flag");
         }
     taken.erase(task);
 }

@@ -15,6 +15,15 @@ constexpr u32 page_bits = 12, page_size = 1 << page_bits;
 constexpr size_t most_deferred = 1 << 12;
 constexpr u64 to_device = 0, to_host = 1, from_host = 2;  // no block has these keys
 
+constexpr const char * if_meant = "a way to tell whether a race on volatile memory is meant";
+constexpr const char * if_reset = "a way to try each order of an atomic store and the atomics that it may undo";
+
+constexpr const char * stale_load =
+    "a launch writes memory that it then loads as read-only, which may give the old value";
+constexpr const char * unfenced_copy[] = {
+    "a thread writes global memory that a bulk copy reads, with no fence.proxy.async between",
+    "a thread writes shared memory that a bulk copy reads, with no fence.proxy.async between"};
+
 constexpr Manner any_volatile = is_volatile | flag_or_data;
 
 // Two of these never race, so neither has to look through the others.
@@ -22,7 +31,7 @@ bool is_atomic(Manner manner) { return (manner & (strong | any_volatile | block_
 
 bool is_store(Manner manner) { return manner & writing && (!(manner & strong) || manner & is_volatile); }
 
-enum class Conflict { none, maybe_meant, race };
+enum class Conflict { none, maybe_meant, reset, race };
 
 // What they are if nothing orders them.
 Conflict conflict(const Event & a, const Event & b) {
@@ -38,6 +47,7 @@ Conflict conflict(const Event & a, const Event & b) {
         return other & any_volatile && (host & (writing | updating)) == writing ? if_volatile : Conflict::none;
     }
     if (!(a.manner & b.manner & strong) || (either & block_scope && a.agent != b.agent)) return Conflict::race;
+    if (has(either, overwriting | accumulating)) return Conflict::reset;
     return either & any_volatile && !(either & awaited) ? if_volatile : Conflict::none;
 }
 
@@ -261,7 +271,8 @@ INLINE void Shadow::check(Cell & cell, const Visit & visit, bool changes) {
                        racing = unaware & ~(has_that_value ? excused : 0);
             const Conflict found = racing ? conflict(it, event) : Conflict::none;
             const bool races = found == Conflict::race;
-            if (found == Conflict::maybe_meant) report_volatile(it.manner & tested ? it : event);
+            if (found == Conflict::maybe_meant) report_unchecked(it.manner & tested ? it : event, if_meant);
+            if (found == Conflict::reset) report_unchecked(it.manner & overwriting ? it : event, if_reset);
             if (races) report_race(is_shared, it, record.lanes, event, racing), has_raced = true;
             if (racing && (is_flag_for(it, event) || is_flag_for(event, it))) doubt(visit.key);
             if (!stores || excused) return true;
@@ -275,14 +286,19 @@ INLINE void Shadow::check(Cell & cell, const Visit & visit, bool changes) {
     if (cell.writes) look_through(cell.writes);
     if (cell.reads && writes) look_through(cell.reads);
     if (cell.atomics && !is_atomic(event.manner)) look_through(cell.atomics);
+    if (is_atomic(event.manner) && event.manner & overwriting)
+        cell.atomics.edit([&](Record & record, const Event & it) {
+            if (it.manner & accumulating && visit.unaware_of(it, record)) report_unchecked(event, if_reset);
+            return !(it.manner & overwriting);  // that one was checked against the rest
+        });
     if (!(event.manner & (asynchronous | read_only)) || writes) return;
     for (Records * records : {&cell.writes, &cell.atomics})
         records->edit([&](Record & record, const Event & it) {
             if (!is_current(record, it) || !(it.manner & writing)) return true;
-            if (event.manner & read_only) return report_stale(it, event), true;
+            if (event.manner & read_only) return report_stale_read(it, event, stale_load), true;
             if (!(it.manner & asynchronous) &&
                 !visit.by->is_in_proxy(it, record.lanes, event.warp, first(visit.lanes), is_shared))
-                report_unfenced(is_shared, it, event);
+                report_stale_read(it, event, unfenced_copy[is_shared]);
             return true;
         });
 }
@@ -292,6 +308,12 @@ INLINE void Shadow::record(Cell & cell, const Visit & visit) {
     const bool writes = event.manner & writing;
     Records & records = is_atomic(event.manner) ? cell.atomics : writes ? cell.writes : cell.reads;
     Mask lanes = visit.lanes;
+    if (is_atomic(event.manner) && event.manner & overwriting) {  // the last one is where other atomics look
+        cell.writes.edit([](Record & record, const Event & it) {
+            return record.lanes = is_atomic(it.manner) ? 0 : record.lanes, true;
+        });
+        cell.writes.push({visit.held, false, lanes});
+    }
     if (!records) return records.push({visit.held, false, lanes});
     const Event * ended = nullptr;
     records.edit([&](Record & record, const Event & it) {

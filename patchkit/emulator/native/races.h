@@ -74,9 +74,8 @@ class Shadow {
 
 // In findings.cpp
 void report_race(bool is_shared, const Event & earlier, Mask its_lanes, const Event & later, Mask lanes);
-void report_volatile(const Event &);
-void report_stale(const Event & store, const Event & load);
-void report_unfenced(bool is_shared, const Event & store, const Event & copy);
+void report_stale_read(const Event & store, const Event & read, const char * message);
+void report_unchecked(const Event &, const char * lacking);
 
 // A read by the host of what the device writes for it is in doubt, until the host turns out to poll that
 // address.

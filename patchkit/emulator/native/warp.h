@@ -97,6 +97,8 @@ enum : Manner {
     read_only = 1 << 16,  // through a cache that the launch's own writes do not reach
     awaited = 1 << 17,
     flag_or_data = 1 << 18,  // a volatile read that is tested, and not awaited
+    overwriting = 1 << 19,   // an atomic store, or an exchange whose result is dropped
+    accumulating = 1 << 20,  // an atomic such as an addition, that changes the value
 };
 
 constexpr bool has(Manner manner, Manner all) { return (manner & all) == all; }
