@@ -101,6 +101,7 @@ class Runtime:
             "LIBRARY_PATH": [driver, given.get("LIBRARY_PATH"), *libraries],
             "LD_LIBRARY_PATH": [self.folder, driver, given.get("LD_LIBRARY_PATH"), *libraries],
             "LD_PRELOAD": [RUNTIME, given.get("LD_PRELOAD")],  # by name, since it cannot hold a space
+            "ASAN_OPTIONS": ["verify_asan_link_order=0", given.get("ASAN_OPTIONS")],  # ours has no malloc
         }
         env = {"CUDAARCHS": str(device.architecture), **given, **self.environment(device)}
         env |= {name: os.pathsep.join(map(str, filter(None, items))) for name, items in lists.items()}

@@ -57,6 +57,13 @@ def test_a_command_builds_and_runs_on_the_emulator(emulate):
     assert "-arch=sm_75" in emulate("--device", "emulated:sm_75", "--", "./a.out", "1", status=3).err
 
 
+def test_address_sanitizer_sees_a_copy_past_the_hosts_memory(emulate, tmp_path):
+    emulate("--", "sh", "-c", "nvcc -Xcompiler -fsanitize=address count.cu && ./a.out 1")
+    write_files(tmp_path, {"count.cu": PROGRAM.replace("&found, total", "new short, total")})
+    done = emulate("--", "sh", "-c", "nvcc -Xcompiler -fsanitize=address count.cu && ./a.out 1", status=1)
+    assert "heap-buffer-overflow" in done.err
+
+
 def test_cmake_needs_no_option(emulate, tmp_path):
     project = "cmake_minimum_required(VERSION 3.24)\nproject(count CUDA)\nadd_executable(count count.cu)\n"
     write_files(tmp_path, {"CMakeLists.txt": project})
