@@ -41,8 +41,7 @@ def main(registry, *command):
     side = tracing.side().build()
     (build,) = side.builds.values()
     plain = [build.folder / tracing.tracer.program.target, *command[1:]]
-    env = {"LD_LIBRARY_PATH": str(build.folder), "OMP_WAIT_POLICY": "passive"}  # as in a trace
-    env["PATCHKIT_TRACE"] = ""  # the hook then does nothing
+    env = {"LD_LIBRARY_PATH": str(build.folder), "PATCHKIT_TRACE": ""}  # the hook then does nothing
     runs = [timed(lambda: subprocess.run(plain, env=env, capture_output=True, check=True)) for _ in range(3)]
     _, plain_cpu, plain_wall = min(runs, key=lambda it: it[1])
     stock, tracer = tracing.side(is_stock=True).build(), tracing.tracer

@@ -7,6 +7,7 @@ import sys
 
 
 def main() -> None:
+    sys.stderr = sys.stderr or open(os.devnull, "w", encoding="utf-8")  # noqa: SIM115  it was closed
     if os.name == "nt" and "PYTHONIOENCODING" not in os.environ:
         for stream in (sys.stdout, sys.stderr):  # a pipe would get a code page that lacks most characters
             if isinstance(stream, io.TextIOWrapper):

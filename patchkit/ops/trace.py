@@ -133,7 +133,6 @@ def trace(
             result = replace(result, patches={name: it.value for name, it in uses.items()})
             context.reporter.warn(problems)
         gaps = [*tracing.undecided, *_gaps(words[0], target, done)]
-        unchecked += (_unread(words[0], it) for it in tracing.tracer.streams.unread())
         if compare and result.ok and not (gaps or done.unwatched):
             if (mismatch := tracing.against_stock()) and mismatch.results_agree:
                 context.reporter.note(f"on stock: {mismatch}, though the results agree")
@@ -169,14 +168,6 @@ def _differs(program: str, mismatch: Mismatch) -> Problem:
     message = f"{program} runs otherwise on stock, so patchkit cannot tell whether it is right"
     hint = f"{_first_step(mismatch)}; if a patch is meant to change this, pass --no-compare"
     return Problem(message, hint=hint, detail=f"on stock: {mismatch}", kind="differs")
-
-
-def _unread(program: str, number: int) -> Problem:
-    message = (
-        f"{program} did not get the input that waits on descriptor {number}, since it runs several times"
-    )
-    hint = f"redirect an ordinary file to it, or pass {number or ''}</dev/null if that input is another's"
-    return Problem(message, hint=hint, kind="unchecked")
 
 
 def _drifts(program: str, mismatch: Mismatch) -> Problem:

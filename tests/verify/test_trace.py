@@ -336,6 +336,46 @@ def test_a_clean_trace_says_which_patches_it_reaches(work, monkeypatch):
         assert done.patches["unused"] == "unknown"
 
 
+def test_lines_that_did_not_run_may_still_count(pinned):
+    work, file, before = pinned("whisper.cpp"), "ggml/src/ggml-threading.cpp", "std::mutex ggml_critical"
+    lock = "    ggml_critical_section_mutex.lock();\n"
+    branches = """    if (level == 3) {
+        level = 30;
+    }
+    if (level == 4) {
+        level = 40;
+    } else {
+        level = 5;
+    }\n"""
+    globals_ = "int level = 1;\nint never() { return 7; }\n"
+    work.patch("base", edit(before, globals_ + before, file), edit(lock, lock + branches, file))
+    for name, old, new in (
+        ("branch", "= 30", "= 31"),
+        ("no-else", "40;\n    } else {\n        level = 5;", "41;"),
+        ("global", globals_, globals_.replace("1", "2").replace("7", "8")),
+    ):
+        work.patch(name, edit(old, new, file), requires=["base"])
+    done = run("trace", "--json", "--no-compare", "--", ROOT / "examples/tiny_model.c", cwd=work.root).json
+    assert done["patches"] == {
+        "base": "reached",
+        "branch": "not reached",
+        "global": "unknown",
+        "no-else": "unknown",
+    }
+
+
+def test_it_leaves_the_threads_of_openmp_as_they_are(work):
+    """Threads that sleep between nodes hardly ever race."""
+    write_files(
+        work.root,
+        {
+            "own.c": BY_ITSELF.replace("argc < 2", 'getenv("OMP_WAIT_POLICY")'),
+            "sizes.h": "#define COLUMNS 64\n",
+        },
+    )
+    assert trace(work, "own.c", "sqr", status=0)["matches_stock"]
+
+
 def test_a_patch_to_the_code_that_backends_share(work):
     lock = "void ggml_critical_section_start() {\n"
     work.patch("shared", edit(lock, f"{lock}    (void) 0;\n", "ggml/src/ggml-threading.cpp"))

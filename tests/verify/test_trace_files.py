@@ -53,7 +53,7 @@ def compare(tmp_path):
             while process.returncode is None:
                 time.sleep(0.005)
         assert not errors
-        return watcher.finish({})
+        return watcher.finish({STDOUT: []})
 
     def compare(script, results="aa"):
         history = FileHistory(Leftovers(Store()), tmp_path / "builds", [tmp_path / "patched"])
@@ -197,6 +197,9 @@ def test_the_files_of_a_killed_trace_are_known_until_they_are_touched(tmp_path):
         ("main: decoded {} tokens in 1.00 s, speed: 1.00 t/s", False),
         ("whisper_print_timings:     fallbacks = {} p", False),
         ("whisper_vad_segments_from_probs: VAD segment 0: start = {:.2f}", False),
+        ("whisper_demo: speech start time = {:.2f} ms", False),
+        ("whisper_vad_detect_speech: vad time = {:.2f} ms processing 9 samples", True),
+        ("whisper_vad_detect_speech: vad time = 1.00 ms processing {} samples", False),
         ("main: start time = {:.2f} ms", False),
     ],
 )
@@ -226,14 +229,23 @@ def test_the_files_that_it_inherits(work):
     for script, shell, words in (
         ("echo $VALUE >&2", '"$@"', "on stderr"),
         ("read a; test $a = first || echo $VALUE", '{ read a; "$@"; } < in', "'wrong"),
-        ("grep -q second <&7 && echo $VALUE >&3", '"$@" 3> out 7< in', "on descriptor 3"),
+        ("grep -q second <&7 && echo $VALUE", '"$@" 3> out 7< in', "'wrong"),
+        ("printf '\\0'$VALUE", 'echo a | "$@" 2>&-', "printed binary data in the place of binary data"),
     ):
         trace(script, shell, status=0)
         assert words in trace(script, shell, status=3, FAULT="1")
-    assert (work.root / "out").read_text() == "wrong\n"
     assert "--ignore-text" in trace("echo $$ >&2", '"$@"', status=3)
     trace("echo $$ >&2", '"$@"', "--ignore-text", "[0-9]+", status=0)
-    assert "did not get the input" in trace("cat", 'echo a | "$@"', status=3)
+    for script, shell, words in (
+        ("cat", ': | "$@"', "descriptor 0"),
+        ("head -c1 /dev/stdin", ': | "$@"', "descriptor 0"),
+        ("head -c1", '"$@" < /dev/zero', "descriptor 0"),
+        ("echo a >&0", '"$@" <> in', "descriptor 0"),
+        ("echo a >&3", '"$@" 3<> in', "descriptor 3"),
+        (f"{sys.executable} -c 'import os; os.pwrite(1, bytes(1), 0)'", '"$@"', "seeks in its output"),
+        (f"{sys.executable} -c 'import os; os.lseek(1, 0, 0)'; true", '"$@"', "seeks in its output"),
+    ):
+        assert words in trace(script, shell, status=3)
     assert "could lose data" in trace("A=$(cat); echo x$A > in", '"$@" < in', status=3)
     assert (work.root / "in").read_text() == "xfirst second\n"
 

@@ -6,11 +6,14 @@ from enum import Enum, auto
 from itertools import zip_longest
 from typing import NamedTuple
 
-STDIN, STDOUT, STDERR = range(3)
+STDOUT, STDERR = 1, 2
 # How whisper.cpp and llama.cpp log what their steps took: the time before a line, and lines of timings.
 _TIMINGS = (
     re.compile(rb"\d+\.\d\d\.\d{3}\.\d{3} [DIWE] "),
-    re.compile(rb"^((whisper|llama|common)_\w+|sched_reserve):[a-z ]* (time =|took) .*"),
+    re.compile(
+        rb"^(whisper_print_timings|(llama_perf_(context|sampler)|common_perf)_print):[a-z ]* time =.*"
+    ),
+    re.compile(rb"(?:(?<=^sched_reserve: reserve took)|(?<=: vad time =)) [\d.]+ ms"),
     re.compile(rb"(?<=tokens) in [\d.]+ s, speed: \S+ t/s$"),
 )
 
@@ -74,9 +77,7 @@ def _without_folders(output: Output) -> Output:
 
 
 def _differences(expected: Output, actual: Output) -> Iterator[OutputDifference]:
-    shared = expected.printed.keys() & actual.printed.keys()
-    for number in sorted(shared - {STDERR}):
-        yield from _other_lines(number, expected, actual)
+    yield from _other_lines(STDOUT, expected, actual)
     for key, file in (expected.files | actual.files).items():
         if key not in expected.files or key not in actual.files:
             deed = "tried to make or change" if file.is_folder else "changed"
@@ -84,14 +85,18 @@ def _differences(expected: Output, actual: Output) -> Iterator[OutputDifference]
         elif expected.files[key].content != file.content:
             detail = f"it wrote something else to {file.path}, or in another way"
             yield OutputDifference(Discrepancy.FILE, detail)
-    if STDERR in shared:
+    if STDERR in expected.printed and STDERR in actual.printed:
         yield from _other_lines(STDERR, expected, actual)
 
 
 def _other_lines(number: int, expected: Output, actual: Output) -> Iterator[OutputDifference]:
-    where = {STDOUT: "", STDERR: " on stderr"}.get(number, f" on descriptor {number}")
-    kind = Discrepancy.LOG if number == STDERR else Discrepancy.TEXT
-    for lines in zip_longest(expected.printed[number], actual.printed[number], fillvalue=b""):
-        if lines[0] != lines[1]:
-            old, new = (it.decode(errors="backslashreplace")[:200] for it in lines)
-            yield OutputDifference(kind, f"it printed {new!r} in the place of {old!r}{where}")
+    kind, where = (Discrepancy.LOG, " on stderr") if number == STDERR else (Discrepancy.TEXT, "")
+    for old, new in zip_longest(expected.printed[number], actual.printed[number], fillvalue=b""):
+        if old != new:
+            yield OutputDifference(kind, f"it printed {_quoted(new)} in the place of {_quoted(old)}{where}")
+
+
+def _quoted(line: bytes) -> str:
+    """What is no text may be a model's weights."""
+    text = line.decode(errors="replace")
+    return "binary data" if {"\0", "\ufffd"} & {*text} else repr(text[:200])

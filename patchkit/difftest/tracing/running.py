@@ -63,8 +63,8 @@ from patchkit.difftest.tracing.outputs import (
 )
 from patchkit.difftest.tracing.program import Program
 from patchkit.difftest.tracing.results import Mismatch, Recording, Rerun
-from patchkit.difftest.tracing.streams import Streams
-from patchkit.difftest.tracing.system_calls import Supervisor
+from patchkit.difftest.tracing.streams import SEEKS, Streams, inherited_inputs
+from patchkit.difftest.tracing.system_calls import Supervisor, SystemCall
 from patchkit.difftest.tracing.watching import Watcher
 from patchkit.difftest.tracing.written import CALLS, REFUSED, FileWatcher
 from patchkit.difftest.trees import Pair
@@ -88,7 +88,6 @@ class Trace:
     seen: Observations
     ended_in_graph: bool
     shown: str  # the end of its standard output
-    sent: Mapping[int, bytes]  # to the other descriptors that it inherited
     recording: Recording
     seconds: float  # that it took
     output: Output
@@ -110,7 +109,7 @@ class Tracer:
     timeout: float  # seconds for one node, or between two graphs, before the target's slowdown
     files: FileHistory
     ignored: Ignored
-    streams: Streams = field(default_factory=Streams)
+    inputs: Mapping[int, int] = field(default_factory=inherited_inputs)
     counted_shapes: set[object] = field(default_factory=set)  # the nodes that the runs with counters computed
 
     def side(self, pair: Pair, is_stock: bool = False) -> Side:
@@ -209,7 +208,6 @@ class Tracer:
             )
             ended, output = self._run(job, self._prepare(job, scratch), partial(_watch, watcher), "watch")
             run, shown = self._outcome(job, ended), read_log(ended.folder / "work")
-            sent = {it: (ended.folder / f"{it}.{LOG}").read_bytes() for it in self.streams.extra_outputs}
             if not watcher.running:
                 # As in a copy.
                 watcher.seen.add_faults(Suspect(job.ggml_device, watcher.seen.graphs, (), None), faults())
@@ -218,7 +216,7 @@ class Tracer:
             run = replace(run, outcome=RunOutcome.CRASH, detail=detail)
             watcher.seen.add(replace(watcher.running, run=run))
         seconds = time.monotonic() - start
-        return Trace(side, run, watcher.seen, bool(watcher.running), shown, sent, recording, seconds, output)
+        return Trace(side, run, watcher.seen, bool(watcher.running), shown, recording, seconds, output)
 
     def _outcome(self, job: Job, ended: ProcessExit) -> CaseRun:
         said = last_lines(ended.log)
@@ -264,7 +262,7 @@ class Tracer:
         """In the user's folder, where its arguments are, so what our libraries write is sent elsewhere."""
         if self.files.consumed:
             raise CannotRun(f"{self.program.name} must run again", detail=_consumed(self.files.consumed))
-        env, folder = {"OMP_WAIT_POLICY": "passive", **launch.env}, launch.folder
+        env, folder = {**launch.env}, launch.folder
         env |= {REPORT_VARIABLE: str(folder / REPORT_FILE), LOADED_VARIABLE: str(folder / "work" / LOADED)}
         env[search_variable()] = os.pathsep.join(
             filter(None, (str(job.build.folder), env.get(search_variable())))
@@ -274,7 +272,6 @@ class Tracer:
             raise CannotRun(f"the target {self.program.target} is no program")
         patterns = [re.compile(re.escape(bytes(job.build.folder))), *self.ignored.text]  # as in argv[0]
         logs = {STDOUT: folder / "work" / LOG, STDERR: folder / LOG}
-        logs |= {it: folder / f"{it}.{LOG}" for it in self.streams.extra_outputs}
         with ExitStack() as stack:
             keep = stack.enter_context
             # A socket's path must be short, and the cache's need not be.
@@ -282,9 +279,13 @@ class Tracer:
             own = folder, job.counters, env.get(CACHE_VARIABLE), os.path.dirname(address)
             ignored = (f"{glob.escape(os.path.realpath(it))}/*" for it in own if it)
             files = FileWatcher([*ignored, *self.ignored.files], patterns, self.files)
-            for path in self.streams.input_files:
+            streams = Streams(self.inputs, logs, stack)
+            for path in streams.input_files:
                 files.note_input(path)
-            streams = keep(self.streams.for_run(logs))
+
+            def note(call: SystemCall) -> None:
+                (streams.note_seek if call.name in SEEKS else files.note)(call)
+
             listener = keep(socket.create_server(address, family=socket.AF_UNIX))
             # Its children inherit one end, so the other shows when the last of them has ended.
             ours, theirs = map(keep, socket.socketpair())
@@ -292,11 +293,10 @@ class Tracer:
                 subprocess.Popen,
                 [*launcher.command(job.build, self.program.target), *self.program.arguments],
                 env={**env, _VARIABLE: address, _MODE_VARIABLE: mode, **variables},
-                pass_fds=[theirs.fileno(), *(it for it in streams if it > STDERR)],
+                pass_fds=[theirs.fileno(), *(it for it in streams.given if it > STDERR)],
             )
-            process = keep(
-                Supervisor(CALLS, REFUSED, files.note, self.files.errors.add).running(start, streams)
-            )
+            supervisor = Supervisor((*CALLS, *SEEKS), REFUSED, note, self.files.errors.add)
+            process = keep(supervisor.running(start, streams.given))
             theirs.close()
             try:
                 spool = Spool(stack.enter_context(tempfile.TemporaryFile(dir=folder)))
@@ -317,6 +317,7 @@ class Tracer:
             finally:
                 with suppress(ProcessLookupError, PermissionError):
                     os.killpg(process.pid, signal.SIGKILL)
+            streams.check(self.program.name)
         compared = logs.keys() - (() if mode == "plain" else {STDERR})  # to watch a backend makes it log more
         output = files.finish({it: printed_lines(it, logs[it].read_bytes(), patterns) for it in compared})
         if files.spared:

@@ -1,4 +1,4 @@
-"""The open files that a traced program inherits. Each run gets the same input, and its output is kept."""
+"""The open files that a traced program inherits. Each run must find the same there, and harm none."""
 
 from __future__ import annotations
 
@@ -6,76 +6,90 @@ import fcntl
 import os
 import stat
 import subprocess
-import termios
+import sys
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import IO
 
-from patchkit.difftest.tracing.outputs import STDERR, STDIN, STDOUT
+from patchkit.core.errors import CannotRun
+from patchkit.difftest.tracing.outputs import STDERR, STDOUT
+from patchkit.difftest.tracing.system_calls import SystemCall
 
+SEEKS = "lseek", "pwrite64", "pwritev", "ftruncate"
 _LINGER_SECONDS = 10
 
 
+def inherited_inputs() -> dict[int, int]:
+    """The place in each ordinary file that is open only to be read, by descriptor."""
+    return {
+        it: os.lseek(it, 0, os.SEEK_CUR)
+        for it in _inherited()
+        if stat.S_ISREG(os.fstat(it).st_mode) and fcntl.fcntl(it, fcntl.F_GETFL) & os.O_ACCMODE == os.O_RDONLY
+    }
+
+
 class Streams:
-    """All by descriptor."""
+    """For one run. It gets those inputs, a pipe to each log, and an empty stand-in for any other file."""
 
-    def __init__(self) -> None:
-        modes = dict(_inherited())
-        self.extra_outputs = [it for it in modes if it > STDERR and modes[it] != os.O_RDONLY]
-        readable = [it for it in modes if it not in (STDOUT, STDERR) and modes[it] != os.O_WRONLY]
-        self._offsets = {
-            it: os.lseek(it, 0, os.SEEK_CUR)
-            for it in readable
-            if it not in self.extra_outputs and stat.S_ISREG(os.fstat(it).st_mode)
-        }
-        self._withheld = [it for it in readable if it not in self._offsets]  # they can be read only once
+    def __init__(self, inputs: Mapping[int, int], logs: Mapping[int, Path], stack: ExitStack) -> None:
+        for number, place in inputs.items():
+            os.lseek(number, place, os.SEEK_SET)
+        self.input_files = [Path(os.path.realpath(f"/dev/fd/{it}")) for it in inputs]
+        nothing = os.stat(os.devnull)
+        withheld = [
+            it for it in _inherited() if not (it in inputs or os.path.samestat(os.fstat(it), nothing))
+        ]
+        self._stand_ins = {it: stack.enter_context(_stand_in()) for it in withheld}
+        self._pipes = {it: stack.enter_context(_pipe_to(log)) for it, log in logs.items()}
+        self.given = (
+            {it: it for it in _inherited()} | self._stand_ins | self._pipes
+        )  # ours, by its descriptors
+        self._has_sought = False
 
-    @property
-    def input_files(self) -> list[Path]:
-        return [Path(os.path.realpath(f"/dev/fd/{it}")) for it in self._offsets]
+    def note_seek(self, call: SystemCall) -> None:
+        if call.name == "lseek" and tuple(call.arguments[1:3]) == (0, os.SEEK_CUR):
+            return  # it only asks
+        with suppress(FileNotFoundError):
+            file = os.stat(f"/proc/{call.thread}/fd/{call.arguments[0] & 0xFFFFFFFF}")
+            self._has_sought |= any(os.path.samestat(file, os.fstat(it)) for it in self._pipes.values())
 
-    def unread(self) -> list[int]:
-        """Those that had input for the program, which did not get it."""
-        return [it for it in self._withheld if not os.isatty(it) and _has_input(it)]
-
-    @contextmanager
-    def for_run(self, logs: Mapping[int, Path]) -> Iterator[dict[int, int]]:
-        """Gives the descriptor of ours that the program gets in the place of each."""
-        with ExitStack() as stack:
-            nothing = stack.enter_context(open(os.devnull, "rb")).fileno()
-            for number, offset in self._offsets.items():
-                os.lseek(number, offset, os.SEEK_SET)
-            given = dict.fromkeys((STDIN, *self._withheld), nothing) | {it: it for it in self._offsets}
-            yield given | {it: stack.enter_context(_pipe_to(log)).fileno() for it, log in logs.items()}
-
-
-def pass_on(sent: Mapping[int, bytes]) -> None:
-    for number, data in sent.items():
-        with open(number, "wb", closefd=False) as file:
-            file.write(data)
+    def check(self, program: str) -> None:
+        """Once it has ended. Raises if it could not do what it does in a plain run."""
+        by_name = "have it open an ordinary file by name"
+        if self._has_sought:
+            raise CannotRun(f"{program} seeks in its output, which is a pipe in a trace", hint=by_name)
+        for number, stand_in in self._stand_ins.items():
+            if (status := os.fstat(stand_in)).st_atime or status.st_mtime:
+                message = f"{program} uses descriptor {number}, which a trace cannot give to each of its runs"
+                raise CannotRun(
+                    message, hint=f"{by_name}; for input, {number or ''}<FILE or /dev/null will do"
+                )
 
 
-def _inherited() -> Iterator[tuple[int, int]]:
-    """With whether each reads, writes or does both."""
-    for number in map(int, os.listdir("/dev/fd")):
+def _inherited() -> Iterator[int]:
+    """Apart from the two that are always replaced."""
+    for number in {*map(int, os.listdir("/dev/fd"))} - {STDOUT, STDERR}:
         with suppress(OSError):  # that of the listing is closed by now
             if os.get_inheritable(number):
-                yield number, fcntl.fcntl(number, fcntl.F_GETFL) & os.O_ACCMODE
-
-
-def _has_input(number: int) -> bool:
-    with suppress(OSError):  # as for /dev/null
-        return any(fcntl.ioctl(number, termios.FIONREAD, bytes(4)))
-    return False
+                yield number
 
 
 @contextmanager
-def _pipe_to(path: Path) -> Iterator[IO[bytes]]:
+def _stand_in() -> Iterator[int]:
+    """Its times show any use, whatever the options of the mounts."""
+    if sys.platform != "linux":
+        raise CannotRun("a traced program can inherit only ordinary files here", hint="pass </dev/null")
+    with open(os.memfd_create("withheld"), "rb") as file:
+        os.utime(file.fileno(), (0, 0))
+        yield file.fileno()
+
+
+@contextmanager
+def _pipe_to(path: Path) -> Iterator[int]:
     """To open /dev/stdout would empty a file."""
     with path.open("ab") as file, subprocess.Popen(["cat"], stdin=subprocess.PIPE, stdout=file) as copier:
         assert copier.stdin
-        yield copier.stdin
+        yield copier.stdin.fileno()
         copier.stdin.close()
         with suppress(subprocess.TimeoutExpired):  # a daemon may keep it open
             copier.wait(_LINGER_SECONDS)

@@ -53,7 +53,17 @@ def uses_of(patched: PatchedTree, tracer: Tracer, trace: Trace) -> tuple[dict[st
         if span not in compiled:
             return Use.NOT_COMPILED
         found = _USES.get(nearest_fact(span, side, results, measured, is_strict=False), Use.UNKNOWN)
+        if found is Use.NOT_REACHED:
+            return Use.UNKNOWN if may_count(span) else found
         return Use.UNKNOWN if found is Use.REACHED and _is_labels(span, side.variant) else found
+
+    def may_count(span: Span) -> bool:
+        """Though no line ran. One may set a variable outside any function, or replace some that would run."""
+        parts = [(Span(span.file, (it,)), True) for it in span.lines]
+        parts += [(Span(span.file, gap=it), False) for it in span.lines[:1] if span.changes_flow]
+        return any(
+            nearest_fact(it, side, results, measured, strict) is not Reach.NONE for it, strict in parts
+        )
 
     uses = {name: min(map(use, some), key=[*Use].index, default=Use.NO_CODE) for name, some in spans.items()}
     return dict(sorted(uses.items())), measured.problems

@@ -29,7 +29,6 @@ from patchkit.difftest.tracing.program import Program
 from patchkit.difftest.tracing.replaying import NodeReplayer, replayer
 from patchkit.difftest.tracing.results import Mismatch
 from patchkit.difftest.tracing.running import Trace, Tracer
-from patchkit.difftest.tracing.streams import pass_on
 from patchkit.graphs.graph import Graph
 from patchkit.registry.load import Registry
 from patchkit.verify.blame import blame
@@ -83,7 +82,6 @@ class Tracing:
             self._trace = self.tracer.trace(self.side().build())
         except BuildFailed as failure:
             raise self._whose_fault(failure) from None
-        pass_on(self._trace.sent)
         unwatched = self._trace.unwatched
         self._has_harmless_files = bool(unwatched and unwatched.discrepancy is Discrepancy.REDONE)
         return self._trace
