@@ -14,7 +14,7 @@ from support import PATCHKIT, edit, run, write_files
 from patchkit.difftest.building.store import Store
 from patchkit.difftest.tracing.history import FileHistory
 from patchkit.difftest.tracing.leftovers import Leftovers
-from patchkit.difftest.tracing.outputs import STDERR, STDOUT, Discrepancy, first_difference, printed_lines
+from patchkit.difftest.tracing.outputs import Discrepancy, first_difference, logged_lines
 from patchkit.difftest.tracing.system_calls import Supervisor
 from patchkit.difftest.tracing.written import CALLS, REFUSED, FileWatcher
 
@@ -53,7 +53,7 @@ def compare(tmp_path):
             while process.returncode is None:
                 time.sleep(0.005)
         assert not errors
-        return watcher.finish({STDOUT: []})
+        return watcher.finish([])
 
     def compare(script, results="aa"):
         history = FileHistory(Leftovers(Store()), tmp_path / "builds", [tmp_path / "patched"])
@@ -205,8 +205,7 @@ def test_the_files_of_a_killed_trace_are_known_until_they_are_touched(tmp_path):
 )
 def test_only_the_times_that_upstream_logs_are_left_out(line, is_time):
     first, second = (line.format(it).encode() for it in (9, 120))
-    assert (printed_lines(STDERR, first, []) == printed_lines(STDERR, second, [])) == is_time
-    assert printed_lines(STDOUT, first, []) == [first]
+    assert (logged_lines(first, []) == logged_lines(second, [])) == is_time
 
 
 @pytest.fixture

@@ -6,7 +6,6 @@ from enum import Enum, auto
 from itertools import zip_longest
 from typing import NamedTuple
 
-STDOUT, STDERR = 1, 2
 # How whisper.cpp and llama.cpp log what their steps took: the time before a line, and lines of timings.
 _TIMINGS = (
     re.compile(rb"\d+\.\d\d\.\d{3}\.\d{3} [DIWE] "),
@@ -30,10 +29,13 @@ class Written(NamedTuple):
 
 
 class Output(NamedTuple):
-    printed: dict[int, Sequence[bytes]]  # lines, by descriptor
+    printed: Sequence[bytes]  # lines
     files: dict[tuple[bytes, object], Written]  # by masked path, and by what tells those that share it apart
     seen: str = ""  # a file that it looked at, and that an earlier run had changed
     reused: str = ""  # one that an earlier run had left, and that this run's results may come from
+    logged: Sequence[bytes] | None = (
+        None  # stderr, of a run that nothing stopped. To watch makes a backend log more
+    )
 
 
 class Discrepancy(Enum):
@@ -56,9 +58,12 @@ def masked(text: bytes, patterns: Sequence[re.Pattern[bytes]]) -> bytes:
     return text
 
 
-def printed_lines(number: int, text: bytes, patterns: Sequence[re.Pattern[bytes]]) -> list[bytes]:
-    patterns = [*_TIMINGS, *patterns] if number == STDERR else patterns
+def printed_lines(text: bytes, patterns: Sequence[re.Pattern[bytes]]) -> list[bytes]:
     return [*filter(None, (masked(it, patterns) for it in text.splitlines(True)))]
+
+
+def logged_lines(text: bytes, patterns: Sequence[re.Pattern[bytes]]) -> list[bytes]:
+    return printed_lines(text, [*_TIMINGS, *patterns])
 
 
 def first_difference(expected: Output, actual: Output) -> OutputDifference | None:
@@ -77,7 +82,8 @@ def _without_folders(output: Output) -> Output:
 
 
 def _differences(expected: Output, actual: Output) -> Iterator[OutputDifference]:
-    yield from _other_lines(STDOUT, expected, actual)
+    for detail in _other_lines(expected.printed, actual.printed):
+        yield OutputDifference(Discrepancy.TEXT, detail)
     for key, file in (expected.files | actual.files).items():
         if key not in expected.files or key not in actual.files:
             deed = "tried to make or change" if file.is_folder else "changed"
@@ -85,15 +91,15 @@ def _differences(expected: Output, actual: Output) -> Iterator[OutputDifference]
         elif expected.files[key].content != file.content:
             detail = f"it wrote something else to {file.path}, or in another way"
             yield OutputDifference(Discrepancy.FILE, detail)
-    if STDERR in expected.printed and STDERR in actual.printed:
-        yield from _other_lines(STDERR, expected, actual)
+    if expected.logged is not None and actual.logged is not None:
+        for detail in _other_lines(expected.logged, actual.logged):
+            yield OutputDifference(Discrepancy.LOG, f"{detail} on stderr")
 
 
-def _other_lines(number: int, expected: Output, actual: Output) -> Iterator[OutputDifference]:
-    kind, where = (Discrepancy.LOG, " on stderr") if number == STDERR else (Discrepancy.TEXT, "")
-    for old, new in zip_longest(expected.printed[number], actual.printed[number], fillvalue=b""):
+def _other_lines(expected: Sequence[bytes], actual: Sequence[bytes]) -> Iterator[str]:
+    for old, new in zip_longest(expected, actual, fillvalue=b""):
         if old != new:
-            yield OutputDifference(kind, f"it printed {_quoted(new)} in the place of {_quoted(old)}{where}")
+            yield f"it printed {_quoted(new)} in the place of {_quoted(old)}"
 
 
 def _quoted(line: bytes) -> str:

@@ -53,17 +53,16 @@ from patchkit.difftest.tracing.connection import (
 from patchkit.difftest.tracing.history import FileHistory
 from patchkit.difftest.tracing.observations import Observations, Suspect
 from patchkit.difftest.tracing.outputs import (
-    STDERR,
-    STDOUT,
     Discrepancy,
     Ignored,
     Output,
     first_difference,
+    logged_lines,
     printed_lines,
 )
 from patchkit.difftest.tracing.program import Program
 from patchkit.difftest.tracing.results import Mismatch, Recording, Rerun
-from patchkit.difftest.tracing.streams import SEEKS, Streams, inherited_inputs
+from patchkit.difftest.tracing.streams import SEEKS, STDERR, STDOUT, Streams, inherited_inputs
 from patchkit.difftest.tracing.system_calls import Supervisor, SystemCall
 from patchkit.difftest.tracing.watching import Watcher
 from patchkit.difftest.tracing.written import CALLS, REFUSED, FileWatcher
@@ -138,9 +137,9 @@ class Tracer:
                 seen.add(Suspect("", found.graph, (), None, CaseRun(RunOutcome.WRONG, detail)))
             elif found:
                 trace = replace(trace, unwatched=found)
-            else:  # only this run has the stderr to compare with stock's
+            else:
                 plain = self._unwatched(trace, side, "plain")
-                output = trace.output._replace(printed=plain.output.printed | trace.output.printed)
+                output = trace.output._replace(logged=plain.output.logged)
                 trace = replace(trace, unwatched=plain.mismatch, output=output)
         # Other devices and other threads may race with the program.
         if seen.has_threads or seen.nodes.keys() - {"CPU"}:
@@ -259,14 +258,10 @@ class Tracer:
     def _run(
         self, job: Job, launch: Launch, serve: Callable[[StoppedProgram], None], mode: _Mode, **variables: str
     ) -> tuple[ProcessExit, Output]:
-        """In the user's folder, where its arguments are, so what our libraries write is sent elsewhere."""
+        """In the user's folder, where its arguments are."""
         if self.files.consumed:
             raise CannotRun(f"{self.program.name} must run again", detail=_consumed(self.files.consumed))
-        env, folder = {**launch.env}, launch.folder
-        env |= {REPORT_VARIABLE: str(folder / REPORT_FILE), LOADED_VARIABLE: str(folder / "work" / LOADED)}
-        env[search_variable()] = os.pathsep.join(
-            filter(None, (str(job.build.folder), env.get(search_variable())))
-        )
+        env, folder = _environment(job, launch), launch.folder
         launcher = Launcher.from_text(env[LAUNCHER]) if job.build.elsewhere else Launcher()
         if not (job.build.programs / self.program.target).is_file():
             raise CannotRun(f"the target {self.program.target} is no program")
@@ -318,12 +313,24 @@ class Tracer:
                 with suppress(ProcessLookupError, PermissionError):
                     os.killpg(process.pid, signal.SIGKILL)
             streams.check(self.program.name)
-        compared = logs.keys() - (() if mode == "plain" else {STDERR})  # to watch a backend makes it log more
-        output = files.finish({it: printed_lines(it, logs[it].read_bytes(), patterns) for it in compared})
+        output = files.finish(printed_lines(logs[STDOUT].read_bytes(), patterns))
+        if mode == "plain":
+            output = output._replace(logged=logged_lines(logs[STDERR].read_bytes(), patterns))
         if files.spared:
             message = f"{self.program.name} was stopped when it ran again, before it changed {files.spared}"
             raise CannotRun(message, hint="its first run left that file alone, so have each run do the same")
         return ProcessExit(process.returncode, read_log(folder), has_hung, folder, launch.timeout), output
+
+
+def _environment(job: Job, launch: Launch) -> dict[str, str]:
+    """It finds the build's libraries, and what ours write stays out of the user's folder."""
+    libraries = filter(None, (str(job.build.folder), launch.env.get(search_variable())))
+    return {
+        **launch.env,
+        search_variable(): os.pathsep.join(libraries),
+        REPORT_VARIABLE: str(launch.folder / REPORT_FILE),
+        LOADED_VARIABLE: str(launch.folder / "work" / LOADED),
+    }
 
 
 def _consumed(path: str) -> str:

@@ -12,9 +12,9 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from patchkit.core.errors import CannotRun
-from patchkit.difftest.tracing.outputs import STDERR, STDOUT
 from patchkit.difftest.tracing.system_calls import SystemCall
 
+STDOUT, STDERR = 1, 2
 SEEKS = "lseek", "pwrite64", "pwritev", "ftruncate"
 _LINGER_SECONDS = 10
 

@@ -187,7 +187,7 @@ class FileWatcher:
         if _FileUse.OVERWRITE in use and size and not touched.was_emptied:
             self._history.errors.add(f"it opened {path} to write in place, so old content could pass for new")
 
-    def finish(self, printed: dict[int, Sequence[bytes]]) -> Output:
+    def finish(self, printed: Sequence[bytes]) -> Output:
         """Once the program has ended."""
         history, files = self._history, dict[tuple[bytes, object], Written]()
         skipped = [it for it in self._earlier if not self._has_emptied(it)]

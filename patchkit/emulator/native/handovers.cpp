@@ -84,7 +84,8 @@ void Handovers::check(Time task, Run run) {
             const bool was_tried =
                 run == Run::reversed || (run == Run::second && was_early[taker.first.pc % slots] == task);
             if (!was_tried || flag->is_lock || (others > 1 && (taker.may_wait || taker.seen < others)))
-                report_unchecked(taker.first, "a way to try each order of the threads that share a lock or a flag");
+                report_unchecked(taker.first,
+                                 "a way to try each order of the threads that share a lock or a flag");
         }
     taken.erase(task);
 }

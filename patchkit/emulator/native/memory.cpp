@@ -45,7 +45,8 @@ char * map_sparse(size_t size) {
 // That of the latest freed allocation of this size, or else of any size, or else a new one.
 u64 take_index(size_t size) {
     if (freed.empty()) return allocations.emplace_back(), allocations.size() - 1;
-    const auto same = std::find_if(freed.rbegin(), freed.rend(), [=](u64 it) { return allocations[it].size == size; });
+    const auto same =
+        std::find_if(freed.rbegin(), freed.rend(), [=](u64 it) { return allocations[it].size == size; });
     const auto chosen = std::prev(same == freed.rend() ? freed.end() : same.base());
     const u64 index = *chosen;
     return freed.erase(chosen), index;
@@ -58,7 +59,8 @@ u64 available() { return total() - used; }
 
 u64 allocate(size_t size) {
     const bool is_sparse = getenv("PATCHKIT_EMULATOR_SPARSE");  // it is set for one allocation at a time
-    if (size > (is_sparse ? middle_of(0) : available()) || first_window + allocations.size() >= last_window) return 0;
+    const bool has_window = first_window + allocations.size() < last_window;
+    if (size > (is_sparse ? middle_of(0) : available()) || !has_window) return 0;
     char * data = is_sparse ? map_sparse(size + widest_access) : (char *) malloc(size + widest_access);
     if (!data) return 0;
     if (!is_sparse) memset(data, u8(poison), size), used += size;
