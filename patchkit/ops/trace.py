@@ -11,9 +11,10 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from patchkit.core.errors import BadInput, Problem
+from patchkit.core.errors import BadInput, Place, Problem
 from patchkit.core.files import File
 from patchkit.core.messages import count
+from patchkit.core.scopes.outline import is_c_like
 from patchkit.difftest.runs import Cause, RunOutcome, backend_label
 from patchkit.difftest.tracing.outputs import Discrepancy, Ignored
 from patchkit.ops.common.arguments import StrPath, UsageError, paths_in
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
     from patchkit.difftest.tracing.results import Mismatch
     from patchkit.difftest.tracing.running import Trace
     from patchkit.verify.trace.findings import NodeFinding
+    from patchkit.verify.trace.tracing import Tracing
 
 TIMEOUT = 300.0
 _OPEN_FILE = re.compile(r"(^|=)/(dev|proc/self)/fd/(?![12]$)\d+$")  # as a shell makes of <(...)
@@ -127,7 +129,7 @@ def trace(
         if folder:
             findings = [write_cases([it], folder)[0] if it.has_case else it for it in findings]
         result = _result(words[0], target, done, findings)
-        files, unchecked = tracing.tracer.files, uncaptured(context)
+        files, unchecked = tracing.tracer.files, [*uncaptured(context), *_other_build(context, tracing)]
         if reach and result.nodes and done.run.outcome is RunOutcome.PASS and not files.consumed:
             uses, problems = uses_of(tracing.patched, tracing.tracer, done)
             result = replace(result, patches={name: it.value for name, it in uses.items()})
@@ -162,6 +164,27 @@ def _result(program: str, target: Target, done: Trace, findings: list[NodeFindin
         findings=findings,
         problems=[*map(_problem, findings), *_own_failure(program, done)],
     )
+
+
+def _other_build(context: Context, tracing: Tracing) -> Iterator[Problem]:
+    """Why the user's own build may not be what was traced."""
+    for path in tracing.changed_scripts():
+        message = f"a patch changes {path}, which may act otherwise in your own build"
+        hint = "a trace builds the tree as a subproject, with its own options; --allow-unchecked accepts this"
+        yield Problem(message, hint=hint, kind="unchecked")
+    if not context.has_tree:
+        return
+    sync_plan, own = context.sync_plan(), tracing.tracer.program.originals
+    if sync_plan.state.patches and sync_plan.out_of_date:
+        message = "the tree is out of date, and a trace builds what the registry has"
+        yield Problem(message, hint="run `patchkit apply`", kind="unchecked")
+    for path in sync_plan.untracked:
+        if is_c_like(path) and (context.tree / path).resolve() not in own:
+            message, hint = (
+                "this file is in no patch, so it is not built",
+                "`patchkit capture PATCH` puts it in a patch",
+            )
+            yield Problem(message, Place(str(context.tree / path)), hint, kind="unchecked")
 
 
 def _differs(program: str, mismatch: Mismatch) -> Problem:

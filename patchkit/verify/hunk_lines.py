@@ -11,7 +11,7 @@ from patchkit.core.linediff import diff_lines
 from patchkit.core.model import Content, Patch
 from patchkit.core.planning.plan import Plan
 from patchkit.core.planning.view import FileOrigin, PlacedHunk, View
-from patchkit.core.planning.weave import Key
+from patchkit.core.planning.weave import Change, Key, WovenText
 from patchkit.difftest.building.source_lines import (
     CMAKE_SCRIPTS,
     code_lines,
@@ -79,7 +79,7 @@ def spans_of(plan: Plan, name: str) -> Iterator[Span]:
         if not change:
             yield Span(path, lines)
             continue
-        if not only_comments_differ(path, b"".join(change.removed_lines), b"".join(change.added_lines)):
+        if not _is_comments(path, change, woven):
             splices = [*diff_lines(change.removed_lines, change.added_lines)]
             removes = any(not splice.lines for splice in splices)
             changes_flow = any(
@@ -87,6 +87,17 @@ def spans_of(plan: Plan, name: str) -> Iterator[Span]:
             )
             gap = bisect_left(woven.keys, (*change.added, *change.removed)[0]) + 1
             yield Span(path, lines, gap if removes or not lines else 0, changes_flow)
+
+
+def _is_comments(path: str, change: Change, woven: WovenText) -> bool:
+    if not only_comments_differ(path, b"".join(change.removed_lines), b"".join(change.added_lines)):
+        return False
+    # What looks like one may lie in a string, or take in the next line.
+    lines = dict(zip(woven.keys, split_lines(woven.text.data), strict=True))
+    if not all(lines.pop(it, None) for it in change.added):
+        return True  # a later hunk has rewritten it
+    lines.update(zip(change.removed, change.removed_lines, strict=True))
+    return only_comments_differ(path, b"".join(lines[it] for it in sorted(lines)), woven.text.data)
 
 
 def _drops_flow(old: Sequence[bytes], new: Sequence[bytes]) -> bool:

@@ -348,10 +348,16 @@ def test_lines_that_did_not_run_may_still_count(pinned):
         level = 5;
     }\n"""
     globals_ = "int level = 1;\nint never() { return 7; }\n"
-    work.patch("base", edit(before, globals_ + before, file), edit(lock, lock + branches, file))
+    others = "int unused() {\n#define SIZE 3\n    return SIZE;\n}\n"
+    others += 'auto text = R"(\n// raw\n)";\n// C:\nint last;\n// end\n'
+    work.patch("base", edit(before, globals_ + others + before, file), edit(lock, lock + branches, file))
     for name, old, new in (
         ("branch", "= 30", "= 31"),
         ("no-else", "40;\n    } else {\n        level = 5;", "41;"),
+        ("macro", "SIZE 3", "SIZE 4"),
+        ("string", "// raw", "// cooked"),
+        ("backslash", "// C:", "// C:\\"),
+        ("comment", "// end", "// the end"),
         ("global", globals_, globals_.replace("1", "2").replace("7", "8")),
     ):
         work.patch(name, edit(old, new, file), requires=["base"])
@@ -359,17 +365,54 @@ def test_lines_that_did_not_run_may_still_count(pinned):
     assert done["patches"] == {
         "base": "reached",
         "branch": "not reached",
-        "global": "unknown",
+        "comment": "no code",
+        **dict.fromkeys(("global", "macro", "string", "backslash"), "unknown"),
         "no-else": "unknown",
     }
 
 
-def test_it_leaves_the_threads_of_openmp_as_they_are(work):
-    """Threads that sleep between nodes hardly ever race."""
+def test_where_the_users_build_may_differ(pinned):
+    work, listed = pinned("whisper.cpp"), "            ggml-threading.h\n"
+    program = """#include "ggml-cpu.h"
+        #include <assert.h>
+        #include <glob.h>
+        int main(int argc, char ** argv) {
+            struct ggml_context * c = NULL;
+            assert(c = ggml_init((struct ggml_init_params){.mem_size = 1 << 20}));
+            struct ggml_cgraph * graph = ggml_new_graph(c);
+            ggml_build_forward_expand(graph, ggml_sqr(c, ggml_new_f32(c, 3)));
+            if (argc > 1) glob(argv[1], 0, NULL, &(glob_t){0});
+            return ggml_graph_compute_with_ctx(c, graph, 1);
+        }"""
+    write_files(work.root, {"own.c": program})
+
+    def problems(*words):
+        return str(trace(work, "own.c", *words, status=3)["problems"])
+
+    work.patch("source", edit(listed, f"{listed}ggml-quants.h # again\n", "ggml/src/CMakeLists.txt"))
+    work.patch("tests", edit("# VAD test tests VAD in isolation\n", "set(A 1)\n", "tests/CMakeLists.txt"))
+    work.patch("data", {"file": "grammars/new/own.txt", "content": "own.txt"})
+    write_files(work.registry, {"own.txt": "a\n"})
+    run("apply", cwd=work.root)
+    assert trace(work, "own.c", work.tree / "*.none", status=0)["matches_stock"]
+    for pattern in "grammars/*.none", "grammars/new/own.txt":
+        assert "patched for stock's run too" in problems(work.tree / pattern)
+    write_files(work.tree, {"ggml/src/tune.h": ""})
+    assert "this file is in no patch" in problems()
+    (work.tree / "ggml/src/tune.h").unlink()
+    alone = "    set(WHISPER_STANDALONE ON)\n"
+    work.patch("alone", edit(alone, f"{alone}add_compile_definitions(FAST)\n", "CMakeLists.txt"))
+    assert "out of date" in (found := problems()) and "a patch changes CMakeLists.txt" in found
+
+
+def test_it_leaves_the_environment_as_it_is(work, monkeypatch):
+    """Threads that sleep between nodes hardly ever race, and Python sets a locale for itself."""
+    for name in "LANG", "LC_ALL", "LC_CTYPE":
+        monkeypatch.delenv(name, raising=False)
     write_files(
         work.root,
         {
-            "own.c": BY_ITSELF.replace("argc < 2", 'getenv("OMP_WAIT_POLICY")'),
+            "own.c": BY_ITSELF.replace("argc < 2", 'getenv("OMP_WAIT_POLICY") || getenv("LC_CTYPE")'),
             "sizes.h": "#define COLUMNS 64\n",
         },
     )
@@ -667,7 +710,7 @@ def test_it_builds_what_the_tree_has(pinned):
     write_files(work.root, {"own.c": program})
     run("apply", "--with", "fast", cwd=work.root)
     assert "printed '1' in the place of '2'" in trace(work, "own.c", status=3)["problems"][0]["detail"]
-    (problem,) = trace(work, "own.c", "endless", status=3, flags=["--timeout", "2"])["problems"]
+    problem = trace(work, "own.c", "endless", status=3, flags=["--timeout", "2"])["problems"][0]
     assert "computed more" in problem["detail"]
 
 

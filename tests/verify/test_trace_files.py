@@ -125,7 +125,6 @@ def test_a_second_trace_finds_the_outputs_as_it_leaves_them(compare, script):
         "cat cache; echo a > cache",
         "test -e cache && echo a > cache || echo b > cache",
         "echo a >> new; cat new",
-        "cat hard; echo a > in/file",
         "cat via/file; ln -s in via",
         "./tool; cp /bin/true part; cat part > tool; chmod +x tool",
         "test -x old; chmod +x old",
@@ -149,6 +148,12 @@ def test_no_run_may_see_what_an_earlier_one_left(compare, script):
 )
 def test_a_run_that_uses_up_its_input(compare, script):
     assert compare(script) == "consumed old"
+
+
+def test_an_input_may_be_used_up_under_another_name(compare):
+    swap = "import ctypes; ctypes.CDLL(None).renameat2(-100, b'new', -100, b'old', 2)"
+    assert compare(f'echo a > new; {sys.executable} -c "{swap}"') == "consumed old"
+    assert compare("cat hard; echo a > in/file") == "consumed file"
 
 
 def test_a_signal_makes_no_call_fail(compare, tmp_path):

@@ -65,9 +65,13 @@ def code_lines(data: bytes) -> set[int]:
     return {number for number, line in enumerate(text.split(b"\n"), 1) if line.strip(b" \t\r\f{}();")}
 
 
+def without_cmake_comments(data: bytes) -> bytes:
+    return _CMAKE_COMMENT_OR_STRING.sub(lambda it: _blank(it[0]) if it[0][:1] == b"#" else it[0], data)
+
+
 def command_lines(data: bytes) -> set[int]:
     """The same for a CMake script: those with more than comments, and the words that shape its blocks."""
-    text = _CMAKE_COMMENT_OR_STRING.sub(lambda it: _blank(it[0]) if it[0][:1] == b"#" else it[0], data)
+    text = without_cmake_comments(data)
     lines = enumerate(text.split(b"\n"), 1)
     return {number for number, line in lines if line.strip() and not _CMAKE_BLOCK.match(line)}
 

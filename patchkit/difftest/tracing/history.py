@@ -23,7 +23,7 @@ class FileState(NamedTuple):
 class FileHistory:
     leftovers: Leftovers
     builds: Path  # the folder that has ours
-    patched: Collection[Path] = ()  # the files of the user's tree that a patch changes
+    patched: Collection[Path] = ()  # the files and folders of the user's tree that a patch changes
     originals: dict[Path, FileState | None] = field(default_factory=dict)  # of all that any run has touched
     changed: set[Path] = field(default_factory=set)  # those that are not as they were
     reused: set[Path] = field(default_factory=set)  # the leftovers that a run has looked at
@@ -32,14 +32,16 @@ class FileHistory:
     is_complete: bool = False  # a run has come to its end, so no other needs to change more files
     _inputs: set[Path] = field(default_factory=set)
 
+    def note_look(self, path: Path, lists: bool = False) -> None:
+        if path in self.patched and (lists or not path.is_dir()):
+            self.errors.add(f"it used {path}, which is patched for stock's run too")
+
     def note_input(self, path: Path) -> None:
         """Stock's run has it too, so a patch's work in it would not show."""
         if path in self._inputs:
             return
         self._inputs.add(path)
-        if path in self.patched:
-            self.errors.add(f"it used {path}, which is patched for stock's run too")
-        elif not path.is_relative_to(self.builds) and _has_ggml(path):
+        if not path.is_relative_to(self.builds) and _has_ggml(path):
             self.errors.add(f"it used {path}, which has another build of ggml")
 
     def is_leftover(self, path: Path) -> bool:

@@ -189,17 +189,15 @@ def _tells_of_weights(shown: tuple[float, float], output: TensorInfo, inputs: Va
 
 
 def _is_of_weights(tensor: TensorInfo) -> bool:
-    """Whether nothing but weights and indices went into it, and no product."""
+    """Whether a weight went into it by way of no product. All else that went into it may be zero."""
     waiting, seen = [tensor], {tensor}
     while waiting:
         if (it := waiting.pop()).is_weight:
-            continue
-        sources = {source for source in it.src if source and not is_integer(source.type)}
-        if not sources or it.op.startswith("MUL_MAT"):
-            return False
+            return True
+        sources = set() if it.op.startswith("MUL_MAT") else {*filter(None, it.src)}
         waiting += sources - seen
         seen |= sources
-    return True
+    return False
 
 
 def _how_wrong(actual: float, exact: float, is_private: bool) -> str:

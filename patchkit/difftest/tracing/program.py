@@ -58,15 +58,14 @@ class Program:
         texts = {path: Path(path).read_bytes() for path in include_closure([main], included_on_disk)}
         headers = {it for text in texts.values() for it in included_names(text)}
         used = [it for it in _LIBRARIES if f"{it}.h" in headers and f"include/{it}.h" in sources.upstream]
-        # The tree's own CMake files may give ggml its flags.
-        outer = (it for it in changed if not it.startswith(sources.need_ggml()))
-        is_whole = used or any(it.endswith(("CMakeLists.txt", ".cmake")) for it in outer)
+        # A file outside ggml may give it flags, or be included by it.
+        is_whole = used or not all(it.startswith(sources.need_ggml()) for it in changed)
         target = "patchkit-program" if is_whole else ON_GGML_ALONE
         top = os.path.commonpath(map(os.path.dirname, texts))
         files = {f"{target}/own/{os.path.relpath(path, top)}": File(text) for path, text in texts.items()}
-        # CMake gets a file of a plain name.
+        # CMake gets a file of a plain name. The program keeps its asserts, as with a plain `cc`.
         unit = f"{target}/main{Path(main).suffix}"
-        files[unit] = File(b'#include "own/%s"\n' % os.fsencode(os.path.relpath(main, top)))
+        files[unit] = File(b'#undef NDEBUG\n#include "own/%s"\n' % os.fsencode(os.path.relpath(main, top)))
         cmake = (
             f"add_executable({target} tree/{unit})\ntarget_compile_features({target} PRIVATE cxx_std_17)\n"
         )

@@ -19,6 +19,7 @@ from functools import partial
 from pathlib import Path
 from typing import Literal, NamedTuple
 
+import psutil
 from threadpoolctl import threadpool_limits
 
 from patchkit.core.errors import CannotRun, Place
@@ -76,6 +77,7 @@ _VARIABLE = "PATCHKIT_TRACE"  # hook.inc reads it
 _MODE_VARIABLE = "PATCHKIT_TRACE_MODE"
 # Where the hook stops: at each node, at each part, around each graph, after each read, or nowhere.
 _Mode = Literal["watch", "count", "results", "reads", "plain"]
+_COERCED_LOCALES = "C.UTF-8", "C.utf8", "UTF-8"  # Python sets one as it starts, if the user has none
 _POLL_SECONDS = 0.05
 _LOST = "a process has no connection to `patchkit trace`"  # as hook.inc says it
 
@@ -325,8 +327,12 @@ class Tracer:
 def _environment(job: Job, launch: Launch) -> dict[str, str]:
     """It finds the build's libraries, and what ours write stays out of the user's folder."""
     libraries = filter(None, (str(job.build.folder), launch.env.get(search_variable())))
+    env = {**launch.env}
+    if env.get("LC_CTYPE") in _COERCED_LOCALES:
+        del env["LC_CTYPE"]
+        env |= {name: it for name, it in psutil.Process().environ().items() if name == "LC_CTYPE"}
     return {
-        **launch.env,
+        **env,
         search_variable(): os.pathsep.join(libraries),
         REPORT_VARIABLE: str(launch.folder / REPORT_FILE),
         LOADED_VARIABLE: str(launch.folder / "work" / LOADED),

@@ -58,14 +58,16 @@ _ACCELERATORS = "dri/* nvidia* kfd accel/* dxg mali* kgsl*"  # in /dev
 _CACHES = """__pycache__ mesa_shader_cache mesa_shader_cache_db mesa_shader_cache_sf radv_builtin_shaders
     radv_builtin_shaders32 radv_builtin_shaders64 .nv .cache/nvidia"""
 _LINE_BYTES = 1 << 20  # a longer one is masked in pieces
-_PATH_MAX, _AT_FDCWD = 4096, -100
+_PATH_MAX, _AT_FDCWD, _RENAME_EXCHANGE = 4096, -100, 2
 
 Patterns = Sequence[re.Pattern[bytes]]
+_Inode = tuple[int, int]
 
 
 @dataclass
 class _Touched:
     state: FileState | None  # before this run
+    inode: _Inode | None
     size: int
     time: float
     digest: bytes | None  # with nothing masked
@@ -90,7 +92,7 @@ class FileWatcher:
         self._patterns, self._history = patterns, history
         self._touched: dict[Path, _Touched] = {}
         self._named: set[Path] = set()  # in any call
-        self._read: set[Path] = set()  # while they still had what was there before
+        self._read: set[_Inode | None] = set()  # while they still had what was there before
         self._changed = {*history.changed}
         self._earlier = [it for it in history.changed if os.path.lexists(it) and not it.is_dir()]
         self._inodes = {_inode(it): it for it in self._changed if os.path.lexists(it)}
@@ -119,8 +121,9 @@ class FileWatcher:
         use = _use_of(call.arguments[letters.index("o")]) if "o" in letters else use
         paths = [*_paths(call)]
         if use is _FileUse.REPLACE and len(paths) == 2:
-            may_keep_target = "k" in letters and call.arguments[letters.index("k")]
-            self._move(_entry(paths[0]), _entry(paths[1]), _FileUse.EDIT if may_keep_target else use)
+            if flags := "k" in letters and call.arguments[letters.index("k")]:  # it may keep its target
+                use = _FileUse.EDIT | _FileUse.READ if flags & _RENAME_EXCHANGE else _FileUse.EDIT
+            self._move(_entry(paths[0]), _entry(paths[1]), use)
             return
         of_links = use | _FileUse.READ if call.name.startswith("readlink") else use
         for path in paths:
@@ -146,6 +149,7 @@ class FileWatcher:
         if not self._is_watched(path):
             return
         self._named.add(path)
+        self._history.note_look(path, use is _FileUse.LIST)
         for folder in reversed(path.parents):
             self._look(folder)
         if use is _FileUse.REPLACE:
@@ -154,7 +158,7 @@ class FileWatcher:
             for it in path, self._inodes.get(_inode(path), path):  # a hard link has another name
                 self._look(it, _FileUse.READ in use and os.path.lexists(it) and not it.is_dir())
         if _FileUse.READ in use and path.is_file() and not self._has_emptied(path):
-            self._read.add(path)
+            self._read.add(_inode(path))
             self._history.note_input(path)
         if use is _FileUse.LIST and path in self._folders:
             self._seen = self._seen or str(path)
@@ -176,7 +180,7 @@ class FileWatcher:
             raise _WouldLoseData(path)
         if path not in self._touched:
             state, digest = _state(path, self._patterns), _digest(path) if _FileUse.APPEND in use else None
-            self._touched[path] = _Touched(state, size, time, digest, use)
+            self._touched[path] = _Touched(state, _inode(path), size, time, digest, use)
             self._history.originals.setdefault(path, state)
         touched = self._touched[path]
         touched.uses |= use
@@ -207,7 +211,7 @@ class FileWatcher:
         for path, it in self._touched.items():
             state = _state(path, self._patterns)
             (history.changed.discard if state == history.originals[path] else history.changed.add)(path)
-            is_spent = path in self._read or not state
+            is_spent = it.inode in self._read or not state
             if is_spent and state != it.state == history.originals[path]:
                 history.consumed = history.consumed or str(path)
             if not (state or it.state or _is_temporary(path)):
@@ -286,7 +290,7 @@ def _entry(path: Path) -> Path:
     return Path(os.path.realpath(path.parent), path.name)
 
 
-def _inode(path: Path) -> tuple[int, int] | None:
+def _inode(path: Path) -> _Inode | None:
     with suppress(OSError):
         return (status := path.lstat()).st_dev, status.st_ino
     return None

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import replace
 from enum import Enum
 
@@ -58,7 +59,9 @@ def uses_of(patched: PatchedTree, tracer: Tracer, trace: Trace) -> tuple[dict[st
         return Use.UNKNOWN if found is Use.REACHED and _is_labels(span, side.variant) else found
 
     def may_count(span: Span) -> bool:
-        """Though no line ran. One may set a variable outside any function, or replace some that would run."""
+        """Though no line ran. One may define a macro or a global, or replace some that would run."""
+        if any(re.match(r"\s*#\s*(define|undef)", it) for it in _texts(span, side.variant)):
+            return True
         parts = [(Span(span.file, (it,)), True) for it in span.lines]
         parts += [(Span(span.file, gap=it), False) for it in span.lines[:1] if span.changes_flow]
         return any(
@@ -71,9 +74,15 @@ def uses_of(patched: PatchedTree, tracer: Tracer, trace: Trace) -> tuple[dict[st
 
 def _is_labels(span: Span, variant: Variant) -> bool:
     """Stacked `case` labels share one counter, so it may have counted another."""
-    file = variant.tree.get(span.file) if span.lines else None
-    lines = without_comments(span.file, file.data).decode(errors="replace").split("\n") if file else []
-    return bool(lines) and all(LABEL.fullmatch(lines[it - 1].strip()) for it in span.lines)
+    texts = _texts(span, variant)
+    return bool(texts) and all(LABEL.fullmatch(it.strip()) for it in texts)
+
+
+def _texts(span: Span, variant: Variant) -> list[str]:
+    if not (file := variant.tree.get(span.file) if span.lines else None):
+        return []
+    lines = without_comments(span.file, file.data).decode(errors="replace").split("\n")
+    return [lines[it - 1] for it in span.lines]
 
 
 def _compiled(spans: list[Span], target: Target, trace: Trace) -> set[Span]:

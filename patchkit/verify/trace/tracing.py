@@ -35,6 +35,7 @@ from patchkit.verify.blame import blame
 from patchkit.verify.one_target import named_target
 from patchkit.verify.options import VerifyOptions
 from patchkit.verify.pairs import Pairs
+from patchkit.verify.trace.differences import changed_paths, changed_scripts, is_part_of_build
 from patchkit.verify.trace.findings import NodeFinding
 
 
@@ -62,10 +63,10 @@ class Tracing:
         self._engine = Engine(context, Runner(folder, progress=context.progress))
         changed = self.patched.pair.after.changes
         program = Program.named(command[0], command[1:], pairs.sources, changed)
-        in_tree = {(tree / it).resolve() for it in changed} if tree else ()
+        in_tree = {(tree / it).resolve() for it in changed_paths(self.patched.pair.after)} if tree else ()
         files = FileHistory(Leftovers(context.store), context.store.root, in_tree)
         for path in program.originals:
-            files.note_input(path)
+            files.note_look(path)
         self.tracer = Tracer(self._engine, self.target, program, references, timeout, files, ignored)
         self.undecided: list[Problem] = []
         self._has_harmless_files = False
@@ -103,6 +104,14 @@ class Tracing:
                 if finding := (self._lost_accuracy if suspect.error else self._finding)(suspect, replay):
                     number += 1
                     yield replace(finding, group=number, graphs=suspect.times, graph=suspect.graph)
+
+    def changed_scripts(self) -> list[str]:
+        """The tree is built inside a project of ours, with our options, so those may act otherwise here."""
+        variant, read = (
+            self.patched.pair.after,
+            {it for build in self._trace.side.builds.values() for it in build.read},
+        )
+        return [it for it in changed_scripts(variant) if is_part_of_build(it, variant, read)]
 
     def against_stock(self) -> Mismatch | None:
         if not (stock := self._stock):
@@ -218,7 +227,7 @@ class Tracing:
     def _whose_fault(self, failure: BuildFailed) -> Exception:
         program, plan = self.tracer.program, self.patched.plan
         if f"unknown target '{program.target}'" in failure.output:
-            hint = "name a target that they build by default, or a C or C++ file"
+            hint = "name a target that they build as a subproject, which has no tests, or a C or C++ file"
             return BadInput(f"the tree's CMake files have no target {program.target}", hint=hint)
         try:
             self.side(is_stock=True).build()
@@ -229,6 +238,9 @@ class Tracing:
                 f"{program.name} does not build for {self.target.label}",
                 detail=excerpt(failure if is_users else own),
             )
+        if not failure.source and changed_scripts(self.patched.pair.after):
+            message = "the patched CMake files fail when the tree is a subproject, as it is in a trace"
+            return CannotRun(message, detail=excerpt(failure))
         return Finding([blame(failure, plan.view(), self.target.name, [it.name for it in plan.applied])])
 
 
