@@ -371,6 +371,13 @@ def test_lines_that_did_not_run_may_still_count(pinned):
     }
 
 
+def test_ggml_gets_the_options_that_the_tree_gives_it(pinned):
+    work, line = pinned("llama.cpp"), "    assert(m >= 0);\n"
+    work.patch("sgemm", edit(line, f"return true;\n{line}", "ggml/src/ggml-cpu/llamafile/sgemm.cpp"))
+    found = trace(work, ROOT / "examples/tiny_model.c")["findings"][0]
+    assert (found["op"], found["verdict"]) == ("MUL_MAT", "regressed")
+
+
 def test_where_the_users_build_may_differ(pinned):
     work, listed = pinned("whisper.cpp"), "            ggml-threading.h\n"
     program = """#include "ggml-cpu.h"

@@ -63,5 +63,5 @@ def test_rows_that_were_taken_from_weights_are_as_private_as_those():
     weights, given = tensor(), tensor()
     weights.is_weight = True
     rows = tensor("GET_ROWS", weights, tensor(type="i32"))
-    assert _is_of_weights(tensor("SCALE", rows))
-    assert not any(map(_is_of_weights, (given, tensor("ADD", rows, given), tensor("MUL_MAT", weights, rows))))
+    assert all(map(_is_of_weights, (tensor("SCALE", rows), tensor("ADD", given, rows))))
+    assert not any(map(_is_of_weights, (given, tensor("MUL_MAT", weights, rows))))

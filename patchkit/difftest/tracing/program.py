@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -46,7 +46,7 @@ class Program:
     originals: Sequence[Path] = ()  # of those files
 
     @classmethod
-    def named(cls, name: str, arguments: Sequence[str], sources: Sources, changed: Iterable[str]) -> Program:
+    def named(cls, name: str, arguments: Sequence[str], sources: Sources) -> Program:
         """A source file is built with the files that it includes by a path from its own folder."""
         if not name.endswith(_SUFFIXES):
             if not re.fullmatch(r"\w[\w.+-]*", name):
@@ -58,8 +58,8 @@ class Program:
         texts = {path: Path(path).read_bytes() for path in include_closure([main], included_on_disk)}
         headers = {it for text in texts.values() for it in included_names(text)}
         used = [it for it in _LIBRARIES if f"{it}.h" in headers and f"include/{it}.h" in sources.upstream]
-        # A file outside ggml may give it flags, or be included by it.
-        is_whole = used or not all(it.startswith(sources.need_ggml()) for it in changed)
+        # The tree's own CMake files may give ggml its options, as llama.cpp's turn on llamafile.
+        is_whole = sources.need_ggml() and "CMakeLists.txt" in sources.upstream
         target = "patchkit-program" if is_whole else ON_GGML_ALONE
         top = os.path.commonpath(map(os.path.dirname, texts))
         files = {f"{target}/own/{os.path.relpath(path, top)}": File(text) for path, text in texts.items()}

@@ -61,8 +61,7 @@ class Tracing:
         self._cpu = cpu()
         references, folder = checked_definitions(kernels).references, kernels or Path(__file__).parent
         self._engine = Engine(context, Runner(folder, progress=context.progress))
-        changed = self.patched.pair.after.changes
-        program = Program.named(command[0], command[1:], pairs.sources, changed)
+        program = Program.named(command[0], command[1:], pairs.sources)
         in_tree = {(tree / it).resolve() for it in changed_paths(self.patched.pair.after)} if tree else ()
         files = FileHistory(Leftovers(context.store), context.store.root, in_tree)
         for path in program.originals:
