@@ -9,7 +9,7 @@ import sys
 import time
 
 from patchkit.difftest.building.context import BuildContext
-from patchkit.difftest.tracing.outputs import Ignored
+from patchkit.difftest.tracing.outputs import Exclusions
 from patchkit.ops.common.context import Context
 from patchkit.ops.common.reporter import CallbackReporter
 from patchkit.ops.trace import TIMEOUT
@@ -36,7 +36,7 @@ def main(registry, *command):
         command,
         BuildContext(),
         TIMEOUT,
-        Ignored(),
+        Exclusions(),
     )
     side = tracing.side().build()
     (build,) = side.builds.values()

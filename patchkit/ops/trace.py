@@ -16,7 +16,7 @@ from patchkit.core.files import File
 from patchkit.core.messages import count
 from patchkit.core.scopes.outline import is_c_like
 from patchkit.difftest.runs import Cause, RunOutcome, backend_label
-from patchkit.difftest.tracing.outputs import Discrepancy, Ignored
+from patchkit.difftest.tracing.outputs import Discrepancy, Exclusions
 from patchkit.ops.common.arguments import StrPath, UsageError, paths_in
 from patchkit.ops.common.context import Context
 from patchkit.ops.common.graph_findings import case_folder, finding_json
@@ -97,7 +97,7 @@ def trace(
         )
     if not 0 < timeout <= 1e6:
         raise UsageError("--timeout takes a number of seconds above 0, up to a million.")
-    ignored = Ignored([*_globs(paths_in(ignore_file))], [*map(_regex, paths_in(ignore_text))])
+    ignored = Exclusions([*_globs(paths_in(ignore_file))], [*map(_regex, paths_in(ignore_text))])
     require("trace", *FOR_CASES, "threadpoolctl", "psutil")
     from patchkit.difftest.building.context import BuildContext
     from patchkit.verify.sweep.case_files import with_free_names, write_cases
@@ -180,11 +180,8 @@ def _other_build(context: Context, tracing: Tracing) -> Iterator[Problem]:
         yield Problem(message, hint="run `patchkit apply`", kind="unchecked")
     for path in sync_plan.untracked:
         if is_c_like(path) and (context.tree / path).resolve() not in own:
-            message, hint = (
-                "this file is in no patch, so it is not built",
-                "`patchkit capture PATCH` puts it in a patch",
-            )
-            yield Problem(message, Place(str(context.tree / path)), hint, kind="unchecked")
+            place, hint = Place(str(context.tree / path)), "`patchkit capture PATCH` puts it in a patch"
+            yield Problem("this file is in no patch, so it is not built", place, hint, kind="unchecked")
 
 
 def _differs(program: str, mismatch: Mismatch) -> Problem:
@@ -272,9 +269,8 @@ def _unchecked(program: str, result: TraceResult, done: Trace, uncompared: set[s
         yield Problem(message, hint=hint, detail=str(done.unwatched), kind="unchecked")
     if done.seen.has_threads:
         message = f"not checked: a race between the threads of {program}, which took turns to use ggml"
-        yield Problem(
-            message, hint="have one thread use it; --allow-unchecked accepts this", kind="unchecked"
-        )
+        hint = "have one thread use it; --allow-unchecked accepts this"
+        yield Problem(message, hint=hint, kind="unchecked")
     if result.unchecked:
         listed = ", ".join(f"{op} ({count(times, 'time')})" for op, times in result.unchecked.items())
         has_op = any(map(str.isupper, result.unchecked))

@@ -17,7 +17,7 @@ _TIMINGS = (
 )
 
 
-class Ignored(NamedTuple):
+class Exclusions(NamedTuple):
     files: Sequence[str] = ()  # patterns of real, absolute paths
     text: Sequence[re.Pattern[bytes]] = ()
 

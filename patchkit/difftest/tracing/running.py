@@ -55,7 +55,7 @@ from patchkit.difftest.tracing.history import FileHistory
 from patchkit.difftest.tracing.observations import Observations, Suspect
 from patchkit.difftest.tracing.outputs import (
     Discrepancy,
-    Ignored,
+    Exclusions,
     Output,
     first_difference,
     logged_lines,
@@ -109,7 +109,7 @@ class Tracer:
     references: Mapping[str, Reference]
     timeout: float  # seconds for one node, or between two graphs, before the target's slowdown
     files: FileHistory
-    ignored: Ignored
+    ignored: Exclusions
     inputs: Mapping[int, int] = field(default_factory=inherited_inputs)
     counted_shapes: set[object] = field(default_factory=set)  # the nodes that the runs with counters computed
 

@@ -35,15 +35,11 @@ class Streams:
         for number, place in inputs.items():
             os.lseek(number, place, os.SEEK_SET)
         self.input_files = [Path(os.path.realpath(f"/dev/fd/{it}")) for it in inputs]
-        nothing = os.stat(os.devnull)
-        withheld = [
-            it for it in _inherited() if not (it in inputs or os.path.samestat(os.fstat(it), nothing))
-        ]
+        inherited, nothing = {it: it for it in _inherited()}, os.stat(os.devnull)
+        withheld = [it for it in inherited.keys() - inputs if not os.path.samestat(os.fstat(it), nothing)]
         self._stand_ins = {it: stack.enter_context(_stand_in()) for it in withheld}
         self._pipes = {it: stack.enter_context(_pipe_to(log)) for it, log in logs.items()}
-        self.given = (
-            {it: it for it in _inherited()} | self._stand_ins | self._pipes
-        )  # ours, by its descriptors
+        self.given = inherited | self._stand_ins | self._pipes  # ours, by its descriptors
         self._has_sought = False
 
     def note_seek(self, call: SystemCall) -> None:
@@ -61,9 +57,8 @@ class Streams:
         for number, stand_in in self._stand_ins.items():
             if (status := os.fstat(stand_in)).st_atime or status.st_mtime:
                 message = f"{program} uses descriptor {number}, which a trace cannot give to each of its runs"
-                raise CannotRun(
-                    message, hint=f"{by_name}; for input, {number or ''}<FILE or /dev/null will do"
-                )
+                hint = f"{by_name}; for input, {number or ''}<FILE or /dev/null will do"
+                raise CannotRun(message, hint=hint)
 
 
 def _inherited() -> Iterator[int]:

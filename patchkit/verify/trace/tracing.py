@@ -24,7 +24,7 @@ from patchkit.difftest.tools import BuildFailed, excerpt
 from patchkit.difftest.tracing.history import FileHistory
 from patchkit.difftest.tracing.leftovers import Leftovers
 from patchkit.difftest.tracing.observations import Suspect
-from patchkit.difftest.tracing.outputs import Discrepancy, Ignored
+from patchkit.difftest.tracing.outputs import Discrepancy, Exclusions
 from patchkit.difftest.tracing.program import Program
 from patchkit.difftest.tracing.replaying import NodeReplayer, replayer
 from patchkit.difftest.tracing.results import Mismatch
@@ -48,7 +48,7 @@ class Tracing:
         command: Sequence[str],
         context: BuildContext,
         timeout: float,
-        ignored: Ignored,
+        ignored: Exclusions,
         tree: Path | None = None,
         applied_with: Collection[str] = (),
     ) -> None:
@@ -106,11 +106,8 @@ class Tracing:
 
     def changed_scripts(self) -> list[str]:
         """The tree is built inside a project of ours, with our options, so those may act otherwise here."""
-        variant, read = (
-            self.patched.pair.after,
-            {it for build in self._trace.side.builds.values() for it in build.read},
-        )
-        return [it for it in changed_scripts(variant) if is_part_of_build(it, variant, read)]
+        variant, (build,) = self.patched.pair.after, self._trace.side.builds.values()
+        return [it for it in changed_scripts(variant) if is_part_of_build(it, variant, build.read)]
 
     def against_stock(self) -> Mismatch | None:
         if not (stock := self._stock):
