@@ -20,7 +20,6 @@ class Span(NamedTuple):
     file: str
     lines: tuple[int, ...] = ()  # of the code that it adds or changes
     gap: int = 0  # if it takes code away, the line that follows
-    changes_flow: bool = False  # it replaces a brace, a label or a branch, so lines that ran may be gone
 
 
 def reach(side: Side, results: Sequence[Comparison], spans: Sequence[Span], needs_all: bool) -> Reach:

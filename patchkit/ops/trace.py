@@ -130,10 +130,10 @@ def trace(
             findings = [write_cases([it], folder)[0] if it.has_case else it for it in findings]
         result = _result(words[0], target, done, findings)
         files, unchecked = tracing.tracer.files, [*uncaptured(context), *_other_build(context, tracing)]
+        uses = None
         if reach and result.nodes and done.run.outcome is RunOutcome.PASS and not files.consumed:
-            uses, problems = uses_of(tracing.patched, tracing.tracer, done)
-            result = replace(result, patches={name: it.value for name, it in uses.items()})
-            context.reporter.warn(problems)
+            uses = uses_of(tracing.patched, tracing.tracer, done)
+            context.reporter.warn(uses.problems)
         gaps = [*tracing.undecided, *_gaps(words[0], target, done)]
         if compare and result.ok and not (gaps or done.unwatched):
             if (mismatch := tracing.against_stock()) and mismatch.results_agree:
@@ -143,6 +143,7 @@ def trace(
             if own := None if gaps else tracing.stock_left_alone():
                 unchecked.append(_drifts(words[0], own))
             result = replace(result, matches_stock=not (mismatch or own or files.errors))
+    result = replace(result, patches=uses.names(result.matches_stock) if uses else {})
     unchecked += _unchecked(words[0], result, done, files.errors)
     blocking = [*gaps, *(() if allow_unchecked else unchecked)] if result.ok else []
     context.reporter.warn(it for it in (*builds.warnings, *gaps, *unchecked) if it not in blocking)

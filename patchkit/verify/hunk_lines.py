@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from bisect import bisect_left
 from collections.abc import Collection, Iterator, Sequence
 
@@ -25,10 +24,6 @@ from patchkit.difftest.runs import LineStatus, SourceLine
 from patchkit.difftest.trees import Sources
 from patchkit.verify.judging.not_compiled import changed_sources, names_of
 from patchkit.verify.results import CoveredLine, HunkCoverage
-
-_FLOW = re.compile(
-    rb"[{}#]|\bcase\b[^;]*?:(?!:)|\b(?:default|if|else|for|while|return|break|continue|goto)\b"
-)
 
 
 def hunk_coverage(
@@ -80,13 +75,9 @@ def spans_of(plan: Plan, name: str) -> Iterator[Span]:
             yield Span(path, lines)
             continue
         if not _is_comments(path, change, woven):
-            splices = [*diff_lines(change.removed_lines, change.added_lines)]
-            removes = any(not splice.lines for splice in splices)
-            changes_flow = any(
-                _drops_flow(change.removed_lines[it.start : it.end], it.lines) for it in splices
-            )
+            removes = any(not splice.lines for splice in diff_lines(change.removed_lines, change.added_lines))
             gap = bisect_left(woven.keys, (*change.added, *change.removed)[0]) + 1
-            yield Span(path, lines, gap if removes or not lines else 0, changes_flow)
+            yield Span(path, lines, gap if removes or not lines else 0)
 
 
 def _is_comments(path: str, change: Change, woven: WovenText) -> bool:
@@ -98,11 +89,6 @@ def _is_comments(path: str, change: Change, woven: WovenText) -> bool:
         return True  # a later hunk has rewritten it
     lines.update(zip(change.removed, change.removed_lines, strict=True))
     return only_comments_differ(path, b"".join(lines[it] for it in sorted(lines)), woven.text.data)
-
-
-def _drops_flow(old: Sequence[bytes], new: Sequence[bytes]) -> bool:
-    before, after = (_FLOW.findall(b"".join(it)) for it in (old, new))
-    return before != after[: len(before)]
 
 
 def _writers(plan: Plan, view: View, origin: FileOrigin) -> dict[Key, PlacedHunk | None]:

@@ -361,13 +361,16 @@ def test_lines_that_did_not_run_may_still_count(pinned):
         ("global", globals_, globals_.replace("1", "2").replace("7", "8")),
     ):
         work.patch(name, edit(old, new, file), requires=["base"])
-    done = run("trace", "--json", "--no-compare", "--", ROOT / "examples/tiny_model.c", cwd=work.root).json
+    words = "--json", "--", ROOT / "examples/tiny_model.c"
+    done = run("trace", "--no-compare", *words, cwd=work.root).json
+    assert done["patches"]["branch"] == done["patches"]["no-else"] == "unknown"
+    done = run("trace", *words, cwd=work.root).json
     assert done["patches"] == {
         "base": "reached",
         "branch": "not reached",
         "comment": "no code",
         **dict.fromkeys(("global", "macro", "string", "backslash"), "unknown"),
-        "no-else": "unknown",
+        "no-else": "not reached",  # it matches stock, so the line that went made no difference
     }
 
 
@@ -396,8 +399,9 @@ def test_where_the_users_build_may_differ(pinned):
     def problems(*words):
         return str(trace(work, "own.c", *words, status=3)["problems"])
 
+    vad, define = "# VAD test tests VAD in isolation\n", "target_compile_definitions(%s PRIVATE TESTING)\n"
     work.patch("source", edit(listed, f"{listed}ggml-quants.h # again\n", "ggml/src/CMakeLists.txt"))
-    work.patch("tests", edit("# VAD test tests VAD in isolation\n", "set(A 1)\n", "tests/CMakeLists.txt"))
+    work.patch("tests", edit(vad, f"add_executable(a a.c)\n{define % 'a'}", "tests/CMakeLists.txt"))
     work.patch("data", {"file": "grammars/new/own.txt", "content": "own.txt"})
     write_files(work.registry, {"own.txt": "a\n"})
     run("apply", cwd=work.root)
@@ -407,6 +411,8 @@ def test_where_the_users_build_may_differ(pinned):
     write_files(work.tree, {"ggml/src/tune.h": ""})
     assert "this file is in no patch" in problems()
     (work.tree / "ggml/src/tune.h").unlink()
+    work.patch("tests", edit(vad, define % "whisper", "tests/CMakeLists.txt"))
+    assert "a patch changes tests/CMakeLists.txt" in problems()
     alone = "    set(WHISPER_STANDALONE ON)\n"
     work.patch("alone", edit(alone, f"{alone}add_compile_definitions(FAST)\n", "CMakeLists.txt"))
     assert "out of date" in (found := problems()) and "a patch changes CMakeLists.txt" in found

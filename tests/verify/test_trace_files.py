@@ -44,6 +44,7 @@ def compare(tmp_path):
     )
     (tmp_path / "link").symlink_to("old")
     os.link(tmp_path / "in/file", tmp_path / "hard")
+    os.link(tmp_path / "patched", tmp_path / "alias")
     os.mkfifo(tmp_path / "pipe")
 
     def output(script, result, history):
@@ -87,6 +88,7 @@ def compare(tmp_path):
         "(head -c 3000000 /dev/zero; echo $A) > new",
         "echo $A > \"$(printf 'a\\377')\"",
         "test $A = a || touch old",
+        "test $A = a || : > /dev/stdout",
         "test $A = a || umask 0; echo > new",
         "echo > new; test $A = b || chmod 600 new",
         "test $A = a || { touch in/part; rm in/part; }",
@@ -167,6 +169,7 @@ def test_a_signal_makes_no_call_fail(compare, tmp_path):
         ("echo a > pipe", "the pipe"),
         ("echo a > /dev/full; true", "the device /dev/full"),
         ("cat patched", "is patched"),
+        ("test -s alias", "is patched"),
         ("cat other > new", "another build"),
         ("printf k | dd of=old conv=notrunc status=none", "in place"),
         (f"{sys.executable} -c 'import socket; socket.socket()'", "the network"),

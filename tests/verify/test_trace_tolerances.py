@@ -61,7 +61,7 @@ def test_rows_that_were_taken_from_weights_are_as_private_as_those():
         return TensorInfo(type, 1, 4, (1, 1, 1, 1), (4, 4, 4, 4), op, (), [*sources])
 
     weights, given = tensor(), tensor()
-    weights.is_weight = True
+    given.flags = 1  # an input
     rows = tensor("GET_ROWS", weights, tensor(type="i32"))
     assert all(map(_is_of_weights, (tensor("SCALE", rows), tensor("ADD", given, rows))))
     assert not any(map(_is_of_weights, (given, tensor("MUL_MAT", weights, rows))))

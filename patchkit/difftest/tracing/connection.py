@@ -14,7 +14,7 @@ from patchkit.graphs.evaluation import Array
 from patchkit.graphs.nodes import TensorInfo
 
 COPY = "the scheduler's copy"  # as an op, whose operand is the original
-_OUTPUT, COMPUTE = 2, 16  # ggml's flags
+INPUT, _OUTPUT, COMPUTE = 1, 2, 16  # ggml's flags
 _ORDER_BYTES = 48
 _ALIGNMENT = 32  # in blocks
 

@@ -15,7 +15,7 @@ from patchkit.difftest.driver.quantizing import import_gguf
 from patchkit.difftest.driver.session import StopRun
 from patchkit.difftest.driver.tensor import NUMPY_TYPES
 from patchkit.difftest.targets.remote.byte_order import swapped
-from patchkit.difftest.tracing.connection import Unreadable
+from patchkit.difftest.tracing.connection import INPUT, Unreadable
 from patchkit.graphs.definitions import HALF, Reference
 from patchkit.graphs.evaluation import (
     Array,
@@ -192,7 +192,8 @@ def _is_of_weights(tensor: TensorInfo) -> bool:
     """Whether a weight went into it by way of no product. All else that went into it may be zero."""
     waiting, seen = [tensor], {tensor}
     while waiting:
-        if (it := waiting.pop()).is_weight:
+        it = waiting.pop()
+        if it.is_weight or (it.op == "NONE" and not (it.is_scratch or it.flags & INPUT)):  # few mark them
             return True
         sources = set() if it.op.startswith("MUL_MAT") else {*filter(None, it.src)}
         waiting += sources - seen

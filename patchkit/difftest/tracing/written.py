@@ -57,6 +57,7 @@ _NO_OUTPUTS = "/proc/*", "/sys/*", "/dev/null", "/dev/zero", "/dev/*random", "/d
 _ACCELERATORS = "dri/* nvidia* kfd accel/* dxg mali* kgsl*"  # in /dev
 _CACHES = """__pycache__ mesa_shader_cache mesa_shader_cache_db mesa_shader_cache_sf radv_builtin_shaders
     radv_builtin_shaders32 radv_builtin_shaders64 .nv .cache/nvidia"""
+_STANDARD_OUTPUT = re.compile(r"/dev/std(out|err)|/proc/\d+/fd/[12]")
 _LINE_BYTES = 1 << 20  # a longer one is masked in pieces
 _PATH_MAX, _AT_FDCWD, _RENAME_EXCHANGE = 4096, -100, 2
 
@@ -95,9 +96,10 @@ class FileWatcher:
         self._read: set[_Inode | None] = set()  # while they still had what was there before
         self._changed = {*history.changed}
         self._earlier = [it for it in history.changed if os.path.lexists(it) and not it.is_dir()]
-        self._inodes = {_inode(it): it for it in self._changed if os.path.lexists(it)}
+        self._inodes = {_inode(it): it for it in (*self._changed, *history.patched) if os.path.lexists(it)}
         self._folders = {it.parent for it in self._changed if not (_inode(it) and history.originals.get(it))}
         self._seen = self._reused = ""  # as in Output
+        self._times_reopened = 0  # which would empty a file that it is redirected to
         self.spared = ""  # a file of the user's that it was killed to save
 
     def note(self, call: SystemCall) -> None:
@@ -125,6 +127,8 @@ class FileWatcher:
                 use = _FileUse.EDIT | _FileUse.READ if flags & _RENAME_EXCHANGE else _FileUse.EDIT
             self._move(_entry(paths[0]), _entry(paths[1]), use)
             return
+        if use is _FileUse.REPLACE and any(_STANDARD_OUTPUT.fullmatch(str(it)) for it in paths):
+            self._times_reopened += 1
         of_links = use | _FileUse.READ if call.name.startswith("readlink") else use
         for path in paths:
             for link in filter(os.path.islink, (path, *path.parents)):
@@ -149,7 +153,7 @@ class FileWatcher:
         if not self._is_watched(path):
             return
         self._named.add(path)
-        self._history.note_look(path, use is _FileUse.LIST)
+        self._history.note_look(self._inodes.get(_inode(path), path), use is _FileUse.LIST)
         for folder in reversed(path.parents):
             self._look(folder)
         if use is _FileUse.REPLACE:
@@ -195,6 +199,7 @@ class FileWatcher:
         """Once the program has ended."""
         history, files = self._history, dict[tuple[bytes, object], Written]()
         skipped = [it for it in self._earlier if not self._has_emptied(it)]
+        files[b"", "reopened"] = Written("/dev/stdout", self._times_reopened, is_folder=False)
         try:
             files.update(self._written())
         except OSError as error:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from dataclasses import replace
 from enum import Enum
+from typing import NamedTuple
 
 from patchkit.core.errors import Problem
 from patchkit.core.scopes.comments import without_comments
@@ -32,10 +33,21 @@ class Use(str, Enum):
     NO_CODE = "no code"  # it changes only comments or prose
 
 
+class Uses(NamedTuple):
+    by_patch: dict[str, Use]
+    doubtful: set[str]  # their lines did not run, but may have moved others, as under an `if` with no braces
+    problems: list[Problem]
+
+    def names(self, matches_stock: bool) -> dict[str, str]:
+        """Only a match with stock shows that a doubtful patch does nothing here."""
+        unknown = () if matches_stock else self.doubtful
+        return {name: (Use.UNKNOWN if name in unknown else it).value for name, it in self.by_patch.items()}
+
+
 _USES = {Reach.LINES: Use.REACHED, Reach.FILES: Use.REACHED, Reach.NONE: Use.NOT_REACHED}
 
 
-def uses_of(patched: PatchedTree, tracer: Tracer, trace: Trace) -> tuple[dict[str, Use], list[Problem]]:
+def uses_of(patched: PatchedTree, tracer: Tracer, trace: Trace) -> Uses:
     side, target, measured = trace.side, tracer.target, Measurement()
     spans = {it.name: [*spans_of(patched.plan, it.name)] for it in patched.plan.applied}
     compiled = _compiled([span for some in spans.values() for span in some], target, trace)
@@ -50,26 +62,27 @@ def uses_of(patched: PatchedTree, tracer: Tracer, trace: Trace) -> tuple[dict[st
         message = "the program computed other nodes when it ran again, so no patch can be called not reached"
         measured.problems.append(Problem(message, kind="coverage"))
 
+    def fact(span: Span, is_strict: bool = False) -> Reach:
+        return nearest_fact(span, side, results, measured, is_strict)
+
     def use(span: Span) -> Use:
         if span not in compiled:
             return Use.NOT_COMPILED
-        found = _USES.get(nearest_fact(span, side, results, measured, is_strict=False), Use.UNKNOWN)
-        if found is Use.NOT_REACHED:
-            return Use.UNKNOWN if may_count(span) else found
+        found = _USES.get(fact(span), Use.UNKNOWN)
+        if found is Use.NOT_REACHED:  # one of its lines may define a macro or a global
+            defines = any(re.match(r"\s*#\s*(define|undef)", it) for it in _texts(span, side.variant))
+            alone = {fact(Span(span.file, (it,)), is_strict=True) for it in span.lines}
+            return Use.UNKNOWN if defines or alone - {Reach.NONE} else found
         return Use.UNKNOWN if found is Use.REACHED and _is_labels(span, side.variant) else found
 
-    def may_count(span: Span) -> bool:
-        """Though no line ran. One may define a macro or a global, or replace some that would run."""
-        if any(re.match(r"\s*#\s*(define|undef)", it) for it in _texts(span, side.variant)):
-            return True
-        parts = [(Span(span.file, (it,)), True) for it in span.lines]
-        parts += [(Span(span.file, gap=it), False) for it in span.lines[:1] if span.changes_flow]
-        return any(
-            nearest_fact(it, side, results, measured, strict) is not Reach.NONE for it, strict in parts
-        )
+    def is_beside_live_code(span: Span) -> bool:
+        if span not in compiled:
+            return any(span.file in it.read for it in side.builds.values())
+        return any(fact(Span(span.file, gap=it)) is not Reach.NONE for it in span.lines)
 
     uses = {name: min(map(use, some), key=[*Use].index, default=Use.NO_CODE) for name, some in spans.items()}
-    return dict(sorted(uses.items())), measured.problems
+    doubtful = {it for it in uses if uses[it] is not Use.REACHED and any(map(is_beside_live_code, spans[it]))}
+    return Uses(dict(sorted(uses.items())), doubtful, measured.problems)
 
 
 def _is_labels(span: Span, variant: Variant) -> bool:

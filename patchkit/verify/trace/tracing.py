@@ -35,7 +35,7 @@ from patchkit.verify.blame import blame
 from patchkit.verify.one_target import named_target
 from patchkit.verify.options import VerifyOptions
 from patchkit.verify.pairs import Pairs
-from patchkit.verify.trace.differences import changed_paths, changed_scripts, is_part_of_build
+from patchkit.verify.trace.differences import changed_paths, changed_scripts, may_affect
 from patchkit.verify.trace.findings import NodeFinding
 
 
@@ -107,7 +107,7 @@ class Tracing:
     def changed_scripts(self) -> list[str]:
         """The tree is built inside a project of ours, with our options, so those may act otherwise here."""
         variant, (build,) = self.patched.pair.after, self._trace.side.builds.values()
-        return [it for it in changed_scripts(variant) if is_part_of_build(it, variant, build.read)]
+        return [it for it in changed_scripts(variant) if may_affect(it, variant, build.read)]
 
     def against_stock(self) -> Mismatch | None:
         if not (stock := self._stock):
