@@ -78,7 +78,8 @@ def uses_of(patched: PatchedTree, tracer: Tracer, trace: Trace) -> Uses:
     def is_beside_live_code(span: Span) -> bool:
         if span not in compiled:
             return any(span.file in it.read for it in side.builds.values())
-        return any(fact(Span(span.file, gap=it)) is not Reach.NONE for it in span.lines)
+        places = (*span.lines, *_closing_braces(span, side.variant)[:1])
+        return any(fact(Span(span.file, gap=it)) is not Reach.NONE for it in places)
 
     uses = {name: min(map(use, some), key=[*Use].index, default=Use.NO_CODE) for name, some in spans.items()}
     doubtful = {it for it in uses if uses[it] is not Use.REACHED and any(map(is_beside_live_code, spans[it]))}
@@ -89,6 +90,12 @@ def _is_labels(span: Span, variant: Variant) -> bool:
     """Stacked `case` labels share one counter, so it may have counted another."""
     texts = _texts(span, variant)
     return bool(texts) and all(LABEL.fullmatch(it.strip()) for it in texts)
+
+
+def _closing_braces(span: Span, variant: Variant) -> list[int]:
+    """The lines after it that end a function."""
+    lines = file.data.split(b"\n") if span.lines and (file := variant.tree.get(span.file)) else []
+    return [number for number, it in enumerate(lines, 1) if number > span.lines[-1] and it.startswith(b"}")]
 
 
 def _texts(span: Span, variant: Variant) -> list[str]:
