@@ -33,9 +33,8 @@ class Output(NamedTuple):
     files: dict[tuple[bytes, object], Written]  # by masked path, and by what tells those that share it apart
     seen: str = ""  # a file that it looked at, and that an earlier run had changed
     reused: str = ""  # one that an earlier run had left, and that this run's results may come from
-    logged: Sequence[bytes] | None = (
-        None  # stderr, of a run that nothing stopped. To watch makes a backend log more
-    )
+    # Stderr, of a run that nothing stopped. To watch makes a backend log more.
+    logged: Sequence[bytes] | None = None
 
 
 class Discrepancy(Enum):

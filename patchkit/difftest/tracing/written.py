@@ -153,16 +153,17 @@ class FileWatcher:
         if not self._is_watched(path):
             return
         self._named.add(path)
-        self._history.note_look(self._inodes.get(_inode(path), path), use is _FileUse.LIST)
+        alias = self._inodes.get(inode := _inode(path), path)  # a hard link has another name
+        self._history.note_look(alias, use is _FileUse.LIST)
         for folder in reversed(path.parents):
             self._look(folder)
         if use is _FileUse.REPLACE:
             self._changed.discard(path)
         if _FileUse.LOOK in use:
-            for it in path, self._inodes.get(_inode(path), path):  # a hard link has another name
+            for it in path, alias:
                 self._look(it, _FileUse.READ in use and os.path.lexists(it) and not it.is_dir())
         if _FileUse.READ in use and path.is_file() and not self._has_emptied(path):
-            self._read.add(_inode(path))
+            self._read.add(inode)
             self._history.note_input(path)
         if use is _FileUse.LIST and path in self._folders:
             self._seen = self._seen or str(path)
